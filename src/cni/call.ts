@@ -1,0 +1,46 @@
+import * as z from "zod/mini";
+import { parseArgs, type Workload } from "./args.ts";
+import type { Document } from "./document.ts";
+import type { Invocation } from "./environment.ts";
+import { CniError, ErrorCode } from "./errors.ts";
+import { type PortMapping, wireMappings } from "./ports.ts";
+import { type ResultSummary, summarizeResult, wireResult } from "./result.ts";
+import { describeInvalid, isName, NAME_RULE } from "./schema.ts";
+import { requireVersion } from "./versions.ts";
+
+export interface Call extends Invocation, Workload {
+  network: string;
+  /** Undefined when the entry lacks the capability: the pod may have ports that we were not told of. */
+  mappings?: PortMapping[];
+  result?: ResultSummary;
+}
+
+const wirePorts = z.object({
+  capabilities: z.nullish(z.object({ portMappings: z.nullish(z.boolean()) })),
+  runtimeConfig: z.nullish(z.object({ portMappings: wireMappings })),
+});
+
+export function parseCall(invocation: Invocation, { fields }: Document): Call {
+  requireVersion(invocation.verb, fields.cniVersion);
+  const network = fields.name;
+  if (typeof network !== "string" || !isName(network)) throw badConfig("invalid network name", NAME_RULE);
+
+  const result = wireResult.safeParse(fields.prevResult);
+  const ports = wirePorts.safeParse(fields);
+  // The other verbs can do without both, and a DEL that fails would skip portmap's DEL and the IP release.
+  if (invocation.verb === "ADD") {
+    if (fields.prevResult == null) throw badConfig("ADD needs prevResult", "chain ledger after portmap in a conflist");
+    if (!result.success) throw badConfig("invalid prevResult", describeInvalid(result.error));
+    if (!ports.success) throw badConfig("invalid port mappings", describeInvalid(ports.error));
+  }
+  const mappings = ports.data?.runtimeConfig?.portMappings ?? [];
+  return {
+    ...invocation,
+    ...parseArgs(invocation.args),
+    network,
+    mappings: mappings.length > 0 || ports.data?.capabilities?.portMappings ? mappings : undefined,
+    result: result.data && summarizeResult(result.data, invocation.ifname),
+  };
+}
+
+const badConfig = (message: string, details: string) => new CniError(ErrorCode.badConfig, message, details);

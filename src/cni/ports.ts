@@ -1,0 +1,95 @@
+import * as z from "zod/mini";
+import { canonicalAddress, FAMILIES, familyOf, joinHostPort, withoutPrefix } from "./address.ts";
+import { goList } from "./schema.ts";
+
+export interface HostPort {
+  protocol: string;
+  hostPort: number;
+  hostIP?: string;
+}
+
+/** What the runtime asked for. */
+export interface PortMapping extends HostPort {
+  containerPort: number;
+}
+
+/** What one DNAT rule does: a mapping bound to one address of the pod. */
+export interface Forward extends PortMapping {
+  address: string;
+}
+
+const port = z.int().check(z.minimum(0), z.maximum(65535));
+
+// Go matches JSON keys in any case, and containerd, nerdctl and Nomad do capitalise these.
+const lowerCaseKeys = z.pipe(
+  z.record(z.string(), z.unknown()),
+  z.transform((entry) => Object.fromEntries(Object.entries(entry).map(([key, value]) => [key.toLowerCase(), value]))),
+);
+
+const wireMapping = z.object({
+  hostport: port,
+  containerport: port,
+  protocol: z.nullish(z.string()),
+  hostip: z.nullish(z.string()),
+});
+
+export const wireMappings = z.pipe(
+  goList(z.pipe(lowerCaseKeys, wireMapping)),
+  z.transform((entries): PortMapping[] =>
+    entries
+      .filter((entry) => entry.hostport > 0)
+      .map((entry) => ({
+        protocol: entry.protocol?.toLowerCase() || "tcp",
+        hostPort: entry.hostport,
+        containerPort: entry.containerport,
+        hostIP: canonicalAddress(entry.hostip ?? ""),
+      })),
+  ),
+);
+
+/** The DNAT rules that portmap writes: every mapping, to the first address of each family that it applies to. */
+export function expectedForwards(mappings: PortMapping[], cidrs: string[]): Forward[] {
+  return FAMILIES.flatMap((family) => {
+    const address = cidrs.map(withoutPrefix).find((candidate) => familyOf(candidate) === family);
+    if (!address) return [];
+    return mappings
+      .filter(({ hostIP }) => !hostIP || familyOf(hostIP) === family)
+      .map((mapping) => ({ ...mapping, hostIP: specific(mapping.hostIP), address }));
+  });
+}
+
+const specific = (hostIP?: string) => (hostIP === "0.0.0.0" || hostIP === "::" ? undefined : hostIP);
+
+/** The mappings that would give these rules. */
+export function mappingsOf(forwards: PortMapping[]): PortMapping[] {
+  const mappings = forwards.map(({ protocol, hostPort, containerPort, hostIP }) => ({
+    protocol,
+    hostPort,
+    containerPort,
+    hostIP,
+  }));
+  return [...new Map(mappings.map((mapping) => [JSON.stringify(mapping), mapping])).values()];
+}
+
+/** Whether one packet can match both. */
+export function overlap(a: Forward, b: Forward): boolean {
+  return (
+    a.hostPort === b.hostPort &&
+    a.protocol === b.protocol &&
+    familyOf(a.address) === familyOf(b.address) &&
+    (!a.hostIP || !b.hostIP || a.hostIP === b.hostIP)
+  );
+}
+
+export function describePort({ hostIP, hostPort, protocol }: HostPort): string {
+  return `${hostIP ? joinHostPort(hostIP, hostPort) : hostPort}/${protocol}`;
+}
+
+export function describeForward(forward: Forward): string {
+  return `${describePort(forward)} -> ${joinHostPort(forward.address, forward.containerPort)}`;
+}
+
+export function forwardsMissing(wanted: Forward[], present: Forward[]): Forward[] {
+  const found = new Set(present.map(describeForward));
+  return wanted.filter((forward) => !found.has(describeForward(forward)));
+}
