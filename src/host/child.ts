@@ -1,0 +1,46 @@
+import { spawn } from "node:child_process";
+import { tolerate } from "./attempt.ts";
+import type { Deadline } from "./clock.ts";
+import type { Exit } from "./programs.ts";
+
+interface ChildOptions {
+  env: Record<string, string | undefined>;
+  input?: string;
+  descriptor?: number;
+}
+
+const running = new Set<number>();
+const killGroup = (pid: number) => tolerate(["ESRCH"], () => process.kill(-pid, "SIGKILL"));
+process.on("exit", () => running.forEach(killGroup));
+
+export function runChild(program: string, args: string[], options: ChildOptions, deadline: Deadline): Promise<Exit> {
+  if (deadline() === 0) return Promise.reject(new Error(`no time was left to run ${program}`));
+  return new Promise((resolve, reject) => {
+    // Its own process group, so that a time-out also ends what a wrapper script started.
+    const child = spawn(program, args, {
+      env: options.env,
+      detached: true,
+      stdio: ["pipe", "pipe", "pipe", options.descriptor ?? "ignore"],
+    });
+    child.on("error", reject);
+    const { pid } = child;
+    if (pid === undefined) return;
+    running.add(pid);
+    const timer = setTimeout(() => {
+      killGroup(pid);
+      reject(new Error(`${program} timed out`));
+    }, deadline());
+
+    const [stdout, stderr]: [Buffer[], Buffer[]] = [[], []];
+    child.stdout?.on("data", (chunk: Buffer) => stdout.push(chunk));
+    child.stderr?.on("data", (chunk: Buffer) => stderr.push(chunk));
+    // A child that quits before it has read its input breaks the pipe; its exit status tells why.
+    child.stdin?.on("error", () => undefined).end(options.input);
+    child.on("close", (status, signal) => {
+      clearTimeout(timer);
+      running.delete(pid);
+      if (status === null) reject(new Error(`${program} was ended by ${signal}`));
+      else resolve({ status, stdout: Buffer.concat(stdout).toString(), stderr: Buffer.concat(stderr).toString() });
+    });
+  });
+}

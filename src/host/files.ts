@@ -1,0 +1,53 @@
+import { mkdirSync, readdirSync, readFileSync, renameSync, unlinkSync, writeFileSync } from "node:fs";
+import { dirname } from "node:path";
+import { attempt, tolerate } from "./attempt.ts";
+
+export const ABSENT = ["ENOENT", "ENOTDIR"];
+
+export const readIfPresent = (path: string): string | undefined => tolerate(ABSENT, () => readFileSync(path, "utf8"));
+
+export const removeIfPresent = (path: string): void => tolerate(ABSENT, () => unlinkSync(path));
+
+export const namesIn = (dir: string): string[] => tolerate(ABSENT, () => readdirSync(dir)) ?? [];
+
+/** Regular files only: opening a stray FIFO would hang the call. */
+export function filesIn(dir: string): string[] {
+  const entries = tolerate(ABSENT, () => readdirSync(dir, { withFileTypes: true })) ?? [];
+  return entries.filter((entry) => entry.isFile()).map((entry) => entry.name);
+}
+
+/** Runs a write, making its root-only directory only if the first try shows that to be missing. */
+export function inPrivateDirectory<Value>(path: string, write: () => Value): Value {
+  const written = tolerate(["ENOENT"], () => ({ value: write() }));
+  if (written) return written.value;
+  mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
+  return write();
+}
+
+/** PIDs repeat across PID namespaces that share the directory, hence the random part. */
+export const uniqueSuffix = (): string => `${process.pid}-${Math.random().toString(36).slice(2, 10)}`;
+
+export const TEMPORARY = ".tmp";
+
+/** Lends `use` an unused name beside `path`, and removes what is left under it. */
+export function withTemporary<Value>(path: string, use: (temporary: string) => Value): Value {
+  const temporary = `${path}.${uniqueSuffix()}${TEMPORARY}`;
+  try {
+    return use(temporary);
+  } finally {
+    // A failure here must not hide the one that brought us here.
+    attempt(() => removeIfPresent(temporary));
+  }
+}
+
+export function writePrivate(path: string, text: string): void {
+  inPrivateDirectory(path, () => writeFileSync(path, text, { mode: 0o600 }));
+}
+
+/** A reader sees the old content or the new, never a part. */
+export function replaceFile(path: string, text: string): void {
+  withTemporary(path, (temporary) => {
+    writePrivate(temporary, text);
+    renameSync(temporary, path);
+  });
+}

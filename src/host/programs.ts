@@ -1,0 +1,72 @@
+import { accessSync, constants } from "node:fs";
+import { isAbsolute, join } from "node:path";
+import { attempt } from "./attempt.ts";
+import type { Deadline } from "./clock.ts";
+
+export const STANDARD_PATH = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
+
+export interface Exit {
+  status: number;
+  stdout: string;
+  stderr: string;
+}
+
+export interface RunOptions {
+  input?: string;
+  env?: Record<string, string>;
+  /** An open descriptor that the child receives as number 3. */
+  descriptor?: number;
+}
+
+/** The one way to start a program: by argument list, never through a shell, and never past the deadline. */
+export interface Programs {
+  path: string[];
+  deadline: Deadline;
+  find(name: string): string | undefined;
+  /** Rejects if the program is not installed, cannot start or does not end in time. */
+  run(name: string, args: string[], options?: RunOptions): Promise<Exit>;
+}
+
+export const splitPath = (path = ""): string[] => path.split(":").filter((dir) => isAbsolute(dir));
+
+export function programsOn(path: string[], deadline: Deadline): Programs {
+  const find = (name: string) =>
+    (isAbsolute(name) ? [name] : path.map((dir) => join(dir, name))).find(
+      (candidate) => attempt(() => accessSync(candidate, constants.X_OK)).ok,
+    );
+  return {
+    path,
+    deadline,
+    find,
+    async run(name, args, options = {}) {
+      const program = find(name);
+      if (!program) throw new Error(`${name} is not installed`);
+      const { runChild } = await import("./child.ts");
+      const env = { PATH: path.join(":"), LC_ALL: "C", ...inheritedVariables(), ...options.env };
+      return runChild(program, args, { ...options, env }, deadline);
+    },
+  };
+}
+
+/** Bundled builds of iptables find their lock and their extensions through these. */
+function inheritedVariables(): Record<string, string | undefined> {
+  const { XTABLES_LOCKFILE, XTABLES_LIBDIR, LD_LIBRARY_PATH } = process.env;
+  return { XTABLES_LOCKFILE, XTABLES_LIBDIR, LD_LIBRARY_PATH };
+}
+
+export function failureOf(name: string, { status, stderr, stdout }: Exit): Error {
+  const complaint = (stderr.replace(/^# Warning.*$/gm, "").trim() || stdout).replace(/\s+/g, " ").slice(0, 300);
+  return new Error(`${name} exited with ${status}: ${complaint}`);
+}
+
+/** The output of a program that must succeed. */
+export async function outputOf(
+  programs: Programs,
+  name: string,
+  args: string[],
+  options?: RunOptions,
+): Promise<string> {
+  const exit = await programs.run(name, args, options);
+  if (exit.status !== 0) throw failureOf(name, exit);
+  return exit.stdout;
+}

@@ -1,0 +1,48 @@
+// Plain descriptors, because `process.stdin` and `process.stdout` load the whole stream library.
+import { fstatSync, readSync, writeSync } from "node:fs";
+import { attempt, hasCode, tolerate } from "./attempt.ts";
+
+export interface Stdio {
+  /** Stops reading once it has more than `limit` bytes. */
+  read(limit: number): Buffer;
+  /** Whether stdin is a person, or /dev/null, and not a caller. */
+  isTerminal(): boolean;
+  out(text: string): void;
+  err(text: string): void;
+}
+
+export const stdio: Stdio = {
+  read(limit) {
+    const chunks = [];
+    for (let total = 0; total <= limit; ) {
+      const chunk = Buffer.allocUnsafe(64 * 1024);
+      const length = whenReady(() => readSync(0, chunk));
+      if (length === 0) break;
+      chunks.push(chunk.subarray(0, length));
+      total += length;
+    }
+    return Buffer.concat(chunks);
+  },
+  isTerminal: () => fstatSync(0).isCharacterDevice(),
+  // `ledger log | head` closes the pipe early, which is no failure.
+  out: (text) => void tolerate(["EPIPE"], () => writeAll(1, text)),
+  // There is nowhere left to report a broken stderr, and it must not fail a pod.
+  err: (text) => void attempt(() => writeAll(2, text)),
+};
+
+function writeAll(descriptor: number, text: string): void {
+  const bytes = Buffer.from(text);
+  for (let written = 0; written < bytes.length; ) written += whenReady(() => writeSync(descriptor, bytes, written));
+}
+
+/** The parent may have handed us a non-blocking pipe. */
+function whenReady(transfer: () => number): number {
+  for (;;) {
+    try {
+      return transfer();
+    } catch (error) {
+      if (!hasCode(error, "EAGAIN")) throw error;
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 2);
+    }
+  }
+}

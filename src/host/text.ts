@@ -1,0 +1,22 @@
+const escapeUnits = (text: string) =>
+  text
+    .split("")
+    .map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`)
+    .join("");
+
+const UNPRINTABLE = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
+
+/** Pod names and rule comments come from outside, and must not drive a terminal. */
+export const printable = (text: string): string => text.replace(UNPRINTABLE, escapeUnits);
+
+/** JSON that is as safe to `cat` as it is to parse. */
+export function jsonLine(value: unknown, indent?: number): string {
+  const json = JSON.stringify(value, undefined, indent);
+  return `${/[^\n -~]/.test(json) ? json.split("\n").map(printable).join("\n") : json}\n`;
+}
+
+export const shortId = (id: string): string => id.slice(0, 12);
+
+export const count = (amount: number, noun: string): string => `${amount} ${noun}${amount === 1 ? "" : "s"}`;
+
+export const distinct = <Item>(items: Iterable<Item>): Item[] => [...new Set(items)];
