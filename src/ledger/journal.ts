@@ -1,0 +1,81 @@
+import { closeSync, fstatSync, openSync, readSync, renameSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { decode } from "../cni/schema.ts";
+import { attempt, tolerate } from "../host/attempt.ts";
+import { filesIn, inPrivateDirectory, readIfPresent, removeIfPresent, uniqueSuffix } from "../host/files.ts";
+import { jsonLine } from "../host/text.ts";
+import { FORMAT_VERSION, type JournalEntry, type JournalEvent, journalEntry } from "./formats.ts";
+
+export const SEGMENT_BYTES = 4 * 1024 * 1024;
+export const OLD_SEGMENTS_KEPT = 7;
+const CURRENT = "journal.jsonl";
+const OLD_SEGMENT = /^journal-(\d{10})-.*\.jsonl$/;
+
+/** Never throws. */
+export type Journal = (events: JournalEvent[]) => void;
+
+export function openJournal(dataDir: string, trigger: string, fallback: (text: string) => void): Journal {
+  return (events) => {
+    if (events.length === 0) return;
+    const time = new Date().toISOString();
+    const lines = events.map((event) => jsonLine({ version: FORMAT_VERSION, time, trigger, ...event })).join("");
+    const written = attempt(() => append(dataDir, lines));
+    if (!written.ok) fallback(`ledger: cannot write the journal: ${written.why}\n${lines}`);
+  };
+}
+
+/** One O_APPEND write, so that writers need no lock. */
+function append(dataDir: string, lines: string): void {
+  const path = join(dataDir, CURRENT);
+  const descriptor = inPrivateDirectory(path, () => openSync(path, "a+", 0o600));
+  try {
+    const { size } = fstatSync(descriptor);
+    // A full disk or a crash can leave half a line, which must not swallow this one.
+    const last = Buffer.from("\n");
+    if (size > 0) readSync(descriptor, last, 0, 1, size - 1);
+    writeFileSync(descriptor, last.toString() === "\n" ? lines : `\n${lines}`);
+    if (size + lines.length >= SEGMENT_BYTES) rotate(dataDir);
+  } finally {
+    closeSync(descriptor);
+  }
+}
+
+/** Each rotation takes a name of its own, so two at once cannot overwrite a segment. */
+function rotate(dataDir: string): void {
+  const last = Number(OLD_SEGMENT.exec(oldSegments(dataDir).at(-1) ?? "")?.[1] ?? 0);
+  const name = `journal-${String(last + 1).padStart(10, "0")}-${uniqueSuffix()}.jsonl`;
+  tolerate(["ENOENT"], () => renameSync(join(dataDir, CURRENT), join(dataDir, name)));
+  for (const old of oldSegments(dataDir).slice(0, -OLD_SEGMENTS_KEPT)) removeIfPresent(join(dataDir, old));
+}
+
+const oldSegments = (dataDir: string) =>
+  filesIn(dataDir)
+    .filter((name) => OLD_SEGMENT.test(name))
+    .sort();
+
+export interface JournalReading {
+  entries: JournalEntry[];
+  /** Lines that are cut short or of a newer format. */
+  unreadable: number;
+}
+
+export interface JournalFilter {
+  /** Other lines are skipped unparsed. */
+  line?: (text: string) => boolean;
+  /** How many of the newest segments to read. */
+  segments?: number;
+}
+
+/** Oldest first. */
+export function readJournal(dataDir: string, only: JournalFilter = {}): JournalReading {
+  const reading: JournalReading = { entries: [], unreadable: 0 };
+  for (const name of [...oldSegments(dataDir), CURRENT].slice(-(only.segments ?? 0))) {
+    for (const line of readIfPresent(join(dataDir, name))?.split("\n") ?? []) {
+      if (line === "" || only.line?.(line) === false) continue;
+      const entry = attempt(() => decode(journalEntry, line));
+      if (entry.ok) reading.entries.push(entry.value);
+      else reading.unreadable++;
+    }
+  }
+  return reading;
+}

@@ -1,0 +1,57 @@
+import { mkdirSync } from "node:fs";
+import { join } from "node:path";
+import { attemptAsync, hasCode } from "../host/attempt.ts";
+import { deadlineIn, sleep } from "../host/clock.ts";
+
+const STALE_AFTER_MS = 3000;
+const RETRY_MS = 20;
+const PATIENCE_MS = { plugin: 1000, command: 5000 };
+
+/**
+ * The lock keeps sweeps from piling up. It is a lease and can have two holders, so safety never rests on it,
+ * and a caller that cannot get it goes on.
+ */
+export interface Lock {
+  /** Why it is not held. */
+  trouble?: string;
+  /** True once another process has taken over a lease that we held. */
+  lost(): boolean;
+}
+
+export async function withLock<Value>(
+  dataDir: string,
+  caller: keyof typeof PATIENCE_MS,
+  action: (lock: Lock) => Promise<Value>,
+): Promise<Value> {
+  let lost = false;
+  const release = await attemptAsync(() =>
+    acquire(dataDir, PATIENCE_MS[caller], () => {
+      lost = true;
+    }),
+  );
+  try {
+    return await action({
+      trouble: release.ok ? undefined : `going on without the lock: ${release.why}`,
+      lost: () => lost,
+    });
+  } finally {
+    // A lease that cannot be released runs out by itself.
+    if (release.ok && !lost) await attemptAsync(release.value);
+  }
+}
+
+async function acquire(dataDir: string, patienceMs: number, onCompromised: () => void): Promise<() => Promise<void>> {
+  const { default: lockfile } = await import("proper-lockfile");
+  const options = { lockfilePath: join(dataDir, "lock"), realpath: false, stale: STALE_AFTER_MS, onCompromised };
+  const patience = deadlineIn(patienceMs);
+  mkdirSync(dataDir, { recursive: true, mode: 0o700 });
+  // The library's own retries count attempts, not time, and also wait out a read-only disk.
+  for (;;) {
+    try {
+      return await lockfile.lock(dataDir, options);
+    } catch (error) {
+      if (!hasCode(error, "ELOCKED") || patience() === 0) throw error;
+      await sleep(Math.min(patience(), RETRY_MS * (1 + Math.random())));
+    }
+  }
+}

@@ -1,0 +1,110 @@
+import { linkSync, readFileSync, renameSync } from "node:fs";
+import { basename, join } from "node:path";
+import * as z from "zod/mini";
+import { describeInvalid } from "../cni/schema.ts";
+import { attempt, tolerate } from "../host/attempt.ts";
+import {
+  filesIn,
+  readIfPresent,
+  removeIfPresent,
+  replaceFile,
+  uniqueSuffix,
+  withTemporary,
+  writePrivate,
+} from "../host/files.ts";
+import { shortHash } from "../host/hash.ts";
+import { jsonLine } from "../host/text.ts";
+import { type AttachmentRecord, attachmentRecord, FORMAT_VERSION } from "./formats.ts";
+
+const CORRUPT_FILES_KEPT = 32;
+
+export type RecordFile = { path: string } & (
+  | { state: "good"; text: string; record: AttachmentRecord }
+  | { state: "corrupt"; text: string; why: string }
+  /** Of a newer format, or unreadable: it may speak for a live pod, so its owner is left alone. */
+  | { state: "sealed"; why: string }
+);
+
+type AttachmentKey = Pick<AttachmentRecord, "id" | "ifname">;
+
+/** Files are named by hashes, so no ID becomes a path and any length fits. */
+export const idKey = (id: string): string => shortHash(id, 32);
+export const idKeyOfFile = (path: string): string => basename(path).slice(0, 32);
+
+const recordsDir = (dataDir: string) => join(dataDir, "records");
+const pathOf = (dataDir: string, { id, ifname }: AttachmentKey) =>
+  join(recordsDir(dataDir), `${idKey(id)}-${shortHash(ifname, 8)}.json`);
+
+export function recordPaths(dataDir: string): string[] {
+  const dir = recordsDir(dataDir);
+  return filesIn(dir)
+    .filter((name) => name.endsWith(".json"))
+    .map((name) => `${dir}/${name}`);
+}
+
+export const readRecordOf = (dataDir: string, key: AttachmentKey): RecordFile | undefined =>
+  readRecordFile(pathOf(dataDir, key));
+
+/** `mentioning` spares an ADD the parsing of every record that cannot concern it. */
+export function readRecordFiles(dataDir: string, mentioning?: string[]): RecordFile[] {
+  return recordPaths(dataDir).flatMap((path) => readRecordFile(path, mentioning) ?? []);
+}
+
+export const goodRecords = (files: RecordFile[]): AttachmentRecord[] =>
+  files.flatMap((file) => (file.state === "good" ? [file.record] : []));
+
+function readRecordFile(path: string, mentioning?: string[]): RecordFile | undefined {
+  const read = attempt(() => readIfPresent(path));
+  if (!read.ok) return { path, state: "sealed", why: `its record cannot be read: ${read.why}` };
+  const text = read.value;
+  if (text === undefined || (mentioning && !mentioning.some((word) => text.includes(word)))) return undefined;
+  return parseRecordFile(path, text);
+}
+
+const newerFormat = z.object({ version: z.number().check(z.gt(FORMAT_VERSION)) });
+
+export function parseRecordFile(path: string, text: string): RecordFile {
+  const json = attempt((): unknown => JSON.parse(text));
+  if (!json.ok) return { path, state: "corrupt", text, why: json.why };
+  const parsed = attachmentRecord.safeParse(json.value);
+  if (parsed.success) return { path, state: "good", text, record: parsed.data };
+  const newer = newerFormat.safeParse(json.value).data;
+  if (newer) return { path, state: "sealed", why: `its record has format ${newer.version}, from a newer ledger` };
+  return { path, state: "corrupt", text, why: describeInvalid(parsed.error) };
+}
+
+export function writeRecord(dataDir: string, record: AttachmentRecord): void {
+  replaceFile(pathOf(dataDir, record), jsonLine(record));
+}
+
+/** Returns false if the attachment has a record already: an ADD knows better than an adoption. */
+export function createRecord(dataDir: string, record: AttachmentRecord): boolean {
+  const path = pathOf(dataDir, record);
+  return withTemporary(path, (temporary) => {
+    writePrivate(temporary, jsonLine(record));
+    return linkIfFree(temporary, path);
+  });
+}
+
+/** Removes the file only if it still is what was judged: an ADD may have replaced it since. */
+export function removeUnchanged({ path, text }: { path: string; text: string }): void {
+  if (readIfPresent(path) !== text) return;
+  withTemporary(path, (taken) =>
+    tolerate(["ENOENT"], () => {
+      renameSync(path, taken);
+      if (readFileSync(taken, "utf8") !== text) linkIfFree(taken, path);
+    }),
+  );
+}
+
+const linkIfFree = (from: string, to: string) => tolerate(["EEXIST"], () => linkSync(from, to) ?? true) ?? false;
+
+/** Returns the warning to log. */
+export function setAside(dataDir: string, file: { path: string; text: string; why: string }): string {
+  const dir = join(dataDir, "corrupt");
+  const kept = join(dir, `${Date.now()}-${uniqueSuffix()}-${basename(file.path)}`);
+  writePrivate(kept, file.text);
+  removeUnchanged(file);
+  for (const old of filesIn(dir).sort().slice(0, -CORRUPT_FILES_KEPT)) removeIfPresent(join(dir, old));
+  return `a corrupt record (${file.why}) was set aside as ${kept}`;
+}
