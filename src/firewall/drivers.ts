@@ -1,0 +1,66 @@
+import { existsSync, readFileSync } from "node:fs";
+import { FAMILIES } from "../cni/address.ts";
+import { readIfPresent } from "../host/files.ts";
+import { outputOf, type Programs } from "../host/programs.ts";
+import { iptablesDriver } from "./iptables/driver.ts";
+import { companionOf, hasIpv6, hasLegacyNat, type Iptables, selectedIptables } from "./iptables/tools.ts";
+import type { Driver } from "./rules.ts";
+
+export interface Drivers {
+  drivers: Driver[];
+  /** Tables that may hold rules but that no installed program can read. */
+  unreachable: string[];
+}
+
+/** The iptables mode that portmap would use, which is the first that a plugin call looks at. */
+export async function selectedDrivers(programs: Programs): Promise<Driver[]> {
+  const selected = await selectedIptables(programs);
+  return selected ? driversOf(programs, selected) : [];
+}
+
+export async function nativeDrivers(programs: Programs): Promise<Driver[]> {
+  const program = programs.find("nft");
+  if (!program || !isNftablesLoaded()) return [];
+  const { nftablesDriver } = await import("./nftables/driver.ts");
+  return [nftablesDriver(programs, program)];
+}
+
+export async function findDrivers(programs: Programs, modes: "selected" | "both"): Promise<Drivers> {
+  const drivers = await selectedDrivers(programs);
+  const unreachable = [];
+  if (modes === "both") {
+    const inUse = { "iptables-nft": isNftablesLoaded(), "iptables-legacy": FAMILIES.some(hasLegacyNat) };
+    for (const mode of ["iptables-nft", "iptables-legacy"] as const) {
+      if (!inUse[mode] || drivers.some(({ backend }) => backend === mode)) continue;
+      const program = programs.find(mode);
+      if (program) drivers.push(...driversOf(programs, { mode, program }));
+      else if (mode === "iptables-legacy")
+        unreachable.push("a legacy nat table exists, but iptables-legacy is not installed");
+    }
+  }
+  const native = await nativeDrivers(programs);
+  // With nft alone, tables of iptables-nft may be there and yet be out of our sight.
+  if (drivers.length === 0 && (native.length === 0 || (await hasIptablesNat(programs)))) {
+    unreachable.push("iptables is not installed");
+  }
+  return { drivers: [...drivers, ...native], unreachable };
+}
+
+const hasIptablesNat = async (programs: Programs) =>
+  /^table ip6? nat$/m.test(await outputOf(programs, "nft", ["list", "tables"]));
+
+function driversOf(programs: Programs, iptables: Iptables): Driver[] {
+  const withIpv6 = hasIpv6() && programs.find(companionOf(iptables, "ipv6", "restore"));
+  return FAMILIES.filter((family) => family === "ipv4" || withIpv6).map((family) =>
+    iptablesDriver(programs, iptables, family),
+  );
+}
+
+/** Whether nf_tables can be asked without the kernel loading it for us. */
+function isNftablesLoaded(): boolean {
+  if (existsSync("/sys/module/nf_tables") || !existsSync("/proc/modules")) return true;
+  if (/^nf_tables /m.test(readFileSync("/proc/modules", "utf8"))) return true;
+  const release = readFileSync("/proc/sys/kernel/osrelease", "utf8").trim();
+  // Without the list of built-in modules we cannot tell, and a needless module is the lesser harm than a missed rule.
+  return readIfPresent(`/lib/modules/${release}/modules.builtin`)?.includes("/nf_tables.ko") ?? true;
+}

@@ -1,0 +1,45 @@
+// Cuts in, iptables-restore lines out. A cut may come from the journal, so each line is checked again.
+import type { Cut, RemovedRule } from "../../ledger/formats.ts";
+import { indexToReinsert } from "../placement.ts";
+import { type Listing, targetOf } from "./listing.ts";
+import { kindOf, shapeOf } from "./shapes.ts";
+
+/**
+ * Each rule by its exact text, then the chain, and never a flush: if the ID has come back with new rules meanwhile,
+ * the chain is not empty, the batch fails and nothing is lost.
+ */
+export function removalCommands(cuts: Cut[]): string[] {
+  return cuts.flatMap(({ rules, dropsChain }) => [
+    ...rules.map((rule) => `-D ${rule.chain} ${specOf(rule)}`),
+    ...(dropsChain && kindOf(dropsChain) ? [`-X ${dropsChain}`] : []),
+  ]);
+}
+
+export function putBackCommands(cuts: Cut[], present: Listing): string[] {
+  const commands = [];
+  const chains = new Map([...present].map(([chain, lines]) => [chain, [...lines]]));
+  const linesOf = (chain: string) => {
+    // `-N`, since declaring the chain with `:` would flush it if it has just been made by someone else.
+    if (!chains.has(chain)) commands.push(`-N ${chain}`);
+    const lines = chains.get(chain) ?? [];
+    chains.set(chain, lines);
+    return lines;
+  };
+  for (const rule of cuts.flatMap((cut) => cut.rules).sort((a, b) => a.position - b.position)) {
+    const spec = specOf(rule);
+    const target = targetOf(rule.text);
+    if (target && kindOf(target)) linesOf(target);
+    const lines = linesOf(rule.chain);
+    if (lines.includes(rule.text)) continue;
+    const index = indexToReinsert(rule, lines);
+    commands.push(index === lines.length ? `-A ${rule.chain} ${spec}` : `-I ${rule.chain} ${index + 1} ${spec}`);
+    lines.splice(index, 0, rule.text);
+  }
+  return commands;
+}
+
+function specOf({ chain, text }: RemovedRule): string {
+  const head = `-A ${chain} `;
+  if (!text.startsWith(head) || !shapeOf(text)) throw new Error(`no plugin writes this rule: ${text}`);
+  return text.slice(head.length);
+}

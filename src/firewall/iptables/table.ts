@@ -1,0 +1,65 @@
+import type { Family } from "../../cni/address.ts";
+import type { Backend } from "../../ledger/formats.ts";
+import { CHAIN_DIGITS, chainFingerprint } from "../fingerprints.ts";
+import type { RuleGroup, Table } from "../rules.ts";
+import { type Listing, targetOf } from "./listing.ts";
+import { DNAT_CHAIN, kindOf, MASQ_CHAIN, SETMARK_CHAIN, SNAT_CHAIN, shapeOf } from "./shapes.ts";
+
+/** Sorts the lines of a listing by the container whose chain they stand in or lead to. */
+export function parseTable(backend: Backend, family: Family, listing: Listing): Table {
+  const groups = new Map<string, RuleGroup>();
+  const groupOf = (chain = "") => {
+    const kind = kindOf(chain);
+    if (kind && !groups.has(chain)) {
+      const digits = kind.pattern.exec(chain)?.[1];
+      const fingerprint = kind.purpose === "masquerade" ? digits?.slice(0, CHAIN_DIGITS) : digits;
+      const doubts = listing.has(chain) ? [] : [`${chain} could not be listed`];
+      groups.set(chain, { backend, family, purpose: kind.purpose, chain, fingerprint, rules: [], doubts });
+    }
+    return groups.get(chain);
+  };
+
+  for (const [chain, lines] of listing) {
+    const inside = groupOf(chain);
+    for (const [index, text] of lines.entries()) {
+      const leadsTo = groupOf(targetOf(text));
+      const group = inside ?? leadsTo;
+      if (!group) continue;
+      const shape = inside && leadsTo ? undefined : shapeOf(text);
+      if (!shape) {
+        for (const touched of new Set([inside, leadsTo])) touched?.doubts.push(`no plugin writes this rule: ${text}`);
+        continue;
+      }
+      const { names, ...rule } = shape;
+      group.rules.push({ chain, text, position: index + 1, ...rule });
+      if (names && !group.id && chainFingerprint(names.network, names.id) === group.fingerprint) {
+        Object.assign(group, names);
+      }
+    }
+  }
+  const shared = [DNAT_CHAIN, SNAT_CHAIN, "POSTROUTING"].map((chain) => [chain, listing.get(chain) ?? []]);
+  const foreign = listing.get(DNAT_CHAIN)?.filter((line) => !kindOf(targetOf(line))) ?? [];
+  return {
+    backend,
+    family,
+    groups: [...groups.values()],
+    gaps: gapsIn(listing),
+    foreign,
+    shared: Object.fromEntries(shared),
+  };
+}
+
+export const jumpsTo = (listing: Listing, from: string, to: string): boolean =>
+  listing.get(from)?.some((line) => targetOf(line) === to) ?? false;
+
+function gapsIn(listing: Listing): string[] {
+  const lacksJump = (from: string, to: string) =>
+    listing.has(from) && !jumpsTo(listing, from, to) ? [`${from} does not jump to ${to}`] : [];
+  const isEmpty = (chain: string) => (listing.get(chain)?.length === 0 ? [`${chain} is empty`] : []);
+  const marksInUse = [...listing.keys()].some((chain) => jumpsTo(listing, chain, SETMARK_CHAIN));
+  return [
+    ...lacksJump("PREROUTING", DNAT_CHAIN),
+    ...lacksJump("OUTPUT", DNAT_CHAIN),
+    ...(marksInUse ? [...lacksJump("POSTROUTING", MASQ_CHAIN), ...isEmpty(SETMARK_CHAIN), ...isEmpty(MASQ_CHAIN)] : []),
+  ];
+}

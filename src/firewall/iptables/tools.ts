@@ -1,0 +1,36 @@
+import { existsSync, realpathSync } from "node:fs";
+import { basename } from "node:path";
+import type { Family } from "../../cni/address.ts";
+import { readIfPresent } from "../../host/files.ts";
+import { outputOf, type Programs } from "../../host/programs.ts";
+
+export type IptablesMode = "iptables-nft" | "iptables-legacy";
+
+export interface Iptables {
+  mode: IptablesMode;
+  /** The IPv4 program. The others are found beside it by name. */
+  program: string;
+}
+
+/** The mode that `iptables` on the path selects, which is the one that portmap writes to. */
+export async function selectedIptables(programs: Programs): Promise<Iptables | undefined> {
+  const program = programs.find("iptables");
+  if (!program) return undefined;
+  const linkedTo = basename(realpathSync(program));
+  const telling = /^xtables-(nft-|legacy-)?multi$/.test(linkedTo)
+    ? linkedTo
+    : await outputOf(programs, program, ["-V"]);
+  return { program, mode: /xtables-nft|nf_tables/.test(telling) ? "iptables-nft" : "iptables-legacy" };
+}
+
+export function companionOf({ program }: Iptables, family: Family, action: "save" | "restore"): string {
+  return `${family === "ipv6" ? program.replace(/iptables(?=[^/]*$)/, "ip6tables") : program}-${action}`;
+}
+
+/** Asked first, because merely listing the legacy nat table would load it. */
+export function hasLegacyNat(family: Family): boolean {
+  const names = readIfPresent(`/proc/self/net/${family === "ipv6" ? "ip6" : "ip"}_tables_names`);
+  return names?.split("\n").includes("nat") ?? false;
+}
+
+export const hasIpv6 = (): boolean => existsSync("/proc/self/net/if_inet6");

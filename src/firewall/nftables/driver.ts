@@ -1,0 +1,92 @@
+import { FAMILIES, type Family } from "../../cni/address.ts";
+import { outputOf, type Programs } from "../../host/programs.ts";
+import type { Cut, RemovedRule } from "../../ledger/formats.ts";
+import { indexToReinsert } from "../placement.ts";
+import type { Driver } from "../rules.ts";
+import { type ListedRule, type Listing, parseListing, type TableName } from "./listing.ts";
+import { HOSTPORT_TABLE, MASQUERADE_CHAIN, MASQUERADE_TABLE, shapeOf } from "./shapes.ts";
+import { parseTable } from "./table.ts";
+
+const MASQUERADE: TableName = { family: "inet", name: MASQUERADE_TABLE };
+const HOSTPORTS: Record<Family, TableName> = {
+  ipv4: { family: "ip", name: HOSTPORT_TABLE },
+  ipv6: { family: "ip6", name: HOSTPORT_TABLE },
+};
+
+export function nftablesDriver(programs: Programs, program: string): Driver {
+  const list = async (...what: string[]) => parseListing(await outputOf(programs, program, ["-j", "list", ...what]));
+  const listTable = ({ family, name }: TableName) => list("table", family, name);
+
+  /** One transaction, as JSON: no text from outside is ever parsed as nft syntax. */
+  async function transact(
+    cuts: Cut[],
+    commandsFor: (rules: RemovedRule[], present: ListedRule[], place: object) => object[],
+  ): Promise<number> {
+    const commands = [];
+    const placed = cuts.flatMap(({ family, rules }) => rules.map((rule) => ({ family, rule })));
+    const byTable = Map.groupBy(placed, ({ family, rule }) =>
+      rule.chain === MASQUERADE_CHAIN ? MASQUERADE : HOSTPORTS[family],
+    );
+    for (const [table, members] of byTable) {
+      // Listed afresh: a table that was made anew since the sweep read it hands the same handles to other rules.
+      const listing = await listTable(table);
+      const rules = members.map(({ rule }) => rule);
+      for (const [chain, inChain] of Map.groupBy(rules, (rule) => rule.chain)) {
+        const place = { family: table.family, table: table.name, chain };
+        commands.push(commandsFor(inChain, listing.rules.get(chain) ?? [], place));
+      }
+    }
+    const nftables = commands.flat();
+    if (nftables.length > 0)
+      await outputOf(programs, program, ["-j", "-f", "-"], { input: JSON.stringify({ nftables }) });
+    return nftables.length;
+  }
+
+  return {
+    backend: "nftables",
+    families: FAMILIES,
+    program,
+    async read({ depth }) {
+      const { tables } = await list("tables");
+      const listIfThere = (wanted: TableName): Promise<Listing> | undefined =>
+        tables.some(({ family, name }) => family === wanted.family && name === wanted.name)
+          ? listTable(wanted)
+          : undefined;
+      const [ipv4, ipv6, masquerade] = await Promise.all([
+        listIfThere(HOSTPORTS.ipv4),
+        listIfThere(HOSTPORTS.ipv6),
+        depth === "entries" || depth === "table" ? listIfThere(MASQUERADE) : undefined,
+      ]);
+      return [parseTable("ipv4", ipv4, masquerade), parseTable("ipv6", ipv6, masquerade)];
+    },
+    remove: async (cuts) => void (await transact(cuts, deletions)),
+    putBack: (cuts) => transact(cuts, insertions),
+  };
+}
+
+function deletions(rules: RemovedRule[], present: ListedRule[], place: object): object[] {
+  const byText = Map.groupBy(present, ({ text }) => text);
+  return rules.map(({ text }) => {
+    const handle = byText.get(text)?.shift()?.handle;
+    if (handle === undefined) throw new Error(`this rule is no longer there: ${text}`);
+    return { delete: { rule: { ...place, handle } } };
+  });
+}
+
+function insertions(rules: RemovedRule[], present: ListedRule[], place: object): object[] {
+  const chain: { text: string; handle?: number }[] = [...present];
+  return rules
+    .toSorted((a, b) => a.position - b.position)
+    .flatMap((rule) => {
+      const { json, text } = rule;
+      if (!json || shapeOf(rule.chain, json.expr, json.comment)?.text !== text) {
+        throw new Error(`no plugin writes this rule: ${text}`);
+      }
+      const texts = chain.map((listed) => listed.text);
+      if (texts.includes(text)) return [];
+      const index = indexToReinsert(rule, texts);
+      const handle = chain.slice(index).find((listed) => listed.handle !== undefined)?.handle;
+      chain.splice(index, 0, { text });
+      return [{ [handle === undefined ? "add" : "insert"]: { rule: { ...place, handle, ...json } } }];
+    });
+}

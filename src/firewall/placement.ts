@@ -1,0 +1,20 @@
+// The first matching rule wins, so a rule that is put back must return to its place.
+import type { RemovedRule } from "../ledger/formats.ts";
+
+/** For each rule of a chain, the next one that is not among `leaving`. */
+export function nextSurvivors(chain: string[], leaving: Set<string>): (string | undefined)[] {
+  let next: string | undefined;
+  return chain
+    .toReversed()
+    .map((text) => {
+      const after = next;
+      if (!leaving.has(text)) next = text;
+      return after;
+    })
+    .reverse();
+}
+
+export function indexToReinsert({ before, position }: RemovedRule, chain: string[]): number {
+  const anchor = before === undefined ? -1 : chain.indexOf(before);
+  return anchor === -1 ? Math.min(Math.max(position - 1, 0), chain.length) : anchor;
+}
