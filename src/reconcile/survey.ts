@@ -1,0 +1,156 @@
+// Reads the node and judges it. Evidence is gathered from the cheapest up, and only as far as the verdicts need.
+import { adoptions } from "../evidence/adoption.ts";
+import type { CurrentCall, Evidence, Owner } from "../evidence/evidence.ts";
+import { addressesOf, factsOf } from "../evidence/facts.ts";
+import type { View } from "../evidence/view.ts";
+import type { RuleReading } from "../firewall/rules.ts";
+import { attemptAsync } from "../host/attempt.ts";
+import { isFromElsewhere } from "../host/clock.ts";
+import { distinct } from "../host/text.ts";
+import type { AttachmentRecord } from "../ledger/formats.ts";
+import { goodRecords, idKey, idKeyOfFile } from "../ledger/records.ts";
+import { type Judgement, judge } from "./judge.ts";
+import type { LedgerState, Node } from "./node.ts";
+import { assembleOwners, type Papers } from "./owners.ts";
+
+export interface Inquiry {
+  graceSeconds: number;
+  /** Hear every witness on every owner, as commands do. */
+  thorough: boolean;
+  /** Whether a lease alone makes an owner. */
+  withLeases: boolean;
+  call?: CurrentCall;
+  only?: (owner: Owner) => boolean;
+}
+
+export interface Examination {
+  judgements: Judgement[];
+  evidence: Evidence;
+  ledger: LedgerState;
+  /** Part of the evidence, but not stored yet. */
+  adopted: AttachmentRecord[];
+  /** What could not be read, the rules and runtimes aside. */
+  problems: string[];
+}
+
+export interface Survey extends Examination {
+  rules: RuleReading;
+}
+
+export async function survey(node: Node, inquiry: Inquiry): Promise<Survey> {
+  // Rules come first: a pod that is born after this line has none among them, so it cannot look dead.
+  const rules = await node.readRules();
+  const stakes = { leases: inquiry.withLeases, graceSeconds: inquiry.graceSeconds };
+  const inScope = inquiry.only ?? (() => true);
+  const examination = await examine(node, inquiry, (papers) => assembleOwners(rules, papers, stakes).filter(inScope));
+  return { ...examination, rules };
+}
+
+export async function examine(
+  node: Node,
+  inquiry: Inquiry,
+  ownersIn: (papers: Papers) => Owner[],
+): Promise<Examination> {
+  const { thorough, call, graceSeconds } = inquiry;
+  const problems: string[] = [];
+  const read = async <Value>(what: string, reader: () => Promise<Value>, instead: Value) => {
+    const outcome = await attemptAsync(reader);
+    if (!outcome.ok) problems.push(`cannot read ${what}: ${outcome.why}`);
+    return outcome.ok ? outcome.value : instead;
+  };
+
+  const ledger = await read("the ledger", node.readLedger, { files: [], holds: [] });
+  const papers = papersOf(ledger, node, call);
+  papers.leases = await read("the leases", node.readLeases, []);
+  let owners = ownersIn(papers);
+  if (thorough || owners.some(({ stake, records }) => stake !== "nothing" && records.length === 0)) {
+    papers.cache = await read("the result cache", node.readCache, []);
+    const nameless = owners.flatMap(({ id, groups }) => (id ? [] : (groups[0]?.fingerprint ?? [])));
+    if (thorough && nameless.length > 0)
+      papers.recalled = await read("the journal", () => node.recallOwners(nameless), []);
+    if (papers.cache.length + papers.recalled.length > 0) owners = ownersIn(papers);
+  }
+
+  const evidence: Evidence = {
+    ...{ now: node.now(), graceSeconds, call, unreadPapers: problems[0] },
+    ...{ records: papers.records, leases: papers.leases, cache: papers.cache },
+    links: await attemptAsync(node.readLinks),
+    view: { namespaces: [], runningAdds: [], partial: "the processes were not scanned" },
+    runtimes: [],
+  };
+  const conclude = (judgements: Judgement[], adopted: AttachmentRecord[] = []) => ({
+    ...{ judgements, evidence, ledger, adopted },
+    problems: distinct(problems),
+  });
+
+  if (!thorough) {
+    const unaided = judge(owners, evidence);
+    if (unaided.every(isSettled)) return conclude(unaided);
+    evidence.view = await viewOrNone(node.glance);
+    const atAGlance = judge(owners, evidence);
+    if (atAGlance.every(isSettled)) return conclude(atAGlance);
+  }
+
+  evidence.view = await viewOrNone(node.surveyNamespaces);
+  // Again, so that a pod that got a dead owner's address during the survey is not taken for that owner.
+  evidence.leases = await read("the leases", node.readLeases, papers.leases);
+  await traceStrangers(node, owners, evidence);
+  let judgements = thorough ? undefined : judge(owners, evidence);
+  if (judgements?.some(needsRuntimes) ?? true) {
+    evidence.runtimes = await node.askRuntimes();
+    judgements = undefined;
+  }
+
+  const unsealed = (record: AttachmentRecord) => papers.sealed.size === 0 || !papers.sealed.has(idKey(record.id));
+  const adopted = adoptions(owners, factsOf(evidence), new Date().toISOString()).filter(unsealed);
+  if (adopted.length === 0) return conclude(judgements ?? judge(owners, evidence));
+  evidence.records = [...papers.records, ...adopted];
+  return conclude(judge(ownersIn({ ...papers, records: evidence.records }), evidence), adopted);
+}
+
+function papersOf({ files, holds }: LedgerState, node: Node, call?: CurrentCall): Papers {
+  const now = node.now();
+  const own = call?.record;
+  const stored = goodRecords(files).filter(({ id, ifname }) => id !== own?.id || ifname !== own.ifname);
+  return {
+    records: [...stored.filter((record) => !isFromElsewhere(record, now)), ...(own ? [own] : [])],
+    elsewhere: new Set(stored.filter((record) => isFromElsewhere(record, now)).map(({ id }) => id)),
+    sealed: new Map(
+      files.flatMap((file) => (file.state === "sealed" ? [[idKeyOfFile(file.path), file.why] as const] : [])),
+    ),
+    holds: new Set(holds),
+    leases: [],
+    cache: [],
+    recalled: [],
+  };
+}
+
+async function viewOrNone(look: () => Promise<View>): Promise<View> {
+  const view = await attemptAsync(look);
+  return view.ok ? view.value : { namespaces: [], runningAdds: [], partial: `/proc cannot be read: ${view.why}` };
+}
+
+/** Whether more evidence could change what a plugin call does about this owner. */
+function isSettled({ owner, verdict, byDel }: Judgement): boolean {
+  // A record with a link is dropped when the link goes. One without needs the survey, or it would stay for ever.
+  if (owner.stake === "nothing") return verdict === "live" || owner.records.every(({ link }) => link);
+  if (owner.obstacle || owner.held || (byDel && verdict === "stale")) return true;
+  const recorded = owner.records.flatMap(addressesOf);
+  return verdict === "live" && owner.addresses.every((address) => recorded.includes(address));
+}
+
+function needsRuntimes(judgement: Judgement): boolean {
+  const { owner, verdict, testimony } = judgement;
+  if (owner.stake === "nothing" || verdict === "live" || isSettled(judgement)) return false;
+  return !testimony.some(({ says, fromScan }) => says === "dead" && !fromScan);
+}
+
+/** Finds out whether the namespaces that no record accounts for, and that stand in a verdict's way, are this node's. */
+async function traceStrangers(node: Node, owners: Owner[], evidence: Evidence): Promise<void> {
+  const facts = factsOf(evidence);
+  const holders = owners.flatMap(({ addresses }) => addresses.flatMap((address) => facts.holdersOf(address)));
+  const strangers = distinct([...holders.filter((namespace) => !facts.isRecorded(namespace)), ...facts.opaque]);
+  if (strangers.length === 0) return;
+  const peers = await node.tracePeers(strangers);
+  for (const namespace of strangers) namespace.peers = peers.get(namespace.inode);
+}
