@@ -1,0 +1,83 @@
+import type { Owner } from "../evidence/evidence.ts";
+import { factsOf } from "../evidence/facts.ts";
+import { readLinks } from "../evidence/links.ts";
+import { inodeAt } from "../evidence/processes.ts";
+import { attempt } from "../host/attempt.ts";
+import { isFromElsewhere, readVantage } from "../host/clock.ts";
+import type { AttachmentRecord, Removal } from "../ledger/formats.ts";
+import { pendingRemovals, secondsSinceSweep } from "../ledger/notes.ts";
+import { goodRecords, readRecordFiles } from "../ledger/records.ts";
+import { attachmentEvent } from "../reconcile/events.ts";
+import { currentCall, liftHold, openSlot } from "./attachment.ts";
+import type { Session } from "./session.ts";
+
+const FRESH_SWEEP_SECONDS = 60;
+
+export async function del(session: Session): Promise<void> {
+  const { call, journal, settings } = session;
+  const { previous, store } = openSlot(session);
+  const addresses = call.result?.cidrs ?? previous?.addresses ?? [];
+  const pod = call.pod ?? previous?.pod;
+  journal([
+    attachmentEvent("del", { ...call, pod, addresses, ports: call.mappings ?? [], netns: { path: call.netns } }),
+  ]);
+  liftHold(session);
+
+  if (previous && namesAnotherNamespace(session, previous)) {
+    session.outcome.warnings.push(
+      `this DEL has the ID ${call.id} but another pod's namespace, so it is not held against it`,
+    );
+    await (await import("./sweep.ts")).sweepFrom(session, {});
+    return;
+  }
+  const { boot, uptime } = readVantage();
+  const record = previous && {
+    ...previous,
+    deleted: previous.deleted ?? { time: new Date().toISOString(), boot, uptime },
+  };
+  if (record && !previous.deleted) store(record);
+  if (record && hadNoRules(session, record) && isNodeQuiet(session)) return;
+
+  const ownOnly = (owner: Owner) => owner.id === call.id;
+  await (await import("./sweep.ts")).sweepFrom(session, {
+    call: currentCall(session, "DEL", record),
+    // Others are sweeping, and one has finished since we were called. One more would only lengthen the queue.
+    whenCrowded: () => (secondsSinceSweep(settings.dataDir, "any") * 1000 < performance.now() ? ownOnly : undefined),
+    isRoutine: ({ cause, network }: Removal) =>
+      cause === "del" && network === call.network && Boolean(call.mappings?.length),
+  });
+}
+
+const hadNoRules = ({ call }: Session, { ports, firewall, replaced }: AttachmentRecord) =>
+  ports.length + replaced.length === 0 && !firewall && !call.mappings?.length;
+
+/** The recorded attachment is still there, and this DEL is about to take another one's interface. */
+function namesAnotherNamespace({ call }: Session, record: AttachmentRecord): boolean {
+  const inode = inodeAt(call.netns);
+  if (inode === undefined || record.netns.inode === undefined || inode === record.netns.inode) return false;
+  return record.link !== undefined && standingTest([record])(record);
+}
+
+function isNodeQuiet({ settings: { dataDir } }: Session): boolean {
+  if (secondsSinceSweep(dataDir, "any") > FRESH_SWEEP_SECONDS) return false;
+  const quiet = attempt(() => {
+    const files = readRecordFiles(dataDir);
+    const now = readVantage();
+    const records = goodRecords(files).filter((record) => !isFromElsewhere(record, now));
+    const isStanding = standingTest(records);
+    const looksDead = (record: AttachmentRecord) => record.ports.length > 0 && !(record.link && isStanding(record));
+    return (
+      !files.some(({ state }) => state === "corrupt") &&
+      !records.some(looksDead) &&
+      pendingRemovals.keys(dataDir).length === 0
+    );
+  });
+  return quiet.ok && quiet.value;
+}
+
+function standingTest(records: AttachmentRecord[]): (record: AttachmentRecord) => boolean {
+  const view = { namespaces: [], runningAdds: [] };
+  const links = attempt(readLinks);
+  return factsOf({ now: readVantage(), graceSeconds: 0, records, links, view, leases: [], cache: [], runtimes: [] })
+    .isStanding;
+}

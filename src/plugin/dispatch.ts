@@ -1,0 +1,59 @@
+import { parseCall } from "../cni/call.ts";
+import { decodeDocument, MAX_BYTES } from "../cni/document.ts";
+import { type Environment, parseEnvironment } from "../cni/environment.ts";
+import { CniError, ErrorCode, errorDocument } from "../cni/errors.ts";
+import { LATEST_VERSION, SUPPORTED_VERSIONS } from "../cni/versions.ts";
+import { describeUnknownKey, parseSettings } from "../config/settings.ts";
+import { attempt, messageOf } from "../host/attempt.ts";
+import type { Stdio } from "../host/stdio.ts";
+import { openSession, type Session } from "./session.ts";
+
+const HANDLERS = {
+  ADD: async (session: Session) => (await import("./add.ts")).add(session),
+  DEL: async (session: Session) => (await import("./del.ts")).del(session),
+  CHECK: async (session: Session) => (await import("./check.ts")).check(session),
+  // The list of valid attachments is one runtime's view, and may be absent or null. It proves no death.
+  GC: async (session: Session) => (await import("./sweep.ts")).sweepFrom(session, {}),
+};
+
+/** The only place that writes to stdout. Returns the exit status. */
+export async function runPlugin(env: Environment, stdio: Stdio): Promise<number> {
+  let cniVersion = LATEST_VERSION;
+  try {
+    const invocation = parseEnvironment(env);
+    const { verb } = invocation;
+    if (verb === "VERSION") {
+      stdio.out(`${JSON.stringify({ cniVersion: askedVersion(stdio), supportedVersions: SUPPORTED_VERSIONS })}\n`);
+      return 0;
+    }
+    const document = decodeDocument(stdio.read(MAX_BYTES));
+    cniVersion = SUPPORTED_VERSIONS.find((version) => version === document.fields.cniVersion) ?? cniVersion;
+    const call = parseCall(invocation, document);
+    // No trouble of ours keeps us from serving an ADD.
+    if (verb === "STATUS") return 0;
+
+    const { settings, errors, unknownKeys } = parseSettings(document.fields);
+    if (verb === "ADD" && errors.length > 0)
+      throw new CniError(ErrorCode.badConfig, "invalid ledger setting", errors.join("; "));
+    const session = openSession(call, settings, env, stdio);
+    session.outcome.problems.push(...errors.map((error) => `${error}; nothing is removed until that is mended`));
+    session.outcome.warnings.push(...unknownKeys.map(describeUnknownKey));
+
+    await session.serve(HANDLERS[verb]);
+    if (verb === "ADD") stdio.out(`${document.prevResultText}\n`);
+    return 0;
+  } catch (error) {
+    const failure =
+      error instanceof CniError ? error : new CniError(ErrorCode.io, "cannot read the call", messageOf(error));
+    stdio.out(`${errorDocument(failure, cniVersion)}\n`);
+    return 1;
+  }
+}
+
+/** VERSION must always answer, even to an empty or malformed stdin. */
+function askedVersion(stdio: Stdio): string {
+  const asked = attempt(() =>
+    stdio.isTerminal() ? undefined : decodeDocument(stdio.read(MAX_BYTES)).fields.cniVersion,
+  );
+  return asked.ok && typeof asked.value === "string" ? asked.value : LATEST_VERSION;
+}
