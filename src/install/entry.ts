@@ -1,0 +1,43 @@
+// Edits a conflist as text, so that nothing but the entry changes, and removing it restores every byte.
+// Its default entry is a UMD file, which hides its own imports from a bundler.
+import { findNodeAtLocation, type Node, parseTree } from "jsonc-parser/lib/esm/main.js";
+
+export type Entry = Record<string, unknown>;
+
+export const PLAIN_ENTRY: Entry = { type: "ledger", capabilities: { portMappings: true } };
+
+/** With `entry` right after portmap, in place of any that it had. */
+export function withEntry(text: string, entry: Entry): string {
+  const bare = withoutEntry(text);
+  const portmap = pluginsIn(bare).findLast((plugin) => typeOf(plugin) === "portmap");
+  if (!portmap) throw new Error("it has no portmap entry");
+  // The entry is laid out as portmap's is: on a line of its own with the same indentation and line end, or not.
+  const gap = bare.slice(bare.slice(0, portmap.offset).trimEnd().length, portmap.offset);
+  return `${bare.slice(0, endOf(portmap))},${gap}${render(entry)}${bare.slice(endOf(portmap))}`;
+}
+
+export function withoutEntry(text: string): string {
+  const plugins = pluginsIn(text);
+  const index = plugins.findIndex((plugin) => typeOf(plugin) === "ledger");
+  const [previous, entry, next] = [plugins[index - 1], plugins[index], plugins[index + 1]];
+  if (!entry) return text;
+  const [from, to] = previous ? [endOf(previous), endOf(entry)] : [entry.offset, next?.offset ?? endOf(entry)];
+  return withoutEntry(text.slice(0, from) + text.slice(to));
+}
+
+/** Of two keys with one name, parsers take the last. */
+function pluginsIn(text: string): Node[] {
+  const property = parseTree(text)?.children?.findLast(({ children }) => children?.[0]?.value === "plugins");
+  return property?.children?.[1]?.children ?? [];
+}
+
+const typeOf = (plugin: Node): unknown => findNodeAtLocation(plugin, ["type"])?.value;
+const endOf = ({ offset, length }: Node) => offset + length;
+
+/** One line of ASCII, which reads the same in whatever encoding the rest of the file has. */
+function render(entry: Entry): string {
+  return JSON.stringify(entry, undefined, 1)
+    .replace(/,\n */g, ", ")
+    .replace(/\n */g, "")
+    .replace(/[^ -~]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
+}
