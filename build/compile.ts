@@ -1,0 +1,22 @@
+import { execFileSync } from "node:child_process";
+import { mkdirSync, renameSync } from "node:fs";
+import { dirname, join } from "node:path";
+
+export const ROOT = join(import.meta.dirname, "..");
+export const DIST = join(ROOT, "build/dist");
+
+/** The baseline build runs on CPUs without AVX2. */
+const BUN = join(ROOT, "node_modules/@oven/bun-linux-x64-baseline/bin/bun");
+
+export function bundle(flags: string[], output: string): void {
+  mkdirSync(dirname(output), { recursive: true });
+  const args = ["build", "src/main.ts", "--minify", ...flags];
+  execFileSync(BUN, [...args, "--outfile", `${output}.new`], { cwd: ROOT, stdio: ["ignore", "ignore", "inherit"] });
+  renameSync(`${output}.new`, output);
+}
+
+/** `runtime` is the Bun that the output is made from. Root must not obey a .env or bunfig.toml in its directory. */
+export function compile(output: string, target = "bun-linux-x64-baseline", runtime = BUN): void {
+  const closed = ["--no-compile-autoload-dotenv", "--no-compile-autoload-bunfig"];
+  bundle(["--compile", "--bytecode", ...closed, `--target=${target}`, `--compile-executable-path=${runtime}`], output);
+}

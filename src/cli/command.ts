@@ -1,0 +1,18 @@
+import type { Context } from "./context.ts";
+import type { Flags } from "./flags.ts";
+
+export interface Command {
+  /** What follows `ledger NAME`. */
+  usage: string;
+  about: string;
+  /** Its own flags, beside those that every command takes. */
+  flags: (keyof Flags)[];
+  takesArgument?: boolean;
+  examples: string[];
+  /** Returns the exit status. */
+  run(context: Context, argument: string): Promise<number>;
+}
+
+export class UsageError extends Error {}
+
+export const EXIT = { ok: 0, trouble: 1, usage: 2 } as const;

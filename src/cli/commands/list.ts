@@ -1,0 +1,25 @@
+import type { Command } from "../command.ts";
+import { surveyNode } from "../context.ts";
+import { lookedAt, lookedAtLines, ownerJson, ownerTable, surveyProblems, surveyWarnings } from "../owners.ts";
+import { report } from "../render.ts";
+
+export default {
+  usage: "[--network NAME]",
+  about: "Shows every container that has rules, a record or a lease on this node, with its verdict. Changes nothing.",
+  flags: ["network"],
+  examples: ["ledger list", "ledger list --json | jq '.owners[] | select(.verdict != \"live\")'"],
+  async run(context) {
+    const { network } = context.flags;
+    const survey = await surveyNode(context, "table");
+    const judgements = survey.judgements.filter(({ owner }) => !network || owner.network === network);
+    return report(context, {
+      json: { owners: judgements.map(ownerJson), lookedAt: lookedAt(survey) },
+      lines: () => [
+        ...(judgements.length > 0 ? ownerTable(judgements) : ["No pods were found.", ""]),
+        ...lookedAtLines(survey),
+      ],
+      problems: surveyProblems(survey),
+      warnings: surveyWarnings(survey),
+    });
+  },
+} satisfies Command;

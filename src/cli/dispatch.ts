@@ -1,0 +1,102 @@
+import manifest from "../../package.json" with { type: "json" };
+import { messageOf } from "../host/attempt.ts";
+import type { Stdio } from "../host/stdio.ts";
+import { jsonLine } from "../host/text.ts";
+import { type Command, EXIT, UsageError } from "./command.ts";
+import { openContext } from "./context.ts";
+import { COMMON_FLAGS, flagRows, parseFlags } from "./flags.ts";
+import { asText, indent, table } from "./render.ts";
+
+const COMMANDS: [name: string, summary: string, load: () => Promise<{ default: Command }>][] = [
+  ["gc", "remove the rules of dead pods", () => import("./commands/gc.ts")],
+  ["list", "show every pod with its ports and its verdict", () => import("./commands/list.ts")],
+  ["doctor", "name every fault, with its evidence and its fix", () => import("./commands/doctor.ts")],
+  ["explain", "show who gets a port's packets, and why", () => import("./commands/explain.ts")],
+  ["repair", "bring back the missing rules of live pods", () => import("./commands/repair.ts")],
+  ["undo", "put back what was removed for a container", () => import("./commands/undo.ts")],
+  ["log", "print the journal", () => import("./commands/log.ts")],
+  ["install", "chain ledger after portmap on this node", () => import("./commands/install.ts")],
+  ["uninstall", "take it out again", () => import("./commands/uninstall.ts")],
+  ["watch", "sweep periodically, and serve metrics", () => import("./commands/watch.ts")],
+  ["metrics", "print Prometheus metrics once", () => import("./commands/metrics.ts")],
+];
+
+const isHelp = (arg?: string) => arg === "--help" || arg === "-h";
+
+export async function runCommand(args: string[], stdio: Stdio): Promise<number> {
+  const print = (lines: string[]) => {
+    stdio.out(asText(lines));
+    return EXIT.ok;
+  };
+  // Flags may stand before the command too, as in `ledger --json list`.
+  const chosen = args.flatMap((arg) => COMMANDS.filter(([name]) => name === arg))[0];
+  try {
+    if (args[0] === "--version" || args[0] === "-v" || args[0] === "version")
+      return print([`ledger ${manifest.version}`]);
+    const wantsHelp = args[0] === "help" || args.some(isHelp);
+    if (!chosen) {
+      if (wantsHelp) return print(overview());
+      if (args.length > 0)
+        throw new UsageError(args[0]?.startsWith("-") ? "a command is needed" : `unknown command ${args[0]}`);
+      stdio.err(asText(overview()));
+      return EXIT.usage;
+    }
+    const [name, , load] = chosen;
+    const { default: command } = await load();
+    if (wantsHelp) return print(helpOf(name, command));
+
+    const { flags, positionals } = parseFlags(args.toSpliced(args.indexOf(name), 1), command.flags);
+    if (positionals.length !== (command.takesArgument ? 1 : 0) || positionals[0] === "") {
+      throw new UsageError(`usage: ledger ${name} ${command.usage}`);
+    }
+    if (process.geteuid?.() !== 0)
+      throw new Error(`${name} needs root to read the firewall and the ledger; try: sudo ledger ${name}`);
+    return await command.run(openContext(name, flags, stdio), positionals[0] ?? "");
+  } catch (error) {
+    const hint = error instanceof UsageError ? [`Try: ledger ${chosen ? `${chosen[0]} ` : ""}--help`] : [];
+    if (args.includes("--json")) stdio.out(jsonLine({ problems: [messageOf(error)], warnings: [] }));
+    stdio.err(asText([`ledger: ${messageOf(error)}`, ...hint]));
+    return error instanceof UsageError ? EXIT.usage : EXIT.trouble;
+  }
+}
+
+function overview(): string[] {
+  return [
+    "ledger removes the hostPort rules of dead pods, and never a live pod's.",
+    "",
+    "Usage: ledger COMMAND [FLAGS]    (with CNI_COMMAND set, it is a CNI plugin)",
+    "",
+    ...indent(table(COMMANDS.map(([name, summary]) => [name, summary]))),
+    "",
+    "Examples:",
+    ...indent(
+      table([
+        ["ledger gc --dry-run", "what would be removed, and why"],
+        ["ledger gc", "rescue this node now; needs no install"],
+        ["ledger explain 443", "who gets the packets for port 443"],
+        ["ledger install", "keep it from happening again"],
+      ]),
+    ),
+    "",
+    ...commonFlagLines(),
+    "",
+    "`ledger COMMAND --help` tells more, and `ledger --version` the version.",
+    "Exit status: 0 success, 1 something could not be read or changed or doctor found a fault, 2 bad usage.",
+  ];
+}
+
+const commonFlagLines = () => ["Flags of every command:", ...table(flagRows(COMMON_FLAGS))];
+
+function helpOf(name: string, { usage, about, flags, examples }: Command): string[] {
+  return [
+    `Usage: ledger ${name} ${usage}`.trimEnd(),
+    "",
+    ...about.split("\n"),
+    ...(flags.length > 0 ? ["", "Flags:", ...table(flagRows(flags))] : []),
+    "",
+    "Examples:",
+    ...indent(examples),
+    "",
+    ...commonFlagLines(),
+  ];
+}

@@ -1,0 +1,134 @@
+import { resolve } from "node:path";
+import { parseArgs } from "node:util";
+import * as z from "zod/mini";
+import { describeInvalid, name } from "../cni/schema.ts";
+import { MODES } from "../config/settings.ts";
+import { attempt } from "../host/attempt.ts";
+import { UsageError } from "./command.ts";
+
+/** A string that `convert` must understand. */
+function converted<Value>(expectation: string, convert: (text: string) => Value | undefined) {
+  return z.pipe(z.string().check(z.refine((text) => convert(text) !== undefined, expectation)), z.transform(convert));
+}
+
+const MILLISECONDS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
+
+/** `30s`, `1h30m`, or a bare number of seconds. */
+export function parseDuration(text: string): number | undefined {
+  if (/^\d+(\.\d+)?$/.test(text)) return Number(text) * 1000;
+  if (!/^(\d+(\.\d+)?(ms|s|m|h|d))+$/.test(text)) return undefined;
+  return [...text.matchAll(/([\d.]+)([a-z]+)/g)].reduce(
+    (sum, [, amount, unit = ""]) => sum + Number(amount) * (MILLISECONDS[unit] ?? 0),
+    0,
+  );
+}
+
+function parseMoment(text: string): number | undefined {
+  const ago = parseDuration(text);
+  if (ago !== undefined) return Date.now() - ago;
+  return /^\d{4}-\d\d-\d\d/.test(text) && Date.parse(text) > 0 ? Date.parse(text) : undefined;
+}
+
+function parseListen(text: string): { host?: string; port: number } | undefined {
+  const [, host, port] = /^\[?([\w.:-]*?)\]?:(\d{1,5})$/.exec(text) ?? [];
+  return port && Number(port) <= 65535 ? { host: host || undefined, port: Number(port) } : undefined;
+}
+
+const path = converted("must name a path", (text) => (text ? resolve(text) : undefined));
+const endpoint = converted("must be unix:///PATH or none", (text) => {
+  if (text === "none" || /^unix:\/\/\/./.test(text)) return text;
+  return text.startsWith("/") ? `unix://${text}` : undefined;
+});
+const seconds = converted("must be a number of seconds", (text) =>
+  /^\d+(\.\d+)?$/.test(text) ? Number(text) : undefined,
+);
+const interval = converted("must be a duration from 10ms to 1d, such as 30s", (text) => {
+  const milliseconds = parseDuration(text) ?? 0;
+  return milliseconds >= 10 && milliseconds <= 86_400_000 ? milliseconds : undefined;
+});
+
+const flag = (help: string) => ({ help, value: "", schema: z.boolean(), repeats: false });
+const option = <Schema extends z.ZodMiniType>(value: string, schema: Schema, help: string) => ({
+  help,
+  value,
+  schema,
+  repeats: false,
+});
+const list = <Schema extends z.ZodMiniType>(value: string, item: Schema, help: string) => ({
+  help,
+  value,
+  schema: z.array(item),
+  repeats: true,
+});
+
+const COMMON = {
+  json: flag("print JSON"),
+  "dry-run": flag("change nothing"),
+  "data-dir": option("DIR", path, "the ledger (/var/lib/cni/ledger)"),
+  "lease-dir": option("DIR", path, "host-local's leases (/var/lib/cni/networks)"),
+  "cache-dir": list("DIR", path, "libcni's result cache; repeats"),
+  "runtime-endpoint": list("URL", endpoint, "unix:///PATH of a CRI or Docker socket, or none; repeats"),
+  "grace-seconds": option("N", seconds, "how long a starting sandbox may be unlisted (120)"),
+  "conf-dir": option("DIR", path, "the conflists (as recorded, else detected)"),
+  "bin-dir": option("DIR", path, "the CNI plugins (as recorded, else detected)"),
+};
+
+const FLAGS = {
+  ...COMMON,
+  network: option("NAME", name, "only this network"),
+  id: option("ID", z.string().check(z.minLength(1)), "only this container; any unambiguous prefix"),
+  force: flag("remove the owner named by --id, whatever its verdict"),
+  all: flag("also collect ipMasq rules and host-local leases"),
+  since: option(
+    "WHEN",
+    converted("must be a duration such as 2h, or an ISO date", parseMoment),
+    "a duration such as 2h, or an ISO date",
+  ),
+  mode: option("MODE", z.enum(MODES), "the entry's mode: enforce, or report to remove nothing"),
+  interval: option("DURATION", interval, "between sweeps (30s)"),
+  once: flag("sweep once and exit"),
+  listen: option("HOST:PORT", converted("must be HOST:PORT", parseListen), "serve /metrics and /healthz"),
+  repair: flag("also bring back missing rules"),
+  "keep-installed": flag("install, and put the entry back when the conflist is overwritten"),
+  output: option("FILE", path, "replace this file instead of printing"),
+};
+
+type Name = keyof typeof FLAGS;
+export type Flags = { [Key in Name]?: z.output<(typeof FLAGS)[Key]["schema"]> };
+
+const isFlagName = (key: string): key is Name => Object.hasOwn(FLAGS, key);
+export const COMMON_FLAGS = Object.keys(COMMON).filter(isFlagName);
+
+export function parseFlags(args: string[], own: Name[]): { flags: Flags; positionals: string[] } {
+  const options = [...COMMON_FLAGS, ...own].map((key) => [
+    key,
+    { type: FLAGS[key].value ? "string" : "boolean", multiple: FLAGS[key].repeats },
+  ]);
+  const parsed = attempt(() => parseArgs({ args, options: Object.fromEntries(options), allowPositionals: true }));
+  if (!parsed.ok) throw new UsageError(parsed.why.replace(/\. To specify.*/s, ""));
+
+  const flags: Flags = {};
+  for (const [key, value] of Object.entries(parsed.value.values)) {
+    if (!isFlagName(key)) continue;
+    const checked = z.object({ [`--${key}`]: FLAGS[key].schema }).safeParse({ [`--${key}`]: value });
+    if (!checked.success) throw new UsageError(describeInvalid(checked.error).replace(/\.\d+ /, " "));
+    Object.assign(flags, { [key]: checked.data[`--${key}`] });
+  }
+  return { flags, positionals: parsed.value.positionals };
+}
+
+export const flagRows = (keys: Name[]): string[][] =>
+  keys.map((key) => [`  --${key} ${FLAGS[key].value}`, FLAGS[key].help]);
+
+/** The conflist keys that these flags stand for. */
+export function keysOf(flags: Flags): Record<string, unknown> {
+  const keys = {
+    dataDir: flags["data-dir"],
+    leaseDir: flags["lease-dir"],
+    cacheDirs: flags["cache-dir"],
+    runtimeEndpoints: flags["runtime-endpoint"]?.filter((url) => url !== "none"),
+    graceSeconds: flags["grace-seconds"],
+    mode: flags.mode,
+  };
+  return Object.fromEntries(Object.entries(keys).filter(([, value]) => value !== undefined));
+}

@@ -1,0 +1,17 @@
+import { messageOf } from "./host/attempt.ts";
+import { stdio } from "./host/stdio.ts";
+import { printable } from "./host/text.ts";
+
+// Each side is loaded only when it is used: a plugin call must not pay for the command line.
+async function main(): Promise<number> {
+  if (process.env.CNI_COMMAND) return (await import("./plugin/dispatch.ts")).runPlugin(process.env, stdio);
+  return (await import("./cli/dispatch.ts")).runCommand(process.argv.slice(2), stdio);
+}
+
+main().then(
+  (status) => process.exit(status),
+  (error: unknown) => {
+    stdio.err(`ledger: ${printable(messageOf(error))}\n`);
+    process.exit(1);
+  },
+);
