@@ -50,7 +50,7 @@ const hasIptablesNat = async (programs: Programs) =>
   /^table ip6? nat$/m.test(await outputOf(programs, "nft", ["list", "tables"]));
 
 function driversOf(programs: Programs, iptables: Iptables): Driver[] {
-  const withIpv6 = hasIpv6() && programs.find(companionOf(iptables, "ipv6", "restore"));
+  const withIpv6 = hasIpv6() && programs.find(companionOf(programs, iptables, "ipv6", "restore"));
   return FAMILIES.filter((family) => family === "ipv4" || withIpv6).map((family) =>
     iptablesDriver(programs, iptables, family),
   );

@@ -12,7 +12,7 @@ const ENTRY_CHAINS = ["PREROUTING", "OUTPUT"];
 const NO_SUCH_CHAIN = /is incompatible|No chain\/target\/match|does not exist|line \d+ failed/;
 
 export function iptablesDriver(programs: Programs, iptables: Iptables, family: Family): Driver {
-  const restoreProgram = companionOf(iptables, family, "restore");
+  const restoreProgram = companionOf(programs, iptables, family, "restore");
 
   /** Without `--noflush`, iptables-restore would wipe the table. */
   function restore(commands: string[]): Promise<Exit> {
@@ -64,7 +64,7 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
   }
 
   async function listTable(reach: Reach): Promise<Listing> {
-    const output = await outputOf(programs, companionOf(iptables, family, "save"), ["-t", "nat"]);
+    const output = await outputOf(programs, companionOf(programs, iptables, family, "save"), ["-t", "nat"]);
     // One native nftables rule makes iptables-save print a comment in place of the table, and succeed.
     return /^# Table .* is incompatible/m.test(output) ? listReachable(reach) : parseListing(output);
   }

@@ -1,5 +1,5 @@
 import { existsSync, realpathSync } from "node:fs";
-import { basename } from "node:path";
+import { basename, join } from "node:path";
 import type { Family } from "../../cni/address.ts";
 import { readIfPresent } from "../../host/files.ts";
 import { outputOf, type Programs } from "../../host/programs.ts";
@@ -8,7 +8,7 @@ export type IptablesMode = "iptables-nft" | "iptables-legacy";
 
 export interface Iptables {
   mode: IptablesMode;
-  /** The IPv4 program. The others are found beside it by name. */
+  /** The IPv4 program. */
   program: string;
 }
 
@@ -23,8 +23,20 @@ export async function selectedIptables(programs: Programs): Promise<Iptables | u
   return { program, mode: /xtables-nft|nf_tables/.test(telling) ? "iptables-nft" : "iptables-legacy" };
 }
 
-export function companionOf({ program }: Iptables, family: Family, action: "save" | "restore"): string {
-  return `${family === "ipv6" ? program.replace(/iptables(?=[^/]*$)/, "ip6tables") : program}-${action}`;
+/**
+ * The save or restore program of the same mode. One that stands later on the path than `iptables` may be of the
+ * other, so then it is named by its mode.
+ */
+export function companionOf(
+  programs: Programs,
+  iptables: Iptables,
+  family: Family,
+  action: "save" | "restore",
+): string {
+  const nameFor = (base: string) => `${family === "ipv6" ? base.replace("iptables", "ip6tables") : base}-${action}`;
+  const rank = (program: string) => programs.path.findIndex((dir) => join(dir, basename(program)) === program);
+  const plain = programs.find(nameFor(basename(iptables.program)));
+  return plain && rank(plain) <= rank(iptables.program) ? plain : nameFor(iptables.mode);
 }
 
 /** Asked first, because merely listing the legacy nat table would load it. */

@@ -1,0 +1,115 @@
+// A real containerd in a node, driven through CRI as the kubelet drives it.
+import { BinaryReader, BinaryWriter, WireType } from "@bufbuild/protobuf/wire";
+import { decodeSandboxes } from "../../src/evidence/runtimes/cri.ts";
+import { callGrpc } from "../../src/evidence/runtimes/grpc.ts";
+import { BUSYBOX, busyboxImage, webServer } from "./image.ts";
+import { mappingOf } from "./pods.ts";
+import { eventually } from "./processes.ts";
+
+export const CONTAINERD_SOCKET = "/run/containerd/containerd.sock";
+
+/** `{ fieldNumber: value }`, where a value is a number, a string, such an object, or a list of those. */
+export function protobuf(message) {
+  const writer = new BinaryWriter();
+  for (const [field, values] of Object.entries(message)) {
+    for (const value of [values].flat()) {
+      if (typeof value === "number") writer.tag(Number(field), WireType.Varint).int64(value);
+      else
+        writer
+          .tag(Number(field), WireType.LengthDelimited)
+          .bytes(typeof value === "string" ? Buffer.from(value) : protobuf(value));
+    }
+  }
+  return writer.finish();
+}
+
+function firstText(reply) {
+  const reader = new BinaryReader(reply);
+  reader.tag();
+  return reader.string();
+}
+
+const NAMESPACE = { pod: 0, container: 1, node: 2 };
+
+export async function startContainerd(node) {
+  node.write(
+    "/run/containerd.toml",
+    `version = 2
+    [plugins."io.containerd.grpc.v1.cri"]
+    sandbox_image = "${BUSYBOX}"
+    restrict_oom_score_adj = true
+    disable_apparmor = true`,
+  );
+  const call = (method, message, service = "RuntimeService") =>
+    callGrpc(
+      node.path(CONTAINERD_SOCKET),
+      `/runtime.v1.${service}/${method}`,
+      protobuf(message),
+      AbortSignal.timeout(120_000),
+    );
+  let daemon;
+
+  const containerd = {
+    list: async () => decodeSandboxes(await call("ListPodSandbox", {})),
+    stateOf: async ({ id }) => (await containerd.list()).find((sandbox) => sandbox.id === id)?.stateName,
+    launch() {
+      daemon = node.start(["containerd", "--config", "/run/containerd.toml"]);
+    },
+    async start() {
+      containerd.launch();
+      await eventually("containerd serves CRI", containerd.list);
+    },
+    signal: (signal) => node.signal(daemon, signal),
+    async stop(signal = "SIGTERM") {
+      containerd.signal(signal);
+      await new Promise((resolve) => daemon.child.once("exit", resolve));
+    },
+    ctr: (...args) => node.must(["ctr", "--namespace", "k8s.io", ...args]),
+    async load(archive, name) {
+      await containerd.ctr("images", "import", archive);
+      await eventually(
+        "CRI has the image",
+        async () => (await call("ImageStatus", { 1: { 1: name } }, "ImageService")).length,
+      );
+    },
+
+    /** With a web server on port 80, unless `bare`. */
+    async runPod(name, ports = [], { bare, hostNetwork } = {}) {
+      const mappings = ports
+        .map(mappingOf)
+        .map((port) => ({ 1: Number(port.protocol === "udp"), 2: port.containerPort, 3: port.hostPort }));
+      const namespaces = { 1: hostNetwork ? NAMESPACE.node : NAMESPACE.pod, 2: NAMESPACE.container };
+      const config = {
+        1: { 1: name, 2: `uid-${name}`, 3: "default" },
+        5: mappings,
+        8: { 1: "/pods", 2: { 1: namespaces } },
+      };
+      const pod = { name, id: firstText(await call("RunPodSandbox", { 1: config })), network: node.conflist.name };
+      if (bare) return pod;
+      const container = { 1: { 1: "web" }, 2: { 1: BUSYBOX }, 3: webServer(name), 15: { 2: { 3: namespaces } } };
+      pod.container = firstText(await call("CreateContainer", { 1: pod.id, 2: container, 3: config }));
+      await call("StartContainer", { 1: pod.container });
+      await eventually("its server listens", async () => {
+        const [, pid] = new RegExp(`${pod.container} +(\\d+)`).exec(await containerd.ctr("tasks", "list"));
+        return (await node.must(["cat", `/proc/${pid}/net/tcp`, `/proc/${pid}/net/tcp6`])).includes(":0050 ");
+      });
+      return pod;
+    },
+    async removePod({ id }) {
+      await call("StopPodSandbox", { 1: id });
+      await call("RemovePodSandbox", { 1: id });
+    },
+    /** Kills the pause process, and the workload unless it is spared. containerd sends no DEL for that. */
+    async crash(pod, { sparesWorkload } = {}) {
+      for (const task of [pod.id, ...(sparesWorkload || !pod.container ? [] : [pod.container])]) {
+        await containerd.ctr("tasks", "kill", "--signal", "SIGKILL", task);
+        await eventually("the task is gone", async () => !(await containerd.ctr("tasks", "list")).includes(task));
+      }
+      await eventually("the sandbox is NOTREADY", async () => (await containerd.stateOf(pod)) === "NOTREADY");
+    },
+  };
+  await containerd.start();
+  containerd.image = busyboxImage(node);
+  await containerd.load(containerd.image, BUSYBOX);
+  return containerd;
+}

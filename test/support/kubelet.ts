@@ -1,0 +1,55 @@
+import { CONTAINERD_SOCKET } from "./containerd.ts";
+import { BUSYBOX, webServer } from "./image.ts";
+import { NODE_ADDRESS } from "./traffic.ts";
+
+const MANIFESTS = "/run/manifests";
+
+/** A standalone kubelet, with no API server, on the node's containerd. */
+export function startKubelet(node) {
+  const config = {
+    apiVersion: "kubelet.config.k8s.io/v1beta1",
+    kind: "KubeletConfiguration",
+    containerRuntimeEndpoint: `unix://${CONTAINERD_SOCKET}`,
+    ...{ staticPodPath: MANIFESTS, fileCheckFrequency: "1s" },
+    ...{ enableServer: false, readOnlyPort: 0, healthzPort: 0, resolvConf: "", makeIPTablesUtilChains: false },
+    ...{ authentication: { webhook: { enabled: false } }, authorization: { mode: "AlwaysAllow" } },
+    ...{ cgroupDriver: "cgroupfs", cgroupsPerQOS: false, enforceNodeAllocatable: [], failCgroupV1: false },
+    ...{
+      failSwapOn: false,
+      oomScoreAdj: 0,
+      protectKernelDefaults: true,
+      volumePluginDir: "/var/lib/kubelet/volumeplugins",
+    },
+    ...{ imageGCHighThresholdPercent: 100, evictionHard: { "memory.available": "1Mi" } },
+  };
+  node.write("/run/kubelet.json", JSON.stringify(config));
+  node.write(`${MANIFESTS}/.keep`, "");
+  const launch = () => node.start(["kubelet", "--config", "/run/kubelet.json", "--node-ip", NODE_ADDRESS.ipv4]);
+  let daemon = launch();
+  const apply = (name, spec) =>
+    node.write(
+      `${MANIFESTS}/${name}.json`,
+      JSON.stringify({ apiVersion: "v1", kind: "Pod", metadata: { name }, spec }),
+    );
+
+  return {
+    apply,
+    applyWeb(name, hostPort) {
+      const web = {
+        name: "web",
+        image: BUSYBOX,
+        imagePullPolicy: "Never",
+        command: webServer(name),
+        ports: [{ containerPort: 80, hostPort }],
+      };
+      apply(name, { terminationGracePeriodSeconds: 1, containers: [web] });
+    },
+    delete: (name) => node.remove(`${MANIFESTS}/${name}.json`),
+    async restart() {
+      node.signal(daemon, "SIGTERM");
+      await daemon.exited;
+      daemon = launch();
+    },
+    log: () => daemon.output.stderr,
+  };
+}

@@ -1,0 +1,110 @@
+// Installs what the demo, the tests and the benchmark need, and says so.
+import { execFileSync, spawnSync } from "node:child_process";
+import { existsSync, mkdirSync, mkdtempSync, readdirSync, rmSync } from "node:fs";
+import { join } from "node:path";
+import { PLUGINS, SYSTEM_PATH, TOOLS } from "./paths.ts";
+
+/** Debian or Ubuntu package, by a file that it brings. */
+const BASICS = {
+  "/usr/sbin/iptables-legacy": "iptables",
+  "/usr/sbin/nft": "nftables",
+  "/usr/sbin/conntrack": "conntrack",
+  "/bin/ip": "iproute2",
+  [`${PLUGINS}/portmap`]: "containernetworking-plugins",
+};
+const FOR_TESTS = {
+  "/usr/sbin/runc": "runc",
+  "/usr/bin/podman": "podman",
+  "/usr/share/doc/busybox-static": "busybox-static",
+  "/usr/bin/qemu-aarch64": "qemu-user",
+  "/usr/aarch64-linux-gnu/lib/libc.so.6": "libc6-arm64-cross",
+  "/usr/bin/systemd-analyze": "systemd",
+  "/usr/bin/git": "git",
+};
+/** Unpacked and not installed: installing would start their daemons, and dockerd would change the host's firewall. */
+const UNPACKED = {
+  "usr/bin/containerd": ["containerd"],
+  "usr/sbin/dockerd": ["docker.io"],
+  "usr/bin/promtool": ["promtool", "prometheus"],
+};
+
+const env = { ...process.env, DEBIAN_FRONTEND: "noninteractive", PATH: `${process.env.PATH}:${SYSTEM_PATH}` };
+const say = (text) => console.error(`==> ${text}`);
+const exec = (program, args, cwd) => execFileSync(program, args, { env, cwd, stdio: ["ignore", "ignore", "inherit"] });
+const works = (program, ...args) => spawnSync(program, args, { env }).status === 0;
+
+let isUpdated = false;
+function updateApt() {
+  if (!isUpdated) exec("apt-get", ["update", "-qq"]);
+  isUpdated = true;
+}
+
+function install(packagesByFile) {
+  const missing = Object.entries(packagesByFile).flatMap(([file, name]) => (existsSync(file) ? [] : name));
+  if (missing.length === 0) return;
+  say(`installing with apt-get: ${missing.join(" ")}`);
+  updateApt();
+  exec("apt-get", ["install", "-y", "-qq", "--no-install-recommends", ...missing]);
+}
+
+function unpack(file, candidates) {
+  const root = join(TOOLS, "debian");
+  // Ubuntu keeps dockerd in bin.
+  if ([file, file.replace("sbin", "bin")].some((each) => existsSync(join(root, each)))) return;
+  updateApt();
+  const name = candidates.find((each) => works("apt-get", "download", "--print-uris", each)) ?? candidates[0];
+  say(`unpacking ${name} into build/tools`);
+  mkdirSync(root, { recursive: true });
+  const scratch = mkdtempSync(join(TOOLS, "download-"));
+  exec("apt-get", ["download", "-qq", "-o", "APT::Sandbox::User=root", name], scratch);
+  for (const archive of readdirSync(scratch)) exec("dpkg", ["-x", join(scratch, archive), root]);
+  rmSync(scratch, { recursive: true });
+}
+
+function installFromCondaForge() {
+  const prefix = join(TOOLS, "conda");
+  if (["kubelet", "cnitool"].every((name) => existsSync(join(prefix, "bin", name)))) return;
+  let manager = ["micromamba", "mamba", "conda"].find((name) => works(name, "--version"));
+  if (!manager) {
+    updateApt();
+    if (!works("apt-get", "download", "--print-uris", "micromamba")) {
+      return say("micromamba, mamba or conda is needed to install the kubelet and cnitool: their tests will fail");
+    }
+    install({ "/usr/bin/micromamba": (manager = "micromamba") });
+  }
+  say(`installing from conda-forge into build/tools, with ${manager}: kubernetes-node cni`);
+  exec(manager, [
+    "create",
+    "-y",
+    "-q",
+    "-p",
+    prefix,
+    "--override-channels",
+    "-c",
+    "conda-forge",
+    "kubernetes-node=1.34",
+    "cni",
+  ]);
+}
+
+/** Namespaces need root, so a script that lacks it runs itself again under sudo. */
+function becomeRoot() {
+  if (process.getuid() === 0) return;
+  say("making namespaces needs root: running again with sudo");
+  const { status } = spawnSync("sudo", ["--preserve-env", "env", `PATH=${process.env.PATH}`, ...process.argv], {
+    stdio: "inherit",
+  });
+  process.exit(status ?? 1);
+}
+
+export function prepareBasics() {
+  becomeRoot();
+  install(BASICS);
+}
+
+export function prepareEverything() {
+  prepareBasics();
+  install(FOR_TESTS);
+  for (const [file, candidates] of Object.entries(UNPACKED)) unpack(file, candidates);
+  installFromCondaForge();
+}
