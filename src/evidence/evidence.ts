@@ -52,6 +52,8 @@ export interface Evidence {
   unreadPapers?: string;
   links: Attempt<Link[]>;
   view: View;
+  /** The records without a link whose path still leads to the very namespace that was recorded. */
+  verified?: Set<AttachmentRecord>;
   /** Empty until the runtimes are asked. */
   runtimes: RuntimeAnswer[];
 }

@@ -56,6 +56,12 @@ export function factsOf(evidence: Evidence) {
   const namespaceOf = (record: AttachmentRecord): Namespace | undefined =>
     isAttached(record) ? namespacesNumbered(record.netns.inode)[0] : undefined;
 
+  /** More than an inode, which the next pod may have by now, shows that the recorded attachment is the present one. */
+  const isConfirmed = (record: AttachmentRecord) =>
+    (record.link !== undefined && evidence.links.ok) ||
+    evidence.verified?.has(record) === true ||
+    (evidence.call?.verb === "ADD" && record === evidence.call.record);
+
   const isRecorded = ({ inode }: Namespace) => recordsInNamespace(inode).some(isAttached);
 
   /** None of its veths ends here, or only on an index that belongs to another pod's link. */
@@ -84,6 +90,7 @@ export function factsOf(evidence: Evidence) {
     isLinkGone,
     isAttached,
     isStanding,
+    isConfirmed,
     isRecorded,
     isAnotherNodes,
     namespaceOf,

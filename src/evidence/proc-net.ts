@@ -20,14 +20,14 @@ export const isReachable = (address: string): boolean => !/^(127\.|::1$|fe80:)/.
 
 /** From `dev`. Throws unless the text is that file, which always lists `lo`. */
 export function parseLinkNames(text: string): string[] {
-  const names = [...text.matchAll(/^ *([^\s:]+): *\d+(?: +\d+){15}$/gm)].flatMap(([, name]) => name ?? []);
+  const names = [...text.matchAll(/^ *([^ \n:]+): *\d+(?: +\d+){15}$/gm)].flatMap(([, name]) => name ?? []);
   if (names.length === 0) throw new Error("net/dev lists no interface");
   return names;
 }
 
 /** From `dev_mcast` and `igmp`, which between them number nearly every link in two reads. */
 export function parseLinkIndexes(text: string): Map<string, number> {
-  const rows = text.matchAll(/^(\d+)[ \t]+([^\s:]+)[ :]/gm);
+  const rows = text.matchAll(/^(\d+)[ \t]+([^ \n:]+)[ :]/gm);
   return new Map([...rows].map(([, index, name = ""]) => [name, Number(index)]));
 }
 
@@ -38,7 +38,7 @@ export interface NamespaceMount {
 
 /** From `mountinfo`. */
 export function parseNamespaceMounts(text: string): NamespaceMount[] {
-  return [...text.matchAll(/^\d+ \d+ \d+:\d+ net:\[(\d+)\] (\S+) .* - nsfs /gm)].map(([, inode, path = ""]) => ({
+  return [...text.matchAll(/^\d+ \d+ \d+:\d+ net:\[(\d+)\] ([^ \n]+) [^\n]* - nsfs /gm)].map(([, inode, path = ""]) => ({
     inode: Number(inode),
     path: path.replace(/\\([0-7]{3})/g, (_, octal: string) => String.fromCharCode(Number.parseInt(octal, 8))),
   }));

@@ -98,3 +98,14 @@ export function inodeAt(path: string): number | undefined {
   const stats = attempt(() => statSync(path));
   return stats.ok && stats.value.dev === nsfsDevice() ? stats.value.ino : undefined;
 }
+
+/** When the process behind a /proc path started, or the namespace at any other path was mounted. */
+export function birthAt(path: string): string | undefined {
+  const [, pid] = /^\/proc\/(\d+)\/ns\/net$/.exec(path) ?? [];
+  const startTimeOf = () =>
+    readFileSync(`/proc/${pid}/stat`, "utf8")
+      .replace(/^.*\) /s, "")
+      .split(" ")[19];
+  const birth = attempt(() => (pid ? startTimeOf() : String(statSync(path).ctimeMs)));
+  return birth.ok ? birth.value : undefined;
+}

@@ -30,7 +30,8 @@ export const attachmentRecord = z.object({
   /** Addresses that earlier ADDs gave this attachment. */
   replaced: z.array(address),
   ports: z.array(z.object(mapping)),
-  netns: z.object({ path: maybeText, inode: z.optional(z.int()) }),
+  /** `birth` tells this namespace from a later one with the same path and inode. */
+  netns: z.object({ path: maybeText, inode: z.optional(z.int()), birth: maybeText }),
   link: z.optional(z.object({ name: text, index: z.optional(z.int()) })),
   ...vantage,
   time: text,

@@ -2,7 +2,7 @@
 import { withoutPrefix } from "../cni/address.ts";
 import type { CurrentCall } from "../evidence/evidence.ts";
 import { readLink } from "../evidence/links.ts";
-import { inodeAt } from "../evidence/processes.ts";
+import { birthAt, inodeAt } from "../evidence/processes.ts";
 import { readVantage } from "../host/clock.ts";
 import { distinct } from "../host/text.ts";
 import { type AttachmentRecord, FORMAT_VERSION } from "../ledger/formats.ts";
@@ -42,7 +42,7 @@ export function observe({ call, settings, tryTo }: Session, previous?: Attachmen
     ...{ id, ifname, network, pod, criSandbox, addresses },
     replaced: addresses.length > 0 ? replaced.slice(0, REPLACED_ADDRESSES_KEPT) : [],
     ports: call.mappings ?? [],
-    netns: { path: call.netns, inode: inodeAt(call.netns) },
+    netns: { path: call.netns, inode: inodeAt(call.netns), birth: birthAt(call.netns) },
     link: hostLink ? tryTo("read the host's links", () => readLink(hostLink)) : undefined,
     ...readVantage(),
     time: new Date().toISOString(),

@@ -65,7 +65,7 @@ function replacedAddresses(owner: Owner, holdings: Holding[], facts: Facts): str
   const standing = owner.records.filter(facts.isStanding);
   const current = standing.flatMap(addressesOf);
   const isReplaced = (holding: Holding) =>
-    standing.some(({ replaced }) => replaced.includes(holding.address)) ||
+    standing.some((record) => facts.isConfirmed(record) && record.replaced.includes(holding.address)) ||
     (isLost(holding) && current.some((address) => familyOf(address) === familyOf(holding.address)));
   return holdings
     .filter((holding) => !current.includes(holding.address) && isReplaced(holding))

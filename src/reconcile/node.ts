@@ -1,3 +1,4 @@
+import type { Pod } from "../cni/args.ts";
 import type { Forward } from "../cni/ports.ts";
 import type { FoundLease } from "../evidence/leases.ts";
 import type { Link } from "../evidence/links.ts";
@@ -19,6 +20,7 @@ export interface LedgerState {
 export interface Identity {
   id: string;
   network: string;
+  pod?: Pod;
 }
 
 /** All that a sweep reads and changes. The model-based test puts a simulated node behind it. */
@@ -29,11 +31,12 @@ export interface Node {
   readLeases(): Promise<FoundLease[]>;
   readCache(): Promise<CachedAttachment[]>;
   readLinks(): Promise<Link[]>;
-  /** Whose chains these are, as far as the journal remembers. */
+  /** The containers with these chain fingerprints, as far as the journal remembers them. */
   recallOwners(fingerprints: string[]): Promise<Identity[]>;
   /** Processes only: cheap, and enough to prove most owners alive. */
   glance(): Promise<View>;
   surveyNamespaces(): Promise<View>;
+  birthAt(path: string): string | undefined;
   tracePeers(namespaces: Namespace[]): Promise<Map<number, Link[]>>;
   askRuntimes(): Promise<RuntimeAnswer[]>;
 

@@ -30,7 +30,7 @@ export interface Stakes {
   graceSeconds: number;
 }
 
-type Name = Partial<Identity>;
+type Name = Partial<Pick<Identity, "id" | "network">>;
 
 export function assembleOwners({ tables, failures }: RuleReading, papers: Papers, stakes: Stakes): Owner[] {
   const shelf = shelve(papers);
@@ -54,7 +54,7 @@ export function assembleOwners({ tables, failures }: RuleReading, papers: Papers
     const owner = ownerNamed(name, ruleAddresses, shelf);
     const stake = groups.length > 0 ? "rules" : stakes.leases && owner.leases.length > 0 ? "lease" : "nothing";
     const key = name.id && papers.sealed.size + papers.holds.size > 0 ? idKey(name.id) : "";
-    const isKnown = owner.records.length + shelf.cacheOf(name.id).length > 0;
+    const isKnown = owner.records.length + shelf.cacheOf(name.id).length + shelf.recalledOf(name.id).length > 0;
     return {
       ...owner,
       groups,
@@ -82,7 +82,8 @@ export function ownersOfRemovals(removals: Removal[], papers: Papers): Owner[] {
 
 type Shelf = ReturnType<typeof shelve>;
 
-const shelve = ({ records, leases, cache }: Papers) => ({
+const shelve = ({ records, leases, cache, recalled }: Papers) => ({
+  recalledOf: indexBy(recalled, ({ id }) => [id]),
   recordsOf: indexBy(records, ({ id }) => [id]),
   leasesOf: indexBy(leases, ({ id }) => [id]),
   cacheOf: indexBy(cache, ({ id }) => [id]),
@@ -91,7 +92,9 @@ const shelve = ({ records, leases, cache }: Papers) => ({
 function ownerNamed(name: Name, ruleAddresses: string[], shelf: Shelf) {
   const records = shelf.recordsOf(name.id).filter(({ network }) => network === name.network);
   const leases = shelf.leasesOf(name.id).filter(onNetworkOf(name));
-  const pod = [...shelf.recordsOf(name.id), ...shelf.cacheOf(name.id)].find((paper) => paper.pod)?.pod;
+  const pod = [...shelf.recordsOf(name.id), ...shelf.cacheOf(name.id), ...shelf.recalledOf(name.id)].find(
+    (paper) => paper.pod,
+  )?.pod;
   const addresses = distinct([
     ...ruleAddresses,
     ...records.flatMap(addressesOf),

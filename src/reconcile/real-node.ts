@@ -3,7 +3,7 @@ import { readLeases, releaseLeases, restoreLeases } from "../evidence/leases.ts"
 import { readLinks } from "../evidence/links.ts";
 import { surveyNamespaces } from "../evidence/namespaces.ts";
 import { tracePeers } from "../evidence/peers.ts";
-import { scanProcesses } from "../evidence/processes.ts";
+import { birthAt, scanProcesses } from "../evidence/processes.ts";
 import { readResultCache } from "../evidence/result-cache.ts";
 import { askRuntimes } from "../evidence/runtimes/ask.ts";
 import type { RuntimeAnswer } from "../evidence/runtimes/sandbox.ts";
@@ -29,7 +29,7 @@ export interface Surroundings {
   journal: Journal;
 }
 
-/** Good for one sweep: it asks the runtimes once and remembers what they said. */
+/** Good for one sweep: it asks the runtimes once for each reading of the rules. */
 export function openNode({ caller, settings, programs, journal }: Surroundings, reach: Reach): Node {
   const { dataDir, leaseDir } = settings;
   const inPlugin = caller === "plugin";
@@ -38,7 +38,11 @@ export function openNode({ caller, settings, programs, journal }: Surroundings, 
 
   return {
     now: readVantage,
-    readRules: () => firewall.read(reach),
+    readRules() {
+      // An answer that is older than the rules could condemn an ID that has come back since.
+      answers = undefined;
+      return firewall.read(reach);
+    },
     readLedger: async () => ({ files: readRecordFiles(dataDir), holds: holds.keys(dataDir) }),
     readLeases: async () => readLeases(leaseDir),
     readCache: async () => readResultCache(settings.cacheDirs),
@@ -46,12 +50,13 @@ export function openNode({ caller, settings, programs, journal }: Surroundings, 
     async recallOwners(fingerprints) {
       const wanted = new Set(fingerprints);
       const line = (text: string) => wanted.has(/"chain":"CNI-DN-(\w+)"/.exec(text)?.[1] ?? "");
-      return readJournal(dataDir, { line }).entries.flatMap(({ id, network }) =>
-        id && network ? { id, network } : [],
+      return readJournal(dataDir, { line }).entries.flatMap(({ id, network, pod }) =>
+        id && network ? { id, network, pod } : [],
       );
     },
     glance: async () => ({ ...scanProcesses(), runningAdds: [], partial: "the namespaces were not surveyed" }),
     surveyNamespaces: () => surveyNamespaces(programs, inPlugin),
+    birthAt,
     tracePeers: (namespaces) => tracePeers(programs, namespaces),
     askRuntimes() {
       const timeoutMs = Math.min(RUNTIME_DEADLINE_MS[caller], programs.deadline());

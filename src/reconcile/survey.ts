@@ -3,6 +3,7 @@ import { adoptions } from "../evidence/adoption.ts";
 import type { CurrentCall, Evidence, Owner } from "../evidence/evidence.ts";
 import { addressesOf, factsOf } from "../evidence/facts.ts";
 import type { View } from "../evidence/view.ts";
+import { chainFingerprint } from "../firewall/fingerprints.ts";
 import type { RuleReading } from "../firewall/rules.ts";
 import { attemptAsync } from "../host/attempt.ts";
 import { isFromElsewhere } from "../host/clock.ts";
@@ -65,9 +66,8 @@ export async function examine(
   let owners = ownersIn(papers);
   if (thorough || owners.some(({ stake, records }) => stake !== "nothing" && records.length === 0)) {
     papers.cache = await read("the result cache", node.readCache, []);
-    const nameless = owners.flatMap(({ id, groups }) => (id ? [] : (groups[0]?.fingerprint ?? [])));
-    if (thorough && nameless.length > 0)
-      papers.recalled = await read("the journal", () => node.recallOwners(nameless), []);
+    const obscure = thorough ? owners.flatMap(fingerprintToRecall) : [];
+    if (obscure.length > 0) papers.recalled = await read("the journal", () => node.recallOwners(obscure), []);
     if (papers.cache.length + papers.recalled.length > 0) owners = ownersIn(papers);
   }
 
@@ -92,6 +92,9 @@ export async function examine(
   }
 
   evidence.view = await viewOrNone(node.surveyNamespaces);
+  const isVerified = ({ link, netns: { path, birth } }: AttachmentRecord) =>
+    !link && path && birth && node.birthAt(path) === birth;
+  evidence.verified = new Set(papers.records.filter(isVerified));
   // Again, so that a pod that got a dead owner's address during the survey is not taken for that owner.
   evidence.leases = await read("the leases", node.readLeases, papers.leases);
   await traceStrangers(node, owners, evidence);
@@ -106,6 +109,12 @@ export async function examine(
   if (adopted.length === 0) return conclude(judgements ?? judge(owners, evidence));
   evidence.records = [...papers.records, ...adopted];
   return conclude(judge(ownersIn({ ...papers, records: evidence.records }), evidence), adopted);
+}
+
+/** The journal may know a chain that names nobody, or a lease whose record is long gone. */
+function fingerprintToRecall({ id, network, stake, groups, records }: Owner): string | string[] {
+  if (!id) return groups[0]?.fingerprint ?? [];
+  return stake === "lease" && network && records.length === 0 ? chainFingerprint(network, id) : [];
 }
 
 function papersOf({ files, holds }: LedgerState, node: Node, call?: CurrentCall): Papers {

@@ -27,6 +27,17 @@ async function expectNoSweepToChangeAnything(node) {
   expect(await node.rules()).toBe(before);
 }
 
+async function useMacvlanNode() {
+  const node = await useNode();
+  await node.must(["ip", "-batch", "-"], {
+    input: `link add lan type veth peer name wire\nlink add gateway link lan type macvlan mode bridge
+      address add 10.42.0.1/20 dev gateway\nlink set lan up\nlink set wire up\nlink set gateway up\n`,
+  });
+  await node.must(["tee", "/proc/sys/net/ipv4/ip_forward"], { input: "1" });
+  node.setConflist(conflistWith({ bridge: { type: "macvlan", master: "lan" } }));
+  return node;
+}
+
 const answers = (node) => Promise.all(PORTS.map((port) => node.answer(port)));
 
 describe.each([true, false])("K1: a running pod is kept (with its lease: %s)", (leased) => {
@@ -278,13 +289,7 @@ test("K12: an ID that had its DEL and runs again unrecorded is kept, also from a
 test.each([true, false])(
   "K13: a macvlan pod is kept from a partial view, and goes once dead (recorded: %s)",
   async (recorded) => {
-    const node = await useNode();
-    await node.must(["ip", "-batch", "-"], {
-      input: `link add lan type veth peer name wire\nlink add gateway link lan type macvlan mode bridge
-      address add 10.42.0.1/20 dev gateway\nlink set lan up\nlink set wire up\nlink set gateway up\n`,
-    });
-    await node.must(["tee", "/proc/sys/net/ipv4/ip_forward"], { input: "1" });
-    node.setConflist(conflistWith({ bridge: { type: "macvlan", master: "lan" } }));
+    const node = await useMacvlanNode();
     const pod = await node.startPod("macvlan", { ports: PORTS, recorded });
 
     await node.must([...BLIND, node.binary, "gc", "--all"]);
@@ -311,6 +316,20 @@ test.each([true, false])(
     expect(await answers(node)).toEqual(["web", "web"]);
   },
 );
+
+test("a dead macvlan pod's record does not speak against the pod that has its inode and its address", async () => {
+  const node = await useMacvlanNode();
+  const dead = await node.deadPod("dead", { ports: [81] });
+  node.remove(node.leaseOf(dead));
+  const pod = await node.startPod("heir", { ports: PORTS, ip: dead.address, recorded: false });
+  node.remove(node.leaseOf(pod));
+  await node.giveInode(dead, pod);
+  await expectNoSweepToChangeAnything(node);
+  expect(await answers(node)).toEqual(["heir", "heir"]);
+
+  await node.cni("CHECK", pod, { only: ["ledger"] });
+  expect([await node.hasRules(dead), await answers(node)]).toEqual([false, ["heir", "heir"]]);
+});
 
 test("a pod that took its address off the interface, as gVisor does, is kept", async () => {
   const node = await useNode();

@@ -240,10 +240,7 @@ test("R11: a successor that has the dead pod's namespace inode does not keep its
   await expectBlackholed(node, old);
   await sleep(1000);
   const successor = await node.startPod("new", { ports: PORTS, recorded: false });
-  // The kernel hands out the lowest free inode, but tests that run beside this one may have taken it.
-  const record = JSON.parse(node.read(node.recordFileOf(old)));
-  record.netns.inode = Number(await node.must(["stat", "-c", "%i", successor.netns]));
-  node.write(node.recordFileOf(old), JSON.stringify(record));
+  await node.giveInode(old, successor);
 
   expect(await node.verdictOf(old)).toBe("stale");
   await node.cni("ADD", successor, { only: ["ledger"] });

@@ -206,3 +206,17 @@ test("in report mode no plugin call or watch removes anything, but the journal s
   await node.ledger("gc");
   expect(await node.answer(80)).toBe("new");
 });
+
+test("records stay bounded by plugin calls alone, however pods end", async () => {
+  const node = await useNode();
+  const web = await node.startPod("web", { ports: [80], idle: true });
+  for (const ports of [[], [81]]) {
+    await node.deadPod("lost", { ports });
+    const pod = await node.startPod("clean", { ports, idle: true });
+    await node.cni("DEL", pod);
+    await node.kill(pod);
+  }
+  const { command, ...call } = node.callFor("DEL", { id: "stray", netns: "", ports: [] }, "ledger");
+  await node.must(["unshare", "--time", "--boottime=61", "--fork", ...command], call);
+  expect(node.recordFiles()).toEqual([node.recordFileOf(web)]);
+});

@@ -140,9 +140,30 @@ export function podActions(node) {
     return pod;
   }
 
+  /** The kernel gives `heir` the lowest free inode, usually `dead`'s. A test running beside this one may take it first. */
+  async function giveInode(dead, heir) {
+    const record = JSON.parse(node.read(node.recordFileOf(dead)));
+    record.netns.inode = Number(await node.must(["stat", "-c", "%i", heir.netns]));
+    node.write(node.recordFileOf(dead), JSON.stringify(record));
+  }
+
   const hasRules = async (pod) => (await node.rules()).includes(chainOf(pod));
   const leaseOf = (pod) => `/var/lib/cni/networks/${pod.network}/${pod.address}`;
   const inPod = (pod, command) => node.must(["nsenter", `--net=${pod.netns}`, ...command]);
 
-  return { callFor, plugin, cni, serve, sandbox, startPod, stopProcess, kill, deadPod, hasRules, leaseOf, inPod };
+  return {
+    callFor,
+    plugin,
+    cni,
+    serve,
+    sandbox,
+    startPod,
+    stopProcess,
+    kill,
+    deadPod,
+    giveInode,
+    hasRules,
+    leaseOf,
+    inPod,
+  };
 }

@@ -67,9 +67,10 @@ function mayBeOurs(namespace: Namespace, owner: Owner, facts: Facts): boolean {
 
 /** A dead record claims nothing. */
 function claims(record: AttachmentRecord, address: string, facts: Facts): boolean {
+  if (facts.call?.verb === "ADD" && record === facts.call.record) return true;
   const namespace = facts.isStanding(record) ? facts.namespaceOf(record) : undefined;
-  if (namespace) return namespace.addresses.includes(address) || namespace.pids.length > 0;
-  return facts.call?.verb === "ADD" && record === facts.call.record;
+  const isConfirmed = facts.isConfirmed(record) || facts.leasesAt(address).some(({ id }) => id === record.id);
+  return isConfirmed && namespace !== undefined && (namespace.addresses.includes(address) || namespace.pids.length > 0);
 }
 
 function otherLessee(address: string, owner: Owner, facts: Facts): string | undefined {

@@ -5,7 +5,13 @@ import { blindSpotFor, type Holding, isLost } from "./address.ts";
 
 export function askRuntime(owner: Owner, holdings: Holding[], facts: Facts): Testimony | undefined {
   const say = (says: Testimony["says"], reason: string): Testimony => ({ witness: "runtime", says, reason });
-  const listings = facts.listingsOf(owner.id);
+  // The second look reuses the first one's answer, which says nothing about an ADD that came after it.
+  const addedAt = Math.max(
+    ...owner.records.map(({ boot, uptime, origin }) => (boot === facts.now.boot && origin !== "adoption" ? uptime : 0)),
+  );
+  const listings = facts
+    .listingsOf(owner.id)
+    .filter(({ answer, sandbox }) => sandbox.state !== "stopped" || answer.uptime >= addedAt);
   const blindSpot = blindSpotFor(owner, facts);
   const inState = (state: string) => {
     const listing = listings.find(({ sandbox }) => sandbox.state === state);

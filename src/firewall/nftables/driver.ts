@@ -37,8 +37,9 @@ export function nftablesDriver(programs: Programs, program: string): Driver {
       }
     }
     const nftables = commands.flat();
-    if (nftables.length > 0)
-      await outputOf(programs, program, ["-j", "-f", "-"], { input: JSON.stringify({ nftables }) });
+    // As arguments, which nft joins: `-f -` opens /dev/stdin, and that fails on the socket that a child's stdin is.
+    const pieces = nftables.map((command, index) => `${index > 0 ? "," : ""}${JSON.stringify(command)}`);
+    if (pieces.length > 0) await outputOf(programs, program, ["-j", '{"nftables":[', ...pieces, "]}"]);
     return nftables.length;
   }
 
