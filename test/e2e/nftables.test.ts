@@ -1,0 +1,115 @@
+// Packaged portmap is older than its nftables backend, so the rules are ones that portmap 1.6.2 and 1.9.1 wrote.
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { describe, expect, test } from "vitest";
+import { useNode } from "../support/fixture.ts";
+import { FIXTURES } from "../support/paths.ts";
+import { newId } from "../support/pods.ts";
+import { NODE_ADDRESS } from "../support/traffic.ts";
+
+const ruleset = (node) => node.must(["nft", "list", "ruleset"]);
+const answers = (node) => Promise.all([node.answer(80), node.answer(80, { host: NODE_ADDRESS.ipv6 })]);
+const without = (rules, pattern) => rules.replace(new RegExp(`^.*${pattern}.*\n`, "gm"), "");
+
+describe.each(["1.6.2", "1.9.1"])("portmap %s's nftables layout", (version) => {
+  const captured = readFileSync(join(FIXTURES, `rules/portmap-${version}.nft`), "utf8");
+  const [oldId, newPodId] = ["a", "b"].map((letter) => new RegExp(`${letter}{8}[0-9a-f]{56}`).exec(captured)[0]);
+
+  async function twoPods() {
+    const node = await useNode({ dualStack: true, subnet: "10.42.0.0/22", portmap: { backend: "nftables" } });
+    const pods = [];
+    for (const [name, id, ports] of [
+      ["old", oldId, [80, "53/udp", "192.0.2.1@8443:80"]],
+      ["new", newPodId, [80]],
+    ]) {
+      const pod = await node.sandbox(name, { id, ports });
+      await node.cni("ADD", pod, { only: ["bridge"] });
+      await node.serve(pod);
+      pods.push(pod);
+    }
+    await node.must(["nft", "-f", "-"], { input: captured });
+    expect(await answers(node)).toEqual(["old", "old"]);
+    return { node, old: pods[0], successor: pods[1], loaded: await ruleset(node) };
+  }
+
+  test.each(["gc", "ADD", "DEL", "CHECK"])("%s removes the dead pod's rules and nothing else", async (trigger) => {
+    const { node, old, successor, loaded } = await twoPods();
+    await node.kill(old);
+    expect(await node.isSilent(80)).toBe(true);
+
+    if (trigger === "gc") await node.ledger("gc");
+    else
+      expect(
+        await node.cni(trigger, successor, { only: ["ledger"], ...(trigger === "DEL" && { id: newId(), netns: "" }) }),
+      ).toBe("");
+    expect(await answers(node)).toEqual(["new", "new"]);
+    expect(await ruleset(node)).toBe(without(loaded, `comment "${oldId}`));
+  });
+
+  test("live pods are kept, and a DEL without mappings takes its own", async () => {
+    const { node, old, loaded } = await twoPods();
+    await node.ledger("gc", "--all");
+    expect([await ruleset(node), await node.findings()]).toEqual([loaded, ["conflict", "conflict"]]);
+    await node.cni("DEL", old, { only: ["ledger"], mappings: [] });
+    expect(await answers(node)).toEqual(["new", "new"]);
+  });
+
+  test("gc --all takes the ipMasq rules too, in one transaction, and undo restores the order", async () => {
+    const { node, old, loaded } = await twoPods();
+    await node.kill(old);
+    expect(await node.findings()).toEqual(["shadowed", "shadowed", "stale", "stale", "leaked-lease"]);
+    node.shim("nft", '[[ $* == *list* ]] || echo >>/run/transactions; exec $real "$@"');
+    await node.ledger("gc", "--all");
+    expect([await ruleset(node), node.read("/run/transactions"), await node.findings()]).toEqual([
+      without(loaded, oldId),
+      "\n",
+      [],
+    ]);
+
+    await node.must([node.binary, "undo", oldId]);
+    expect([await ruleset(node), await node.isSilent(80)]).toEqual([loaded, true]);
+  });
+
+  test("an administrator's rule, and an owner with a rule that is not understood, are kept", async () => {
+    const { node, old } = await twoPods();
+    await node.kill(old);
+    const foreign = [
+      'tcp dport 9 dnat to 10.42.0.99:9 comment "admin"',
+      `tcp dport 10 counter dnat to 10.42.0.2:80 comment "${oldId}"`,
+    ];
+    await node.must(["nft", "-f", "-"], {
+      input: foreign.map((rule) => `add rule ip cni_hostport hostports ${rule}\n`).join(""),
+    });
+    const before = await ruleset(node);
+    await node.ledger("gc");
+    expect(await ruleset(node)).toBe(before);
+  });
+
+  test("doctor finds a missing rule and a flushed entry chain, and repair asks portmap for just those", async () => {
+    const { node, old, successor } = await twoPods();
+    await node.kill(old);
+    await node.cni("ADD", successor, { only: ["ledger"] });
+    await node.ledger("gc", "--all");
+    await node.must(["nft", "flush chain ip6 cni_hostport hostports; flush chain ip cni_hostport prerouting"]);
+    expect((await node.json("doctor")).findings).toMatchObject([
+      { code: "missing", message: expect.stringMatching(/fd00:42::3.*prerouting hook/) },
+    ]);
+
+    node.remove("/opt/cni/bin/portmap");
+    node.write("/opt/cni/bin/portmap", "#!/bin/sh\ncat >>/run/portmap-calls; echo >>/run/portmap-calls\n", 0o755);
+    expect(await node.ledger("repair")).toMatchObject({
+      status: 1,
+      stderr: expect.stringContaining("portmap did not write"),
+    });
+    expect(
+      node
+        .read("/run/portmap-calls")
+        .trim()
+        .split("\n")
+        .map((line) => JSON.parse(line)),
+    ).toMatchObject([
+      { backend: "nftables", snat: false, runtimeConfig: { portMappings: [{ hostIP: "::1" }] } },
+      { backend: "nftables", snat: false, runtimeConfig: { portMappings: [{ hostPort: 80 }] } },
+    ]);
+  });
+});
