@@ -1,0 +1,156 @@
+import { readFileSync } from "node:fs";
+import { expect, test } from "vitest";
+import { useNode } from "../support/fixture.ts";
+import { CONFLIST, DATA_DIR } from "../support/node.ts";
+import { conflistWith } from "../support/pods.ts";
+import { eventually } from "../support/processes.ts";
+
+const eventsOf = ({ output }) =>
+  output.stdout
+    .split("\n")
+    .slice(0, -1)
+    .map((line) => JSON.parse(line));
+const sampleOf = (text, series) =>
+  Number(
+    text
+      .split("\n")
+      .find((line) => line.startsWith(`${series} `))
+      ?.split(" ")[1],
+  );
+const fetchFrom = (node, path) => node.must(["busybox", "wget", "-qO-", `http://127.0.0.1:9659${path}`]);
+
+async function afterRounds(node, rounds) {
+  const seen = new Set();
+  const stamp = `${DATA_DIR}/sweeps/node.json`;
+  await eventually(
+    `${rounds} more rounds have ended`,
+    () => node.exists(stamp) && seen.add(node.read(stamp)).size > rounds,
+    150,
+  );
+}
+
+test("watch sweeps periodically, logs each decision once, opens no port, and exits with 0 on SIGTERM", async () => {
+  const node = await useNode();
+  node.shim("iptables-save", 'echo >>/run/whole-listings; exec $real "$@"');
+  const old = await node.startPod("old", { ports: [80], idle: true });
+  await node.startPod("new", { ports: [80] });
+  const watch = node.start([node.binary, "watch", "--interval", "50ms", "--repair"]);
+  await afterRounds(node, 2);
+  await node.kill(old);
+  await eventually("the port is healed", async () => (await node.answer(80, { timeout: 300 })) === "new");
+  await node.must(["iptables", "-t", "nat", "-F", "CNI-HOSTPORT-DNAT"]);
+  await eventually("the port is repaired", async () => (await node.answer(80, { timeout: 300 })) === "new");
+  await afterRounds(node, 3);
+  expect(await node.must(["ss", "-Hlntu"])).toBe("");
+
+  node.signal(watch, "SIGTERM");
+  expect(await watch.exited).toMatchObject({ status: 0, stderr: "" });
+  const events = eventsOf(watch).map(({ event, code }) => code ?? event);
+  // What a round sees of a pod that is in the middle of dying varies.
+  expect(events.filter((event) => !["unsure", "shadowed", "missing"].includes(event))).toEqual([
+    "start",
+    "conflict",
+    "remove",
+    "leaked-lease",
+    "repair",
+    "stop",
+  ]);
+  expect(node.read("/run/whole-listings")).toBe("\n");
+});
+
+test("watch obeys each network's own mode", async () => {
+  const node = await useNode();
+  const conflist = conflistWith({
+    name: "second",
+    subnet: "10.43.0.0/24",
+    bridge: { bridge: "cni1" },
+    ledger: { mode: "report" },
+  });
+  node.write("/etc/cni/net.d/20-second.conflist", JSON.stringify(conflist));
+  const [enforced, reported] = [
+    await node.deadPod("first", { ports: [80] }),
+    await node.deadPod("second", { ports: [81], conflist, recorded: false }),
+  ];
+  for (const _ of ["once", "twice"]) expect((await node.ledger("watch", "--once")).status).toBe(0);
+  expect([await node.hasRules(enforced), await node.hasRules(reported)]).toEqual([false, true]);
+  expect(node.journal().filter(({ event }) => event === "would-remove")).toHaveLength(1);
+});
+
+test("--keep-installed puts back the operator's own entry, and outlasts a conflist that is half written", async () => {
+  const node = await useNode({ ledger: { mode: "report", graceSeconds: 7 } });
+  const dead = await node.deadPod("dead", { ports: [80], recorded: false });
+  const watch = node.start([node.binary, "watch", "--interval", "50ms", "--keep-installed"]);
+  await afterRounds(node, 1);
+  node.write(CONFLIST, '{"name": "cb');
+  await eventually("it has complained", () =>
+    eventsOf(watch).some(({ reason }) => reason?.startsWith("cannot stay installed")),
+  );
+  node.setConflist(conflistWith({ installed: false }));
+  await eventually("the entry is back", () => node.read(CONFLIST).includes("ledger"));
+  expect(JSON.parse(node.read(CONFLIST)).plugins[2]).toMatchObject({ type: "ledger", mode: "report", graceSeconds: 7 });
+  expect(await node.hasRules(dead)).toBe(true);
+});
+
+test("SIGTERM ends a watch whose iptables hangs, and leaves no child", async () => {
+  const node = await useNode();
+  node.shim("iptables-save", "touch /run/hanging; sleep 600");
+  const watch = node.start([node.binary, "watch"]);
+  await eventually("it hangs", () => node.exists("/run/hanging"));
+  node.signal(watch, "SIGTERM");
+  expect((await watch.exited).status).toBe(0);
+  await eventually("the child is gone", async () => !(await node.must(["ps", "-eo", "args"])).includes("sleep 600"));
+});
+
+test("metrics count the plugin's removals too, are the same from both sources, and pass promtool", async () => {
+  const node = await useNode();
+  await node.deadPod("old", { ports: [80] });
+  await node.startPod("new", { ports: [80], idle: true });
+  await node.cni("DEL", await node.startPod("routine", { ports: [82], idle: true }));
+  await node.deadPod("dead", { ports: [81] });
+  const before = (await node.ledger("metrics")).stdout;
+  expect(
+    ["ledger_removed_total", 'ledger_findings{code="stale"}', "ledger_last_good_sweep_timestamp_seconds"].map(
+      (series) => sampleOf(before, series),
+    ),
+  ).toEqual([1, 1, 0]);
+
+  node.start([node.binary, "watch", "--listen", "127.0.0.1:9659"]);
+  await eventually("a round has ended", async () => (await fetchFrom(node, "/metrics")).includes("ledger_owners"));
+  const served = await fetchFrom(node, "/metrics");
+  expect(
+    [
+      "ledger_removed_total",
+      'ledger_findings{code="stale"}',
+      'ledger_owners{verdict="live"}',
+      "ledger_errors_total",
+    ].map((series) => sampleOf(served, series)),
+  ).toEqual([2, 0, 1, 0]);
+  expect(sampleOf(served, "ledger_sweep_duration_seconds")).toBeGreaterThan(0);
+  expect(await fetchFrom(node, "/healthz")).toBe("ok\n");
+  await node.must(["promtool", "check", "metrics"], { input: served });
+  await node.must([node.binary, "metrics", "--output", "/run/ledger.prom"]);
+  expect(node.read("/run/ledger.prom")).toBe(served);
+
+  node.shim("iptables-restore", "exit 4");
+  expect((await node.ledger("watch", "--once")).status).toBe(1);
+  expect(sampleOf(await fetchFrom(node, "/metrics"), "ledger_errors_total")).toBe(1);
+});
+
+test("memory and descriptors stay flat over many rounds", async () => {
+  const node = await useNode();
+  await node.startPod("web", { ports: [80], idle: true });
+  node.write("/run/crio/crio.sock", "");
+  const watch = node.start([node.binary, "watch", "--interval", "10ms", "--listen", "127.0.0.1:9659"]);
+  async function lowestUse() {
+    const samples = [];
+    for (let round = 0; round < 10; round++) {
+      await afterRounds(node, 10);
+      const status = readFileSync(`/proc/${node.signal(watch, 0)}/status`, "utf8");
+      samples.push([/RssAnon:\s+(\d+)/, /FDSize:\s+(\d+)/].map((field) => Number(field.exec(status)[1])));
+    }
+    return { kib: Math.min(...samples.map(([kib]) => kib)), descriptors: samples.at(-1)[1] };
+  }
+  const [, warm, late] = [await lowestUse(), await lowestUse(), await lowestUse()];
+  expect(late.kib).toBeLessThan(warm.kib + 8 * 1024);
+  expect(late.descriptors).toBe(warm.descriptors);
+});
