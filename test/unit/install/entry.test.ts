@@ -1,0 +1,25 @@
+import { expect, test } from "vitest";
+import { PLAIN_ENTRY, withEntry, withoutEntry } from "../../../src/install/entry.ts";
+
+const portmap = { capabilities: { portMappings: true }, type: "portmap" };
+const main = { type: "flannel", delegate: { plugins: [{ type: "portmap" }], note: '"type": "ledger" ]}' } };
+const conflist = { plugins: [main, portmap, { type: "bandwidth" }], name: "cbr0" };
+
+test.each([
+  ["on one line", JSON.stringify(conflist)],
+  ["with spaces and a final newline", `${JSON.stringify(conflist, undefined, 4)}\n`],
+  ["with tabs and CRLF", JSON.stringify(conflist, undefined, "\t").replaceAll("\n", "\r\n")],
+  ["with leading commas", JSON.stringify(conflist, undefined, 1).replace(/,\n( *)/g, "\n$1, ")],
+  ["with an escape in the type", JSON.stringify(conflist).replaceAll("portmap", "port\\u006dap")],
+])("a conflist saved %s gets the entry after portmap, and its bytes back", (_, text) => {
+  const edited = withEntry(text, PLAIN_ENTRY);
+  expect(JSON.parse(edited)).toEqual({ ...conflist, plugins: conflist.plugins.toSpliced(2, 0, PLAIN_ENTRY) });
+  expect(/[^\r]\n/.test(edited)).toBe(/[^\r]\n/.test(text));
+  expect([withEntry(edited, PLAIN_ENTRY), withoutEntry(edited)]).toEqual([edited, text]);
+});
+
+test("entries that are misplaced or doubled become one, after portmap", () => {
+  const text = JSON.stringify({ plugins: [{ type: "ledger" }, main, { type: "ledger" }, portmap] });
+  const entry = { type: "ledger", dataDir: "/données" };
+  expect(JSON.parse(withEntry(text, entry)).plugins).toEqual([main, portmap, entry]);
+});

@@ -1,0 +1,179 @@
+// Properties of every parser of outside text: no crash, and no removal from what was not fully understood.
+import fc from "fast-check";
+import { describe, expect, test } from "vitest";
+import { canonicalAddress } from "../../src/cni/address.ts";
+import { parseArgs } from "../../src/cni/args.ts";
+import { decodeDocument } from "../../src/cni/document.ts";
+import { CniError } from "../../src/cni/errors.ts";
+import { parseAddresses, parseLinkIndexes, parseLinkNames, parseNamespaceMounts } from "../../src/evidence/proc-net.ts";
+import { parseCacheFile } from "../../src/evidence/result-cache.ts";
+import { decodeSandboxes } from "../../src/evidence/runtimes/cri.ts";
+import { removalCommands } from "../../src/firewall/iptables/commands.ts";
+import { parseListing } from "../../src/firewall/iptables/listing.ts";
+import { parseTable } from "../../src/firewall/iptables/table.ts";
+import { shapeOf as nftShapeOf } from "../../src/firewall/nftables/shapes.ts";
+import { attempt } from "../../src/host/attempt.ts";
+import { parseRecordFile } from "../../src/ledger/records.ts";
+import { protobuf } from "../support/containerd.ts";
+import { restoreInputFor } from "../support/litter.ts";
+import { chainOf } from "../support/pods.ts";
+import { planForEmptyNode, sampleRecordText } from "../support/samples.ts";
+import { LONG, SEED, sized } from "../support/sizes.ts";
+
+const holds = (...args) => fc.assert(fc.property(...args), { seed: SEED, numRuns: sized(1000, 30_000) });
+
+const anyText = fc.string({ unit: "binary" });
+const nasty = fc.oneof(
+  fc.constantFrom("\n", '"', "\\", " ", "\0", "\r", " -F ", "\n-F\n", "COMMIT", " ! ", "-j ", "9"),
+  anyText,
+);
+/** `text` with one stretch of it replaced. */
+const damaged = (text) =>
+  fc
+    .tuple(fc.nat(text.length), fc.nat(6), nasty)
+    .map(([at, length, junk]) => text.slice(0, at) + junk + text.slice(at + length));
+
+describe("iptables rule lines", LONG, () => {
+  const pod = { id: "e96c642e169acf78", address: "10.50.0.2", ports: [80] };
+  const sound = restoreInputFor([pod]);
+  const planOf = (text) => planForEmptyNode(parseTable("iptables-nft", "ipv4", parseListing(text)));
+
+  test("the undamaged text is planned for removal whole", () => {
+    expect(removalCommands(planOf(sound)[0].cuts)).toHaveLength(5);
+  });
+
+  test("whatever is planned from damaged text deletes only the owner's own, listed lines", () => {
+    holds(damaged(sound), (text) => {
+      const listed = text.split("\n").map((line) => line.trimEnd());
+      for (const command of removalCommands(planOf(text).flatMap(({ cuts }) => cuts))) {
+        expect(command).toMatch(
+          new RegExp(`^(-X ${chainOf(pod)}|-D ${chainOf(pod)} [ -~]+|-D CNI-HOSTPORT-DNAT [ -~]+ -j ${chainOf(pod)})$`),
+        );
+        if (command.startsWith("-D")) expect(listed).toContain(command.replace("-D", "-A"));
+      }
+    });
+  });
+
+  test("any other line in the owner's chain stops its removal", () => {
+    holds(fc.string({ minLength: 1 }), (spec) => {
+      fc.pre(spec.trim() !== "");
+      expect(planOf(sound.replace("COMMIT", () => `-A ${chainOf(pod)} ${spec}\nCOMMIT`))).toEqual([]);
+    });
+  });
+
+  test("no comment can pass for a rule", () => {
+    holds(nasty, nasty, (before, after) => {
+      const comment = `${before}\n${sound}${after}`.replace(/["\\']/g, "\\$&");
+      expect([...parseListing(`-A FOREIGN -m comment --comment "${comment}" -j RETURN\n`).keys()]).toEqual(["FOREIGN"]);
+    });
+  });
+
+  test("a journal entry that was tampered with never becomes a command", () => {
+    const [cut] = planOf(sound)[0].cuts;
+    holds(fc.constantFrom(...cut.rules), fc.constantFrom("\n-F", " -t filter\n", "\nCOMMIT"), (rule, injection) => {
+      for (const field of ["text", "chain"]) {
+        expect(() => removalCommands([{ ...cut, rules: [{ ...rule, [field]: rule[field] + injection }] }])).toThrow(
+          "no plugin writes",
+        );
+      }
+    });
+  });
+});
+
+test("an nftables rule with any further statement or key is not understood", LONG, () => {
+  const port = { match: { op: "==", left: { payload: { protocol: "tcp", field: "dport" } }, right: 80 } };
+  const dnat = { addr: "10.42.0.2", port: 80 };
+  expect(nftShapeOf("hostports", [port, { dnat }], "id").text).toBe('tcp dport 80 dnat to 10.42.0.2:80 comment "id"');
+  holds(fc.jsonValue(), fc.nat(2), (extra, at) => {
+    expect(nftShapeOf("hostports", [port, { dnat }].toSpliced(at, 0, extra), "id")).toBeUndefined();
+    expect(nftShapeOf("hostports", [port, { dnat: { ...dnat, flags: extra } }], "id")).toBeUndefined();
+  });
+});
+
+test("a record that is cut short is corrupt, and a damaged one is never half read", LONG, () => {
+  const text = sampleRecordText().trimEnd();
+  holds(fc.nat(text.length - 1), (length) => {
+    expect(parseRecordFile("", text.slice(0, length)).state).toBe("corrupt");
+  });
+  holds(damaged(text), (written) => {
+    const { state, record } = parseRecordFile("", written);
+    if (state === "good") expect(JSON.parse(written)).toMatchObject(JSON.parse(JSON.stringify(record)));
+  });
+});
+
+describe("/proc files", LONG, () => {
+  const leaf = (address, kind) => `     |-- ${address}\n        /32 ${kind}\n`;
+
+  test("every local address is found, and no other", () => {
+    holds(
+      fc.uniqueArray(fc.ipV4(), { minLength: 2 }),
+      fc.uint8Array({ minLength: 14, maxLength: 14 }),
+      ([broadcast, ...local], bytes) => {
+        const digits = `fd00${Buffer.from(bytes).toString("hex")}`;
+        const text = `Main:\n${leaf(broadcast, "link BROADCAST")}${local.map((address) => leaf(address, "host LOCAL")).join("")}${digits} 02 40 00 80 eth0\n`;
+        const ipv6 = canonicalAddress(digits.match(/.{4}/g).join(":"));
+        expect(parseAddresses(text)).toEqual([...local.filter((address) => !address.startsWith("127.")), ipv6]);
+      },
+    );
+  });
+
+  test("links are found whatever their name", () => {
+    holds(fc.stringMatching(/^[!-.0-9;-~]{1,15}$/), fc.nat(), (name, index) => {
+      expect(parseLinkNames(`Inter-|\n face |\n${name.padStart(6)}:${" 7".repeat(16)}\n`)).toEqual([name]);
+      for (const row of [
+        `${index}\t${name.padEnd(10)}:     1      V3\n\t\t\t\t010000E0     1 0:00000000\t\t0\n`,
+        `${index}  ${name} 1 0 333300000001\n`,
+      ]) {
+        expect([...parseLinkIndexes(row)]).toEqual([[name, index]]);
+      }
+    });
+  });
+
+  test("a mount is found whatever its path", () => {
+    holds(anyText, fc.nat(), (name, inode) => {
+      const escaped = name.replace(/[ \t\n\\]/g, (char) => `\\${char.charCodeAt(0).toString(8).padStart(3, "0")}`);
+      expect(parseNamespaceMounts(`36 25 0:4 net:[${inode}] /run/${escaped} rw shared:1 - nsfs nsfs rw\n`)).toEqual([
+        { inode, path: `/run/${name}` },
+      ]);
+    });
+  });
+
+  test("other text yields nothing, and is never taken for a host without links", () => {
+    holds(anyText, (text) => {
+      expect([parseAddresses(text), parseNamespaceMounts(text), parseCacheFile(text)]).toEqual([[], [], undefined]);
+      expect(() => parseLinkNames(text)).toThrow();
+    });
+  });
+});
+
+test("CNI_ARGS gives the pod's name among any other pairs", LONG, () => {
+  const word = fc.string({ minLength: 1 }).filter((text) => !text.includes(";"));
+  holds(anyText, word, (junk, name) => {
+    expect(parseArgs(junk)).toEqual({ pod: undefined, criSandbox: false });
+    expect(parseArgs(`${junk};K8S_POD_NAME=${name};${junk}`).pod.name).toBe(name);
+  });
+});
+
+test("stdin yields prevResult's own text, or the specification's error", LONG, () => {
+  const object = fc.dictionary(anyText, fc.jsonValue({ maxDepth: 4 }));
+  holds(object, object, fc.nat(2), (others, prevResult, indent) => {
+    const { prevResultText } = decodeDocument(
+      Buffer.from(JSON.stringify({ ...others, prevResult, after: others }, undefined, indent)),
+    );
+    expect(JSON.stringify(JSON.parse(prevResultText))).toBe(JSON.stringify(prevResult));
+  });
+  holds(damaged('{"name":"a","prevResult":{"ips":[]}}'), (text) => {
+    try {
+      decodeDocument(Buffer.from(text));
+    } catch (error) {
+      expect(error).toBeInstanceOf(CniError);
+    }
+  });
+});
+
+test("a CRI reply that is cut inside a sandbox is an error, never a shorter list", LONG, () => {
+  const reply = protobuf({ 1: { 1: "abcdef", 2: { 1: "web", 3: "default" }, 3: 1, 4: 1_700_000_000 } });
+  holds(fc.integer({ min: 1, max: reply.length - 1 }), (length) => {
+    expect(attempt(() => decodeSandboxes(reply.slice(0, length))).ok).toBe(false);
+  });
+});
