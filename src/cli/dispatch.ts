@@ -1,5 +1,6 @@
 import manifest from "../../package.json" with { type: "json" };
 import { messageOf } from "../host/attempt.ts";
+import { releaseJit } from "../host/bun.ts";
 import type { Stdio } from "../host/stdio.ts";
 import { jsonLine } from "../host/text.ts";
 import { type Command, EXIT, UsageError } from "./command.ts";
@@ -41,6 +42,7 @@ export async function runCommand(args: string[], stdio: Stdio): Promise<number> 
       stdio.err(asText(overview()));
       return EXIT.usage;
     }
+    releaseJit();
     const [name, , load] = chosen;
     const { default: command } = await load();
     if (wantsHelp) return print(helpOf(name, command));

@@ -75,7 +75,7 @@ const COMMON = {
 
 const FLAGS = {
   ...COMMON,
-  network: option("NAME", name, "only this network"),
+  network: option("NAME", name(), "only this network"),
   id: option("ID", z.string().check(z.minLength(1)), "only this container; any unambiguous prefix"),
   force: flag("remove the owner named by --id, whatever its verdict"),
   all: flag("also collect ipMasq rules and host-local leases"),

@@ -3,7 +3,7 @@ import { parseArgs, type Workload } from "./args.ts";
 import type { Document } from "./document.ts";
 import type { Invocation } from "./environment.ts";
 import { CniError, ErrorCode } from "./errors.ts";
-import { type PortMapping, wireMappings } from "./ports.ts";
+import { mappingsFrom, type PortMapping, wireMappings } from "./ports.ts";
 import { type ResultSummary, summarizeResult, wireResult } from "./result.ts";
 import { describeInvalid, isName, NAME_RULE } from "./schema.ts";
 import { requireVersion } from "./versions.ts";
@@ -33,7 +33,7 @@ export function parseCall(invocation: Invocation, { fields }: Document): Call {
     if (!result.success) throw badConfig("invalid prevResult", describeInvalid(result.error));
     if (!ports.success) throw badConfig("invalid port mappings", describeInvalid(ports.error));
   }
-  const mappings = ports.data?.runtimeConfig?.portMappings ?? [];
+  const mappings = mappingsFrom(ports.data?.runtimeConfig?.portMappings);
   return {
     ...invocation,
     ...parseArgs(invocation.args),

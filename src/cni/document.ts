@@ -10,7 +10,7 @@ export interface Document {
   prevResultText?: string;
 }
 
-const object = z.record(z.string(), z.unknown());
+const object = z.looseObject({});
 
 export function decodeDocument(bytes: Buffer): Document {
   if (bytes.length > MAX_BYTES) throw undecodable("it is larger than 4 MiB");

@@ -1,6 +1,5 @@
 import * as z from "zod/mini";
 import { canonicalAddress, FAMILIES, familyOf, joinHostPort, withoutPrefix } from "./address.ts";
-import { goList } from "./schema.ts";
 
 export interface HostPort {
   protocol: string;
@@ -18,34 +17,31 @@ export interface Forward extends PortMapping {
   address: string;
 }
 
-const port = z.int().check(z.minimum(0), z.maximum(65535));
-
-// Go matches JSON keys in any case, and containerd, nerdctl and Nomad do capitalise these.
-const lowerCaseKeys = z.pipe(
-  z.record(z.string(), z.unknown()),
-  z.transform((entry) => Object.fromEntries(Object.entries(entry).map(([key, value]) => [key.toLowerCase(), value]))),
-);
-
-const wireMapping = z.object({
-  hostport: port,
-  containerport: port,
-  protocol: z.nullish(z.string()),
-  hostip: z.nullish(z.string()),
+/** Built on first use, because most pods have no ports. */
+const wireMapping = z.lazy(() => {
+  const port = z
+    .number()
+    .check(z.refine((number) => Number.isInteger(number) && number >= 0 && number <= 65535, "is not a port"));
+  const text = z.nullish(z.string());
+  // Go matches JSON keys in any case, and containerd, nerdctl and Nomad do capitalise these.
+  const lowerCaseKeys = z.transform((entry: unknown) =>
+    Object.fromEntries(Object.entries(entry ?? {}).map(([key, value]) => [key.toLowerCase(), value])),
+  );
+  return z.pipe(lowerCaseKeys, z.object({ hostport: port, containerport: port, protocol: text, hostip: text }));
 });
 
-export const wireMappings = z.pipe(
-  goList(z.pipe(lowerCaseKeys, wireMapping)),
-  z.transform((entries): PortMapping[] =>
-    entries
-      .filter((entry) => entry.hostport > 0)
-      .map((entry) => ({
-        protocol: entry.protocol?.toLowerCase() || "tcp",
-        hostPort: entry.hostport,
-        containerPort: entry.containerport,
-        hostIP: canonicalAddress(entry.hostip ?? ""),
-      })),
-  ),
-);
+export const wireMappings = z.nullish(z.array(wireMapping));
+
+export function mappingsFrom(entries: z.output<typeof wireMappings>): PortMapping[] {
+  return (entries ?? [])
+    .filter((entry) => entry.hostport > 0)
+    .map((entry) => ({
+      protocol: entry.protocol?.toLowerCase() || "tcp",
+      hostPort: entry.hostport,
+      containerPort: entry.containerport,
+      hostIP: entry.hostip ? canonicalAddress(entry.hostip) : undefined,
+    }));
+}
 
 /** The DNAT rules that portmap writes: every mapping, to the first address of each family that it applies to. */
 export function expectedForwards(mappings: PortMapping[], cidrs: string[]): Forward[] {

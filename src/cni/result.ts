@@ -1,6 +1,5 @@
 import * as z from "zod/mini";
 import { canonicalCidr } from "./address.ts";
-import { goList } from "./schema.ts";
 
 /** What `ledger` takes from the result of the plugins before it. */
 export interface ResultSummary {
@@ -9,12 +8,14 @@ export interface ResultSummary {
   sandboxPath?: string;
 }
 
+// Go writes a nil slice as `null`.
 export const wireResult = z.object({
-  interfaces: goList(z.object({ name: z.nullish(z.string()), sandbox: z.nullish(z.string()) })),
-  ips: goList(z.object({ address: z.nullish(z.string()), interface: z.nullish(z.int()) })),
+  interfaces: z.nullish(z.array(z.object({ name: z.nullish(z.string()), sandbox: z.nullish(z.string()) }))),
+  ips: z.nullish(z.array(z.object({ address: z.nullish(z.string()), interface: z.nullish(z.number()) }))),
 });
 
-export function summarizeResult({ interfaces, ips }: z.output<typeof wireResult>, ifname: string): ResultSummary {
+export function summarizeResult(result: z.output<typeof wireResult>, ifname: string): ResultSummary {
+  const [interfaces, ips] = [result.interfaces ?? [], result.ips ?? []];
   const podSide = interfaces.findIndex((link) => link.sandbox);
   // The veth stands just before the pod's interface: after the bridge, and before any ifb that bandwidth adds.
   const hostSide = podSide === -1 ? interfaces.find((link) => link.name !== ifname) : interfaces[podSide - 1];

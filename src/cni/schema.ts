@@ -5,18 +5,10 @@ export const NAME_RULE = "must start with a letter or digit, and hold only lette
 
 /** Container IDs and network names share one alphabet, and neither has a length limit. */
 export const isName = (text: string): boolean => NAME.test(text);
-export const name = z.string().check(z.regex(NAME, NAME_RULE));
+export const name = () => z.string().check(z.regex(NAME, NAME_RULE));
 
 export function isInterfaceName(text: string): boolean {
   return /^[^\s/:]+$/.test(text) && Buffer.byteLength(text) <= 15 && text !== "." && text !== "..";
-}
-
-/** Go writes a nil slice as `null`. */
-export function goList<Item extends z.ZodMiniType>(item: Item) {
-  return z.pipe(
-    z.nullish(z.array(item)),
-    z.transform((items) => items ?? []),
-  );
 }
 
 /** Words for the first fault. zod's own come with a locale, which would cost every call its load time. */

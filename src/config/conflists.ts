@@ -22,7 +22,7 @@ export interface ConfigFile {
   conflist: Attempt<Conflist>;
 }
 
-const file = z.looseObject({ name, cniVersion: z.optional(z.string()), plugins: z.optional(z.array(entry)) });
+const file = z.looseObject({ name: name(), cniVersion: z.optional(z.string()), plugins: z.optional(z.array(entry)) });
 
 export function parseConflist(text: string): Conflist {
   if (text.startsWith("\uFEFF")) throw new Error("it starts with a byte order mark, which runtimes refuse");

@@ -4,19 +4,20 @@ import { describeInvalid } from "../cni/schema.ts";
 export const MODES = ["enforce", "report"] as const;
 export type Mode = (typeof MODES)[number];
 
-const absolutePath = z.string().check(z.regex(/^\/[^\0]*$/, "must be an absolute path"));
+const absolutePath = () => z.string().check(z.regex(/^\/[^\0]*$/, "must be an absolute path"));
 
+/** Functions, because most entries set no key and need no schema. */
 const KEYS = {
   dataDir: absolutePath,
   leaseDir: absolutePath,
-  cacheDirs: z.array(absolutePath),
-  runtimeEndpoints: z.optional(z.array(z.string().check(z.regex(/^unix:\/\/\/[^\0]+$/, "must be unix:///PATH")))),
-  graceSeconds: z.number().check(z.minimum(0)),
-  mode: z.enum(MODES),
-  collectAll: z.boolean(),
+  cacheDirs: () => z.array(absolutePath()),
+  runtimeEndpoints: () => z.optional(z.array(z.string().check(z.regex(/^unix:\/\/\/[^\0]+$/, "must be unix:///PATH")))),
+  graceSeconds: () => z.number().check(z.minimum(0)),
+  mode: () => z.enum(MODES),
+  collectAll: () => z.boolean(),
 };
 
-export type Settings = { [Key in keyof typeof KEYS]: z.output<(typeof KEYS)[Key]> };
+export type Settings = { [Key in keyof typeof KEYS]: z.output<ReturnType<(typeof KEYS)[Key]>> };
 
 export const DEFAULT_SETTINGS: Settings = {
   dataDir: "/var/lib/cni/ledger",
@@ -43,7 +44,7 @@ export function parseSettings(entry: Record<string, unknown>, base = DEFAULT_SET
   const errors = [];
   for (const [key, schema] of Object.entries(KEYS)) {
     if (entry[key] == null) continue;
-    const parsed = z.object({ [key]: schema }).safeParse(entry);
+    const parsed = z.object({ [key]: schema() }).safeParse(entry);
     if (parsed.success) Object.assign(settings, parsed.data);
     else errors.push(describeInvalid(parsed.error));
   }

@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { BlockList } from "node:net";
 import * as z from "zod/mini";
 import { canonicalCidr, familyOf, withoutPrefix } from "../cni/address.ts";
-import { decode, goList } from "../cni/schema.ts";
+import { decode } from "../cni/schema.ts";
 import type { Conflist } from "../config/conflists.ts";
 import { addressesOf } from "../evidence/facts.ts";
 import { isReachable } from "../evidence/proc-net.ts";
@@ -17,7 +17,9 @@ const mainPlugin = z.object({
   bridge: z.optional(z.string()),
   subnetFile: z.optional(z.string()),
   delegate: z.optional(z.object({ bridge: z.optional(z.string()) })),
-  ipam: z.optional(z.object({ ...range.shape, type: z.optional(z.string()), ranges: goList(z.array(range)) })),
+  ipam: z.optional(
+    z.object({ ...range.shape, type: z.optional(z.string()), ranges: z.nullish(z.array(z.array(range))) }),
+  ),
 });
 
 interface Layout {
@@ -65,7 +67,7 @@ function layoutOf({ plugins }: Conflist): Layout | undefined {
     return { subnets, source: subnetFile, bridge: delegate?.bridge ?? "cni0" };
   }
   if (ipam?.type !== "host-local") return undefined;
-  const written = [ipam, ...ipam.ranges.flat()].flatMap(({ subnet }) => subnet ?? []);
+  const written = [ipam, ...(ipam.ranges?.flat() ?? [])].flatMap(({ subnet }) => subnet ?? []);
   const subnets = written.flatMap((subnet) => canonicalCidr(subnet) ?? []);
   if (subnets.length === 0 || subnets.length < written.length) return undefined;
   return { subnets, source: "host-local's configuration", bridge: type === "bridge" ? (bridge ?? "cni0") : undefined };

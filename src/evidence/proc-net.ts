@@ -38,8 +38,10 @@ export interface NamespaceMount {
 
 /** From `mountinfo`. */
 export function parseNamespaceMounts(text: string): NamespaceMount[] {
-  return [...text.matchAll(/^\d+ \d+ \d+:\d+ net:\[(\d+)\] ([^ \n]+) [^\n]* - nsfs /gm)].map(([, inode, path = ""]) => ({
-    inode: Number(inode),
-    path: path.replace(/\\([0-7]{3})/g, (_, octal: string) => String.fromCharCode(Number.parseInt(octal, 8))),
-  }));
+  return [...text.matchAll(/^\d+ \d+ \d+:\d+ net:\[(\d+)\] ([^ \n]+) [^\n]* - nsfs /gm)].map(
+    ([, inode, path = ""]) => ({
+      inode: Number(inode),
+      path: path.replace(/\\([0-7]{3})/g, (_, octal: string) => String.fromCharCode(Number.parseInt(octal, 8))),
+    }),
+  );
 }

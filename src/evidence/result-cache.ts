@@ -2,9 +2,9 @@
 import { join } from "node:path";
 import * as z from "zod/mini";
 import { type Workload, workloadOf } from "../cni/args.ts";
-import { type PortMapping, wireMappings } from "../cni/ports.ts";
+import { mappingsFrom, type PortMapping, wireMappings } from "../cni/ports.ts";
 import { type ResultSummary, summarizeResult, wireResult } from "../cni/result.ts";
-import { decode, goList, name } from "../cni/schema.ts";
+import { decode, name } from "../cni/schema.ts";
 import { type Conflist, entryOf, parseConflist } from "../config/conflists.ts";
 import { attempt } from "../host/attempt.ts";
 import { filesIn, readIfPresent } from "../host/files.ts";
@@ -20,12 +20,12 @@ export interface CachedAttachment extends Workload, ResultSummary {
 
 const cacheFile = z.object({
   kind: z.literal("cniCacheV1"),
-  containerId: name,
+  containerId: name(),
   ifName: z.string(),
-  networkName: name,
+  networkName: name(),
   config: z.string(),
   netns: z.optional(z.string()),
-  cniArgs: goList(z.array(z.string())),
+  cniArgs: z.nullish(z.array(z.array(z.string()))),
   capabilityArgs: z.nullish(z.object({ portMappings: wireMappings })),
   result: wireResult,
 });
@@ -49,11 +49,11 @@ export function parseCacheFile(text: string): CachedAttachment | undefined {
     id: containerId,
     ifname: ifName,
     network: networkName,
-    ...workloadOf(cniArgs),
+    ...workloadOf(cniArgs ?? []),
     ...summary,
     sandboxPath: netns || summary.sandboxPath,
     // The runtime offers its mappings to every network, also to one that serves them without portmap.
-    mappings: entryOf(conflist, "portmap") ? (capabilityArgs?.portMappings ?? []) : [],
+    mappings: entryOf(conflist, "portmap") ? mappingsFrom(capabilityArgs?.portMappings) : [],
     conflist,
   };
 }

@@ -1,5 +1,5 @@
-import { spawn } from "node:child_process";
-import { tolerate } from "./attempt.ts";
+import { spawn, spawnSync } from "node:child_process";
+import { hasCode, tolerate } from "./attempt.ts";
 import type { Deadline } from "./clock.ts";
 import type { Exit } from "./programs.ts";
 
@@ -14,7 +14,6 @@ const killGroup = (pid: number) => tolerate(["ESRCH"], () => process.kill(-pid, 
 process.on("exit", () => running.forEach(killGroup));
 
 export function runChild(program: string, args: string[], options: ChildOptions, deadline: Deadline): Promise<Exit> {
-  if (deadline() === 0) return Promise.reject(new Error(`no time was left to run ${program}`));
   return new Promise((resolve, reject) => {
     // Its own process group, so that a time-out also ends what a wrapper script started.
     const child = spawn(program, args, {
@@ -43,4 +42,26 @@ export function runChild(program: string, args: string[], options: ChildOptions,
       else resolve({ status, stdout: Buffer.concat(stdout).toString(), stderr: Buffer.concat(stderr).toString() });
     });
   });
+}
+
+export function runChildBlocking(
+  program: string,
+  args: string[],
+  { env, input }: ChildOptions,
+  deadline: Deadline,
+): Exit {
+  const limits = { timeout: Math.ceil(deadline()), killSignal: "SIGKILL", maxBuffer: 2 ** 30, detached: true } as const;
+  const { pid, error, status, signal, stdout, stderr } = spawnSync(program, args, {
+    env,
+    input,
+    encoding: "utf8",
+    ...limits,
+  });
+  if (hasCode(error, "ETIMEDOUT")) {
+    if (pid > 0) killGroup(pid);
+    throw new Error(`${program} timed out`);
+  }
+  if (error && !hasCode(error, "EPIPE")) throw error;
+  if (status === null) throw new Error(`${program} was ended by ${signal}`);
+  return { status, stdout, stderr };
 }

@@ -1,4 +1,4 @@
-import { createHash } from "node:crypto";
+import { createHash } from "./bun.ts";
 
 /** The leading hex digits of SHA-512, which is how the reference plugins name what they write. */
 export const shortHash = (text: string, digits: number): string =>

@@ -38,7 +38,10 @@ export function applyEdit({ path, before, after }: Edit): void {
 }
 
 export function isOwnBinary(path: string): boolean {
-  if (tolerate(ABSENT, () => fs.statSync(path).size) !== fs.statSync(OWN_BINARY).size) return false;
+  const [placed, own] = [tolerate(ABSENT, () => fs.statSync(path)), fs.statSync(OWN_BINARY)];
+  if (placed?.size !== own.size) return false;
+  // A copy of ours has our time, which spares a timer reading 200 MB at each run.
+  if (Math.abs(placed.mtimeMs - own.mtimeMs) < 1) return true;
   const [theirs, ours] = [fs.openSync(path, "r"), fs.openSync(OWN_BINARY, "r")];
   const [left, right] = [Buffer.alloc(1 << 20), Buffer.alloc(1 << 20)];
   try {
@@ -55,6 +58,7 @@ export function placeOwnBinary(path: string): void {
   withTemporary(path, (temporary) => {
     fs.copyFileSync(OWN_BINARY, temporary);
     fs.chmodSync(temporary, 0o755);
+    fs.utimesSync(temporary, new Date(), fs.statSync(OWN_BINARY).mtimeMs / 1000);
     const descriptor = fs.openSync(temporary, "r");
     try {
       fs.fsyncSync(descriptor);

@@ -45,23 +45,23 @@ export function recordPaths(dataDir: string): string[] {
 export const readRecordOf = (dataDir: string, key: AttachmentKey): RecordFile | undefined =>
   readRecordFile(pathOf(dataDir, key));
 
-/** `mentioning` spares an ADD the parsing of every record that cannot concern it. */
-export function readRecordFiles(dataDir: string, mentioning?: string[]): RecordFile[] {
-  return recordPaths(dataDir).flatMap((path) => readRecordFile(path, mentioning) ?? []);
+/** `mayMatter` looks at the raw text, and spares an ADD the parsing of every record that cannot concern it. */
+export function readRecordFiles(dataDir: string, mayMatter?: (text: string) => boolean): RecordFile[] {
+  return recordPaths(dataDir).flatMap((path) => readRecordFile(path, mayMatter) ?? []);
 }
 
 export const goodRecords = (files: RecordFile[]): AttachmentRecord[] =>
   files.flatMap((file) => (file.state === "good" ? [file.record] : []));
 
-function readRecordFile(path: string, mentioning?: string[]): RecordFile | undefined {
+function readRecordFile(path: string, mayMatter?: (text: string) => boolean): RecordFile | undefined {
   const read = attempt(() => readIfPresent(path));
   if (!read.ok) return { path, state: "sealed", why: `its record cannot be read: ${read.why}` };
   const text = read.value;
-  if (text === undefined || (mentioning && !mentioning.some((word) => text.includes(word)))) return undefined;
+  if (text === undefined || mayMatter?.(text) === false) return undefined;
   return parseRecordFile(path, text);
 }
 
-const newerFormat = z.object({ version: z.number().check(z.gt(FORMAT_VERSION)) });
+const newerFormat = z.lazy(() => z.object({ version: z.number().check(z.gt(FORMAT_VERSION)) }));
 
 export function parseRecordFile(path: string, text: string): RecordFile {
   const json = attempt((): unknown => JSON.parse(text));

@@ -63,14 +63,14 @@ function rulesMayInterfere({ settings, tryTo }: Session, record: AttachmentRecor
 
 /** A dead pod's rules would send its traffic to whichever pod has its address now, even one without ports. */
 function recordsMayInterfere({ settings, tryTo }: Session, record: AttachmentRecord): boolean {
-  const mentions = [
-    ...record.addresses.map((cidr) => `"${withoutPrefix(cidr)}/`),
-    ...record.ports.map(({ hostPort }) => `"hostPort":${hostPort},`),
-  ];
   const addresses = record.addresses.map(withoutPrefix);
-  const files = tryTo("read the records", () => readRecordFiles(settings.dataDir, mentions)) ?? [];
+  const mayMatter = (text: string) =>
+    !text.includes(`"id":"${record.id}"`) &&
+    (addresses.some((address) => text.includes(`"${address}/`)) ||
+      (record.ports.some(({ hostPort }) => text.includes(`"hostPort":${hostPort},`)) && !text.includes('"deleted":{')));
+  const files = tryTo("read the records", () => readRecordFiles(settings.dataDir, mayMatter)) ?? [];
   return goodRecords(files).some((other) => {
-    if (other.id === record.id || other.ports.length === 0) return false;
+    if (other.ports.length === 0) return false;
     // Rules in the backend that we peeked at have shown their ports already.
     const isOutOfSight = !other.deleted && other.firewall?.backend !== record.firewall?.backend;
     return isOutOfSight || other.addresses.some((cidr) => addresses.includes(withoutPrefix(cidr)));

@@ -16,7 +16,8 @@ export interface Peek {
   isComplete: boolean;
 }
 
-export async function peek({ programs, outcome }: Session, record: AttachmentRecord): Promise<Peek> {
+export async function peek(session: Session, record: AttachmentRecord): Promise<Peek> {
+  const [programs, { outcome }] = [session.programs.blocking(), session];
   const fingerprint = chainFingerprint(record.network, record.id);
   const addresses = record.addresses.map(withoutPrefix);
   const families = addresses.map(familyOf);

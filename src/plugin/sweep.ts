@@ -13,6 +13,8 @@ import { type ReconcileOptions, reconcile } from "../reconcile/reconcile.ts";
 import type { Policy, Sweep } from "../reconcile/sweep.ts";
 import type { Session } from "./session.ts";
 
+const MOST_REMOVALS = 500;
+
 type Scope = Pick<ReconcileOptions, "call" | "only" | "whenCrowded" | "isRoutine">;
 
 export async function sweepFrom(session: Session, scope: Scope): Promise<Sweep> {
@@ -25,6 +27,7 @@ export async function sweepFrom(session: Session, scope: Scope): Promise<Sweep> 
     ...scope,
     reach: { depth: settings.collectAll ? "entries" : "jumps", fingerprint },
     thorough: false,
+    mostRemovals: MOST_REMOVALS,
     withLeases: settings.collectAll,
     policyOf: policiesOf(session),
   });

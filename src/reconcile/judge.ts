@@ -22,9 +22,11 @@ export interface Judgement {
   byDel: boolean;
 }
 
-export function judge(owners: Owner[], evidence: Evidence): Judgement[] {
+export const judge = (owners: Owner[], evidence: Evidence): Judgement[] => [...judgeEach(owners, evidence)];
+
+export function* judgeEach(owners: Owner[], evidence: Evidence): Generator<Judgement> {
   const facts = factsOf(evidence);
-  return owners.map((owner) => judgeOwner(owner, facts));
+  for (const owner of owners) yield judgeOwner(owner, facts);
 }
 
 function judgeOwner(unnamed: Owner, facts: Facts): Judgement {

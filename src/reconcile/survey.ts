@@ -10,7 +10,7 @@ import { isFromElsewhere } from "../host/clock.ts";
 import { distinct } from "../host/text.ts";
 import type { AttachmentRecord } from "../ledger/formats.ts";
 import { goodRecords, idKey, idKeyOfFile } from "../ledger/records.ts";
-import { type Judgement, judge } from "./judge.ts";
+import { type Judgement, judge, judgeEach } from "./judge.ts";
 import type { LedgerState, Node } from "./node.ts";
 import { assembleOwners, type Papers } from "./owners.ts";
 
@@ -84,11 +84,11 @@ export async function examine(
   });
 
   if (!thorough) {
-    const unaided = judge(owners, evidence);
-    if (unaided.every(isSettled)) return conclude(unaided);
+    const unaided = judgeIfAllSettled(owners, evidence);
+    if (unaided) return conclude(unaided);
     evidence.view = await viewOrNone(node.glance);
-    const atAGlance = judge(owners, evidence);
-    if (atAGlance.every(isSettled)) return conclude(atAGlance);
+    const atAGlance = judgeIfAllSettled(owners, evidence);
+    if (atAGlance) return conclude(atAGlance);
   }
 
   evidence.view = await viewOrNone(node.surveyNamespaces);
@@ -137,6 +137,15 @@ function papersOf({ files, holds }: LedgerState, node: Node, call?: CurrentCall)
 async function viewOrNone(look: () => Promise<View>): Promise<View> {
   const view = await attemptAsync(look);
   return view.ok ? view.value : { namespaces: [], runningAdds: [], partial: `/proc cannot be read: ${view.why}` };
+}
+
+function judgeIfAllSettled(owners: Owner[], evidence: Evidence): Judgement[] | undefined {
+  const judgements = [];
+  for (const judgement of judgeEach(owners, evidence)) {
+    if (!isSettled(judgement)) return undefined;
+    judgements.push(judgement);
+  }
+  return judgements;
 }
 
 /** Whether more evidence could change what a plugin call does about this owner. */

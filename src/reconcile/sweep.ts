@@ -17,6 +17,8 @@ export interface Policy {
 
 export interface SweepOptions extends Inquiry {
   policyOf(network?: string): Policy;
+  /** How many owners one sweep takes on, so that a call with a deadline gets somewhere. */
+  mostRemovals?: number;
   /** Changes nothing at all. */
   dryRun?: boolean;
   /** Why no further removal may begin, such as a lost lease. It never stops a second look. */
@@ -42,7 +44,7 @@ export async function sweep(node: Node, options: SweepOptions): Promise<Sweep> {
   for (let round = 1, current = first; ; round++, current = await survey(node, options)) {
     const planned = plan(current.judgements, current.rules.tables, (network) => options.policyOf(network).collectAll);
     const isDue = ({ network }: Removal) => !options.dryRun && options.policyOf(network).mode === "enforce";
-    const due = planned.filter(isDue);
+    const due = planned.filter(isDue).sort(ownDelFirst).slice(0, options.mostRemovals);
     outcome.withheld = planned.filter((removal) => !isDue(removal));
 
     const halted = due.length > 0 && options.halted?.();
@@ -55,6 +57,8 @@ export async function sweep(node: Node, options: SweepOptions): Promise<Sweep> {
     if (halted || isLastRound || outcome.failed.length === 0) return { ...outcome, survey: first };
   }
 }
+
+const ownDelFirst = (a: Removal, b: Removal) => Number(b.cause === "del") - Number(a.cause === "del");
 
 /** Applies removals, and returns those that failed. */
 export async function carryOut(

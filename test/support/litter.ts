@@ -24,5 +24,8 @@ export function restoreInputFor(pods) {
   return `*nat\n${lines.join("\n")}\nCOMMIT\n`;
 }
 
+/** A listing first spares iptables-nft quadratic time on a huge batch. */
 export const litter = (node, pods) =>
-  node.must(["iptables-restore", "--noflush", "--wait"], { input: restoreInputFor(pods) });
+  node.must(["iptables-restore", "--noflush", "--wait"], {
+    input: restoreInputFor(pods).replace("\n", pods.length > 1000 ? "\n-S\n" : "\n"),
+  });

@@ -20,6 +20,8 @@ const FOR_TESTS = {
   "/usr/aarch64-linux-gnu/lib/libc.so.6": "libc6-arm64-cross",
   "/usr/bin/systemd-analyze": "systemd",
   "/usr/bin/git": "git",
+  "/usr/bin/time": "time",
+  "/bin/ps": "procps",
 };
 /** Unpacked and not installed: installing would start their daemons, and dockerd would change the host's firewall. */
 const UNPACKED = {

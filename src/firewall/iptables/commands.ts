@@ -9,11 +9,14 @@ import { kindOf, shapeOf } from "./shapes.ts";
  * the chain is not empty, the batch fails and nothing is lost.
  */
 export function removalCommands(cuts: Cut[]): string[] {
-  return cuts.flatMap(({ rules, dropsChain }) => [
-    ...rules.map((rule) => `-D ${rule.chain} ${specOf(rule)}`),
-    ...(dropsChain && kindOf(dropsChain) ? [`-X ${dropsChain}`] : []),
-  ]);
+  return [
+    // From the top down, because iptables searches for each rule from the top.
+    ...inChainOrder(cuts).map((rule) => `-D ${rule.chain} ${specOf(rule)}`),
+    ...cuts.flatMap(({ dropsChain }) => (kindOf(dropsChain) ? `-X ${dropsChain}` : [])),
+  ];
 }
+
+const inChainOrder = (cuts: Cut[]) => cuts.flatMap(({ rules }) => rules).sort((a, b) => a.position - b.position);
 
 export function putBackCommands(cuts: Cut[], present: Listing): string[] {
   const commands = [];
@@ -25,7 +28,7 @@ export function putBackCommands(cuts: Cut[], present: Listing): string[] {
     chains.set(chain, lines);
     return lines;
   };
-  for (const rule of cuts.flatMap((cut) => cut.rules).sort((a, b) => a.position - b.position)) {
+  for (const rule of inChainOrder(cuts)) {
     const spec = specOf(rule);
     const target = targetOf(rule.text);
     if (target && kindOf(target)) linesOf(target);

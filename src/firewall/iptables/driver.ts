@@ -9,6 +9,7 @@ import { jumpsTo, parseTable } from "./table.ts";
 import { companionOf, hasLegacyNat, type Iptables } from "./tools.ts";
 
 const ENTRY_CHAINS = ["PREROUTING", "OUTPUT"];
+const HUGE_BATCH = 1000;
 const NO_SUCH_CHAIN = /is incompatible|No chain\/target\/match|does not exist|line \d+ failed/;
 
 export function iptablesDriver(programs: Programs, iptables: Iptables, family: Family): Driver {
@@ -79,7 +80,11 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
       if (!isLoaded()) return [parseTable(iptables.mode, family, new Map())];
       return [parseTable(iptables.mode, family, await (reach.depth === "table" ? listTable : listReachable)(reach))];
     },
-    remove: (cuts) => commit(removalCommands(cuts)),
+    remove(cuts) {
+      // iptables-nft fetches the chains of a batch in quadratic time, unless a listing has made it fetch them all.
+      const isHuge = iptables.mode === "iptables-nft" && cuts.length > HUGE_BATCH;
+      return commit([...(isHuge ? ["-S"] : []), ...removalCommands(cuts)]);
+    },
     async putBack(cuts) {
       const chains = cuts.flatMap((cut) => cut.rules.flatMap((rule) => [rule.chain, targetOf(rule.text) ?? ""]));
       const ours = (chain: string) => kindOf(chain) || [DNAT_CHAIN, SNAT_CHAIN, "POSTROUTING"].includes(chain);

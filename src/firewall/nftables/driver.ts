@@ -1,11 +1,16 @@
 import { FAMILIES, type Family } from "../../cni/address.ts";
-import { outputOf, type Programs } from "../../host/programs.ts";
+import { failureOf, outputOf, type Programs } from "../../host/programs.ts";
 import type { Cut, RemovedRule } from "../../ledger/formats.ts";
 import { indexToReinsert } from "../placement.ts";
 import type { Driver } from "../rules.ts";
-import { type ListedRule, type Listing, parseListing, type TableName } from "./listing.ts";
+import { type ListedRule, type Listing, parseListing } from "./listing.ts";
 import { HOSTPORT_TABLE, MASQUERADE_CHAIN, MASQUERADE_TABLE, shapeOf } from "./shapes.ts";
 import { parseTable } from "./table.ts";
+
+interface TableName {
+  family: string;
+  name: string;
+}
 
 const MASQUERADE: TableName = { family: "inet", name: MASQUERADE_TABLE };
 const HOSTPORTS: Record<Family, TableName> = {
@@ -14,8 +19,16 @@ const HOSTPORTS: Record<Family, TableName> = {
 };
 
 export function nftablesDriver(programs: Programs, program: string): Driver {
-  const list = async (...what: string[]) => parseListing(await outputOf(programs, program, ["-j", "list", ...what]));
-  const listTable = ({ family, name }: TableName) => list("table", family, name);
+  const listTable = async ({ family, name }: TableName) =>
+    parseListing(await outputOf(programs, program, ["-j", "list", "table", family, name]));
+
+  /** Asks for one chain first. `nft list tables` would fetch every rule of kube-proxy's, and `list table` every chain. */
+  async function listIfThere(table: TableName, chain: string): Promise<Listing | undefined> {
+    const exit = await programs.run(program, ["list", "chain", table.family, table.name, chain]);
+    if (exit.status === 1 && exit.stderr.startsWith("Error: No such file or directory")) return undefined;
+    if (exit.status !== 0) throw failureOf(program, exit);
+    return listTable(table);
+  }
 
   /** One transaction, as JSON: no text from outside is ever parsed as nft syntax. */
   async function transact(
@@ -48,15 +61,10 @@ export function nftablesDriver(programs: Programs, program: string): Driver {
     families: FAMILIES,
     program,
     async read({ depth }) {
-      const { tables } = await list("tables");
-      const listIfThere = (wanted: TableName): Promise<Listing> | undefined =>
-        tables.some(({ family, name }) => family === wanted.family && name === wanted.name)
-          ? listTable(wanted)
-          : undefined;
       const [ipv4, ipv6, masquerade] = await Promise.all([
-        listIfThere(HOSTPORTS.ipv4),
-        listIfThere(HOSTPORTS.ipv6),
-        depth === "entries" || depth === "table" ? listIfThere(MASQUERADE) : undefined,
+        listIfThere(HOSTPORTS.ipv4, "hostports"),
+        listIfThere(HOSTPORTS.ipv6, "hostports"),
+        depth === "entries" || depth === "table" ? listIfThere(MASQUERADE, MASQUERADE_CHAIN) : undefined,
       ]);
       return [parseTable("ipv4", ipv4, masquerade), parseTable("ipv6", ipv6, masquerade)];
     },

@@ -2,7 +2,6 @@ import * as z from "zod/mini";
 import { decode } from "../../cni/schema.ts";
 import { type Shape, shapeOf } from "./shapes.ts";
 
-const table = z.object({ family: z.string(), name: z.string() });
 const chain = z.object({ name: z.string(), hook: z.optional(z.string()) });
 const rule = z.object({
   chain: z.string(),
@@ -11,10 +10,8 @@ const rule = z.object({
   expr: z.array(z.unknown()),
 });
 const document = z.object({
-  nftables: z.array(z.object({ table: z.optional(table), chain: z.optional(chain), rule: z.optional(rule) })),
+  nftables: z.array(z.object({ chain: z.optional(chain), rule: z.optional(rule) })),
 });
-
-export type TableName = z.output<typeof table>;
 
 export interface ListedRule extends z.output<typeof rule> {
   text: string;
@@ -22,7 +19,6 @@ export interface ListedRule extends z.output<typeof rule> {
 }
 
 export interface Listing {
-  tables: TableName[];
   chains: z.output<typeof chain>[];
   /** By chain, in order. */
   rules: Map<string, ListedRule[]>;
@@ -37,7 +33,6 @@ export function parseListing(json: string): Listing {
     return [{ ...rule, shape, text: shape?.text ?? JSON.stringify(rule.expr) }];
   });
   return {
-    tables: items.flatMap((item) => item.table ?? []),
     chains: items.flatMap((item) => item.chain ?? []),
     rules: Map.groupBy(rules, ({ chain }) => chain),
   };

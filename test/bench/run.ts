@@ -1,0 +1,33 @@
+// `npm run bench [-- VARIANT|SCENARIO ...]`: prints the tables of docs/performance.md.
+import { cpus, release } from "node:os";
+import { prepareEverything } from "../support/prerequisites.ts";
+import * as scenarios from "./scenarios.ts";
+
+prepareEverything();
+
+const VARIANTS = {
+  nft: { binary: "bun", iptables: "nft" },
+  legacy: { binary: "bun", iptables: "legacy" },
+  pkg: { binary: "pkg", iptables: "nft" },
+};
+
+function chosenFrom(all) {
+  const named = Object.entries(all).filter(([name]) => process.argv.includes(name));
+  return named.length > 0 ? named : Object.entries(all);
+}
+
+const figure = (value) => value.toLocaleString("en", { maximumFractionDigits: value < 100 ? 1 : 0 });
+
+console.log(`${cpus().length} x ${cpus()[0].model}, Linux ${release()}. Medians, in ms unless named.`);
+for (const [, variant] of chosenFrom(VARIANTS)) {
+  console.log(`\n### The ${variant.binary} binary, iptables-${variant.iptables}\n`);
+  console.log("| Work | ledger | Compared with | | Ratio | Limit |\n|---|--:|---|--:|--:|---|");
+  for (const [, scenario] of chosenFrom(scenarios)) {
+    for (const [work, ours, baseline, theirs, limit] of await scenario(variant)) {
+      const verdict = limit ? `${limit}, ${ours / theirs <= limit ? "met" : "**missed**"}` : "";
+      console.log(
+        `| ${work} | ${figure(ours)} | ${baseline} | ${figure(theirs)} | ${(ours / theirs).toPrecision(3)} | ${verdict} |`,
+      );
+    }
+  }
+}
