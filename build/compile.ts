@@ -18,7 +18,7 @@ export function bundle(flags: string[], output: string): void {
 /** `runtime` is the Bun that the output is made from. Root must not obey a .env or bunfig.toml in its directory. */
 export function compile(output: string, target = "bun-linux-x64-baseline", runtime = BUN): void {
   const closed = ["--no-compile-autoload-dotenv", "--no-compile-autoload-bunfig"];
-  // For the JIT policy, see src/host/bun.ts.
-  const startUp = ["--bytecode", "--compile-jit-policy=100"];
+  // Split, so that a plugin call does not load the command line. For the JIT policy, see src/host/bun.ts.
+  const startUp = ["--bytecode", "--format=esm", "--splitting", "--compile-jit-policy=100"];
   bundle(["--compile", ...startUp, ...closed, `--target=${target}`, `--compile-executable-path=${runtime}`], output);
 }

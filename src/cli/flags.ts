@@ -14,7 +14,7 @@ function converted<Value>(expectation: string, convert: (text: string) => Value 
 const MILLISECONDS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
 
 /** `30s`, `1h30m`, or a bare number of seconds. */
-export function parseDuration(text: string): number | undefined {
+function parseDuration(text: string): number | undefined {
   if (/^\d+(\.\d+)?$/.test(text)) return Number(text) * 1000;
   if (!/^(\d+(\.\d+)?(ms|s|m|h|d))+$/.test(text)) return undefined;
   return [...text.matchAll(/([\d.]+)([a-z]+)/g)].reduce(

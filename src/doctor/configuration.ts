@@ -56,7 +56,7 @@ export function conflistFindings(
 
 const capabilityNames = z.object({ capabilities: z.record(z.string(), z.unknown()) });
 
-export function faultsIn(conflist: Conflist): string[] {
+function faultsIn(conflist: Conflist): string[] {
   const entries = conflist.plugins.filter(({ type }) => type === "ledger");
   const portmap = entryOf(conflist, "portmap");
   const faults = entries.flatMap((entry) => {

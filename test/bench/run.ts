@@ -22,8 +22,13 @@ console.log(`${cpus().length} x ${cpus()[0].model}, Linux ${release()}. Medians,
 for (const [, variant] of chosenFrom(VARIANTS)) {
   console.log(`\n### The ${variant.binary} binary, iptables-${variant.iptables}\n`);
   console.log("| Work | ledger | Compared with | | Ratio | Limit |\n|---|--:|---|--:|--:|---|");
-  for (const [, scenario] of chosenFrom(scenarios)) {
-    for (const [work, ours, baseline, theirs, limit] of await scenario(variant)) {
+  for (const [name, scenario] of chosenFrom(scenarios)) {
+    const rows = await scenario(variant).catch((error) => {
+      console.log(`| ${name} could not be measured: ${error.message.trim()} |`);
+      process.exitCode = 1;
+      return [];
+    });
+    for (const [work, ours, baseline, theirs, limit] of rows) {
       const verdict = limit ? `${limit}, ${ours / theirs <= limit ? "met" : "**missed**"}` : "";
       console.log(
         `| ${work} | ${figure(ours)} | ${baseline} | ${figure(theirs)} | ${(ours / theirs).toPrecision(3)} | ${verdict} |`,
