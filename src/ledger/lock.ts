@@ -1,6 +1,7 @@
-import { mkdirSync } from "node:fs";
+import { mkdirSync, statSync } from "node:fs";
 import { join } from "node:path";
-import { attemptAsync, hasCode } from "../host/attempt.ts";
+import { isDeepStrictEqual } from "node:util";
+import { attempt, attemptAsync, hasCode } from "../host/attempt.ts";
 import { deadlineIn, sleep } from "../host/clock.ts";
 
 const STALE_AFTER_MS = 3000;
@@ -23,26 +24,24 @@ export async function withLock<Value>(
   caller: keyof typeof PATIENCE_MS,
   action: (lock: Lock) => Promise<Value>,
 ): Promise<Value> {
-  let lost = false;
-  const release = await attemptAsync(() =>
-    acquire(dataDir, PATIENCE_MS[caller], () => {
-      lost = true;
-    }),
-  );
+  const path = join(dataDir, "lock");
+  const identify = () => attempt(() => `${statSync(path).ino} ${statSync(path).birthtimeMs}`);
+  const release = await attemptAsync(() => acquire(dataDir, path, PATIENCE_MS[caller]));
+  const ours = identify();
+  // Asked of the disk, because the library learns of a takeover only at its next timer.
+  const lost = () => release.ok && !isDeepStrictEqual(identify(), ours);
   try {
-    return await action({
-      trouble: release.ok ? undefined : `going on without the lock: ${release.why}`,
-      lost: () => lost,
-    });
+    return await action({ trouble: release.ok ? undefined : `going on without the lock: ${release.why}`, lost });
   } finally {
     // A lease that cannot be released runs out by itself.
-    if (release.ok && !lost) await attemptAsync(release.value);
+    if (release.ok && !lost()) await attemptAsync(release.value);
   }
 }
 
-async function acquire(dataDir: string, patienceMs: number, onCompromised: () => void): Promise<() => Promise<void>> {
+async function acquire(dataDir: string, lockfilePath: string, patienceMs: number): Promise<() => Promise<void>> {
   const { default: lockfile } = await import("proper-lockfile");
-  const options = { lockfilePath: join(dataDir, "lock"), realpath: false, stale: STALE_AFTER_MS, onCompromised };
+  // By default a lost lease would throw from a timer.
+  const options = { lockfilePath, realpath: false, stale: STALE_AFTER_MS, onCompromised: () => undefined };
   const patience = deadlineIn(patienceMs);
   mkdirSync(dataDir, { recursive: true, mode: 0o700 });
   // The library's own retries count attempts, not time, and also wait out a read-only disk.

@@ -29,7 +29,7 @@ type AttachmentKey = Pick<AttachmentRecord, "id" | "ifname">;
 
 /** Files are named by hashes, so no ID becomes a path and any length fits. */
 export const idKey = (id: string): string => shortHash(id, 32);
-export const idKeyOfFile = (path: string): string => basename(path).slice(0, 32);
+export const idKeyOfFile = (path: string): string => path.slice(path.lastIndexOf("/") + 1).slice(0, 32);
 
 const recordsDir = (dataDir: string) => join(dataDir, "records");
 const pathOf = (dataDir: string, { id, ifname }: AttachmentKey) =>
@@ -45,15 +45,14 @@ export function recordPaths(dataDir: string): string[] {
 export const readRecordOf = (dataDir: string, key: AttachmentKey): RecordFile | undefined =>
   readRecordFile(pathOf(dataDir, key));
 
-/** `mayMatter` looks at the raw text, and spares an ADD the parsing of every record that cannot concern it. */
-export function readRecordFiles(dataDir: string, mayMatter?: (text: string) => boolean): RecordFile[] {
-  return recordPaths(dataDir).flatMap((path) => readRecordFile(path, mayMatter) ?? []);
-}
+export const readRecordFiles = (dataDir: string): RecordFile[] =>
+  recordPaths(dataDir).flatMap((path) => readRecordFile(path) ?? []);
 
 export const goodRecords = (files: RecordFile[]): AttachmentRecord[] =>
   files.flatMap((file) => (file.state === "good" ? [file.record] : []));
 
-function readRecordFile(path: string, mayMatter?: (text: string) => boolean): RecordFile | undefined {
+/** `mayMatter` looks at the raw text, and spares an ADD the parsing of every record that cannot concern it. */
+export function readRecordFile(path: string, mayMatter?: (text: string) => boolean): RecordFile | undefined {
   const read = attempt(() => readIfPresent(path));
   if (!read.ok) return { path, state: "sealed", why: `its record cannot be read: ${read.why}` };
   const text = read.value;

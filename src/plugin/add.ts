@@ -3,7 +3,7 @@ import { expectedForwards, type Forward, forwardsMissing, mappingsOf, overlap } 
 import type { Owner } from "../evidence/evidence.ts";
 import { forwardsOf, portKey } from "../firewall/rules.ts";
 import type { AttachmentRecord } from "../ledger/formats.ts";
-import { goodRecords, idKey, idKeyOfFile, readRecordFiles, recordPaths } from "../ledger/records.ts";
+import { goodRecords, idKey, idKeyOfFile, readRecordFile, recordPaths } from "../ledger/records.ts";
 import { attachmentEvent } from "../reconcile/events.ts";
 import { currentCall, liftHold, observe, openSlot } from "./attachment.ts";
 import type { Peek } from "./peek.ts";
@@ -28,9 +28,10 @@ export async function add(session: Session): Promise<void> {
     await (await import("./sweep.ts")).reclaimFrom(session, wanted);
   }
 
+  const paths = session.tryTo("list the records", () => recordPaths(session.settings.dataDir)) ?? [];
   const inherits =
     slot.previous?.ports.length && (record.replaced.length > 0 || slot.previous.network !== record.network);
-  if (inherits || (seen && rulesMayInterfere(session, record, seen)) || recordsMayInterfere(session, record)) {
+  if (inherits || (seen && rulesMayInterfere(record, seen, paths)) || recordsMayInterfere(record, paths)) {
     const { sweepFrom } = await import("./sweep.ts");
     await sweepFrom(session, {
       call: currentCall(session, "ADD", record),
@@ -47,12 +48,12 @@ function interferes({ id, groups }: Owner, record: AttachmentRecord, wanted: For
 }
 
 /** The peek shows other owners' ports but not their targets, which for recorded owners the records give. */
-function rulesMayInterfere({ settings, tryTo }: Session, record: AttachmentRecord, { own, others }: Peek): boolean {
+function rulesMayInterfere(record: AttachmentRecord, { own, others }: Peek, paths: string[]): boolean {
   const addresses = record.addresses.map(withoutPrefix);
   if (forwardsOf(own).some(({ address }) => !addresses.includes(address))) return true;
 
   const ownPorts = record.ports.map(({ protocol, hostPort }) => portKey(protocol, hostPort));
-  const recorded = new Set(tryTo("list the records", () => recordPaths(settings.dataDir))?.map(idKeyOfFile));
+  const recorded = new Set(paths.map(idKeyOfFile));
   return others.some(
     ({ id, rules }) =>
       rules.some(({ role, ports }) => role !== "helper" && (ports?.some((port) => ownPorts.includes(port)) ?? true)) ||
@@ -62,13 +63,15 @@ function rulesMayInterfere({ settings, tryTo }: Session, record: AttachmentRecor
 }
 
 /** A dead pod's rules would send its traffic to whichever pod has its address now, even one without ports. */
-function recordsMayInterfere({ settings, tryTo }: Session, record: AttachmentRecord): boolean {
+function recordsMayInterfere(record: AttachmentRecord, paths: string[]): boolean {
   const addresses = record.addresses.map(withoutPrefix);
-  const mayMatter = (text: string) =>
-    !text.includes(`"id":"${record.id}"`) &&
-    (addresses.some((address) => text.includes(`"${address}/`)) ||
-      (record.ports.some(({ hostPort }) => text.includes(`"hostPort":${hostPort},`)) && !text.includes('"deleted":{')));
-  const files = tryTo("read the records", () => readRecordFiles(settings.dataDir, mayMatter)) ?? [];
+  const [ownId, addressFields] = [`"id":"${record.id}"`, addresses.map((address) => `"${address}/`)];
+  const portFields = record.ports.map(({ hostPort }) => `"hostPort":${hostPort},`);
+  const mayMatter = (text: string) => {
+    const has = (field: string) => text.includes(field);
+    return (addressFields.some(has) || (portFields.some(has) && !has('"deleted":{'))) && !has(ownId);
+  };
+  const files = paths.flatMap((path) => readRecordFile(path, mayMatter) ?? []);
   return goodRecords(files).some((other) => {
     if (other.ports.length === 0) return false;
     // Rules in the backend that we peeked at have shown their ports already.

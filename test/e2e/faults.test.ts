@@ -2,7 +2,7 @@ import { describe, expect, test } from "vitest";
 import { useNode } from "../support/fixture.ts";
 import { absentPods, litter } from "../support/litter.ts";
 import { DATA_DIR } from "../support/node.ts";
-import { chainOf, newId } from "../support/pods.ts";
+import { chainOf, conflistWith, newId } from "../support/pods.ts";
 import { eventually, inParallel } from "../support/processes.ts";
 import { LONG, reportFigures, SEED, seeded, sized } from "../support/sizes.ts";
 
@@ -136,6 +136,7 @@ describe("an ID comes back while a sweep is about to remove its rules", () => {
 test("a stopped lock holder blocks no call, and removes nothing more once it has lost its lease", async () => {
   const { node, web } = await servingNode();
   await node.deadPod("old", { ports: [81] });
+  const other = await node.deadPod("other", { ports: [82] });
   const unshim = node.shim("iptables-save", 'kill -STOP $PPID; touch /run/stopped; exec $real "$@"');
   const holder = node.start([node.binary, "gc"]);
   await eventually("the holder has stopped", () => node.exists("/run/stopped"));
@@ -143,13 +144,11 @@ test("a stopped lock holder blocks no call, and removes nothing more once it has
 
   const successor = await node.startPod("new", { ports: ["81:80"] });
   expect(await node.answer(81)).toBe("new");
-  await eventually(
-    "its lease has been taken over",
-    async () => (await node.cni("DEL", STRAY(), { only: ["ledger"] })) === "",
-  );
+  const reporting = { only: ["ledger"], conflist: conflistWith({ ledger: { mode: "report" } }) };
+  await eventually("its lease has been taken over", async () => (await node.cni("DEL", STRAY(), reporting)) === "");
   node.signal(holder, "SIGCONT");
-  await holder.exited;
-  expect(await node.answer(81)).toBe("new");
+  expect(await holder.exited).toMatchObject({ status: 1, stderr: expect.stringContaining("took over the lock") });
+  expect([await node.answer(81), await node.hasRules(other)]).toEqual(["new", true]);
   await node.cni("DEL", successor);
   await expectToRecover(node, web);
 });
@@ -218,13 +217,16 @@ describe.each(["bun", "pkg"])("the %s binary's calls succeed, and say why they c
       },
       "xtables lock",
     ],
-  ])("%s", async (_, fault, complaint) => {
+  ])("%s", async (when, fault, complaint) => {
     const { node, web } = await servingNode({ binary, iptables: "legacy" });
     const old = await node.deadPod("old", { ports: [81] });
     const successor = await node.startPod("new", { ports: [81], recorded: false, idle: true });
     const mend = await fault(node);
-    for (const verb of ["ADD", "DEL"])
+    for (const verb of ["ADD", "DEL"]) {
+      const began = performance.now();
       expect(await node.cni(verb, successor, { only: ["ledger"] })).toContain(complaint);
+      reportFigures(`${binary} ${verb} when ${when}: ${Math.round(performance.now() - began)} ms`);
+    }
     mend();
     expect(await node.hasRules(old)).toBe(true);
     await node.kill(successor);
