@@ -59,7 +59,13 @@ export function openContext(command: string, flags: Flags, stdio: Stdio): Contex
 
   return {
     caller: "command",
-    ...{ flags, stdio, settings, confDir, configFiles, binDirs, records },
+    flags,
+    stdio,
+    settings,
+    confDir,
+    configFiles,
+    binDirs,
+    records,
     platform: confDir === platform.confDir ? platform.name : "custom paths",
     programs: programsOn(path, deadlineIn(BUDGET_MS)),
     journal: flags["dry-run"] ? () => undefined : openJournal(settings.dataDir, command, stdio.err),

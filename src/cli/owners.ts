@@ -35,7 +35,13 @@ export function ownerTable(judgements: Judgement[]): string[] {
 export function ownerJson({ owner, verdict, reason, testimony }: Judgement) {
   const { id, network, pod, addresses, held, groups } = owner;
   return {
-    ...{ id, network, pod, verdict, reason, held, addresses },
+    id,
+    network,
+    pod,
+    verdict,
+    reason,
+    held,
+    addresses,
     forwards: forwardsOf(groups),
     chains: distinct(groups.flatMap(({ chain }) => chain ?? [])),
     leases: owner.leases.map(({ address }) => address),

@@ -57,7 +57,7 @@ export function contestFindings(survey: Survey): Finding[] {
       const port = `${describePort(loser.forward)} (${table.family})`;
       const evidence = [
         `first in ${describeTable(table)}: ${describeForward(winner.forward)}`,
-        ...evidenceOf(judgement),
+        ...evidenceOf(judgement).map((line) => `on ${nameOf(judgement.owner)}, ${line}`),
       ];
       const about = { ...subjectOf(loser.judgement.owner), evidence };
       if (isLive(winner)) {

@@ -56,7 +56,13 @@ function recordFor(candidate: CachedAttachment, facts: Facts, time: string): Att
 
   return {
     version: FORMAT_VERSION,
-    ...{ id, ifname, network, pod, criSandbox, link, time },
+    id,
+    ifname,
+    network,
+    pod,
+    criSandbox,
+    link,
+    time,
     addresses: cidrs,
     replaced: [],
     ports: mappings,

@@ -1,7 +1,7 @@
 import { withoutPrefix } from "../cni/address.ts";
 import type { AttachmentRecord } from "../ledger/formats.ts";
 import type { Evidence } from "./evidence.ts";
-import type { Namespace } from "./view.ts";
+import { isOpaque, type Namespace } from "./view.ts";
 
 export const addressesOf = (record: AttachmentRecord): string[] => record.addresses.map(withoutPrefix);
 
@@ -70,14 +70,9 @@ export function factsOf(evidence: Evidence) {
       recordsOnLink(`${name} ${index}`).some(({ netns }) => netns.inode !== undefined && netns.inode !== inode),
     ) ?? false;
 
-  // gVisor and virtual machines take the address off the interface, so such a namespace could be anyone's.
   const opaque = view.namespaces.filter(
     (namespace) =>
-      namespace.linked &&
-      namespace.pids.length > 0 &&
-      namespace.addresses.length === 0 &&
-      !isRecorded(namespace) &&
-      !view.runningAdds.some(({ inode }) => inode === namespace.inode),
+      isOpaque(namespace) && !isRecorded(namespace) && !view.runningAdds.some(({ inode }) => inode === namespace.inode),
   );
 
   const listed = evidence.runtimes.flatMap((answer) =>

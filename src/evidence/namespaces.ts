@@ -5,8 +5,8 @@ import { attempt, attemptAsync, tolerate } from "../host/attempt.ts";
 import { readIfPresent } from "../host/files.ts";
 import { outputOf, type Programs } from "../host/programs.ts";
 import { isReachable, parseAddresses, parseLinkNames, parseNamespaceMounts } from "./proc-net.ts";
-import { ENDED, namespaceOf, runningAdds, scanProcesses, seesNodeProcesses } from "./processes.ts";
-import { emptyNamespace, type Namespace, type View } from "./view.ts";
+import { ENDED, namespaceOf, type ProcessScan, runningAdds, scanProcesses, seesNodeProcesses } from "./processes.ts";
+import { emptyNamespace, isOpaque, type Namespace, type View } from "./view.ts";
 
 /** The kernel puts these in every namespace once their module is loaded. */
 export const BUILT_IN_LINKS = /^(lo|tunl0|sit0|gre0|gretap0|erspan0|ip_vti0|ip6_vti0|ip6tnl0|ip6gre0)$/;
@@ -15,7 +15,7 @@ export const BUILT_IN_LINKS = /^(lo|tunl0|sit0|gre0|gretap0|erspan0|ip_vti0|ip6_
 export async function surveyNamespaces(programs: Programs, insideCniCall: boolean): Promise<View> {
   const scan = scanProcesses();
   const ours = namespaceOf("self");
-  const hostPids = scan.namespaces.find(({ inode }) => inode === ours)?.pids ?? [];
+  const hostPids = pidsIn(ours, scan);
   const blindSpots = [
     insideCniCall || seesNodeProcesses(hostPids) ? undefined : "this PID namespace does not show the node's processes",
     scan.partial,
@@ -27,14 +27,24 @@ export async function surveyNamespaces(programs: Programs, insideCniCall: boolea
   const mounted = attempt(() => addMounts(namespaces));
   if (!mounted.ok) blindSpots.push(`the node's mounts cannot be read: ${mounted.why}`);
 
-  for (const namespace of namespaces.values()) {
+  const lookAt = async (namespace: Namespace) => {
     const read = await attemptAsync(() => (namespace.inode === ours ? lookAtOurs() : lookInside(programs, namespace)));
     if (!read.ok) blindSpots.push(`namespace ${namespace.mounts[0] ?? namespace.inode} cannot be read: ${read.why}`);
     else if (read.value) Object.assign(namespace, read.value);
     else namespaces.delete(namespace.inode);
-  }
+  };
+  for (const namespace of namespaces.values()) await lookAt(namespace);
+
+  // An interface without an address makes the view partial, but most are only in the middle of an ADD. By the second
+  // reading such a one has its address, or its plugin was seen running.
+  const bare = [...namespaces.values()].filter(isOpaque);
+  if (bare.length > 0) adds.push(...runningAdds(pidsIn(ours, scanProcesses())));
+  for (const namespace of bare) await lookAt(namespace);
   return { namespaces: [...namespaces.values()], runningAdds: adds, partial: blindSpots.find(Boolean) };
 }
+
+const pidsIn = (inode: number, { namespaces }: ProcessScan) =>
+  namespaces.find((namespace) => namespace.inode === inode)?.pids ?? [];
 
 /** From every mount namespace, not only ours: we may run in a container, and a runtime may keep its mounts private. */
 function addMounts(namespaces: Map<number, Namespace>): void {

@@ -36,3 +36,7 @@ export const emptyNamespace = (inode: number): Namespace => ({
   addresses: [],
   linked: false,
 });
+
+/** gVisor and virtual machines take the address off the interface, so such a namespace could be anyone's. */
+export const isOpaque = ({ linked, pids, addresses }: Namespace): boolean =>
+  linked && pids.length > 0 && addresses.length === 0;

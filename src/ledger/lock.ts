@@ -15,6 +15,8 @@ const PATIENCE_MS = { plugin: 1000, command: 5000 };
 export interface Lock {
   /** Why it is not held. */
   trouble?: string;
+  /** It is not held because others are at work: it changed hands, or was refreshed, while we waited. */
+  isBusy: boolean;
   /** True once another process has taken over a lease that we held. */
   lost(): boolean;
 }
@@ -26,12 +28,19 @@ export async function withLock<Value>(
 ): Promise<Value> {
   const path = join(dataDir, "lock");
   const identify = () => attempt(() => `${statSync(path).ino} ${statSync(path).birthtimeMs}`);
+  const touchedAt = () => attempt(() => statSync(path).mtimeMs);
+  const before = touchedAt();
   const release = await attemptAsync(() => acquire(dataDir, path, PATIENCE_MS[caller]));
   const ours = identify();
   // Asked of the disk, because the library learns of a takeover only at its next timer.
   const lost = () => release.ok && !isDeepStrictEqual(identify(), ours);
   try {
-    return await action({ trouble: release.ok ? undefined : `going on without the lock: ${release.why}`, lost });
+    const isBusy = !release.ok && !isDeepStrictEqual(touchedAt(), before);
+    return await action({
+      isBusy,
+      trouble: release.ok ? undefined : `going on without the lock: ${release.why}`,
+      lost,
+    });
   } finally {
     // A lease that cannot be released runs out by itself.
     if (release.ok && !lost()) await attemptAsync(release.value);

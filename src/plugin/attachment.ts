@@ -39,7 +39,12 @@ export function observe({ call, settings, tryTo }: Session, previous?: Attachmen
   const hostLink = result?.hostLink;
   return {
     version: FORMAT_VERSION,
-    ...{ id, ifname, network, pod, criSandbox, addresses },
+    id,
+    ifname,
+    network,
+    pod,
+    criSandbox,
+    addresses,
     replaced: addresses.length > 0 ? replaced.slice(0, REPLACED_ADDRESSES_KEPT) : [],
     ports: call.mappings ?? [],
     netns: { path: call.netns, inode: inodeAt(call.netns), birth: birthAt(call.netns) },

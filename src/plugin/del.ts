@@ -1,4 +1,3 @@
-import type { Owner } from "../evidence/evidence.ts";
 import { factsOf } from "../evidence/facts.ts";
 import { readLinks } from "../evidence/links.ts";
 import { inodeAt } from "../evidence/processes.ts";
@@ -14,7 +13,7 @@ import type { Session } from "./session.ts";
 const FRESH_SWEEP_SECONDS = 60;
 
 export async function del(session: Session): Promise<void> {
-  const { call, journal, settings } = session;
+  const { call, journal } = session;
   const { previous, store } = openSlot(session);
   const addresses = call.result?.cidrs ?? previous?.addresses ?? [];
   const pod = call.pod ?? previous?.pod;
@@ -38,11 +37,9 @@ export async function del(session: Session): Promise<void> {
   if (record && !previous.deleted) store(record);
   if (record && hadNoRules(session, record) && isNodeQuiet(session)) return;
 
-  const ownOnly = (owner: Owner) => owner.id === call.id;
   await (await import("./sweep.ts")).sweepFrom(session, {
     call: currentCall(session, "DEL", record),
-    // Others are sweeping, and one has finished since we were called. One more would only lengthen the queue.
-    whenCrowded: () => (secondsSinceSweep(settings.dataDir, "any") * 1000 < performance.now() ? ownOnly : undefined),
+    whenCrowded: ({ id }) => id === call.id,
     isRoutine: ({ cause, network }: Removal) =>
       cause === "del" && network === call.network && Boolean(call.mappings?.length),
   });

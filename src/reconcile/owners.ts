@@ -3,26 +3,13 @@ import { withoutPrefix } from "../cni/address.ts";
 import type { Owner } from "../evidence/evidence.ts";
 import { addressesOf, indexBy, onNetworkOf } from "../evidence/facts.ts";
 import type { FoundLease } from "../evidence/leases.ts";
-import type { CachedAttachment } from "../evidence/result-cache.ts";
 import { chainFingerprint, instanceFingerprint } from "../firewall/fingerprints.ts";
 import type { RuleGroup, RuleReading } from "../firewall/rules.ts";
 import { distinct } from "../host/text.ts";
-import type { AttachmentRecord, Removal } from "../ledger/formats.ts";
+import type { Removal } from "../ledger/formats.ts";
 import { idKey } from "../ledger/records.ts";
 import type { Identity } from "./node.ts";
-
-/** Everything on disk that names a container. */
-export interface Papers {
-  records: AttachmentRecord[];
-  leases: FoundLease[];
-  cache: CachedAttachment[];
-  recalled: Identity[];
-  /** IDs that were recorded in another network namespace. */
-  elsewhere: Set<string>;
-  /** By ID key: why its record is closed to us. */
-  sealed: Map<string, string>;
-  holds: Set<string>;
-}
+import type { Papers } from "./papers.ts";
 
 export interface Stakes {
   /** Whether a lease alone makes an owner. */

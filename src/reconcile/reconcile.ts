@@ -16,8 +16,8 @@ const SECOND_LOOK_MS = 700;
 
 export interface ReconcileOptions extends Omit<SweepOptions, "halted" | "graceSeconds"> {
   reach: Reach;
-  /** Narrows the sweep when the lock could not be had. */
-  whenCrowded?(): SweepOptions["only"];
+  /** Narrows the sweep while others keep the lock busy: one more would only lengthen the queue. */
+  whenCrowded?: SweepOptions["only"];
   /** A removal that portmap was about to make anyway, and that is not counted. */
   isRoutine?(removal: Removal): boolean;
 }
@@ -30,7 +30,7 @@ export async function reconcile(surroundings: Surroundings, options: ReconcileOp
 
   return withLock(settings.dataDir, caller, async (lock) => {
     const started = performance.now();
-    const only = options.only ?? (lock.trouble ? options.whenCrowded?.() : undefined);
+    const only = options.only ?? (lock.isBusy ? options.whenCrowded : undefined);
     const halted = () => haltedBy(lock, programs.deadline());
     const result = withRuntimeFailures(await sweep(node, { ...base, only, halted }));
     if (lock.trouble) result.warnings.push(lock.trouble);

@@ -6,13 +6,13 @@ import type { View } from "../evidence/view.ts";
 import { chainFingerprint } from "../firewall/fingerprints.ts";
 import type { RuleReading } from "../firewall/rules.ts";
 import { attemptAsync } from "../host/attempt.ts";
-import { isFromElsewhere } from "../host/clock.ts";
 import { distinct } from "../host/text.ts";
 import type { AttachmentRecord } from "../ledger/formats.ts";
-import { goodRecords, idKey, idKeyOfFile } from "../ledger/records.ts";
+import { idKey } from "../ledger/records.ts";
 import { type Judgement, judge, judgeEach } from "./judge.ts";
 import type { LedgerState, Node } from "./node.ts";
-import { assembleOwners, type Papers } from "./owners.ts";
+import { assembleOwners } from "./owners.ts";
+import { type Papers, papersOf } from "./papers.ts";
 
 export interface Inquiry {
   graceSeconds: number;
@@ -61,7 +61,7 @@ export async function examine(
   };
 
   const ledger = await read("the ledger", node.readLedger, { files: [], holds: [] });
-  const papers = papersOf(ledger, node, call);
+  const papers = papersOf(ledger, node.now(), call);
   papers.leases = await read("the leases", node.readLeases, []);
   let owners = ownersIn(papers);
   if (thorough || owners.some(({ stake, records }) => stake !== "nothing" && records.length === 0)) {
@@ -72,14 +72,22 @@ export async function examine(
   }
 
   const evidence: Evidence = {
-    ...{ now: node.now(), graceSeconds, call, unreadPapers: problems[0] },
-    ...{ records: papers.records, leases: papers.leases, cache: papers.cache },
+    now: node.now(),
+    graceSeconds,
+    call,
+    unreadPapers: problems[0],
+    records: papers.records,
+    leases: papers.leases,
+    cache: papers.cache,
     links: await attemptAsync(node.readLinks),
     view: { namespaces: [], runningAdds: [], partial: "the processes were not scanned" },
     runtimes: [],
   };
   const conclude = (judgements: Judgement[], adopted: AttachmentRecord[] = []) => ({
-    ...{ judgements, evidence, ledger, adopted },
+    judgements,
+    evidence,
+    ledger,
+    adopted,
     problems: distinct(problems),
   });
 
@@ -91,47 +99,24 @@ export async function examine(
     if (atAGlance) return conclude(atAGlance);
   }
 
-  evidence.view = await viewOrNone(node.surveyNamespaces);
-  const isVerified = ({ link, netns: { path, birth } }: AttachmentRecord) =>
-    !link && path && birth && node.birthAt(path) === birth;
-  evidence.verified = new Set(papers.records.filter(isVerified));
+  await lookDeeply(node, owners, evidence);
   // Again, so that a pod that got a dead owner's address during the survey is not taken for that owner.
   evidence.leases = await read("the leases", node.readLeases, papers.leases);
-  await traceStrangers(node, owners, evidence);
-  let judgements = thorough ? undefined : judge(owners, evidence);
-  if (judgements?.some(needsRuntimes) ?? true) {
-    evidence.runtimes = await node.askRuntimes();
-    judgements = undefined;
-  }
+  if (thorough || judge(owners, evidence).some(needsRuntimes)) evidence.runtimes = await node.askRuntimes();
 
-  const unsealed = (record: AttachmentRecord) => papers.sealed.size === 0 || !papers.sealed.has(idKey(record.id));
-  const adopted = adoptions(owners, factsOf(evidence), new Date().toISOString()).filter(unsealed);
-  if (adopted.length === 0) return conclude(judgements ?? judge(owners, evidence));
-  evidence.records = [...papers.records, ...adopted];
-  return conclude(judge(ownersIn({ ...papers, records: evidence.records }), evidence), adopted);
+  const isUnsealed = ({ id }: AttachmentRecord) => !papers.sealed.has(idKey(id));
+  const adopted = adoptions(owners, factsOf(evidence), new Date().toISOString()).filter(isUnsealed);
+  if (adopted.length > 0) {
+    evidence.records = [...papers.records, ...adopted];
+    owners = ownersIn({ ...papers, records: evidence.records });
+  }
+  return conclude(judge(owners, evidence), adopted);
 }
 
 /** The journal may know a chain that names nobody, or a lease whose record is long gone. */
 function fingerprintToRecall({ id, network, stake, groups, records }: Owner): string | string[] {
   if (!id) return groups[0]?.fingerprint ?? [];
   return stake === "lease" && network && records.length === 0 ? chainFingerprint(network, id) : [];
-}
-
-function papersOf({ files, holds }: LedgerState, node: Node, call?: CurrentCall): Papers {
-  const now = node.now();
-  const own = call?.record;
-  const stored = goodRecords(files).filter(({ id, ifname }) => id !== own?.id || ifname !== own.ifname);
-  return {
-    records: [...stored.filter((record) => !isFromElsewhere(record, now)), ...(own ? [own] : [])],
-    elsewhere: new Set(stored.filter((record) => isFromElsewhere(record, now)).map(({ id }) => id)),
-    sealed: new Map(
-      files.flatMap((file) => (file.state === "sealed" ? [[idKeyOfFile(file.path), file.why] as const] : [])),
-    ),
-    holds: new Set(holds),
-    leases: [],
-    cache: [],
-    recalled: [],
-  };
 }
 
 async function viewOrNone(look: () => Promise<View>): Promise<View> {
@@ -163,8 +148,13 @@ function needsRuntimes(judgement: Judgement): boolean {
   return !testimony.some(({ says, fromScan }) => says === "dead" && !fromScan);
 }
 
-/** Finds out whether the namespaces that no record accounts for, and that stand in a verdict's way, are this node's. */
-async function traceStrangers(node: Node, owners: Owner[], evidence: Evidence): Promise<void> {
+/** Surveys every namespace, then traces those that no record accounts for and that stand in a verdict's way. */
+async function lookDeeply(node: Node, owners: Owner[], evidence: Evidence): Promise<void> {
+  evidence.view = await viewOrNone(node.surveyNamespaces);
+  const isVerified = ({ link, netns: { path, birth } }: AttachmentRecord) =>
+    !link && path && birth && node.birthAt(path) === birth;
+  evidence.verified = new Set(evidence.records.filter(isVerified));
+
   const facts = factsOf(evidence);
   const holders = owners.flatMap(({ addresses }) => addresses.flatMap((address) => facts.holdersOf(address)));
   const strangers = distinct([...holders.filter((namespace) => !facts.isRecorded(namespace)), ...facts.opaque]);

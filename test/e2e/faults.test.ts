@@ -41,11 +41,8 @@ async function journalled(node, event) {
 test("SIGKILL at random moments loses no record and no journal entry", LONG, async () => {
   const { node, web } = await servingNode();
   const [wanted, everyone] = [sized(25, 500), []];
-  const began = performance.now();
-  await node.cni("DEL", STRAY(), { only: ["ledger"] });
-  // Kills are spread over twice the length of a call, however fast this machine is.
-  const span = 2 * (performance.now() - began);
-
+  // The span over which kills are spread adjusts until one call in five survives, so they reach a call's very end.
+  let span = 200;
   let kills = 0;
   for (let round = 0; kills < wanted; round++) {
     const [moment, choice] = seeded(SEED + round, 2);
@@ -54,10 +51,11 @@ test("SIGKILL at random moments loses no record and no journal entry", LONG, asy
     everyone.push(...dead);
     const { command, ...call } =
       choice % 2 ? node.callFor("ADD", web, "ledger") : node.callFor("DEL", STRAY(), "ledger");
-    const seconds = ((1 + (moment % span)) / 1000).toFixed(3);
+    const seconds = ((1 + ((moment % 1000) / 1000) * span) / 1000).toFixed(3);
     const victim = choice % 3 === 0 ? [[node.binary, "gc"]] : [command, call];
     const { status } = await node.run(["timeout", "--foreground", "--signal=KILL", seconds, ...victim[0]], victim[1]);
     if (status !== 0) kills++;
+    span *= status === 0 ? 0.92 : 1.02;
     expect([0, 124, 137]).toContain(status);
     // Or every later call would spend its short life waiting for the dead holder's lease to run out.
     if (node.exists(`${DATA_DIR}/lock`)) node.remove(`${DATA_DIR}/lock`);

@@ -108,24 +108,32 @@ describe.each(["bun", "pkg"])("the %s binary", (binary) => {
   });
 });
 
-test("K3: a runtime that lists nothing does not condemn a running pod, and one that fails keeps another's silence from counting", async () => {
+test("K3: silence condemns no running pod, and an idle sandbox only if CRI is among those that all answered", async () => {
   const node = await useNode();
   const [web, idle] = [await node.startPod("web", { ports: ["81:80"] }), await unsettled(node)];
+  const verdicts = async () => [
+    await node.verdictOf(web, "--grace-seconds", "0"),
+    await node.verdictOf(idle, "--grace-seconds", "0"),
+  ];
+  let dockerStatus = 200;
   await listen(
     node,
     DOCKER,
-    docker("1.41", (response) => response.end("[]")),
+    docker("1.41", (response) => response.writeHead(dockerStatus).end("[]")),
   );
+  expect(await verdicts()).toEqual(["live", "unsure"]);
+
+  dockerStatus = 503;
   await listen(
     node,
     CRI,
-    grpc(() => ({ status: 14 })),
+    grpc(() => ({ body: frame(protobuf({})) })),
   );
+  expect(await verdicts()).toEqual(["live", "unsure"]);
+  dockerStatus = 200;
+  expect(await verdicts()).toEqual(["live", "stale"]);
   await node.ledger("gc", "--grace-seconds", "0");
-  expect([await node.hasRules(idle), await node.answer(81)]).toEqual([true, "web"]);
-
-  await node.ledger("gc", "--grace-seconds", "0", "--runtime-endpoint", `unix://${DOCKER}`);
-  expect([await node.hasRules(idle), await node.hasRules(web)]).toEqual([false, true]);
+  expect([await node.hasRules(idle), await node.answer(81)]).toEqual([false, "web"]);
 });
 
 test("a plugin call asks only when local evidence leaves an owner unsettled, and then once, for the list", async () => {

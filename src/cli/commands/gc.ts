@@ -37,7 +37,10 @@ export default {
       chosen && force
         ? await forceRemoval(context, chosen)
         : await reconcile(context, {
-            ...{ dryRun, reach: { depth: "table" }, thorough: true, withLeases: true },
+            dryRun,
+            reach: { depth: "table" },
+            thorough: true,
+            withLeases: true,
             only: network || id ? only : undefined,
             policyOf: () => ({ mode: "enforce", collectAll: all }),
           });

@@ -39,7 +39,13 @@ export function askRuntime(owner: Owner, holdings: Holding[], facts: Facts): Tes
   if (askedAt.length === 0) return undefined;
 
   const { records } = owner;
-  if (records.length === 0 || !records.every(({ criSandbox, boot }) => criSandbox && boot === facts.now.boot)) {
+  // Docker alone cannot speak for a sandbox: its own runtime may be down, and have taken its socket with it.
+  const criAnswered = facts.runtimes.some((answer) => answer.outcome === "listed" && answer.protocol === "cri");
+  if (
+    !criAnswered ||
+    records.length === 0 ||
+    !records.every(({ criSandbox, boot }) => criSandbox && boot === facts.now.boot)
+  ) {
     return say("unknown", "no runtime lists it, and none is known to own it");
   }
   // containerd and CRI-O list a sandbox only once its ADD is over.
