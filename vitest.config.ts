@@ -1,13 +1,19 @@
 import { defineConfig } from "vitest/config";
 
+/** These take every core on purpose, which would use up other tests' plugin calls' time. */
+const HEAVY = ["test/e2e/{churn,faults,packaging}.test.ts", "test/unit/model/*.test.ts"];
+
 export default defineConfig({
   test: {
-    include: ["test/{unit,e2e}/**/*.test.ts"],
     // Limits against a hang. No test asserts a speed.
     testTimeout: 150_000,
     hookTimeout: 180_000,
     maxWorkers: 3,
     expect: { requireAssertions: true },
     server: { deps: { inline: ["jsonc-parser"] } },
+    projects: [
+      { extends: true, test: { name: "cases", include: ["test/{unit,e2e}/**/*.test.ts"], exclude: HEAVY } },
+      { extends: true, test: { name: "load", include: HEAVY, sequence: { groupOrder: 1 } } },
+    ],
   },
 });
