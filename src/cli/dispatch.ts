@@ -5,7 +5,7 @@ import type { Stdio } from "../host/stdio.ts";
 import { jsonLine } from "../host/text.ts";
 import { type Command, EXIT, UsageError } from "./command.ts";
 import { openContext } from "./context.ts";
-import { COMMON_FLAGS, flagRows, parseFlags } from "./flags.ts";
+import { COMMON_FLAGS, flagRows, parseFlags, positionalsIn } from "./flags.ts";
 import { asText, indent, table } from "./render.ts";
 
 const COMMANDS: [name: string, summary: string, load: () => Promise<{ default: Command }>][] = [
@@ -30,15 +30,16 @@ export async function runCommand(args: string[], stdio: Stdio): Promise<number> 
     return EXIT.ok;
   };
   // Flags may stand before the command too, as in `ledger --json list`.
-  const chosen = args.flatMap((arg) => COMMANDS.filter(([name]) => name === arg))[0];
+  const [first, second] = positionalsIn(args);
+  const word = first?.value === "help" ? second : first;
+  const chosen = COMMANDS.find(([name]) => name === word?.value);
   try {
     if (args[0] === "--version" || args[0] === "-v" || args[0] === "version")
       return print([`ledger ${manifest.version}`]);
     const wantsHelp = args[0] === "help" || args.some(isHelp);
-    if (!chosen) {
+    if (!word || !chosen) {
       if (wantsHelp) return print(overview());
-      if (args.length > 0)
-        throw new UsageError(args[0]?.startsWith("-") ? "a command is needed" : `unknown command ${args[0]}`);
+      if (args.length > 0) throw new UsageError(word ? `unknown command ${word.value}` : "a command is needed");
       stdio.err(asText(overview()));
       return EXIT.usage;
     }
@@ -47,7 +48,7 @@ export async function runCommand(args: string[], stdio: Stdio): Promise<number> 
     const { default: command } = await load();
     if (wantsHelp) return print(helpOf(name, command));
 
-    const { flags, positionals } = parseFlags(args.toSpliced(args.indexOf(name), 1), command.flags);
+    const { flags, positionals } = parseFlags(args.toSpliced(word.index, 1), command.flags);
     if (positionals.length !== (command.takesArgument ? 1 : 0) || positionals[0] === "") {
       throw new UsageError(`usage: ledger ${name} ${command.usage}`);
     }

@@ -99,12 +99,22 @@ export type Flags = { [Key in Name]?: z.output<(typeof FLAGS)[Key]["schema"]> };
 const isFlagName = (key: string): key is Name => Object.hasOwn(FLAGS, key);
 export const COMMON_FLAGS = Object.keys(COMMON).filter(isFlagName);
 
+const optionsFor = (keys: Name[]) =>
+  Object.fromEntries(
+    keys.map((key) => [key, { type: FLAGS[key].value ? "string" : "boolean", multiple: FLAGS[key].repeats }] as const),
+  );
+
+/** The arguments that are neither a flag nor a flag's value, which may be spelt like a command. */
+export function positionalsIn(args: string[]): { index: number; value: string }[] {
+  const options = optionsFor(Object.keys(FLAGS).filter(isFlagName));
+  return parseArgs({ args, options, strict: false, tokens: true }).tokens.filter(
+    (token) => token.kind === "positional",
+  );
+}
+
 export function parseFlags(args: string[], own: Name[]): { flags: Flags; positionals: string[] } {
-  const options = [...COMMON_FLAGS, ...own].map((key) => [
-    key,
-    { type: FLAGS[key].value ? "string" : "boolean", multiple: FLAGS[key].repeats },
-  ]);
-  const parsed = attempt(() => parseArgs({ args, options: Object.fromEntries(options), allowPositionals: true }));
+  const options = optionsFor([...COMMON_FLAGS, ...own]);
+  const parsed = attempt(() => parseArgs({ args, options, allowPositionals: true }));
   if (!parsed.ok) throw new UsageError(parsed.why.replace(/\. To specify.*/s, ""));
 
   const flags: Flags = {};

@@ -92,6 +92,13 @@ test("every command has help with examples, and bad usage exits with 2", async (
     expect({ args, ...(await node.ledger(...args)) }).toMatchObject({ args, status: 2, stdout: "" });
 });
 
+test("a flag's value is never taken for the command", async () => {
+  const node = await useNode();
+  expect(await node.json("--conf-dir", "log", "list")).toMatchObject({ owners: [] });
+  expect((await node.ledger("--network", "list")).stderr).toContain("a command is needed");
+  expect((await node.ledger("help", "undo")).stdout).toContain("Usage: ledger undo");
+});
+
 test("without root, commands say so", async () => {
   const node = await useNode();
   copyFileSync(node.binary, node.path("/run/ledger"));
