@@ -1,7 +1,7 @@
 import { defineConfig } from "vitest/config";
 
 /** These take every core on purpose, which would use up other tests' plugin calls' time. */
-const HEAVY = ["test/e2e/{churn,faults,packaging}.test.ts", "test/unit/model/*.test.ts"];
+const HEAVY = ["test/e2e/{churn,faults,packaging}.test.ts", "test/model/*.test.ts"];
 
 export default defineConfig({
   test: {
@@ -12,8 +12,10 @@ export default defineConfig({
     expect: { requireAssertions: true },
     server: { deps: { inline: ["jsonc-parser"] } },
     projects: [
-      { extends: true, test: { name: "cases", include: ["test/{unit,e2e}/**/*.test.ts"], exclude: HEAVY } },
+      { extends: true, test: { name: "unit", include: ["test/unit/**/*.test.ts"] } },
+      { extends: true, test: { name: "e2e", include: ["test/e2e/*.test.ts"], exclude: HEAVY } },
       { extends: true, test: { name: "load", include: HEAVY, sequence: { groupOrder: 1 } } },
+      { extends: true, test: { name: "cluster", include: ["test/cluster/*.test.ts"] } },
     ],
   },
 });

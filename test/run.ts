@@ -1,24 +1,33 @@
-// `npm test`: installs what is missing, runs vitest with our arguments, and closes with the count.
+// Usage: run.ts SUITE [VITEST ARGUMENTS]. Installs what the suite lacks, runs it, and closes with the count.
 import { spawnSync } from "node:child_process";
-import { existsSync, readFileSync, rmSync } from "node:fs";
+import { existsSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { ROOT, TOOLS } from "./support/paths.ts";
-import { prepareEverything } from "./support/prerequisites.ts";
+import { ROOT } from "./support/paths.ts";
+import { prepareCluster, prepareTests } from "./support/prerequisites.ts";
 
-prepareEverything();
-const results = join(TOOLS, "results.json");
-rmSync(results, { force: true });
+const SUITES = {
+  unit: { projects: ["unit"] },
+  main: { projects: ["unit", "e2e", "load"], prepare: prepareTests },
+  cluster: { projects: ["cluster"], prepare: prepareCluster },
+};
+const [suite, ...args] = process.argv.slice(2);
+const { projects, prepare } = SUITES[suite];
+prepare?.();
+
+const scratch = mkdtempSync(join(tmpdir(), "ledger-results-"));
+const results = join(scratch, "results.json");
 const vitest = [
-  join(ROOT, "node_modules/vitest/vitest.mjs"),
-  "run",
-  "--reporter=default",
-  "--reporter=json",
-  `--outputFile=${results}`,
+  ...[join(ROOT, "node_modules/vitest/vitest.mjs"), "run", ...projects.map((name) => `--project=${name}`)],
+  ...["--reporter=default", "--reporter=json", `--outputFile=${results}`],
+  // Or a run as root would leave a cache that the next one, without root, cannot write.
+  ...["--no-cache", "--configLoader=native"],
 ];
-const { status } = spawnSync(process.execPath, [...vitest, ...process.argv.slice(2)], { cwd: ROOT, stdio: "inherit" });
+const { status } = spawnSync(process.execPath, [...vitest, ...args], { cwd: ROOT, stdio: "inherit" });
 
 const files = existsSync(results) ? JSON.parse(readFileSync(results, "utf8")).testResults : [];
-const isFiltered = process.argv.includes("-t");
+rmSync(scratch, { recursive: true });
+const isFiltered = args.includes("-t");
 const outcomes = files
   .flatMap((file) => (file.assertionResults.length > 0 ? file.assertionResults : [file]))
   .filter((test) => !(isFiltered && test.status === "skipped"));

@@ -1,9 +1,9 @@
 // `npm run bench [-- VARIANT|SCENARIO ...]`: prints the tables of docs/performance.md.
 import { cpus, release } from "node:os";
-import { prepareEverything } from "../support/prerequisites.ts";
+import { prepareTests } from "../support/prerequisites.ts";
 import * as scenarios from "./scenarios.ts";
 
-prepareEverything();
+prepareTests();
 
 const VARIANTS = {
   nft: { binary: "bun", iptables: "nft" },

@@ -13,7 +13,7 @@ async function useContainerd(options) {
 const strayDel = (node) => node.cni("DEL", { id: newId(), name: "stray", netns: "", ports: [] }, { only: ["ledger"] });
 const warningsOf = (node) => node.journal().flatMap(({ event, reason }) => (event === "warning" ? reason : []));
 
-test("R9: a NOTREADY sandbox whose namespace is still mounted gives way to its successor", async () => {
+test("a NOTREADY sandbox whose namespace is still mounted gives way to its successor", async () => {
   const { node, containerd } = await useContainerd();
   const old = await containerd.runPod("old", [80]);
   await containerd.crash(old);
@@ -29,7 +29,7 @@ test("R9: a NOTREADY sandbox whose namespace is still mounted gives way to its s
   expect([await node.rules(), warningsOf(node)]).toEqual([expect.not.stringContaining("CNI-DN-"), []]);
 });
 
-test("K3: nothing goes while containerd is frozen, stopped or starting", async () => {
+test("nothing goes while containerd is frozen, stopped or starting", async () => {
   const { node, containerd } = await useContainerd();
   await containerd.runPod("web", [80]);
   const crashed = await containerd.runPod("crashed", [81], { bare: true });
@@ -60,7 +60,7 @@ test("K3: nothing goes while containerd is frozen, stopped or starting", async (
   expect([await node.answer(80), await node.findings()]).toEqual(["web", []]);
 });
 
-test("K4 and K5: others' containers, and a NOTREADY sandbox that still serves, are kept", async () => {
+test("others' containers, and a NOTREADY sandbox that still serves, are kept", async () => {
   const { node, containerd } = await useContainerd();
   await containerd.crash(await containerd.runPod("serving", [80]), { sparesWorkload: true });
   const env = { CNI_ARGS: "IgnoreUnknown=1;K8S_POD_NAME=foreign" };
@@ -75,7 +75,7 @@ test("K4 and K5: others' containers, and a NOTREADY sandbox that still serves, a
   expect([await node.answer(80), await node.answer(81)]).toEqual(["serving", "foreign"]);
 });
 
-test("K11: containerd restarts while gc loops, and no probe fails", async () => {
+test("containerd restarts while gc loops, and no probe fails", async () => {
   const { node, containerd } = await useContainerd();
   await containerd.runPod("web", [80]);
   const stopProbing = node.keepProbing({ 80: "web" });
@@ -142,7 +142,7 @@ test("the first gc rescues a node in outage, and adopts its running pods", async
   expect(JSON.parse(node.read(node.recordFileOf(successor)))).toMatchObject({ origin: "adoption", criSandbox: true });
 });
 
-test("R12: a READY sandbox whose interface a wrong DEL took loses its rules", async () => {
+test("a READY sandbox whose interface a wrong DEL took loses its rules", async () => {
   const { node, containerd } = await useContainerd({ installed: false });
   const old = await containerd.runPod("old", [80]);
   const netns = `/run/netns/${node.list("/run/netns").find((name) => name.startsWith("cni-"))}`;

@@ -40,7 +40,7 @@ async function useMacvlanNode() {
 
 const answers = (node) => Promise.all(PORTS.map((port) => node.answer(port)));
 
-describe.each([true, false])("K1: a running pod is kept (with its lease: %s)", (leased) => {
+describe.each([true, false])("a running pod is kept (with its lease: %s)", (leased) => {
   test.each(["never made", "deleted", "corrupt"])("when its record was %s", async (fate) => {
     const node = await useNode();
     const pod = await node.startPod("web", { ports: PORTS, recorded: fate !== "never made" });
@@ -55,7 +55,7 @@ describe.each([true, false])("K1: a running pod is kept (with its lease: %s)", (
   });
 });
 
-test("K1: so is one whose address was leased a second time", async () => {
+test("a running pod whose address was leased a second time is kept", async () => {
   const node = await useNode();
   const pod = await node.startPod("web", { ports: PORTS, recorded: false });
   node.remove(node.leaseOf(pod));
@@ -64,7 +64,7 @@ test("K1: so is one whose address was leased a second time", async () => {
   expect(await node.verdictOf(pod)).toBe("live");
 });
 
-test.each(["with", "without"])("K2: a pod between portmap's ADD and ours is kept, %s its jump", async (jump) => {
+test.each(["with", "without"])("a pod between portmap's ADD and ours is kept, %s its jump", async (jump) => {
   const node = await useNode();
   const pod = await node.sandbox("starting", { ports: PORTS });
   await node.cni("ADD", pod, { skip: ["ledger"] });
@@ -77,7 +77,7 @@ test.each(["with", "without"])("K2: a pod between portmap's ADD and ours is kept
   expect(await answers(node)).toEqual(["starting", "starting"]);
 });
 
-test("K2: a sweep after each of portmap's single writes harms nothing", async () => {
+test("a sweep after each of portmap's single writes harms nothing", async () => {
   const node = await useNode();
   const pod = await node.sandbox("starting", { ports: PORTS });
   const sweep = `env -u CNI_COMMAND PATH=/usr/sbin:/usr/bin ${node.binary} gc --all --grace-seconds 0 >>/run/sweeps`;
@@ -90,7 +90,7 @@ test("K2: a sweep after each of portmap's single writes harms nothing", async ()
   expect(await node.findings()).toEqual([]);
 });
 
-test("K4: a mounted namespace with no process, which no runtime owns, is kept", async () => {
+test("a mounted namespace with no process, which no runtime owns, is kept", async () => {
   const node = await useNode();
   const pod = await node.startPod("paused", { ports: PORTS });
   await node.stopProcess(pod);
@@ -101,7 +101,7 @@ test("K4: a mounted namespace with no process, which no runtime owns, is kept", 
   expect(await answers(node)).toEqual(["paused", "paused"]);
 });
 
-test("K4: so is it when the namespace cannot be entered", async () => {
+test("a namespace that cannot be entered is kept", async () => {
   const node = await useNode();
   const pod = await node.sandbox("idle", { ports: PORTS });
   await node.cni("ADD", pod, { skip: ["ledger"] });
@@ -112,7 +112,7 @@ test("K4: so is it when the namespace cannot be entered", async () => {
   expect(await answers(node)).toEqual(["idle", "idle"]);
 });
 
-describe("K6: gc changes no rule, record or lease", () => {
+describe("gc changes no rule, record or lease", () => {
   const vantages = {
     "without the host's processes and mounts": BLIND,
     "without the host's mounts": ["unshare", "--mount", "bash", "-c", 'umount -l /run/netns/*; exec "$@"', "-"],
@@ -140,14 +140,14 @@ describe("K6: gc changes no rule, record or lease", () => {
   });
 });
 
-test("K6: a partial view still removes a recorded pod whose link is gone", async () => {
+test("a partial view still removes a recorded pod whose link is gone", async () => {
   const node = await useNode();
   const dead = await node.deadPod("dead", { ports: [80] });
   await node.must([...BLIND, node.binary, "gc"]);
   expect(await node.hasRules(dead)).toBe(false);
 });
 
-test("K7: two live pods on one port are a conflict, but not on another protocol or host address", async () => {
+test("two live pods on one port are a conflict, but not on another protocol or host address", async () => {
   const node = await useNode();
   await node.startPod("tcp", { ports: ["53:80", `${NODE_ADDRESS.ipv4}@80`] });
   await node.startPod("udp", { ports: ["53/udp", `${NODE_ADDRESS.second}@80`] });
@@ -161,7 +161,7 @@ test("K7: two live pods on one port are a conflict, but not on another protocol 
 });
 
 test.each(["nft", "legacy"])(
-  "K8: foreign rules, shared chains and unowned chains are kept in %s mode",
+  "foreign rules, shared chains and unowned chains are kept in %s mode",
   async (iptables) => {
     const node = await useNode({ iptables });
     const web = await node.startPod("web", { ports: PORTS });
@@ -195,7 +195,7 @@ test.each(["nft", "legacy"])(
   },
 );
 
-test("K8: the shared chains stay when the last pod's rules go", async () => {
+test("the shared chains stay when the last pod's rules go", async () => {
   const node = await useNode();
   const dead = await node.deadPod("dead", { ports: PORTS });
   const shared = (await node.rules()).split("\n").filter((line) => !line.includes(chainOf(dead)));
@@ -205,25 +205,22 @@ test("K8: the shared chains stay when the last pod's rules go", async () => {
   expect(await answers(node)).toEqual(["web", "web"]);
 });
 
-test.each([[undefined], [null], [[]]])(
-  "K9: a GC call whose list is %j removes no running pod's rules",
-  async (list) => {
-    const node = await useNode();
-    await node.startPod("recorded", { ports: [80] });
-    await node.startPod("older", { ports: ["53/udp"], recorded: false });
-    const input = JSON.stringify({
-      cniVersion: "1.1.0",
-      name: "cbr0",
-      type: "ledger",
-      "cni.dev/valid-attachments": list,
-    });
-    const called = await node.run([node.binary], { input, env: { CNI_COMMAND: "GC", CNI_PATH: "/opt/cni/bin" } });
-    expect(called).toMatchObject({ status: 0, stdout: "", stderr: "" });
-    expect(await answers(node)).toEqual(["recorded", "older"]);
-  },
-);
+test.each([[undefined], [null], [[]]])("a GC call whose list is %j removes no running pod's rules", async (list) => {
+  const node = await useNode();
+  await node.startPod("recorded", { ports: [80] });
+  await node.startPod("older", { ports: ["53/udp"], recorded: false });
+  const input = JSON.stringify({
+    cniVersion: "1.1.0",
+    name: "cbr0",
+    type: "ledger",
+    "cni.dev/valid-attachments": list,
+  });
+  const called = await node.run([node.binary], { input, env: { CNI_COMMAND: "GC", CNI_PATH: "/opt/cni/bin" } });
+  expect(called).toMatchObject({ status: 0, stdout: "", stderr: "" });
+  expect(await answers(node)).toEqual(["recorded", "older"]);
+});
 
-describe.each([true, false])("K10: a DEL for another interface leaves the rules (recorded: %s)", (recorded) => {
+describe.each([true, false])("a DEL for another interface leaves the rules (recorded: %s)", (recorded) => {
   test.each(["cbr0", "second"])("on the network %s", async (name) => {
     const node = await useNode();
     const pod = await node.startPod("web", { ports: PORTS, recorded });
@@ -233,7 +230,7 @@ describe.each([true, false])("K10: a DEL for another interface leaves the rules 
   });
 });
 
-test("K10: of two interfaces in one chain, a DEL takes only its own rules", async () => {
+test("of two interfaces in one chain, a DEL takes only its own rules", async () => {
   const node = await useNode();
   const pod = await node.startPod("web", { ports: PORTS });
   const second = { ...pod, ifname: "net1", ports: ["8080:80"] };
@@ -247,7 +244,7 @@ test("K10: of two interfaces in one chain, a DEL takes only its own rules", asyn
   expect(await answers(node)).toEqual(["web", "web"]);
 });
 
-test("K10: a DEL with a live pod's ID but another pod's namespace is not held against it", async () => {
+test("a DEL with a live pod's ID but another pod's namespace is not held against it", async () => {
   const node = await useNode();
   const [pod, other] = [await node.startPod("web", { ports: PORTS }), await node.startPod("other", { idle: true })];
   expect(await node.cni("DEL", pod, { netns: other.netns, only: ["ledger"] })).toContain("another pod's namespace");
@@ -255,7 +252,7 @@ test("K10: a DEL with a live pod's ID but another pod's namespace is not held ag
 });
 
 test.each(["1970-01-02T00:00:00.000Z", "2099-01-01T00:00:00.000Z"])(
-  "K11: a wall clock that once read %s changes no verdict",
+  "a wall clock that once read %s changes no verdict",
   async (time) => {
     const node = await useNode();
     const [pod, idle] = [await node.startPod("web", { ports: PORTS }), await node.sandbox("idle", { ports: [81] })];
@@ -270,7 +267,7 @@ test.each(["1970-01-02T00:00:00.000Z", "2099-01-01T00:00:00.000Z"])(
   },
 );
 
-test("K12: an ID that had its DEL and runs again unrecorded is kept, also from a partial view", async () => {
+test("an ID that had its DEL and runs again unrecorded is kept, also from a partial view", async () => {
   const node = await useNode();
   const first = await node.startPod("first", { ports: PORTS, idle: true });
   await node.cni("DEL", first);
@@ -287,7 +284,7 @@ test("K12: an ID that had its DEL and runs again unrecorded is kept, also from a
 });
 
 test.each([true, false])(
-  "K13: a macvlan pod is kept from a partial view, and goes once dead (recorded: %s)",
+  "a macvlan pod is kept from a partial view, and goes once dead (recorded: %s)",
   async (recorded) => {
     const node = await useMacvlanNode();
     const pod = await node.startPod("macvlan", { ports: PORTS, recorded });
@@ -303,7 +300,7 @@ test.each([true, false])(
 );
 
 test.each([true, false])(
-  "K13: a dual-stack pod that dropped its IPv6 address keeps both families (recorded: %s)",
+  "a dual-stack pod that dropped its IPv6 address keeps both families (recorded: %s)",
   async (recorded) => {
     const node = await useNode({ dualStack: true });
     const pod = await node.startPod("web", { ports: PORTS, recorded });

@@ -30,14 +30,14 @@ describe.each([
   { iptables: "legacy", binary: "bun" },
   { iptables: "nft", binary: "pkg" },
 ])("with iptables-$iptables and the $binary binary", (variant) => {
-  test("R1: a DEL with an unknown ID and no netns clears the dead pod's rules", async () => {
+  test("a DEL with an unknown ID and no netns clears the dead pod's rules", async () => {
     const node = await useNode(variant);
     const { old } = await outage(node);
     await node.cni("DEL", old, { id: newId(), netns: "", result: undefined });
     await expectServedBy(node, "new", old);
   });
 
-  test("R1: so does a DEL with the ID of a known pod that has no ports", async () => {
+  test("a DEL with the ID of a known pod that has no ports clears the dead pod's rules", async () => {
     const node = await useNode(variant);
     const other = await node.startPod("other", { idle: true });
     await node.ledger("gc");
@@ -47,7 +47,7 @@ describe.each([
   });
 
   test.each([true, false])(
-    "R2: a DEL with empty, null or absent mappings clears its rules (recorded: %s)",
+    "a DEL with empty, null or absent mappings clears its rules (recorded: %s)",
     async (recorded) => {
       const node = await useNode(variant);
       const pods = [];
@@ -66,7 +66,7 @@ describe.each([
   );
 
   test.each(["1.0.0", "0.3.1"])(
-    "R3: a successor is reachable when its ADD returns, at cniVersion %s",
+    "a successor is reachable when its ADD returns, at cniVersion %s",
     async (cniVersion) => {
       const node = await useNode({ ...variant, cniVersion });
       const { old, successor } = await outage(node);
@@ -75,7 +75,7 @@ describe.each([
     },
   );
 
-  test("R4: the first gc clears a chain that is older than the install", async () => {
+  test("the first gc clears a chain that is older than the install", async () => {
     const node = await useNode({ ...variant, installed: false, dualStack: true });
     node.remove(CONFLIST);
     const { old } = await outage(node);
@@ -88,7 +88,7 @@ describe.each([
   });
 });
 
-test("R3: an entry without the portMappings capability protects the node too", async () => {
+test("an entry without the portMappings capability protects the node too", async () => {
   const node = await useNode({ ledger: { capabilities: undefined } });
   const { old, successor } = await outage(node);
   await node.cni("ADD", successor, { only: ["ledger"] });
@@ -96,7 +96,7 @@ test("R3: an entry without the portMappings capability protects the node too", a
   expect(JSON.parse(node.read(node.recordFileOf(successor))).ports).toHaveLength(3);
 });
 
-test("R3: a dead pod that was never recorded gives way to a successor, in both families", async () => {
+test("a dead pod that was never recorded gives way to a successor, in both families", async () => {
   const node = await useNode({ dualStack: true });
   const { old, successor } = await outage(node, { recorded: false });
   await node.cni("ADD", successor, { only: ["ledger"] });
@@ -104,7 +104,7 @@ test("R3: a dead pod that was never recorded gives way to a successor, in both f
   await expectServedBy(node, "new", old, { host: NODE_ADDRESS.ipv6 });
 });
 
-test("R4: in the host's PID namespace, a nested node's pod at the same address does not keep the rule", async () => {
+test("in the host's PID namespace, a nested node's pod at the same address does not keep the rule", async () => {
   const options = { hostPids: true, installed: false, subnet: "10.77.0.0/24" };
   const [node, nested] = [await useNode(options), await useNode(options)];
   const twin = await nested.startPod("twin", { ports: [80] });
@@ -117,7 +117,7 @@ test("R4: in the host's PID namespace, a nested node's pod at the same address d
   expect(await nested.answer(80)).toBe("twin");
 });
 
-test("R5: a DEL under the network's new name clears the chain of its old name", async () => {
+test("a DEL under the network's new name clears the chain of its old name", async () => {
   const node = await useNode();
   const old = await node.startPod("old", { ports: PORTS });
   node.setConflist(conflistWith({ name: "renamed" }));
@@ -130,7 +130,7 @@ test("R5: a DEL under the network's new name clears the chain of its old name", 
   await expectServedBy(node, "new", old);
 });
 
-test("R6: dead rules that a saved rule set brought back at boot are cleared", async () => {
+test("dead rules that a saved rule set brought back at boot are cleared", async () => {
   const node = await useNode();
   const old = await node.startPod("old", { ports: PORTS, idle: true });
   const saved = await node.must(["iptables-save"]);
@@ -145,7 +145,7 @@ test("R6: dead rules that a saved rule set brought back at boot are cleared", as
   expect(node.journal().find(({ event }) => event === "remove").reason).toBe("it is from an earlier boot");
 });
 
-describe("R7: what was the dead pod's is now a new pod's", () => {
+describe("what was the dead pod's is now a new pod's", () => {
   test.each([true, false])("its address, and the new pod has no ports (old one recorded: %s)", async (recorded) => {
     const node = await useNode();
     const old = await node.deadPod("old", { ports: PORTS, recorded });
@@ -183,7 +183,7 @@ describe("R7: what was the dead pod's is now a new pod's", () => {
 });
 
 test.each([true, false])(
-  "R8: an ID that is added again loses the rules to its old address (recorded: %s)",
+  "an ID that is added again loses the rules to its old address (recorded: %s)",
   async (recorded) => {
     const node = await useNode();
     const old = await node.deadPod("old", { ports: [...PORTS, "8080:80"], recorded });
@@ -200,7 +200,7 @@ test.each([true, false])(
   },
 );
 
-test("R10: a steady UDP sender reaches the successor with its next packet, and other flows stay", async () => {
+test("a steady UDP sender reaches the successor with its next packet, and other flows stay", async () => {
   const node = await useNode({ dualStack: true });
   await node.startPod("bystander", { ports: ["5353:53/udp"] });
   const old = await node.startPod("old", { ports: PORTS });
@@ -216,7 +216,7 @@ test("R10: a steady UDP sender reaches the successor with its next packet, and o
   for (const sender of senders) expect(await node.answer("53/udp", sender)).toBe("new");
 });
 
-test("R10: with many dead UDP ports, the pinned flow is still found", async () => {
+test("with many dead UDP ports, the pinned flow is still found", async () => {
   const node = await useNode();
   await node.deadPod("old", { ports: [53, 54, 55, 56, 57, 58].map((port) => `${port}/udp`) });
   await node.startPod("new", { ports: ["53/udp"], recorded: false });
@@ -225,7 +225,7 @@ test("R10: with many dead UDP ports, the pinned flow is still found", async () =
   expect(await node.answer("53/udp", { sourcePort: 40_000 })).toBe("new");
 });
 
-test("R10: without conntrack the rules still go, and a warning is logged", async () => {
+test("without conntrack the rules still go, and a warning is logged", async () => {
   const node = await useNode();
   const { old, successor } = await outage(node);
   await node.hide("/usr/sbin/conntrack");
@@ -234,7 +234,7 @@ test("R10: without conntrack the rules still go, and a warning is logged", async
   expect(node.journal().at(-1)).toMatchObject({ event: "warning", reason: expect.stringContaining("conntrack") });
 });
 
-test("R11: a successor that has the dead pod's namespace inode does not keep its rules alive", async () => {
+test("a successor that has the dead pod's namespace inode does not keep its rules alive", async () => {
   const node = await useNode();
   const old = await node.deadPod("old", { ports: PORTS });
   await expectBlackholed(node, old);
@@ -247,7 +247,7 @@ test("R11: a successor that has the dead pod's namespace inode does not keep its
   await expectServedBy(node, "new", old);
 });
 
-test("R12: a pod whose interface a wrong DEL took loses its rules, though its pause process lives", async () => {
+test("a pod whose interface a wrong DEL took loses its rules, though its pause process lives", async () => {
   const node = await useNode();
   const old = await node.startPod("old", { ports: PORTS, byPid: true });
   await node.cni("DEL", old, { id: newId() });
@@ -279,24 +279,4 @@ test("a DEL takes its own chain although nothing jumps to it, and gc a dead pod'
 
   await node.ledger("gc");
   expect(await node.hasRules(dead)).toBe(false);
-});
-
-test("a whole conflist runs through libcni", async () => {
-  const node = await useNode();
-  const env = {
-    CNI_PATH: "/opt/cni/bin",
-    CAP_ARGS: '{"portMappings":[{"hostPort":80,"containerPort":80,"protocol":"tcp"}]}',
-  };
-  const cnitool = (verb, pod) => node.must(["cnitool", verb, "cbr0", pod.netns], { env });
-  const [old, successor] = [await node.sandbox("old"), await node.sandbox("new")];
-  old.link = JSON.parse(await cnitool("add", old)).interfaces[1].name;
-  await node.kill(old);
-  expect(await node.rules()).toContain("10.42.0.2:80");
-
-  await cnitool("add", successor);
-  await node.serve(successor);
-  expect(await node.answer(80)).toBe("new");
-  await cnitool("del", successor);
-  expect(await node.rules()).not.toContain("CNI-DN-");
-  expect(node.journal().map(({ event }) => event)).toEqual(["add", "add", "remove", "del", "remove"]);
 });

@@ -3,53 +3,18 @@ import { startContainerd } from "../support/containerd.ts";
 import { startDocker } from "../support/docker.ts";
 import { useNode } from "../support/fixture.ts";
 import { BUSYBOX, webServer } from "../support/image.ts";
-import { startKubelet } from "../support/kubelet.ts";
 import { DATA_DIR } from "../support/node.ts";
 import { startPodman } from "../support/podman.ts";
-import { conflistWith, newId } from "../support/pods.ts";
+import { newId } from "../support/pods.ts";
 import { eventually } from "../support/processes.ts";
 
 const INGRESS = [80, "443:80"];
-const answers = (node, port, name) =>
-  eventually(`${name} answers`, async () => (await node.answer(port, { timeout: 300 })) === name, 90);
-
-test("kubelet: a static pod is replaced after its network was renamed, and survives a restart", async () => {
-  const node = await useNode({ containers: true });
-  const containerd = await startContainerd(node);
-  const kubelet = startKubelet(node);
-  kubelet.applyWeb("old", 80);
-  await answers(node, 80, "old");
-  const [old] = await containerd.list();
-
-  node.setConflist(conflistWith({ name: "renamed", subnet: "10.43.0.0/24", bridge: { bridge: "cni1" } }));
-  kubelet.delete("old");
-  await eventually("the old pod has had its DEL", () => node.journal().some(({ event }) => event === "del"), 60);
-  kubelet.applyWeb("new", 80);
-  await answers(node, 80, "new");
-  expect(
-    node
-      .journal()
-      .filter(({ id }) => id === old.id)
-      .slice(0, 3),
-  ).toMatchObject([
-    { event: "add", network: "cbr0" },
-    { event: "del", network: "renamed" },
-    { event: "remove", network: "cbr0" },
-  ]);
-
-  const stopProbing = node.keepProbing({ 80: "new" });
-  const loop = node.loop("gc");
-  await kubelet.restart();
-  await eventually("the kubelet is back", () => kubelet.log().includes("Started kubelet"));
-  await loop.stop();
-  expect((await stopProbing()).failures).toEqual([]);
-});
 
 test("dockerd: the original outage, a DEL with another ID", async () => {
   const node = await useNode({ containers: true, cniVersion: "0.3.1" });
   const { docker, runPod } = await startDocker(node);
   const old = await runPod("old", INGRESS);
-  await answers(node, 80, "old");
+  await node.untilAnswers(80, "old");
   await docker("kill", old.id);
   await runPod("new", INGRESS, { skip: ["ledger"] });
   expect([await node.hasRules(old), await node.isSilent(80), await node.isSilent(443)]).toEqual([true, true, true]);
@@ -76,7 +41,7 @@ test("dockerd: the lost checkpoint, a DEL with empty mappings", async () => {
   const old = await runPod("old", INGRESS);
   await runPod("new", INGRESS);
   await node.cni("DEL", old, { mappings: [], only: ["portmap"] });
-  await answers(node, 80, "old");
+  await node.untilAnswers(80, "old");
 
   await node.cni("DEL", old, { mappings: [] });
   expect([await node.answer(80), await node.answer(443), await node.hasRules(old)]).toEqual(["new", "new", false]);
@@ -109,13 +74,13 @@ test("podman: run, stop and restart take no time-out, and its container survives
   await node.cni("ADD", unsettled);
 
   await podman("run", "--detach", "--name=web", "--network=cbr0", "--publish=80:80", BUSYBOX, ...webServer("podman"));
-  await answers(node, 80, "podman");
+  await node.untilAnswers(80, "podman");
   await podman("restart", "--time=0", "web");
-  await answers(node, 80, "podman");
+  await node.untilAnswers(80, "podman");
   await podman("stop", "--time=0", "web");
   expect(await node.isSilent(80)).toBe(true);
   await podman("start", "web");
-  await answers(node, 80, "podman");
+  await node.untilAnswers(80, "podman");
 
   await node.ledger("gc", "--all", "--grace-seconds", "0");
   expect([await node.answer(80), await node.answer(81)]).toEqual(["podman", "kube"]);

@@ -108,7 +108,7 @@ describe.each(["bun", "pkg"])("the %s binary", (binary) => {
   });
 });
 
-test("K3: silence condemns no running pod, and an idle sandbox only if CRI is among those that all answered", async () => {
+test("silence condemns no running pod, and an idle sandbox only if CRI is among those that all answered", async () => {
   const node = await useNode();
   const [web, idle] = [await node.startPod("web", { ports: ["81:80"] }), await unsettled(node)];
   const verdicts = async () => [

@@ -5,7 +5,7 @@ import { dirname, join } from "node:path";
 import { makeCgroups } from "./cgroups.ts";
 import { BINARIES, PLUGINS, SUPPORT, SYSTEM_PATH, TOOLS_PATH } from "./paths.ts";
 import { conflistWith, podActions } from "./pods.ts";
-import { run, start, succeed } from "./processes.ts";
+import { eventually, run, start, succeed } from "./processes.ts";
 import { connectClient } from "./traffic.ts";
 
 export const CONFLIST = "/etc/cni/net.d/10-test.conflist";
@@ -140,6 +140,8 @@ export async function startNode(options = {}) {
     answer: (...args) => (client ??= connectClient(node)).answer(...args),
     /** For a port that is expected to be dead, which can only be told by waiting. */
     isSilent: async (port, more) => (await node.answer(port, { timeout: 400, ...more })) === null,
+    untilAnswers: (port, name) =>
+      eventually(`${name} answers`, async () => (await node.answer(port, { timeout: 300 })) === name, 90),
     keepProbing: (expected) => (client ??= connectClient(node)).keepProbing(expected),
 
     async stop() {

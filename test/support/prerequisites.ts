@@ -2,7 +2,7 @@
 import { execFileSync, spawnSync } from "node:child_process";
 import { existsSync, mkdirSync, mkdtempSync, readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { PLUGINS, SYSTEM_PATH, TOOLS } from "./paths.ts";
+import { PLUGINS, ROOT, SYSTEM_PATH, TOOLS } from "./paths.ts";
 
 /** Debian or Ubuntu package, by a file that it brings. */
 const BASICS = {
@@ -70,7 +70,8 @@ function installFromCondaForge() {
   if (!manager) {
     updateApt();
     if (!works("apt-get", "download", "--print-uris", "micromamba")) {
-      return say("micromamba, mamba or conda is needed to install the kubelet and cnitool: their tests will fail");
+      say("these tests need micromamba, mamba or conda, to install the kubelet and cnitool from conda-forge");
+      process.exit(1);
     }
     install({ "/usr/bin/micromamba": (manager = "micromamba") });
   }
@@ -104,9 +105,19 @@ export function prepareBasics() {
   install(BASICS);
 }
 
-export function prepareEverything() {
+function prepareRuntimes() {
   prepareBasics();
   install(FOR_TESTS);
   for (const [file, candidates] of Object.entries(UNPACKED)) unpack(file, candidates);
+}
+
+/** Needs apt alone. */
+export function prepareTests() {
+  prepareRuntimes();
+  exec(process.execPath, [join(ROOT, "build/pkg.ts")]);
+}
+
+export function prepareCluster() {
+  prepareRuntimes();
   installFromCondaForge();
 }

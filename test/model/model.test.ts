@@ -2,8 +2,8 @@ import { cpSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { expect, onTestFinished, test } from "vitest";
-import { ROOT, TOOLS } from "../../support/paths.ts";
-import { LONG, reportFigures, SEED, sized } from "../../support/sizes.ts";
+import { ROOT, TOOLS } from "../support/paths.ts";
+import { LONG, reportFigures, SEED, sized } from "../support/sizes.ts";
 import { histories, play } from "./history.ts";
 
 const load = async (src) => ({

@@ -1,7 +1,7 @@
 // A simulated node. Its nat table holds real rule text, which the product's own parser and renderer work on.
-import { dnatChainName } from "../../../src/firewall/fingerprints.ts";
-import { putBackCommands, removalCommands } from "../../../src/firewall/iptables/commands.ts";
-import { parseTable } from "../../../src/firewall/iptables/table.ts";
+import { dnatChainName } from "../../src/firewall/fingerprints.ts";
+import { putBackCommands, removalCommands } from "../../src/firewall/iptables/commands.ts";
+import { parseTable } from "../../src/firewall/iptables/table.ts";
 
 export const NETWORK = "net";
 export const ADDRESSES = ["10.0.0.2", "10.0.0.3", "10.0.0.4"];
