@@ -1,5 +1,5 @@
 import { dirname } from "node:path";
-import { conflistsOf, entryOf, readConfigFiles } from "../config/conflists.ts";
+import { conflistsOf, entryOf, readConfigFiles } from "../cni/conflists.ts";
 import { detectPlatform } from "../config/platforms.ts";
 import { DEFAULT_SETTINGS, parseSettings } from "../config/settings.ts";
 import type { Site } from "../doctor/diagnose.ts";
@@ -9,12 +9,12 @@ import { deadlineIn } from "../host/clock.ts";
 import { programsOn, STANDARD_PATH, splitPath } from "../host/programs.ts";
 import type { Stdio } from "../host/stdio.ts";
 import { distinct } from "../host/text.ts";
-import type { AttachmentRecord } from "../ledger/formats.ts";
-import { openJournal } from "../ledger/journal.ts";
-import { installation } from "../ledger/notes.ts";
-import { goodRecords, readRecordFiles } from "../ledger/records.ts";
-import { openNode } from "../reconcile/real-node.ts";
-import { type Survey, survey } from "../reconcile/survey.ts";
+import type { AttachmentRecord } from "../store/formats.ts";
+import { openJournal } from "../store/journal.ts";
+import { installation } from "../store/notes.ts";
+import { goodRecords, readRecordFiles } from "../store/records.ts";
+import { openNode } from "../sweep/real-node.ts";
+import { type Survey, survey } from "../sweep/survey.ts";
 import { type Flags, keysOf } from "./flags.ts";
 
 /** Long enough for a whole nat table beside kube-proxy in legacy mode, and short enough for a timer. */

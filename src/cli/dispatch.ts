@@ -6,7 +6,7 @@ import { jsonLine } from "../host/text.ts";
 import { type Command, EXIT, UsageError } from "./command.ts";
 import { openContext } from "./context.ts";
 import { COMMON_FLAGS, flagRows, parseFlags, positionalsIn } from "./flags.ts";
-import { asText, indent, table } from "./render.ts";
+import { asText, indent, table } from "./render/text.ts";
 
 const COMMANDS: [name: string, summary: string, load: () => Promise<{ default: Command }>][] = [
   ["gc", "remove the rules of dead pods", () => import("./commands/gc.ts")],

@@ -1,6 +1,6 @@
 import { distinct } from "../host/text.ts";
 import { UsageError } from "./command.ts";
-import { abridge } from "./render.ts";
+import { abridge } from "./render/text.ts";
 
 /** The one ID that starts with `prefix`. A whole ID wins over longer ones. */
 export function resolveId(prefix: string, known: (string | undefined)[]): string | undefined {

@@ -1,12 +1,13 @@
 // Findings about owners that want the same port.
+
 import { describeForward, describePort, overlap } from "../cni/ports.ts";
 import { describeTable, portKey, type Route, type RuleGroup, routesOf, type Table } from "../firewall/rules.ts";
 import { distinct } from "../host/text.ts";
-import type { Judgement } from "../reconcile/judge.ts";
-import { subjectOf } from "../reconcile/outcome.ts";
-import type { Survey } from "../reconcile/survey.ts";
+import { subjectOf } from "../sweep/outcome.ts";
+import type { Survey } from "../sweep/survey.ts";
+import type { Judgement } from "../verdict/judge.ts";
+import { evidenceOf, whatWouldSettle } from "./checks/owners.ts";
 import { type Finding, forceCommand, nameOf } from "./findings.ts";
-import { evidenceOf, whatWouldSettle } from "./owners.ts";
 
 export interface Contender extends Route {
   judgement: Judgement;

@@ -1,16 +1,16 @@
-import { type ConfigFile, conflistsOf, entryOf } from "../config/conflists.ts";
+import { type ConfigFile, conflistsOf, entryOf } from "../cni/conflists.ts";
 import { selectedIptables } from "../firewall/iptables/tools.ts";
 import { attemptAsync } from "../host/attempt.ts";
 import { distinct } from "../host/text.ts";
-import { openNode, type Surroundings } from "../reconcile/real-node.ts";
-import type { Survey } from "../reconcile/survey.ts";
-import { driftFindings } from "./cidr-drift.ts";
-import { conflistFindings, toolFindings } from "./configuration.ts";
+import { openNode, type Surroundings } from "../sweep/real-node.ts";
+import type { Survey } from "../sweep/survey.ts";
+import { bypassChecks, unreachableFindings } from "./checks/bypassed-cni.ts";
+import { driftFindings } from "./checks/cidr-drift.ts";
+import { conflistFindings, toolFindings } from "./checks/conflists.ts";
+import { findShortfalls, missingFinding } from "./checks/missing.ts";
+import { ownerFindings } from "./checks/owners.ts";
 import { backendFindings, contestFindings } from "./contests.ts";
 import { CODES, type Finding, hasHostPorts } from "./findings.ts";
-import { findShortfalls, missingFinding } from "./missing.ts";
-import { ownerFindings } from "./owners.ts";
-import { bypassChecks, unreachableFindings } from "./runtimes.ts";
 
 /** The surroundings of a command, which also knows where CNI lives on this node. */
 export interface Site extends Surroundings {

@@ -1,6 +1,6 @@
 import { describePod, type Pod } from "../cni/args.ts";
-import type { Owner } from "../evidence/evidence.ts";
 import { shortId } from "../host/text.ts";
+import type { Owner } from "../verdict/evidence.ts";
 
 /** The gravest first. */
 export const CODES = [

@@ -1,4 +1,5 @@
 // A UDP flow keeps its first NAT decision for as long as packets keep coming, whatever happens to the rule.
+
 import { canonicalAddress, familyOf } from "../cni/address.ts";
 import type { Forward } from "../cni/ports.ts";
 import { failureOf, outputOf, type Programs } from "../host/programs.ts";

@@ -1,6 +1,6 @@
 import { attemptAsync } from "../host/attempt.ts";
 import type { Programs } from "../host/programs.ts";
-import type { Cut } from "../ledger/formats.ts";
+import type { Cut } from "../store/formats.ts";
 import { type Drivers, findDrivers } from "./drivers.ts";
 import { type Driver, describeTable, type Reach, type RuleReading } from "./rules.ts";
 

@@ -1,5 +1,5 @@
 // The first matching rule wins, so a rule that is put back must return to its place.
-import type { RemovedRule } from "../ledger/formats.ts";
+import type { RemovedRule } from "../store/formats.ts";
 
 /** For each rule of a chain, the next one that is not among `leaving`. */
 export function nextSurvivors(chain: string[], leaving: Set<string>): (string | undefined)[] {

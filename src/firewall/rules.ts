@@ -1,7 +1,8 @@
 // What every backend's rules come to once they are read.
+
 import type { Family } from "../cni/address.ts";
 import type { Forward } from "../cni/ports.ts";
-import type { Backend, Cut, RemovedRule } from "../ledger/formats.ts";
+import type { Backend, Cut, RemovedRule } from "../store/formats.ts";
 
 export interface Rule extends RemovedRule {
   /** A `jump` leads into the owner's chain; a `helper` marks or masquerades. */

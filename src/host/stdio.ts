@@ -1,4 +1,5 @@
 // Plain descriptors, because `process.stdin` and `process.stdout` load the whole stream library.
+
 import { fstatSync, readSync, writeSync } from "node:fs";
 import { attempt, hasCode, tolerate } from "./attempt.ts";
 

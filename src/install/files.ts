@@ -1,4 +1,5 @@
 // Writes to files that a runtime may be reading or running at that very moment.
+
 import * as fs from "node:fs";
 import { createTwoFilesPatch } from "diff";
 import { tolerate } from "../host/attempt.ts";

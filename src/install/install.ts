@@ -1,13 +1,13 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
+import { type Conflist, entryOf, isMisordered } from "../cni/conflists.ts";
 import { SUPPORTED_VERSIONS } from "../cni/versions.ts";
-import { type Conflist, entryOf, isMisordered } from "../config/conflists.ts";
 import { binDirAmong } from "../config/platforms.ts";
 import { parseSettings } from "../config/settings.ts";
 import type { Site } from "../doctor/diagnose.ts";
 import { outputOf } from "../host/programs.ts";
-import { installation } from "../ledger/notes.ts";
+import { installation } from "../store/notes.ts";
 import { type Entry, PLAIN_ENTRY, withEntry } from "./entry.ts";
 import { applyEdit, type Edit, isOwnBinary, placeOwnBinary, planEdit } from "./files.ts";
 

@@ -1,14 +1,14 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describePod } from "../cni/args.ts";
-import { entryOf } from "../config/conflists.ts";
+import { readResultCache } from "../cni/cache.ts";
+import { entryOf } from "../cni/conflists.ts";
 import type { Site } from "../doctor/diagnose.ts";
-import { readResultCache } from "../evidence/result-cache.ts";
-import { findEndpoints } from "../evidence/runtimes/sockets.ts";
 import { sleep } from "../host/clock.ts";
 import { removeIfPresent } from "../host/files.ts";
 import { distinct, shortId } from "../host/text.ts";
-import { installation } from "../ledger/notes.ts";
+import { findEndpoints } from "../runtimes/sockets.ts";
+import { installation } from "../store/notes.ts";
 import { withoutEntry } from "./entry.ts";
 import { applyEdit, type Edit, planEdit } from "./files.ts";
 

@@ -1,10 +1,10 @@
 import { withoutPrefix } from "../cni/address.ts";
 import { expectedForwards, type Forward, forwardsMissing, mappingsOf, overlap } from "../cni/ports.ts";
-import type { Owner } from "../evidence/evidence.ts";
 import { forwardsOf, portKey } from "../firewall/rules.ts";
-import type { AttachmentRecord } from "../ledger/formats.ts";
-import { goodRecords, idKey, idKeyOfFile, readRecordFile, recordPaths } from "../ledger/records.ts";
-import { attachmentEvent } from "../reconcile/events.ts";
+import type { AttachmentRecord } from "../store/formats.ts";
+import { goodRecords, idKey, idKeyOfFile, readRecordFile, recordPaths } from "../store/records.ts";
+import { attachmentEvent } from "../sweep/events.ts";
+import type { Owner } from "../verdict/evidence.ts";
 import { currentCall, liftHold, observe, openSlot } from "./attachment.ts";
 import type { Peek } from "./peek.ts";
 import type { Session } from "./session.ts";

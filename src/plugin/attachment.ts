@@ -1,13 +1,14 @@
 // The record of the attachment that a call is about.
+
 import { withoutPrefix } from "../cni/address.ts";
-import type { CurrentCall } from "../evidence/evidence.ts";
-import { readLink } from "../evidence/links.ts";
-import { birthAt, inodeAt } from "../evidence/processes.ts";
 import { readVantage } from "../host/clock.ts";
 import { distinct } from "../host/text.ts";
-import { type AttachmentRecord, FORMAT_VERSION } from "../ledger/formats.ts";
-import { holds } from "../ledger/notes.ts";
-import { idKey, readRecordOf, setAside, writeRecord } from "../ledger/records.ts";
+import { readLink } from "../netns/links.ts";
+import { birthAt, inodeAt } from "../netns/processes.ts";
+import { type AttachmentRecord, FORMAT_VERSION } from "../store/formats.ts";
+import { holds } from "../store/notes.ts";
+import { idKey, readRecordOf, setAside, writeRecord } from "../store/records.ts";
+import type { CurrentCall } from "../verdict/evidence.ts";
 import type { Session } from "./session.ts";
 
 const REPLACED_ADDRESSES_KEPT = 8;

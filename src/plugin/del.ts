@@ -1,12 +1,12 @@
-import { factsOf } from "../evidence/facts.ts";
-import { readLinks } from "../evidence/links.ts";
-import { inodeAt } from "../evidence/processes.ts";
 import { attempt } from "../host/attempt.ts";
 import { isFromElsewhere, readVantage } from "../host/clock.ts";
-import type { AttachmentRecord, Removal } from "../ledger/formats.ts";
-import { pendingRemovals, secondsSinceSweep } from "../ledger/notes.ts";
-import { goodRecords, readRecordFiles } from "../ledger/records.ts";
-import { attachmentEvent } from "../reconcile/events.ts";
+import { readLinks } from "../netns/links.ts";
+import { inodeAt } from "../netns/processes.ts";
+import type { AttachmentRecord, Removal } from "../store/formats.ts";
+import { pendingRemovals, secondsSinceSweep } from "../store/notes.ts";
+import { goodRecords, readRecordFiles } from "../store/records.ts";
+import { attachmentEvent } from "../sweep/events.ts";
+import { factsOf } from "../verdict/facts.ts";
 import { currentCall, liftHold, openSlot } from "./attachment.ts";
 import type { Session } from "./session.ts";
 

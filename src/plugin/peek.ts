@@ -1,10 +1,11 @@
 // The one look at the firewall that an ADD with ports always takes: the shared chain, and the pod's own.
+
 import { familyOf, withoutPrefix } from "../cni/address.ts";
 import { nativeDrivers, selectedDrivers } from "../firewall/drivers.ts";
 import { chainFingerprint } from "../firewall/fingerprints.ts";
 import { readWith } from "../firewall/firewall.ts";
 import { type Driver, type RuleGroup, reachableForwards } from "../firewall/rules.ts";
-import type { AttachmentRecord } from "../ledger/formats.ts";
+import type { AttachmentRecord } from "../store/formats.ts";
 import type { Session } from "./session.ts";
 
 export interface Peek {

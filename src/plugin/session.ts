@@ -7,9 +7,9 @@ import { deadlineIn } from "../host/clock.ts";
 import { programsOn, STANDARD_PATH, splitPath } from "../host/programs.ts";
 import type { Stdio } from "../host/stdio.ts";
 import { printable } from "../host/text.ts";
-import { openJournal } from "../ledger/journal.ts";
-import { emptyOutcome, type Outcome, recordTrouble } from "../reconcile/outcome.ts";
-import type { Surroundings } from "../reconcile/real-node.ts";
+import { openJournal } from "../store/journal.ts";
+import { emptyOutcome, type Outcome, recordTrouble } from "../sweep/outcome.ts";
+import type { Surroundings } from "../sweep/real-node.ts";
 
 /** From the start of the process. With the second that a lock may cost after it, that keeps the promised 5 s. */
 const BUDGET_MS = 3800;

@@ -1,16 +1,17 @@
 // The part of a plugin call that most ADDs never load.
+
+import { readConfigFiles } from "../cni/conflists.ts";
 import type { Forward } from "../cni/ports.ts";
-import { readConfigFiles } from "../config/conflists.ts";
 import { detectPlatform } from "../config/platforms.ts";
 import { chainFingerprint } from "../firewall/fingerprints.ts";
 import { attempt } from "../host/attempt.ts";
-import { installation } from "../ledger/notes.ts";
-import { goodRecords, readRecordFiles } from "../ledger/records.ts";
-import { networkPolicies } from "../reconcile/policy.ts";
-import { reclaim } from "../reconcile/put-back.ts";
-import { openNode } from "../reconcile/real-node.ts";
-import { type ReconcileOptions, reconcile } from "../reconcile/reconcile.ts";
-import type { Policy, Sweep } from "../reconcile/sweep.ts";
+import { installation } from "../store/notes.ts";
+import { goodRecords, readRecordFiles } from "../store/records.ts";
+import { reclaim } from "../sweep/put-back.ts";
+import { openNode } from "../sweep/real-node.ts";
+import { type ReconcileOptions, reconcile } from "../sweep/reconcile.ts";
+import type { Policy, Sweep } from "../sweep/sweep.ts";
+import { networkPolicies } from "../verdict/policy.ts";
 import type { Session } from "./session.ts";
 
 const MOST_REMOVALS = 500;

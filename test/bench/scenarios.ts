@@ -1,5 +1,5 @@
 // Each scenario returns rows of [work, ledger's figure, what it is compared with, that figure, the limit on their ratio].
-import { writeRecord } from "../../src/ledger/records.ts";
+import { writeRecord } from "../../src/store/records.ts";
 import { absentPods, litter, restoreInputFor } from "../support/litter.ts";
 import { DATA_DIR } from "../support/node.ts";
 import { newId } from "../support/pods.ts";

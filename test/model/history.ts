@@ -1,7 +1,7 @@
 // Plays one history: pods, plugin calls and sweeps as tasks that advance one read or write at a time.
 import fc from "fast-check";
 import { dnatChainName } from "../../src/firewall/fingerprints.ts";
-import { emptyOutcome } from "../../src/reconcile/outcome.ts";
+import { emptyOutcome } from "../../src/sweep/outcome.ts";
 import {
   ADDRESSES,
   copyOf,

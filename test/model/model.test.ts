@@ -7,8 +7,8 @@ import { LONG, reportFigures, SEED, sized } from "../support/sizes.ts";
 import { histories, play } from "./history.ts";
 
 const load = async (src) => ({
-  ...(await import(join(src, "reconcile/sweep.ts"))),
-  ...(await import(join(src, "reconcile/put-back.ts"))),
+  ...(await import(join(src, "sweep/sweep.ts"))),
+  ...(await import(join(src, "sweep/put-back.ts"))),
 });
 
 test("no history costs a live pod its rules, and one healthy sweep settles each", LONG, async () => {
@@ -36,7 +36,7 @@ const EVIDENCE_FIRST = `
   const rules = await node.readRules();`;
 
 test.each([
-  ["the veto", "judge.ts", "if (death && !life)", "if (death)", /lost a rule|lacks its rules/],
+  ["the veto", "../verdict/judge.ts", "if (death && !life)", "if (death)", /lost a rule|lacks its rules/],
   [
     "reading rules first",
     "survey.ts",
@@ -49,7 +49,7 @@ test.each([
   const src = join(TOOLS, "mutants", name.replaceAll(" ", "-"));
   cpSync(join(ROOT, "src"), src, { recursive: true });
   onTestFinished(() => rmSync(src, { recursive: true }));
-  const path = join(src, "reconcile", file);
+  const path = join(src, "sweep", file);
   expect(readFileSync(path, "utf8")).toContain(original);
   writeFileSync(path, readFileSync(path, "utf8").replace(original, mutation));
 

@@ -1,7 +1,7 @@
 // A real containerd in a node, driven through CRI as the kubelet drives it.
 import { BinaryReader, BinaryWriter, WireType } from "@bufbuild/protobuf/wire";
-import { decodeSandboxes } from "../../src/evidence/runtimes/cri.ts";
-import { callGrpc } from "../../src/evidence/runtimes/grpc.ts";
+import { decodeSandboxes } from "../../src/runtimes/cri.ts";
+import { callGrpc } from "../../src/runtimes/grpc.ts";
 import { BUSYBOX, busyboxImage, webServer } from "./image.ts";
 import { mappingOf } from "./pods.ts";
 import { eventually } from "./processes.ts";

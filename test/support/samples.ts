@@ -1,8 +1,8 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { judge } from "../../src/reconcile/judge.ts";
-import { assembleOwners } from "../../src/reconcile/owners.ts";
-import { plan } from "../../src/reconcile/plan.ts";
+import { judge } from "../../src/verdict/judge.ts";
+import { assembleOwners } from "../../src/verdict/owners.ts";
+import { plan } from "../../src/verdict/plan.ts";
 import { FIXTURES } from "./paths.ts";
 
 /** A data directory as the release of that format wrote it. Never edit one: add the next. */

@@ -4,8 +4,8 @@ import type { Finding } from "../../doctor/findings.ts";
 import { count, shortId } from "../../host/text.ts";
 import { type Command, EXIT } from "../command.ts";
 import { surveyNode } from "../context.ts";
-import { lookedAt, lookedAtLines } from "../owners.ts";
-import { indent, report } from "../render.ts";
+import { lookedAt, lookedAtLines } from "../render/owners.ts";
+import { indent, report } from "../render/text.ts";
 
 export default {
   usage: "",

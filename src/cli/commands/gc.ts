@@ -1,16 +1,16 @@
+import { ownerFindings, whatWouldSettle } from "../../doctor/checks/owners.ts";
 import { handleOf, hasHostPorts, nameOf } from "../../doctor/findings.ts";
-import { ownerFindings, whatWouldSettle } from "../../doctor/owners.ts";
-import type { Owner } from "../../evidence/evidence.ts";
 import { count, shortId } from "../../host/text.ts";
-import type { Judgement } from "../../reconcile/judge.ts";
-import { problemsOf, recordTrouble } from "../../reconcile/outcome.ts";
-import { reconcile } from "../../reconcile/reconcile.ts";
-import type { Sweep } from "../../reconcile/sweep.ts";
+import { forceRemoval, selectOwners } from "../../sweep/force.ts";
+import { problemsOf, recordTrouble } from "../../sweep/outcome.ts";
+import { reconcile } from "../../sweep/reconcile.ts";
+import type { Sweep } from "../../sweep/sweep.ts";
+import type { Owner } from "../../verdict/evidence.ts";
+import type { Judgement } from "../../verdict/judge.ts";
 import { type Command, UsageError } from "../command.ts";
 import type { Context } from "../context.ts";
-import { forceRemoval, selectOwners } from "../force.ts";
-import { lookedAt, lookedAtLines, ownerJson, ownerTable, removalLines, surveyWarnings } from "../owners.ts";
-import { indent, report } from "../render.ts";
+import { lookedAt, lookedAtLines, ownerJson, ownerTable, removalLines, surveyWarnings } from "../render/owners.ts";
+import { indent, report } from "../render/text.ts";
 
 export default {
   usage: "[--dry-run] [--network NAME] [--all] [--id ID [--force]]",

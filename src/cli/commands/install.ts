@@ -2,12 +2,12 @@ import { hasHostPorts } from "../../doctor/findings.ts";
 import { count } from "../../host/text.ts";
 import { diffOf } from "../../install/files.ts";
 import { applyInstall, planInstall } from "../../install/install.ts";
-import { storeAdoptions } from "../../reconcile/housekeeping.ts";
+import { storeAdoptions } from "../../sweep/housekeeping.ts";
 import type { Command } from "../command.ts";
 import { surveyNode } from "../context.ts";
 import { keysOf } from "../flags.ts";
-import { surveyProblems } from "../owners.ts";
-import { report } from "../render.ts";
+import { surveyProblems } from "../render/owners.ts";
+import { report } from "../render/text.ts";
 
 export default {
   usage: "[--dry-run] [--mode report] [--network NAME]",

@@ -1,7 +1,7 @@
 import type { Command } from "../command.ts";
 import { surveyNode } from "../context.ts";
-import { lookedAt, lookedAtLines, ownerJson, ownerTable, surveyProblems, surveyWarnings } from "../owners.ts";
-import { report } from "../render.ts";
+import { lookedAt, lookedAtLines, ownerJson, ownerTable, surveyProblems, surveyWarnings } from "../render/owners.ts";
+import { report } from "../render/text.ts";
 
 export default {
   usage: "[--network NAME]",

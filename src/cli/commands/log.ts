@@ -1,8 +1,8 @@
 import { count, jsonLine } from "../../host/text.ts";
-import { readJournal } from "../../ledger/journal.ts";
+import { readJournal } from "../../store/journal.ts";
 import { type Command, EXIT } from "../command.ts";
-import { historyTable } from "../history.ts";
-import { asText } from "../render.ts";
+import { historyTable } from "../render/history.ts";
+import { asText } from "../render/text.ts";
 import { resolveId } from "../select.ts";
 
 export default {

@@ -1,12 +1,12 @@
 import { chmodSync, renameSync, writeFileSync } from "node:fs";
+import { collectMetrics } from "../../daemon/exporters/prometheus.ts";
 import { diagnose } from "../../doctor/diagnose.ts";
 import { withTemporary } from "../../host/files.ts";
 import { jsonLine } from "../../host/text.ts";
 import { type Command, EXIT } from "../command.ts";
 import { surveyNode } from "../context.ts";
-import { surveyProblems } from "../owners.ts";
-import { collectMetrics } from "../prometheus.ts";
-import { asText } from "../render.ts";
+import { surveyProblems } from "../render/owners.ts";
+import { asText } from "../render/text.ts";
 
 export default {
   usage: "[--output FILE]",

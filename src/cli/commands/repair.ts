@@ -1,12 +1,12 @@
+import { describeShortfall, findShortfalls, type Shortfall } from "../../doctor/checks/missing.ts";
 import { nameOf } from "../../doctor/findings.ts";
-import { describeShortfall, findShortfalls, type Shortfall } from "../../doctor/missing.ts";
-import { repair } from "../../doctor/repair.ts";
-import { subjectOf } from "../../reconcile/outcome.ts";
-import { openNode } from "../../reconcile/real-node.ts";
+import { subjectOf } from "../../sweep/outcome.ts";
+import { openNode } from "../../sweep/real-node.ts";
+import { repair } from "../../sweep/repair.ts";
 import type { Command } from "../command.ts";
 import { surveyNode } from "../context.ts";
-import { lookedAtLines, surveyProblems, surveyWarnings } from "../owners.ts";
-import { report } from "../render.ts";
+import { lookedAtLines, surveyProblems, surveyWarnings } from "../render/owners.ts";
+import { report } from "../render/text.ts";
 
 export default {
   usage: "[--dry-run]",

@@ -1,18 +1,18 @@
 import { attemptAsync } from "../../host/attempt.ts";
 import { readVantage } from "../../host/clock.ts";
 import { shortId } from "../../host/text.ts";
-import type { JournalEntry, Removal } from "../../ledger/formats.ts";
-import { readJournal } from "../../ledger/journal.ts";
-import { withLock } from "../../ledger/lock.ts";
-import { holds } from "../../ledger/notes.ts";
-import { idKey } from "../../ledger/records.ts";
-import { emptyOutcome, type Outcome, subjectOf } from "../../reconcile/outcome.ts";
-import { restore } from "../../reconcile/put-back.ts";
-import { openNode } from "../../reconcile/real-node.ts";
+import type { JournalEntry, Removal } from "../../store/formats.ts";
+import { readJournal } from "../../store/journal.ts";
+import { withLock } from "../../store/lock.ts";
+import { holds } from "../../store/notes.ts";
+import { idKey } from "../../store/records.ts";
+import { emptyOutcome, type Outcome, subjectOf } from "../../sweep/outcome.ts";
+import { restore } from "../../sweep/put-back.ts";
+import { openNode } from "../../sweep/real-node.ts";
 import type { Command } from "../command.ts";
 import type { Context } from "../context.ts";
-import { removalLines } from "../owners.ts";
-import { indent, report } from "../render.ts";
+import { removalLines } from "../render/owners.ts";
+import { indent, report } from "../render/text.ts";
 import { resolveId } from "../select.ts";
 
 export default {

@@ -2,7 +2,7 @@ import { count } from "../../host/text.ts";
 import { diffOf } from "../../install/files.ts";
 import { type Uninstall, uninstall } from "../../install/uninstall.ts";
 import type { Command } from "../command.ts";
-import { abridge, report } from "../render.ts";
+import { abridge, report } from "../render/text.ts";
 
 export default {
   usage: "[--dry-run]",

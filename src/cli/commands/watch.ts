@@ -1,13 +1,13 @@
+import type { Status } from "../../daemon/exporters/server.ts";
+import { patrol } from "../../daemon/round.ts";
 import { attemptAsync } from "../../host/attempt.ts";
 import { sleep } from "../../host/clock.ts";
 import { jsonLine } from "../../host/text.ts";
-import { secondsSinceSweep } from "../../ledger/notes.ts";
-import { raiseTally } from "../../ledger/tally.ts";
-import { problemsOf } from "../../reconcile/outcome.ts";
+import { secondsSinceSweep } from "../../store/notes.ts";
+import { raiseTally } from "../../store/tally.ts";
+import { problemsOf } from "../../sweep/outcome.ts";
 import { type Command, EXIT, UsageError } from "../command.ts";
 import { type Context, openContext } from "../context.ts";
-import { patrol } from "../patrol.ts";
-import type { Status } from "../server.ts";
 
 const DEFAULT_INTERVAL_MS = 30_000;
 const JITTER = 0.1;
@@ -52,7 +52,8 @@ async function watch({ flags, stdio, settings }: Context, stopped: AbortSignal):
     dataDir: settings.dataDir,
     isHealthy: () => performance.now() - lastRound < 2 * interval + LONGEST_ROUND_MS,
   };
-  const listening = flags.listen && (await (await import("../server.ts")).serve(flags.listen, status));
+  const listening =
+    flags.listen && (await (await import("../../daemon/exporters/server.ts")).serve(flags.listen, status));
   if (!once) log({ event: "start", intervalSeconds: interval / 1000, listening });
 
   let lastWholeTable = Number.NEGATIVE_INFINITY;

@@ -1,5 +1,5 @@
 // Cuts in, iptables-restore lines out. A cut may come from the journal, so each line is checked again.
-import type { Cut, RemovedRule } from "../../ledger/formats.ts";
+import type { Cut, RemovedRule } from "../../store/formats.ts";
 import { indexToReinsert } from "../placement.ts";
 import { type Listing, targetOf } from "./listing.ts";
 import { kindOf, shapeOf } from "./shapes.ts";

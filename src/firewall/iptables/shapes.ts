@@ -1,5 +1,6 @@
 // Every rule shape that portmap (since 0.6) and ipMasq write, as iptables prints it.
 // A line goes back into iptables-restore only if it matches one of these from end to end.
+
 import { canonicalAddress } from "../../cni/address.ts";
 import { isName } from "../../cni/schema.ts";
 import { portKey, type Rule } from "../rules.ts";

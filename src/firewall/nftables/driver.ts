@@ -1,6 +1,6 @@
 import { FAMILIES, type Family } from "../../cni/address.ts";
 import { failureOf, outputOf, type Programs } from "../../host/programs.ts";
-import type { Cut, RemovedRule } from "../../ledger/formats.ts";
+import type { Cut, RemovedRule } from "../../store/formats.ts";
 import { indexToReinsert } from "../placement.ts";
 import type { Driver } from "../rules.ts";
 import { type ListedRule, type Listing, parseListing } from "./listing.ts";

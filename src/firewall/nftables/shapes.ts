@@ -1,4 +1,5 @@
 // Every rule shape that portmap (since 1.6) and ipMasq write to nftables, as `nft -j` prints it.
+
 import * as z from "zod/mini";
 import { canonicalAddress, familyOf, joinHostPort } from "../../cni/address.ts";
 import { portKey, type Rule } from "../rules.ts";

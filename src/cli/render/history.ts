@@ -1,0 +1,30 @@
+import { describePod } from "../../cni/args.ts";
+import { describeForward, describePort } from "../../cni/ports.ts";
+import { shortId } from "../../host/text.ts";
+import type { JournalEntry } from "../../store/formats.ts";
+import { abridge, table } from "./text.ts";
+
+export function historyTable(entries: JournalEntry[]): string[] {
+  const rows = entries.map((entry) => [
+    entry.time.replace(/\.\d+/, ""),
+    entry.trigger,
+    entry.event,
+    entry.pod ? describePod(entry.pod) : "",
+    shortId(entry.id ?? ""),
+    detailOf(entry),
+  ]);
+  return table([["TIME", "BY", "EVENT", "POD", "ID", "DETAIL"], ...rows]);
+}
+
+function detailOf(entry: JournalEntry): string {
+  if ("ports" in entry)
+    return [entry.network, entry.ifname, ...entry.addresses, abridge(entry.ports.map(describePort), 4)]
+      .join(" ")
+      .trim();
+  if (!("cuts" in entry)) return entry.reason;
+  const what = [
+    ...entry.forwards.map(describeForward),
+    ...entry.leases.map(({ address }) => `the lease of ${address}`),
+  ];
+  return `${abridge(what, 4, ", ") || "its rules"}: ${entry.reason}`;
+}

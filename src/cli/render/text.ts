@@ -1,0 +1,45 @@
+// All output passes through here, and so through `printable`.
+
+import { jsonLine, printable } from "../../host/text.ts";
+import { EXIT } from "../command.ts";
+import type { Context } from "../context.ts";
+
+export function table(rows: string[][]): string[] {
+  const cells = rows.map((row) => row.map((cell) => printable(cell) || "-"));
+  const widths: number[] = [];
+  for (const row of cells)
+    for (const [column, cell] of row.entries()) widths[column] = Math.max(widths[column] ?? 0, cell.length);
+  return cells.map((row) =>
+    row
+      .map((cell, column) => cell.padEnd(widths[column] ?? 0))
+      .join("  ")
+      .trimEnd(),
+  );
+}
+
+export const indent = (lines: string[]): string[] => lines.map((line) => `  ${line}`);
+
+export const asText = (lines: string[]): string =>
+  lines.map((line) => `${line.split("\t").map(printable).join("\t")}\n`).join("");
+
+export interface Report {
+  json: object;
+  lines(): string[];
+  problems?: string[];
+  warnings?: string[];
+}
+
+/** Prints a command's result, and returns its exit status. */
+export function report({ flags, stdio }: Context, { json, lines, problems = [], warnings = [] }: Report): number {
+  if (flags.json) stdio.out(jsonLine({ ...json, problems, warnings }, 2));
+  else stdio.out(asText(lines()));
+  stdio.err(
+    asText([...warnings.map((text) => `ledger: warning: ${text}`), ...problems.map((text) => `ledger: ${text}`)]),
+  );
+  return problems.length > 0 ? EXIT.trouble : EXIT.ok;
+}
+
+/** The first few, for a table cell or a sentence. */
+export function abridge(items: string[], most: number, separator = ","): string {
+  return [...items.slice(0, most), ...(items.length > most ? [`+${items.length - most} more`] : [])].join(separator);
+}

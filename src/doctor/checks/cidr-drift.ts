@@ -1,0 +1,85 @@
+import { readFileSync } from "node:fs";
+import { BlockList } from "node:net";
+import * as z from "zod/mini";
+import { canonicalCidr, familyOf, withoutPrefix } from "../../cni/address.ts";
+import type { Conflist } from "../../cni/conflists.ts";
+import { decode } from "../../cni/schema.ts";
+import { outputOf, type Programs } from "../../host/programs.ts";
+import { isReachable } from "../../netns/proc-net.ts";
+import { subjectOf } from "../../sweep/outcome.ts";
+import type { Survey } from "../../sweep/survey.ts";
+import { addressesOf } from "../../verdict/facts.ts";
+import type { Finding } from "../findings.ts";
+
+const range = z.object({ subnet: z.optional(z.string()) });
+const mainPlugin = z.object({
+  type: z.string(),
+  bridge: z.optional(z.string()),
+  subnetFile: z.optional(z.string()),
+  delegate: z.optional(z.object({ bridge: z.optional(z.string()) })),
+  ipam: z.optional(
+    z.object({ ...range.shape, type: z.optional(z.string()), ranges: z.nullish(z.array(z.array(range))) }),
+  ),
+});
+
+interface Layout {
+  subnets: string[];
+  source: string;
+  bridge?: string;
+}
+
+/** Throws if the subnet that is configured cannot be read. */
+export async function driftFindings(conflist: Conflist, survey: Survey, programs: Programs): Promise<Finding[]> {
+  const layout = layoutOf(conflist);
+  if (!layout) return [];
+  const { subnets, source, bridge } = layout;
+  const configured = new BlockList();
+  for (const subnet of subnets)
+    configured.addSubnet(withoutPrefix(subnet), Number(subnet.split("/")[1]), familyOf(subnet));
+  const outside = (addresses: string[]) => addresses.filter((address) => !configured.check(address, familyOf(address)));
+  const about = { code: "cidr-drift" as const, evidence: [`${source} gives ${subnets.join(", ")}`] };
+
+  const findings = survey.judgements
+    .filter(({ owner, verdict }) => verdict === "live" && owner.network === conflist.name)
+    .flatMap(({ owner, outdated }): Finding[] => {
+      const current = owner.records.length > 0 ? owner.records.flatMap(addressesOf) : owner.addresses;
+      const strays = outside(current.filter((address) => !outdated.includes(address)));
+      const message = `a live pod's address ${strays.join(", ")} is outside the configured subnet`;
+      return strays.length > 0
+        ? [{ ...about, ...subjectOf(owner), message, fix: "delete the pod, so that it is made anew" }]
+        : [];
+    });
+  const strays = bridge ? outside(await addressesOfLink(programs, bridge)) : [];
+  if (strays.length > 0) {
+    const message = `the bridge ${bridge} has ${strays.join(", ")}, outside the configured subnet`;
+    findings.push({ ...about, network: conflist.name, message, fix: `drain the node, then: ip link delete ${bridge}` });
+  }
+  return findings;
+}
+
+/** Undefined where the subnet is not on the node: Calico's own IPAM, `usePodCidr`, DHCP. */
+function layoutOf({ plugins }: Conflist): Layout | undefined {
+  const { type, bridge, subnetFile = "/run/flannel/subnet.env", delegate, ipam } = mainPlugin.parse(plugins[0]);
+  if (type === "flannel") {
+    const variables = readFileSync(subnetFile, "utf8").matchAll(/^FLANNEL_(?:IPV6_)?SUBNET=(\S+)/gm);
+    const subnets = [...variables].flatMap(([, subnet = ""]) => canonicalCidr(subnet) ?? []);
+    if (subnets.length === 0) throw new Error(`${subnetFile} names no subnet`);
+    return { subnets, source: subnetFile, bridge: delegate?.bridge ?? "cni0" };
+  }
+  if (ipam?.type !== "host-local") return undefined;
+  const written = [ipam, ...(ipam.ranges?.flat() ?? [])].flatMap(({ subnet }) => subnet ?? []);
+  const subnets = written.flatMap((subnet) => canonicalCidr(subnet) ?? []);
+  if (subnets.length === 0 || subnets.length < written.length) return undefined;
+  return { subnets, source: "host-local's configuration", bridge: type === "bridge" ? (bridge ?? "cni0") : undefined };
+}
+
+const links = z.array(
+  z.object({ ifname: z.string(), addr_info: z.array(z.object({ local: z.optional(z.string()) })) }),
+);
+
+async function addressesOfLink(programs: Programs, name: string): Promise<string[]> {
+  const link = decode(links, await outputOf(programs, "ip", ["-json", "address", "show"])).find(
+    ({ ifname }) => ifname === name,
+  );
+  return link?.addr_info.flatMap(({ local }) => local ?? []).filter(isReachable) ?? [];
+}

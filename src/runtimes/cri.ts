@@ -1,0 +1,78 @@
+// Field numbers are those of kubernetes/cri-api, where v1 and v1alpha2 agree on all that is used here.
+
+import { BinaryReader, BinaryWriter, WireType } from "@bufbuild/protobuf/wire";
+import * as z from "zod/mini";
+import { callGrpc, Unimplemented } from "./grpc.ts";
+import type { Sandbox } from "./sandbox.ts";
+
+const STATES = [
+  { state: "running", stateName: "READY" },
+  { state: "stopped", stateName: "NOTREADY" },
+] as const;
+const NODE_NAMESPACE = 2n;
+
+/** Safe inside ADD and DEL: listing takes no pod's lock. */
+export async function listSandboxes(socket: string, signal: AbortSignal): Promise<Sandbox[]> {
+  return decodeSandboxes(await call(socket, "ListPodSandbox", new Uint8Array(), signal));
+}
+
+export function decodeSandboxes(reply: Uint8Array): Sandbox[] {
+  return fieldsOf(reply)
+    .messages(1)
+    .map((item) => {
+      const [id, metadata] = [item.text(1), item.message(2)];
+      if (!id) throw new Error("a listed sandbox has no ID");
+      // proto3 leaves out a zero, so a sandbox without a state is READY.
+      const code = Number(item.number(3));
+      const state = STATES[code] ?? { state: "changing", stateName: `state ${code}` };
+      const pod = metadata.text(1) ? { name: metadata.text(1), namespace: metadata.text(3) || undefined } : undefined;
+      return { id, ...state, pod, createdMs: Number(item.number(4) / 1_000_000n) };
+    });
+}
+
+/** Never from inside a CNI call: cri-dockerd answers this under the lock that it holds during ADD and DEL. */
+export async function sandboxNetwork(socket: string, id: string, signal: AbortSignal) {
+  const request = new BinaryWriter().tag(1, WireType.LengthDelimited).string(id).finish();
+  const status = fieldsOf(await call(socket, "PodSandboxStatus", request, signal)).message(1);
+  const networkOption = status.message(6).message(1).message(2).number(1);
+  return { onHostNetwork: networkOption === NODE_NAMESPACE, address: status.message(5).text(1) };
+}
+
+async function call(socket: string, method: string, request: Uint8Array, signal: AbortSignal): Promise<Buffer> {
+  try {
+    return await callGrpc(socket, `/runtime.v1.RuntimeService/${method}`, request, signal);
+  } catch (error) {
+    if (!(error instanceof Unimplemented)) throw error;
+    return callGrpc(socket, `/runtime.v1alpha2.RuntimeService/${method}`, request, signal);
+  }
+}
+
+interface Fields {
+  messages(field: number): Fields[];
+  message(field: number): Fields;
+  text(field: number): string;
+  number(field: number): bigint;
+}
+
+const bytes = z.array(z.instanceof(Uint8Array));
+const numbers = z.array(z.bigint());
+
+/** Throws on a message that is cut short, or whose field has another type than we expect. */
+function fieldsOf(message: Uint8Array = new Uint8Array()): Fields {
+  const values = new Map<number, unknown[]>();
+  for (const reader = new BinaryReader(message); reader.pos < reader.len; ) {
+    const [field, type] = reader.tag();
+    const found = values.get(field) ?? [];
+    values.set(field, found);
+    if (type === WireType.LengthDelimited) found.push(reader.bytes());
+    else if (type === WireType.Varint) found.push(BigInt(reader.int64()));
+    else reader.skip(type, field);
+  }
+  const bytesOf = (field: number) => bytes.parse(values.get(field) ?? []);
+  return {
+    messages: (field) => bytesOf(field).map((item) => fieldsOf(item)),
+    message: (field) => fieldsOf(bytesOf(field).at(-1)),
+    text: (field) => new TextDecoder().decode(bytesOf(field).at(-1)),
+    number: (field) => numbers.parse(values.get(field) ?? []).at(-1) ?? 0n,
+  };
+}

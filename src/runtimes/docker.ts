@@ -1,0 +1,70 @@
+import { get, type IncomingHttpHeaders } from "node:http";
+import * as z from "zod/mini";
+import { decode } from "../cni/schema.ts";
+import { MAX_REPLY_BYTES, type Sandbox, WrongProtocol } from "./sandbox.ts";
+
+const containers = z.array(
+  z.object({
+    Id: z.string(),
+    State: z.string(),
+    Created: z.optional(z.number()),
+    Names: z.nullish(z.array(z.string())),
+    Labels: z.nullish(z.record(z.string(), z.string())),
+    HostConfig: z.nullish(z.object({ NetworkMode: z.optional(z.string()) })),
+  }),
+);
+
+const STATES = new Map<string, Sandbox["state"]>([
+  ["running", "running"],
+  ["paused", "running"],
+  ["exited", "stopped"],
+  ["dead", "stopped"],
+]);
+
+/** Returns "podman" without listing: its list waits for the lock that it holds while it calls us. */
+export async function listContainers(socket: string, signal: AbortSignal): Promise<Sandbox[] | "podman"> {
+  const { headers } = await request(socket, "/_ping", signal);
+  if (headers["libpod-api-version"] || /^libpod/i.test(String(headers.server))) return "podman";
+  // The daemon's own newest version: no fixed one is accepted by both 20.10 and 29.
+  const version = String(headers["api-version"]);
+  if (!/^\d+\.\d+$/.test(version)) throw new WrongProtocol("it names no Docker API version");
+
+  const { body } = await request(socket, `/v${version}/containers/json?all=1`, signal);
+  return decode(containers, body).map(({ Id, State, Created, Names, Labels, HostConfig }) => {
+    const name = Labels?.["io.kubernetes.pod.name"] ?? Names?.[0]?.replace(/^\//, "");
+    const isPodSandbox = Labels?.["io.kubernetes.docker.type"] === "podsandbox";
+    return {
+      id: Id,
+      state: STATES.get(State) ?? "changing",
+      stateName: State,
+      pod: name ? { name, namespace: Labels?.["io.kubernetes.pod.namespace"] } : undefined,
+      networkMode: isPodSandbox ? HostConfig?.NetworkMode : undefined,
+      createdMs: Created && Created * 1000,
+    };
+  });
+}
+
+function request(socketPath: string, path: string, signal: AbortSignal) {
+  return new Promise<{ headers: IncomingHttpHeaders; body: string }>((resolve, reject) => {
+    signal.throwIfAborted();
+    const outgoing = get({ socketPath, path, headers: { connection: "close" } }, (response) => {
+      let body = "";
+      response.setEncoding("utf8");
+      response.on("data", (chunk: string) => {
+        body += chunk;
+        if (body.length > MAX_REPLY_BYTES) abandon(new Error("the reply is too large"));
+      });
+      response.on("error", () => reject(new Error("the reply is truncated")));
+      response.on("end", () => {
+        if (response.statusCode === 200) resolve({ headers: response.headers, body });
+        else reject(new Error(`HTTP ${response.statusCode}: ${body.slice(0, 200).trim()}`));
+      });
+    });
+    const abandon = (reason: unknown) => {
+      reject(reason);
+      outgoing.destroy();
+    };
+    signal.addEventListener("abort", () => abandon(signal.reason), { once: true });
+    outgoing.on("error", reject);
+  });
+}

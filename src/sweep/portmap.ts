@@ -1,0 +1,96 @@
+import { mkdtempSync, rmSync, symlinkSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { FAMILIES, type Family, familyOf } from "../cni/address.ts";
+import type { CachedAttachment } from "../cni/cache.ts";
+import { conflistsOf, entryOf } from "../cni/conflists.ts";
+import { mappingsOf, type PortMapping } from "../cni/ports.ts";
+import { binDirAmong } from "../config/platforms.ts";
+import type { Shortfall } from "../doctor/checks/missing.ts";
+import type { Site } from "../doctor/diagnose.ts";
+import { selectedIptables } from "../firewall/iptables/tools.ts";
+import { outputOf, type Programs } from "../host/programs.ts";
+import type { Backend } from "../store/formats.ts";
+
+/** Repeats portmap's ADD for one attachment, in each family that lacks something. */
+export async function runPortmap(site: Site, shortfall: Shortfall, cache: CachedAttachment[]): Promise<void> {
+  const { record, groups, forwards, gaps } = shortfall;
+  const { id, ifname, network } = record;
+  const cached = cache.flatMap((attachment) => (attachment.id === id && attachment.conflist) || []);
+  const conflist = [...conflistsOf(site.configFiles), ...cached].find(
+    (list) => list.name === network && entryOf(list, "portmap"),
+  );
+  if (!conflist) throw new Error(`no conflist in ${site.confDir} has portmap's settings for the network ${network}`);
+  const binDir = binDirAmong(site.binDirs);
+  if (!binDir) throw new Error(`portmap is in none of ${site.binDirs.join(", ")}; name its directory with --bin-dir`);
+
+  const entry = entryOf(conflist, "portmap");
+  const backend =
+    record.firewall?.backend ?? groups[0]?.backend ?? (entry?.backend === "nftables" ? "nftables" : undefined);
+  // portmap demands a path, but never enters it.
+  const netns = record.netns.path ?? "/dev/null";
+  const lacking = [...forwards.map(({ address }) => familyOf(address)), ...gaps.map(({ family }) => family)];
+  for (const family of FAMILIES.filter((each) => lacking.includes(each))) {
+    const address = record.addresses.find((cidr) => familyOf(cidr) === family);
+    const { portMappings, ...overrides } =
+      backend === "nftables" ? onlyWhatIsAbsent(shortfall, family) : { portMappings: record.ports };
+    const input = JSON.stringify({
+      ...entry,
+      ...overrides,
+      name: network,
+      cniVersion: conflist.cniVersion,
+      runtimeConfig: { portMappings },
+      prevResult: {
+        cniVersion: conflist.cniVersion,
+        interfaces: [{ name: ifname, sandbox: netns }],
+        ips: [{ address, interface: 0, version: family === "ipv4" ? "4" : "6" }],
+      },
+    });
+    await withPathFor(site.programs, backend, (PATH) => {
+      const env = {
+        PATH,
+        CNI_COMMAND: "ADD",
+        CNI_CONTAINERID: id,
+        CNI_IFNAME: ifname,
+        CNI_NETNS: netns,
+        CNI_PATH: binDir,
+      };
+      return outputOf(site.programs, join(binDir, "portmap"), [], { input, env });
+    });
+  }
+}
+
+/** portmap's iptables backend skips a rule that is there. Its nftables backend appends it again. */
+function onlyWhatIsAbsent(
+  { forwards, groups }: Shortfall,
+  family: Family,
+): { portMappings: PortMapping[] } & Record<string, unknown> {
+  const absent = mappingsOf(forwards.filter(({ address }) => familyOf(address) === family));
+  // A host address of the other family gets no rule, but portmap still sets up its shared chains.
+  const idle = { protocol: "tcp", hostPort: 1, containerPort: 1, hostIP: family === "ipv4" ? "::1" : "127.0.0.1" };
+  const masquerades = groups.some(
+    (group) => group.family === family && group.rules.some(({ role }) => role === "helper"),
+  );
+  return {
+    backend: "nftables",
+    portMappings: absent.length > 0 ? absent : [idle],
+    ...(masquerades && { snat: false }),
+  };
+}
+
+/** portmap runs whichever `iptables` is on its PATH, and ours may select another mode than the runtime's did. */
+async function withPathFor(programs: Programs, backend: Backend | undefined, use: (path: string) => Promise<unknown>) {
+  if (!backend || backend === "nftables" || (await selectedIptables(programs))?.mode === backend)
+    return use(programs.path.join(":"));
+  const dir = mkdtempSync(join(tmpdir(), "ledger-"));
+  try {
+    for (const name of ["iptables", "ip6tables"]) {
+      const program = programs.find(backend.replace("iptables", name));
+      if (!program) throw new Error(`${backend.replace("iptables", name)} is not installed`);
+      symlinkSync(program, join(dir, name));
+    }
+    return await use([dir, ...programs.path].join(":"));
+  } finally {
+    rmSync(dir, { recursive: true });
+  }
+}
