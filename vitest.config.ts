@@ -9,6 +9,7 @@ export default defineConfig({
     testTimeout: 150_000,
     hookTimeout: 180_000,
     maxWorkers: 3,
+    maxConcurrency: 2,
     expect: { requireAssertions: true },
     server: { deps: { inline: ["jsonc-parser"] } },
     projects: [

@@ -1,41 +1,39 @@
 import { dirname } from "node:path";
-import { conflistsOf, entryOf, readConfigFiles } from "../cni/conflists.ts";
+import { entryOf } from "../cni/conflist.ts";
+import { conflistsOf, readConfigFiles } from "../config/conf-dir.ts";
 import { detectPlatform } from "../config/platforms.ts";
 import { DEFAULT_SETTINGS, parseSettings } from "../config/settings.ts";
-import type { Site } from "../doctor/diagnose.ts";
-import type { Reach } from "../firewall/rules.ts";
 import { attempt } from "../host/attempt.ts";
 import { deadlineIn } from "../host/clock.ts";
+import { distinct } from "../host/collections.ts";
 import { programsOn, STANDARD_PATH, splitPath } from "../host/programs.ts";
 import type { Stdio } from "../host/stdio.ts";
-import { distinct } from "../host/text.ts";
-import type { AttachmentRecord } from "../store/formats.ts";
 import { openJournal } from "../store/journal.ts";
-import { installation } from "../store/notes.ts";
-import { goodRecords, readRecordFiles } from "../store/records.ts";
-import { openNode } from "../sweep/real-node.ts";
-import { type Survey, survey } from "../sweep/survey.ts";
+import { openNotes } from "../store/notes.ts";
+import { goodRecords } from "../store/record.ts";
+import { readRecordFiles } from "../store/records.ts";
+import { openStore } from "../store/store.ts";
+import { openDataplane } from "../sweep/dataplane.ts";
+import type { Env } from "../sweep/env.ts";
 import { type Flags, keysOf } from "./flags.ts";
 
 /** Long enough for a whole nat table beside kube-proxy in legacy mode, and short enough for a timer. */
 const BUDGET_MS = 120_000;
 
-export interface Context extends Site {
+export interface Context extends Env {
   flags: Flags;
   stdio: Stdio;
   platform: string;
-  /** As they were when the command began. */
-  records: AttachmentRecord[];
 }
 
 /** Flags come first, then the conflist's own entry, then the defaults. */
 export function openContext(command: string, flags: Flags, stdio: Stdio): Context {
   const platform = detectPlatform();
-  const installed = installation.read(flags["data-dir"] ?? DEFAULT_SETTINGS.dataDir, "current");
+  const installed = openNotes(flags["data-dir"] ?? DEFAULT_SETTINGS.dataDir).installation.read("current");
   const confDir = flags["conf-dir"] ?? installed?.confDir ?? platform.confDir;
-  const configFiles = readConfigFiles(confDir);
   const entry =
-    conflistsOf(configFiles).flatMap((conflist) => entryOf(conflist, "ledger") ?? [])[0] ?? installed?.entry;
+    conflistsOf(readConfigFiles(confDir)).flatMap((conflist) => entryOf(conflist, "ledger") ?? [])[0] ??
+    installed?.entry;
   const { settings } = parseSettings(keysOf(flags), parseSettings(entry ?? {}).settings);
 
   // A ledger that cannot be read is reported by the survey. Here it only costs us hints.
@@ -57,23 +55,17 @@ export function openContext(command: string, flags: Flags, stdio: Stdio): Contex
     ...(flags["bin-dir"] ? [] : platform.binDirs),
   ]);
 
+  const store = openStore(
+    settings.dataDir,
+    flags["dry-run"] ? () => undefined : openJournal(settings.dataDir, command, stdio.err),
+  );
+  const base = { caller: "command", settings, store, programs: programsOn(path, deadlineIn(BUDGET_MS)) } as const;
   return {
-    caller: "command",
+    ...base,
+    dataplane: openDataplane(base),
+    cni: () => ({ confDir, configFiles: readConfigFiles(confDir), binDirs }),
     flags,
     stdio,
-    settings,
-    confDir,
-    configFiles,
-    binDirs,
-    records,
     platform: confDir === platform.confDir ? platform.name : "custom paths",
-    programs: programsOn(path, deadlineIn(BUDGET_MS)),
-    journal: flags["dry-run"] ? () => undefined : openJournal(settings.dataDir, command, stdio.err),
   };
-}
-
-/** Reads and judges everything, and changes nothing. */
-export function surveyNode(context: Context, depth: Reach["depth"]): Promise<Survey> {
-  const { graceSeconds } = context.settings;
-  return survey(openNode(context, { depth }), { graceSeconds, thorough: true, withLeases: true });
 }

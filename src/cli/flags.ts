@@ -68,7 +68,7 @@ const COMMON = {
   "lease-dir": option("DIR", path, "host-local's leases (/var/lib/cni/networks)"),
   "cache-dir": list("DIR", path, "libcni's result cache; repeats"),
   "runtime-endpoint": list("URL", endpoint, "unix:///PATH of a CRI or Docker socket, or none; repeats"),
-  "grace-seconds": option("N", seconds, "how long a starting sandbox may be unlisted (120)"),
+  "grace-seconds": option("N", seconds, "how long a new lease may be without an interface (120)"),
   "conf-dir": option("DIR", path, "the conflists (as recorded, else detected)"),
   "bin-dir": option("DIR", path, "the CNI plugins (as recorded, else detected)"),
 };
@@ -77,7 +77,7 @@ const FLAGS = {
   ...COMMON,
   network: option("NAME", name(), "only this network"),
   id: option("ID", z.string().check(z.minLength(1)), "only this container; any unambiguous prefix"),
-  force: flag("remove the owner named by --id, whatever its verdict"),
+  force: flag("overrule the verdict"),
   all: flag("also collect ipMasq rules and host-local leases"),
   since: option(
     "WHEN",

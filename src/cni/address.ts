@@ -26,3 +26,34 @@ export const withoutPrefix = (cidr: string): string => cidr.replace(/\/\d+$/, ""
 export function joinHostPort(address: string, port: number): string {
   return familyOf(address) === "ipv6" ? `[${address}]:${port}` : `${address}:${port}`;
 }
+
+/** From the 4 or 16 bytes that the kernel keeps. */
+export function addressFrom(bytes: Buffer): string {
+  if (bytes.length === 4) return bytes.join(".");
+  const written = bytes.toString("hex").replace(/.{4}(?!$)/g, "$&:");
+  return canonicalAddress(written) ?? written;
+}
+
+/** False for loopback and link-local addresses, which every namespace has. */
+export const isRoutable = (address: string): boolean => !/^(127\.|::1$|fe80:)/.test(address);
+
+function numberOf(address: string): bigint {
+  if (familyOf(address) === "ipv4")
+    return BigInt(address.split(".").reduce((sum, part) => sum * 256 + Number(part), 0));
+  const [head = [], tail = []] = address.split("::").map((half) => half.split(":").filter(Boolean));
+  const groups = [...head, ...Array.from({ length: 8 - head.length - tail.length }, () => "0"), ...tail];
+  return BigInt(`0x${groups.map((group) => group.padStart(4, "0")).join("")}`);
+}
+
+/** A test of whether an address lies in any of the subnets. */
+export function inSubnets(cidrs: string[]): (address: string) => boolean {
+  const subnets = cidrs.map((cidr) => {
+    const [base = "", length] = cidr.split("/");
+    const hostBits = BigInt((familyOf(base) === "ipv4" ? 32 : 128) - Number(length));
+    return { family: familyOf(base), hostBits, prefix: numberOf(base) >> hostBits };
+  });
+  return (address) =>
+    subnets.some(
+      ({ family, hostBits, prefix }) => family === familyOf(address) && numberOf(address) >> hostBits === prefix,
+    );
+}

@@ -1,23 +1,15 @@
-// libcni's copy of each ADD's result. It outlives a lost DEL and a reboot, so it describes a pod but proves no life.
+// libcni's result cache: one file for each attachment.
 
 import { join } from "node:path";
 import * as z from "zod/mini";
 import { attempt } from "../host/attempt.ts";
-import { filesIn, readIfPresent } from "../host/files.ts";
-import { type Workload, workloadOf } from "./args.ts";
-import { type Conflist, entryOf, parseConflist } from "./conflists.ts";
-import { mappingsFrom, type PortMapping, wireMappings } from "./ports.ts";
-import { type ResultSummary, summarizeResult, wireResult } from "./result.ts";
+import { filesIn, readDated } from "../host/files.ts";
+import { workloadOf } from "./args.ts";
+import type { CachedAttachment } from "./attachment.ts";
+import { parseConflist, servesHostPorts } from "./conflist.ts";
+import { mappingsFrom, wireMappings } from "./ports.ts";
+import { summarizeResult, wireResult } from "./result.ts";
 import { decode, name } from "./schema.ts";
-
-export interface CachedAttachment extends Workload, ResultSummary {
-  id: string;
-  ifname: string;
-  network: string;
-  mappings: PortMapping[];
-  /** The conflist that the ADD ran. */
-  conflist?: Conflist;
-}
 
 const cacheFile = z.object({
   kind: z.literal("cniCacheV1"),
@@ -33,13 +25,13 @@ const cacheFile = z.object({
 
 export function readResultCache(cacheDirs: string[]): CachedAttachment[] {
   return cacheDirs
-    .flatMap((dir) => filesIn(dir).map((file) => readIfPresent(join(dir, file))))
-    .flatMap((text) => (text === undefined ? [] : (parseCacheFile(text) ?? [])))
+    .flatMap((dir) => filesIn(dir).map((file) => readDated(join(dir, file))))
+    .flatMap((file) => (file && parseCacheFile(file.text, file.writtenMs)) ?? [])
     .filter(({ ifname }) => ifname !== "lo");
 }
 
 /** Undefined for a file that libcni is still writing, and for the bare result that it kept before 0.8. */
-export function parseCacheFile(text: string): CachedAttachment | undefined {
+export function parseCacheFile(text: string, writtenMs: number): CachedAttachment | undefined {
   const parsed = attempt(() => decode(cacheFile, text));
   if (!parsed.ok) return undefined;
   const { containerId, ifName, networkName, config, netns, cniArgs, capabilityArgs, result } = parsed.value;
@@ -54,7 +46,8 @@ export function parseCacheFile(text: string): CachedAttachment | undefined {
     ...summary,
     sandboxPath: netns || summary.sandboxPath,
     // The runtime offers its mappings to every network, also to one that serves them without portmap.
-    mappings: entryOf(conflist, "portmap") ? mappingsFrom(capabilityArgs?.portMappings) : [],
+    mappings: servesHostPorts(conflist) ? mappingsFrom(capabilityArgs?.portMappings) : [],
     conflist,
+    writtenMs,
   };
 }

@@ -1,21 +1,15 @@
 // host-local's reservations: LEASE_DIR/NETWORK/ADDRESS holds the ID and, since 0.8, the interface.
 
-import { statSync, writeFileSync } from "node:fs";
+import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { tolerate } from "../host/attempt.ts";
-import { ABSENT, filesIn, namesIn, readIfPresent, removeIfPresent } from "../host/files.ts";
+import { filesIn, namesIn, readDated, removeIfPresent } from "../host/files.ts";
 import { withFlock } from "../host/flock.ts";
 import type { Programs } from "../host/programs.ts";
-import type { Lease } from "../store/formats.ts";
 import { canonicalAddress } from "./address.ts";
+import type { DatedLease, Lease } from "./attachment.ts";
 import { isName } from "./schema.ts";
 
-export interface FoundLease extends Lease {
-  /** By the wall clock, which is all that a file has. It only ever delays a release. */
-  ageSeconds: number;
-}
-
-export function readLeases(leaseDir: string): FoundLease[] {
+export function readLeases(leaseDir: string): DatedLease[] {
   return namesIn(leaseDir)
     .filter(isName)
     .flatMap((network) =>
@@ -25,13 +19,11 @@ export function readLeases(leaseDir: string): FoundLease[] {
     );
 }
 
-function readLease(leaseDir: string, network: string, address: string): FoundLease | undefined {
-  const path = join(leaseDir, network, address);
-  const [id = "", ifname] = (readIfPresent(path) ?? "").trim().split(/\r?\n/);
-  const written = tolerate(ABSENT, () => statSync(path).mtimeMs);
+function readLease(leaseDir: string, network: string, address: string): DatedLease | undefined {
+  const file = readDated(join(leaseDir, network, address));
+  const [id = "", ifname] = (file?.text ?? "").trim().split(/\r?\n/);
   // An empty file is one that host-local is writing this instant.
-  if (!isName(id) || written === undefined) return undefined;
-  return { network, address, id, ifname, ageSeconds: (Date.now() - written) / 1000 };
+  return file && isName(id) ? { network, address, id, ifname, writtenMs: file.writtenMs } : undefined;
 }
 
 export function releaseLeases(programs: Programs, leaseDir: string, leases: Lease[]): Promise<void> {

@@ -1,71 +1,80 @@
 // One round of `ledger watch`: stay installed, sweep, repair, and take stock.
-import { type Context, surveyNode } from "../cli/context.ts";
-import { keysOf } from "../cli/flags.ts";
-import { readConfigFiles } from "../cni/conflists.ts";
-import { parseSettings } from "../config/settings.ts";
-import { findShortfalls } from "../doctor/checks/missing.ts";
-import { diagnose } from "../doctor/diagnose.ts";
-import { nameOf } from "../doctor/findings.ts";
-import { attemptAsync } from "../host/attempt.ts";
-import { applyInstall, planInstall } from "../install/install.ts";
-import { installation } from "../store/notes.ts";
-import type { Outcome } from "../sweep/outcome.ts";
-import { openNode } from "../sweep/real-node.ts";
-import { reconcile } from "../sweep/reconcile.ts";
-import { repair } from "../sweep/repair.ts";
-import { networkPolicies } from "../verdict/policy.ts";
-import type { Snapshot } from "./exporters/prometheus.ts";
 
-export interface Round {
-  /** The first of this process. */
-  isFirst: boolean;
-  listsWholeTable: boolean;
+import { parseSettings } from "../config/settings.ts";
+import { type Diagnosis, diagnose } from "../doctor/diagnose.ts";
+import type { ListScope } from "../firewall/rules.ts";
+import { attempt, attemptAsync } from "../host/attempt.ts";
+import { applyInstall, type InstallRequest, planInstall } from "../install/install.ts";
+import { goodRecords } from "../store/record.ts";
+import type { Env } from "../sweep/env.ts";
+import { surveyNode } from "../sweep/gather.ts";
+import type { Outcome } from "../sweep/outcome.ts";
+import { networkPolicies, type Policy } from "../sweep/policy.ts";
+import { findShortfalls, repair, repairFailures } from "../sweep/repair.ts";
+import { sweep } from "../sweep/sweep.ts";
+import type { Survey } from "../verdict/inquiry.ts";
+import type { Verdict } from "../verdict/judge.ts";
+
+export interface RoundOptions {
+  dryRun: boolean;
+  repairs: boolean;
+  /** Removes and repairs nothing, even while no conflist can be given the entry that says so. */
+  reportsOnly: boolean;
+  /** Set to keep the entry and the binary in place. */
+  install?: Omit<InstallRequest, "upgrades">;
 }
 
-export async function patrol(opened: Context, round: Round): Promise<{ outcome: Outcome; snapshot: Snapshot }> {
-  const { flags, settings } = opened;
-  const dryRun = flags["dry-run"] ?? false;
-  const installed = flags["keep-installed"] ? await attemptAsync(() => keepInstalled(opened, round)) : undefined;
-  const context = installed ? { ...opened, configFiles: readConfigFiles(opened.confDir) } : opened;
+/** The node after a round's removals and repairs. */
+export interface Snapshot extends Diagnosis {
+  verdicts: Verdict[];
+}
 
-  const remembered = installation.read(settings.dataDir, "current")?.entry;
+export async function takeSnapshot(env: Env, found: Survey): Promise<Snapshot> {
+  return { ...(await diagnose(env, found)), verdicts: found.judgements.map(({ verdict }) => verdict) };
+}
+
+export async function runRound(
+  env: Env,
+  options: RoundOptions & { isFirst: boolean; depth: ListScope["depth"] },
+  outcome: Outcome,
+): Promise<Snapshot> {
+  const { dryRun, install } = options;
+  const installed = install && (await attemptAsync(() => keepInstalled(env, install, options)));
+
+  const remembered = env.store.installation.read("current")?.entry;
+  const records = attempt(() => goodRecords(env.store.readRecords()));
   const configured = networkPolicies(
-    context.configFiles,
-    context.records,
+    env.cni().configFiles,
+    records.ok ? records.value : [],
     remembered && parseSettings(remembered).settings,
   );
-  // --mode report holds even while no conflist can be given the entry.
-  const policyOf = (network?: string) => ({
+  const policyOf = (network?: string): Policy => ({
     ...configured(network),
-    ...(flags.mode === "report" && { mode: flags.mode }),
+    ...(options.reportsOnly && { mode: "report" }),
   });
-  const reach = { depth: round.listsWholeTable ? "table" : "entries" } as const;
-  const outcome = await reconcile(context, { reach, policyOf, dryRun, thorough: true, withLeases: true });
-  if (installed?.ok === false) outcome.problems.push(`cannot stay installed: ${installed.why}`);
+  const found = await sweep(
+    env,
+    { scope: { depth: options.depth }, policyOf, dryRun, thorough: true, withLeases: true },
+    outcome,
+  );
+  if (installed?.ok === false)
+    outcome.problems.push({ code: "install-failed", reason: `cannot stay installed: ${installed.why}` });
 
-  let hasChanged = outcome.removed.length + outcome.putBack.length > 0;
-  if (flags.repair && !dryRun) {
-    const shortfalls = await findShortfalls(outcome.survey, openNode(context, { depth: "entries" }).readRules);
-    const due = shortfalls.filter(({ record }) => policyOf(record.network).mode === "enforce");
-    for (const { shortfall, failure } of await repair(context, outcome.survey, due)) {
-      if (failure) outcome.problems.push(`cannot repair ${nameOf(shortfall.judgement.owner)}: ${failure}`);
-      hasChanged = true;
-    }
-  }
-  const survey = hasChanged ? await surveyNode(context, "entries") : outcome.survey;
-  const verdicts = survey.judgements.map(({ verdict }) => verdict);
-  return { outcome, snapshot: { ...(await diagnose(context, survey)), verdicts } };
+  const shortfalls = options.repairs && !dryRun ? await findShortfalls(env, found) : [];
+  const due = shortfalls.filter(({ record, bar }) => !bar && policyOf(record.network).mode === "enforce");
+  outcome.problems.push(...repairFailures(await repair(env, due, outcome)));
+
+  const hasChanged = outcome.removed.length + outcome.putBack.length + due.length > 0;
+  return takeSnapshot(env, hasChanged ? await surveyNode(env, "entries") : found);
 }
 
 /** Flags and an upgrade apply at the start only, so that an operator's later `ledger install` is not undone. */
-async function keepInstalled(context: Context, { isFirst }: Round): Promise<void> {
-  const { flags, settings } = context;
-  const isNew = isFirst || !installation.read(settings.dataDir, "current");
-  const plan = planInstall(context, {
-    network: flags.network,
-    keys: isNew ? keysOf(flags) : {},
-    binDir: flags["bin-dir"],
-    upgrades: isNew,
-  });
-  if (!flags["dry-run"]) await applyInstall(context, plan);
+async function keepInstalled(
+  env: Env,
+  request: Omit<InstallRequest, "upgrades">,
+  { isFirst, dryRun }: { isFirst: boolean; dryRun: boolean },
+) {
+  const isNew = isFirst || !env.store.installation.read("current");
+  const planned = planInstall(env, { ...request, keys: isNew ? request.keys : {}, upgrades: isNew });
+  if (!dryRun) await applyInstall(env, planned);
 }

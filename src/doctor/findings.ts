@@ -1,9 +1,10 @@
-import { describePod, type Pod } from "../cni/args.ts";
-import { shortId } from "../host/text.ts";
-import type { Owner } from "../verdict/evidence.ts";
+import type { Pod } from "../cni/args.ts";
+import { attemptAsync } from "../host/attempt.ts";
+import type { Env } from "../sweep/env.ts";
+import type { Survey } from "../verdict/inquiry.ts";
 
 /** The gravest first. */
-export const CODES = [
+export const FINDING_CODES = [
   "shadowed",
   "missing",
   "bypassed-cni",
@@ -22,7 +23,7 @@ export const CODES = [
 ] as const;
 
 export interface Finding {
-  code: (typeof CODES)[number];
+  code: (typeof FINDING_CODES)[number];
   id?: string;
   network?: string;
   pod?: Pod;
@@ -32,13 +33,16 @@ export interface Finding {
   fix: string;
 }
 
-/** How an operator names this owner on the command line. */
-export const handleOf = ({ id, groups }: Owner): string =>
-  id ? shortId(id) : (groups[0]?.chain ?? groups[0]?.fingerprint ?? "");
+/** What could not be checked, and why. */
+export interface Unchecked {
+  unchecked: string;
+}
 
-export const nameOf = (owner: Owner): string => (owner.pod ? describePod(owner.pod) : handleOf(owner));
+/** Changes nothing. One that throws counts as unchecked. */
+export type Check = (survey: Survey, env: Env) => (Finding | Unchecked)[] | Promise<(Finding | Unchecked)[]>;
 
-export const forceCommand = (owner: Owner): string =>
-  `ledger gc --id ${handleOf(owner)} --force${hasHostPorts(owner) ? "" : " --all"}`;
-
-export const hasHostPorts = ({ groups }: Owner): boolean => groups.some(({ purpose }) => purpose === "hostport");
+/** For a part of a check whose failure should not hide what the other parts find. */
+export async function orUnchecked(what: string, check: () => ReturnType<Check>): Promise<(Finding | Unchecked)[]> {
+  const checked = await attemptAsync(async () => check());
+  return checked.ok ? checked.value : [{ unchecked: `${what}: ${checked.why}` }];
+}

@@ -2,16 +2,15 @@
 
 import { canonicalAddress, familyOf } from "../cni/address.ts";
 import type { Forward } from "../cni/ports.ts";
+import { distinct } from "../host/collections.ts";
 import { failureOf, outputOf, type Programs } from "../host/programs.ts";
-import { distinct } from "../host/text.ts";
 
 /** Each deletion walks the kernel's whole table. Past this many, one listing first tells which are needed. */
 const BLIND_DELETIONS = 4;
 
 /** Forgets the UDP flows that these rules sent to their targets, and no others. */
 export async function flushFlowsTo(programs: Programs, forwards: Forward[]): Promise<void> {
-  const udp = forwards.filter(isUdp);
-  for (const forward of udp.length > BLIND_DELETIONS ? await withFlows(programs, udp) : udp) {
+  for (const forward of forwards.length > BLIND_DELETIONS ? await withFlows(programs, forwards) : forwards) {
     await deleteFlows(programs, forward, [
       "--reply-src",
       forward.address,
@@ -23,10 +22,8 @@ export async function flushFlowsTo(programs: Programs, forwards: Forward[]): Pro
 
 /** Forgets the UDP flows to these host ports that began while the rules were absent, as portmap does on ADD. */
 export async function flushFlowsPast(programs: Programs, forwards: Forward[]): Promise<void> {
-  for (const forward of forwards.filter(isUdp)) await deleteFlows(programs, forward, []);
+  for (const forward of forwards) await deleteFlows(programs, forward, []);
 }
-
-const isUdp = ({ protocol }: Forward) => protocol === "udp";
 
 async function deleteFlows(
   programs: Programs,

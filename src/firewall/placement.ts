@@ -1,5 +1,5 @@
 // The first matching rule wins, so a rule that is put back must return to its place.
-import type { RemovedRule } from "../store/formats.ts";
+import type { PlacedRule } from "./rules.ts";
 
 /** For each rule of a chain, the next one that is not among `leaving`. */
 export function nextSurvivors(chain: string[], leaving: Set<string>): (string | undefined)[] {
@@ -14,7 +14,7 @@ export function nextSurvivors(chain: string[], leaving: Set<string>): (string | 
     .reverse();
 }
 
-export function indexToReinsert({ before, position }: RemovedRule, chain: string[]): number {
+export function indexToReinsert({ before, position }: PlacedRule, chain: string[]): number {
   const anchor = before === undefined ? -1 : chain.indexOf(before);
   return anchor === -1 ? Math.min(Math.max(position - 1, 0), chain.length) : anchor;
 }

@@ -2,9 +2,30 @@
 
 import type { Family } from "../cni/address.ts";
 import type { Forward } from "../cni/ports.ts";
-import type { Backend, Cut, RemovedRule } from "../store/formats.ts";
+import type { AttachmentRecord, Backend } from "../store/record.ts";
 
-export interface Rule extends RemovedRule {
+/** A rule with its place in its chain. */
+export interface PlacedRule {
+  chain: string;
+  text: string;
+  /** From 1. */
+  position: number;
+  /** The next rule that stayed when this one went, by which it finds its place again. */
+  before?: string;
+  /** nftables only: the rule as `nft -j` printed it. */
+  json?: { comment: string; expr: unknown[] };
+}
+
+/** The rules of one owner that are taken from one table, or put back. */
+export interface TableRules {
+  backend: Backend;
+  family: Family;
+  rules: PlacedRule[];
+  /** The owner's own chain, if it goes too. */
+  dropsChain?: string;
+}
+
+export interface Rule extends PlacedRule {
   /** A `jump` leads into the owner's chain; a `helper` marks or masquerades. */
   role: "jump" | "dnat" | "helper";
   /** The pod address that it names. */
@@ -52,7 +73,7 @@ export interface RuleReading {
   failures: { backend?: Backend; why: string }[];
 }
 
-export interface Reach {
+export interface ListScope {
   /**
    * `jumps` lists the shared chain and what it leads to, `entries` adds the ways into it and ipMasq's rules, and
    * `table` lists everything, which takes seconds beside kube-proxy. `peek` follows no jump.
@@ -62,31 +83,45 @@ export interface Reach {
   fingerprint?: string;
 }
 
+/** What an ADD sees in its one look at the firewall: the shared chain, and the pod's own. */
+export interface OwnRules {
+  own: RuleGroup[];
+  /** Their jumps alone, since their chains are not listed. */
+  others: RuleGroup[];
+  /** Undefined if the pod has no rules. */
+  firewall?: AttachmentRecord["firewall"];
+  /** Why a table could not be read, so that the lack of a rule means nothing. */
+  failures: string[];
+}
+
 /** One way to reach the kernel's rules. */
 export interface Driver {
   backend: Backend;
   families: readonly Family[];
   program: string;
-  read(reach: Reach): Promise<Table[]>;
+  read(scope: ListScope): Promise<Table[]>;
   /** All or nothing. */
-  remove(cuts: Cut[]): Promise<void>;
+  remove(sets: TableRules[]): Promise<void>;
   /** Adds those of the rules that are absent, and returns how many that was. */
-  putBack(cuts: Cut[]): Promise<number>;
+  putBack(sets: TableRules[]): Promise<number>;
 }
 
-export interface Route {
+export interface DnatPath {
   group: RuleGroup;
   rule: Rule;
   forward: Forward;
   jump?: Rule;
 }
 
+/** Before portmap 1.9, packets meet this nftables chain ahead of `hostports`. */
+export const HOST_IP_CHAIN = "hostip_hostports";
+
 export const portKey = (protocol: string, port: number | string): string => `${port}/${protocol}`;
 
 /** The DNAT rules that a packet can reach, in the order in which it meets them. */
-export function routesOf(groups: RuleGroup[]): Route[] {
-  const routes = groups.flatMap((group) =>
-    group.rules.flatMap((rule): Route[] => {
+export function dnatPathsOf(groups: RuleGroup[]): DnatPath[] {
+  const paths = groups.flatMap((group) =>
+    group.rules.flatMap((rule): DnatPath[] => {
       const { forward } = rule;
       if (!forward) return [];
       if (!group.chain) return [{ group, rule, forward }];
@@ -95,13 +130,13 @@ export function routesOf(groups: RuleGroup[]): Route[] {
       return jump ? [{ group, rule, forward, jump }] : [];
     }),
   );
-  const rank = ({ jump, rule }: Route) => jump?.position ?? (rule.chain === "hostip_hostports" ? 0 : 1);
-  return routes.sort((a, b) => rank(a) - rank(b) || a.rule.position - b.rule.position);
+  const rank = ({ jump, rule }: DnatPath) => jump?.position ?? (rule.chain === HOST_IP_CHAIN ? 0 : 1);
+  return paths.sort((a, b) => rank(a) - rank(b) || a.rule.position - b.rule.position);
 }
 
 export const forwardsOf = (groups: RuleGroup[]): Forward[] =>
   groups.flatMap((group) => group.rules.flatMap((rule) => rule.forward ?? []));
 
-export const reachableForwards = (groups: RuleGroup[]): Forward[] => routesOf(groups).map(({ forward }) => forward);
+export const reachableForwards = (groups: RuleGroup[]): Forward[] => dnatPathsOf(groups).map(({ forward }) => forward);
 
 export const describeTable = ({ backend, family }: Pick<Table, "backend" | "family">): string => `${backend} ${family}`;

@@ -1,29 +1,13 @@
 import { readFileSync, statSync } from "node:fs";
+import type { Moment } from "./boot-stamp.ts";
 
-/** Where and when this process stands. Ages are differences of `uptime`, which no clock change moves. */
-export interface Vantage {
-  boot: string;
-  /** The inode of our own network namespace. */
-  hostNamespace: number;
-  uptime: number;
-}
-
-export function readVantage(): Vantage {
+export function readMoment(): Moment {
   return {
     boot: readFileSync("/proc/sys/kernel/random/boot_id", "utf8").trim(),
     hostNamespace: statSync("/proc/self/ns/net").ino,
     uptime: Number.parseFloat(readFileSync("/proc/uptime", "utf8")),
+    time: new Date().toISOString(),
   };
-}
-
-/** Infinite for a moment of an earlier boot. */
-export function secondsSince(then: Pick<Vantage, "boot" | "uptime">, now: Vantage): number {
-  return then.boot === now.boot ? now.uptime - then.uptime : Number.POSITIVE_INFINITY;
-}
-
-/** Whether `then` belongs to another network namespace that shares our data directory. */
-export function isFromElsewhere(then: Vantage, now: Vantage): boolean {
-  return then.boot === now.boot && then.hostNamespace !== now.hostNamespace;
 }
 
 /** Returns the milliseconds that are left. */

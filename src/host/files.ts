@@ -1,4 +1,14 @@
-import { mkdirSync, readdirSync, readFileSync, renameSync, unlinkSync, writeFileSync } from "node:fs";
+import {
+  closeSync,
+  fstatSync,
+  mkdirSync,
+  openSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  unlinkSync,
+  writeFileSync,
+} from "node:fs";
 import { dirname } from "node:path";
 import { attempt, tolerate } from "./attempt.ts";
 
@@ -50,4 +60,19 @@ export function replaceFile(path: string, text: string): void {
     writePrivate(temporary, text);
     renameSync(temporary, path);
   });
+}
+
+/** Lends `use` a descriptor, and closes it. */
+export function withDescriptor<Value>(descriptor: number, use: (descriptor: number) => Value): Value {
+  try {
+    return use(descriptor);
+  } finally {
+    closeSync(descriptor);
+  }
+}
+
+/** A file's text, and when it was written. */
+export function readDated(path: string): { text: string; writtenMs: number } | undefined {
+  const read = (file: number) => ({ text: readFileSync(file, "utf8"), writtenMs: fstatSync(file).mtimeMs });
+  return tolerate(ABSENT, () => withDescriptor(openSync(path, "r"), read));
 }

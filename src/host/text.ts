@@ -1,4 +1,4 @@
-const escapeUnits = (text: string) =>
+export const escapeUnits = (text: string) =>
   text
     .split("")
     .map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`)
@@ -19,4 +19,7 @@ export const shortId = (id: string): string => id.slice(0, 12);
 
 export const count = (amount: number, noun: string): string => `${amount} ${noun}${amount === 1 ? "" : "s"}`;
 
-export const distinct = <Item>(items: Iterable<Item>): Item[] => [...new Set(items)];
+/** The first few, for a table cell or a sentence. */
+export function abridge(items: string[], most: number, separator = ","): string {
+  return [...items.slice(0, most), ...(items.length > most ? [`+${items.length - most} more`] : [])].join(separator);
+}

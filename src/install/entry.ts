@@ -1,6 +1,8 @@
 // Edits a conflist as text, so that nothing but the entry changes, and removing it restores every byte.
 // Its default entry is a UMD file, which hides its own imports from a bundler.
+
 import { findNodeAtLocation, type Node, parseTree } from "jsonc-parser/lib/esm/main.js";
+import { escapeUnits } from "../host/text.ts";
 
 export type Entry = Record<string, unknown>;
 
@@ -39,5 +41,5 @@ function render(entry: Entry): string {
   return JSON.stringify(entry, undefined, 1)
     .replace(/,\n */g, ", ")
     .replace(/\n */g, "")
-    .replace(/[^ -~]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
+    .replace(/[^ -~]/g, escapeUnits);
 }

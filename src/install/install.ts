@@ -1,13 +1,12 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
-import { type Conflist, entryOf, isMisordered } from "../cni/conflists.ts";
+import { type Conflist, entryOf, isMisordered } from "../cni/conflist.ts";
 import { SUPPORTED_VERSIONS } from "../cni/versions.ts";
 import { binDirAmong } from "../config/platforms.ts";
 import { parseSettings } from "../config/settings.ts";
-import type { Site } from "../doctor/diagnose.ts";
 import { outputOf } from "../host/programs.ts";
-import { installation } from "../store/notes.ts";
+import type { CniPaths, Env } from "../sweep/env.ts";
 import { type Entry, PLAIN_ENTRY, withEntry } from "./entry.ts";
 import { applyEdit, type Edit, isOwnBinary, placeOwnBinary, planEdit } from "./files.ts";
 
@@ -32,13 +31,13 @@ export interface InstallPlan {
 }
 
 /** Throws, with the cause, if the node cannot take `ledger`. */
-export function planInstall(site: Site, request: InstallRequest): InstallPlan {
-  const { path, conflist } = chooseConflist(site, request.network);
-  const binDir = request.binDir ?? binDirAmong(site.binDirs);
+export function planInstall({ store, cni }: Env, request: InstallRequest): InstallPlan {
+  const { path, conflist } = chooseConflist(cni(), request.network);
+  const binDir = request.binDir ?? binDirAmong(cni().binDirs);
   if (!binDir)
-    throw new Error(`portmap is in none of ${site.binDirs.join(", ")}; name the CNI directory with --bin-dir`);
+    throw new Error(`portmap is in none of ${cni().binDirs.join(", ")}; name the CNI directory with --bin-dir`);
 
-  const base = entryOf(conflist, "ledger") ?? installation.read(site.settings.dataDir, "current")?.entry ?? PLAIN_ENTRY;
+  const base = entryOf(conflist, "ledger") ?? store.installation.read("current")?.entry ?? PLAIN_ENTRY;
   const entry = { ...base, ...request.keys };
   const [fault] = parseSettings(entry).errors;
   if (fault) throw new Error(`${path} is left as it was: in its ledger entry, ${fault}`);
@@ -50,7 +49,7 @@ export function planInstall(site: Site, request: InstallRequest): InstallPlan {
   return { network: conflist.name, entry, edit, binDir, binary, copiesBinary };
 }
 
-function chooseConflist({ configFiles, confDir }: Site, network?: string): { path: string; conflist: Conflist } {
+function chooseConflist({ configFiles, confDir }: CniPaths, network?: string): { path: string; conflist: Conflist } {
   const file = configFiles.find(({ conflist }) => !network || (conflist.ok && conflist.value.name === network));
   if (!file)
     throw new Error(
@@ -70,7 +69,7 @@ function chooseConflist({ configFiles, confDir }: Site, network?: string): { pat
   return { path, conflist };
 }
 
-export async function applyInstall({ programs, settings, confDir, journal }: Site, plan: InstallPlan): Promise<void> {
+export async function applyInstall({ programs, store, cni }: Env, plan: InstallPlan): Promise<void> {
   const { network, entry, edit, binDir, binary, copiesBinary } = plan;
   const edits = edit.after !== edit.before;
   // The binary comes first and must run, because a conflist that names a plugin that does not blocks every pod.
@@ -82,8 +81,8 @@ export async function applyInstall({ programs, settings, confDir, journal }: Sit
     ...(copiesBinary ? [`copied the binary to ${binary}`] : []),
     ...(edits ? [`wrote the entry to ${edit.path}`] : []),
   ];
-  if (changes.length > 0) journal([{ event: "install", network, reason: changes.join("; ") }]);
-  const note = { confDir, binDir, entry };
-  const known = installation.read(settings.dataDir, "current");
-  if (!isDeepStrictEqual({ ...known, ...note }, known)) installation.write(settings.dataDir, "current", note);
+  if (changes.length > 0) store.journal([{ event: "install", network, reason: changes.join("; ") }]);
+  const note = { confDir: cni().confDir, binDir, entry };
+  const known = store.installation.read("current");
+  if (!isDeepStrictEqual({ ...known, ...note }, known)) store.installation.write("current", note);
 }

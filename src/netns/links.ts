@@ -1,37 +1,49 @@
-// Read from /proc/self/net, which follows our network namespace. /sys/class/net follows whoever mounted it.
+// Links, over rtnetlink(7).
 
-import { readFileSync } from "node:fs";
 import { isInterfaceName } from "../cni/schema.ts";
-import { readIfPresent } from "../host/files.ts";
-import { distinct } from "../host/text.ts";
-import { parseLinkIndexes, parseLinkNames } from "./proc-net.ts";
+import { tolerate } from "../host/attempt.ts";
+import { withDescriptor } from "../host/files.ts";
+import { int32 } from "../host/libc.ts";
+import { attribute, attributesIn, dump, openNetlink, request, textIn } from "../host/netlink.ts";
+import type { Link } from "./netns.ts";
 
-export interface Link {
-  name: string;
-  /** Unknown for a link that is down on a kernel without IPv6. */
-  index?: number;
-}
+const NETLINK_ROUTE = 0;
+const RTM_GETLINK = 18;
+const [IFLA_IFNAME, IFLA_MASTER, IFLA_LINKINFO, IFLA_EXT_MASK, IFLA_LINK_NETNSID] = [3, 10, 18, 29, 37];
+const IFLA_INFO_KIND = 1;
+const RTEXT_FILTER_SKIP_STATS = 8;
+const IFINFOMSG_BYTES = 16;
 
-const NET = "/proc/self/net";
+export const openRtnetlink = (): number => openNetlink(NETLINK_ROUTE);
 
-export function readLinks(): Link[] {
-  const indexes = multicastIndexes();
-  return linkNames().map((name) => ({ name, index: indexes.get(name) ?? ipv6IndexOf(name) }));
+/** Without the veths that the kernel is about to remove: it gives -1 for the number of a namespace that has ended. */
+export const readLinks = (): Link[] =>
+  withDescriptor(openRtnetlink(), linksOn).filter(({ peerNetnsId }) => peerNetnsId !== -1);
+
+export function linksOn(socket: number): Link[] {
+  const withoutCounters = attribute(IFLA_EXT_MASK, int32(RTEXT_FILTER_SKIP_STATS));
+  return dump(socket, RTM_GETLINK, [Buffer.alloc(IFINFOMSG_BYTES), withoutCounters]).map(parseLink);
 }
 
 export function readLink(name: string): Link | undefined {
   if (!isInterfaceName(name)) return undefined;
-  const index = ipv6IndexOf(name) ?? multicastIndexes().get(name);
-  return index !== undefined || linkNames().includes(name) ? { name, index } : undefined;
+  const body = [Buffer.alloc(IFINFOMSG_BYTES), attribute(IFLA_IFNAME, Buffer.from(`${name}\0`))];
+  const reply = withDescriptor(openRtnetlink(), (socket) =>
+    tolerate(["ENODEV"], () => request(socket, RTM_GETLINK, body)),
+  );
+  return reply && parseLink(reply);
 }
 
-/** Read twice: when a link goes between two pages of the file, the kernel can skip another. */
-const linkNames = () => distinct([1, 2].flatMap(() => parseLinkNames(readFileSync(`${NET}/dev`, "utf8"))));
-
-const multicastIndexes = () =>
-  parseLinkIndexes(`${readIfPresent(`${NET}/igmp`) ?? ""}${readIfPresent(`${NET}/dev_mcast`) ?? ""}`);
-
-function ipv6IndexOf(name: string): number | undefined {
-  const [, index] = /^ifIndex\s+(\d+)/.exec(readIfPresent(`${NET}/dev_snmp6/${name}`) ?? "") ?? [];
-  return index ? Number(index) : undefined;
+export function parseLink(payload: Buffer): Link {
+  const wanted = [IFLA_IFNAME, IFLA_MASTER, IFLA_LINKINFO, IFLA_LINK_NETNSID];
+  const [name, master, info, netnsId] = attributesIn(payload, IFINFOMSG_BYTES, wanted);
+  const kind = textIn(attributesIn(info, 0, [IFLA_INFO_KIND])[0]);
+  return {
+    name: textIn(name) ?? "",
+    index: payload.readInt32LE(4),
+    kind,
+    master: master?.readInt32LE(),
+    // On any other kind this number names the namespace of its parent device.
+    peerNetnsId: kind === "veth" || kind === "netkit" ? netnsId?.readInt32LE() : undefined,
+  };
 }

@@ -1,15 +1,12 @@
 // The record of the attachment that a call is about.
 
 import { withoutPrefix } from "../cni/address.ts";
-import { readVantage } from "../host/clock.ts";
-import { distinct } from "../host/text.ts";
-import { readLink } from "../netns/links.ts";
-import { birthAt, inodeAt } from "../netns/processes.ts";
-import { type AttachmentRecord, FORMAT_VERSION } from "../store/formats.ts";
-import { holds } from "../store/notes.ts";
-import { idKey, readRecordOf, setAside, writeRecord } from "../store/records.ts";
+import type { OwnRules } from "../firewall/rules.ts";
+import { attemptAsync } from "../host/attempt.ts";
+import { distinct } from "../host/collections.ts";
+import { type AttachmentRecord, addressesOf, idKey } from "../store/record.ts";
 import type { CurrentCall } from "../verdict/evidence.ts";
-import type { Session } from "./session.ts";
+import { type Session, tryTo } from "./session.ts";
 
 const REPLACED_ADDRESSES_KEPT = 8;
 
@@ -18,52 +15,64 @@ export interface Slot {
   store(record: AttachmentRecord): void;
 }
 
-export function openSlot({ call, settings: { dataDir }, outcome, tryTo }: Session): Slot {
-  const file = readRecordOf(dataDir, call);
-  if (file?.state === "corrupt")
-    tryTo("set a corrupt record aside", () => outcome.warnings.push(setAside(dataDir, file)));
-  if (file?.state === "sealed") outcome.warnings.push(`${call.id} is left alone: ${file.why}`);
+export function openSlot(session: Session): Slot {
+  const { call, store, outcome } = session;
+  const file = store.readRecord(call);
+  if (file?.state === "corrupt") {
+    tryTo(session, "set a corrupt record aside", () =>
+      outcome.warnings.push({ code: "corrupt-record", reason: store.setAside(file) }),
+    );
+  }
+  if (file?.state === "sealed")
+    outcome.warnings.push({ code: "record-sealed", reason: `${call.id} is left alone: ${file.why}` });
   return {
     previous: file?.state === "good" ? file.record : undefined,
     store(record) {
-      if (file?.state !== "sealed") tryTo("write the record", () => writeRecord(dataDir, record));
+      if (file?.state !== "sealed") tryTo(session, "write the record", () => store.writeRecord(record));
     },
   };
 }
 
 /** The attachment as this call shows it. */
-export function observe({ call, settings, tryTo }: Session, previous?: AttachmentRecord): AttachmentRecord {
+export async function observe(
+  { call, settings, dataplane, outcome }: Session,
+  previous?: AttachmentRecord,
+): Promise<AttachmentRecord> {
   const { id, ifname, network, pod, criSandbox, result } = call;
   const addresses = result?.cidrs ?? [];
-  const earlier = previous?.network === network ? [...previous.addresses.map(withoutPrefix), ...previous.replaced] : [];
+  const earlier = previous && addresses.length > 0 ? [...addressesOf(previous), ...previous.replaced] : [];
   const replaced = distinct(earlier).filter((address) => !addresses.map(withoutPrefix).includes(address));
-  const hostLink = result?.hostLink;
+  const sandbox = await attemptAsync(() => dataplane.inspectSandbox(call.netns, result?.hostLink));
+  if (!sandbox.ok)
+    outcome.problems.push({ code: "source-failed", reason: `cannot inspect the sandbox: ${sandbox.why}` });
   return {
-    version: FORMAT_VERSION,
-    id,
-    ifname,
-    network,
-    pod,
-    criSandbox,
-    addresses,
-    replaced: addresses.length > 0 ? replaced.slice(0, REPLACED_ADDRESSES_KEPT) : [],
+    ...{ id, ifname, network, pod, criSandbox, addresses },
+    replaced: replaced.slice(0, REPLACED_ADDRESSES_KEPT),
     ports: call.mappings ?? [],
-    netns: { path: call.netns, inode: inodeAt(call.netns), birth: birthAt(call.netns) },
-    link: hostLink ? tryTo("read the host's links", () => readLink(hostLink)) : undefined,
-    ...readVantage(),
-    time: new Date().toISOString(),
+    ...(sandbox.ok ? sandbox.value : { netns: { path: call.netns } }),
+    ...dataplane.now(),
     origin: call.verb === "CHECK" ? "check" : "add",
     mode: settings.mode,
     cniPath: call.cniPath,
   };
 }
 
-/** An ADD or a DEL ends what `ledger undo` began. */
-export function liftHold({ call, settings, tryTo }: Session): void {
-  tryTo("lift the hold", () => holds.remove(settings.dataDir, idKey(call.id)));
+/** A hold or a forced removal was about the container's last life. */
+export function liftOperatorsWord(session: Session): void {
+  const key = idKey(session.call.id);
+  for (const words of [session.store.holds, session.store.forced])
+    tryTo(session, "lift a hold", () => words.remove(key));
+}
+
+export async function lookAtOwnRules({ dataplane, outcome }: Session, record: AttachmentRecord): Promise<OwnRules> {
+  const read = await attemptAsync(() => dataplane.readOwnRules(record));
+  const rules = read.ok ? read.value : { own: [], others: [], failures: [read.why] };
+  outcome.problems.push(...rules.failures.map((reason) => ({ code: "source-failed" as const, reason })));
+  return rules;
 }
 
 export function currentCall({ call }: Session, verb: CurrentCall["verb"], record?: AttachmentRecord): CurrentCall {
-  const { id, ifname, network, result } = call;
-  return { verb, id, ifname, network, record, addresses: result?.cidrs.map(withoutPrefix) ?? [] };
+  const { id, ifname, network, result, mappings } = call;
+  const addresses = result?.cidrs.map(withoutPrefix) ?? [];
+  return { verb, id, ifname, network, record, addresses, isServedByPortmap: Boolean(mappings?.length) };
 }

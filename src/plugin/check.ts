@@ -1,27 +1,25 @@
 import { CniError, ErrorCode } from "../cni/errors.ts";
-import { describePort, forwardsMissing, mappingsOf } from "../cni/ports.ts";
-import { reachableForwards } from "../firewall/rules.ts";
-import { attemptAsync } from "../host/attempt.ts";
-import { readVantage } from "../host/clock.ts";
-import { distinct } from "../host/text.ts";
-import type { AttachmentRecord } from "../store/formats.ts";
+import { mappingsOf } from "../cni/ports.ts";
+import type { AttachmentRecord } from "../store/record.ts";
 import { attachmentEvent } from "../sweep/events.ts";
-import type { Survey } from "../sweep/survey.ts";
-import { currentCall, observe, openSlot, type Slot } from "./attachment.ts";
-import { peek } from "./peek.ts";
+import { restoreOwnRules } from "../sweep/second-look.ts";
+import { isPresent, isSameAttachment, portsLost } from "../verdict/calls/check.ts";
+import { currentCall, liftOperatorsWord, lookAtOwnRules, observe, openSlot, type Slot } from "./attachment.ts";
 import type { Session } from "./session.ts";
 import { sweepFrom } from "./sweep.ts";
 
 export async function check(session: Session): Promise<void> {
   const slot = openSlot(session);
-  const { previous } = slot;
-  const known = previous && !previous.deleted && previous.boot === readVantage().boot ? previous : undefined;
-  const record = known ?? (await adopt(session, slot));
-  const { survey } = await sweepFrom(session, { call: currentCall(session, "CHECK", record) });
+  const seen = await observe(session, slot.previous);
+  const isThere = isPresent(seen, session.call.result?.hostLink);
+  const known = isThere && slot.previous && isSameAttachment(slot.previous, seen) ? slot.previous : undefined;
+  const record = known ?? (isThere ? await adopt(session, slot, seen) : undefined);
+  const found = await sweepFrom(session, { calls: [currentCall(session, "CHECK", record)] });
 
-  // Runtimes destroy a pod that fails CHECK, so only certainty fails it.
-  const lost = known && session.settings.mode === "enforce" ? portsLost(known, survey) : [];
-  if (lost.length > 0) {
+  const lost = known && session.settings.mode === "enforce" ? portsLost(known, found) : [];
+  if (!known?.firewall || lost.length === 0) return;
+  // A sweep that judged this ID's last life may have just taken them, and not yet looked again.
+  if (!(await restoreOwnRules(session, known.id, known.firewall.forwards, session.outcome))) {
     throw new CniError(
       ErrorCode.rulesMissing,
       `the hostPort rules for ${lost.join(", ")} are gone`,
@@ -30,22 +28,15 @@ export async function check(session: Session): Promise<void> {
   }
 }
 
-async function adopt(session: Session, slot: Slot): Promise<AttachmentRecord | undefined> {
-  const record = observe(session);
-  const isThere = record.netns.inode !== undefined && (record.link || !session.call.result?.hostLink);
-  if (!isThere || record.addresses.length === 0) return undefined;
-  if (!session.call.mappings) {
-    const seen = await attemptAsync(() => peek(session, record));
-    record.ports = mappingsOf(seen.ok ? (seen.value.firewall?.forwards ?? []) : []);
-  }
+async function adopt(session: Session, slot: Slot, seen: AttachmentRecord): Promise<AttachmentRecord> {
+  const { mappings } = session.call;
+  const record = {
+    ...seen,
+    ports: mappings ?? mappingsOf((await lookAtOwnRules(session, seen)).firewall?.forwards ?? []),
+  };
   slot.store(record);
-  session.journal([attachmentEvent("adopt", record)]);
+  // A record of another life shows that there has been an ADD which we did not see.
+  if (slot.previous) liftOperatorsWord(session);
+  session.store.journal([attachmentEvent("adopt", record)]);
   return record;
-}
-
-function portsLost({ id, firewall }: AttachmentRecord, { rules, judgements }: Survey): string[] {
-  const wasRead = rules.failures.length === 0 && rules.tables.some(({ backend }) => backend === firewall?.backend);
-  const groups = judgements.flatMap(({ owner }) => (owner.id === id ? owner.groups : []));
-  if (!firewall || !wasRead || groups.some(({ doubts }) => doubts.length > 0)) return [];
-  return distinct(forwardsMissing(firewall.forwards, reachableForwards(groups)).map(describePort));
 }

@@ -1,80 +1,46 @@
-import { attempt } from "../host/attempt.ts";
-import { isFromElsewhere, readVantage } from "../host/clock.ts";
-import { readLinks } from "../netns/links.ts";
-import { inodeAt } from "../netns/processes.ts";
-import type { AttachmentRecord, Removal } from "../store/formats.ts";
-import { pendingRemovals, secondsSinceSweep } from "../store/notes.ts";
-import { goodRecords, readRecordFiles } from "../store/records.ts";
+import { attemptAsync } from "../host/attempt.ts";
+import { idKey } from "../store/record.ts";
+import { secondsSinceSweep } from "../store/store.ts";
 import { attachmentEvent } from "../sweep/events.ts";
-import { factsOf } from "../verdict/facts.ts";
-import { currentCall, liftHold, openSlot } from "./attachment.ts";
-import type { Session } from "./session.ts";
-
-const FRESH_SWEEP_SECONDS = 60;
+import { hadNoRules, isNodeQuiet, namesAnotherNetns } from "../verdict/calls/del.ts";
+import { endingsOf } from "../verdict/endings.ts";
+import { currentCall, openSlot } from "./attachment.ts";
+import { type Session, tryTo } from "./session.ts";
 
 export async function del(session: Session): Promise<void> {
-  const { call, journal } = session;
-  const { previous, store } = openSlot(session);
+  const { call, store, dataplane } = session;
+  const slot = openSlot(session);
+  const { previous } = slot;
   const addresses = call.result?.cidrs ?? previous?.addresses ?? [];
   const pod = call.pod ?? previous?.pod;
-  journal([
+  store.journal([
     attachmentEvent("del", { ...call, pod, addresses, ports: call.mappings ?? [], netns: { path: call.netns } }),
   ]);
-  liftHold(session);
 
-  if (previous && namesAnotherNamespace(session, previous)) {
-    session.outcome.warnings.push(
-      `this DEL has the ID ${call.id} but another pod's namespace, so it is not held against it`,
-    );
+  const now = dataplane.now();
+  const read = await attemptAsync(dataplane.readLinks);
+  const links = read.ok ? read.value : undefined;
+  if (previous && namesAnotherNetns(previous, dataplane.netnsInodeAt(call.netns), endingsOf([previous], links, now))) {
+    const reason = `this DEL has the ID ${call.id} but another pod's namespace, so it is not held against it`;
+    session.outcome.warnings.push({ code: "del-mismatch", reason });
     await (await import("./sweep.ts")).sweepFrom(session, {});
     return;
   }
-  const { boot, uptime } = readVantage();
+  tryTo(session, "lift the hold", () => store.holds.remove(idKey(call.id)));
   const record = previous && {
     ...previous,
-    deleted: previous.deleted ?? { time: new Date().toISOString(), boot, uptime },
+    deleted: previous.deleted ?? { time: now.time, boot: now.boot, uptime: now.uptime },
   };
-  if (record && !previous.deleted) store(record);
-  if (record && hadNoRules(session, record) && isNodeQuiet(session)) return;
+  if (record && !previous.deleted) slot.store(record);
 
-  await (await import("./sweep.ts")).sweepFrom(session, {
-    call: currentCall(session, "DEL", record),
-    whenCrowded: ({ id }) => id === call.id,
-    isRoutine: ({ cause, network }: Removal) =>
-      cause === "del" && network === call.network && Boolean(call.mappings?.length),
-  });
-}
+  const isQuiet = () =>
+    isNodeQuiet({
+      ...{ now, links, files: store.readRecords() },
+      secondsSinceSweep: secondsSinceSweep(store, "any", now),
+      hasPendingRemovals: store.pending.keys().length > 0,
+    });
+  if (record && hadNoRules(record) && !call.mappings?.length && tryTo(session, "read the ledger", isQuiet)) return;
 
-const hadNoRules = ({ call }: Session, { ports, firewall, replaced }: AttachmentRecord) =>
-  ports.length + replaced.length === 0 && !firewall && !call.mappings?.length;
-
-/** The recorded attachment is still there, and this DEL is about to take another one's interface. */
-function namesAnotherNamespace({ call }: Session, record: AttachmentRecord): boolean {
-  const inode = inodeAt(call.netns);
-  if (inode === undefined || record.netns.inode === undefined || inode === record.netns.inode) return false;
-  return record.link !== undefined && standingTest([record])(record);
-}
-
-function isNodeQuiet({ settings: { dataDir } }: Session): boolean {
-  if (secondsSinceSweep(dataDir, "any") > FRESH_SWEEP_SECONDS) return false;
-  const quiet = attempt(() => {
-    const files = readRecordFiles(dataDir);
-    const now = readVantage();
-    const records = goodRecords(files).filter((record) => !isFromElsewhere(record, now));
-    const isStanding = standingTest(records);
-    const looksDead = (record: AttachmentRecord) => record.ports.length > 0 && !(record.link && isStanding(record));
-    return (
-      !files.some(({ state }) => state === "corrupt") &&
-      !records.some(looksDead) &&
-      pendingRemovals.keys(dataDir).length === 0
-    );
-  });
-  return quiet.ok && quiet.value;
-}
-
-function standingTest(records: AttachmentRecord[]): (record: AttachmentRecord) => boolean {
-  const view = { namespaces: [], runningAdds: [] };
-  const links = attempt(readLinks);
-  return factsOf({ now: readVantage(), graceSeconds: 0, records, links, view, leases: [], cache: [], runtimes: [] })
-    .isStanding;
+  const { sweepFrom } = await import("./sweep.ts");
+  await sweepFrom(session, { calls: [currentCall(session, "DEL", record)], whenCrowded: ({ id }) => id === call.id });
 }

@@ -6,7 +6,8 @@ import { LATEST_VERSION, SUPPORTED_VERSIONS } from "../cni/versions.ts";
 import { describeUnknownKey, parseSettings } from "../config/settings.ts";
 import { attempt, messageOf } from "../host/attempt.ts";
 import type { Stdio } from "../host/stdio.ts";
-import { openSession, type Session } from "./session.ts";
+import type { Trouble } from "../sweep/outcome.ts";
+import { openSession, type Session, serve } from "./session.ts";
 
 const HANDLERS = {
   ADD: async (session: Session) => (await import("./add.ts")).add(session),
@@ -36,10 +37,13 @@ export async function runPlugin(env: Environment, stdio: Stdio): Promise<number>
     if (verb === "ADD" && errors.length > 0)
       throw new CniError(ErrorCode.badConfig, "invalid ledger setting", errors.join("; "));
     const session = openSession(call, settings, env, stdio);
-    session.outcome.problems.push(...errors.map((error) => `${error}; nothing is removed until that is mended`));
-    session.outcome.warnings.push(...unknownKeys.map(describeUnknownKey));
+    const trouble = (reason: string): Trouble => ({ code: "bad-setting", reason });
+    session.outcome.problems.push(
+      ...errors.map((error) => trouble(`${error}; nothing is removed until that is mended`)),
+    );
+    session.outcome.warnings.push(...unknownKeys.map(describeUnknownKey).map(trouble));
 
-    await session.serve(HANDLERS[verb]);
+    await serve(session, HANDLERS[verb], stdio);
     if (verb === "ADD") stdio.out(`${document.prevResultText}\n`);
     return 0;
   } catch (error) {

@@ -3,7 +3,7 @@
 import { BinaryReader, BinaryWriter, WireType } from "@bufbuild/protobuf/wire";
 import * as z from "zod/mini";
 import { callGrpc, Unimplemented } from "./grpc.ts";
-import type { Sandbox } from "./sandbox.ts";
+import type { RuntimeClient, Sandbox } from "./runtime.ts";
 
 const STATES = [
   { state: "running", stateName: "READY" },
@@ -12,9 +12,9 @@ const STATES = [
 const NODE_NAMESPACE = 2n;
 
 /** Safe inside ADD and DEL: listing takes no pod's lock. */
-export async function listSandboxes(socket: string, signal: AbortSignal): Promise<Sandbox[]> {
-  return decodeSandboxes(await call(socket, "ListPodSandbox", new Uint8Array(), signal));
-}
+export const list: RuntimeClient["list"] = async (socket, signal) => ({
+  sandboxes: decodeSandboxes(await call(socket, "ListPodSandbox", new Uint8Array(), signal)),
+});
 
 export function decodeSandboxes(reply: Uint8Array): Sandbox[] {
   return fieldsOf(reply)
@@ -26,7 +26,7 @@ export function decodeSandboxes(reply: Uint8Array): Sandbox[] {
       const code = Number(item.number(3));
       const state = STATES[code] ?? { state: "changing", stateName: `state ${code}` };
       const pod = metadata.text(1) ? { name: metadata.text(1), namespace: metadata.text(3) || undefined } : undefined;
-      return { id, ...state, pod, createdMs: Number(item.number(4) / 1_000_000n) };
+      return { id, ...state, pod, criSandbox: true, createdMs: Number(item.number(4) / 1_000_000n) };
     });
 }
 

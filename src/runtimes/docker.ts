@@ -1,7 +1,7 @@
 import { get, type IncomingHttpHeaders } from "node:http";
 import * as z from "zod/mini";
 import { decode } from "../cni/schema.ts";
-import { MAX_REPLY_BYTES, type Sandbox, WrongProtocol } from "./sandbox.ts";
+import { MAX_REPLY_BYTES, type RuntimeClient, type Sandbox } from "./runtime.ts";
 
 const containers = z.array(
   z.object({
@@ -21,16 +21,17 @@ const STATES = new Map<string, Sandbox["state"]>([
   ["dead", "stopped"],
 ]);
 
-/** Returns "podman" without listing: its list waits for the lock that it holds while it calls us. */
-export async function listContainers(socket: string, signal: AbortSignal): Promise<Sandbox[] | "podman"> {
+export const list: RuntimeClient["list"] = async (socket, signal) => {
   const { headers } = await request(socket, "/_ping", signal);
-  if (headers["libpod-api-version"] || /^libpod/i.test(String(headers.server))) return "podman";
+  // podman's list waits for the lock that podman holds while it calls us.
+  const isPodman = headers["libpod-api-version"] || /^libpod/i.test(String(headers.server));
+  if (isPodman) return { runtime: "podman", ignored: "its list can hang" };
   // The daemon's own newest version: no fixed one is accepted by both 20.10 and 29.
   const version = String(headers["api-version"]);
-  if (!/^\d+\.\d+$/.test(version)) throw new WrongProtocol("it names no Docker API version");
+  if (!/^\d+\.\d+$/.test(version)) throw new Error("it names no Docker API version");
 
   const { body } = await request(socket, `/v${version}/containers/json?all=1`, signal);
-  return decode(containers, body).map(({ Id, State, Created, Names, Labels, HostConfig }) => {
+  const sandboxes = decode(containers, body).map(({ Id, State, Created, Names, Labels, HostConfig }): Sandbox => {
     const name = Labels?.["io.kubernetes.pod.name"] ?? Names?.[0]?.replace(/^\//, "");
     const isPodSandbox = Labels?.["io.kubernetes.docker.type"] === "podsandbox";
     return {
@@ -38,11 +39,13 @@ export async function listContainers(socket: string, signal: AbortSignal): Promi
       state: STATES.get(State) ?? "changing",
       stateName: State,
       pod: name ? { name, namespace: Labels?.["io.kubernetes.pod.namespace"] } : undefined,
+      criSandbox: isPodSandbox,
       networkMode: isPodSandbox ? HostConfig?.NetworkMode : undefined,
       createdMs: Created && Created * 1000,
     };
   });
-}
+  return { runtime: "Docker", sandboxes };
+};
 
 function request(socketPath: string, path: string, signal: AbortSignal) {
   return new Promise<{ headers: IncomingHttpHeaders; body: string }>((resolve, reject) => {

@@ -2,7 +2,7 @@
 
 import { connect as connectHttp2 } from "node:http2";
 import { connect } from "node:net";
-import { MAX_REPLY_BYTES, WrongProtocol } from "./sandbox.ts";
+import { MAX_REPLY_BYTES, WrongProtocol } from "./runtime.ts";
 
 const UNIMPLEMENTED = "12";
 const FRAME_HEADER_BYTES = 5;

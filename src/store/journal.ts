@@ -60,18 +60,23 @@ export interface JournalReading {
 }
 
 export interface JournalFilter {
-  /** Other lines are skipped unparsed. */
-  line?: (text: string) => boolean;
+  /** Lines without this text are skipped unparsed. */
+  mentioning?: string;
+  /** So are all but the ADDs, DELs and adoptions of containers whose chain has one of these hashes. */
+  chains?: Set<string>;
   /** How many of the newest segments to read. */
   segments?: number;
 }
+
+const mayMatch = (line: string, { mentioning = "", chains }: JournalFilter) =>
+  line.includes(mentioning) && (chains?.has(/"chain":"CNI-DN-(\w+)"/.exec(line)?.[1] ?? "") ?? true);
 
 /** Oldest first. */
 export function readJournal(dataDir: string, only: JournalFilter = {}): JournalReading {
   const reading: JournalReading = { entries: [], unreadable: 0 };
   for (const name of [...oldSegments(dataDir), CURRENT].slice(-(only.segments ?? 0))) {
     for (const line of readIfPresent(join(dataDir, name))?.split("\n") ?? []) {
-      if (line === "" || only.line?.(line) === false) continue;
+      if (line === "" || !mayMatch(line, only)) continue;
       const entry = attempt(() => decode(journalEntry, line));
       if (entry.ok) reading.entries.push(entry.value);
       else reading.unreadable++;

@@ -6,10 +6,9 @@ import { deadlineIn, sleep } from "../host/clock.ts";
 
 const STALE_AFTER_MS = 3000;
 const RETRY_MS = 20;
-const PATIENCE_MS = { plugin: 1000, command: 5000 };
 
 /**
- * The lock keeps sweeps from piling up. It is a lease and can have two holders, so safety never rests on it,
+ * The lock keeps sweeps from piling up. It expires and can then have two holders, so safety never rests on it,
  * and a caller that cannot get it goes on.
  */
 export interface Lock {
@@ -17,20 +16,20 @@ export interface Lock {
   trouble?: string;
   /** It is not held because others are at work: it changed hands, or was refreshed, while we waited. */
   isBusy: boolean;
-  /** True once another process has taken over a lease that we held. */
+  /** True once another process has taken it over from us. */
   lost(): boolean;
 }
 
 export async function withLock<Value>(
   dataDir: string,
-  caller: keyof typeof PATIENCE_MS,
+  patienceMs: number,
   action: (lock: Lock) => Promise<Value>,
 ): Promise<Value> {
   const path = join(dataDir, "lock");
   const identify = () => attempt(() => `${statSync(path).ino} ${statSync(path).birthtimeMs}`);
   const touchedAt = () => attempt(() => statSync(path).mtimeMs);
   const before = touchedAt();
-  const release = await attemptAsync(() => acquire(dataDir, path, PATIENCE_MS[caller]));
+  const release = await attemptAsync(() => acquire(dataDir, path, patienceMs));
   const ours = identify();
   // Asked of the disk, because the library learns of a takeover only at its next timer.
   const lost = () => release.ok && !isDeepStrictEqual(identify(), ours);
@@ -42,14 +41,14 @@ export async function withLock<Value>(
       lost,
     });
   } finally {
-    // A lease that cannot be released runs out by itself.
+    // A lock that cannot be released runs out by itself.
     if (release.ok && !lost()) await attemptAsync(release.value);
   }
 }
 
 async function acquire(dataDir: string, lockfilePath: string, patienceMs: number): Promise<() => Promise<void>> {
   const { default: lockfile } = await import("proper-lockfile");
-  // By default a lost lease would throw from a timer.
+  // By default a lost lock would throw from a timer.
   const options = { lockfilePath, realpath: false, stale: STALE_AFTER_MS, onCompromised: () => undefined };
   const patience = deadlineIn(patienceMs);
   mkdirSync(dataDir, { recursive: true, mode: 0o700 });

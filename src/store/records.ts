@@ -1,6 +1,7 @@
 import { linkSync, readFileSync, renameSync } from "node:fs";
 import { basename, join } from "node:path";
 import * as z from "zod/mini";
+import { withoutPrefix } from "../cni/address.ts";
 import { describeInvalid } from "../cni/schema.ts";
 import { attempt, tolerate } from "../host/attempt.ts";
 import {
@@ -14,22 +15,12 @@ import {
 } from "../host/files.ts";
 import { shortHash } from "../host/hash.ts";
 import { jsonLine } from "../host/text.ts";
-import { type AttachmentRecord, attachmentRecord, FORMAT_VERSION } from "./formats.ts";
+import { FORMAT_VERSION, storedRecord } from "./formats.ts";
+import { type AttachmentRecord, goodRecords, idKey, type RecordFile } from "./record.ts";
 
 const CORRUPT_FILES_KEPT = 32;
 
-export type RecordFile = { path: string } & (
-  | { state: "good"; text: string; record: AttachmentRecord }
-  | { state: "corrupt"; text: string; why: string }
-  /** Of a newer format, or unreadable: it may speak for a live pod, so its owner is left alone. */
-  | { state: "sealed"; why: string }
-);
-
 type AttachmentKey = Pick<AttachmentRecord, "id" | "ifname">;
-
-/** Files are named by hashes, so no ID becomes a path and any length fits. */
-export const idKey = (id: string): string => shortHash(id, 32);
-export const idKeyOfFile = (path: string): string => path.slice(path.lastIndexOf("/") + 1).slice(0, 32);
 
 const recordsDir = (dataDir: string) => join(dataDir, "records");
 const pathOf = (dataDir: string, { id, ifname }: AttachmentKey) =>
@@ -48,11 +39,21 @@ export const readRecordOf = (dataDir: string, key: AttachmentKey): RecordFile | 
 export const readRecordFiles = (dataDir: string): RecordFile[] =>
   recordPaths(dataDir).flatMap((path) => readRecordFile(path) ?? []);
 
-export const goodRecords = (files: RecordFile[]): AttachmentRecord[] =>
-  files.flatMap((file) => (file.state === "good" ? [file.record] : []));
+/**
+ * At least the records of other containers that name one of these addresses, or that had no DEL and name one of these
+ * ports. Every ADD asks this, so a file whose text cannot be such a record's is not parsed.
+ */
+export function recordsNear(paths: string[], { id, addresses, ports }: AttachmentRecord): AttachmentRecord[] {
+  const addressFields = addresses.map((cidr) => `"${withoutPrefix(cidr)}/`);
+  const portFields = ports.map(({ hostPort }) => `"hostPort":${hostPort},`);
+  const mayMatter = (text: string) => {
+    const has = (field: string) => text.includes(field);
+    return (addressFields.some(has) || (portFields.some(has) && !has('"deleted":{'))) && !has(`"id":"${id}"`);
+  };
+  return goodRecords(paths.flatMap((path) => readRecordFile(path, mayMatter) ?? []));
+}
 
-/** `mayMatter` looks at the raw text, and spares an ADD the parsing of every record that cannot concern it. */
-export function readRecordFile(path: string, mayMatter?: (text: string) => boolean): RecordFile | undefined {
+function readRecordFile(path: string, mayMatter?: (text: string) => boolean): RecordFile | undefined {
   const read = attempt(() => readIfPresent(path));
   if (!read.ok) return { path, state: "sealed", why: `its record cannot be read: ${read.why}` };
   const text = read.value;
@@ -65,22 +66,24 @@ const newerFormat = z.lazy(() => z.object({ version: z.number().check(z.gt(FORMA
 export function parseRecordFile(path: string, text: string): RecordFile {
   const json = attempt((): unknown => JSON.parse(text));
   if (!json.ok) return { path, state: "corrupt", text, why: json.why };
-  const parsed = attachmentRecord.safeParse(json.value);
+  const parsed = storedRecord.safeParse(json.value);
   if (parsed.success) return { path, state: "good", text, record: parsed.data };
   const newer = newerFormat.safeParse(json.value).data;
   if (newer) return { path, state: "sealed", why: `its record has format ${newer.version}, from a newer ledger` };
   return { path, state: "corrupt", text, why: describeInvalid(parsed.error) };
 }
 
+const textOf = (record: AttachmentRecord) => jsonLine({ ...record, version: FORMAT_VERSION });
+
 export function writeRecord(dataDir: string, record: AttachmentRecord): void {
-  replaceFile(pathOf(dataDir, record), jsonLine(record));
+  replaceFile(pathOf(dataDir, record), textOf(record));
 }
 
 /** Returns false if the attachment has a record already: an ADD knows better than an adoption. */
 export function createRecord(dataDir: string, record: AttachmentRecord): boolean {
   const path = pathOf(dataDir, record);
   return withTemporary(path, (temporary) => {
-    writePrivate(temporary, jsonLine(record));
+    writePrivate(temporary, textOf(record));
     return linkIfFree(temporary, path);
   });
 }
@@ -98,7 +101,7 @@ export function removeUnchanged({ path, text }: { path: string; text: string }):
 
 const linkIfFree = (from: string, to: string) => tolerate(["EEXIST"], () => linkSync(from, to) ?? true) ?? false;
 
-/** Returns the warning to log. */
+/** Returns the warning's text. */
 export function setAside(dataDir: string, file: { path: string; text: string; why: string }): string {
   const dir = join(dataDir, "corrupt");
   const kept = join(dir, `${Date.now()}-${uniqueSuffix()}-${basename(file.path)}`);

@@ -1,9 +1,10 @@
 import { dnatChainName } from "../firewall/fingerprints.ts";
-import type { AttachmentRecord, JournalEvent } from "../store/formats.ts";
+import type { JournalEvent } from "../store/formats.ts";
+import type { AttachmentRecord } from "../store/record.ts";
 
-type Attachment = Pick<AttachmentRecord, "id" | "ifname" | "network" | "pod" | "addresses" | "ports" | "netns">;
+type Described = Pick<AttachmentRecord, "id" | "ifname" | "network" | "pod" | "addresses" | "ports" | "netns">;
 
-export function attachmentEvent(event: "add" | "del" | "adopt", attachment: Attachment): JournalEvent {
+export function attachmentEvent(event: "add" | "del" | "adopt", attachment: Described): JournalEvent {
   const { id, ifname, network, pod, addresses, ports, netns } = attachment;
   return { event, id, ifname, network, pod, addresses, ports, netns: netns.path, chain: dnatChainName(network, id) };
 }

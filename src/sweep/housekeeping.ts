@@ -1,77 +1,72 @@
 // Keeps the data directory true and bounded. Nothing here touches a rule.
 
-import { statSync } from "node:fs";
-import { join } from "node:path";
-import { tolerate } from "../host/attempt.ts";
-import { isFromElsewhere, secondsSince } from "../host/clock.ts";
-import { ABSENT, filesIn, namesIn, removeIfPresent, TEMPORARY } from "../host/files.ts";
-import type { AttachmentRecord } from "../store/formats.ts";
-import type { Journal } from "../store/journal.ts";
-import { holds, pendingRemovals } from "../store/notes.ts";
-import { createRecord, removeUnchanged, setAside } from "../store/records.ts";
-import { factsOf } from "../verdict/facts.ts";
-import { endingOf } from "../verdict/witnesses/record.ts";
+import { secondsSince } from "../host/boot-stamp.ts";
+import type { AttachmentRecord } from "../store/record.ts";
+import type { Store } from "../store/store.ts";
+import { adoptions } from "../verdict/adoption.ts";
+import { readFailures, type Survey } from "../verdict/inquiry.ts";
+import type { Removal } from "../verdict/plan.ts";
+import { expiredRecords, isWordSpent, newSightings } from "../verdict/retention.ts";
+import type { Env } from "./env.ts";
 import { attachmentEvent } from "./events.ts";
-import type { Survey } from "./survey.ts";
-import type { Sweep } from "./sweep.ts";
+import type { Outcome } from "./outcome.ts";
+import { toStored } from "./stored.ts";
+import type { SweepOptions } from "./sweep.ts";
 
-/** Runtimes repeat a DEL, and while its record stays the repeat need not read the firewall. */
-const DELETED_RECORD_SECONDS = 60;
 /** Long enough for a child of a killed sweep to have finished its write. */
 const PENDING_SECONDS = 120;
-const TEMPORARY_SECONDS = 600;
 
-export function storeAdoptions(dataDir: string, { adopted }: Survey, journal: Journal): AttachmentRecord[] {
-  const stored = adopted.filter((record) => createRecord(dataDir, record));
-  journal(stored.map((record) => attachmentEvent("adopt", record)));
+export function keepBooks(env: Env, found: Survey, outcome: Outcome, run: SweepOptions & { seconds: number }): void {
+  const { store, caller } = env;
+  const isComplete = !run.only && readFailures(found).length === 0;
+  journalWithheld(env, outcome.withheld, isComplete);
+  for (const file of found.facts.files) {
+    if (file.state === "corrupt") outcome.warnings.push({ code: "corrupt-record", reason: store.setAside(file) });
+  }
+  const adopted = storeAdoptions(store, found);
+  const sightings = newSightings(found.facts, [...found.facts.records, ...adopted]);
+  if (sightings) store.listed.write("current", { ...found.facts.now, sightings });
+  if (!isComplete) return;
+
+  prune(store, found, outcome);
+  if (outcome.failed.length + outcome.problems.length > 0) return;
+  const kinds = ["any", ...(caller === "command" ? ["node"] : []), ...(run.scope.depth === "table" ? ["whole"] : [])];
+  for (const kind of kinds) store.sweeps.write(kind, { ...env.dataplane.now(), seconds: run.seconds });
+}
+
+export function storeAdoptions(store: Store, found: Survey): AttachmentRecord[] {
+  const stored = adoptions(found).filter(store.createRecord);
+  store.journal(stored.map((record) => attachmentEvent("adopt", record)));
   return stored;
 }
 
-/** Returns a warning for each. */
-export function setAsideCorruptRecords(dataDir: string, { ledger }: Survey): string[] {
-  return ledger.files.flatMap((file) => (file.state === "corrupt" ? setAside(dataDir, file) : []));
+/** Each once, and not again at every sweep while it lasts. */
+function journalWithheld({ store, caller }: Env, removals: Removal[], isComplete: boolean): void {
+  const keyOf = ({ network, id, addresses }: Removal) => `${network} ${id} ${addresses.join()}`;
+  const known = new Set(store.reported.read(caller)?.removals);
+  const withheld = removals.filter(({ isRoutine }) => !isRoutine);
+  const news = withheld.filter((removal) => !known.has(keyOf(removal)));
+  store.journal(news.map((removal) => ({ event: "would-remove", ...toStored(removal) })));
+  if (news.length > 0 || (isComplete && known.size > withheld.length)) {
+    store.reported.write(caller, { removals: [...(isComplete ? [] : known), ...withheld.map(keyOf)] });
+  }
 }
 
-/** Only after a sweep that read every table and judged every owner. */
-export function prune(dataDir: string, { survey, removed, putBack, failed }: Sweep): void {
-  const facts = factsOf(survey.evidence);
-  const { now, view } = facts;
+function prune(store: Store, found: Survey, { removed, putBack, failed }: Outcome): void {
   const cleared = new Set(removed.flatMap(({ id, cause }) => (cause === "replaced" ? [] : id)));
   for (const { id } of [...putBack, ...failed.map(({ removal }) => removal)]) cleared.delete(id);
-  const owners = survey.judgements.map(({ owner }) => owner);
-  const withRules = new Set(
-    owners.flatMap(({ id, groups }) =>
-      groups.some(({ purpose }) => purpose === "hostport") && !cleared.has(id) ? id : [],
-    ),
-  );
+  const expired = new Set(expiredRecords(found, cleared));
+  for (const file of found.facts.files) if (file.state === "good" && expired.has(file.record)) store.dropRecord(file);
 
-  const isOver = (record: AttachmentRecord) => {
-    if (isFromElsewhere(record, now))
-      return !view.partial && !view.namespaces.some(({ inode }) => inode === record.hostNamespace);
-    if (withRules.has(record.id) || !endingOf(record, facts)) return false;
-    return (
-      !record.deleted || (secondsSince(record.deleted, now) > DELETED_RECORD_SECONDS && !facts.namespaceOf(record))
-    );
-  };
-  for (const file of survey.ledger.files) if (file.state === "good" && isOver(file.record)) removeUnchanged(file);
-
-  for (const key of holds.keys(dataDir)) {
-    const hold = holds.read(dataDir, key);
-    const holdsNothing = hold && !owners.some(({ id }) => id === hold.id) && facts.leasesOf(hold.id).length === 0;
-    if (holdsNothing && hold.boot !== now.boot) holds.remove(dataDir, key);
+  for (const words of [store.holds, store.forced]) {
+    for (const key of words.keys()) {
+      const word = words.read(key);
+      if (word && isWordSpent(word, found)) words.remove(key);
+    }
   }
-  for (const batch of pendingRemovals.keys(dataDir)) {
-    const pending = pendingRemovals.read(dataDir, batch);
-    if (!pending || secondsSince(pending, now) > PENDING_SECONDS) pendingRemovals.remove(dataDir, batch);
+  for (const batch of store.pending.keys()) {
+    const pending = store.pending.read(batch);
+    if (!pending || secondsSince(pending, found.facts.now) > PENDING_SECONDS) store.pending.remove(batch);
   }
-  removeAbandonedTemporaries(dataDir);
-}
-
-/** By the wall clock. If that jumps, the worst is one write that fails and says so. */
-function removeAbandonedTemporaries(dataDir: string): void {
-  const paths = namesIn(dataDir).flatMap((dir) => filesIn(join(dataDir, dir)).map((name) => join(dataDir, dir, name)));
-  for (const path of paths.filter((candidate) => candidate.endsWith(TEMPORARY))) {
-    const changed = tolerate(ABSENT, () => statSync(path).ctimeMs) ?? Date.now();
-    if (Date.now() - changed > TEMPORARY_SECONDS * 1000) removeIfPresent(path);
-  }
+  store.removeLitter();
 }

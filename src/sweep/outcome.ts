@@ -1,18 +1,34 @@
-import { distinct, shortId } from "../host/text.ts";
-import type { Removal } from "../store/formats.ts";
-import { raiseTally } from "../store/tally.ts";
-import type { Surroundings } from "./real-node.ts";
+import { shortId } from "../host/text.ts";
+import type { Store } from "../store/store.ts";
+import type { Removal } from "../verdict/plan.ts";
+import type { Reason, ReasonCode } from "../verdict/reason.ts";
+
+/** Something that went wrong on our side. */
+export type Trouble = Reason<
+  | ReasonCode
+  | "bad-setting"
+  | "corrupt-record"
+  | "cut-short"
+  | "del-mismatch"
+  | "flows-not-moved"
+  | "install-failed"
+  | "lock-lost"
+  | "lock-not-held"
+  | "out-of-time"
+  | "store-failed"
+  | "write-failed"
+>;
 
 /** What a run did to the node, filled in as it goes. */
 export interface Outcome {
   removed: Removal[];
   /** Planned, but left in place by `--dry-run` or by a network's report mode. */
   withheld: Removal[];
-  failed: { removal: Removal; why: string }[];
+  failed: { removal: Removal; trouble: Trouble }[];
   putBack: Removal[];
   /** Something could not be read or changed. */
-  problems: string[];
-  warnings: string[];
+  problems: Trouble[];
+  warnings: Trouble[];
 }
 
 export const emptyOutcome = (): Outcome => ({
@@ -24,22 +40,25 @@ export const emptyOutcome = (): Outcome => ({
   warnings: [],
 });
 
-export const subjectOf = ({ id, network, pod }: Pick<Removal, "id" | "network" | "pod">) => ({ id, network, pod });
+export const withoutRepeats = (troubles: Trouble[]): Trouble[] => [
+  ...new Map(troubles.map(({ code, reason }) => [reason, { code, reason }])).values(),
+];
 
-/** All that went wrong, in sentences. */
-export function problemsOf({ problems, failed }: Outcome): string[] {
-  const failures = [...Map.groupBy(failed, ({ why }) => why)].map(([why, [first, ...more]]) => {
-    const others = more.length > 0 ? ` and ${more.length} more` : "";
-    return `cannot remove the rules of ${shortId(first?.removal.id ?? "an unknown owner")}${others}: ${why}`;
+/** All that went wrong, with the removals that failed for one cause as one. */
+export function problemsOf({ problems, failed }: Outcome): Trouble[] {
+  const failures = [...Map.groupBy(failed, ({ trouble }) => trouble.reason).values()].flatMap(([first, ...more]) => {
+    if (!first) return [];
+    const whose = `${shortId(first.removal.id ?? "an unknown owner")}${more.length > 0 ? ` and ${more.length} more` : ""}`;
+    return { code: first.trouble.code, reason: `cannot remove the rules of ${whose}: ${first.trouble.reason}` };
   });
-  return distinct([...problems, ...failures]);
+  return withoutRepeats([...problems, ...failures]);
 }
 
 /** Puts trouble where operators look for it: runtimes discard the stderr of a plugin that succeeds. */
-export function recordTrouble({ settings, journal }: Surroundings, outcome: Outcome): string[] {
+export function recordTrouble(store: Store, outcome: Outcome): Trouble[] {
   const problems = problemsOf(outcome);
-  const trouble = [...problems, ...distinct(outcome.warnings)];
-  journal(trouble.map((reason) => ({ event: "warning", reason })));
-  raiseTally(settings.dataDir, "errors", problems.length);
-  return trouble;
+  const troubles = [...problems, ...withoutRepeats(outcome.warnings)];
+  store.journal(troubles.map((trouble) => ({ event: "warning", ...trouble })));
+  store.raiseTally("errors", problems.length);
+  return troubles;
 }

@@ -2,27 +2,27 @@ import { mkdtempSync, rmSync, symlinkSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { FAMILIES, type Family, familyOf } from "../cni/address.ts";
-import type { CachedAttachment } from "../cni/cache.ts";
-import { conflistsOf, entryOf } from "../cni/conflists.ts";
+import { entryOf, servesHostPorts } from "../cni/conflist.ts";
 import { mappingsOf, type PortMapping } from "../cni/ports.ts";
+import { conflistsOf } from "../config/conf-dir.ts";
 import { binDirAmong } from "../config/platforms.ts";
-import type { Shortfall } from "../doctor/checks/missing.ts";
-import type { Site } from "../doctor/diagnose.ts";
 import { selectedIptables } from "../firewall/iptables/tools.ts";
 import { outputOf, type Programs } from "../host/programs.ts";
-import type { Backend } from "../store/formats.ts";
+import type { Backend } from "../store/record.ts";
+import type { Shortfall } from "../verdict/repair.ts";
+import type { CniPaths } from "./env.ts";
 
 /** Repeats portmap's ADD for one attachment, in each family that lacks something. */
-export async function runPortmap(site: Site, shortfall: Shortfall, cache: CachedAttachment[]): Promise<void> {
-  const { record, groups, forwards, gaps } = shortfall;
+export async function runPortmap(programs: Programs, cni: CniPaths, shortfall: Shortfall): Promise<void> {
+  const { record, judgement, groups, forwards, gaps } = shortfall;
   const { id, ifname, network } = record;
-  const cached = cache.flatMap((attachment) => (attachment.id === id && attachment.conflist) || []);
-  const conflist = [...conflistsOf(site.configFiles), ...cached].find(
-    (list) => list.name === network && entryOf(list, "portmap"),
+  const cached = judgement.owner.cached.flatMap(({ conflist }) => conflist ?? []);
+  const conflist = [...conflistsOf(cni.configFiles), ...cached].find(
+    (list) => list.name === network && servesHostPorts(list),
   );
-  if (!conflist) throw new Error(`no conflist in ${site.confDir} has portmap's settings for the network ${network}`);
-  const binDir = binDirAmong(site.binDirs);
-  if (!binDir) throw new Error(`portmap is in none of ${site.binDirs.join(", ")}; name its directory with --bin-dir`);
+  if (!conflist) throw new Error(`no conflist in ${cni.confDir} has portmap's settings for the network ${network}`);
+  const binDir = binDirAmong(cni.binDirs);
+  if (!binDir) throw new Error(`portmap is in none of ${cni.binDirs.join(", ")}; name its directory with --bin-dir`);
 
   const entry = entryOf(conflist, "portmap");
   const backend =
@@ -46,7 +46,7 @@ export async function runPortmap(site: Site, shortfall: Shortfall, cache: Cached
         ips: [{ address, interface: 0, version: family === "ipv4" ? "4" : "6" }],
       },
     });
-    await withPathFor(site.programs, backend, (PATH) => {
+    await withPathFor(programs, backend, (PATH) => {
       const env = {
         PATH,
         CNI_COMMAND: "ADD",
@@ -55,7 +55,7 @@ export async function runPortmap(site: Site, shortfall: Shortfall, cache: Cached
         CNI_NETNS: netns,
         CNI_PATH: binDir,
       };
-      return outputOf(site.programs, join(binDir, "portmap"), [], { input, env });
+      return outputOf(programs, join(binDir, "portmap"), [], { input, env });
     });
   }
 }

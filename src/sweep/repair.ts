@@ -1,14 +1,14 @@
 // Missing rules come back through the real portmap, so they are what this node's portmap and settings would write.
-import { describeShortfall, type Shortfall, shortfallsIn } from "../doctor/checks/missing.ts";
-import type { Site } from "../doctor/diagnose.ts";
-import { attemptAsync } from "../host/attempt.ts";
-import { withLock } from "../store/lock.ts";
-import { readRecordOf } from "../store/records.ts";
-import { subjectOf } from "./outcome.ts";
-import { runPortmap } from "./portmap.ts";
-import { openNode } from "./real-node.ts";
-import type { Survey } from "./survey.ts";
-import { sweep } from "./sweep.ts";
+
+import { conflistsOf } from "../config/conf-dir.ts";
+import type { Survey } from "../verdict/inquiry.ts";
+import { nameOf } from "../verdict/owners.ts";
+import { describeShortfall, isOutdated, liveAttachments, type Shortfall, shortfallsIn } from "../verdict/repair.ts";
+import { withDoor } from "./door.ts";
+import type { Env } from "./env.ts";
+import { surveyNode } from "./gather.ts";
+import { emptyOutcome, type Outcome, problemsOf, type Trouble } from "./outcome.ts";
+import { sweepThrough } from "./sweep.ts";
 
 export interface Repair {
   shortfall: Shortfall;
@@ -16,35 +16,67 @@ export interface Repair {
   failure?: string;
 }
 
-export async function repair(site: Site, survey: Survey, shortfalls: Shortfall[]): Promise<Repair[]> {
-  if (shortfalls.length === 0) return [];
-  const { settings, journal } = site;
-  return withLock(settings.dataDir, "command", async () => {
+const SCOPE = { depth: "entries" } as const;
+
+export async function findShortfalls(env: Env, found: Survey): Promise<Shortfall[]> {
+  const suspects = shortfallsIn(found.facts.evidence.rules, liveAttachments(found, conflistsOf(env.cni().configFiles)));
+  // The survey read the rules first, so a pod that was born during it seems to have none.
+  return suspects.length === 0 ? [] : shortfallsIn(await env.dataplane.readRules(SCOPE), suspects);
+}
+
+/** Mends those of `wanted` that still may be mended once the lock is ours. */
+export async function repair(env: Env, wanted: Shortfall[], outcome: Outcome): Promise<Repair[]> {
+  const keyOf = ({ record: { id, ifname } }: Shortfall) => `${id} ${ifname}`;
+  const keys = new Set(wanted.map(keyOf));
+  if (keys.size === 0) return [];
+
+  return withDoor(env, outcome, async (door) => {
+    const due = (await findShortfalls(env, await surveyNode(env, SCOPE.depth))).filter(
+      (each) => !each.bar && keys.has(keyOf(each)),
+    );
     const repairs: Repair[] = [];
     // Oldest first, so that of two pods on one port the same one wins as before.
-    for (const shortfall of shortfalls.toSorted((a, b) => a.record.uptime - b.record.uptime)) {
-      const stored = readRecordOf(settings.dataDir, shortfall.record);
-      if (stored?.state === "good" && stored.record.deleted) continue;
-      const ran = await attemptAsync(() => runPortmap(site, shortfall, survey.evidence.cache));
-      repairs.push({ shortfall, failure: ran.ok ? undefined : ran.why });
+    for (const shortfall of due.toSorted((a, b) => a.record.uptime - b.record.uptime)) {
+      if (isOutdated(shortfall.record, env.store.readRecord(shortfall.record))) continue;
+      repairs.push({ shortfall, failure: await door.rewrite(shortfall) });
     }
 
-    // A pod may have died while portmap ran, and must not be left with the rules that we brought back.
+    // A DEL notes itself before it reads the rules, and we write the rules before we read its note. So if a pod has
+    // left while portmap ran, either its DEL or this sweep takes the rules away again.
     const ids = new Set(repairs.map(({ shortfall }) => shortfall.record.id));
-    const after = await sweep(openNode(site, { depth: "entries" }), {
-      graceSeconds: settings.graceSeconds,
-      thorough: false,
-      withLeases: false,
-      only: ({ id = "" }) => ids.has(id),
-      policyOf: () => ({ mode: "enforce", collectAll: false }),
+    const cleanUp = emptyOutcome();
+    const after = await sweepThrough(
+      door,
+      env,
+      {
+        scope: SCOPE,
+        thorough: false,
+        withLeases: false,
+        only: ({ id = "" }) => ids.has(id),
+        policyOf: () => ({ mode: "enforce", collectAll: false }),
+      },
+      cleanUp,
+    );
+    outcome.problems.push(...problemsOf(cleanUp));
+    const { rules } = after.facts.evidence;
+    const left = new Map(
+      shortfallsIn(
+        rules,
+        repairs.map(({ shortfall }) => shortfall),
+      ).map((each) => [each.record, each]),
+    );
+    return repairs.map(({ shortfall, failure }) => {
+      const lacking = left.get(shortfall.record);
+      return {
+        shortfall,
+        failure:
+          failure ?? rules.failures[0]?.why ?? (lacking && `portmap did not write ${describeShortfall(lacking)}`),
+      };
     });
-    for (const each of repairs) {
-      const [left] = shortfallsIn(after.survey.rules, [each.shortfall]);
-      each.failure ??=
-        after.survey.rules.failures[0]?.why ?? (left && `portmap did not write ${describeShortfall(left)}`);
-      if (!each.failure)
-        journal([{ event: "repair", ...subjectOf(each.shortfall.record), reason: describeShortfall(each.shortfall) }]);
-    }
-    return repairs;
   });
 }
+
+export const repairFailures = (repairs: Repair[]): Trouble[] =>
+  repairs.flatMap(({ shortfall, failure }) =>
+    failure ? { code: "write-failed", reason: `cannot repair ${nameOf(shortfall.judgement.owner)}: ${failure}` } : [],
+  );

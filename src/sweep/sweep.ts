@@ -1,108 +1,83 @@
-// read rules -> read ledger -> gather evidence -> judge -> plan -> journal -> apply -> flush UDP conntrack -> look again
+// read rules -> gather evidence -> judge -> plan -> journal -> remove -> move UDP flows -> look again
 
-import type { Mode } from "../config/settings.ts";
-import { attemptAsync } from "../host/attempt.ts";
-import type { Removal } from "../store/formats.ts";
-import { plan } from "../verdict/plan.ts";
-import type { Node } from "./node.ts";
-import { emptyOutcome, type Outcome, subjectOf } from "./outcome.ts";
-import { lookAgain, restsOnEvidence } from "./put-back.ts";
-import { type Inquiry, type Survey, survey } from "./survey.ts";
+import type { ListScope } from "../firewall/rules.ts";
+import { attempt } from "../host/attempt.ts";
+import { failedRuntimes } from "../verdict/evidence.ts";
+import { type Inquiry, readFailures, type Survey } from "../verdict/inquiry.ts";
+import { plan, type Removal } from "../verdict/plan.ts";
+import { type Door, withDoor } from "./door.ts";
+import type { Env } from "./env.ts";
+import { survey } from "./gather.ts";
+import { keepBooks } from "./housekeeping.ts";
+import type { Outcome } from "./outcome.ts";
+import type { Policy } from "./policy.ts";
+import { lookAgain, removeAndLookAgain, unendedRemovals } from "./second-look.ts";
 
 const MOST_ROUNDS = 3;
 
-export interface Policy {
-  mode: Mode;
-  collectAll: boolean;
-}
-
 export interface SweepOptions extends Inquiry {
+  scope: ListScope;
   policyOf(network?: string): Policy;
+  /** Narrows the sweep while others keep the lock busy: one more would only lengthen the queue. */
+  whenCrowded?: Inquiry["only"];
   /** How many owners one sweep takes on, so that a call with a deadline gets somewhere. */
   mostRemovals?: number;
   /** Changes nothing at all. */
   dryRun?: boolean;
-  /** Why no further removal may begin, such as a lost lease. It never stops a second look. */
-  halted?(): string | undefined;
 }
 
-export interface Sweep extends Outcome {
-  /** The node as it was found. */
-  survey: Survey;
-}
-
-export async function sweep(node: Node, options: SweepOptions): Promise<Sweep> {
-  const outcome = emptyOutcome();
-  if (!options.dryRun) {
-    const unended = await attemptAsync(node.unendedRemovals);
-    if (unended.ok) await lookAgain(node, unended.value, options, outcome);
-    else outcome.problems.push(`cannot read the pending removals: ${unended.why}`);
+/** Returns the node as it was found. What was done is added to `outcome`. */
+export async function sweep(env: Env, options: SweepOptions, outcome: Outcome): Promise<Survey> {
+  if (options.dryRun) {
+    const found = await survey(env, options.scope, options);
+    outcome.withheld = plan(found, (network) => options.policyOf(network).collectAll);
+    noteFailures(found, outcome);
+    return found;
   }
+  return withDoor(env, outcome, async (door) => {
+    const started = performance.now();
+    const narrowed = { ...options, only: options.only ?? (door.isCrowded ? options.whenCrowded : undefined) };
+    const found = await sweepThrough(door, env, narrowed, outcome);
+    const kept = attempt(() =>
+      keepBooks(env, found, outcome, { ...narrowed, seconds: (performance.now() - started) / 1000 }),
+    );
+    if (!kept.ok) outcome.warnings.push({ code: "store-failed", reason: `cannot update the ledger: ${kept.why}` });
+    return found;
+  });
+}
 
-  const first = await survey(node, options);
-  outcome.problems.push(...first.rules.failures.map(({ why }) => why), ...first.problems);
+/** The sweep itself, for a caller that has the door open already. */
+export async function sweepThrough(door: Door, env: Env, options: SweepOptions, outcome: Outcome): Promise<Survey> {
+  const unended = attempt(() => unendedRemovals(env));
+  if (unended.ok) await lookAgain(door, env, unended.value, options.calls);
+  else outcome.problems.push({ code: "source-failed", reason: `cannot read the pending removals: ${unended.why}` });
+
+  const first = await survey(env, options.scope, options);
+  noteFailures(first, outcome);
   // A batch fails when portmap or another sweep got there first. Then the plan is out of date: read and plan again.
-  for (let round = 1, current = first; ; round++, current = await survey(node, options)) {
-    const planned = plan(current.judgements, current.rules.tables, (network) => options.policyOf(network).collectAll);
-    const isDue = ({ network }: Removal) => !options.dryRun && options.policyOf(network).mode === "enforce";
+  for (let round = 1, found = first; ; round++, found = await survey(env, options.scope, options)) {
+    const planned = plan(found, (network) => options.policyOf(network).collectAll);
+    const isDue = ({ network }: Removal) => options.policyOf(network).mode === "enforce";
     const due = planned.filter(isDue).sort(ownDelFirst).slice(0, options.mostRemovals);
     outcome.withheld = planned.filter((removal) => !isDue(removal));
 
-    const halted = due.length > 0 && options.halted?.();
+    const closed = due.length > 0 && door.closedBy();
     const isLastRound = round === MOST_ROUNDS;
-    if (halted) outcome.failed = due.map((removal) => ({ removal, why: outcome.failed[0]?.why ?? halted }));
+    if (closed) outcome.failed = due.map((removal) => ({ removal, trouble: outcome.failed[0]?.trouble ?? closed }));
+    else if (due.length > 0) outcome.failed = await removeAndLookAgain(door, env, due, found, isLastRound);
     // A table that cannot be read this round does not show that last round's failures are mended.
-    else if (due.length > 0 || current.rules.failures.length === 0) {
-      outcome.failed = await carryOut(node, due, { ...options, isolate: isLastRound }, outcome);
-    }
-    if (halted || isLastRound || outcome.failed.length === 0) return { ...outcome, survey: first };
+    else if (found.facts.evidence.rules.failures.length === 0) outcome.failed = [];
+    if (closed || isLastRound || outcome.failed.length === 0) return first;
   }
 }
 
 const ownDelFirst = (a: Removal, b: Removal) => Number(b.cause === "del") - Number(a.cause === "del");
 
-/** Applies removals, and returns those that failed. */
-export async function carryOut(
-  node: Node,
-  removals: Removal[],
-  options: Inquiry & { isolate: boolean },
-  outcome: Outcome,
-): Promise<Outcome["failed"]> {
-  if (removals.length === 0) return [];
-  const reviewable = removals.filter(restsOnEvidence);
-  const batch = await node.beginBatch(reviewable);
-  node.journal(removals.map((removal) => ({ event: "remove", batch, ...removal })));
-
-  const failures = await apply(node, removals, options.isolate);
-  const failed = [...failures].map(([removal, why]) => ({ removal, why }));
-  node.journal(
-    failed.map(({ removal, why }) => ({ event: "remove-failed", batch, ...subjectOf(removal), reason: why })),
+/** A runtime that failed is a problem only if that left something unsettled. */
+function noteFailures(found: Survey, outcome: Outcome): void {
+  outcome.problems.push(...readFailures(found));
+  const wasNeeded = found.judgements.some(
+    ({ verdict, owner, obstacle }) => verdict === "unsure" && owner.removable === "rules" && !obstacle,
   );
-  outcome.removed = [...outcome.removed, ...removals.filter((removal) => !failures.has(removal))];
-
-  const flushed = await attemptAsync(() => node.flushFlowsTo(removals.flatMap(({ forwards }) => forwards)));
-  if (!flushed.ok) outcome.warnings.push(`UDP flows may stay pinned to a removed target: ${flushed.why}`);
-
-  // Failed ones too: one family may have gone through, and a program that timed out may have finished.
-  if (await lookAgain(node, reviewable, options, outcome)) await node.endBatch(batch);
-  return failed;
-}
-
-async function apply(node: Node, removals: Removal[], isolate: boolean): Promise<Map<Removal, string>> {
-  const failures = new Map<Removal, string>();
-  const cut = await attemptAsync(() =>
-    node.removeRules(
-      removals.flatMap(({ cuts }) => cuts),
-      isolate,
-    ),
-  );
-  for (const removal of removals) {
-    const why = cut.ok ? removal.cuts.map((each) => cut.value.get(each)).find(Boolean) : cut.why;
-    if (why) failures.set(removal, why);
-  }
-  // Last, so that an address is never handed out while a rule still leads to it.
-  const leasing = removals.filter((removal) => removal.leases.length > 0 && !failures.has(removal));
-  const released = await attemptAsync(() => node.releaseLeases(leasing.flatMap(({ leases }) => leases)));
-  if (!released.ok) for (const removal of leasing) failures.set(removal, released.why);
-  return failures;
+  (wasNeeded ? outcome.problems : outcome.warnings).push(...failedRuntimes(found.facts.evidence));
 }

@@ -1,80 +1,87 @@
-// Gives records to pods that are older than the install. A record claims its addresses against other owners,
-// so one is made only for the single candidate that everything points to.
+// Records for pods that are older than the install. A record speaks against other owners, so only a proven claim earns one.
 
 import { familyOf, withoutPrefix } from "../cni/address.ts";
-import type { CachedAttachment } from "../cni/cache.ts";
+import type { CachedAttachment } from "../cni/attachment.ts";
 import { mappingsOf } from "../cni/ports.ts";
 import { forwardsOf } from "../firewall/rules.ts";
-import { distinct } from "../host/text.ts";
-import type { Namespace } from "../netns/view.ts";
-import { type AttachmentRecord, FORMAT_VERSION } from "../store/formats.ts";
-import type { Owner } from "./evidence.ts";
-import { addressesOf, type Facts, indexBy } from "./facts.ts";
+import { indexBy } from "../host/collections.ts";
+import type { Link, Netns } from "../netns/netns.ts";
+import { type AttachmentRecord, addressesOf } from "../store/record.ts";
+import type { Claim } from "./claims.ts";
+import { unread } from "./evidence.ts";
+import { type Facts, holdsAddress } from "./facts.ts";
+import type { Survey } from "./inquiry.ts";
+import type { Owner } from "./owners.ts";
 
-export function adoptions(owners: Owner[], facts: Facts, time: string): AttachmentRecord[] {
-  const candidates = [...facts.cache, ...owners.flatMap((owner) => fromRuntime(owner, facts))].filter(
-    ({ id, ifname }) => !facts.recordsOf(id).some((record) => record.ifname === ifname),
-  );
+export function adoptions({ judgements, facts }: Survey): AttachmentRecord[] {
+  const candidates = [
+    ...facts.cache.flatMap((cached) => fromCache(cached, facts)),
+    ...judgements.flatMap(({ owner }) => fromRuntime(owner, facts)),
+  ];
   // Multus and the runtime above it each cache the same attachment.
-  const perAttachment = Map.groupBy(candidates, ({ id, ifname }) => `${id} ${ifname}`).values();
-  const fitting = [...perAttachment]
-    .map((twins) => twins.find(({ mappings }) => mappings.length > 0) ?? twins[0])
-    .flatMap((candidate) => (candidate && recordFor(candidate, facts, time)) ?? []);
-  const claimantsOf = indexBy(fitting, addressesOf);
-  return fitting.filter((record) => addressesOf(record).every((address) => claimantsOf(address).length === 1));
+  const records = [...Map.groupBy(candidates, ({ id, ifname }) => `${id} ${ifname}`).values()].flatMap(
+    (twins) => twins.find(({ ports }) => ports.length > 0) ?? twins[0] ?? [],
+  );
+  const claimantsOf = indexBy(records, addressesOf);
+  const isUncontested = (address: string) =>
+    claimantsOf(address).length === 1 && !facts.recordsAt(address).some(facts.isActive);
+  return records.filter((record) => addressesOf(record).every(isUncontested));
+}
+
+/** Whether a claim is proven, leads to a namespace that we see, and is for an interface that has no record and is not being added. */
+const isAdoptable = ({ id, isProven, netns }: Claim, ifname: string, facts: Facts) =>
+  isProven &&
+  netns.inode !== undefined &&
+  !unread(facts.evidence, "ledger") &&
+  !facts.whySealed(id) &&
+  facts.addsOf(id).length === 0 &&
+  !facts.recordsOf(id).some((record) => record.ifname === ifname);
+
+function fromCache(cached: CachedAttachment, facts: Facts): AttachmentRecord[] {
+  const claim = facts
+    .claimsBy(cached.id)
+    .find((each) => each.cached === cached && isAdoptable(each, cached.ifname, facts));
+  const link = claim?.netns.hostLinks.find(({ name }) => name === cached.hostLink);
+  // The result may be of an earlier life of the ID. Only a guest's namespace shows no address by which to tell.
+  const isGuest = link !== undefined && claim?.netns.addresses.length === 0;
+  const holdsOne = cached.cidrs.some((cidr) => claim && holdsAddress(claim.netns, withoutPrefix(cidr)));
+  const isThere = (link !== undefined || !cached.hostLink) && (holdsOne || isGuest);
+  return claim && isThere ? [recordOf(cached, claim.netns, link, facts)] : [];
 }
 
 /** Without a cached result: a running container whose lease gives the interface, and whose rules give the ports. */
-function fromRuntime({ id, network, leases, groups }: Owner, facts: Facts): CachedAttachment[] {
-  const listing = facts.listingsOf(id).find(({ sandbox }) => sandbox.state === "running");
-  if (!id || !network || !listing || facts.cacheOf(id).length > 0) return [];
-  const { pod, networkMode } = listing.sandbox;
-  const criSandbox = listing.answer.protocol === "cri" || networkMode !== undefined;
-  return [...Map.groupBy(leases, ({ ifname }) => ifname ?? "eth0")].map(([ifname, own]) => {
+function fromRuntime({ id, network, leases, groups }: Owner, facts: Facts): AttachmentRecord[] {
+  const listed = facts.listedAs(id).find(({ sandbox }) => sandbox.state === "running");
+  if (!id || !network || !listed || facts.cacheOf(id).length > 0) return [];
+  const { pod, criSandbox } = listed.sandbox;
+  return [...Map.groupBy(leases, ({ ifname }) => ifname ?? "eth0")].flatMap(([ifname, own]) => {
+    const claim = facts.claimsBy(id).find((each) => each.lease === own[0] && isAdoptable(each, ifname, facts));
+    if (!claim) return [];
     const addresses = own.map(({ address }) => address);
     const cidrs = addresses.map((address) => `${address}/${familyOf(address) === "ipv4" ? 32 : 128}`);
     const mappings = mappingsOf(forwardsOf(groups).filter(({ address }) => addresses.includes(address)));
-    return { id, network, ifname, pod, criSandbox, cidrs, mappings };
+    const [link, ...more] = claim.netns.hostLinks;
+    return recordOf(
+      { id, network, ifname, pod, criSandbox, cidrs, mappings },
+      claim.netns,
+      more.length === 0 ? link : undefined,
+      facts,
+    );
   });
 }
 
-function recordFor(candidate: CachedAttachment, facts: Facts, time: string): AttachmentRecord | undefined {
-  const { id, ifname, network, pod, criSandbox, cidrs, mappings, hostLink, sandboxPath } = candidate;
-  const addresses = cidrs.map(withoutPrefix);
-  const holders = distinct(addresses.flatMap((address) => facts.holdersOf(address)));
-  const [namespace, ...more] = holders.filter((holder) => !facts.isAnotherNodes(holder));
-  if (!namespace || more.length > 0 || facts.view.partial) return undefined;
-
-  const link = hostLink ? facts.linksNamed(hostLink)[0] : namespace.peers?.find((_, __, all) => all.length === 1);
-  const isClaimed = (address: string) =>
-    facts.recordsAt(address).some(facts.isStanding) ||
-    facts.leasesAt(address).some((lease) => lease.network === network && lease.id !== id);
-  const isStopped = facts.listingsOf(id).some(({ sandbox }) => sandbox.state === "stopped");
-  // A PID is reused so readily that, for a stopped container, the path proves nothing.
-  const isAtPath =
-    sandboxPath === undefined || (leadsTo(sandboxPath, namespace) && !(isStopped && sandboxPath.startsWith("/proc/")));
-  if ((hostLink && !link) || !isAtPath || addresses.some(isClaimed)) return undefined;
-
+function recordOf(
+  found: Omit<CachedAttachment, "writtenMs">,
+  netns: Netns,
+  link: Link | undefined,
+  facts: Facts,
+): AttachmentRecord {
+  const { id, ifname, network, pod, criSandbox, cidrs, mappings, sandboxPath } = found;
   return {
-    version: FORMAT_VERSION,
-    id,
-    ifname,
-    network,
-    pod,
-    criSandbox,
-    link,
-    time,
-    addresses: cidrs,
-    replaced: [],
-    ports: mappings,
-    netns: { path: sandboxPath ?? namespace.mounts[0], inode: namespace.inode },
+    ...{ id, ifname, network, pod, criSandbox, addresses: cidrs, replaced: [], ports: mappings },
+    netns: { path: sandboxPath ?? netns.mounts[0], inode: netns.inode, birth: netns.births[0], cookie: netns.cookie },
+    link: link && { name: link.name, index: link.index },
     ...facts.now,
     origin: "adoption",
   };
-}
-
-function leadsTo(path: string, { pids, mounts }: Namespace): boolean {
-  const [, pid] = /^\/proc\/(\d+)\/ns\/net$/.exec(path) ?? [];
-  const underRun = (text: string) => text.replace(/^\/var\/run\//, "/run/");
-  return pid ? pids.includes(Number(pid)) : mounts.some((mount) => underRun(mount) === underRun(path));
 }

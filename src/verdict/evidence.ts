@@ -1,68 +1,90 @@
-// The plain data that a verdict is made from.
+// All that a verdict is made from. docs/verdicts.md is the specification of this directory.
+//
+// Evidence is a set of readings, each taken at its own moment while pods come and go, and any of which can fail. So the
+// code here never asks "was it found?" alone. It asks whether a fact about this very attachment proves its end, and
+// otherwise whether the search that found nothing could have found it. Nothing here reads, writes or looks at a clock.
+import type { Attachment, CachedAttachment, DatedLease } from "../cni/attachment.ts";
+import type { RuleReading } from "../firewall/rules.ts";
+import type { Moment } from "../host/boot-stamp.ts";
+import { contentOf, type Reading, SKIPPED } from "../host/reading.ts";
+import type { Link, NetnsView, ProcessScan } from "../netns/netns.ts";
+import { describeRuntime, type RuntimeAnswer } from "../runtimes/runtime.ts";
+import type { AttachmentRecord, LedgerState, PastAttachment } from "../store/record.ts";
+import { because, type Reason } from "./reason.ts";
 
-import type { Pod } from "../cni/args.ts";
-import type { CachedAttachment } from "../cni/cache.ts";
-import type { RuleGroup } from "../firewall/rules.ts";
-import type { Attempt } from "../host/attempt.ts";
-import type { Vantage } from "../host/clock.ts";
-import type { Link } from "../netns/links.ts";
-import type { View } from "../netns/view.ts";
-import type { RuntimeAnswer } from "../runtimes/sandbox.ts";
-import type { AttachmentRecord, Lease } from "../store/formats.ts";
-
-/** One container on one network, with all that the node keeps for it. */
-export interface Owner {
-  /** Undefined for a chain that nothing ties to a container. */
-  id?: string;
-  network?: string;
-  pod?: Pod;
-  groups: RuleGroup[];
-  leases: Lease[];
-  records: AttachmentRecord[];
-  /** Every address that its rules, records or leases name. */
-  addresses: string[];
-  /** The most that a removal would take from it. */
-  stake: "rules" | "lease" | "nothing";
-  /** Why no sweep may remove anything of it, whatever the witnesses say. */
-  obstacle?: string;
-  /** Why it may have addresses that we do not know of. */
-  halfRead?: string;
-  /** Kept by `ledger undo`. */
-  held: boolean;
-}
-
-/** The CNI call that this process is serving. */
-export interface CurrentCall {
+/** A CNI call that is being served. */
+export interface CurrentCall extends Attachment {
   verb: "ADD" | "DEL" | "CHECK";
-  id: string;
-  ifname: string;
-  network: string;
+  /** From the result of the plugins before us. */
   addresses: string[];
   /** The record as this call leaves it, even if the disk did not take it. */
   record?: AttachmentRecord;
+  /** A DEL with mappings, on which portmap removes this network's rules by itself. */
+  isServedByPortmap?: boolean;
 }
 
-export interface Evidence {
-  now: Vantage;
-  graceSeconds: number;
-  call?: CurrentCall;
-  records: AttachmentRecord[];
-  leases: Lease[];
+export interface Sources {
+  ledger: LedgerState;
+  links: Link[];
+  processes: ProcessScan;
+  namespaces: NetnsView;
+  leases: DatedLease[];
   cache: CachedAttachment[];
-  /** Why records, leases or cached results may be missing. */
-  unreadPapers?: string;
-  links: Attempt<Link[]>;
-  view: View;
-  /** The records without a link whose path still leads to the very namespace that was recorded. */
-  verified?: Set<AttachmentRecord>;
-  /** Empty until the runtimes are asked. */
+  journal: PastAttachment[];
   runtimes: RuntimeAnswer[];
 }
+export type Source = keyof Sources;
+export type Readings = { readonly [Name in Source]: Reading<Sources[Name]> };
 
-export interface Testimony {
-  witness: "call" | "record" | "process" | "address" | "runtime";
-  says: "alive" | "dead" | "unknown";
-  reason: string;
-  /** A death that is inferred from not finding something, on which the runtimes are asked first. */
-  fromScan?: boolean;
+export interface Evidence extends Readings {
+  /** When the gathering began. */
+  readonly now: Moment;
+  readonly graceSeconds: number;
+  readonly calls: CurrentCall[];
+  /** Read before all else: a pod that is born later has none among them, so it cannot look dead. */
+  readonly rules: RuleReading;
+  /** The sources, in the order in which they were read. */
+  readonly order: Source[];
+}
+
+export const NOTHING_READ: Readings = {
+  ledger: SKIPPED,
+  links: SKIPPED,
+  processes: SKIPPED,
+  namespaces: SKIPPED,
+  leases: SKIPPED,
+  cache: SKIPPED,
+  journal: SKIPPED,
+  runtimes: SKIPPED,
+};
+
+const SOURCE_NAMES: Record<Source, string> = {
+  ledger: "the ledger",
+  links: "the links",
+  processes: "the processes",
+  namespaces: "the namespaces",
+  leases: "the leases",
+  cache: "the result cache",
+  journal: "the journal",
+  runtimes: "the runtimes",
+};
+
+/** Why the first of these sources that has no value has none. */
+export function unread(evidence: Readings, ...sources: Source[]): Reason | undefined {
+  for (const source of sources) {
+    const reading = evidence[source];
+    if (reading.state === "failed")
+      return because("source-failed", `cannot read ${SOURCE_NAMES[source]}: ${reading.why}`);
+    if (reading.state === "skipped")
+      return because("source-skipped", `there was no reading of ${SOURCE_NAMES[source]}`);
+  }
+  return undefined;
+}
+
+export function failedRuntimes({ runtimes }: Readings): Reason[] {
+  return (contentOf(runtimes) ?? []).flatMap((answer) =>
+    answer.outcome === "failed"
+      ? because("runtime-failed", `${describeRuntime(answer)} could not be asked: ${answer.why}`)
+      : [],
+  );
 }

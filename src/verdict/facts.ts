@@ -1,108 +1,82 @@
-import { withoutPrefix } from "../cni/address.ts";
-import { isOpaque, type Namespace } from "../netns/view.ts";
-import type { AttachmentRecord } from "../store/formats.ts";
+import { isFromElsewhere } from "../host/boot-stamp.ts";
+import { indexBy } from "../host/collections.ts";
+import { contentOf } from "../host/reading.ts";
+import type { Netns } from "../netns/netns.ts";
+import type { RuntimeListing, Sandbox } from "../runtimes/runtime.ts";
+import { type AttachmentRecord, addressesOf, goodRecords, idKey, idKeyOfFile } from "../store/record.ts";
+import { bridgesOf } from "./bridges.ts";
+import { claimsOf } from "./claims.ts";
+import { endingsOf } from "./endings.ts";
 import type { Evidence } from "./evidence.ts";
-
-export const addressesOf = (record: AttachmentRecord): string[] => record.addresses.map(withoutPrefix);
-
-/** A look-up from each of an item's keys to the items that have it. */
-export function indexBy<Item, Key>(items: Item[], keysOf: (item: Item) => (Key | undefined)[]): (key?: Key) => Item[] {
-  const index = new Map<Key | undefined, Item[]>();
-  for (const item of items) {
-    for (const key of keysOf(item)) {
-      if (key === undefined) continue;
-      const found = index.get(key);
-      if (found) found.push(item);
-      else index.set(key, [item]);
-    }
-  }
-  return (key) => index.get(key) ?? [];
-}
 
 export type Facts = ReturnType<typeof factsOf>;
 
-/** The evidence with its indexes, and the notions that several witnesses share. */
+export interface Listed {
+  runtime: RuntimeListing;
+  sandbox: Sandbox;
+}
+
+/** The evidence, indexed. A source that was not read is empty here, so ask `unread` before concluding from an absence. */
 export function factsOf(evidence: Evidence) {
-  const { now, records, view } = evidence;
-  const links = evidence.links.ok ? evidence.links.value : [];
-  const thisBoot = records.filter(({ boot }) => boot === now.boot);
-  const linksNamed = indexBy(links, ({ name }) => [name]);
-  const linksNumbered = indexBy(links, ({ index }) => [index]);
-  const recordsOnLink = indexBy(thisBoot, ({ link }) => [link && `${link.name} ${link.index}`]);
-  const recordsInNamespace = indexBy(thisBoot, ({ netns }) => [netns.inode]);
-  const namespacesNumbered = indexBy(view.namespaces, ({ inode }) => [inode]);
+  const facts = indexesOf(evidence);
+  return { ...facts, ...claimsOf(facts), ...bridgesOf(facts) };
+}
 
-  /** By ifindex, because a link can be renamed, and Calico gives a pod's successor the same name. */
-  function isLinkGone({ link }: Pick<AttachmentRecord, "link">): boolean {
-    if (!link || !evidence.links.ok) return false;
-    const [sameIndex] = linksNumbered(link.index);
-    if (!sameIndex) return !linksNamed(link.name).some(({ index }) => index === undefined || link.index === undefined);
-    return sameIndex.name !== link.name && recordsOnLink(`${sameIndex.name} ${sameIndex.index}`).length > 0;
-  }
+export type Indexes = ReturnType<typeof indexesOf>;
 
-  /** The next pod usually gets a dead pod's inode. Without a link to tell by, only that pod's record shows it. */
-  function isInodeReused(record: AttachmentRecord): boolean {
-    return recordsInNamespace(record.netns.inode).some(
-      (other) => other.id !== record.id && other.ifname === record.ifname && other.uptime > record.uptime,
-    );
-  }
+function indexesOf(evidence: Evidence) {
+  const { now, calls } = evidence;
+  const { files = [], holds = [], forced = [], sightings = [] } = contentOf(evidence.ledger) ?? {};
+  const stored = goodRecords(files);
+  const current = new Map(calls.flatMap(({ record }) => (record ? [[`${record.id} ${record.ifname}`, record]] : [])));
+  const records = [
+    ...stored.filter((record) => !isFromElsewhere(record, now) && !current.has(`${record.id} ${record.ifname}`)),
+    ...current.values(),
+  ];
+  const sealed = files.filter((file) => file.state === "sealed");
+  const sealedAs = indexBy(sealed, ({ path }) => [idKeyOfFile(path)]);
 
-  const isAttached = (record: AttachmentRecord) =>
-    record.boot === now.boot && !isLinkGone(record) && !isInodeReused(record);
-
-  /** Nothing short of a scan says that this attachment has ended. */
-  const isStanding = (record: AttachmentRecord) => !record.deleted && isAttached(record);
-
-  const namespaceOf = (record: AttachmentRecord): Namespace | undefined =>
-    isAttached(record) ? namespacesNumbered(record.netns.inode)[0] : undefined;
-
-  /** More than an inode, which the next pod may have by now, shows that the recorded attachment is the present one. */
-  const isConfirmed = (record: AttachmentRecord) =>
-    (record.link !== undefined && evidence.links.ok) ||
-    evidence.verified?.has(record) === true ||
-    (evidence.call?.verb === "ADD" && record === evidence.call.record);
-
-  const isRecorded = ({ inode }: Namespace) => recordsInNamespace(inode).some(isAttached);
-
-  /** None of its veths ends here, or only on an index that belongs to another pod's link. */
-  const isAnotherNodes = ({ inode, peers }: Namespace) =>
-    peers?.every(({ name, index }) =>
-      recordsOnLink(`${name} ${index}`).some(({ netns }) => netns.inode !== undefined && netns.inode !== inode),
-    ) ?? false;
-
-  const opaque = view.namespaces.filter(
-    (namespace) =>
-      isOpaque(namespace) && !isRecorded(namespace) && !view.runningAdds.some(({ inode }) => inode === namespace.inode),
-  );
-
-  const listed = evidence.runtimes.flatMap((answer) =>
-    answer.outcome === "listed" ? answer.sandboxes.map((sandbox) => ({ answer, sandbox })) : [],
-  );
+  const links = contentOf(evidence.links);
+  const view = contentOf(evidence.namespaces);
+  const namespaces = (view ?? contentOf(evidence.processes))?.namespaces ?? [];
+  const [leases, cache] = [contentOf(evidence.leases) ?? [], contentOf(evidence.cache) ?? []];
+  const past = contentOf(evidence.journal) ?? [];
+  const listings = (contentOf(evidence.runtimes) ?? []).filter((answer) => answer.outcome === "listed");
+  const listed = listings.flatMap((runtime) => runtime.sandboxes.map((sandbox): Listed => ({ runtime, sandbox })));
+  const byId = <Item extends { id: string }>(items: Item[]) => indexBy(items, ({ id }) => [id]);
 
   return {
-    ...evidence,
-    opaque,
-    isLinkGone,
-    isAttached,
-    isStanding,
-    isConfirmed,
-    isRecorded,
-    isAnotherNodes,
-    namespaceOf,
-    linksNamed,
-    unclaimedLinks: links.filter(({ name, index }) => !recordsOnLink(`${name} ${index}`).some(isStanding)),
-    holdersOf: indexBy(view.namespaces, ({ addresses }) => addresses),
-    recordsOf: indexBy(records, ({ id }) => [id]),
+    evidence,
+    now,
+    ...{ files, records, leases, cache, past, listings, sightings, view, namespaces, links: links ?? [] },
+    ...endingsOf(records, links, now),
+    /** Records that were made in another network namespace, of whose pods we can tell nothing. */
+    elsewhere: stored.filter((record) => isFromElsewhere(record, now)),
+    /** The namespaces that only a veth leads to. */
+    unseen: namespaces.filter(({ inode }) => inode === undefined),
+    // An ID is hashed only where there is something to find.
+    isHeld: (id?: string) => holds.length > 0 && id !== undefined && holds.includes(idKey(id)),
+    isForced: (id?: string) => forced.length > 0 && id !== undefined && forced.includes(idKey(id)),
+    whySealed: (id?: string) => (sealed.length > 0 && id ? sealedAs(idKey(id))[0]?.why : undefined),
+
+    callsOf: byId(calls),
+    recordsOf: byId(records),
+    leasesOf: byId(leases),
+    cacheOf: byId(cache),
+    pastOf: byId(past),
+    sightingsOf: byId(sightings),
+    addsOf: byId(view?.runningAdds ?? []),
+    listedAs: indexBy(listed, ({ sandbox }) => [sandbox.id]),
     recordsAt: indexBy(records, addressesOf),
-    leasesOf: indexBy(evidence.leases, ({ id }) => [id]),
-    leasesAt: indexBy(evidence.leases, ({ address }) => [address]),
-    cacheOf: indexBy(evidence.cache, ({ id }) => [id]),
-    listingsOf: indexBy(listed, ({ sandbox }) => [sandbox.id]),
+    leasesAt: indexBy(leases, ({ address }) => [address]),
+    holdersOf: indexBy(namespaces, ({ addresses }) => addresses.map(({ address }) => address)),
+    hostAddressesAt: indexBy(view?.hostAddresses ?? [], ({ address }) => [address]),
   };
 }
 
-/** An nftables rule names no network, so an owner may have none. */
-export const onNetworkOf =
-  (owner: { network?: string }) =>
-  ({ network }: { network: string }): boolean =>
-    owner.network === undefined || network === owner.network;
+export const holdsAddress = (netns: Netns, address: string): boolean =>
+  netns.addresses.some((held) => held.address === address);
+
+/** More than an inode shows that the recorded attachment is the present one. */
+export const identityVerified = (record: AttachmentRecord, facts: Facts): boolean =>
+  facts.isActive(record) && facts.claimsBy(record.id).some((claim) => claim.record === record && claim.isProven);

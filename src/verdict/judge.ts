@@ -1,80 +1,92 @@
-import { familyOf } from "../cni/address.ts";
-import type { Evidence, Owner, Testimony } from "./evidence.ts";
-import { addressesOf, type Facts, factsOf } from "./facts.ts";
-import { askAddress, type Holding, holdingOf, isLost } from "./witnesses/address.ts";
-import { askCall, releasedByCall } from "./witnesses/call.ts";
-import { askProcess, isBeingAdded } from "./witnesses/process.ts";
+// An owner is live on any proof of life, else stale on any proof of death, else unsure.
+
+import { distinct } from "../host/collections.ts";
+import { type AddressUse, useOf } from "./address-use.ts";
+import { processGap } from "./coverage.ts";
+import { type CurrentCall, unread } from "./evidence.ts";
+import type { Facts } from "./facts.ts";
+import { type Interface, interfacesOf } from "./interfaces.ts";
+import { obstacleOf } from "./obstacles.ts";
+import { outdatedAddresses } from "./outdated.ts";
+import type { Owner } from "./owners.ts";
+import { because, type Reason, type Testimony, voiceOf } from "./reason.ts";
+import { askAddress } from "./witnesses/address.ts";
+import { askCall, releaseOf } from "./witnesses/call.ts";
+import { askProcess } from "./witnesses/process.ts";
 import { askRecord } from "./witnesses/record.ts";
 import { askRuntime } from "./witnesses/runtime.ts";
 
 export const VERDICTS = ["live", "stale", "unsure"] as const;
 export type Verdict = (typeof VERDICTS)[number];
 
-export interface Judgement {
+/** An owner, with what several witnesses need to know of it. */
+export interface Case {
   owner: Owner;
+  interfaces: Interface[];
+  /** None of its interfaces is attached any more. */
+  isDetached: boolean;
+  /** Why its processes and mounts may be out of our sight. */
+  gap?: Reason;
+}
+
+export interface Judgement extends Case, Reason {
   verdict: Verdict;
-  reason: string;
   testimony: Testimony[];
-  holdings: Holding[];
+  uses: AddressUse[];
+  /** Why no sweep may remove anything of it. */
+  obstacle?: Reason;
   /** Addresses whose rules go although the owner is not stale. */
   outdated: string[];
-  /** Whether it is the current DEL that condemns the owner, or those addresses. */
-  byDel: boolean;
+  /** The DEL that condemns the owner, or those addresses. */
+  del?: CurrentCall;
 }
 
-export const judge = (owners: Owner[], evidence: Evidence): Judgement[] => [...judgeEach(owners, evidence)];
-
-export function* judgeEach(owners: Owner[], evidence: Evidence): Generator<Judgement> {
-  const facts = factsOf(evidence);
-  for (const owner of owners) yield judgeOwner(owner, facts);
-}
-
-function judgeOwner(unnamed: Owner, facts: Facts): Judgement {
-  const owner = { ...unnamed, pod: unnamed.pod ?? facts.listingsOf(unnamed.id)[0]?.sandbox.pod };
-  const holdings = owner.addresses.map((address) => holdingOf(address, owner, facts));
+export function judge(owner: Owner, facts: Facts): Judgement {
+  const interfaces = interfacesOf(owner, facts);
+  const subject = {
+    owner,
+    interfaces,
+    isDetached: interfaces.every((each) => each.isDetached),
+    gap: processGap(owner, facts),
+  };
+  const uses = owner.addresses.map((address) => useOf(address, subject, facts));
   const testimony = [
-    askCall(owner, facts),
-    askProcess(owner, facts),
-    askRecord(owner, holdings, facts),
-    askAddress(owner, holdings),
-    askRuntime(owner, holdings, facts),
+    askCall(subject, facts),
+    askProcess(subject, facts),
+    askRecord(subject, uses, facts),
+    askAddress(subject, uses, facts),
+    askRuntime(subject, uses, facts),
   ].filter((answer) => answer !== undefined);
-  const heard = { owner, testimony, holdings, outdated: [], byDel: false };
   const life = testimony.find(({ says }) => says === "alive");
   const death = testimony.find(({ says }) => says === "dead");
+  const conclude = (verdict: Verdict, { code, reason }: Reason, more?: Partial<Judgement>): Judgement => ({
+    ...subject,
+    ...{ verdict, code, reason, testimony, uses, outdated: [] },
+    ...more,
+  });
+  const keep = (doubt: Reason, more?: Partial<Judgement>) => conclude(life ? "live" : "unsure", life ?? doubt, more);
 
-  if (owner.obstacle) return { ...heard, verdict: life ? "live" : "unsure", reason: life?.reason ?? owner.obstacle };
+  const obstacle = obstacleOf(owner, facts);
+  if (obstacle) return keep(obstacle, { obstacle });
 
-  // Runtimes send the DEL while the sandbox still runs, so for this call it outranks life.
-  const released = releasedByCall(owner, facts);
-  if (released === "everything") {
-    const del: Testimony = { witness: "call", says: "dead", reason: "this call is its DEL" };
-    return { ...heard, testimony: [del], verdict: "stale", reason: del.reason, byDel: true };
+  // Runtimes send the DEL while the sandbox still runs, so it outranks life.
+  const release = releaseOf(owner, facts);
+  if (release?.addresses === "all") {
+    const del = voiceOf("call").dead(because("own-del", "this call is its DEL"));
+    return conclude("stale", del, { testimony: [del], del: release.call });
   }
-  if (death && !life) return { ...heard, verdict: "stale", reason: death.reason };
+  const released = release && { outdated: release.addresses, del: release.call };
 
-  const byDel = released.length > 0;
-  const outdated = byDel ? released : replacedAddresses(owner, holdings, facts);
-  const kept = { ...heard, outdated, byDel };
-  return life
-    ? { ...kept, verdict: "live", reason: life.reason }
-    : { ...kept, verdict: "unsure", reason: openQuestions(testimony) };
+  // The ledger may have a hold on any owner, or the record that proves its life.
+  const noLedger = unread(facts.evidence, "ledger");
+  if (noLedger) return keep(noLedger, released);
+
+  if (death && !life) return conclude("stale", death);
+  return keep(openQuestion(testimony), released ?? { outdated: outdatedAddresses(subject, uses, facts) });
 }
 
-/** Life belongs to an attachment: it does not cover an address that the latest ADD replaced. */
-function replacedAddresses(owner: Owner, holdings: Holding[], facts: Facts): string[] {
-  if (isBeingAdded(owner, facts)) return [];
-  const standing = owner.records.filter(facts.isStanding);
-  const current = standing.flatMap(addressesOf);
-  const isReplaced = (holding: Holding) =>
-    standing.some((record) => facts.isConfirmed(record) && record.replaced.includes(holding.address)) ||
-    (isLost(holding) && current.some((address) => familyOf(address) === familyOf(holding.address)));
-  return holdings
-    .filter((holding) => !current.includes(holding.address) && isReplaced(holding))
-    .map(({ address }) => address);
-}
-
-function openQuestions(testimony: Testimony[]): string {
+function openQuestion(testimony: Testimony[]): Reason {
   const telling = testimony.filter(({ witness }) => witness === "address" || witness === "runtime");
-  return (telling.length > 0 ? telling : testimony).map(({ reason }) => reason).join("; ");
+  const open = telling.length > 0 ? telling : testimony;
+  return because(open[0]?.code ?? "no-record", distinct(open.map(({ reason }) => reason)).join("; "));
 }

@@ -1,144 +1,154 @@
 // Sorts rules, records and leases by the container and network that they belong to.
 
 import { withoutPrefix } from "../cni/address.ts";
-import type { FoundLease } from "../cni/leases.ts";
+import { describePod, type Pod } from "../cni/args.ts";
+import type { CachedAttachment, DatedLease } from "../cni/attachment.ts";
 import { chainFingerprint, instanceFingerprint } from "../firewall/fingerprints.ts";
-import type { RuleGroup, RuleReading } from "../firewall/rules.ts";
-import { distinct } from "../host/text.ts";
-import type { Removal } from "../store/formats.ts";
-import { idKey } from "../store/records.ts";
-import type { Identity } from "../sweep/node.ts";
-import type { Owner } from "./evidence.ts";
-import { addressesOf, indexBy, onNetworkOf } from "./facts.ts";
-import type { Papers } from "./papers.ts";
+import type { RuleGroup } from "../firewall/rules.ts";
+import { distinct, indexBy } from "../host/collections.ts";
+import { shortId } from "../host/text.ts";
+import { type AttachmentRecord, addressesOf } from "../store/record.ts";
+import type { Facts } from "./facts.ts";
+import type { Removal } from "./plan.ts";
 
-export interface Stakes {
-  /** Whether a lease alone makes an owner. */
-  leases: boolean;
-  graceSeconds: number;
+/** One container on one network, with all that the node keeps for it. */
+export interface Owner {
+  /** Undefined for a chain that nothing ties to a container. */
+  id?: string;
+  /** An nftables rule names no network, so an owner may have none. */
+  network?: string;
+  pod?: Pod;
+  groups: RuleGroup[];
+  leases: DatedLease[];
+  records: AttachmentRecord[];
+  cached: CachedAttachment[];
+  /** Every address that its rules, records or leases name. */
+  addresses: string[];
+  /** The most that a removal would take from it. */
+  removable: "rules" | "lease" | "nothing";
+  /** Kept by `ledger undo`. */
+  held: boolean;
 }
 
-type Name = Partial<Pick<Identity, "id" | "network">>;
+type Name = Pick<Owner, "id" | "network">;
+export type Subject = Pick<Owner, "id" | "network" | "pod">;
 
-export function assembleOwners({ tables, failures }: RuleReading, papers: Papers, stakes: Stakes): Owner[] {
-  const shelf = shelve(papers);
-  const named = new Map<string, Name & { groups: RuleGroup[] }>();
+export const subjectOf = ({ id, network, pod }: Subject): Subject => ({ id, network, pod });
+
+export const isOnNetworkOf = (owner: Name, { network }: { network: string }): boolean =>
+  owner.network === undefined || network === owner.network;
+
+export const hasHostPorts = ({ groups }: Owner): boolean => groups.some(({ purpose }) => purpose === "hostport");
+
+/** How an operator names this owner on the command line. */
+export const handleOf = ({ id, groups }: Owner): string =>
+  id ? shortId(id) : (groups[0]?.chain ?? groups[0]?.fingerprint ?? "");
+
+export const nameOf = (owner: Owner): string => (owner.pod ? describePod(owner.pod) : handleOf(owner));
+
+/** `withLeases` makes an owner of a lease alone. */
+export function assembleOwners(facts: Facts, withLeases: boolean): Owner[] {
+  const named = new Map<string, { name: Name; groups: RuleGroup[] }>();
   const entryFor = ({ id, network }: Name, key = `${network} ${id}`) => {
-    const entry = named.get(key) ?? { id, network, groups: [] };
+    const entry = named.get(key) ?? { name: { id, network }, groups: [] };
     named.set(key, entry);
     return entry;
   };
-  const groups = tables.flatMap((table) => table.groups);
-  const identify = identifier(groups, papers, shelf);
+  const groups = facts.evidence.rules.tables.flatMap((table) => table.groups);
+  const identify = identifier(groups, facts);
   for (const group of groups) {
     const name = identify(group);
     entryFor(name, name.id ? undefined : group.fingerprint).groups.push(group);
   }
-  for (const record of papers.records) if (!record.deleted) entryFor(record);
-  if (stakes.leases) for (const lease of papers.leases) entryFor(lease);
+  for (const record of facts.records) if (!record.deleted) entryFor(record);
+  if (withLeases) for (const lease of facts.leases) entryFor(lease);
 
-  return [...named.values()].map(({ groups, ...name }) => {
-    const ruleAddresses = groups.flatMap(({ rules }) => rules.flatMap(({ address }) => address ?? []));
-    const owner = ownerNamed(name, ruleAddresses, shelf);
-    const stake = groups.length > 0 ? "rules" : stakes.leases && owner.leases.length > 0 ? "lease" : "nothing";
-    const key = name.id && papers.sealed.size + papers.holds.size > 0 ? idKey(name.id) : "";
-    const isKnown = owner.records.length + shelf.cacheOf(name.id).length + shelf.recalledOf(name.id).length > 0;
-    return {
-      ...owner,
-      groups,
-      stake,
-      obstacle:
-        papers.sealed.get(key) ??
-        (stake === "lease" ? leaseObstacle(owner.leases, isKnown, papers, stakes) : undefined) ??
-        ruleObstacle(name, groups, isKnown || owner.leases.length > 0),
-      halfRead: failures.find(({ backend }) => groups.some((group) => group.backend === backend))?.why,
-      held: papers.holds.has(key),
-    };
+  return [...named.values()].map(({ name, groups }) => {
+    const owner = ownerNamed(name, groups, facts);
+    if (groups.length === 0) owner.removable = withLeases && owner.leases.length > 0 ? "lease" : "nothing";
+    return owner;
   });
 }
 
-/** The owners of rules that are no longer there, in the same order. */
-export function ownersOfRemovals(removals: Removal[], papers: Papers): Owner[] {
-  const shelf = shelve(papers);
-  return removals.map(({ id, network, addresses, cuts }) => ({
-    ...ownerNamed({ id, network }, addresses, shelf),
-    groups: [],
-    stake: cuts.length > 0 ? "rules" : "lease",
-    held: false,
-  }));
+/** The owner of rules and leases that are no longer there. */
+export function ownerOfRemoval({ id, network, addresses, tables, leases }: Removal, facts: Facts): Owner {
+  const owner = ownerNamed({ id, network }, [], facts);
+  // The leases tell which interfaces it had. Their age no longer matters.
+  const released = leases.map((lease) => ({ ...lease, writtenMs: 0 }));
+  return {
+    ...owner,
+    leases: [...owner.leases, ...released],
+    addresses: distinct([...addresses, ...owner.addresses]),
+    removable: tables.length > 0 ? "rules" : "lease",
+  };
 }
 
-type Shelf = ReturnType<typeof shelve>;
-
-const shelve = ({ records, leases, cache, recalled }: Papers) => ({
-  recalledOf: indexBy(recalled, ({ id }) => [id]),
-  recordsOf: indexBy(records, ({ id }) => [id]),
-  leasesOf: indexBy(leases, ({ id }) => [id]),
-  cacheOf: indexBy(cache, ({ id }) => [id]),
-});
-
-function ownerNamed(name: Name, ruleAddresses: string[], shelf: Shelf) {
-  const records = shelf.recordsOf(name.id).filter(({ network }) => network === name.network);
-  const leases = shelf.leasesOf(name.id).filter(onNetworkOf(name));
-  const pod = [...shelf.recordsOf(name.id), ...shelf.cacheOf(name.id), ...shelf.recalledOf(name.id)].find(
-    (paper) => paper.pod,
-  )?.pod;
-  const addresses = distinct([
-    ...ruleAddresses,
-    ...records.flatMap(addressesOf),
-    ...leases.map(({ address }) => address),
-  ]);
-  return { ...name, pod, records, leases, addresses };
+function ownerNamed(name: Name, groups: RuleGroup[], facts: Facts): Owner {
+  const { id, network } = name;
+  const records = facts.recordsOf(id).filter((record) => record.network === network);
+  const leases = facts.leasesOf(id).filter((lease) => isOnNetworkOf(name, lease));
+  const labelled = [
+    facts.recordsOf(id),
+    facts.cacheOf(id),
+    facts.pastOf(id),
+    facts.listedAs(id).map(({ sandbox }) => sandbox),
+  ];
+  return {
+    ...{ id, network, groups, records, leases },
+    pod: labelled.flat().find(({ pod }) => pod)?.pod,
+    cached: facts.cacheOf(id).filter((cached) => isOnNetworkOf(name, cached)),
+    addresses: distinct([
+      ...groups.flatMap(({ rules }) => rules.flatMap(({ address }) => address ?? [])),
+      ...records.flatMap(addressesOf),
+      ...leases.map(({ address }) => address),
+    ]),
+    removable: "rules",
+    held: facts.isHeld(id),
+  };
 }
 
 /** Finds whose a group is, where its comments do not say it all. */
-function identifier(groups: RuleGroup[], papers: Papers, shelf: Shelf): (group: RuleGroup) => Name {
-  let ownersOf: ((fingerprint?: string) => Identity[]) | undefined;
+function identifier(groups: RuleGroup[], facts: Facts): (group: RuleGroup) => Name {
+  const commented = groups.flatMap(({ id, network }) => (id && network ? { id, network } : []));
+  const hashedTo = indexBy<{ id: string; network: string; ifname?: string }, string>(
+    [commented, facts.records, facts.leases, facts.cache, facts.past].flat(),
+    ({ network, id, ifname }) => [chainFingerprint(network, id), ifname && instanceFingerprint(network, id, ifname)],
+  );
   return (group) => {
-    if (group.id) return { id: group.id, network: group.network ?? networkOf(group, shelf) };
-    // Hashing every known ID is the slow way, so it waits until a group needs it.
-    ownersOf ??= indexBy<Identity & { ifname?: string }, string>(
-      [
-        ...groups.flatMap(({ id, network }) => (id && network ? { id, network } : [])),
-        ...[papers.records, papers.leases, papers.cache, papers.recalled].flat(),
-      ],
-      ({ network, id, ifname }) => [chainFingerprint(network, id), ifname && instanceFingerprint(network, id, ifname)],
-    );
-    const { id = group.idPrefix, network = group.network } = ownersOf(group.fingerprint)[0] ?? {};
+    if (group.id) return { id: group.id, network: group.network ?? networkOf(group, facts) };
+    const { id = group.idPrefix, network = group.network } = hashedTo(group.fingerprint)[0] ?? {};
     return { id, network };
   };
 }
 
-function networkOf({ id, rules }: RuleGroup, shelf: Shelf): string | undefined {
-  const attachments = [
-    ...shelf.recordsOf(id).map((record) => ({ network: record.network, addresses: addressesOf(record) })),
-    ...shelf.leasesOf(id).map(({ network, address }) => ({ network, addresses: [address] })),
-    ...shelf.cacheOf(id).map(({ network, cidrs }) => ({ network, addresses: cidrs.map(withoutPrefix) })),
-  ];
+function networkOf({ id, rules }: RuleGroup, facts: Facts): string | undefined {
+  const attachments = attachmentsOf(id, facts);
   const [only, ...others] = distinct(attachments.map(({ network }) => network));
   const withTarget = attachments.find(({ addresses }) => addresses.includes(rules[0]?.address ?? ""));
   return withTarget?.network ?? (others.length === 0 ? only : undefined);
 }
 
-/** A hash or a UUID, as every runtime makes them: not a word that an administrator would write. */
-const looksGenerated = (id: string) => /[0-9a-f]{12}/.test(id);
-
-function ruleObstacle({ id, network }: Name, groups: RuleGroup[], isKnown: boolean): string | undefined {
-  const [first] = groups;
-  if (!first) return undefined;
-  if (!id) return `${first.chain ?? first.fingerprint} is not the hash of any known or commented container`;
-  if (!network && !isKnown && !looksGenerated(id)) return "its comment is not known to be a container ID";
-  const doubt = groups.find(({ doubts }) => doubts.length > 0)?.doubts[0];
-  const isBare = groups.every(({ rules }) => rules.every(({ role, address }) => role === "helper" && !address));
-  return doubt ?? (isBare && !isKnown ? "its chain names no address yet" : undefined);
+/** What each record, lease and cached result of a container says of one of its interfaces. */
+export function attachmentsOf(id: string | undefined, facts: Facts) {
+  return [
+    ...facts.recordsOf(id).map((record) => ({ ...place(record), addresses: addressesOf(record), record })),
+    ...facts.leasesOf(id).map((lease) => ({ ...place(lease), addresses: [lease.address], record: undefined })),
+    ...facts
+      .cacheOf(id)
+      .map((cached) => ({ ...place(cached), addresses: cached.cidrs.map(withoutPrefix), record: undefined })),
+  ];
 }
 
-function leaseObstacle(leases: FoundLease[], isKnown: boolean, papers: Papers, stakes: Stakes): string | undefined {
-  if (leases.some(({ id }) => papers.elsewhere.has(id))) return "it was recorded in another network namespace";
-  if (isKnown) return undefined;
-  if (leases.some(({ id, ifname }) => !ifname && !looksGenerated(id)))
-    return "its lease looks like a manual reservation";
-  // host-local writes the lease before anything holds the address.
-  const isYoung = leases.some(({ ageSeconds }) => ageSeconds < stakes.graceSeconds);
-  return isYoung ? `its lease is under ${stakes.graceSeconds} s old, and its ADD may be under way` : undefined;
+const place = ({ network, ifname }: { network: string; ifname?: string }) => ({ network, ifname });
+
+/** The chain hashes of which only the journal may know more: chains that name nobody, and leases whose record is gone. */
+export function fingerprintsToRecall(facts: Facts): string[] {
+  return [
+    ...facts.evidence.rules.tables.flatMap(({ groups }) =>
+      groups.flatMap(({ id, fingerprint }) => (!id && fingerprint) || []),
+    ),
+    ...facts.leases
+      .filter(({ id }) => facts.recordsOf(id).length + facts.cacheOf(id).length === 0)
+      .map(({ network, id }) => chainFingerprint(network, id)),
+  ];
 }

@@ -1,64 +1,106 @@
+import type { Lease } from "../cni/attachment.ts";
+import type { Forward } from "../cni/ports.ts";
 import { nextSurvivors } from "../firewall/placement.ts";
-import { describeTable, type Rule, type RuleGroup, type Table } from "../firewall/rules.ts";
-import type { Cut, Removal } from "../store/formats.ts";
+import { describeTable, type Rule, type RuleGroup, type Table, type TableRules } from "../firewall/rules.ts";
+import type { Facts } from "./facts.ts";
+import type { Survey } from "./inquiry.ts";
 import type { Judgement } from "./judge.ts";
+import { isWithin } from "./obstacles.ts";
+import { type Subject, subjectOf } from "./owners.ts";
+import { because, type Reason, type Testimony } from "./reason.ts";
+
+/** What is taken from one owner, and why. It is all that the journal needs to put it back. */
+export interface Removal extends Subject, Reason<string> {
+  cause: "stale" | "replaced" | "del" | "forced";
+  evidence: Testimony<string>[];
+  addresses: string[];
+  forwards: Forward[];
+  tables: TableRules[];
+  leases: Lease[];
+  /** portmap was about to remove these rules itself, so this is no rescue. */
+  isRoutine?: boolean;
+}
 
 /** `collectsAll` tells for a network whether ipMasq rules and leases go too. */
-export function plan(judgements: Judgement[], tables: Table[], collectsAll: (network?: string) => boolean): Removal[] {
+export function plan({ judgements, facts }: Survey, collectsAll: (network?: string) => boolean): Removal[] {
   const removals = judgements
     .filter(({ owner, verdict, outdated }) => !owner.held && (verdict === "stale" || outdated.length > 0))
     // On the owner's own DEL the plugins before us are about to release the rest, in their own order.
-    .map((judgement) => removalOf(judgement, collectsAll(judgement.owner.network) && !judgement.byDel));
-  return finish(removals, tables);
+    .map((judgement) => removalOf(judgement, !judgement.del && collectsAll(judgement.owner.network), facts));
+  return finish(removals, facts.evidence.rules.tables);
 }
 
 /** All that is understood of owners that an operator has judged dead. */
-export function planForced(judgements: Judgement[], tables: Table[], collectAll: boolean): Removal[] {
+export function planForced({ judgements, facts }: Survey, collectAll: boolean): Removal[] {
   const removals = judgements.map((judgement) => ({
-    ...removalOf({ ...judgement, verdict: "stale" }, collectAll),
+    ...removalOf({ ...judgement, verdict: "stale" }, collectAll, facts),
+    ...because("forced", `forced by an operator; the verdict was ${judgement.verdict}`),
     cause: "forced" as const,
-    reason: `forced by an operator; the verdict was ${judgement.verdict}`,
   }));
-  return finish(removals, tables);
+  return finish(removals, facts.evidence.rules.tables);
 }
 
-function removalOf(judgement: Judgement, collectAll: boolean): Removal {
-  const { owner, verdict, outdated, byDel, holdings } = judgement;
+/** The addresses whose rules should go. */
+export const deadAddresses = ({ owner, verdict, outdated }: Judgement): string[] =>
+  verdict === "stale" ? owner.addresses : outdated;
+
+export const hasDeadMasquerade = (judgement: Judgement): boolean =>
+  judgement.owner.groups.some(
+    ({ purpose, rules }) =>
+      purpose === "masquerade" && rules.some(({ address = "" }) => deadAddresses(judgement).includes(address)),
+  );
+
+/** While anything holds an address it answers ARP for it, and a new pod must not be given it. */
+export function leakedLeases(judgement: Judgement, facts: Facts): Lease[] {
+  const dead = deadAddresses(judgement);
+  const isFree = (address: string) => judgement.uses.some((use) => use.address === address && use.state === "free");
+  // The leases are read last, so one that is newer than the search is that of an ADD which the search did not see.
+  return judgement.owner.leases
+    .filter((lease) => dead.includes(lease.address) && isFree(lease.address) && !isWithin(0, lease, facts))
+    .map(({ network, address, id, ifname }) => ({ network, address, id, ifname }));
+}
+
+function removalOf(judgement: Judgement, collectAll: boolean, facts: Facts): Removal {
+  const { owner, verdict, outdated, del } = judgement;
   const isWhole = verdict === "stale";
-  const addresses = isWhole ? owner.addresses : outdated;
   const parts = owner.groups
     .filter(({ purpose }) => purpose === "hostport" || collectAll)
-    .map((group) => ({ group, rules: isWhole ? group.rules : rulesServing(group, outdated) }));
-  // While any namespace holds the address it answers ARP for it, and a new pod must not be given it.
-  const isFree = (address: string) =>
-    holdings.some((holding) => holding.address === address && holding.state === "free");
-  const leases = collectAll ? owner.leases.filter(({ address }) => addresses.includes(address) && isFree(address)) : [];
-  const partReason = byDel ? "this call is the DEL of the interface at" : "a later ADD replaced";
+    .map((group) => ({
+      group,
+      rules: isWhole ? group.rules : rulesServing(group, outdated, facts.callsOf(owner.id).length > 0),
+    }));
+  const partial = del
+    ? because("own-del", `this call is the DEL of the interface at ${outdated.join(", ")}`)
+    : because("added-again", `its container no longer has ${outdated.join(", ")}`);
+  const { code, reason } = isWhole ? judgement : partial;
   return {
-    id: owner.id,
-    network: owner.network,
-    pod: owner.pod,
-    cause: byDel ? "del" : isWhole ? "stale" : "replaced",
-    reason: isWhole ? judgement.reason : `${partReason} ${outdated.join(", ")}`,
-    evidence: judgement.testimony.map(({ witness, says, reason }) => ({ witness, says, reason })),
-    addresses,
+    ...subjectOf(owner),
+    cause: del ? "del" : isWhole ? "stale" : "replaced",
+    code,
+    reason,
+    evidence: judgement.testimony,
+    addresses: deadAddresses(judgement),
     forwards: parts.flatMap(({ rules }) => rules.flatMap(({ forward }) => forward ?? [])),
-    cuts: parts.flatMap(({ group, rules }) => cutOf(group, rules, isWhole)),
-    leases: leases.map(({ network, address, id, ifname }) => ({ network, address, id, ifname })),
+    tables: parts.flatMap(({ group, rules }) => takenFrom(group, rules, isWhole)),
+    leases: collectAll ? leakedLeases(judgement, facts) : [],
+    isRoutine: del?.isServedByPortmap && del.network === owner.network,
   };
 }
 
-/** The rules that name these addresses, with the marks and jumps that no other rule needs. */
-function rulesServing({ rules }: RuleGroup, addresses: string[]): Rule[] {
+/**
+ * The rules that name these addresses. The marks and jumps that no other rule needs go too, but only in the container's
+ * own call: at any other time portmap may be adding a rule that needs them.
+ */
+function rulesServing({ rules }: RuleGroup, addresses: string[], isOwnCall: boolean): Rule[] {
   const isGoing = ({ address }: Rule) => address !== undefined && addresses.includes(address);
   if (!rules.some(isGoing)) return [];
   const staying = rules.filter((rule) => rule.address !== undefined && !isGoing(rule));
   if (staying.length === 0) return rules;
   const needed = new Set(staying.flatMap(({ ports }) => ports ?? []));
-  return rules.filter((rule) => isGoing(rule) || rule.ports?.every((port) => !needed.has(port)));
+  return rules.filter((rule) => isGoing(rule) || (isOwnCall && rule.ports?.every((port) => !needed.has(port))));
 }
 
-function cutOf(group: RuleGroup, rules: Rule[], isWhole: boolean): Cut[] {
+function takenFrom(group: RuleGroup, rules: Rule[], isWhole: boolean): TableRules[] {
   const empties = (isWhole || rules.length > 0) && rules.length === group.rules.length && group.doubts.length === 0;
   const dropsChain = empties ? group.chain : undefined;
   if (rules.length === 0 && !dropsChain) return [];
@@ -68,17 +110,17 @@ function cutOf(group: RuleGroup, rules: Rule[], isWhole: boolean): Cut[] {
 
 /** Drops removals that take nothing, and notes each rule's place among those that stay. */
 function finish(removals: Removal[], tables: Table[]): Removal[] {
-  const cuts = Map.groupBy(
-    removals.flatMap((removal) => removal.cuts),
+  const taken = Map.groupBy(
+    removals.flatMap((removal) => removal.tables),
     describeTable,
   );
   for (const table of tables) {
-    const leaving = cuts.get(describeTable(table))?.flatMap(({ rules }) => rules) ?? [];
+    const leaving = taken.get(describeTable(table))?.flatMap(({ rules }) => rules) ?? [];
     for (const [chain, texts] of Object.entries(table.shared)) {
       const rules = leaving.filter((rule) => rule.chain === chain);
       const survivors = nextSurvivors(texts, new Set(rules.map(({ text }) => text)));
       for (const rule of rules) rule.before = survivors[rule.position - 1];
     }
   }
-  return removals.filter(({ cuts, leases }) => cuts.length + leases.length > 0);
+  return removals.filter(({ tables, leases }) => tables.length + leases.length > 0);
 }

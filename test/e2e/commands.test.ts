@@ -141,7 +141,7 @@ test("gc --id --force removes one unsure owner after showing its evidence, and r
   expect([await node.answer(80), await node.hasRules(other)]).toEqual(["new", true]);
 });
 
-test("undo puts back exactly what went, and holds it until a forced gc", async () => {
+test("undo --force puts back exactly what went, and holds it until a forced gc", async () => {
   const node = await useNode({ dualStack: true });
   const web = await node.startPod("web", { ports: [80, "53/udp"] });
   await node.startPod("late", { ports: [80, "53/udp"] });
@@ -149,7 +149,7 @@ test("undo puts back exactly what went, and holds it until a forced gc", async (
   expect((await node.ledger("gc", "--id", web.id, "--force")).stderr).toContain("is live");
   expect([await node.answer(80), await node.answer("53/udp", { sourcePort: 40_000 })]).toEqual(["late", "late"]);
 
-  for (const _ of ["once", "twice"]) expect((await node.ledger("undo", web.id.slice(0, 8))).status).toBe(0);
+  for (const _ of ["once", "twice"]) expect((await node.ledger("undo", web.id.slice(0, 8), "--force")).status).toBe(0);
   expect(await node.rules()).toBe(before);
   expect([await node.answer(80), await node.answer("53/udp", { sourcePort: 40_000 })]).toEqual(["web", "web"]);
 

@@ -4,6 +4,7 @@ import { useNode } from "../support/fixture.ts";
 import { DATA_DIR } from "../support/node.ts";
 import { conflistWith, newId } from "../support/pods.ts";
 import { eventually } from "../support/processes.ts";
+import { later } from "../support/vantages.ts";
 
 async function useContainerd(options) {
   const node = await useNode({ containers: true, ...options });
@@ -89,21 +90,70 @@ test("containerd restarts while gc loops, and no probe fails", async () => {
   expect([await node.answer(80), await node.findings()]).toEqual(["web", []]);
 });
 
-test("a sandbox that containerd has forgotten goes once it is older than the grace", async () => {
+test("a sandbox that containerd has forgotten over a restart gives way to its successor", async () => {
   const { node, containerd } = await useContainerd();
   const old = await containerd.runPod("old", [80], { bare: true });
   await containerd.crash(old);
   await containerd.ctr("containers", "delete", old.id);
   await containerd.stop();
   await containerd.start();
-  expect(await containerd.stateOf(old)).toBeUndefined();
-  await containerd.runPod("new", [80]);
-  expect([await node.verdictOf(old), await node.isSilent(80)]).toEqual(["unsure", true]);
+  expect([await containerd.stateOf(old), await node.hasRules(old)]).toEqual([undefined, true]);
 
-  // A time namespace moves the boot clock past the default grace, for this one command.
-  await node.must(["unshare", "--time", "--boottime=121", "--fork", node.binary, "gc"]);
+  await containerd.runPod("new", [80]);
   expect(await node.answer(80)).toBe("new");
-  expect(node.journal().find(({ event }) => event === "remove").reason).toMatch(/^no runtime lists this sandbox/);
+  expect(node.journal().find(({ event }) => event === "remove").code).toBe("runtime-forgot");
+});
+
+test("a sandbox that containerd does not list yet is kept for ten minutes, or for graceSeconds if that is longer", async () => {
+  const { node, containerd } = await useContainerd();
+  node.write("/run/slow", "");
+  node.shim(
+    "runc",
+    '[[ $* != *" create "* ]] || { touch /run/creating; while [ -e /run/slow ]; do sleep 0.1; done; }; exec $real "$@"',
+  );
+  const starting = containerd.runPod("web", [80]);
+  await eventually("runc is holding it up", () => node.exists("/run/creating"));
+
+  const verdictAfter = async (seconds, ...flags) =>
+    JSON.parse(await node.must([...later(seconds), node.binary, "list", "--json", ...flags])).owners[0].verdict;
+  expect([await verdictAfter(230), await verdictAfter(601), await verdictAfter(601, "--grace-seconds=900")]).toEqual([
+    "unsure",
+    "stale",
+    "unsure",
+  ]);
+  await node.must([...later(230), node.binary, "gc", "--all", "--grace-seconds=0"]);
+  node.remove("/run/slow");
+  await starting;
+  expect(await node.answer(80)).toBe("web");
+});
+
+test("the silence of a containerd that never had a sandbox counts for nothing, however long it lasts", async () => {
+  const { node } = await useContainerd();
+  const pod = await node.sandbox("another-runtimes", { ports: [80] });
+  await node.cni("ADD", pod);
+  await node.must([...later(7200), node.binary, "gc", "--all"]);
+  await node.serve(pod);
+  expect(await node.answer(80)).toBe("another-runtimes");
+});
+
+test("a gVisor pod that is older than the install is kept, and does not block the rescue of others", async () => {
+  const { node, containerd } = await useContainerd({ installed: false });
+  const guest = await containerd.runPod("guest", [81], { bare: true });
+  await node.inPod({ netns: `/run/netns/${node.list("/run/netns").find((name) => name.startsWith("cni-"))}` }, [
+    "ip",
+    "address",
+    "flush",
+    "dev",
+    "eth0",
+  ]);
+  const old = await containerd.runPod("old", [80], { bare: true });
+  const saved = await node.must(["iptables-save", "-t", "nat"]);
+  await containerd.removePod(old);
+  await node.must(["iptables-restore"], { input: saved });
+  await containerd.runPod("new", [80]);
+
+  await node.must([node.binary, "gc"]);
+  expect([await node.answer(80), await node.hasRules(guest)]).toEqual(["new", true]);
 });
 
 test("20 pods that start at once while gc loops are all reachable", async () => {

@@ -1,42 +1,12 @@
 import { describe, expect, test } from "vitest";
-import { useNode } from "../support/fixture.ts";
+import { useMacvlanNode, useNode } from "../support/fixture.ts";
 import { DATA_DIR } from "../support/node.ts";
 import { chainOf, conflistWith, newId } from "../support/pods.ts";
+import { expectNoSweepToChangeAnything } from "../support/sweeps.ts";
 import { NODE_ADDRESS } from "../support/traffic.ts";
+import { BLIND } from "../support/vantages.ts";
 
 const PORTS = [80, "53/udp"];
-const BLIND = [
-  "unshare",
-  "--pid",
-  "--fork",
-  "--mount",
-  "--mount-proc",
-  "bash",
-  "-c",
-  'umount -l /run/netns; exec "$@"',
-  "-",
-];
-
-/** Every trigger once, with the most that each may remove. The rules must come out as they went in. */
-async function expectNoSweepToChangeAnything(node) {
-  const before = await node.rules();
-  const stranger = { id: newId(), name: "stranger", netns: "", ports: [80] };
-  await node.cni("DEL", stranger, { only: ["ledger"] });
-  await node.cni("GC", stranger, { only: ["ledger"], conflist: { ...node.conflist, cniVersion: "1.1.0" } });
-  expect((await node.ledger("gc", "--all", "--grace-seconds", "0")).status).toBe(0);
-  expect(await node.rules()).toBe(before);
-}
-
-async function useMacvlanNode() {
-  const node = await useNode();
-  await node.must(["ip", "-batch", "-"], {
-    input: `link add lan type veth peer name wire\nlink add gateway link lan type macvlan mode bridge
-      address add 10.42.0.1/20 dev gateway\nlink set lan up\nlink set wire up\nlink set gateway up\n`,
-  });
-  await node.must(["tee", "/proc/sys/net/ipv4/ip_forward"], { input: "1" });
-  node.setConflist(conflistWith({ bridge: { type: "macvlan", master: "lan" } }));
-  return node;
-}
 
 const answers = (node) => Promise.all(PORTS.map((port) => node.answer(port)));
 
@@ -102,12 +72,10 @@ test("a mounted namespace with no process, which no runtime owns, is kept", asyn
 });
 
 test("a namespace that cannot be entered is kept", async () => {
-  const node = await useNode();
+  const node = await useMacvlanNode();
   const pod = await node.sandbox("idle", { ports: PORTS });
   await node.cni("ADD", pod, { skip: ["ledger"] });
-  const unshim = node.shim("nsenter", "echo 'nsenter: Operation not permitted' >&2; exit 1");
-  await expectNoSweepToChangeAnything(node);
-  unshim();
+  await expectNoSweepToChangeAnything(node, ["setpriv", "--bounding-set=-sys_admin"]);
   await node.serve(pod);
   expect(await answers(node)).toEqual(["idle", "idle"]);
 });

@@ -54,7 +54,7 @@ describe.each(["1.6.2", "1.9.1"])("portmap %s's nftables layout", (version) => {
     expect(await answers(node)).toEqual(["new", "new"]);
   });
 
-  test("gc --all takes the ipMasq rules too, in one transaction, and undo restores the order", async () => {
+  test("gc --all takes the ipMasq rules too, in one transaction, and undo --force restores the order", async () => {
     const { node, old, loaded } = await twoPods();
     await node.kill(old);
     expect(await node.findings()).toEqual(["shadowed", "shadowed", "stale", "stale", "leaked-lease"]);
@@ -66,8 +66,12 @@ describe.each(["1.6.2", "1.9.1"])("portmap %s's nftables layout", (version) => {
       [],
     ]);
 
-    await node.must([node.binary, "undo", oldId]);
+    await node.must([node.binary, "undo", oldId, "--force"]);
     expect([await ruleset(node), await node.isSilent(80)]).toEqual([loaded, true]);
+
+    await node.must([node.binary, "gc", "--id", oldId, "--force", "--all"]);
+    expect((await node.json("undo", oldId)).notices).toMatchObject([{ code: "behind-live-pod" }]);
+    expect([await ruleset(node), await answers(node)]).toEqual([expect.stringContaining(oldId), ["new", "new"]]);
   });
 
   test("an administrator's rule, and an owner with a rule that is not understood, are kept", async () => {
@@ -112,4 +116,20 @@ describe.each(["1.6.2", "1.9.1"])("portmap %s's nftables layout", (version) => {
       { backend: "nftables", snat: false, runtimeConfig: { portMappings: [{ hostPort: 80 }] } },
     ]);
   });
+});
+
+test("a dead pod's rules go with the one masquerade rule of masqAll, which matches any source", async () => {
+  const node = await useNode();
+  const [id, table] = [newId(), "ip cni_hostport"];
+  const rules = [
+    `add table ${table}; add chain ${table} hostports; add chain ${table} masquerading { type nat hook postrouting priority 100; }`,
+    `add rule ${table} hostports tcp dport 81 dnat to 10.42.0.9:80 comment "${id}"`,
+    `add rule ${table} masquerading ip saddr 0.0.0.0/0 ip daddr 10.42.0.9 masquerade comment "${id}"`,
+  ];
+  await node.must(["nft", "-f", "-"], { input: rules.join("\n") });
+  const loaded = await ruleset(node);
+  await node.must([node.binary, "gc"]);
+  expect(await ruleset(node)).not.toContain(id);
+  await node.must([node.binary, "undo", id]);
+  expect(await ruleset(node)).toBe(loaded);
 });

@@ -185,7 +185,12 @@ test("the record and the journal hold the attachment, the evidence and the rule 
 
   const removal = node.journal().at(-1);
   expect(removal.cuts[0].rules.map(({ text }) => text).sort()).toEqual(rules.sort());
-  expect(removal.evidence).toContainEqual({ witness: "record", says: "dead", reason: `its link ${pod.link} is gone` });
+  expect(removal.evidence).toContainEqual({
+    witness: "record",
+    says: "dead",
+    code: "link-gone",
+    reason: `its link ${pod.link} is gone`,
+  });
   expect(node.recordFiles()).toEqual([]);
   expect(await node.must(["find", DATA_DIR, "-perm", "/077"])).toBe("");
 });

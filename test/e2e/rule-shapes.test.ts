@@ -62,7 +62,7 @@ describe.each(["nft", "legacy"])("in %s mode", (iptables) => {
     expect(await node.answer(80)).toBe("web");
     expect((await node.rules()).replace(/^.*CNI-HOSTPORT-SNAT.*\n/gm, "")).toBe(clean);
 
-    for (const id of [v07, v06, v12]) expect((await node.ledger("undo", id)).status).toBe(0);
+    for (const id of [v07, v06, v12]) expect((await node.ledger("undo", id, "--force")).status).toBe(0);
     expect(await node.rules()).toBe(littered);
   });
 

@@ -108,31 +108,33 @@ describe.each(["bun", "pkg"])("the %s binary", (binary) => {
   });
 });
 
-test("silence condemns no running pod, and an idle sandbox only if CRI is among those that all answered", async () => {
+test("silence condemns no running pod, and an idle sandbox only if that runtime has listed it and all have answered", async () => {
   const node = await useNode();
   const [web, idle] = [await node.startPod("web", { ports: ["81:80"] }), await unsettled(node)];
   const verdicts = async () => [
     await node.verdictOf(web, "--grace-seconds", "0"),
     await node.verdictOf(idle, "--grace-seconds", "0"),
   ];
-  let dockerStatus = 200;
+  let [dockerStatus, listed] = [200, []];
   await listen(
     node,
     DOCKER,
     docker("1.41", (response) => response.writeHead(dockerStatus).end("[]")),
   );
-  expect(await verdicts()).toEqual(["live", "unsure"]);
-
-  dockerStatus = 503;
   await listen(
     node,
     CRI,
-    grpc(() => ({ body: frame(protobuf({})) })),
+    grpc(() => ({ body: frame(protobuf({ 1: listed.map(({ id }) => ({ 1: id })) })) })),
   );
+  expect(await verdicts()).toEqual(["live", "unsure"]);
+
+  listed = [web, idle];
+  await node.must([node.binary, "gc"]);
+  [dockerStatus, listed] = [503, []];
   expect(await verdicts()).toEqual(["live", "unsure"]);
   dockerStatus = 200;
   expect(await verdicts()).toEqual(["live", "stale"]);
-  await node.ledger("gc", "--grace-seconds", "0");
+  await node.ledger("gc");
   expect([await node.hasRules(idle), await node.answer(81)]).toEqual([false, "web"]);
 });
 

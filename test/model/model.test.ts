@@ -1,68 +1,35 @@
-import { cpSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { availableParallelism } from "node:os";
 import { join } from "node:path";
-import fc from "fast-check";
-import { expect, onTestFinished, test } from "vitest";
-import { ROOT, TOOLS } from "../support/paths.ts";
+import { expect, test } from "vitest";
+import { REASON_CODES } from "../../src/verdict/reason.ts";
+import { run, succeed } from "../support/processes.ts";
 import { LONG, reportFigures, SEED, sized } from "../support/sizes.ts";
-import { histories, play } from "./history.ts";
+import { MUTANTS } from "./mutants.ts";
 
-const load = async (src) => ({
-  ...(await import(join(src, "sweep/sweep.ts"))),
-  ...(await import(join(src, "sweep/put-back.ts"))),
-});
+const playHistories = async (request) =>
+  JSON.parse(await succeed(run([process.execPath, join(import.meta.dirname, "worker.ts"), JSON.stringify(request)])));
 
-test("no history costs a live pod its rules, and one healthy sweep settles each", LONG, async () => {
-  const product = await load(join(ROOT, "src"));
-  const [numRuns, seen] = [sized(5000, 100_000), { remove: 0, "remove-failed": 0, "put-back": 0, add: 0 }];
-  const holds = fc.asyncProperty(histories, async (history) => {
-    const { violations, events } = await play(product, history);
-    for (const event of events) seen[event]++;
-    if (violations.length > 0) throw new Error(violations.join("\n"));
-  });
-  await fc.assert(holds, { numRuns, seed: SEED });
-  // The histories must have reached the races that they are there for.
-  expect(Math.min(...Object.values(seen))).toBeGreaterThan(0);
-  reportFigures(`${numRuns} histories: ${JSON.stringify(seen)}`);
-});
-
-const EVIDENCE_FIRST = `
-  const early = { ...node };
-  for (const look of ["readLedger", "readLeases", "readLinks", "glance", "surveyNamespaces", "askRuntimes"]) {
-    const seen = node[look]();
-    await seen.catch(() => undefined);
-    early[look] = () => seen;
+test("no history breaks an invariant", LONG, async () => {
+  const [total, workers] = [sized(10_000, 1_000_000), availableParallelism()];
+  const shares = Array.from({ length: workers }, (_, index) => ({
+    numRuns: Math.ceil(total / workers),
+    seed: SEED * 1000 + index,
+  }));
+  const seen = {};
+  for (const result of await Promise.all(shares.map(playHistories))) {
+    expect(result.violation, JSON.stringify(result.history)).toBeUndefined();
+    for (const [event, times] of Object.entries(result.seen)) seen[event] = (seen[event] ?? 0) + times;
   }
-  node = early;
-  const rules = await node.readRules();`;
-
-test.each([
-  ["the veto", "../verdict/judge.ts", "if (death && !life)", "if (death)", /lost a rule|lacks its rules/],
-  [
-    "reading rules first",
-    "survey.ts",
-    "const rules = await node.readRules();",
-    EVIDENCE_FIRST,
-    /lost a rule|lacks its rules/,
-  ],
-  ["the second look", "sweep.ts", "if (await lookAgain(node, reviewable, options, outcome))", "", /lacks its rules/],
-])("the model catches a product without %s", LONG, async (name, file, original, mutation, symptom) => {
-  const src = join(TOOLS, "mutants", name.replaceAll(" ", "-"));
-  cpSync(join(ROOT, "src"), src, { recursive: true });
-  onTestFinished(() => rmSync(src, { recursive: true }));
-  const path = join(src, "sweep", file);
-  expect(readFileSync(path, "utf8")).toContain(original);
-  writeFileSync(path, readFileSync(path, "utf8").replace(original, mutation));
-
-  const mutant = await load(src);
-  const looksSafe = fc.asyncProperty(
-    histories,
-    async (history) => !symptom.test((await play(mutant, history)).violations.join()),
+  // The histories must have reached every proof of death, every kind of write, and the races.
+  const writes = ["remove: forced", "remove-failed", "put-back", "undo", "repair", "adopt"];
+  expect(Object.keys(seen)).toEqual(
+    expect.arrayContaining([...REASON_CODES.dead.map((code) => `remove: ${code}`), ...writes]),
   );
-  const { failed, numRuns, errorInstance } = await fc.check(looksSafe, {
-    numRuns: 100_000,
-    seed: SEED,
-    endOnFailure: true,
-  });
-  expect([failed, errorInstance?.message]).toEqual([true, "Property failed by returning false"]);
-  reportFigures(`without ${name}: caught after ${numRuns} histories`);
+  reportFigures(`${total} histories: ${JSON.stringify(seen)}`);
+});
+
+test.concurrent.for(Object.keys(MUTANTS))("the model catches a product without %s", LONG, async (rule, { expect }) => {
+  const { violation, played } = await playHistories({ numRuns: 100_000, seed: SEED, mutant: MUTANTS[rule] });
+  expect(violation).toMatch(new RegExp(`^${MUTANTS[rule].invariant}`));
+  reportFigures(`without ${rule}: caught after ${played} histories`);
 });

@@ -147,11 +147,39 @@ export function podActions(node) {
     node.write(node.recordFileOf(dead), JSON.stringify(record));
   }
 
+  /** What libcni stores once the whole ADD has succeeded. */
+  function cache(pod, { ifname = "eth0", conflist = node.conflist, result = pod.result } = {}) {
+    const file = {
+      ...{
+        kind: "cniCacheV1",
+        containerId: pod.id,
+        ifName: ifname,
+        networkName: conflist.name,
+        netns: pod.netns,
+        result,
+      },
+      config: Buffer.from(JSON.stringify(conflist)).toString("base64"),
+      cniArgs: [["K8S_POD_NAME", pod.name]],
+      capabilityArgs: { portMappings: pod.ports.map(mappingOf) },
+    };
+    node.write(`/var/lib/cni/results/${conflist.name}-${pod.id}-${ifname}`, JSON.stringify(file));
+  }
+
+  /** Makes a directory fail to list, as a link to itself does even for root. Returns the cure. */
+  async function breakDirectory(path) {
+    await node.must(["mkdir", "-p", path]);
+    await node.must(["mv", path, `${path}.whole`]);
+    await node.must(["ln", "-s", path, path]);
+    return () => node.must(["sh", "-c", 'rm "$0" && mv "$0.whole" "$0"', path]);
+  }
+
   const hasRules = async (pod) => (await node.rules()).includes(chainOf(pod));
   const leaseOf = (pod) => `/var/lib/cni/networks/${pod.network}/${pod.address}`;
   const inPod = (pod, command) => node.must(["nsenter", `--net=${pod.netns}`, ...command]);
 
   return {
+    breakDirectory,
+    cache,
     callFor,
     plugin,
     cni,

@@ -21,6 +21,7 @@ const FOR_TESTS = {
   "/usr/bin/systemd-analyze": "systemd",
   "/usr/bin/git": "git",
   "/usr/bin/time": "time",
+  "/usr/lib/x86_64-linux-gnu/libatomic.so.1": "libatomic1",
   "/bin/ps": "procps",
 };
 /** Unpacked and not installed: installing would start their daemons, and dockerd would change the host's firewall. */

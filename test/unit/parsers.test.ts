@@ -1,7 +1,9 @@
 // Properties of every parser of outside text: no crash, and no removal from what was not fully understood.
+
+import { BlockList } from "node:net";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { canonicalAddress } from "../../src/cni/address.ts";
+import { canonicalAddress, familyOf, inSubnets } from "../../src/cni/address.ts";
 import { parseArgs } from "../../src/cni/args.ts";
 import { parseCacheFile } from "../../src/cni/cache.ts";
 import { decodeDocument } from "../../src/cni/document.ts";
@@ -11,13 +13,15 @@ import { parseListing } from "../../src/firewall/iptables/listing.ts";
 import { parseTable } from "../../src/firewall/iptables/table.ts";
 import { shapeOf as nftShapeOf } from "../../src/firewall/nftables/shapes.ts";
 import { attempt } from "../../src/host/attempt.ts";
-import { parseAddresses, parseLinkIndexes, parseLinkNames, parseNamespaceMounts } from "../../src/netns/proc-net.ts";
+import { attribute, attributesIn } from "../../src/host/netlink.ts";
+import { parseNetnsMounts } from "../../src/netns/mounts.ts";
 import { decodeSandboxes } from "../../src/runtimes/cri.ts";
 import { parseRecordFile } from "../../src/store/records.ts";
 import { protobuf } from "../support/containerd.ts";
+import { planForEmptyNode } from "../support/evidence.ts";
 import { restoreInputFor } from "../support/litter.ts";
 import { chainOf } from "../support/pods.ts";
-import { planForEmptyNode, sampleRecordText } from "../support/samples.ts";
+import { sampleRecordText } from "../support/samples.ts";
 import { LONG, SEED, sized } from "../support/sizes.ts";
 
 const holds = (...args) => fc.assert(fc.property(...args), { seed: SEED, numRuns: sized(1000, 30_000) });
@@ -39,13 +43,13 @@ describe("iptables rule lines", LONG, () => {
   const planOf = (text) => planForEmptyNode(parseTable("iptables-nft", "ipv4", parseListing(text)));
 
   test("the undamaged text is planned for removal whole", () => {
-    expect(removalCommands(planOf(sound)[0].cuts)).toHaveLength(5);
+    expect(removalCommands(planOf(sound)[0].tables)).toHaveLength(5);
   });
 
   test("whatever is planned from damaged text deletes only the owner's own, listed lines", () => {
     holds(damaged(sound), (text) => {
       const listed = text.split("\n").map((line) => line.trimEnd());
-      for (const command of removalCommands(planOf(text).flatMap(({ cuts }) => cuts))) {
+      for (const command of removalCommands(planOf(text).flatMap(({ tables }) => tables))) {
         expect(command).toMatch(
           new RegExp(`^(-X ${chainOf(pod)}|-D ${chainOf(pod)} [ -~]+|-D CNI-HOSTPORT-DNAT [ -~]+ -j ${chainOf(pod)})$`),
         );
@@ -69,7 +73,7 @@ describe("iptables rule lines", LONG, () => {
   });
 
   test("a journal entry that was tampered with never becomes a command", () => {
-    const [cut] = planOf(sound)[0].cuts;
+    const [cut] = planOf(sound)[0].tables;
     holds(fc.constantFrom(...cut.rules), fc.constantFrom("\n-F", " -t filter\n", "\nCOMMIT"), (rule, injection) => {
       for (const field of ["text", "chain"]) {
         expect(() => removalCommands([{ ...cut, rules: [{ ...rule, [field]: rule[field] + injection }] }])).toThrow(
@@ -101,47 +105,42 @@ test("a record that is cut short is corrupt, and a damaged one is never half rea
   });
 });
 
-describe("/proc files", LONG, () => {
-  const leaf = (address, kind) => `     |-- ${address}\n        /32 ${kind}\n`;
-
-  test("every local address is found, and no other", () => {
-    holds(
-      fc.uniqueArray(fc.ipV4(), { minLength: 2 }),
-      fc.uint8Array({ minLength: 14, maxLength: 14 }),
-      ([broadcast, ...local], bytes) => {
-        const digits = `fd00${Buffer.from(bytes).toString("hex")}`;
-        const text = `Main:\n${leaf(broadcast, "link BROADCAST")}${local.map((address) => leaf(address, "host LOCAL")).join("")}${digits} 02 40 00 80 eth0\n`;
-        const ipv6 = canonicalAddress(digits.match(/.{4}/g).join(":"));
-        expect(parseAddresses(text)).toEqual([...local.filter((address) => !address.startsWith("127.")), ipv6]);
-      },
-    );
+describe("what the kernel shows", LONG, () => {
+  test("an address is in a subnet exactly when Node's own test says so", () => {
+    const pair = (address, bits) =>
+      fc.tuple(address.map(canonicalAddress), address.map(canonicalAddress), fc.nat(bits));
+    const ipv6 = fc.ipV6().filter((address) => !canonicalAddress(address).startsWith("::ffff:"));
+    holds(fc.oneof(pair(fc.ipV4(), 32), pair(ipv6, 128)), ([address, base, length]) => {
+      const [reference, family] = [new BlockList(), familyOf(base)];
+      reference.addSubnet(base, length, family);
+      const isInside = inSubnets([`${base}/${length}`]);
+      expect([isInside(address), isInside(base)]).toEqual([reference.check(address, family), true]);
+    });
   });
 
-  test("links are found whatever their name", () => {
-    holds(fc.stringMatching(/^[!-.0-9;-~]{1,15}$/), fc.nat(), (name, index) => {
-      expect(parseLinkNames(`Inter-|\n face |\n${name.padStart(6)}:${" 7".repeat(16)}\n`)).toEqual([name]);
-      for (const row of [
-        `${index}\t${name.padEnd(10)}:     1      V3\n\t\t\t\t010000E0     1 0:00000000\t\t0\n`,
-        `${index}  ${name} 1 0 333300000001\n`,
-      ]) {
-        expect([...parseLinkIndexes(row)]).toEqual([[name, index]]);
-      }
+  test("a netlink attribute is found among others, and one that is cut short is an error", () => {
+    holds(fc.array(fc.uint8Array()), fc.uint8Array({ minLength: 1 }), (others, bytes) => {
+      const payload = Buffer.concat([
+        ...others.map((other) => attribute(1, Buffer.from(other))),
+        attribute(2, Buffer.from(bytes)),
+      ]);
+      expect(attributesIn(payload, 0, [2])).toEqual([Buffer.from(bytes)]);
+      expect(() => attributesIn(payload.subarray(0, -4), 0, [2])).toThrow();
     });
   });
 
   test("a mount is found whatever its path", () => {
     holds(anyText, fc.nat(), (name, inode) => {
       const escaped = name.replace(/[ \t\n\\]/g, (char) => `\\${char.charCodeAt(0).toString(8).padStart(3, "0")}`);
-      expect(parseNamespaceMounts(`36 25 0:4 net:[${inode}] /run/${escaped} rw shared:1 - nsfs nsfs rw\n`)).toEqual([
+      expect(parseNetnsMounts(`36 25 0:4 net:[${inode}] /run/${escaped} rw shared:1 - nsfs nsfs rw\n`)).toEqual([
         { inode, path: `/run/${name}` },
       ]);
     });
   });
 
-  test("other text yields nothing, and is never taken for a host without links", () => {
+  test("other text yields nothing", () => {
     holds(anyText, (text) => {
-      expect([parseAddresses(text), parseNamespaceMounts(text), parseCacheFile(text)]).toEqual([[], [], undefined]);
-      expect(() => parseLinkNames(text)).toThrow();
+      expect([parseNetnsMounts(text), parseCacheFile(text)]).toEqual([[], undefined]);
     });
   });
 });

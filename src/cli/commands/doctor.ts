@@ -2,9 +2,9 @@ import { describePod } from "../../cni/args.ts";
 import { diagnose } from "../../doctor/diagnose.ts";
 import type { Finding } from "../../doctor/findings.ts";
 import { count, shortId } from "../../host/text.ts";
+import { surveyNode } from "../../sweep/gather.ts";
 import { type Command, EXIT } from "../command.ts";
-import { surveyNode } from "../context.ts";
-import { lookedAt, lookedAtLines } from "../render/owners.ts";
+import { lookedAt, lookedAtLines } from "../render/survey.ts";
 import { indent, report } from "../render/text.ts";
 
 export default {

@@ -1,20 +1,20 @@
 import { describePod, type Pod } from "../../cni/args.ts";
 import { describeForward, type HostPort } from "../../cni/ports.ts";
 import { type Contender, type Contest, contestsOf } from "../../doctor/contests.ts";
-import { handleOf, nameOf } from "../../doctor/findings.ts";
 import { dnatChainName } from "../../firewall/fingerprints.ts";
 import { describeTable } from "../../firewall/rules.ts";
-import { distinct } from "../../host/text.ts";
+import { distinct } from "../../host/collections.ts";
 import type { JournalEntry } from "../../store/formats.ts";
-import { readJournal } from "../../store/journal.ts";
-import type { Survey } from "../../sweep/survey.ts";
+import { surveyNode } from "../../sweep/gather.ts";
+import { readFailures, type Survey } from "../../verdict/inquiry.ts";
 import type { Judgement } from "../../verdict/judge.ts";
+import { handleOf, nameOf } from "../../verdict/owners.ts";
 import type { Command } from "../command.ts";
-import { surveyNode } from "../context.ts";
 import { historyTable } from "../render/history.ts";
-import { ownerJson, surveyProblems, surveyWarnings, testimonyLines } from "../render/owners.ts";
+import { ownerJson, testimonyLines } from "../render/owners.ts";
+import { surveyWarnings } from "../render/survey.ts";
 import { indent, report, table } from "../render/text.ts";
-import { resolveId } from "../select.ts";
+import { notFound, resolveId } from "../select.ts";
 
 const HISTORY_SHOWN = 20;
 
@@ -37,12 +37,11 @@ export default {
   ],
   async run(context, subject) {
     const survey = await surveyNode(context, "table");
-    const { entries } = readJournal(context.settings.dataDir);
+    const { entries } = context.store.readJournal();
     const [port, owner] = [byPort(subject, survey, entries), () => byOwner(subject, survey, entries)];
     // An ID can start with digits, but a port that has rules is the likelier meaning.
     const topic = port && (port.contests.length > 0 || subject.length < 4) ? port : (owner() ?? port);
-    if (!topic)
-      throw new Error([`no port, container, pod or chain matches ${subject}`, ...surveyProblems(survey)].join("; "));
+    if (!topic) throw notFound(`no port, container, pod or chain matches ${subject}`, survey);
 
     const { contests, history } = topic;
     const judgements = distinct([
@@ -61,7 +60,7 @@ export default {
           : "History:",
         ...indent(history.length > 0 ? historyTable(history.slice(-HISTORY_SHOWN)) : ["none in the journal"]),
       ],
-      problems: surveyProblems(survey),
+      problems: readFailures(survey),
       warnings: surveyWarnings(survey),
     });
   },

@@ -1,12 +1,13 @@
-import { hasHostPorts } from "../../doctor/findings.ts";
 import { count } from "../../host/text.ts";
 import { diffOf } from "../../install/files.ts";
 import { applyInstall, planInstall } from "../../install/install.ts";
+import { surveyNode } from "../../sweep/gather.ts";
 import { storeAdoptions } from "../../sweep/housekeeping.ts";
+import { adoptions } from "../../verdict/adoption.ts";
+import { readFailures } from "../../verdict/inquiry.ts";
+import { hasHostPorts } from "../../verdict/owners.ts";
 import type { Command } from "../command.ts";
-import { surveyNode } from "../context.ts";
 import { keysOf } from "../flags.ts";
-import { surveyProblems } from "../render/owners.ts";
 import { report } from "../render/text.ts";
 
 export default {
@@ -18,7 +19,7 @@ export default {
   flags: ["mode", "network"],
   examples: ["ledger install --dry-run", "ledger install --mode report", "ledger install --mode enforce"],
   async run(context) {
-    const { flags, settings, platform, confDir, journal } = context;
+    const { flags, store, platform } = context;
     const dryRun = flags["dry-run"] ?? false;
     const plan = planInstall(context, {
       network: flags.network,
@@ -29,7 +30,7 @@ export default {
     if (!dryRun) await applyInstall(context, plan);
 
     const survey = await surveyNode(context, "entries");
-    const adopted = dryRun ? survey.adopted : storeAdoptions(settings.dataDir, survey, journal);
+    const adopted = dryRun ? adoptions(survey) : storeAdoptions(store, survey);
     const stale = survey.judgements.filter(({ verdict, owner }) => verdict === "stale" && hasHostPorts(owner)).length;
     const { edit, binary, copiesBinary, network, entry } = plan;
     const diff = edit.after === edit.before ? "" : diffOf(edit);
@@ -46,7 +47,7 @@ export default {
         adopted: adopted.length,
       },
       lines: () => [
-        `Platform: ${platform} (${confDir}, ${plan.binDir})`,
+        `Platform: ${platform} (${context.cni().confDir}, ${plan.binDir})`,
         copiesBinary ? `${dryRun ? "Would copy" : "Copied"} the binary to ${binary}.` : `${binary} is up to date.`,
         ...(diff
           ? [`${dryRun ? "Would change" : "Changed"} the conflist:`, ...diff.trimEnd().split("\n")]
@@ -54,7 +55,7 @@ export default {
         `${dryRun ? "Would adopt" : "Adopted"} ${count(adopted.length, "running pod")}.`,
         ...(stale > 0 ? [`Found stale rules of ${count(stale, "dead pod")}. To remove them now: ledger gc`] : []),
       ],
-      problems: surveyProblems(survey),
+      problems: readFailures(survey),
     });
   },
 } satisfies Command;

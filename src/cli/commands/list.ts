@@ -1,6 +1,8 @@
+import { surveyNode } from "../../sweep/gather.ts";
+import { readFailures } from "../../verdict/inquiry.ts";
 import type { Command } from "../command.ts";
-import { surveyNode } from "../context.ts";
-import { lookedAt, lookedAtLines, ownerJson, ownerTable, surveyProblems, surveyWarnings } from "../render/owners.ts";
+import { ownerJson, ownerTable } from "../render/owners.ts";
+import { lookedAt, lookedAtLines, surveyWarnings } from "../render/survey.ts";
 import { report } from "../render/text.ts";
 
 export default {
@@ -18,7 +20,7 @@ export default {
         ...(judgements.length > 0 ? ownerTable(judgements) : ["No pods were found.", ""]),
         ...lookedAtLines(survey),
       ],
-      problems: surveyProblems(survey),
+      problems: readFailures(survey),
       warnings: surveyWarnings(survey),
     });
   },

@@ -1,5 +1,4 @@
 import { count, jsonLine } from "../../host/text.ts";
-import { readJournal } from "../../store/journal.ts";
 import { type Command, EXIT } from "../command.ts";
 import { historyTable } from "../render/history.ts";
 import { asText } from "../render/text.ts";
@@ -11,9 +10,9 @@ export default {
     "Prints the journal, oldest first. With --json it prints one entry a line, with the evidence and the rule text.",
   flags: ["since", "id"],
   examples: ["ledger log --since 2h", "ledger log --id e96c642e169a --json"],
-  async run({ flags, settings, stdio }) {
+  async run({ flags, settings, store, stdio }) {
     const { id: prefix, since = 0 } = flags;
-    const journal = readJournal(settings.dataDir, { line: (text) => text.includes(prefix ?? "") });
+    const journal = store.readJournal({ mentioning: prefix });
     const id =
       prefix &&
       (resolveId(

@@ -1,11 +1,11 @@
 import { chmodSync, renameSync, writeFileSync } from "node:fs";
 import { collectMetrics } from "../../daemon/exporters/prometheus.ts";
-import { diagnose } from "../../doctor/diagnose.ts";
+import { takeSnapshot } from "../../daemon/round.ts";
 import { withTemporary } from "../../host/files.ts";
 import { jsonLine } from "../../host/text.ts";
+import { surveyNode } from "../../sweep/gather.ts";
+import { readFailures } from "../../verdict/inquiry.ts";
 import { type Command, EXIT } from "../command.ts";
-import { surveyNode } from "../context.ts";
-import { surveyProblems } from "../render/owners.ts";
 import { asText } from "../render/text.ts";
 
 export default {
@@ -15,16 +15,15 @@ export default {
   flags: ["output"],
   examples: ["ledger metrics", "ledger metrics --output /var/lib/node_exporter/textfile_collector/ledger.prom"],
   async run(context) {
-    const { flags, settings, stdio } = context;
+    const { flags, store, stdio } = context;
     const survey = await surveyNode(context, "entries");
-    const verdicts = survey.judgements.map(({ verdict }) => verdict);
-    const registry = collectMetrics(settings.dataDir, { ...(await diagnose(context, survey)), verdicts });
+    const registry = collectMetrics(store, await takeSnapshot(context, survey));
     const text = flags.json ? jsonLine({ metrics: await registry.getMetricsAsJSON() }, 2) : await registry.metrics();
 
     if (flags.output && !flags["dry-run"]) publish(flags.output, text);
     else stdio.out(text);
-    const problems = surveyProblems(survey);
-    stdio.err(asText(problems.map((problem) => `ledger: ${problem}`)));
+    const problems = readFailures(survey);
+    stdio.err(asText(problems.map(({ reason }) => `ledger: ${reason}`)));
     return problems.length > 0 ? EXIT.trouble : EXIT.ok;
   },
 } satisfies Command;

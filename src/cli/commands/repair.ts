@@ -1,11 +1,12 @@
-import { describeShortfall, findShortfalls, type Shortfall } from "../../doctor/checks/missing.ts";
-import { nameOf } from "../../doctor/findings.ts";
-import { subjectOf } from "../../sweep/outcome.ts";
-import { openNode } from "../../sweep/real-node.ts";
-import { repair } from "../../sweep/repair.ts";
+import { surveyNode } from "../../sweep/gather.ts";
+import { emptyOutcome, problemsOf } from "../../sweep/outcome.ts";
+import { findShortfalls, repair, repairFailures } from "../../sweep/repair.ts";
+import { readFailures } from "../../verdict/inquiry.ts";
+import { nameOf, subjectOf } from "../../verdict/owners.ts";
+import { because } from "../../verdict/reason.ts";
+import { describeShortfall, type Shortfall } from "../../verdict/repair.ts";
 import type { Command } from "../command.ts";
-import { surveyNode } from "../context.ts";
-import { lookedAtLines, surveyProblems, surveyWarnings } from "../render/owners.ts";
+import { lookedAtLines, surveyWarnings } from "../render/survey.ts";
 import { report } from "../render/text.ts";
 
 export default {
@@ -19,14 +20,16 @@ export default {
   async run(context) {
     const dryRun = context.flags["dry-run"] ?? false;
     const survey = await surveyNode(context, "entries");
-    const shortfalls = await findShortfalls(survey, openNode(context, { depth: "entries" }).readRules);
-    const repairs = dryRun ? [] : await repair(context, survey, shortfalls);
+    const shortfalls = await findShortfalls(context, survey);
+    const due = shortfalls.filter(({ bar }) => !bar);
+    const outcome = emptyOutcome();
+    const repairs = dryRun ? [] : await repair(context, due, outcome);
     const repaired = repairs.flatMap(({ shortfall, failure }) => (failure ? [] : shortfall));
-    const planned = dryRun ? shortfalls : [];
+    const planned = dryRun ? due : [];
     const sentence = (verb: string) => (shortfall: Shortfall) =>
       `${verb} ${nameOf(shortfall.judgement.owner)}: ${describeShortfall(shortfall)}`;
-    const failures = repairs.flatMap(({ shortfall, failure }) =>
-      failure ? `cannot repair ${nameOf(shortfall.judgement.owner)}: ${failure}` : [],
+    const barred = shortfalls.flatMap(({ bar, judgement }) =>
+      bar ? because(bar.code, `the rules of ${nameOf(judgement.owner)} are left missing: ${bar.reason}`) : [],
     );
 
     return report(context, {
@@ -34,10 +37,10 @@ export default {
       lines: () => [
         ...planned.map(sentence("Would repair")),
         ...repaired.map(sentence("Repaired")),
-        ...(shortfalls.length === 0 ? ["Found nothing to repair.", "", ...lookedAtLines(survey)] : []),
+        ...(planned.length + repairs.length === 0 ? ["Found nothing to repair.", "", ...lookedAtLines(survey)] : []),
       ],
-      problems: [...surveyProblems(survey), ...failures],
-      warnings: surveyWarnings(survey),
+      problems: [...readFailures(survey), ...problemsOf(outcome), ...repairFailures(repairs)],
+      warnings: [...barred, ...outcome.warnings, ...surveyWarnings(survey)],
     });
   },
 } satisfies Command;

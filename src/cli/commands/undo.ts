@@ -1,74 +1,63 @@
-import { attemptAsync } from "../../host/attempt.ts";
-import { readVantage } from "../../host/clock.ts";
+import { distinct } from "../../host/collections.ts";
 import { shortId } from "../../host/text.ts";
-import type { JournalEntry, Removal } from "../../store/formats.ts";
-import { readJournal } from "../../store/journal.ts";
-import { withLock } from "../../store/lock.ts";
-import { holds } from "../../store/notes.ts";
-import { idKey } from "../../store/records.ts";
-import { emptyOutcome, type Outcome, subjectOf } from "../../sweep/outcome.ts";
-import { restore } from "../../sweep/put-back.ts";
-import { openNode } from "../../sweep/real-node.ts";
+import { emptyOutcome, withoutRepeats } from "../../sweep/outcome.ts";
+import { toStored } from "../../sweep/stored.ts";
+import { removalsSinceAdd, undo, undoKeyOf } from "../../sweep/undo.ts";
 import type { Command } from "../command.ts";
-import type { Context } from "../context.ts";
 import { removalLines } from "../render/owners.ts";
 import { indent, report } from "../render/text.ts";
 import { resolveId } from "../select.ts";
 
 export default {
-  usage: "ID",
+  usage: "ID [--force]",
   about: [
-    "Puts back, in its old place, what was removed for a container since its last ADD.",
-    "Sweeps then keep off it until its next ADD or DEL, or until `ledger gc --id ID --force`.",
+    "Puts back what was removed for a container since its last ADD. Sweeps then keep off it until its next ADD or DEL,",
+    "or until `ledger gc --id ID --force`. Where a live pod has the port, the rules go behind that pod's. Rules that",
+    "would lead to another pod's address are refused. With --force, every rule goes back to its old place.",
   ].join("\n"),
-  flags: [],
+  flags: ["force"],
   takesArgument: true,
   examples: ["ledger undo e96c642e169a --dry-run", "ledger undo e96c642e169a"],
   async run(context, prefix) {
-    const dryRun = context.flags["dry-run"] ?? false;
-    const { entries } = readJournal(context.settings.dataDir, { line: (text) => text.includes(prefix) });
-    const key = resolveId(prefix, entries.filter(({ event }) => event === "remove").map(keyOf));
+    const { "dry-run": dryRun = false, force } = context.flags;
+    const { entries } = context.store.readJournal({ mentioning: prefix });
+    const key = resolveId(prefix, entries.filter(({ event }) => event === "remove").map(undoKeyOf));
     if (!key) throw new Error(`the journal has no removal for an ID that starts with ${prefix}; see: ledger log`);
-
-    const own = entries.filter((entry) => keyOf(entry) === key);
-    const sinceAdd = own.slice(own.findLastIndex(({ event }) => event === "add") + 1);
-    const removals = sinceAdd.flatMap((entry) => (entry.event === "remove" ? entry : []));
+    const removals = removalsSinceAdd(entries, key);
     if (removals.length === 0)
       throw new Error(`${shortId(key)} was added again after its last removal, so there is nothing to undo`);
 
     const outcome = emptyOutcome();
-    if (!dryRun) await withLock(context.settings.dataDir, "command", () => undo(context, removals, outcome));
-    const shown = dryRun ? removals : outcome.putBack;
+    const restorations = await undo(context, removals, { force, dryRun }, outcome);
+    const allowed = restorations.flatMap(({ removal, refusal }) => (refusal ? [] : removal));
+    const refusals = withoutRepeats(restorations.flatMap(({ refusal }) => refusal ?? []));
+    const notices = withoutRepeats(restorations.flatMap((each) => (!each.refusal && each.notice) || []));
+    const shown = dryRun ? allowed : outcome.putBack;
+    const handle = removals[0]?.id ? shortId(key) : key;
     return report(context, {
-      json: { dryRun, putBack: outcome.putBack, planned: dryRun ? removals : [] },
+      json: {
+        dryRun,
+        putBack: outcome.putBack.map(toStored),
+        planned: dryRun ? allowed.map(toStored) : [],
+        refusals,
+        notices,
+      },
       lines: () => [
-        shown.length > 0 ? `${dryRun ? "Would put" : "Put"} back for ${shortId(key)}:` : "Nothing was put back.",
-        ...indent([...new Set(shown.flatMap(removalLines))]),
-        ...(dryRun
+        shown.length > 0 ? `${dryRun ? "Would put" : "Put"} back for ${handle}:` : "Nothing was put back.",
+        ...indent(distinct(shown.flatMap(removalLines))),
+        ...notices.map(({ reason }) => `It does not get every port: ${reason}.`),
+        ...(dryRun || allowed.length === 0
           ? []
-          : [
-              `Sweeps keep off it until its next ADD or DEL, or: ledger gc --id ${removals[0]?.id ? shortId(key) : key} --force`,
-            ]),
+          : [`Sweeps keep off it until its next ADD or DEL, or: ledger gc --id ${handle} --force`]),
       ],
-      problems: outcome.problems,
+      problems: [
+        ...refusals.map(({ code, reason }) => ({
+          code,
+          reason: `refused, since ${reason}; to overrule: ledger undo ${handle} --force`,
+        })),
+        ...outcome.problems,
+      ],
       warnings: outcome.warnings,
     });
   },
 } satisfies Command;
-
-/** A chain that nobody was known to own goes by its name. */
-const keyOf = (entry: JournalEntry) => entry.id ?? ("cuts" in entry ? entry.cuts[0]?.dropsChain : undefined);
-
-async function undo(context: Context, removals: Removal[], outcome: Outcome): Promise<void> {
-  const node = openNode(context, { depth: "jumps" });
-  const id = removals[0]?.id;
-  // The hold comes first, or a sweep could take the rules again as soon as they are back.
-  if (id) holds.write(context.settings.dataDir, idKey(id), { ...readVantage(), id });
-  for (const removal of removals.toReversed()) {
-    const restored = await attemptAsync(() => restore(node, removal, outcome));
-    if (!restored.ok) outcome.problems.push(`cannot put everything back: ${restored.why}`);
-    if (!restored.ok || !restored.value) continue;
-    outcome.putBack.push(removal);
-    context.journal([{ event: "undo", ...subjectOf(removal), reason: `put back what went because ${removal.reason}` }]);
-  }
-}

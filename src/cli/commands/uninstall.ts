@@ -1,8 +1,8 @@
-import { count } from "../../host/text.ts";
+import { abridge, count } from "../../host/text.ts";
 import { diffOf } from "../../install/files.ts";
 import { type Uninstall, uninstall } from "../../install/uninstall.ts";
 import type { Command } from "../command.ts";
-import { abridge, report } from "../render/text.ts";
+import { report } from "../render/text.ts";
 
 export default {
   usage: "[--dry-run]",
@@ -29,7 +29,7 @@ export default {
       lines: () => [
         ...(diff
           ? [`${dryRun ? "Would change" : "Changed"} the conflist:`, ...diff.trimEnd().split("\n")]
-          : [`No conflist in ${context.confDir} names ledger.`]),
+          : [`No conflist in ${context.cni().confDir} names ledger.`]),
         ...binaryLines(result, dryRun),
       ],
     });

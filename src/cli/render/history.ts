@@ -1,8 +1,8 @@
 import { describePod } from "../../cni/args.ts";
 import { describeForward, describePort } from "../../cni/ports.ts";
-import { shortId } from "../../host/text.ts";
+import { abridge, shortId } from "../../host/text.ts";
 import type { JournalEntry } from "../../store/formats.ts";
-import { abridge, table } from "./text.ts";
+import { table } from "./text.ts";
 
 export function historyTable(entries: JournalEntry[]): string[] {
   const rows = entries.map((entry) => [

@@ -1,6 +1,8 @@
 // All output passes through here, and so through `printable`.
 
+import { distinct } from "../../host/collections.ts";
 import { jsonLine, printable } from "../../host/text.ts";
+import type { Trouble } from "../../sweep/outcome.ts";
 import { EXIT } from "../command.ts";
 import type { Context } from "../context.ts";
 
@@ -25,21 +27,18 @@ export const asText = (lines: string[]): string =>
 export interface Report {
   json: object;
   lines(): string[];
-  problems?: string[];
-  warnings?: string[];
+  problems?: Trouble[];
+  warnings?: Trouble[];
 }
 
 /** Prints a command's result, and returns its exit status. */
-export function report({ flags, stdio }: Context, { json, lines, problems = [], warnings = [] }: Report): number {
+export function report({ flags, stdio }: Context, { json, lines, ...troubles }: Report): number {
+  const sentences = (some: Trouble[] = []) => distinct(some.map(({ reason }) => reason));
+  const [problems, warnings] = [sentences(troubles.problems), sentences(troubles.warnings)];
   if (flags.json) stdio.out(jsonLine({ ...json, problems, warnings }, 2));
   else stdio.out(asText(lines()));
   stdio.err(
     asText([...warnings.map((text) => `ledger: warning: ${text}`), ...problems.map((text) => `ledger: ${text}`)]),
   );
   return problems.length > 0 ? EXIT.trouble : EXIT.ok;
-}
-
-/** The first few, for a table cell or a sentence. */
-export function abridge(items: string[], most: number, separator = ","): string {
-  return [...items.slice(0, most), ...(items.length > most ? [`+${items.length - most} more`] : [])].join(separator);
 }

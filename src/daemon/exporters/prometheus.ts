@@ -1,18 +1,13 @@
 import { Counter, Gauge, Registry } from "@prometheus-io/client";
-import type { Diagnosis } from "../../doctor/diagnose.ts";
-import { CODES } from "../../doctor/findings.ts";
-import { sweepStamps } from "../../store/notes.ts";
-import { readTally } from "../../store/tally.ts";
-import { VERDICTS, type Verdict } from "../../verdict/judge.ts";
+import { FINDING_CODES } from "../../doctor/findings.ts";
+import type { Store } from "../../store/store.ts";
+import { VERDICTS } from "../../verdict/judge.ts";
+import type { Snapshot } from "../round.ts";
 
 export const CONTENT_TYPE = Registry.PROMETHEUS_CONTENT_TYPE;
 
-export interface Snapshot extends Diagnosis {
-  verdicts: Verdict[];
-}
-
 /** Counters and times come from the data directory, so they take in plugin calls and survive a restart. */
-export function collectMetrics(dataDir: string, snapshot?: Snapshot): Registry {
+export function collectMetrics(store: Store, snapshot?: Snapshot): Registry {
   const registry = new Registry();
   const about = (name: string, help: string, ...labelNames: string[]) => ({
     name,
@@ -23,12 +18,10 @@ export function collectMetrics(dataDir: string, snapshot?: Snapshot): Registry {
 
   new Counter(
     about("ledger_removed_total", "Owners whose rules were removed, but for DELs that portmap would have served."),
-  ).inc(readTally(dataDir, "removed"));
-  new Counter(about("ledger_errors_total", "Things that could not be read or changed.")).inc(
-    readTally(dataDir, "errors"),
-  );
+  ).inc(store.readTally("removed"));
+  new Counter(about("ledger_errors_total", "Things that could not be read or changed.")).inc(store.readTally("errors"));
 
-  const stamp = sweepStamps.read(dataDir, "node");
+  const stamp = store.sweeps.read("node");
   new Gauge(
     about("ledger_last_good_sweep_timestamp_seconds", "When gc or watch last swept without an error; 0 if never."),
   ).set(stamp ? Date.parse(stamp.time) / 1000 : 0);
@@ -40,7 +33,8 @@ export function collectMetrics(dataDir: string, snapshot?: Snapshot): Registry {
   );
   for (const verdict of VERDICTS) owners.set({ verdict }, snapshot.verdicts.filter((each) => each === verdict).length);
   const findings = new Gauge(about("ledger_findings", "What ledger doctor would report, by code.", "code"));
-  for (const code of CODES) findings.set({ code }, snapshot.findings.filter((finding) => finding.code === code).length);
+  for (const code of FINDING_CODES)
+    findings.set({ code }, snapshot.findings.filter((finding) => finding.code === code).length);
   new Gauge(about("ledger_unchecked", "Checks that could not run.")).set(snapshot.unchecked.length);
   return registry;
 }

@@ -1,62 +1,44 @@
 import { withTimeout } from "../../runtimes/ask.ts";
 import { sandboxNetwork } from "../../runtimes/cri.ts";
-import { describeRuntime, type RuntimeAnswer, type Sandbox } from "../../runtimes/sandbox.ts";
-import type { Survey } from "../../sweep/survey.ts";
-import { factsOf } from "../../verdict/facts.ts";
-import type { Finding } from "../findings.ts";
+import { describeRuntime, type RuntimeAnswer, type RuntimeListing, type Sandbox } from "../../runtimes/runtime.ts";
+import { type Check, type Finding, orUnchecked } from "../findings.ts";
 
 const STATUS_TIMEOUT_MS = 3000;
 
-export function unreachableFindings(answers: RuntimeAnswer[]): Finding[] {
-  return answers.flatMap((answer): Finding[] => {
-    if (answer.outcome !== "failed") return [];
-    const fix = "start the runtime, or name the right socket with --runtime-endpoint";
-    return [
-      {
-        code: "runtime-unreachable",
-        message: `${describeRuntime(answer)} does not answer`,
-        evidence: [answer.why],
-        fix,
-      },
-    ];
-  });
-}
-
-/** One check for each running pod sandbox of which CNI has left no trace. */
-export function bypassChecks({ evidence, judgements }: Survey): (() => Promise<Finding[]>)[] {
-  const facts = factsOf(evidence);
+/** Looks at each running pod sandbox of which CNI has left no trace. */
+export const checkBypassedCni: Check = async ({ facts, judgements }) => {
   const owners = new Set(judgements.map(({ owner }) => owner.id));
   const hasTrace = (id: string) => owners.has(id) || facts.recordsOf(id).length + facts.cacheOf(id).length > 0;
-  const listed = evidence.runtimes.flatMap((answer) => (answer.outcome === "listed" ? answer : []));
   // cri-dockerd lists Docker's sandboxes again, and Docker's own answer needs no further call.
-  const inDocker = new Set(
-    listed.flatMap(({ protocol, sandboxes }) => (protocol === "docker" ? sandboxes.map(({ id }) => id) : [])),
-  );
+  const isListedByDocker = (id: string) => facts.listedAs(id).some(({ runtime }) => runtime.protocol === "Docker");
 
-  return listed.flatMap((answer) =>
-    answer.sandboxes
+  async function check(runtime: RuntimeListing, sandbox: Sandbox): Promise<Finding[]> {
+    const how =
+      runtime.protocol === "Docker"
+        ? dockerBypass(sandbox, facts.evidence.graceSeconds)
+        : await criBypass(runtime, sandbox);
+    if (!how) return [];
+    return [
+      {
+        code: "bypassed-cni",
+        id: sandbox.id,
+        pod: sandbox.pod,
+        message: "a running pod got no address from CNI",
+        evidence: [`${describeRuntime(runtime)} ${how}`, "it has no record, cached result, lease or rule"],
+        fix: "restore the CNI options of the kubelet or its runtime, then delete the pod",
+      },
+    ];
+  }
+  const checks = facts.listings.flatMap((runtime) =>
+    runtime.sandboxes
       .filter(
-        ({ id, state }) => state === "running" && !hasTrace(id) && (answer.protocol === "docker" || !inDocker.has(id)),
+        ({ id, state }) =>
+          state === "running" && !hasTrace(id) && (runtime.protocol === "Docker" || !isListedByDocker(id)),
       )
-      .map((sandbox) => async (): Promise<Finding[]> => {
-        const how =
-          answer.protocol === "docker"
-            ? dockerBypass(sandbox, evidence.graceSeconds)
-            : await criBypass(answer, sandbox);
-        if (!how) return [];
-        return [
-          {
-            code: "bypassed-cni",
-            id: sandbox.id,
-            pod: sandbox.pod,
-            message: "a running pod got no address from CNI",
-            evidence: [`${describeRuntime(answer)} ${how}`, "it has no record, cached result, lease or rule"],
-            fix: "restore the CNI options of the kubelet or its runtime, then delete the pod",
-          },
-        ];
-      }),
+      .map((sandbox) => orUnchecked("bypassed-cni", () => check(runtime, sandbox))),
   );
-}
+  return (await Promise.all(checks)).flat();
+};
 
 function dockerBypass({ networkMode, createdMs = 0 }: Sandbox, graceSeconds: number): string | undefined {
   if (networkMode === undefined || networkMode === "host" || networkMode.startsWith("container:")) return undefined;

@@ -1,15 +1,12 @@
 import { readFileSync } from "node:fs";
-import { BlockList } from "node:net";
 import * as z from "zod/mini";
-import { canonicalCidr, familyOf, withoutPrefix } from "../../cni/address.ts";
-import type { Conflist } from "../../cni/conflists.ts";
-import { decode } from "../../cni/schema.ts";
-import { outputOf, type Programs } from "../../host/programs.ts";
-import { isReachable } from "../../netns/proc-net.ts";
-import { subjectOf } from "../../sweep/outcome.ts";
-import type { Survey } from "../../sweep/survey.ts";
-import { addressesOf } from "../../verdict/facts.ts";
-import type { Finding } from "../findings.ts";
+import { canonicalCidr, inSubnets } from "../../cni/address.ts";
+import type { Conflist } from "../../cni/conflist.ts";
+import { conflistsOf } from "../../config/conf-dir.ts";
+import { addressesOf } from "../../store/record.ts";
+import type { Survey } from "../../verdict/inquiry.ts";
+import { subjectOf } from "../../verdict/owners.ts";
+import { type Check, type Finding, orUnchecked } from "../findings.ts";
 
 const range = z.object({ subnet: z.optional(z.string()) });
 const mainPlugin = z.object({
@@ -28,15 +25,27 @@ interface Layout {
   bridge?: string;
 }
 
+export const checkSubnets: Check = async (survey, { cni }) => {
+  const conflists = conflistsOf(cni().configFiles);
+  const inUse = conflists.filter(
+    (conflist, index) =>
+      conflists.find(({ name }) => name === conflist.name) === conflist &&
+      (index === 0 || survey.judgements.some(({ owner }) => owner.network === conflist.name)),
+  );
+  return (
+    await Promise.all(
+      inUse.map((conflist) => orUnchecked(`cidr-drift of ${conflist.name}`, () => driftIn(conflist, survey))),
+    )
+  ).flat();
+};
+
 /** Throws if the subnet that is configured cannot be read. */
-export async function driftFindings(conflist: Conflist, survey: Survey, programs: Programs): Promise<Finding[]> {
+function driftIn(conflist: Conflist, survey: Survey): Finding[] {
   const layout = layoutOf(conflist);
   if (!layout) return [];
   const { subnets, source, bridge } = layout;
-  const configured = new BlockList();
-  for (const subnet of subnets)
-    configured.addSubnet(withoutPrefix(subnet), Number(subnet.split("/")[1]), familyOf(subnet));
-  const outside = (addresses: string[]) => addresses.filter((address) => !configured.check(address, familyOf(address)));
+  const isConfigured = inSubnets(subnets);
+  const outside = (addresses: string[]) => addresses.filter((address) => !isConfigured(address));
   const about = { code: "cidr-drift" as const, evidence: [`${source} gives ${subnets.join(", ")}`] };
 
   const findings = survey.judgements
@@ -49,7 +58,9 @@ export async function driftFindings(conflist: Conflist, survey: Survey, programs
         ? [{ ...about, ...subjectOf(owner), message, fix: "delete the pod, so that it is made anew" }]
         : [];
     });
-  const strays = bridge ? outside(await addressesOfLink(programs, bridge)) : [];
+  const [link] = survey.facts.linksNamed(bridge);
+  const onBridge = survey.facts.view?.hostAddresses.filter(({ linkIndex }) => linkIndex === link?.index) ?? [];
+  const strays = outside(onBridge.map(({ address }) => address));
   if (strays.length > 0) {
     const message = `the bridge ${bridge} has ${strays.join(", ")}, outside the configured subnet`;
     findings.push({ ...about, network: conflist.name, message, fix: `drain the node, then: ip link delete ${bridge}` });
@@ -71,15 +82,4 @@ function layoutOf({ plugins }: Conflist): Layout | undefined {
   const subnets = written.flatMap((subnet) => canonicalCidr(subnet) ?? []);
   if (subnets.length === 0 || subnets.length < written.length) return undefined;
   return { subnets, source: "host-local's configuration", bridge: type === "bridge" ? (bridge ?? "cni0") : undefined };
-}
-
-const links = z.array(
-  z.object({ ifname: z.string(), addr_info: z.array(z.object({ local: z.optional(z.string()) })) }),
-);
-
-async function addressesOfLink(programs: Programs, name: string): Promise<string[]> {
-  const link = decode(links, await outputOf(programs, "ip", ["-json", "address", "show"])).find(
-    ({ ifname }) => ifname === name,
-  );
-  return link?.addr_info.flatMap(({ local }) => local ?? []).filter(isReachable) ?? [];
 }

@@ -1,19 +1,18 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import * as z from "zod/mini";
-import { type ConfigFile, type Conflist, entryOf, getsPortMappings, isMisordered } from "../../cni/conflists.ts";
+import { type Conflist, entryOf, isMisordered, servesHostPorts } from "../../cni/conflist.ts";
 import { SUPPORTED_VERSIONS } from "../../cni/versions.ts";
 import { describeUnknownKey, parseSettings } from "../../config/settings.ts";
-import type { Programs } from "../../host/programs.ts";
-import type { Finding } from "../findings.ts";
+import { hasHostPorts } from "../../verdict/owners.ts";
+import type { Check, Finding } from "../findings.ts";
 
-/** `networksInUse` have hostPort rules on the node. The first file is in use whatever its name. */
-export function conflistFindings(
-  files: ConfigFile[],
-  networksInUse: Set<string | undefined>,
-  binDirs: string[],
-): Finding[] {
-  return files.flatMap(({ path, conflist }, index): Finding[] => {
+export const checkConflists: Check = ({ judgements }, { cni }) => {
+  const { confDir, configFiles, binDirs } = cni();
+  if (configFiles.length === 0) throw new Error(`${confDir} has none; name the directory with --conf-dir`);
+  // The first file is in use whatever its name.
+  const networksInUse = new Set(judgements.flatMap(({ owner }) => (hasHostPorts(owner) ? owner.network : [])));
+  return configFiles.flatMap(({ path, conflist }, index): Finding[] => {
     if (!conflist.ok) {
       return [
         {
@@ -52,7 +51,7 @@ export function conflistFindings(
       ),
     ];
   });
-}
+};
 
 const capabilityNames = z.object({ capabilities: z.record(z.string(), z.unknown()) });
 
@@ -71,30 +70,9 @@ function faultsIn(conflist: Conflist): string[] {
   });
   if (entries.length > 1) faults.push("ledger is chained more than once");
   if (!portmap) faults.push("ledger is chained without portmap");
-  else if (!getsPortMappings(portmap)) faults.push("portmap lacks the portMappings capability, so it writes no rule");
+  else if (!servesHostPorts(conflist)) faults.push("portmap lacks the portMappings capability, so it writes no rule");
   if (!SUPPORTED_VERSIONS.includes(conflist.cniVersion ?? "")) {
     faults.push(`ledger does not speak cniVersion ${conflist.cniVersion ?? "(none)"}`);
   }
   return faults;
-}
-
-const TOOLS = [
-  { name: "conntrack", from: "conntrack", without: "UDP flows stay pinned to a removed target" },
-  { name: "nsenter", from: "util-linux", without: "a namespace with no process cannot be read" },
-  { name: "flock", from: "util-linux", without: "leases cannot be released" },
-  { name: "ip", from: "iproute2", without: "a nested cluster's pods are taken for this node's" },
-];
-
-export function toolFindings(programs: Programs, usesNftables: boolean): Finding[] {
-  const firewall = usesNftables
-    ? { name: "nft", from: "nftables", without: "portmap's rules cannot be read" }
-    : { name: "iptables", from: "iptables", without: "portmap's rules cannot be read" };
-  return [firewall, ...TOOLS]
-    .filter(({ name }) => !programs.find(name))
-    .map(({ name, from, without }) => ({
-      code: "tool-missing",
-      message: `${name} is not installed: ${without}`,
-      evidence: [`searched ${programs.path.join(":")}`],
-      fix: `install the ${from} package`,
-    }));
 }

@@ -2,51 +2,40 @@
 
 import { describeForward } from "../../cni/ports.ts";
 import { forwardsOf } from "../../firewall/rules.ts";
-import { subjectOf } from "../../sweep/outcome.ts";
+import type { Facts } from "../../verdict/facts.ts";
 import type { Judgement } from "../../verdict/judge.ts";
-import { type Finding, forceCommand, hasHostPorts } from "../findings.ts";
+import { hasHostPorts, subjectOf } from "../../verdict/owners.ts";
+import { deadAddresses, hasDeadMasquerade, leakedLeases } from "../../verdict/plan.ts";
+import { evidenceOf, forceCommand, whatWouldSettle } from "../advice.ts";
+import type { Check, Finding } from "../findings.ts";
 
-export const evidenceOf = ({ testimony }: Judgement): string[] =>
-  testimony.map(({ witness, says, reason }) => `${witness}: ${says}, ${reason}`);
+export const checkOwners: Check = ({ judgements, facts }) =>
+  judgements.flatMap((judgement) => findingsOn(judgement, facts));
 
-export function ownerFindings(judgement: Judgement): Finding[] {
-  const { owner, verdict, reason, outdated, holdings } = judgement;
+function findingsOn(judgement: Judgement, facts: Facts): Finding[] {
+  const { owner, verdict, reason } = judgement;
   const finding = (code: Finding["code"], message: string, fix: string): Finding[] => [
     { code, ...subjectOf(owner), message, evidence: evidenceOf(judgement), fix },
   ];
-  const dead = verdict === "stale" ? owner.addresses : outdated;
-  const deadForwards = forwardsOf(owner.groups).filter(({ address }) => dead.includes(address));
-  const ports = deadForwards.map(describeForward).join(", ") || "a chain without ports";
-
-  if (owner.held && owner.stake !== "nothing") {
+  if (owner.held && owner.removable !== "nothing") {
     return finding("held", `ledger undo keeps sweeps off it; its verdict is ${verdict}`, forceCommand(owner));
   }
   if (verdict === "unsure" && hasHostPorts(owner)) {
     return finding("unsure", `its rules are kept for want of proof: ${reason}`, whatWouldSettle(judgement));
   }
-  const masquerades = owner.groups.some(
-    ({ purpose, rules }) => purpose === "masquerade" && rules.some(({ address = "" }) => dead.includes(address)),
-  );
-  const isFree = (address: string) =>
-    holdings.some((holding) => holding.address === address && holding.state === "free");
-  const leaked = owner.leases
-    .map(({ address }) => address)
-    .filter((address) => dead.includes(address) && isFree(address));
+  const dead = deadAddresses(judgement);
+  const deadForwards = forwardsOf(owner.groups).filter(({ address }) => dead.includes(address));
+  const ports = deadForwards.map(describeForward).join(", ") || "a chain without ports";
+  const leaked = leakedLeases(judgement, facts).map(({ address }) => address);
   return [
     ...((verdict === "stale" && hasHostPorts(owner)) || deadForwards.length > 0
       ? finding("stale", `rules lead to a dead pod: ${ports}`, "ledger gc")
       : []),
-    ...(masquerades ? finding("stale", "the ipMasq rules of a dead pod remain", "ledger gc --all") : []),
+    ...(hasDeadMasquerade(judgement)
+      ? finding("stale", "the ipMasq rules of a dead pod remain", "ledger gc --all")
+      : []),
     ...(leaked.length > 0
       ? finding("leaked-lease", `a dead pod keeps ${leaked.join(", ")} leased`, "ledger gc --all")
       : []),
   ];
-}
-
-export function whatWouldSettle({ owner, holdings, testimony }: Judgement): string {
-  const force = `if you know that it is dead: ${forceCommand(owner)}`;
-  if (owner.obstacle) return force;
-  if (holdings.some(({ state }) => state === "unknown")) return `run ledger on the host itself, or ${force}`;
-  const runtimeFailed = testimony.some(({ witness, reason }) => witness === "runtime" && reason.includes(" failed: "));
-  return `${runtimeFailed ? "bring the runtime back" : "wait for the pod to start, or for its DEL"}; or ${force}`;
 }

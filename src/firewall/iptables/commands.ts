@@ -1,6 +1,7 @@
-// Cuts in, iptables-restore lines out. A cut may come from the journal, so each line is checked again.
-import type { Cut, RemovedRule } from "../../store/formats.ts";
+// Rules in, iptables-restore lines out. They may come from the journal, so each line is checked again.
+
 import { indexToReinsert } from "../placement.ts";
+import type { PlacedRule, TableRules } from "../rules.ts";
 import { type Listing, targetOf } from "./listing.ts";
 import { kindOf, shapeOf } from "./shapes.ts";
 
@@ -8,17 +9,17 @@ import { kindOf, shapeOf } from "./shapes.ts";
  * Each rule by its exact text, then the chain, and never a flush: if the ID has come back with new rules meanwhile,
  * the chain is not empty, the batch fails and nothing is lost.
  */
-export function removalCommands(cuts: Cut[]): string[] {
+export function removalCommands(sets: TableRules[]): string[] {
   return [
     // From the top down, because iptables searches for each rule from the top.
-    ...inChainOrder(cuts).map((rule) => `-D ${rule.chain} ${specOf(rule)}`),
-    ...cuts.flatMap(({ dropsChain }) => (kindOf(dropsChain) ? `-X ${dropsChain}` : [])),
+    ...inChainOrder(sets).map((rule) => `-D ${rule.chain} ${specOf(rule)}`),
+    ...sets.flatMap(({ dropsChain }) => (kindOf(dropsChain) ? `-X ${dropsChain}` : [])),
   ];
 }
 
-const inChainOrder = (cuts: Cut[]) => cuts.flatMap(({ rules }) => rules).sort((a, b) => a.position - b.position);
+const inChainOrder = (sets: TableRules[]) => sets.flatMap(({ rules }) => rules).sort((a, b) => a.position - b.position);
 
-export function putBackCommands(cuts: Cut[], present: Listing): string[] {
+export function putBackCommands(sets: TableRules[], present: Listing): string[] {
   const commands = [];
   const chains = new Map([...present].map(([chain, lines]) => [chain, [...lines]]));
   const linesOf = (chain: string) => {
@@ -28,7 +29,7 @@ export function putBackCommands(cuts: Cut[], present: Listing): string[] {
     chains.set(chain, lines);
     return lines;
   };
-  for (const rule of inChainOrder(cuts)) {
+  for (const rule of inChainOrder(sets)) {
     const spec = specOf(rule);
     const target = targetOf(rule.text);
     if (target && kindOf(target)) linesOf(target);
@@ -41,7 +42,7 @@ export function putBackCommands(cuts: Cut[], present: Listing): string[] {
   return commands;
 }
 
-function specOf({ chain, text }: RemovedRule): string {
+function specOf({ chain, text }: PlacedRule): string {
   const head = `-A ${chain} `;
   if (!text.startsWith(head) || !shapeOf(text)) throw new Error(`no plugin writes this rule: ${text}`);
   return text.slice(head.length);

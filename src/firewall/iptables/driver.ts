@@ -1,7 +1,7 @@
 import type { Family } from "../../cni/address.ts";
+import { distinct } from "../../host/collections.ts";
 import { type Exit, failureOf, outputOf, type Programs } from "../../host/programs.ts";
-import { distinct } from "../../host/text.ts";
-import type { Driver, Reach } from "../rules.ts";
+import type { Driver, ListScope } from "../rules.ts";
 import { putBackCommands, removalCommands } from "./commands.ts";
 import { type Listing, parseListing, targetOf } from "./listing.ts";
 import { DNAT_CHAIN, kindOf, MASQ_CHAIN, SETMARK_CHAIN, SNAT_CHAIN } from "./shapes.ts";
@@ -42,7 +42,7 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
     return listing;
   }
 
-  async function listReachable({ depth, fingerprint }: Reach): Promise<Listing> {
+  async function listReachable({ depth, fingerprint }: ListScope): Promise<Listing> {
     const own = fingerprint ? [`CNI-DN-${fingerprint}`] : [];
     const listing = await list([...ENTRY_CHAINS, ...(depth === "peek" ? [] : ["POSTROUTING"]), DNAT_CHAIN, ...own]);
     // iptables 1.8.9 calls an absent chain "incompatible" too. It is absent only if nothing jumps to it.
@@ -64,10 +64,10 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
     }
   }
 
-  async function listTable(reach: Reach): Promise<Listing> {
+  async function listTable(scope: ListScope): Promise<Listing> {
     const output = await outputOf(programs, companionOf(programs, iptables, family, "save"), ["-t", "nat"]);
     // One native nftables rule makes iptables-save print a comment in place of the table, and succeed.
-    return /^# Table .* is incompatible/m.test(output) ? listReachable(reach) : parseListing(output);
+    return /^# Table .* is incompatible/m.test(output) ? listReachable(scope) : parseListing(output);
   }
 
   const isLoaded = () => iptables.mode !== "iptables-legacy" || hasLegacyNat(family);
@@ -76,19 +76,19 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
     backend: iptables.mode,
     families: [family],
     program: iptables.program,
-    async read(reach) {
+    async read(scope) {
       if (!isLoaded()) return [parseTable(iptables.mode, family, new Map())];
-      return [parseTable(iptables.mode, family, await (reach.depth === "table" ? listTable : listReachable)(reach))];
+      return [parseTable(iptables.mode, family, await (scope.depth === "table" ? listTable : listReachable)(scope))];
     },
-    remove(cuts) {
+    remove(sets) {
       // iptables-nft fetches the chains of a batch in quadratic time, unless a listing has made it fetch them all.
-      const isHuge = iptables.mode === "iptables-nft" && cuts.length > HUGE_BATCH;
-      return commit([...(isHuge ? ["-S"] : []), ...removalCommands(cuts)]);
+      const isHuge = iptables.mode === "iptables-nft" && sets.length > HUGE_BATCH;
+      return commit([...(isHuge ? ["-S"] : []), ...removalCommands(sets)]);
     },
-    async putBack(cuts) {
-      const chains = cuts.flatMap((cut) => cut.rules.flatMap((rule) => [rule.chain, targetOf(rule.text) ?? ""]));
+    async putBack(sets) {
+      const chains = sets.flatMap((set) => set.rules.flatMap((rule) => [rule.chain, targetOf(rule.text) ?? ""]));
       const ours = (chain: string) => kindOf(chain) || [DNAT_CHAIN, SNAT_CHAIN, "POSTROUTING"].includes(chain);
-      const commands = putBackCommands(cuts, await list(distinct(chains).filter(ours)));
+      const commands = putBackCommands(sets, await list(distinct(chains).filter(ours)));
       if (commands.length > 0) await commit(commands);
       return commands.length;
     },

@@ -1,5 +1,5 @@
 import type { Family } from "../../cni/address.ts";
-import type { Backend } from "../../store/formats.ts";
+import type { Backend } from "../../store/record.ts";
 import { CHAIN_DIGITS, chainFingerprint } from "../fingerprints.ts";
 import type { RuleGroup, Table } from "../rules.ts";
 import { type Listing, targetOf } from "./listing.ts";

@@ -1,8 +1,7 @@
 import { FAMILIES, type Family } from "../../cni/address.ts";
 import { failureOf, outputOf, type Programs } from "../../host/programs.ts";
-import type { Cut, RemovedRule } from "../../store/formats.ts";
 import { indexToReinsert } from "../placement.ts";
-import type { Driver } from "../rules.ts";
+import type { Driver, PlacedRule, TableRules } from "../rules.ts";
 import { type ListedRule, type Listing, parseListing } from "./listing.ts";
 import { HOSTPORT_TABLE, MASQUERADE_CHAIN, MASQUERADE_TABLE, shapeOf } from "./shapes.ts";
 import { parseTable } from "./table.ts";
@@ -32,11 +31,11 @@ export function nftablesDriver(programs: Programs, program: string): Driver {
 
   /** One transaction, as JSON: no text from outside is ever parsed as nft syntax. */
   async function transact(
-    cuts: Cut[],
-    commandsFor: (rules: RemovedRule[], present: ListedRule[], place: object) => object[],
+    sets: TableRules[],
+    commandsFor: (rules: PlacedRule[], present: ListedRule[], place: object) => object[],
   ): Promise<number> {
     const commands = [];
-    const placed = cuts.flatMap(({ family, rules }) => rules.map((rule) => ({ family, rule })));
+    const placed = sets.flatMap(({ family, rules }) => rules.map((rule) => ({ family, rule })));
     const byTable = Map.groupBy(placed, ({ family, rule }) =>
       rule.chain === MASQUERADE_CHAIN ? MASQUERADE : HOSTPORTS[family],
     );
@@ -68,12 +67,12 @@ export function nftablesDriver(programs: Programs, program: string): Driver {
       ]);
       return [parseTable("ipv4", ipv4, masquerade), parseTable("ipv6", ipv6, masquerade)];
     },
-    remove: async (cuts) => void (await transact(cuts, deletions)),
-    putBack: (cuts) => transact(cuts, insertions),
+    remove: async (sets) => void (await transact(sets, deletions)),
+    putBack: (sets) => transact(sets, insertions),
   };
 }
 
-function deletions(rules: RemovedRule[], present: ListedRule[], place: object): object[] {
+function deletions(rules: PlacedRule[], present: ListedRule[], place: object): object[] {
   const byText = Map.groupBy(present, ({ text }) => text);
   return rules.map(({ text }) => {
     const handle = byText.get(text)?.shift()?.handle;
@@ -82,7 +81,7 @@ function deletions(rules: RemovedRule[], present: ListedRule[], place: object): 
   });
 }
 
-function insertions(rules: RemovedRule[], present: ListedRule[], place: object): object[] {
+function insertions(rules: PlacedRule[], present: ListedRule[], place: object): object[] {
   const chain: { text: string; handle?: number }[] = [...present];
   return rules
     .toSorted((a, b) => a.position - b.position)

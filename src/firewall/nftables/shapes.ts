@@ -2,11 +2,11 @@
 
 import * as z from "zod/mini";
 import { canonicalAddress, familyOf, joinHostPort } from "../../cni/address.ts";
-import { portKey, type Rule } from "../rules.ts";
+import { HOST_IP_CHAIN, portKey, type Rule } from "../rules.ts";
 
 export const HOSTPORT_TABLE = "cni_hostport";
 export const MASQUERADE_TABLE = "cni_plugins_masquerade";
-export const DNAT_CHAINS = ["hostip_hostports", "hostports"];
+export const DNAT_CHAINS = [HOST_IP_CHAIN, "hostports"];
 export const MASQUERADE_CHAIN = "masq_checks";
 
 const address = z.pipe(
@@ -20,16 +20,23 @@ function match<Right extends z.ZodMiniType>(op: string, protocols: string[], fie
 }
 
 const IP = ["ip", "ip6"];
-const source = match("==", IP, "saddr", address);
 const destination = match("==", IP, "daddr", address);
 const subnet = z.strictObject({ prefix: z.strictObject({ addr: address, len: z.int() }) });
+const source = match("==", IP, "saddr", address);
+/** What `masqAll` matches after portmap 1.9.1. */
+const anySource = match(
+  "==",
+  IP,
+  "saddr",
+  z.strictObject({ prefix: z.strictObject({ addr: address, len: z.literal(0) }) }),
+);
 const port = match("==", ["tcp", "udp", "sctp"], "dport", z.int());
 const dnat = z.strictObject({ dnat: z.strictObject({ family: z.optional(z.enum(IP)), addr: address, port: z.int() }) });
 const masquerade = z.strictObject({ masquerade: z.null() });
 
 const anyHostDnat = z.tuple([port, dnat]);
 const oneHostDnat = z.tuple([destination, port, dnat]);
-const hairpin = z.tuple([source, destination, masquerade]);
+const hairpin = z.tuple([z.union([source, anySource]), destination, masquerade]);
 const outbound = z.tuple([source, match("!=", IP, "daddr", z.union([subnet, address])), masquerade]);
 
 export type Shape = Omit<Rule, "chain" | "position"> & { address: string };
@@ -65,8 +72,9 @@ function masqueradeShape(chain: string, expr: unknown[]): Shape | undefined {
   if (!isOutbound && chain !== "masquerading") return undefined;
   const [from, to] = (isOutbound ? outbound : hairpin).safeParse(expr).data ?? [];
   if (!from || !to) return undefined;
-  const [saddr, right] = [from.match.right, to.match.right];
-  const daddr = typeof right === "string" ? right : `${right.prefix.addr}/${right.prefix.len}`;
+  const written = (right: z.output<typeof subnet> | string) =>
+    typeof right === "string" ? right : `${right.prefix.addr}/${right.prefix.len}`;
+  const [saddr, daddr] = [written(from.match.right), written(to.match.right)];
   const text = `${ip(saddr)} saddr ${saddr} ${ip(saddr)} daddr ${isOutbound ? "!= " : ""}${daddr} masquerade`;
   return { role: "helper", address: isOutbound ? saddr : daddr, text };
 }

@@ -1,36 +1,46 @@
-import { withoutPrefix } from "../../cni/address.ts";
 import { forwardsOf } from "../../firewall/rules.ts";
-import type { Owner, Testimony } from "../evidence.ts";
-import { addressesOf, type Facts, onNetworkOf } from "../facts.ts";
+import { distinct } from "../../host/collections.ts";
+import { type CurrentCall, unread } from "../evidence.ts";
+import type { Facts } from "../facts.ts";
+import type { Case } from "../judge.ts";
+import { attachmentsOf, isOnNetworkOf, type Owner } from "../owners.ts";
+import { because, type Testimony, voiceOf } from "../reason.ts";
 
-export function askCall(owner: Owner, { call }: Facts): Testimony | undefined {
-  if (!call || call.verb === "DEL" || call.id !== owner.id || !onNetworkOf(owner)(call)) return undefined;
-  return { witness: "call", says: "alive", reason: `this call is its ${call.verb}` };
+const { alive } = voiceOf("call");
+
+export function askCall({ owner, isDetached }: Case, facts: Facts): Testimony | undefined {
+  const speaks = (call: CurrentCall) => call.verb !== "DEL" && (isOnNetworkOf(owner, call) || !isDetached);
+  const call = facts.callsOf(owner.id).find(speaks);
+  return call && alive(because("own-call", `this call is its ${call.verb}`));
+}
+
+/** What a DEL gives up of its owner. */
+export interface Release {
+  call: CurrentCall;
+  addresses: "all" | string[];
 }
 
 /**
- * What the current DEL gives up of this owner: everything, or some addresses. portmap keeps all interfaces of a
- * container on one network in one chain, so any sign of a second interface narrows it to the DEL's own addresses.
+ * portmap keeps all interfaces of a container on one network in one chain, so any sign of a second interface narrows a
+ * DEL to its own addresses.
  */
-export function releasedByCall(owner: Owner, facts: Facts): "everything" | string[] {
-  const { call } = facts;
-  if (call?.verb !== "DEL" || call.id !== owner.id) return [];
-
-  const records = facts.recordsOf(call.id).filter(({ ifname, deleted }) => ifname === call.ifname || !deleted);
-  const known = [
-    ...records.map((record) => ({ ...record, addresses: [...addressesOf(record), ...record.replaced] })),
-    ...facts.cacheOf(call.id).map((cached) => ({ ...cached, addresses: cached.cidrs.map(withoutPrefix) })),
-    ...facts.leasesOf(call.id).flatMap((lease) => (lease.ifname ? { ...lease, addresses: [lease.address] } : [])),
-  ].filter(onNetworkOf(owner));
+export function releaseOf(owner: Owner, facts: Facts): Release | undefined {
+  const call = facts.callsOf(owner.id).find(({ verb }) => verb === "DEL");
+  if (!call) return undefined;
+  const known = attachmentsOf(call.id, facts).filter((each) => each.ifname && isOnNetworkOf(owner, each));
   const own = known.filter(({ ifname }) => ifname === call.ifname);
-  if (own.length === 0 && !onNetworkOf(owner)(call)) return [];
+  if (own.length === 0 && !isOnNetworkOf(owner, call)) return undefined;
 
-  const others = known.filter(({ ifname }) => ifname !== call.ifname).flatMap(({ addresses }) => addresses);
-  const released = [...own.flatMap(({ addresses }) => addresses), ...call.addresses];
-  const targets = forwardsOf(owner.groups).map(({ address }) => address);
+  const others = known.filter(({ ifname, record }) => ifname !== call.ifname && !record?.deleted);
+  const released = [
+    ...own.flatMap(({ addresses, record }) => [...addresses, ...(record?.replaced ?? [])]),
+    ...call.addresses,
+  ];
   const accountsForAll =
-    released.length > 0 ? targets.every((target) => released.includes(target)) : !facts.unreadPapers;
-  return own.length === known.length && accountsForAll
-    ? "everything"
-    : released.filter((mine) => !others.includes(mine));
+    released.length > 0
+      ? forwardsOf(owner.groups).every(({ address }) => released.includes(address))
+      : !unread(facts.evidence, "ledger", "leases", "cache");
+  if (others.length === 0 && accountsForAll) return { call, addresses: "all" };
+  const addresses = distinct(released).filter((mine) => !others.some((other) => other.addresses.includes(mine)));
+  return addresses.length > 0 ? { call, addresses } : undefined;
 }

@@ -1,18 +1,20 @@
-import type { Owner, Testimony } from "../evidence.ts";
 import type { Facts } from "../facts.ts";
+import type { Case } from "../judge.ts";
+import type { Owner } from "../owners.ts";
+import { because, type Testimony, voiceOf } from "../reason.ts";
 
-export function askProcess(owner: Owner, facts: Facts): Testimony | undefined {
-  const witness = "process";
-  // Without a link, the inode of an attachment that had its DEL is too likely someone else's by now.
-  const records = owner.records.filter((record) => record.link || !record.deleted);
-  const [pid] = records.flatMap((record) => facts.namespaceOf(record)?.pids ?? []);
-  if (pid) return { witness, says: "alive", reason: `process ${pid} runs in its namespace` };
-  if (isBeingAdded(owner, facts)) return { witness, says: "alive", reason: "a plugin is running its ADD" };
-  return owner.records.length > 0
-    ? { witness, says: "unknown", reason: "no process is seen in its namespace" }
+const { alive, unknown } = voiceOf("process");
+
+export function askProcess({ owner, isDetached }: Case, facts: Facts): Testimony | undefined {
+  // A pause process outlives the interface that a DEL took from it, so it speaks only for those that are still attached.
+  const [pid] = isDetached ? [] : facts.claimsBy(owner.id).flatMap(({ netns }) => netns.pids);
+  if (pid) return alive(because("process-running", `process ${pid} runs in its namespace`));
+  if (isBeingAdded(owner, facts)) return alive(because("add-running", "a plugin is running its ADD"));
+  return owner.records.length > 0 && !isDetached
+    ? unknown(because("no-process", "no process is seen in its namespace"))
     : undefined;
 }
 
-/** Our own call's parents, such as Multus, do not count. */
-export const isBeingAdded = (owner: Owner, facts: Facts): boolean =>
-  owner.id !== facts.call?.id && facts.view.runningAdds.some(({ id }) => id === owner.id);
+/** The parents of a call that we serve, such as Multus, do not count. */
+export const isBeingAdded = ({ id }: Owner, facts: Facts): boolean =>
+  facts.addsOf(id).length > 0 && facts.callsOf(id).length === 0;

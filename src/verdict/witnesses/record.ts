@@ -1,45 +1,30 @@
-import type { AttachmentRecord } from "../../store/formats.ts";
-import type { Owner, Testimony } from "../evidence.ts";
-import { addressesOf, type Facts } from "../facts.ts";
-import { type Holding, isHeld } from "./address.ts";
+import { type AddressUse, isInUse, isLost } from "../address-use.ts";
+import { doubtOnAbsence } from "../coverage.ts";
+import type { Facts } from "../facts.ts";
+import type { Case } from "../judge.ts";
+import { because, but, type Testimony, voiceOf } from "../reason.ts";
 
-type Ending = Pick<Testimony, "reason" | "fromScan">;
+const { dead, unknown } = voiceOf("record");
 
-export function askRecord(owner: Owner, holdings: Holding[], facts: Facts): Testimony {
-  const unknown = (reason: string): Testimony => ({ witness: "record", says: "unknown", reason });
-  const endings = owner.records.map((record) => endingOf(record, facts));
-  const [ending] = endings;
-  if (endings.length === 0) return unknown("there is no record of it");
-  if (!ending || endings.includes(undefined)) return unknown("nothing on record says that it has ended");
+export function askRecord(subject: Case, uses: AddressUse[], facts: Facts): Testimony {
+  const { owner, interfaces } = subject;
+  const ending = interfaces.every((each) => each.ending) ? interfaces[0]?.ending : undefined;
+  if (ending) {
+    // podman and nerdctl restart a container under the same ID and address, and that ADD may not have been recorded.
+    // So the record's word stands only where each address is seen to be out of the container's use.
+    const open = uses.find(isInUse) ?? uses.find((use) => !isLost(use));
+    return open ? unknown(but(ending.reason, open)) : dead(ending);
+  }
+  if (owner.records.length === 0) return unknown(because("no-record", "there is no record of it"));
 
-  // IDs come back: podman and nerdctl restart a container under the same one, and our ADD may not have been recorded.
-  const held = holdings.find(isHeld);
-  if (held) return unknown(`${ending.reason}, but ${held.reason}`);
-  const recorded = owner.records.flatMap((record) => [...addressesOf(record), ...record.replaced]);
-  const mayBeBack = owner.records.some((record) => mayHaveComeBack(record, facts));
-  const unseen = holdings.find(
-    ({ state, address }) => state === "unknown" && (mayBeBack || !recorded.includes(address)),
-  );
-  if (unseen) return unknown(`${ending.reason}, but ${unseen.reason}`);
-  return { witness: "record", says: "dead", ...ending };
-}
-
-/** Why the recorded attachment is over, if it is. */
-export function endingOf(record: AttachmentRecord, facts: Facts): Ending | undefined {
-  if (record.boot !== facts.now.boot) return { reason: "it is from an earlier boot" };
-  if (record.deleted) return { reason: "it had its DEL" };
-  if (facts.isLinkGone(record)) return { reason: `its link ${record.link?.name} is gone` };
-  const isGone = !facts.view.partial && record.netns.inode !== undefined && !facts.namespaceOf(record);
-  return isGone ? { reason: "its namespace is gone", fromScan: true } : undefined;
-}
-
-/**
- * For a view that cannot show who holds an address. A new life would have a new host link, named like the old one,
- * that no record accounts for; and our links are visible from anywhere.
- */
-function mayHaveComeBack({ link, boot }: AttachmentRecord, facts: Facts): boolean {
-  if (!link || !facts.links.ok) return true;
-  const oldest = boot === facts.now.boot ? (link.index ?? 0) : 0;
-  const stem = link.name.slice(0, 3);
-  return facts.unclaimedLinks.some(({ name, index = oldest }) => index >= oldest && name.startsWith(stem));
+  // Without a link, only the search for its namespace can show that it has ended.
+  const isMissing =
+    interfaces.every(({ record, ending }) => ending || (record?.netns.inode !== undefined && !record.link)) &&
+    facts.claimsBy(owner.id).length === 0 &&
+    uses.every(isLost);
+  if (!isMissing) return unknown(because("not-ended", "nothing on record says that it has ended"));
+  const doubt = subject.gap ?? doubtOnAbsence(subject, facts);
+  return doubt
+    ? unknown(but("its namespace was not found", doubt))
+    : dead(because("netns-gone", "its namespace is gone"));
 }

@@ -1,65 +1,79 @@
-import { describeRuntime } from "../../runtimes/sandbox.ts";
-import type { Owner, Testimony } from "../evidence.ts";
-import { type Facts, onNetworkOf } from "../facts.ts";
-import { blindSpotFor, type Holding, isLost } from "./address.ts";
+import type { Sandbox } from "../../runtimes/runtime.ts";
+import type { AttachmentRecord } from "../../store/record.ts";
+import { type AddressUse, isLost } from "../address-use.ts";
+import { describeListed, wasMadeBy } from "../coverage.ts";
+import { failedRuntimes, unread } from "../evidence.ts";
+import type { Facts } from "../facts.ts";
+import type { Case } from "../judge.ts";
+import type { Owner } from "../owners.ts";
+import { because, but, type Reason, type Testimony, voiceOf } from "../reason.ts";
 
-export function askRuntime(owner: Owner, holdings: Holding[], facts: Facts): Testimony | undefined {
-  const say = (says: Testimony["says"], reason: string): Testimony => ({ witness: "runtime", says, reason });
-  // The second look reuses the first one's answer, which says nothing about an ADD that came after it.
-  const addedAt = Math.max(
-    ...owner.records.map(({ boot, uptime, origin }) => (boot === facts.now.boot && origin !== "adoption" ? uptime : 0)),
-  );
-  const listings = facts
-    .listingsOf(owner.id)
-    .filter(({ answer, sandbox }) => sandbox.state !== "stopped" || answer.uptime >= addedAt);
-  const blindSpot = blindSpotFor(owner, facts);
-  const inState = (state: string) => {
-    const listing = listings.find(({ sandbox }) => sandbox.state === state);
-    return listing && `${listing.answer.runtime} lists it as ${listing.sandbox.stateName}`;
-  };
+const { alive, dead, unknown } = voiceOf("runtime");
+
+/** The kubelet gives a sandbox four minutes to start, and containerd and CRI-O list it only once it has. */
+const LONGEST_START_SECONDS = 600;
+
+export function askRuntime(subject: Case, uses: AddressUse[], facts: Facts): Testimony | undefined {
+  const { owner } = subject;
+  // A second look reuses the first one's answer, which says nothing about an ADD that came after it.
+  const addedAt = Math.max(...facts.recordsOf(owner.id).map((record) => addedAtOf(record, facts)));
+  const listed = facts
+    .listedAs(owner.id)
+    .filter(({ runtime, sandbox }) => sandbox.state !== "stopped" || runtime.uptime >= addedAt);
+  const inState = (state: Sandbox["state"]) => listed.find(({ sandbox }) => sandbox.state === state);
 
   const running = inState("running");
   if (running) {
-    // Life belongs to an attachment, not to an ID.
-    const isCutOff = !blindSpot && holdings.length > 0 && holdings.every(isLost) && isDetached(owner, facts);
-    return isCutOff ? say("unknown", `${running}, but this attachment of it is gone`) : say("alive", running);
+    const isCutOff = subject.isDetached && uses.length > 0 && uses.every(isLost);
+    return isCutOff
+      ? unknown(because("detached", `${describeListed(running)}, but this attachment of it is gone`))
+      : alive(because("runtime-running", describeListed(running)));
   }
   const changing = inState("changing");
-  if (changing) return say("unknown", changing);
+  if (changing) return unknown(because("runtime-starting", describeListed(changing)));
 
-  // A process in its namespace is the other witnesses' veto. This one only needs them to have seen everything.
+  // A container can serve on in a sandbox that has stopped. Its process is the other witnesses' veto, if they could see it.
+  const unseen = subject.gap ?? uses.find(({ state }) => state === "unknown");
   const stopped = inState("stopped");
-  if (stopped) return blindSpot ? say("unknown", `${stopped}, but ${blindSpot}`) : say("dead", stopped);
-
-  const failures = facts.runtimes.flatMap((answer) =>
-    answer.outcome === "failed" ? `${describeRuntime(answer)} failed: ${answer.why}` : [],
-  );
-  if (failures.length > 0) return say("unknown", failures.join("; "));
-  const askedAt = facts.runtimes.flatMap((answer) => (answer.outcome === "listed" ? answer.uptime : []));
-  if (askedAt.length === 0) return undefined;
-
-  const { records } = owner;
-  // Docker alone cannot speak for a sandbox: its own runtime may be down, and have taken its socket with it.
-  const criAnswered = facts.runtimes.some((answer) => answer.outcome === "listed" && answer.protocol === "cri");
-  if (
-    !criAnswered ||
-    records.length === 0 ||
-    !records.every(({ criSandbox, boot }) => criSandbox && boot === facts.now.boot)
-  ) {
-    return say("unknown", "no runtime lists it, and none is known to own it");
+  if (stopped) {
+    return unseen
+      ? unknown(but(describeListed(stopped), unseen))
+      : dead(because("runtime-stopped", describeListed(stopped)));
   }
-  // containerd and CRI-O list a sandbox only once its ADD is over.
-  const age = Math.min(...askedAt) - Math.max(...records.map(({ uptime }) => uptime));
-  if (age <= facts.graceSeconds)
-    return say("unknown", `no runtime lists it, but it is under ${facts.graceSeconds} s old`);
-  if (blindSpot) return say("unknown", `no runtime lists it, but ${blindSpot}`);
-  return say("dead", `no runtime lists this sandbox, ${Math.round(age)} s after its ADD`);
+
+  const failures = failedRuntimes(facts.evidence);
+  if (failures.length > 0) return unknown(because("runtime-failed", failures.map(({ reason }) => reason).join("; ")));
+  if (facts.listings.length === 0) return undefined;
+  const silence = silenceOn(owner, addedAt, facts);
+  if (silence.code === "runtime-silent") return unknown(silence);
+  const doubt = unseen ?? unread(facts.evidence, "leases", "cache");
+  return doubt ? unknown(but(silence.reason, doubt)) : dead(silence);
 }
 
-/** Its link is gone, or its interface has since been added to another network. */
-function isDetached(owner: Owner, facts: Facts): boolean {
-  if (owner.records.length > 0) return !owner.records.some(facts.isAttached);
-  const cached = facts.cacheOf(owner.id).filter(onNetworkOf(owner));
-  if (cached.length === 0) return facts.recordsOf(owner.id).some(facts.isStanding);
-  return cached.every(({ hostLink }) => hostLink && facts.isLinkGone({ link: { name: hostLink } }));
+export const addedAtOf = ({ boot, uptime, origin }: AttachmentRecord, { now }: Facts): number =>
+  boot === now.boot && origin !== "adoption" ? uptime : 0;
+
+/** Only the runtime that made a sandbox has to list it, and only once the sandbox has started. */
+function silenceOn({ id, records }: Owner, addedAt: number, facts: Facts): Reason {
+  const current = facts.listings.filter(({ uptime }) => uptime >= addedAt);
+  const witnessed = current.find(({ socket }) =>
+    facts.sightingsOf(id).some((sighting) => sighting.socket === socket && sighting.uptime >= addedAt),
+  );
+  if (witnessed) return because("runtime-forgot", `${witnessed.runtime} no longer lists it`);
+
+  const own = current.find(
+    (runtime) =>
+      records.length > 0 && records.every((record) => record.criSandbox && wasMadeBy(runtime, record, facts)),
+  );
+  if (!own) return because("runtime-silent", "no runtime lists it, and none is known to own it");
+  if (records.every(({ caller }) => caller?.pid !== own.daemon?.pid)) {
+    return because("runtime-forgot", `${own.runtime} has restarted since its ADD, and does not list it`);
+  }
+  const patience = Math.max(LONGEST_START_SECONDS, facts.evidence.graceSeconds);
+  return own.uptime - addedAt > patience
+    ? because("runtime-forgot", `${own.runtime} does not list it, over ${patience} s after its ADD`)
+    : because(
+        "runtime-silent",
+        `${own.runtime} does not list it, but it is under ${patience} s old and may be starting`,
+      );
 }

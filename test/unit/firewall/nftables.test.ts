@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { instanceFingerprint } from "../../../src/firewall/fingerprints.ts";
 import { parseListing } from "../../../src/firewall/nftables/listing.ts";
 import { parseTable } from "../../../src/firewall/nftables/table.ts";
-import { planForEmptyNode } from "../../support/samples.ts";
+import { planForEmptyNode } from "../../support/evidence.ts";
 
 const listing = (...nftables) => parseListing(JSON.stringify({ nftables }));
 const match = (op, field, right) => ({ match: { op, left: { payload: { protocol: "ip", field } }, right } });
@@ -28,8 +28,8 @@ test("an ipMasq comment that cuts the ID short is tied to its owner by the hash"
   ];
   const table = parseTable("ipv4", undefined, listing({ rule: { chain: "masq_checks", handle: 1, comment, expr } }));
 
-  expect(planForEmptyNode(table, { leases: [{ network, id, ifname: "eth0", address: "10.0.0.2" }] })).toMatchObject([
-    { id, network },
-  ]);
+  expect(
+    planForEmptyNode(table, { leases: [{ network, id, ifname: "eth0", address: "10.0.0.2", writtenMs: 0 }] }),
+  ).toMatchObject([{ id, network }]);
   expect(planForEmptyNode(table)).toMatchObject([{ id: id.slice(0, 57), network }]);
 });

@@ -1,14 +1,15 @@
-import { readdirSync, readFileSync, statSync, truncateSync } from "node:fs";
+import { globSync, readdirSync, readFileSync, statSync, truncateSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { FORMAT_VERSION } from "../../../src/store/formats.ts";
 import { OLD_SEGMENTS_KEPT, openJournal, readJournal, SEGMENT_BYTES } from "../../../src/store/journal.ts";
-import * as notes from "../../../src/store/notes.ts";
+import { openNotes } from "../../../src/store/notes.ts";
+import { goodRecords } from "../../../src/store/record.ts";
 import {
   createRecord,
-  goodRecords,
   readRecordFiles,
   readRecordOf,
+  recordPaths,
+  recordsNear,
   removeUnchanged,
   writeRecord,
 } from "../../../src/store/records.ts";
@@ -18,23 +19,54 @@ import { formatSample, sampleRecordText } from "../../support/samples.ts";
 
 const record = JSON.parse(sampleRecordText());
 
-test.each(Array.from({ length: FORMAT_VERSION }, (_, index) => index + 1))(
-  "all that format %i stored opens whole",
-  (version) => {
-    const dir = formatSample(version);
-    const files = readRecordFiles(dir);
-    expect(files.length).toBeGreaterThan(1);
-    for (const file of files)
-      expect([file.record, readRecordOf(dir, file.record).path]).toEqual([JSON.parse(file.text), file.path]);
+test.each(readdirSync(formatSample("")))("all that is in the sample %s opens whole", (name) => {
+  const dir = formatSample(name);
+  const files = readRecordFiles(dir);
+  expect(files.length).toBeGreaterThan(1);
+  for (const file of files)
+    expect([file.record, readRecordOf(dir, file.record).path]).toEqual([JSON.parse(file.text), file.path]);
 
-    const lines = readFileSync(join(dir, "journal.jsonl"), "utf8").trim().split("\n");
-    expect(readJournal(dir)).toEqual({ entries: lines.map((line) => JSON.parse(line)), unreadable: 0 });
-    for (const kind of Object.values(notes).filter(({ keys }) => keys)) {
-      expect(kind.keys(dir)).not.toEqual([]);
-      for (const key of kind.keys(dir)) expect(kind.read(dir, key)).toMatchObject({ version });
-    }
-  },
-);
+  const lines = readFileSync(join(dir, "journal.jsonl"), "utf8").trim().split("\n");
+  expect(readJournal(dir)).toEqual({ entries: lines.map((line) => JSON.parse(line)), unreadable: 0 });
+  const notes = Object.values(openNotes(dir)).flatMap((kind) => kind.keys().map(kind.read));
+  const texts = globSync(join(dir, "*/*.json"), { exclude: (path) => path.includes("records") }).map((path) =>
+    readFileSync(path, "utf8"),
+  );
+  expect(notes).toEqual(expect.arrayContaining(texts.map((text) => JSON.parse(text))));
+});
+
+test("every kind of note has a sample", () => {
+  const sampled = readdirSync(formatSample("")).flatMap((name) =>
+    Object.entries(openNotes(formatSample(name))).flatMap(([kind, { keys }]) => (keys().length > 0 ? kind : [])),
+  );
+  expect(new Set(sampled)).toEqual(new Set(Object.keys(openNotes(""))));
+});
+
+test("an ADD's short cut through the records finds each that shares its address, or its port and had no DEL", () => {
+  const dir = useDirectory();
+  const apart = { addresses: ["10.9.0.1/24"], ports: [], firewall: undefined, deleted: undefined };
+  const own = {
+    ...record,
+    ...apart,
+    id: "own",
+    addresses: ["10.0.0.2/24", "fd00::2/64"],
+    ports: [{ protocol: "tcp", hostPort: 80, containerPort: 8 }],
+  };
+  const deleted = { time: "", boot: "", uptime: 0 };
+  const others = {
+    address: { addresses: ["fd00::2/64"], deleted },
+    port: { ports: own.ports },
+    left: { ports: own.ports, deleted },
+    longer: { addresses: ["10.0.0.22/24"], ports: [{ ...own.ports[0], hostPort: 8080 }] },
+  };
+  writeRecord(dir, own);
+  for (const [id, fields] of Object.entries(others)) writeRecord(dir, { ...record, ...apart, id, ...fields });
+  expect(
+    recordsNear(recordPaths(dir), own)
+      .map(({ id }) => id)
+      .sort(),
+  ).toEqual(["address", "port"]);
+});
 
 test("the journal stays bounded, and keeps its newest entries in order", () => {
   const dir = useDirectory();

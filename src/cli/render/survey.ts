@@ -1,0 +1,62 @@
+// What a survey looked at.
+
+import { contentOf } from "../../host/reading.ts";
+import { count } from "../../host/text.ts";
+import { describeRuntime } from "../../runtimes/runtime.ts";
+import type { Trouble } from "../../sweep/outcome.ts";
+import { nodeGap } from "../../verdict/coverage.ts";
+import type { Facts } from "../../verdict/facts.ts";
+import type { Survey } from "../../verdict/inquiry.ts";
+import { table } from "./text.ts";
+
+export function lookedAt({ facts }: Survey) {
+  return {
+    tables: facts.evidence.rules.tables.map(({ backend, family, groups }) => ({
+      backend,
+      family,
+      rules: groups.flatMap((group) => group.rules).length,
+    })),
+    records: facts.records.length,
+    leases: facts.leases.length,
+    cachedResults: facts.cache.length,
+    // Our own is one of them.
+    namespaces: facts.view ? facts.namespaces.length + 1 : 0,
+    partialView: nodeGap(facts)?.reason,
+    runtimes: answersOf(facts).map((answer) => {
+      const { runtime, socket, outcome } = answer;
+      return {
+        runtime,
+        socket,
+        outcome,
+        ...(answer.outcome === "listed" ? { containers: answer.sandboxes.length } : { why: answer.why }),
+      };
+    }),
+  };
+}
+
+export function lookedAtLines(survey: Survey): string[] {
+  const { tables, records, leases, cachedResults, namespaces, partialView } = lookedAt(survey);
+  const runtimes = answersOf(survey.facts).map(
+    (answer) =>
+      `${describeRuntime(answer)} (${answer.outcome === "listed" ? count(answer.sandboxes.length, "container") : answer.why})`,
+  );
+  const backends = [...Map.groupBy(tables, ({ backend }) => backend)].map(
+    ([backend, own]) => `${backend} (${own.map(({ family, rules }) => `${family}: ${rules}`).join(", ")})`,
+  );
+  return [
+    "Looked at:",
+    ...table([
+      ["  pod rules", backends.join(", ") || "none could be read"],
+      ["  on disk", `${count(records, "record")}, ${count(leases, "lease")}, ${count(cachedResults, "cached result")}`],
+      ["  namespaces", `${namespaces}${partialView ? `, a partial view: ${partialView}` : ""}`],
+      ["  runtimes", runtimes.join(", ") || "none"],
+    ]),
+  ];
+}
+
+const answersOf = ({ evidence }: Facts) => contentOf(evidence.runtimes) ?? [];
+
+export function surveyWarnings({ facts: { elsewhere } }: Survey): Trouble[] {
+  const reason = `${count(elsewhere.length, "record")} came from another network namespace; is this the node's own?`;
+  return elsewhere.length > 0 ? [{ code: "other-netns", reason }] : [];
+}

@@ -1,0 +1,31 @@
+// What the survey could not see. Whether those pods' rules and leases are in order is open.
+
+import { contentOf } from "../../host/reading.ts";
+import { describeRuntime } from "../../runtimes/runtime.ts";
+import { readFailures } from "../../verdict/inquiry.ts";
+import type { Check, Finding } from "../findings.ts";
+
+export const checkSources: Check = (survey) => {
+  const { evidence, elsewhere } = survey.facts;
+  const unseen = survey.judgements.flatMap(
+    ({ verdict, gap, uses }) => (verdict !== "stale" && !uses.some(({ state }) => state === "served") && gap) || [],
+  );
+  const unchecked = [
+    ...readFailures(survey).map(({ reason }) => reason),
+    ...unseen.map(({ reason }) => `some pods: ${reason}`),
+    ...(elsewhere.length > 0
+      ? [`${elsewhere.length} of the records: they were made in another network namespace`]
+      : []),
+  ];
+  const unreachable = (contentOf(evidence.runtimes) ?? [])
+    .filter((answer) => answer.outcome === "failed")
+    .map(
+      (answer): Finding => ({
+        code: "runtime-unreachable",
+        message: `${describeRuntime(answer)} does not answer`,
+        evidence: [answer.why],
+        fix: "start the runtime, or name the right socket with --runtime-endpoint",
+      }),
+    );
+  return [...unchecked.map((why) => ({ unchecked: why })), ...unreachable];
+};

@@ -1,0 +1,28 @@
+import { selectedIptables } from "../../firewall/iptables/tools.ts";
+import { describeTable } from "../../firewall/rules.ts";
+import { distinct } from "../../host/collections.ts";
+import type { Check } from "../findings.ts";
+
+/** portmap's DEL cleans only the backend that it would write to now. */
+export const checkBackends: Check = async ({ facts }, { programs }) => {
+  const selected = (await selectedIptables(programs))?.mode;
+  const inUse = facts.evidence.rules.tables.filter(({ groups }) =>
+    groups.some(({ purpose }) => purpose === "hostport"),
+  );
+  const latest = facts.records.filter(({ firewall }) => firewall).toSorted((a, b) => a.time.localeCompare(b.time));
+  const withRules = distinct<string>(inUse.map(({ backend }) => backend));
+  const next = latest.at(-1)?.firewall?.backend ?? (withRules.includes("nftables") ? undefined : selected);
+  const backends = distinct([...withRules, ...(next ? [next] : [])]);
+  if (backends.length < 2) return [];
+  return [
+    {
+      code: "split-backend",
+      message: `hostPort rules are split between ${backends.join(" and ")}`,
+      evidence: [
+        ...inUse.map((table) => `${describeTable(table)} has rules`),
+        ...(next ? [`new pods' rules go to ${next}`] : []),
+      ],
+      fix: "make the runtime's PATH select one iptables mode, recreate the pods of the other, then: ledger gc",
+    },
+  ];
+};

@@ -1,0 +1,25 @@
+/** When and where something happened. Ages are differences of `uptime`, which no change of the wall clock moves. */
+export interface BootStamp {
+  boot: string;
+  uptime: number;
+  /** The inode of the network namespace that we ran in. */
+  hostNamespace: number;
+}
+
+/** A stamp with the wall clock beside it, which is the only clock that files have. */
+export interface Moment extends BootStamp {
+  time: string;
+}
+
+/** Infinite for a moment of an earlier boot. */
+export function secondsSince(then: Pick<BootStamp, "boot" | "uptime">, now: BootStamp): number {
+  return then.boot === now.boot ? now.uptime - then.uptime : Number.POSITIVE_INFINITY;
+}
+
+/** Whether `then` belongs to another network namespace that shares our data directory. */
+export function isFromElsewhere(then: BootStamp, now: BootStamp): boolean {
+  return then.boot === now.boot && then.hostNamespace !== now.hostNamespace;
+}
+
+/** A file's time on the boot clock. It is wrong by as much as the wall clock has jumped since. */
+export const uptimeAt = (fileMs: number, now: Moment): number => now.uptime + (fileMs - Date.parse(now.time)) / 1000;

@@ -1,0 +1,26 @@
+export const distinct = <Item>(items: Iterable<Item>): Item[] => [...new Set(items)];
+
+/** A look-up from each of an item's keys to the items that have it. It is built on first use, since most go unused. */
+export function indexBy<Item, Key>(items: Item[], keysOf: (item: Item) => (Key | undefined)[]): (key?: Key) => Item[] {
+  const index = once(() => {
+    const built = new Map<Key | undefined, Item[]>();
+    for (const item of items) {
+      for (const key of keysOf(item)) {
+        const found = built.get(key);
+        if (found) found.push(item);
+        else if (key !== undefined) built.set(key, [item]);
+      }
+    }
+    return built;
+  });
+  return (key) => index().get(key) ?? [];
+}
+
+/** Runs `make` at the first call, and gives its value at every call. */
+export function once<Value>(make: () => Value): () => Value {
+  let made: { value: Value } | undefined;
+  return () => {
+    made ??= { value: make() };
+    return made.value;
+  };
+}

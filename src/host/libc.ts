@@ -1,0 +1,96 @@
+import { once } from "./collections.ts";
+
+type CType = "i32" | "i64" | "u64" | "pointer";
+type Argument = number | bigint | Buffer | null;
+type Functions = Record<string, (...args: Argument[]) => number | bigint>;
+
+declare global {
+  namespace NodeJS {
+    interface Process {
+      getBuiltinModule(id: "bun:ffi"): {
+        dlopen(path: string, signatures: Record<string, { args: CType[]; returns: CType }>): { symbols: Functions };
+        read: { i32(pointer: number | bigint): number };
+      };
+      getBuiltinModule(id: "node:ffi"): {
+        dlopen(
+          path: string,
+          signatures: Record<string, { arguments: CType[]; return: CType }>,
+        ): { functions: Functions };
+        getInt32(pointer: number | bigint): number;
+      };
+    }
+  }
+}
+
+const LIBC = "libc.so.6";
+const EINTR = 4;
+
+/** The return type, then the parameters. */
+const SIGNATURES = {
+  __errno_location: ["pointer"],
+  socket: ["i32", "i32", "i32", "i32"],
+  connect: ["i32", "i32", "pointer", "i32"],
+  send: ["i64", "i32", "pointer", "u64", "i32"],
+  recv: ["i64", "i32", "pointer", "u64", "i32"],
+  getsockopt: ["i32", "i32", "i32", "i32", "pointer", "pointer"],
+  setsockopt: ["i32", "i32", "i32", "i32", "pointer", "i32"],
+  setns: ["i32", "i32", "i32"],
+  times: ["i64", "pointer"],
+} satisfies Record<string, [CType, ...CType[]]>;
+type Name = keyof typeof SIGNATURES;
+
+const ffi = once(() => {
+  if (process.versions.bun) {
+    const { dlopen, read } = process.getBuiltinModule("bun:ffi");
+    const bind = (name: string, returns: CType, args: CType[]) => dlopen(LIBC, { [name]: { args, returns } }).symbols;
+    return { bind, intAt: read.i32 };
+  }
+  const { dlopen, getInt32 } = process.getBuiltinModule("node:ffi");
+  const bind = (name: string, returns: CType, args: CType[]) =>
+    dlopen(LIBC, { [name]: { arguments: args, return: returns } }).functions;
+  return { bind, intAt: getInt32 };
+});
+
+const bound: Functions = {};
+
+/** Each function is bound at its first use, because binding takes longer than any of these calls. */
+function functionOf(name: Name): Functions[string] {
+  const [returns, ...args] = SIGNATURES[name];
+  if (!bound[name]) Object.assign(bound, ffi().bind(name, returns, args));
+  if (!bound[name]) throw new Error(`${LIBC} has no ${name}`);
+  return bound[name];
+}
+
+const errnoAddress = once(() => functionOf("__errno_location")());
+
+/** Throws, as `node:fs` does, an error whose `code` names the errno. */
+export function libc(name: Name, ...args: Argument[]): number {
+  const [call, address] = [functionOf(name), errnoAddress()];
+  for (;;) {
+    const result = call(...args);
+    const errno = ffi().intAt(address);
+    if (Number(result) !== -1) return Number(result);
+    if (errno !== EINTR) throw systemError(name, errno);
+  }
+}
+
+export function systemError(what: string, errno: number): Error {
+  const code = process.getBuiltinModule("node:util").getSystemErrorName(-errno);
+  return Object.assign(new Error(`${what} failed with ${code}`), { code });
+}
+
+const SOL_SOCKET = 1;
+export const SOCK_CLOEXEC = 0x80000;
+
+export function socketOption(socket: number, option: number, bytes: number): Buffer {
+  const value = Buffer.alloc(bytes);
+  libc("getsockopt", socket, SOL_SOCKET, option, value, int32(bytes));
+  return value;
+}
+
+/** In the byte order of both architectures that we build for. */
+export function int32(value: number): Buffer {
+  const bytes = Buffer.alloc(4);
+  bytes.writeInt32LE(value);
+  return bytes;
+}

@@ -1,0 +1,59 @@
+// Addresses, over rtnetlink(7): our own, and without entering it those of any namespace that a veth leads to.
+
+import { addressFrom, isRoutable } from "../cni/address.ts";
+import { tolerate } from "../host/attempt.ts";
+import type { Moment } from "../host/boot-stamp.ts";
+import { int32, libc } from "../host/libc.ts";
+import { attribute, attributesIn, dump, request } from "../host/netlink.ts";
+import type { InterfaceAddress } from "./netns.ts";
+
+const [RTM_GETADDR, RTM_GETNSID] = [22, 90];
+const [IFA_ADDRESS, IFA_LOCAL, IFA_CACHEINFO, IFA_TARGET_NETNSID] = [1, 2, 6, 10];
+const [NETNSA_NSID, NETNSA_FD] = [1, 3];
+const [SOL_NETLINK, NETLINK_GET_STRICT_CHK] = [270, 12];
+const [AF_INET, AF_INET6] = [2, 10];
+const [IFADDRMSG_BYTES, RTGENMSG_BYTES] = [8, 4];
+
+/** Before Linux 4.20 this fails. Such a kernel would ignore `netnsId`, and answer with our own addresses. */
+export const canTargetNamespaces = (socket: number): boolean =>
+  tolerate(["ENOPROTOOPT"], () => libc("setsockopt", socket, SOL_NETLINK, NETLINK_GET_STRICT_CHK, int32(1), 4)) === 0;
+
+/** Our number for the namespace behind a descriptor. It is negative if no link of ours has ever led there. */
+export function netnsIdOf(socket: number, descriptor: number): number | undefined {
+  const reply = request(socket, RTM_GETNSID, [Buffer.alloc(RTGENMSG_BYTES), attribute(NETNSA_FD, int32(descriptor))]);
+  return attributesIn(reply, RTGENMSG_BYTES, [NETNSA_NSID])[0]?.readInt32LE();
+}
+
+export function addressesOn(socket: number, clock: AddressClock, netnsId?: number): InterfaceAddress[] {
+  const target = netnsId === undefined ? [] : [attribute(IFA_TARGET_NETNSID, int32(netnsId))];
+  return dump(socket, RTM_GETADDR, [Buffer.alloc(IFADDRMSG_BYTES), ...target]).flatMap((payload) => {
+    if (payload.readUInt8(0) !== AF_INET && payload.readUInt8(0) !== AF_INET6) return [];
+    // On a point-to-point link IFA_ADDRESS is the peer's.
+    const [plain, local = plain, times] = attributesIn(payload, IFADDRMSG_BYTES, [
+      IFA_ADDRESS,
+      IFA_LOCAL,
+      IFA_CACHEINFO,
+    ]);
+    const address = local && addressFrom(local);
+    if (!address || !isRoutable(address)) return [];
+    const assignedAt = times ? clock(times.readUInt32LE(8)) : Number.NEGATIVE_INFINITY;
+    return { address, prefixLength: payload.readUInt8(1), linkIndex: payload.readInt32LE(4), assignedAt };
+  });
+}
+
+/** From the time stamp of an address to the boot clock. */
+export type AddressClock = (stamp: number) => number;
+
+const KERNEL_HZ = [100, 250, 300, 1000];
+
+/**
+ * A stamp is in hundredths of a second of jiffies, which lag the boot clock. times(2) reads the jiffies too, but from
+ * a start of 2^32 less five minutes, and the size of that start tells how long a jiffy is.
+ */
+export function addressClock(now: Moment): AddressClock {
+  const ticks = libc("times", null);
+  const readings = KERNEL_HZ.map((hz) => Math.round(ticks - (2 ** 32 / hz - 300) * 100));
+  const error = (reading: number) => Math.abs(reading - now.uptime * 100);
+  const current = readings.reduce((best, reading) => (error(reading) < error(best) ? reading : best));
+  return (stamp) => now.uptime - ((current - stamp) | 0) / 100;
+}

@@ -1,0 +1,42 @@
+// What tells a namespace or a process from the next one, which the kernel may give the same number.
+
+import { readFileSync, readlinkSync, statSync } from "node:fs";
+import { attempt } from "../host/attempt.ts";
+import { shortHash } from "../host/hash.ts";
+import { type Daemon, INITIAL_PID_NAMESPACE, pidInPath } from "./netns.ts";
+
+const INITIAL_PID_NAMESPACE_INODE = 0xeffffffc;
+
+export function inodeOf(pid: number | "self", kind: "net" | "mnt" | "pid" = "net"): number {
+  return Number(readlinkSync(`/proc/${pid}/ns/${kind}`).slice(kind.length + 2, -1));
+}
+
+/** The namespace at a path. Undefined if there is none, as when only the empty file under a mount is left. */
+export function inodeAt(path: string): number | undefined {
+  const stats = attempt(() => statSync(path));
+  return stats.ok && stats.value.dev === statSync("/proc/self/ns/net").dev ? stats.value.ino : undefined;
+}
+
+/** In hundredths of a second on the boot clock. */
+export function startTimeOf(pid: number): number {
+  const stat = readFileSync(`/proc/${pid}/stat`, "utf8");
+  return Number(stat.slice(stat.lastIndexOf(") ") + 2).split(" ")[19]);
+}
+
+/** When the process behind a /proc path started, or the namespace at any other path was mounted. */
+export function birthAt(path: string): string | undefined {
+  const pid = pidInPath(path);
+  const birth = attempt(() => String(pid ? startTimeOf(pid) : statSync(path).ctimeMs));
+  return birth.ok ? birth.value : undefined;
+}
+
+export function ownPidNamespace(): string {
+  const inode = inodeOf("self", "pid");
+  return inode === INITIAL_PID_NAMESPACE_INODE ? INITIAL_PID_NAMESPACE : `${inode}-${startTimeOf(1)}`;
+}
+
+/** Undefined for a process that has ended, and for PID 0, which stands for any process outside our PID namespace. */
+export function daemonAt(pid: number): Daemon | undefined {
+  const command = attempt(() => `${inodeOf(pid, "pid")} ${readFileSync(`/proc/${pid}/cmdline`, "utf8")}`);
+  return command.ok ? { pid, command: shortHash(command.value, 16) } : undefined;
+}

@@ -1,0 +1,66 @@
+import { statSync } from "node:fs";
+import { join } from "node:path";
+import type { Attachment } from "../cni/attachment.ts";
+import { tolerate } from "../host/attempt.ts";
+import { type BootStamp, isFromElsewhere, secondsSince } from "../host/boot-stamp.ts";
+import { ABSENT, filesIn, namesIn, removeIfPresent, TEMPORARY } from "../host/files.ts";
+import { type Journal, type JournalFilter, readJournal } from "./journal.ts";
+import type { Lock } from "./lock.ts";
+import { openNotes } from "./notes.ts";
+import { type AttachmentRecord, idKeyOfFile } from "./record.ts";
+import {
+  createRecord,
+  readRecordFiles,
+  readRecordOf,
+  recordPaths,
+  recordsNear,
+  removeUnchanged,
+  setAside,
+  writeRecord,
+} from "./records.ts";
+import { raiseTally, readTally, type Tally } from "./tally.ts";
+
+const TEMPORARY_SECONDS = 600;
+
+/** The data directory. The model-based test puts one in memory behind this interface. */
+export type Store = ReturnType<typeof openStore>;
+
+export function openStore(dataDir: string, journal: Journal) {
+  return {
+    ...openNotes(dataDir),
+    journal,
+    readJournal: (filter?: JournalFilter) => readJournal(dataDir, filter),
+
+    readRecords: () => readRecordFiles(dataDir),
+    readRecord: (attachment: Attachment) => readRecordOf(dataDir, attachment),
+    /** The ID keys of all records, and the records that may collide with this one. */
+    readNeighbours(record: AttachmentRecord) {
+      const paths = recordPaths(dataDir);
+      return { recorded: new Set(paths.map(idKeyOfFile)), near: recordsNear(paths, record) };
+    },
+    writeRecord: (record: AttachmentRecord) => writeRecord(dataDir, record),
+    createRecord: (record: AttachmentRecord) => createRecord(dataDir, record),
+    dropRecord: removeUnchanged,
+    setAside: (file: Parameters<typeof setAside>[1]) => setAside(dataDir, file),
+    removeLitter: () => removeAbandonedTemporaries(dataDir),
+
+    readTally: (tally: Tally) => readTally(dataDir, tally),
+    raiseTally: (tally: Tally, amount: number) => raiseTally(dataDir, tally, amount),
+    withLock: async <Value>(patienceMs: number, action: (lock: Lock) => Promise<Value>) =>
+      (await import("./lock.ts")).withLock(dataDir, patienceMs, action),
+  };
+}
+
+export function secondsSinceSweep({ sweeps }: Store, kind: "any" | "whole", now: BootStamp): number {
+  const stamp = sweeps.read(kind);
+  return stamp && !isFromElsewhere(stamp, now) ? secondsSince(stamp, now) : Number.POSITIVE_INFINITY;
+}
+
+/** By the wall clock. If that jumps, the worst is one write that fails and says so. */
+function removeAbandonedTemporaries(dataDir: string): void {
+  const paths = namesIn(dataDir).flatMap((dir) => filesIn(join(dataDir, dir)).map((name) => join(dataDir, dir, name)));
+  for (const path of paths.filter((candidate) => candidate.endsWith(TEMPORARY))) {
+    const changed = tolerate(ABSENT, () => statSync(path).ctimeMs) ?? Date.now();
+    if (Date.now() - changed > TEMPORARY_SECONDS * 1000) removeIfPresent(path);
+  }
+}

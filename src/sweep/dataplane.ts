@@ -1,0 +1,60 @@
+// The kernel, the runtimes and the other plugins' files, as one interface. The model-based test simulates a node behind it.
+// An ADD pays for every module that it loads, so each is imported on use.
+
+import type { Lease } from "../cni/attachment.ts";
+import type { Forward } from "../cni/ports.ts";
+import type { ListScope, TableRules } from "../firewall/rules.ts";
+import { readMoment } from "../host/clock.ts";
+import { once } from "../host/collections.ts";
+import { inodeAt } from "../netns/identity.ts";
+import type { Link, ProcessScan } from "../netns/netns.ts";
+import type { RecordedNetns } from "../netns/visible.ts";
+import type { AttachmentRecord } from "../store/record.ts";
+import type { Shortfall } from "../verdict/repair.ts";
+import type { CniPaths, Env } from "./env.ts";
+
+const RUNTIME_DEADLINE_MS = { plugin: 1000, command: 3000 };
+
+export type Dataplane = ReturnType<typeof openDataplane>;
+
+export function openDataplane({ caller, settings, programs, store }: Omit<Env, "dataplane" | "cni">) {
+  const inPlugin = caller === "plugin";
+  const firewall = once(async () =>
+    (await import("../firewall/firewall.ts")).openFirewall(programs, inPlugin ? "selected" : "both"),
+  );
+  const [leases, conntrack] = [() => import("../cni/leases.ts"), () => import("../firewall/conntrack.ts")];
+
+  return {
+    now: readMoment,
+    netnsInodeAt: inodeAt,
+    inspectSandbox: async (path: string, hostLink?: string) =>
+      (await import("../netns/inspect.ts")).inspectSandbox(path, hostLink),
+    readOwnRules: async (record: AttachmentRecord) =>
+      (await import("../firewall/own-rules.ts")).readOwnRules(programs.blocking(), record),
+
+    readRules: async (scope: ListScope) => (await firewall()).read(scope),
+    readLinks: async () => (await import("../netns/links.ts")).readLinks(),
+    scanProcesses: async () => (await import("../netns/processes.ts")).scanProcesses(),
+    readNamespaces: async (links: Link[], scan: ProcessScan, recorded: RecordedNetns[]) =>
+      (await import("../netns/namespaces.ts")).readNamespaces(links, scan, recorded),
+    readLeases: async () => (await leases()).readLeases(settings.leaseDir),
+    readCache: async () => (await import("../cni/cache.ts")).readResultCache(settings.cacheDirs),
+    askRuntimes: async () =>
+      (await import("../runtimes/ask.ts")).askRuntimes(settings.runtimeEndpoints, {
+        timeoutMs: Math.min(RUNTIME_DEADLINE_MS[caller], programs.deadline()),
+        hung: inPlugin ? store.hung : undefined,
+      }),
+
+    /** For door.ts alone. */
+    write: {
+      removeRules: async (tables: TableRules[], isolate: boolean) => (await firewall()).remove(tables, isolate),
+      putBackRules: async (tables: TableRules[]) => (await firewall()).putBack(tables),
+      runPortmap: async (cni: CniPaths, shortfall: Shortfall) =>
+        (await import("./portmap.ts")).runPortmap(programs, cni, shortfall),
+      releaseLeases: async (leaked: Lease[]) => (await leases()).releaseLeases(programs, settings.leaseDir, leaked),
+      restoreLeases: async (released: Lease[]) => (await leases()).restoreLeases(programs, settings.leaseDir, released),
+      flushFlowsTo: async (forwards: Forward[]) => (await conntrack()).flushFlowsTo(programs, forwards),
+      flushFlowsPast: async (forwards: Forward[]) => (await conntrack()).flushFlowsPast(programs, forwards),
+    },
+  };
+}

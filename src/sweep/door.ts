@@ -1,0 +1,144 @@
+// Every change to a rule, a lease or a flow goes through here, and so is made under the lock, journalled and counted.
+
+import type { Forward } from "../cni/ports.ts";
+import { attemptAsync } from "../host/attempt.ts";
+import { shortId } from "../host/text.ts";
+import { subjectOf } from "../verdict/owners.ts";
+import type { Removal } from "../verdict/plan.ts";
+import type { Reason } from "../verdict/reason.ts";
+import { describeShortfall, type Shortfall } from "../verdict/repair.ts";
+import type { Env } from "./env.ts";
+import type { Outcome, Trouble } from "./outcome.ts";
+import { toStored } from "./stored.ts";
+
+const LOCK_PATIENCE_MS = { plugin: 1000, command: 5000 };
+/** A removal does not begin unless this much time is left for its second look. */
+const SECOND_LOOK_MS = 700;
+
+export interface Door {
+  /** The lock is not ours because others kept it busy. */
+  isCrowded: boolean;
+  /** Why no further removal may begin. It never stops rules from being put back. */
+  closedBy(): Trouble | undefined;
+  /** Returns those that failed. With `isolate`, one that fails does not keep the others from going. */
+  remove(removals: Removal[], batch: string, isolate: boolean): Promise<Outcome["failed"]>;
+  /** Returns false if that failed. */
+  putBack(removal: Removal, event: "put-back" | "undo", why: Reason<string>): Promise<boolean>;
+  /** Has portmap write what is missing. Returns why it could not. */
+  rewrite(shortfall: Shortfall): Promise<string | undefined>;
+}
+
+/** What is done through the door is added to `outcome`. */
+export function withDoor<Value>(env: Env, outcome: Outcome, action: (door: Door) => Promise<Value>): Promise<Value> {
+  const { store, dataplane, programs } = env;
+  return store.withLock(LOCK_PATIENCE_MS[env.caller], async (lock) => {
+    if (lock.trouble) outcome.warnings.push({ code: "lock-not-held", reason: lock.trouble });
+    const earlier = outcome.removed.length;
+    try {
+      return await action({
+        isCrowded: lock.isBusy,
+        closedBy() {
+          if (lock.lost()) return { code: "lock-lost", reason: "another process took over the lock" };
+          const isLate = programs.deadline() < SECOND_LOOK_MS;
+          return isLate ? { code: "out-of-time", reason: "time ran out; the next sweep will try again" } : undefined;
+        },
+        remove: (removals, batch, isolate) => remove(env, outcome, removals, batch, isolate),
+        putBack: (removal, event, why) => putBack(env, outcome, removal, event, why),
+        async rewrite(shortfall) {
+          const ran = await attemptAsync(() => dataplane.write.runPortmap(env.cni(), shortfall));
+          if (ran.ok)
+            store.journal([{ event: "repair", ...subjectOf(shortfall.record), reason: describeShortfall(shortfall) }]);
+          return ran.ok ? undefined : ran.why;
+        },
+      });
+    } finally {
+      const undone = new Set(outcome.putBack.map(({ tables }) => tables));
+      const rescues = outcome.removed
+        .slice(earlier)
+        .filter(({ isRoutine, tables }) => !isRoutine && !undone.has(tables));
+      store.raiseTally("removed", rescues.length);
+    }
+  });
+}
+
+async function remove(
+  { store, dataplane: { write } }: Env,
+  outcome: Outcome,
+  removals: Removal[],
+  batch: string,
+  isolate: boolean,
+) {
+  store.journal(removals.map((removal) => ({ event: "remove", batch, ...toStored(removal) })));
+
+  const failures = new Map<Removal, string>();
+  const taken = await attemptAsync(() =>
+    write.removeRules(
+      removals.flatMap(({ tables }) => tables),
+      isolate,
+    ),
+  );
+  for (const removal of removals) {
+    const why = taken.ok ? removal.tables.map((table) => taken.value.get(table)).find(Boolean) : taken.why;
+    if (why) failures.set(removal, why);
+  }
+  // After the rules, so that an address is never handed out while a rule still leads to it.
+  const leasing = removals.filter((removal) => removal.leases.length > 0 && !failures.has(removal));
+  const released =
+    leasing.length > 0
+      ? await attemptAsync(() => write.releaseLeases(leasing.flatMap(({ leases }) => leases)))
+      : undefined;
+  if (released?.ok === false) for (const removal of leasing) failures.set(removal, released.why);
+
+  const failed = [...failures].map(([removal, reason]) => ({
+    removal,
+    trouble: { code: "write-failed" as const, reason },
+  }));
+  store.journal(
+    failed.map(({ removal, trouble }) => ({ event: "remove-failed", batch, ...subjectOf(removal), ...trouble })),
+  );
+  outcome.removed = [...outcome.removed, ...removals.filter((removal) => !failures.has(removal))];
+  await moveFlows(
+    removals.flatMap(({ forwards }) => forwards),
+    write.flushFlowsTo,
+    "stay pinned to a removed target",
+    outcome,
+  );
+  return failed;
+}
+
+async function putBack(
+  { store, dataplane: { write } }: Env,
+  outcome: Outcome,
+  removal: Removal,
+  event: "put-back" | "undo",
+  { code, reason }: Reason<string>,
+) {
+  const rules = await attemptAsync(() => write.putBackRules(removal.tables));
+  if (rules.ok && rules.value)
+    await moveFlows(removal.forwards, write.flushFlowsPast, "miss the restored rules until they go idle", outcome);
+  const leases = await attemptAsync(async () => removal.leases.length > 0 && write.restoreLeases(removal.leases));
+
+  if ([rules, leases].some((restored) => restored.ok && restored.value)) {
+    store.journal([{ event, ...subjectOf(removal), code, reason }]);
+    outcome.putBack.push(event === "undo" ? removal : { ...removal, code, reason });
+  }
+  for (const restored of [rules, leases].filter((each) => !each.ok)) {
+    outcome.problems.push({
+      code: "write-failed",
+      reason: `cannot put back all of ${shortId(removal.id ?? "a chain")}: ${restored.why}`,
+    });
+  }
+  return rules.ok && leases.ok;
+}
+
+async function moveFlows(
+  forwards: Forward[],
+  flush: (udp: Forward[]) => Promise<void>,
+  otherwise: string,
+  outcome: Outcome,
+) {
+  const udp = forwards.filter(({ protocol }) => protocol === "udp");
+  const flushed = udp.length > 0 ? await attemptAsync(() => flush(udp)) : undefined;
+  if (flushed?.ok === false)
+    outcome.warnings.push({ code: "flows-not-moved", reason: `UDP flows may ${otherwise}: ${flushed.why}` });
+}

@@ -1,0 +1,70 @@
+import type { ListScope } from "../firewall/rules.ts";
+import { attemptAsync } from "../host/attempt.ts";
+import { contentOf } from "../host/reading.ts";
+import { netnsToIdentify } from "../verdict/claims.ts";
+import { type Evidence, NOTHING_READ, type Readings, type Source, type Sources } from "../verdict/evidence.ts";
+import { factsOf } from "../verdict/facts.ts";
+import { type Inquiry, nextStep, type Survey } from "../verdict/inquiry.ts";
+import { fingerprintsToRecall } from "../verdict/owners.ts";
+import type { Env } from "./env.ts";
+
+/** Reads the rules and then whatever else the verdicts need, and changes nothing. */
+export async function survey(env: Env, scope: ListScope, inquiry: Inquiry): Promise<Survey> {
+  return gather(env, inquiry, { rules: await env.dataplane.readRules(scope) });
+}
+
+/** As commands look at a node: every witness on every owner. */
+export const surveyNode = (env: Env, depth: ListScope["depth"]): Promise<Survey> =>
+  survey(env, { depth }, { thorough: true, withLeases: true });
+
+/** Takes readings until the judge asks for no more. */
+export async function gather(
+  env: Env,
+  inquiry: Inquiry,
+  known: Pick<Evidence, "rules"> & Partial<Readings>,
+): Promise<Survey> {
+  const { graceSeconds } = env.settings;
+  let evidence: Evidence = {
+    now: env.dataplane.now(),
+    graceSeconds,
+    calls: inquiry.calls ?? [],
+    order: [],
+    ...NOTHING_READ,
+    ...known,
+  };
+  for (;;) {
+    const step = nextStep(evidence, inquiry);
+    if (!("read" in step)) return step;
+    for (const source of step.read) {
+      const read = await attemptAsync<unknown>(async () => READERS[source](env, evidence));
+      evidence = {
+        ...evidence,
+        order: [...evidence.order, source],
+        [source]: read.ok ? { state: "read", value: read.value } : { state: "failed", why: read.why },
+      };
+    }
+  }
+}
+
+const READERS: { [Name in Source]: (env: Env, evidence: Evidence) => Sources[Name] | Promise<Sources[Name]> } = {
+  ledger({ store }, { now }) {
+    const listed = store.listed.read("current");
+    const sightings = listed?.boot === now.boot ? listed.sightings : [];
+    return { files: store.readRecords(), holds: store.holds.keys(), forced: store.forced.keys(), sightings };
+  },
+  links: ({ dataplane }) => dataplane.readLinks(),
+  processes: ({ dataplane }) => dataplane.scanProcesses(),
+  namespaces({ dataplane }, evidence) {
+    const [links, scan] = [contentOf(evidence.links), contentOf(evidence.processes)];
+    if (!links || !scan) throw new Error("they are found by their links and processes");
+    return dataplane.readNamespaces(links, scan, netnsToIdentify(factsOf(evidence)));
+  },
+  leases: ({ dataplane }) => dataplane.readLeases(),
+  cache: ({ dataplane }) => dataplane.readCache(),
+  journal({ store }, evidence) {
+    const wanted = new Set(fingerprintsToRecall(factsOf(evidence)));
+    const { entries = [] } = wanted.size > 0 ? store.readJournal({ chains: wanted }) : {};
+    return entries.flatMap(({ id, network, pod, time }) => (id && network ? { id, network, pod, time } : []));
+  },
+  runtimes: ({ dataplane }) => dataplane.askRuntimes(),
+};

@@ -1,0 +1,75 @@
+// Removals are noted in `pending/` until they have had their second look, so that the next sweep can take it if we are killed.
+
+import type { Forward } from "../cni/ports.ts";
+import { attempt } from "../host/attempt.ts";
+import { isFromElsewhere } from "../host/boot-stamp.ts";
+import { uniqueSuffix } from "../host/files.ts";
+import { SKIPPED } from "../host/reading.ts";
+import type { CurrentCall, Evidence } from "../verdict/evidence.ts";
+import type { Survey } from "../verdict/inquiry.ts";
+import type { Removal } from "../verdict/plan.ts";
+import { because } from "../verdict/reason.ts";
+import { mustGoBack, restsOnEvidence, takenFromUnder } from "../verdict/second-look.ts";
+import { type Door, withDoor } from "./door.ts";
+import type { Env } from "./env.ts";
+import { gather } from "./gather.ts";
+import type { Outcome } from "./outcome.ts";
+import { fromStored, removalsIn, toStored } from "./stored.ts";
+
+export async function removeAndLookAgain(
+  door: Door,
+  env: Env,
+  removals: Removal[],
+  { facts }: Survey,
+  isolate: boolean,
+) {
+  const { pending } = env.store;
+  const [batch, reviewable] = [uniqueSuffix(), removals.filter(restsOnEvidence)];
+  // A full disk must not stop a rescue. The second look still happens, unless we are also killed.
+  if (reviewable.length > 0)
+    attempt(() => pending.write(batch, { ...env.dataplane.now(), removals: reviewable.map(toStored) }));
+  const failed = await door.remove(removals, batch, isolate);
+  // Failed ones too: one family may have gone through, and a program that timed out may have finished.
+  const { calls, runtimes } = facts.evidence;
+  if (await lookAgain(door, env, reviewable, calls, runtimes)) attempt(() => pending.remove(batch));
+  return failed;
+}
+
+/** What other sweeps have begun and not ended: they were killed, or are still at it. */
+export function unendedRemovals({ store: { pending }, dataplane }: Env): Removal[] {
+  const now = dataplane.now();
+  return pending
+    .keys()
+    .flatMap((batch) => pending.read(batch) ?? [])
+    .filter((note) => note.boot === now.boot && !isFromElsewhere(note, now))
+    .flatMap(({ removals }) => removals.map(fromStored));
+}
+
+/** Judges afresh, and puts back what no longer has a proof of death. Returns false if that failed. */
+export async function lookAgain(
+  door: Door,
+  env: Env,
+  removals: Removal[],
+  calls?: CurrentCall[],
+  runtimes: Evidence["runtimes"] = SKIPPED,
+): Promise<boolean> {
+  if (removals.length === 0) return true;
+  const inquiry = { thorough: false, withLeases: false, calls, removals };
+  const { judgements, facts } = await gather(env, inquiry, { rules: { tables: [], failures: [] }, runtimes });
+  let succeeded = true;
+  for (const [index, judgement] of judgements.entries()) {
+    const removal = removals[index];
+    if (!removal || !mustGoBack(removal, judgement, facts)) continue;
+    const why = because(judgement.code, `on a second look it is ${judgement.verdict}: ${judgement.reason}`);
+    succeeded = (await door.putBack(removal, "put-back", why)) && succeeded;
+  }
+  return succeeded;
+}
+
+/** For an ADD that misses rules of its own: puts back what a sweep took from under portmap. Returns whether there was any. */
+export async function restoreOwnRules(env: Env, id: string, expected: Forward[], outcome: Outcome): Promise<boolean> {
+  const { entries } = env.store.readJournal({ mentioning: id, segments: 2 });
+  const removal = takenFromUnder(removalsIn(entries.filter((entry) => entry.id === id)), expected);
+  const why = because("own-call", "its ADD found these rules among the removals");
+  return removal !== undefined && withDoor(env, outcome, (door) => door.putBack(removal, "put-back", why));
+}

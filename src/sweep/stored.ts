@@ -1,0 +1,20 @@
+// A removal as the journal, `pending/` and JSON output have it. Those names are public, and never change.
+import type { JournalEntry, StoredRemoval } from "../store/formats.ts";
+import type { Removal } from "../verdict/plan.ts";
+
+export function toStored(removal: Removal): StoredRemoval {
+  const { id, network, pod, cause, code, reason, evidence, addresses, forwards, tables, leases } = removal;
+  return { id, network, pod, cause, code, reason, evidence, addresses, forwards, cuts: tables, leases };
+}
+
+/** The first release stored no codes. */
+const UNCODED = "uncoded";
+
+export function fromStored(stored: StoredRemoval): Removal {
+  const { id, network, pod, cause, code = UNCODED, reason, addresses, forwards, cuts, leases } = stored;
+  const evidence = stored.evidence.map((testimony) => ({ ...testimony, code: testimony.code ?? UNCODED }));
+  return { id, network, pod, cause, code, reason, evidence, addresses, forwards, tables: cuts, leases };
+}
+
+export const removalsIn = (entries: JournalEntry[]): Removal[] =>
+  entries.flatMap((entry) => (entry.event === "remove" ? fromStored(entry) : []));

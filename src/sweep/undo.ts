@@ -1,0 +1,57 @@
+// `ledger undo ID`: puts removals back, and holds their container so that no sweep takes them again.
+
+import type { JournalEntry } from "../store/formats.ts";
+import { idKey } from "../store/record.ts";
+import type { Removal } from "../verdict/plan.ts";
+import { planUndo, type Restoration } from "../verdict/undo.ts";
+import { withDoor } from "./door.ts";
+import type { Env } from "./env.ts";
+import { surveyNode } from "./gather.ts";
+import type { Outcome } from "./outcome.ts";
+import { removalsIn } from "./stored.ts";
+
+export interface UndoOptions {
+  /** Puts every rule in its old place, whoever has the port or the address now. */
+  force?: boolean;
+  dryRun?: boolean;
+}
+
+/** A chain that nobody was known to own goes by its name. */
+export const undoKeyOf = (entry: JournalEntry): string | undefined =>
+  entry.id ?? ("cuts" in entry ? entry.cuts[0]?.dropsChain : undefined);
+
+/** What went before a container's last ADD was of another life. */
+export function removalsSinceAdd(entries: JournalEntry[], key: string): Removal[] {
+  const own = entries.filter((entry) => undoKeyOf(entry) === key);
+  return removalsIn(own.slice(own.findLastIndex(({ event }) => event === "add") + 1));
+}
+
+/** `removals` are one container's, oldest first. Returns what was, or would be, done with each. */
+export async function undo(
+  env: Env,
+  removals: Removal[],
+  { force, dryRun }: UndoOptions,
+  outcome: Outcome,
+): Promise<Restoration[]> {
+  const decide = async (): Promise<Restoration[]> =>
+    force ? removals.map((removal) => ({ removal })) : planUndo(removals, await surveyNode(env, "table"));
+  if (dryRun) return decide();
+
+  return withDoor(env, outcome, async (door) => {
+    const restorations = await decide();
+    const allowed = restorations.filter(({ refusal }) => !refusal);
+    const id = allowed[0]?.removal.id;
+    // The hold comes first, or a sweep could take the rules again as soon as they are back.
+    if (id) {
+      env.store.holds.write(idKey(id), { ...env.dataplane.now(), id });
+      env.store.forced.remove(idKey(id));
+    }
+    for (const { removal } of allowed.toReversed()) {
+      await door.putBack(removal, "undo", {
+        code: removal.code,
+        reason: `put back what went because ${removal.reason}`,
+      });
+    }
+    return restorations;
+  });
+}

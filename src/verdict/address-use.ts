@@ -1,0 +1,81 @@
+import { describePod } from "../cni/args.ts";
+import { shortId } from "../host/text.ts";
+import type { Netns } from "../netns/netns.ts";
+import { addressesOf } from "../store/record.ts";
+import { addressGap, describeNetns, mayBeOurs } from "./coverage.ts";
+import type { Facts } from "./facts.ts";
+import type { Case } from "./judge.ts";
+import type { Owner } from "./owners.ts";
+import type { Reason, ReasonCode } from "./reason.ts";
+
+/** Who has one of an owner's addresses. */
+export interface AddressUse extends Reason {
+  address: string;
+  /**
+   * - `served` and `idle`: a namespace that may be the owner's, with and without a process.
+   * - `released`: only the interface that had its DEL, which the main plugin is about to take away.
+   * - `taken`: only the host, or namespaces that are proven to be other containers'.
+   */
+  state: "served" | "idle" | "released" | "taken" | "free" | "unknown";
+  /** It is `taken` by a container that has its own proof of life. */
+  hasLiveUser?: boolean;
+}
+
+export const isInUse = ({ state }: AddressUse): boolean => state === "served" || state === "idle";
+export const isLost = ({ state }: AddressUse): boolean => state === "released" || state === "taken" || state === "free";
+
+export function useOf(address: string, subject: Case, facts: Facts): AddressUse {
+  const { owner, interfaces } = subject;
+  const use = (state: AddressUse["state"], code: ReasonCode, text: string) => ({
+    address,
+    state,
+    code,
+    reason: `${address} ${text}`,
+  });
+  const holders = facts.holdersOf(address).filter((netns) => mayBeOurs(netns, owner));
+  const own = holders.filter((netns) => !facts.otherContainerIn(netns, owner.id));
+
+  // An ID that comes back gets a new link, so an address behind the recorded one is still the attachment's that had its DEL.
+  const isReleased = (netns: Netns) =>
+    interfaces.some(
+      ({ record, link, ending }) =>
+        ending &&
+        record?.deleted &&
+        link &&
+        link === facts.linkOf(record) &&
+        netns.hostLinks.includes(link) &&
+        addressesOf(record).includes(address),
+    );
+  const kept = own.filter((netns) => !isReleased(netns));
+  const served = kept.find(({ pids }) => pids.length > 0);
+  if (served) return use("served", "address-served", `is held by ${describeNetns(served)}`);
+  if (kept[0]) {
+    const how = subject.gap ? "is seen" : "runs";
+    return use("idle", "address-idle", `is held by ${describeNetns(kept[0])}, in which no process ${how}`);
+  }
+  if (own.length > 0) return use("released", "had-del", "is on the interface that had its DEL");
+
+  // Another user does not rule the owner out, because an address can be given out twice.
+  const gap = addressGap(address, subject, facts);
+  if (gap) return use("unknown", gap.code, `may be held out of sight: ${gap.reason}`);
+  const other = otherUserOf(address, holders, owner, facts);
+  if (other) return { ...use("taken", "address-taken", `now belongs to ${other.name}`), hasLiveUser: other.isLive };
+  if (facts.hostAddressesAt(address).length > 0) return use("taken", "address-free", "is the host's own, and no pod's");
+  return use("free", "address-free", "is held by nothing");
+}
+
+function otherUserOf(address: string, holders: Netns[], owner: Owner, facts: Facts) {
+  const shown = holders.map((netns) => ({ id: facts.otherContainerIn(netns, owner.id), netns }));
+  // A guest shows its address on no interface, but its record does.
+  const recorded = facts
+    .recordsAt(address)
+    .filter((record) => record.id !== owner.id && facts.isActive(record))
+    .flatMap((record) => facts.claimsBy(record.id).filter((claim) => claim.record === record && claim.isProven));
+  const [user] = [...shown, ...recorded];
+  if (!user?.id) return undefined;
+  const pod = [...facts.recordsOf(user.id), ...facts.cacheOf(user.id)].find((known) => known.pod)?.pod;
+  return {
+    name: pod ? describePod(pod) : shortId(user.id),
+    isLive: user.netns.pids.length > 0 || facts.callsOf(user.id).some(({ verb }) => verb !== "DEL"),
+  };
+}

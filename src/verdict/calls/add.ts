@@ -1,0 +1,71 @@
+// Whether an ADD has to sweep, and for whom. Most do not, and never load the judge.
+
+import { expectedForwards, type Forward, forwardsMissing, mappingsOf, overlap } from "../../cni/ports.ts";
+import { forwardsOf, type OwnRules, portKey, type RuleGroup } from "../../firewall/rules.ts";
+import { indexBy } from "../../host/collections.ts";
+import { type AttachmentRecord, addressesOf, idKey } from "../../store/record.ts";
+import type { Owner } from "../owners.ts";
+
+/** What an ADD knows without a sweep. */
+export interface Neighbourhood {
+  previous?: AttachmentRecord;
+  /** Undefined if the firewall was not read, because the pod has no ports. */
+  rules?: OwnRules;
+  /** The ID keys of all records. */
+  recorded: Set<string>;
+  /** At least the other containers' records that share an address or a port with this one. */
+  near: AttachmentRecord[];
+}
+
+export function addNeedsSweep(record: AttachmentRecord, { previous, rules, recorded, near }: Neighbourhood): boolean {
+  const addresses = addressesOf(record);
+  const leavesRules =
+    Boolean(previous?.ports.length) && (record.replaced.length > 0 || previous?.network !== record.network);
+  const hasOldRules = forwardsOf(rules?.own ?? []).some(({ address }) => !addresses.includes(address));
+
+  // Other owners' jumps show their ports but not their targets, which only a record can give.
+  const ownPorts = new Set(record.ports.map(({ protocol, hostPort }) => portKey(protocol, hostPort)));
+  const mayCollide = ({ id, rules }: RuleGroup) =>
+    rules.some(({ role, ports }) => role !== "helper" && (ports?.some((port) => ownPorts.has(port)) ?? true)) ||
+    !id ||
+    !recorded.has(idKey(id));
+
+  // A dead pod's rules send its traffic to whichever pod has its address now, even one without ports.
+  const mayLeadHere = (other: AttachmentRecord) => addressesOf(other).some((address) => addresses.includes(address));
+  const isInOtherBackend = (other: AttachmentRecord) =>
+    !other.deleted && other.firewall?.backend !== record.firewall?.backend;
+  return (
+    leavesRules ||
+    hasOldRules ||
+    (rules?.others.some(mayCollide) ?? false) ||
+    near.some((other) => other.ports.length > 0 && (mayLeadHere(other) || isInOtherBackend(other)))
+  );
+}
+
+/** A test of whether an owner's rules could take one of these pods' packets, or send it another's. */
+export function interferesWith(records: AttachmentRecord[]): (owner: Owner) => boolean {
+  const [ids, addresses] = [new Set(records.map(({ id }) => id)), new Set(records.flatMap(addressesOf))];
+  const wantedOn = indexBy(
+    records.flatMap((record) => expectedForwards(record.ports, record.addresses)),
+    ({ hostPort }) => [hostPort],
+  );
+  const collides = (forward: Forward) =>
+    addresses.has(forward.address) || wantedOn(forward.hostPort).some((own) => overlap(own, forward));
+  return ({ id = "", groups }) => ids.has(id) || forwardsOf(groups).some(collides);
+}
+
+/** The rules that portmap should have written for this record, if any of them was not seen. */
+export function expectedButIncomplete(record: AttachmentRecord, rules: OwnRules): Forward[] | undefined {
+  const expected = expectedForwards(record.ports, record.addresses);
+  return forwardsMissing(expected, rules.firewall?.forwards ?? []).length > 0 ? expected : undefined;
+}
+
+/** The record, with what portmap was seen to have written. Without the capability, that also gives its ports. */
+export function withRules(
+  record: AttachmentRecord,
+  { firewall, failures }: OwnRules,
+  wasToldPorts: boolean,
+): AttachmentRecord {
+  if (firewall) return { ...record, firewall, ports: wasToldPorts ? record.ports : mappingsOf(firewall.forwards) };
+  return record.ports.length > 0 && failures.length === 0 ? { ...record, unmapped: true } : record;
+}

@@ -1,0 +1,151 @@
+// Which container a network namespace belongs to.
+
+import { withoutPrefix } from "../cni/address.ts";
+import type { CachedAttachment, DatedLease } from "../cni/attachment.ts";
+import { uptimeAt } from "../host/boot-stamp.ts";
+import { distinct, indexBy } from "../host/collections.ts";
+import { type InterfaceAddress, type Netns, pidInPath } from "../netns/netns.ts";
+import type { AttachmentRecord } from "../store/record.ts";
+import { holdsAddress, type Indexes } from "./facts.ts";
+
+/** A sign that a namespace is a container's. Any claim can give the container life. Only a proven one speaks against others. */
+export interface Claim {
+  id: string;
+  netns: Netns;
+  isProven: boolean;
+  /** What makes the claim. */
+  record?: AttachmentRecord;
+  cached?: CachedAttachment;
+  lease?: DatedLease;
+}
+
+/** The clocks of files, processes and addresses each tick a hundred times a second. */
+const CLOCK_SLACK_SECONDS = 0.03;
+
+export function claimsOf(facts: Indexes) {
+  const look = {
+    ...facts,
+    numbered: indexBy(facts.namespaces, ({ inode }) => [inode]),
+    behind: indexBy(facts.namespaces, ({ hostLinks }) => hostLinks.map(({ index }) => index)),
+    mountedAt: indexBy(facts.namespaces, ({ mounts }) => mounts.map(underRun)),
+    withProcess: indexBy(facts.namespaces, ({ pids }) => pids),
+  };
+  // From the surest kind down. Once a kind has proven whose a namespace is, the lesser ones cannot claim it for another.
+  const kinds = [
+    facts.records.flatMap((record) => byRecord(record, look)),
+    (facts.view?.runningAdds ?? []).flatMap(({ id, inode }) =>
+      look.numbered(inode).map((netns) => ({ id, netns, isProven: true })),
+    ),
+    facts.cache.flatMap((cached) => byCachedResult(cached, look)),
+    facts.leases.flatMap((lease) => byLease(lease, look)),
+    byRules(look),
+  ];
+  const provenIds = new Map<Netns, string[]>();
+  for (const kind of kinds) {
+    const proven = kind.filter(({ isProven, netns }) => isProven && !provenIds.has(netns));
+    for (const { id, netns } of proven) provenIds.set(netns, [...(provenIds.get(netns) ?? []), id]);
+  }
+  const claims = kinds.flat().filter(({ id, netns }) => provenIds.get(netns)?.includes(id) ?? true);
+
+  return {
+    claimsBy: indexBy<Claim, string>(claims, ({ id }) => [id]),
+    /** The container that this namespace is proven to belong to, unless that is the one named. */
+    otherContainerIn(netns: Netns, id?: string): string | undefined {
+      const ids = provenIds.get(netns);
+      return id !== undefined && ids?.includes(id) ? undefined : ids?.[0];
+    },
+  };
+}
+
+type Look = Indexes &
+  Record<"numbered" | "behind" | "withProcess", (key?: number) => Netns[]> & {
+    mountedAt(path: string): Netns[];
+  };
+
+const underRun = (path: string) => path.replace(/^\/var\/run\//, "/run/");
+
+function at(path: string | undefined, look: Look): Netns[] {
+  const pid = pidInPath(path ?? "");
+  return pid ? look.withProcess(pid) : look.mountedAt(underRun(path ?? ""));
+}
+
+function byRecord(record: AttachmentRecord, look: Look): Claim[] {
+  if (record.boot !== look.now.boot) return [];
+  const claim = (netns: Netns, isProven: boolean) => ({ id: record.id, netns, isProven, record });
+  const sameInode = look.numbered(record.netns.inode);
+  const link = look.linkOf(record);
+  // A veth dies with its namespace, so while the recorded one exists, no other namespace can have that inode.
+  if (link?.peerNetnsId !== undefined) {
+    const [peer = sameInode[0]] = look.behind(link.index);
+    return distinct([...(peer ? [peer] : []), ...sameInode]).map((netns) => claim(netns, netns === peer));
+  }
+  // Otherwise the next namespace of any kind may have it, and it takes more to tell the two apart.
+  return sameInode.flatMap((netns) => {
+    const { path = "", birth, cookie } = record.netns;
+    if (cookie && netns.cookie) return cookie === netns.cookie ? claim(netns, true) : [];
+    const isBeingServed = look.callsOf(record.id).some((call) => call.verb !== "DEL" && call.record === record);
+    if (isBeingServed || (birth && netns.births.includes(birth))) return claim(netns, true);
+    if (!look.view || !look.isActive(record)) return [];
+    const hasInterface = netns.unreadable !== undefined || netns.hostLinks.length + netns.kinds.length > 0;
+    const isLikely = hasInterface || look.mountedAt(underRun(path)).includes(netns);
+    return isLikely ? claim(netns, false) : [];
+  });
+}
+
+/** The recorded namespaces that no veth identifies, whose cookie and birth the search should read. */
+export const netnsToIdentify = ({ records, now, linkOf }: Indexes): AttachmentRecord["netns"][] =>
+  records
+    .filter((record) => record.boot === now.boot && linkOf(record)?.peerNetnsId === undefined)
+    .map(({ netns }) => netns);
+
+/** Link names and paths are both used again, so it takes two signs, one of which points at the namespace. */
+function byCachedResult(cached: CachedAttachment, look: Look): Claim[] {
+  const { id, hostLink, sandboxPath } = cached;
+  const [byLink, byPath] = [
+    look.linksNamed(hostLink).flatMap(({ index }) => look.behind(index)),
+    at(sandboxPath, look),
+  ];
+  const isRunning = look.listedAs(id).some(({ sandbox }) => sandbox.state === "running");
+  const byAddress = cached.cidrs
+    .flatMap((cidr) => look.holdersOf(withoutPrefix(cidr)))
+    .filter((netns) => !isNested(netns));
+  return distinct([...byLink, ...byPath, ...byAddress]).map((netns) => {
+    const hasLease = look.leasesOf(id).some(({ address }) => holdsAddress(netns, address));
+    const pointers = [byLink, byPath].filter((found) => found.includes(netns)).length;
+    return { id, netns, cached, isProven: pointers === 2 || (pointers === 1 && (hasLease || isRunning)) };
+  });
+}
+
+/**
+ * A lease may be a dead container's, so by itself it proves nothing. But an ADD writes its lease after the namespace is
+ * made and before the address is set, so one that was written between those two moments is this namespace's.
+ */
+function byLease(lease: DatedLease, look: Look): Claim[] {
+  const writtenAt = uptimeAt(lease.writtenMs, look.now);
+  const claims = look.holdersOf(lease.address).map((netns) => {
+    const { bornAt = Number.POSITIVE_INFINITY } = netns;
+    const isInSpan = ({ address, assignedAt }: InterfaceAddress) =>
+      address === lease.address &&
+      bornAt - CLOCK_SLACK_SECONDS <= writtenAt &&
+      writtenAt <= assignedAt + CLOCK_SLACK_SECONDS;
+    return { id: lease.id, netns, lease, isProven: netns.addresses.some(isInSpan) };
+  });
+  // One lease was written for one namespace, so where it fits two, it proves neither.
+  const isAmbiguous = claims.filter(({ isProven }) => isProven).length > 1;
+  return claims
+    .filter(({ netns }) => !isNested(netns))
+    .map((claim) => (isAmbiguous ? { ...claim, isProven: false } : claim));
+}
+
+function byRules({ evidence, view, holdersOf }: Look): Claim[] {
+  const groups = view ? evidence.rules.tables.flatMap((table) => table.groups) : [];
+  return groups.flatMap(({ id, rules }) =>
+    distinct(rules.flatMap(({ address }) => holdersOf(address))).flatMap((netns) =>
+      id && !isNested(netns) ? { id, netns, isProven: false } : [],
+    ),
+  );
+}
+
+/** All its veths end elsewhere, so it is a nested cluster's, whose pods may have the same addresses as ours. */
+export const isNested = ({ hostLinks, kinds }: Netns): boolean =>
+  hostLinks.length === 0 && kinds.includes("veth") && kinds.every((kind) => kind === "veth" || kind === "bridge");

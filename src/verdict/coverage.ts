@@ -1,0 +1,127 @@
+// An absence is a proof only where the search covers the attachment. These say why a search does not.
+
+import { INITIAL_PID_NAMESPACE, type Link, type Netns } from "../netns/netns.ts";
+import type { RuntimeListing } from "../runtimes/runtime.ts";
+import type { AttachmentRecord } from "../store/record.ts";
+import type { Bridge } from "./bridges.ts";
+import { isNested } from "./claims.ts";
+import { failedRuntimes, unread } from "./evidence.ts";
+import type { Facts, Listed } from "./facts.ts";
+import type { Interface } from "./interfaces.ts";
+import type { Case } from "./judge.ts";
+import type { Owner } from "./owners.ts";
+import { because, type Reason } from "./reason.ts";
+
+const outOfSight = (reason: string) => because("out-of-sight", reason);
+
+/** Why some of the node's processes and mounts may be missing from the view. */
+export function nodeGap(facts: Facts): Reason | undefined {
+  const { view } = facts;
+  if (!view || view.gap) return unread(facts.evidence, "processes", "namespaces") ?? outOfSight(view?.gap ?? "");
+  // A node in a container has one veth that leads out of sight, which is its uplink.
+  const isWhole = view.pidNamespace === INITIAL_PID_NAMESPACE || (view.isNodeContainer && facts.unseen.length <= 1);
+  return isWhole ? undefined : outOfSight("this PID namespace may not show all of the node's processes");
+}
+
+/** Why this owner's processes and mounts may be. */
+export function processGap(owner: Owner, facts: Facts): Reason | undefined {
+  const { view } = facts;
+  if (!view || view.gap || view.pidNamespace === INITIAL_PID_NAMESPACE) return nodeGap(facts);
+  // A container's processes are in the PID namespace of the runtime that started them, or below it.
+  const addedHere = ({ pidNamespace }: AttachmentRecord) => pidNamespace === view.pidNamespace;
+  const records = owner.records.filter(({ boot, pidNamespace }) => boot === facts.now.boot && pidNamespace);
+  const isRuntimeHere =
+    records.some(
+      (record) =>
+        (addedHere(record) && record.caller) || facts.listings.some((runtime) => wasMadeBy(runtime, record, facts)),
+    ) || facts.listedAs(owner.id).some(({ runtime }) => runtime.daemon);
+  if (isRuntimeHere) return undefined;
+  return records.every(addedHere) ? nodeGap(facts) : outOfSight("it was added in another PID namespace");
+}
+
+export const wasMadeBy = ({ daemon }: RuntimeListing, { boot, caller }: AttachmentRecord, { now }: Facts): boolean =>
+  boot === now.boot && daemon !== undefined && daemon.command === caller?.command;
+
+/** Why the owner could be using this address in a namespace where we have not seen it. */
+export function addressGap(address: string, { owner, interfaces, gap }: Case, facts: Facts): Reason | undefined {
+  const failure = unread(facts.evidence, "links", "processes", "namespaces");
+  if (failure) return failure;
+  const bridge = facts.bridgeFor(address);
+  // Veths are followed from the host, so for a pod that is behind one it does not matter what /proc shows.
+  const isBehindVeth = bridge?.hasOnlyVeths || interfaces.every(({ hadLink }) => hadLink);
+  const mayBeOwners = (netns: Netns) => {
+    if (facts.otherContainerIn(netns, owner.id)) return false;
+    if (netns.hostLinks.length > 0) return netns.hostLinks.some((link) => mayServe(link, interfaces, bridge, facts));
+    return !isBehindVeth && mayBeOurs(netns, owner);
+  };
+  const suspect = facts.withoutAddressOn(bridge).find((netns) => mayBeOwners(netns) && mayHideAddress(netns, gap));
+  if (!suspect) return isBehindVeth ? undefined : gap;
+  const what = suspect.unreadable ? `cannot be read: ${suspect.unreadable}` : "has an interface that shows no address";
+  return outOfSight(`${describeNetns(suspect)} ${what}`);
+}
+
+/** A lease alone does not tie its owner to our network namespace, so for such an owner a nested one counts too. */
+export const mayBeOurs = (netns: Netns, { removable, records }: Owner): boolean =>
+  !isNested(netns) || (removable === "lease" && records.length === 0);
+
+/** Whether this veth could be one of the owner's, in this life or in a later one that was not recorded. */
+function mayServe(link: Link, interfaces: Interface[], bridge: Bridge | undefined, facts: Facts): boolean {
+  if (interfaces.some((own) => own.link === link)) return true;
+  if (bridge && link.master !== bridge.index) return false;
+  // Links are numbered upwards, and one interface has one link at a time.
+  return interfaces.some(({ record, link: present }) => {
+    const recorded = record?.boot === facts.now.boot ? record.link?.index : undefined;
+    return recorded === undefined || (!present && link.index > recorded);
+  });
+}
+
+/** gVisor and virtual machines take the address off the interface. That takes a process, or a tap that one holds open. */
+function mayHideAddress({ unreadable, hostLinks, kinds, pids, inode }: Netns, gap?: Reason): boolean {
+  if (unreadable) return true;
+  const mayHaveGuest = pids.length > 0 || kinds.includes("tun") || inode === undefined || gap !== undefined;
+  return hostLinks.length + kinds.length > 0 && mayHaveGuest;
+}
+
+export function describeNetns({ pids: [pid], mounts: [mount], hostLinks: [link] }: Netns): string {
+  if (pid) return `the namespace of process ${pid}`;
+  return mount ?? (link ? `the namespace behind ${link.name}` : "a namespace");
+}
+
+/** Why the owner may be alive although others have all of its addresses that we know of. */
+export function doubtOnSuccession(subject: Case, facts: Facts): Reason | undefined {
+  const { failures } = facts.evidence.rules;
+  const halfRead = failures.find(({ backend }) => subject.owner.groups.some((group) => group.backend === backend));
+  return (
+    presenceOf(subject, facts) ??
+    (halfRead && because("source-failed", halfRead.why)) ??
+    unread(facts.evidence, "leases", "cache")
+  );
+}
+
+/** Why not finding this owner's addresses or namespace is no proof, although the search for them was whole. */
+export function doubtOnAbsence(subject: Case, facts: Facts): Reason | undefined {
+  const { evidence } = facts;
+  return (
+    doubtOnSuccession(subject, facts) ??
+    unread(evidence, "runtimes") ??
+    failedRuntimes(evidence)[0] ??
+    startingIn(subject.owner, facts)
+  );
+}
+
+/** An address can be in use and on no interface, so an attachment whose link or container is there may still have it. */
+function presenceOf({ owner, interfaces }: Case, facts: Facts): Reason | undefined {
+  const attached = interfaces.filter(({ isDetached }) => !isDetached);
+  const link = attached.find((each) => each.link)?.link;
+  if (link) return because("link-exists", `its link ${link.name} exists`);
+  const [claim] = attached.length > 0 ? facts.claimsBy(owner.id) : [];
+  return claim && because("netns-exists", `its container may be in ${describeNetns(claim.netns)}`);
+}
+
+function startingIn({ id }: Owner, facts: Facts): Reason | undefined {
+  const listed = facts.listedAs(id).find(({ sandbox }) => sandbox.state === "changing");
+  return listed && because("runtime-starting", describeListed(listed));
+}
+
+export const describeListed = ({ runtime, sandbox }: Listed): string =>
+  `${runtime.runtime} lists it as ${sandbox.stateName}`;

@@ -1,0 +1,87 @@
+// Which evidence to fetch next. It is gathered from the cheapest up, and a plugin call stops once more could change nothing.
+
+import { addressesOf } from "../store/record.ts";
+import { type CurrentCall, type Evidence, type Source, unread } from "./evidence.ts";
+import { type Facts, factsOf } from "./facts.ts";
+import { type Judgement, judge } from "./judge.ts";
+import { assembleOwners, type Owner, ownerOfRemoval } from "./owners.ts";
+import type { Removal } from "./plan.ts";
+import { because, type Reason } from "./reason.ts";
+
+export interface Inquiry {
+  /** Hear every witness on every owner, as commands do. */
+  thorough: boolean;
+  /** Whether a lease alone makes an owner. */
+  withLeases: boolean;
+  calls?: CurrentCall[];
+  only?(owner: Owner): boolean;
+  /** Judge the owners of these, in this order, in place of those that the rules show. */
+  removals?: Removal[];
+}
+
+/** The node as it was found, and what follows from that. */
+export interface Survey {
+  facts: Facts;
+  judgements: Judgement[];
+}
+
+/**
+ * The order matters. A record is older than its link's reading, so a link that is missing has gone. Leases and cached
+ * results are newer than the namespaces', so a pod that has just got a dead pod's address is not taken for that pod.
+ */
+const CHEAP: Source[] = ["ledger", "links", "processes"];
+const DEEP: Source[] = ["namespaces", "leases", "cache"];
+
+export function nextStep(evidence: Evidence, inquiry: Inquiry): { read: Source[] } | Survey {
+  const lacks = (source: Source) => evidence[source].state === "skipped";
+  if (lacks("ledger")) {
+    if (inquiry.thorough) return { read: ["runtimes", ...CHEAP, ...DEEP, "journal"] };
+    return { read: inquiry.withLeases || inquiry.removals ? [...CHEAP, ...DEEP] : CHEAP };
+  }
+  // A container may have started between the scan and the runtime's word that its sandbox has stopped.
+  const isScanOutdated = evidence.order.lastIndexOf("processes") < evidence.order.lastIndexOf("runtimes");
+
+  const facts = factsOf(evidence);
+  const owners =
+    inquiry.removals?.map((removal) => ownerOfRemoval(removal, facts)) ??
+    assembleOwners(facts, inquiry.withLeases).filter((owner) => inquiry.only?.(owner) ?? true);
+  const judgements = [];
+  for (const owner of owners) {
+    const judgement = judge(owner, facts);
+    if (lacks("namespaces") && !isSettledCheaply(judgement)) return { read: DEEP };
+    if (!lacks("namespaces") && lacks("runtimes") && runtimeCouldSettle(judgement)) return { read: ["runtimes"] };
+    if (isScanOutdated && restsOnRuntime(judgement)) return { read: ["processes", ...DEEP] };
+    judgements.push(judgement);
+  }
+  return { facts, judgements };
+}
+
+function isSettledCheaply({ owner, verdict, del }: Judgement): boolean {
+  // A record with a link is dropped when the link goes. One without needs the search, or it would stay for ever.
+  if (owner.removable === "nothing") return owner.records.every(({ link }) => link);
+  if (owner.held || (del && verdict === "stale")) return true;
+  const recorded = owner.records.flatMap(addressesOf);
+  return verdict === "live" && owner.addresses.every((address) => recorded.includes(address));
+}
+
+const restsOnRuntime = ({ verdict, code }: Judgement) =>
+  verdict === "stale" && (code === "runtime-stopped" || code === "runtime-forgot");
+
+function runtimeCouldSettle({ owner, verdict, obstacle, testimony }: Judgement): boolean {
+  if (verdict !== "unsure" || obstacle || owner.held) return false;
+  // A record without rules is not worth a call, unless nothing else stands in the way of dropping it.
+  return (
+    owner.removable !== "nothing" ||
+    testimony.some(({ witness, code }) => witness === "record" && code === "source-skipped")
+  );
+}
+
+/** What could not be read, the runtimes aside. */
+export function readFailures({ facts: { evidence } }: Survey): Reason[] {
+  return [
+    ...evidence.rules.failures.map(({ why }) => because("source-failed", why)),
+    ...[...CHEAP, ...DEEP, "journal" as const].flatMap(
+      (source) => (evidence[source].state === "failed" && unread(evidence, source)) || [],
+    ),
+  ];
+}

@@ -1,0 +1,60 @@
+// What keeps an owner from being removed, whatever the witnesses say.
+import type { DatedLease } from "../cni/attachment.ts";
+import type { Facts } from "./facts.ts";
+import type { Owner } from "./owners.ts";
+import { because, type Reason } from "./reason.ts";
+
+/** A hash or a UUID, as every runtime makes them: not a word that an administrator would write. */
+const looksGenerated = (id: string) => /[0-9a-f]{12}/.test(id);
+
+export function obstacleOf(owner: Owner, facts: Facts): Reason | undefined {
+  const sealed = facts.whySealed(owner.id);
+  if (sealed) return because("record-sealed", sealed);
+  const isKnown = owner.records.length + facts.cacheOf(owner.id).length + facts.pastOf(owner.id).length > 0;
+  return owner.removable === "lease"
+    ? leaseObstacle(owner, isKnown, facts)
+    : ruleObstacle(owner, isKnown || owner.leases.length > 0);
+}
+
+function ruleObstacle({ id, network, groups }: Owner, isKnown: boolean): Reason | undefined {
+  const [first] = groups;
+  if (!first) return undefined;
+  if (!id)
+    return because(
+      "unnamed-chain",
+      `${first.chain ?? first.fingerprint} is not the hash of any known or commented container`,
+    );
+  if (!network && !isKnown && !looksGenerated(id))
+    return because("foreign-rule", "its comment is not known to be a container ID");
+  const doubt = groups.find(({ doubts }) => doubts.length > 0)?.doubts[0];
+  if (doubt) return because("foreign-rule", doubt);
+  const isBare = groups.every(({ rules }) => rules.every(({ role, address }) => role === "helper" && !address));
+  return isBare && !isKnown ? because("empty-chain", "its chain names no address yet") : undefined;
+}
+
+function leaseObstacle({ id, leases }: Owner, isKnown: boolean, facts: Facts): Reason | undefined {
+  if (facts.elsewhere.some((record) => record.id === id))
+    return because("other-netns", "it was recorded in another network namespace");
+  if (!isKnown && leases.some((lease) => !lease.ifname && !looksGenerated(lease.id))) {
+    return because("manual-lease", "its lease looks like a manual reservation");
+  }
+  const { graceSeconds } = facts.evidence;
+  // host-local writes the lease before anything holds the address. What was written after it shows that its ADD is over.
+  const mayBeUnderWay = (lease: DatedLease) =>
+    isWithin(graceSeconds, lease, facts) &&
+    !facts.cacheOf(id).some(({ writtenMs }) => writtenMs >= lease.writtenMs) &&
+    [...facts.recordsOf(id), ...facts.pastOf(id)].every((earlier) => isNewerThan(earlier, lease));
+  return leases.some(mayBeUnderWay)
+    ? because("young-lease", `its lease is under ${graceSeconds} s old, and its ADD may be under way`)
+    : undefined;
+}
+
+/** Whether the lease was written since so many seconds before the gathering began. */
+export const isWithin = (seconds: number, { writtenMs }: DatedLease, { now }: Facts): boolean =>
+  writtenMs > Date.parse(now.time) - seconds * 1000 - FILE_CLOCK_MS;
+
+export const isNewerThan = ({ time }: { time: string }, { writtenMs }: DatedLease): boolean =>
+  writtenMs > Date.parse(time) + 1;
+
+/** A file's time lags the wall clock by up to one tick of the kernel. */
+const FILE_CLOCK_MS = 10;

@@ -1,0 +1,65 @@
+export const REASON_CODES = {
+  alive: ["own-call", "add-running", "process-running", "address-served", "runtime-running"],
+  dead: [
+    "own-del",
+    "earlier-boot",
+    "had-del",
+    "link-gone",
+    "added-again",
+    "address-taken",
+    "runtime-stopped",
+    "netns-gone",
+    "address-free",
+    "runtime-forgot",
+  ],
+  unknown: [
+    "no-record",
+    "not-ended",
+    "no-process",
+    "address-idle",
+    "link-exists",
+    "netns-exists",
+    "out-of-sight",
+    "source-failed",
+    "source-skipped",
+    "runtime-failed",
+    "runtime-starting",
+    "runtime-silent",
+    "detached",
+  ],
+  obstacle: [
+    "record-sealed",
+    "unnamed-chain",
+    "foreign-rule",
+    "empty-chain",
+    "other-netns",
+    "manual-lease",
+    "young-lease",
+  ],
+  write: ["forced", "behind-live-pod", "leads-to-another", "would-take-port", "ports-disabled"],
+} as const;
+
+export type ReasonCode = (typeof REASON_CODES)[keyof typeof REASON_CODES][number];
+
+export interface Reason<Code extends string = ReasonCode> {
+  code: Code;
+  reason: string;
+}
+
+export const because = (code: ReasonCode, reason: string): Reason => ({ code, reason });
+
+/** "It seems so, but this leaves it open." */
+export const but = (premise: string, doubt: Reason): Reason => because(doubt.code, `${premise}, but ${doubt.reason}`);
+
+export interface Testimony<Code extends string = ReasonCode> extends Reason<Code> {
+  witness: string;
+  says: "alive" | "dead" | "unknown";
+}
+
+/** A witness's three answers. */
+export function voiceOf(witness: "call" | "record" | "process" | "address" | "runtime") {
+  const saying =
+    (says: Testimony["says"]) =>
+    ({ code, reason }: Reason): Testimony => ({ witness, says, code, reason });
+  return { alive: saying("alive"), dead: saying("dead"), unknown: saying("unknown") };
+}

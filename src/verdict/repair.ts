@@ -1,0 +1,103 @@
+// Which live pods lack rules, and whether `repair` may write them. Writing needs a proof as much as removing does.
+
+import { type Family, familyOf } from "../cni/address.ts";
+import { type Conflist, servesHostPorts } from "../cni/conflist.ts";
+import { describeForward, expectedForwards, type Forward, forwardsMissing } from "../cni/ports.ts";
+import { chainFingerprint } from "../firewall/fingerprints.ts";
+import { describeTable, type RuleGroup, type RuleReading, reachableForwards } from "../firewall/rules.ts";
+import { indexBy } from "../host/collections.ts";
+import { type AttachmentRecord, addressesOf, type RecordFile } from "../store/record.ts";
+import { adoptions } from "./adoption.ts";
+import { unread } from "./evidence.ts";
+import { type Facts, holdsAddress, identityVerified } from "./facts.ts";
+import type { Survey } from "./inquiry.ts";
+import type { Judgement } from "./judge.ts";
+import { because, type Reason } from "./reason.ts";
+import { isBeingAdded } from "./witnesses/process.ts";
+
+/** A recorded attachment that is proven to be there, with a process. */
+export interface LiveAttachment {
+  record: AttachmentRecord;
+  judgement: Judgement;
+  /** Why its rules must not be written. */
+  bar?: Reason;
+}
+
+/** What such an attachment lacks. */
+export interface Shortfall extends LiveAttachment {
+  /** What it still has. */
+  groups: RuleGroup[];
+  /** Whose DNAT rule or jump is gone. */
+  forwards: Forward[];
+  /** The shared rules that are gone from a table that it uses. */
+  gaps: { family: Family; gap: string }[];
+}
+
+/** Those that portmap should have written rules for. */
+export function liveAttachments(survey: Survey, conflists: Conflist[]): LiveAttachment[] {
+  const { facts, judgements } = survey;
+  // Without the ledger we would know neither of a DEL nor of an operator's word.
+  if (unread(facts.evidence, "ledger", "links")) return [];
+  const adoptedBy = indexBy(adoptions(survey), ({ id, network }) => [`${network} ${id}`]);
+  const isServing = (id?: string) =>
+    facts.claimsBy(id).some(({ isProven, netns }) => isProven && netns.pids.length > 0);
+
+  return judgements
+    .filter(({ verdict, owner }) => verdict === "live" && isServing(owner.id) && !isBeingAdded(owner, facts))
+    .flatMap((judgement) => {
+      const { id, network, records } = judgement.owner;
+      const named = conflists.filter(({ name }) => name === network);
+      const isDisabled = named.length > 0 && !named.some(servesHostPorts);
+      return [...records.filter((record) => isStillAttached(record, facts)), ...adoptedBy(`${network} ${id}`)]
+        .filter(({ unmapped, firewall }) => !unmapped && (firewall || !isDisabled))
+        .map((record) => ({ record, judgement, bar: barTo(record, judgement, isDisabled, facts) }));
+    });
+}
+
+/** A pause process outlives a DEL that we did not see. Then the link is gone, or without one the address is. */
+const isStillAttached = (record: AttachmentRecord, facts: Facts) =>
+  identityVerified(record, facts) &&
+  (facts.linkOf(record) !== undefined ||
+    facts
+      .claimsBy(record.id)
+      .some(
+        (claim) => claim.record === record && addressesOf(record).some((address) => holdsAddress(claim.netns, address)),
+      ));
+
+function barTo(record: AttachmentRecord, { uses }: Judgement, isDisabled: boolean, facts: Facts): Reason | undefined {
+  if (facts.isForced(record.id)) return because("forced", "an operator removed them with ledger gc --force");
+  if (isDisabled)
+    return because("ports-disabled", `the conflist of ${record.network} no longer gives portmap the ports`);
+  const taken = uses.find(({ address, state }) => state === "taken" && addressesOf(record).includes(address));
+  return taken && because("leads-to-another", taken.reason);
+}
+
+/** Whether a DEL or another ADD has come since the record was judged. An adopted one may not be stored yet. */
+export function isOutdated(judged: AttachmentRecord, stored?: RecordFile): boolean {
+  if (stored?.state !== "good") return stored !== undefined || judged.origin !== "adoption";
+  return (
+    stored.record.deleted !== undefined || (stored.record.origin !== "adoption" && stored.record.time !== judged.time)
+  );
+}
+
+export function shortfallsIn(rules: RuleReading, attachments: LiveAttachment[]): Shortfall[] {
+  if (rules.failures.length > 0) return [];
+  const hostPortGroups = rules.tables.flatMap(({ groups }) => groups.filter(({ purpose }) => purpose === "hostport"));
+  const groupsOf = indexBy(hostPortGroups, ({ fingerprint, id }) => [fingerprint ?? id]);
+  const wasRead = ({ address }: Forward) => rules.tables.some(({ family }) => family === familyOf(address));
+
+  return attachments.flatMap((attachment) => {
+    const { record } = attachment;
+    const expected = expectedForwards(record.ports, record.addresses).filter(wasRead);
+    if (expected.length === 0) return [];
+    const groups = [...groupsOf(chainFingerprint(record.network, record.id)), ...groupsOf(record.id)];
+    const forwards = forwardsMissing(expected, reachableForwards(groups));
+    const gaps = rules.tables
+      .filter((table) => groups.some((group) => describeTable(group) === describeTable(table)))
+      .flatMap((table) => table.gaps.map((gap) => ({ family: table.family, gap: `${describeTable(table)}: ${gap}` })));
+    return forwards.length + gaps.length > 0 ? { ...attachment, groups, forwards, gaps } : [];
+  });
+}
+
+export const describeShortfall = ({ forwards, gaps }: Shortfall): string =>
+  [...forwards.map(describeForward), ...gaps.map(({ gap }) => gap)].join(", ");

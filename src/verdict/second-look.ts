@@ -1,0 +1,34 @@
+// portmap writes outside our lock, so an ID can come back between a verdict and its removal.
+// That race is closed from both sides: by the sweep's second look, and by the ADD's look at its own rules.
+
+import { type Forward, forwardsMissing } from "../cni/ports.ts";
+import { type AddressUse, isLost } from "./address-use.ts";
+import type { Facts } from "./facts.ts";
+import type { Judgement } from "./judge.ts";
+import type { Removal } from "./plan.ts";
+
+/** A DEL's or an operator's word is not overruled by evidence. */
+export const restsOnEvidence = ({ cause }: Removal): boolean => cause === "stale" || cause === "replaced";
+
+/** Whether a removal has lost its proof, by a judgement that is newer than it. */
+export function mustGoBack(
+  { id, addresses, leases }: Removal,
+  { verdict, outdated, uses }: Judgement,
+  facts: Facts,
+): boolean {
+  if (verdict === "stale" || facts.isForced(id)) return false;
+  // An ID that is back at another address has no use for rules that lead to the old one. A lease, though, may be for
+  // an address that is on no interface.
+  const isGone = (use: AddressUse) => (leases.length > 0 ? use.state === "taken" : isLost(use));
+  const gone = [...outdated, ...uses.filter(isGone).map(({ address }) => address)];
+  return addresses.length === 0 || !addresses.every((address) => gone.includes(address));
+}
+
+/** Of a container's removals, the latest that took rules which its present ADD should have. */
+export function takenFromUnder(removals: Removal[], expected: Forward[]): Removal | undefined {
+  // A runtime ends a DEL before it begins the next ADD, so a DEL took no rule of this one's.
+  const latest = removals.findLast(
+    ({ cause, forwards }) => cause !== "del" && forwards.length > 0 && forwardsMissing(forwards, expected).length === 0,
+  );
+  return latest && { ...latest, leases: [] };
+}

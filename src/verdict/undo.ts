@@ -1,0 +1,121 @@
+// What `undo` may put back, and where. An operator who undoes a removal does not mean to break a pod that works.
+
+import { describePort, overlap } from "../cni/ports.ts";
+import {
+  type DnatPath,
+  describeTable,
+  dnatPathsOf,
+  HOST_IP_CHAIN,
+  type PlacedRule,
+  portKey,
+} from "../firewall/rules.ts";
+import { distinct, indexBy } from "../host/collections.ts";
+import { abridge } from "../host/text.ts";
+import { holdsAddress } from "./facts.ts";
+import { readFailures, type Survey } from "./inquiry.ts";
+import { judge } from "./judge.ts";
+import { nameOf, type Owner, ownerOfRemoval } from "./owners.ts";
+import { deadAddresses, type Removal } from "./plan.ts";
+import { because, type Reason } from "./reason.ts";
+
+export type Restoration =
+  | { removal: Removal; refusal: Reason }
+  /** `removal` has the places that the rules go to. `notice` says why they are not the old ones. */
+  | { removal: Removal; refusal?: undefined; notice?: Reason };
+
+/** A position past the end of any chain. */
+const LAST = 2 ** 30;
+
+export function planUndo(removals: Removal[], survey: Survey): Restoration[] {
+  const { facts } = survey;
+  const [failure] = readFailures(survey);
+  const judgementOf = new Map(
+    survey.judgements.flatMap((judgement) => judgement.owner.groups.map((group) => [group, judgement])),
+  );
+  // An unsure pod may be a live one.
+  const livePaths = facts.evidence.rules.tables
+    .flatMap(({ groups }) => dnatPathsOf(groups))
+    .flatMap((path): Rival[] => {
+      const judgement = judgementOf.get(path.group);
+      return judgement && !deadAddresses(judgement).includes(path.forward.address)
+        ? [{ ...path, owner: judgement.owner }]
+        : [];
+    });
+  const livePathsOn = indexBy(livePaths, ({ forward }) => [forward.hostPort]);
+
+  return removals.map((removal) => {
+    const refusal = failure ?? anotherUser(removal, survey);
+    if (refusal) return { removal, refusal };
+    const rivals = removal.forwards.flatMap((forward) =>
+      livePathsOn(forward.hostPort).filter(
+        (rival) =>
+          overlap(rival.forward, forward) &&
+          !(rival.owner.id === removal.id && rival.forward.address === forward.address),
+      ),
+    );
+    return rivals.length > 0 ? behind(rivals, removal, survey) : { removal };
+  });
+}
+
+interface Rival extends DnatPath {
+  owner: Owner;
+}
+
+/** To refuse needs less than to remove: any sign that the address is another's will do, unless it is proven to be the owner's. */
+function anotherUser(removal: Removal, { facts, judgements }: Survey): Reason | undefined {
+  const { uses } = judge(ownerOfRemoval(removal, facts), facts);
+  for (const { address, state, reason } of uses.filter((use) => removal.addresses.includes(use.address))) {
+    if (state === "taken") return because("leads-to-another", reason);
+    if (facts.claimsBy(removal.id).some(({ isProven, netns }) => isProven && holdsAddress(netns, address))) continue;
+    const other = judgements.find(
+      ({ owner, verdict }) =>
+        owner.id !== removal.id &&
+        (verdict === "stale"
+          ? owner.leases.some((lease) => lease.address === address)
+          : owner.addresses.includes(address)),
+    );
+    if (other) return because("leads-to-another", `${address} now belongs to ${nameOf(other.owner)}`);
+  }
+  return undefined;
+}
+
+function behind(rivals: Rival[], removal: Removal, survey: Survey): Restoration {
+  const describe = (some: Rival[]) =>
+    abridge(distinct(some.map(({ owner, forward }) => `${describePort(forward)} of ${nameOf(owner)}`)), 4, ", ");
+  const unbeatable = rivals.filter((rival) => !canStandBehind(rival, removal, survey));
+  if (unbeatable.length > 0) {
+    return {
+      removal,
+      refusal: because("would-take-port", `its rules cannot stand behind those for ${describe(unbeatable)}`),
+    };
+  }
+  const tables = removal.tables.map((table) => ({
+    ...table,
+    rules: table.rules.map((rule) => ({ ...rule, before: undefined, position: LAST + rule.position })),
+  }));
+  // Only the flows of ports that it does get are moved to it.
+  const forwards = removal.forwards.filter((forward) => !rivals.some((rival) => overlap(rival.forward, forward)));
+  return {
+    removal: { ...removal, tables, forwards },
+    notice: because("behind-live-pod", `its rules stand behind those for ${describe(rivals)}, which keeps the traffic`),
+  };
+}
+
+/** The end of a chain is behind the rival only in the same table, and if no earlier jump or chain leads the packet to us. */
+function canStandBehind(rival: Rival, removal: Removal, { judgements }: Survey): boolean {
+  const ours = removal.tables.filter(({ family }) => family === rival.group.family);
+  if (ours.some(({ backend }) => backend !== rival.group.backend)) return false;
+  if (!rival.jump) {
+    const isInEarlierChain = ({ chain }: PlacedRule) => chain === HOST_IP_CHAIN && rival.rule.chain !== HOST_IP_CHAIN;
+    const isForOneHostIP = removal.forwards.some((forward) => forward.hostIP && overlap(forward, rival.forward));
+    return !(isForOneHostIP && ours.some(({ rules }) => rules.some(isInEarlierChain)));
+  }
+  const port = portKey(rival.forward.protocol, rival.forward.hostPort);
+  const remaining = judgements
+    .filter(({ owner }) => owner.id === removal.id && owner.network === removal.network)
+    .flatMap(({ owner }) => owner.groups.filter((group) => describeTable(group) === describeTable(rival.group)));
+  const { position } = rival.jump;
+  return !remaining.some(({ rules }) =>
+    rules.some((rule) => rule.role === "jump" && rule.position < position && (rule.ports?.includes(port) ?? true)),
+  );
+}

@@ -1,0 +1,184 @@
+// What one run of the product sees. Before and after each look and each write, others may run.
+import { DEFAULT_SETTINGS } from "../../src/config/settings.ts";
+import { chainFingerprint } from "../../src/firewall/fingerprints.ts";
+import { putBackCommands, removalCommands } from "../../src/firewall/iptables/commands.ts";
+import { parseTable } from "../../src/firewall/iptables/table.ts";
+import { reachableForwards } from "../../src/firewall/rules.ts";
+import { emptyNetns, INITIAL_PID_NAMESPACE } from "../../src/netns/netns.ts";
+import { addressesOf } from "../../src/store/record.ts";
+import { watchWrites } from "./invariants.ts";
+import { simulatedStore } from "./store.ts";
+import { BRIDGE, copyOf, isAt, momentOf, portmapWrites, restore } from "./world.ts";
+
+const CONFLIST = { name: "net", plugins: [{ type: "portmap", capabilities: { portMappings: true } }] };
+const CNI = { confDir: "", binDirs: [], configFiles: [{ conflist: { ok: true, value: CONFLIST } }] };
+
+/** `fault` is a source that fails, or `blind` for a PID namespace of its own. With `late`, only from its first write on. */
+export function simulatedEnv(world, pause, { kind, fault, late, runtime }) {
+  const { climate } = world;
+  const guard = watchWrites(world, kind, late ? undefined : fault);
+  let hasWritten = false;
+  const fails = (source) => fault === source && (hasWritten || !late || source === "blind" || source === "writing");
+  const isBlind = fails("blind");
+  const step =
+    (source, act) =>
+    async (...args) => {
+      await pause(source === "writing" || source === "portmap");
+      if (fails(source)) throw new Error(`${source} failed`);
+      const result = await act(...args);
+      await pause();
+      return result;
+    };
+
+  const families = climate.dualStack ? ["ipv4", "ipv6"] : ["ipv4"];
+  const tableOf = (family) => parseTable("iptables-nft", family, world.tables[family]);
+  const netnsAt = (path) => world.namespaces.find((netns) => isAt(netns, path));
+  const pidNamespace = isBlind ? `own-${world.tick}` : climate.inContainer ? "node" : INITIAL_PID_NAMESPACE;
+  const daemonOf = (name) => (isBlind ? undefined : { pid: world.runtimes[name]?.pid ?? 1, command: name });
+  const veths = () => world.namespaces.flatMap(({ interfaces }) => interfaces.flatMap(({ link }) => link ?? []));
+
+  function viewOf(netns, links, scan) {
+    const pids = scan.namespaces.find(({ inode }) => inode === netns.inode)?.pids ?? [];
+    const hostLinks = links.filter(({ peerNetnsId }) => peerNetnsId === netns.cookie);
+    const addresses = netns.interfaces.flatMap(({ shown, assignedAt }) =>
+      shown.map((address) => ({ address, assignedAt })),
+    );
+    const isVisible = !isBlind && (netns.mount || pids.some((pid) => netns.pids.includes(pid)));
+    if (!isVisible) return hostLinks.length > 0 ? { ...emptyNetns(), hostLinks, addresses } : [];
+    const kinds = netns.interfaces.flatMap((each) => (each.kind === "dpdk" ? [] : each.kind));
+    const mounts = netns.mount ? [netns.mount] : [];
+    const isBare = pids.length + addresses.length === 0 && kinds.length > 0;
+    return {
+      inode: netns.inode,
+      pids: isBare ? netns.pids : pids,
+      mounts,
+      hostLinks,
+      addresses,
+      kinds,
+      bornAt: netns.bornAt,
+      births: isAt(netns, netns.path) ? [`${netns.cookie}`] : [],
+      cookie: cookieOf(netns),
+    };
+  }
+  const cookieOf = (netns) => (climate.oldKernel ? undefined : netns && `${netns.cookie}`);
+
+  const dataplane = {
+    now: () => momentOf(world),
+    netnsInodeAt: (path) => netnsAt(path)?.inode,
+    inspectSandbox: step("", (path, hostLink) => {
+      const [netns, link] = [netnsAt(path), veths().find(({ name }) => name === hostLink)];
+      return {
+        netns: {
+          path,
+          inode: netns?.inode,
+          birth: netns && `${netns.cookie}`,
+          cookie: link ? undefined : cookieOf(netns),
+        },
+        link: link && { name: link.name, index: link.index },
+        pidNamespace,
+        caller: daemonOf(runtime),
+      };
+    }),
+    readOwnRules: step("", (record) => {
+      const groups = families.flatMap((family) => tableOf(family).groups);
+      const own = groups.filter(({ fingerprint }) => fingerprint === chainFingerprint(record.network, record.id));
+      const forwards = reachableForwards(own).filter(({ address }) => addressesOf(record).includes(address));
+      const firewall = own.length > 0 ? { backend: "iptables-nft", program: "", forwards } : undefined;
+      return { own, others: groups.filter((group) => !own.includes(group)), firewall, failures: [] };
+    }),
+    readRules: step("", () => {
+      guard.readsRules();
+      const read = fails("ipv4") ? families.slice(1) : families;
+      const tables = read.map((family) => parseTable("iptables-nft", family, copyOf(world.tables[family])));
+      return { tables, failures: read === families ? [] : [{ backend: "iptables-nft", why: "ipv4 failed" }] };
+    }),
+    readLinks: step("links", () => [BRIDGE, ...veths()]),
+    scanProcesses: step("processes", () => ({
+      namespaces: world.namespaces.flatMap(({ inode, pids }) =>
+        pids.length > 0 && !isBlind ? { ...emptyNetns(inode), pids } : [],
+      ),
+      adds: isBlind ? [] : [...world.runningAdds],
+    })),
+    readNamespaces: step("namespaces", async (links, scan) => {
+      const runningAdds = scan.adds.filter((add) => world.runningAdds.has(add));
+      await pause();
+      const gateways =
+        climate.main === "bridge"
+          ? [
+              ["10.0.0.1", 24],
+              ["fd00::1", 64],
+            ]
+          : [];
+      return {
+        namespaces: world.namespaces.flatMap((netns) => viewOf(netns, links, scan)),
+        hostAddresses: [
+          ...gateways.map(([address, prefixLength]) => ({ address, prefixLength, linkIndex: BRIDGE.index })),
+          ...world.hostAddresses.map((address) => ({ address, prefixLength: 32 })),
+        ],
+        ...{ runningAdds, pidNamespace, isNodeContainer: climate.inContainer && !isBlind },
+      };
+    }),
+    readLeases: step("leases", () => [...world.leases.values()]),
+    readCache: step("cache", () => [...world.cache.values()]),
+    askRuntimes: step("", () =>
+      Object.entries(world.runtimes).flatMap(([name, { listed }], index) => {
+        const about = { socket: name, runtime: name };
+        if (fails("runtime")) return { ...about, outcome: "failed", why: "down" };
+        if (fails("socket") && index !== 1) return [];
+        const sandboxes = [...listed].map(([id, state]) => ({ id, state, stateName: state, criSandbox: true }));
+        return { ...about, outcome: "listed", uptime: world.uptime, daemon: daemonOf(name), sandboxes };
+      }),
+    ),
+
+    write: {
+      async removeRules(tables) {
+        const failures = new Map();
+        for (const [family, batch] of Map.groupBy(tables, (table) => table.family)) {
+          await step("writing", () => {
+            hasWritten = true;
+            if (restore(world, family, removalCommands(batch))) guard.removed(batch);
+            else for (const table of batch) failures.set(table, "the batch failed");
+          })();
+        }
+        return failures;
+      },
+      async putBackRules(tables) {
+        let wasAbsent = false;
+        for (const [family, batch] of Map.groupBy(tables, (table) => table.family)) {
+          const commands = await step("", () => putBackCommands(batch, world.tables[family]))();
+          if (!guard.puttingBack(family, () => restore(world, family, commands))) throw new Error("the batch failed");
+          wasAbsent ||= commands.length > 0;
+        }
+        return wasAbsent;
+      },
+      async runPortmap(_, { record }) {
+        const attachment = { ...record, addresses: addressesOf(record), port: record.ports[0].hostPort };
+        guard.repairing(attachment);
+        for (const write of portmapWrites(world, attachment))
+          if (!(await step("portmap", write)())) throw new Error("portmap failed");
+      },
+      releaseLeases: step("", (leases) => {
+        hasWritten = true;
+        for (const lease of leases.filter(({ address, id }) => world.leases.get(address)?.id === id)) {
+          guard.releasing(lease);
+          world.leases.delete(lease.address);
+        }
+      }),
+      restoreLeases: step("", (leases) => {
+        const absent = leases.filter(({ address }) => !world.leases.has(address));
+        for (const lease of absent) world.leases.set(lease.address, { ...lease, writtenMs: world.wallMs });
+        return absent.length > 0;
+      }),
+    },
+  };
+
+  return {
+    caller: kind === "call" ? "plugin" : "command",
+    settings: { ...DEFAULT_SETTINGS, collectAll: climate.collectAll },
+    store: simulatedStore(world, fails, guard),
+    dataplane,
+    programs: { deadline: () => 60_000 },
+    cni: () => CNI,
+    guard,
+  };
+}

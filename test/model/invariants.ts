@@ -1,0 +1,141 @@
+// What must hold in every history. Each violation begins with the name of its invariant.
+import { dnatChainName } from "../../src/firewall/fingerprints.ts";
+import { addressesOf, idKey } from "../../src/store/record.ts";
+import { notesIn } from "./store.ts";
+import { DNAT, hasRule, liveInterfaces, rulesOf, winnerOf } from "./world.ts";
+
+const isDnat = ({ chain }) => chain !== DNAT;
+const wordOn = (world, kind, id) => notesIn(world, kind).get(idKey(id));
+
+/** Checks each write of one run of the product, which may know only of what was so before it began. */
+export function watchWrites(world, kind, fault) {
+  const broke = (text) => world.violations.push(text);
+  const began = {
+    tick: world.tick,
+    interfaces: world.namespaces.flatMap(({ interfaces }) => interfaces),
+    live: liveInterfaces(world),
+  };
+  const words = Object.fromEntries(["holds", "forced"].map((each) => [each, new Set(notesIn(world, each).values())]));
+  const hadWord = (each, id) => words[each].has(wordOn(world, each, id));
+  const settled = () => liveInterfaces(world).filter((each) => began.live.includes(each) && each.addedAt < began.tick);
+  const repaired = [];
+  let readAt;
+
+  const guard = {
+    readsRules: () => (readAt = world.tick),
+
+    removed(tables) {
+      const texts = tables.flatMap(({ rules }) => rules.map(({ text }) => text));
+      const entries = world.journal.filter(({ writer }) => writer === guard);
+      const entryOf = (text) =>
+        entries.findLast(({ cuts }) => cuts?.some(({ rules }) => rules.some((rule) => rule.text === text)));
+      if (!texts.every(entryOf)) return broke("journal: a rule went that is not in it");
+      for (const each of liveInterfaces(world)) {
+        if (!rulesOf(each).some((rule) => texts.includes(rule.text))) continue;
+        if (kind === "force") Object.assign(each, { mayLackRules: true, wasFlushed: true });
+        // Only an ID that came back after the rules were read may lose them, and only until the second look.
+        else if (each.addressedAt < readAt && rulesOf(each).some((rule) => isDnat(rule) && texts.includes(rule.text))) {
+          broke(`live rules: ${each.id} lost one, though it was alive before the sweep read it`);
+        }
+      }
+      for (const { id, cause, code } of kind === "force" ? [] : texts.map(entryOf)) {
+        if (cause !== "del" && hadWord("holds", id)) broke(`hold: a sweep took a rule of ${id}`);
+        const isAbsence = ["address-free", "netns-gone", "runtime-forgot"].includes(code);
+        if (isAbsence && ["runtime", "leases", "cache"].includes(fault))
+          broke(`failure: ${id} was taken for absent while the ${fault} failed`);
+      }
+    },
+
+    releasing({ id, address }) {
+      const isOlder = (each) => each.addresses.includes(address) && each.addressedAt < began.tick;
+      if (liveInterfaces(world).some((each) => each.id === id && isOlder(each)))
+        broke(`live leases: ${id} lost ${address}`);
+      const holders = world.namespaces
+        .flatMap(({ interfaces }) => interfaces)
+        .filter((each) => each.shown.includes(address));
+      if (holders.some((each) => isOlder(each) && each.link))
+        broke(`live leases: ${address} was released while it is on a veth`);
+    },
+
+    repairing(attachment) {
+      const { id, addresses } = attachment;
+      const isIt = (each) => each.id === id && each.addresses[0] === addresses[0];
+      const now = world.namespaces.flatMap(({ interfaces }) => interfaces);
+      const candidates = [...began.interfaces, ...now].filter(isIt);
+      if (candidates.every(({ knownDeadAt }) => knownDeadAt < began.tick))
+        broke(`dead rules: repair wrote some for ${id}`);
+      if (hadWord("forced", id)) broke(`force: repair brought back the rules of ${id}`);
+      repaired.push(...candidates.slice(0, 1));
+    },
+
+    /** A veth pod whose DEL we recorded while `repair` ran has no rules once both are over. */
+    repairEnded() {
+      for (const each of repaired.filter(
+        ({ link, hadRecordedDel, id }) => link && hadRecordedDel && !wordOn(world, "holds", id),
+      )) {
+        const isBack = [...world.pods.values()].some(({ id }) => id === each.id);
+        const mayBeAnothers = world.namespaces.some(({ interfaces }) =>
+          interfaces.some(({ shown }) => shown.length === 0 || shown.includes(each.addresses[0])),
+        );
+        if (!isBack && !mayBeAnothers && rulesOf(each).some((rule) => isDnat(rule) && hasRule(world, rule))) {
+          broke(`dead rules: repair left some for ${each.id}`);
+        }
+      }
+    },
+
+    puttingBack(family, write) {
+      if (kind !== "undo") return write();
+      const wins = (each) => rulesOf(each).some(({ text }) => text === winnerOf(world, family, each.port));
+      const [winners, before] = [settled().filter(wins), [...world.tables[family].values()].flat()];
+      const written = write();
+      for (const each of winners.filter((winner) => winner.hasHadRulesSince < began.tick && !wins(winner))) {
+        broke(`undo: it took port ${each.port} from ${each.id}`);
+      }
+      const added = [...world.tables[family].values()].flat().filter((text) => !before.includes(text));
+      for (const each of settled().filter(({ isKnown }) => isKnown)) {
+        const leadsToIt = (text) =>
+          each.addresses.some((address) => text.replace(/[[\]]/g, "").endsWith(` ${address}:80`));
+        const isOwners = (text) =>
+          liveInterfaces(world).some((other) => text.includes(dnatChainName(other.network, other.id)));
+        if (added.some((text) => leadsToIt(text) && !isOwners(text)))
+          broke(`undo: it led another's port to ${each.id}`);
+      }
+      return written;
+    },
+  };
+  return guard;
+}
+
+export function checkLivePods(world, when) {
+  for (const each of liveInterfaces(world)) {
+    const mayLackRules = each.mayLackRules || wordOn(world, "forced", each.id);
+    if (!mayLackRules && !rulesOf(each).every((rule) => hasRule(world, rule)))
+      world.violations.push(`live rules: ${each.id} lacks some ${when}`);
+    const isLeased = each.addresses.every((address) => world.leases.get(address)?.id === each.id);
+    if (each.hasLease && !isLeased) world.violations.push(`live leases: ${each.id} lacks one ${when}`);
+  }
+}
+
+/** For a node on which every source works and every pod is recorded. */
+export function checkNothingDeadIsLeft(world) {
+  const live = liveInterfaces(world);
+  const wanted = live.flatMap((each) => rulesOf(each).map(({ text }) => text));
+  // A live container keeps what no ADD of its own is known to have replaced, and a held one keeps everything.
+  const spared = [...notesIn(world, "holds").values(), ...live.filter(({ isOrdinary }) => !isOrdinary)].map(
+    ({ id }) => id,
+  );
+  for (const table of Object.values(world.tables)) {
+    for (const jump of table.get(DNAT).filter((line) => !spared.some((id) => line.includes(id)))) {
+      const dead = table.get(jump.split(" ").at(-1)).filter((line) => !wanted.includes(line));
+      if (dead.length > 0) world.violations.push(`rescue: a healthy sweep left ${dead}`);
+    }
+  }
+  const inUse = [...live.flatMap(({ addresses }) => addresses), ...world.hostAddresses];
+  // Without a link, a DEL that we did not see leaves a live container's record to claim the address.
+  for (const { record } of world.records.values())
+    if (!record.link && live.some(({ id }) => id === record.id)) inUse.push(...addressesOf(record));
+  for (const { id, address } of world.leases.values()) {
+    const isExcused = inUse.includes(address) || spared.includes(id) || live.some((each) => each.id === id);
+    if (!isExcused) world.violations.push(`rescue: a healthy sweep left the lease of ${address}`);
+  }
+}

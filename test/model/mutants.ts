@@ -1,0 +1,136 @@
+// The product without one rule of docs/verdicts.md each. `invariant` is the one that must then break.
+const mutant = (invariant, file, original, mutation) => ({ invariant, file, original, mutation });
+
+const EVIDENCE_FIRST = `
+  const { facts } = await gather(env, { ...inquiry, thorough: true }, { rules: { tables: [], failures: [] } });
+  return gather(env, inquiry, { ...facts.evidence, rules:`;
+
+export const MUTANTS = {
+  "the veto of life": mutant("live", "verdict/judge.ts", "if (death && !life)", "if (death)"),
+  "reading the rules first": mutant("live", "sweep/gather.ts", "return gather(env, inquiry, { rules:", EVIDENCE_FIRST),
+  "the second look": mutant("live", "verdict/second-look.ts", 'verdict === "stale" ||', "true ||"),
+  "the check for an ID that has come back": mutant(
+    "live",
+    "verdict/witnesses/record.ts",
+    "return open ?",
+    "return false ?",
+  ),
+  "a DEL narrowed to its own interface": mutant(
+    "live",
+    "verdict/witnesses/call.ts",
+    "others.length === 0 && accountsForAll",
+    "true",
+  ),
+
+  "an absence needing a whole view": mutant(
+    "live",
+    "verdict/coverage.ts",
+    "isBehindVeth ? undefined : gap",
+    "undefined",
+  ),
+  "an absence yielding to a link or namespace that exists": mutant(
+    "live",
+    "verdict/coverage.ts",
+    "presenceOf(subject, facts) ??",
+    "",
+  ),
+  "an absence yielding to a possible guest": mutant(
+    "live",
+    "verdict/coverage.ts",
+    "kinds.length > 0 && mayHaveGuest",
+    "0 < 0",
+  ),
+  "doubt when the kernel cannot be read": mutant(
+    "live",
+    "verdict/coverage.ts",
+    "if (failure) return failure;",
+    "if (failure) return undefined;",
+  ),
+  "doubt when the leases or the cache cannot be read": mutant(
+    "failure",
+    "verdict/coverage.ts",
+    'unread(facts.evidence, "leases", "cache")',
+    "undefined",
+  ),
+  "doubt when the ledger cannot be read": mutant("hold", "verdict/judge.ts", "if (noLedger)", "if (false)"),
+  "doubt when a runtime cannot be asked": mutant(
+    "failure",
+    "verdict/coverage.ts",
+    "failedRuntimes(evidence)[0] ??",
+    "",
+  ),
+  "doubt on processes outside our PID namespace": mutant(
+    "live",
+    "verdict/witnesses/runtime.ts",
+    "subject.gap ?? uses",
+    "uses",
+  ),
+
+  "silence counting only from its own runtime": mutant(
+    "live",
+    "verdict/coverage.ts",
+    "daemon.command === caller?.command",
+    "true",
+  ),
+  "patience with a sandbox that starts slowly": mutant(
+    "live",
+    "verdict/witnesses/runtime.ts",
+    "LONGEST_START_SECONDS = 600",
+    "LONGEST_START_SECONDS = 0",
+  ),
+  "life belonging to the container": mutant(
+    "live leases",
+    "verdict/interfaces.ts",
+    "ending !== undefined || isCachedLinkGone",
+    "ending !== undefined || !link",
+  ),
+  "death belonging to the attachment": mutant(
+    "rescue",
+    "verdict/witnesses/process.ts",
+    "[pid] = isDetached ?",
+    "[pid] = false ?",
+  ),
+  "more than an inode for an identity": mutant("live", "verdict/claims.ts", "if (isBeingServed ||", "if (true ||"),
+  "more than a lease for a proof": mutant("live", "verdict/claims.ts", "netns.addresses.some(isInSpan)", "true"),
+  "the host giving no life": mutant(
+    "rescue",
+    "verdict/address-use.ts",
+    'use("taken", "address-free"',
+    'use("served", "address-free"',
+  ),
+  "another container giving no life": mutant(
+    "rescue",
+    "verdict/address-use.ts",
+    "!facts.otherContainerIn(netns, owner.id)",
+    "true",
+  ),
+  "a lease staying while its address is held": mutant(
+    "live leases",
+    "verdict/plan.ts",
+    "isFree(lease.address)",
+    "true",
+  ),
+
+  holds: mutant("hold", "verdict/plan.ts", "!owner.held &&", ""),
+  "repair needing a proof of life": mutant(
+    "dead rules",
+    "verdict/repair.ts",
+    "isStillAttached(record, facts))",
+    "true)",
+  ),
+  "repair's own sweep": mutant("dead rules", "sweep/repair.ts", "ids.has(id)", "false"),
+  "a forced gc outlasting repair": mutant("force", "verdict/repair.ts", "facts.isForced(record.id)", "false"),
+  "undo going behind a live pod": mutant("undo: it took", "verdict/undo.ts", "rivals.length > 0 ?", "false ?"),
+  "undo refusing another pod's address": mutant(
+    "undo: it led",
+    "verdict/undo.ts",
+    "anotherUser(removal, survey);",
+    "undefined;",
+  ),
+  "CHECK telling one life of an ID from the next": mutant(
+    "rescue",
+    "plugin/check.ts",
+    "isSameAttachment(slot.previous, seen)",
+    "true",
+  ),
+};

@@ -1,0 +1,152 @@
+// Plays one history: pods, plugin calls and commands as tasks that advance one read or write at a time.
+import { forceRemoval } from "../../src/sweep/force.ts";
+import { surveyNode } from "../../src/sweep/gather.ts";
+import { emptyOutcome } from "../../src/sweep/outcome.ts";
+import { findShortfalls, repair } from "../../src/sweep/repair.ts";
+import { sweep } from "../../src/sweep/sweep.ts";
+import { removalsSinceAdd, undo } from "../../src/sweep/undo.ts";
+import { simulatedEnv } from "./env.ts";
+import { checkLivePods, checkNothingDeadIsLeft } from "./invariants.ts";
+import { MISHAPS } from "./mishaps.ts";
+import { runtimesOf } from "./runtimes.ts";
+import { isAt, letTimePass, newWorld } from "./world.ts";
+
+const KUBELET_PATIENCE_SECONDS = 240;
+
+function scheduler(world) {
+  const tasks = [];
+  return {
+    tasks,
+    spawn(about, body) {
+      const task = { ...about };
+      const pause = (isBeforeWrite) => {
+        letTimePass(world);
+        const goesOn = task.steps === "until it writes" ? !isBeforeWrite : task.steps-- > 0;
+        return goesOn ? undefined : new Promise((resume) => Object.assign(task, { resume }).yielded?.());
+      };
+      tasks.push(task);
+      pause()
+        .then(() => body(pause))
+        .catch((error) => world.violations.push(`threw: ${error.stack}`))
+        .then(() => tasks.splice(tasks.indexOf(task), 1) && task.yielded());
+      return task;
+    },
+    advance: (task, steps) => new Promise((yielded) => Object.assign(task, { yielded, steps }).resume()),
+  };
+}
+
+function commandsOn(world) {
+  const envFor = (kind, pause, { fault, late }) => simulatedEnv(world, pause, { kind, fault, late });
+  return {
+    sweep(pause, action) {
+      const { thorough, collectAll = world.climate.collectAll } = action;
+      const options = {
+        scope: {},
+        thorough,
+        withLeases: thorough || collectAll,
+        policyOf: () => ({ mode: "enforce", collectAll }),
+      };
+      return sweep(envFor("sweep", pause, action), options, emptyOutcome());
+    },
+    async repair(pause, action) {
+      if (action.address > 0) MISHAPS.flush(world);
+      const env = envFor("repair", pause, action);
+      await repair(env, await findShortfalls(env, await surveyNode(env, "entries")), emptyOutcome());
+      if (!action.fault) env.guard.repairEnded();
+    },
+    undo(pause, action) {
+      const removals = removalsSinceAdd(
+        world.journal,
+        world.journal.filter(({ event }) => event === "remove").at(-1 - action.address)?.id,
+      );
+      return removals.length > 0 && undo(envFor("undo", pause, action), removals, {}, emptyOutcome());
+    },
+    async force(pause, action) {
+      const env = envFor("force", pause, action);
+      const found = await surveyNode(env, "table");
+      const { id } = world.pods.get(action.slot) ?? {};
+      await forceRemoval(
+        env,
+        { ...found, judgements: found.judgements.filter(({ owner }) => id && owner.id === id) },
+        false,
+        emptyOutcome(),
+      );
+    },
+  };
+}
+
+/** Returns the invariants that were broken, and the journal's events. */
+export async function play({ climate, actions }) {
+  const world = newWorld(climate);
+  const { tasks, spawn, advance } = scheduler(world);
+  const [runtimes, commands] = [runtimesOf(world), commandsOn(world)];
+  let needsSweep = false;
+
+  function begin(action) {
+    const { kind, slot } = action;
+    const pod = world.pods.get(slot);
+    // A runtime makes one call at a time for a container, and an operator runs one command at a time.
+    const isFree = !tasks.some((task) => task.slot === slot);
+    const chosen = tasks[action.task % tasks.length];
+    if (kind === "advance") return chosen;
+    if (kind === "sweep") return spawn({ canCrash: true }, (pause) => commands.sweep(pause, action));
+    if (kind === "command" && !tasks.some(({ isCommand }) => isCommand)) {
+      return spawn({ isCommand: true, canCrash: true }, (pause) => commands[action.command](pause, action));
+    }
+    if (isFree && (pod ? kind === "end" || kind === "check" : kind === "start"))
+      return spawn({ slot }, (pause) => runtimes[kind](pause, action));
+
+    if (kind === "run" && isFree && pod) runtimes.run(pod);
+    if (kind === "crash" && chosen?.canCrash) needsSweep = tasks.splice(tasks.indexOf(chosen), 1);
+    if (kind === "mishap")
+      MISHAPS[action.mishap](world, {
+        ...action,
+        pod,
+        isCalm: tasks.length === 0,
+        isUp: pod && isFree && !pod.startingSince,
+      });
+    if (kind === "mishap" && action.mishap === "reboot") tasks.length = 0;
+    const isTooSlow = ({ startingSince }) => world.uptime + action.seconds - startingSince > KUBELET_PATIENCE_SECONDS;
+    if (kind === "wait" && tasks.length === 0 && ![...world.pods.values()].some(isTooSlow))
+      letTimePass(world, action.seconds);
+    return undefined;
+  }
+  for (const action of actions) {
+    letTimePass(world);
+    const task = begin(action);
+    if (task) await advance(task, action.steps);
+  }
+  while (tasks.length > 0) await advance(tasks.at(-1), Number.POSITIVE_INFINITY);
+
+  const alone = () => letTimePass(world);
+  const healthySweep = () => commands.sweep(alone, { thorough: true, collectAll: true });
+  if (needsSweep) await healthySweep();
+  checkLivePods(world, "once all calls have returned");
+
+  // The node calms down: its pods run and are recorded, and what is left of the dead ones ends without a DEL.
+  // A pause process whose recorded interface was taken away may linger, and must not keep that interface's rules.
+  const inUse = [...world.pods.values()].map(({ netns }) => netns);
+  for (const netns of world.namespaces)
+    if (netns.id && !inUse.includes(netns) && !netns.mayLinger) runtimes.destroy(netns);
+  for (const pod of world.pods.values()) runtimes.run(pod);
+  for (const slot of world.pods.keys()) await runtimes.check(alone, { slot });
+  for (const pod of world.pods.values()) {
+    const [iface] = pod.netns.interfaces;
+    if (iface) iface.isOrdinary = climate.second !== "same" && !pod.isGuest && !iface.isRenumbered;
+  }
+  letTimePass(world, 130);
+  await healthySweep();
+  checkLivePods(world, "after a healthy sweep");
+  const isEveryoneKnown = [...world.pods.values()].every(({ netns }) => isAt(netns, netns.path));
+  // Without a link, a pod that was added from another PID namespace can be found dead only from the initial one.
+  const isOutOfSight =
+    climate.inContainer &&
+    climate.faults.includes("blind") &&
+    (climate.main === "macvlan" || climate.second !== "none");
+  // A cached result has no birth time by which to tell its process from a stranger that has the same PID.
+  const isPidReused =
+    world.cache.size > 0 && climate.runtimes.includes("docker") && climate.mishaps.includes("stranger");
+  if (isEveryoneKnown && !isOutOfSight && !isPidReused) checkNothingDeadIsLeft(world);
+  const events = world.journal.map(({ event, code }) => (event === "remove" ? `remove: ${code}` : event));
+  return { violations: world.violations, events };
+}

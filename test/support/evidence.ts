@@ -1,0 +1,62 @@
+// Evidence made by hand, for the tests of what is pure.
+import { parseListing } from "../../src/firewall/iptables/listing.ts";
+import { parseTable } from "../../src/firewall/iptables/table.ts";
+import { INITIAL_PID_NAMESPACE } from "../../src/netns/netns.ts";
+import { factsOf } from "../../src/verdict/facts.ts";
+import { judge } from "../../src/verdict/judge.ts";
+import { assembleOwners } from "../../src/verdict/owners.ts";
+import { plan } from "../../src/verdict/plan.ts";
+
+export const NOW = { boot: "this-boot", hostNamespace: 1, uptime: 5000, time: "2030-01-01T12:00:00.000Z" };
+
+/** The wall clock at a moment of this boot. */
+export const wallMsAt = (uptime) => Date.parse(NOW.time) + (uptime - NOW.uptime) * 1000;
+
+export const tableFrom = (text) => parseTable("iptables-nft", "ipv4", parseListing(text));
+
+/** A node on which every source was read and nothing was found, but for what is given. `failed` names a source. */
+export function surveyOf({
+  tables = [],
+  ruleFailures = [],
+  records = [],
+  namespaces = [],
+  calls = [],
+  failed,
+  ...given
+}) {
+  const {
+    files = [],
+    holds = [],
+    forced = [],
+    sightings = [],
+    links = [],
+    leases = [],
+    cache = [],
+    runtimes = [],
+    view,
+  } = given;
+  const values = {
+    ledger: { files: [...files, ...records.map((record) => ({ state: "good", record }))], holds, forced, sightings },
+    processes: { namespaces, hostPids: [] },
+    namespaces: { namespaces, hostAddresses: [], runningAdds: [], pidNamespace: INITIAL_PID_NAMESPACE, ...view },
+    links: [...links, ...namespaces.flatMap(({ hostLinks }) => hostLinks)],
+    ...{ leases, cache, runtimes, journal: [] },
+  };
+  const readings = Object.entries(values).map(([source, value]) => [
+    source,
+    source === failed ? { state: "failed", why: "it broke" } : { state: "read", value },
+  ]);
+  const rules = { tables, failures: ruleFailures };
+  const facts = factsOf({
+    now: NOW,
+    graceSeconds: given.graceSeconds ?? 120,
+    calls,
+    rules,
+    order: [],
+    ...Object.fromEntries(readings),
+  });
+  return { facts, judgements: assembleOwners(facts, true).map((owner) => judge(owner, facts)) };
+}
+
+/** What would go on a node on which provably nothing runs. */
+export const planForEmptyNode = (table, more = {}) => plan(surveyOf({ tables: [table], ...more }), () => true);
