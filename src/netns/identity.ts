@@ -3,7 +3,8 @@
 import { readFileSync, readlinkSync, statSync } from "node:fs";
 import { attempt } from "../host/attempt.ts";
 import { shortHash } from "../host/hash.ts";
-import { type Daemon, INITIAL_PID_NAMESPACE, pidInPath } from "./netns.ts";
+import type { Daemon } from "../store/record.ts";
+import { INITIAL_PID_NAMESPACE, pidInPath } from "./netns.ts";
 
 const INITIAL_PID_NAMESPACE_INODE = 0xeffffffc;
 

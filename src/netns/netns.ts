@@ -78,13 +78,6 @@ export interface NetnsView {
   gap?: string;
 }
 
-/** The process that calls CNI plugins or serves a runtime's socket. */
-export interface Daemon {
-  pid: number;
-  /** A hash of its PID namespace and its command line, which stay the same when it restarts. */
-  command: string;
-}
-
 /** The PID in a namespace's path, as Docker and nerdctl give it. */
 export function pidInPath(path: string): number | undefined {
   const [, pid] = /^\/proc\/(\d+)\/ns\/net$/.exec(path) ?? [];

@@ -2,7 +2,7 @@ import { attempt } from "../host/attempt.ts";
 import { withDescriptor } from "../host/files.ts";
 import { libc, SOCK_CLOEXEC, socketOption } from "../host/libc.ts";
 import { daemonAt } from "../netns/identity.ts";
-import type { Daemon } from "../netns/netns.ts";
+import type { Daemon } from "../store/record.ts";
 
 const [AF_UNIX, SOCK_STREAM, SOCK_NONBLOCK, SO_PEERCRED] = [1, 1, 0x800, 17];
 const UCRED_BYTES = 12;

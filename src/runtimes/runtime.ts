@@ -1,5 +1,5 @@
 import type { Pod } from "../cni/args.ts";
-import type { Daemon } from "../netns/netns.ts";
+import type { Daemon } from "../store/record.ts";
 
 /** A container, as its runtime lists it. */
 export interface Sandbox {

@@ -6,10 +6,16 @@ import type { Attachment } from "../cni/attachment.ts";
 import type { Forward, PortMapping } from "../cni/ports.ts";
 import type { Moment } from "../host/boot-stamp.ts";
 import { shortHash } from "../host/hash.ts";
-import type { Daemon } from "../netns/netns.ts";
 
 export const BACKENDS = ["iptables-nft", "iptables-legacy", "nftables"] as const;
 export type Backend = (typeof BACKENDS)[number];
+
+/** The process that calls CNI plugins or serves a runtime's socket. */
+export interface Daemon {
+  pid: number;
+  /** A hash of its PID namespace and its command line, which stay the same when it restarts. */
+  command: string;
+}
 
 /** What we knew of one attachment when its ADD reached us. */
 export interface AttachmentRecord extends Attachment, Workload, Moment {

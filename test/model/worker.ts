@@ -1,9 +1,10 @@
 // Usage: worker.ts JSON. Plays histories in a process of its own, where a mutant can replace a line of the source.
+import { registerHooks } from "node:module";
 import fc from "fast-check";
 
 const { numRuns, seed, mutant } = JSON.parse(process.argv[2]);
 if (mutant) {
-  process.getBuiltinModule("node:module").registerHooks({
+  registerHooks({
     load(url, context, next) {
       const loaded = next(url, context);
       if (!url.endsWith(`/src/${mutant.file}`)) return loaded;
