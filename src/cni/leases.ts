@@ -26,9 +26,11 @@ function readLease(leaseDir: string, network: string, address: string): DatedLea
   return file && isName(id) ? { network, address, id, ifname, writtenMs: file.writtenMs } : undefined;
 }
 
-export function releaseLeases(programs: Programs, leaseDir: string, leases: Lease[]): Promise<void> {
-  return underHostLocalLock(programs, leaseDir, leases, ({ network, address, id }) => {
-    if (readLease(leaseDir, network, address)?.id === id) removeIfPresent(join(leaseDir, network, address));
+/** Only the very files that were judged: an ID that has come back may have leased the same address anew. */
+export function releaseLeases(programs: Programs, leaseDir: string, leases: DatedLease[]): Promise<void> {
+  return underHostLocalLock(programs, leaseDir, leases, ({ network, address, id, writtenMs }) => {
+    const present = readLease(leaseDir, network, address);
+    if (present?.id === id && present.writtenMs === writtenMs) removeIfPresent(join(leaseDir, network, address));
   });
 }
 
@@ -45,11 +47,11 @@ export async function restoreLeases(programs: Programs, leaseDir: string, leases
   return restored;
 }
 
-async function underHostLocalLock(
+async function underHostLocalLock<Each extends Lease>(
   programs: Programs,
   leaseDir: string,
-  leases: Lease[],
-  change: (lease: Lease) => void,
+  leases: Each[],
+  change: (lease: Each) => void,
 ) {
   for (const [network, inNetwork] of Map.groupBy(leases, (lease) => lease.network)) {
     await withFlock(programs, join(leaseDir, network, "lock"), () => inNetwork.forEach(change));

@@ -1,7 +1,7 @@
 // The kernel, the runtimes and the other plugins' files, as one interface. The model-based test simulates a node behind it.
 // An ADD pays for every module that it loads, so each is imported on use.
 
-import type { Lease } from "../cni/attachment.ts";
+import type { DatedLease, Lease } from "../cni/attachment.ts";
 import type { Forward } from "../cni/ports.ts";
 import type { ListScope, TableRules } from "../firewall/rules.ts";
 import { readMoment } from "../host/clock.ts";
@@ -51,7 +51,8 @@ export function openDataplane({ caller, settings, programs, store }: Omit<Env, "
       putBackRules: async (tables: TableRules[]) => (await firewall()).putBack(tables),
       runPortmap: async (cni: CniPaths, shortfall: Shortfall) =>
         (await import("./portmap.ts")).runPortmap(programs, cni, shortfall),
-      releaseLeases: async (leaked: Lease[]) => (await leases()).releaseLeases(programs, settings.leaseDir, leaked),
+      releaseLeases: async (leaked: DatedLease[]) =>
+        (await leases()).releaseLeases(programs, settings.leaseDir, leaked),
       restoreLeases: async (released: Lease[]) => (await leases()).restoreLeases(programs, settings.leaseDir, released),
       flushFlowsTo: async (forwards: Forward[]) => (await conntrack()).flushFlowsTo(programs, forwards),
       flushFlowsPast: async (forwards: Forward[]) => (await conntrack()).flushFlowsPast(programs, forwards),

@@ -2,7 +2,7 @@ import type { ListScope } from "../firewall/rules.ts";
 import { attemptAsync } from "../host/attempt.ts";
 import { contentOf } from "../host/reading.ts";
 import { netnsToIdentify } from "../verdict/claims.ts";
-import { type Evidence, NOTHING_READ, type Readings, type Source, type Sources } from "../verdict/evidence.ts";
+import { type Evidence, NOTHING_READ, type Source, type Sources } from "../verdict/evidence.ts";
 import { factsOf } from "../verdict/facts.ts";
 import { type Inquiry, nextStep, type Survey } from "../verdict/inquiry.ts";
 import { fingerprintsToRecall } from "../verdict/owners.ts";
@@ -10,7 +10,8 @@ import type { Env } from "./env.ts";
 
 /** Reads the rules and then whatever else the verdicts need, and changes nothing. */
 export async function survey(env: Env, scope: ListScope, inquiry: Inquiry): Promise<Survey> {
-  return gather(env, inquiry, { rules: await env.dataplane.readRules(scope) });
+  const now = env.dataplane.now();
+  return gather(env, inquiry, { now, rules: await env.dataplane.readRules(scope) });
 }
 
 /** As commands look at a node: every witness on every owner. */
@@ -21,7 +22,7 @@ export const surveyNode = (env: Env, depth: ListScope["depth"]): Promise<Survey>
 export async function gather(
   env: Env,
   inquiry: Inquiry,
-  known: Pick<Evidence, "rules"> & Partial<Readings>,
+  known: Pick<Evidence, "rules"> & Partial<Evidence>,
 ): Promise<Survey> {
   const { graceSeconds } = env.settings;
   let evidence: Evidence = {

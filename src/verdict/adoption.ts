@@ -12,6 +12,7 @@ import { unread } from "./evidence.ts";
 import { type Facts, holdsAddress } from "./facts.ts";
 import type { Survey } from "./inquiry.ts";
 import type { Owner } from "./owners.ts";
+import { attachmentsOf } from "./owners.ts";
 
 export function adoptions({ judgements, facts }: Survey): AttachmentRecord[] {
   const candidates = [
@@ -55,12 +56,17 @@ function fromRuntime({ id, network, leases, groups }: Owner, facts: Facts): Atta
   if (!id || !network || !listed || facts.cacheOf(id).length > 0) return [];
   const { pod, criSandbox } = listed.sandbox;
   return [...Map.groupBy(leases, ({ ifname }) => ifname ?? "eth0")].flatMap(([ifname, own]) => {
-    const claim = facts.claimsBy(id).find((each) => each.lease === own[0] && isAdoptable(each, ifname, facts));
+    const claim = facts
+      .claimsBy(id)
+      .find((each) => each.lease && own.includes(each.lease) && isAdoptable(each, ifname, facts));
     if (!claim) return [];
-    const addresses = own.map(({ address }) => address);
+    // A lease may be left from an earlier life of the ID.
+    const addresses = own.map(({ address }) => address).filter((address) => holdsAddress(claim.netns, address));
     const cidrs = addresses.map((address) => `${address}/${familyOf(address) === "ipv4" ? 32 : 128}`);
     const mappings = mappingsOf(forwardsOf(groups).filter(({ address }) => addresses.includes(address)));
-    const [link, ...more] = claim.netns.hostLinks;
+    // Beside a second interface, such as a macvlan, we cannot tell which of the two a veth belongs to.
+    const isAlone = attachmentsOf(id, facts).every((each) => (each.ifname ?? "eth0") === ifname);
+    const [link, ...more] = isAlone ? claim.netns.hostLinks : [];
     return recordOf(
       { id, network, ifname, pod, criSandbox, cidrs, mappings },
       claim.netns,

@@ -41,11 +41,19 @@ export function claimsOf(facts: Indexes) {
     byRules(look),
   ];
   const provenIds = new Map<Netns, string[]>();
-  for (const kind of kinds) {
-    const proven = kind.filter(({ isProven, netns }) => isProven && !provenIds.has(netns));
-    for (const { id, netns } of proven) provenIds.set(netns, [...(provenIds.get(netns) ?? []), id]);
-  }
-  const claims = kinds.flat().filter(({ id, netns }) => provenIds.get(netns)?.includes(id) ?? true);
+  const homes = new Map<string, Netns>();
+  const weighed = kinds.flatMap((kind) => {
+    // A container has one namespace, so neither can they prove a second one for it.
+    const claims = kind.map((claim) =>
+      (homes.get(claim.id) ?? claim.netns) === claim.netns ? claim : { ...claim, isProven: false },
+    );
+    for (const { id, netns } of claims.filter(({ isProven, netns }) => isProven && !provenIds.has(netns))) {
+      provenIds.set(netns, [...(provenIds.get(netns) ?? []), id]);
+      homes.set(id, netns);
+    }
+    return claims;
+  });
+  const claims = weighed.filter(({ id, netns }) => provenIds.get(netns)?.includes(id) ?? true);
 
   return {
     claimsBy: indexBy<Claim, string>(claims, ({ id }) => [id]),
@@ -112,7 +120,9 @@ function byCachedResult(cached: CachedAttachment, look: Look): Claim[] {
   return distinct([...byLink, ...byPath, ...byAddress]).map((netns) => {
     const hasLease = look.leasesOf(id).some(({ address }) => holdsAddress(netns, address));
     const pointers = [byLink, byPath].filter((found) => found.includes(netns)).length;
-    return { id, netns, cached, isProven: pointers === 2 || (pointers === 1 && (hasLease || isRunning)) };
+    // A container that restarts is listed as running while its old result names a PID that may be another's by now.
+    const isNewer = (netns.bornAt ?? 0) > uptimeAt(cached.writtenMs, look.now) + CLOCK_SLACK_SECONDS;
+    return { id, netns, cached, isProven: pointers === 2 || (pointers === 1 && (hasLease || (isRunning && !isNewer))) };
   });
 }
 

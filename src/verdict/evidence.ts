@@ -37,7 +37,7 @@ export type Source = keyof Sources;
 export type Readings = { readonly [Name in Source]: Reading<Sources[Name]> };
 
 export interface Evidence extends Readings {
-  /** When the gathering began. */
+  /** Just before the first reading. */
   readonly now: Moment;
   readonly graceSeconds: number;
   readonly calls: CurrentCall[];

@@ -73,11 +73,10 @@ export function assembleOwners(facts: Facts, withLeases: boolean): Owner[] {
 /** The owner of rules and leases that are no longer there. */
 export function ownerOfRemoval({ id, network, addresses, tables, leases }: Removal, facts: Facts): Owner {
   const owner = ownerNamed({ id, network }, [], facts);
-  // The leases tell which interfaces it had. Their age no longer matters.
-  const released = leases.map((lease) => ({ ...lease, writtenMs: 0 }));
   return {
     ...owner,
-    leases: [...owner.leases, ...released],
+    // They tell which interfaces it had.
+    leases: [...owner.leases, ...leases],
     addresses: distinct([...addresses, ...owner.addresses]),
     removable: tables.length > 0 ? "rules" : "lease",
   };

@@ -1,4 +1,4 @@
-import type { Lease } from "../cni/attachment.ts";
+import type { DatedLease } from "../cni/attachment.ts";
 import type { Forward } from "../cni/ports.ts";
 import { nextSurvivors } from "../firewall/placement.ts";
 import { describeTable, type Rule, type RuleGroup, type Table, type TableRules } from "../firewall/rules.ts";
@@ -16,7 +16,7 @@ export interface Removal extends Subject, Reason<string> {
   addresses: string[];
   forwards: Forward[];
   tables: TableRules[];
-  leases: Lease[];
+  leases: DatedLease[];
   /** portmap was about to remove these rules itself, so this is no rescue. */
   isRoutine?: boolean;
 }
@@ -51,13 +51,13 @@ export const hasDeadMasquerade = (judgement: Judgement): boolean =>
   );
 
 /** While anything holds an address it answers ARP for it, and a new pod must not be given it. */
-export function leakedLeases(judgement: Judgement, facts: Facts): Lease[] {
+export function leakedLeases(judgement: Judgement, facts: Facts): DatedLease[] {
   const dead = deadAddresses(judgement);
   const isFree = (address: string) => judgement.uses.some((use) => use.address === address && use.state === "free");
   // The leases are read last, so one that is newer than the search is that of an ADD which the search did not see.
-  return judgement.owner.leases
-    .filter((lease) => dead.includes(lease.address) && isFree(lease.address) && !isWithin(0, lease, facts))
-    .map(({ network, address, id, ifname }) => ({ network, address, id, ifname }));
+  return judgement.owner.leases.filter(
+    (lease) => dead.includes(lease.address) && isFree(lease.address) && !isWithin(0, lease, facts),
+  );
 }
 
 function removalOf(judgement: Judgement, collectAll: boolean, facts: Facts): Removal {

@@ -18,7 +18,8 @@ export function expiredRecords({ facts, judgements }: Survey, cleared: Set<strin
   );
   const withoutNetns = new Set(judgements.flatMap(({ owner, code }) => (code === "netns-gone" ? owner.records : [])));
   const isOver = (record: AttachmentRecord) => {
-    if (withRules.has(record.id)) return false;
+    // The rules of a pod that was added after they were read are not among them.
+    if (withRules.has(record.id) || addedAtOf(record, facts) >= facts.now.uptime) return false;
     if (!record.deleted) return !facts.isActive(record) || withoutNetns.has(record);
     return secondsSince(record.deleted, facts.now) > DELETED_RECORD_SECONDS && !facts.linkOf(record);
   };

@@ -1,6 +1,6 @@
 // What `undo` may put back, and where. An operator who undoes a removal does not mean to break a pod that works.
 
-import { describePort, overlap } from "../cni/ports.ts";
+import { describeForward, describePort, overlap } from "../cni/ports.ts";
 import {
   type DnatPath,
   describeTable,
@@ -11,6 +11,8 @@ import {
 } from "../firewall/rules.ts";
 import { distinct, indexBy } from "../host/collections.ts";
 import { abridge } from "../host/text.ts";
+import type { Claim } from "./claims.ts";
+import type { Facts } from "./facts.ts";
 import { holdsAddress } from "./facts.ts";
 import { readFailures, type Survey } from "./inquiry.ts";
 import { judge } from "./judge.ts";
@@ -43,8 +45,8 @@ export function planUndo(removals: Removal[], survey: Survey): Restoration[] {
     });
   const livePathsOn = indexBy(livePaths, ({ forward }) => [forward.hostPort]);
 
-  return removals.map((removal) => {
-    const refusal = failure ?? anotherUser(removal, survey);
+  return removals.map((removal, index) => {
+    const refusal = failure ?? anotherUser(removal, survey) ?? laterLife(removal, removals.slice(index + 1), facts);
     if (refusal) return { removal, refusal };
     const rivals = removal.forwards.flatMap((forward) =>
       livePathsOn(forward.hostPort).filter(
@@ -61,12 +63,13 @@ interface Rival extends DnatPath {
   owner: Owner;
 }
 
-/** To refuse needs less than to remove: any sign that the address is another's will do, unless it is proven to be the owner's. */
+/** To refuse needs less than to remove: any sign that the address is another's will do, unless the owner is proven to serve it. */
 function anotherUser(removal: Removal, { facts, judgements }: Survey): Reason | undefined {
   const { uses } = judge(ownerOfRemoval(removal, facts), facts);
   for (const { address, state, reason } of uses.filter((use) => removal.addresses.includes(use.address))) {
     if (state === "taken") return because("leads-to-another", reason);
-    if (facts.claimsBy(removal.id).some(({ isProven, netns }) => isProven && holdsAddress(netns, address))) continue;
+    const serves = ({ isProven, netns }: Claim) => isProven && netns.pids.length > 0 && holdsAddress(netns, address);
+    if (facts.claimsBy(removal.id).some(serves)) continue;
     const other = judgements.find(
       ({ owner, verdict }) =>
         owner.id !== removal.id &&
@@ -77,6 +80,15 @@ function anotherUser(removal: Removal, { facts, judgements }: Survey): Reason | 
     if (other) return because("leads-to-another", `${address} now belongs to ${nameOf(other.owner)}`);
   }
   return undefined;
+}
+
+/** An ID can come back without our ADD, and lose its rules again. Then the older ones would shadow those of its present life. */
+function laterLife({ forwards }: Removal, later: Removal[], facts: Facts): Reason | undefined {
+  const shadowed = later
+    .filter((removal) => judge(ownerOfRemoval(removal, facts), facts).verdict !== "stale")
+    .flatMap((removal) => removal.forwards)
+    .find((newer) => forwards.some((older) => overlap(older, newer) && older.address !== newer.address));
+  return shadowed && because("would-take-port", `its older rules would shadow its own ${describeForward(shadowed)}`);
 }
 
 function behind(rivals: Rival[], removal: Removal, survey: Survey): Restoration {

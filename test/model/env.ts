@@ -159,7 +159,7 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime }) {
       },
       releaseLeases: step("", (leases) => {
         hasWritten = true;
-        for (const lease of leases.filter(({ address, id }) => world.leases.get(address)?.id === id)) {
+        for (const lease of leases.filter((lease) => world.leases.get(lease.address) === lease)) {
           guard.releasing(lease);
           world.leases.delete(lease.address);
         }

@@ -12,7 +12,6 @@ export function watchWrites(world, kind, fault) {
   const broke = (text) => world.violations.push(text);
   const began = {
     tick: world.tick,
-    interfaces: world.namespaces.flatMap(({ interfaces }) => interfaces),
     live: liveInterfaces(world),
   };
   const words = Object.fromEntries(["holds", "forced"].map((each) => [each, new Set(notesIn(world, each).values())]));
@@ -60,18 +59,18 @@ export function watchWrites(world, kind, fault) {
     repairing(attachment) {
       const { id, addresses } = attachment;
       const isIt = (each) => each.id === id && each.addresses[0] === addresses[0];
-      const now = world.namespaces.flatMap(({ interfaces }) => interfaces);
-      const candidates = [...began.interfaces, ...now].filter(isIt);
+      const candidates = world.everAttached.filter(isIt);
       if (candidates.every(({ knownDeadAt }) => knownDeadAt < began.tick))
         broke(`dead rules: repair wrote some for ${id}`);
       if (hadWord("forced", id)) broke(`force: repair brought back the rules of ${id}`);
-      repaired.push(...candidates.slice(0, 1));
+      repaired.push(...candidates.slice(-1));
     },
 
     /** A veth pod whose DEL we recorded while `repair` ran has no rules once both are over. */
     repairEnded() {
       for (const each of repaired.filter(
-        ({ link, hadRecordedDel, id }) => link && hadRecordedDel && !wordOn(world, "holds", id),
+        ({ link, hadRecordedDel, hasLostRecord, id }) =>
+          link && hadRecordedDel && !hasLostRecord && !wordOn(world, "holds", id),
       )) {
         const isBack = [...world.pods.values()].some(({ id }) => id === each.id);
         const mayBeAnothers = world.namespaces.some(({ interfaces }) =>

@@ -7,7 +7,12 @@ const EVIDENCE_FIRST = `
 
 export const MUTANTS = {
   "the veto of life": mutant("live", "verdict/judge.ts", "if (death && !life)", "if (death)"),
-  "reading the rules first": mutant("live", "sweep/gather.ts", "return gather(env, inquiry, { rules:", EVIDENCE_FIRST),
+  "reading the rules first": mutant(
+    "live",
+    "sweep/gather.ts",
+    "return gather(env, inquiry, { now, rules:",
+    EVIDENCE_FIRST,
+  ),
   "the second look": mutant("live", "verdict/second-look.ts", 'verdict === "stale" ||', "true ||"),
   "the check for an ID that has come back": mutant(
     "live",

@@ -126,8 +126,11 @@ export async function play({ climate, actions }) {
   // The node calms down: its pods run and are recorded, and what is left of the dead ones ends without a DEL.
   // A pause process whose recorded interface was taken away may linger, and must not keep that interface's rules.
   const inUse = [...world.pods.values()].map(({ netns }) => netns);
+  // Rules that came back after their record had gone are another matter: by all that is left, that pod runs.
+  const cameBack = ({ id }) =>
+    world.journal.some((entry) => entry.id === id && ["put-back", "repair"].includes(entry.event));
   for (const netns of world.namespaces)
-    if (netns.id && !inUse.includes(netns) && !netns.mayLinger) runtimes.destroy(netns);
+    if (netns.id && !inUse.includes(netns) && (!netns.mayLinger || cameBack(netns))) runtimes.destroy(netns);
   for (const pod of world.pods.values()) runtimes.run(pod);
   for (const slot of world.pods.keys()) await runtimes.check(alone, { slot });
   for (const pod of world.pods.values()) {

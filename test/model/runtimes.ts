@@ -3,10 +3,21 @@ import { CniError } from "../../src/cni/errors.ts";
 import { add } from "../../src/plugin/add.ts";
 import { check } from "../../src/plugin/check.ts";
 import { del } from "../../src/plugin/del.ts";
+import { idKey } from "../../src/store/record.ts";
 import { emptyOutcome } from "../../src/sweep/outcome.ts";
 import { simulatedEnv } from "./env.ts";
-import { recordPath } from "./store.ts";
-import { BRIDGE, ipv6For, isAt, makeNetns, POOLS, portmapDel, portmapWrites, startProcess } from "./world.ts";
+import { notesIn, recordPath } from "./store.ts";
+import {
+  BRIDGE,
+  ipv6For,
+  isAt,
+  liveInterfaces,
+  makeNetns,
+  POOLS,
+  portmapDel,
+  portmapWrites,
+  startProcess,
+} from "./world.ts";
 
 /**
  * containerd and CRI-O mount the namespace, never use an ID twice, and list a sandbox once it has started. Docker starts
@@ -61,8 +72,11 @@ export function runtimesOf(world) {
       ...world.hostAddresses,
       ...world.namespaces.flatMap(({ interfaces }) => interfaces.flatMap(({ addresses }) => addresses)),
     ];
+    const isOwn = (address) => liveInterfaces(world).some((each) => each.id === id && each.addresses.includes(address));
     const isTaken = (address) =>
-      world.leases.has(address) || ((!climate.hostLocal || !climate.duplicates) && inUse.includes(address));
+      world.leases.has(address) ||
+      isOwn(address) ||
+      ((!climate.hostLocal || !climate.duplicates) && inUse.includes(address));
     const address = [...POOLS[network].slice(choice), ...POOLS[network]].find(
       (each) => !isTaken(each) && !world.leases.has(ipv6For(each)),
     );
@@ -81,6 +95,7 @@ export function runtimesOf(world) {
 
   async function attach(pause, pod, shape, { address, unrecorded, uncached, fault, late }) {
     const iface = { id: pod.id, addresses: [], shown: [], ...shape };
+    world.everAttached.push(iface);
     releaseLeases(iface);
     const main = [
       () => {
@@ -211,6 +226,8 @@ export function runtimesOf(world) {
     async check(pause, action) {
       const pod = world.pods.get(action.slot);
       for (const iface of isAt(pod.netns, pod.netns.path) ? pod.netns.interfaces : []) {
+        // A forced gc is about an ID, so it has also covered a life that we did not see begin.
+        iface.mayLackRules ||= notesIn(world, "forced").has(idKey(iface.id));
         await call(pause, "CHECK", pod, iface, { fault: action.fault, late: action.late }).catch((error) => {
           if (!(error instanceof CniError)) throw error;
           if (!iface.mayLackRules) world.violations.push(`check: it failed ${iface.id}, whose rules nobody took`);

@@ -27,7 +27,7 @@ export function bootedKernel() {
 
 export function newWorld(climate) {
   const disk = { leases: new Map(), cache: new Map(), records: new Map(), notes: new Map(), journal: [] };
-  return { climate, boot: 1, tick: 0, wallMs: 1e12, ...bootedKernel(), ...disk, violations: [] };
+  return { climate, boot: 1, tick: 0, wallMs: 1e12, ...bootedKernel(), ...disk, everAttached: [], violations: [] };
 }
 
 export function letTimePass(world, seconds = SECONDS_PER_STEP) {
