@@ -129,8 +129,8 @@ export const MUTANTS = {
   "undo refusing another pod's address": mutant(
     "undo: it led",
     "verdict/undo.ts",
-    "anotherUser(removal, survey);",
-    "undefined;",
+    "anotherUser(removal, survey) ??",
+    "",
   ),
   "CHECK telling one life of an ID from the next": mutant(
     "rescue",
