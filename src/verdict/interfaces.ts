@@ -39,8 +39,11 @@ function interfaceNamed(ifname: string, owner: Owner, facts: Facts): Interface {
   const [record, cached, leases] = [owner.records.find(isThis), owner.cached.find(isThis), owner.leases.filter(isThis)];
   // An interface has one record, so if it is not this owner's, the interface has been added to another network.
   const latest = record ?? facts.recordsOf(owner.id).find(isThis);
-  // An ID can come back without our ADD being recorded, and a lease that is newer than the record shows that.
-  const isBack = latest && leases.some((lease) => isNewerThan(latest, lease));
+  // An ID can come back without our ADD being recorded. A lease that is newer than the record shows that, and so does a
+  // newer result for another namespace.
+  const isCachedAnew = ({ time, netns: { path } }: AttachmentRecord) =>
+    cached?.sandboxPath && path && cached.sandboxPath !== path && cached.writtenMs > Date.parse(time);
+  const isBack = latest && (leases.some((lease) => isNewerThan(latest, lease)) || isCachedAnew(latest));
   const ending =
     latest && !isBack ? (facts.endingOf(latest) ?? (record ? undefined : movedTo(latest, owner))) : undefined;
   const isCacheOutdated = record && cached && cached.hostLink === record.link?.name;

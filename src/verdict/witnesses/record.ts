@@ -1,5 +1,6 @@
 import { type AddressUse, isInUse, isLost } from "../address-use.ts";
 import { doubtOnAbsence } from "../coverage.ts";
+import { unread } from "../evidence.ts";
 import type { Facts } from "../facts.ts";
 import type { Case } from "../judge.ts";
 import { because, but, type Testimony, voiceOf } from "../reason.ts";
@@ -12,7 +13,12 @@ export function askRecord(subject: Case, uses: AddressUse[], facts: Facts): Test
   if (ending) {
     // podman and nerdctl restart a container under the same ID and address, and that ADD may not have been recorded.
     // So the record's word stands only where each address is seen to be out of the container's use.
-    const open = uses.find(isInUse) ?? uses.find((use) => !isLost(use));
+    // Only a lease or a cached result would show that it is back at another. A CRI runtime never uses an ID twice.
+    const mayBeBack = owner.records.some(({ criSandbox }) => !criSandbox);
+    const open =
+      uses.find(isInUse) ??
+      uses.find((use) => !isLost(use)) ??
+      (mayBeBack ? unread(facts.evidence, "leases", "cache") : undefined);
     return open ? unknown(but(ending.reason, open)) : dead(ending);
   }
   if (owner.records.length === 0) return unknown(because("no-record", "there is no record of it"));
