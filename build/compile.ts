@@ -20,5 +20,8 @@ export function compile(output: string, target = "bun-linux-x64-baseline", runti
   const closed = ["--no-compile-autoload-dotenv", "--no-compile-autoload-bunfig"];
   // Split, so that a plugin call does not load the command line. For the JIT policy, see src/host/bun.ts.
   const startUp = ["--bytecode", "--format=esm", "--splitting", "--compile-jit-policy=100"];
-  bundle(["--compile", ...startUp, ...closed, `--target=${target}`, `--compile-executable-path=${runtime}`], output);
+  // Bun exits before `main` if its working directory was deleted, unless it is told one. This one changes nothing.
+  const cwd = "--compile-exec-argv=--cwd=/proc/self/cwd";
+  const platform = [`--target=${target}`, `--compile-executable-path=${runtime}`];
+  bundle(["--compile", ...startUp, ...closed, cwd, ...platform], output);
 }
