@@ -2,9 +2,9 @@
 
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
+import type { Deadline } from "../host/clock.ts";
 import { filesIn, namesIn, readDated, removeIfPresent } from "../host/files.ts";
 import { withFlock } from "../host/flock.ts";
-import type { Programs } from "../host/programs.ts";
 import { canonicalAddress } from "./address.ts";
 import type { DatedLease, Lease } from "./attachment.ts";
 import { isName } from "./schema.ts";
@@ -27,17 +27,17 @@ function readLease(leaseDir: string, network: string, address: string): DatedLea
 }
 
 /** Only the very files that were judged: an ID that has come back may have leased the same address anew. */
-export function releaseLeases(programs: Programs, leaseDir: string, leases: DatedLease[]): Promise<void> {
-  return underHostLocalLock(programs, leaseDir, leases, ({ network, address, id, writtenMs }) => {
+export function releaseLeases(deadline: Deadline, leaseDir: string, leases: DatedLease[]): Promise<void> {
+  return underHostLocalLock(deadline, leaseDir, leases, ({ network, address, id, writtenMs }) => {
     const present = readLease(leaseDir, network, address);
     if (present?.id === id && present.writtenMs === writtenMs) removeIfPresent(join(leaseDir, network, address));
   });
 }
 
 /** Returns whether any was absent. Fails for an address that has gone to another container. */
-export async function restoreLeases(programs: Programs, leaseDir: string, leases: Lease[]): Promise<boolean> {
+export async function restoreLeases(deadline: Deadline, leaseDir: string, leases: Lease[]): Promise<boolean> {
   let restored = false;
-  await underHostLocalLock(programs, leaseDir, leases, ({ network, address, id, ifname }) => {
+  await underHostLocalLock(deadline, leaseDir, leases, ({ network, address, id, ifname }) => {
     const holder = readLease(leaseDir, network, address)?.id;
     if (holder === id) return;
     if (holder) throw new Error(`${address} is now leased to ${holder}`);
@@ -48,12 +48,12 @@ export async function restoreLeases(programs: Programs, leaseDir: string, leases
 }
 
 async function underHostLocalLock<Each extends Lease>(
-  programs: Programs,
+  deadline: Deadline,
   leaseDir: string,
   leases: Each[],
   change: (lease: Each) => void,
 ) {
   for (const [network, inNetwork] of Map.groupBy(leases, (lease) => lease.network)) {
-    await withFlock(programs, join(leaseDir, network, "lock"), () => inNetwork.forEach(change));
+    await withFlock(join(leaseDir, network, "lock"), deadline, () => inNetwork.forEach(change));
   }
 }

@@ -1,4 +1,6 @@
 import * as z from "zod/mini";
+import { distinct } from "../host/collections.ts";
+import { abridge } from "../host/text.ts";
 import { canonicalAddress, FAMILIES, familyOf, joinHostPort, withoutPrefix } from "./address.ts";
 
 export interface HostPort {
@@ -80,6 +82,8 @@ export function overlap(a: Forward, b: Forward): boolean {
 export function describePort({ hostIP, hostPort, protocol }: HostPort): string {
   return `${hostIP ? joinHostPort(hostIP, hostPort) : hostPort}/${protocol}`;
 }
+
+export const describePorts = (ports: HostPort[]): string => abridge(distinct(ports.map(describePort)), 4, ", ");
 
 export function describeForward(forward: Forward): string {
   return `${describePort(forward)} -> ${joinHostPort(forward.address, forward.containerPort)}`;

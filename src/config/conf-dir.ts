@@ -1,8 +1,7 @@
-import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { type Conflist, parseConflist } from "../cni/conflist.ts";
 import { type Attempt, attempt } from "../host/attempt.ts";
-import { namesIn } from "../host/files.ts";
+import { namesIn, readText } from "../host/files.ts";
 import { isConfigName } from "./platforms.ts";
 
 export interface ConfigFile {
@@ -11,13 +10,14 @@ export interface ConfigFile {
 }
 
 /** In the order of their names. Kubernetes runtimes use the first. */
-export function readConfigFiles(confDir: string): ConfigFile[] {
-  return namesIn(confDir)
+export const configPathsIn = (confDir: string): string[] =>
+  namesIn(confDir)
     .filter(isConfigName)
     .sort()
-    .map((name) => join(confDir, name))
-    .map((path) => ({ path, conflist: attempt(() => parseConflist(readFileSync(path, "utf8"))) }));
-}
+    .map((name) => join(confDir, name));
+
+export const readConfigFiles = (confDir: string): ConfigFile[] =>
+  configPathsIn(confDir).map((path) => ({ path, conflist: attempt(() => parseConflist(readText(path))) }));
 
 export const conflistsOf = (files: ConfigFile[]): Conflist[] =>
   files.flatMap(({ conflist }) => (conflist.ok ? [conflist.value] : []));

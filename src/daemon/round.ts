@@ -12,6 +12,7 @@ import type { Outcome } from "../sweep/outcome.ts";
 import { networkPolicies, type Policy } from "../sweep/policy.ts";
 import { findShortfalls, repair, repairFailures } from "../sweep/repair.ts";
 import { sweep } from "../sweep/sweep.ts";
+import { isLeftToPortmap } from "../verdict/calls/del.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import type { Verdict } from "../verdict/judge.ts";
 
@@ -54,7 +55,7 @@ export async function runRound(
   });
   const found = await sweep(
     env,
-    { scope: { depth: options.depth }, policyOf, dryRun, thorough: true, withLeases: true },
+    { scope: { depth: options.depth }, policyOf, dryRun, isAutomatic: true, thorough: true, withLeases: true },
     outcome,
   );
   if (installed?.ok === false)
@@ -65,7 +66,10 @@ export async function runRound(
   outcome.problems.push(...repairFailures(await repair(env, due, outcome)));
 
   const hasChanged = outcome.removed.length + outcome.putBack.length + due.length > 0;
-  return takeSnapshot(env, hasChanged ? await surveyNode(env, "entries") : found);
+  const { facts, judgements } = hasChanged ? await surveyNode(env, "entries") : found;
+  // A pod in the middle of an ordinary DEL is no finding.
+  const settled = judgements.filter((judgement) => !isLeftToPortmap(judgement, facts.links, facts.now));
+  return takeSnapshot(env, { facts, judgements: settled });
 }
 
 /** Flags and an upgrade apply at the start only, so that an operator's later `ledger install` is not undone. */

@@ -1,46 +1,79 @@
 // A UDP flow keeps its first NAT decision for as long as packets keep coming, whatever happens to the rule.
+// So flows are deleted over ctnetlink, in one pass through the kernel's table for each family.
 
-import { canonicalAddress, familyOf } from "../cni/address.ts";
-import type { Forward } from "../cni/ports.ts";
-import { distinct } from "../host/collections.ts";
-import { failureOf, outputOf, type Programs } from "../host/programs.ts";
+import type { Family } from "../cni/address.ts";
+import { addressFrom, familyOf } from "../cni/address.ts";
+import { tolerate } from "../host/attempt.ts";
+import type { Deadline } from "../host/clock.ts";
+import { indexBy } from "../host/collections.ts";
+import { int32 } from "../host/libc.ts";
+import { attribute, attributesIn, nested, request, scan } from "../host/netlink.ts";
+import { NFGENMSG_BYTES, nfgenmsg, withNetfilter } from "./nfnetlink.ts";
+import type { Flush } from "./rules.ts";
 
-/** Each deletion walks the kernel's whole table. Past this many, one listing first tells which are needed. */
-const BLIND_DELETIONS = 4;
+const [IPCTNL_MSG_CT_GET, IPCTNL_MSG_CT_DELETE] = [0x101, 0x102];
+const [CTA_TUPLE_ORIG, CTA_TUPLE_REPLY, CTA_ID, CTA_ZONE, CTA_FILTER] = [1, 2, 12, 18, 25];
+const [CTA_TUPLE_IP, CTA_TUPLE_PROTO] = [1, 2];
+const CTA_IP = { ipv4: [1, 2], ipv6: [3, 4] };
+const [CTA_PROTO_NUM, CTA_PROTO_SRC_PORT, CTA_PROTO_DST_PORT] = [1, 2, 3];
+const [CTA_FILTER_ORIG_FLAGS, CTA_FILTER_FLAG_PROTO_NUM] = [1, 1 << 3];
+const IPPROTO_UDP = 17;
 
-/** Forgets the UDP flows that these rules sent to their targets, and no others. */
-export async function flushFlowsTo(programs: Programs, forwards: Forward[]): Promise<void> {
-  for (const forward of forwards.length > BLIND_DELETIONS ? await withFlows(programs, forwards) : forwards) {
-    await deleteFlows(programs, forward, [
-      "--reply-src",
-      forward.address,
-      "--reply-port-src",
-      `${forward.containerPort}`,
-    ]);
+/** Forgets the UDP flows that `flush` names. Throws if the deadline cuts that short. */
+export function flushFlows({ which, forwards }: Flush, deadline: Deadline): void {
+  for (const [family, inFamily] of Map.groupBy(forwards, ({ address }) => familyOf(address))) {
+    const forwardsOn = indexBy(inFamily, ({ hostPort }) => [hostPort]);
+    deleteUdpFlows(family, deadline, (original, reply) =>
+      forwardsOn(original.destinationPort).some(
+        ({ hostIP, address, containerPort }) =>
+          (!hostIP || hostIP === original.destination()) &&
+          (which === "all" || (reply().source() === address && reply().sourcePort === containerPort)),
+      ),
+    );
   }
 }
 
-/** Forgets the UDP flows to these host ports that began while the rules were absent, as portmap does on ADD. */
-export async function flushFlowsPast(programs: Programs, forwards: Forward[]): Promise<void> {
-  for (const forward of forwards) await deleteFlows(programs, forward, []);
+type Tuple = ReturnType<typeof tupleIn>;
+
+function deleteUdpFlows(family: Family, deadline: Deadline, isDue: (original: Tuple, reply: () => Tuple) => boolean) {
+  // Before Linux 5.8 the kernel ignores this filter, and sends every flow.
+  const udpOnly = [
+    nested(CTA_TUPLE_ORIG, nested(CTA_TUPLE_PROTO, attribute(CTA_PROTO_NUM, Buffer.from([IPPROTO_UDP])))),
+    nested(CTA_FILTER, attribute(CTA_FILTER_ORIG_FLAGS, int32(CTA_FILTER_FLAG_PROTO_NUM))),
+  ];
+  const visit = (deleting: number, flow: Buffer) => {
+    if (deadline() === 0) throw new Error("time ran out");
+    const wanted = [CTA_TUPLE_ORIG, CTA_TUPLE_REPLY, CTA_ID, CTA_ZONE];
+    const [original, reply, id, zone] = attributesIn(flow, NFGENMSG_BYTES, wanted);
+    // A deletion that names no tuple would empty the whole table.
+    if (!original) return;
+    const tuple = tupleIn(original, family);
+    if (!tuple.isUdp || !isDue(tuple, () => tupleIn(reply, family))) return;
+    // With the ID, a newer flow of the same tuple stays.
+    const key = [nested(CTA_TUPLE_ORIG, original), id && attribute(CTA_ID, id), zone && attribute(CTA_ZONE, zone)];
+    const body = [nfgenmsg(family), ...key.filter((part) => part !== undefined)];
+    tolerate(["ENOENT"], () => request(deleting, IPCTNL_MSG_CT_DELETE, body));
+  };
+  withNetfilter((listing) =>
+    withNetfilter((deleting) =>
+      scan(listing, IPCTNL_MSG_CT_GET, [nfgenmsg(family), ...udpOnly], (flow) => visit(deleting, flow)),
+    ),
+  );
 }
 
-async function deleteFlows(
-  programs: Programs,
-  { address, hostIP, hostPort }: Forward,
-  filter: string[],
-): Promise<void> {
-  const origin = ["--orig-port-dst", `${hostPort}`, ...(hostIP ? ["--orig-dst", hostIP] : [])];
-  const exit = await programs.run("conntrack", ["-D", "-f", familyOf(address), "-p", "udp", ...origin, ...filter]);
-  // It exits with 1 when nothing matched.
-  if (exit.status !== 0 && !/\b0 flow entries/.test(exit.stderr)) throw failureOf("conntrack", exit);
-}
-
-async function withFlows(programs: Programs, forwards: Forward[]): Promise<Forward[]> {
-  const repliers = new Set<string | undefined>();
-  for (const family of distinct(forwards.map(({ address }) => familyOf(address)))) {
-    const flows = await outputOf(programs, "conntrack", ["-L", "-f", family, "-p", "udp", "--dst-nat"]);
-    for (const [, source = ""] of flows.matchAll(/ src=.* src=(\S+)/g)) repliers.add(canonicalAddress(source));
-  }
-  return forwards.filter(({ address }) => repliers.has(address));
+/** The addresses are read on demand, since the port rules out nearly every flow. */
+function tupleIn(tuple: Buffer | undefined, family: Family) {
+  const [ip, ports] = attributesIn(tuple, 0, [CTA_TUPLE_IP, CTA_TUPLE_PROTO]);
+  const [protocol, from, to] = attributesIn(ports, 0, [CTA_PROTO_NUM, CTA_PROTO_SRC_PORT, CTA_PROTO_DST_PORT]);
+  const address = (end: number) => {
+    const bytes = attributesIn(ip, 0, CTA_IP[family])[end];
+    return bytes && addressFrom(bytes);
+  };
+  return {
+    isUdp: protocol?.readUInt8() === IPPROTO_UDP,
+    sourcePort: from?.readUInt16BE(),
+    destinationPort: to?.readUInt16BE(),
+    source: () => address(0),
+    destination: () => address(1),
+  };
 }

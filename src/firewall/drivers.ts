@@ -1,9 +1,11 @@
-import { existsSync, readFileSync } from "node:fs";
 import { FAMILIES } from "../cni/address.ts";
-import { readIfPresent } from "../host/files.ts";
-import { outputOf, type Programs } from "../host/programs.ts";
+import { tolerate } from "../host/attempt.ts";
+import type { Programs } from "../host/programs.ts";
 import { iptablesDriver } from "./iptables/driver.ts";
 import { companionOf, hasIpv6, hasLegacyNat, type Iptables, selectedIptables } from "./iptables/tools.ts";
+import type { TableName } from "./nf-tables.ts";
+import { hasTable, isNftablesLoaded } from "./nf-tables.ts";
+import { HOSTPORTS } from "./nftables/names.ts";
 import type { Driver } from "./rules.ts";
 
 export interface Drivers {
@@ -39,28 +41,22 @@ export async function findDrivers(programs: Programs, modes: "selected" | "both"
     }
   }
   const native = await nativeDrivers(programs);
+  if (native.length === 0 && hasAny(Object.values(HOSTPORTS)))
+    unreachable.push("portmap's nftables table exists, but nft is not installed");
   // With nft alone, tables of iptables-nft may be there and yet be out of our sight.
-  if (drivers.length === 0 && (native.length === 0 || (await hasIptablesNat(programs)))) {
+  if (drivers.length === 0 && (native.length === 0 || hasAny(FAMILIES.map((family) => ({ family, name: "nat" }))))) {
     unreachable.push("iptables is not installed");
   }
   return { drivers: [...drivers, ...native], unreachable };
 }
 
-const hasIptablesNat = async (programs: Programs) =>
-  /^table ip6? nat$/m.test(await outputOf(programs, "nft", ["list", "tables"]));
+/** A kernel without nf_tables refuses the question, and has no table either. */
+const hasAny = (tables: TableName[]) =>
+  isNftablesLoaded() && tolerate(["EPROTONOSUPPORT", "EINVAL"], () => tables.some(hasTable)) === true;
 
 function driversOf(programs: Programs, iptables: Iptables): Driver[] {
   const withIpv6 = hasIpv6() && programs.find(companionOf(programs, iptables, "ipv6", "restore"));
   return FAMILIES.filter((family) => family === "ipv4" || withIpv6).map((family) =>
     iptablesDriver(programs, iptables, family),
   );
-}
-
-/** Whether nf_tables can be asked without the kernel loading it for us. */
-function isNftablesLoaded(): boolean {
-  if (existsSync("/sys/module/nf_tables") || !existsSync("/proc/modules")) return true;
-  if (/^nf_tables /m.test(readFileSync("/proc/modules", "utf8"))) return true;
-  const release = readFileSync("/proc/sys/kernel/osrelease", "utf8").trim();
-  // Without the list of built-in modules we cannot tell, and a needless module is the lesser harm than a missed rule.
-  return readIfPresent(`/lib/modules/${release}/modules.builtin`)?.includes("/nf_tables.ko") ?? true;
 }

@@ -16,7 +16,7 @@ export async function readOwnRules(programs: Programs, record: AttachmentRecord)
 
   const lookWith = async (found: Driver[]) => {
     const drivers = found.filter((driver) => driver.families.some((family) => families.includes(family)));
-    const { tables, failures } = await readWith(drivers, { depth: "peek", fingerprint });
+    const { tables, failures } = await readWith(drivers, { depth: "peek", fingerprints: [fingerprint] });
     for (const group of tables.flatMap(({ groups }) => groups)) (isOwn(group) ? seen.own : seen.others).push(group);
     seen.failures.push(...failures.map(({ why }) => why));
     const [driver] = drivers;

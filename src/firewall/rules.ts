@@ -2,6 +2,7 @@
 
 import type { Family } from "../cni/address.ts";
 import type { Forward } from "../cni/ports.ts";
+import { indexBy } from "../host/collections.ts";
 import type { AttachmentRecord, Backend } from "../store/record.ts";
 
 /** A rule with its place in its chain. */
@@ -79,8 +80,15 @@ export interface ListScope {
    * `table` lists everything, which takes seconds beside kube-proxy. `peek` follows no jump.
    */
   depth: "peek" | "jumps" | "entries" | "table";
-  /** An owner whose chain is listed even if nothing jumps to it. */
-  fingerprint?: string;
+  /** Owners whose chains are listed even if nothing jumps to them. */
+  fingerprints?: string[];
+}
+
+/** UDP flows to these host ports that must be forgotten, so that their next packets meet the rules afresh. */
+export interface Flush {
+  /** After a removal, those that the rules `forwarded` to their targets. After rules were put back, `all`. */
+  which: "forwarded" | "all";
+  forwards: Forward[];
 }
 
 /** What an ADD sees in its one look at the firewall: the shared chain, and the pod's own. */
@@ -120,16 +128,19 @@ export const portKey = (protocol: string, port: number | string): string => `${p
 
 /** The DNAT rules that a packet can reach, in the order in which it meets them. */
 export function dnatPathsOf(groups: RuleGroup[]): DnatPath[] {
-  const paths = groups.flatMap((group) =>
-    group.rules.flatMap((rule): DnatPath[] => {
+  const paths = groups.flatMap((group) => {
+    const jumps = group.rules.filter(({ role }) => role === "jump");
+    const jumpsFor = indexBy(jumps, ({ ports }) => ports ?? []);
+    const forAllPorts = jumps.find(({ ports }) => !ports);
+    return group.rules.flatMap((rule): DnatPath[] => {
       const { forward } = rule;
       if (!forward) return [];
       if (!group.chain) return [{ group, rule, forward }];
-      const port = portKey(forward.protocol, forward.hostPort);
-      const jump = group.rules.find(({ role, ports }) => role === "jump" && (ports?.includes(port) ?? true));
+      const [forPort] = jumpsFor(portKey(forward.protocol, forward.hostPort));
+      const jump = forAllPorts && (!forPort || forAllPorts.position < forPort.position) ? forAllPorts : forPort;
       return jump ? [{ group, rule, forward, jump }] : [];
-    }),
-  );
+    });
+  });
   const rank = ({ jump, rule }: DnatPath) => jump?.position ?? (rule.chain === HOST_IP_CHAIN ? 0 : 1);
   return paths.sort((a, b) => rank(a) - rank(b) || a.rule.position - b.rule.position);
 }

@@ -24,3 +24,13 @@ export function once<Value>(make: () => Value): () => Value {
     return made.value;
   };
 }
+
+export function* inBlocks<Item>(items: Iterable<Item>, size: number): Generator<Item[]> {
+  let block: Item[] = [];
+  for (const item of items) {
+    if (block.push(item) < size) continue;
+    yield block;
+    block = [];
+  }
+  if (block.length > 0) yield block;
+}

@@ -1,11 +1,13 @@
 import {
   closeSync,
+  constants,
   fstatSync,
   mkdirSync,
   openSync,
   readdirSync,
   readFileSync,
   renameSync,
+  statSync,
   unlinkSync,
   writeFileSync,
 } from "node:fs";
@@ -14,13 +16,27 @@ import { attempt, tolerate } from "./attempt.ts";
 
 export const ABSENT = ["ENOENT", "ENOTDIR"];
 
-export const readIfPresent = (path: string): string | undefined => tolerate(ABSENT, () => readFileSync(path, "utf8"));
+const O_CLOEXEC = 0x80000;
+
+/** Throws for anything but a regular file: a FIFO would hang its reader, and a device can be endless. */
+export function openFile(path: string, flags = constants.O_RDONLY, mode = 0o600): number {
+  if (statSync(path, { throwIfNoEntry: false })?.isFile() === false) throw new Error(`${path} is not a regular file`);
+  return openSync(path, flags | constants.O_NONBLOCK | O_CLOEXEC, mode);
+}
+
+/** For reading and appending. It is made if need be, with its root-only directory. */
+export const openToAppend = (path: string): number =>
+  inPrivateDirectory(path, () => openFile(path, constants.O_RDWR | constants.O_APPEND | constants.O_CREAT));
+
+export const readText = (path: string): string => withDescriptor(openFile(path), (file) => readFileSync(file, "utf8"));
+
+export const readIfPresent = (path: string): string | undefined => tolerate(ABSENT, () => readText(path));
 
 export const removeIfPresent = (path: string): void => tolerate(ABSENT, () => unlinkSync(path));
 
 export const namesIn = (dir: string): string[] => tolerate(ABSENT, () => readdirSync(dir)) ?? [];
 
-/** Regular files only: opening a stray FIFO would hang the call. */
+/** Regular files only. */
 export function filesIn(dir: string): string[] {
   const entries = tolerate(ABSENT, () => readdirSync(dir, { withFileTypes: true })) ?? [];
   return entries.filter((entry) => entry.isFile()).map((entry) => entry.name);
@@ -74,5 +90,5 @@ export function withDescriptor<Value>(descriptor: number, use: (descriptor: numb
 /** A file's text, and when it was written. */
 export function readDated(path: string): { text: string; writtenMs: number } | undefined {
   const read = (file: number) => ({ text: readFileSync(file, "utf8"), writtenMs: fstatSync(file).mtimeMs });
-  return tolerate(ABSENT, () => withDescriptor(openSync(path, "r"), read));
+  return tolerate(ABSENT, () => withDescriptor(openFile(path), read));
 }

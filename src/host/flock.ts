@@ -1,14 +1,30 @@
-import { closeSync, openSync } from "node:fs";
-import { outputOf, type Programs } from "./programs.ts";
+// flock(2). The lock belongs to the open file, so it ends when that is closed or its process dies.
 
-/**
- * Holds flock(2) on `path` while `action` runs. JavaScript has no such call, but the lock belongs to the open file:
- * `flock` takes it on our descriptor and exits, and it lasts until we close that or die.
- */
-export async function withFlock<Value>(programs: Programs, path: string, action: () => Value): Promise<Value> {
-  const descriptor = openSync(path, "a", 0o640);
+import { closeSync, constants } from "node:fs";
+import { tolerate } from "./attempt.ts";
+import type { Deadline } from "./clock.ts";
+import { sleep } from "./clock.ts";
+import { ABSENT, openFile, withDescriptor } from "./files.ts";
+import { libc } from "./libc.ts";
+
+const [LOCK_EX, LOCK_NB] = [2, 4];
+const RETRY_MS = 10;
+
+export const tryFlock = (descriptor: number): boolean =>
+  tolerate(["EAGAIN"], () => libc("flock", descriptor, LOCK_EX | LOCK_NB)) === 0;
+
+/** Whether another process holds the lock on this file. */
+export const isFlocked = (path: string): boolean =>
+  tolerate(ABSENT, () => withDescriptor(openFile(path), (file) => !tryFlock(file))) ?? false;
+
+/** Holds the lock on `path` while `action` runs. It polls, since nothing could end a blocking wait at the deadline. */
+export async function withFlock<Value>(path: string, deadline: Deadline, action: () => Value): Promise<Value> {
+  const descriptor = openFile(path, constants.O_RDWR | constants.O_CREAT, 0o640);
   try {
-    await outputOf(programs, "flock", ["-x", "3"], { descriptor });
+    while (!tryFlock(descriptor)) {
+      if (deadline() === 0) throw new Error(`timed out waiting for the lock on ${path}`);
+      await sleep(RETRY_MS);
+    }
     return action();
   } finally {
     closeSync(descriptor);

@@ -23,31 +23,45 @@ declare global {
 }
 
 const LIBC = "libc.so.6";
+/** Where glibc kept these before 2.34. Later ones find them through the same names. */
+const LIBRARIES: Partial<Record<Name, string>> = {
+  dlsym: "libdl.so.2",
+  timer_create: "librt.so.1",
+  timer_settime: "librt.so.1",
+};
 const EINTR = 4;
+/** Answers that are expected on a hot path, where loading `node:util` for their names would cost milliseconds. */
+const COMMON_ERRORS: Record<number, string> = { 2: "ENOENT", 11: "EAGAIN" };
 
 /** The return type, then the parameters. */
 const SIGNATURES = {
   __errno_location: ["pointer"],
   socket: ["i32", "i32", "i32", "i32"],
+  bind: ["i32", "i32", "pointer", "i32"],
   connect: ["i32", "i32", "pointer", "i32"],
   send: ["i64", "i32", "pointer", "u64", "i32"],
   recv: ["i64", "i32", "pointer", "u64", "i32"],
   getsockopt: ["i32", "i32", "i32", "i32", "pointer", "pointer"],
   setsockopt: ["i32", "i32", "i32", "i32", "pointer", "i32"],
   setns: ["i32", "i32", "i32"],
+  flock: ["i32", "i32", "i32"],
   times: ["i64", "pointer"],
+  dlsym: ["i64", "pointer", "pointer"],
+  timer_create: ["i32", "i32", "pointer", "pointer"],
+  timer_settime: ["i32", "u64", "i32", "pointer", "pointer"],
 } satisfies Record<string, [CType, ...CType[]]>;
 type Name = keyof typeof SIGNATURES;
 
 const ffi = once(() => {
   if (process.versions.bun) {
     const { dlopen, read } = process.getBuiltinModule("bun:ffi");
-    const bind = (name: string, returns: CType, args: CType[]) => dlopen(LIBC, { [name]: { args, returns } }).symbols;
+    const bind = (library: string, name: Name, returns: CType, args: CType[]) =>
+      dlopen(library, { [name]: { args, returns } }).symbols;
     return { bind, intAt: read.i32 };
   }
   const { dlopen, getInt32 } = process.getBuiltinModule("node:ffi");
-  const bind = (name: string, returns: CType, args: CType[]) =>
-    dlopen(LIBC, { [name]: { arguments: args, return: returns } }).functions;
+  const bind = (library: string, name: Name, returns: CType, args: CType[]) =>
+    dlopen(library, { [name]: { arguments: args, return: returns } }).functions;
   return { bind, intAt: getInt32 };
 });
 
@@ -56,7 +70,7 @@ const bound: Functions = {};
 /** Each function is bound at its first use, because binding takes longer than any of these calls. */
 function functionOf(name: Name): Functions[string] {
   const [returns, ...args] = SIGNATURES[name];
-  if (!bound[name]) Object.assign(bound, ffi().bind(name, returns, args));
+  if (!bound[name]) Object.assign(bound, ffi().bind(LIBRARIES[name] ?? LIBC, name, returns, args));
   if (!bound[name]) throw new Error(`${LIBC} has no ${name}`);
   return bound[name];
 }
@@ -75,7 +89,7 @@ export function libc(name: Name, ...args: Argument[]): number {
 }
 
 export function systemError(what: string, errno: number): Error {
-  const code = process.getBuiltinModule("node:util").getSystemErrorName(-errno);
+  const code = COMMON_ERRORS[errno] ?? process.getBuiltinModule("node:util").getSystemErrorName(-errno);
   return Object.assign(new Error(`${what} failed with ${code}`), { code });
 }
 

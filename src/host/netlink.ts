@@ -1,12 +1,13 @@
 // Netlink's framing, as in netlink(7). The kernel answers at once, so every call here is synchronous.
 
+import { tolerate } from "./attempt.ts";
 import { once } from "./collections.ts";
 import { libc, SOCK_CLOEXEC, systemError } from "./libc.ts";
 
-const [AF_NETLINK, SOCK_RAW, MSG_TRUNC] = [16, 3, 0x20];
+const [AF_NETLINK, SOCK_RAW, MSG_TRUNC, MSG_DONTWAIT] = [16, 3, 0x20, 0x40];
 const [NLMSG_ERROR, NLMSG_DONE] = [2, 3];
 const [NLM_F_REQUEST, NLM_F_ACK, NLM_F_DUMP_INTR, NLM_F_DUMP] = [0x1, 0x4, 0x10, 0x300];
-const NLA_TYPE_MASK = 0x3fff;
+const [NLA_TYPE_MASK, NLA_F_NESTED] = [0x3fff, 0x8000];
 const HEADER_BYTES = 16;
 /** The kernel fills at most 32 KiB of a datagram, unless one message is larger. */
 const DATAGRAM_BYTES = 64 * 1024;
@@ -15,40 +16,71 @@ const MOST_DUMPS = 20;
 /** The socket stays with the network namespace in which it was made. */
 export const openNetlink = (protocol: number): number => libc("socket", AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, protocol);
 
+type Visit = (payload: Buffer) => void;
+
 /** The payload of the reply, if there is one. */
 export function request(socket: number, type: number, body: Buffer[]): Buffer | undefined {
-  return exchange(socket, type, NLM_F_ACK, body).payloads[0];
+  return collect(socket, type, NLM_F_ACK, body).payloads[0];
 }
 
 /** A table that changes during a dump can lose an unrelated entry from it, so such a dump is taken again. */
 export function dump(socket: number, type: number, body: Buffer[]): Buffer[] {
   for (let dumps = 0; dumps < MOST_DUMPS; dumps++) {
-    const { payloads, isConsistent } = exchange(socket, type, NLM_F_DUMP, body);
+    const { payloads, isConsistent } = collect(socket, type, NLM_F_DUMP, body);
     if (isConsistent) return payloads;
   }
   throw new Error(`the kernel's table changed during each of ${MOST_DUMPS} dumps`);
 }
 
-const receiveBuffer = once(() => Buffer.allocUnsafe(DATAGRAM_BYTES));
+/** A dump that is too large to keep. A payload is valid only during its visit, which may make requests of its own. */
+export function scan(socket: number, type: number, body: Buffer[], visit: Visit): void {
+  send(socket, type, NLM_F_DUMP, body);
+  receive(socket, Buffer.allocUnsafe(DATAGRAM_BYTES), visit);
+}
 
-function exchange(socket: number, type: number, flags: number, body: Buffer[]) {
+/** Joins multicast groups. The returned function gives the types of the messages that have come since its last call. */
+export function subscribe(socket: number, groups: number): () => Set<number> {
+  const address = Buffer.alloc(12);
+  address.writeUInt16LE(AF_NETLINK);
+  address.writeUInt32LE(groups, 8);
+  libc("bind", socket, address, address.length);
+  const header = Buffer.alloc(HEADER_BYTES);
+  const next = () => tolerate(["EAGAIN"], () => libc("recv", socket, header, BigInt(HEADER_BYTES), MSG_DONTWAIT));
+  return () => {
+    const types = new Set<number>();
+    while (next()) types.add(header.readUInt16LE(4));
+    return types;
+  };
+}
+
+const sharedBuffer = once(() => Buffer.allocUnsafe(DATAGRAM_BYTES));
+
+function collect(socket: number, type: number, flags: number, body: Buffer[]) {
+  const payloads: Buffer[] = [];
+  send(socket, type, flags, body);
+  return { payloads, isConsistent: receive(socket, sharedBuffer(), (payload) => payloads.push(Buffer.from(payload))) };
+}
+
+function send(socket: number, type: number, flags: number, body: Buffer[]): void {
   const message = Buffer.concat([Buffer.alloc(HEADER_BYTES), ...body]);
   message.writeUInt32LE(message.length);
   message.writeUInt16LE(type, 4);
   message.writeUInt16LE(NLM_F_REQUEST | flags, 6);
   libc("send", socket, message, BigInt(message.length), 0);
+}
 
-  const reply = { payloads: [] as Buffer[], isConsistent: true };
-  for (const buffer = receiveBuffer(); ; ) {
+/** Returns whether the table stayed the same meanwhile. */
+function receive(socket: number, buffer: Buffer, visit: Visit): boolean {
+  for (let isConsistent = true; ; ) {
     const received = libc("recv", socket, buffer, BigInt(buffer.length), MSG_TRUNC);
     if (received > buffer.length) throw new Error(`a netlink message of ${received} bytes is too large`);
     for (let at = 0; at < received; at += aligned(buffer.readUInt32LE(at))) {
       const payload = buffer.subarray(at + HEADER_BYTES, at + buffer.readUInt32LE(at));
-      if (buffer.readUInt16LE(at + 6) & NLM_F_DUMP_INTR) reply.isConsistent = false;
+      if (buffer.readUInt16LE(at + 6) & NLM_F_DUMP_INTR) isConsistent = false;
       const kind = buffer.readUInt16LE(at + 4);
-      if (kind !== NLMSG_ERROR && kind !== NLMSG_DONE) reply.payloads.push(Buffer.from(payload));
+      if (kind !== NLMSG_ERROR && kind !== NLMSG_DONE) visit(payload);
       else if (payload.readInt32LE() < 0) throw systemError("a netlink request", -payload.readInt32LE());
-      else return reply;
+      else return isConsistent;
     }
   }
 }
@@ -62,6 +94,11 @@ export function attribute(type: number, value: Buffer): Buffer {
   value.copy(bytes, 4);
   return bytes;
 }
+
+export const nested = (type: number, ...inner: Buffer[]): Buffer =>
+  attribute(type | NLA_F_NESTED, Buffer.concat(inner));
+
+export const textAttribute = (type: number, text: string): Buffer => attribute(type, Buffer.from(`${text}\0`));
 
 /** The values of the `wanted` attributes, in that order, among those that begin at `start`. */
 export function attributesIn(payload: Buffer | undefined, start: number, wanted: number[]): (Buffer | undefined)[] {

@@ -2,6 +2,7 @@ import { accessSync, constants } from "node:fs";
 import { isAbsolute, join } from "node:path";
 import { attempt } from "./attempt.ts";
 import type { Deadline } from "./clock.ts";
+import { OutOfTime } from "./clock.ts";
 
 export const STANDARD_PATH = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
 
@@ -14,8 +15,8 @@ export interface Exit {
 export interface RunOptions {
   input?: string;
   env?: Record<string, string>;
-  /** An open descriptor that the child receives as number 3. */
-  descriptor?: number;
+  /** Takes the output piece by piece, in place of `stdout`, so that a long listing is never held whole. */
+  onOutput?(text: string): void;
 }
 
 /** The one way to start a program: by argument list, never through a shell, and never past the deadline. */
@@ -44,7 +45,7 @@ export function programsOn(path: string[], deadline: Deadline, blocks = false): 
     async run(name, args, options = {}) {
       const program = find(name);
       if (!program) throw new Error(`${name} is not installed`);
-      if (deadline() === 0) throw new Error(`no time was left to run ${program}`);
+      if (deadline() === 0) throw new OutOfTime(`no time was left to run ${program}`);
       const { runChild, runChildBlocking } = await import("./child.ts");
       const env = { PATH: path.join(":"), LC_ALL: "C", ...inheritedVariables(), ...options.env };
       return (blocks ? runChildBlocking : runChild)(program, args, { ...options, env }, deadline);

@@ -4,11 +4,21 @@ import { isInterfaceName } from "../cni/schema.ts";
 import { tolerate } from "../host/attempt.ts";
 import { withDescriptor } from "../host/files.ts";
 import { int32 } from "../host/libc.ts";
-import { attribute, attributesIn, dump, openNetlink, request, textIn } from "../host/netlink.ts";
+import {
+  attribute,
+  attributesIn,
+  dump,
+  openNetlink,
+  request,
+  subscribe,
+  textAttribute,
+  textIn,
+} from "../host/netlink.ts";
 import type { Link } from "./netns.ts";
 
 const NETLINK_ROUTE = 0;
-const RTM_GETLINK = 18;
+const [RTM_DELLINK, RTM_GETLINK] = [17, 18];
+const RTMGRP_LINK = 1;
 const [IFLA_IFNAME, IFLA_MASTER, IFLA_LINKINFO, IFLA_EXT_MASK, IFLA_LINK_NETNSID] = [3, 10, 18, 29, 37];
 const IFLA_INFO_KIND = 1;
 const RTEXT_FILTER_SKIP_STATS = 8;
@@ -27,11 +37,18 @@ export function linksOn(socket: number): Link[] {
 
 export function readLink(name: string): Link | undefined {
   if (!isInterfaceName(name)) return undefined;
-  const body = [Buffer.alloc(IFINFOMSG_BYTES), attribute(IFLA_IFNAME, Buffer.from(`${name}\0`))];
+  const body = [Buffer.alloc(IFINFOMSG_BYTES), textAttribute(IFLA_IFNAME, name)];
   const reply = withDescriptor(openRtnetlink(), (socket) =>
     tolerate(["ENODEV"], () => request(socket, RTM_GETLINK, body)),
   );
   return reply && parseLink(reply);
+}
+
+/** A test of whether any link has gone since it was last asked. The socket lasts as long as the process. */
+export function watchLinks(): () => boolean {
+  const received = subscribe(openRtnetlink(), RTMGRP_LINK);
+  // ENOBUFS says that the kernel has dropped messages, of which any may have been a deletion.
+  return () => tolerate(["ENOBUFS"], () => received().has(RTM_DELLINK)) ?? true;
 }
 
 export function parseLink(payload: Buffer): Link {

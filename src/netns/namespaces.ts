@@ -14,12 +14,17 @@ import { followVeths } from "./veths.ts";
 import { type RecordedNetns, readVisible } from "./visible.ts";
 
 /** `links` must be older than `scan`: the plugin that made a veth is then either in the scan, or has set the address. */
-export async function readNamespaces(links: Link[], scan: ProcessScan, recorded: RecordedNetns[]): Promise<NetnsView> {
+export async function readNamespaces(
+  links: Link[],
+  scan: ProcessScan,
+  recorded: RecordedNetns[],
+  idleMs: number,
+): Promise<NetnsView> {
   const adds = runningAdds(scan);
   const clock = addressClock(readMoment());
   const behindVeths = await followVeths(links, clock);
   const mounts = attempt(() => readNetnsMounts(scan));
-  const visible = readVisible(scan, mounts.ok ? mounts.value : [], { behindVeths, clock, recorded });
+  const visible = readVisible(scan, mounts.ok ? mounts.value : [], { behindVeths, clock, recorded, idleMs });
 
   const joined = new Set(visible.map(({ hostLinks }) => hostLinks));
   const unseen = [...behindVeths.values()].filter(({ hostLinks }) => !joined.has(hostLinks));

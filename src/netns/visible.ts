@@ -3,7 +3,7 @@
 import { fstatSync } from "node:fs";
 import { attempt, tolerate } from "../host/attempt.ts";
 import { type Moment, uptimeAt } from "../host/boot-stamp.ts";
-import { readMoment } from "../host/clock.ts";
+import { deadlineIn, readMoment } from "../host/clock.ts";
 import { distinct, indexBy, once } from "../host/collections.ts";
 import { withDescriptor } from "../host/files.ts";
 import { type AddressClock, addressesOn, netnsIdOf } from "./addresses.ts";
@@ -28,6 +28,8 @@ interface Known {
   clock: AddressClock;
   /** Those whose cookie and birth are wanted. */
   recorded: RecordedNetns[];
+  /** The time for those that have no process. The ones that it does not reach stay, as unreadable. */
+  idleMs: number;
 }
 
 export function readVisible(scan: ProcessScan, mounts: SeenMount[], known: Known): Netns[] {
@@ -37,10 +39,13 @@ export function readVisible(scan: ProcessScan, mounts: SeenMount[], known: Known
   const [ours, now] = [inodeOf("self"), readMoment()];
   const inodes = distinct([...scan.namespaces, ...mounts].map(({ inode }) => inode)).filter((inode) => inode !== ours);
 
+  const timeForIdle = once(() => deadlineIn(known.idleMs));
   const namespaces = withDescriptor(openRtnetlink(), (socket) =>
     inodes.map((inode) => {
       const pids = withProcesses(inode)[0]?.pids ?? [];
       const netns = { ...emptyNetns(inode), pids, mounts: distinct(mountsOf(inode).map(({ path }) => path)) };
+      if (pids.length + recordedAs(inode).length === 0 && timeForIdle()() === 0)
+        return { ...netns, unreadable: "there are too many namespaces to enter in time" };
       const paths = [
         ...pids.map((pid) => `/proc/${pid}/ns/net`),
         ...mountsOf(inode).map(({ pid, path }) => `/proc/${pid}/root${path}`),

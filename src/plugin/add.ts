@@ -1,7 +1,8 @@
+import { expectedForwards } from "../cni/ports.ts";
 import type { OwnRules } from "../firewall/rules.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import { attachmentEvent } from "../sweep/events.ts";
-import { addNeedsSweep, expectedButIncomplete, interferesWith, withRules } from "../verdict/calls/add.ts";
+import { addNeedsSweep, expectedButIncomplete, withRules } from "../verdict/calls/add.ts";
 import { currentCall, liftOperatorsWord, lookAtOwnRules, observe, openSlot } from "./attachment.ts";
 import { type Session, tryTo } from "./session.ts";
 
@@ -23,8 +24,9 @@ export async function add(session: Session): Promise<void> {
     near: [],
   };
   if (addNeedsSweep(record, { ...neighbours, previous: slot.previous, rules })) {
-    const { sweepFrom } = await import("./sweep.ts");
-    await sweepFrom(session, { calls: [currentCall(session, "ADD", record)], only: interferesWith([record]) });
+    const { haveSwept } = await import("./queue.ts");
+    const forwards = expectedForwards(record.ports, record.addresses);
+    await haveSwept(session, { call: currentCall(session, "ADD"), forwards, reach: "rivals" }, record);
   }
 }
 

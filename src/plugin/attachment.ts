@@ -71,8 +71,9 @@ export async function lookAtOwnRules({ dataplane, outcome }: Session, record: At
   return rules;
 }
 
-export function currentCall({ call }: Session, verb: CurrentCall["verb"], record?: AttachmentRecord): CurrentCall {
+/** What a sweep hears of this call. */
+export function currentCall<Verb extends CurrentCall["verb"]>({ call }: Session, verb: Verb) {
   const { id, ifname, network, result, mappings } = call;
   const addresses = result?.cidrs.map(withoutPrefix) ?? [];
-  return { verb, id, ifname, network, record, addresses, isServedByPortmap: Boolean(mappings?.length) };
+  return { verb, id, ifname, network, addresses, isServedByPortmap: Boolean(mappings?.length) };
 }

@@ -6,7 +6,7 @@ import { restoreOwnRules } from "../sweep/second-look.ts";
 import { isPresent, isSameAttachment, portsLost } from "../verdict/calls/check.ts";
 import { currentCall, liftOperatorsWord, lookAtOwnRules, observe, openSlot, type Slot } from "./attachment.ts";
 import type { Session } from "./session.ts";
-import { sweepFrom } from "./sweep.ts";
+import { sweepAlone } from "./sweep.ts";
 
 export async function check(session: Session): Promise<void> {
   const slot = openSlot(session);
@@ -14,7 +14,7 @@ export async function check(session: Session): Promise<void> {
   const isThere = isPresent(seen, session.call.result?.hostLink);
   const known = isThere && slot.previous && isSameAttachment(slot.previous, seen) ? slot.previous : undefined;
   const record = known ?? (isThere ? await adopt(session, slot, seen) : undefined);
-  const found = await sweepFrom(session, { calls: [currentCall(session, "CHECK", record)] });
+  const found = await sweepAlone(session, { ...currentCall(session, "CHECK"), record });
 
   const lost = known && session.settings.mode === "enforce" ? portsLost(known, found) : [];
   if (!known?.firewall || lost.length === 0) return;

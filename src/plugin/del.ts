@@ -1,8 +1,11 @@
+import { chainFingerprint } from "../firewall/fingerprints.ts";
 import { attemptAsync } from "../host/attempt.ts";
+import type { Moment } from "../host/boot-stamp.ts";
+import type { Link } from "../netns/netns.ts";
 import { idKey } from "../store/record.ts";
 import { secondsSinceSweep } from "../store/store.ts";
 import { attachmentEvent } from "../sweep/events.ts";
-import { hadNoRules, isNodeQuiet, namesAnotherNetns } from "../verdict/calls/del.ts";
+import { anyLooksDead, hadNoRules, isSweepFresh, namesAnotherNetns } from "../verdict/calls/del.ts";
 import { endingsOf } from "../verdict/endings.ts";
 import { currentCall, openSlot } from "./attachment.ts";
 import { type Session, tryTo } from "./session.ts";
@@ -23,24 +26,32 @@ export async function del(session: Session): Promise<void> {
   if (previous && namesAnotherNetns(previous, dataplane.netnsInodeAt(call.netns), endingsOf([previous], links, now))) {
     const reason = `this DEL has the ID ${call.id} but another pod's namespace, so it is not held against it`;
     session.outcome.warnings.push({ code: "del-mismatch", reason });
-    await (await import("./sweep.ts")).sweepFrom(session, {});
-    return;
+    return (await import("./queue.ts")).haveNodeSwept(session);
   }
   tryTo(session, "lift the hold", () => store.holds.remove(idKey(call.id)));
+  const byPortmap = (Boolean(call.mappings?.length) && previous?.network === call.network) || undefined;
   const record = previous && {
     ...previous,
-    deleted: previous.deleted ?? { time: now.time, boot: now.boot, uptime: now.uptime },
+    deleted: previous.deleted ?? { time: now.time, boot: now.boot, uptime: now.uptime, byPortmap },
   };
   if (record && !previous.deleted) slot.store(record);
 
-  const isQuiet = () =>
-    isNodeQuiet({
-      ...{ now, links, files: store.readRecords() },
-      secondsSinceSweep: secondsSinceSweep(store, "any", now),
-      hasPendingRemovals: store.pending.keys().length > 0,
-    });
-  if (record && hadNoRules(record) && !call.mappings?.length && tryTo(session, "read the ledger", isQuiet)) return;
+  const isOrdinary = record && (call.mappings?.length ? byPortmap : hadNoRules(record)) && isQuiet(session, links, now);
+  // portmap moves no flows, and a steady sender would be pinned again by a rule that is still there. So those go here.
+  if (isOrdinary && !record.ports.some(({ protocol }) => protocol === "udp")) return;
 
-  const { sweepFrom } = await import("./sweep.ts");
-  await sweepFrom(session, { calls: [currentCall(session, "DEL", record)], whenCrowded: ({ id }) => id === call.id });
+  const { haveSwept } = await import("./queue.ts");
+  // A DEL also takes its chain when nothing jumps to it, under the name that the network had at ADD.
+  const fingerprint = chainFingerprint(record?.network ?? call.network, call.id);
+  const reach = isOrdinary ? "own" : "all";
+  await haveSwept(session, { call: currentCall(session, "DEL"), forwards: [], fingerprint, reach }, record);
+}
+
+function isQuiet(session: Session, links: Link[] | undefined, now: Moment): boolean {
+  const { store } = session;
+  const check = () =>
+    isSweepFresh(secondsSinceSweep(store, "any", now)) &&
+    store.pending.keys().length + store.flows.keys().length === 0 &&
+    !anyLooksDead(store.readRecordsWithRules(), links, now);
+  return tryTo(session, "read the ledger", check) ?? false;
 }

@@ -14,7 +14,7 @@ const HANDLERS = {
   DEL: async (session: Session) => (await import("./del.ts")).del(session),
   CHECK: async (session: Session) => (await import("./check.ts")).check(session),
   // The list of valid attachments is one runtime's view, and may be absent or null. It proves no death.
-  GC: async (session: Session) => (await import("./sweep.ts")).sweepFrom(session, {}),
+  GC: async (session: Session) => (await import("./queue.ts")).haveNodeSwept(session),
 };
 
 /** The only place that writes to stdout. Returns the exit status. */
@@ -43,8 +43,9 @@ export async function runPlugin(env: Environment, stdio: Stdio): Promise<number>
     );
     session.outcome.warnings.push(...unknownKeys.map(describeUnknownKey).map(trouble));
 
-    await serve(session, HANDLERS[verb], stdio);
+    // The result comes first, so that it is there however the call ends.
     if (verb === "ADD") stdio.out(`${document.prevResultText}\n`);
+    await serve(session, HANDLERS[verb], stdio);
     return 0;
   } catch (error) {
     const failure =

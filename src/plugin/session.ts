@@ -6,22 +6,30 @@ import { detectPlatform } from "../config/platforms.ts";
 import type { Settings } from "../config/settings.ts";
 import { attempt, messageOf } from "../host/attempt.ts";
 import { deadlineIn } from "../host/clock.ts";
+import { shortHash } from "../host/hash.ts";
 import { programsOn, STANDARD_PATH, splitPath } from "../host/programs.ts";
 import type { Stdio } from "../host/stdio.ts";
 import { printable } from "../host/text.ts";
+import { exitAfter } from "../host/watchdog.ts";
+import { inodeOf } from "../netns/identity.ts";
 import { openJournal } from "../store/journal.ts";
 import { openStore } from "../store/store.ts";
 import { openDataplane } from "../sweep/dataplane.ts";
 import type { Env } from "../sweep/env.ts";
 import { emptyOutcome, type Outcome, recordTrouble } from "../sweep/outcome.ts";
 
-/** From the start of the process. With the second that a lock may cost after it, that keeps the promised 5 s. */
-const BUDGET_MS = 3800;
+// Both count from the start of the process.
+/** When a call stops waiting, and says what it has left undone. */
+const BUDGET_MS = 4200;
+/** When it ends even in a system call that hangs, which keeps the promised 5 s. */
+const LAST_MOMENT_MS = 4700;
 
 /** One well-formed call. From here on, nothing but a `CniError` makes it fail. */
 export interface Session extends Env {
   call: Call;
   outcome: Outcome;
+  /** A hash of all that a sweep of ours depends on. Calls that agree in it can sweep for one another. */
+  view(): string;
 }
 
 export function openSession(call: Call, settings: Settings, variables: Environment, stdio: Stdio): Session {
@@ -34,7 +42,11 @@ export function openSession(call: Call, settings: Settings, variables: Environme
     const confDir = store.installation.read("current")?.confDir ?? detectPlatform().confDir;
     return { confDir, configFiles: readConfigFiles(confDir), binDirs: splitPath(call.cniPath) };
   };
-  return { ...base, dataplane: openDataplane(base), cni, call, outcome: emptyOutcome() };
+  const view = () => {
+    const namespaces = (["net", "mnt", "pid"] as const).map((kind) => inodeOf("self", kind));
+    return shortHash(JSON.stringify([settings, call.network, programs.path, namespaces]), 16);
+  };
+  return { ...base, dataplane: openDataplane(base), cni, view, call, outcome: emptyOutcome() };
 }
 
 /** Runs a step whose failure must not keep the later ones from running. */
@@ -50,6 +62,8 @@ export async function serve(
   stdio: Stdio,
 ): Promise<void> {
   const { call, store, outcome } = session;
+  const armed = attempt(() => exitAfter(LAST_MOMENT_MS - performance.now()));
+  if (!armed.ok) outcome.warnings.push({ code: "no-watchdog", reason: `cannot set the watchdog: ${armed.why}` });
   // A library's stray callback can throw where no `try` reaches.
   const stray = new Promise<never>((_, reject) => process.on("uncaughtException", reject));
   try {

@@ -1,5 +1,6 @@
 import { attempt, messageOf } from "../host/attempt.ts";
 import { secondsSince } from "../host/boot-stamp.ts";
+import type { Deadline } from "../host/clock.ts";
 import { readMoment } from "../host/clock.ts";
 import { shortHash } from "../host/hash.ts";
 import type { Store } from "../store/store.ts";
@@ -10,7 +11,10 @@ import { type RuntimeAnswer, WrongProtocol } from "./runtime.ts";
 const HUNG_SOCKET_REST_SECONDS = 30;
 
 export interface AskOptions {
+  /** A runtime that takes longer counts as hung. */
   timeoutMs: number;
+  /** If this comes first, the fault is ours. */
+  deadline: Deadline;
   /** Where plugin calls note a socket that hung, so that the following pods do not each wait for it. */
   hung?: Store["hung"];
 }
@@ -20,16 +24,20 @@ export function askRuntimes(configured: string[] | undefined, options: AskOption
   return Promise.all(findEndpoints(configured).map((endpoint) => ask(endpoint, options)));
 }
 
-async function ask(endpoint: Endpoint, { timeoutMs, hung }: AskOptions): Promise<RuntimeAnswer> {
+async function ask(endpoint: Endpoint, { timeoutMs, deadline, hung }: AskOptions): Promise<RuntimeAnswer> {
   const { socket, runtime } = endpoint;
   const [now, key] = [readMoment(), shortHash(socket, 16)];
   const lastHung = hung?.read(key);
   if (lastHung && secondsSince(lastHung, now) < HUNG_SOCKET_REST_SECONDS) {
     return { socket, runtime, outcome: "failed", why: "timed out a moment ago, so it was not asked again" };
   }
+  const allowedMs = Math.min(timeoutMs, deadline());
+  const outOfTime = { socket, runtime, outcome: "failed", why: "ledger's own time ran out" } as const;
+  if (allowedMs === 0) return outOfTime;
   try {
-    return await withTimeout(timeoutMs, (signal) => listBy(endpoint, signal, now.uptime));
+    return await withTimeout(allowedMs, (signal) => listBy(endpoint, signal, now.uptime));
   } catch (error) {
+    if (error instanceof TimedOut && allowedMs < timeoutMs) return outOfTime;
     // The note only saves time, so a disk that does not take it is no matter.
     if (error instanceof TimedOut) attempt(() => hung?.write(key, { ...now, socket }));
     return { socket, runtime, outcome: "failed", why: messageOf(error) };

@@ -15,7 +15,7 @@ const cidr = () => z.string().check(z.refine((written) => canonicalCidr(written)
 const pod = () => z.optional(z.object({ name: z.string(), namespace: maybeText() }));
 const mapping = () =>
   z.object({ protocol: z.string(), hostPort: z.int(), containerPort: z.int(), hostIP: z.optional(address()) });
-const forward = () => z.extend(mapping(), { address: address() });
+export const forward = () => z.extend(mapping(), { address: address() });
 /** The first release stored no codes. */
 const reason = () => ({ code: maybeText(), reason: z.string() });
 const subject = () => ({ id: z.optional(name()), network: z.optional(name()), pod: pod() });
@@ -44,7 +44,9 @@ export const storedRecord = z.lazy(() =>
     cniPath: maybeText(),
     firewall: z.optional(z.object({ backend: z.enum(BACKENDS), program: z.string(), forwards: z.array(forward()) })),
     unmapped: z.optional(z.boolean()),
-    deleted: z.optional(z.object({ time: z.string(), boot: z.string(), uptime: z.number() })),
+    deleted: z.optional(
+      z.object({ time: z.string(), boot: z.string(), uptime: z.number(), byPortmap: z.optional(z.boolean()) }),
+    ),
   }),
 );
 
@@ -61,6 +63,7 @@ export const storedRemoval = () =>
   z.object({
     ...subject(),
     cause: z.enum(["stale", "replaced", "del", "forced"]),
+    delegated: z.optional(z.boolean()),
     ...reason(),
     evidence: z.array(z.object({ witness: z.string(), says: z.enum(["alive", "dead", "unknown"]), ...reason() })),
     addresses: z.array(address()),
@@ -106,3 +109,30 @@ export const journalEntry = z.lazy(() =>
   ),
 );
 export type JournalEntry = z.output<typeof journalEntry>;
+
+// These two pass only between running calls of one release, and so have no version.
+
+export const sweepRequest = z.lazy(() =>
+  z.object({
+    call: z.optional(
+      z.object({
+        verb: z.enum(["ADD", "DEL"]),
+        id: name(),
+        ifname: z.string(),
+        network: name(),
+        addresses: z.array(address()),
+        isServedByPortmap: z.boolean(),
+      }),
+    ),
+    /** For an ADD, the rules that portmap should have written. */
+    forwards: z.array(forward()),
+    /** For a DEL, its chain's, under the name that the network had at ADD. */
+    fingerprint: z.optional(z.string().check(z.regex(/^[0-9a-f]+$/))),
+    /** Whose rules are judged: the call's `own`, those that are `rivals` of its pod's too, or `all`. */
+    reach: z.enum(["own", "rivals", "all"]),
+  }),
+);
+
+export const sweepAnswer = z.lazy(() =>
+  z.array(z.object({ code: z.enum(["port-blocked", "rules-left"]), reason: z.string() })),
+);

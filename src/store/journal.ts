@@ -1,8 +1,8 @@
-import { closeSync, fstatSync, openSync, readSync, renameSync, writeFileSync } from "node:fs";
+import { closeSync, fstatSync, readSync, renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { decode } from "../cni/schema.ts";
 import { attempt, tolerate } from "../host/attempt.ts";
-import { filesIn, inPrivateDirectory, readIfPresent, removeIfPresent, uniqueSuffix } from "../host/files.ts";
+import { filesIn, openToAppend, readIfPresent, removeIfPresent, uniqueSuffix } from "../host/files.ts";
 import { jsonLine } from "../host/text.ts";
 import { FORMAT_VERSION, type JournalEntry, type JournalEvent, journalEntry } from "./formats.ts";
 
@@ -27,7 +27,7 @@ export function openJournal(dataDir: string, trigger: string, fallback: (text: s
 /** One O_APPEND write, so that writers need no lock. */
 function append(dataDir: string, lines: string): void {
   const path = join(dataDir, CURRENT);
-  const descriptor = inPrivateDirectory(path, () => openSync(path, "a+", 0o600));
+  const descriptor = openToAppend(path);
   try {
     const { size } = fstatSync(descriptor);
     // A full disk or a crash can leave half a line, which must not swallow this one.
@@ -53,12 +53,6 @@ const oldSegments = (dataDir: string) =>
     .filter((name) => OLD_SEGMENT.test(name))
     .sort();
 
-export interface JournalReading {
-  entries: JournalEntry[];
-  /** Lines that are cut short or of a newer format. */
-  unreadable: number;
-}
-
 export interface JournalFilter {
   /** Lines without this text are skipped unparsed. */
   mentioning?: string;
@@ -66,21 +60,21 @@ export interface JournalFilter {
   chains?: Set<string>;
   /** How many of the newest segments to read. */
   segments?: number;
+  /** Called for each line that is cut short or of a newer format. */
+  onUnreadable?(): void;
 }
 
 const mayMatch = (line: string, { mentioning = "", chains }: JournalFilter) =>
   line.includes(mentioning) && (chains?.has(/"chain":"CNI-DN-(\w+)"/.exec(line)?.[1] ?? "") ?? true);
 
-/** Oldest first. */
-export function readJournal(dataDir: string, only: JournalFilter = {}): JournalReading {
-  const reading: JournalReading = { entries: [], unreadable: 0 };
+/** Oldest first, with one segment in memory at a time. */
+export function* readJournal(dataDir: string, only: JournalFilter = {}): Generator<JournalEntry> {
   for (const name of [...oldSegments(dataDir), CURRENT].slice(-(only.segments ?? 0))) {
     for (const line of readIfPresent(join(dataDir, name))?.split("\n") ?? []) {
       if (line === "" || !mayMatch(line, only)) continue;
       const entry = attempt(() => decode(journalEntry, line));
-      if (entry.ok) reading.entries.push(entry.value);
-      else reading.unreadable++;
+      if (entry.ok) yield entry.value;
+      else only.onUnreadable?.();
     }
   }
-  return reading;
 }

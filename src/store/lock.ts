@@ -1,64 +1,79 @@
-import { mkdirSync, statSync } from "node:fs";
-import { join } from "node:path";
-import { isDeepStrictEqual } from "node:util";
-import { attempt, attemptAsync, hasCode } from "../host/attempt.ts";
+// A lock file under flock(2), which the kernel frees when its holder dies. A holder that is stopped or stuck ceases to
+// touch the file, and is then replaced.
+
+import { closeSync, fstatSync, futimesSync, statSync } from "node:fs";
+import { attempt, attemptAsync, tolerate } from "../host/attempt.ts";
 import { deadlineIn, sleep } from "../host/clock.ts";
+import { ABSENT, openToAppend, removeIfPresent } from "../host/files.ts";
+import { tryFlock } from "../host/flock.ts";
 
 const STALE_AFTER_MS = 3000;
+const TOUCH_MS = 500;
 const RETRY_MS = 20;
+
+export interface HeldLock {
+  /** True once another process has taken it over from us. */
+  lost(): boolean;
+  release(): void;
+}
 
 /**
  * The lock keeps sweeps from piling up. It expires and can then have two holders, so safety never rests on it,
  * and a caller that cannot get it goes on.
  */
-export interface Lock {
+export interface Lock extends Pick<HeldLock, "lost"> {
   /** Why it is not held. */
   trouble?: string;
-  /** It is not held because others are at work: it changed hands, or was refreshed, while we waited. */
-  isBusy: boolean;
-  /** True once another process has taken it over from us. */
-  lost(): boolean;
 }
 
 export async function withLock<Value>(
-  dataDir: string,
+  path: string,
   patienceMs: number,
   action: (lock: Lock) => Promise<Value>,
 ): Promise<Value> {
-  const path = join(dataDir, "lock");
-  const identify = () => attempt(() => `${statSync(path).ino} ${statSync(path).birthtimeMs}`);
-  const touchedAt = () => attempt(() => statSync(path).mtimeMs);
-  const before = touchedAt();
-  const release = await attemptAsync(() => acquire(dataDir, path, patienceMs));
-  const ours = identify();
-  // Asked of the disk, because the library learns of a takeover only at its next timer.
-  const lost = () => release.ok && !isDeepStrictEqual(identify(), ours);
+  const held = await attemptAsync(async () => {
+    for (const patience = deadlineIn(patienceMs); ; await sleep(RETRY_MS)) {
+      const lock = tryLock(path, STALE_AFTER_MS);
+      if (lock) return lock;
+      if (patience() === 0) throw new Error("another process holds it");
+    }
+  });
+  if (!held.ok) return action({ trouble: `going on without the lock: ${held.why}`, lost: () => false });
   try {
-    const isBusy = !release.ok && !isDeepStrictEqual(touchedAt(), before);
-    return await action({
-      isBusy,
-      trouble: release.ok ? undefined : `going on without the lock: ${release.why}`,
-      lost,
-    });
+    return await action(held.value);
   } finally {
-    // A lock that cannot be released runs out by itself.
-    if (release.ok && !lost()) await attemptAsync(release.value);
+    held.value.release();
   }
 }
 
-async function acquire(dataDir: string, lockfilePath: string, patienceMs: number): Promise<() => Promise<void>> {
-  const { default: lockfile } = await import("proper-lockfile");
-  // By default a lost lock would throw from a timer.
-  const options = { lockfilePath, realpath: false, stale: STALE_AFTER_MS, onCompromised: () => undefined };
-  const patience = deadlineIn(patienceMs);
-  mkdirSync(dataDir, { recursive: true, mode: 0o700 });
-  // The library's own retries count attempts, not time, and also wait out a read-only disk.
-  for (;;) {
-    try {
-      return await lockfile.lock(dataDir, options);
-    } catch (error) {
-      if (!hasCode(error, "ELOCKED") || patience() === 0) throw error;
-      await sleep(Math.min(patience(), RETRY_MS * (1 + Math.random())));
-    }
+/** Undefined if another process has it. If that one has not touched it for so long, the next try succeeds. */
+export function tryLock(path: string, staleAfterMs: number): HeldLock | undefined {
+  const file = openToAppend(path);
+  let held: HeldLock | undefined;
+  try {
+    const isLocked = tryFlock(file);
+    const { ino, mtimeMs } = fstatSync(file);
+    // A holder unlinks the file as it leaves, so ours may be one that nobody else will ever open.
+    const isCurrent = () => tolerate(ABSENT, () => statSync(path).ino) === ino;
+    if (isLocked && isCurrent()) held = hold(path, file, isCurrent);
+    else if (Math.abs(Date.now() - mtimeMs) > staleAfterMs && isCurrent()) removeIfPresent(path);
+    return held;
+  } finally {
+    if (!held) closeSync(file);
   }
+}
+
+/** Where a touch or the unlink fails, the worst is that the lock has a second holder. */
+function hold(path: string, file: number, isCurrent: () => boolean): HeldLock {
+  const touch = () => attempt(() => futimesSync(file, new Date(), new Date()));
+  const heartbeat = setInterval(touch, TOUCH_MS);
+  touch();
+  return {
+    lost: () => !isCurrent(),
+    release() {
+      clearInterval(heartbeat);
+      attempt(() => isCurrent() && removeIfPresent(path));
+      closeSync(file);
+    },
+  };
 }

@@ -1,13 +1,12 @@
 // Small facts that one process leaves for the next. Each is a file of its own, replaced whole.
 
-import { readFileSync } from "node:fs";
 import * as z from "zod/mini";
 import { decode } from "../cni/schema.ts";
 import { attempt } from "../host/attempt.ts";
 import { once } from "../host/collections.ts";
-import { filesIn, removeIfPresent, replaceFile } from "../host/files.ts";
+import { filesIn, readText, removeIfPresent, replaceFile } from "../host/files.ts";
 import { jsonLine } from "../host/text.ts";
-import { bootStamp, FORMAT_VERSION, storedRemoval } from "./formats.ts";
+import { bootStamp, FORMAT_VERSION, forward, storedRemoval } from "./formats.ts";
 
 export interface Notes<Note> {
   /** Throws if they cannot be listed. */
@@ -27,7 +26,7 @@ function notes<Schema extends z.ZodMiniObject>(dir: string, schema: () => Schema
         .filter((name) => name.endsWith(".json"))
         .map((name) => name.slice(0, -".json".length)),
     read(key) {
-      const text = attempt(() => readFileSync(pathOf(key), "utf8"));
+      const text = attempt(() => readText(pathOf(key)));
       const note = text.ok ? attempt(() => decode(stored(), text.value)) : text;
       return note.ok ? note.value : undefined;
     },
@@ -42,6 +41,12 @@ const operatorsWord = () => z.object({ ...stamp(), id: z.string() });
 export const openNotes = (dataDir: string) => ({
   /** Removals that have not had their second look, by batch. */
   pending: notes(`${dataDir}/pending`, () => z.object({ ...stamp(), removals: z.array(storedRemoval()) })),
+  /** UDP flows that are still to be flushed, by batch. */
+  flows: notes(`${dataDir}/flows`, () =>
+    z.object({ ...stamp(), which: z.enum(["forwarded", "all"]), forwards: z.array(forward()) }),
+  ),
+  /** Hashes of the removals that are in the journal and have failed. */
+  failed: notes(`${dataDir}/failed`, () => z.object({ ...stamp(), removals: z.array(z.string()) })),
   /** Containers that `ledger undo` keeps sweeps off, by ID key. The file's existence is the hold. */
   holds: notes(`${dataDir}/holds`, operatorsWord),
   /** Containers whose rules `ledger gc --force` removed and nothing may bring back, in the same way. */

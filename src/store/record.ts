@@ -37,7 +37,8 @@ export interface AttachmentRecord extends Attachment, Workload, Moment {
   firewall?: { backend: Backend; program: string; forwards: Forward[] };
   /** The pod asked for ports, and portmap was seen to have written nothing. */
   unmapped?: boolean;
-  deleted?: { time: string; boot: string; uptime: number };
+  /** `byPortmap`: the DEL had the mappings, so portmap was about to remove the rules itself. */
+  deleted?: { time: string; boot: string; uptime: number; byPortmap?: boolean };
 }
 
 export type RecordFile = { path: string } & (

@@ -39,6 +39,12 @@ export const readRecordOf = (dataDir: string, key: AttachmentKey): RecordFile | 
 export const readRecordFiles = (dataDir: string): RecordFile[] =>
   recordPaths(dataDir).flatMap((path) => readRecordFile(path) ?? []);
 
+/** At least those whose pods have ports that portmap was not asked to remove. Every DEL asks, so no others are parsed. */
+export function readRecordsWithRules(dataDir: string): RecordFile[] {
+  const mayHaveRules = (text: string) => !text.includes('"ports":[]') && !text.includes('"byPortmap":true');
+  return recordPaths(dataDir).flatMap((path) => readRecordFile(path, mayHaveRules) ?? []);
+}
+
 /**
  * At least the records of other containers that name one of these addresses, or that had no DEL and name one of these
  * ports. Every ADD asks this, so a file whose text cannot be such a record's is not parsed.

@@ -1,5 +1,5 @@
 import { statSync } from "node:fs";
-import { join } from "node:path";
+import { basename, dirname, join } from "node:path";
 import type { Attachment } from "../cni/attachment.ts";
 import { tolerate } from "../host/attempt.ts";
 import { type BootStamp, isFromElsewhere, secondsSince } from "../host/boot-stamp.ts";
@@ -12,6 +12,7 @@ import {
   createRecord,
   readRecordFiles,
   readRecordOf,
+  readRecordsWithRules,
   recordPaths,
   recordsNear,
   removeUnchanged,
@@ -32,6 +33,7 @@ export function openStore(dataDir: string, journal: Journal) {
     readJournal: (filter?: JournalFilter) => readJournal(dataDir, filter),
 
     readRecords: () => readRecordFiles(dataDir),
+    readRecordsWithRules: () => readRecordsWithRules(dataDir),
     readRecord: (attachment: Attachment) => readRecordOf(dataDir, attachment),
     /** The ID keys of all records, and the records that may collide with this one. */
     readNeighbours(record: AttachmentRecord) {
@@ -42,12 +44,13 @@ export function openStore(dataDir: string, journal: Journal) {
     createRecord: (record: AttachmentRecord) => createRecord(dataDir, record),
     dropRecord: removeUnchanged,
     setAside: (file: Parameters<typeof setAside>[1]) => setAside(dataDir, file),
-    removeLitter: () => removeAbandonedTemporaries(dataDir),
+    removeLitter: () => removeAbandoned(dataDir),
 
     readTally: (tally: Tally) => readTally(dataDir, tally),
     raiseTally: (tally: Tally, amount: number) => raiseTally(dataDir, tally, amount),
     withLock: async <Value>(patienceMs: number, action: (lock: Lock) => Promise<Value>) =>
-      (await import("./lock.ts")).withLock(dataDir, patienceMs, action),
+      (await import("./lock.ts")).withLock(`${dataDir}/locks/sweep`, patienceMs, action),
+    openQueue: async (view: string) => (await import("./queue.ts")).openQueue(dataDir, view),
   };
 }
 
@@ -56,10 +59,12 @@ export function secondsSinceSweep({ sweeps }: Store, kind: "any" | "whole", now:
   return stamp && !isFromElsewhere(stamp, now) ? secondsSince(stamp, now) : Number.POSITIVE_INFINITY;
 }
 
-/** By the wall clock. If that jumps, the worst is one write that fails and says so. */
-function removeAbandonedTemporaries(dataDir: string): void {
+/** What killed processes left. By the wall clock: if that jumps, the worst is one write that fails and says so. */
+function removeAbandoned(dataDir: string): void {
   const paths = namesIn(dataDir).flatMap((dir) => filesIn(join(dataDir, dir)).map((name) => join(dataDir, dir, name)));
-  for (const path of paths.filter((candidate) => candidate.endsWith(TEMPORARY))) {
+  const isTransient = (path: string) =>
+    path.endsWith(TEMPORARY) || ["queue", "locks"].includes(basename(dirname(path)));
+  for (const path of paths.filter(isTransient)) {
     const changed = tolerate(ABSENT, () => statSync(path).ctimeMs) ?? Date.now();
     if (Date.now() - changed > TEMPORARY_SECONDS * 1000) removeIfPresent(path);
   }

@@ -1,26 +1,26 @@
 // A counter that many processes raise without a lock: the size of a file to which each appends a byte.
 
-import { appendFileSync, statSync } from "node:fs";
+import { statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { attempt, tolerate } from "../host/attempt.ts";
-import { ABSENT, inPrivateDirectory, removeIfPresent } from "../host/files.ts";
+import { ABSENT, openToAppend, removeIfPresent, withDescriptor } from "../host/files.ts";
 
 export type Tally = "removed" | "errors";
 
 /** Past this the count starts again, which Prometheus reads as a restart. */
 const LIMIT = 1_000_000;
 
-const pathOf = (dataDir: string, tally: Tally) => join(dataDir, "tally", tally);
+export const tallyPath = (dataDir: string, tally: Tally) => join(dataDir, "tally", tally);
 
 export const readTally = (dataDir: string, tally: Tally): number =>
-  tolerate(ABSENT, () => statSync(pathOf(dataDir, tally)).size) ?? 0;
+  tolerate(ABSENT, () => statSync(tallyPath(dataDir, tally)).size) ?? 0;
 
 /** Never throws: on a disk that takes no byte, the journal has complained already. */
 export function raiseTally(dataDir: string, tally: Tally, amount: number): void {
   if (amount === 0) return;
-  const path = pathOf(dataDir, tally);
+  const path = tallyPath(dataDir, tally);
   attempt(() => {
     if (readTally(dataDir, tally) >= LIMIT) removeIfPresent(path);
-    inPrivateDirectory(path, () => appendFileSync(path, ".".repeat(amount), { mode: 0o600 }));
+    withDescriptor(openToAppend(path), (file) => writeFileSync(file, ".".repeat(amount)));
   });
 }

@@ -2,8 +2,7 @@
 // An ADD pays for every module that it loads, so each is imported on use.
 
 import type { DatedLease, Lease } from "../cni/attachment.ts";
-import type { Forward } from "../cni/ports.ts";
-import type { ListScope, TableRules } from "../firewall/rules.ts";
+import type { Flush, ListScope, TableRules } from "../firewall/rules.ts";
 import { readMoment } from "../host/clock.ts";
 import { once } from "../host/collections.ts";
 import { inodeAt } from "../netns/identity.ts";
@@ -11,9 +10,13 @@ import type { Link, ProcessScan } from "../netns/netns.ts";
 import type { RecordedNetns } from "../netns/visible.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import type { Shortfall } from "../verdict/repair.ts";
+import { leaving, REMOVAL_MS, SECOND_LOOK_MS } from "./budget.ts";
 import type { CniPaths, Env } from "./env.ts";
 
 const RUNTIME_DEADLINE_MS = { plugin: 1000, command: 3000 };
+
+/** How long one search enters namespaces that have no process, of which thousands can have leaked. */
+const IDLE_NAMESPACES_MS = { plugin: 300, command: 30_000 };
 
 export type Dataplane = ReturnType<typeof openDataplane>;
 
@@ -22,7 +25,8 @@ export function openDataplane({ caller, settings, programs, store }: Omit<Env, "
   const firewall = once(async () =>
     (await import("../firewall/firewall.ts")).openFirewall(programs, inPlugin ? "selected" : "both"),
   );
-  const [leases, conntrack] = [() => import("../cni/leases.ts"), () => import("../firewall/conntrack.ts")];
+  const leases = () => import("../cni/leases.ts");
+  const beforeSecondLook = leaving(SECOND_LOOK_MS / 2, programs.deadline);
 
   return {
     now: readMoment,
@@ -36,12 +40,13 @@ export function openDataplane({ caller, settings, programs, store }: Omit<Env, "
     readLinks: async () => (await import("../netns/links.ts")).readLinks(),
     scanProcesses: async () => (await import("../netns/processes.ts")).scanProcesses(),
     readNamespaces: async (links: Link[], scan: ProcessScan, recorded: RecordedNetns[]) =>
-      (await import("../netns/namespaces.ts")).readNamespaces(links, scan, recorded),
+      (await import("../netns/namespaces.ts")).readNamespaces(links, scan, recorded, IDLE_NAMESPACES_MS[caller]),
     readLeases: async () => (await leases()).readLeases(settings.leaseDir),
     readCache: async () => (await import("../cni/cache.ts")).readResultCache(settings.cacheDirs),
     askRuntimes: async () =>
       (await import("../runtimes/ask.ts")).askRuntimes(settings.runtimeEndpoints, {
-        timeoutMs: Math.min(RUNTIME_DEADLINE_MS[caller], programs.deadline()),
+        timeoutMs: RUNTIME_DEADLINE_MS[caller],
+        deadline: leaving(REMOVAL_MS, programs.deadline),
         hung: inPlugin ? store.hung : undefined,
       }),
 
@@ -52,10 +57,11 @@ export function openDataplane({ caller, settings, programs, store }: Omit<Env, "
       runPortmap: async (cni: CniPaths, shortfall: Shortfall) =>
         (await import("./portmap.ts")).runPortmap(programs, cni, shortfall),
       releaseLeases: async (leaked: DatedLease[]) =>
-        (await leases()).releaseLeases(programs, settings.leaseDir, leaked),
-      restoreLeases: async (released: Lease[]) => (await leases()).restoreLeases(programs, settings.leaseDir, released),
-      flushFlowsTo: async (forwards: Forward[]) => (await conntrack()).flushFlowsTo(programs, forwards),
-      flushFlowsPast: async (forwards: Forward[]) => (await conntrack()).flushFlowsPast(programs, forwards),
+        (await leases()).releaseLeases(beforeSecondLook, settings.leaseDir, leaked),
+      restoreLeases: async (released: Lease[]) =>
+        (await leases()).restoreLeases(programs.deadline, settings.leaseDir, released),
+      flushFlows: async (flush: Flush) =>
+        (await import("../firewall/conntrack.ts")).flushFlows(flush, beforeSecondLook),
     },
   };
 }

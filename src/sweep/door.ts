@@ -1,29 +1,29 @@
 // Every change to a rule, a lease or a flow goes through here, and so is made under the lock, journalled and counted.
 
-import type { Forward } from "../cni/ports.ts";
 import { attemptAsync } from "../host/attempt.ts";
 import { shortId } from "../host/text.ts";
 import { subjectOf } from "../verdict/owners.ts";
 import type { Removal } from "../verdict/plan.ts";
 import type { Reason } from "../verdict/reason.ts";
 import { describeShortfall, type Shortfall } from "../verdict/repair.ts";
+import { leaving, REMOVAL_MS, SECOND_LOOK_MS } from "./budget.ts";
 import type { Env } from "./env.ts";
+import { finishFlushes, prepareFlush } from "./flows.ts";
 import type { Outcome, Trouble } from "./outcome.ts";
+import { openRetries } from "./retries.ts";
 import { toStored } from "./stored.ts";
 
 const LOCK_PATIENCE_MS = { plugin: 1000, command: 5000 };
-/** A removal does not begin unless this much time is left for its second look. */
-const SECOND_LOOK_MS = 700;
 
 export interface Door {
-  /** The lock is not ours because others kept it busy. */
-  isCrowded: boolean;
   /** Why no further removal may begin. It never stops rules from being put back. */
   closedBy(): Trouble | undefined;
   /** Returns those that failed. With `isolate`, one that fails does not keep the others from going. */
   remove(removals: Removal[], batch: string, isolate: boolean): Promise<Outcome["failed"]>;
   /** Returns false if that failed. */
   putBack(removal: Removal, event: "put-back" | "undo", why: Reason<string>): Promise<boolean>;
+  /** Finishes the flushes that earlier runs left under these keys. */
+  finishFlushes(keys: string[]): Promise<void>;
   /** Has portmap write what is missing. Returns why it could not. */
   rewrite(shortfall: Shortfall): Promise<string | undefined>;
 }
@@ -31,12 +31,12 @@ export interface Door {
 /** What is done through the door is added to `outcome`. */
 export function withDoor<Value>(env: Env, outcome: Outcome, action: (door: Door) => Promise<Value>): Promise<Value> {
   const { store, dataplane, programs } = env;
-  return store.withLock(LOCK_PATIENCE_MS[env.caller], async (lock) => {
+  const patienceMs = Math.min(LOCK_PATIENCE_MS[env.caller], leaving(2 * REMOVAL_MS, programs.deadline)());
+  return store.withLock(patienceMs, async (lock) => {
     if (lock.trouble) outcome.warnings.push({ code: "lock-not-held", reason: lock.trouble });
     const earlier = outcome.removed.length;
     try {
       return await action({
-        isCrowded: lock.isBusy,
         closedBy() {
           if (lock.lost()) return { code: "lock-lost", reason: "another process took over the lock" };
           const isLate = programs.deadline() < SECOND_LOOK_MS;
@@ -44,6 +44,7 @@ export function withDoor<Value>(env: Env, outcome: Outcome, action: (door: Door)
         },
         remove: (removals, batch, isolate) => remove(env, outcome, removals, batch, isolate),
         putBack: (removal, event, why) => putBack(env, outcome, removal, event, why),
+        finishFlushes: (keys) => finishFlushes(env, outcome, keys),
         async rewrite(shortfall) {
           const ran = await attemptAsync(() => dataplane.write.runPortmap(env.cni(), shortfall));
           if (ran.ok)
@@ -61,14 +62,19 @@ export function withDoor<Value>(env: Env, outcome: Outcome, action: (door: Door)
   });
 }
 
-async function remove(
-  { store, dataplane: { write } }: Env,
-  outcome: Outcome,
-  removals: Removal[],
-  batch: string,
-  isolate: boolean,
-) {
-  store.journal(removals.map((removal) => ({ event: "remove", batch, ...toStored(removal) })));
+async function remove(env: Env, outcome: Outcome, removals: Removal[], batch: string, isolate: boolean) {
+  const { store } = env;
+  const { write } = env.dataplane;
+  const { isRetry, remember } = openRetries(env);
+  const journal = (some: Removal[]) =>
+    store.journal(some.map((removal) => ({ event: "remove", batch, ...toStored(removal) })));
+  journal(removals.filter((removal) => !isRetry(removal)));
+  const flush = prepareFlush(
+    env,
+    outcome,
+    "forwarded",
+    removals.flatMap(({ forwards }) => forwards),
+  );
 
   const failures = new Map<Removal, string>();
   const taken = await attemptAsync(() =>
@@ -93,29 +99,30 @@ async function remove(
     removal,
     trouble: { code: "write-failed" as const, reason },
   }));
+  const removed = removals.filter((removal) => !failures.has(removal));
   store.journal(
-    failed.map(({ removal, trouble }) => ({ event: "remove-failed", batch, ...subjectOf(removal), ...trouble })),
+    failed
+      .filter(({ removal }) => !isRetry(removal))
+      .map(({ removal, trouble }) => ({ event: "remove-failed", batch, ...subjectOf(removal), ...trouble })),
   );
-  outcome.removed = [...outcome.removed, ...removals.filter((removal) => !failures.has(removal))];
-  await moveFlows(
-    removals.flatMap(({ forwards }) => forwards),
-    write.flushFlowsTo,
-    "stay pinned to a removed target",
-    outcome,
-  );
+  journal(removed.filter(isRetry));
+  remember(removed, [...failures.keys()]);
+  outcome.removed = [...outcome.removed, ...removed];
+  await flush();
   return failed;
 }
 
 async function putBack(
-  { store, dataplane: { write } }: Env,
+  env: Env,
   outcome: Outcome,
   removal: Removal,
   event: "put-back" | "undo",
   { code, reason }: Reason<string>,
 ) {
+  const { store } = env;
+  const { write } = env.dataplane;
   const rules = await attemptAsync(() => write.putBackRules(removal.tables));
-  if (rules.ok && rules.value)
-    await moveFlows(removal.forwards, write.flushFlowsPast, "miss the restored rules until they go idle", outcome);
+  if (rules.ok && rules.value) await prepareFlush(env, outcome, "all", removal.forwards)();
   const leases = await attemptAsync(async () => removal.leases.length > 0 && write.restoreLeases(removal.leases));
 
   if ([rules, leases].some((restored) => restored.ok && restored.value)) {
@@ -129,16 +136,4 @@ async function putBack(
     });
   }
   return rules.ok && leases.ok;
-}
-
-async function moveFlows(
-  forwards: Forward[],
-  flush: (udp: Forward[]) => Promise<void>,
-  otherwise: string,
-  outcome: Outcome,
-) {
-  const udp = forwards.filter(({ protocol }) => protocol === "udp");
-  const flushed = udp.length > 0 ? await attemptAsync(() => flush(udp)) : undefined;
-  if (flushed?.ok === false)
-    outcome.warnings.push({ code: "flows-not-moved", reason: `UDP flows may ${otherwise}: ${flushed.why}` });
 }

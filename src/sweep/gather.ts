@@ -28,7 +28,7 @@ export async function gather(
   let evidence: Evidence = {
     now: env.dataplane.now(),
     graceSeconds,
-    calls: inquiry.calls ?? [],
+    calls: inquiry.calls?.() ?? [],
     order: [],
     ...NOTHING_READ,
     ...known,
@@ -64,7 +64,7 @@ const READERS: { [Name in Source]: (env: Env, evidence: Evidence) => Sources[Nam
   cache: ({ dataplane }) => dataplane.readCache(),
   journal({ store }, evidence) {
     const wanted = new Set(fingerprintsToRecall(factsOf(evidence)));
-    const { entries = [] } = wanted.size > 0 ? store.readJournal({ chains: wanted }) : {};
+    const entries = wanted.size > 0 ? [...store.readJournal({ chains: wanted })] : [];
     return entries.flatMap(({ id, network, pod, time }) => (id && network ? { id, network, pod, time } : []));
   },
   runtimes: ({ dataplane }) => dataplane.askRuntimes(),

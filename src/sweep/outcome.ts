@@ -14,7 +14,10 @@ export type Trouble = Reason<
   | "install-failed"
   | "lock-lost"
   | "lock-not-held"
+  | "no-watchdog"
   | "out-of-time"
+  | "port-blocked"
+  | "rules-left"
   | "store-failed"
   | "write-failed"
 >;

@@ -5,11 +5,11 @@ import { attempt } from "../host/attempt.ts";
 import { isFromElsewhere } from "../host/boot-stamp.ts";
 import { uniqueSuffix } from "../host/files.ts";
 import { SKIPPED } from "../host/reading.ts";
-import type { CurrentCall, Evidence } from "../verdict/evidence.ts";
-import type { Survey } from "../verdict/inquiry.ts";
+import type { Evidence } from "../verdict/evidence.ts";
+import type { Inquiry, Survey } from "../verdict/inquiry.ts";
 import type { Removal } from "../verdict/plan.ts";
 import { because } from "../verdict/reason.ts";
-import { mustGoBack, restsOnEvidence, takenFromUnder } from "../verdict/second-look.ts";
+import { mustGoBack, needsSecondLook, takenFromUnder } from "../verdict/second-look.ts";
 import { type Door, withDoor } from "./door.ts";
 import type { Env } from "./env.ts";
 import { gather } from "./gather.ts";
@@ -21,17 +21,19 @@ export async function removeAndLookAgain(
   env: Env,
   removals: Removal[],
   { facts }: Survey,
-  isolate: boolean,
+  { calls, isolate }: Pick<Inquiry, "calls"> & { isolate: boolean },
 ) {
   const { pending } = env.store;
-  const [batch, reviewable] = [uniqueSuffix(), removals.filter(restsOnEvidence)];
+  const [batch, reviewable] = [uniqueSuffix(), removals.filter(needsSecondLook)];
   // A full disk must not stop a rescue. The second look still happens, unless we are also killed.
   if (reviewable.length > 0)
     attempt(() => pending.write(batch, { ...env.dataplane.now(), removals: reviewable.map(toStored) }));
   const failed = await door.remove(removals, batch, isolate);
+  // A DEL that still waits has outlasted its removal, so no new life of its ID can have begun.
+  const waiting = new Set(calls?.().map(({ id }) => id));
   // Failed ones too: one family may have gone through, and a program that timed out may have finished.
-  const { calls, runtimes } = facts.evidence;
-  if (await lookAgain(door, env, reviewable, calls, runtimes)) attempt(() => pending.remove(batch));
+  const open = reviewable.filter(({ id = "", delegated }) => !(delegated && waiting.has(id)));
+  if (await lookAgain(door, env, open, calls, facts.evidence.runtimes)) attempt(() => pending.remove(batch));
   return failed;
 }
 
@@ -50,7 +52,7 @@ export async function lookAgain(
   door: Door,
   env: Env,
   removals: Removal[],
-  calls?: CurrentCall[],
+  calls?: Inquiry["calls"],
   runtimes: Evidence["runtimes"] = SKIPPED,
 ): Promise<boolean> {
   if (removals.length === 0) return true;
@@ -68,7 +70,7 @@ export async function lookAgain(
 
 /** For an ADD that misses rules of its own: puts back what a sweep took from under portmap. Returns whether there was any. */
 export async function restoreOwnRules(env: Env, id: string, expected: Forward[], outcome: Outcome): Promise<boolean> {
-  const { entries } = env.store.readJournal({ mentioning: id, segments: 2 });
+  const entries = [...env.store.readJournal({ mentioning: id, segments: 2 })];
   const removal = takenFromUnder(removalsIn(entries.filter((entry) => entry.id === id)), expected);
   const why = because("own-call", "its ADD found these rules among the removals");
   return removal !== undefined && withDoor(env, outcome, (door) => door.putBack(removal, "put-back", why));

@@ -1,9 +1,12 @@
 // read rules -> gather evidence -> judge -> plan -> journal -> remove -> move UDP flows -> look again
 
 import type { ListScope } from "../firewall/rules.ts";
-import { attempt } from "../host/attempt.ts";
+import { attempt, attemptAsync } from "../host/attempt.ts";
+import { inBlocks } from "../host/collections.ts";
+import { isLeftToPortmap } from "../verdict/calls/del.ts";
 import { failedRuntimes } from "../verdict/evidence.ts";
 import { type Inquiry, readFailures, type Survey } from "../verdict/inquiry.ts";
+import type { Owner } from "../verdict/owners.ts";
 import { plan, type Removal } from "../verdict/plan.ts";
 import { type Door, withDoor } from "./door.ts";
 import type { Env } from "./env.ts";
@@ -14,64 +17,85 @@ import type { Policy } from "./policy.ts";
 import { lookAgain, removeAndLookAgain, unendedRemovals } from "./second-look.ts";
 
 const MOST_ROUNDS = 3;
+/** Few enough owners for a call with a deadline to get somewhere, and for iptables-nft to fetch their chains alone. */
+const BATCH_OWNERS = 500;
 
 export interface SweepOptions extends Inquiry {
   scope: ListScope;
   policyOf(network?: string): Policy;
-  /** Narrows the sweep while others keep the lock busy: one more would only lengthen the queue. */
-  whenCrowded?: Inquiry["only"];
-  /** How many owners one sweep takes on, so that a call with a deadline gets somewhere. */
-  mostRemovals?: number;
+  /** A sweep that nobody asked for removes in batches, and leaves to portmap what that is about to remove. */
+  isAutomatic?: boolean;
+  /** A call waits for this owner's rules to go, so they go first. */
+  isUrgent?(owner: Owner): boolean;
   /** Changes nothing at all. */
   dryRun?: boolean;
 }
 
+/** The node as it was found, and as it was last read. What was done after that is in the outcome. */
+export type Swept = Survey & { latest: Survey };
+
 /** Returns the node as it was found. What was done is added to `outcome`. */
 export async function sweep(env: Env, options: SweepOptions, outcome: Outcome): Promise<Survey> {
-  if (options.dryRun) {
-    const found = await survey(env, options.scope, options);
-    outcome.withheld = plan(found, (network) => options.policyOf(network).collectAll);
-    noteFailures(found, outcome);
-    return found;
-  }
-  return withDoor(env, outcome, async (door) => {
-    const started = performance.now();
-    const narrowed = { ...options, only: options.only ?? (door.isCrowded ? options.whenCrowded : undefined) };
-    const found = await sweepThrough(door, env, narrowed, outcome);
-    const kept = attempt(() =>
-      keepBooks(env, found, outcome, { ...narrowed, seconds: (performance.now() - started) / 1000 }),
-    );
-    if (!kept.ok) outcome.warnings.push({ code: "store-failed", reason: `cannot update the ledger: ${kept.why}` });
-    return found;
-  });
+  if (!options.dryRun) return withDoor(env, outcome, (door) => sweepAndKeepBooks(door, env, options, outcome));
+  const found = await survey(env, options.scope, options);
+  outcome.withheld = plan(found, (network) => options.policyOf(network).collectAll);
+  noteFailures(found, outcome);
+  return found;
 }
 
-/** The sweep itself, for a caller that has the door open already. */
-export async function sweepThrough(door: Door, env: Env, options: SweepOptions, outcome: Outcome): Promise<Survey> {
+/** For a caller that has the door open already. */
+export async function sweepAndKeepBooks(door: Door, env: Env, options: SweepOptions, outcome: Outcome): Promise<Swept> {
+  const started = performance.now();
+  const unflushed = attempt(() => env.store.flows.keys());
+  const found = await sweepThrough(door, env, options, outcome);
+  if (unflushed.ok) await door.finishFlushes(unflushed.value);
+  const seconds = (performance.now() - started) / 1000;
+  const kept = unflushed.ok ? attempt(() => keepBooks(env, found, outcome, { ...options, seconds })) : unflushed;
+  if (!kept.ok) outcome.warnings.push({ code: "store-failed", reason: `cannot update the ledger: ${kept.why}` });
+  return found;
+}
+
+/** The sweep itself. */
+export async function sweepThrough(door: Door, env: Env, options: SweepOptions, outcome: Outcome): Promise<Swept> {
   const unended = attempt(() => unendedRemovals(env));
   if (unended.ok) await lookAgain(door, env, unended.value, options.calls);
   else outcome.problems.push({ code: "source-failed", reason: `cannot read the pending removals: ${unended.why}` });
 
-  const first = await survey(env, options.scope, options);
-  noteFailures(first, outcome);
   // A batch fails when portmap or another sweep got there first. Then the plan is out of date: read and plan again.
-  for (let round = 1, found = first; ; round++, found = await survey(env, options.scope, options)) {
-    const planned = plan(found, (network) => options.policyOf(network).collectAll);
+  for (let round = 1, first: Survey | undefined; ; round++) {
+    const { found, planned } = await surveyAndPlan(env, options);
+    if (!first) noteFailures(found, outcome);
+    first ??= found;
     const isDue = ({ network }: Removal) => options.policyOf(network).mode === "enforce";
-    const due = planned.filter(isDue).sort(ownDelFirst).slice(0, options.mostRemovals);
+    const due = planned.filter(isDue);
     outcome.withheld = planned.filter((removal) => !isDue(removal));
 
-    const closed = due.length > 0 && door.closedBy();
-    const isLastRound = round === MOST_ROUNDS;
-    if (closed) outcome.failed = due.map((removal) => ({ removal, trouble: outcome.failed[0]?.trouble ?? closed }));
-    else if (due.length > 0) outcome.failed = await removeAndLookAgain(door, env, due, found, isLastRound);
+    const [isolate, earlierCause] = [round === MOST_ROUNDS, outcome.failed[0]?.trouble];
     // A table that cannot be read this round does not show that last round's failures are mended.
-    else if (found.facts.evidence.rules.failures.length === 0) outcome.failed = [];
-    if (closed || isLastRound || outcome.failed.length === 0) return first;
+    if (due.length > 0 || found.facts.evidence.rules.failures.length === 0) outcome.failed = [];
+    for (const batch of inBlocks(due, options.isAutomatic ? BATCH_OWNERS : due.length)) {
+      const closed = door.closedBy();
+      const failed = closed
+        ? batch.map((removal) => ({ removal, trouble: earlierCause ?? closed }))
+        : await removeAndLookAgain(door, env, batch, found, { calls: options.calls, isolate });
+      outcome.failed = [...outcome.failed, ...failed];
+    }
+    if (outcome.failed.length === 0 || isolate || door.closedBy()) return { ...first, latest: found };
   }
 }
 
-const ownDelFirst = (a: Removal, b: Removal) => Number(b.cause === "del") - Number(a.cause === "del");
+async function surveyAndPlan(env: Env, options: SweepOptions): Promise<{ found: Survey; planned: Removal[] }> {
+  const { isAutomatic, isUrgent = () => false } = options;
+  // If the links cannot be read, the survey says so.
+  const links = isAutomatic ? await attemptAsync(env.dataplane.readLinks) : undefined;
+  const found = await survey(env, options.scope, options);
+  const { urgent = [], other = [] } = Object.groupBy(found.judgements, ({ owner }) =>
+    isUrgent(owner) ? "urgent" : "other",
+  );
+  const ours = other.filter((judgement) => !(links?.ok && isLeftToPortmap(judgement, links.value, found.facts.now)));
+  const chosen = { ...found, judgements: [...urgent, ...ours] };
+  return { found, planned: plan(chosen, (network) => options.policyOf(network).collectAll) };
+}
 
 /** A runtime that failed is a problem only if that left something unsettled. */
 function noteFailures(found: Survey, outcome: Outcome): void {

@@ -21,6 +21,8 @@ export interface CurrentCall extends Attachment {
   record?: AttachmentRecord;
   /** A DEL with mappings, on which portmap removes this network's rules by itself. */
   isServedByPortmap?: boolean;
+  /** It is another process's, which waits for this sweep and may give up at any moment. */
+  isDelegated?: boolean;
 }
 
 export interface Sources {

@@ -13,7 +13,8 @@ export interface Inquiry {
   thorough: boolean;
   /** Whether a lease alone makes an owner. */
   withLeases: boolean;
-  calls?: CurrentCall[];
+  /** The calls that are under way. A call speaks only while it lasts, so each gathering asks afresh. */
+  calls?(): CurrentCall[];
   only?(owner: Owner): boolean;
   /** Judge the owners of these, in this order, in place of those that the rules show. */
   removals?: Removal[];

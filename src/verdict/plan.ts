@@ -19,6 +19,8 @@ export interface Removal extends Subject, Reason<string> {
   leases: DatedLease[];
   /** portmap was about to remove these rules itself, so this is no rescue. */
   isRoutine?: boolean;
+  /** It rests on a DEL that another process was serving. */
+  delegated?: boolean;
 }
 
 /** `collectsAll` tells for a network whether ipMasq rules and leases go too. */
@@ -63,11 +65,12 @@ export function leakedLeases(judgement: Judgement, facts: Facts): DatedLease[] {
 function removalOf(judgement: Judgement, collectAll: boolean, facts: Facts): Removal {
   const { owner, verdict, outdated, del } = judgement;
   const isWhole = verdict === "stale";
+  const isOwnCall = facts.callsOf(owner.id).some(({ isDelegated }) => !isDelegated);
   const parts = owner.groups
     .filter(({ purpose }) => purpose === "hostport" || collectAll)
     .map((group) => ({
       group,
-      rules: isWhole ? group.rules : rulesServing(group, outdated, facts.callsOf(owner.id).length > 0),
+      rules: isWhole ? group.rules : rulesServing(group, outdated, isOwnCall),
     }));
   const partial = del
     ? because("own-del", `this call is the DEL of the interface at ${outdated.join(", ")}`)
@@ -83,6 +86,7 @@ function removalOf(judgement: Judgement, collectAll: boolean, facts: Facts): Rem
     forwards: parts.flatMap(({ rules }) => rules.flatMap(({ forward }) => forward ?? [])),
     tables: parts.flatMap(({ group, rules }) => takenFrom(group, rules, isWhole)),
     leases: collectAll ? leakedLeases(judgement, facts) : [],
+    delegated: del?.isDelegated,
     isRoutine: del?.isServedByPortmap && del.network === owner.network,
   };
 }

@@ -7,8 +7,9 @@ import type { Facts } from "./facts.ts";
 import type { Judgement } from "./judge.ts";
 import type { Removal } from "./plan.ts";
 
-/** A DEL's or an operator's word is not overruled by evidence. */
-export const restsOnEvidence = ({ cause }: Removal): boolean => cause === "stale" || cause === "replaced";
+/** An operator's word is not overruled by evidence, nor is a DEL that is sure to outlast its removal. */
+export const needsSecondLook = ({ cause, delegated }: Removal): boolean =>
+  cause === "stale" || cause === "replaced" || delegated === true;
 
 /** Whether a removal has lost its proof, by a judgement that is newer than it. */
 export function mustGoBack(
@@ -26,9 +27,10 @@ export function mustGoBack(
 
 /** Of a container's removals, the latest that took rules which its present ADD should have. */
 export function takenFromUnder(removals: Removal[], expected: Forward[]): Removal | undefined {
-  // A runtime ends a DEL before it begins the next ADD, so a DEL took no rule of this one's.
+  // A runtime ends a DEL before it begins the next ADD, so a DEL that served itself took no rule of this one's.
   const latest = removals.findLast(
-    ({ cause, forwards }) => cause !== "del" && forwards.length > 0 && forwardsMissing(forwards, expected).length === 0,
+    ({ cause, delegated, forwards }) =>
+      (cause !== "del" || delegated) && forwards.length > 0 && forwardsMissing(forwards, expected).length === 0,
   );
   return latest && { ...latest, leases: [] };
 }

@@ -1,8 +1,10 @@
 import { copyFileSync } from "node:fs";
 import { expect, test } from "vitest";
+import { sleep } from "../../src/host/clock.ts";
 import { useNode } from "../support/fixture.ts";
 import { DATA_DIR } from "../support/node.ts";
 import { chainOf, conflistWith } from "../support/pods.ts";
+import { eventually } from "../support/processes.ts";
 
 const COMMANDS = [
   "gc",
@@ -248,8 +250,11 @@ test("a lease is released only under host-local's lock", async () => {
     readsLines: true,
   });
   await holder.line();
+  const openers = () => node.run(["find", "/proc", "-maxdepth", "3", "-lname", "/var/lib/cni/networks/cbr0/lock"]);
+  const before = (await openers()).stdout;
   const collecting = node.ledger("gc", "--all");
-  await expect.poll(() => node.must(["cat", "/proc/locks"]), { timeout: 30_000 }).toContain("-> FLOCK");
+  await eventually("gc waits for the lock", async () => (await openers()).stdout !== before);
+  await sleep(200);
   expect(node.exists(node.leaseOf(dead))).toBe(true);
 
   holder.child.stdin.end();

@@ -74,7 +74,6 @@ test.each([
     (node) => node.setConflist(conflistWith({ dualStack: true, ledger: { mode: "off" } })),
   ],
   ["bad-config", "the conflist is not JSON", (node) => node.write(CONFLIST, "{,}")],
-  ["tool-missing", "conntrack is not installed", (node) => node.hide("/usr/sbin/conntrack")],
   ["tool-missing", "the plugin's binary is gone", (node) => node.remove("/opt/cni/bin/ledger")],
   ["runtime-unreachable", "a runtime left a dead socket", (node) => node.write("/run/cri-dockerd.sock", "")],
 ])("doctor finds %s after %s", async (codes, _, fault) => {

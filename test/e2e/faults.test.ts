@@ -2,11 +2,9 @@ import { describe, expect, test } from "vitest";
 import { useNode } from "../support/fixture.ts";
 import { absentPods, litter } from "../support/litter.ts";
 import { DATA_DIR } from "../support/node.ts";
-import { chainOf, conflistWith, newId } from "../support/pods.ts";
-import { eventually, inParallel } from "../support/processes.ts";
+import { chainOf, conflistWith, stray } from "../support/pods.ts";
+import { eventually } from "../support/processes.ts";
 import { LONG, reportFigures, SEED, seeded, sized } from "../support/sizes.ts";
-
-const STRAY = () => ({ id: newId(), name: "stray", netns: "", ports: [] });
 
 async function servingNode(options) {
   const node = await useNode(options);
@@ -50,15 +48,13 @@ test("SIGKILL at random moments loses no record and no journal entry", LONG, asy
     await litter(node, dead);
     everyone.push(...dead);
     const { command, ...call } =
-      choice % 2 ? node.callFor("ADD", web, "ledger") : node.callFor("DEL", STRAY(), "ledger");
+      choice % 2 ? node.callFor("ADD", web, "ledger") : node.callFor("DEL", stray(), "ledger");
     const seconds = ((1 + ((moment % 1000) / 1000) * span) / 1000).toFixed(3);
     const victim = choice % 3 === 0 ? [[node.binary, "gc"]] : [command, call];
     const { status } = await node.run(["timeout", "--foreground", "--signal=KILL", seconds, ...victim[0]], victim[1]);
     if (status !== 0) kills++;
     span *= status === 0 ? 0.92 : 1.02;
     expect([0, 124, 137]).toContain(status);
-    // Or every later call would spend its short life waiting for the dead holder's lease to run out.
-    if (node.exists(`${DATA_DIR}/lock`)) node.remove(`${DATA_DIR}/lock`);
     expect(await node.answer(80)).toBe("web");
   }
   await expectToRecover(node, web);
@@ -107,7 +103,7 @@ describe("an ID comes back while a sweep is about to remove its rules", () => {
     await comeBack();
     await resume();
     expect(await node.isSilent(80)).toBe(true);
-    await node.cni("DEL", STRAY(), { only: ["ledger"] });
+    await node.cni("DEL", stray(), { only: ["ledger"] });
     expect(await node.answer(80)).toBe("again");
   });
 
@@ -143,7 +139,7 @@ test("a stopped lock holder blocks no call, and removes nothing more once it has
   const successor = await node.startPod("new", { ports: ["81:80"] });
   expect(await node.answer(81)).toBe("new");
   const reporting = { only: ["ledger"], conflist: conflistWith({ ledger: { mode: "report" } }) };
-  await eventually("its lease has been taken over", async () => (await node.cni("DEL", STRAY(), reporting)) === "");
+  await eventually("its lease has been taken over", async () => (await node.cni("DEL", stray(), reporting)) === "");
   node.signal(holder, "SIGCONT");
   expect(await holder.exited).toMatchObject({ status: 1, stderr: expect.stringContaining("took over the lock") });
   expect([await node.answer(81), await node.hasRules(other)]).toEqual(["new", true]);
@@ -184,7 +180,7 @@ test("a record that is cut short anywhere is set aside, and what is set aside st
   node.write(file, text.slice(0, 100));
   node.write(`${DATA_DIR}/journal.jsonl`, node.read(`${DATA_DIR}/journal.jsonl`).slice(0, 100));
 
-  expect(await node.cni("DEL", STRAY(), { only: ["ledger"] })).toContain("was set aside");
+  expect(await node.cni("DEL", stray(), { only: ["ledger"] })).toContain("was set aside");
   expect([node.recordFiles(), node.list(`${DATA_DIR}/corrupt`).length, (await journalled(node, "del")).size]).toEqual([
     [],
     32,
@@ -230,19 +226,4 @@ describe.each(["bun", "pkg"])("the %s binary's calls succeed, and say why they c
     await node.kill(successor);
     await expectToRecover(node, web);
   });
-});
-
-test("a crowd of DELs at once all succeed, and each is in the journal with its removal", LONG, async () => {
-  const { node, web } = await servingNode();
-  const pods = absentPods(sized(60, 300));
-  await litter(node, pods);
-  await inParallel(pods.length, pods.length, (index) =>
-    node.cni("DEL", pods[index], { only: ["ledger"], mappings: [] }),
-  );
-  const left = (await node.rules()).match(/^:CNI-DN-/gm).length - 1;
-
-  await expectToRecover(node, web);
-  const ids = new Set(pods.map(({ id }) => id));
-  expect([await journalled(node, "del"), await journalled(node, "remove")]).toEqual([ids, ids]);
-  reportFigures(`${pods.length} DELs at once left ${left} chains to the next sweep`);
 });

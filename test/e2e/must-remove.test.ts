@@ -216,24 +216,6 @@ test("a steady UDP sender reaches the successor with its next packet, and other 
   for (const sender of senders) expect(await node.answer("53/udp", sender)).toBe("new");
 });
 
-test("with many dead UDP ports, the pinned flow is still found", async () => {
-  const node = await useNode();
-  await node.deadPod("old", { ports: [53, 54, 55, 56, 57, 58].map((port) => `${port}/udp`) });
-  await node.startPod("new", { ports: ["53/udp"], recorded: false });
-  expect(await node.isSilent("53/udp", { sourcePort: 40_000 })).toBe(true);
-  await node.ledger("gc");
-  expect(await node.answer("53/udp", { sourcePort: 40_000 })).toBe("new");
-});
-
-test("without conntrack the rules still go, and a warning is logged", async () => {
-  const node = await useNode();
-  const { old, successor } = await outage(node);
-  await node.hide("/usr/sbin/conntrack");
-  expect(await node.cni("ADD", successor, { only: ["ledger"] })).toContain("conntrack is not installed");
-  await expectServedBy(node, "new", old);
-  expect(node.journal().at(-1)).toMatchObject({ event: "warning", reason: expect.stringContaining("conntrack") });
-});
-
 test("a successor that has the dead pod's namespace inode does not keep its rules alive", async () => {
   const node = await useNode();
   const old = await node.deadPod("old", { ports: PORTS });

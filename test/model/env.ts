@@ -1,4 +1,5 @@
 // What one run of the product sees. Before and after each look and each write, others may run.
+
 import { DEFAULT_SETTINGS } from "../../src/config/settings.ts";
 import { chainFingerprint } from "../../src/firewall/fingerprints.ts";
 import { putBackCommands, removalCommands } from "../../src/firewall/iptables/commands.ts";
@@ -7,6 +8,7 @@ import { reachableForwards } from "../../src/firewall/rules.ts";
 import { emptyNetns, INITIAL_PID_NAMESPACE } from "../../src/netns/netns.ts";
 import { addressesOf } from "../../src/store/record.ts";
 import { watchWrites } from "./invariants.ts";
+import { simulatedQueue } from "./queue.ts";
 import { simulatedStore } from "./store.ts";
 import { BRIDGE, copyOf, isAt, momentOf, portmapWrites, restore } from "./world.ts";
 
@@ -14,9 +16,10 @@ const CONFLIST = { name: "net", plugins: [{ type: "portmap", capabilities: { por
 const CNI = { confDir: "", binDirs: [], configFiles: [{ conflist: { ok: true, value: CONFLIST } }] };
 
 /** `fault` is a source that fails, or `blind` for a PID namespace of its own. With `late`, only from its first write on. */
-export function simulatedEnv(world, pause, { kind, fault, late, runtime }) {
+export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp }) {
   const { climate } = world;
   const guard = watchWrites(world, kind, late ? undefined : fault);
+  const queue = simulatedQueue(world, pause, { givesUp });
   let hasWritten = false;
   const fails = (source) => fault === source && (hasWritten || !late || source === "blind" || source === "writing");
   const isBlind = fails("blind");
@@ -175,9 +178,11 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime }) {
   return {
     caller: kind === "call" ? "plugin" : "command",
     settings: { ...DEFAULT_SETTINGS, collectAll: climate.collectAll },
-    store: simulatedStore(world, fails, guard),
+    store: simulatedStore(world, fails, guard, queue),
     dataplane,
-    programs: { deadline: () => 60_000 },
+    programs: { deadline: queue.deadline },
+    view: () => pidNamespace,
+    queue,
     cni: () => CNI,
     guard,
   };

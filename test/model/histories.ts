@@ -44,7 +44,7 @@ const climates = fc.record({
   commands: some(2, ...COMMANDS),
   hostLocal: oneIn(4).map((rarely) => !rarely),
   ...{ caches: oneIn(2), collectAll: oneIn(2), duplicates: oneIn(2), guests: oneIn(3), unrecorded: oneIn(2) },
-  ...{ dualStack: oneIn(4), inContainer: oneIn(3), oldKernel: oneIn(3) },
+  ...{ dualStack: oneIn(4), inContainer: oneIn(3), oldKernel: oneIn(3), crowded: oneIn(3) },
 });
 
 const KINDS = { start: 8, end: 5, sweep: 5, advance: 6, mishap: 4, command: 3, check: 1, wait: 2, run: 1, crash: 1 };
@@ -72,6 +72,7 @@ function actionOf([first, ...numbers], climate) {
       repeated: pick(4) === 3,
     },
     ...{ guest: pick(2) === 1, slow: pick(4) === 3, second: pick(2) === 1 },
+    ...{ givesUp: pick(3) === 2, diesAfter: climate.crowded && pick(4) === 3 ? count : undefined },
   };
 }
 

@@ -25,9 +25,11 @@ export function watchWrites(world, kind, fault) {
 
     removed(tables) {
       const texts = tables.flatMap(({ rules }) => rules.map(({ text }) => text));
-      const entries = world.journal.filter(({ writer }) => writer === guard);
+      // A retry stands in the journal under the run that tried first.
+      const entries = world.journal.toSorted((a, b) => (a.writer === guard) - (b.writer === guard));
       const entryOf = (text) =>
         entries.findLast(({ cuts }) => cuts?.some(({ rules }) => rules.some((rule) => rule.text === text)));
+      world.removedTexts.push(...texts);
       if (!texts.every(entryOf)) return broke("journal: a rule went that is not in it");
       for (const each of liveInterfaces(world)) {
         if (!rulesOf(each).some((rule) => texts.includes(rule.text))) continue;
@@ -37,7 +39,8 @@ export function watchWrites(world, kind, fault) {
           broke(`live rules: ${each.id} lost one, though it was alive before the sweep read it`);
         }
       }
-      for (const { id, cause, code } of kind === "force" ? [] : texts.map(entryOf)) {
+      const own = kind === "force" ? [] : texts.map(entryOf).filter(({ writer }) => writer === guard);
+      for (const { id, cause, code } of own) {
         if (cause !== "del" && hadWord("holds", id)) broke(`hold: a sweep took a rule of ${id}`);
         const isAbsence = ["address-free", "netns-gone", "runtime-forgot"].includes(code);
         if (isAbsence && ["runtime", "leases", "cache"].includes(fault))
@@ -103,6 +106,20 @@ export function watchWrites(world, kind, fault) {
     },
   };
   return guard;
+}
+
+/** Call it as an ADD begins, and the result as it ends. A rule that had its port all that time must have been named. */
+export function watchPort(world, iface) {
+  const [blocker, earlier] = [winnerOf(world, "ipv4", iface.port), world.removedTexts.length];
+  const own = rulesOf(iface);
+  return ({ warnings }) => {
+    const removed = world.removedTexts.slice(earlier);
+    const isIntact = !iface.wasFlushed && own.every((rule) => hasRule(world, rule) && !removed.includes(rule.text));
+    const isBlocked = blocker && blocker === winnerOf(world, "ipv4", iface.port) && !removed.includes(blocker);
+    const isAnothers = !blocker?.includes(dnatChainName(iface.network, iface.id));
+    if (isIntact && isBlocked && isAnothers && !warnings.some(({ code }) => code === "port-blocked"))
+      world.violations.push(`silence: ${iface.id} lost port ${iface.port} to ${blocker}`);
+  };
 }
 
 export function checkLivePods(world, when) {

@@ -21,7 +21,16 @@ test("no history breaks an invariant", LONG, async () => {
     for (const [event, times] of Object.entries(result.seen)) seen[event] = (seen[event] ?? 0) + times;
   }
   // The histories must have reached every proof of death, every kind of write, and the races.
-  const writes = ["remove: forced", "remove-failed", "put-back", "undo", "repair", "adopt"];
+  const writes = [
+    "remove: forced",
+    "remove-failed",
+    "put-back",
+    "undo",
+    "repair",
+    "adopt",
+    "served: ADD",
+    "served: DEL",
+  ];
   expect(Object.keys(seen)).toEqual(
     expect.arrayContaining([...REASON_CODES.dead.map((code) => `remove: ${code}`), ...writes]),
   );

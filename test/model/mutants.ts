@@ -132,6 +132,14 @@ export const MUTANTS = {
     "anotherUser(removal, survey) ??",
     "",
   ),
+  "a call speaking only while it waits": mutant("live", "plugin/sweep.ts", "call && isWaiting()", "call"),
+  "a second look after another call's DEL": mutant("live", "verdict/second-look.ts", "delegated === true", "false"),
+  "a word on a port that stays blocked": mutant(
+    "silence",
+    "plugin/sweep.ts",
+    "waiter.answer(answer)",
+    "waiter.answer([])",
+  ),
   "CHECK telling one life of an ID from the next": mutant(
     "rescue",
     "plugin/check.ts",

@@ -19,9 +19,10 @@ function scheduler(world) {
     tasks,
     spawn(about, body) {
       const task = { ...about };
-      const pause = (isBeforeWrite) => {
+      /** `reason` is true before a write. A call that waits for another always lets the others run. */
+      const pause = (reason) => {
         letTimePass(world);
-        const goesOn = task.steps === "until it writes" ? !isBeforeWrite : task.steps-- > 0;
+        const goesOn = reason !== "to wait" && (task.steps === "until it writes" ? !reason : task.steps-- > 0);
         return goesOn ? undefined : new Promise((resume) => Object.assign(task, { resume }).yielded?.());
       };
       tasks.push(task);
@@ -43,6 +44,7 @@ function commandsOn(world) {
       const options = {
         scope: {},
         thorough,
+        isAutomatic: action.late,
         withLeases: thorough || collectAll,
         policyOf: () => ({ mode: "enforce", collectAll }),
       };
@@ -80,7 +82,6 @@ export async function play({ climate, actions }) {
   const world = newWorld(climate);
   const { tasks, spawn, advance } = scheduler(world);
   const [runtimes, commands] = [runtimesOf(world), commandsOn(world)];
-  let needsSweep = false;
 
   function begin(action) {
     const { kind, slot } = action;
@@ -97,7 +98,7 @@ export async function play({ climate, actions }) {
       return spawn({ slot }, (pause) => runtimes[kind](pause, action));
 
     if (kind === "run" && isFree && pod) runtimes.run(pod);
-    if (kind === "crash" && chosen?.canCrash) needsSweep = tasks.splice(tasks.indexOf(chosen), 1);
+    if (kind === "crash" && chosen?.canCrash) world.needsSweep = tasks.splice(tasks.indexOf(chosen), 1);
     if (kind === "mishap")
       MISHAPS[action.mishap](world, {
         ...action,
@@ -118,9 +119,9 @@ export async function play({ climate, actions }) {
   }
   while (tasks.length > 0) await advance(tasks.at(-1), Number.POSITIVE_INFINITY);
 
-  const alone = () => letTimePass(world);
+  const alone = async () => letTimePass(world);
   const healthySweep = () => commands.sweep(alone, { thorough: true, collectAll: true });
-  if (needsSweep) await healthySweep();
+  if (world.needsSweep) await healthySweep();
   checkLivePods(world, "once all calls have returned");
 
   // The node calms down: its pods run and are recorded, and what is left of the dead ones ends without a DEL.
@@ -151,5 +152,5 @@ export async function play({ climate, actions }) {
     world.cache.size > 0 && climate.runtimes.includes("docker") && climate.mishaps.includes("stranger");
   if (isEveryoneKnown && !isOutOfSight && !isPidReused) checkNothingDeadIsLeft(world);
   const events = world.journal.map(({ event, code }) => (event === "remove" ? `remove: ${code}` : event));
-  return { violations: world.violations, events };
+  return { violations: world.violations, events: [...events, ...world.events] };
 }

@@ -1,4 +1,5 @@
 // The container runtimes and the plugins before us. They call the product's real ADD, DEL and CHECK.
+
 import { CniError } from "../../src/cni/errors.ts";
 import { add } from "../../src/plugin/add.ts";
 import { check } from "../../src/plugin/check.ts";
@@ -6,6 +7,7 @@ import { del } from "../../src/plugin/del.ts";
 import { idKey } from "../../src/store/record.ts";
 import { emptyOutcome } from "../../src/sweep/outcome.ts";
 import { simulatedEnv } from "./env.ts";
+import { watchPort } from "./invariants.ts";
 import { notesIn, recordPath } from "./store.ts";
 import {
   BRIDGE,
@@ -33,17 +35,28 @@ const keyOf = ({ id, ifname }) => `${id} ${ifname}`;
 export function runtimesOf(world) {
   const { climate } = world;
 
-  function call(pause, verb, pod, iface, { fault, late, ...overrides } = {}) {
+  /** With `diesAfter`, the call ends so many steps after it has turned to the queue, as at its watchdog. */
+  async function call(outerPause, verb, pod, iface, { fault, late, givesUp, diesAfter, ...overrides } = {}) {
     const { id, ifname, network } = iface;
+    const death = Promise.withResolvers();
+    function pause(reason) {
+      if (!session.queue.isOpen() || !(diesAfter-- <= 0)) return outerPause(reason);
+      session.queue.die();
+      world.needsSweep = true;
+      death.resolve("died");
+      return new Promise(() => undefined);
+    }
     const session = {
-      ...simulatedEnv(world, pause, { kind: "call", fault, late, runtime: pod.runtime }),
+      ...simulatedEnv(world, pause, { kind: "call", fault, late, givesUp, runtime: pod.runtime }),
       outcome: emptyOutcome(),
       call: {
         ...{ verb, id, ifname, network, netns: pod.netns.path, criSandbox: pod.runtime !== "podman" },
         ...{ mappings: mappingsOf(iface), result: { cidrs: cidrsOf(iface), hostLink: iface.link?.name }, ...overrides },
       },
     };
-    return { ADD: add, DEL: del, CHECK: check }[verb](session);
+    const checkPort = verb === "ADD" && watchPort(world, iface);
+    const end = await Promise.race([{ ADD: add, DEL: del, CHECK: check }[verb](session), death.promise]);
+    if (checkPort && end !== "died") checkPort(session.outcome);
   }
 
   /** One plugin's run. Between two plugins no process shows that an ADD is under way. */
@@ -93,7 +106,7 @@ export function runtimesOf(world) {
     return true;
   }
 
-  async function attach(pause, pod, shape, { address, unrecorded, uncached, fault, late }) {
+  async function attach(pause, pod, shape, { address, unrecorded, uncached, fault, late, givesUp, diesAfter }) {
     const iface = { id: pod.id, addresses: [], shown: [], ...shape };
     world.everAttached.push(iface);
     releaseLeases(iface);
@@ -115,7 +128,7 @@ export function runtimesOf(world) {
       return false;
     }
     Object.assign(iface, { mayLackRules: iface.wasFlushed, hasHadRulesSince: world.tick });
-    if (!unrecorded) await call(pause, "ADD", pod, iface, { fault, late });
+    if (!unrecorded) await call(pause, "ADD", pod, iface, { fault, late, givesUp, diesAfter });
     // An address that is on no interface is known by its container, of which something else must then be on disk.
     const needsCache = climate.second === "dpdk" && (!climate.hostLocal || climate.mishaps.includes("lease"));
     if (needsCache || (climate.caches && !uncached)) {
@@ -132,10 +145,11 @@ export function runtimesOf(world) {
     return true;
   }
 
-  async function detach(pause, pod, iface, { unrecorded, withMappings, fault, late }) {
+  async function detach(pause, pod, iface, { unrecorded, withMappings, fault, late, givesUp, diesAfter }) {
     iface.isLeaving = true;
     const isRecorded = !unrecorded && world.records.has(recordPath(iface));
-    if (!unrecorded) await call(pause, "DEL", pod, iface, { fault, late, ...(!withMappings && { mappings: [] }) });
+    if (!unrecorded)
+      await call(pause, "DEL", pod, iface, { fault, late, givesUp, diesAfter, ...(!withMappings && { mappings: [] }) });
     await pause();
     if (withMappings && iface.port) portmapDel(world, iface);
     await pause();

@@ -2,7 +2,7 @@
 import { addressesOf, idKey } from "../../src/store/record.ts";
 import { momentOf } from "./world.ts";
 
-const NOTES = ["pending", "holds", "forced", "listed", "hung", "sweeps", "reported", "installation"];
+const NOTES = ["pending", "flows", "failed", "holds", "forced", "listed", "hung", "sweeps", "reported", "installation"];
 
 export const recordPath = ({ id, ifname }) => `/${idKey(id)}-${ifname}`;
 
@@ -12,7 +12,7 @@ export function notesIn(world, kind) {
 }
 
 /** `fails(source)` tells whether that source fails at this moment. `writer` marks this run's journal entries. */
-export function simulatedStore(world, fails, writer) {
+export function simulatedStore(world, fails, writer, queue) {
   const listing =
     (read) =>
     (...args) => {
@@ -32,10 +32,10 @@ export function simulatedStore(world, fails, writer) {
     ...Object.fromEntries(NOTES.map((kind) => [kind, notes(kind)])),
     journal: (events) =>
       world.journal.push(...events.map((event) => ({ ...event, writer, time: momentOf(world).time }))),
-    readJournal: ({ chains } = {}) => ({
-      entries: world.journal.filter(({ chain }) => chains?.has(chain?.slice("CNI-DN-".length)) ?? true),
-    }),
+    readJournal: ({ chains } = {}) =>
+      world.journal.filter(({ chain }) => chains?.has(chain?.slice("CNI-DN-".length)) ?? true).values(),
     readRecords: listing(() => [...world.records.values()]),
+    readRecordsWithRules: listing(() => [...world.records.values()]),
     readRecord: (attachment) => world.records.get(recordPath(attachment)),
     readNeighbours: listing((own) => {
       const records = [...world.records.values()].map(({ record }) => record);
@@ -49,6 +49,7 @@ export function simulatedStore(world, fails, writer) {
     removeLitter: () => undefined,
     raiseTally: () => undefined,
     // No lock is taken, which is what two holders come to.
-    withLock: (_, action) => action({ isBusy: false, lost: () => false }),
+    withLock: (_, action) => action({ lost: () => false }),
+    openQueue: listing(queue.open),
   };
 }

@@ -21,13 +21,26 @@ export function bootedKernel() {
     /** By slot: the container that runs there, or is starting. */
     pods: new Map(),
     runningAdds: new Set(),
+    tickets: new Set(),
+    leaders: new Map(),
     runtimes: Object.fromEntries(["containerd", "crio", "docker"].map((name) => [name, { pid: 1, listed: new Map() }])),
   };
 }
 
 export function newWorld(climate) {
   const disk = { leases: new Map(), cache: new Map(), records: new Map(), notes: new Map(), journal: [] };
-  return { climate, boot: 1, tick: 0, wallMs: 1e12, ...bootedKernel(), ...disk, everAttached: [], violations: [] };
+  return {
+    climate,
+    boot: 1,
+    tick: 0,
+    wallMs: 1e12,
+    ...bootedKernel(),
+    ...disk,
+    everAttached: [],
+    removedTexts: [],
+    events: [],
+    violations: [],
+  };
 }
 
 export function letTimePass(world, seconds = SECONDS_PER_STEP) {

@@ -1,4 +1,5 @@
 // Many pods' rules at once, in portmap's own shape, for sizes at which running portmap would take minutes.
+import { inBlocks } from "../../src/host/collections.ts";
 import { chainOf, newId } from "./pods.ts";
 
 /** Pods at addresses that nothing holds. */
@@ -11,14 +12,21 @@ export function absentPods(amount, firstPort = 10_000) {
 
 export function restoreInputFor(pods) {
   const lines = pods.flatMap((pod) => {
-    const [chain, [port]] = [chainOf(pod), pod.ports];
-    const match = `-p tcp -m tcp --dport ${port}`;
+    const { protocol = "tcp", ports } = pod;
+    const chain = chainOf(pod);
+    const comment = `-m comment --comment "dnat name: \\"cbr0\\" id: \\"${pod.id}\\""`;
     return [
       `-N ${chain}`,
-      `-A ${chain} -s 10.50.0.0/16 ${match} -j CNI-HOSTPORT-SETMARK`,
-      `-A ${chain} -s 127.0.0.1/32 ${match} -j CNI-HOSTPORT-SETMARK`,
-      `-A ${chain} ${match} -j DNAT --to-destination ${pod.address}:80`,
-      `-A CNI-HOSTPORT-DNAT -p tcp -m comment --comment "dnat name: \\"cbr0\\" id: \\"${pod.id}\\"" -m multiport --dports ${port} -j ${chain}`,
+      ...ports
+        .map((port) => `-p ${protocol} -m ${protocol} --dport ${port}`)
+        .flatMap((match) => [
+          `-A ${chain} -s 10.50.0.0/16 ${match} -j CNI-HOSTPORT-SETMARK`,
+          `-A ${chain} -s 127.0.0.1/32 ${match} -j CNI-HOSTPORT-SETMARK`,
+          `-A ${chain} ${match} -j DNAT --to-destination ${pod.address}:${pod.containerPort ?? 80}`,
+        ]),
+      ...inBlocks(ports, 15).map(
+        (some) => `-A CNI-HOSTPORT-DNAT -p ${protocol} ${comment} -m multiport --dports ${some} -j ${chain}`,
+      ),
     ];
   });
   return `*nat\n${lines.join("\n")}\nCOMMIT\n`;

@@ -195,3 +195,6 @@ export function podActions(node) {
     inPod,
   };
 }
+
+/** For a DEL that names no pod of the node. */
+export const stray = () => ({ id: newId(), name: "stray", netns: "", ports: [] });

@@ -9,7 +9,6 @@ import { parseCacheFile } from "../../src/cni/cache.ts";
 import { decodeDocument } from "../../src/cni/document.ts";
 import { CniError } from "../../src/cni/errors.ts";
 import { removalCommands } from "../../src/firewall/iptables/commands.ts";
-import { parseListing } from "../../src/firewall/iptables/listing.ts";
 import { parseTable } from "../../src/firewall/iptables/table.ts";
 import { shapeOf as nftShapeOf } from "../../src/firewall/nftables/shapes.ts";
 import { attempt } from "../../src/host/attempt.ts";
@@ -19,6 +18,7 @@ import { decodeSandboxes } from "../../src/runtimes/cri.ts";
 import { parseRecordFile } from "../../src/store/records.ts";
 import { protobuf } from "../support/containerd.ts";
 import { planForEmptyNode } from "../support/evidence.ts";
+import { parseListing } from "../support/listing.ts";
 import { restoreInputFor } from "../support/litter.ts";
 import { chainOf } from "../support/pods.ts";
 import { sampleRecordText } from "../support/samples.ts";
@@ -68,7 +68,7 @@ describe("iptables rule lines", LONG, () => {
   test("no comment can pass for a rule", () => {
     holds(nasty, nasty, (before, after) => {
       const comment = `${before}\n${sound}${after}`.replace(/["\\']/g, "\\$&");
-      expect([...parseListing(`-A FOREIGN -m comment --comment "${comment}" -j RETURN\n`).keys()]).toEqual(["FOREIGN"]);
+      expect([...parseListing(`-A OUTPUT -m comment --comment "${comment}" -j RETURN\n`).keys()]).toEqual(["OUTPUT"]);
     });
   });
 

@@ -1,14 +1,16 @@
-import { describePod, type Pod } from "../../cni/args.ts";
+import { describePod } from "../../cni/args.ts";
 import { describeForward, type HostPort } from "../../cni/ports.ts";
-import { type Contender, type Contest, contestsOf } from "../../doctor/contests.ts";
 import { dnatChainName } from "../../firewall/fingerprints.ts";
 import { describeTable } from "../../firewall/rules.ts";
 import { distinct } from "../../host/collections.ts";
 import type { JournalEntry } from "../../store/formats.ts";
+import type { Store } from "../../store/store.ts";
 import { surveyNode } from "../../sweep/gather.ts";
+import { type Contender, type Contest, contestsOf } from "../../verdict/contests.ts";
 import { readFailures, type Survey } from "../../verdict/inquiry.ts";
 import type { Judgement } from "../../verdict/judge.ts";
-import { handleOf, nameOf } from "../../verdict/owners.ts";
+import type { Subject } from "../../verdict/owners.ts";
+import { handleOf, nameOf, subjectOf } from "../../verdict/owners.ts";
 import type { Command } from "../command.ts";
 import { historyTable } from "../render/history.ts";
 import { ownerJson, testimonyLines } from "../render/owners.ts";
@@ -21,7 +23,8 @@ const HISTORY_SHOWN = 20;
 interface Topic {
   contests: Contest[];
   judgements: Judgement[];
-  history: JournalEntry[];
+  /** Read on demand, in a second pass through the journal. */
+  history(): JournalEntry[];
 }
 
 export default {
@@ -37,13 +40,13 @@ export default {
   ],
   async run(context, subject) {
     const survey = await surveyNode(context, "table");
-    const { entries } = context.store.readJournal();
-    const [port, owner] = [byPort(subject, survey, entries), () => byOwner(subject, survey, entries)];
+    const { readJournal } = context.store;
+    const [port, owner] = [byPort(subject, survey, readJournal), () => byOwner(subject, survey, readJournal)];
     // An ID can start with digits, but a port that has rules is the likelier meaning.
     const topic = port && (port.contests.length > 0 || subject.length < 4) ? port : (owner() ?? port);
     if (!topic) throw notFound(`no port, container, pod or chain matches ${subject}`, survey);
 
-    const { contests, history } = topic;
+    const [contests, history] = [topic.contests, topic.history()];
     const judgements = distinct([
       ...topic.judgements,
       ...contests.flatMap(({ contenders }) => contenders.map(({ judgement }) => judgement)),
@@ -66,41 +69,40 @@ export default {
   },
 } satisfies Command;
 
-function byPort(subject: string, survey: Survey, entries: JournalEntry[]): Topic | undefined {
+function byPort(subject: string, survey: Survey, readJournal: Store["readJournal"]): Topic | undefined {
   const [, number, protocol] = /^(\d{1,5})(?:\/(tcp|udp|sctp))?$/.exec(subject.toLowerCase()) ?? [];
   if (!number) return undefined;
   const matches = (port: HostPort) => port.hostPort === Number(number) && port.protocol === (protocol ?? port.protocol);
   const mentions = (entry: JournalEntry) =>
     ("ports" in entry ? entry.ports : "forwards" in entry ? entry.forwards : []).some(matches);
-  const ids = new Set(entries.filter(mentions).map(({ id }) => id));
+  const ids = new Set(
+    readJournal({ mentioning: `"hostPort":${Number(number)},` })
+      .filter(mentions)
+      .map(({ id }) => id),
+  );
   return {
     contests: contestsOf(survey).filter(({ contenders }) => contenders.some(({ forward }) => matches(forward))),
     // A pod that should have the port but has no rule is the likeliest reason for asking.
     judgements: survey.judgements.filter(({ owner }) => owner.records.some(({ ports }) => ports.some(matches))),
-    history: entries.filter((entry) => (entry.id ? ids.has(entry.id) : mentions(entry))),
+    history: () => [...readJournal().filter((entry) => (entry.id ? ids.has(entry.id) : mentions(entry)))],
   };
 }
 
-function byOwner(subject: string, survey: Survey, entries: JournalEntry[]): Topic | undefined {
-  const everyone: { id?: string; network?: string; pod?: Pod }[] = [
-    ...survey.judgements.map(({ owner }) => owner),
-    ...entries,
-  ];
-  const isNamed = ({ id, network, pod }: (typeof everyone)[number]) =>
+function byOwner(subject: string, survey: Survey, readJournal: Store["readJournal"]): Topic | undefined {
+  const isNamed = ({ id, network, pod }: Subject) =>
     subject.startsWith("CNI-DN-")
       ? id && network && dnatChainName(network, id) === subject
       : pod && [pod.name, describePod(pod)].includes(subject);
-  const named = everyone.filter(isNamed).map(({ id }) => id);
-  const ids = new Set(
-    named.length > 0
-      ? named
-      : [
-          resolveId(
-            subject,
-            everyone.map(({ id }) => id),
-          ),
-        ],
-  );
+  const candidates: Subject[] = [
+    ...survey.judgements.map(({ owner }) => owner),
+    // A pod's namespace and name stand apart in the journal.
+    ...readJournal({ mentioning: subject.split("/").at(-1) })
+      .filter((entry) => isNamed(entry) || entry.id?.startsWith(subject))
+      .map(subjectOf),
+  ];
+  const idsOf = (some: Subject[]) => some.map(({ id }) => id);
+  const named = idsOf(candidates.filter(isNamed));
+  const ids = new Set(named.length > 0 ? named : [resolveId(subject, idsOf(candidates))]);
   ids.delete(undefined);
 
   const judgements = survey.judgements.filter(
@@ -112,7 +114,7 @@ function byOwner(subject: string, survey: Survey, entries: JournalEntry[]): Topi
       contenders.some(({ judgement }) => judgements.includes(judgement)),
     ),
     judgements,
-    history: entries.filter(({ id }) => ids.has(id)),
+    history: () => [...readJournal().filter(({ id }) => ids.has(id))],
   };
 }
 

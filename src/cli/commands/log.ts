@@ -1,8 +1,12 @@
+import { distinct, inBlocks } from "../../host/collections.ts";
 import { count, jsonLine } from "../../host/text.ts";
 import { type Command, EXIT } from "../command.ts";
 import { historyTable } from "../render/history.ts";
 import { asText } from "../render/text.ts";
 import { resolveId } from "../select.ts";
+
+/** Columns are aligned within a block, so that the journal is never held whole. */
+const ENTRIES_PER_BLOCK = 500;
 
 export default {
   usage: "[--since WHEN] [--id ID]",
@@ -12,23 +16,21 @@ export default {
   examples: ["ledger log --since 2h", "ledger log --id e96c642e169a --json"],
   async run({ flags, settings, store, stdio }) {
     const { id: prefix, since = 0 } = flags;
-    const journal = store.readJournal({ mentioning: prefix });
-    const id =
-      prefix &&
-      (resolveId(
-        prefix,
-        journal.entries.map((entry) => entry.id),
-      ) ??
-        prefix);
-    const entries = journal.entries.filter((entry) => Date.parse(entry.time) >= since && (!id || entry.id === id));
+    const mentioned = () => store.readJournal({ mentioning: prefix }).map((entry) => entry.id);
+    const id = prefix && (resolveId(prefix, distinct(mentioned())) ?? prefix);
+    let [printed, unreadable] = [0, 0];
+    const entries = store
+      .readJournal({ mentioning: prefix, onUnreadable: () => unreadable++ })
+      .filter((entry) => Date.parse(entry.time) >= since && (!id || entry.id === id));
 
-    if (flags.json) stdio.out(entries.map((entry) => jsonLine(entry)).join(""));
-    else
-      stdio.out(
-        asText(entries.length > 0 ? historyTable(entries) : [`The journal in ${settings.dataDir} has no such entry.`]),
-      );
-    if (journal.unreadable > 0)
-      stdio.err(`ledger: warning: left out ${count(journal.unreadable, "line")}, cut short or of a newer format\n`);
+    for (const block of inBlocks(entries, ENTRIES_PER_BLOCK)) {
+      const rows = () => historyTable(block).slice(printed === 0 ? 0 : 1);
+      stdio.out(flags.json ? block.map((entry) => jsonLine(entry)).join("") : asText(rows()));
+      printed += block.length;
+    }
+    if (printed === 0 && !flags.json) stdio.out(asText([`The journal in ${settings.dataDir} has no such entry.`]));
+    if (unreadable > 0)
+      stdio.err(`ledger: warning: left out ${count(unreadable, "line")}, cut short or of a newer format\n`);
     return EXIT.ok;
   },
 } satisfies Command;

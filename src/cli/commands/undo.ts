@@ -20,7 +20,7 @@ export default {
   examples: ["ledger undo e96c642e169a --dry-run", "ledger undo e96c642e169a"],
   async run(context, prefix) {
     const { "dry-run": dryRun = false, force } = context.flags;
-    const { entries } = context.store.readJournal({ mentioning: prefix });
+    const entries = [...context.store.readJournal({ mentioning: prefix })];
     const key = resolveId(prefix, entries.filter(({ event }) => event === "remove").map(undoKeyOf));
     if (!key) throw new Error(`the journal has no removal for an ID that starts with ${prefix}; see: ledger log`);
     const removals = removalsSinceAdd(entries, key);

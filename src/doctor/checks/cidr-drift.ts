@@ -1,8 +1,8 @@
-import { readFileSync } from "node:fs";
 import * as z from "zod/mini";
 import { canonicalCidr, inSubnets } from "../../cni/address.ts";
 import type { Conflist } from "../../cni/conflist.ts";
 import { conflistsOf } from "../../config/conf-dir.ts";
+import { readText } from "../../host/files.ts";
 import { addressesOf } from "../../store/record.ts";
 import type { Survey } from "../../verdict/inquiry.ts";
 import { subjectOf } from "../../verdict/owners.ts";
@@ -72,7 +72,7 @@ function driftIn(conflist: Conflist, survey: Survey): Finding[] {
 function layoutOf({ plugins }: Conflist): Layout | undefined {
   const { type, bridge, subnetFile = "/run/flannel/subnet.env", delegate, ipam } = mainPlugin.parse(plugins[0]);
   if (type === "flannel") {
-    const variables = readFileSync(subnetFile, "utf8").matchAll(/^FLANNEL_(?:IPV6_)?SUBNET=(\S+)/gm);
+    const variables = readText(subnetFile).matchAll(/^FLANNEL_(?:IPV6_)?SUBNET=(\S+)/gm);
     const subnets = [...variables].flatMap(([, subnet = ""]) => canonicalCidr(subnet) ?? []);
     if (subnets.length === 0) throw new Error(`${subnetFile} names no subnet`);
     return { subnets, source: subnetFile, bridge: delegate?.bridge ?? "cni0" };

@@ -2,9 +2,9 @@
 
 import { describeForward, describePort } from "../../cni/ports.ts";
 import { describeTable } from "../../firewall/rules.ts";
+import { type Contender, contestsOf } from "../../verdict/contests.ts";
 import { nameOf, subjectOf } from "../../verdict/owners.ts";
 import { evidenceOf, forceCommand, whatWouldSettle } from "../advice.ts";
-import { type Contender, contestsOf } from "../contests.ts";
 import type { Check, Finding } from "../findings.ts";
 
 const isLive = ({ judgement, forward }: Contender) =>

@@ -22,6 +22,7 @@ const inChainOrder = (sets: TableRules[]) => sets.flatMap(({ rules }) => rules).
 export function putBackCommands(sets: TableRules[], present: Listing): string[] {
   const commands = [];
   const chains = new Map([...present].map(([chain, lines]) => [chain, [...lines]]));
+  const texts = new Set([...present.values()].flat());
   const linesOf = (chain: string) => {
     // `-N`, since declaring the chain with `:` would flush it if it has just been made by someone else.
     if (!chains.has(chain)) commands.push(`-N ${chain}`);
@@ -34,7 +35,8 @@ export function putBackCommands(sets: TableRules[], present: Listing): string[] 
     const target = targetOf(rule.text);
     if (target && kindOf(target)) linesOf(target);
     const lines = linesOf(rule.chain);
-    if (lines.includes(rule.text)) continue;
+    if (texts.has(rule.text)) continue;
+    texts.add(rule.text);
     const index = indexToReinsert(rule, lines);
     commands.push(index === lines.length ? `-A ${rule.chain} ${spec}` : `-I ${rule.chain} ${index + 1} ${spec}`);
     lines.splice(index, 0, rule.text);

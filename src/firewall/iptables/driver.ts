@@ -1,12 +1,13 @@
 import type { Family } from "../../cni/address.ts";
+import { OutOfTime } from "../../host/clock.ts";
 import { distinct } from "../../host/collections.ts";
 import { type Exit, failureOf, outputOf, type Programs } from "../../host/programs.ts";
 import type { Driver, ListScope } from "../rules.ts";
 import { putBackCommands, removalCommands } from "./commands.ts";
-import { type Listing, parseListing, targetOf } from "./listing.ts";
+import { type Listing, listingReader, targetOf } from "./listing.ts";
 import { DNAT_CHAIN, kindOf, MASQ_CHAIN, SETMARK_CHAIN, SNAT_CHAIN } from "./shapes.ts";
 import { jumpsTo, parseTable } from "./table.ts";
-import { companionOf, hasLegacyNat, type Iptables } from "./tools.ts";
+import { companionOf, hasLegacyNat, type Iptables, isXtablesLocked } from "./tools.ts";
 
 const ENTRY_CHAINS = ["PREROUTING", "OUTPUT"];
 const HUGE_BATCH = 1000;
@@ -16,14 +17,20 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
   const restoreProgram = companionOf(programs, iptables, family, "restore");
 
   /** Without `--noflush`, iptables-restore would wipe the table. */
-  function restore(commands: string[]): Promise<Exit> {
-    const seconds = Math.min(20, Math.max(1, Math.floor(programs.deadline() / 2000)));
+  async function restore(commands: string[], onOutput: (text: string) => void): Promise<Exit> {
+    // Longer than our own deadline, which thus decides how long the xtables lock is waited for.
+    const seconds = Math.ceil(programs.deadline() / 1000) + 1;
     const input = `*nat\n${commands.join("\n")}\nCOMMIT\n`;
-    return programs.run(restoreProgram, ["--noflush", "--wait", String(seconds)], { input });
+    try {
+      return await programs.run(restoreProgram, ["--noflush", "--wait", String(seconds)], { input, onOutput });
+    } catch (error) {
+      const isLocked = error instanceof OutOfTime && iptables.mode === "iptables-legacy" && (await isXtablesLocked());
+      throw isLocked ? new OutOfTime(`${error.message}, and the xtables lock is held`) : error;
+    }
   }
 
   async function commit(commands: string[]): Promise<void> {
-    const exit = await restore(commands);
+    const exit = await restore(commands, () => undefined);
     if (exit.status !== 0) throw failureOf(restoreProgram, exit);
   }
 
@@ -31,8 +38,12 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
   async function list(chains: string[]): Promise<Listing> {
     const listing: Listing = new Map();
     for (let wanted = chains; wanted.length > 0; ) {
-      const exit = await restore(wanted.map((chain) => `-S ${chain}`));
-      for (const [chain, lines] of parseListing(exit.stdout)) listing.set(chain, lines);
+      const reader = listingReader();
+      const exit = await restore(
+        wanted.map((chain) => `-S ${chain}`),
+        reader.read,
+      );
+      for (const [chain, lines] of reader.end().listing) listing.set(chain, lines);
       const stoppedAt = wanted.findIndex((chain) => !listing.has(chain));
       if (exit.status === 0 && stoppedAt === -1) break;
       if (exit.status !== 1 || stoppedAt === -1 || !NO_SUCH_CHAIN.test(exit.stderr))
@@ -42,8 +53,23 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
     return listing;
   }
 
-  async function listReachable({ depth, fingerprint }: ListScope): Promise<Listing> {
-    const own = fingerprint ? [`CNI-DN-${fingerprint}`] : [];
+  async function save() {
+    const reader = listingReader();
+    await outputOf(programs, companionOf(programs, iptables, family, "save"), ["-t", "nat"], { onOutput: reader.read });
+    return reader.end();
+  }
+
+  /** Each absent chain in a listing costs another process, unless it is the last. So of several we ask first. */
+  async function worthListing(chains: string[]): Promise<string[]> {
+    if (chains.length < 2) return chains;
+    if (iptables.mode === "iptables-nft")
+      return (await import("../nf-tables.ts")).chainsAmong({ family, name: "nat" }, chains);
+    const { listing } = await save();
+    return chains.filter((chain) => listing.has(chain));
+  }
+
+  async function listReachable({ depth, fingerprints = [] }: ListScope): Promise<Listing> {
+    const own = await worthListing(fingerprints.map((fingerprint) => `CNI-DN-${fingerprint}`));
     const listing = await list([...ENTRY_CHAINS, ...(depth === "peek" ? [] : ["POSTROUTING"]), DNAT_CHAIN, ...own]);
     // iptables 1.8.9 calls an absent chain "incompatible" too. It is absent only if nothing jumps to it.
     const isAbsent = ENTRY_CHAINS.every((chain) => listing.has(chain) && !jumpsTo(listing, chain, DNAT_CHAIN));
@@ -65,9 +91,8 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
   }
 
   async function listTable(scope: ListScope): Promise<Listing> {
-    const output = await outputOf(programs, companionOf(programs, iptables, family, "save"), ["-t", "nat"]);
-    // One native nftables rule makes iptables-save print a comment in place of the table, and succeed.
-    return /^# Table .* is incompatible/m.test(output) ? listReachable(scope) : parseListing(output);
+    const { listing, isIncompatible } = await save();
+    return isIncompatible ? listReachable(scope) : listing;
   }
 
   const isLoaded = () => iptables.mode !== "iptables-legacy" || hasLegacyNat(family);

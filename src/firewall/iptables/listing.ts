@@ -3,28 +3,46 @@ export type Listing = Map<string, string[]>;
 
 const QUOTED = / "(?:[^"\\]|\\.)*"/gs;
 
-/** Reads the output of `iptables -S` or `iptables-save`. */
-export function parseListing(output: string): Listing {
+/** The chains through which packets enter the nat table, and those of the CNI plugins. */
+const OF_INTEREST = /^(?:PREROUTING|OUTPUT|POSTROUTING|CNI-.*)$/;
+
+/**
+ * Reads the output of `iptables -S` or `iptables-save` as it comes. Of other chains it keeps only the jumps into
+ * the plugins', so its memory does not grow with kube-proxy's rules.
+ */
+export function listingReader() {
   const listing: Listing = new Map();
-  for (const line of logicalLines(output)) {
+  let [unfinished, isIncompatible] = ["", false];
+
+  function take(line: string): void {
+    if (line.startsWith("# Table ") && line.includes(" is incompatible")) isIncompatible = true;
     const [, verb, chain] = /^(-[APN] |:)(\S+)/.exec(line) ?? [];
-    if (!chain) continue;
+    if (!chain || !(OF_INTEREST.test(chain) || (line.includes(" CNI-") && targetOf(line)?.startsWith("CNI-")))) return;
     const rules = listing.get(chain) ?? [];
     listing.set(chain, rules);
     if (verb === "-A ") rules.push(line.trimEnd());
   }
-  return listing;
+
+  return {
+    read(text: string): void {
+      const pieces = text.split("\n");
+      const last = pieces.pop();
+      for (const piece of pieces) {
+        const line = unfinished + piece;
+        unfinished = endsInsideComment(line) ? `${line}\n` : "";
+        if (!unfinished) take(line);
+      }
+      unfinished += last;
+    },
+    /** `isIncompatible`: one native nftables rule makes iptables-save print a comment in place of the table. */
+    end(): { listing: Listing; isIncompatible: boolean } {
+      take(unfinished);
+      return { listing, isIncompatible };
+    },
+  };
 }
 
 /** A comment may hold a line break, and what follows that must not pass for a rule. */
-function* logicalLines(output: string): Generator<string> {
-  let open = "";
-  for (const physical of output.split("\n")) {
-    const line = open + physical;
-    open = line.startsWith("-A ") && line.replace(QUOTED, "").includes(' "') ? `${line}\n` : "";
-    if (!open) yield line;
-  }
-  if (open) yield open;
-}
+const endsInsideComment = (line: string) => line.startsWith("-A ") && line.replace(QUOTED, "").includes(' "');
 
 export const targetOf = (line: string): string | undefined => / -[jg] (\S+)$/.exec(line)?.[1];

@@ -1,6 +1,7 @@
 import { existsSync, realpathSync } from "node:fs";
 import { basename, join } from "node:path";
 import type { Family } from "../../cni/address.ts";
+import { attempt } from "../../host/attempt.ts";
 import { readIfPresent } from "../../host/files.ts";
 import { outputOf, type Programs } from "../../host/programs.ts";
 
@@ -46,3 +47,10 @@ export function hasLegacyNat(family: Family): boolean {
 }
 
 export const hasIpv6 = (): boolean => existsSync("/proc/self/net/if_inet6");
+
+/** It only words an error, so a lock that cannot be tested counts as free. */
+export async function isXtablesLocked(): Promise<boolean> {
+  const { isFlocked } = await import("../../host/flock.ts");
+  const tested = attempt(() => isFlocked(process.env.XTABLES_LOCKFILE ?? "/run/xtables.lock"));
+  return tested.ok && tested.value;
+}

@@ -1,33 +1,18 @@
-import { FAMILIES, type Family } from "../../cni/address.ts";
-import { failureOf, outputOf, type Programs } from "../../host/programs.ts";
+import { FAMILIES } from "../../cni/address.ts";
+import { outputOf, type Programs } from "../../host/programs.ts";
+import type { TableName } from "../nf-tables.ts";
+import { hasTable } from "../nf-tables.ts";
 import { indexToReinsert } from "../placement.ts";
 import type { Driver, PlacedRule, TableRules } from "../rules.ts";
-import { type ListedRule, type Listing, parseListing } from "./listing.ts";
-import { HOSTPORT_TABLE, MASQUERADE_CHAIN, MASQUERADE_TABLE, shapeOf } from "./shapes.ts";
+import { type ListedRule, parseListing } from "./listing.ts";
+import { HOSTPORTS, MASQUERADE, nftFamilyOf } from "./names.ts";
+import { MASQUERADE_CHAIN, shapeOf } from "./shapes.ts";
 import { parseTable } from "./table.ts";
 
-interface TableName {
-  family: string;
-  name: string;
-}
-
-const MASQUERADE: TableName = { family: "inet", name: MASQUERADE_TABLE };
-const HOSTPORTS: Record<Family, TableName> = {
-  ipv4: { family: "ip", name: HOSTPORT_TABLE },
-  ipv6: { family: "ip6", name: HOSTPORT_TABLE },
-};
-
 export function nftablesDriver(programs: Programs, program: string): Driver {
-  const listTable = async ({ family, name }: TableName) =>
-    parseListing(await outputOf(programs, program, ["-j", "list", "table", family, name]));
-
-  /** Asks for one chain first. `nft list tables` would fetch every rule of kube-proxy's, and `list table` every chain. */
-  async function listIfThere(table: TableName, chain: string): Promise<Listing | undefined> {
-    const exit = await programs.run(program, ["list", "chain", table.family, table.name, chain]);
-    if (exit.status === 1 && exit.stderr.startsWith("Error: No such file or directory")) return undefined;
-    if (exit.status !== 0) throw failureOf(program, exit);
-    return listTable(table);
-  }
+  const listTable = async (table: TableName) =>
+    parseListing(await outputOf(programs, program, ["-j", "list", "table", nftFamilyOf(table), table.name]));
+  const listIfThere = (table: TableName) => (hasTable(table) ? listTable(table) : undefined);
 
   /** One transaction, as JSON: no text from outside is ever parsed as nft syntax. */
   async function transact(
@@ -44,7 +29,7 @@ export function nftablesDriver(programs: Programs, program: string): Driver {
       const listing = await listTable(table);
       const rules = members.map(({ rule }) => rule);
       for (const [chain, inChain] of Map.groupBy(rules, (rule) => rule.chain)) {
-        const place = { family: table.family, table: table.name, chain };
+        const place = { family: nftFamilyOf(table), table: table.name, chain };
         commands.push(commandsFor(inChain, listing.rules.get(chain) ?? [], place));
       }
     }
@@ -61,9 +46,9 @@ export function nftablesDriver(programs: Programs, program: string): Driver {
     program,
     async read({ depth }) {
       const [ipv4, ipv6, masquerade] = await Promise.all([
-        listIfThere(HOSTPORTS.ipv4, "hostports"),
-        listIfThere(HOSTPORTS.ipv6, "hostports"),
-        depth === "entries" || depth === "table" ? listIfThere(MASQUERADE, MASQUERADE_CHAIN) : undefined,
+        listIfThere(HOSTPORTS.ipv4),
+        listIfThere(HOSTPORTS.ipv6),
+        depth === "entries" || depth === "table" ? listIfThere(MASQUERADE) : undefined,
       ]);
       return [parseTable("ipv4", ipv4, masquerade), parseTable("ipv6", ipv6, masquerade)];
     },

@@ -4,8 +4,6 @@ import * as z from "zod/mini";
 import { canonicalAddress, familyOf, joinHostPort } from "../../cni/address.ts";
 import { HOST_IP_CHAIN, portKey, type Rule } from "../rules.ts";
 
-export const HOSTPORT_TABLE = "cni_hostport";
-export const MASQUERADE_TABLE = "cni_plugins_masquerade";
 export const DNAT_CHAINS = [HOST_IP_CHAIN, "hostports"];
 export const MASQUERADE_CHAIN = "masq_checks";
 

@@ -42,16 +42,13 @@ export function addNeedsSweep(record: AttachmentRecord, { previous, rules, recor
   );
 }
 
-/** A test of whether an owner's rules could take one of these pods' packets, or send it another's. */
-export function interferesWith(records: AttachmentRecord[]): (owner: Owner) => boolean {
-  const [ids, addresses] = [new Set(records.map(({ id }) => id)), new Set(records.flatMap(addressesOf))];
-  const wantedOn = indexBy(
-    records.flatMap((record) => expectedForwards(record.ports, record.addresses)),
-    ({ hostPort }) => [hostPort],
-  );
+/** A test of whether an owner's rules could take the packets of these `forwards`, or lead to one of these addresses. */
+export function interferesWith(forwards: Forward[], podAddresses: string[]): (owner: Owner) => boolean {
+  const addresses = new Set(podAddresses);
+  const wantedOn = indexBy(forwards, ({ hostPort }) => [hostPort]);
   const collides = (forward: Forward) =>
     addresses.has(forward.address) || wantedOn(forward.hostPort).some((own) => overlap(own, forward));
-  return ({ id = "", groups }) => ids.has(id) || forwardsOf(groups).some(collides);
+  return ({ groups }) => forwardsOf(groups).some(collides);
 }
 
 /** The rules that portmap should have written for this record, if any of them was not seen. */

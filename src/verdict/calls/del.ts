@@ -1,11 +1,14 @@
 // Whether a DEL is believed, and whether it has to sweep.
 
-import { type BootStamp, isFromElsewhere } from "../../host/boot-stamp.ts";
+import { type BootStamp, isFromElsewhere, secondsSince } from "../../host/boot-stamp.ts";
 import type { Link } from "../../netns/netns.ts";
 import { type AttachmentRecord, goodRecords, type RecordFile } from "../../store/record.ts";
 import { type Endings, endingsOf } from "../endings.ts";
+import type { Judgement } from "../judge.ts";
 
 const FRESH_SWEEP_SECONDS = 60;
+/** portmap is next in the chain, but in a drain it can wait long for its turn. */
+const PORTMAP_SECONDS = 30;
 
 /** The recorded attachment is still there, and this DEL is about to take the interface of the namespace `inode`. */
 export function namesAnotherNetns(record: AttachmentRecord, inode: number | undefined, { linkOf }: Endings): boolean {
@@ -16,19 +19,25 @@ export function namesAnotherNetns(record: AttachmentRecord, inode: number | unde
 export const hadNoRules = ({ ports, firewall, replaced }: AttachmentRecord): boolean =>
   ports.length + replaced.length === 0 && !firewall;
 
-export interface NodeState {
-  secondsSinceSweep: number;
-  files: RecordFile[];
-  hasPendingRemovals: boolean;
-  links?: Link[];
-  now: BootStamp;
-}
+export const isSweepFresh = (secondsAgo: number): boolean => secondsAgo <= FRESH_SWEEP_SECONDS;
 
-/** Whether a sweep would find nothing that the last one did not. */
-export function isNodeQuiet({ secondsSinceSweep, files, hasPendingRemovals, links, now }: NodeState): boolean {
-  if (secondsSinceSweep > FRESH_SWEEP_SECONDS || hasPendingRemovals) return false;
+/** Whether the ledger and the links suggest that a sweep would find something to do. */
+export function anyLooksDead(files: RecordFile[], links: Link[] | undefined, now: BootStamp): boolean {
   const records = goodRecords(files).filter((record) => !isFromElsewhere(record, now));
   const { linkOf } = endingsOf(records, links, now);
-  const looksDead = (record: AttachmentRecord) => record.ports.length > 0 && (record.deleted || !linkOf(record));
-  return !files.some(({ state }) => state === "corrupt") && !records.some(looksDead);
+  const looksDead = (record: AttachmentRecord) =>
+    record.ports.length > 0 && (record.deleted ? !record.deleted.byPortmap : !linkOf(record));
+  return files.some(({ state }) => state === "corrupt") || records.some(looksDead);
+}
+
+/**
+ * Whether portmap may be removing this owner's rules right now, so that our batch would fail on them. The main plugin
+ * takes the link after portmap has ended, so `links` must be older than the rules.
+ */
+export function isLeftToPortmap({ owner, del }: Judgement, links: Link[], now: BootStamp): boolean {
+  const isUnderWay = ({ deleted, link }: AttachmentRecord) =>
+    deleted?.byPortmap &&
+    secondsSince(deleted, now) < PORTMAP_SECONDS &&
+    (!link || links.some(({ index }) => index === link.index));
+  return !del && owner.records.some(isUnderWay);
 }

@@ -27,7 +27,7 @@ test.each(readdirSync(formatSample("")))("all that is in the sample %s opens who
     expect([file.record, readRecordOf(dir, file.record).path]).toEqual([JSON.parse(file.text), file.path]);
 
   const lines = readFileSync(join(dir, "journal.jsonl"), "utf8").trim().split("\n");
-  expect(readJournal(dir)).toEqual({ entries: lines.map((line) => JSON.parse(line)), unreadable: 0 });
+  expect([...readJournal(dir)]).toEqual(lines.map((line) => JSON.parse(line)));
   const notes = Object.values(openNotes(dir)).flatMap((kind) => kind.keys().map(kind.read));
   const texts = globSync(join(dir, "*/*.json"), { exclude: (path) => path.includes("records") }).map((path) =>
     readFileSync(path, "utf8"),
@@ -76,7 +76,7 @@ test("the journal stays bounded, and keeps its newest entries in order", () => {
 
   const bytes = readdirSync(dir).reduce((sum, name) => sum + statSync(join(dir, name)).size, 0);
   expect(bytes).toBeLessThan((OLD_SEGMENTS_KEPT + 1) * SEGMENT_BYTES);
-  const numbers = readJournal(dir).entries.map(({ reason }) => Number.parseInt(reason, 10));
+  const numbers = [...readJournal(dir)].map(({ reason }) => Number.parseInt(reason, 10));
   expect(numbers).toEqual(Array.from({ length: 62 }, (_, index) => 88 + index));
 });
 

@@ -2,8 +2,8 @@
 
 import { overlap } from "../cni/ports.ts";
 import { type DnatPath, dnatPathsOf, portKey, type RuleGroup, type Table } from "../firewall/rules.ts";
-import type { Survey } from "../verdict/inquiry.ts";
-import type { Judgement } from "../verdict/judge.ts";
+import type { Survey } from "./inquiry.ts";
+import type { Judgement } from "./judge.ts";
 
 export interface Contender extends DnatPath {
   judgement: Judgement;
@@ -18,7 +18,8 @@ export interface Contest {
   contenders: Contender[];
 }
 
-export function contestsOf({ facts, judgements }: Survey): Contest[] {
+/** `gone` has the text of rules that were removed after the survey. */
+export function contestsOf({ facts, judgements }: Survey, gone = new Set<string>()): Contest[] {
   const judgementOf = new Map<RuleGroup, Judgement>(
     judgements.flatMap((judgement) => judgement.owner.groups.map((group) => [group, judgement] as const)),
   );
@@ -28,7 +29,7 @@ export function contestsOf({ facts, judgements }: Survey): Contest[] {
       const contenders: Contender[] = [];
       for (const path of paths) {
         const judgement = judgementOf.get(path.group);
-        if (judgement)
+        if (judgement && !gone.has(path.rule.text))
           contenders.push({ ...path, judgement, beatenBy: contenders.find((first) => competes(first, path)) });
       }
       return { table, port, contenders };

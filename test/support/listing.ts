@@ -1,0 +1,7 @@
+import { listingReader } from "../../src/firewall/iptables/listing.ts";
+
+export function parseListing(text) {
+  const reader = listingReader();
+  reader.read(text);
+  return reader.end().listing;
+}
