@@ -18,7 +18,7 @@ const COMMANDS: [name: string, summary: string, load: () => Promise<{ default: C
   ["log", "print the journal", () => import("./commands/log.ts")],
   ["install", "chain ledger after portmap on this node", () => import("./commands/install.ts")],
   ["uninstall", "take it out again", () => import("./commands/uninstall.ts")],
-  ["watch", "sweep periodically, and serve metrics", () => import("./commands/watch.ts")],
+  ["watch", "sweep as pods die, and serve metrics", () => import("./commands/watch.ts")],
   ["metrics", "print Prometheus metrics once", () => import("./commands/metrics.ts")],
 ];
 

@@ -1,15 +1,24 @@
 import type { ListScope } from "../firewall/rules.ts";
-import { attemptAsync } from "../host/attempt.ts";
+import { attempt, attemptAsync } from "../host/attempt.ts";
 import { deadlineIn, readMoment, sleep } from "../host/clock.ts";
+import { watchLinks } from "../netns/links.ts";
 import type { Journal } from "../store/journal.ts";
 import { type Store, secondsSinceSweep } from "../store/store.ts";
 import type { Env } from "../sweep/env.ts";
+import type { Outcome } from "../sweep/outcome.ts";
 import { emptyOutcome, problemsOf } from "../sweep/outcome.ts";
 import type { Exporter, RoundReport } from "./exporters/exporter.ts";
 import { type RoundOptions, runRound } from "./round.ts";
+import type { Trigger } from "./triggers.ts";
+import { filesToWatch, onFileChange } from "./triggers.ts";
 
 const JITTER = 0.1;
 const WHOLE_TABLE_SECONDS = 3600;
+const POLL_MS = 200;
+/** The least time between a round and one that a trigger starts. It merges a burst, such as a drain, into few rounds. */
+const LEAST_REST_MS = 1000;
+/** A runtime learns of a death later than the kernel does, so what a trigger's round left unsure gets another soon. */
+const FOLLOW_UP_MS = 5000;
 
 export interface Watch extends RoundOptions {
   /** Afresh for each round, because the conflist and its settings change under us. */
@@ -20,13 +29,38 @@ export interface Watch extends RoundOptions {
 }
 
 export async function watchUntil(stopped: AbortSignal, intervalMs: number, watch: Watch): Promise<void> {
-  let nextWholeTable = deadlineIn(0);
+  const links = attempt(watchLinks);
+  let [nextWholeTable, wasTriggered] = [deadlineIn(0), false];
   for (let isFirst = true; !stopped.aborted; isFirst = false) {
     const depth = nextWholeTable() === 0 ? "table" : "entries";
     if (depth === "table") nextWholeTable = deadlineIn(WHOLE_TABLE_SECONDS * 1000);
-    await reportedRound(watch, isFirst, depth);
-    await sleep(intervalMs * (1 + JITTER * (2 * Math.random() - 1)), stopped);
+
+    // Set before the round reads anything, so that no change falls between the two.
+    const triggers: Trigger[] = links.ok ? [links.value] : [];
+    const started = performance.now();
+    const { snapshot } = await reportedRound(watch, isFirst, depth, (env, outcome) => {
+      for (const drain of triggers) drain();
+      triggers.push(onFileChange(filesToWatch(env)));
+      if (!links.ok) outcome.warnings.push({ code: "source-failed", reason: `cannot watch the links: ${links.why}` });
+    });
+
+    // Triggered rounds take at most a third of the time, however slow the node is.
+    const restMs = Math.max(LEAST_REST_MS, depth === "table" ? 0 : 2 * (performance.now() - started));
+    const periodMs = intervalMs * (1 + JITTER * (2 * Math.random() - 1));
+    const isOpen: boolean = wasTriggered && (snapshot?.verdicts.includes("unsure") ?? true);
+    wasTriggered = await waitForRound(stopped, triggers, restMs, isOpen ? Math.min(periodMs, FOLLOW_UP_MS) : periodMs);
   }
+}
+
+/** Returns whether it was a trigger that ended the wait. */
+async function waitForRound(stopped: AbortSignal, triggers: Trigger[], leastMs: number, mostMs: number) {
+  const due = deadlineIn(mostMs);
+  await sleep(Math.min(leastMs, mostMs), stopped);
+  while (due() > 0 && !stopped.aborted) {
+    if (triggers.some((hasFired) => hasFired())) return true;
+    await sleep(Math.min(POLL_MS, due()), stopped);
+  }
+  return false;
 }
 
 /** A timer starts a new process each time, so there the data directory remembers when the whole table was last listed. */
@@ -35,10 +69,16 @@ export function watchOnce(watch: Watch): Promise<RoundReport> {
   return reportedRound(watch, true, isDue ? "table" : "entries");
 }
 
-async function reportedRound(watch: Watch, isFirst: boolean, depth: ListScope["depth"]): Promise<RoundReport> {
+async function reportedRound(
+  watch: Watch,
+  isFirst: boolean,
+  depth: ListScope["depth"],
+  prepare?: (env: Env, outcome: Outcome) => void,
+): Promise<RoundReport> {
   const report: RoundReport = { store: watch.store, outcome: emptyOutcome() };
   const ran = await attemptAsync(async () => {
     const env = watch.open();
+    prepare?.(env, report.outcome);
     const journal: Journal = (events) => {
       env.store.journal(events);
       for (const exporter of watch.exporters) exporter.changed?.(events);

@@ -1,8 +1,11 @@
 import { readFileSync } from "node:fs";
-import { expect, test } from "vitest";
+import { describe, expect, test } from "vitest";
+import { sleep } from "../../src/host/clock.ts";
+import { crowdOf, withRulesAmong } from "../support/crowd.ts";
 import { useNode } from "../support/fixture.ts";
+import { absentPods, litter } from "../support/litter.ts";
 import { CONFLIST, DATA_DIR } from "../support/node.ts";
-import { conflistWith } from "../support/pods.ts";
+import { conflistWith, stray } from "../support/pods.ts";
 import { eventually } from "../support/processes.ts";
 
 const eventsOf = ({ output }) =>
@@ -153,4 +156,45 @@ test("memory and descriptors stay flat over many rounds", async () => {
   const [, warm, late] = [await lowestUse(), await lowestUse(), await lowestUse()];
   expect(late.kib).toBeLessThan(warm.kib + 8 * 1024);
   expect(late.descriptors).toBe(warm.descriptors);
+});
+
+describe("watch does not wait for its next round", () => {
+  async function watching(node, ...flags) {
+    const watch = node.start([node.binary, "watch", "--interval", "1d", ...flags]);
+    await eventually("its first round has ended", () => node.exists(`${DATA_DIR}/sweeps/node.json`));
+    return watch;
+  }
+
+  test("when links go, and a burst of them takes few rounds", async () => {
+    const node = await useNode();
+    await node.startPod("first", { ports: [79], idle: true });
+    const pods = await crowdOf(node, 20);
+    const watch = await watching(node);
+    await Promise.all(pods.map(node.stopProcess));
+    await eventually("their rules are gone", async () => (await withRulesAmong(node, pods)).length === 0);
+    expect(new Set(eventsOf(watch).flatMap(({ batch }) => batch ?? [])).size).toBeLessThan(5);
+  });
+
+  test("when the target of a conflist's symlink is rewritten, or the plugin is deleted", async () => {
+    const node = await useNode();
+    await node.must(["mv", CONFLIST, "/run/real.conflist"]);
+    await node.must(["ln", "-s", "/run/real.conflist", CONFLIST]);
+    await watching(node, "--keep-installed");
+    node.write("/run/real.conflist", JSON.stringify(conflistWith({ installed: false })));
+    await eventually("the entry is back", () => node.read("/run/real.conflist").includes("ledger"));
+    // The round that its own edit brings on must be over, or it would be the one to notice.
+    await sleep(4000);
+    node.remove("/opt/cni/bin/ledger");
+    await expect.poll(() => node.exists("/opt/cni/bin/ledger"), { timeout: 30_000 }).toBe(true);
+  });
+
+  test("when the plugin removes rules", async () => {
+    const node = await useNode();
+    await node.startPod("first", { ports: [79], idle: true });
+    await watching(node);
+    const stamp = node.read(`${DATA_DIR}/sweeps/node.json`);
+    await litter(node, absentPods(1));
+    await node.cni("DEL", stray(), { only: ["ledger"] });
+    await expect.poll(() => node.read(`${DATA_DIR}/sweeps/node.json`), { timeout: 30_000 }).not.toBe(stamp);
+  });
 });

@@ -13,7 +13,8 @@ const LONGEST_ROUND_MS = 180_000;
 export default {
   usage: "[--interval 30s | --once] [--listen HOST:PORT] [--repair] [--keep-installed [--mode MODE]]",
   about: [
-    "Sweeps at start and then periodically, in each network's own mode, and logs one JSON line for each decision.",
+    "Sweeps at start, periodically, and when a link goes, a conflist or plugin changes, or the plugin removes rules.",
+    "It obeys each network's own mode, and logs one JSON line for each decision.",
     "It opens no port without --listen, and never uninstalls.",
   ].join("\n"),
   flags: ["interval", "once", "listen", "repair", "keep-installed", "mode", "network"],

@@ -1,0 +1,36 @@
+// What makes `watch` look before its next round is due.
+
+import { statSync } from "node:fs";
+import { join } from "node:path";
+import { configPathsIn } from "../config/conf-dir.ts";
+import { attempt } from "../host/attempt.ts";
+import { tallyPath } from "../store/tally.ts";
+import type { Env } from "../sweep/env.ts";
+
+/** Returns whether anything has happened since the last call, or since the first. */
+export type Trigger = () => boolean;
+
+/**
+ * Files are compared, not watched. inotify follows an inode, so it misses a symlink's target, and a directory that is
+ * replaced or made later.
+ */
+export function onFileChange(paths: () => string[]): Trigger {
+  const stateOf = (path: string) => {
+    const stats = attempt(() => statSync(path, { throwIfNoEntry: false }));
+    return stats.ok ? [path, stats.value?.ino, stats.value?.size, stats.value?.ctimeMs] : [path, stats.why];
+  };
+  const current = () => JSON.stringify(attempt(() => paths().map(stateOf)));
+  let last = current();
+  return () => {
+    const before = last;
+    last = current();
+    return last !== before;
+  };
+}
+
+/** The conflists, the two plugins, and the counter that each removal raises. */
+export function filesToWatch({ cni, settings }: Env): () => string[] {
+  const { confDir, binDirs } = cni();
+  const plugins = binDirs.flatMap((dir) => [join(dir, "portmap"), join(dir, "ledger")]);
+  return () => [...configPathsIn(confDir), ...plugins, tallyPath(settings.dataDir, "removed")];
+}
