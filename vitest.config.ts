@@ -3,6 +3,9 @@ import { defineConfig } from "vitest/config";
 /** These take every core on purpose, which would use up other tests' plugin calls' time. */
 const HEAVY = ["test/e2e/{churn,faults,packaging}.test.ts", "test/model/*.test.ts"];
 
+/** These fill the machine, or depend on how much a call gets done in its time, so nothing runs beside them. */
+const ALONE = ["test/e2e/{crowd,deadline,scale}.test.ts"];
+
 export default defineConfig({
   test: {
     // Limits against a hang. No test asserts a speed.
@@ -14,8 +17,9 @@ export default defineConfig({
     server: { deps: { inline: ["jsonc-parser"] } },
     projects: [
       { extends: true, test: { name: "unit", include: ["test/unit/**/*.test.ts"] } },
-      { extends: true, test: { name: "e2e", include: ["test/e2e/*.test.ts"], exclude: HEAVY } },
+      { extends: true, test: { name: "e2e", include: ["test/e2e/*.test.ts"], exclude: [...HEAVY, ...ALONE] } },
       { extends: true, test: { name: "load", include: HEAVY, sequence: { groupOrder: 1 } } },
+      { extends: true, test: { name: "alone", include: ALONE, maxWorkers: 1, sequence: { groupOrder: 2 } } },
       { extends: true, test: { name: "cluster", include: ["test/cluster/*.test.ts"] } },
     ],
   },

@@ -8,7 +8,7 @@ import { prepareCluster, prepareTests } from "./support/prerequisites.ts";
 
 const SUITES = {
   unit: { projects: ["unit"] },
-  main: { projects: ["unit", "e2e", "load"], prepare: prepareTests },
+  main: { projects: ["unit", "e2e", "load", "alone"], prepare: prepareTests },
   cluster: { projects: ["cluster"], prepare: prepareCluster },
 };
 const [suite, ...args] = process.argv.slice(2);

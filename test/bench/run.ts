@@ -1,6 +1,7 @@
 // `npm run bench [-- VARIANT|SCENARIO ...]`: prints the tables of docs/performance.md.
 import { cpus, release } from "node:os";
 import { prepareTests } from "../support/prerequisites.ts";
+import * as load from "./load.ts";
 import * as scenarios from "./scenarios.ts";
 
 prepareTests();
@@ -22,14 +23,14 @@ console.log(`${cpus().length} x ${cpus()[0].model}, Linux ${release()}. Medians,
 for (const [, variant] of chosenFrom(VARIANTS)) {
   console.log(`\n### The ${variant.binary} binary, iptables-${variant.iptables}\n`);
   console.log("| Work | ledger | Compared with | | Ratio | Limit |\n|---|--:|---|--:|--:|---|");
-  for (const [name, scenario] of chosenFrom(scenarios)) {
+  for (const [name, scenario] of chosenFrom({ ...scenarios, ...load })) {
     const rows = await scenario(variant).catch((error) => {
       console.log(`| ${name} could not be measured: ${error.message.trim()} |`);
       process.exitCode = 1;
       return [];
     });
     for (const [work, ours, baseline, theirs, limit] of rows) {
-      const verdict = limit ? `${limit}, ${ours / theirs <= limit ? "met" : "**missed**"}` : "";
+      const verdict = limit !== undefined ? `${limit}, ${ours / theirs <= limit ? "met" : "**missed**"}` : "";
       console.log(
         `| ${work} | ${figure(ours)} | ${baseline} | ${figure(theirs)} | ${(ours / theirs).toPrecision(3)} | ${verdict} |`,
       );

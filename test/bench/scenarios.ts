@@ -1,19 +1,11 @@
 // Each scenario returns rows of [work, ledger's figure, what it is compared with, that figure, the limit on their ratio].
+
 import { writeRecord } from "../../src/store/records.ts";
 import { absentPods, litter, restoreInputFor } from "../support/litter.ts";
 import { DATA_DIR } from "../support/node.ts";
-import { newId } from "../support/pods.ts";
-import { inParallel } from "../support/processes.ts";
-import { kubeProxyRules, median, withNode } from "./bench-node.ts";
-
-const stray = () => ({ id: newId(), name: "stray", netns: "", ports: [] });
-
-/** The median of each figure that `measure` returns. */
-async function repeated(times, measure) {
-  const runs = [];
-  while (runs.length < times) runs.push(await measure());
-  return runs[0].map((_, index) => median(runs.map((figures) => figures[index])));
-}
+import { stray } from "../support/pods.ts";
+import { addServices } from "../support/services.ts";
+import { fillNode, repeated, withNode } from "./bench-node.ts";
 
 async function expectSwept(node) {
   const chains = await node.must(["iptables", "-t", "nat", "-S", "CNI-HOSTPORT-DNAT"]);
@@ -22,8 +14,7 @@ async function expectSwept(node) {
 
 export const add = (variant) =>
   withNode(variant, async (node) => {
-    await inParallel(9, 1, (index) => node.startPod(`web-${index}`, { ports: [8000 + index], idle: true }));
-    await inParallel(100, 2, (index) => node.startPod(`plain-${index}`, { idle: true }));
+    await fillNode(node);
     async function lifetime(ports, ledgerCall) {
       const pod = await node.sandbox("measured", { ports });
       const figures = [await node.timePlugin("ADD", pod, "bridge"), await node.timePlugin("ADD", pod, "portmap")];
@@ -59,7 +50,7 @@ export const add = (variant) =>
 export const largeTable = (variant) =>
   withNode(variant, (empty) =>
     withNode(variant, async (large) => {
-      await large.must(["iptables-restore", "--noflush"], { input: kubeProxyRules() });
+      await addServices(large, 1500, 14_000);
       const sweepOne = async (node) => {
         await litter(node, absentPods(1));
         const ms = await node.timePlugin("DEL", stray(), "ledger");
