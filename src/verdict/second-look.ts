@@ -2,8 +2,10 @@
 // That race is closed from both sides: by the sweep's second look, and by the ADD's look at its own rules.
 
 import { type Forward, forwardsMissing } from "../cni/ports.ts";
+import { addressesOf } from "../store/record.ts";
 import { type AddressUse, isLost } from "./address-use.ts";
 import type { Facts } from "./facts.ts";
+import { identityVerified } from "./facts.ts";
 import type { Judgement } from "./judge.ts";
 import type { Removal } from "./plan.ts";
 
@@ -14,14 +16,17 @@ export const needsSecondLook = ({ cause, delegated }: Removal): boolean =>
 /** Whether a removal has lost its proof, by a judgement that is newer than it. */
 export function mustGoBack(
   { id, addresses, leases }: Removal,
-  { verdict, outdated, uses }: Judgement,
+  { owner, verdict, outdated, uses }: Judgement,
   facts: Facts,
 ): boolean {
   if (verdict === "stale" || facts.isForced(id)) return false;
   // An ID that is back at another address has no use for rules that lead to the old one. A lease, though, may be for
   // an address that is on no interface.
   const isGone = (use: AddressUse) => (leases.length > 0 ? use.state === "taken" : isLost(use));
-  const gone = [...outdated, ...uses.filter(isGone).map(({ address }) => address)];
+  // A verified record outweighs that, as it would have at the first look.
+  const recorded = owner.records.filter((record) => identityVerified(record, facts)).flatMap(addressesOf);
+  const lost = uses.filter((use) => isGone(use) && !recorded.includes(use.address));
+  const gone = [...outdated, ...lost.map(({ address }) => address)];
   return addresses.length === 0 || !addresses.every((address) => gone.includes(address));
 }
 
