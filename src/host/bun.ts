@@ -1,9 +1,25 @@
-// The two places where Bun's own API is measurably better than Node's. The pkg binary does without.
+// The places where Bun's own API is measurably better than Node's. The pkg binary does without.
+
 import type { Hash } from "node:crypto";
+import type { Child, ChildOptions } from "./child.ts";
+
+type Subprocess = Omit<Child, "ended"> & { exited: Promise<number>; signalCode: string | null };
 
 declare const Bun:
-  | { CryptoHasher: new (algorithm: string) => Hash; unsafe: { setJITPolicy(scale: number): void } }
+  | {
+      CryptoHasher: new (algorithm: string) => Hash;
+      spawn(command: string[], options: object): Subprocess;
+      unsafe: { setJITPolicy(scale: number): void };
+    }
   | undefined;
+
+/** `node:child_process` loads the stream library, which takes 10 ms and 2 MiB of private memory. */
+export function spawnWithBun(program: string, args: string[], { env, input = "" }: ChildOptions): Child | undefined {
+  if (typeof Bun === "undefined") return undefined;
+  const child = Bun.spawn([program, ...args], { env, stdin: Buffer.from(input), stderr: "pipe", detached: true });
+  const { pid, stdout, stderr } = child;
+  return { pid, stdout, stderr, ended: child.exited.then((status) => child.signalCode ?? status) };
+}
 
 /** Under Bun, `node:crypto` loads the stream library with it, which would cost an ADD a fifth of its time. */
 export const createHash = (algorithm: string): Hash =>

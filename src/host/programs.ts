@@ -24,15 +24,13 @@ export interface Programs {
   path: string[];
   deadline: Deadline;
   find(name: string): string | undefined;
-  /** The same, but each run blocks. That spares the stream library, and is only for a caller that holds no lock. */
-  blocking(): Programs;
   /** Rejects if the program is not installed, cannot start or does not end in time. */
   run(name: string, args: string[], options?: RunOptions): Promise<Exit>;
 }
 
 export const splitPath = (path = ""): string[] => path.split(":").filter((dir) => isAbsolute(dir));
 
-export function programsOn(path: string[], deadline: Deadline, blocks = false): Programs {
+export function programsOn(path: string[], deadline: Deadline): Programs {
   const find = (name: string) =>
     (isAbsolute(name) ? [name] : path.map((dir) => join(dir, name))).find(
       (candidate) => attempt(() => accessSync(candidate, constants.X_OK)).ok,
@@ -41,14 +39,13 @@ export function programsOn(path: string[], deadline: Deadline, blocks = false): 
     path,
     deadline,
     find,
-    blocking: () => programsOn(path, deadline, true),
     async run(name, args, options = {}) {
       const program = find(name);
       if (!program) throw new Error(`${name} is not installed`);
       if (deadline() === 0) throw new OutOfTime(`no time was left to run ${program}`);
-      const { runChild, runChildBlocking } = await import("./child.ts");
+      const { runChild } = await import("./child.ts");
       const env = { PATH: path.join(":"), LC_ALL: "C", ...inheritedVariables(), ...options.env };
-      return (blocks ? runChildBlocking : runChild)(program, args, { ...options, env }, deadline);
+      return runChild(program, args, { ...options, env }, deadline);
     },
   };
 }

@@ -1,6 +1,7 @@
 import { chainFingerprint } from "../firewall/fingerprints.ts";
 import { attemptAsync } from "../host/attempt.ts";
 import type { Moment } from "../host/boot-stamp.ts";
+import { once } from "../host/collections.ts";
 import type { Link } from "../netns/netns.ts";
 import { idKey } from "../store/record.ts";
 import { secondsSinceSweep } from "../store/store.ts";
@@ -21,9 +22,16 @@ export async function del(session: Session): Promise<void> {
   ]);
 
   const now = dataplane.now();
-  const read = await attemptAsync(dataplane.readLinks);
-  const links = read.ok ? read.value : undefined;
-  if (previous && namesAnotherNetns(previous, dataplane.netnsInodeAt(call.netns), endingsOf([previous], links, now))) {
+  // Read only on demand: in a drain, a hundred DELs would each list a hundred links.
+  const readLinks = once(async () => {
+    const read = await attemptAsync(dataplane.readLinks);
+    return read.ok ? read.value : undefined;
+  });
+  const isMisdirected =
+    previous &&
+    namesAnotherNetns(previous, dataplane.netnsInodeAt(call.netns)) &&
+    endingsOf([previous], await readLinks(), now).linkOf(previous);
+  if (isMisdirected) {
     const reason = `this DEL has the ID ${call.id} but another pod's namespace, so it is not held against it`;
     session.outcome.warnings.push({ code: "del-mismatch", reason });
     return (await import("./queue.ts")).haveNodeSwept(session);
@@ -36,7 +44,8 @@ export async function del(session: Session): Promise<void> {
   };
   if (record && !previous.deleted) slot.store(record);
 
-  const isOrdinary = record && (call.mappings?.length ? byPortmap : hadNoRules(record)) && isQuiet(session, links, now);
+  const isOrdinary =
+    record && (call.mappings?.length ? byPortmap : hadNoRules(record)) && (await isQuiet(session, readLinks, now));
   // portmap moves no flows, and a steady sender would be pinned again by a rule that is still there. So those go here.
   if (isOrdinary && !record.ports.some(({ protocol }) => protocol === "udp")) return;
 
@@ -47,11 +56,13 @@ export async function del(session: Session): Promise<void> {
   await haveSwept(session, { call: currentCall(session, "DEL"), forwards: [], fingerprint, reach }, record);
 }
 
-function isQuiet(session: Session, links: Link[] | undefined, now: Moment): boolean {
+/** Whether a sweep would find nothing that the last one did not. */
+async function isQuiet(session: Session, readLinks: () => Promise<Link[] | undefined>, now: Moment): Promise<boolean> {
   const { store } = session;
+  const links = isSweepFresh(secondsSinceSweep(store, "any", now)) && (await readLinks());
+  if (!links) return false;
   const check = () =>
-    isSweepFresh(secondsSinceSweep(store, "any", now)) &&
     store.pending.keys().length + store.flows.keys().length === 0 &&
-    !anyLooksDead(store.readRecordsWithRules(), links, now);
+    !anyLooksDead(store.readRecordsInDoubt(links, now), links, now);
   return tryTo(session, "read the ledger", check) ?? false;
 }

@@ -4,6 +4,7 @@ import * as z from "zod/mini";
 import { withoutPrefix } from "../cni/address.ts";
 import { describeInvalid } from "../cni/schema.ts";
 import { attempt, tolerate } from "../host/attempt.ts";
+import type { BootStamp } from "../host/boot-stamp.ts";
 import {
   filesIn,
   readIfPresent,
@@ -39,10 +40,22 @@ export const readRecordOf = (dataDir: string, key: AttachmentKey): RecordFile | 
 export const readRecordFiles = (dataDir: string): RecordFile[] =>
   recordPaths(dataDir).flatMap((path) => readRecordFile(path) ?? []);
 
-/** At least those whose pods have ports that portmap was not asked to remove. Every DEL asks, so no others are parsed. */
-export function readRecordsWithRules(dataDir: string): RecordFile[] {
-  const mayHaveRules = (text: string) => !text.includes('"ports":[]') && !text.includes('"byPortmap":true');
-  return recordPaths(dataDir).flatMap((path) => readRecordFile(path, mayHaveRules) ?? []);
+/**
+ * At least the records with ports that had a DEL which portmap does not serve, or whose link is not among these. Every DEL
+ * asks this, so a file whose text cannot be such a record's is not parsed.
+ */
+export function readRecordsInDoubt(
+  dataDir: string,
+  links: { name: string; index: number }[],
+  { boot }: BootStamp,
+): RecordFile[] {
+  const standing = new Set(links.map(({ name, index }) => JSON.stringify({ name, index })));
+  const mayMatter = (text: string) => {
+    const has = (field: string) => text.includes(field);
+    if (has('"ports":[]') || has('"byPortmap":true')) return false;
+    return has('"deleted":{') || !has(`"boot":"${boot}"`) || !standing.has(/"link":(\{.*?\})/.exec(text)?.[1] ?? "");
+  };
+  return recordPaths(dataDir).flatMap((path) => readRecordFile(path, mayMatter) ?? []);
 }
 
 /**

@@ -12,7 +12,7 @@ import {
   createRecord,
   readRecordFiles,
   readRecordOf,
-  readRecordsWithRules,
+  readRecordsInDoubt,
   recordPaths,
   recordsNear,
   removeUnchanged,
@@ -33,7 +33,8 @@ export function openStore(dataDir: string, journal: Journal) {
     readJournal: (filter?: JournalFilter) => readJournal(dataDir, filter),
 
     readRecords: () => readRecordFiles(dataDir),
-    readRecordsWithRules: () => readRecordsWithRules(dataDir),
+    readRecordsInDoubt: (links: { name: string; index: number }[], now: BootStamp) =>
+      readRecordsInDoubt(dataDir, links, now),
     readRecord: (attachment: Attachment) => readRecordOf(dataDir, attachment),
     /** The ID keys of all records, and the records that may collide with this one. */
     readNeighbours(record: AttachmentRecord) {

@@ -34,7 +34,7 @@ export function openDataplane({ caller, settings, programs, store }: Omit<Env, "
     inspectSandbox: async (path: string, hostLink?: string) =>
       (await import("../netns/inspect.ts")).inspectSandbox(path, hostLink),
     readOwnRules: async (record: AttachmentRecord) =>
-      (await import("../firewall/own-rules.ts")).readOwnRules(programs.blocking(), record),
+      (await import("../firewall/own-rules.ts")).readOwnRules(programs, record),
 
     readRules: async (scope: ListScope) => (await firewall()).read(scope),
     readLinks: async () => (await import("../netns/links.ts")).readLinks(),

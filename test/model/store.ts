@@ -35,7 +35,7 @@ export function simulatedStore(world, fails, writer, queue) {
     readJournal: ({ chains } = {}) =>
       world.journal.filter(({ chain }) => chains?.has(chain?.slice("CNI-DN-".length)) ?? true).values(),
     readRecords: listing(() => [...world.records.values()]),
-    readRecordsWithRules: listing(() => [...world.records.values()]),
+    readRecordsInDoubt: listing(() => [...world.records.values()]),
     readRecord: (attachment) => world.records.get(recordPath(attachment)),
     readNeighbours: listing((own) => {
       const records = [...world.records.values()].map(({ record }) => record);

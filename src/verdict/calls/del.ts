@@ -3,18 +3,16 @@
 import { type BootStamp, isFromElsewhere, secondsSince } from "../../host/boot-stamp.ts";
 import type { Link } from "../../netns/netns.ts";
 import { type AttachmentRecord, goodRecords, type RecordFile } from "../../store/record.ts";
-import { type Endings, endingsOf } from "../endings.ts";
+import { endingsOf } from "../endings.ts";
 import type { Judgement } from "../judge.ts";
 
 const FRESH_SWEEP_SECONDS = 60;
 /** portmap is next in the chain, but in a drain it can wait long for its turn. */
 const PORTMAP_SECONDS = 30;
 
-/** The recorded attachment is still there, and this DEL is about to take the interface of the namespace `inode`. */
-export function namesAnotherNetns(record: AttachmentRecord, inode: number | undefined, { linkOf }: Endings): boolean {
-  const isAnother = inode !== undefined && record.netns.inode !== undefined && inode !== record.netns.inode;
-  return isAnother && !record.deleted && linkOf(record) !== undefined;
-}
+/** Whether this DEL, which is about to take the interface of the namespace `inode`, carries another pod's ID. */
+export const namesAnotherNetns = ({ netns, deleted }: AttachmentRecord, inode?: number): boolean =>
+  !deleted && inode !== undefined && netns.inode !== undefined && inode !== netns.inode;
 
 export const hadNoRules = ({ ports, firewall, replaced }: AttachmentRecord): boolean =>
   ports.length + replaced.length === 0 && !firewall;
@@ -22,7 +20,7 @@ export const hadNoRules = ({ ports, firewall, replaced }: AttachmentRecord): boo
 export const isSweepFresh = (secondsAgo: number): boolean => secondsAgo <= FRESH_SWEEP_SECONDS;
 
 /** Whether the ledger and the links suggest that a sweep would find something to do. */
-export function anyLooksDead(files: RecordFile[], links: Link[] | undefined, now: BootStamp): boolean {
+export function anyLooksDead(files: RecordFile[], links: Link[], now: BootStamp): boolean {
   const records = goodRecords(files).filter((record) => !isFromElsewhere(record, now));
   const { linkOf } = endingsOf(records, links, now);
   const looksDead = (record: AttachmentRecord) =>
