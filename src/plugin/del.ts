@@ -3,6 +3,7 @@ import { attemptAsync } from "../host/attempt.ts";
 import type { Moment } from "../host/boot-stamp.ts";
 import { once } from "../host/collections.ts";
 import type { Link } from "../netns/netns.ts";
+import type { SweepRequest } from "../store/queue.ts";
 import { idKey } from "../store/record.ts";
 import { secondsSinceSweep } from "../store/store.ts";
 import { attachmentEvent } from "../sweep/events.ts";
@@ -44,22 +45,26 @@ export async function del(session: Session): Promise<void> {
   };
   if (record && !previous.deleted) slot.store(record);
 
-  const isOrdinary =
-    record && (call.mappings?.length ? byPortmap : hadNoRules(record)) && (await isQuiet(session, readLinks, now));
-  // portmap moves no flows, and a steady sender would be pinned again by a rule that is still there. So those go here.
-  if (isOrdinary && !record.ports.some(({ protocol }) => protocol === "udp")) return;
-
-  const { haveSwept } = await import("./queue.ts");
   // A DEL also takes its chain when nothing jumps to it, under the name that the network had at ADD.
-  const fingerprint = chainFingerprint(record?.network ?? call.network, call.id);
-  const reach = isOrdinary ? "own" : "all";
-  await haveSwept(session, { call: currentCall(session, "DEL"), forwards: [], fingerprint, reach }, record);
+  const sweep = async (reach: SweepRequest["reach"]) => {
+    const fingerprint = chainFingerprint(record?.network ?? call.network, call.id);
+    const request = { call: currentCall(session, "DEL"), forwards: [], fingerprint, reach };
+    await (await import("./queue.ts")).haveSwept(session, request, record);
+  };
+  if (!record || !(call.mappings?.length ? byPortmap : hadNoRules(record))) return sweep("all");
+
+  // From here on the DEL is an ordinary one, whose rules portmap removes. But portmap moves no flows, and a steady sender
+  // would be pinned again by a rule that is still there, so UDP rules go here.
+  const hasUdp = record.ports.some(({ protocol }) => protocol === "udp");
+  if (!isSweepFresh(secondsSinceSweep(store, "any", now)))
+    return hasUdp ? sweep("all") : store.unlessUnderWay(`due-${session.view()}`, () => sweep("all"));
+  if (!isQuiet(session, await readLinks(), now)) return sweep("all");
+  if (hasUdp) return sweep("own");
 }
 
 /** Whether a sweep would find nothing that the last one did not. */
-async function isQuiet(session: Session, readLinks: () => Promise<Link[] | undefined>, now: Moment): Promise<boolean> {
+function isQuiet(session: Session, links: Link[] | undefined, now: Moment): boolean {
   const { store } = session;
-  const links = isSweepFresh(secondsSinceSweep(store, "any", now)) && (await readLinks());
   if (!links) return false;
   const check = () =>
     store.pending.keys().length + store.flows.keys().length === 0 &&

@@ -2,13 +2,16 @@
 // A leader takes the requests before it reads the rules, so each is served by a sweep that began after its own writes.
 
 import { describePorts } from "../cni/ports.ts";
-import { attemptAsync } from "../host/attempt.ts";
+import { attempt, attemptAsync } from "../host/attempt.ts";
+import { libc } from "../host/libc.ts";
 import { shortId } from "../host/text.ts";
 import type { HeldLock } from "../store/lock.ts";
 import type { Queue, SweepAnswer, SweepRequest } from "../store/queue.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import { REMOVAL_MS } from "../sweep/budget.ts";
 import type { Session } from "./session.ts";
+
+const [PRIO_PROCESS, LEADER_NICE] = [0, -15];
 
 /** The request of a call that speaks for no pod. */
 export const WHOLE_NODE: SweepRequest = { reach: "all", forwards: [] };
@@ -20,6 +23,8 @@ export async function haveSwept(session: Session, request: SweepRequest, record?
 
   // On a disk that takes no file there is no queue, and each call sweeps for itself.
   const lead = turn.ok && "lock" in turn.value ? turn.value : undefined;
+  // Others wait for the leader, which must not be starved by the pods that start beside it. If we may not, no matter.
+  if (lead) attempt(() => libc("setpriority", PRIO_PROCESS, 0, LEADER_NICE));
   try {
     const { sweepForAll } = await import("./sweep.ts");
     await sweepForAll(session, request, record, lead?.queue);

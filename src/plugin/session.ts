@@ -20,7 +20,7 @@ import { emptyOutcome, type Outcome, recordTrouble } from "../sweep/outcome.ts";
 
 // Both count from the start of the process.
 /** When a call stops waiting, and says what it has left undone. */
-const BUDGET_MS = 4200;
+const BUDGET_MS = 4400;
 /** When it ends even in a system call that hangs, which keeps the promised 5 s. */
 const LAST_MOMENT_MS = 4700;
 

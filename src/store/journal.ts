@@ -1,4 +1,4 @@
-import { closeSync, fstatSync, readSync, renameSync, writeFileSync } from "node:fs";
+import { closeSync, fchmodSync, fstatSync, readSync, renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { decode } from "../cni/schema.ts";
 import { attempt, tolerate } from "../host/attempt.ts";
@@ -30,14 +30,21 @@ function append(dataDir: string, lines: string): void {
   const descriptor = openToAppend(path);
   try {
     const { size } = fstatSync(descriptor);
-    // A full disk or a crash can leave half a line, which must not swallow this one.
-    const last = Buffer.from("\n");
-    if (size > 0) readSync(descriptor, last, 0, 1, size - 1);
-    writeFileSync(descriptor, last.toString() === "\n" ? lines : `\n${lines}`);
+    writeFileSync(descriptor, endsInHalfLine(descriptor, size) ? `\n${lines}` : lines);
     if (size + lines.length >= SEGMENT_BYTES) rotate(dataDir);
   } finally {
     closeSync(descriptor);
   }
+}
+
+/** A full disk or a crash can leave half a line, which must not swallow the next one. */
+function endsInHalfLine(descriptor: number, size: number): boolean {
+  const last = Buffer.from("\n");
+  if (size > 0) readSync(descriptor, last, 0, 1, size - 1);
+  if (last.toString() === "\n") return false;
+  // Another call's write looks the same while it lasts. chmod needs the inode's lock, and so waits for that to end.
+  fchmodSync(descriptor, 0o600);
+  return fstatSync(descriptor).size === size;
 }
 
 /** Each rotation takes a name of its own, so two at once cannot overwrite a segment. */

@@ -46,6 +46,13 @@ export async function withLock<Value>(
   }
 }
 
+/** For a job that any one process can do for all. Where the lock cannot be tried, each does it. */
+export async function unlessLocked(path: string, action: () => Promise<void>): Promise<void> {
+  const held = attempt(() => tryLock(path, STALE_AFTER_MS));
+  if (!held.ok) return action();
+  if (held.value) await action().finally(held.value.release);
+}
+
 /** Undefined if another process has it. If that one has not touched it for so long, the next try succeeds. */
 export function tryLock(path: string, staleAfterMs: number): HeldLock | undefined {
   const file = openToAppend(path);

@@ -51,6 +51,8 @@ export function openStore(dataDir: string, journal: Journal) {
     raiseTally: (tally: Tally, amount: number) => raiseTally(dataDir, tally, amount),
     withLock: async <Value>(patienceMs: number, action: (lock: Lock) => Promise<Value>) =>
       (await import("./lock.ts")).withLock(`${dataDir}/locks/sweep`, patienceMs, action),
+    unlessUnderWay: async (job: string, action: () => Promise<void>) =>
+      (await import("./lock.ts")).unlessLocked(`${dataDir}/locks/${job}`, action),
     openQueue: async (view: string) => (await import("./queue.ts")).openQueue(dataDir, view),
   };
 }

@@ -2,7 +2,7 @@
 import type { Deadline } from "../host/clock.ts";
 
 /** A removal does not begin unless this much is left for its second look. */
-export const SECOND_LOOK_MS = 700;
+export const SECOND_LOOK_MS = 500;
 
 /** What waiting and gathering leave for the removal. A run that has less is spent. */
 export const REMOVAL_MS = SECOND_LOOK_MS + 200;

@@ -4,7 +4,7 @@ import { chainOf, newId } from "../support/pods.ts";
 import { inParallel } from "../support/processes.ts";
 import { LONG, reportFigures, SEED, seeded, sized } from "../support/sizes.ts";
 
-test("under churn no probe, ADD or DEL fails, and no stale chain is left", LONG, async () => {
+test("under churn in bursts no probe, ADD or DEL fails, and no stale chain is left", LONG, async () => {
   const node = await useNode();
   const steady = [
     await node.startPod("recorded", { ports: [80, "53/udp"] }),
@@ -12,22 +12,36 @@ test("under churn no probe, ADD or DEL fails, and no stale chain is left", LONG,
   ];
   const stopProbing = node.keepProbing({ 80: "recorded", "53/udp": "recorded", 443: "older" });
   const gc = node.loop("gc", "--all");
-  const [lifetimes, fates] = [sized(100, 2000), { clean: 0, lost: 0, wrong: 0 }];
+  const [lifetimes, burst] = [sized(120, 10_010), sized(30, 110)];
+  const fates = { clean: 0, lost: 0, wrong: 0 };
+  let complaints = 0;
+  for (let first = 0; first < lifetimes; first += burst) {
+    // Each burst takes the ports of the last, whose pods may have left their rules behind.
+    const pods = await Promise.all(
+      Array.from({ length: burst }, (_, index) => {
+        const byPid = seeded(SEED + first + index, 2)[1] % 2 === 0;
+        return node.startPod(`pod-${first + index}`, { ports: [`${9000 + index}:80`], idle: true, byPid });
+      }),
+    );
+    complaints += pods.filter((pod) => pod.complaints.includes("blocked")).length;
+    const rules = await node.rules();
+    for (const [index, pod] of pods.entries()) {
+      expect(rules).toContain(
+        `-A ${chainOf(pod)} -p tcp -m tcp --dport ${9000 + index} -j DNAT --to-destination ${pod.address}:80`,
+      );
+      const [, winner] = new RegExp(`--dports ${9000 + index} -j (\\S+)`).exec(rules);
+      if (winner !== chainOf(pod)) expect(pod.complaints).toContain("blocked");
+    }
 
-  await inParallel(lifetimes, 20, async (index) => {
-    const [fate, port, byPid] = seeded(SEED + index, 3);
-    const pod = await node.startPod(`pod-${index}`, {
-      ports: [`${9000 + (port % 30)}:80`],
-      idle: true,
-      byPid: byPid % 2 === 0,
+    await inParallel(burst, burst, async (index) => {
+      const [pod, how] = [pods[index], ["lost", "wrong"][seeded(SEED + first + index, 1)[0] % 6] ?? "clean"];
+      fates[how]++;
+      if (how === "clean") await node.cni("DEL", pod);
+      await node.kill(pod, { waits: false });
+      if (how === "wrong") await node.cni("DEL", pod, { id: newId(), netns: "", result: undefined });
     });
-    expect(await node.must(["iptables", "-t", "nat", "-S", chainOf(pod)])).toContain(`${pod.address}:80`);
-    const how = ["lost", "wrong"][fate % 6] ?? "clean";
-    fates[how]++;
-    if (how === "clean") await node.cni("DEL", pod);
-    await node.kill(pod, { waits: false });
-    if (how === "wrong") await node.cni("DEL", pod, { id: newId(), netns: "", result: undefined });
-  });
+  }
+
   const sweeps = await gc.stop();
   const { probes, failures } = await stopProbing();
 
@@ -35,5 +49,7 @@ test("under churn no probe, ADD or DEL fails, and no stale chain is left", LONG,
   expect((await node.ledger("gc", "--all")).status).toBe(0);
   expect(new Set((await node.rules()).match(/CNI-DN-\w+/g))).toEqual(new Set(steady.map(chainOf)));
   expect(await node.findings()).toEqual([]);
-  reportFigures(`${lifetimes} lifetimes ${JSON.stringify(fates)}, ${sweeps.length} runs of gc, ${probes} probes`);
+  reportFigures(
+    `${lifetimes} lifetimes ${JSON.stringify(fates)}, ${complaints} ADDs that spoke of a blocked port, ${sweeps.length} runs of gc, ${probes} probes`,
+  );
 });

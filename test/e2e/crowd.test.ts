@@ -120,7 +120,7 @@ describe("an ADD whose port stays blocked says why, on stderr and in the journal
     await node.deadPod("old", { ports: [80], recorded: false });
     const successor = await node.startPod("new", { ports: [80], idle: true, recorded: false });
     node.write("/run/containerd/containerd.sock", "");
-    node.shim("iptables-restore", 'mkdir /run/slow 2>/dev/null && sleep 3.4; exec $real "$@"');
+    node.shim("iptables-restore", 'mkdir /run/slow 2>/dev/null && sleep 3.75; exec $real "$@"');
 
     const complaints = await node.cni("ADD", successor, { only: ["ledger"] });
     expect(complaints).toMatch(

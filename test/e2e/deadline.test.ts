@@ -119,8 +119,8 @@ test("a call that has no time for all removals says how many it has left", async
   await node.startPod("first", { ports: [79], idle: true });
   const dead = absentPods(520);
   await litter(node, dead);
-  // The first batch ends 3.7 s after the call began, which is too late for a second.
-  const until = "until (( $(date +%s%3N) - $(cat /run/began) > 3700 )); do sleep 0.02; done";
+  // The first batch ends nearly 4 s after the call began, which is too late for a second.
+  const until = "until (( $(date +%s%3N) - $(cat /run/began) > 3950 )); do sleep 0.02; done";
   node.shim("iptables-restore", `input=$(cat); $real "$@" <<<"$input" || exit; [[ $input != *-X* ]] || ${until}`);
   const complaints = await callInTime(node, "DEL", stray(), { before: "date +%s%3N >/run/began" });
   expect([complaints, (await withRulesAmong(node, dead)).length]).toEqual([

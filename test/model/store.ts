@@ -50,6 +50,7 @@ export function simulatedStore(world, fails, writer, queue) {
     raiseTally: () => undefined,
     // No lock is taken, which is what two holders come to.
     withLock: (_, action) => action({ lost: () => false }),
+    unlessUnderWay: (_, action) => world.leaders.size === 0 && action(),
     openQueue: listing(queue.open),
   };
 }

@@ -35,6 +35,7 @@ export function addNeedsSweep(record: AttachmentRecord, { previous, rules, recor
   const isInOtherBackend = (other: AttachmentRecord) =>
     !other.deleted && other.firewall?.backend !== record.firewall?.backend;
   return (
+    (record.ports.length > 0 && Boolean(rules?.failures.length)) ||
     leavesRules ||
     hasOldRules ||
     (rules?.others.some(mayCollide) ?? false) ||
