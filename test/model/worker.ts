@@ -1,6 +1,7 @@
 // Usage: worker.ts JSON. Plays histories in a process of its own, where a mutant can replace a line of the source.
 import { registerHooks } from "node:module";
 import fc from "fast-check";
+import { RACES } from "./races.ts";
 
 const { numRuns, seed, mutant } = JSON.parse(process.argv[2]);
 if (mutant) {
@@ -24,6 +25,6 @@ const holds = fc.asyncProperty(histories, async (history) => {
   const relevant = violations.filter((violation) => violation.startsWith(mutant?.invariant ?? ""));
   if (relevant.length > 0) throw new Error(relevant.join("\n"));
 });
-const result = await fc.check(holds, { numRuns, seed, endOnFailure: Boolean(mutant) });
+const result = await fc.check(holds, { numRuns, seed, examples: RACES.map((race) => [race]), endOnFailure: Boolean(mutant) });
 const [violation, history] = [result.errorInstance?.message, result.counterexample?.[0]];
 console.log(JSON.stringify({ played: result.numRuns, seen, violation, history }));

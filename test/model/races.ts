@@ -1,0 +1,24 @@
+// Races that need too many steps in the right order for chance to find them. Every run plays these first.
+
+const climate = {
+  ...{ main: "bridge", second: "none", runtimes: ["podman", "podman"], faults: [], mishaps: [], commands: [] },
+  ...{ hostLocal: true, crowded: true },
+};
+const act = (kind, fields) => ({ kind, steps: Number.POSITIVE_INFINITY, task: 0, how: "clean", ...fields });
+
+/** A DEL waits for another call's sweep and gives up. Its ID is back at the same address before that sweep goes on. */
+const backBeforeTheLeaderEnds = (leaderSteps) => ({
+  climate,
+  actions: [
+    act("start", { slot: 0, address: 0 }),
+    act("start", { slot: 2, address: 1 }),
+    act("end", { slot: 0, givesUp: true }),
+    act("end", { slot: 2 }),
+    act("advance", { task: 1, steps: leaderSteps }),
+    act("advance", { task: 0 }),
+    act("start", { slot: 0, address: 0, givesUp: true }),
+    act("advance", { task: 1 }),
+  ],
+});
+
+export const RACES = [0, "until it writes"].map(backBeforeTheLeaderEnds);
