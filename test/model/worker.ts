@@ -25,6 +25,11 @@ const holds = fc.asyncProperty(histories, async (history) => {
   const relevant = violations.filter((violation) => violation.startsWith(mutant?.invariant ?? ""));
   if (relevant.length > 0) throw new Error(relevant.join("\n"));
 });
-const result = await fc.check(holds, { numRuns, seed, examples: RACES.map((race) => [race]), endOnFailure: Boolean(mutant) });
+const result = await fc.check(holds, {
+  numRuns,
+  seed,
+  examples: RACES.map((race) => [race]),
+  endOnFailure: Boolean(mutant),
+});
 const [violation, history] = [result.errorInstance?.message, result.counterexample?.[0]];
 console.log(JSON.stringify({ played: result.numRuns, seen, violation, history }));
