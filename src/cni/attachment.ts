@@ -19,6 +19,8 @@ export interface Lease {
   id: string;
   /** Absent before host-local 0.8. */
   ifname?: string;
+  /** host-local's `dataDir`, if it is not the one of our `leaseDir` setting. */
+  dir?: string;
 }
 
 export interface DatedLease extends Lease {

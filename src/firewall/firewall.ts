@@ -71,7 +71,8 @@ export async function readWith(drivers: Driver[], scope: ListScope): Promise<Rul
       const read = await attemptAsync(() => driver.read(scope));
       if (read.ok) return { tables: read.value, failures: [] };
       const why = `cannot read ${driver.backend} ${driver.families.join(" and ")}: ${read.why}`;
-      return { tables: [], failures: [{ backend: driver.backend, why }] };
+      const family = driver.families.length === 1 ? driver.families[0] : undefined;
+      return { tables: [], failures: [{ backend: driver.backend, family, why }] };
     }),
   );
   return { tables: readings.flatMap(({ tables }) => tables), failures: readings.flatMap(({ failures }) => failures) };

@@ -4,6 +4,7 @@ import type { Family } from "../cni/address.ts";
 import type { Forward } from "../cni/ports.ts";
 import { indexBy } from "../host/collections.ts";
 import type { AttachmentRecord, Backend } from "../store/record.ts";
+import { chainFingerprint } from "./fingerprints.ts";
 
 /** A rule with its place in its chain. */
 export interface PlacedRule {
@@ -64,14 +65,33 @@ export interface Table {
   gaps: string[];
   /** Others' rules in the chain that every hostPort packet passes. */
   foreign: string[];
+  /** By an owner's fingerprint or ID, why a DNAT rule or a jump of its may be there and yet not be among `groups`. */
+  unclear: Map<string, string>;
   /** The text of all rules in each chain that pods share, in order. */
   shared: Record<string, string[]>;
 }
 
+/** A table that could not be read. Without `family` it may be of either. */
+export interface RuleFailure {
+  backend?: Backend;
+  family?: Family;
+  why: string;
+}
+
 export interface RuleReading {
   tables: Table[];
-  /** One for each table that could not be read, and so is not among `tables`. */
-  failures: { backend?: Backend; why: string }[];
+  failures: RuleFailure[];
+}
+
+export const failureIn = ({ failures }: RuleReading, families: Family[]): RuleFailure | undefined =>
+  failures.find(({ family }) => !family || families.includes(family));
+
+/** Why some of this attachment's rules in this family may be there unseen. */
+export function whyUnclear({ tables }: RuleReading, { id, network }: { id: string; network: string }, family: Family) {
+  const keys = [id, chainFingerprint(network, id)];
+  return tables.flatMap((table) =>
+    table.family === family ? keys.flatMap((key) => table.unclear.get(key) ?? []) : [],
+  )[0];
 }
 
 export interface ListScope {

@@ -76,7 +76,9 @@ export const storedRemoval = () =>
         dropsChain: maybeText(),
       }),
     ),
-    leases: z.array(z.object({ network: name(), address: address(), id: name(), ifname: maybeText() })),
+    leases: z.array(
+      z.object({ network: name(), address: address(), id: name(), ifname: maybeText(), dir: maybeText() }),
+    ),
   });
 export type StoredRemoval = z.output<ReturnType<typeof storedRemoval>>;
 

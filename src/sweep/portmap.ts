@@ -1,7 +1,7 @@
 import { mkdtempSync, rmSync, symlinkSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { FAMILIES, type Family, familyOf } from "../cni/address.ts";
+import { type Family, familyOf } from "../cni/address.ts";
 import { entryOf, servesHostPorts } from "../cni/conflist.ts";
 import { mappingsOf, type PortMapping } from "../cni/ports.ts";
 import { conflistsOf } from "../config/conf-dir.ts";
@@ -10,11 +10,12 @@ import { selectedIptables } from "../firewall/iptables/tools.ts";
 import { outputOf, type Programs } from "../host/programs.ts";
 import type { Backend } from "../store/record.ts";
 import type { Shortfall } from "../verdict/repair.ts";
+import { familiesLacking } from "../verdict/repair.ts";
 import type { CniPaths } from "./env.ts";
 
 /** Repeats portmap's ADD for one attachment, in each family that lacks something. */
 export async function runPortmap(programs: Programs, cni: CniPaths, shortfall: Shortfall): Promise<void> {
-  const { record, judgement, groups, forwards, gaps } = shortfall;
+  const { record, judgement, groups } = shortfall;
   const { id, ifname, network } = record;
   const cached = judgement.owner.cached.flatMap(({ conflist }) => conflist ?? []);
   const conflist = [...conflistsOf(cni.configFiles), ...cached].find(
@@ -29,8 +30,7 @@ export async function runPortmap(programs: Programs, cni: CniPaths, shortfall: S
     record.firewall?.backend ?? groups[0]?.backend ?? (entry?.backend === "nftables" ? "nftables" : undefined);
   // portmap demands a path, but never enters it.
   const netns = record.netns.path ?? "/dev/null";
-  const lacking = [...forwards.map(({ address }) => familyOf(address)), ...gaps.map(({ family }) => family)];
-  for (const family of FAMILIES.filter((each) => lacking.includes(each))) {
+  for (const family of familiesLacking(shortfall)) {
     const address = record.addresses.find((cidr) => familyOf(cidr) === family);
     const { portMappings, ...overrides } =
       backend === "nftables" ? onlyWhatIsAbsent(shortfall, family) : { portMappings: record.ports };

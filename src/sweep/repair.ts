@@ -1,9 +1,17 @@
 // Missing rules come back through the real portmap, so they are what this node's portmap and settings would write.
 
 import { conflistsOf } from "../config/conf-dir.ts";
+import { failureIn } from "../firewall/rules.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import { nameOf } from "../verdict/owners.ts";
-import { describeShortfall, isOutdated, liveAttachments, type Shortfall, shortfallsIn } from "../verdict/repair.ts";
+import {
+  describeShortfall,
+  familiesLacking,
+  isOutdated,
+  liveAttachments,
+  type Shortfall,
+  shortfallsIn,
+} from "../verdict/repair.ts";
 import { withDoor } from "./door.ts";
 import type { Env } from "./env.ts";
 import { surveyNode } from "./gather.ts";
@@ -70,7 +78,9 @@ export async function repair(env: Env, wanted: Shortfall[], outcome: Outcome): P
       return {
         shortfall,
         failure:
-          failure ?? rules.failures[0]?.why ?? (lacking && `portmap did not write ${describeShortfall(lacking)}`),
+          failure ??
+          failureIn(rules, familiesLacking(shortfall))?.why ??
+          (lacking && `portmap did not write ${describeShortfall(lacking)}`),
       };
     });
   });

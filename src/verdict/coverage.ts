@@ -1,5 +1,7 @@
 // An absence is a proof only where the search covers the attachment. These say why a search does not.
 
+import type { Family } from "../cni/address.ts";
+import { familyOf } from "../cni/address.ts";
 import { INITIAL_PID_NAMESPACE, type Link, type Netns } from "../netns/netns.ts";
 import type { RuntimeListing } from "../runtimes/runtime.ts";
 import type { AttachmentRecord } from "../store/record.ts";
@@ -89,13 +91,20 @@ export function describeNetns({ pids: [pid], mounts: [mount], hostLinks: [link] 
 
 /** Why the owner may be alive although others have all of its addresses that we know of. */
 export function doubtOnSuccession(subject: Case, facts: Facts): Reason | undefined {
-  const { failures } = facts.evidence.rules;
-  const halfRead = failures.find(({ backend }) => subject.owner.groups.some((group) => group.backend === backend));
-  return (
-    presenceOf(subject, facts) ??
-    (halfRead && because("source-failed", halfRead.why)) ??
-    unread(facts.evidence, "leases", "cache")
+  return presenceOf(subject, facts) ?? unreadFamily(subject.owner, facts) ?? unread(facts.evidence, "leases", "cache");
+}
+
+/** Its rules in a table that could not be read may name another address, which matters only if something has one. */
+function unreadFamily({ id, groups }: Owner, facts: Facts): Reason | undefined {
+  const mayHave = (netns: Netns, family?: Family) =>
+    !facts.otherContainerIn(netns, id) &&
+    (netns.unreadable !== undefined || netns.addresses.some(({ address }) => familyOf(address) === family));
+  const failure = facts.evidence.rules.failures.find(
+    ({ backend, family }) =>
+      groups.some((group) => group.backend === backend) &&
+      (!family || facts.namespaces.some((netns) => mayHave(netns, family))),
   );
+  return failure && because("source-failed", failure.why);
 }
 
 /** Why not finding this owner's addresses or namespace is no proof, although the search for them was whole. */

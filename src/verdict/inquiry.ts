@@ -1,5 +1,7 @@
 // Which evidence to fetch next. It is gathered from the cheapest up, and a plugin call stops once more could change nothing.
 
+import type { Family } from "../cni/address.ts";
+import { FAMILIES } from "../cni/address.ts";
 import { addressesOf } from "../store/record.ts";
 import { type CurrentCall, type Evidence, type Source, unread } from "./evidence.ts";
 import { type Facts, factsOf } from "./facts.ts";
@@ -77,10 +79,12 @@ function runtimeCouldSettle({ owner, verdict, obstacle, testimony }: Judgement):
   );
 }
 
-/** What could not be read, the runtimes aside. */
-export function readFailures({ facts: { evidence } }: Survey): Reason[] {
+/** What could not be read, the runtimes aside. With `families`, the tables of the others do not count. */
+export function readFailures({ facts: { evidence } }: Survey, families: readonly Family[] = FAMILIES): Reason[] {
   return [
-    ...evidence.rules.failures.map(({ why }) => because("source-failed", why)),
+    ...evidence.rules.failures.flatMap(({ family, why }) =>
+      !family || families.includes(family) ? because("source-failed", why) : [],
+    ),
     ...[...CHEAP, ...DEEP, "journal" as const].flatMap(
       (source) => (evidence[source].state === "failed" && unread(evidence, source)) || [],
     ),

@@ -82,6 +82,12 @@ export function ownerOfRemoval({ id, network, addresses, tables, leases }: Remov
   };
 }
 
+/** The owner of a cached result, of which nothing else may be left. */
+export function ownerOfCached(cached: CachedAttachment, facts: Facts): Owner {
+  const owner = ownerNamed(cached, [], facts);
+  return { ...owner, addresses: distinct([...owner.addresses, ...cached.cidrs.map(withoutPrefix)]) };
+}
+
 function ownerNamed(name: Name, groups: RuleGroup[], facts: Facts): Owner {
   const { id, network } = name;
   const records = facts.recordsOf(id).filter((record) => record.network === network);

@@ -1,11 +1,18 @@
 // Which live pods lack rules, and whether `repair` may write them. Writing needs a proof as much as removing does.
 
-import { type Family, familyOf } from "../cni/address.ts";
+import { FAMILIES, type Family, familyOf } from "../cni/address.ts";
 import { type Conflist, servesHostPorts } from "../cni/conflist.ts";
 import { describeForward, expectedForwards, type Forward, forwardsMissing } from "../cni/ports.ts";
 import { chainFingerprint } from "../firewall/fingerprints.ts";
-import { describeTable, type RuleGroup, type RuleReading, reachableForwards } from "../firewall/rules.ts";
-import { indexBy } from "../host/collections.ts";
+import {
+  describeTable,
+  failureIn,
+  type RuleGroup,
+  type RuleReading,
+  reachableForwards,
+  whyUnclear,
+} from "../firewall/rules.ts";
+import { distinct, indexBy } from "../host/collections.ts";
 import { type AttachmentRecord, addressesOf, type RecordFile } from "../store/record.ts";
 import { adoptions } from "./adoption.ts";
 import { unread } from "./evidence.ts";
@@ -81,19 +88,27 @@ export function isOutdated(judged: AttachmentRecord, stored?: RecordFile): boole
 }
 
 export function shortfallsIn(rules: RuleReading, attachments: LiveAttachment[]): Shortfall[] {
-  if (rules.failures.length > 0) return [];
   const hostPortGroups = rules.tables.flatMap(({ groups }) => groups.filter(({ purpose }) => purpose === "hostport"));
   const groupsOf = indexBy(hostPortGroups, ({ fingerprint, id }) => [fingerprint ?? id]);
-  const wasRead = ({ address }: Forward) => rules.tables.some(({ family }) => family === familyOf(address));
+  const read = FAMILIES.filter(
+    (family) => rules.tables.some((table) => table.family === family) && !failureIn(rules, [family]),
+  );
 
   return attachments.flatMap((attachment) => {
     const { record } = attachment;
-    const expected = expectedForwards(record.ports, record.addresses).filter(wasRead);
+    // A rule that cannot be read is not missing, and portmap would write it a second time.
+    const clear = read.filter((family) => !whyUnclear(rules, record, family));
+    const expected = expectedForwards(record.ports, record.addresses).filter(({ address }) =>
+      clear.includes(familyOf(address)),
+    );
     if (expected.length === 0) return [];
     const groups = [...groupsOf(chainFingerprint(record.network, record.id)), ...groupsOf(record.id)];
     const forwards = forwardsMissing(expected, reachableForwards(groups));
     const gaps = rules.tables
-      .filter((table) => groups.some((group) => describeTable(group) === describeTable(table)))
+      .filter(
+        (table) =>
+          clear.includes(table.family) && groups.some((group) => describeTable(group) === describeTable(table)),
+      )
       .flatMap((table) => table.gaps.map((gap) => ({ family: table.family, gap: `${describeTable(table)}: ${gap}` })));
     return forwards.length + gaps.length > 0 ? { ...attachment, groups, forwards, gaps } : [];
   });
@@ -101,3 +116,7 @@ export function shortfallsIn(rules: RuleReading, attachments: LiveAttachment[]):
 
 export const describeShortfall = ({ forwards, gaps }: Shortfall): string =>
   [...forwards.map(describeForward), ...gaps.map(({ gap }) => gap)].join(", ");
+
+/** The families in which portmap has to run. */
+export const familiesLacking = ({ forwards, gaps }: Shortfall): Family[] =>
+  distinct([...forwards.map(({ address }) => familyOf(address)), ...gaps.map(({ family }) => family)]);

@@ -30,7 +30,10 @@ const LAST = 2 ** 30;
 
 export function planUndo(removals: Removal[], survey: Survey): Restoration[] {
   const { facts } = survey;
-  const [failure] = readFailures(survey);
+  const [failure] = readFailures(
+    survey,
+    removals.flatMap(({ tables }) => tables.map(({ family }) => family)),
+  );
   const judgementOf = new Map(
     survey.judgements.flatMap((judgement) => judgement.owner.groups.map((group) => [group, judgement])),
   );

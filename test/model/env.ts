@@ -93,7 +93,10 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
       guard.readsRules();
       const read = fails("ipv4") ? families.slice(1) : families;
       const tables = read.map((family) => parseTable("iptables-nft", family, copyOf(world.tables[family])));
-      return { tables, failures: read === families ? [] : [{ backend: "iptables-nft", why: "ipv4 failed" }] };
+      return {
+        tables,
+        failures: read === families ? [] : [{ backend: "iptables-nft", family: "ipv4", why: "ipv4 failed" }],
+      };
     }),
     readLinks: step("links", () => [BRIDGE, ...veths()]),
     scanProcesses: step("processes", () => ({

@@ -8,12 +8,14 @@ import { DNAT_CHAIN, kindOf, MASQ_CHAIN, SETMARK_CHAIN, SNAT_CHAIN, shapeOf } fr
 /** Sorts the lines of a listing by the container whose chain they stand in or lead to. */
 export function parseTable(backend: Backend, family: Family, listing: Listing): Table {
   const groups = new Map<string, RuleGroup>();
+  const unclear = new Map<string, string>();
   const groupOf = (chain = "") => {
     const kind = kindOf(chain);
     if (kind && !groups.has(chain)) {
       const digits = kind.pattern.exec(chain)?.[1];
       const fingerprint = kind.purpose === "masquerade" ? digits?.slice(0, CHAIN_DIGITS) : digits;
       const doubts = listing.has(chain) ? [] : [`${chain} could not be listed`];
+      if (doubts[0] && fingerprint && kind.purpose === "hostport") unclear.set(fingerprint, doubts[0]);
       groups.set(chain, { backend, family, purpose: kind.purpose, chain, fingerprint, rules: [], doubts });
     }
     return groups.get(chain);
@@ -27,7 +29,10 @@ export function parseTable(backend: Backend, family: Family, listing: Listing): 
       if (!group) continue;
       const shape = inside && leadsTo ? undefined : shapeOf(text);
       if (!shape) {
-        for (const touched of new Set([inside, leadsTo])) touched?.doubts.push(`no plugin writes this rule: ${text}`);
+        const doubt = doubtOn(text);
+        for (const touched of new Set([inside, leadsTo])) touched?.doubts.push(doubt);
+        const mayForward = group.purpose === "hostport" && (leadsTo || text.includes(" -j DNAT "));
+        if (mayForward && group.fingerprint) unclear.set(group.fingerprint, doubt);
         continue;
       }
       const { names, ...rule } = shape;
@@ -45,9 +50,16 @@ export function parseTable(backend: Backend, family: Family, listing: Listing): 
     groups: [...groups.values()],
     gaps: gapsIn(listing),
     foreign,
+    unclear,
     shared: Object.fromEntries(shared),
   };
 }
+
+/** iptables 1.8.7 and older print the rules of later ones without their ports, and report no error. */
+const doubtOn = (text: string) =>
+  /^-A CNI-DN-\w+ (-[sd] \S+ )*-p \w+ -j /.test(text)
+    ? `this rule shows no port, as when an iptables before 1.8.8 prints a later one's: ${text}`
+    : `no plugin writes this rule: ${text}`;
 
 export const jumpsTo = (listing: Listing, from: string, to: string): boolean =>
   listing.get(from)?.some((line) => targetOf(line) === to) ?? false;

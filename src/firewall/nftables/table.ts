@@ -27,12 +27,14 @@ export function parseTable(family: Family, hostports?: Listing, masquerade?: Lis
     const touched = [...groups.values()].filter(({ rules }) => rules[0]?.json?.comment === comment);
     for (const group of touched) group.doubts.push(`no plugin writes this rule: ${text}`);
   }
+  const foreign = strange.filter(({ chain }) => DNAT_CHAINS.includes(chain));
   return {
     backend: "nftables",
     family,
     groups: [...groups.values()],
     gaps: hostports ? gapsIn(hostports) : [],
-    foreign: strange.filter(({ chain }) => DNAT_CHAINS.includes(chain)).map(({ text }) => text),
+    foreign: foreign.map(({ text }) => text),
+    unclear: new Map(foreign.map(({ comment = "", text }) => [comment, `no plugin writes this rule: ${text}`])),
     shared: Object.fromEntries(chains.map(([chain, rules]) => [chain, rules.map(({ text }) => text)])),
   };
 }

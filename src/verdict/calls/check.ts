@@ -1,7 +1,8 @@
 // Runtimes destroy a pod that fails CHECK, so only certainty fails it.
 
+import { FAMILIES } from "../../cni/address.ts";
 import { describePort, forwardsMissing } from "../../cni/ports.ts";
-import { reachableForwards } from "../../firewall/rules.ts";
+import { reachableForwards, whyUnclear } from "../../firewall/rules.ts";
 import { distinct } from "../../host/collections.ts";
 import { type AttachmentRecord, addressesOf } from "../../store/record.ts";
 import { unread } from "../evidence.ts";
@@ -27,9 +28,12 @@ export const isPresent = ({ netns, link, addresses }: AttachmentRecord, hostLink
   netns.inode !== undefined && (link !== undefined || !hostLink) && addresses.length > 0;
 
 /** The ports whose rules the pod had at its ADD, and certainly has no more. */
-export function portsLost({ id, firewall }: AttachmentRecord, { facts, judgements }: Survey): string[] {
-  const { failures, tables } = facts.evidence.rules;
-  const wasRead = failures.length === 0 && tables.some(({ backend }) => backend === firewall?.backend);
+export function portsLost({ id, network, firewall }: AttachmentRecord, { facts, judgements }: Survey): string[] {
+  const { rules } = facts.evidence;
+  const wasRead =
+    rules.failures.length === 0 &&
+    rules.tables.some(({ backend }) => backend === firewall?.backend) &&
+    !FAMILIES.some((family) => whyUnclear(rules, { id, network }, family));
   const groups = judgements.flatMap(({ owner }) => (owner.id === id ? owner.groups : []));
   if (!firewall || !wasRead || groups.some(({ doubts }) => doubts.length > 0)) return [];
   // Rules that an operator took away are no fault of the pod's.

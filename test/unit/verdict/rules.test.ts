@@ -42,6 +42,7 @@ const starting = { ...idle, records: [record({ uptime: NOW.uptime - 200 })] };
 const linkless = record({ link: undefined, netns: { inode: 100, cookie: "1" } });
 const successor = { records: [record({ id: NEW, link: laterVeth })], namespaces: [netns({ hostLinks: [laterVeth] })] };
 const elsewhere = { pidNamespace: "another" };
+const noIpv6 = { backend: "iptables-nft", family: "ipv6", why: "it failed" };
 const down = { outcome: "failed", socket: "cri", runtime: "containerd", why: "it timed out" };
 
 const ALL = ["jump", ADDRESS];
@@ -72,6 +73,8 @@ const ROWS = [
 
   // Absences
   ["an address that a whole search does not find proves death", {}, "stale", "address-free", ALL],
+  ["an unread family leaves it open while a pod that may be it has such an address", { ruleFailures: [noIpv6], namespaces: [netns({ addresses: holding("fd00::2") })] }, "unsure", "source-failed"],
+  ["an unread family in which no pod has an address blocks nothing", { ruleFailures: [noIpv6], namespaces: [netns({ addresses: holding(OTHER_ADDRESS) })] }, "stale", "address-free", ALL],
   ["a namespace that a whole search does not find proves death", { records: [linkless] }, "stale", "netns-gone", ALL],
   ["an absence yields to its link", { ...idle, namespaces: [netns({ pids: [], addresses: holding("10.9.9.9") })] }, "unsure", "link-exists"],
   ["an absence yields to a possible guest", { namespaces: [netns({ addresses: [] })] }, "unsure", "out-of-sight"],
