@@ -91,13 +91,18 @@ export function describeNetns({ pids: [pid], mounts: [mount], hostLinks: [link] 
 
 /** Why the owner may be alive although others have all of its addresses that we know of. */
 export function doubtOnSuccession(subject: Case, facts: Facts): Reason | undefined {
-  return presenceOf(subject, facts) ?? unreadFamily(subject.owner, facts) ?? unread(facts.evidence, "leases", "cache");
+  return presenceOf(subject, facts) ?? unreadFamily(subject, facts) ?? unread(facts.evidence, "leases", "cache");
 }
 
 /** Its rules in a table that could not be read may name another address, which matters only if something has one. */
-function unreadFamily({ id, groups }: Owner, facts: Facts): Reason | undefined {
-  const mayHave = (netns: Netns, family?: Family) =>
+function unreadFamily({ owner: { id, groups, addresses }, interfaces }: Case, facts: Facts): Reason | undefined {
+  const bridges = addresses.length > 0 ? addresses.map(facts.bridgeFor) : [undefined];
+  const mayLeadTo = ({ hostLinks }: Netns) =>
+    hostLinks.length === 0 ||
+    hostLinks.some((link) => bridges.some((bridge) => mayServe(link, interfaces, bridge, facts)));
+  const mayHave = (netns: Netns, family: Family) =>
     !facts.otherContainerIn(netns, id) &&
+    mayLeadTo(netns) &&
     (netns.unreadable !== undefined || netns.addresses.some(({ address }) => familyOf(address) === family));
   const failure = facts.evidence.rules.failures.find(
     ({ backend, family }) =>
