@@ -22,6 +22,7 @@ export interface Door {
   remove(removals: Removal[], batch: string, isolate: boolean): Promise<Outcome["failed"]>;
   /** Returns false if that failed. */
   putBack(removal: Removal, event: "put-back" | "undo", why: Reason<string>): Promise<boolean>;
+  timesPutBack(): number;
   /** Finishes the flushes that earlier runs left under these keys. */
   finishFlushes(keys: string[]): Promise<void>;
   /** Has portmap write what is missing. Returns why it could not. */
@@ -44,9 +45,10 @@ export function withDoor<Value>(env: Env, outcome: Outcome, action: (door: Door)
         },
         remove: (removals, batch, isolate) => remove(env, outcome, removals, batch, isolate),
         putBack: (removal, event, why) => putBack(env, outcome, removal, event, why),
+        timesPutBack: () => outcome.putBack.length,
         finishFlushes: (keys) => finishFlushes(env, outcome, keys),
         async rewrite(shortfall) {
-          const ran = await attemptAsync(() => dataplane.write.runPortmap(env.cni(), shortfall));
+          const ran = await attemptAsync(() => dataplane.write.runPortmap(shortfall));
           if (ran.ok)
             store.journal([{ event: "repair", ...subjectOf(shortfall.record), reason: describeShortfall(shortfall) }]);
           return ran.ok ? undefined : ran.why;

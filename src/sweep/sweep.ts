@@ -70,6 +70,7 @@ export async function sweepThrough(door: Door, env: Env, options: SweepOptions, 
     const due = planned.filter(isDue);
     outcome.withheld = planned.filter((removal) => !isDue(removal));
 
+    const putBackBefore = door.timesPutBack();
     const [isolate, earlierCause] = [round === MOST_ROUNDS, outcome.failed[0]?.trouble];
     // A table that cannot be read this round does not show that last round's failures are mended.
     if (due.length > 0 || found.facts.evidence.rules.failures.length === 0) outcome.failed = [];
@@ -80,7 +81,9 @@ export async function sweepThrough(door: Door, env: Env, options: SweepOptions, 
         : await removeAndLookAgain(door, env, batch, found, { calls: options.calls, isolate });
       outcome.failed = [...outcome.failed, ...failed];
     }
-    if (outcome.failed.length === 0 || isolate || door.closedBy()) return { ...first, latest: found };
+    // A pod that is just losing its interface looks like a guest to the second look, so what went back is judged again.
+    const isSettled = outcome.failed.length === 0 && door.timesPutBack() === putBackBefore;
+    if (isSettled || isolate || door.closedBy()) return { ...first, latest: found };
   }
 }
 

@@ -13,6 +13,12 @@ export const MUTANTS = {
     "return gather(env, inquiry, { now, rules:",
     EVIDENCE_FIRST,
   ),
+  "judging again what was put back": mutant(
+    "dead rules",
+    "sweep/sweep.ts",
+    " && door.timesPutBack() === putBackBefore",
+    "",
+  ),
   "the second look": mutant("live", "verdict/second-look.ts", 'verdict === "stale" ||', "true ||"),
   "the check for an ID that has come back": mutant(
     "live",

@@ -21,4 +21,17 @@ const backBeforeTheLeaderEnds = (leaderSteps) => ({
   ],
 });
 
-export const RACES = [0, "until it writes"].map(backBeforeTheLeaderEnds);
+/** A pod's DEL comes while `repair` writes its rules, and its interface goes in the middle of the second look. */
+const goneDuringTheSecondLook = {
+  climate: { ...climate, runtimes: ["containerd", "containerd"], dualStack: true, crowded: false },
+  actions: [
+    act("start", { slot: 1, address: 2 }),
+    act("start", { slot: 2, address: 1 }),
+    act("end", { slot: 1, steps: "until it writes" }),
+    act("command", { command: "repair", address: 2, steps: "until it writes" }),
+    act("end", { slot: 2, how: "paused" }),
+    act("advance", { task: 1, steps: 29 }),
+  ],
+};
+
+export const RACES = [...[0, "until it writes"].map(backBeforeTheLeaderEnds), goneDuringTheSecondLook];
