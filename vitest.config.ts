@@ -21,6 +21,7 @@ export default defineConfig({
       { extends: true, test: { name: "load", include: HEAVY, sequence: { groupOrder: 1 } } },
       { extends: true, test: { name: "alone", include: ALONE, maxWorkers: 1, sequence: { groupOrder: 2 } } },
       { extends: true, test: { name: "cluster", include: ["test/cluster/*.test.ts"] } },
+      { extends: true, test: { name: "vm", include: ["test/vm/*.test.ts"] } },
     ],
   },
 });

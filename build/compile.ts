@@ -1,6 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { mkdirSync, renameSync } from "node:fs";
 import { dirname, join } from "node:path";
+import { seal } from "../src/host/seal.ts";
 
 export const ROOT = join(import.meta.dirname, "..");
 export const DIST = join(ROOT, "build/dist");
@@ -8,10 +9,11 @@ export const DIST = join(ROOT, "build/dist");
 /** The baseline build runs on CPUs without AVX2. */
 const BUN = join(ROOT, "node_modules/@oven/bun-linux-x64-baseline/bin/bun");
 
-export function bundle(flags: string[], output: string): void {
+export function bundle(flags: string[], output: string, finish?: (path: string) => void): void {
   mkdirSync(dirname(output), { recursive: true });
   const args = ["build", "src/main.ts", "--minify", ...flags];
   execFileSync(BUN, [...args, "--outfile", `${output}.new`], { cwd: ROOT, stdio: ["ignore", "ignore", "inherit"] });
+  finish?.(`${output}.new`);
   renameSync(`${output}.new`, output);
 }
 
@@ -23,5 +25,5 @@ export function compile(output: string, target = "bun-linux-x64-baseline", runti
   // Bun exits before `main` if its working directory was deleted, unless it is told one. This one changes nothing.
   const cwd = "--compile-exec-argv=--cwd=/proc/self/cwd";
   const platform = [`--target=${target}`, `--compile-executable-path=${runtime}`];
-  bundle(["--compile", ...startUp, ...closed, cwd, ...platform], output);
+  bundle(["--compile", ...startUp, ...closed, cwd, ...platform], output, seal);
 }

@@ -1,8 +1,10 @@
 // pkg's command would download Node. Its SEA module takes one that npm has installed: Node 26, for node:ffi.
 // Scripts run on Node 24 all the same, because 26 needs libatomic, which a fresh machine may lack.
+
 import { rmSync } from "node:fs";
 import { createRequire } from "node:module";
 import { join } from "node:path";
+import { seal } from "../src/host/seal.ts";
 import { bundle, DIST, ROOT } from "./compile.ts";
 
 type Sea = (entry: string, options: object) => Promise<void>;
@@ -18,4 +20,5 @@ await sea(script, {
   seaConfig: { useCodeCache: true, execArgvExtension: "none", execArgv: ["--disable-warning=ExperimentalWarning"] },
 });
 rmSync(script);
+seal(output);
 console.error("built build/dist/ledger-pkg");

@@ -1,11 +1,14 @@
-// Writes a tarball for each architecture, and SHA256SUMS, to build/dist/release.
-import { execFileSync } from "node:child_process";
+// Writes a tarball, a .deb and an .rpm for each architecture, and SHA256SUMS, to build/dist/release.
+
+import { execFileSync, spawnSync } from "node:child_process";
 import { createHash } from "node:crypto";
 import { cpSync, existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import manifest from "../package.json" with { type: "json" };
 import { compile, DIST, ROOT } from "./compile.ts";
 import { thirdPartyNotices } from "./notices.ts";
+import type { Architecture } from "./packages.ts";
+import { writePackages } from "./packages.ts";
 
 /** npm will not install a package for another CPU, so this one cannot be in the lockfile. It is pinned here instead. */
 const ARM64_BUN = {
@@ -26,23 +29,37 @@ function arm64Bun(): string {
   return join(dir, "package/bin/bun");
 }
 
+for (const [program, from] of [
+  ["dpkg-deb", "dpkg"],
+  ["rpmbuild", "rpm"],
+] as const) {
+  if (spawnSync(program, ["--version"]).status === 0) continue;
+  console.error(`a release needs ${program}; on Debian and Ubuntu it is in the package ${from}`);
+  process.exit(1);
+}
+
 const output = join(DIST, "release");
 rmSync(output, { recursive: true, force: true });
-const builders = {
-  amd64: (binary: string) => compile(binary),
-  arm64: (binary: string) => compile(binary, "bun-linux-arm64", arm64Bun()),
-};
-const sums = Object.entries(builders).map(([architecture, build]) => {
-  const name = `ledger-${manifest.version}-linux-${architecture}`;
-  const stage = join(output, name);
-  build(join(stage, "ledger"));
+const stageOf = (architecture: Architecture) => join(output, `ledger-${manifest.version}-linux-${architecture}`);
+const native = join(stageOf("amd64"), "ledger");
+compile(native);
+compile(join(stageOf("arm64"), "ledger"), "bun-linux-arm64", arm64Bun());
+
+const architectures = ["amd64", "arm64"] as const;
+const files = architectures.flatMap((architecture) => {
+  const stage = stageOf(architecture);
+  const tarball = `${basename(stage)}.tar.gz`;
   for (const path of SHIPPED) cpSync(join(ROOT, path), join(stage, path), { recursive: true });
   writeFileSync(join(stage, "THIRD-PARTY-NOTICES"), thirdPartyNotices());
-  execFileSync("tar", ["--owner=0", "--group=0", "--sort=name", "-czf", `${name}.tar.gz`, name], { cwd: output });
-  rmSync(stage, { recursive: true });
-  return `${createHash("sha256")
-    .update(readFileSync(`${stage}.tar.gz`))
-    .digest("hex")}  ${name}.tar.gz\n`;
+  execFileSync("tar", ["--owner=0", "--group=0", "--sort=name", "-czf", tarball, basename(stage)], { cwd: output });
+  return [tarball, ...writePackages(stage, architecture, native, output)];
 });
+for (const architecture of architectures) rmSync(stageOf(architecture), { recursive: true });
+const sums = files.map(
+  (file) =>
+    `${createHash("sha256")
+      .update(readFileSync(join(output, file)))
+      .digest("hex")}  ${file}\n`,
+);
 writeFileSync(join(output, "SHA256SUMS"), sums.join(""));
 console.error(`wrote to build/dist/release:\n${sums.join("")}`);

@@ -67,7 +67,9 @@ spec:
                 - NET_ADMIN # iptables, nft, conntrack
                 - NET_RAW # iptables-legacy
                 - SYS_PTRACE # which namespace a process is in
-                - DAC_READ_SEARCH # the same, for a process that is not root's
+                - DAC_OVERRIDE # the same for a process that is not root's, and CNI directories that others own
+                - CHOWN # keeping a conflist's owner
+                - FOWNER # replacing another's file in a sticky directory
                 - SYS_ADMIN # entering a namespace that has no process
                 - SYS_CHROOT
           volumeMounts:

@@ -1,15 +1,17 @@
 // Usage: run.ts SUITE [VITEST ARGUMENTS]. Installs what the suite lacks, runs it, and closes with the count.
+
 import { spawnSync } from "node:child_process";
 import { existsSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { ROOT } from "./support/paths.ts";
-import { prepareCluster, prepareTests } from "./support/prerequisites.ts";
+import { prepareCluster, prepareTests, prepareVm } from "./support/prerequisites.ts";
 
 const SUITES = {
   unit: { projects: ["unit"] },
   main: { projects: ["unit", "e2e", "load", "alone"], prepare: prepareTests },
   cluster: { projects: ["cluster"], prepare: prepareCluster },
+  vm: { projects: ["vm"], prepare: prepareVm },
 };
 const [suite, ...args] = process.argv.slice(2);
 const { projects, prepare } = SUITES[suite];

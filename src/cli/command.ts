@@ -8,6 +8,8 @@ export interface Command {
   /** Its own flags, beside those that every command takes. */
   flags: (keyof Flags)[];
   takesArgument?: boolean;
+  /** Its context needs no word from a runtime, and no iptables. */
+  needsStoreOnly?: boolean;
   examples: string[];
   /** Returns the exit status. */
   run(context: Context, argument: string): Promise<number>;
@@ -16,3 +18,5 @@ export interface Command {
 export class UsageError extends Error {}
 
 export const EXIT = { ok: 0, trouble: 1, usage: 2 } as const;
+
+export type CommandRow = [name: string, summary: string, load: () => Promise<{ default: Command }>];

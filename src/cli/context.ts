@@ -1,71 +1,84 @@
 import { dirname } from "node:path";
-import { entryOf } from "../cni/conflist.ts";
-import { conflistsOf, readConfigFiles } from "../config/conf-dir.ts";
+import { readResultCache } from "../cni/cache.ts";
+import { cachedChains, ledgerEntryOf, readConfDir } from "../config/chains.ts";
+import type { Platform } from "../config/platforms.ts";
 import { detectPlatform } from "../config/platforms.ts";
 import { DEFAULT_SETTINGS, parseSettings } from "../config/settings.ts";
+import { withWriterFirst } from "../firewall/iptables/writer.ts";
 import { attempt } from "../host/attempt.ts";
 import { deadlineIn } from "../host/clock.ts";
-import { distinct } from "../host/collections.ts";
+import { distinct, once } from "../host/collections.ts";
 import { programsOn, STANDARD_PATH, splitPath } from "../host/programs.ts";
 import type { Stdio } from "../host/stdio.ts";
+import type { NamedDirs } from "../runtimes/layout.ts";
+import { chooseConfDir, locate } from "../runtimes/layout.ts";
+import { askStatuses } from "../runtimes/status.ts";
 import { openJournal } from "../store/journal.ts";
 import { openNotes } from "../store/notes.ts";
 import { goodRecords } from "../store/record.ts";
 import { readRecordFiles } from "../store/records.ts";
+import type { Store } from "../store/store.ts";
 import { openStore } from "../store/store.ts";
 import { openDataplane } from "../sweep/dataplane.ts";
-import type { Env } from "../sweep/env.ts";
+import type { CommandEnv } from "../sweep/env.ts";
 import { type Flags, keysOf } from "./flags.ts";
 
 /** Long enough for a whole nat table beside kube-proxy in legacy mode, and short enough for a timer. */
 const BUDGET_MS = 120_000;
 
-export interface Context extends Env {
+/** A runtime that takes longer to say where CNI lives leaves that to the other sources. */
+const STATUS_MS = 1500;
+
+export interface Context extends CommandEnv {
   flags: Flags;
   stdio: Stdio;
-  platform: string;
 }
 
-/** Flags come first, then the conflist's own entry, then the defaults. */
-export function openContext(command: string, flags: Flags, stdio: Stdio): Context {
-  const platform = detectPlatform();
-  const installed = openNotes(flags["data-dir"] ?? DEFAULT_SETTINGS.dataDir).installation.read("current");
-  const confDir = flags["conf-dir"] ?? installed?.confDir ?? platform.confDir;
-  const entry =
-    conflistsOf(readConfigFiles(confDir)).flatMap((conflist) => entryOf(conflist, "ledger") ?? [])[0] ??
-    installed?.entry;
-  const { settings } = parseSettings(keysOf(flags), parseSettings(entry ?? {}).settings);
+/** `looksAtNode` is false for a command that needs the store alone. */
+export async function openContext(command: string, flags: Flags, stdio: Stdio, looksAtNode = true): Promise<Context> {
+  const [platform, deadline] = [detectPlatform(), deadlineIn(BUDGET_MS)];
+  const note = openNotes(flags["data-dir"] ?? DEFAULT_SETTINGS.dataDir).installation.read("current");
+  const named = namedDirs(flags, note, platform);
+  const installed = note && { confDir: note.confDir, binDirs: note.binDirs ?? [note.binDir] };
 
-  // A ledger that cannot be read is reported by the survey. Here it only costs us hints.
-  const stored = attempt(() => goodRecords(readRecordFiles(settings.dataDir)));
-  const records = stored.ok ? stored.value : [];
-  // A timer's PATH may lack the iptables that the runtime's had.
-  const recordedTools = records.flatMap(({ firewall }) => (firewall ? dirname(firewall.program) : []));
-  const path = distinct([
-    ...splitPath(process.env.PATH),
-    ...recordedTools,
-    ...STANDARD_PATH,
-    ...(platform.toolDirs ?? []),
-  ]);
-  const recordedPlugins = records.flatMap(({ cniPath }) => splitPath(cniPath));
-  const named = flags["bin-dir"] ?? installed?.binDir;
-  const binDirs = distinct([
-    ...(named ? [named] : []),
-    ...recordedPlugins,
-    ...(flags["bin-dir"] ? [] : platform.binDirs),
-  ]);
-
-  const store = openStore(
-    settings.dataDir,
-    flags["dry-run"] ? () => undefined : openJournal(settings.dataDir, command, stdio.err),
-  );
-  const base = { caller: "command", settings, store, programs: programsOn(path, deadlineIn(BUDGET_MS)) } as const;
-  return {
-    ...base,
-    dataplane: openDataplane(base),
-    cni: () => ({ confDir, configFiles: readConfigFiles(confDir), binDirs }),
-    flags,
-    stdio,
-    platform: confDir === platform.confDir ? platform.name : "custom paths",
+  // Flags come first, then the chain's own entry, then the defaults.
+  const settingsIn = (confDir: string) => {
+    const entry = readConfDir(confDir).chains.flatMap((chain) => ledgerEntryOf(chain) ?? [])[0] ?? note?.entry;
+    return parseSettings(keysOf(flags), parseSettings(entry ?? {}).settings).settings;
   };
+  // The entry names the runtimes, and they name the entry's directory, so the first look is at the likeliest one.
+  const endpoints = looksAtNode ? settingsIn(named.confDir ?? note?.confDir ?? platform.confDir).runtimeEndpoints : [];
+  const sources = { named, installed, platform, statuses: await askStatuses(endpoints, STATUS_MS) };
+  const settings = settingsIn(chooseConfDir(sources).confDir);
+
+  // What cannot be read is reported by the survey. Here it only costs us hints.
+  const stored = attempt(() => goodRecords(readRecordFiles(settings.dataDir)));
+  const records = (stored.ok ? stored.value : []).toSorted((a, b) => b.time.localeCompare(a.time));
+  const cache = once(() => attempt(() => readResultCache(settings.cacheDirs)));
+  const layout = locate({ ...sources, records });
+  const cni = () => {
+    const { confDir, binDirs, loadsDropIns } = layout;
+    const [{ chains, invalid }, cached] = [readConfDir(confDir, loadsDropIns), cache()];
+    return { confDir, binDirs, invalid, chains: [...chains, ...cachedChains(cached.ok ? cached.value : [], chains)] };
+  };
+
+  const writers = distinct([
+    ...records.flatMap(({ firewall }) => (firewall ? dirname(firewall.program) : [])),
+    ...splitPath(platform.ownTools),
+  ]);
+  const path = distinct([...splitPath(process.env.PATH), ...writers, ...STANDARD_PATH, ...(platform.spareTools ?? [])]);
+  const programs = programsOn(looksAtNode ? await withWriterFirst(writers, path, deadline) : path, deadline);
+
+  const journal = flags["dry-run"] ? () => undefined : openJournal(settings.dataDir, command, stdio.err);
+  const base = { caller: "command", settings, store: openStore(settings.dataDir, journal), programs, cni } as const;
+  return { ...base, dataplane: openDataplane(base), layout, flags, stdio };
+}
+
+/** The first release did not note whether a directory was given or guessed, so one that it would not guess counts as given. */
+function namedDirs(flags: Flags, note: ReturnType<Store["installation"]["read"]>, platform: Platform): NamedDirs {
+  const remembered = note?.named ?? {
+    confDir: note?.confDir === platform.confDir ? undefined : note?.confDir,
+    binDir: platform.binDirs.includes(note?.binDir ?? "") ? undefined : note?.binDir,
+  };
+  return { confDir: flags["conf-dir"] ?? remembered.confDir, binDir: flags["bin-dir"] ?? remembered.binDir };
 }

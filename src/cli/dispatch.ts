@@ -1,14 +1,16 @@
 import manifest from "../../package.json" with { type: "json" };
 import { messageOf } from "../host/attempt.ts";
 import { releaseJit } from "../host/bun.ts";
+import { isWhole, OWN_BINARY } from "../host/seal.ts";
 import type { Stdio } from "../host/stdio.ts";
 import { jsonLine } from "../host/text.ts";
+import type { CommandRow } from "./command.ts";
 import { type Command, EXIT, UsageError } from "./command.ts";
 import { openContext } from "./context.ts";
 import { COMMON_FLAGS, flagRows, parseFlags, positionalsIn } from "./flags.ts";
 import { asText, indent, table } from "./render/text.ts";
 
-const COMMANDS: [name: string, summary: string, load: () => Promise<{ default: Command }>][] = [
+const COMMANDS: CommandRow[] = [
   ["gc", "remove the rules of dead pods", () => import("./commands/gc.ts")],
   ["list", "show every pod with its ports and its verdict", () => import("./commands/list.ts")],
   ["doctor", "name every fault, with its evidence and its fix", () => import("./commands/doctor.ts")],
@@ -36,6 +38,12 @@ export async function runCommand(args: string[], stdio: Stdio): Promise<number> 
   try {
     if (args[0] === "--version" || args[0] === "-v" || args[0] === "version")
       return print([`ledger ${manifest.version}`]);
+    if (args[0] === "--verify") {
+      if (!isWhole(OWN_BINARY)) throw new Error("this binary is damaged or cut short: it does not have its checksum");
+      return print(["This binary is whole."]);
+    }
+    if (args[0] === "completion")
+      return print(await (await import("./completion.ts")).completionFor(args[1], COMMANDS));
     const wantsHelp = args[0] === "help" || args.some(isHelp);
     if (!word || !chosen) {
       if (wantsHelp) return print(overview());
@@ -54,7 +62,7 @@ export async function runCommand(args: string[], stdio: Stdio): Promise<number> 
     }
     if (process.geteuid?.() !== 0)
       throw new Error(`${name} needs root to read the firewall and the ledger; try: sudo ledger ${name}`);
-    return await command.run(openContext(name, flags, stdio), positionals[0] ?? "");
+    return await command.run(await openContext(name, flags, stdio, !command.needsStoreOnly), positionals[0] ?? "");
   } catch (error) {
     const hint = error instanceof UsageError ? [`Try: ledger ${chosen ? `${chosen[0]} ` : ""}--help`] : [];
     if (args.includes("--json")) stdio.out(jsonLine({ problems: [messageOf(error)], warnings: [] }));
@@ -83,7 +91,8 @@ function overview(): string[] {
     "",
     ...commonFlagLines(),
     "",
-    "`ledger COMMAND --help` tells more, and `ledger --version` the version.",
+    "`ledger COMMAND --help` tells more. `ledger --version` prints the version, `ledger --verify` checks this binary",
+    "against its checksum, and `ledger completion bash|zsh|fish` prints a shell's completions.",
     "Exit status: 0 success, 1 something could not be read or changed or doctor found a fault, 2 bad usage.",
   ];
 }

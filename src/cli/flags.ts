@@ -69,8 +69,8 @@ const COMMON = {
   "cache-dir": list("DIR", path, "libcni's result cache; repeats"),
   "runtime-endpoint": list("URL", endpoint, "unix:///PATH of a CRI or Docker socket, or none; repeats"),
   "grace-seconds": option("N", seconds, "how long a new lease may be without an interface (120)"),
-  "conf-dir": option("DIR", path, "the conflists (as recorded, else detected)"),
-  "bin-dir": option("DIR", path, "the CNI plugins (as recorded, else detected)"),
+  "conf-dir": option("DIR", path, "the conflists (as named before, else found)"),
+  "bin-dir": option("DIR", path, "the CNI plugins (as named before, else found)"),
 };
 
 const FLAGS = {
@@ -85,6 +85,7 @@ const FLAGS = {
     "a duration such as 2h, or an ISO date",
   ),
   mode: option("MODE", z.enum(MODES), "the entry's mode: enforce, or report to remove nothing"),
+  "drop-in": flag("put the entry in a libcni drop-in, which rewrites of the conflist leave alone"),
   interval: option("DURATION", interval, "between sweeps (30s)"),
   once: flag("sweep once and exit"),
   listen: option("HOST:PORT", converted("must be HOST:PORT", parseListen), "serve /metrics and /healthz"),
@@ -127,8 +128,11 @@ export function parseFlags(args: string[], own: Name[]): { flags: Flags; positio
   return { flags, positionals: parsed.value.positionals };
 }
 
+export const describeFlags = (keys: Name[]) =>
+  keys.map((key) => ({ key, value: FLAGS[key].value, help: FLAGS[key].help }));
+
 export const flagRows = (keys: Name[]): string[][] =>
-  keys.map((key) => [`  --${key} ${FLAGS[key].value}`, FLAGS[key].help]);
+  describeFlags(keys).map(({ key, value, help }) => [`  --${key} ${value}`, help]);
 
 /** The conflist keys that these flags stand for. */
 export function keysOf(flags: Flags): Record<string, unknown> {

@@ -1,8 +1,8 @@
 import * as z from "zod/mini";
 import { decode, name } from "./schema.ts";
 
-const entry = z.looseObject({ type: z.string() });
-export type PluginEntry = z.output<typeof entry>;
+export const pluginEntry = z.looseObject({ type: z.string() });
+export type PluginEntry = z.output<typeof pluginEntry>;
 
 export interface Conflist {
   name: string;
@@ -10,16 +10,24 @@ export interface Conflist {
   plugins: PluginEntry[];
   /** False for a lone plugin's file, to which nothing can be chained. */
   isList: boolean;
+  loadOnlyInlinedPlugins?: boolean;
 }
 
-const file = z.looseObject({ name: name(), cniVersion: z.optional(z.string()), plugins: z.optional(z.array(entry)) });
+const file = z.looseObject({
+  name: name(),
+  cniVersion: z.optional(z.string()),
+  plugins: z.optional(z.array(pluginEntry)),
+});
 
 export function parseConflist(text: string): Conflist {
   if (text.startsWith("\uFEFF")) throw new Error("it starts with a byte order mark, which runtimes refuse");
   const { plugins, ...rest } = decode(file, text);
-  const lone = entry.safeParse(rest).data;
+  const lone = pluginEntry.safeParse(rest).data;
   const { name, cniVersion } = rest;
-  return { name, cniVersion, plugins: plugins ?? (lone ? [lone] : []), isList: plugins !== undefined };
+  return {
+    ...{ name, cniVersion, plugins: plugins ?? (lone ? [lone] : []), isList: plugins !== undefined },
+    loadOnlyInlinedPlugins: /^true$/i.test(String(rest.loadOnlyInlinedPlugins)),
+  };
 }
 
 export const entryOf = (conflist: Conflist | undefined, type: string): PluginEntry | undefined =>

@@ -1,47 +1,67 @@
 // host-local's reservations: LEASE_DIR/NETWORK/ADDRESS holds the ID and, since 0.8, the interface.
 
-import { writeFileSync } from "node:fs";
+import { realpathSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { tolerate } from "../host/attempt.ts";
 import type { Deadline } from "../host/clock.ts";
-import { filesIn, namesIn, readDated, removeIfPresent } from "../host/files.ts";
+import { ABSENT, filesIn, namesIn, readDated, removeIfPresent } from "../host/files.ts";
 import { withFlock } from "../host/flock.ts";
 import { canonicalAddress } from "./address.ts";
 import type { DatedLease, Lease } from "./attachment.ts";
+import type { Conflist } from "./conflist.ts";
+import { leaseDirOf } from "./ipam.ts";
 import { isName } from "./schema.ts";
 
-export function readLeases(leaseDir: string): DatedLease[] {
-  return namesIn(leaseDir)
-    .filter(isName)
-    .flatMap((network) =>
-      filesIn(join(leaseDir, network))
-        .filter((address) => canonicalAddress(address) === address)
-        .flatMap((address) => readLease(leaseDir, network, address) ?? []),
-    );
+/** Those of every network in `leaseDir`, and of each conflist that names a directory of its own. */
+export function readLeases(leaseDir: string, conflists: Conflist[]): DatedLease[] {
+  const places = [
+    ...namesIn(leaseDir)
+      .filter(isName)
+      .map((network) => ({ network, dir: undefined })),
+    ...conflists.map((conflist) => ({ network: conflist.name, dir: leaseDirOf(conflist) })),
+  ];
+  // /var/run is a link to /run, and no lease must count twice.
+  const byDirectory = Map.groupBy(places, (place) =>
+    tolerate(ABSENT, () => realpathSync(directoryOf(leaseDir, place))),
+  );
+  return [...byDirectory].flatMap(([directory, [place]]) =>
+    directory && place
+      ? filesIn(directory)
+          .filter((address) => canonicalAddress(address) === address)
+          .flatMap((address) => readLease(leaseDir, { ...place, address }) ?? [])
+      : [],
+  );
 }
 
-function readLease(leaseDir: string, network: string, address: string): DatedLease | undefined {
-  const file = readDated(join(leaseDir, network, address));
+type Place = Pick<Lease, "network" | "dir" | "address">;
+
+const directoryOf = (leaseDir: string, { dir = leaseDir, network }: Omit<Place, "address">) => join(dir, network);
+const pathOf = (leaseDir: string, place: Place) => join(directoryOf(leaseDir, place), place.address);
+
+function readLease(leaseDir: string, { network, dir, address }: Place): DatedLease | undefined {
+  const file = readDated(pathOf(leaseDir, { network, dir, address }));
   const [id = "", ifname] = (file?.text ?? "").trim().split(/\r?\n/);
   // An empty file is one that host-local is writing this instant.
-  return file && isName(id) ? { network, address, id, ifname, writtenMs: file.writtenMs } : undefined;
+  return file && isName(id) ? { network, address, id, ifname, dir, writtenMs: file.writtenMs } : undefined;
 }
 
 /** Only the very files that were judged: an ID that has come back may have leased the same address anew. */
 export function releaseLeases(deadline: Deadline, leaseDir: string, leases: DatedLease[]): Promise<void> {
-  return underHostLocalLock(deadline, leaseDir, leases, ({ network, address, id, writtenMs }) => {
-    const present = readLease(leaseDir, network, address);
-    if (present?.id === id && present.writtenMs === writtenMs) removeIfPresent(join(leaseDir, network, address));
+  return underHostLocalLock(deadline, leaseDir, leases, (lease) => {
+    const present = readLease(leaseDir, lease);
+    if (present?.id === lease.id && present.writtenMs === lease.writtenMs) removeIfPresent(pathOf(leaseDir, lease));
   });
 }
 
 /** Returns whether any was absent. Fails for an address that has gone to another container. */
 export async function restoreLeases(deadline: Deadline, leaseDir: string, leases: Lease[]): Promise<boolean> {
   let restored = false;
-  await underHostLocalLock(deadline, leaseDir, leases, ({ network, address, id, ifname }) => {
-    const holder = readLease(leaseDir, network, address)?.id;
+  await underHostLocalLock(deadline, leaseDir, leases, (lease) => {
+    const { address, id, ifname } = lease;
+    const holder = readLease(leaseDir, lease)?.id;
     if (holder === id) return;
     if (holder) throw new Error(`${address} is now leased to ${holder}`);
-    writeFileSync(join(leaseDir, network, address), ifname ? `${id}\r\n${ifname}` : id, { flag: "wx", mode: 0o600 });
+    writeFileSync(pathOf(leaseDir, lease), ifname ? `${id}\r\n${ifname}` : id, { flag: "wx", mode: 0o600 });
     restored = true;
   });
   return restored;
@@ -53,7 +73,7 @@ async function underHostLocalLock<Each extends Lease>(
   leases: Each[],
   change: (lease: Each) => void,
 ) {
-  for (const [network, inNetwork] of Map.groupBy(leases, (lease) => lease.network)) {
-    await withFlock(join(leaseDir, network, "lock"), deadline, () => inNetwork.forEach(change));
+  for (const [directory, inNetwork] of Map.groupBy(leases, (lease) => directoryOf(leaseDir, lease))) {
+    await withFlock(join(directory, "lock"), deadline, () => inNetwork.forEach(change));
   }
 }

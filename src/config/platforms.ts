@@ -1,23 +1,29 @@
+// Where each platform keeps CNI. This is the last resort, for what no runtime tells and no ADD has recorded.
+
 import { existsSync } from "node:fs";
-import { namesIn } from "../host/files.ts";
+import { configPathsIn } from "./chains.ts";
 
 export interface Platform {
   name: string;
   confDir: string;
   /** In order of preference. */
   binDirs: string[];
-  /** Where it bundles its own iptables. */
-  toolDirs?: string[];
+  /** A path that shows it, where its conf directory is the standard one. */
+  marker?: string;
+  /** Where it bundles an iptables that it always puts ahead of the host's. */
+  ownTools?: string;
+  /** Where it bundles one for a host that has none. */
+  spareTools?: string[];
 }
 
 const K3S = "/var/lib/rancher/k3s";
+const K3S_TOOLS = [`${K3S}/data/current/bin`, `${K3S}/data/current/bin/aux`];
 const MICROK8S = "/var/snap/microk8s/current";
 
 const STANDARD: Platform = {
   name: "standard paths",
   confDir: "/etc/cni/net.d",
   binDirs: ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"],
-  toolDirs: ["/var/lib/k0s/bin"],
 };
 
 // The specific come first: k3s and MicroK8s ignore whatever another installation left in /etc/cni/net.d.
@@ -26,20 +32,22 @@ const PLATFORMS: Platform[] = [
     name: "k3s",
     confDir: `${K3S}/agent/etc/cni/net.d`,
     binDirs: [`${K3S}/data/cni`, `${K3S}/data/current/bin`],
-    toolDirs: [`${K3S}/data/current/bin`, `${K3S}/data/current/bin/aux`],
+    spareTools: K3S_TOOLS,
   },
   { name: "MicroK8s", confDir: `${MICROK8S}/args/cni-network`, binDirs: [`${MICROK8S}/opt/cni/bin`] },
+  { ...STANDARD, name: "k3s without flannel", marker: `${K3S}/agent`, spareTools: K3S_TOOLS },
+  { ...STANDARD, name: "k0s", marker: "/var/lib/k0s/bin", ownTools: "/var/lib/k0s/bin" },
+  { ...STANDARD, name: "GKE", marker: "/home/kubernetes/bin", binDirs: ["/home/kubernetes/bin", ...STANDARD.binDirs] },
+  { ...STANDARD, name: "kind", marker: "/kind/version", binDirs: ["/opt/cni/bin"] },
   STANDARD,
   { name: "Nomad", confDir: "/opt/cni/config", binDirs: ["/opt/cni/bin"] },
 ];
 
-export const isConfigName = (name: string): boolean => /\.(conflist|conf|json)$/.test(name);
-
 export function detectPlatform(): Platform {
-  return PLATFORMS.find(({ confDir }) => namesIn(confDir).some(isConfigName)) ?? STANDARD;
-}
-
-/** `ledger` goes where portmap is, since the runtime is known to look there. */
-export function binDirAmong(candidates: string[]): string | undefined {
-  return candidates.find((dir) => existsSync(`${dir}/portmap`));
+  const possible = PLATFORMS.filter(({ marker }) => !marker || existsSync(marker));
+  return (
+    possible.find(({ confDir }) => configPathsIn(confDir).length > 0) ??
+    possible.find(({ marker }) => marker) ??
+    STANDARD
+  );
 }

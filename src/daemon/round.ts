@@ -4,9 +4,11 @@ import { parseSettings } from "../config/settings.ts";
 import { type Diagnosis, diagnose } from "../doctor/diagnose.ts";
 import type { ListScope } from "../firewall/rules.ts";
 import { attempt, attemptAsync } from "../host/attempt.ts";
-import { applyInstall, type InstallRequest, planInstall } from "../install/install.ts";
+import { install } from "../install/install.ts";
+import type { InstallRequest } from "../install/plan.ts";
+import { planInstall } from "../install/plan.ts";
 import { goodRecords } from "../store/record.ts";
-import type { Env } from "../sweep/env.ts";
+import type { CommandEnv } from "../sweep/env.ts";
 import { surveyNode } from "../sweep/gather.ts";
 import type { Outcome } from "../sweep/outcome.ts";
 import { networkPolicies, type Policy } from "../sweep/policy.ts";
@@ -30,22 +32,22 @@ export interface Snapshot extends Diagnosis {
   verdicts: Verdict[];
 }
 
-export async function takeSnapshot(env: Env, found: Survey): Promise<Snapshot> {
+export async function takeSnapshot(env: CommandEnv, found: Survey): Promise<Snapshot> {
   return { ...(await diagnose(env, found)), verdicts: found.judgements.map(({ verdict }) => verdict) };
 }
 
 export async function runRound(
-  env: Env,
+  env: CommandEnv,
   options: RoundOptions & { isFirst: boolean; depth: ListScope["depth"] },
   outcome: Outcome,
 ): Promise<Snapshot> {
-  const { dryRun, install } = options;
-  const installed = install && (await attemptAsync(() => keepInstalled(env, install, options)));
+  const { dryRun, install: request } = options;
+  const installed = request && (await attemptAsync(() => keepInstalled(env, request, options)));
 
   const remembered = env.store.installation.read("current")?.entry;
   const records = attempt(() => goodRecords(env.store.readRecords()));
   const configured = networkPolicies(
-    env.cni().configFiles,
+    env.cni().chains,
     records.ok ? records.value : [],
     remembered && parseSettings(remembered).settings,
   );
@@ -74,11 +76,13 @@ export async function runRound(
 
 /** Flags and an upgrade apply at the start only, so that an operator's later `ledger install` is not undone. */
 async function keepInstalled(
-  env: Env,
+  env: CommandEnv,
   request: Omit<InstallRequest, "upgrades">,
   { isFirst, dryRun }: { isFirst: boolean; dryRun: boolean },
 ) {
   const isNew = isFirst || !env.store.installation.read("current");
-  const planned = planInstall(env, { ...request, keys: isNew ? request.keys : {}, upgrades: isNew });
-  if (!dryRun) await applyInstall(env, planned);
+  const wanted = { ...request, keys: isNew ? request.keys : {}, upgrades: isNew };
+  if (dryRun) return void (await planInstall(env, wanted));
+  const { confirmation } = await install(env, wanted, true);
+  if (confirmation?.state === "doubtful") throw new Error(confirmation.reason);
 }

@@ -2,7 +2,7 @@
 
 import { statSync } from "node:fs";
 import { join } from "node:path";
-import { configPathsIn } from "../config/conf-dir.ts";
+import { chainFilesIn } from "../config/chains.ts";
 import { attempt } from "../host/attempt.ts";
 import { tallyPath } from "../store/tally.ts";
 import type { Env } from "../sweep/env.ts";
@@ -28,9 +28,9 @@ export function onFileChange(paths: () => string[]): Trigger {
   };
 }
 
-/** The conflists, the two plugins, and the counter that each removal raises. */
+/** The chains, the two plugins, and the counter that each removal raises. */
 export function filesToWatch({ cni, settings }: Env): () => string[] {
   const { confDir, binDirs } = cni();
   const plugins = binDirs.flatMap((dir) => [join(dir, "portmap"), join(dir, "ledger")]);
-  return () => [...configPathsIn(confDir), ...plugins, tallyPath(settings.dataDir, "removed")];
+  return () => [...chainFilesIn(confDir), ...plugins, tallyPath(settings.dataDir, "removed")];
 }

@@ -4,7 +4,7 @@ import { deadlineIn, readMoment, sleep } from "../host/clock.ts";
 import { watchLinks } from "../netns/links.ts";
 import type { Journal } from "../store/journal.ts";
 import { type Store, secondsSinceSweep } from "../store/store.ts";
-import type { Env } from "../sweep/env.ts";
+import type { CommandEnv, Env } from "../sweep/env.ts";
 import type { Outcome } from "../sweep/outcome.ts";
 import { emptyOutcome, problemsOf } from "../sweep/outcome.ts";
 import type { Exporter, RoundReport } from "./exporters/exporter.ts";
@@ -22,7 +22,7 @@ const FOLLOW_UP_MS = 5000;
 
 export interface Watch extends RoundOptions {
   /** Afresh for each round, because the conflist and its settings change under us. */
-  open(): Env;
+  open(): Promise<CommandEnv>;
   /** Where a round that cannot even begin is counted. */
   store: Store;
   exporters: Exporter[];
@@ -77,7 +77,7 @@ async function reportedRound(
 ): Promise<RoundReport> {
   const report: RoundReport = { store: watch.store, outcome: emptyOutcome() };
   const ran = await attemptAsync(async () => {
-    const env = watch.open();
+    const env = await watch.open();
     prepare?.(env, report.outcome);
     const journal: Journal = (events) => {
       env.store.journal(events);

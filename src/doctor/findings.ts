@@ -1,6 +1,6 @@
 import type { Pod } from "../cni/args.ts";
 import { attemptAsync } from "../host/attempt.ts";
-import type { Env } from "../sweep/env.ts";
+import type { CommandEnv } from "../sweep/env.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 
 /** The gravest first. */
@@ -39,7 +39,7 @@ export interface Unchecked {
 }
 
 /** Changes nothing. One that throws counts as unchecked. */
-export type Check = (survey: Survey, env: Env) => (Finding | Unchecked)[] | Promise<(Finding | Unchecked)[]>;
+export type Check = (survey: Survey, env: CommandEnv) => (Finding | Unchecked)[] | Promise<(Finding | Unchecked)[]>;
 
 /** For a part of a check whose failure should not hide what the other parts find. */
 export async function orUnchecked(what: string, check: () => ReturnType<Check>): Promise<(Finding | Unchecked)[]> {

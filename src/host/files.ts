@@ -6,12 +6,13 @@ import {
   openSync,
   readdirSync,
   readFileSync,
+  realpathSync,
   renameSync,
   statSync,
   unlinkSync,
   writeFileSync,
 } from "node:fs";
-import { dirname } from "node:path";
+import { basename, dirname } from "node:path";
 import { attempt, tolerate } from "./attempt.ts";
 
 export const ABSENT = ["ENOENT", "ENOTDIR"];
@@ -55,9 +56,17 @@ export const uniqueSuffix = (): string => `${process.pid}-${Math.random().toStri
 
 export const TEMPORARY = ".tmp";
 
+export const temporaryFor = (path: string): string => `${path}.${uniqueSuffix()}${TEMPORARY}`;
+
+/** Those that a process left beside `path` when it was killed. */
+export const temporariesOf = (path: string): string[] =>
+  namesIn(dirname(path))
+    .filter((name) => name.replace(/\.\d+-\w+\.tmp$/, "\0") === `${basename(path)}\0`)
+    .map((name) => `${dirname(path)}/${name}`);
+
 /** Lends `use` an unused name beside `path`, and removes what is left under it. */
 export function withTemporary<Value>(path: string, use: (temporary: string) => Value): Value {
-  const temporary = `${path}.${uniqueSuffix()}${TEMPORARY}`;
+  const temporary = temporaryFor(path);
   try {
     return use(temporary);
   } finally {
@@ -91,4 +100,10 @@ export function withDescriptor<Value>(descriptor: number, use: (descriptor: numb
 export function readDated(path: string): { text: string; writtenMs: number } | undefined {
   const read = (file: number) => ({ text: readFileSync(file, "utf8"), writtenMs: fstatSync(file).mtimeMs });
   return tolerate(ABSENT, () => withDescriptor(openFile(path), read));
+}
+
+/** With its links followed, or as it is if it leads nowhere. */
+export function realPathOf(path: string): string {
+  const real = attempt(() => realpathSync(path));
+  return real.ok ? real.value : path;
 }

@@ -18,14 +18,18 @@ export const isFlocked = (path: string): boolean =>
   tolerate(ABSENT, () => withDescriptor(openFile(path), (file) => !tryFlock(file))) ?? false;
 
 /** Holds the lock on `path` while `action` runs. It polls, since nothing could end a blocking wait at the deadline. */
-export async function withFlock<Value>(path: string, deadline: Deadline, action: () => Value): Promise<Value> {
+export async function withFlock<Value>(
+  path: string,
+  deadline: Deadline,
+  action: () => Value | Promise<Value>,
+): Promise<Value> {
   const descriptor = openFile(path, constants.O_RDWR | constants.O_CREAT, 0o640);
   try {
     while (!tryFlock(descriptor)) {
       if (deadline() === 0) throw new Error(`timed out waiting for the lock on ${path}`);
       await sleep(RETRY_MS);
     }
-    return action();
+    return await action();
   } finally {
     closeSync(descriptor);
   }

@@ -2,36 +2,42 @@
 // Its default entry is a UMD file, which hides its own imports from a bundler.
 
 import { findNodeAtLocation, type Node, parseTree } from "jsonc-parser/lib/esm/main.js";
+import type { JsonPath } from "../cni/multus.ts";
 import { escapeUnits } from "../host/text.ts";
 
 export type Entry = Record<string, unknown>;
 
 export const PLAIN_ENTRY: Entry = { type: "ledger", capabilities: { portMappings: true } };
 
-/** With `entry` right after portmap, in place of any that it had. */
-export function withEntry(text: string, entry: Entry): string {
-  const bare = withoutEntry(text);
-  const portmap = pluginsIn(bare).findLast((plugin) => typeOf(plugin) === "portmap");
+/** With `entry` right after portmap, in place of any that it had. `at` leads to a chain within the file. */
+export function withEntry(text: string, entry: Entry, at: JsonPath = []): string {
+  const bare = withoutEntry(text, at);
+  const portmap = pluginsIn(bare, at).findLast((plugin) => typeOf(plugin) === "portmap");
   if (!portmap) throw new Error("it has no portmap entry");
   // The entry is laid out as portmap's is: on a line of its own with the same indentation and line end, or not.
   const gap = bare.slice(bare.slice(0, portmap.offset).trimEnd().length, portmap.offset);
   return `${bare.slice(0, endOf(portmap))},${gap}${render(entry)}${bare.slice(endOf(portmap))}`;
 }
 
-export function withoutEntry(text: string): string {
-  const plugins = pluginsIn(text);
+export function withoutEntry(text: string, at: JsonPath = []): string {
+  const plugins = pluginsIn(text, at);
   const index = plugins.findIndex((plugin) => typeOf(plugin) === "ledger");
   const [previous, entry, next] = [plugins[index - 1], plugins[index], plugins[index + 1]];
   if (!entry) return text;
   const [from, to] = previous ? [endOf(previous), endOf(entry)] : [entry.offset, next?.offset ?? endOf(entry)];
-  return withoutEntry(text.slice(0, from) + text.slice(to));
+  return withoutEntry(text.slice(0, from) + text.slice(to), at);
 }
 
+export const dropInText = (entry: Entry): string => `${render(entry)}\n`;
+
+const pluginsIn = (text: string, at: JsonPath): Node[] =>
+  [...at, "plugins"].reduce(childOf, parseTree(text))?.children ?? [];
+
 /** Of two keys with one name, parsers take the last. */
-function pluginsIn(text: string): Node[] {
-  const property = parseTree(text)?.children?.findLast(({ children }) => children?.[0]?.value === "plugins");
-  return property?.children?.[1]?.children ?? [];
-}
+const childOf = (node: Node | undefined, step: string | number) =>
+  typeof step === "number"
+    ? node?.children?.[step]
+    : node?.children?.findLast(({ children }) => children?.[0]?.value === step)?.children?.[1];
 
 const typeOf = (plugin: Node): unknown => findNodeAtLocation(plugin, ["type"])?.value;
 const endOf = ({ offset, length }: Node) => offset + length;

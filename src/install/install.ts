@@ -1,88 +1,79 @@
-import { existsSync } from "node:fs";
-import { join } from "node:path";
+import { dirname } from "node:path";
 import { isDeepStrictEqual } from "node:util";
-import { type Conflist, entryOf, isMisordered } from "../cni/conflist.ts";
-import { SUPPORTED_VERSIONS } from "../cni/versions.ts";
-import { binDirAmong } from "../config/platforms.ts";
-import { parseSettings } from "../config/settings.ts";
-import { outputOf } from "../host/programs.ts";
-import type { CniPaths, Env } from "../sweep/env.ts";
-import { type Entry, PLAIN_ENTRY, withEntry } from "./entry.ts";
-import { applyEdit, type Edit, isOwnBinary, placeOwnBinary, planEdit } from "./files.ts";
+import { secondsSince } from "../host/boot-stamp.ts";
+import { outdatedIn } from "../runtimes/status.ts";
+import type { CommandEnv } from "../sweep/env.ts";
+import { placeOwnBinary } from "./binary.ts";
+import type { Edit } from "./edits.ts";
+import type { InstallPlan, InstallRequest } from "./plan.ts";
+import { planInstall } from "./plan.ts";
+import type { Confirmation } from "./reload.ts";
+import { prod } from "./reload.ts";
+import { commit, exclusively, RolledBack } from "./transaction.ts";
 
-export interface InstallRequest {
-  /** The active conflist's network if undefined. */
-  network?: string;
-  /** Settings that the operator gave. The entry's other keys stay as they are. */
-  keys: Entry;
-  /** Used as it is, even if portmap is elsewhere. */
-  binDir?: string;
-  /** False leaves any `ledger` that is in place, without reading it. */
-  upgrades: boolean;
+/** Each try keeps pods from starting for a moment, so `watch` does not repeat one that was rolled back for so long. */
+const RETRY_SECONDS = 3600;
+
+export interface Installed extends InstallPlan {
+  /** Undefined if the runtimes had nothing new to load. */
+  confirmation?: Confirmation;
 }
 
-export interface InstallPlan {
-  network: string;
-  entry: Entry;
-  edit: Edit;
-  binDir: string;
-  binary: string;
-  copiesBinary: boolean;
+/** `isAutomatic` is for `watch`, which comes by again and again, and has a sweep to get on with. */
+export function install(env: CommandEnv, request: InstallRequest, isAutomatic = false): Promise<Installed> {
+  const { store, layout, programs } = env;
+  return exclusively(env, async () => {
+    const plan = await planInstall(env, request);
+    const { network, entry, edits, binaries, copies } = plan;
+    const journal = (reason: string) => store.journal([{ event: "install", network, reason }]);
+    // The binary comes first, because a chain that names a plugin which does not run blocks every pod.
+    for (const path of copies) {
+      await placeOwnBinary(programs, path);
+      journal(`copied the binary to ${path}`);
+    }
+
+    const isLoaded = layout.runtimes.answered.every((status) => outdatedIn(status, env.cni().chains).length === 0);
+    if (!isLoaded && isAutomatic) prod(layout.confDir);
+    const confirmation =
+      edits.length > 0 || (!isLoaded && !isAutomatic) ? await commitNoted(env, edits, isAutomatic) : undefined;
+    if (edits.length > 0) journal(`changed the entry in ${edits.map(({ path }) => path).join(", ")}`);
+
+    const known = store.installation.read("current");
+    const binDirs = binaries.map((path) => dirname(path));
+    const note = {
+      confDir: layout.confDir,
+      binDir: binDirs[0] ?? "",
+      binDirs,
+      named: layout.named,
+      entry,
+      dropIn: plan.dropIn !== undefined,
+    };
+    if (!isDeepStrictEqual(JSON.parse(JSON.stringify({ ...known, ...note })), known))
+      store.installation.write("current", note);
+    return { ...plan, confirmation };
+  });
 }
 
-/** Throws, with the cause, if the node cannot take `ledger`. */
-export function planInstall({ store, cni }: Env, request: InstallRequest): InstallPlan {
-  const { path, conflist } = chooseConflist(cni(), request.network);
-  const binDir = request.binDir ?? binDirAmong(cni().binDirs);
-  if (!binDir)
-    throw new Error(`portmap is in none of ${cni().binDirs.join(", ")}; name the CNI directory with --bin-dir`);
+/** The edits are noted until they are confirmed, so that the next run takes them back if this one is killed. */
+async function commitNoted(env: CommandEnv, edits: Edit[], isAutomatic: boolean): Promise<Confirmation> {
+  const { rollback } = env.store;
+  const [last, now] = [rollback.read("current"), env.dataplane.now()];
+  const textsOf = (some: Edit[]) => some.map(({ path, after }) => [path, after]);
+  if (
+    isAutomatic &&
+    last?.failure &&
+    isDeepStrictEqual(textsOf(last.edits), textsOf(edits)) &&
+    secondsSince(last, now) < RETRY_SECONDS
+  )
+    throw new Error(last.failure);
 
-  const base = entryOf(conflist, "ledger") ?? store.installation.read("current")?.entry ?? PLAIN_ENTRY;
-  const entry = { ...base, ...request.keys };
-  const [fault] = parseSettings(entry).errors;
-  if (fault) throw new Error(`${path} is left as it was: in its ledger entry, ${fault}`);
-
-  const isInPlace = isDeepStrictEqual(entry, entryOf(conflist, "ledger")) && !isMisordered(conflist);
-  const edit = planEdit(path, (text) => (isInPlace ? text : withEntry(text, entry)));
-  const binary = join(binDir, "ledger");
-  const copiesBinary = request.upgrades ? !isOwnBinary(binary) : !existsSync(binary);
-  return { network: conflist.name, entry, edit, binDir, binary, copiesBinary };
-}
-
-function chooseConflist({ configFiles, confDir }: CniPaths, network?: string): { path: string; conflist: Conflist } {
-  const file = configFiles.find(({ conflist }) => !network || (conflist.ok && conflist.value.name === network));
-  if (!file)
-    throw new Error(
-      `${confDir} has no CNI configuration${network ? ` for ${network}` : ""}; name the directory with --conf-dir`,
-    );
-  const { path } = file;
-  const refuse = (why: string) => new Error(`${path} is left as it was: ${why}`);
-  if (!file.conflist.ok) throw refuse(file.conflist.why);
-
-  const conflist = file.conflist.value;
-  if (!conflist.isList || !entryOf(conflist, "portmap")) {
-    throw refuse(`it has no portmap entry${configFiles.length > 1 ? "; choose another network with --network" : ""}`);
+  rollback.write("current", { ...now, edits });
+  try {
+    const confirmation = await commit(env, edits);
+    rollback.remove("current");
+    return confirmation;
+  } catch (error) {
+    if (error instanceof RolledBack) rollback.write("current", { ...now, edits, failure: error.message });
+    throw error;
   }
-  if (!SUPPORTED_VERSIONS.includes(conflist.cniVersion ?? "")) {
-    throw refuse(`its cniVersion must be one of ${SUPPORTED_VERSIONS.join(", ")}`);
-  }
-  return { path, conflist };
-}
-
-export async function applyInstall({ programs, store, cni }: Env, plan: InstallPlan): Promise<void> {
-  const { network, entry, edit, binDir, binary, copiesBinary } = plan;
-  const edits = edit.after !== edit.before;
-  // The binary comes first and must run, because a conflist that names a plugin that does not blocks every pod.
-  if (copiesBinary) placeOwnBinary(binary);
-  if (copiesBinary || edits) await outputOf(programs, binary, [], { env: { CNI_COMMAND: "VERSION" } });
-  if (edits) applyEdit(edit);
-
-  const changes = [
-    ...(copiesBinary ? [`copied the binary to ${binary}`] : []),
-    ...(edits ? [`wrote the entry to ${edit.path}`] : []),
-  ];
-  if (changes.length > 0) store.journal([{ event: "install", network, reason: changes.join("; ") }]);
-  const note = { confDir: cni().confDir, binDir, entry };
-  const known = store.installation.read("current");
-  if (!isDeepStrictEqual({ ...known, ...note }, known)) store.installation.write("current", note);
 }

@@ -1,50 +1,84 @@
-import { existsSync, readFileSync } from "node:fs";
-import { join } from "node:path";
-import { describePod } from "../cni/args.ts";
-import { readResultCache } from "../cni/cache.ts";
-import { entryOf } from "../cni/conflist.ts";
+import { existsSync, lstatSync } from "node:fs";
+import { findPlugin } from "../cni/plugins.ts";
+import { chainFilesIn } from "../config/chains.ts";
 import { sleep } from "../host/clock.ts";
-import { distinct } from "../host/collections.ts";
-import { removeIfPresent } from "../host/files.ts";
-import { shortId } from "../host/text.ts";
-import { findEndpoints } from "../runtimes/known.ts";
-import type { Env } from "../sweep/env.ts";
-import { withoutEntry } from "./entry.ts";
-import { applyEdit, type Edit, planEdit } from "./files.ts";
+import { readIfPresent, realPathOf, removeIfPresent } from "../host/files.ts";
+import type { CommandEnv } from "../sweep/env.ts";
+import { surveyNode } from "../sweep/gather.ts";
+import { unread } from "../verdict/evidence.ts";
+import { placeOwnBinary, withoutAliases } from "./binary.ts";
+import { findKeepers, replayingPods } from "./callers.ts";
+import type { Edit } from "./edits.ts";
+import { planEdits } from "./edits.ts";
+import { removalsFrom } from "./plan.ts";
+import type { Confirmation } from "./reload.ts";
+import { commit, exclusively } from "./transaction.ts";
 
-/** containerd and CRI-O watch the directory. cri-dockerd reads it every 5 s. */
-const RELOAD_MS = { watching: 1000, polling: 6000 };
+/** A call that took up the old chain just before the reload has yet to reach us. */
+const CALLS_UNDER_WAY_MS = 1000;
 
-export interface Uninstall {
+export interface Uninstalled {
   edits: Edit[];
-  binary?: string;
-  /** Pods whose DEL may replay a conflist that names `ledger`. While there are any, the binary stays. */
+  confirmation?: Confirmation;
+  binaries: string[];
+  /** Pods whose DEL may replay a chain that names `ledger`. */
   callers: string[];
+  /** Why else a runtime may still call it. */
+  obstacles: string[];
+  /** With neither, the binaries go. */
+  isComplete: boolean;
 }
 
-export async function uninstall({ settings, store, cni }: Env, dryRun: boolean): Promise<Uninstall> {
-  const { configFiles, binDirs } = cni();
-  const edits = configFiles.flatMap(({ path, conflist }) => {
-    if (conflist.ok) return entryOf(conflist.value, "ledger") ? planEdit(path, withoutEntry) : [];
-    if (readFileSync(path, "latin1").includes('"ledger"'))
-      throw new Error(`${path} names ledger but cannot be edited: ${conflist.why}`);
-    return [];
-  });
-  const binary = binDirs.map((dir) => join(dir, "ledger")).find((path) => existsSync(path));
-
-  if (!dryRun && edits.length > 0) {
-    edits.forEach(applyEdit);
+export async function uninstall(env: CommandEnv, dryRun: boolean): Promise<Uninstalled> {
+  const { store, programs, settings } = env;
+  // On a node that never had it, not even the lock is made.
+  const isUntouched = !existsSync(settings.dataDir) && planRemoval(env).length + binariesOf(env).length === 0;
+  if (dryRun || isUntouched) return takeStock(env, planRemoval(env));
+  return exclusively(env, async () => {
+    const edits = planRemoval(env);
+    // Also without edits, since a run that was killed may have made them and not had them loaded.
+    const confirmation = await commit(env, edits);
     store.journal(edits.map(({ path }) => ({ event: "uninstall", reason: `took the entry out of ${path}` })));
-    // Until the runtime has read the change, it still calls us.
-    const polls = findEndpoints().some((endpoint) => endpoint.polls);
-    await sleep(polls ? RELOAD_MS.polling : RELOAD_MS.watching);
-  }
-  const cached = readResultCache(settings.cacheDirs).filter(({ conflist }) => !conflist || entryOf(conflist, "ledger"));
-  const callers = distinct(cached.map(({ pod, id }) => (pod ? describePod(pod) : shortId(id))));
-  if (!dryRun && binary && callers.length === 0) {
-    removeIfPresent(binary);
-    store.installation.remove("current");
-    store.journal([{ event: "uninstall", reason: `removed ${binary}` }]);
-  }
-  return { edits, binary, callers };
+    if (edits.length > 0) await sleep(CALLS_UNDER_WAY_MS);
+
+    const result = await takeStock(env, edits, confirmation);
+    for (const path of result.binaries) {
+      if (result.isComplete) {
+        removeIfPresent(path);
+        store.journal([{ event: "uninstall", reason: `removed ${path}` }]);
+      } else if (lstatSync(path).isSymbolicLink()) {
+        // What it leads to may be about to go with its package.
+        await placeOwnBinary(programs, path);
+      }
+    }
+    if (result.isComplete) for (const notes of [store.installation, store.rollback]) notes.remove("current");
+    return result;
+  });
+}
+
+const planRemoval = ({ cni }: CommandEnv) =>
+  planEdits(cni().chains.flatMap((chain) => (chain.kind === "cached" ? [] : removalsFrom(chain))));
+
+const binariesOf = ({ layout }: CommandEnv) =>
+  withoutAliases(layout.binDirs.flatMap((dir) => findPlugin([dir], "ledger") ?? []));
+
+async function takeStock(env: CommandEnv, edits: Edit[], confirmation?: Confirmation): Promise<Uninstalled> {
+  const { chains, confDir } = env.cni();
+  const binaries = binariesOf(env);
+  const survey = await surveyNode(env, "entries");
+  const edited = new Set(edits.map(({ path }) => realPathOf(path)));
+  // Whatever we could not parse, or did not expect to hold an entry.
+  const stillNamed = chainFilesIn(confDir).filter(
+    (path) =>
+      !(edited.has(realPathOf(path)) && !confirmation) && /"type"\s*:\s*"ledger"/.test(readIfPresent(path) ?? ""),
+  );
+  const obstacles = [
+    ...stillNamed.map((path) => `${path} names ledger, and cannot be edited; take the entry out by hand`),
+    ...[unread(survey.facts.evidence, "cache")].flatMap((failure) => failure?.reason ?? []),
+    ...(confirmation?.state === "doubtful" ? [confirmation.reason] : []),
+    ...(edits.length > 0 && survey.facts.view?.runningAdds.length ? ["a pod is starting with the old chain"] : []),
+    ...(await findKeepers(env, survey)).map((keeper) => `${keeper} will install it again; stop that first`),
+  ];
+  const callers = binaries.length > 0 ? replayingPods(survey, chains) : [];
+  return { edits, confirmation, binaries, callers, obstacles, isComplete: callers.length + obstacles.length === 0 };
 }

@@ -6,7 +6,7 @@ import { emptyNetns, type ProcessScan, type RunningAdd } from "./netns.ts";
 /** What reading /proc/PID gives once the process has ended. */
 export const ENDED = ["ENOENT", "ESRCH", "EINVAL"];
 
-const RUNTIME_DAEMON = /^(containerd|dockerd|crio|cri-dockerd|k3s-server|k3s-agent|nomad)$/;
+export const RUNTIME_DAEMON = /^(containerd|dockerd|crio|cri-dockerd|k3s-server|k3s-agent|nomad)$/;
 
 /** Which network namespaces have a process in them. */
 export function scanProcesses(): ProcessScan {
@@ -53,12 +53,15 @@ function membershipOf(pid: number): { task: number; inode: number } | undefined 
   return undefined;
 }
 
+/** Cut to 15 bytes, and empty for a process that has ended or is hidden from us. */
+export const processName = (pid: number): string =>
+  tolerate([...ENDED, "EACCES", "EPERM"], () => readFileSync(`/proc/${pid}/comm`, "utf8").trim()) ?? "";
+
 /** k3d with host networking has a daemon and a PID 1 in our network namespace too, but that is the machine's own. */
 export function isNodeContainer({ hostPids }: ProcessScan): boolean {
-  const nameOf = (pid: number) => tolerate(ENDED, () => readFileSync(`/proc/${pid}/comm`, "utf8").trim()) ?? "";
   // Only the machine's own network namespace has this setting.
   const isMachines = existsSync("/proc/sys/net/core/netdev_max_backlog");
-  return !isMachines && hostPids.includes(1) && hostPids.some((pid) => RUNTIME_DAEMON.test(nameOf(pid)));
+  return !isMachines && hostPids.includes(1) && hostPids.some((pid) => RUNTIME_DAEMON.test(processName(pid)));
 }
 
 /**

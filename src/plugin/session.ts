@@ -1,7 +1,7 @@
 import type { Call } from "../cni/call.ts";
 import type { Environment } from "../cni/environment.ts";
 import { CniError } from "../cni/errors.ts";
-import { readConfigFiles } from "../config/conf-dir.ts";
+import { readConfDir } from "../config/chains.ts";
 import { detectPlatform } from "../config/platforms.ts";
 import type { Settings } from "../config/settings.ts";
 import { attempt, messageOf } from "../host/attempt.ts";
@@ -37,16 +37,16 @@ export function openSession(call: Call, settings: Settings, variables: Environme
   const store = openStore(settings.dataDir, openJournal(settings.dataDir, call.verb, stdio.err));
   // portmap was given this same PATH, so it leads to the iptables that portmap used.
   const programs = programsOn(path.length > 0 ? path : STANDARD_PATH, deadlineIn(BUDGET_MS - performance.now()));
-  const base = { caller: "plugin", settings, store, programs } as const;
   const cni = () => {
     const confDir = store.installation.read("current")?.confDir ?? detectPlatform().confDir;
-    return { confDir, configFiles: readConfigFiles(confDir), binDirs: splitPath(call.cniPath) };
+    return { confDir, ...readConfDir(confDir), binDirs: splitPath(call.cniPath) };
   };
+  const base = { caller: "plugin", settings, store, programs, cni } as const;
   const view = () => {
     const namespaces = (["net", "mnt", "pid"] as const).map((kind) => inodeOf("self", kind));
     return shortHash(JSON.stringify([settings, call.network, programs.path, namespaces]), 16);
   };
-  return { ...base, dataplane: openDataplane(base), cni, view, call, outcome: emptyOutcome() };
+  return { ...base, dataplane: openDataplane(base), view, call, outcome: emptyOutcome() };
 }
 
 /** Runs a step whose failure must not keep the later ones from running. */

@@ -88,7 +88,7 @@ function policiesOf({ call, settings, store, cni }: Session): (network?: string)
   const ofOthers = once(() =>
     attempt(() =>
       networkPolicies(
-        cni().configFiles,
+        cni().chains,
         goodRecords(store.readRecords()).filter(({ network }) => network !== call.network),
       ),
     ),

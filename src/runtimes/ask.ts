@@ -4,6 +4,7 @@ import type { Deadline } from "../host/clock.ts";
 import { readMoment } from "../host/clock.ts";
 import { shortHash } from "../host/hash.ts";
 import type { Store } from "../store/store.ts";
+import { awaitingActivation } from "./activation.ts";
 import { daemonBehind } from "./daemon.ts";
 import { CLIENTS, type Endpoint, findEndpoints } from "./known.ts";
 import { type RuntimeAnswer, WrongProtocol } from "./runtime.ts";
@@ -19,10 +20,20 @@ export interface AskOptions {
   hung?: Store["hung"];
 }
 
-/** One list call to each runtime, all at once. Never rejects: a failure is an answer of its own. */
-export function askRuntimes(configured: string[] | undefined, options: AskOptions): Promise<RuntimeAnswer[]> {
-  return Promise.all(findEndpoints(configured).map((endpoint) => ask(endpoint, options)));
+/** One list call to each runtime, all at once. A failure is an answer of its own. */
+export function askEach(endpoints: Endpoint[], options: AskOptions): Promise<RuntimeAnswer[]> {
+  const stopped = awaitingActivation(endpoints.map(({ socket }) => socket));
+  const why = "it is stopped, and asking would start it";
+  return Promise.all(
+    endpoints.map((endpoint) => {
+      const { socket, runtime } = endpoint;
+      return stopped.includes(socket) ? { socket, runtime, outcome: "ignored" as const, why } : ask(endpoint, options);
+    }),
+  );
 }
+
+export const askRuntimes = (configured: string[] | undefined, options: AskOptions): Promise<RuntimeAnswer[]> =>
+  askEach(findEndpoints(configured), options);
 
 async function ask(endpoint: Endpoint, { timeoutMs, deadline, hung }: AskOptions): Promise<RuntimeAnswer> {
   const { socket, runtime } = endpoint;

@@ -38,6 +38,24 @@ export async function sandboxNetwork(socket: string, id: string, signal: AbortSi
   return { onHostNetwork: networkOption === NODE_NAMESPACE, address: status.message(5).text(1) };
 }
 
+/** Never from inside a CNI call: containerd answers this by running the plugins' STATUS. */
+export async function runtimeStatus(socket: string, signal: AbortSignal) {
+  const verbose = new BinaryWriter().tag(1, WireType.Varint).bool(true).finish();
+  const [version, status] = (
+    await Promise.all([call(socket, "Version", new Uint8Array(), signal), call(socket, "Status", verbose, signal)])
+  ).map((reply) => fieldsOf(reply));
+  const network = status
+    ?.message(1)
+    .messages(1)
+    .find((condition) => condition.text(1) === "NetworkReady");
+  return {
+    name: version?.text(2) ?? "",
+    version: version?.text(3) ?? "",
+    whyNotReady: network?.number(2) ? undefined : network?.text(4) || "it does not say why",
+    info: new Map(status?.messages(2).map((pair) => [pair.text(1), pair.text(2)])),
+  };
+}
+
 async function call(socket: string, method: string, request: Uint8Array, signal: AbortSignal): Promise<Buffer> {
   try {
     return await callGrpc(socket, `/runtime.v1.RuntimeService/${method}`, request, signal);

@@ -1,7 +1,7 @@
 // Every protocol and every well-known socket.
 
-import { existsSync, realpathSync } from "node:fs";
-import { attempt } from "../host/attempt.ts";
+import { existsSync } from "node:fs";
+import { realPathOf } from "../host/files.ts";
 import type { RuntimeClient } from "./runtime.ts";
 
 export const CLIENTS = {
@@ -15,8 +15,6 @@ export interface Endpoint {
   runtime: string;
   /** Undefined for a socket that the operator named: every protocol is tried. */
   protocol?: Protocol;
-  /** It reads its conflists every few seconds, where others watch the directory. */
-  polls?: boolean;
 }
 
 const WELL_KNOWN: Endpoint[] = [
@@ -25,9 +23,9 @@ const WELL_KNOWN: Endpoint[] = [
   { socket: "/run/k0s/containerd.sock", runtime: "containerd", protocol: "CRI" },
   { socket: "/var/snap/microk8s/common/run/containerd.sock", runtime: "containerd", protocol: "CRI" },
   { socket: "/run/crio/crio.sock", runtime: "CRI-O", protocol: "CRI" },
-  { socket: "/run/cri-dockerd.sock", runtime: "cri-dockerd", protocol: "CRI", polls: true },
-  { socket: "/run/k3s/cri-dockerd/cri-dockerd.sock", runtime: "cri-dockerd", protocol: "CRI", polls: true },
-  { socket: "/run/dockershim.sock", runtime: "dockershim", protocol: "CRI", polls: true },
+  { socket: "/run/cri-dockerd.sock", runtime: "cri-dockerd", protocol: "CRI" },
+  { socket: "/run/k3s/cri-dockerd/cri-dockerd.sock", runtime: "cri-dockerd", protocol: "CRI" },
+  { socket: "/run/dockershim.sock", runtime: "dockershim", protocol: "CRI" },
   { socket: "/run/docker.sock", runtime: "Docker", protocol: "Docker" },
 ];
 
@@ -43,9 +41,4 @@ export function findEndpoints(configured?: string[]): Endpoint[] {
     { ...endpoint, socket: `/var${endpoint.socket}` },
   ]).filter(({ socket }) => existsSync(socket));
   return [...Map.groupBy(present, ({ socket }) => realPathOf(socket)).values()].flatMap(([first]) => first ?? []);
-}
-
-function realPathOf(path: string): string {
-  const real = attempt(() => realpathSync(path));
-  return real.ok ? real.value : path;
 }

@@ -9,7 +9,7 @@ import { BACKENDS } from "./record.ts";
 
 export const FORMAT_VERSION = 1;
 
-const maybeText = () => z.optional(z.string());
+export const maybeText = () => z.optional(z.string());
 const address = () => z.string().check(z.refine((written) => canonicalAddress(written) === written));
 const cidr = () => z.string().check(z.refine((written) => canonicalCidr(written) === written));
 const pod = () => z.optional(z.object({ name: z.string(), namespace: maybeText() }));

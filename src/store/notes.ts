@@ -6,7 +6,7 @@ import { attempt } from "../host/attempt.ts";
 import { once } from "../host/collections.ts";
 import { filesIn, readText, removeIfPresent, replaceFile } from "../host/files.ts";
 import { jsonLine } from "../host/text.ts";
-import { bootStamp, FORMAT_VERSION, forward, storedRemoval } from "./formats.ts";
+import { bootStamp, FORMAT_VERSION, forward, maybeText, storedRemoval } from "./formats.ts";
 
 export interface Notes<Note> {
   /** Throws if they cannot be listed. */
@@ -66,6 +66,21 @@ export const openNotes = (dataDir: string) => ({
   reported: notes(`${dataDir}/reported`, () => z.object({ removals: z.array(z.string()) })),
   /** What `ledger install` did, so that later commands need no flags and `watch` can do it again. */
   installation: notes(`${dataDir}/install`, () =>
-    z.object({ confDir: z.string(), binDir: z.string(), entry: z.record(z.string(), z.unknown()) }),
+    z.object({
+      confDir: z.string(),
+      binDir: z.string(),
+      binDirs: z.optional(z.array(z.string())),
+      named: z.optional(z.object({ confDir: maybeText(), binDir: maybeText() })),
+      entry: z.record(z.string(), z.unknown()),
+      dropIn: z.optional(z.boolean()),
+    }),
+  ),
+  /** The edits of an install that no runtime has confirmed yet, or with `failure` of one that was rolled back. */
+  rollback: notes(`${dataDir}/rollback`, () =>
+    z.object({
+      ...stamp(),
+      edits: z.array(z.object({ path: z.string(), before: maybeText(), after: maybeText() })),
+      failure: maybeText(),
+    }),
   ),
 });

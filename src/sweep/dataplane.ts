@@ -11,7 +11,7 @@ import type { RecordedNetns } from "../netns/visible.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import type { Shortfall } from "../verdict/repair.ts";
 import { leaving, REMOVAL_MS, SECOND_LOOK_MS } from "./budget.ts";
-import type { CniPaths, Env } from "./env.ts";
+import type { Env } from "./env.ts";
 
 const RUNTIME_DEADLINE_MS = { plugin: 1000, command: 3000 };
 
@@ -20,7 +20,7 @@ const IDLE_NAMESPACES_MS = { plugin: 300, command: 30_000 };
 
 export type Dataplane = ReturnType<typeof openDataplane>;
 
-export function openDataplane({ caller, settings, programs, store }: Omit<Env, "dataplane" | "cni">) {
+export function openDataplane({ caller, settings, programs, store, cni }: Omit<Env, "dataplane">) {
   const inPlugin = caller === "plugin";
   const firewall = once(async () =>
     (await import("../firewall/firewall.ts")).openFirewall(programs, inPlugin ? "selected" : "both"),
@@ -41,7 +41,7 @@ export function openDataplane({ caller, settings, programs, store }: Omit<Env, "
     scanProcesses: async () => (await import("../netns/processes.ts")).scanProcesses(),
     readNamespaces: async (links: Link[], scan: ProcessScan, recorded: RecordedNetns[]) =>
       (await import("../netns/namespaces.ts")).readNamespaces(links, scan, recorded, IDLE_NAMESPACES_MS[caller]),
-    readLeases: async () => (await leases()).readLeases(settings.leaseDir),
+    readLeases: async () => (await leases()).readLeases(settings.leaseDir, cni().chains),
     readCache: async () => (await import("../cni/cache.ts")).readResultCache(settings.cacheDirs),
     askRuntimes: async () =>
       (await import("../runtimes/ask.ts")).askRuntimes(settings.runtimeEndpoints, {
@@ -54,8 +54,7 @@ export function openDataplane({ caller, settings, programs, store }: Omit<Env, "
     write: {
       removeRules: async (tables: TableRules[], isolate: boolean) => (await firewall()).remove(tables, isolate),
       putBackRules: async (tables: TableRules[]) => (await firewall()).putBack(tables),
-      runPortmap: async (cni: CniPaths, shortfall: Shortfall) =>
-        (await import("./portmap.ts")).runPortmap(programs, cni, shortfall),
+      runPortmap: async (shortfall: Shortfall) => (await import("./portmap.ts")).runPortmap(programs, cni(), shortfall),
       releaseLeases: async (leaked: DatedLease[]) =>
         (await leases()).releaseLeases(beforeSecondLook, settings.leaseDir, leaked),
       restoreLeases: async (released: Lease[]) =>

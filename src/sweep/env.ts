@@ -1,13 +1,13 @@
-import type { ConfigFile } from "../config/conf-dir.ts";
+import type { ConfDir } from "../config/chains.ts";
 import type { Settings } from "../config/settings.ts";
 import type { Programs } from "../host/programs.ts";
+import type { Layout } from "../runtimes/layout.ts";
 import type { Store } from "../store/store.ts";
 import type { Dataplane } from "./dataplane.ts";
 
-/** Where CNI lives on this node. */
-export interface CniPaths {
+/** The node's chains, and where their plugins are. */
+export interface CniConfig extends ConfDir {
   confDir: string;
-  configFiles: ConfigFile[];
   binDirs: string[];
 }
 
@@ -19,5 +19,10 @@ export interface Env {
   dataplane: Dataplane;
   programs: Programs;
   /** Read afresh at each call: `watch` changes the conflist, and most plugin calls never need it. */
-  cni(): CniPaths;
+  cni(): CniConfig;
+}
+
+/** A command also asks the runtimes where CNI lives, which a plugin call must not. */
+export interface CommandEnv extends Env {
+  layout: Layout;
 }

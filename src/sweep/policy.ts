@@ -1,5 +1,5 @@
-import { entryOf } from "../cni/conflist.ts";
-import { type ConfigFile, conflistsOf } from "../config/conf-dir.ts";
+import type { Chain } from "../config/chains.ts";
+import { ledgerEntryOf } from "../config/chains.ts";
 import { parseSettings, type Settings } from "../config/settings.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 
@@ -9,14 +9,15 @@ export type Policy = Pick<Settings, "mode" | "collectAll">;
  * What each network's own entry asks for. Where the entry is gone, as when flannel has rewritten its conflist,
  * the network's latest ADD remembers the mode. A network that nothing speaks for is in report mode if any other is.
  */
-export function networkPolicies(files: ConfigFile[], records: AttachmentRecord[], fallback?: Policy) {
+export function networkPolicies(chains: Chain[], records: AttachmentRecord[], fallback?: Policy) {
   const policies = new Map<string | undefined, Policy>();
   for (const { network, mode } of records.toSorted((a, b) => a.time.localeCompare(b.time))) {
     if (mode) policies.set(network, { mode, collectAll: false });
   }
-  for (const conflist of conflistsOf(files).toReversed()) {
-    const entry = entryOf(conflist, "ledger");
-    if (entry) policies.set(conflist.name, parseSettings(entry).settings);
+  for (const chain of chains.toReversed()) {
+    // A cached entry may be older than the operator's last word.
+    const entry = chain.kind !== "cached" && ledgerEntryOf(chain);
+    if (entry) policies.set(chain.name, parseSettings(entry).settings);
   }
   const anyReports = [...policies.values(), fallback].some((policy) => policy?.mode === "report");
   return (network?: string): Policy =>

@@ -1,29 +1,26 @@
 import { mkdtempSync, rmSync, symlinkSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { type Family, familyOf } from "../cni/address.ts";
 import { entryOf, servesHostPorts } from "../cni/conflist.ts";
+import { findPlugin } from "../cni/plugins.ts";
 import { mappingsOf, type PortMapping } from "../cni/ports.ts";
-import { conflistsOf } from "../config/conf-dir.ts";
-import { binDirAmong } from "../config/platforms.ts";
 import { selectedIptables } from "../firewall/iptables/tools.ts";
-import { outputOf, type Programs } from "../host/programs.ts";
+import { outputOf, type Programs, splitPath } from "../host/programs.ts";
 import type { Backend } from "../store/record.ts";
 import type { Shortfall } from "../verdict/repair.ts";
 import { familiesLacking } from "../verdict/repair.ts";
-import type { CniPaths } from "./env.ts";
+import type { CniConfig } from "./env.ts";
 
 /** Repeats portmap's ADD for one attachment, in each family that lacks something. */
-export async function runPortmap(programs: Programs, cni: CniPaths, shortfall: Shortfall): Promise<void> {
+export async function runPortmap(programs: Programs, cni: CniConfig, shortfall: Shortfall): Promise<void> {
   const { record, judgement, groups } = shortfall;
   const { id, ifname, network } = record;
   const cached = judgement.owner.cached.flatMap(({ conflist }) => conflist ?? []);
-  const conflist = [...conflistsOf(cni.configFiles), ...cached].find(
-    (list) => list.name === network && servesHostPorts(list),
-  );
+  const conflist = [...cni.chains, ...cached].find((list) => list.name === network && servesHostPorts(list));
   if (!conflist) throw new Error(`no conflist in ${cni.confDir} has portmap's settings for the network ${network}`);
-  const binDir = binDirAmong(cni.binDirs);
-  if (!binDir) throw new Error(`portmap is in none of ${cni.binDirs.join(", ")}; name its directory with --bin-dir`);
+  const portmap = findPlugin([...splitPath(record.cniPath), ...cni.binDirs], "portmap");
+  if (!portmap) throw new Error(`portmap is in none of ${cni.binDirs.join(", ")}; name its directory with --bin-dir`);
 
   const entry = entryOf(conflist, "portmap");
   const backend =
@@ -53,9 +50,9 @@ export async function runPortmap(programs: Programs, cni: CniPaths, shortfall: S
         CNI_CONTAINERID: id,
         CNI_IFNAME: ifname,
         CNI_NETNS: netns,
-        CNI_PATH: binDir,
+        CNI_PATH: dirname(portmap),
       };
-      return outputOf(programs, join(binDir, "portmap"), [], { input, env });
+      return outputOf(programs, portmap, [], { input, env });
     });
   }
 }

@@ -1,6 +1,5 @@
 // Missing rules come back through the real portmap, so they are what this node's portmap and settings would write.
 
-import { conflistsOf } from "../config/conf-dir.ts";
 import { failureIn } from "../firewall/rules.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import { nameOf } from "../verdict/owners.ts";
@@ -27,7 +26,7 @@ export interface Repair {
 const SCOPE = { depth: "entries" } as const;
 
 export async function findShortfalls(env: Env, found: Survey): Promise<Shortfall[]> {
-  const suspects = shortfallsIn(found.facts.evidence.rules, liveAttachments(found, conflistsOf(env.cni().configFiles)));
+  const suspects = shortfallsIn(found.facts.evidence.rules, liveAttachments(found, env.cni().chains));
   // The survey read the rules first, so a pod that was born during it seems to have none.
   return suspects.length === 0 ? [] : shortfallsIn(await env.dataplane.readRules(SCOPE), suspects);
 }

@@ -8,6 +8,7 @@ import { useNode } from "../support/fixture.ts";
 import { BUSYBOX } from "../support/image.ts";
 import { startKubelet } from "../support/kubelet.ts";
 import { CONFLIST } from "../support/node.ts";
+import { giveCniToOthers } from "../support/owners.ts";
 import { ROOT } from "../support/paths.ts";
 import { startPodman } from "../support/podman.ts";
 import { eventually } from "../support/processes.ts";
@@ -58,6 +59,7 @@ test("the DaemonSet's pod, under a real kubelet, reports a stale port, heals it 
   ]);
   await node.sandbox("idle");
 
+  await giveCniToOthers(node);
   const kubelet = startKubelet(node);
   kubelet.apply("ledger", spec);
   const logged = (event) => node.journal().some((entry) => entry.event === event && entry.id === old.id);

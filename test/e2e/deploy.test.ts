@@ -1,12 +1,14 @@
-import { copyFileSync, readFileSync } from "node:fs";
+import { copyFileSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { useNode } from "../support/fixture.ts";
+import { CONFLIST } from "../support/node.ts";
+import { giveCniToOthers } from "../support/owners.ts";
 import { FIXTURES, ROOT } from "../support/paths.ts";
 
 const DEPLOY = join(ROOT, "deploy");
 
-test("the systemd units pass systemd-analyze, and the service's command works with its capabilities", async () => {
+test("the systemd units pass systemd-analyze, and the service's command works with its capabilities among others' files", async () => {
   const node = await useNode({ iptables: "legacy", installed: false });
   node.write("/run/local-bin/.keep", "");
   copyFileSync(node.binary, node.path("/run/local-bin/ledger"));
@@ -20,8 +22,13 @@ test("the systemd units pass systemd-analyze, and the service's command works wi
   const setting = (key) => new RegExp(`^${key}=(.*)$`, "m").exec(readFileSync(units[0], "utf8"))[1].split(" ");
   const capabilities = setting("CapabilityBoundingSet").map((name) => `+${name.slice(4).toLowerCase()}`);
   const dead = await node.deadPod("dead", { ports: [80] });
+  await giveCniToOthers(node);
   await node.must(["setpriv", "--no-new-privs", `--bounding-set=-all,${capabilities}`, ...setting("ExecStart")]);
-  expect(await node.hasRules(dead)).toBe(false);
+  expect([await node.hasRules(dead), node.read(CONFLIST), statSync(node.path(CONFLIST))]).toMatchObject([
+    false,
+    expect.stringContaining('"ledger"'),
+    { uid: 1234, gid: 5678 },
+  ]);
 });
 
 test("the alert rules pass promtool, and fire when they should", async () => {

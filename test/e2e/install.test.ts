@@ -1,4 +1,4 @@
-import { chmodSync, lstatSync, readdirSync, readFileSync, statSync, symlinkSync } from "node:fs";
+import { chmodSync, lstatSync, readdirSync, readFileSync, statSync, symlinkSync, truncateSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { startContainerd } from "../support/containerd.ts";
@@ -20,14 +20,13 @@ test("on containerd: install beside running pods, stay installed, heal, and unin
   await containerd.runPod("new", [80]);
   const stopProbing = node.keepProbing({ 81: "steady" });
 
-  expect((await node.ledger("install")).stdout).toMatch(/\+ +\{"type": "ledger".*Adopted 3 .*ledger gc/s);
+  expect((await node.ledger("install")).stdout).toMatch(
+    /\+ +\{"type": "ledger".*Confirmed: containerd.*Adopted 3 .*ledger gc/s,
+  );
   expect(await node.isSilent(80)).toBe(true);
   const installed = node.read(CONFLIST);
-  const later = await eventually("containerd has read the conflist", async () => {
-    const pod = await containerd.runPod("later", [], { bare: true });
-    if (node.recordFileOf(pod)) return pod;
-    await containerd.removePod(pod);
-  });
+  const later = await containerd.runPod("later", [], { bare: true });
+  expect(node.recordFileOf(later)).toBeDefined();
 
   node.write(CONFLIST, original);
   const watch = node.start([node.binary, "watch", "--interval", "200ms", "--keep-installed"]);
@@ -38,10 +37,10 @@ test("on containerd: install beside running pods, stay installed, heal, and unin
   node.signal(watch, "SIGTERM");
   expect([(await watch.exited).status, node.read(CONFLIST)]).toEqual([0, installed]);
 
-  expect((await node.ledger("uninstall")).stdout).toMatch(/stays, because .* default\/later/);
-  expect([node.read(CONFLIST), node.exists(BINARY)]).toEqual([original, true]);
+  // containerd does not replay the chain that `later` was added with.
+  expect(await node.json("uninstall")).toMatchObject({ complete: true, confirmation: { state: "loaded" } });
+  expect([node.read(CONFLIST), node.exists(BINARY)]).toEqual([original, false]);
   await containerd.removePod(later);
-  expect((await node.ledger("uninstall")).stdout).toContain(`Removed ${BINARY}`);
 
   const last = await containerd.runPod("last", ["82:80"]);
   expect([await node.answer(80), await node.answer(82)]).toEqual(["new", "last"]);
@@ -116,7 +115,10 @@ test("the conflist is not touched if the binary cannot run where it was put", as
   const node = await useNode({ installed: false });
   await node.must(["mount", "-o", "remount,bind,noexec", "/opt/cni"]);
   expect((await node.ledger("install")).status).toBe(1);
-  expect(typesIn(node.read(CONFLIST))).toEqual(["bridge", "portmap"]);
+  expect([typesIn(node.read(CONFLIST)), node.list("/opt/cni/bin").join()]).toEqual([
+    ["bridge", "portmap"],
+    expect.not.stringContaining("ledger"),
+  ]);
 });
 
 test("install finds k3s's directories, and later commands remember custom ones", async () => {
@@ -147,4 +149,118 @@ test.each(readdirSync(join(ROOT, "conflist-examples")))("the example %s is sound
   const old = await node.deadPod("old", { ports: [80] });
   expect((await node.startPod("new", { ports: [80] })).complaints).toBe("");
   expect([await node.answer(80), await node.hasRules(old)]).toEqual(["new", false]);
+});
+
+test.each([
+  ["k3s without flannel", "/var/lib/rancher/k3s/agent", "/opt/cni/bin"],
+  ["GKE", "/home/kubernetes/bin", "/home/kubernetes/bin"],
+])("the platform table knows %s", async (platform, marker, binDir) => {
+  const node = await useNode({ installed: false });
+  await node.must(["mount", "-t", "tmpfs", "tmpfs", "/home"]);
+  await node.must(["install", "-D", "/opt/cni/bin/portmap", `${marker}/portmap`]);
+  expect(await node.json("install", "--dry-run")).toMatchObject({ platform, binary: `${binDir}/ledger` });
+});
+
+test("with no word on the bin directory every candidate is served, or none of the chain is changed", async () => {
+  const node = await useNode({ installed: false });
+  const original = node.read(CONFLIST);
+  await node.must(["mount", "--bind", "-o", "ro", "/usr/lib/cni", "/usr/lib/cni"]);
+  expect(await node.ledger("install")).toMatchObject({
+    status: 1,
+    stderr: expect.stringContaining("/usr/lib/cni, where a runtime may look"),
+  });
+  expect(node.read(CONFLIST)).toBe(original);
+
+  await node.must(["umount", "/usr/lib/cni"]);
+  const binaries = [BINARY, "/usr/lib/cni/ledger"];
+  expect(await node.json("install")).toMatchObject({ binaries });
+  await node.startPod("web", { ports: [80], idle: true });
+  expect(await node.json("install", "--dry-run")).toMatchObject({ binaries: [BINARY] });
+  expect(await node.json("uninstall")).toMatchObject({ binaries, removed: true });
+});
+
+test.each([
+  ["is not executable", (path) => chmodSync(path, 0o644)],
+  ["is empty", (path) => truncateSync(path, 0)],
+  ["lacks its last bytes, and still answers", (path) => truncateSync(path, statSync(path).size - 100)],
+])("a plugin that %s is found by doctor, and mended by install and by watch", async (_, damage) => {
+  const node = await useNode({ installed: false });
+  const install = [node.binary, "install", "--bin-dir", "/opt/cni/bin"];
+  await node.must(install);
+  damage(node.path(BINARY));
+  expect(await node.findings()).toEqual(["tool-missing"]);
+  await node.must(install);
+  expect(await node.findings()).toEqual([]);
+
+  const watch = node.start([node.binary, "watch", "--keep-installed", "--interval", "1h"]);
+  await eventually("its first round is over", () => node.exists(`${DATA_DIR}/sweeps/whole.json`));
+  await eventually("the plugin is not running", () => damage(node.path(BINARY)) ?? true);
+  await eventually("it has mended the plugin", () => watch.output.stdout.includes("copied the binary"));
+  await node.startPod("web", { ports: [80] });
+  expect([await node.findings(), await node.answer(80)]).toEqual([[], "web"]);
+});
+
+test.each(["install", "uninstall"])(
+  "%s, killed at any moment, leaves a node that starts pods, and no litter after the next run",
+  async (command) => {
+    const node = await useNode({ installed: false });
+    const run = (name, prefix = []) => node.run([...prefix, node.binary, name, "--bin-dir", "/opt/cni/bin"]);
+    const files = () => [node.list("/opt/cni/bin"), node.list("/etc/cni/net.d"), node.read(CONFLIST)];
+    const bare = files();
+    // strace kills it as it makes its nth call that changes a directory.
+    const calls = "rename,renameat,renameat2,unlink,unlinkat";
+    let kills = 0;
+    for (const call of calls.split(",")) {
+      for (let nth = 1; ; nth++, kills++) {
+        if (command === "uninstall") await run("install");
+        const { status } = await run(command, [
+          "strace",
+          "-o",
+          "/dev/null",
+          "-e",
+          `inject=${call}:signal=KILL:when=${nth}`,
+        ]);
+        node.conflist = JSON.parse(node.read(CONFLIST));
+        const pod = await node.startPod("probe", { idle: true });
+        await node.cni("DEL", pod);
+        expect([(await run("uninstall")).status, files()]).toEqual([0, bare]);
+        if (status === 0) break;
+      }
+    }
+    expect(kills).toBeGreaterThan(3);
+  },
+);
+
+test("uninstall waits for a live pod whose runtime may replay its chain, but not for a dead one", async () => {
+  const node = await useNode();
+  const [live, dead] = [await node.startPod("live", { idle: true }), await node.deadPod("dead", { ports: [80] })];
+  for (const pod of [live, dead]) node.cache(pod);
+  expect(await node.ledger("uninstall")).toMatchObject({
+    status: 0,
+    stdout: expect.stringMatching(/may still call it: live\.\n.*incomplete/),
+  });
+  expect(lstatSync(node.path(BINARY)).isFile()).toBe(true);
+  await node.kill(live);
+  expect([(await node.json("uninstall")).complete, node.exists(BINARY)]).toEqual([true, false]);
+});
+
+test("uninstall keeps the binary, and says why, beside a watch that will undo it or a file that it cannot edit", async () => {
+  const node = await useNode();
+  const watch = node.start([node.binary, "watch", "--keep-installed", "--bin-dir", "/opt/cni/bin"], {
+    readsLines: true,
+  });
+  await watch.line();
+  expect(await node.ledger("uninstall")).toMatchObject({
+    status: 1,
+    stderr: expect.stringMatching(/watch.*will install it again/),
+  });
+  node.signal(watch, "SIGTERM");
+  await watch.exited;
+
+  node.write("/etc/cni/net.d/20-other.conflist", '{"plugins": [{"type": "ledger"},]}');
+  expect(await node.ledger("uninstall")).toMatchObject({
+    status: 1,
+    stderr: expect.stringContaining("20-other.conflist names ledger"),
+  });
+  expect([typesIn(node.read(CONFLIST)), node.exists(BINARY)]).toEqual([["bridge", "portmap"], true]);
 });

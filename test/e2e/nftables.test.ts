@@ -1,4 +1,4 @@
-// Packaged portmap is older than its nftables backend, so the rules are ones that portmap 1.6.2 and 1.9.1 wrote.
+// Rules that portmap 1.6.2 and 1.9.1 wrote, whose layouts differ. tool-versions.test.ts runs a real portmap 1.9.
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
@@ -87,34 +87,6 @@ describe.each(["1.6.2", "1.9.1"])("portmap %s's nftables layout", (version) => {
     const before = await ruleset(node);
     await node.ledger("gc");
     expect(await ruleset(node)).toBe(before);
-  });
-
-  test("doctor finds a missing rule and a flushed entry chain, and repair asks portmap for just those", async () => {
-    const { node, old, successor } = await twoPods();
-    await node.kill(old);
-    await node.cni("ADD", successor, { only: ["ledger"] });
-    await node.ledger("gc", "--all");
-    await node.must(["nft", "flush chain ip6 cni_hostport hostports; flush chain ip cni_hostport prerouting"]);
-    expect((await node.json("doctor")).findings).toMatchObject([
-      { code: "missing", message: expect.stringMatching(/fd00:42::3.*prerouting hook/) },
-    ]);
-
-    node.remove("/opt/cni/bin/portmap");
-    node.write("/opt/cni/bin/portmap", "#!/bin/sh\ncat >>/run/portmap-calls; echo >>/run/portmap-calls\n", 0o755);
-    expect(await node.ledger("repair")).toMatchObject({
-      status: 1,
-      stderr: expect.stringContaining("portmap did not write"),
-    });
-    expect(
-      node
-        .read("/run/portmap-calls")
-        .trim()
-        .split("\n")
-        .map((line) => JSON.parse(line)),
-    ).toMatchObject([
-      { backend: "nftables", snat: false, runtimeConfig: { portMappings: [{ hostIP: "::1" }] } },
-      { backend: "nftables", snat: false, runtimeConfig: { portMappings: [{ hostPort: 80 }] } },
-    ]);
   });
 });
 

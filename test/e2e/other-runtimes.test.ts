@@ -88,3 +88,26 @@ test("podman: run, stop and restart take no time-out, and its container survives
   expect(warnings.filter(({ reason }) => !/^192\.0\.2\.3:80\/tcp of \w+ is blocked/.test(reason))).toEqual([]);
   expect(node.list(`${DATA_DIR}/hung`)).toEqual([]);
 });
+
+test("a Docker that systemd would start on demand is not started by a command or a plugin call, and is asked once it runs", async () => {
+  const node = await useNode({ containers: true });
+  const dockerd = [
+    "dockerd",
+    "--host=fd://",
+    "--iptables=false",
+    "--ip6tables=false",
+    "--bridge=none",
+    "--ip-forward=false",
+  ];
+  const activator = node.start(["systemd-socket-activate", "--listen=/run/docker.sock", "--setenv=PATH", ...dockerd]);
+  await eventually("systemd listens", () => node.exists("/run/docker.sock"));
+  await node.deadPod("old", { ports: [80], recorded: false });
+  await node.startPod("new", { ports: [80] });
+  for (const command of ["doctor", "gc", "install"]) await node.ledger(command);
+  expect([await node.answer(80), activator.output.stderr]).toEqual(["new", expect.not.stringContaining("Execing")]);
+
+  await eventually("dockerd answers", () => node.must(["docker", "version"]), 60);
+  expect((await node.json("list")).lookedAt.runtimes).toContainEqual(
+    expect.objectContaining({ runtime: "Docker", outcome: "listed" }),
+  );
+});

@@ -1,8 +1,10 @@
 import { cpSync, existsSync, mkdirSync, readdirSync, realpathSync, symlinkSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { expect, test } from "vitest";
+import { beforeAll, describe, expect, test } from "vitest";
 import manifest from "../../package.json";
+import { isWhole } from "../../src/host/seal.ts";
 import { useDirectory, useNode } from "../support/fixture.ts";
+import { CONFLIST } from "../support/node.ts";
 import { ROOT } from "../support/paths.ts";
 import { run, succeed } from "../support/processes.ts";
 
@@ -49,21 +51,74 @@ async function repository() {
   return dir;
 }
 
-test("the release has both architectures with their checksums, and each binary runs", { timeout: SLOW }, async () => {
-  await inDirectory(ROOT, "npm", "run", "release");
-  const [release, dir] = [join(ROOT, "build/dist/release"), useDirectory()];
-  const [amd64, arm64] = ["amd64", "arm64"].map((architecture) => `ledger-${manifest.version}-linux-${architecture}`);
-  expect(await inDirectory(release, "sha256sum", "--check", "SHA256SUMS")).toBe(
-    `${amd64}.tar.gz: OK\n${arm64}.tar.gz: OK\n`,
-  );
-  for (const name of [amd64, arm64]) await inDirectory(dir, "tar", "-xzf", join(release, `${name}.tar.gz`));
-  expect(readdirSync(join(dir, arm64))).toEqual(expect.arrayContaining(["LICENSE", "THIRD-PARTY-NOTICES", "deploy"]));
+describe("the release", { timeout: SLOW }, () => {
+  const [release, { version }] = [join(ROOT, "build/dist/release"), manifest];
+  const [amd64, arm64] = ["amd64", "arm64"].map((architecture) => `ledger-${version}-linux-${architecture}`);
+  beforeAll(() => inDirectory(ROOT, "npm", "run", "release"), SLOW);
 
-  const emulated = run(["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", join(dir, arm64, "ledger")], {
-    env: { ...env, CNI_COMMAND: "VERSION" },
+  async function expectToRunOnArm(binary) {
+    const emulated = run(["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", binary], {
+      env: { ...env, CNI_COMMAND: "VERSION" },
+    });
+    expect([JSON.parse(await succeed(emulated)).supportedVersions, isWhole(binary)]).toEqual([
+      expect.arrayContaining(["1.1.0"]),
+      true,
+    ]);
+  }
+
+  test("has a tarball for both architectures, and each binary runs", async () => {
+    const dir = useDirectory();
+    expect((await inDirectory(release, "sha256sum", "--check", "SHA256SUMS")).match(/: OK$/gm)).toHaveLength(6);
+    for (const name of [amd64, arm64]) await inDirectory(dir, "tar", "-xzf", join(release, `${name}.tar.gz`));
+    expect(readdirSync(join(dir, arm64))).toEqual(expect.arrayContaining(["LICENSE", "THIRD-PARTY-NOTICES", "deploy"]));
+    await expectToRunOnArm(join(dir, arm64, "ledger"));
+    await expectToRescue(join(dir, amd64, "ledger"));
   });
-  expect(JSON.parse(await succeed(emulated)).supportedVersions).toContain("1.1.0");
-  await expectToRescue(join(dir, amd64, "ledger"));
+
+  test("has packages for arm64", async () => {
+    const dir = useDirectory();
+    await inDirectory(dir, "dpkg-deb", "--extract", join(release, `cni-ledger_${version}_arm64.deb`), ".");
+    await expectToRunOnArm(join(dir, "usr/bin/ledger"));
+    const rpm = join(release, `cni-ledger-${version}-1.aarch64.rpm`);
+    expect(await inDirectory(dir, "rpm", "--dbpath", dir, "-qp", "--queryformat", "%{ARCH}", rpm)).toBe("aarch64");
+  });
+
+  test.each([
+    [
+      ".deb",
+      ["dpkg", "--force-depends", "--install", join(release, `cni-ledger_${version}_amd64.deb`)],
+      ["dpkg", "--remove", "cni-ledger"],
+    ],
+    [
+      ".rpm",
+      ["rpm", "--nodeps", "--install", join(release, `cni-ledger-${version}-1.x86_64.rpm`)],
+      ["rpm", "--erase", "cni-ledger"],
+    ],
+  ])("has a %s that changes nothing by itself, and whose removal breaks no pod", async (_, install, remove) => {
+    const node = await useNode({ installed: false });
+    node.write("/var/lib/dpkg/status", "");
+    const original = node.read(CONFLIST);
+    await node.must(install);
+    expect(await node.must(["ledger", "--verify"])).toContain("whole");
+    expect([node.read(CONFLIST), await node.must(["find", "/etc/systemd", "-name", "ledger*"])]).toEqual([
+      original,
+      "",
+    ]);
+    expect((await node.run(["systemd-analyze", "verify", "ledger.service", "ledger.timer"])).stderr).not.toContain(
+      "ledger",
+    );
+    await node.must(["test", "-s", "/usr/share/bash-completion/completions/ledger"]);
+
+    // The plugin is only a link into the package, and this pod's DEL will replay a chain that names it.
+    symlinkSync("/usr/bin/ledger", node.path("/opt/cni/bin/ledger"));
+    await node.must(["ledger", "install", "--bin-dir", "/opt/cni/bin"]);
+    node.conflist = JSON.parse(node.read(CONFLIST));
+    const pod = await node.startPod("web", { ports: [80], idle: true });
+    node.cache(pod);
+    await node.must(remove);
+    expect([node.read(CONFLIST), (await node.run(["test", "-e", "/usr/bin/ledger"])).status]).toEqual([original, 1]);
+    expect(await node.cni("DEL", pod)).toBe("");
+  });
 });
 
 test("the tarball of npm pack installs a working ledger", { timeout: SLOW }, async () => {

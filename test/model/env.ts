@@ -13,7 +13,7 @@ import { simulatedStore } from "./store.ts";
 import { BRIDGE, copyOf, isAt, momentOf, portmapWrites, restore } from "./world.ts";
 
 const CONFLIST = { name: "net", plugins: [{ type: "portmap", capabilities: { portMappings: true } }] };
-const CNI = { confDir: "", binDirs: [], configFiles: [{ conflist: { ok: true, value: CONFLIST } }] };
+const CNI = { chains: [{ ...CONFLIST, dropIns: [] }] };
 
 /** `fault` is a source that fails, or `blind` for a PID namespace of its own. With `late`, only from its first write on. */
 export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp }) {
@@ -157,7 +157,7 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
         }
         return wasAbsent;
       },
-      async runPortmap(_, { record }) {
+      async runPortmap({ record }) {
         const attachment = { ...record, addresses: addressesOf(record), port: record.ports[0].hostPort };
         guard.repairing(attachment);
         for (const write of portmapWrites(world, attachment))

@@ -31,15 +31,8 @@ function firstText(reply) {
 
 const NAMESPACE = { pod: 0, container: 1, node: 2 };
 
-export async function startContainerd(node) {
-  node.write(
-    "/run/containerd.toml",
-    `version = 2
-    [plugins."io.containerd.grpc.v1.cri"]
-    sandbox_image = "${BUSYBOX}"
-    restrict_oom_score_adj = true
-    disable_apparmor = true`,
-  );
+/** One that runs already. */
+export function driveContainerd(node) {
   const call = (method, message, service = "RuntimeService") =>
     callGrpc(
       node.path(CONTAINERD_SOCKET),
@@ -47,26 +40,13 @@ export async function startContainerd(node) {
       protobuf(message),
       AbortSignal.timeout(120_000),
     );
-  let daemon;
 
   const containerd = {
     list: async () => decodeSandboxes(await call("ListPodSandbox", {})),
     stateOf: async ({ id }) => (await containerd.list()).find((sandbox) => sandbox.id === id)?.stateName,
-    launch() {
-      daemon = node.start(["containerd", "--config", "/run/containerd.toml"]);
-    },
-    async start() {
-      containerd.launch();
-      await eventually("containerd serves CRI", containerd.list);
-    },
-    signal: (signal) => node.signal(daemon, signal),
-    async stop(signal = "SIGTERM") {
-      containerd.signal(signal);
-      await new Promise((resolve) => daemon.child.once("exit", resolve));
-    },
     ctr: (...args) => node.must(["ctr", "--namespace", "k8s.io", ...args]),
     async load(archive, name) {
-      await containerd.ctr("images", "import", archive);
+      await containerd.ctr("images", "import", ...(node.suite === "sid" ? ["--local"] : []), archive);
       await eventually(
         "CRI has the image",
         async () => (await call("ImageStatus", { 1: { 1: name } }, "ImageService")).length,
@@ -106,6 +86,39 @@ export async function startContainerd(node) {
         await eventually("the task is gone", async () => !(await containerd.ctr("tasks", "list")).includes(task));
       }
       await eventually("the sandbox is NOTREADY", async () => (await containerd.stateOf(pod)) === "NOTREADY");
+    },
+  };
+  return containerd;
+}
+
+/** `binDir` and `confDir` are where it looks for CNI. `wrapper` is a command that it runs under. */
+export async function startContainerd(
+  node,
+  { binDir = "/opt/cni/bin", confDir = "/etc/cni/net.d", wrapper = [] } = {},
+) {
+  node.write(
+    "/run/containerd.toml",
+    `version = 2
+    [plugins."io.containerd.grpc.v1.cri"]
+    sandbox_image = "${BUSYBOX}"
+    restrict_oom_score_adj = true
+    disable_apparmor = true
+    cni = { bin_dir = "${binDir}", conf_dir = "${confDir}" }`,
+  );
+  let daemon;
+  const containerd = {
+    ...driveContainerd(node),
+    launch() {
+      daemon = node.start([...wrapper, "containerd", "--config", "/run/containerd.toml"]);
+    },
+    async start() {
+      containerd.launch();
+      await eventually("containerd serves CRI", containerd.list);
+    },
+    signal: (signal) => node.signal(daemon, signal),
+    async stop(signal = "SIGTERM") {
+      containerd.signal(signal);
+      await new Promise((resolve) => daemon.child.once("exit", resolve));
     },
   };
   await containerd.start();

@@ -16,6 +16,7 @@ own() {
 # Default paths are safe to use from here on.
 overlay /etc
 overlay /opt
+overlay /usr
 for path in /run /var/lib /var/log /etc/cni /opt/cni; do own "$path"; done
 mkdir -p /etc/cni/net.d /opt/cni/bin /run/shims
 mount -t sysfs sysfs /sys

@@ -1,4 +1,5 @@
 // A throwaway node: its own network, mount and PID namespaces, with Debian's CNI plugins at the default paths.
+
 import * as fs from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
@@ -6,6 +7,7 @@ import { makeCgroups } from "./cgroups.ts";
 import { BINARIES, PLUGINS, SUPPORT, SYSTEM_PATH, TOOLS_PATH } from "./paths.ts";
 import { conflistWith, podActions } from "./pods.ts";
 import { eventually, run, start, succeed } from "./processes.ts";
+import { suiteRoot, suiteTools } from "./suites.ts";
 import { connectClient } from "./traffic.ts";
 
 export const CONFLIST = "/etc/cni/net.d/10-test.conflist";
@@ -14,13 +16,15 @@ export const DATA_DIR = "/var/lib/cni/ledger";
 /**
  * `iptables`: "nft" or "legacy". `binary`: "bun" or "pkg". `installed: false` leaves ledger out of the conflist.
  * `containers` gives it cgroups, for a real runtime. `hostPids` keeps it in our PID namespace.
+ * `suite` gives it another Debian suite's iptables and nft, and with "sid" also its plugins and its containerd.
  * The other options shape the conflist: see `conflistWith`.
  */
 export async function startNode(options = {}) {
   const { iptables = "nft", binary = "bun", installed = true, containers = false, hostPids = false } = options;
   const dir = fs.mkdtempSync(join(tmpdir(), "ledger-node-"));
   const cgroups = containers ? makeCgroups(dir) : undefined;
-  const env = { PATH: `/run/shims:${TOOLS_PATH}:${SYSTEM_PATH}`, HOME: dir };
+  const { suite } = options;
+  const env = { PATH: `/run/shims:${suite ? `${suiteTools(suite)}:` : ""}${TOOLS_PATH}:${SYSTEM_PATH}`, HOME: dir };
   const namespaces = [
     "--net",
     "--mount",
@@ -49,6 +53,7 @@ export async function startNode(options = {}) {
 
   const node = {
     dir,
+    suite,
     binary: BINARIES[binary],
     /** Where we find a file of the node's /run, /var/lib, /etc/cni or /opt/cni. */
     path: (inside) => join(dir, inside),
@@ -59,6 +64,11 @@ export async function startNode(options = {}) {
     write(inside, text, mode) {
       fs.mkdirSync(dirname(node.path(inside)), { recursive: true });
       fs.writeFileSync(node.path(inside), text, { mode });
+    },
+    providePlugins(binDir) {
+      const from = suite === "sid" ? join(suiteRoot(suite), PLUGINS) : PLUGINS;
+      fs.mkdirSync(node.path(binDir), { recursive: true });
+      for (const plugin of fs.readdirSync(from)) fs.symlinkSync(join(from, plugin), node.path(join(binDir, plugin)));
     },
     setConflist(conflist) {
       node.conflist = conflist;
@@ -156,8 +166,9 @@ export async function startNode(options = {}) {
   };
   Object.assign(node, podActions(node));
 
-  for (const plugin of fs.readdirSync(PLUGINS))
-    fs.symlinkSync(join(PLUGINS, plugin), node.path(`/opt/cni/bin/${plugin}`));
+  node.providePlugins("/opt/cni/bin");
+  for (const program of suite === "sid" ? ["containerd", "containerd-shim-runc-v2", "ctr"] : [])
+    fs.symlinkSync(join(suiteRoot(suite), "usr/bin", program), node.path(`/run/shims/${program}`));
   if (installed) fs.symlinkSync(node.binary, node.path("/opt/cni/bin/ledger"));
   node.setConflist(conflistWith(options));
   return node;

@@ -1,8 +1,10 @@
 // Installs what the demo, the tests and the benchmark need, and says so.
+
 import { execFileSync, spawnSync } from "node:child_process";
 import { existsSync, mkdirSync, mkdtempSync, readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { PLUGINS, ROOT, SYSTEM_PATH, TOOLS } from "./paths.ts";
+import { DEBIAN_KEYRING, unpackSuite } from "./suites.ts";
 
 /** Debian or Ubuntu package, by a file that it brings. */
 const BASICS = {
@@ -23,6 +25,11 @@ const FOR_TESTS = {
   "/usr/bin/time": "time",
   "/usr/lib/x86_64-linux-gnu/libatomic.so.1": "libatomic1",
   "/bin/ps": "procps",
+  "/usr/bin/rpmbuild": "rpm",
+  "/usr/bin/strace": "strace",
+  "/usr/bin/zsh": "zsh",
+  "/usr/bin/fish": "fish",
+  [DEBIAN_KEYRING]: "debian-archive-keyring",
 };
 /** Unpacked and not installed: installing would start their daemons, and dockerd would change the host's firewall. */
 const UNPACKED = {
@@ -64,31 +71,24 @@ function unpack(file, candidates) {
   rmSync(scratch, { recursive: true });
 }
 
+/** By a program of each, conda-forge's packages. */
+const FROM_CONDA_FORGE = { kubelet: "kubernetes-node=1.34", cnitool: "cni", nomad: "nomad" };
+
 function installFromCondaForge() {
-  const prefix = join(TOOLS, "conda");
-  if (["kubelet", "cnitool"].every((name) => existsSync(join(prefix, "bin", name)))) return;
+  const [prefix, packages] = [join(TOOLS, "conda"), Object.values(FROM_CONDA_FORGE)];
+  if (Object.keys(FROM_CONDA_FORGE).every((name) => existsSync(join(prefix, "bin", name)))) return;
   let manager = ["micromamba", "mamba", "conda"].find((name) => works(name, "--version"));
   if (!manager) {
     updateApt();
     if (!works("apt-get", "download", "--print-uris", "micromamba")) {
-      say("these tests need micromamba, mamba or conda, to install the kubelet and cnitool from conda-forge");
+      say("these tests need micromamba, mamba or conda, to install Kubernetes and Nomad from conda-forge");
       process.exit(1);
     }
     install({ "/usr/bin/micromamba": (manager = "micromamba") });
   }
-  say(`installing from conda-forge into build/tools, with ${manager}: kubernetes-node cni`);
-  exec(manager, [
-    "create",
-    "-y",
-    "-q",
-    "-p",
-    prefix,
-    "--override-channels",
-    "-c",
-    "conda-forge",
-    "kubernetes-node=1.34",
-    "cni",
-  ]);
+  say(`installing from conda-forge into build/tools, with ${manager}: ${packages.join(" ")}`);
+  rmSync(prefix, { recursive: true, force: true });
+  exec(manager, ["create", "-y", "-q", "-p", prefix, "--override-channels", "-c", "conda-forge", ...packages]);
 }
 
 /** Namespaces need root, so a script that lacks it runs itself again under sudo. */
@@ -115,10 +115,17 @@ function prepareRuntimes() {
 /** Needs apt alone. */
 export function prepareTests() {
   prepareRuntimes();
+  for (const suite of ["bullseye", "sid"]) unpackSuite(suite);
   exec(process.execPath, [join(ROOT, "build/pkg.ts")]);
 }
 
 export function prepareCluster() {
   prepareRuntimes();
   installFromCondaForge();
+}
+
+export function prepareVm() {
+  prepareBasics();
+  install({ ...FOR_TESTS, "/usr/bin/qemu-system-x86_64": "qemu-system-x86", "/sbin/mke2fs": "e2fsprogs" });
+  unpackSuite("trixie");
 }

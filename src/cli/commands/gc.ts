@@ -37,7 +37,7 @@ export default {
     const only = (owner: Owner) =>
       (!network || owner.network === network) && (!selector || selectorOf(owner) === selector);
     // An operator's own gc removes in report mode too.
-    const configured = networkPolicies(context.cni().configFiles, []);
+    const configured = networkPolicies(context.cni().chains, []);
     const policyOf = (name?: string): Policy => ({ mode: "enforce", collectAll: all || configured(name).collectAll });
 
     const outcome = emptyOutcome();

@@ -1,6 +1,9 @@
+import { dirname } from "node:path";
 import { count } from "../../host/text.ts";
-import { diffOf } from "../../install/files.ts";
-import { applyInstall, planInstall } from "../../install/install.ts";
+import { diffOf } from "../../install/edits.ts";
+import type { Installed } from "../../install/install.ts";
+import { install } from "../../install/install.ts";
+import { planInstall } from "../../install/plan.ts";
 import { surveyNode } from "../../sweep/gather.ts";
 import { storeAdoptions } from "../../sweep/housekeeping.ts";
 import { adoptions } from "../../verdict/adoption.ts";
@@ -8,54 +11,56 @@ import { readFailures } from "../../verdict/inquiry.ts";
 import { hasHostPorts } from "../../verdict/owners.ts";
 import type { Command } from "../command.ts";
 import { keysOf } from "../flags.ts";
+import { editLines } from "../render/edits.ts";
 import { report } from "../render/text.ts";
 
 export default {
-  usage: "[--dry-run] [--mode report] [--network NAME]",
+  usage: "[--dry-run] [--mode report] [--network NAME] [--drop-in]",
   about: [
-    "Copies this binary beside portmap, chains it after portmap in the active conflist, and adopts the running pods.",
-    "It removes no rule. Run it again to upgrade or to change a setting: the flags that you give become the entry's keys.",
+    "Copies this binary beside portmap, chains it after portmap, has the runtime load that, and adopts the running pods.",
+    "If the runtime can then start no pod, the change is taken back. It removes no rule.",
+    "Run it again to upgrade, to mend the plugin or to change a setting: the flags that you give become the entry's keys.",
   ].join("\n"),
-  flags: ["mode", "network"],
-  examples: ["ledger install --dry-run", "ledger install --mode report", "ledger install --mode enforce"],
+  flags: ["mode", "network", "drop-in"],
+  examples: ["ledger install --dry-run", "ledger install --mode report", "ledger install --mode enforce --drop-in"],
   async run(context) {
-    const { flags, store, platform } = context;
+    const { flags, store, layout } = context;
     const dryRun = flags["dry-run"] ?? false;
-    const plan = planInstall(context, {
-      network: flags.network,
-      keys: keysOf(flags),
-      binDir: flags["bin-dir"],
-      upgrades: true,
-    });
-    if (!dryRun) await applyInstall(context, plan);
+    const request = { network: flags.network, keys: keysOf(flags), dropIn: flags["drop-in"], upgrades: true };
+    const result: Installed = await (dryRun ? planInstall : install)(context, request);
 
     const survey = await surveyNode(context, "entries");
     const adopted = dryRun ? adoptions(survey) : storeAdoptions(store, survey);
     const stale = survey.judgements.filter(({ verdict, owner }) => verdict === "stale" && hasHostPorts(owner)).length;
-    const { edit, binary, copiesBinary, network, entry } = plan;
-    const diff = edit.after === edit.before ? "" : diffOf(edit);
+    const { edits, binaries, copies, network, conflist, dropIn, entry, confirmation } = result;
+    const isUnproven = flags["drop-in"] && layout.loadsDropIns === undefined;
     return report(context, {
       json: {
-        dryRun,
-        platform,
-        network,
-        conflist: edit.path,
-        entry,
-        diff,
-        binary,
-        copied: copiesBinary,
-        adopted: adopted.length,
+        ...{ dryRun, platform: layout.source, network, conflist, dropIn, entry, diff: edits.map(diffOf).join("") },
+        ...{ binary: binaries[0], binaries, copied: copies.length > 0, confirmation, adopted: adopted.length },
       },
       lines: () => [
-        `Platform: ${platform} (${context.cni().confDir}, ${plan.binDir})`,
-        copiesBinary ? `${dryRun ? "Would copy" : "Copied"} the binary to ${binary}.` : `${binary} is up to date.`,
-        ...(diff
-          ? [`${dryRun ? "Would change" : "Changed"} the conflist:`, ...diff.trimEnd().split("\n")]
-          : [`${edit.path} has the entry already.`]),
+        `Platform: ${layout.source} (${layout.confDir}, ${binaries.map((path) => dirname(path)).join(", ")})`,
+        ...binaries.map((path) =>
+          copies.includes(path)
+            ? `${dryRun ? "Would copy" : "Copied"} the binary to ${path}.`
+            : `${path} is up to date.`,
+        ),
+        ...(edits.length > 0
+          ? editLines(edits, dryRun, confirmation)
+          : [`${dropIn ?? conflist} has the entry already.`]),
         `${dryRun ? "Would adopt" : "Adopted"} ${count(adopted.length, "running pod")}.`,
         ...(stale > 0 ? [`Found stale rules of ${count(stale, "dead pod")}. To remove them now: ledger gc`] : []),
       ],
-      problems: readFailures(survey),
+      problems: [
+        ...(confirmation?.state === "doubtful"
+          ? [{ code: "install-failed" as const, reason: confirmation.reason }]
+          : []),
+        ...readFailures(survey),
+      ],
+      warnings: isUnproven
+        ? [{ code: "install-failed", reason: "no runtime answers, so it is open whether yours loads drop-ins" }]
+        : [],
     });
   },
 } satisfies Command;

@@ -13,6 +13,7 @@ export default {
   about:
     "Prints the journal, oldest first. With --json it prints one entry a line, with the evidence and the rule text.",
   flags: ["since", "id"],
+  needsStoreOnly: true,
   examples: ["ledger log --since 2h", "ledger log --id e96c642e169a --json"],
   async run({ flags, settings, store, stdio }) {
     const { id: prefix, since = 0 } = flags;

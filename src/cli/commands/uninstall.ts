@@ -1,46 +1,50 @@
 import { abridge, count } from "../../host/text.ts";
-import { diffOf } from "../../install/files.ts";
-import { type Uninstall, uninstall } from "../../install/uninstall.ts";
+import { diffOf } from "../../install/edits.ts";
+import type { Uninstalled } from "../../install/uninstall.ts";
+import { uninstall } from "../../install/uninstall.ts";
 import type { Command } from "../command.ts";
+import { editLines } from "../render/edits.ts";
 import { report } from "../render/text.ts";
 
 export default {
   usage: "[--dry-run]",
   about: [
-    "Takes the entry out of every conflist, then removes the binary unless a pod's DEL would still call it.",
-    "Stop `ledger watch --keep-installed` first. Rules and the data directory stay.",
+    "Takes the entry out of every chain and has the runtime load that. Then it removes the binary, unless something",
+    "could still call it. Stop `ledger watch --keep-installed` first. Rules and the data directory stay.",
   ].join("\n"),
   flags: [],
   examples: ["ledger uninstall --dry-run", "ledger uninstall"],
   async run(context) {
     const dryRun = context.flags["dry-run"] ?? false;
     const result = await uninstall(context, dryRun);
-    const { edits, binary, callers } = result;
-    const diff = edits.map(diffOf).join("");
+    const { edits, confirmation, binaries, callers, obstacles, isComplete } = result;
     return report(context, {
       json: {
-        dryRun,
-        conflists: edits.map(({ path }) => path),
-        diff,
-        binary,
-        removed: Boolean(binary) && callers.length === 0,
-        callers,
+        ...{ dryRun, conflists: edits.map(({ path }) => path), diff: edits.map(diffOf).join(""), confirmation },
+        ...{ binary: binaries[0], binaries, removed: binaries.length > 0 && isComplete, complete: isComplete, callers },
       },
       lines: () => [
-        ...(diff
-          ? [`${dryRun ? "Would change" : "Changed"} the conflist:`, ...diff.trimEnd().split("\n")]
-          : [`No conflist in ${context.cni().confDir} names ledger.`]),
+        ...(edits.length > 0
+          ? editLines(edits, dryRun, confirmation)
+          : [`Found no entry to take out in ${context.layout.confDir}.`]),
         ...binaryLines(result, dryRun),
       ],
+      problems: obstacles.map((reason) => ({ code: "install-failed", reason })),
     });
   },
 } satisfies Command;
 
-function binaryLines({ binary, callers }: Uninstall, dryRun: boolean): string[] {
-  if (!binary) return ["The binary is not installed."];
-  if (callers.length === 0) return [`${dryRun ? "Would remove" : "Removed"} ${binary}.`];
+function binaryLines({ binaries, callers, obstacles, isComplete }: Uninstalled, dryRun: boolean): string[] {
+  if (isComplete)
+    return binaries.length > 0
+      ? binaries.map((path) => `${dryRun ? "Would remove" : "Removed"} ${path}.`)
+      : ["The binary is not installed."];
+  const why =
+    callers.length > 0
+      ? `the DEL of ${count(callers.length, "pod")} may still call it: ${abridge(callers, 5, ", ")}`
+      : obstacles[0];
   return [
-    `${binary} stays, because the DEL of ${count(callers.length, "pod")} may still call it: ${abridge(callers, 5, ", ")}.`,
-    "Run `ledger uninstall` again when they are gone.",
+    ...binaries.map((path) => `${path} stays, because ${why}.`),
+    `The uninstall ${dryRun ? "would be" : "is"} incomplete. Run \`ledger uninstall\` again when that has changed.`,
   ];
 }

@@ -17,13 +17,15 @@ export default {
     "It obeys each network's own mode, and logs one JSON line for each decision.",
     "It opens no port without --listen, and never uninstalls.",
   ].join("\n"),
-  flags: ["interval", "once", "listen", "repair", "keep-installed", "mode", "network"],
+  // Each round opens its own view of the node.
+  needsStoreOnly: true,
+  flags: ["interval", "once", "listen", "repair", "keep-installed", "mode", "network", "drop-in"],
   examples: ["ledger watch --once", "ledger watch --keep-installed --repair --listen 127.0.0.1:9659"],
   async run(context) {
     const { once, interval, listen, network, "keep-installed": keepInstalled } = context.flags;
     if (once && (interval || listen)) throw new UsageError("--once goes with neither --interval nor --listen");
-    if (network && !keepInstalled)
-      throw new UsageError("--network chooses the conflist for --keep-installed, and needs it");
+    if ((network || context.flags["drop-in"]) && !keepInstalled)
+      throw new UsageError("--network and --drop-in say where --keep-installed puts the entry, and need it");
 
     const stop = new AbortController();
     const cutOff = new Promise<number>((resolve) => {
@@ -39,7 +41,7 @@ export default {
 } satisfies Command;
 
 async function runWatch({ flags, stdio, store }: Context, stopped: AbortSignal): Promise<number> {
-  const { interval = DEFAULT_INTERVAL_MS, listen, network, "bin-dir": binDir } = flags;
+  const { interval = DEFAULT_INTERVAL_MS, listen, network, "drop-in": dropIn } = flags;
   const log = logTo(stdio);
   const server =
     listen &&
@@ -53,7 +55,7 @@ async function runWatch({ flags, stdio, store }: Context, stopped: AbortSignal):
     dryRun: flags["dry-run"] ?? false,
     repairs: flags.repair ?? false,
     reportsOnly: flags.mode === "report",
-    install: flags["keep-installed"] ? { network, binDir, keys: keysOf(flags) } : undefined,
+    install: flags["keep-installed"] ? { network, dropIn, keys: keysOf(flags) } : undefined,
   };
 
   if (flags.once) {

@@ -1,11 +1,11 @@
 import * as z from "zod/mini";
 import { canonicalCidr, inSubnets } from "../../cni/address.ts";
 import type { Conflist } from "../../cni/conflist.ts";
-import { conflistsOf } from "../../config/conf-dir.ts";
 import { readText } from "../../host/files.ts";
 import { addressesOf } from "../../store/record.ts";
 import type { Survey } from "../../verdict/inquiry.ts";
 import { subjectOf } from "../../verdict/owners.ts";
+import { chainsInUse } from "../chains-in-use.ts";
 import { type Check, type Finding, orUnchecked } from "../findings.ts";
 
 const range = z.object({ subnet: z.optional(z.string()) });
@@ -26,11 +26,8 @@ interface Layout {
 }
 
 export const checkSubnets: Check = async (survey, { cni }) => {
-  const conflists = conflistsOf(cni().configFiles);
-  const inUse = conflists.filter(
-    (conflist, index) =>
-      conflists.find(({ name }) => name === conflist.name) === conflist &&
-      (index === 0 || survey.judgements.some(({ owner }) => owner.network === conflist.name)),
+  const inUse = chainsInUse(survey, cni().chains).filter(
+    (chain, _, all) => all.find(({ name }) => name === chain.name) === chain,
   );
   return (
     await Promise.all(

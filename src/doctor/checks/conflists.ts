@@ -1,57 +1,53 @@
-import { existsSync } from "node:fs";
-import { join } from "node:path";
 import * as z from "zod/mini";
 import { type Conflist, entryOf, isMisordered, servesHostPorts } from "../../cni/conflist.ts";
 import { SUPPORTED_VERSIONS } from "../../cni/versions.ts";
+import type { Chain } from "../../config/chains.ts";
+import { ledgerDropIns } from "../../config/chains.ts";
 import { describeUnknownKey, parseSettings } from "../../config/settings.ts";
+import { contentOf } from "../../host/reading.ts";
+import { processName } from "../../netns/processes.ts";
 import { hasHostPorts } from "../../verdict/owners.ts";
+import { chainsInUse, describeChain, installCommand } from "../chains-in-use.ts";
 import type { Check, Finding } from "../findings.ts";
 
-export const checkConflists: Check = ({ judgements }, { cni }) => {
-  const { confDir, configFiles, binDirs } = cni();
-  if (configFiles.length === 0) throw new Error(`${confDir} has none; name the directory with --conf-dir`);
-  // The first file is in use whatever its name.
-  const networksInUse = new Set(judgements.flatMap(({ owner }) => (hasHostPorts(owner) ? owner.network : [])));
-  return configFiles.flatMap(({ path, conflist }, index): Finding[] => {
-    if (!conflist.ok) {
-      return [
-        {
-          code: "bad-config",
-          message: `${path} is not a valid CNI configuration`,
-          evidence: [conflist.why],
-          fix: `edit ${path}`,
-        },
-      ];
-    }
-    const { name: network, plugins } = conflist.value;
-    const chain = `${path} chains ${plugins.map(({ type }) => type).join(", ")}`;
-    const finding = (code: Finding["code"], message: string, fix: string) => ({
-      code,
-      network,
-      message,
-      evidence: [chain],
-      fix,
-    });
-    const install = `ledger install${index === 0 ? "" : ` --network ${network}`}`;
-
-    if (!entryOf(conflist.value, "ledger")) {
-      const isExposed = entryOf(conflist.value, "portmap") && (index === 0 || networksInUse.has(network));
-      return isExposed ? [finding("not-in-chain", `network ${network} has portmap but not ledger`, install)] : [];
-    }
-    const absent = ["portmap", "ledger"].filter((type) => !binDirs.some((dir) => existsSync(join(dir, type))));
-    return [
-      ...(isMisordered(conflist.value) ? [finding("misordered", "ledger stands before portmap", install)] : []),
-      ...faultsIn(conflist.value).map((fault) => finding("bad-config", fault, `edit ${path}`)),
-      ...absent.map((type) =>
-        finding(
-          "tool-missing",
-          `the ${type} plugin is in none of ${binDirs.join(", ")}, which fails every ADD and DEL`,
-          type === "ledger" ? install : "install the CNI plugins, or name their directory with --bin-dir",
-        ),
-      ),
-    ];
-  });
+export const checkConflists: Check = (survey, { cni }) => {
+  const { confDir, chains, invalid } = cni();
+  // Nomad's chain is compiled in, and shows in the result cache only while it has an allocation.
+  const runsNomad = () =>
+    contentOf(survey.facts.evidence.processes)?.hostPids.some((pid) => processName(pid) === "nomad");
+  if (chains.length + invalid.length === 0 && !runsNomad())
+    throw new Error(`${confDir} has none; name the directory with --conf-dir`);
+  const withPorts = new Set(survey.judgements.flatMap(({ owner }) => (hasHostPorts(owner) ? owner.network : [])));
+  const exposed = chainsInUse(survey, chains).filter(({ isActive, name }) => isActive || withPorts.has(name));
+  return [
+    ...invalid.map(
+      ({ path, why, network }): Finding => ({
+        ...{ code: "bad-config", network, message: `${path} is not a valid CNI configuration` },
+        ...{ evidence: [why], fix: `edit ${path}` },
+      }),
+    ),
+    ...chains.flatMap((chain) => (chain.kind === "cached" ? [] : findingsOn(chain, exposed.includes(chain)))),
+  ];
 };
+
+function findingsOn(chain: Chain, isExposed: boolean): Finding[] {
+  const { name: network, path } = chain;
+  const finding = (code: Finding["code"], message: string, fix = installCommand(chain)) => ({
+    ...{ code, network, message, evidence: [describeChain(chain)], fix },
+  });
+  if (!entryOf(chain, "ledger")) {
+    const unloaded = ledgerDropIns(chain).length > 0 ? ", since its runtime loads no drop-ins" : "";
+    return isExposed && entryOf(chain, "portmap")
+      ? [finding("not-in-chain", `network ${network} has portmap but not ledger${unloaded}`)]
+      : [];
+  }
+  const isDoubled = chain.plugins.filter(({ type }) => type === "ledger").length > 1;
+  return [
+    ...(isMisordered(chain) ? [finding("misordered", "ledger stands before portmap")] : []),
+    ...(isDoubled ? [finding("bad-config", "ledger is chained more than once")] : []),
+    ...faultsIn(chain).map((fault) => finding("bad-config", fault, `edit ${ledgerDropIns(chain)[0]?.path ?? path}`)),
+  ];
+}
 
 const capabilityNames = z.object({ capabilities: z.record(z.string(), z.unknown()) });
 
@@ -68,7 +64,6 @@ function faultsIn(conflist: Conflist): string[] {
       ...misspelt.map((name) => `the capability ${name} should be portMappings`),
     ];
   });
-  if (entries.length > 1) faults.push("ledger is chained more than once");
   if (!portmap) faults.push("ledger is chained without portmap");
   else if (!servesHostPorts(conflist)) faults.push("portmap lacks the portMappings capability, so it writes no rule");
   if (!SUPPORTED_VERSIONS.includes(conflist.cniVersion ?? "")) {

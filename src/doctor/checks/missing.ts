@@ -1,10 +1,20 @@
+import { FAMILIES } from "../../cni/address.ts";
+import { whyUnclear } from "../../firewall/rules.ts";
 import { shortId } from "../../host/text.ts";
 import { findShortfalls } from "../../sweep/repair.ts";
-import { subjectOf } from "../../verdict/owners.ts";
-import { describeShortfall, type Shortfall } from "../../verdict/repair.ts";
+import { nameOf, subjectOf } from "../../verdict/owners.ts";
+import { describeShortfall, liveAttachments, type Shortfall } from "../../verdict/repair.ts";
 import type { Check, Finding } from "../findings.ts";
 
-export const checkMissingRules: Check = async (survey, env) => (await findShortfalls(env, survey)).map(findingOn);
+export const checkMissingRules: Check = async (survey, env) => {
+  const unclear = liveAttachments(survey, env.cni().chains).flatMap(({ record, judgement }) =>
+    FAMILIES.flatMap((family) => {
+      const why = whyUnclear(survey.facts.evidence.rules, record, family);
+      return why ? { unchecked: `the rules of ${nameOf(judgement.owner)}: ${why}` } : [];
+    }),
+  );
+  return [...(await findShortfalls(env, survey)).map(findingOn), ...unclear];
+};
 
 function findingOn(shortfall: Shortfall): Finding {
   const { record, judgement, bar } = shortfall;

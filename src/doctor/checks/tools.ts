@@ -1,10 +1,9 @@
 import { entryOf } from "../../cni/conflist.ts";
-import { conflistsOf } from "../../config/conf-dir.ts";
 import type { Check } from "../findings.ts";
 
 export const checkTools: Check = ({ facts }, { programs, cni }) => {
   const usesNftables =
-    entryOf(conflistsOf(cni().configFiles)[0], "portmap")?.backend === "nftables" ||
+    cni().chains.some((chain) => chain.isActive && entryOf(chain, "portmap")?.backend === "nftables") ||
     facts.records.some(({ firewall }) => firewall?.backend === "nftables");
   const [name, from] = usesNftables ? ["nft", "nftables"] : ["iptables", "iptables"];
   if (programs.find(name)) return [];

@@ -1,0 +1,35 @@
+// The plugins' programs.
+
+import { statSync } from "node:fs";
+import { join } from "node:path";
+import * as z from "zod/mini";
+import { attemptAsync, tolerate } from "../host/attempt.ts";
+import { ABSENT } from "../host/files.ts";
+import type { Programs } from "../host/programs.ts";
+import { failureOf, outputOf } from "../host/programs.ts";
+import { decode } from "./schema.ts";
+
+/** As libcni looks for one: the first regular file of that name along `CNI_PATH`. */
+export const findPlugin = (searchPath: string[], type: string): string | undefined =>
+  searchPath.map((dir) => join(dir, type)).find((path) => tolerate(ABSENT, () => statSync(path))?.isFile());
+
+const versions = z.lazy(() => z.object({ supportedVersions: z.array(z.string()) }));
+/** What the first release answers to `--verify`, which it does not know. */
+const BAD_USAGE = 2;
+
+/** Hashing a binary takes a while, so `watch` checks it once for each state of the file. */
+const verified = new Map<string, string>();
+
+/** Why the `ledger` at this path could fail a pod. A binary that is cut short or damaged can still answer VERSION. */
+export async function ledgerFault(programs: Programs, path: string): Promise<string | undefined> {
+  const checked = await attemptAsync(async () => {
+    if (!programs.find(path)) throw new Error("it may not be executed");
+    const { ino, size, ctimeMs } = statSync(path);
+    if (verified.get(path) === `${ino} ${size} ${ctimeMs}`) return;
+    decode(versions, await outputOf(programs, path, [], { env: { CNI_COMMAND: "VERSION" } }));
+    const exit = await programs.run(path, ["--verify"]);
+    if (exit.status !== 0 && exit.status !== BAD_USAGE) throw failureOf(path, exit);
+    verified.set(path, `${ino} ${size} ${ctimeMs}`);
+  });
+  return checked.ok ? undefined : checked.why;
+}

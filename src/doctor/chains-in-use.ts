@@ -1,0 +1,17 @@
+import type { Chain } from "../config/chains.ts";
+import { chainsNamed } from "../config/chains.ts";
+import type { Survey } from "../verdict/inquiry.ts";
+
+/** The active chains, and those of which any pod has left a trace. */
+export function chainsInUse({ judgements }: Survey, chains: Chain[]): Chain[] {
+  const used = new Set(judgements.map(({ owner }) => owner.network));
+  return chains.filter(
+    (chain) => chain.isActive || (used.has(chain.name) && chainsNamed(chains, chain.name).includes(chain)),
+  );
+}
+
+export const installCommand = ({ isActive, name }: Chain): string =>
+  `ledger install${isActive ? "" : ` --network ${name}`}`;
+
+export const describeChain = ({ path, plugins, dropIns }: Chain): string =>
+  `${path}${dropIns.length > 0 ? ", with its drop-ins," : ""} chains ${plugins.map(({ type }) => type).join(", ")}`;

@@ -1,0 +1,25 @@
+// A runtime may bring its own iptables, whose rules an older one misprints. So commands use the one that wrote them.
+
+import { join } from "node:path";
+import { attemptAsync } from "../../host/attempt.ts";
+import type { Deadline } from "../../host/clock.ts";
+import { distinct } from "../../host/collections.ts";
+import { realPathOf } from "../../host/files.ts";
+import { outputOf, programsOn } from "../../host/programs.ts";
+
+/**
+ * `path`, with the first of the `writers` directories ahead of it. One that cannot list is passed over: a bundled build may
+ * need libraries that only its runtime's environment names.
+ */
+export async function withWriterFirst(writers: string[], path: string[], deadline: Deadline): Promise<string[]> {
+  const onPath = programsOn(path, deadline).find("iptables");
+  for (const dir of writers) {
+    const programs = programsOn(distinct([dir, ...path]), deadline);
+    const program = programs.find(join(dir, "iptables"));
+    if (!program) continue;
+    if (onPath && realPathOf(program) === realPathOf(onPath)) break;
+    const listed = await attemptAsync(() => outputOf(programs, program, ["--wait", "1", "-t", "nat", "-S", "OUTPUT"]));
+    if (listed.ok && !listed.value.includes("[unsupported")) return programs.path;
+  }
+  return path;
+}

@@ -1,0 +1,87 @@
+// Changes to configuration files that a runtime may be reading at that very moment.
+
+import {
+  chmodSync,
+  chownSync,
+  existsSync,
+  mkdirSync,
+  readFileSync,
+  renameSync,
+  rmdirSync,
+  statSync,
+  writeFileSync,
+} from "node:fs";
+import { dirname } from "node:path";
+import { createTwoFilesPatch } from "diff";
+import { tolerate } from "../host/attempt.ts";
+import {
+  ABSENT,
+  openFile,
+  realPathOf,
+  removeIfPresent,
+  temporariesOf,
+  withDescriptor,
+  withTemporary,
+} from "../host/files.ts";
+
+/** Each text is undefined for a file that does not exist. It is Latin-1, which maps each byte to a character and back. */
+export interface Edit {
+  path: string;
+  before?: string;
+  after?: string;
+}
+
+export type Change = [path: string, change: (text: string) => string | undefined];
+
+const contentOf = (path: string) =>
+  tolerate(ABSENT, () => withDescriptor(openFile(path), (file) => readFileSync(file, "latin1")));
+
+/** One edit for each file that the changes do change, in their order. */
+export function planEdits(changes: Change[]): Edit[] {
+  return [...Map.groupBy(changes, ([path]) => realPathOf(path)).values()].flatMap((own) => {
+    const path = own[0]?.[0] ?? "";
+    const before = contentOf(path);
+    const after = own.reduce((text, [, change]) => change(text ?? ""), before);
+    return after === before ? [] : { path, before, after };
+  });
+}
+
+export function diffOf({ path, before = "", after = "" }: Edit): string {
+  const [old, updated] = [before, after].map((text) => Buffer.from(text, "latin1").toString().replaceAll("\r\n", "\n"));
+  return createTwoFilesPatch(path, path, old ?? "", updated ?? "").replace(/^.*?(?=^--- )/ms, "");
+}
+
+/** By rename, since half a file fails every pod. Keeps the file's mode and owner, and a symlink to it. */
+export function applyEdit({ path, before, after }: Edit): void {
+  const requireUnchanged = () => {
+    if (contentOf(path) !== before) throw new Error(`${path} changed while it was being edited; try again`);
+  };
+  if (after === undefined) {
+    requireUnchanged();
+    removeDropIn(path);
+    return;
+  }
+  const target = realPathOf(path);
+  const old = before === undefined ? undefined : statSync(target);
+  if (!old) mkdirSync(dirname(target), { recursive: true, mode: 0o755 });
+  withTemporary(target, (temporary) => {
+    writeFileSync(temporary, after, { encoding: "latin1", mode: 0o600, flush: true });
+    chmodSync(temporary, old?.mode ?? 0o644);
+    const { uid, gid } = statSync(temporary);
+    if (old && (old.uid !== uid || old.gid !== gid)) chownSync(temporary, old.uid, old.gid);
+    requireUnchanged();
+    renameSync(temporary, target);
+  });
+}
+
+/** Takes back an edit that was made, unless somebody else has written the file since. */
+export function revertEdit({ path, before, after }: Edit): void {
+  if (contentOf(path) === after) applyEdit({ path, before: after, after: before });
+  else if (before === undefined && !existsSync(path)) removeDropIn(path);
+}
+
+/** With its directory, if it was the last. No other kind of file is ever removed. */
+function removeDropIn(path: string): void {
+  for (const file of [path, ...temporariesOf(path)]) removeIfPresent(file);
+  tolerate([...ABSENT, "ENOTEMPTY", "EBUSY"], () => rmdirSync(dirname(path)));
+}

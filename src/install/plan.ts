@@ -1,0 +1,136 @@
+// What an install would change.
+
+import { join } from "node:path";
+import { isDeepStrictEqual } from "node:util";
+import { entryOf, isMisordered } from "../cni/conflist.ts";
+import { SUPPORTED_VERSIONS } from "../cni/versions.ts";
+import type { Chain } from "../config/chains.ts";
+import { chainsNamed, ledgerDropIns, ledgerEntryOf } from "../config/chains.ts";
+import { parseSettings } from "../config/settings.ts";
+import type { Layout } from "../runtimes/layout.ts";
+import type { CniConfig, CommandEnv } from "../sweep/env.ts";
+import { binariesFor, needsCopy, withoutAliases } from "./binary.ts";
+import type { Change, Edit } from "./edits.ts";
+import { planEdits } from "./edits.ts";
+import type { Entry } from "./entry.ts";
+import { dropInText, PLAIN_ENTRY, withEntry, withoutEntry } from "./entry.ts";
+
+const DROP_IN_NAME = "99-ledger.conf";
+
+export interface InstallRequest {
+  /** The active chain's network if undefined. */
+  network?: string;
+  /** Settings that the operator gave. The entry's other keys stay as they are. */
+  keys: Entry;
+  dropIn?: boolean;
+  /** False leaves any sound `ledger` that is in place. */
+  upgrades: boolean;
+}
+
+export interface InstallPlan {
+  network: string;
+  /** The file that holds the chain, and the drop-in if the entry is in one. */
+  conflist: string;
+  dropIn?: string;
+  entry: Entry;
+  edits: Edit[];
+  binaries: string[];
+  /** Those of them that are absent, damaged or out of date. */
+  copies: string[];
+}
+
+/** Throws, with the cause, if the node cannot take `ledger`. */
+export async function planInstall(env: CommandEnv, request: InstallRequest): Promise<InstallPlan> {
+  const chains = chooseChains(env.cni(), request.network, env.layout.loadsDropIns);
+  const [first] = chains;
+  const note = env.store.installation.read("current");
+  const entry = {
+    ...(chains.flatMap((chain) => ledgerEntryOf(chain) ?? [])[0] ?? note?.entry ?? PLAIN_ENTRY),
+    ...request.keys,
+  };
+  const [fault] = parseSettings(entry).errors;
+  if (fault) throw refusal(first, `in its ledger entry, ${fault}`);
+
+  const whyNot = whyNoDropIn(first, env.layout);
+  if (request.dropIn && whyNot) throw refusal(first, `it cannot take a drop-in, since ${whyNot}`);
+  const wantsDropIn = (chain: Chain) =>
+    request.dropIn ||
+    note?.dropIn ||
+    ledgerDropIns(chain).length > 0 ||
+    !chain.inline.some(({ type }) => type === "portmap");
+  const dropInOf = (chain: Chain) =>
+    wantsDropIn(chain) && !whyNoDropIn(chain, env.layout) ? dropInPathFor(chain) : undefined;
+  const edits = planEdits(chains.flatMap((chain) => changesFor(chain, entry, dropInOf(chain))));
+
+  const binaries = withoutAliases(chains.flatMap((chain) => binariesFor(env, chain)));
+  const copies = [];
+  for (const path of binaries) if (await needsCopy(env.programs, path, request.upgrades)) copies.push(path);
+  return { network: first.name, conflist: first.path, dropIn: dropInOf(first), entry, edits, binaries, copies };
+}
+
+const refusal = ({ path }: { path: string }, why: string) => new Error(`${path} is left as it was: ${why}`);
+
+/** Multus's copy of a chain is made anew from the original at its next start, so both get the entry. */
+function chooseChains(
+  { chains, invalid, confDir }: CniConfig,
+  network?: string,
+  loadsDropIns = true,
+): [Chain, ...Chain[]] {
+  const broken = invalid.find((file) => (network ? loadsDropIns && file.network === network : file.isActive));
+  if (broken) throw refusal(broken, broken.why);
+  const active = chains.filter(({ isActive }) => isActive);
+  const name = network ?? (active.find((chain) => entryOf(chain, "portmap")) ?? active[0])?.name;
+  const [first, ...more] = chainsNamed(chains, name ?? "");
+  if (first?.kind === "cached")
+    throw new Error(`the chain of ${name} is built into its runtime, and cannot take an entry; run: ledger watch`);
+  if (!first)
+    throw new Error(
+      `${confDir} has no CNI configuration${network ? ` for ${network}` : ""}; name the directory with --conf-dir`,
+    );
+
+  const hasPortmap = (chain: Chain) => chain.isList && entryOf(chain, "portmap") !== undefined;
+  if (!hasPortmap(first))
+    throw refusal(
+      first,
+      `it has no portmap entry${chains.length > 1 ? "; choose another network with --network" : ""}`,
+    );
+  const chosen: [Chain, ...Chain[]] = [first, ...more.filter(hasPortmap)];
+  const tooOld = chosen.find(({ cniVersion = "" }) => !SUPPORTED_VERSIONS.includes(cniVersion));
+  if (tooOld) throw refusal(tooOld, `its cniVersion must be one of ${SUPPORTED_VERSIONS.join(", ")}`);
+  return chosen;
+}
+
+function whyNoDropIn({ dropInDir, kind }: Chain, { loadsDropIns }: Layout): string | undefined {
+  if (kind !== "conflist") return `${kind === "multus" ? "Multus" : kind} does not load them`;
+  if (!dropInDir) return "libcni loads them only for a .conflist without loadOnlyInlinedPlugins";
+  return loadsDropIns === false ? "that needs containerd 2.1 or CRI-O 1.33" : undefined;
+}
+
+/** The one that it has, unless that would run ahead of a portmap that is a drop-in itself. */
+function dropInPathFor(chain: Chain): string {
+  const portmap = chain.dropIns.findLast(({ entry }) => entry.type === "portmap")?.path ?? "";
+  const candidates = [...ledgerDropIns(chain).map(({ path }) => path), join(chain.dropInDir ?? "", DROP_IN_NAME)];
+  return candidates.find((path) => path > portmap) ?? `${portmap}-ledger.conf`;
+}
+
+/** Leaves just one entry, in `dropIn` or else inline. The new one comes first, so that no pod starts without any. */
+function changesFor(chain: Chain, entry: Entry, dropIn?: string): Change[] {
+  const present = dropIn
+    ? chain.dropIns.filter(({ path }) => path === dropIn).map((each) => each.entry)
+    : chain.inline.filter(({ type }) => type === "ledger");
+  if (dropIn && chain.dropIns.some(({ path, entry }) => path === dropIn && entry.type !== "ledger"))
+    throw refusal({ path: dropIn }, "it is another plugin's");
+  const isInPlace =
+    isDeepStrictEqual(present, [entry]) && (dropIn || !isMisordered({ ...chain, plugins: chain.inline }));
+  const write: Change = dropIn
+    ? [dropIn, () => dropInText(entry)]
+    : [chain.path, (text) => withEntry(text, entry, chain.at)];
+  const others = removalsFrom(chain).filter(([path]) => path !== write[0]);
+  return [...(isInPlace ? [] : [write]), ...others];
+}
+
+/** What takes every entry of ours out of a chain. */
+export const removalsFrom = (chain: Chain): Change[] => [
+  [chain.path, (text) => withoutEntry(text, chain.at)],
+  ...ledgerDropIns(chain).map(({ path }): Change => [path, () => undefined]),
+];

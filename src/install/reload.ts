@@ -1,0 +1,81 @@
+// Has the runtimes read a changed chain, and hears what they make of it.
+
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import type { Chain } from "../config/chains.ts";
+import { tolerate } from "../host/attempt.ts";
+import { deadlineIn, sleep } from "../host/clock.ts";
+import { ABSENT, withTemporary } from "../host/files.ts";
+import { readersOf } from "../runtimes/layout.ts";
+import { describeRuntime } from "../runtimes/runtime.ts";
+import type { RuntimeStatus, Statuses } from "../runtimes/status.ts";
+import { askStatuses, outdatedIn } from "../runtimes/status.ts";
+import type { CommandEnv } from "../sweep/env.ts";
+
+/** containerd and CRI-O watch the directory. cri-dockerd reads it every 5 s. */
+const RELOAD_MS = { watching: 1000, polling: 6000 };
+const PATIENCE_MS = 8000;
+const STATUS_MS = 3000;
+const POLL_MS = 100;
+/** A network that is not ready at so many looks in a row is not just in the middle of its reload. */
+const LOOKS_TO_FAIL = 5;
+
+export interface Confirmation {
+  /**
+   * - `loaded`: a runtime runs the chain as it is on disk.
+   * - `untold`: none says otherwise, but none says what it runs.
+   * - `doubtful`: one may still run the old chain.
+   * - `broken`: one that could start pods before no longer can.
+   */
+  state: "loaded" | "untold" | "doubtful" | "broken";
+  reason: string;
+}
+
+export const askReaders = async ({ settings, layout }: CommandEnv): Promise<Statuses> =>
+  readersOf(layout.confDir, await askStatuses(settings.runtimeEndpoints, STATUS_MS));
+
+/** The name of the file that `prod` makes is derived from this one. */
+export const prodPathIn = (confDir: string): string => join(confDir, "ledger-reload");
+
+/** Runtimes watch the conf directory alone, so they miss a change to a drop-in or to a symlink's target. */
+export function prod(confDir: string): void {
+  // Where the directory is read-only, the confirmation shows whether it mattered.
+  tolerate([...ABSENT, "EROFS"], () =>
+    withTemporary(prodPathIn(confDir), (temporary) => writeFileSync(temporary, "\n")),
+  );
+}
+
+/** `before` is how the runtimes were ahead of the change. */
+export async function reload(env: CommandEnv, before: Statuses): Promise<Confirmation> {
+  prod(env.layout.confDir);
+  const untelling = before.answered.filter(({ cni }) => !cni);
+  const settled = deadlineIn(Math.max(0, ...untelling.map(({ polls }) => RELOAD_MS[polls ? "polling" : "watching"])));
+  const patience = deadlineIn(PATIENCE_MS);
+  for (let failures = 0; ; ) {
+    await sleep(POLL_MS);
+    const confirmation = assess(before, await askReaders(env), env.cni().chains);
+    const { state } = confirmation;
+    failures = state === "broken" ? failures + 1 : 0;
+    if (failures === LOOKS_TO_FAIL || (state !== "broken" && patience() === 0)) return confirmation;
+    if ((state === "loaded" || state === "untold") && settled() === 0) return confirmation;
+  }
+}
+
+export function assess(before: Statuses, now: Statuses, chains: Chain[]): Confirmation {
+  const wasReady = ({ socket }: RuntimeStatus) =>
+    before.answered.some((each) => each.socket === socket && !each.whyNotReady);
+  const say = (state: Confirmation["state"], runtime: RuntimeStatus | Statuses["silent"][number], what: string) => ({
+    state,
+    reason: `${describeRuntime(runtime)} ${what}`,
+  });
+  const unready = now.answered.filter(({ whyNotReady }) => whyNotReady);
+  const broken = unready.find(wasReady);
+  if (broken) return say("broken", broken, `could no longer start pods: ${broken.whyNotReady}`);
+  const outdated = now.answered.find((status) => outdatedIn(status, chains).length > 0);
+  if (outdated) return say("doubtful", outdated, "still runs the old chain; restart it");
+  if (now.silent[0]) return say("doubtful", now.silent[0], `does not say which chain it runs: ${now.silent[0].why}`);
+  if (unready[0]) return say("untold", unready[0], `could not start pods before either: ${unready[0].whyNotReady}`);
+  const telling = now.answered.find(({ cni }) => cni);
+  if (telling) return say("loaded", telling, "has loaded the chain");
+  return { state: "untold", reason: "no runtime here says which chain it has loaded" };
+}

@@ -1,0 +1,65 @@
+// `install` and `uninstall` run one at a time, and change all of their files or none.
+//
+// Every step leaves a node that starts pods: the binary is there before an entry names it and until none does, and each
+// file is replaced by rename. So a kill needs no more than that the next run tidies up.
+
+import { closeSync } from "node:fs";
+import { join } from "node:path";
+import { chainFilesIn } from "../config/chains.ts";
+import { messageOf } from "../host/attempt.ts";
+import { deadlineIn } from "../host/clock.ts";
+import { openToAppend, realPathOf, removeIfPresent, temporariesOf } from "../host/files.ts";
+import { withFlock } from "../host/flock.ts";
+import type { CommandEnv } from "../sweep/env.ts";
+import type { Edit } from "./edits.ts";
+import { applyEdit, revertEdit } from "./edits.ts";
+import type { Confirmation } from "./reload.ts";
+import { askReaders, prod, prodPathIn, reload } from "./reload.ts";
+
+const LOCK_PATIENCE_MS = 60_000;
+
+/** Runs `action` alone, after taking back and clearing away whatever a killed run left. */
+export function exclusively<Value>(env: CommandEnv, action: () => Promise<Value>): Promise<Value> {
+  const { store, settings, layout } = env;
+  const lock = join(settings.dataDir, "install/lock");
+  closeSync(openToAppend(lock));
+  return withFlock(lock, deadlineIn(LOCK_PATIENCE_MS), () => {
+    const unfinished = store.rollback.read("current");
+    if (unfinished && !unfinished.failure) {
+      revert(env, unfinished.edits);
+      store.rollback.remove("current");
+    }
+    const files = [
+      prodPathIn(layout.confDir),
+      ...chainFilesIn(layout.confDir).map(realPathOf),
+      ...layout.binDirs.map((dir) => join(dir, "ledger")),
+    ];
+    for (const litter of files.flatMap(temporariesOf)) removeIfPresent(litter);
+    return action();
+  });
+}
+
+/** The edits were made, and then taken back because a runtime could not start pods with them. */
+export class RolledBack extends Error {}
+
+/** Makes the edits and has the runtimes load them. Takes them back, and throws, if that fails. */
+export async function commit(env: CommandEnv, edits: Edit[]): Promise<Confirmation> {
+  const before = await askReaders(env);
+  try {
+    edits.forEach(applyEdit);
+    const confirmation = await reload(env, before);
+    if (confirmation.state !== "broken") return confirmation;
+    throw new RolledBack(`the change was taken back, since ${confirmation.reason}`);
+  } catch (error) {
+    revert(env, edits);
+    const after = error instanceof RolledBack ? await reload(env, before) : undefined;
+    throw after?.state === "broken"
+      ? new RolledBack(`${messageOf(error)}; that did not help, so the cause lies elsewhere`)
+      : error;
+  }
+}
+
+function revert({ layout }: CommandEnv, edits: Edit[]): void {
+  edits.toReversed().forEach(revertEdit);
+  prod(layout.confDir);
+}

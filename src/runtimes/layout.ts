@@ -1,0 +1,115 @@
+// Where CNI lives on this node: by the operator's word, else the runtime's, else what ADDs recorded, else the platform's.
+
+import { findPlugin } from "../cni/plugins.ts";
+import type { Chain } from "../config/chains.ts";
+import { configPathsIn } from "../config/chains.ts";
+import type { Platform } from "../config/platforms.ts";
+import { distinct } from "../host/collections.ts";
+import { realPathOf } from "../host/files.ts";
+import { splitPath } from "../host/programs.ts";
+import type { AttachmentRecord } from "../store/record.ts";
+import type { RuntimeStatus, Statuses } from "./status.ts";
+
+/** The directories that an operator gave, now or at the install. */
+export interface NamedDirs {
+  confDir?: string;
+  binDir?: string;
+}
+
+/** Each is a `CNI_PATH`. */
+export interface SearchPaths {
+  /** Those with which the chain is known to run. */
+  known: string[][];
+  /** Those with which it may run too, the likeliest first. */
+  possible: string[][];
+}
+
+export interface Layout {
+  /** Whose word the conf directory is. */
+  source: string;
+  confDir: string;
+  named: NamedDirs;
+  /** Every directory that may hold the plugins, the likeliest first. */
+  binDirs: string[];
+  /** The runtimes that may read this conf directory, as they were when the command began. */
+  runtimes: Statuses;
+  /** Undefined if no runtime tells. */
+  loadsDropIns?: boolean;
+  searchPathsOf(chain: Chain): SearchPaths;
+}
+
+export const isSameDir = (a: string, b: string): boolean => realPathOf(a) === realPathOf(b);
+
+/** Those of the runtimes that read this conf directory, or do not say which they read. */
+export const readersOf = (confDir: string, statuses: Statuses): Statuses => ({
+  ...statuses,
+  answered: statuses.answered.filter(({ cni }) => !cni || isSameDir(cni.confDir, confDir)),
+});
+
+interface Sources {
+  named: NamedDirs;
+  statuses: Statuses;
+  /** Where the last install went. */
+  installed?: { confDir: string; binDirs: string[] };
+  /** The latest first. */
+  records: AttachmentRecord[];
+  platform: Platform;
+}
+
+export function locate(sources: Sources): Layout {
+  const { named, statuses, installed, records, platform } = sources;
+  const { source, confDir } = chooseConfDir(sources);
+  const runtimes = readersOf(confDir, statuses);
+  const busy = runtimes.answered.filter(({ runsPods }) => runsPods);
+  const deciding = busy.length > 0 ? busy : runtimes.answered;
+  const toldBy = (some: RuntimeStatus[]) => some.flatMap(({ cni }) => (cni ? [cni.binDirs] : []));
+  const recordedBy = (some: AttachmentRecord[]) =>
+    distinct(some.flatMap(({ cniPath }) => cniPath || [])).map((path) => splitPath(path));
+  const given = named.binDir ? [[named.binDir]] : [];
+  const guessed = named.binDir ? [] : distinct([...(installed?.binDirs ?? []), ...platform.binDirs]);
+
+  function searchPathsOf(chain: Chain): SearchPaths {
+    const recorded = recordedBy(records.filter(({ network }) => network === chain.name));
+    const offered = chain.isActive ? toldBy(runtimes.answered).filter((path) => findPlugin(path, "portmap")) : [];
+    // An idle containerd is believed only where nothing speaks for another caller.
+    const isAlone =
+      runtimes.sockets === 1 && recorded.length === 0 && chain.kind === "conflist" && !/podman/.test(chain.path);
+    const told = busy.length > 0 && chain.isActive ? toldBy(busy) : isAlone ? offered : [];
+    const known = [...given, ...(told.length > 0 ? told : recorded)];
+    // Multus adds a directory of its own, and a second runtime has its own too.
+    const hasOtherCaller =
+      chain.kind !== "conflist" || runtimes.silent.length > 0 || runtimes.answered.some(({ cni }) => !cni);
+    const isInDoubt = recorded.length === 0 && (known.length === 0 || hasOtherCaller);
+    return {
+      known,
+      possible: [
+        ...recorded,
+        ...(recorded.length > 0 ? [] : offered),
+        ...(isInDoubt ? guessed.map((dir) => [dir]) : []),
+      ],
+    };
+  }
+
+  return {
+    ...{ source, confDir, named, runtimes, searchPathsOf },
+    binDirs: distinct([given, toldBy(busy), recordedBy(records), toldBy(runtimes.answered), [guessed]].flat(2)),
+    loadsDropIns: deciding.length > 0 ? deciding.every(({ loadsDropIns }) => loadsDropIns) : undefined,
+  };
+}
+
+export function chooseConfDir({ named, statuses, installed, platform }: Omit<Sources, "records">): {
+  source: string;
+  confDir: string;
+} {
+  const told = (isWanted: (status: RuntimeStatus) => boolean) =>
+    statuses.answered.flatMap((status) =>
+      status.cni && isWanted(status) ? { source: status.runtime, confDir: status.cni.confDir } : [],
+    );
+  const guess = { source: platform.name, confDir: platform.confDir };
+  const custom = (confDir: string) => (confDir === guess.confDir ? guess : { source: "custom paths", confDir });
+  if (named.confDir) return custom(named.confDir);
+  const candidates = [...(installed ? [custom(installed.confDir)] : []), ...told(() => true), guess];
+  const chosen =
+    told(({ runsPods }) => runsPods)[0] ?? candidates.find(({ confDir }) => configPathsIn(confDir).length > 0) ?? guess;
+  return isSameDir(chosen.confDir, guess.confDir) ? guess : chosen;
+}
