@@ -8,7 +8,10 @@ const mainPlugin = z.lazy(() => z.object({ ipam, delegate: z.nullish(z.object({ 
 
 /** Where host-local keeps this network's leases, if its configuration says. flannel hands its `ipam` on to host-local. */
 export function leaseDirOf({ plugins }: Conflist): string | undefined {
-  const main = mainPlugin.safeParse(plugins[0]).data;
-  const { type, dataDir } = main?.ipam ?? main?.delegate?.ipam ?? {};
+  // It need not be the first plugin: Nomad's chain begins with loopback.
+  const settings = plugins
+    .map((plugin) => mainPlugin.safeParse(plugin).data)
+    .flatMap((main) => main?.ipam ?? main?.delegate?.ipam ?? []);
+  const { type, dataDir } = settings[0] ?? {};
   return (type ?? "host-local") === "host-local" && dataDir?.startsWith("/") ? dataDir : undefined;
 }
