@@ -131,8 +131,11 @@ test("metrics count the plugin's removals too, are the same from both sources, a
   expect(sampleOf(served, "ledger_sweep_duration_seconds")).toBeGreaterThan(0);
   expect(await fetchFrom(node, "/healthz")).toBe("ok\n");
   await node.must(["promtool", "check", "metrics"], { input: served });
-  await node.must([node.binary, "metrics", "--output", "/run/ledger.prom"]);
-  expect(node.read("/run/ledger.prom")).toBe(served);
+  // Its own removal triggers one more round, which moves the times.
+  await eventually("both sources agree", async () => {
+    await node.must([node.binary, "metrics", "--output", "/run/ledger.prom"]);
+    return node.read("/run/ledger.prom") === (await fetchFrom(node, "/metrics"));
+  });
 
   node.shim("iptables-restore", "exit 4");
   expect((await node.ledger("watch", "--once")).status).toBe(1);

@@ -92,7 +92,11 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
 
   async function listTable(scope: ListScope): Promise<Listing> {
     // ip6tables-save 1.8.2 fails where the table does not exist.
-    if (iptables.mode === "iptables-nft" && !(await import("../nf-tables.ts")).hasTable({ family, name: "nat" }))
+    if (
+      family === "ipv6" &&
+      iptables.mode === "iptables-nft" &&
+      !(await import("../nf-tables.ts")).hasTable({ family, name: "nat" })
+    )
       return new Map();
     const { listing, isIncompatible } = await save();
     return isIncompatible ? listReachable(scope) : listing;
