@@ -32,7 +32,9 @@ function ruleObstacle({ id, network, groups }: Owner, isKnown: boolean): Reason 
   return isBare && !isKnown ? because("empty-chain", "its chain names no address yet") : undefined;
 }
 
-function leaseObstacle({ id, leases }: Owner, isKnown: boolean, facts: Facts): Reason | undefined {
+function leaseObstacle({ id, leases: all }: Owner, isKnown: boolean, facts: Facts): Reason | undefined {
+  // At a second look the owner also has the leases that just went, which have passed this test with the journal at hand.
+  const leases = all.filter((lease) => facts.leasesOf(id).includes(lease));
   if (facts.elsewhere.some((record) => record.id === id))
     return because("other-netns", "it was recorded in another network namespace");
   if (!isKnown && leases.some((lease) => !lease.ifname && !looksGenerated(lease.id))) {

@@ -15,12 +15,12 @@ test("under churn in bursts no probe, ADD or DEL fails, and no stale chain is le
   const [lifetimes, burst] = [sized(120, 10_010), sized(30, 110)];
   const fates = { clean: 0, lost: 0, wrong: 0 };
   let [complaints, retries] = [0, 0];
+  const failedDels = [];
   /** portmap takes a listing that fails for an empty one, and then cannot delete its chain. Only a put-back makes that ours. */
   async function retryDel(pod, error) {
     const history = (await node.ledger("log", "--id", pod.id)).stdout;
-    if (!error.message.startsWith("portmap's") || history.includes("put-back"))
-      throw new Error(`${error.message}${history}`);
-    retries++;
+    if (error.message.startsWith("portmap's") && !history.includes("put-back")) retries++;
+    else failedDels.push(`${error.message}${history}`);
     await node.cni("DEL", pod);
   }
   for (let first = 0; first < lifetimes; first += burst) {
@@ -53,7 +53,7 @@ test("under churn in bursts no probe, ADD or DEL fails, and no stale chain is le
   const sweeps = await gc.stop();
   const { probes, failures } = await stopProbing();
 
-  expect([probes > 0, failures]).toEqual([true, []]);
+  expect([probes > 0, failures, failedDels]).toEqual([true, [], []]);
   expect((await node.ledger("gc", "--all")).status).toBe(0);
   expect(new Set((await node.rules()).match(/CNI-DN-\w+/g))).toEqual(new Set(steady.map(chainOf)));
   expect(await node.findings()).toEqual([]);

@@ -231,6 +231,13 @@ test("gc --all collects a dead pod's ipMasq rules and lease, which gc only repor
   expect([await node.answer(80), await node.answer(81)]).toEqual(["web", "next"]);
 });
 
+test("gc --all collects a young lease of which only the journal still knows the ADD", async () => {
+  const node = await useNode();
+  const dead = await node.deadPod("dead", { ports: [80] });
+  await node.must([node.binary, "gc"]);
+  expect(await node.json("gc", "--all")).toMatchObject({ removed: [{ id: dead.id }], putBack: [] });
+});
+
 test("with collectAll, a DEL collects them too, but leaves its own to the plugins before it", async () => {
   const node = await useNode({ bridge: { ipMasq: true }, ledger: { collectAll: true } });
   const [web, dead] = [
