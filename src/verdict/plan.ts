@@ -28,9 +28,17 @@ export function plan({ judgements, facts }: Survey, collectsAll: (network?: stri
   const removals = judgements
     .filter(({ owner, verdict, outdated }) => !owner.held && (verdict === "stale" || outdated.length > 0))
     // On the owner's own DEL the plugins before us are about to release the rest, in their own order.
-    .map((judgement) => removalOf(judgement, !judgement.del && collectsAll(judgement.owner.network), facts));
+    .map((judgement) => removalOf(judgement, !judgement.del && collectsAll(judgement.owner.network), facts))
+    .filter((removal) => !mayCrossPortmap(removal));
   return finish(removals, facts.evidence.rules.tables);
 }
+
+/**
+ * A DEL that gives up on our sweep goes on to portmap, whose DEL fails if a second look then puts the rules back. So we
+ * leave them to portmap, unless there are UDP flows to move.
+ */
+const mayCrossPortmap = ({ isRoutine, delegated, forwards }: Removal) =>
+  isRoutine && delegated && !forwards.some(({ protocol }) => protocol === "udp");
 
 /** All that is understood of owners that an operator has judged dead. */
 export function planForced({ judgements, facts }: Survey, collectAll: boolean): Removal[] {
