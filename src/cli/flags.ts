@@ -1,6 +1,7 @@
 import { resolve } from "node:path";
 import { parseArgs } from "node:util";
 import * as z from "zod/mini";
+import { canonicalAddress } from "../cni/address.ts";
 import { describeInvalid, name } from "../cni/schema.ts";
 import { MODES } from "../config/settings.ts";
 import { attempt } from "../host/attempt.ts";
@@ -63,6 +64,7 @@ const list = <Schema extends z.ZodMiniType>(value: string, item: Schema, help: s
 
 const COMMON = {
   json: flag("print JSON"),
+  verbose: flag("print every entry, with raw rules and all witnesses"),
   "dry-run": flag("change nothing"),
   "data-dir": option("DIR", path, "the ledger (/var/lib/cni/ledger)"),
   "lease-dir": option("DIR", path, "host-local's leases (/var/lib/cni/networks)"),
@@ -78,7 +80,12 @@ const FLAGS = {
   network: option("NAME", name(), "only this network"),
   id: option("ID", z.string().check(z.minLength(1)), "only this container; any unambiguous prefix"),
   force: flag("overrule the verdict"),
-  all: flag("also collect ipMasq rules and host-local leases"),
+  all: flag("also collect leases, ipMasq and firewall rules, and result files"),
+  from: option(
+    "ADDRESS",
+    converted("must be an IP address", canonicalAddress),
+    "the client (anybody outside this node)",
+  ),
   since: option(
     "WHEN",
     converted("must be a duration such as 2h, or an ISO date", parseMoment),

@@ -37,7 +37,7 @@ export function addressFrom(bytes: Buffer): string {
 /** False for loopback and link-local addresses, which every namespace has. */
 export const isRoutable = (address: string): boolean => !/^(127\.|::1$|fe80:)/.test(address);
 
-function numberOf(address: string): bigint {
+export function numberOf(address: string): bigint {
   if (familyOf(address) === "ipv4")
     return BigInt(address.split(".").reduce((sum, part) => sum * 256 + Number(part), 0));
   const [head = [], tail = []] = address.split("::").map((half) => half.split(":").filter(Boolean));
@@ -45,15 +45,30 @@ function numberOf(address: string): bigint {
   return BigInt(`0x${groups.map((group) => group.padStart(4, "0")).join("")}`);
 }
 
+/** The first and the last of a run of numbers, such as addresses or ports. */
+export type Range = readonly [bigint, bigint];
+
+/** Of a subnet, or of one address. */
+export function rangeOf(cidr: string): Range {
+  const [base = "", length] = cidr.split("/");
+  const hostBits = BigInt(length === undefined ? 0 : (familyOf(base) === "ipv4" ? 32 : 128) - Number(length));
+  const first = (numberOf(base) >> hostBits) << hostBits;
+  return [first, first + (1n << hostBits) - 1n];
+}
+
+export const contains = ([first, last]: Range, [from, to]: Range): boolean => first <= from && to <= last;
+
 /** A test of whether an address lies in any of the subnets. */
 export function inSubnets(cidrs: string[]): (address: string) => boolean {
-  const subnets = cidrs.map((cidr) => {
-    const [base = "", length] = cidr.split("/");
-    const hostBits = BigInt((familyOf(base) === "ipv4" ? 32 : 128) - Number(length));
-    return { family: familyOf(base), hostBits, prefix: numberOf(base) >> hostBits };
-  });
+  const subnets = cidrs.map((cidr) => ({ family: familyOf(cidr), range: rangeOf(cidr) }));
   return (address) =>
-    subnets.some(
-      ({ family, hostBits, prefix }) => family === familyOf(address) && numberOf(address) >> hostBits === prefix,
-    );
+    subnets.some(({ family, range }) => family === familyOf(address) && contains(range, rangeOf(address)));
+}
+
+/** The subnet that an interface's address, given with its prefix length, lies in. */
+export function subnetOf(cidr: string): string {
+  const hex = rangeOf(cidr)[0]
+    .toString(16)
+    .padStart(familyOf(cidr) === "ipv4" ? 8 : 32, "0");
+  return `${addressFrom(Buffer.from(hex, "hex"))}/${cidr.split("/")[1]}`;
 }

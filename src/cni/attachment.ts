@@ -29,8 +29,29 @@ export interface DatedLease extends Lease {
 
 /** libcni's copy of an ADD's result, written once the whole chain has succeeded. */
 export interface CachedAttachment extends Attachment, Workload, ResultSummary {
+  /** Those that portmap was given. */
   mappings: PortMapping[];
+  askedFor?: PortMapping[];
   /** The conflist that the ADD ran. */
   conflist?: Conflist;
   writtenMs: number;
+}
+
+/** A file of host-local's or libcni's, as it was read. */
+export interface CniFile {
+  path: string;
+  text: string;
+  writtenMs: number;
+}
+
+/** One that is named for an address, whether or not it holds a lease. */
+export interface LeaseFile extends CniFile, Pick<Lease, "network" | "dir" | "address"> {}
+
+export interface CacheFile extends CniFile {
+  /** It is not JSON at all. */
+  isCorrupt: boolean;
+  /** Undefined also for the bare result that libcni kept before 0.8. */
+  cached?: CachedAttachment;
+  /** As far as its content or its name shows it. */
+  id?: string;
 }

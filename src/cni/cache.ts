@@ -5,7 +5,7 @@ import * as z from "zod/mini";
 import { attempt } from "../host/attempt.ts";
 import { filesIn, readDated } from "../host/files.ts";
 import { workloadOf } from "./args.ts";
-import type { CachedAttachment } from "./attachment.ts";
+import type { CachedAttachment, CacheFile } from "./attachment.ts";
 import { parseConflist, servesHostPorts } from "./conflist.ts";
 import { mappingsFrom, wireMappings } from "./ports.ts";
 import { summarizeResult, wireResult } from "./result.ts";
@@ -23,11 +23,22 @@ const cacheFile = z.object({
   result: wireResult,
 });
 
-export function readResultCache(cacheDirs: string[]): CachedAttachment[] {
+export const readResultCache = (cacheDirs: string[]): CachedAttachment[] =>
+  readCacheFiles(cacheDirs).flatMap(({ cached }) => (cached && cached.ifname !== "lo" ? cached : []));
+
+/** A file is named NETWORK-ID-INTERFACE, and each part may have hyphens. So the name shows only a hash or a UUID. */
+const ID_IN_NAME = /-([0-9a-f]{64}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})-[^/]+$/;
+
+export function readCacheFiles(cacheDirs: string[]): CacheFile[] {
   return cacheDirs
-    .flatMap((dir) => filesIn(dir).map((file) => readDated(join(dir, file))))
-    .flatMap((file) => (file && parseCacheFile(file.text, file.writtenMs)) ?? [])
-    .filter(({ ifname }) => ifname !== "lo");
+    .flatMap((dir) => filesIn(dir).map((name) => join(dir, name)))
+    .flatMap((path) => {
+      const file = readDated(path);
+      if (!file) return [];
+      const cached = parseCacheFile(file.text, file.writtenMs);
+      const isCorrupt = !cached && !attempt(() => JSON.parse(file.text)).ok;
+      return { path, ...file, cached, isCorrupt, id: cached?.id ?? ID_IN_NAME.exec(path)?.[1] };
+    });
 }
 
 /** Undefined for a file that libcni is still writing, and for the bare result that it kept before 0.8. */
@@ -47,6 +58,7 @@ export function parseCacheFile(text: string, writtenMs: number): CachedAttachmen
     sandboxPath: netns || summary.sandboxPath,
     // The runtime offers its mappings to every network, also to one that serves them without portmap.
     mappings: servesHostPorts(conflist) ? mappingsFrom(capabilityArgs?.portMappings) : [],
+    askedFor: mappingsFrom(capabilityArgs?.portMappings),
     conflist,
     writtenMs,
   };

@@ -1,17 +1,117 @@
 // What a network's configuration says of its addresses.
 
+import { existsSync } from "node:fs";
 import * as z from "zod/mini";
+import { distinct } from "../host/collections.ts";
+import { readIfPresent, readText } from "../host/files.ts";
+import type { Range } from "./address.ts";
+import { canonicalAddress, canonicalCidr, familyOf, numberOf, rangeOf, subnetOf } from "./address.ts";
 import type { Conflist } from "./conflist.ts";
 
-const ipam = z.lazy(() => z.nullish(z.object({ type: z.nullish(z.string()), dataDir: z.nullish(z.string()) })));
-const mainPlugin = z.lazy(() => z.object({ ipam, delegate: z.nullish(z.object({ ipam })) }));
+const mainPlugin = z.lazy(() => {
+  const text = z.nullish(z.string());
+  const range = z.object({ subnet: text, rangeStart: text, rangeEnd: text, gateway: text });
+  const ipam = z.nullish(
+    z.object({ ...range.shape, type: text, dataDir: text, ranges: z.nullish(z.array(z.array(range))) }),
+  );
+  const common = { type: text, bridge: text, ipam, ipMasq: z.nullish(z.boolean()), ipMasqBackend: text };
+  return z.object({ ...common, subnetFile: text, delegate: z.nullish(z.object(common)) });
+});
 
-/** Where host-local keeps this network's leases, if its configuration says. flannel hands its `ipam` on to host-local. */
-export function leaseDirOf({ plugins }: Conflist): string | undefined {
-  // It need not be the first plugin: Nomad's chain begins with loopback.
-  const settings = plugins
-    .map((plugin) => mainPlugin.safeParse(plugin).data)
-    .flatMap((main) => main?.ipam ?? main?.delegate?.ipam ?? []);
-  const { type, dataDir } = settings[0] ?? {};
-  return (type ?? "host-local") === "host-local" && dataDir?.startsWith("/") ? dataDir : undefined;
+const FLANNEL_SUBNET_FILE = "/run/flannel/subnet.env";
+
+/** The plugin that makes the interface. It need not be the first: Nomad's chain begins with loopback. */
+function mainPluginOf({ plugins }: Conflist) {
+  const main = plugins
+    .flatMap((plugin) => mainPlugin.safeParse(plugin).data ?? [])
+    .find(({ type, ipam }) => type === "flannel" || ipam?.type);
+  if (main?.type !== "flannel") return main && { ...main, isFlannel: false };
+  // flannel runs bridge and host-local, unless it is told otherwise.
+  const { type = "bridge", ...delegate } = main.delegate ?? {};
+  const ipam = main.ipam ?? delegate.ipam;
+  return {
+    ...delegate,
+    type,
+    ipam: { ...ipam, type: ipam?.type ?? "host-local" },
+    subnetFile: main.subnetFile,
+    isFlannel: true,
+  };
+}
+
+/** Every program that an ADD runs. */
+export function pluginTypesOf(conflist: Conflist): string[] {
+  const main = mainPluginOf(conflist);
+  return distinct(
+    [...conflist.plugins.map(({ type }) => type), main?.type, main?.ipam?.type].flatMap((type) => type || []),
+  );
+}
+
+/** Where host-local keeps this network's leases, if its configuration says. */
+export function leaseDirOf(conflist: Conflist): string | undefined {
+  const { type, dataDir } = mainPluginOf(conflist)?.ipam ?? {};
+  return type === "host-local" && dataDir?.startsWith("/") ? dataDir : undefined;
+}
+
+/** host-local gives a pod one address from each pool. */
+export type Pool = { subnet: string; range: Range; gateway: bigint }[];
+
+export interface Addressing {
+  pools: Pool[];
+  subnets: string[];
+  /** Who says so. */
+  source: string;
+  bridge?: string;
+}
+
+/** Undefined where the subnet is not on the node, as with Calico's own IPAM or DHCP. Throws if flannel's cannot be read. */
+export function addressingOf(conflist: Conflist): Addressing | undefined {
+  const main = mainPluginOf(conflist);
+  if (main?.ipam?.type !== "host-local") return undefined;
+  const bridge = main.type === "bridge" ? (main.bridge ?? "cni0") : undefined;
+  const written = [...(main.ipam.subnet ? [[main.ipam]] : []), ...(main.ipam.ranges ?? [])];
+  // `usePodCidr` is the Node's podCIDR, which Canal's flannel also writes down.
+  const usesPodCidr = written.flat().some(({ subnet }) => /^usePodCidr/i.test(subnet ?? ""));
+  const file = main.isFlannel ? (main.subnetFile ?? FLANNEL_SUBNET_FILE) : usesPodCidr && FLANNEL_SUBNET_FILE;
+  if (file && usesPodCidr && !existsSync(file)) return undefined;
+
+  const pools = (file ? flannelRanges(file) : written).map((ranges) => ranges.flatMap(poolRangeOf));
+  if (pools.length === 0 || pools.some((pool) => pool.length === 0)) return undefined;
+  return {
+    pools,
+    subnets: pools.flat().map(({ subnet }) => subnet),
+    source: file || "host-local's configuration",
+    bridge,
+  };
+}
+
+function flannelRanges(file: string): { subnet?: string }[][] {
+  const ranges = [...readText(file).matchAll(/^FLANNEL_(?:IPV6_)?SUBNET=(\S+)/gm)].map(([, subnet]) => [{ subnet }]);
+  if (ranges.length === 0) throw new Error(`${file} names no subnet`);
+  return ranges;
+}
+
+function poolRangeOf(written: Partial<Record<"subnet" | "rangeStart" | "rangeEnd" | "gateway", string | null>>): Pool {
+  const cidr = canonicalCidr(written.subnet ?? "");
+  if (!cidr) return [];
+  const [first, last] = rangeOf(cidr);
+  const numberOr = (text: string | null | undefined, otherwise: bigint) => {
+    const address = canonicalAddress(text ?? "");
+    return address ? numberOf(address) : otherwise;
+  };
+  const range = [
+    numberOr(written.rangeStart, first + 1n),
+    numberOr(written.rangeEnd, familyOf(cidr) === "ipv4" ? last - 1n : last),
+  ] as const;
+  return [{ subnet: subnetOf(cidr), range, gateway: numberOr(written.gateway, first + 1n) }];
+}
+
+/** The backend in which the main plugin masquerades each pod, if it does. */
+export function ipMasqOf(conflist: Conflist): "iptables" | "nftables" | undefined {
+  const main = mainPluginOf(conflist);
+  if (!main || (main.type !== "bridge" && main.type !== "ptp")) return undefined;
+  // flannel leaves it to the plugin only where its daemon does not do it.
+  const byDefault =
+    main.isFlannel && /^FLANNEL_IPMASQ=false/m.test(readIfPresent(main.subnetFile ?? FLANNEL_SUBNET_FILE) ?? "");
+  if (!(main.ipMasq ?? byDefault)) return undefined;
+  return main.ipMasqBackend === "nftables" ? "nftables" : "iptables";
 }

@@ -7,13 +7,13 @@ import type { Deadline } from "../host/clock.ts";
 import { ABSENT, filesIn, namesIn, readDated, removeIfPresent } from "../host/files.ts";
 import { withFlock } from "../host/flock.ts";
 import { canonicalAddress } from "./address.ts";
-import type { DatedLease, Lease } from "./attachment.ts";
+import type { DatedLease, Lease, LeaseFile } from "./attachment.ts";
 import type { Conflist } from "./conflist.ts";
 import { leaseDirOf } from "./ipam.ts";
 import { isName } from "./schema.ts";
 
 /** Those of every network in `leaseDir`, and of each conflist that names a directory of its own. */
-export function readLeases(leaseDir: string, conflists: Conflist[]): DatedLease[] {
+export function readLeaseFiles(leaseDir: string, conflists: Conflist[]): LeaseFile[] {
   const places = [
     ...namesIn(leaseDir)
       .filter(isName)
@@ -28,7 +28,7 @@ export function readLeases(leaseDir: string, conflists: Conflist[]): DatedLease[
     directory && place
       ? filesIn(directory)
           .filter((address) => canonicalAddress(address) === address)
-          .flatMap((address) => readLease(leaseDir, { ...place, address }) ?? [])
+          .flatMap((address) => readLeaseFile(leaseDir, { ...place, address }) ?? [])
       : [],
   );
 }
@@ -38,19 +38,36 @@ type Place = Pick<Lease, "network" | "dir" | "address">;
 const directoryOf = (leaseDir: string, { dir = leaseDir, network }: Omit<Place, "address">) => join(dir, network);
 const pathOf = (leaseDir: string, place: Place) => join(directoryOf(leaseDir, place), place.address);
 
-function readLease(leaseDir: string, { network, dir, address }: Place): DatedLease | undefined {
-  const file = readDated(pathOf(leaseDir, { network, dir, address }));
-  const [id = "", ifname] = (file?.text ?? "").trim().split(/\r?\n/);
-  // An empty file is one that host-local is writing this instant.
-  return file && isName(id) ? { network, address, id, ifname, dir, writtenMs: file.writtenMs } : undefined;
+export const readLeases = (leaseDir: string, conflists: Conflist[]): DatedLease[] =>
+  readLeaseFiles(leaseDir, conflists).flatMap((file) => leaseIn(file) ?? []);
+
+function readLeaseFile(leaseDir: string, { network, dir, address }: Place): LeaseFile | undefined {
+  const path = pathOf(leaseDir, { network, dir, address });
+  const file = readDated(path);
+  return file && { network, dir, address, path, ...file };
 }
 
-/** Only the very files that were judged: an ID that has come back may have leased the same address anew. */
-export function releaseLeases(deadline: Deadline, leaseDir: string, leases: DatedLease[]): Promise<void> {
-  return underHostLocalLock(deadline, leaseDir, leases, (lease) => {
+/** An empty file is one that host-local is writing this instant, or that a power cut has left. */
+function leaseIn({ network, dir, address, text, writtenMs }: LeaseFile): DatedLease | undefined {
+  const [id = "", ifname] = text.trim().split(/\r?\n/);
+  return isName(id) ? { network, address, id, ifname, dir, writtenMs } : undefined;
+}
+
+function readLease(leaseDir: string, place: Place): DatedLease | undefined {
+  const file = readLeaseFile(leaseDir, place);
+  return file && leaseIn(file);
+}
+
+/** Only the very files that were judged: an ID that has come back may have leased the same address anew. Returns those. */
+export async function releaseLeases(deadline: Deadline, leaseDir: string, leases: DatedLease[]): Promise<DatedLease[]> {
+  const released: DatedLease[] = [];
+  await underHostLocalLock(deadline, leaseDir, leases, (lease) => {
     const present = readLease(leaseDir, lease);
-    if (present?.id === lease.id && present.writtenMs === lease.writtenMs) removeIfPresent(pathOf(leaseDir, lease));
+    if (present?.id !== lease.id || present.writtenMs !== lease.writtenMs) return;
+    removeIfPresent(pathOf(leaseDir, lease));
+    released.push(lease);
   });
+  return released;
 }
 
 /** Returns whether any was absent. Fails for an address that has gone to another container. */

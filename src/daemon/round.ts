@@ -2,6 +2,7 @@
 
 import { parseSettings } from "../config/settings.ts";
 import { type Diagnosis, diagnose } from "../doctor/diagnose.ts";
+import type { Finding } from "../doctor/findings.ts";
 import type { ListScope } from "../firewall/rules.ts";
 import { attempt, attemptAsync } from "../host/attempt.ts";
 import { install } from "../install/install.ts";
@@ -10,6 +11,7 @@ import { planInstall } from "../install/plan.ts";
 import { goodRecords } from "../store/record.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 import { surveyNode } from "../sweep/gather.ts";
+import { flushPinnedFlows } from "../sweep/leftovers.ts";
 import type { Outcome } from "../sweep/outcome.ts";
 import { networkPolicies, type Policy } from "../sweep/policy.ts";
 import { findShortfalls, repair, repairFailures } from "../sweep/repair.ts";
@@ -71,7 +73,18 @@ export async function runRound(
   const { facts, judgements } = hasChanged ? await surveyNode(env, "entries") : found;
   // A pod in the middle of an ordinary DEL is no finding.
   const settled = judgements.filter((judgement) => !isLeftToPortmap(judgement, facts.links, facts.now));
-  return takeSnapshot(env, { facts, judgements: settled });
+  const snapshot = await takeSnapshot(env, { facts, judgements: settled });
+
+  // The flows are read a second time only where the diagnosis has met any that are pinned.
+  const isPinned = ({ code }: Finding) => code === "pinned-flow";
+  const mayFlush = !dryRun && env.cni().chains.every(({ name }) => policyOf(name).mode === "enforce");
+  const flushed =
+    mayFlush && snapshot.findings.some(isPinned)
+      ? await flushPinnedFlows(env, { facts, judgements }, false, outcome)
+      : [];
+  return flushed.length > 0
+    ? { ...snapshot, findings: snapshot.findings.filter((finding) => !isPinned(finding)) }
+    : snapshot;
 }
 
 /** Flags and an upgrade apply at the start only, so that an operator's later `ledger install` is not undone. */

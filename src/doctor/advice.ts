@@ -1,9 +1,16 @@
+import { familyOf } from "../cni/address.ts";
+import type { Forward } from "../cni/ports.ts";
+import { describePort } from "../cni/ports.ts";
 import type { Judgement } from "../verdict/judge.ts";
 import { handleOf, hasHostPorts, type Owner } from "../verdict/owners.ts";
-import type { ReasonCode } from "../verdict/reason.ts";
+import type { ReasonCode, Testimony } from "../verdict/reason.ts";
 
-export const evidenceOf = ({ testimony }: Judgement): string[] =>
-  testimony.map(({ witness, says, reason }) => `${witness}: ${says}, ${reason}`);
+/** `prefix` says whose witnesses they are. */
+export function evidenceOf({ testimony }: Judgement, prefix = ""): { evidence: string[]; details: string[] } {
+  const lines = (some: Testimony[]) =>
+    some.map(({ witness, says, reason }) => `${prefix}${witness}: ${says}, ${reason}`);
+  return { evidence: lines(testimony), details: lines(testimony.filter(({ says }) => says === "unknown")) };
+}
 
 export const forceCommand = (owner: Owner): string =>
   `ledger gc --id ${handleOf(owner)} --force${hasHostPorts(owner) ? "" : " --all"}`;
@@ -21,3 +28,6 @@ export function whatWouldSettle({ owner, obstacle, code, testimony }: Judgement)
   const [, step = "wait for the pod to start, or for its DEL"] = STEPS.find(([cause]) => codes.includes(cause)) ?? [];
   return `${step}; or ${force}`;
 }
+
+export const portOf = (forward: Forward): string =>
+  `${describePort(forward)}${familyOf(forward.address) === "ipv6" && !forward.hostIP ? " (IPv6)" : ""}`;

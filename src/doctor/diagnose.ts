@@ -2,23 +2,39 @@ import { distinct } from "../host/collections.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import { checkBypassedCni } from "./checks/bypassed-cni.ts";
+import { checkCache } from "./checks/cache.ts";
 import { checkSubnets } from "./checks/cidr-drift.ts";
 import { checkConflists } from "./checks/conflists.ts";
 import { checkContests } from "./checks/contests.ts";
+import { checkDuplicates } from "./checks/duplicates.ts";
+import { checkFlows } from "./checks/flows.ts";
+import { checkListeners } from "./checks/listeners.ts";
 import { checkLoadedChains } from "./checks/loaded-chain.ts";
 import { checkMissingRules } from "./checks/missing.ts";
+import { checkNetworks } from "./checks/networks.ts";
+import { checkPortmap } from "./checks/no-portmap.ts";
 import { checkOwners } from "./checks/owners.ts";
+import { checkPaths } from "./checks/paths.ts";
 import { checkPlugins } from "./checks/plugins.ts";
+import { checkRanges } from "./checks/ranges.ts";
 import { checkSources } from "./checks/sources.ts";
 import { checkBackends } from "./checks/split-backend.ts";
 import { checkTools } from "./checks/tools.ts";
+import type { Note } from "./findings.ts";
 import { type Check, FINDING_CODES, type Finding, orUnchecked } from "./findings.ts";
 
 const CHECKS: Record<string, Check> = {
   "what was read": checkSources,
   owners: checkOwners,
   ports: checkContests,
+  "the path of a packet": checkPaths,
   missing: checkMissingRules,
+  "no-portmap": checkPortmap,
+  "pinned-flow": checkFlows,
+  "range-full": checkRanges,
+  "duplicate-address": checkDuplicates,
+  "wrong-network": checkNetworks,
+  "the result cache": checkCache,
   "split-backend": checkBackends,
   "the configuration": checkConflists,
   "the plugins": checkPlugins,
@@ -28,18 +44,43 @@ const CHECKS: Record<string, Check> = {
   "bypassed-cni": checkBypassedCni,
 };
 
+/** These only ever give notes, which `watch` has no use for. */
+const NOTE_CHECKS: Record<string, Check> = { "servers on the host": checkListeners };
+
+/** What a clean diagnosis does and does not vouch for. */
+export const COVERAGE = {
+  checked: [
+    "hostPort rules and the path of their packets",
+    "UDP flows",
+    "leases",
+    "namespaces",
+    "the CNI configuration",
+    "the runtimes",
+  ],
+  notChecked: [
+    "Services",
+    "eBPF, tc and ebtables-legacy",
+    "routing by mark or source",
+    "the inside of pods",
+    "anything beyond this node",
+  ],
+};
+
 export interface Diagnosis {
   findings: Finding[];
+  notes: Note[];
   /** Checks that could not run. A node with any is not known to be healthy. */
   unchecked: string[];
 }
 
-export async function diagnose(env: CommandEnv, survey: Survey): Promise<Diagnosis> {
+export async function diagnose(env: CommandEnv, survey: Survey, { withNotes = false } = {}): Promise<Diagnosis> {
   const results = [];
-  for (const [name, check] of Object.entries(CHECKS)) results.push(await orUnchecked(name, () => check(survey, env)));
+  for (const [name, check] of Object.entries({ ...CHECKS, ...(withNotes && NOTE_CHECKS) }))
+    results.push(await orUnchecked(name, () => check(survey, env)));
   const findings = results.flat().filter((result) => "code" in result);
   return {
     findings: findings.sort((a, b) => FINDING_CODES.indexOf(a.code) - FINDING_CODES.indexOf(b.code)),
+    notes: results.flat().filter((result) => "note" in result),
     unchecked: distinct(results.flat().flatMap((result) => ("unchecked" in result ? result.unchecked : []))),
   };
 }

@@ -6,8 +6,15 @@ import type { Survey } from "../verdict/inquiry.ts";
 /** The gravest first. */
 export const FINDING_CODES = [
   "shadowed",
+  "intercepted",
+  "blocked",
   "missing",
+  "no-portmap",
+  "pinned-flow",
+  "range-full",
+  "duplicate-address",
   "bypassed-cni",
+  "wrong-network",
   "cidr-drift",
   "conflict",
   "stale",
@@ -16,7 +23,9 @@ export const FINDING_CODES = [
   "misordered",
   "not-in-chain",
   "tool-missing",
+  "bad-cache",
   "runtime-unreachable",
+  "leaked-namespace",
   "leaked-lease",
   "unsure",
   "held",
@@ -29,6 +38,10 @@ export interface Finding {
   pod?: Pod;
   message: string;
   evidence: string[];
+  /** Those lines of the evidence that only `--verbose` prints: raw rules, and witnesses that know nothing. */
+  details?: string[];
+  /** The dead or unsure container that causes it, where that is not the one that suffers. */
+  causedBy?: string;
   /** The command, or the step, that mends it. */
   fix: string;
 }
@@ -38,11 +51,18 @@ export interface Unchecked {
   unchecked: string;
 }
 
+/** Worth knowing, but no fault. */
+export interface Note extends Pick<Finding, "id" | "network" | "pod" | "message" | "evidence"> {
+  note: "cannot-tell" | "partly-open" | "hidden-server" | "other-writer" | "unused-config" | "old-cache";
+}
+
+export type Result = Finding | Note | Unchecked;
+
 /** Changes nothing. One that throws counts as unchecked. */
-export type Check = (survey: Survey, env: CommandEnv) => (Finding | Unchecked)[] | Promise<(Finding | Unchecked)[]>;
+export type Check = (survey: Survey, env: CommandEnv) => Result[] | Promise<Result[]>;
 
 /** For a part of a check whose failure should not hide what the other parts find. */
-export async function orUnchecked(what: string, check: () => ReturnType<Check>): Promise<(Finding | Unchecked)[]> {
+export async function orUnchecked(what: string, check: () => ReturnType<Check>): Promise<Result[]> {
   const checked = await attemptAsync(async () => check());
   return checked.ok ? checked.value : [{ unchecked: `${what}: ${checked.why}` }];
 }

@@ -2,7 +2,8 @@
 // So flows are deleted over ctnetlink, in one pass through the kernel's table for each family.
 
 import type { Family } from "../cni/address.ts";
-import { addressFrom, familyOf } from "../cni/address.ts";
+import { addressFrom, FAMILIES, familyOf } from "../cni/address.ts";
+import type { Forward } from "../cni/ports.ts";
 import { tolerate } from "../host/attempt.ts";
 import type { Deadline } from "../host/clock.ts";
 import { indexBy } from "../host/collections.ts";
@@ -35,30 +36,58 @@ export function flushFlows({ which, forwards }: Flush, deadline: Deadline): void
 
 type Tuple = ReturnType<typeof tupleIn>;
 
+/** The UDP flows that a DNAT has sent to one of the wanted addresses, each as the rule that would have done so. */
+export function readTranslatedUdpFlows(deadline: Deadline, isWanted: (address: string) => boolean): Forward[] {
+  const flows: Forward[] = [];
+  for (const family of FAMILIES) {
+    scanUdpFlows(family, deadline, (original, reply) => {
+      const [hostIP, { source, sourcePort: containerPort = 0 }] = [original.destination(), reply()];
+      const address = source();
+      if (address && address !== hostIP && isWanted(address))
+        flows.push({ protocol: "udp", hostIP, hostPort: original.destinationPort ?? 0, address, containerPort });
+    });
+  }
+  return flows;
+}
+
 function deleteUdpFlows(family: Family, deadline: Deadline, isDue: (original: Tuple, reply: () => Tuple) => boolean) {
+  withNetfilter((deleting) =>
+    scanUdpFlows(family, deadline, (original, reply, key) => {
+      if (isDue(original, reply))
+        tolerate(["ENOENT"], () => request(deleting, IPCTNL_MSG_CT_DELETE, [nfgenmsg(family), ...key()]));
+    }),
+  );
+}
+
+function scanUdpFlows(
+  family: Family,
+  deadline: Deadline,
+  visit: (original: Tuple, reply: () => Tuple, key: () => Buffer[]) => void,
+) {
   // Before Linux 5.8 the kernel ignores this filter, and sends every flow.
   const udpOnly = [
     nested(CTA_TUPLE_ORIG, nested(CTA_TUPLE_PROTO, attribute(CTA_PROTO_NUM, Buffer.from([IPPROTO_UDP])))),
     nested(CTA_FILTER, attribute(CTA_FILTER_ORIG_FLAGS, int32(CTA_FILTER_FLAG_PROTO_NUM))),
   ];
-  const visit = (deleting: number, flow: Buffer) => {
+  const visitFlow = (flow: Buffer) => {
     if (deadline() === 0) throw new Error("time ran out");
-    const wanted = [CTA_TUPLE_ORIG, CTA_TUPLE_REPLY, CTA_ID, CTA_ZONE];
-    const [original, reply, id, zone] = attributesIn(flow, NFGENMSG_BYTES, wanted);
+    const [original, reply, id, zone] = attributesIn(flow, NFGENMSG_BYTES, [
+      CTA_TUPLE_ORIG,
+      CTA_TUPLE_REPLY,
+      CTA_ID,
+      CTA_ZONE,
+    ]);
     // A deletion that names no tuple would empty the whole table.
     if (!original) return;
     const tuple = tupleIn(original, family);
-    if (!tuple.isUdp || !isDue(tuple, () => tupleIn(reply, family))) return;
-    // With the ID, a newer flow of the same tuple stays.
-    const key = [nested(CTA_TUPLE_ORIG, original), id && attribute(CTA_ID, id), zone && attribute(CTA_ZONE, zone)];
-    const body = [nfgenmsg(family), ...key.filter((part) => part !== undefined)];
-    tolerate(["ENOENT"], () => request(deleting, IPCTNL_MSG_CT_DELETE, body));
+    // With the ID, a deletion spares a newer flow of the same tuple.
+    const key = () =>
+      [nested(CTA_TUPLE_ORIG, original), id && attribute(CTA_ID, id), zone && attribute(CTA_ZONE, zone)].filter(
+        (part) => part !== undefined,
+      );
+    if (tuple.isUdp) visit(tuple, () => tupleIn(reply, family), key);
   };
-  withNetfilter((listing) =>
-    withNetfilter((deleting) =>
-      scan(listing, IPCTNL_MSG_CT_GET, [nfgenmsg(family), ...udpOnly], (flow) => visit(deleting, flow)),
-    ),
-  );
+  withNetfilter((listing) => scan(listing, IPCTNL_MSG_CT_GET, [nfgenmsg(family), ...udpOnly], visitFlow));
 }
 
 /** The addresses are read on demand, since the port rules out nearly every flow. */

@@ -1,11 +1,14 @@
 import { attemptAsync } from "../host/attempt.ts";
 import type { Programs } from "../host/programs.ts";
 import { type Drivers, findDrivers } from "./drivers.ts";
+import { FORWARD_CHAIN, forwardedAddress } from "./iptables/shapes.ts";
 import { type Driver, describeTable, type ListScope, type RuleReading, type TableRules } from "./rules.ts";
 
 /** All backends as one. */
 export interface Firewall {
   read(scope: ListScope): Promise<RuleReading>;
+  /** The firewall plugin's rules, by table and pod address. */
+  readForwardRules(): Promise<{ address: string; table: TableRules }[]>;
   /**
    * One transaction for each table. Returns why, for each set of rules that was not made. With `isolate`, a batch that fails
    * is halved until the sets at fault stand alone, so that one of them does not keep all other stale rules in place.
@@ -37,6 +40,23 @@ export function openFirewall(programs: Programs, modes: "selected" | "both"): Fi
       if (!discovery.ok) return { tables: [], failures: [{ why: discovery.why }] };
       const reading = await readWith(discovery.value.drivers, scope);
       return { ...reading, failures: [...discovery.value.unreachable.map((why) => ({ why })), ...reading.failures] };
+    },
+    async readForwardRules() {
+      const found = [];
+      for (const {
+        backend,
+        families: [family = "ipv4"],
+        readForwardRules,
+      } of (await discover()).drivers) {
+        const rules = ((await readForwardRules?.()) ?? []).map((text, index) => ({
+          chain: FORWARD_CHAIN,
+          text,
+          position: index + 1,
+        }));
+        for (const [address, own] of Map.groupBy(rules, ({ text }) => forwardedAddress(text)))
+          if (address) found.push({ address, table: { backend, family, rules: own } });
+      }
+      return found;
     },
     async remove(sets, isolate) {
       const failures = new Map<TableRules, string>();

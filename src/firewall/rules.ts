@@ -128,6 +128,8 @@ export interface Driver {
   families: readonly Family[];
   program: string;
   read(scope: ListScope): Promise<Table[]>;
+  /** The lines of the firewall plugin's chain, which only iptables has. */
+  readForwardRules?(): Promise<string[]>;
   /** All or nothing. */
   remove(sets: TableRules[]): Promise<void>;
   /** Adds those of the rules that are absent, and returns how many that was. */

@@ -34,3 +34,15 @@ export function* inBlocks<Item>(items: Iterable<Item>, size: number): Generator<
   }
   if (block.length > 0) yield block;
 }
+
+/** Runs `compute` once for each list of arguments. */
+export function memoized<Args extends unknown[], Value>(compute: (...args: Args) => Value): (...args: Args) => Value {
+  const ids = new Map<unknown, number>();
+  const results = new Map<string, () => Value>();
+  return (...args) => {
+    const key = args.map((arg) => ids.get(arg) ?? ids.set(arg, ids.size).size - 1).join();
+    const result = results.get(key) ?? once(() => compute(...args));
+    results.set(key, result);
+    return result();
+  };
+}

@@ -24,18 +24,28 @@ export function request(socket: number, type: number, body: Buffer[]): Buffer | 
 }
 
 /** A table that changes during a dump can lose an unrelated entry from it, so such a dump is taken again. */
-export function dump(socket: number, type: number, body: Buffer[]): Buffer[] {
-  for (let dumps = 0; dumps < MOST_DUMPS; dumps++) {
-    const { payloads, isConsistent } = collect(socket, type, NLM_F_DUMP, body);
-    if (isConsistent) return payloads;
-  }
+export function consistently(take: () => boolean): void {
+  for (let dumps = 0; dumps < MOST_DUMPS; dumps++) if (take()) return;
   throw new Error(`the kernel's table changed during each of ${MOST_DUMPS} dumps`);
 }
 
-/** A dump that is too large to keep. A payload is valid only during its visit, which may make requests of its own. */
-export function scan(socket: number, type: number, body: Buffer[], visit: Visit): void {
+export function dump(socket: number, type: number, body: Buffer[]): Buffer[] {
+  let payloads: Buffer[] = [];
+  consistently(() => {
+    const collected = collect(socket, type, NLM_F_DUMP, body);
+    payloads = collected.payloads;
+    return collected.isConsistent;
+  });
+  return payloads;
+}
+
+/**
+ * A dump that is too large to keep. A payload is valid only during its visit, which may make requests of its own.
+ * Returns whether the table stayed the same meanwhile.
+ */
+export function scan(socket: number, type: number, body: Buffer[], visit: Visit): boolean {
   send(socket, type, NLM_F_DUMP, body);
-  receive(socket, Buffer.allocUnsafe(DATAGRAM_BYTES), visit);
+  return receive(socket, Buffer.allocUnsafe(DATAGRAM_BYTES), visit);
 }
 
 /** Joins multicast groups. The returned function gives the types of the messages that have come since its last call. */

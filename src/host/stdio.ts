@@ -8,6 +8,8 @@ export interface Stdio {
   read(limit: number): Buffer;
   /** Whether stdin is a person, or /dev/null, and not a caller. */
   isTerminal(): boolean;
+  /** Whether a person reads stdout, and has not asked for plain text. */
+  wantsColour(): boolean;
   out(text: string): void;
   err(text: string): void;
 }
@@ -25,6 +27,7 @@ export const stdio: Stdio = {
     return Buffer.concat(chunks);
   },
   isTerminal: () => fstatSync(0).isCharacterDevice(),
+  wantsColour: () => fstatSync(1).isCharacterDevice() && !process.env.NO_COLOR && process.env.TERM !== "dumb",
   // `ledger log | head` closes the pipe early, which is no failure.
   out: (text) => void tolerate(["EPIPE"], () => writeAll(1, text)),
   // There is nowhere left to report a broken stderr, and it must not fail a pod.

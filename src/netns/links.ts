@@ -22,6 +22,7 @@ const RTMGRP_LINK = 1;
 const [IFLA_IFNAME, IFLA_MASTER, IFLA_LINKINFO, IFLA_EXT_MASK, IFLA_LINK_NETNSID] = [3, 10, 18, 29, 37];
 const IFLA_INFO_KIND = 1;
 const RTEXT_FILTER_SKIP_STATS = 8;
+const IFF_LOWER_UP = 0x10000;
 const IFINFOMSG_BYTES = 16;
 
 export const openRtnetlink = (): number => openNetlink(NETLINK_ROUTE);
@@ -59,6 +60,7 @@ export function parseLink(payload: Buffer): Link {
     name: textIn(name) ?? "",
     index: payload.readInt32LE(4),
     kind,
+    isUp: (payload.readUInt32LE(8) & IFF_LOWER_UP) !== 0,
     master: master?.readInt32LE(),
     // On any other kind this number names the namespace of its parent device.
     peerNetnsId: kind === "veth" || kind === "netkit" ? netnsId?.readInt32LE() : undefined,

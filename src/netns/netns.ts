@@ -3,6 +3,8 @@ export interface Link {
   index: number;
   /** `veth`, `bridge`, `macvlan` and so on. A physical device has none. */
   kind?: string;
+  /** It is switched on and has a carrier. */
+  isUp?: boolean;
   /** The index of the bridge whose port it is. */
   master?: number;
   /** For a veth or netkit whose other end is in another namespace: our number for that namespace. */

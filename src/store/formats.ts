@@ -62,7 +62,7 @@ const removedRule = () =>
 export const storedRemoval = () =>
   z.object({
     ...subject(),
-    cause: z.enum(["stale", "replaced", "del", "forced"]),
+    cause: z.enum(["stale", "replaced", "del", "forced", "unused"]),
     delegated: z.optional(z.boolean()),
     ...reason(),
     evidence: z.array(z.object({ witness: z.string(), says: z.enum(["alive", "dead", "unknown"]), ...reason() })),
@@ -75,6 +75,11 @@ export const storedRemoval = () =>
         rules: z.array(removedRule()),
         dropsChain: maybeText(),
       }),
+    ),
+    files: z.optional(
+      z.array(
+        z.object({ path: z.string(), text: z.string(), writtenMs: z.number(), isLease: z.optional(z.boolean()) }),
+      ),
     ),
     leases: z.array(
       z.object({ network: name(), address: address(), id: name(), ifname: maybeText(), dir: maybeText() }),
@@ -96,7 +101,7 @@ const journalEvent = () =>
     }),
     z.extend(storedRemoval(), { event: z.enum(["remove", "would-remove"]), batch: maybeText() }),
     z.object({
-      event: z.enum(["remove-failed", "put-back", "undo", "repair", "install", "uninstall", "warning"]),
+      event: z.enum(["remove-failed", "put-back", "undo", "repair", "flush", "install", "uninstall", "warning"]),
       batch: maybeText(),
       ...subject(),
       ...reason(),

@@ -2,6 +2,7 @@
 // An ADD pays for every module that it loads, so each is imported on use.
 
 import type { DatedLease, Lease } from "../cni/attachment.ts";
+import type { RemovedFile } from "../cni/files.ts";
 import type { Flush, ListScope, TableRules } from "../firewall/rules.ts";
 import { readMoment } from "../host/clock.ts";
 import { once } from "../host/collections.ts";
@@ -43,6 +44,7 @@ export function openDataplane({ caller, settings, programs, store, cni }: Omit<E
       (await import("../netns/namespaces.ts")).readNamespaces(links, scan, recorded, IDLE_NAMESPACES_MS[caller]),
     readLeases: async () => (await leases()).readLeases(settings.leaseDir, cni().chains),
     readCache: async () => (await import("../cni/cache.ts")).readResultCache(settings.cacheDirs),
+    readForwardRules: async () => (await firewall()).readForwardRules(),
     askRuntimes: async () =>
       (await import("../runtimes/ask.ts")).askRuntimes(settings.runtimeEndpoints, {
         timeoutMs: RUNTIME_DEADLINE_MS[caller],
@@ -59,6 +61,10 @@ export function openDataplane({ caller, settings, programs, store, cni }: Omit<E
         (await leases()).releaseLeases(beforeSecondLook, settings.leaseDir, leaked),
       restoreLeases: async (released: Lease[]) =>
         (await leases()).restoreLeases(programs.deadline, settings.leaseDir, released),
+      removeFiles: async (files: RemovedFile[]) =>
+        (await import("../cni/files.ts")).removeFiles(beforeSecondLook, files),
+      restoreFiles: async (files: RemovedFile[]) =>
+        (await import("../cni/files.ts")).restoreFiles(programs.deadline, files),
       flushFlows: async (flush: Flush) =>
         (await import("../firewall/conntrack.ts")).flushFlows(flush, beforeSecondLook),
     },

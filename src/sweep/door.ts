@@ -1,7 +1,11 @@
 // Every change to a rule, a lease or a flow goes through here, and so is made under the lock, journalled and counted.
 
+import type { Forward } from "../cni/ports.ts";
+import { describeForward } from "../cni/ports.ts";
+import type { TableRules } from "../firewall/rules.ts";
 import { attemptAsync } from "../host/attempt.ts";
-import { shortId } from "../host/text.ts";
+import { distinct } from "../host/collections.ts";
+import { abridge, shortId } from "../host/text.ts";
 import { subjectOf } from "../verdict/owners.ts";
 import type { Removal } from "../verdict/plan.ts";
 import type { Reason } from "../verdict/reason.ts";
@@ -25,6 +29,10 @@ export interface Door {
   timesPutBack(): number;
   /** Finishes the flushes that earlier runs left under these keys. */
   finishFlushes(keys: string[]): Promise<void>;
+  /** Forgets flows that no rule stands behind. Returns false if that failed. */
+  unpin(flows: Forward[]): Promise<boolean>;
+  /** Writes rules of a live pod's that no plugin can be made to write. Returns why it could not. */
+  complete(shortfall: Shortfall, tables: TableRules[]): Promise<string | undefined>;
   /** Has portmap write what is missing. Returns why it could not. */
   rewrite(shortfall: Shortfall): Promise<string | undefined>;
 }
@@ -47,6 +55,18 @@ export function withDoor<Value>(env: Env, outcome: Outcome, action: (door: Door)
         putBack: (removal, event, why) => putBack(env, outcome, removal, event, why),
         timesPutBack: () => outcome.putBack.length,
         finishFlushes: (keys) => finishFlushes(env, outcome, keys),
+        async unpin(flows) {
+          const reason = `forgot the UDP flows ${abridge(distinct(flows.map(describeForward)), 8, ", ")}, which led to no pod`;
+          const isDone = await prepareFlush(env, outcome, "forwarded", flows)();
+          if (isDone) store.journal([{ event: "flush", code: "address-free", reason }]);
+          return isDone;
+        },
+        async complete({ record }, tables) {
+          const written = await attemptAsync(() => dataplane.write.putBackRules(tables));
+          const reason = `wrote ${tables.flatMap(({ rules }) => rules.map(({ text }) => text)).join("; ")}`;
+          if (written.ok) store.journal([{ event: "repair", ...subjectOf(record), reason }]);
+          return written.ok ? undefined : written.why;
+        },
         async rewrite(shortfall) {
           const ran = await attemptAsync(() => dataplane.write.runPortmap(shortfall));
           if (ran.ok)
@@ -58,7 +78,7 @@ export function withDoor<Value>(env: Env, outcome: Outcome, action: (door: Door)
       const undone = new Set(outcome.putBack.map(({ tables }) => tables));
       const rescues = outcome.removed
         .slice(earlier)
-        .filter(({ isRoutine, tables }) => !isRoutine && !undone.has(tables));
+        .filter(({ isRoutine, cause, tables }) => !isRoutine && cause !== "unused" && !undone.has(tables));
       store.raiseTally("removed", rescues.length);
     }
   });
@@ -96,6 +116,19 @@ async function remove(env: Env, outcome: Outcome, removals: Removal[], batch: st
       ? await attemptAsync(() => write.releaseLeases(leasing.flatMap(({ leases }) => leases)))
       : undefined;
   if (released?.ok === false) for (const removal of leasing) failures.set(removal, released.why);
+  const filed = removals.filter((removal) => removal.files?.length && !failures.has(removal));
+  const unlinked =
+    filed.length > 0
+      ? await attemptAsync(() => write.removeFiles(filed.flatMap(({ files = [] }) => files)))
+      : undefined;
+  if (unlinked?.ok === false) for (const removal of filed) failures.set(removal, unlinked.why);
+  // A file that was written after it was judged has stayed, and must not be reported as gone.
+  const gone = new Set<object>([released, unlinked].flatMap<object>((done) => (done?.ok ? done.value : [])));
+  const asDone = (removal: Removal): Removal => ({
+    ...removal,
+    leases: removal.leases.filter((lease) => gone.has(lease)),
+    files: removal.files?.filter((file) => gone.has(file)),
+  });
 
   const failed = [...failures].map(([removal, reason]) => ({
     removal,
@@ -109,7 +142,7 @@ async function remove(env: Env, outcome: Outcome, removals: Removal[], batch: st
   );
   journal(removed.filter(isRetry));
   remember(removed, [...failures.keys()]);
-  outcome.removed = [...outcome.removed, ...removed];
+  outcome.removed = [...outcome.removed, ...removed.map(asDone)];
   await flush();
   return failed;
 }
@@ -125,7 +158,10 @@ async function putBack(
   const { write } = env.dataplane;
   const rules = await attemptAsync(() => write.putBackRules(removal.tables));
   if (rules.ok && rules.value) await prepareFlush(env, outcome, "all", removal.forwards)();
-  const leases = await attemptAsync(async () => removal.leases.length > 0 && write.restoreLeases(removal.leases));
+  const leases = await attemptAsync(async () => {
+    const files = removal.files?.length ? await write.restoreFiles(removal.files) : [];
+    return (removal.leases.length > 0 && (await write.restoreLeases(removal.leases))) || files.length > 0;
+  });
 
   if ([rules, leases].some((restored) => restored.ok && restored.value)) {
     store.journal([{ event, ...subjectOf(removal), code, reason }]);

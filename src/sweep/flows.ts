@@ -14,9 +14,14 @@ const RETRY_SECONDS = 600;
 const CONSEQUENCES = { forwarded: "stay pinned to a removed target", all: "miss the restored rules" };
 
 /** Notes the flush of these rules' UDP flows, and returns the function that makes it. */
-export function prepareFlush(env: Env, outcome: Outcome, which: Flush["which"], all: Forward[]): () => Promise<void> {
+export function prepareFlush(
+  env: Env,
+  outcome: Outcome,
+  which: Flush["which"],
+  all: Forward[],
+): () => Promise<boolean> {
   const [key, forwards] = [uniqueSuffix(), all.filter(({ protocol }) => protocol === "udp")];
-  if (forwards.length === 0) return async () => undefined;
+  if (forwards.length === 0) return async () => true;
   // A full disk must not stop a rescue.
   attempt(() => env.store.flows.write(key, { ...env.dataplane.now(), which, forwards }));
   return () => flush(env, outcome, key, { which, forwards });
@@ -32,9 +37,13 @@ export async function finishFlushes(env: Env, outcome: Outcome, keys: string[]):
   }
 }
 
-async function flush({ store, dataplane }: Env, outcome: Outcome, key: string, due: Flush): Promise<void> {
+async function flush({ store, dataplane }: Env, outcome: Outcome, key: string, due: Flush): Promise<boolean> {
   const flushed = await attemptAsync(() => dataplane.write.flushFlows(due));
-  if (flushed.ok) return void attempt(() => store.flows.remove(key));
-  const reason = `UDP flows may ${CONSEQUENCES[due.which]} until the next sweep: ${flushed.why}`;
-  outcome.warnings.push({ code: "flows-not-moved", reason });
+  if (flushed.ok) attempt(() => store.flows.remove(key));
+  else
+    outcome.warnings.push({
+      code: "flows-not-moved",
+      reason: `UDP flows may ${CONSEQUENCES[due.which]} until the next sweep: ${flushed.why}`,
+    });
+  return flushed.ok;
 }

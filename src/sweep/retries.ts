@@ -10,8 +10,16 @@ import type { Env } from "./env.ts";
 /** Then it is journalled anew, since the journal may have lost the first entry. */
 const REMEMBERED_SECONDS = 24 * 3600;
 
-const hashOf = ({ id, tables, leases }: Removal) =>
-  shortHash(JSON.stringify([id, tables.map(({ rules }) => rules.map(({ text }) => text)), leases]), 16);
+const hashOf = ({ id, tables, leases, files = [] }: Removal) =>
+  shortHash(
+    JSON.stringify([
+      id,
+      tables.map(({ rules }) => rules.map(({ text }) => text)),
+      leases,
+      ...files.map(({ path }) => path),
+    ]),
+    16,
+  );
 
 export function openRetries({ store, dataplane }: Env) {
   const now = dataplane.now();

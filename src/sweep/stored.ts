@@ -3,19 +3,47 @@ import type { JournalEntry, StoredRemoval } from "../store/formats.ts";
 import type { Removal } from "../verdict/plan.ts";
 
 export function toStored(removal: Removal): StoredRemoval {
-  const { id, network, pod, cause, delegated, code, reason, evidence, addresses, forwards, tables } = removal;
+  const { id, network, pod, cause, delegated, code, reason, evidence, addresses, forwards, tables, files } = removal;
   const leases = removal.leases.map(({ writtenMs, ...lease }) => lease);
-  return { id, network, pod, cause, delegated, code, reason, evidence, addresses, forwards, cuts: tables, leases };
+  return {
+    id,
+    network,
+    pod,
+    cause,
+    delegated,
+    code,
+    reason,
+    evidence,
+    addresses,
+    forwards,
+    cuts: tables,
+    leases,
+    files,
+  };
 }
 
 /** The first release stored no codes. */
 const UNCODED = "uncoded";
 
 export function fromStored(stored: StoredRemoval): Removal {
-  const { id, network, pod, cause, delegated, code = UNCODED, reason, addresses, forwards, cuts } = stored;
+  const { id, network, pod, cause, delegated, code = UNCODED, reason, addresses, forwards, cuts, files } = stored;
   const leases = stored.leases.map((lease) => ({ ...lease, writtenMs: 0 }));
   const evidence = stored.evidence.map((testimony) => ({ ...testimony, code: testimony.code ?? UNCODED }));
-  return { id, network, pod, cause, delegated, code, reason, evidence, addresses, forwards, tables: cuts, leases };
+  return {
+    id,
+    network,
+    pod,
+    cause,
+    delegated,
+    code,
+    reason,
+    evidence,
+    addresses,
+    forwards,
+    tables: cuts,
+    leases,
+    files,
+  };
 }
 
 export const removalsIn = (entries: JournalEntry[]): Removal[] =>

@@ -2,13 +2,14 @@
 
 import type { JournalEntry } from "../store/formats.ts";
 import { idKey } from "../store/record.ts";
+import { handleOfRemoval } from "../verdict/leftovers.ts";
 import type { Removal } from "../verdict/plan.ts";
 import { planUndo, type Restoration } from "../verdict/undo.ts";
 import { withDoor } from "./door.ts";
 import type { Env } from "./env.ts";
 import { surveyNode } from "./gather.ts";
 import type { Outcome } from "./outcome.ts";
-import { removalsIn } from "./stored.ts";
+import { fromStored, removalsIn } from "./stored.ts";
 
 export interface UndoOptions {
   /** Puts every rule in its old place, whoever has the port or the address now. */
@@ -16,9 +17,8 @@ export interface UndoOptions {
   dryRun?: boolean;
 }
 
-/** A chain that nobody was known to own goes by its name. */
 export const undoKeyOf = (entry: JournalEntry): string | undefined =>
-  entry.id ?? ("cuts" in entry ? entry.cuts[0]?.dropsChain : undefined);
+  "cuts" in entry ? handleOfRemoval(fromStored(entry)) : entry.id;
 
 /** What went before a container's last ADD was of another life. */
 export function removalsSinceAdd(entries: JournalEntry[], key: string): Removal[] {
@@ -40,7 +40,8 @@ export async function undo(
   return withDoor(env, outcome, async (door) => {
     const restorations = await decide();
     const allowed = restorations.filter(({ refusal }) => !refusal);
-    const id = allowed[0]?.removal.id;
+    const [first] = allowed.map(({ removal }) => removal);
+    const id = first?.cause === "unused" ? handleOfRemoval(first) : first?.id;
     // The hold comes first, or a sweep could take the rules again as soon as they are back.
     if (id) {
       env.store.holds.write(idKey(id), { ...env.dataplane.now(), id });

@@ -42,3 +42,6 @@ function competes(a: DnatPath, b: DnatPath): boolean {
   const [mine, theirs] = [a.jump?.conditions, b.jump?.conditions];
   return overlap(a.forward, b.forward) && (!mine || !theirs || mine === theirs);
 }
+
+export const isLiveContender = ({ judgement, forward }: Contender): boolean =>
+  judgement.verdict === "live" && !judgement.outdated.includes(forward.address);

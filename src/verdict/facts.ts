@@ -1,3 +1,4 @@
+import { withoutPrefix } from "../cni/address.ts";
 import { isFromElsewhere } from "../host/boot-stamp.ts";
 import { indexBy } from "../host/collections.ts";
 import { contentOf } from "../host/reading.ts";
@@ -68,6 +69,7 @@ function indexesOf(evidence: Evidence) {
     addsOf: byId(view?.runningAdds ?? []),
     listedAs: indexBy(listed, ({ sandbox }) => [sandbox.id]),
     recordsAt: indexBy(records, addressesOf),
+    cacheAt: indexBy(cache, ({ cidrs }) => cidrs.map(withoutPrefix)),
     leasesAt: indexBy(leases, ({ address }) => [address]),
     holdersOf: indexBy(namespaces, ({ addresses }) => addresses.map(({ address }) => address)),
     hostAddressesAt: indexBy(view?.hostAddresses ?? [], ({ address }) => [address]),

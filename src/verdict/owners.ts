@@ -88,6 +88,16 @@ export function ownerOfCached(cached: CachedAttachment, facts: Facts): Owner {
   return { ...owner, addresses: distinct([...owner.addresses, ...cached.cidrs.map(withoutPrefix)]) };
 }
 
+/** The owner of that name, or nobody in particular, taken to have this address too. */
+export function ownerAt(address: string, name: Name, facts: Facts): Owner {
+  const owner = ownerNamed({ id: name.id, network: name.network }, [], facts);
+  return {
+    ...owner,
+    addresses: distinct([address, ...owner.addresses]),
+    removable: owner.leases.length > 0 ? "lease" : "rules",
+  };
+}
+
 function ownerNamed(name: Name, groups: RuleGroup[], facts: Facts): Owner {
   const { id, network } = name;
   const records = facts.recordsOf(id).filter((record) => record.network === network);

@@ -1,4 +1,4 @@
-import type { DatedLease } from "../cni/attachment.ts";
+import type { CniFile, DatedLease } from "../cni/attachment.ts";
 import type { Forward } from "../cni/ports.ts";
 import { nextSurvivors } from "../firewall/placement.ts";
 import { describeTable, type Rule, type RuleGroup, type Table, type TableRules } from "../firewall/rules.ts";
@@ -11,12 +11,14 @@ import { because, type Reason, type Testimony } from "./reason.ts";
 
 /** What is taken from one owner, and why. It is all that the journal needs to put it back. */
 export interface Removal extends Subject, Reason<string> {
-  cause: "stale" | "replaced" | "del" | "forced";
+  cause: "stale" | "replaced" | "del" | "forced" | "unused";
   evidence: Testimony<string>[];
   addresses: string[];
   forwards: Forward[];
   tables: TableRules[];
   leases: DatedLease[];
+  /** Empty lease files, and result files. */
+  files?: (CniFile & { isLease?: boolean })[];
   /** portmap was about to remove these rules itself, so this is no rescue. */
   isRoutine?: boolean;
   /** It rests on a DEL that another process was serving. */

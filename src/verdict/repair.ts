@@ -1,6 +1,6 @@
 // Which live pods lack rules, and whether `repair` may write them. Writing needs a proof as much as removing does.
 
-import { FAMILIES, type Family, familyOf } from "../cni/address.ts";
+import { FAMILIES, type Family, familyOf, withoutPrefix } from "../cni/address.ts";
 import { type Conflist, servesHostPorts } from "../cni/conflist.ts";
 import { describeForward, expectedForwards, type Forward, forwardsMissing } from "../cni/ports.ts";
 import { chainFingerprint } from "../firewall/fingerprints.ts";
@@ -13,6 +13,7 @@ import {
   whyUnclear,
 } from "../firewall/rules.ts";
 import { distinct, indexBy } from "../host/collections.ts";
+import { abridge } from "../host/text.ts";
 import { type AttachmentRecord, addressesOf, type RecordFile } from "../store/record.ts";
 import { adoptions } from "./adoption.ts";
 import { unread } from "./evidence.ts";
@@ -26,6 +27,8 @@ import { isBeingAdded } from "./witnesses/process.ts";
 export interface LiveAttachment {
   record: AttachmentRecord;
   judgement: Judgement;
+  /** Where its main plugin masquerades it, if it does. */
+  ipMasq?: "iptables" | "nftables";
   /** Why its rules must not be written. */
   bar?: Reason;
 }
@@ -38,10 +41,16 @@ export interface Shortfall extends LiveAttachment {
   forwards: Forward[];
   /** The shared rules that are gone from a table that it uses. */
   gaps: { family: Family; gap: string }[];
+  /** Its addresses, in CIDR form, whose ipMasq rules are gone. */
+  unmasqueraded: string[];
 }
 
 /** Those that portmap should have written rules for. */
-export function liveAttachments(survey: Survey, conflists: Conflist[]): LiveAttachment[] {
+export function liveAttachments(
+  survey: Survey,
+  conflists: Conflist[],
+  ipMasqOf: (conflist: Conflist) => LiveAttachment["ipMasq"],
+): LiveAttachment[] {
   const { facts, judgements } = survey;
   // Without the ledger we would know neither of a DEL nor of an operator's word.
   if (unread(facts.evidence, "ledger", "links")) return [];
@@ -55,9 +64,19 @@ export function liveAttachments(survey: Survey, conflists: Conflist[]): LiveAtta
       const { id, network, records } = judgement.owner;
       const named = conflists.filter(({ name }) => name === network);
       const isDisabled = named.length > 0 && !named.some(servesHostPorts);
-      return [...records.filter((record) => isStillAttached(record, facts)), ...adoptedBy(`${network} ${id}`)]
-        .filter(({ unmapped, firewall }) => !unmapped && (firewall || !isDisabled))
-        .map((record) => ({ record, judgement, bar: barTo(record, judgement, isDisabled, facts) }));
+      return [...records.filter((record) => isStillAttached(record, facts)), ...adoptedBy(`${network} ${id}`)].map(
+        (record) => {
+          const hadRules = !record.unmapped && (record.firewall || !isDisabled);
+          // The conflist may have changed since its ADD.
+          const conflist = judgement.owner.cached.find(({ ifname }) => ifname === record.ifname)?.conflist ?? named[0];
+          return {
+            record: hadRules ? record : { ...record, ports: [] },
+            judgement,
+            ipMasq: conflist && ipMasqOf(conflist),
+            bar: barTo(record, judgement, isDisabled && Boolean(hadRules), facts),
+          };
+        },
+      );
     });
 }
 
@@ -94,6 +113,19 @@ export function shortfallsIn(rules: RuleReading, attachments: LiveAttachment[]):
     (family) => rules.tables.some((table) => table.family === family) && !failureIn(rules, [family]),
   );
 
+  const masqueradesAt = indexBy(
+    rules.tables.flatMap(({ groups }) => groups.filter(({ purpose }) => purpose === "masquerade")),
+    (group) => group.rules.map(({ address }) => address),
+  );
+  // A chain that is not understood may do it in a way of its own.
+  const isMasqueraded = (address: string, { record }: LiveAttachment) =>
+    masqueradesAt(address).some(
+      ({ chain, fingerprint, rules, doubts }) =>
+        !chain ||
+        (fingerprint === chainFingerprint(record.network, record.id) &&
+          (doubts.length > 0 || rules.some(({ text }) => text.endsWith(" MASQUERADE")))),
+    );
+
   return attachments.flatMap((attachment) => {
     const { record } = attachment;
     // A rule that cannot be read is not missing, and portmap would write it a second time.
@@ -101,8 +133,11 @@ export function shortfallsIn(rules: RuleReading, attachments: LiveAttachment[]):
     const expected = expectedForwards(record.ports, record.addresses).filter(({ address }) =>
       clear.includes(familyOf(address)),
     );
-    if (expected.length === 0) return [];
-    const groups = [...groupsOf(chainFingerprint(record.network, record.id)), ...groupsOf(record.id)];
+    const unmasqueraded = record.addresses.filter(
+      (cidr) => attachment.ipMasq && read.includes(familyOf(cidr)) && !isMasqueraded(withoutPrefix(cidr), attachment),
+    );
+    const groups =
+      expected.length > 0 ? [...groupsOf(chainFingerprint(record.network, record.id)), ...groupsOf(record.id)] : [];
     const forwards = forwardsMissing(expected, reachableForwards(groups));
     const gaps = rules.tables
       .filter(
@@ -110,12 +145,22 @@ export function shortfallsIn(rules: RuleReading, attachments: LiveAttachment[]):
           clear.includes(table.family) && groups.some((group) => describeTable(group) === describeTable(table)),
       )
       .flatMap((table) => table.gaps.map((gap) => ({ family: table.family, gap: `${describeTable(table)}: ${gap}` })));
-    return forwards.length + gaps.length > 0 ? { ...attachment, groups, forwards, gaps } : [];
+    return forwards.length + gaps.length + unmasqueraded.length > 0
+      ? { ...attachment, groups, forwards, gaps, unmasqueraded }
+      : [];
   });
 }
 
-export const describeShortfall = ({ forwards, gaps }: Shortfall): string =>
-  [...forwards.map(describeForward), ...gaps.map(({ gap }) => gap)].join(", ");
+export const describeShortfall = ({ forwards, gaps, unmasqueraded }: Shortfall): string =>
+  abridge(
+    [
+      ...forwards.map(describeForward),
+      ...gaps.map(({ gap }) => gap),
+      ...unmasqueraded.map((cidr) => `the ipMasq of ${withoutPrefix(cidr)}`),
+    ],
+    8,
+    ", ",
+  );
 
 /** The families in which portmap has to run. */
 export const familiesLacking = ({ forwards, gaps }: Shortfall): Family[] =>

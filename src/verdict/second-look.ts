@@ -4,21 +4,25 @@
 import { type Forward, forwardsMissing } from "../cni/ports.ts";
 import { addressesOf } from "../store/record.ts";
 import { type AddressUse, isLost } from "./address-use.ts";
+import { isNested } from "./claims.ts";
+import { unread } from "./evidence.ts";
 import type { Facts } from "./facts.ts";
 import { identityVerified } from "./facts.ts";
 import type { Judgement } from "./judge.ts";
 import type { Removal } from "./plan.ts";
 
 /** An operator's word is not overruled by evidence, nor is a DEL that is sure to outlast its removal. */
-export const needsSecondLook = ({ cause, delegated }: Removal): boolean =>
-  cause === "stale" || cause === "replaced" || delegated === true;
+export const needsSecondLook = ({ cause, delegated, tables }: Removal): boolean =>
+  (cause === "unused" && tables.length > 0) || cause === "stale" || cause === "replaced" || delegated === true;
 
 /** Whether a removal has lost its proof, by a judgement that is newer than it. */
 export function mustGoBack(
-  { id, addresses, leases }: Removal,
+  { id, cause, addresses, leases }: Removal,
   { owner, verdict, outdated, uses }: Judgement,
   facts: Facts,
 ): boolean {
+  // The firewall plugin writes nothing for a new pod at that address if it finds these rules there.
+  if (cause === "unused") return addresses.some((address) => isAddressClaimed(address, facts));
   if (verdict === "stale" || facts.isForced(id)) return false;
   // An ID that is back at another address has no use for rules that lead to the old one. A lease, though, may be for
   // an address that is on no interface.
@@ -39,3 +43,9 @@ export function takenFromUnder(removals: Removal[], expected: Forward[]): Remova
   );
   return latest && { ...latest, leases: [] };
 }
+
+/** A new pod has its lease or its address before the firewall plugin runs. A dead pod's lease went ahead of these rules. */
+const isAddressClaimed = (address: string, facts: Facts) =>
+  unread(facts.evidence, "namespaces", "leases") !== undefined ||
+  facts.holdersOf(address).some((netns) => !isNested(netns)) ||
+  facts.leasesAt(address).length > 0;

@@ -13,9 +13,11 @@ const ENTRY = { type: "ledger", capabilities: { portMappings: true } };
 
 /** Whether the runtime really calls ledger: a successor must get its dead predecessor's port. */
 async function expectToProtect(node, containerd) {
-  await containerd.crash(await containerd.runPod("old", [80]));
+  const old = await containerd.runPod("old", [80]);
+  await containerd.crash(old);
   const successor = await containerd.runPod("new", [80]);
   expect(await node.answer(80)).toBe("new");
+  await containerd.removePod(old);
   return successor;
 }
 
@@ -178,7 +180,10 @@ test("a network in one of nerdctl's subdirectories is checked, installed into an
   const path = "/etc/cni/net.d/default/nerdctl-app.conflist";
   node.write(path, JSON.stringify(app));
   node.write("/etc/cni/net.d/whereabouts.d/whereabouts.conf", "{}");
-  await node.startPod("web", { ports: [80], conflist: app, idle: true });
+  await node.cni("ADD", await node.sandbox("web", { ports: [80], byPid: true, idle: true }), {
+    conflist: app,
+    env: { CNI_ARGS: "" },
+  });
   expect((await node.json("doctor")).findings).toMatchObject([
     { code: "not-in-chain", fix: "ledger install --network app" },
   ]);
@@ -195,11 +200,11 @@ test.each(["its conflist", "its cached config"])(
     const conflist = conflistWith({ name: "other", subnet: "10.44.0.0/24", bridge: { bridge: "other0" } });
     conflist.plugins[0].ipam.dataDir = "/var/run/cni";
     const [live, dead] = [
-      await node.startPod("live", { conflist, idle: true }),
+      await node.startPod("live", { conflist, idle: true, ifname: "net1" }),
       await node.deadPod("dead", { conflist }),
     ];
     if (where === "its conflist") node.write("/etc/cni/net.d/20-other.conflist", JSON.stringify(conflist));
-    else node.cache(live, { conflist });
+    else node.cache(live, { conflist, ifname: "net1" });
     const leased = () => [live, dead].map(({ address }) => node.exists(`/run/cni/other/${address}`));
 
     expect(await node.findings()).toEqual(["leaked-lease"]);

@@ -49,7 +49,7 @@ test("gc --dry-run prints the plan that gc applies, and writes nothing", async (
   const node = await useNode({ installed: false });
   const dead = await node.deadPod("dead", { ports: [80] });
   const { planned } = await node.json("gc", "--dry-run");
-  expect((await node.ledger("gc", "--dry-run")).stdout).toContain(`--to-destination ${dead.address}:80`);
+  expect((await node.ledger("gc", "--dry-run", "--verbose")).stdout).toContain(`--to-destination ${dead.address}:80`);
   expect([await node.hasRules(dead), node.exists(DATA_DIR)]).toEqual([true, false]);
   expect((await node.json("gc")).removed).toEqual(planned);
 });

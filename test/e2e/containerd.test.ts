@@ -58,7 +58,7 @@ test("nothing goes while containerd is frozen, stopped or starting", async () =>
     await node.ledger("gc");
     return !(await node.hasRules(crashed));
   });
-  expect([await node.answer(80), await node.findings()]).toEqual(["web", []]);
+  expect([await node.answer(80), await node.findings()]).toEqual(["web", ["leaked-namespace"]]);
 });
 
 test("others' containers, and a NOTREADY sandbox that still serves, are kept", async () => {
@@ -181,7 +181,7 @@ test("the first gc rescues a node in outage, and adopts its running pods", async
     status: 0,
     stdout: expect.stringMatching(/default\/old .* stale +containerd lists it as NOTREADY/),
   });
-  expect([await node.answer(80), await node.findings()]).toEqual(["new", ["not-in-chain"]]);
+  expect([await node.answer(80), await node.findings()]).toEqual(["new", ["not-in-chain", "leaked-namespace"]]);
   const { stdout } = await node.ledger("list", "--runtime-endpoint", "none", "--cache-dir", "/run/nothing");
   expect(stdout).toMatch(/default\/new .* live +process \d+ runs in its namespace/);
   expect(stdout).toContain("default/plain");

@@ -74,6 +74,12 @@ test.each([
     (node) => node.setConflist(conflistWith({ dualStack: true, ledger: { mode: "off" } })),
   ],
   ["bad-config", "the conflist is not JSON", (node) => node.write(CONFLIST, "{,}")],
+  ["tool-missing", "the IPAM plugin is gone", (node) => node.remove("/opt/cni/bin/host-local")],
+  [
+    "cidr-drift",
+    "the range was widened under the bridge",
+    (node) => node.setConflist(conflistWith({ dualStack: true, subnet: "10.42.0.0/16" })),
+  ],
   ["tool-missing", "the plugin's binary is gone", (node) => node.remove("/opt/cni/bin/ledger")],
   ["runtime-unreachable", "a runtime left a dead socket", (node) => node.write("/run/cri-dockerd.sock", "")],
 ])("doctor finds %s after %s", async (codes, _, fault) => {
@@ -97,16 +103,36 @@ test("doctor finds cidr-drift against flannel's subnet file, and says so when th
   const node = await useNode();
   await node.startPod("web", { ports: PORTS });
   node.setConflist(flannel);
+  node.write("/opt/cni/bin/flannel", "");
   expect(await node.ledger("doctor")).toMatchObject({
     status: 1,
     stdout: expect.stringContaining("unchecked: cidr-drift of cbr0"),
   });
-  node.write("/run/flannel/subnet.env", "FLANNEL_NETWORK=10.42.0.0/16\nFLANNEL_SUBNET=10.42.0.1/24\n");
+  node.write("/run/flannel/subnet.env", "FLANNEL_NETWORK=10.42.0.0/16\nFLANNEL_SUBNET=10.42.0.1/20\n");
   expect(await node.findings()).toEqual([]);
   node.write("/run/flannel/subnet.env", "FLANNEL_NETWORK=10.42.0.0/16\nFLANNEL_SUBNET=10.42.7.1/24\n");
   expect((await node.ledger("doctor")).stdout).toMatch(
     /cidr-drift: a live pod's address 10.42.0.2.*default\/web.*cidr-drift: the bridge cni0/s,
   );
+});
+
+test("doctor finds cidr-drift under Canal, whose host-local uses the pod CIDR", async () => {
+  const node = await useNode();
+  await node.startPod("web", { idle: true });
+  node.write("/opt/cni/bin/calico", "");
+  node.setConflist(conflistWith({ bridge: { type: "calico", ipam: { type: "host-local", subnet: "usePodCidr" } } }));
+  expect(await node.findings()).toEqual([]);
+  node.write("/run/flannel/subnet.env", "FLANNEL_SUBNET=10.42.16.1/24\n");
+  expect(await node.findings()).toEqual(["cidr-drift"]);
+});
+
+test("a file that is not valid and not in use is a note", async () => {
+  const { node } = await healthyNode();
+  node.write("/etc/cni/net.d/200-loopback.conf", '{"cniVersion": "0.3.1", "type": "loopback"}');
+  expect(await node.ledger("doctor")).toMatchObject({
+    status: 0,
+    stdout: expect.stringContaining("note: /etc/cni/net.d/200-loopback.conf"),
+  });
 });
 
 test("a check that could not run never counts as healthy", async () => {

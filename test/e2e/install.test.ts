@@ -142,6 +142,7 @@ test.each(readdirSync(join(ROOT, "conflist-examples")))("the example %s is sound
   const conflist = JSON.parse(readFileSync(join(ROOT, "conflist-examples", file), "utf8"));
   // flannel and Calico need a cluster, so bridge makes the pods in their place. tuning and bandwidth have nothing to do.
   const main = conflist.plugins[0].type === "bridge" ? conflist.plugins[0] : node.conflist.plugins[0];
+  for (const type of ["flannel", "calico"]) node.write(`/opt/cni/bin/${type}`, "");
   node.setConflist(conflist);
   expect((await node.json("doctor")).findings).toEqual([]);
 

@@ -111,3 +111,21 @@ test("a Docker that systemd would start on demand is not started by a command or
     expect.objectContaining({ runtime: "Docker", outcome: "listed" }),
   );
 });
+
+test("beside Docker's own FORWARD rules, doctor passes podman's port just when it answers", async () => {
+  const node = await useNode({ containers: true });
+  node.setConflist({
+    ...node.conflist,
+    plugins: [...node.conflist.plugins, { type: "firewall", backend: "iptables" }],
+  });
+  node.start(["dockerd", "--bip=172.31.0.1/24", "--exec-opt=native.cgroupdriver=cgroupfs"]);
+  await eventually("dockerd answers", () => node.must(["docker", "version"]), 60);
+  const podman = await startPodman(node);
+  await podman("run", "--detach", "--network=cbr0", "--publish=80:80", BUSYBOX, ...webServer("web"));
+
+  // Docker sets the policy to DROP, and the firewall plugin lets only replies in.
+  expect([await node.isSilent(80), await node.findings()]).toEqual([true, ["blocked"]]);
+  await node.must(["iptables", "-I", "DOCKER-USER", "-m", "conntrack", "--ctstate", "DNAT", "-j", "ACCEPT"]);
+  await node.untilAnswers(80, "web");
+  expect(await node.json("doctor")).toMatchObject({ findings: [], unchecked: [] });
+});

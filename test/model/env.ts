@@ -165,10 +165,12 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
       },
       releaseLeases: step("", (leases) => {
         hasWritten = true;
-        for (const lease of leases.filter((lease) => world.leases.get(lease.address) === lease)) {
+        const unchanged = leases.filter((lease) => world.leases.get(lease.address) === lease);
+        for (const lease of unchanged) {
           guard.releasing(lease);
           world.leases.delete(lease.address);
         }
+        return unchanged;
       }),
       restoreLeases: step("", (leases) => {
         const absent = leases.filter(({ address }) => !world.leases.has(address));

@@ -4,8 +4,8 @@ import { NODE_ADDRESS } from "./traffic.ts";
 
 const MANIFESTS = "/run/manifests";
 
-/** A standalone kubelet, with no API server, on the node's containerd. */
-export function startKubelet(node) {
+/** A kubelet on the node's containerd. Without a `--kubeconfig` among `flags` it is standalone. */
+export function startKubelet(node, { address = NODE_ADDRESS.ipv4, flags = [] } = {}) {
   const config = {
     apiVersion: "kubelet.config.k8s.io/v1beta1",
     kind: "KubeletConfiguration",
@@ -24,7 +24,7 @@ export function startKubelet(node) {
   };
   node.write("/run/kubelet.json", JSON.stringify(config));
   node.write(`${MANIFESTS}/.keep`, "");
-  const launch = () => node.start(["kubelet", "--config", "/run/kubelet.json", "--node-ip", NODE_ADDRESS.ipv4]);
+  const launch = () => node.start(["kubelet", "--config", "/run/kubelet.json", "--node-ip", address, ...flags]);
   let daemon = launch();
   const apply = (name, spec) =>
     node.write(

@@ -53,6 +53,7 @@ export async function startNode(options = {}) {
 
   const node = {
     dir,
+    pid,
     suite,
     binary: BINARIES[binary],
     /** Where we find a file of the node's /run, /var/lib, /etc/cni or /opt/cni. */

@@ -27,6 +27,7 @@ const FOR_TESTS = {
   "/bin/ps": "procps",
   "/usr/bin/rpmbuild": "rpm",
   "/usr/bin/strace": "strace",
+  "/usr/bin/openssl": "openssl",
   "/usr/bin/zsh": "zsh",
   "/usr/bin/fish": "fish",
   [DEBIAN_KEYRING]: "debian-archive-keyring",
@@ -72,7 +73,14 @@ function unpack(file, candidates) {
 }
 
 /** By a program of each, conda-forge's packages. */
-const FROM_CONDA_FORGE = { kubelet: "kubernetes-node=1.34", cnitool: "cni", nomad: "nomad" };
+const FROM_CONDA_FORGE = {
+  kubelet: "kubernetes-node=1.34",
+  "kube-apiserver": "kubernetes-server=1.34",
+  kubectl: "kubernetes-client=1.34",
+  etcd: "etcd",
+  cnitool: "cni",
+  nomad: "nomad",
+};
 
 function installFromCondaForge() {
   const [prefix, packages] = [join(TOOLS, "conda"), Object.values(FROM_CONDA_FORGE)];

@@ -5,8 +5,13 @@ import { sleep } from "./processes.ts";
 
 export const NODE_ADDRESS = { ipv4: "192.0.2.1", ipv6: "2001:db8::1", second: "192.0.2.3" };
 
-export function connectClient(node) {
-  const { child } = node.start(["nsenter", "--net=/run/netns/client", process.execPath, join(SUPPORT, "client.mjs")]);
+/** With `isOnHost` it connects from the node itself. */
+export function connectClient(node, { isOnHost } = {}) {
+  const { child } = node.start([
+    ...(isOnHost ? [] : ["nsenter", "--net=/run/netns/client"]),
+    process.execPath,
+    join(SUPPORT, "client.mjs"),
+  ]);
   const waiting = new Map();
   createInterface({ input: child.stdout }).on("line", (line) => {
     const [id, answer] = JSON.parse(line);

@@ -1,132 +1,112 @@
+import { FAMILIES } from "../../cni/address.ts";
 import { describePod } from "../../cni/args.ts";
-import { describeForward, type HostPort } from "../../cni/ports.ts";
-import { dnatChainName } from "../../firewall/fingerprints.ts";
+import { describeForward } from "../../cni/ports.ts";
+import type { Question } from "../../doctor/paths.ts";
+import { followAll } from "../../doctor/paths.ts";
 import { describeTable } from "../../firewall/rules.ts";
+import { attemptAsync } from "../../host/attempt.ts";
 import { distinct } from "../../host/collections.ts";
-import type { JournalEntry } from "../../store/formats.ts";
-import type { Store } from "../../store/store.ts";
 import { surveyNode } from "../../sweep/gather.ts";
-import { type Contender, type Contest, contestsOf } from "../../verdict/contests.ts";
-import { readFailures, type Survey } from "../../verdict/inquiry.ts";
+import { type Contender, type Contest, isLiveContender } from "../../verdict/contests.ts";
+import { readFailures } from "../../verdict/inquiry.ts";
 import type { Judgement } from "../../verdict/judge.ts";
-import type { Subject } from "../../verdict/owners.ts";
-import { handleOf, nameOf, subjectOf } from "../../verdict/owners.ts";
+import { handleOf, nameOf } from "../../verdict/owners.ts";
+import { because } from "../../verdict/reason.ts";
 import type { Command } from "../command.ts";
 import { historyTable } from "../render/history.ts";
 import { ownerJson, testimonyLines } from "../render/owners.ts";
+import type { Followed } from "../render/paths.ts";
+import { pathJson, pathLines } from "../render/paths.ts";
 import { surveyWarnings } from "../render/survey.ts";
 import { indent, report, table } from "../render/text.ts";
-import { notFound, resolveId } from "../select.ts";
+import { notFound } from "../select.ts";
+import type { Topic } from "../topics.ts";
+import { topicOf } from "../topics.ts";
 
 const HISTORY_SHOWN = 20;
 
-interface Topic {
-  contests: Contest[];
-  judgements: Judgement[];
-  /** Read on demand, in a second pass through the journal. */
-  history(): JournalEntry[];
-}
-
 export default {
-  usage: "PORT[/PROTOCOL] | ID | [NAMESPACE/]POD | CHAIN",
-  about: "Shows the rules that a packet meets, in order, which of them wins, each owner's evidence, and its history.",
-  flags: [],
+  usage: "PORT[/PROTOCOL] | ID | [NAMESPACE/]POD | ADDRESS | CHAIN",
+  about: [
+    "Follows a new connection to a port through the node's rules, and says where it ends. Then it shows the pods' rules",
+    "for that port in order, each owner's evidence, and its history. The start of an ID or of a pod's name is enough.",
+  ].join("\n"),
+  flags: ["from"],
   takesArgument: true,
   examples: [
     "ledger explain 443",
-    "ledger explain 53/udp",
+    "ledger explain 53/udp --from 203.0.113.7",
     "ledger explain ingress-nginx/controller",
+    "ledger explain 10.42.0.7",
     "ledger explain CNI-DN-ff3905f57536228de6b29",
   ],
   async run(context, subject) {
+    const { from, verbose = false } = context.flags;
     const survey = await surveyNode(context, "table");
-    const { readJournal } = context.store;
-    const [port, owner] = [byPort(subject, survey, readJournal), () => byOwner(subject, survey, readJournal)];
-    // An ID can start with digits, but a port that has rules is the likelier meaning.
-    const topic = port && (port.contests.length > 0 || subject.length < 4) ? port : (owner() ?? port);
-    if (!topic) throw notFound(`no port, container, pod or chain matches ${subject}`, survey);
+    const topic = topicOf(subject, survey, context.store.readJournal);
+    if (!topic) throw notFound(`no port, container, pod, address or chain matches ${subject}`, survey);
 
     const [contests, history] = [topic.contests, topic.history()];
+    const followed = await attemptAsync(() => followAll(context.programs, survey, questionsOn(topic), from));
+    const paths = followed.ok ? followed.value : [];
     const judgements = distinct([
       ...topic.judgements,
       ...contests.flatMap(({ contenders }) => contenders.map(({ judgement }) => judgement)),
     ]);
     return report(context, {
-      json: { ports: contests.map(contestJson), owners: judgements.map(ownerJson), history },
+      json: {
+        paths: paths.map(pathJson),
+        ports: contests.map((contest) => contestJson(contest, paths)),
+        owners: judgements.map(ownerJson),
+        history,
+      },
       lines: () => [
+        ...pathLines(paths),
         ...(contests.length > 0
-          ? contests.flatMap(contestLines)
-          : [`No hostPort rule that a packet can reach matches ${subject}.`, ""]),
-        ...judgements.flatMap(ownerLines),
+          ? contests.flatMap((contest) => contestLines(contest, paths))
+          : [`No hostPort rule of portmap's matches ${subject}.`, ""]),
+        ...judgements.flatMap((judgement) => ownerLines(judgement, verbose)),
         history.length > HISTORY_SHOWN
           ? `History, the last ${HISTORY_SHOWN} of ${history.length} entries:`
           : "History:",
         ...indent(history.length > 0 ? historyTable(history.slice(-HISTORY_SHOWN)) : ["none in the journal"]),
       ],
-      problems: readFailures(survey),
+      problems: [
+        ...readFailures(survey),
+        ...(followed.ok ? [] : [because("source-failed", `cannot follow a packet: ${followed.why}`)]),
+      ],
       warnings: surveyWarnings(survey),
     });
   },
 } satisfies Command;
 
-function byPort(subject: string, survey: Survey, readJournal: Store["readJournal"]): Topic | undefined {
-  const [, number, protocol] = /^(\d{1,5})(?:\/(tcp|udp|sctp))?$/.exec(subject.toLowerCase()) ?? [];
-  if (!number) return undefined;
-  const matches = (port: HostPort) => port.hostPort === Number(number) && port.protocol === (protocol ?? port.protocol);
-  const mentions = (entry: JournalEntry) =>
-    ("ports" in entry ? entry.ports : "forwards" in entry ? entry.forwards : []).some(matches);
-  const ids = new Set(
-    readJournal({ mentioning: `"hostPort":${Number(number)},` })
-      .filter(mentions)
-      .map(({ id }) => id),
-  );
-  return {
-    contests: contestsOf(survey).filter(({ contenders }) => contenders.some(({ forward }) => matches(forward))),
-    // A pod that should have the port but has no rule is the likeliest reason for asking.
-    judgements: survey.judgements.filter(({ owner }) => owner.records.some(({ ports }) => ports.some(matches))),
-    history: () => [...readJournal().filter((entry) => (entry.id ? ids.has(entry.id) : mentions(entry)))],
-  };
-}
-
-function byOwner(subject: string, survey: Survey, readJournal: Store["readJournal"]): Topic | undefined {
-  const isNamed = ({ id, network, pod }: Subject) =>
-    subject.startsWith("CNI-DN-")
-      ? id && network && dnatChainName(network, id) === subject
-      : pod && [pod.name, describePod(pod)].includes(subject);
-  const candidates: Subject[] = [
-    ...survey.judgements.map(({ owner }) => owner),
-    // A pod's namespace and name stand apart in the journal.
-    ...readJournal({ mentioning: subject.split("/").at(-1) })
-      .filter((entry) => isNamed(entry) || entry.id?.startsWith(subject))
-      .map(subjectOf),
-  ];
-  const idsOf = (some: Subject[]) => some.map(({ id }) => id);
-  const named = idsOf(candidates.filter(isNamed));
-  const ids = new Set(named.length > 0 ? named : [resolveId(subject, idsOf(candidates))]);
-  ids.delete(undefined);
-
-  const judgements = survey.judgements.filter(
-    ({ owner }) => ids.has(owner.id) || owner.groups.some(({ chain }) => chain === subject),
-  );
-  if (ids.size + judgements.length === 0) return undefined;
-  return {
-    contests: contestsOf(survey).filter(({ contenders }) =>
-      contenders.some(({ judgement }) => judgements.includes(judgement)),
+/** A port is meant for the live pod that has it, else for whichever pod's rule comes first. */
+function questionsOn({ contests, ports = [] }: Topic): Question[] {
+  const contested = contests.flatMap(({ table: { family }, contenders }) =>
+    [...Map.groupBy(contenders, ({ forward }) => forward.hostIP).values()].flatMap((rivals) =>
+      [rivals.find(isLiveContender) ?? rivals[0]].flatMap((target) =>
+        target ? { ...target.forward, family, target } : [],
+      ),
     ),
-    judgements,
-    history: () => [...readJournal().filter(({ id }) => ids.has(id))],
-  };
+  );
+  return contested.length > 0 ? contested : ports.flatMap((port) => FAMILIES.map((family) => ({ ...port, family })));
 }
 
 /** An earlier rule for one host address, or with conditions, leaves this one the rest of the packets. */
-function standingOf({ beatenBy, forward, jump }: Contender): "wins" | "wins in part" | "loses" {
+function standingOf({ beatenBy, forward, jump }: Contender, paths: Followed[]): "wins" | "wins in part" | "loses" {
+  // Being first among portmap's rules is worth nothing if no packet gets to them.
+  const own = paths.filter(({ question: { target } }) => target?.forward === forward).map(({ path }) => path);
+  const missing = own.filter(
+    ({ outcome, fate }) => outcome === "taken" || outcome === "unmapped" || (outcome === "dropped" && !fate.dnat),
+  );
+  if (!beatenBy && missing.length > 0) return missing.length === own.length ? "loses" : "wins in part";
   if (!beatenBy) return "wins";
   return (beatenBy.forward.hostIP && !forward.hostIP) || (beatenBy.jump?.conditions && !jump?.conditions)
     ? "wins in part"
     : "loses";
 }
 
-function contestLines({ table: where, port, contenders }: Contest): string[] {
+function contestLines({ table: where, port, contenders }: Contest, paths: Followed[]): string[] {
   const rows = contenders.map((contender, index) => {
     const { judgement, forward, jump, rule } = contender;
     const { owner } = judgement;
@@ -134,7 +114,7 @@ function contestLines({ table: where, port, contenders }: Contest): string[] {
     const rest = `${rule.chain}${jump?.conditions ? ` if ${jump.conditions}` : ""}`;
     return [
       `${index + 1}.`,
-      standingOf(contender),
+      standingOf(contender, paths),
       describeForward(forward),
       owner.pod ? describePod(owner.pod) : "",
       handleOf(owner),
@@ -153,18 +133,22 @@ function contestLines({ table: where, port, contenders }: Contest): string[] {
   ];
 }
 
-function ownerLines(judgement: Judgement): string[] {
+function ownerLines(judgement: Judgement, isVerbose: boolean): string[] {
   const { owner, verdict, reason } = judgement;
   const who = owner.pod ? `${nameOf(owner)} (${handleOf(owner)})` : nameOf(owner);
-  return [`${who} is ${verdict}${owner.held ? " and held" : ""}: ${reason}`, ...indent(testimonyLines(judgement)), ""];
+  return [
+    `${who} is ${verdict}${owner.held ? " and held" : ""}: ${reason}`,
+    ...indent(testimonyLines(judgement, isVerbose)),
+    "",
+  ];
 }
 
-function contestJson({ table: { backend, family, gaps, foreign }, port, contenders }: Contest) {
+function contestJson({ table: { backend, family, gaps, foreign }, port, contenders }: Contest, paths: Followed[]) {
   const rules = contenders.map((contender) => {
     const { judgement, forward, rule, jump } = contender;
     const { id, network, pod } = judgement.owner;
     return {
-      wins: standingOf(contender) !== "loses",
+      wins: standingOf(contender, paths) !== "loses",
       id,
       network,
       pod,

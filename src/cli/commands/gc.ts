@@ -1,25 +1,36 @@
-import { whatWouldSettle } from "../../doctor/advice.ts";
-import { count, shortId } from "../../host/text.ts";
+import { describeForward } from "../../cni/ports.ts";
+import { portOf, whatWouldSettle } from "../../doctor/advice.ts";
+import { describeOutcome } from "../../doctor/describe-path.ts";
+import { followAll, liveQuestions } from "../../doctor/paths.ts";
+import { attemptAsync } from "../../host/attempt.ts";
+import { distinct } from "../../host/collections.ts";
+import { count } from "../../host/text.ts";
 import { forceRemoval } from "../../sweep/force.ts";
 import { surveyNode } from "../../sweep/gather.ts";
+import { collectLeftovers, flushPinnedFlows } from "../../sweep/leftovers.ts";
 import { emptyOutcome, type Outcome, problemsOf, recordTrouble } from "../../sweep/outcome.ts";
 import { networkPolicies, type Policy } from "../../sweep/policy.ts";
 import { toStored } from "../../sweep/stored.ts";
 import { sweep } from "../../sweep/sweep.ts";
+import type { Contender } from "../../verdict/contests.ts";
+import { contestsOf, isLiveContender } from "../../verdict/contests.ts";
 import { readFailures, type Survey } from "../../verdict/inquiry.ts";
 import { hasHostPorts, nameOf, type Owner } from "../../verdict/owners.ts";
+import type { Removal } from "../../verdict/plan.ts";
 import { hasDeadMasquerade, leakedLeases, planForced } from "../../verdict/plan.ts";
 import { type Command, UsageError } from "../command.ts";
 import type { Context } from "../context.ts";
-import { ownerJson, ownerTable, removalLines, testimonyLines } from "../render/owners.ts";
+import { outcomeLines } from "../render/outcome.ts";
+import { briefOwnerTable, ownerJson, testimonyLines } from "../render/owners.ts";
 import { lookedAt, lookedAtLines, surveyWarnings } from "../render/survey.ts";
-import { asText, indent, report } from "../render/text.ts";
+import { asText, firstOf, indent, report } from "../render/text.ts";
 import { selectOwners, selectorOf } from "../select.ts";
 
 export default {
   usage: "[--dry-run] [--network NAME] [--all] [--id ID [--force]]",
   about: [
     "Removes the hostPort rules of provably dead pods, in every network, family and backend.",
+    "It also flushes UDP flows that lead to no pod.",
     "It needs no conflist entry and no ledger. `ledger undo ID` takes a removal back.",
   ].join("\n"),
   flags: ["network", "all", "id", "force"],
@@ -30,7 +41,8 @@ export default {
     "ledger gc --id e96c642e169a --force",
   ],
   async run(context) {
-    const { network, id, force, all = false, "dry-run": dryRun = false } = context.flags;
+    const { flags } = context;
+    const { network, id, force, all = false, verbose = false, "dry-run": dryRun = false } = flags;
     if (force && !id) throw new UsageError("--force needs --id: it removes one owner that you have judged dead");
     const chosen = id ? selectOwners(await surveyNode(context, "table"), id, network) : undefined;
     const selector = chosen?.judgements.map(({ owner }) => selectorOf(owner))[0];
@@ -46,6 +58,14 @@ export default {
       chosen && force
         ? await runForced(context, chosen, outcome)
         : await sweep(context, { ...options, only: network || id ? only : undefined }, outcome);
+    const isWanted = (removal: Removal) =>
+      policyOf(removal.network).collectAll &&
+      (!network || removal.network === network) &&
+      (!selector || removal.id === selector);
+    const collects = all || context.cni().chains.some(({ name }) => policyOf(name).collectAll);
+    if (collects) await collectLeftovers(context, isWanted, dryRun, outcome);
+    const flushed = id || network ? [] : await flushPinnedFlows(context, found, dryRun, outcome);
+    const effects = flags.json ? [] : await effectsOf(context, found, outcome);
     if (!dryRun) recordTrouble(context.store, outcome);
 
     const { removed, withheld, putBack, failed } = outcome;
@@ -63,12 +83,14 @@ export default {
           code: trouble.code,
           why: trouble.reason,
         })),
+        flushed,
         lookedAt: lookedAt(found),
       },
       lines: () => [
-        ...ownerTable(shown),
-        ...summary(outcome),
-        ...(force ? [] : advice(found, policyOf)),
+        ...effects,
+        ...briefOwnerTable(shown, verbose),
+        ...outcomeLines(outcome, flushed, { dryRun, verbose }),
+        ...(force ? [] : advice(found, policyOf, verbose)),
         "",
         ...lookedAtLines(found),
       ],
@@ -77,6 +99,33 @@ export default {
     });
   },
 } satisfies Command;
+
+/** What has become of the live pods' ports that a removed rule had taken. */
+async function effectsOf(context: Context, found: Survey, { removed }: Outcome): Promise<string[]> {
+  const ids = new Set(removed.map(({ id }) => id));
+  const keyOf = ({ judgement, forward }: Contender) => `${judgement.owner.id} ${describeForward(forward)}`;
+  const contenders = removed.length > 0 ? contestsOf(found).flatMap((contest) => contest.contenders) : [];
+  const freed = new Set(
+    contenders
+      .filter((each) => each.beatenBy && ids.has(each.beatenBy.judgement.owner.id) && isLiveContender(each))
+      .map(keyOf),
+  );
+  if (freed.size === 0) return [];
+
+  const now = await surveyNode(context, "entries");
+  const followed = await attemptAsync(() =>
+    followAll(
+      context.programs,
+      now,
+      liveQuestions(now).filter(({ target }) => freed.has(keyOf(target))),
+    ),
+  );
+  const lines = (followed.ok ? followed.value : []).map(({ question: { target }, path }) => {
+    const outcome = describeOutcome(path, target);
+    return `${target && portOf(target.forward)} ${path.outcome === "reaches" ? "now" : "is free of the dead rule, but"} ${outcome}`;
+  });
+  return lines.length > 0 ? [...firstOf(distinct(lines), context.flags.verbose), ""] : [];
+}
 
 async function runForced(context: Context, chosen: Survey, outcome: Outcome): Promise<Survey> {
   const { flags, stdio } = context;
@@ -95,36 +144,15 @@ async function runForced(context: Context, chosen: Survey, outcome: Outcome): Pr
   return chosen;
 }
 
-function summary({ removed, withheld, putBack, failed, problems }: Outcome): string[] {
-  const label = ({ id }: { id?: string }) => shortId(id ?? "an unknown owner");
-  const lines = [
-    ...withheld.flatMap((removal) => [
-      `Would remove for ${label(removal)}, since ${removal.reason}:`,
-      ...indent(removalLines(removal)),
-    ]),
-    ...removed
-      .filter(({ cause }) => cause === "replaced")
-      .map((removal) => `Removed rules of ${label(removal)}: ${removal.reason}.`),
-    ...putBack.map((removal) => `Put back the rules of ${label(removal)}: ${removal.reason}.`),
-  ];
-  if (removed.length > 0) {
-    const undo = `ledger undo ${removed.length === 1 && removed[0]?.id ? label(removed[0]) : "ID"}`;
-    lines.push(
-      `Removed ${removed.some(({ leases }) => leases.length > 0) ? "the rules and leases" : "the rules"} of ${count(removed.length, "owner")}. To take it back: ${undo}`,
-    );
-  }
-  if (lines.length > 0) return lines;
-  return [failed.length + problems.length > 0 ? "Nothing was removed." : "Nothing to remove."];
-}
-
-function advice({ judgements, facts }: Survey, policyOf: (network?: string) => Policy): string[] {
+function advice({ judgements, facts }: Survey, policyOf: (network?: string) => Policy, isVerbose: boolean): string[] {
   const unsure = judgements.filter(({ verdict, owner }) => verdict === "unsure" && hasHostPorts(owner));
   const leftOver = judgements
     .filter(({ owner }) => !owner.held && !policyOf(owner.network).collectAll)
     .filter((judgement) => hasDeadMasquerade(judgement) || leakedLeases(judgement, facts).length > 0);
   return [
-    ...unsure.map(
-      (judgement) => `Kept ${nameOf(judgement.owner)}, unsure. To settle it, ${whatWouldSettle(judgement)}`,
+    ...firstOf(
+      unsure.map((judgement) => `Kept ${nameOf(judgement.owner)}, unsure. To settle it, ${whatWouldSettle(judgement)}`),
+      isVerbose,
     ),
     ...(leftOver.length > 0
       ? [`Leases or ipMasq rules of ${count(leftOver.length, "dead pod")} remain. To collect them: ledger gc --all`]

@@ -29,7 +29,16 @@ export default {
       stdio.out(flags.json ? block.map((entry) => jsonLine(entry)).join("") : asText(rows()));
       printed += block.length;
     }
-    if (printed === 0 && !flags.json) stdio.out(asText([`The journal in ${settings.dataDir} has no such entry.`]));
+    if (printed === 0 && !flags.json) {
+      const isThere = !store.readJournal().next().done;
+      stdio.out(
+        asText([
+          isThere
+            ? `The journal in ${settings.dataDir} has no such entry.`
+            : `There is no journal in ${settings.dataDir}: ledger has recorded nothing there.`,
+        ]),
+      );
+    }
     if (unreadable > 0)
       stdio.err(`ledger: warning: left out ${count(unreadable, "line")}, cut short or of a newer format\n`);
     return EXIT.ok;

@@ -1,3 +1,4 @@
+import { withoutPrefix } from "../../cni/address.ts";
 import { surveyNode } from "../../sweep/gather.ts";
 import { emptyOutcome, problemsOf } from "../../sweep/outcome.ts";
 import { findShortfalls, repair, repairFailures } from "../../sweep/repair.ts";
@@ -45,8 +46,9 @@ export default {
   },
 } satisfies Command;
 
-const shortfallJson = ({ record, forwards, gaps }: Shortfall) => ({
+const shortfallJson = ({ record, forwards, gaps, unmasqueraded }: Shortfall) => ({
   ...subjectOf(record),
   forwards,
   gaps: gaps.map(({ gap }) => gap),
+  unmasqueraded: unmasqueraded.map(withoutPrefix),
 });

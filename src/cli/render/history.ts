@@ -1,7 +1,8 @@
 import { describePod } from "../../cni/args.ts";
-import { describeForward, describePort } from "../../cni/ports.ts";
+import { describePort } from "../../cni/ports.ts";
 import { abridge, shortId } from "../../host/text.ts";
 import type { JournalEntry } from "../../store/formats.ts";
+import { describeRemoval } from "./owners.ts";
 import { table } from "./text.ts";
 
 export function historyTable(entries: JournalEntry[]): string[] {
@@ -22,9 +23,5 @@ function detailOf(entry: JournalEntry): string {
       .join(" ")
       .trim();
   if (!("cuts" in entry)) return entry.reason;
-  const what = [
-    ...entry.forwards.map(describeForward),
-    ...entry.leases.map(({ address }) => `the lease of ${address}`),
-  ];
-  return `${abridge(what, 4, ", ") || "its rules"}: ${entry.reason}`;
+  return `${describeRemoval({ ...entry, tables: entry.cuts })}: ${entry.reason}`;
 }

@@ -1,5 +1,6 @@
 import { describePod } from "../../cni/args.ts";
-import { describePort } from "../../cni/ports.ts";
+import type { Lease } from "../../cni/attachment.ts";
+import { describeForward, describePort } from "../../cni/ports.ts";
 import { describeTable, forwardsOf } from "../../firewall/rules.ts";
 import { distinct } from "../../host/collections.ts";
 import { abridge } from "../../host/text.ts";
@@ -29,6 +30,19 @@ export function ownerTable(judgements: Judgement[]): string[] {
   return [...table([["POD", "ID", "NETWORK", "PORTS", "TARGET", "VERDICT", "REASON"], ...rows]), ""];
 }
 
+const OWNERS_PER_VERDICT = 6;
+
+/** Without `--verbose`, only a few of each verdict. */
+export function briefOwnerTable(judgements: Judgement[], isVerbose: boolean): string[] {
+  const kinds = [...Map.groupBy(judgements, ({ verdict }) => verdict)];
+  const most = isVerbose ? judgements.length : OWNERS_PER_VERDICT;
+  const hidden = kinds.flatMap(([verdict, some]) =>
+    some.length > most ? `${some.length - most} more ${verdict}` : [],
+  );
+  const rows = ownerTable(kinds.flatMap(([, some]) => some.slice(0, most)));
+  return hidden.length > 0 ? rows.toSpliced(-1, 0, `and ${hidden.join(", ")}, which --verbose lists`) : rows;
+}
+
 export function ownerJson({ owner, verdict, code, reason, testimony }: Judgement) {
   const { id, network, pod, addresses, held, groups } = owner;
   return {
@@ -47,15 +61,36 @@ export function ownerJson({ owner, verdict, code, reason, testimony }: Judgement
   };
 }
 
-export const testimonyLines = ({ testimony }: Judgement): string[] =>
-  table(testimony.map(({ witness, says, reason }) => [witness, says, reason]));
+/** Unless the owner is unsure, a witness that knows nothing adds nothing. */
+export const testimonyLines = ({ testimony, verdict }: Judgement, isVerbose = true): string[] =>
+  table(
+    testimony
+      .filter(({ says }) => isVerbose || verdict === "unsure" || says !== "unknown")
+      .map(({ witness, says, reason }) => [witness, says, reason]),
+  );
 
-export function removalLines({ tables, leases }: Removal): string[] {
+export function removalLines({ tables, leases, files = [] }: Removal): string[] {
   return [
     ...tables.flatMap((taken) => [
       ...taken.rules.map(({ text }) => `${describeTable(taken)}: ${text}`),
       ...(taken.dropsChain ? [`${describeTable(taken)}: the chain ${taken.dropsChain}`] : []),
     ]),
     ...leases.map(({ network, address }) => `host-local: the lease of ${address} in ${network}`),
+    ...files.map(({ path }) => `the file ${path}`),
   ];
+}
+
+/** What a removal takes, in a few words. */
+export function describeRemoval({
+  forwards,
+  tables,
+  leases,
+  files = [],
+}: Pick<Removal, "forwards" | "tables" | "files"> & { leases: Lease[] }): string {
+  const rules = forwards.length > 0 ? forwards.map(describeForward) : tables.length > 0 ? ["its rules"] : [];
+  return abridge(
+    [...rules, ...leases.map(({ address }) => `the lease of ${address}`), ...files.map(({ path }) => path)],
+    4,
+    ", ",
+  );
 }

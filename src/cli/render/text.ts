@@ -5,6 +5,7 @@ import { jsonLine, printable } from "../../host/text.ts";
 import type { Trouble } from "../../sweep/outcome.ts";
 import { EXIT } from "../command.ts";
 import type { Context } from "../context.ts";
+import { coloured } from "./colour.ts";
 
 export function table(rows: string[][]): string[] {
   const cells = rows.map((row) => row.map((cell) => printable(cell) || "-"));
@@ -36,9 +37,17 @@ export function report({ flags, stdio }: Context, { json, lines, ...troubles }: 
   const sentences = (some: Trouble[] = []) => distinct(some.map(({ reason }) => reason));
   const [problems, warnings] = [sentences(troubles.problems), sentences(troubles.warnings)];
   if (flags.json) stdio.out(jsonLine({ ...json, problems, warnings }, 2));
-  else stdio.out(asText(lines()));
+  else stdio.out((stdio.wantsColour() ? coloured : String)(asText(lines())));
   stdio.err(
     asText([...warnings.map((text) => `ledger: warning: ${text}`), ...problems.map((text) => `ledger: ${text}`)]),
   );
   return problems.length > 0 ? EXIT.trouble : EXIT.ok;
 }
+
+const LINES_OF_A_KIND = 10;
+
+/** Without `--verbose`, only the first of many lines. */
+export const firstOf = (lines: string[], isVerbose = false): string[] =>
+  isVerbose || lines.length <= LINES_OF_A_KIND + 1
+    ? lines
+    : [...lines.slice(0, LINES_OF_A_KIND), `and ${lines.length - LINES_OF_A_KIND} more, which --verbose lists`];

@@ -30,7 +30,7 @@ export function logExporter(log: Log): Exporter {
         ...problemsOf(outcome).map((trouble) => withReasonCode({ event: "error", ...trouble })),
         ...outcome.warnings.map((trouble) => withReasonCode({ event: "warning", ...trouble })),
         ...outcome.withheld.map((removal) => withReasonCode({ event: "would-remove", ...toStored(removal) })),
-        ...findings.map(({ message, ...finding }) => ({ event: "finding", reason: message, ...finding })),
+        ...findings.map(({ message, details, ...finding }) => ({ event: "finding", reason: message, ...finding })),
         ...unchecked.map((reason) => ({ event: "unchecked", reason })),
       ];
       const current = new Map(lines.map((line) => [`${line.event} ${line.id} ${line.reason}`, line]));

@@ -8,9 +8,9 @@ import { contentOf } from "../../host/reading.ts";
 import { processName } from "../../netns/processes.ts";
 import { hasHostPorts } from "../../verdict/owners.ts";
 import { chainsInUse, describeChain, installCommand } from "../chains-in-use.ts";
-import type { Check, Finding } from "../findings.ts";
+import type { Check, Finding, Result } from "../findings.ts";
 
-export const checkConflists: Check = (survey, { cni }) => {
+export const checkConflists: Check = (survey, { cni, layout }) => {
   const { confDir, chains, invalid } = cni();
   // Nomad's chain is compiled in, and shows in the result cache only while it has an allocation.
   const runsNomad = () =>
@@ -18,14 +18,14 @@ export const checkConflists: Check = (survey, { cni }) => {
   if (chains.length + invalid.length === 0 && !runsNomad())
     throw new Error(`${confDir} has none; name the directory with --conf-dir`);
   const withPorts = new Set(survey.judgements.flatMap(({ owner }) => (hasHostPorts(owner) ? owner.network : [])));
-  const exposed = chainsInUse(survey, chains).filter(({ isActive, name }) => isActive || withPorts.has(name));
+  const inUse = chainsInUse(survey, chains);
+  const exposed = inUse.filter(({ isActive, name }) => isActive || withPorts.has(name));
   return [
-    ...invalid.map(
-      ({ path, why, network }): Finding => ({
-        ...{ code: "bad-config", network, message: `${path} is not a valid CNI configuration` },
-        ...{ evidence: [why], fix: `edit ${path}` },
-      }),
-    ),
+    ...invalid.map(({ path, why, network, isActive }): Result => {
+      const about = { network, message: `${path} is not a valid CNI configuration`, evidence: [why] };
+      const isUsed = isActive || (layout.loadsDropIns !== false && inUse.some(({ name }) => name === network));
+      return isUsed ? { code: "bad-config", ...about, fix: `edit ${path}` } : { note: "unused-config", ...about };
+    }),
     ...chains.flatMap((chain) => (chain.kind === "cached" ? [] : findingsOn(chain, exposed.includes(chain)))),
   ];
 };

@@ -1,28 +1,28 @@
 // Findings about owners that want the same port.
 
-import { describeForward, describePort } from "../../cni/ports.ts";
+import { describeForward } from "../../cni/ports.ts";
 import { describeTable } from "../../firewall/rules.ts";
-import { type Contender, contestsOf } from "../../verdict/contests.ts";
+import { contestsOf, isLiveContender } from "../../verdict/contests.ts";
 import { nameOf, subjectOf } from "../../verdict/owners.ts";
-import { evidenceOf, forceCommand, whatWouldSettle } from "../advice.ts";
+import { evidenceOf, forceCommand, portOf, whatWouldSettle } from "../advice.ts";
 import type { Check, Finding } from "../findings.ts";
-
-const isLive = ({ judgement, forward }: Contender) =>
-  judgement.verdict === "live" && !judgement.outdated.includes(forward.address);
 
 export const checkContests: Check = (survey) =>
   contestsOf(survey).flatMap(({ table, contenders }) =>
     contenders.flatMap((loser): Finding[] => {
       const winner = loser.beatenBy;
-      if (!winner || !isLive(loser) || (isLive(winner) && winner.judgement === loser.judgement)) return [];
+      if (!winner || !isLiveContender(loser) || (isLiveContender(winner) && winner.judgement === loser.judgement))
+        return [];
       const { judgement } = winner;
-      const port = `${describePort(loser.forward)} (${table.family})`;
-      const evidence = [
-        `first in ${describeTable(table)}: ${describeForward(winner.forward)}`,
-        ...evidenceOf(judgement).map((line) => `on ${nameOf(judgement.owner)}, ${line}`),
-      ];
-      const about = { ...subjectOf(loser.judgement.owner), evidence };
-      if (isLive(winner)) {
+      const port = portOf(loser.forward);
+      const witnesses = evidenceOf(judgement, `on ${nameOf(judgement.owner)}, `);
+      const rule = `first in ${describeTable(table)}: ${describeForward(winner.forward)}`;
+      const about = {
+        ...subjectOf(loser.judgement.owner),
+        evidence: [rule, ...witnesses.evidence],
+        details: [rule, ...witnesses.details],
+      };
+      if (isLiveContender(winner)) {
         const message = `${port} is also mapped by the live ${nameOf(judgement.owner)}, which gets the traffic`;
         return [{ code: "conflict", ...about, message, fix: "stop one of the two pods, or give it another hostPort" }];
       }
@@ -32,7 +32,7 @@ export const checkContests: Check = (survey) =>
         : isUnsure
           ? whatWouldSettle(judgement)
           : "ledger gc";
-      const message = `${port} is blocked by ${isUnsure ? "an unsure" : "a stale"} rule of ${nameOf(judgement.owner)}`;
-      return [{ code: "shadowed", ...about, message, fix }];
+      const message = `${port} is blocked by ${isUnsure ? "a pod that may be dead" : "a dead pod"}, ${nameOf(judgement.owner)}`;
+      return [{ code: "shadowed", ...about, causedBy: judgement.owner.id, message, fix }];
     }),
   );

@@ -7,7 +7,7 @@ import { describeShortfall, liveAttachments, type Shortfall } from "../../verdic
 import type { Check, Finding } from "../findings.ts";
 
 export const checkMissingRules: Check = async (survey, env) => {
-  const unclear = liveAttachments(survey, env.cni().chains).flatMap(({ record, judgement }) =>
+  const unclear = liveAttachments(survey, env.cni().chains, () => undefined).flatMap(({ record, judgement }) =>
     FAMILIES.flatMap((family) => {
       const why = whyUnclear(survey.facts.evidence.rules, record, family);
       return why ? { unchecked: `the rules of ${nameOf(judgement.owner)}: ${why}` } : [];

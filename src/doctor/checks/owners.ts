@@ -2,9 +2,10 @@
 
 import { describeForward } from "../../cni/ports.ts";
 import { forwardsOf } from "../../firewall/rules.ts";
+import { abridge } from "../../host/text.ts";
 import type { Facts } from "../../verdict/facts.ts";
 import type { Judgement } from "../../verdict/judge.ts";
-import { hasHostPorts, subjectOf } from "../../verdict/owners.ts";
+import { handleOf, hasHostPorts, subjectOf } from "../../verdict/owners.ts";
 import { deadAddresses, hasDeadMasquerade, leakedLeases } from "../../verdict/plan.ts";
 import { evidenceOf, forceCommand, whatWouldSettle } from "../advice.ts";
 import type { Check, Finding } from "../findings.ts";
@@ -15,7 +16,7 @@ export const checkOwners: Check = ({ judgements, facts }) =>
 function findingsOn(judgement: Judgement, facts: Facts): Finding[] {
   const { owner, verdict, reason } = judgement;
   const finding = (code: Finding["code"], message: string, fix: string): Finding[] => [
-    { code, ...subjectOf(owner), message, evidence: evidenceOf(judgement), fix },
+    { code, ...subjectOf(owner), message, ...evidenceOf(judgement), fix },
   ];
   if (owner.held && owner.removable !== "nothing") {
     return finding("held", `ledger undo keeps sweeps off it; its verdict is ${verdict}`, forceCommand(owner));
@@ -25,9 +26,24 @@ function findingsOn(judgement: Judgement, facts: Facts): Finding[] {
   }
   const dead = deadAddresses(judgement);
   const deadForwards = forwardsOf(owner.groups).filter(({ address }) => dead.includes(address));
-  const ports = deadForwards.map(describeForward).join(", ") || "a chain without ports";
+  const ports = abridge(deadForwards.map(describeForward), 4, ", ") || "a chain without ports";
   const leaked = leakedLeases(judgement, facts).map(({ address }) => address);
+  const idle = verdict === "stale" ? judgement.uses.filter(({ state }) => state === "idle") : [];
+  const [netns] = facts.holdersOf(idle[0]?.address).filter((each) => !facts.otherContainerIn(each, owner.id));
+  const cure =
+    facts.listedAs(owner.id).length > 0
+      ? `crictl stopp ${handleOf(owner)}`
+      : netns?.mounts[0]
+        ? `umount ${netns.mounts[0]}`
+        : `ip link delete ${netns?.hostLinks[0]?.name}`;
   return [
+    ...(netns
+      ? finding(
+          "leaked-namespace",
+          `a dead sandbox's namespace still holds ${idle.map(({ address }) => address).join(", ")}`,
+          `${cure}, then: ledger gc --all`,
+        )
+      : []),
     ...((verdict === "stale" && hasHostPorts(owner)) || deadForwards.length > 0
       ? finding("stale", `rules lead to a dead pod: ${ports}`, "ledger gc")
       : []),

@@ -1,15 +1,20 @@
 import { entryOf } from "../../cni/conflist.ts";
+import { pluginTypesOf } from "../../cni/ipam.ts";
 import { findPlugin, ledgerFault } from "../../cni/plugins.ts";
 import type { Chain } from "../../config/chains.ts";
 import { distinct } from "../../host/collections.ts";
 import type { Layout } from "../../runtimes/layout.ts";
-import { describeChain, installCommand } from "../chains-in-use.ts";
+import { chainsInUse, describeChain, installCommand } from "../chains-in-use.ts";
 import type { Check, Finding } from "../findings.ts";
 
-/** Whether each caller of a chain that names `ledger` finds it and portmap, and whether that `ledger` is sound. */
-export const checkPlugins: Check = async (_, { cni, layout, programs }) => {
+/** Whether each caller of a chain finds all of its programs, and whether the `ledger` that it finds is sound. */
+export const checkPlugins: Check = async (survey, { cni, layout, programs }) => {
   const findings = new Map<string, Finding>();
-  for (const chain of cni().chains.filter((each) => each.kind !== "cached" && entryOf(each, "ledger"))) {
+  const { chains } = cni();
+  const inUse = chainsInUse(survey, chains);
+  for (const chain of chains.filter(
+    (each) => inUse.includes(each) || (each.kind !== "cached" && entryOf(each, "ledger")),
+  )) {
     const report = (fault: string, fix: string) => {
       const message = `${fault}, which fails every ADD and DEL`;
       findings.set(message, {
@@ -22,8 +27,11 @@ export const checkPlugins: Check = async (_, { cni, layout, programs }) => {
     };
     for (const searchPath of searchPathsToCheck(layout, chain)) {
       const absent = (type: string) => `the ${type} plugin is in none of ${searchPath.join(", ")}`;
-      if (!findPlugin(searchPath, "portmap"))
-        report(absent("portmap"), "install the CNI plugins, or name their directory with --bin-dir");
+      // Where the directory is a guess, only a plugin that is in none of the candidates is surely missing.
+      const anywhere = layout.searchPathsOf(chain).known.length > 0 ? searchPath : layout.binDirs;
+      for (const type of pluginTypesOf(chain).filter((each) => each !== "ledger" && !findPlugin(anywhere, each)))
+        report(absent(type), "install that CNI plugin, or name its directory with --bin-dir");
+      if (!entryOf(chain, "ledger")) continue;
       const ledger = findPlugin(searchPath, "ledger");
       const fault = ledger && (await ledgerFault(programs, ledger));
       if (!ledger || fault)

@@ -3,7 +3,7 @@
 import { indexToReinsert } from "../placement.ts";
 import type { PlacedRule, TableRules } from "../rules.ts";
 import { type Listing, targetOf } from "./listing.ts";
-import { kindOf, shapeOf } from "./shapes.ts";
+import { forwardedAddress, kindOf, shapeOf } from "./shapes.ts";
 
 /**
  * Each rule by its exact text, then the chain, and never a flush: if the ID has come back with new rules meanwhile,
@@ -46,6 +46,7 @@ export function putBackCommands(sets: TableRules[], present: Listing): string[] 
 
 function specOf({ chain, text }: PlacedRule): string {
   const head = `-A ${chain} `;
-  if (!text.startsWith(head) || !shapeOf(text)) throw new Error(`no plugin writes this rule: ${text}`);
+  if (!text.startsWith(head) || !(shapeOf(text) || forwardedAddress(text)))
+    throw new Error(`no plugin writes this rule: ${text}`);
   return text.slice(head.length);
 }

@@ -1,57 +1,24 @@
 import type { Family } from "../../cni/address.ts";
-import { OutOfTime } from "../../host/clock.ts";
 import { distinct } from "../../host/collections.ts";
-import { type Exit, failureOf, outputOf, type Programs } from "../../host/programs.ts";
-import type { Driver, ListScope } from "../rules.ts";
+import { outputOf, type Programs } from "../../host/programs.ts";
+import type { Driver, ListScope, TableRules } from "../rules.ts";
 import { putBackCommands, removalCommands } from "./commands.ts";
 import { type Listing, listingReader, targetOf } from "./listing.ts";
-import { DNAT_CHAIN, kindOf, MASQ_CHAIN, SETMARK_CHAIN, SNAT_CHAIN } from "./shapes.ts";
+import { openTable } from "./restore.ts";
+import { DNAT_CHAIN, FORWARD_CHAIN, kindOf, MASQ_CHAIN, SETMARK_CHAIN, SNAT_CHAIN } from "./shapes.ts";
 import { jumpsTo, parseTable } from "./table.ts";
-import { companionOf, hasLegacyNat, type Iptables, isXtablesLocked } from "./tools.ts";
+import { companionOf, hasLegacyNat, type Iptables, legacyTables } from "./tools.ts";
 
 const ENTRY_CHAINS = ["PREROUTING", "OUTPUT"];
 const HUGE_BATCH = 1000;
-const NO_SUCH_CHAIN = /is incompatible|No chain\/target\/match|does not exist|line \d+ failed/;
 
 export function iptablesDriver(programs: Programs, iptables: Iptables, family: Family): Driver {
-  const restoreProgram = companionOf(programs, iptables, family, "restore");
+  const { list, commit, restoreProgram } = openTable(programs, iptables, family, "nat");
 
-  /** Without `--noflush`, iptables-restore would wipe the table. */
-  async function restore(commands: string[], onOutput: (text: string) => void): Promise<Exit> {
-    // Longer than our own deadline, which thus decides how long the xtables lock is waited for.
-    const seconds = Math.ceil(programs.deadline() / 1000) + 1;
-    const input = `*nat\n${commands.join("\n")}\nCOMMIT\n`;
-    try {
-      return await programs.run(restoreProgram, ["--noflush", "--wait", String(seconds)], { input, onOutput });
-    } catch (error) {
-      const isLocked = error instanceof OutOfTime && iptables.mode === "iptables-legacy" && (await isXtablesLocked());
-      throw isLocked ? new OutOfTime(`${error.message}, and the xtables lock is held`) : error;
-    }
-  }
-
-  async function commit(commands: string[]): Promise<void> {
-    const exit = await restore(commands, () => undefined);
-    if (exit.status !== 0) throw failureOf(restoreProgram, exit);
-  }
-
-  /** One process lists many chains. It stops at a chain that it cannot list, so we go on behind that one. */
-  async function list(chains: string[]): Promise<Listing> {
-    const listing: Listing = new Map();
-    for (let wanted = chains; wanted.length > 0; ) {
-      const reader = listingReader();
-      const exit = await restore(
-        wanted.map((chain) => `-S ${chain}`),
-        reader.read,
-      );
-      for (const [chain, lines] of reader.end().listing) listing.set(chain, lines);
-      const stoppedAt = wanted.findIndex((chain) => !listing.has(chain));
-      if (exit.status === 0 && stoppedAt === -1) break;
-      if (exit.status !== 1 || stoppedAt === -1 || !NO_SUCH_CHAIN.test(exit.stderr))
-        throw failureOf(restoreProgram, exit);
-      wanted = wanted.slice(stoppedAt + 1);
-    }
-    return listing;
-  }
+  const filter = openTable(programs, iptables, family, "filter");
+  /** The sets of the nat table, and those of the filter table. */
+  const byTable = (sets: TableRules[]) =>
+    Object.groupBy(sets, ({ rules }) => (rules[0]?.chain === FORWARD_CHAIN ? "inFilter" : "inNat"));
 
   async function save() {
     const reader = listingReader();
@@ -112,17 +79,26 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
       if (!isLoaded()) return [parseTable(iptables.mode, family, new Map())];
       return [parseTable(iptables.mode, family, await (scope.depth === "table" ? listTable : listReachable)(scope))];
     },
-    remove(sets) {
+    async readForwardRules() {
+      const hasFilter = iptables.mode === "iptables-nft" || legacyTables(family).includes("filter");
+      return hasFilter ? ((await filter.list([FORWARD_CHAIN])).get(FORWARD_CHAIN) ?? []) : [];
+    },
+    async remove(sets) {
+      const { inNat, inFilter } = byTable(sets);
       // iptables-nft fetches the chains of a batch in quadratic time, unless a listing has made it fetch them all.
       const isHuge = iptables.mode === "iptables-nft" && sets.length > HUGE_BATCH;
-      return commit([...(isHuge ? ["-S"] : []), ...removalCommands(sets)]);
+      if (inNat) await commit([...(isHuge ? ["-S"] : []), ...removalCommands(inNat)]);
+      if (inFilter) await filter.commit(removalCommands(inFilter));
     },
     async putBack(sets) {
-      const chains = sets.flatMap((set) => set.rules.flatMap((rule) => [rule.chain, targetOf(rule.text) ?? ""]));
+      const { inNat = [], inFilter } = byTable(sets);
+      const chains = inNat.flatMap((set) => set.rules.flatMap((rule) => [rule.chain, targetOf(rule.text) ?? ""]));
       const ours = (chain: string) => kindOf(chain) || [DNAT_CHAIN, SNAT_CHAIN, "POSTROUTING"].includes(chain);
-      const commands = putBackCommands(sets, await list(distinct(chains).filter(ours)));
+      const commands = putBackCommands(inNat, await list(distinct(chains).filter(ours)));
       if (commands.length > 0) await commit(commands);
-      return commands.length;
+      const accepts = inFilter ? putBackCommands(inFilter, await filter.list([FORWARD_CHAIN])) : [];
+      if (accepts.length > 0) await filter.commit(accepts);
+      return commands.length + accepts.length;
     },
   };
 }

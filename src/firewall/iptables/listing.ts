@@ -6,21 +6,30 @@ const QUOTED = / "(?:[^"\\]|\\.)*"/gs;
 /** The chains through which packets enter the nat table, and those of the CNI plugins. */
 const OF_INTEREST = /^(?:PREROUTING|OUTPUT|POSTROUTING|CNI-.*)$/;
 
+export interface ListingOptions {
+  /** Keeps every chain, and a built-in one's `-P` line ahead of its rules. */
+  keepsAll?: boolean;
+}
+
 /**
  * Reads the output of `iptables -S` or `iptables-save` as it comes. Of other chains it keeps only the jumps into
  * the plugins', so its memory does not grow with kube-proxy's rules.
  */
-export function listingReader() {
+export function listingReader({ keepsAll }: ListingOptions = {}) {
   const listing: Listing = new Map();
   let [unfinished, isIncompatible] = ["", false];
 
   function take(line: string): void {
     if (line.startsWith("# Table ") && line.includes(" is incompatible")) isIncompatible = true;
     const [, verb, chain] = /^(-[APN] |:)(\S+)/.exec(line) ?? [];
-    if (!chain || !(OF_INTEREST.test(chain) || (line.includes(" CNI-") && targetOf(line)?.startsWith("CNI-")))) return;
+    if (
+      !chain ||
+      !(keepsAll || OF_INTEREST.test(chain) || (line.includes(" CNI-") && targetOf(line)?.startsWith("CNI-")))
+    )
+      return;
     const rules = listing.get(chain) ?? [];
     listing.set(chain, rules);
-    if (verb === "-A ") rules.push(line.trimEnd());
+    if (verb === "-A " || (keepsAll && verb === "-P ")) rules.push(line.trimEnd());
   }
 
   return {

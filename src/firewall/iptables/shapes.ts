@@ -11,6 +11,9 @@ export const SNAT_CHAIN = "CNI-HOSTPORT-SNAT";
 export const SETMARK_CHAIN = "CNI-HOSTPORT-SETMARK";
 export const MASQ_CHAIN = "CNI-HOSTPORT-MASQ";
 
+/** The firewall plugin's, in the filter table. */
+export const FORWARD_CHAIN = "CNI-FORWARD";
+
 const KINDS = [
   { pattern: /^CNI-DN-(\w+)$/, entry: DNAT_CHAIN, purpose: "hostport", label: "dnat name", body: dnatBody },
   { pattern: /^CNI-SN-(\w+)$/, entry: SNAT_CHAIN, purpose: "hostport", label: "snat name", body: snatBody },
@@ -36,6 +39,16 @@ const MARK = whole(String.raw`(?:-s ${CIDR} )?(?:-d ${CIDR} )?${PORT} -j (?!(?:$
 const SNAT = whole(String.raw`-s (?:127\.0\.0\.1/32|::1/128) -d ${HOST} ${PORT} -j MASQUERADE`);
 const MASQ = whole(`(?:! )?-d ${CIDR} -m comment --comment ${TEXT} -j (?:ACCEPT|MASQUERADE)`);
 const MASQ_JUMP = whole(`-s ${HOST} -m comment --comment ${TEXT} -j ${WORD}`);
+
+const FORWARD = whole(
+  `-A ${FORWARD_CHAIN} (?:-s ${HOST}|-d ${HOST} -m conntrack --ctstate RELATED,ESTABLISHED) -j ACCEPT`,
+);
+
+/** The pod address in one of the two rules that the firewall plugin writes for each. */
+export function forwardedAddress(line: string): string | undefined {
+  const [, source, destination = ""] = FORWARD.exec(line) ?? [];
+  return canonicalAddress(source ?? destination);
+}
 
 /** Undefined unless the line is one that a plugin writes in, or to reach, a container's chain. */
 export function shapeOf(line: string): Shape | undefined {

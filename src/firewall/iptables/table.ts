@@ -67,11 +67,21 @@ export const jumpsTo = (listing: Listing, from: string, to: string): boolean =>
 function gapsIn(listing: Listing): string[] {
   const lacksJump = (from: string, to: string) =>
     listing.has(from) && !jumpsTo(listing, from, to) ? [`${from} does not jump to ${to}`] : [];
-  const isEmpty = (chain: string) => (listing.get(chain)?.length === 0 ? [`${chain} is empty`] : []);
+  const lacksRule = (chain: string, target: string) => {
+    const lines = listing.get(chain);
+    if (!lines || lines.some((line) => line.includes(` -j ${target}`))) return [];
+    return [`${chain} ${lines.length === 0 ? "is empty" : `has no ${target} rule`}`];
+  };
   const marksInUse = [...listing.keys()].some((chain) => jumpsTo(listing, chain, SETMARK_CHAIN));
   return [
     ...lacksJump("PREROUTING", DNAT_CHAIN),
     ...lacksJump("OUTPUT", DNAT_CHAIN),
-    ...(marksInUse ? [...lacksJump("POSTROUTING", MASQ_CHAIN), ...isEmpty(SETMARK_CHAIN), ...isEmpty(MASQ_CHAIN)] : []),
+    ...(marksInUse
+      ? [
+          ...lacksJump("POSTROUTING", MASQ_CHAIN),
+          ...lacksRule(SETMARK_CHAIN, "MARK"),
+          ...lacksRule(MASQ_CHAIN, "MASQUERADE"),
+        ]
+      : []),
   ];
 }

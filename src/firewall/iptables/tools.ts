@@ -40,10 +40,16 @@ export function companionOf(
   return plain && rank(plain) <= rank(iptables.program) ? plain : nameFor(iptables.mode);
 }
 
-/** Asked first, because merely listing the legacy nat table would load it. */
-export function hasLegacyNat(family: Family): boolean {
-  const names = readIfPresent(`/proc/self/net/${family === "ipv6" ? "ip6" : "ip"}_tables_names`);
-  return names?.split("\n").includes("nat") ?? false;
+/** Asked first, because merely listing a legacy table would load it. */
+export const legacyTables = (family: Family): string[] =>
+  readIfPresent(`/proc/self/net/${family === "ipv6" ? "ip6" : "ip"}_tables_names`)?.split("\n") ?? [];
+
+export const hasLegacyNat = (family: Family): boolean => legacyTables(family).includes("nat");
+
+/** The program for one mode: the selected one if it is of that mode. */
+export async function iptablesIn(programs: Programs, mode: IptablesMode): Promise<Iptables | undefined> {
+  const [selected, program] = [await selectedIptables(programs), programs.find(mode)];
+  return selected?.mode === mode ? selected : program ? { mode, program } : undefined;
 }
 
 export const hasIpv6 = (): boolean => existsSync("/proc/self/net/if_inet6");

@@ -1,0 +1,80 @@
+// A diagnosis for somebody under stress: one entry for each cause, the gravest first, and a few of each kind.
+
+import { describePod } from "../../cni/args.ts";
+import type { Finding, Note } from "../../doctor/findings.ts";
+import { distinct } from "../../host/collections.ts";
+import { shortId } from "../../host/text.ts";
+import { indent } from "./text.ts";
+
+const ENTRIES_PER_KIND = 3;
+const LINES_PER_ENTRY = 3;
+
+/** Findings that one container causes, which one step mends. */
+const ONE_CAUSE = ["shadowed", "stale", "leaked-namespace", "leaked-lease", "unsure", "held"];
+
+export function findingLines(findings: Finding[], isVerbose: boolean): string[] {
+  const causeOf = (finding: Finding) =>
+    (ONE_CAUSE.includes(finding.code) && (finding.causedBy ?? finding.id)) ||
+    (finding.id ? `${finding.code} ${finding.id} ${finding.fix}` : finding);
+  const entries = [...Map.groupBy(findings, causeOf).values()];
+  return [...Map.groupBy(entries, ([first]) => first?.code)].flatMap(([code, kind]) => {
+    const shown = isVerbose ? kind : kind.slice(0, ENTRIES_PER_KIND);
+    const rest = kind.slice(shown.length);
+    const fixes = fixesOf(rest.flat());
+    return [
+      ...shown.flatMap((entry) => entryLines(entry, isVerbose)),
+      ...(rest.length > 0
+        ? [
+            `${code}: ${rest.length} more of this kind, which --verbose lists`,
+            ...(fixes.length === 1 ? [`  fix: ${fixes[0]}`] : []),
+            "",
+          ]
+        : []),
+    ];
+  });
+}
+
+function fixesOf(findings: Finding[]): string[] {
+  const fixes = distinct(findings.map(({ fix }) => fix));
+  return fixes.filter((fix) => fix !== "ledger gc" || !fixes.includes("ledger gc --all"));
+}
+
+function entryLines(entry: Finding[], isVerbose: boolean): string[] {
+  const [first, ...others] = entry;
+  if (!first) return [];
+  const evidence = isVerbose
+    ? distinct(entry.flatMap((each) => each.evidence))
+    : first.evidence.filter((line) => !first.details?.includes(line));
+  const also = distinct(others.map(({ message }) => message));
+  const hidden = isVerbose ? 0 : Math.max(0, also.length - LINES_PER_ENTRY);
+  return [
+    `${first.code}: ${first.message}`,
+    ...indent([
+      ...whoLines(first),
+      ...evidence,
+      ...also.slice(0, also.length - hidden).map((message) => `also: ${message}`),
+      ...(hidden > 0 ? [`also: ${hidden} more`] : []),
+      ...fixesOf(entry)
+        .slice(0, isVerbose ? undefined : LINES_PER_ENTRY)
+        .map((fix) => `fix: ${fix}`),
+    ]),
+    "",
+  ];
+}
+
+const whoLines = ({ pod, id }: Pick<Finding, "pod" | "id">) =>
+  pod || id ? [`pod: ${[pod && describePod(pod), id && shortId(id)].filter(Boolean).join(" ")}`] : [];
+
+export function noteLines(notes: Note[], isVerbose: boolean): string[] {
+  return [...Map.groupBy(notes, ({ note }) => note).values()].flatMap((kind) => {
+    const shown = isVerbose ? kind : kind.slice(0, ENTRIES_PER_KIND);
+    return [
+      ...shown.flatMap((note) => [
+        `note: ${note.message}`,
+        ...indent(isVerbose ? [...whoLines(note), ...note.evidence] : note.evidence.slice(-1)),
+      ]),
+      ...(kind.length > shown.length ? [`note: ${kind.length - shown.length} more of this kind`] : []),
+      "",
+    ];
+  });
+}

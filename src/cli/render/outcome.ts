@@ -1,0 +1,60 @@
+// What `gc` did, and nothing that it only meant to do.
+
+import type { Forward } from "../../cni/ports.ts";
+import { distinct } from "../../host/collections.ts";
+import { count, shortId } from "../../host/text.ts";
+import type { Outcome } from "../../sweep/outcome.ts";
+import { handleOfRemoval } from "../../verdict/leftovers.ts";
+import type { Removal } from "../../verdict/plan.ts";
+import { describeRemoval, removalLines } from "./owners.ts";
+import { firstOf, indent } from "./text.ts";
+
+const label = (removal: Removal) =>
+  removal.id ? shortId(removal.id) : (handleOfRemoval(removal) ?? "an unknown owner");
+
+export function outcomeLines(
+  { removed, withheld, putBack, failed, problems }: Outcome,
+  flushed: Forward[],
+  { dryRun, verbose }: { dryRun: boolean; verbose: boolean },
+): string[] {
+  const undone = new Set(putBack.map(({ tables }) => tables));
+  const gone = removed.filter(({ tables }) => !undone.has(tables));
+  const planned = withheld.flatMap((removal) => [
+    `Would remove for ${label(removal)}, since ${removal.reason}: ${describeRemoval(removal)}`,
+    ...(verbose ? indent(removalLines(removal)) : []),
+  ]);
+  const lines = [
+    ...firstOf(planned, verbose),
+    ...firstOf(
+      gone.flatMap((removal) =>
+        removal.cause === "replaced" ? `Removed rules of ${label(removal)}: ${removal.reason}.` : [],
+      ),
+      verbose,
+    ),
+    ...firstOf(
+      putBack.map((removal) => `Put back the rules of ${label(removal)}: ${removal.reason}.`),
+      verbose,
+    ),
+    ...(flushed.length > 0
+      ? [`${dryRun ? "Would flush" : "Flushed"} ${count(flushed.length, "UDP flow")} that led to no pod.`]
+      : []),
+    ...totals(gone),
+  ];
+  return lines.length > 0
+    ? lines
+    : [failed.length + problems.length > 0 ? "Nothing was removed." : "Nothing to remove."];
+}
+
+function totals(gone: Removal[]): string[] {
+  const withRules = distinct(gone.filter(({ tables }) => tables.length > 0).map(label));
+  const [leases, files] = [gone.flatMap((removal) => removal.leases), gone.flatMap((removal) => removal.files ?? [])];
+  const parts = [
+    ...(withRules.length > 0 ? [`the rules of ${count(withRules.length, "owner")}`] : []),
+    ...(leases.length > 0 ? [count(leases.length, "lease")] : []),
+    ...(files.length > 0 ? [count(files.length, "leftover file")] : []),
+  ];
+  const [only, ...more] = distinct(gone.map(label));
+  return parts.length > 0
+    ? [`Removed ${parts.join(", ")}. To take it back: ledger undo ${more.length === 0 ? only : "ID"}`]
+    : [];
+}

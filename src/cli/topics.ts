@@ -1,0 +1,94 @@
+// What the argument of `ledger explain` stands for.
+
+import { canonicalAddress, withoutPrefix } from "../cni/address.ts";
+import { describePod } from "../cni/args.ts";
+import type { HostPort } from "../cni/ports.ts";
+import { dnatChainName } from "../firewall/fingerprints.ts";
+import type { JournalEntry } from "../store/formats.ts";
+import type { Store } from "../store/store.ts";
+import type { Contest } from "../verdict/contests.ts";
+import { contestsOf } from "../verdict/contests.ts";
+import type { Survey } from "../verdict/inquiry.ts";
+import type { Judgement } from "../verdict/judge.ts";
+import type { Subject } from "../verdict/owners.ts";
+import { subjectOf } from "../verdict/owners.ts";
+import { resolveId } from "./select.ts";
+
+export interface Topic {
+  /** The ports that were asked for by number, whether or not a pod has them. */
+  ports?: HostPort[];
+  contests: Contest[];
+  judgements: Judgement[];
+  /** Read on demand, in a second pass through the journal. */
+  history(): JournalEntry[];
+}
+
+export function topicOf(subject: string, survey: Survey, readJournal: Store["readJournal"]): Topic | undefined {
+  const port = byPort(subject, survey, readJournal);
+  // An ID can start with digits, but a port that has rules is the likelier meaning.
+  return port && (port.contests.length > 0 || subject.length < 4)
+    ? port
+    : (byOwner(subject, survey, readJournal) ?? port);
+}
+
+function byPort(subject: string, survey: Survey, readJournal: Store["readJournal"]): Topic | undefined {
+  const [, number, protocol] = /^(\d{1,5})(?:\/(tcp|udp|sctp))?$/.exec(subject.toLowerCase()) ?? [];
+  if (!number) return undefined;
+  const matches = (port: HostPort) => port.hostPort === Number(number) && port.protocol === (protocol ?? port.protocol);
+  const mentions = (entry: JournalEntry) =>
+    ("ports" in entry ? entry.ports : "forwards" in entry ? entry.forwards : []).some(matches);
+  const ids = new Set(
+    readJournal({ mentioning: `"hostPort":${Number(number)},` })
+      .filter(mentions)
+      .map(({ id }) => id),
+  );
+  return {
+    ports: [{ protocol: protocol ?? "tcp", hostPort: Number(number) }],
+    contests: contestsOf(survey).filter(({ contenders }) => contenders.some(({ forward }) => matches(forward))),
+    // A pod that should have the port but has no rule is the likeliest reason for asking.
+    judgements: survey.judgements.filter(({ owner }) => owner.records.some(({ ports }) => ports.some(matches))),
+    history: () => [...readJournal().filter((entry) => (entry.id ? ids.has(entry.id) : mentions(entry)))],
+  };
+}
+
+type Candidate = Subject & { addresses?: string[] };
+
+function byOwner(subject: string, survey: Survey, readJournal: Store["readJournal"]): Topic | undefined {
+  const address = canonicalAddress(subject);
+  const namesOf = ({ pod }: Subject) => (pod ? [pod.name, describePod(pod)] : []);
+  const isNamed = ({ id, network, pod, addresses = [] }: Candidate) => {
+    if (address) return addresses.map(withoutPrefix).includes(address);
+    return subject.startsWith("CNI-DN-")
+      ? id && network && dnatChainName(network, id) === subject
+      : namesOf({ pod }).includes(subject);
+  };
+  const startsSo = (candidate: Subject) => namesOf(candidate).some((name) => name.startsWith(subject));
+  const present: Candidate[] = survey.judgements.map(({ owner }) => owner);
+  const candidates = [
+    ...present,
+    // A pod's namespace and name stand apart in the journal.
+    ...readJournal({ mentioning: address ?? subject.split("/").at(-1) })
+      .filter((entry) => isNamed(entry) || startsSo(entry) || entry.id?.startsWith(subject))
+      .map((entry): Candidate => ({ ...subjectOf(entry), addresses: "addresses" in entry ? entry.addresses : [] })),
+  ];
+  const idsOf = (some: Subject[]) => some.map(({ id }) => id);
+  const named = idsOf(candidates.filter(isNamed));
+  const begun = idsOf(candidates.filter(startsSo));
+  // A name may be spelt in hex digits, so an ID comes first only where it is long enough to be meant.
+  const byId =
+    named.length > 0 || (begun.length > 0 && subject.length < 6) ? undefined : resolveId(subject, idsOf(candidates));
+  const ids = new Set(named.length > 0 ? named : byId ? [byId] : begun);
+  ids.delete(undefined);
+
+  const judgements = survey.judgements.filter(
+    ({ owner }) => ids.has(owner.id) || owner.groups.some(({ chain }) => chain === subject),
+  );
+  if (ids.size + judgements.length === 0) return undefined;
+  return {
+    contests: contestsOf(survey).filter(({ contenders }) =>
+      contenders.some(({ judgement }) => judgements.includes(judgement)),
+    ),
+    judgements,
+    history: () => [...readJournal().filter(({ id }) => ids.has(id))],
+  };
+}

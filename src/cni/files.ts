@@ -1,0 +1,45 @@
+// Removes and restores whole files of host-local's and libcni's.
+
+import { writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { tolerate } from "../host/attempt.ts";
+import type { Deadline } from "../host/clock.ts";
+import { readDated, removeIfPresent } from "../host/files.ts";
+import { withFlock } from "../host/flock.ts";
+import type { CniFile } from "./attachment.ts";
+
+/** What the journal keeps of one. */
+export interface RemovedFile extends CniFile {
+  /** host-local's directory is changed only under its lock. */
+  isLease?: boolean;
+}
+
+async function each(
+  deadline: Deadline,
+  files: RemovedFile[],
+  change: (file: RemovedFile) => boolean,
+): Promise<RemovedFile[]> {
+  const changed = [];
+  for (const [lock, some] of Map.groupBy(files, ({ path, isLease }) =>
+    isLease ? join(dirname(path), "lock") : undefined,
+  ))
+    changed.push(...(lock ? await withFlock(lock, deadline, () => some.filter(change)) : some.filter(change)));
+  return changed;
+}
+
+/** Only those that have not been written since they were judged. Returns them. */
+export const removeFiles = (deadline: Deadline, files: RemovedFile[]): Promise<RemovedFile[]> =>
+  each(deadline, files, ({ path, writtenMs }) => {
+    const isUnchanged = readDated(path)?.writtenMs === writtenMs;
+    if (isUnchanged) removeIfPresent(path);
+    return isUnchanged;
+  });
+
+/** A newer file of the same name stays. Returns those that were absent. */
+export const restoreFiles = (deadline: Deadline, files: RemovedFile[]): Promise<RemovedFile[]> =>
+  each(
+    deadline,
+    files,
+    ({ path, text }) =>
+      tolerate(["EEXIST"], () => writeFileSync(path, text, { flag: "wx", mode: 0o600 }) ?? true) ?? false,
+  );

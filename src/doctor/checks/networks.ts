@@ -1,0 +1,56 @@
+import { basename } from "node:path";
+import { isMultus } from "../../cni/multus.ts";
+import type { Chain } from "../../config/chains.ts";
+import { subjectOf } from "../../verdict/owners.ts";
+import { describeChain } from "../chains-in-use.ts";
+import type { Check, Finding } from "../findings.ts";
+
+/** What the packages and guides of CRI-O, containerd, podman and nerdctl put in the conf directory. */
+const SAMPLE_FILE = /(crio-bridge|crio-ipv4-bridge|containerd-net|podman|nerdctl-bridge)/;
+
+export const checkNetworks: Check = ({ facts, judgements }, { cni, layout }) => {
+  const { chains } = cni();
+  const active = chains.filter(({ isActive }) => isActive);
+  const [first] = active;
+  // Multus may take the cluster's network from the API, where we do not look.
+  if (!first || (first.plugins.some(isMultus) && active.length === 1)) return [];
+  const loaded = layout.runtimes.answered.flatMap(({ cni }) => cni?.chains ?? []);
+  const names = [...active, ...loaded].map(({ name }) => name);
+
+  const primaries = judgements.filter(
+    ({ verdict, owner }) =>
+      verdict === "live" &&
+      [...owner.records.filter(facts.isActive), ...owner.cached].some(
+        ({ criSandbox, ifname }) => criSandbox && ifname === "eth0",
+      ),
+  );
+  const strays = primaries
+    .filter(({ owner }) => !names.includes(owner.network ?? ""))
+    .map(
+      ({ owner }): Finding => ({
+        code: "wrong-network",
+        ...subjectOf(owner),
+        message: `a pod is on the network ${owner.network}, while new pods go on ${first.name}`,
+        evidence: [describeChain(first)],
+        fix: "delete the pod, so that it is made anew",
+      }),
+    );
+
+  const isSample = ({ path }: Chain) => SAMPLE_FILE.test(basename(path));
+  const hidden = chains.find(
+    (chain) => chain.kind === "conflist" && !isSample(chain) && chain.plugins.some(({ type }) => type !== "loopback"),
+  );
+  const runsKubernetes = primaries.length > 0 || layout.runtimes.answered.some(({ runsPods }) => runsPods);
+  if (!isSample(first) || !hidden || !runsKubernetes) return strays;
+  // Pods on the cluster's network are then the ones that are right.
+  return [
+    {
+      code: "wrong-network",
+      network: first.name,
+      message: `new pods go on ${first.name}, a runtime's sample network, and not on ${hidden.name}`,
+      evidence: [`${first.path} sorts ahead of ${hidden.path}`],
+      fix: `move ${first.path} away, then delete the pods that are on ${first.name}`,
+    },
+    ...strays.filter(({ network }) => network !== hidden.name),
+  ];
+};

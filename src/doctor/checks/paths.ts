@@ -1,0 +1,113 @@
+// Follows a connection to each live hostPort, and notes who else writes such rules.
+
+import { describeForward } from "../../cni/ports.ts";
+import { targetOf } from "../../firewall/iptables/listing.ts";
+import type { RuleSource } from "../../firewall/path/read.ts";
+import { openRuleSource } from "../../firewall/path/read.ts";
+import { distinct } from "../../host/collections.ts";
+import { surveyNode } from "../../sweep/gather.ts";
+import type { Contender } from "../../verdict/contests.ts";
+import { subjectOf } from "../../verdict/owners.ts";
+import { portOf } from "../advice.ts";
+import { describeOutcome, describeProbe, describeStep, writerOf } from "../describe-path.ts";
+import type { Check, Note, Result } from "../findings.ts";
+import type { Path } from "../paths.ts";
+import { followPorts, liveQuestions } from "../paths.ts";
+
+export const checkPaths: Check = async (survey, env) => {
+  const source = openRuleSource(env.programs);
+  const questions = liveQuestions(survey);
+  const paths = await followPorts(source, survey, questions);
+  const results = questions.flatMap(({ target }, index) =>
+    resultsOn(target, paths[index] ?? []).map((result) => ({ target, result })),
+  );
+
+  // The rules are newer than the survey, so a pod that has left in between seems to be cut off.
+  const key = ({ judgement, forward }: Contender) => `${judgement.owner.id} ${describeForward(forward)}`;
+  const later = results.some(({ result }) => "code" in result) ? await surveyNode(env, "entries") : survey;
+  const stillLive = new Set(liveQuestions(later).map(({ target }) => key(target)));
+  return [
+    ...results.flatMap(({ target, result }) => (stillLive.has(key(target)) ? result : [])),
+    ...(await otherWriters(source)),
+  ];
+};
+
+function resultsOn({ judgement, forward, jump }: Contender, paths: Path[]): Result[] {
+  const port = portOf(forward);
+  const about = ({ fate, probe }: Path, upTo = fate.steps.at(-1)) => {
+    const steps = fate.steps.slice(0, upTo ? fate.steps.indexOf(upTo) + 1 : 0).map(describeStep);
+    const evidence = [`a connection to ${describeProbe(probe)}`, ...steps];
+    return { ...subjectOf(judgement.owner), evidence, details: steps.slice(0, -1) };
+  };
+  const note = (kind: Note["note"], path: Path, message: string): Note[] => {
+    const { details, ...rest } = about(path);
+    return [{ note: kind, ...rest, message }];
+  };
+  const taken = paths.find(({ outcome }) => outcome === "taken");
+  if (taken?.fate.dnat) {
+    const message = `${port} ${describeOutcome(taken)}`;
+    return [
+      {
+        code: "intercepted",
+        ...about(taken, taken.fate.dnat),
+        message,
+        fix: "remove that rule or what made it, or give the pod another hostPort",
+      },
+    ];
+  }
+  const unknown = paths.find(({ outcome }) => outcome === "unknown");
+  const [failing] = paths.filter(({ outcome }) => outcome === "dropped" || outcome === "unmapped");
+  if (!failing)
+    return unknown
+      ? note(
+          "cannot-tell",
+          unknown,
+          `cannot tell whether ${port} reaches its pod, because of ${unknown.fate.steps.at(-1)?.place}`,
+        )
+      : [];
+
+  const where = failing.fate.steps.at(-1)?.place;
+  // A firewall that is open on one address, or portmap's own conditions, limit who may connect.
+  if (
+    paths.some(({ outcome }) => outcome === "reaches" || outcome === "unknown") ||
+    (failing.outcome === "unmapped" && jump?.conditions)
+  )
+    return note("partly-open", failing, `${port} is not open at ${failing.probe.address}`);
+  const message =
+    failing.outcome === "dropped"
+      ? `${port} is blocked at ${where}`
+      : `${port} never gets to its DNAT rule, so the host answers it`;
+  const fixes: Record<string, string> = {
+    sysctl: `sysctl -w ${failing.fate.steps.at(-1)?.text.replace(" is 0", "=1")}`,
+    "the pod's link": "delete the pod, so that it is made anew",
+    routing: "bring the pod's link and its bridge up, or delete the pod",
+  };
+  return [
+    {
+      code: "blocked",
+      ...about(failing),
+      message,
+      fix:
+        fixes[where ?? ""] ??
+        `let the pod's traffic pass there; for the whole path: ledger explain ${forward.hostPort}/${forward.protocol}`,
+    },
+  ];
+}
+
+/** Writers that keep hostPort rules of their own, which we neither judge nor change. */
+const UNMANAGED = ["netavark", "CRI-O or kubenet"];
+
+async function otherWriters({ ruleset, settle }: RuleSource): Promise<Note[]> {
+  const entries = ruleset.baseChains.filter(({ isNat, hook }) => isNat && hook === "prerouting");
+  const names = await settle(entries, (base) => {
+    const chain = ruleset.chainAt(base);
+    return [base.table, ...(typeof chain === "string" ? [] : chain.rules.flatMap(({ text }) => targetOf(text) ?? []))];
+  });
+  return [...Map.groupBy(distinct(names.flat()), (name) => writerOf([{ place: name, text: "" }]))]
+    .filter(([writer]) => UNMANAGED.includes(writer))
+    .map(([writer, evidence]) => ({
+      note: "other-writer",
+      message: `${writer} keeps hostPort rules here, which ledger does not judge`,
+      evidence,
+    }));
+}

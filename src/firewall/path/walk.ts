@@ -1,0 +1,227 @@
+// One packet through one hook: its base chains in the order of their priority, and the chains that they jump to.
+
+import type { Endpoint, Packet, Value } from "./packet.ts";
+import { isTracked } from "./packet.ts";
+import type { BaseChain, Effect, Hook, PathRule, Ref, Ruleset } from "./ruleset.ts";
+import { EITHER, NEXT, SKIP } from "./ruleset.ts";
+
+export interface Step {
+  /** The chain, or what else decided. */
+  place: string;
+  text: string;
+}
+
+/** One of the ways that a packet may go. */
+export interface Way {
+  packet: Packet;
+  /** The rules that did something to it. */
+  steps: Step[];
+  /** The last rule at which it could have gone another way. */
+  doubt?: Step;
+  /** The rule that changed its destination. */
+  dnat?: Step;
+  /** With `drop` and `unknown` it goes no further, and the last step says why. */
+  verdict?: "return" | "accept" | "drop" | "unknown";
+}
+
+export interface Walker {
+  ruleset: Ruleset;
+  endpointAt(address: string, port: Value): Endpoint;
+}
+
+export const isOver = ({ verdict }: Way): boolean => verdict === "drop" || verdict === "unknown";
+
+export const ending = (way: Way, verdict: Way["verdict"], step: Step): Way => ({
+  ...way,
+  verdict,
+  steps: [...way.steps, step],
+});
+
+const placeOf = ({ backend, family, table, name }: Ref) =>
+  `${backend === "nftables" ? `nftables ${family}` : backend} ${table} ${name}`;
+
+/** Ways that no later rule can tell apart count as one. */
+export function merged(ways: Way[]): Way[] {
+  if (ways.length < 2) return ways;
+  const stateOf = ({ verdict, dnat, packet: { mark, ctMark, ctState, isSnat, destination } }: Way) =>
+    [verdict, dnat?.text, mark, ctMark, ctState, isSnat, destination.text, destination.port.range].join(" ");
+  return [...Map.groupBy(ways, stateOf).values()].flatMap(([first]) => first ?? []);
+}
+
+/** The kernel refuses loops, and nests no deeper than this. */
+const DEEPEST = 64;
+
+/** `isBlind` leaves every match open. A way that falls off the chain's end has no verdict. */
+function walkChain(walker: Walker, ref: Ref, start: Way, isBlind: boolean, depth = 0): Way[] {
+  const chain = depth > DEEPEST ? "its jumps go too deep" : walker.ruleset.chainAt(ref);
+  if (typeof chain === "string") return [ending(start, "unknown", { place: placeOf(ref), text: chain })];
+
+  function apply(rule: PathRule, way: Way, from: number): Way[] {
+    const statement = rule.statements[from];
+    if (!statement) return [way];
+    const own = statement(way.packet);
+    const effects = isBlind && (own === NEXT || own === SKIP) ? EITHER : own;
+    if (effects === SKIP) return [way];
+    const step = { place: placeOf(ref), text: rule.text };
+    const ways = merged(
+      effects.flatMap((effect): Way[] => {
+        if (effect.kind === "skip") return [way];
+        if (effect.kind === "next")
+          return apply(rule, effect.change ? { ...way, packet: { ...way.packet, ...effect.change } } : way, from + 1);
+        if ("chain" in effect) {
+          const inside = walkChain(
+            walker,
+            { ...ref, name: effect.chain },
+            ending(way, undefined, step),
+            isBlind,
+            depth + 1,
+          );
+          const verdict = effect.kind === "goto" ? "return" : undefined;
+          return inside.map((each) =>
+            each.verdict && each.verdict !== "return" ? each : { ...each, verdict, steps: way.steps },
+          );
+        }
+        return [
+          effect.kind === "dnat" || effect.kind === "snat"
+            ? translated(walker, way, effect, step)
+            : ending(way, effect.kind, step),
+        ];
+      }),
+    );
+    const hasForked = effects.length > 1 && ways.length > 1;
+    return ways.map((each) =>
+      ways.length === 1
+        ? { ...each, doubt: way.doubt }
+        : hasForked && each.doubt === way.doubt
+          ? { ...each, doubt: step }
+          : each,
+    );
+  }
+
+  const ended: Way[] = [];
+  let going = [start];
+  for (const rule of isBlind ? chain.rules : chain.rulesFor(start.packet.destination.port)) {
+    const ways = going.flatMap((way) => apply(rule, way, 0));
+    if (ways.length === 1 && ways[0] === going[0]) continue;
+    ended.push(...ways.filter(({ verdict }) => verdict));
+    going = merged(ways.filter(({ verdict }) => !verdict));
+    if (going.length === 0) break;
+  }
+  return merged([...ended, ...going]);
+}
+
+function translated(
+  { endpointAt }: Walker,
+  way: Way,
+  { kind, address, port }: Effect & { kind: "dnat" | "snat" },
+  step: Step,
+): Way {
+  const { packet } = way;
+  const old = kind === "dnat" ? packet.destination : packet.source;
+  // The kernel may give a translated source any port.
+  const newPort = port ? { range: port } : kind === "dnat" ? old.port : ANY_PORT;
+  const endpoint = address === undefined ? { ...old, port: newPort } : endpointAt(address, newPort);
+  if (kind === "dnat")
+    return { ...ending(way, "accept", step), dnat: step, packet: { ...packet, destination: endpoint, isDnat: true } };
+  // Replies to a source that is not the host's may never come back here.
+  return {
+    ...ending(way, endpoint.isLocal ? "accept" : "unknown", step),
+    packet: { ...packet, source: endpoint, isSnat: true },
+  };
+}
+
+const ANY_PORT: Value = { range: [1024n, 65535n] };
+
+function walkBaseChain(walker: Walker, base: BaseChain, way: Way): Way[] {
+  const chain = walker.ruleset.chainAt(base);
+  const drops = base.drops ?? (typeof chain !== "string" && chain.drops);
+  const ways = walkChain(walker, base, way, base.hook === "link").map((each): Way => {
+    if (isOver(each)) return each;
+    return drops && each.verdict !== "accept"
+      ? ending(each, "drop", { place: placeOf(base), text: "its policy is to drop" })
+      : { ...each, verdict: undefined };
+  });
+  const left = merged(ways);
+  return left.length === 1 ? left.map((each) => ({ ...each, doubt: way.doubt })) : left;
+}
+
+interface Stage {
+  name: string;
+  priority: number;
+  run(way: Way): Way[];
+}
+
+/** Of stages with one priority the last to be made runs first, which no listing shows. So every order is tried. */
+function inOrder(stages: Stage[], start: Way, isDone: (way: Way) => boolean): Way[] {
+  function anyOrder(tied: Stage[], way: Way): Way[] {
+    if (isDone(way)) return [way];
+    // One that does nothing to the packet as it is now is left for later, when another may have changed it.
+    const runs = tied.map((stage) => ({ stage, ways: stage.run(way) }));
+    const acting = runs.filter(({ ways }) => ways.some((each) => isOver(each) || each.packet !== way.packet));
+    if (acting.length === 0) return runs.find(({ ways }) => ways[0]?.steps !== way.steps)?.ways.slice(0, 1) ?? [way];
+    const idle = runs.filter((run) => !acting.includes(run)).map(({ stage }) => stage);
+    const orders = acting.flatMap(({ stage, ways }) => {
+      const rest = tied.filter((other) => other !== stage);
+      // An idle one may have run already, or may still be to come.
+      const remainders = idle.reduce(
+        (sets, each) => sets.flatMap((set) => [set, set.filter((other) => other !== each)]),
+        [rest],
+      );
+      return remainders.map((remainder) => merged(ways.flatMap((each) => anyOrder(remainder, each))));
+    });
+    const all = merged(orders.flat());
+    const doubt = {
+      place: tied.map(({ name }) => name).join(" and "),
+      text: "they have one priority, so either may be first",
+    };
+    return orders.every((ways) => ways.length === all.length) ? all : all.map((each) => ({ ...each, doubt }));
+  }
+  const groups = [...Map.groupBy(stages, ({ priority }) => priority)].sort(([a], [b]) => a - b);
+  return groups.reduce((ways, [, tied]) => merged(ways.flatMap((way) => anyOrder(tied, way))), [start]);
+}
+
+const CONNTRACK_PRIORITY = -200;
+/** The kernel runs all nat chains of a hook from one place, whatever their own priorities. */
+const NAT_PRIORITY = { prerouting: -100, output: -100, input: 100, postrouting: 100 };
+
+/** What connection tracking knows of a packet. */
+export interface Tracking {
+  state: Pick<Packet, "ctState" | "ctMark" | "isDnat" | "isSnat">;
+  /** For any but the first, which alone meets the nat chains. */
+  translate?(hook: Hook): Partial<Packet>;
+}
+
+export function walkHook(walker: Walker, hook: BaseChain["hook"], way: Way, { state, translate }: Tracking): Way[] {
+  if (isOver(way)) return [way];
+  const otherFamily = way.packet.family === "ipv4" ? "ip6" : "ip";
+  const chains = walker.ruleset.baseChains.filter((base) => base.hook === hook && base.family !== otherFamily);
+  const stageOf = (base: BaseChain): Stage => ({
+    name: placeOf(base),
+    priority: base.priority,
+    run: (each) => walkBaseChain(walker, base, each),
+  });
+  const change = (each: Way, fields: Partial<Packet>) => [{ ...each, packet: { ...each.packet, ...fields } }];
+  const stages = chains.filter(({ isNat }) => !isNat).map(stageOf);
+
+  if (hook === "prerouting" || hook === "output") {
+    const run = (each: Way) => (each.packet.ctState === "untracked" ? [each] : change(each, state));
+    stages.push({ name: "connection tracking", priority: CONNTRACK_PRIORITY, run });
+  }
+  if (hook !== "forward" && hook !== "link") {
+    const isTranslated = ({ packet }: Way) => (NAT_PRIORITY[hook] < 0 ? packet.isDnat : packet.isSnat);
+    const run = (each: Way) => {
+      if (!translate)
+        return isTracked(each.packet)
+          ? inOrder(
+              chains.filter(({ isNat }) => isNat).map(stageOf),
+              each,
+              (next) => isOver(next) || isTranslated(next),
+            )
+          : [each];
+      const step = { place: "connection tracking", text: "a notrack rule keeps this packet from being translated" };
+      return isTracked(each.packet) ? change(each, translate(hook)) : [ending(each, "drop", step)];
+    };
+    stages.push({ name: "NAT", priority: NAT_PRIORITY[hook], run });
+  }
+  return inOrder(stages, way, isOver);
+}

@@ -1,0 +1,208 @@
+// Seeded random rule sets in both iptables modes and native nftables, dense enough in what matters to a few known ports.
+
+import { seeded } from "./sizes.ts";
+
+const ADDRESSES = {
+  ipv4: {
+    subnets: [
+      "192.0.2.0/24",
+      "192.0.2.1",
+      "192.0.2.2",
+      "192.0.2.3",
+      "10.42.0.0/20",
+      "10.42.0.2",
+      "127.0.0.0/8",
+      "198.51.100.0/24",
+    ],
+    targets: ["10.42.0.2", "10.42.0.3", "10.42.0.99"],
+  },
+  ipv6: {
+    subnets: ["2001:db8::/64", "2001:db8::1", "2001:db8::2", "fd00:42::/64", "fd00:42::2", "2001:db8:9::/48"],
+    targets: ["[fd00:42::2]", "[fd00:42::3]", "[fd00:42::99]"],
+  },
+};
+const [PORTS, LINKS] = [
+  [80, 8080, 53, 9000, 22],
+  ["uplink", "cni0", "lo", "eth9"],
+];
+const SERVER_PORT = { tcp: 80, udp: 53 };
+
+function diceOf(seed) {
+  const numbers = seeded(seed, 3000);
+  const pick = (...choices) => choices[numbers.pop() % choices.length];
+  const some = (most, make) => Array.from({ length: numbers.pop() % (most + 1) }, make);
+  return { pick, some, oneIn: (odds) => numbers.pop() % odds === 0 };
+}
+
+const linkSides = (hook) => ({ prerouting: ["i"], input: ["i"], forward: ["i", "o"] })[hook] ?? ["o"];
+
+function iptablesRule({ pick, oneIn }, family, table, hook, callees) {
+  const { subnets, targets } = ADDRESSES[family];
+  const [not, protocol] = [() => (oneIn(4) ? "! " : ""), pick("tcp", "tcp", "udp")];
+  const port = () =>
+    pick(
+      `-m ${protocol} ${not()}--dport ${pick(...PORTS, "1:1024")}`,
+      `-m ${protocol} ${not()}--sport ${pick(80, 53, "1024:65535")}`,
+      `-m multiport ${not()}--dports ${pick(...PORTS)},443,9000:9100`,
+    );
+  const matches = [
+    oneIn(4) && `${not()}-s ${pick(...subnets)}`,
+    oneIn(3) && `${not()}-d ${pick(...subnets)}`,
+    oneIn(4) && `${not()}-${pick(...linkSides(hook))} ${pick(...LINKS, "cni+")}`,
+    `-p ${protocol}`,
+    oneIn(2) && port(),
+    oneIn(4) &&
+      `-m conntrack ${not()}--ctstate ${pick("NEW", "RELATED,ESTABLISHED", "DNAT", "INVALID", "SNAT", "UNTRACKED")}`,
+    oneIn(5) && `-m ${pick("mark", "mark", "connmark")} ${not()}--mark ${pick("0x1/0x1", "0x2000/0x2000", "0")}`,
+    oneIn(7) && `-m addrtype ${not()}--${pick("dst", "src")}-type ${pick("LOCAL", "UNICAST")}`,
+    oneIn(9) &&
+      protocol === "tcp" &&
+      `-m tcp ${not()}${pick("--syn", "--tcp-flags ALL NONE", "--tcp-flags SYN,ACK SYN,ACK")}`,
+    oneIn(6) && '-m comment --comment "! -j DROP"',
+    oneIn(25) && pick("-m statistic --mode random --probability 0.5", "-m length --length 0:70"),
+  ];
+  const isDestination = hook === "prerouting" || hook === "output";
+  const own = {
+    raw: ["CT --notrack", "DROP"],
+    mangle: [
+      "MARK --set-mark 0x1/0x1",
+      "MARK --set-mark 0",
+      "CONNMARK --set-mark 0x1/0x1",
+      "CONNMARK --restore-mark",
+      "DROP",
+    ],
+    filter: ["DROP", "DROP", "REJECT", "ACCEPT"],
+    nat: isDestination
+      ? [
+          ...targets.map((target) => `DNAT --to-destination ${target}:${SERVER_PORT[protocol]}`),
+          "REDIRECT --to-ports 9",
+        ]
+      : ["MASQUERADE"],
+  }[table];
+  const action = pick(
+    ...[...own, "ACCEPT", "RETURN"].map((target) => `-j ${target}`),
+    ...callees.flatMap((chain) => [`-j ${chain}`, `-j ${chain}`, `-g ${chain}`]),
+  );
+  return [...matches.filter(Boolean), action].join(" ");
+}
+
+const HOOKS = {
+  raw: ["prerouting", "output"],
+  mangle: ["prerouting", "forward", "postrouting"],
+  nat: ["prerouting", "output", "postrouting"],
+  filter: ["input", "forward", "output"],
+};
+
+/** Input for iptables-restore that replaces every table. `nat` has the lines that are to stay in that one. */
+function iptablesRules(dice, family, nat = []) {
+  const { pick, some, oneIn } = dice;
+  return Object.entries(HOOKS)
+    .map(([table, hooks]) => {
+      const chains = hooks.map((hook) => {
+        const [base, outer, inner] = [hook.toUpperCase(), `OUTER-${hook}`, `INNER-${hook}`];
+        const isUsed = oneIn(table === "filter" || table === "nat" ? 5 : 9);
+        const rules = (chain, callees) =>
+          isUsed
+            ? some(3, () => `${pick("-A", "-I")} ${chain} ${iptablesRule(dice, family, table, hook, callees)}`)
+            : [];
+        const policy = isUsed && table === "filter" && hook === "forward" ? pick("ACCEPT", "DROP") : "ACCEPT";
+        return {
+          heads: [`:${base} ${policy} [0:0]`, `:${outer} - [0:0]`, `:${inner} - [0:0]`],
+          rules: [...rules(base, [outer, inner]), ...rules(outer, [inner]), ...rules(inner, [])],
+        };
+      });
+      return [
+        `*${table}`,
+        ...chains.flatMap(({ heads }) => heads),
+        ...(table === "nat" ? nat : []),
+        ...chains.flatMap(({ rules }) => rules),
+        "COMMIT\n",
+      ].join("\n");
+    })
+    .join("");
+}
+
+function nftRule({ pick, oneIn }, type, hook, callees) {
+  const [family, protocol, op] = [
+    pick("ipv4", "ipv4", "ipv6"),
+    pick("tcp", "tcp", "udp"),
+    () => (oneIn(4) ? "!= " : ""),
+  ];
+  const [ip, { subnets, targets }] = [family === "ipv4" ? "ip" : "ip6", ADDRESSES[family]];
+  const matches = [
+    oneIn(3) && `${ip} ${pick("saddr", "daddr", "daddr")} ${op()}${pick(...subnets, `@hosts_${ip}`)}`,
+    oneIn(4) &&
+      `${pick(...linkSides(hook))}ifname ${op()}${pick(...LINKS.map((link) => `"${link}"`), '"cni*"', '{ "lo", "uplink" }')}`,
+    oneIn(2)
+      ? `${protocol} ${pick("dport", "dport", "sport")} ${pick(`${op()}${pick(...PORTS, "1-1024", "{ 80, 53 }", "@ports")}`, "> 1024", "<= 80")}`
+      : `meta l4proto ${protocol}`,
+    oneIn(4) &&
+      pick(
+        "ct state new",
+        "ct state established,related",
+        "ct state != established",
+        "ct state { new, invalid }",
+        "ct status dnat",
+        "ct direction reply",
+      ),
+    oneIn(6) && pick(`meta mark & 0x1 ${pick("==", "!=")} 0x1`, "meta mark 0", "ct mark 1"),
+    oneIn(8) && `fib ${pick("daddr", "saddr")} type ${op()}local`,
+    oneIn(9) && `meta l4proto . th dport { tcp . ${pick(...PORTS)}, udp . 53 }`,
+    oneIn(4) && "counter",
+    oneIn(25) && pick("meta length < 70", "numgen random mod 2 0"),
+  ];
+  const target = pick(...targets);
+  const own =
+    type === "filter"
+      ? [
+          "drop",
+          "drop",
+          "meta mark set meta mark | 0x1",
+          "ct mark set 1",
+          "notrack",
+          "ct state vmap { established : accept, new : drop }",
+        ]
+      : hook === "postrouting"
+        ? ["masquerade"]
+        : [`dnat ${ip} to ${target}:${SERVER_PORT[protocol]}`, "redirect to :9", "drop"];
+  const action = pick(
+    ...own,
+    "accept",
+    "return",
+    ...callees.flatMap((chain) => [
+      `jump ${chain}`,
+      `goto ${chain}`,
+      `th dport vmap { 80 : jump ${chain}, 53 : accept }`,
+    ]),
+  );
+  return [...matches.filter(Boolean), action].join(" ");
+}
+
+function nftRules(dice) {
+  const { pick, some, oneIn } = dice;
+  const chains = some(2, (_, index) => {
+    const type = pick("filter", "filter", "nat");
+    const hook = pick(...(type === "nat" ? HOOKS.nat : ["prerouting", "forward", "forward", "output", "postrouting"]));
+    const priority = type === "nat" ? pick(-150, -100, -90, 100) : pick(-300, -200, -150, -100, -10, 0, 10, 200);
+    const policy = type === "filter" && hook === "forward" && oneIn(3) ? "drop" : "accept";
+    const rules = (callees) => some(3, () => nftRule(dice, type, hook, callees)).join("\n");
+    return `chain sub${index} {\n${rules([])}\n}\nchain base${index} {\ntype ${type} hook ${hook} priority ${priority}; policy ${policy};\n${rules([`sub${index}`])}\n}`;
+  });
+  return `table inet chance\ndelete table inet chance\ntable inet chance {
+    set ports { type inet_service; elements = { 53, 8080 }; }
+    set hosts_ip { type ipv4_addr; flags interval; elements = { 192.0.2.0/31, 10.42.0.2 }; }
+    set hosts_ip6 { type ipv6_addr; elements = { 2001:db8::2, fd00:42::2 }; }
+    ${chains.join("\n")}\n}\n`;
+}
+
+/** By the program that loads it, its input. `nat` has, by family, portmap's lines in iptables-nft. */
+export function randomRules(seed, nat) {
+  const dice = diceOf(seed);
+  return {
+    "iptables-nft-restore": iptablesRules(dice, "ipv4", nat.ipv4),
+    "ip6tables-nft-restore": iptablesRules(dice, "ipv6", nat.ipv6),
+    "iptables-legacy-restore": iptablesRules(dice, "ipv4"),
+    "ip6tables-legacy-restore": iptablesRules(dice, "ipv6"),
+    nft: nftRules(dice),
+  };
+}
