@@ -118,10 +118,24 @@ async function joinWorker({ node: plane, kubeconfig, kubectl }, mode, number) {
       kind: "KubeProxyConfiguration",
       clientConnection: { kubeconfig },
     },
-    ...{ mode, hostnameOverride: name, clusterCIDR: POD_CIDR, oomScoreAdj: 0, conntrack },
+    ...{
+      mode,
+      hostnameOverride: name,
+      clusterCIDR: POD_CIDR,
+      nodePortAddresses: ["0.0.0.0/0"],
+      oomScoreAdj: 0,
+      conntrack,
+    },
   };
   node.write("/run/kube-proxy.json", JSON.stringify(proxy));
-  node.start(["kube-proxy", "--config=/run/kube-proxy.json"]);
+  const { output } = node.start(["kube-proxy", "--config=/run/kube-proxy.json"]);
+  await eventually(
+    "kube-proxy has written its rules",
+    () => node.must(["busybox", "wget", "-qO-", "http://127.0.0.1:10256/healthz"]),
+    60,
+  ).catch((error) => {
+    throw new Error(`${error.message}\n${output.stderr}`);
+  });
   return Object.assign(node, { name, address, podCidr, mode });
 }
 
