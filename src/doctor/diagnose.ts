@@ -13,6 +13,7 @@ import { checkLoadedChains } from "./checks/loaded-chain.ts";
 import { checkMissingRules } from "./checks/missing.ts";
 import { checkNetworks } from "./checks/networks.ts";
 import { checkPortmap } from "./checks/no-portmap.ts";
+import { checkOtherWriters } from "./checks/other-writers.ts";
 import { checkOwners } from "./checks/owners.ts";
 import { checkPaths } from "./checks/paths.ts";
 import { checkPlugins } from "./checks/plugins.ts";
@@ -45,7 +46,10 @@ const CHECKS: Record<string, Check> = {
 };
 
 /** These only ever give notes, which `watch` has no use for. */
-const NOTE_CHECKS: Record<string, Check> = { "servers on the host": checkListeners };
+const NOTE_CHECKS: Record<string, Check> = {
+  "other writers": checkOtherWriters,
+  "servers on the host": checkListeners,
+};
 
 /** What a clean diagnosis does and does not vouch for. */
 export const COVERAGE = {

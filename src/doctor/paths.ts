@@ -137,6 +137,11 @@ function faultOfLink(
     const down = [link, out].find(({ isUp }) => !isUp);
     return down && fault("dropped", `${down.name} is down`);
   }
+  // A pod with a second interface may have this address on one that is no veth.
+  const hasOthers = holders.some(
+    ({ addresses }) => addresses.filter((each) => familyOf(each.address) === familyOf(address)).length > 1,
+  );
+  if (!known && hasOthers) return fault("unknown", `it is not known which of the pod's interfaces has ${address}`);
   if (out.kind === "bridge" && !links[0].master)
     return fault("dropped", `${links[0].name} is not on the bridge ${out.name}`);
   const isAstray = out.kind === "bridge" || outward.some(({ linkIndex }) => linkIndex === out.index);

@@ -2,24 +2,8 @@
 import type { JournalEntry, StoredRemoval } from "../store/formats.ts";
 import type { Removal } from "../verdict/plan.ts";
 
-export function toStored(removal: Removal): StoredRemoval {
-  const { id, network, pod, cause, delegated, code, reason, evidence, addresses, forwards, tables, files } = removal;
-  const leases = removal.leases.map(({ writtenMs, ...lease }) => lease);
-  return {
-    id,
-    network,
-    pod,
-    cause,
-    delegated,
-    code,
-    reason,
-    evidence,
-    addresses,
-    forwards,
-    cuts: tables,
-    leases,
-    files,
-  };
+export function toStored({ tables, leases, isRoutine, ...rest }: Removal): StoredRemoval {
+  return { ...rest, cuts: tables, leases: leases.map(({ writtenMs, ...lease }) => lease) };
 }
 
 /** The first release stored no codes. */

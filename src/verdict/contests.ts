@@ -1,6 +1,6 @@
 // For each port, the rules that want it, in the order in which a packet meets them.
 
-import { overlap } from "../cni/ports.ts";
+import { describeForward, overlap } from "../cni/ports.ts";
 import { type DnatPath, dnatPathsOf, portKey, type RuleGroup, type Table } from "../firewall/rules.ts";
 import type { Survey } from "./inquiry.ts";
 import type { Judgement } from "./judge.ts";
@@ -45,3 +45,7 @@ function competes(a: DnatPath, b: DnatPath): boolean {
 
 export const isLiveContender = ({ judgement, forward }: Contender): boolean =>
   judgement.verdict === "live" && !judgement.outdated.includes(forward.address);
+
+/** The same in every survey that has this rule. */
+export const contenderKey = ({ judgement, forward }: Contender): string =>
+  `${judgement.owner.id} ${describeForward(forward)}`;

@@ -1,4 +1,3 @@
-import { describeForward } from "../../cni/ports.ts";
 import { portOf, whatWouldSettle } from "../../doctor/advice.ts";
 import { describeOutcome } from "../../doctor/describe-path.ts";
 import { followAll, liveQuestions } from "../../doctor/paths.ts";
@@ -12,8 +11,7 @@ import { emptyOutcome, type Outcome, problemsOf, recordTrouble } from "../../swe
 import { networkPolicies, type Policy } from "../../sweep/policy.ts";
 import { toStored } from "../../sweep/stored.ts";
 import { sweep } from "../../sweep/sweep.ts";
-import type { Contender } from "../../verdict/contests.ts";
-import { contestsOf, isLiveContender } from "../../verdict/contests.ts";
+import { contenderKey, contestsOf, isLiveContender } from "../../verdict/contests.ts";
 import { readFailures, type Survey } from "../../verdict/inquiry.ts";
 import { hasHostPorts, nameOf, type Owner } from "../../verdict/owners.ts";
 import type { Removal } from "../../verdict/plan.ts";
@@ -103,12 +101,11 @@ export default {
 /** What has become of the live pods' ports that a removed rule had taken. */
 async function effectsOf(context: Context, found: Survey, { removed }: Outcome): Promise<string[]> {
   const ids = new Set(removed.map(({ id }) => id));
-  const keyOf = ({ judgement, forward }: Contender) => `${judgement.owner.id} ${describeForward(forward)}`;
   const contenders = removed.length > 0 ? contestsOf(found).flatMap((contest) => contest.contenders) : [];
   const freed = new Set(
     contenders
       .filter((each) => each.beatenBy && ids.has(each.beatenBy.judgement.owner.id) && isLiveContender(each))
-      .map(keyOf),
+      .map(contenderKey),
   );
   if (freed.size === 0) return [];
 
@@ -117,7 +114,7 @@ async function effectsOf(context: Context, found: Survey, { removed }: Outcome):
     followAll(
       context.programs,
       now,
-      liveQuestions(now).filter(({ target }) => freed.has(keyOf(target))),
+      liveQuestions(now).filter(({ target }) => freed.has(contenderKey(target))),
     ),
   );
   const lines = (followed.ok ? followed.value : []).map(({ question: { target }, path }) => {

@@ -1,35 +1,28 @@
-// Follows a connection to each live hostPort, and notes who else writes such rules.
+// Follows a connection to each live hostPort.
 
-import { describeForward } from "../../cni/ports.ts";
-import { targetOf } from "../../firewall/iptables/listing.ts";
-import type { RuleSource } from "../../firewall/path/read.ts";
 import { openRuleSource } from "../../firewall/path/read.ts";
-import { distinct } from "../../host/collections.ts";
 import { surveyNode } from "../../sweep/gather.ts";
 import type { Contender } from "../../verdict/contests.ts";
+import { contenderKey } from "../../verdict/contests.ts";
 import { subjectOf } from "../../verdict/owners.ts";
 import { portOf } from "../advice.ts";
-import { describeOutcome, describeProbe, describeStep, writerOf } from "../describe-path.ts";
+import { describeOutcome, describeProbe, describeStep } from "../describe-path.ts";
 import type { Check, Note, Result } from "../findings.ts";
 import type { Path } from "../paths.ts";
 import { followPorts, liveQuestions } from "../paths.ts";
 
 export const checkPaths: Check = async (survey, env) => {
-  const source = openRuleSource(env.programs);
   const questions = liveQuestions(survey);
-  const paths = await followPorts(source, survey, questions);
+  if (questions.length === 0) return [];
+  const paths = await followPorts(openRuleSource(env.programs), survey, questions);
   const results = questions.flatMap(({ target }, index) =>
     resultsOn(target, paths[index] ?? []).map((result) => ({ target, result })),
   );
 
   // The rules are newer than the survey, so a pod that has left in between seems to be cut off.
-  const key = ({ judgement, forward }: Contender) => `${judgement.owner.id} ${describeForward(forward)}`;
   const later = results.some(({ result }) => "code" in result) ? await surveyNode(env, "entries") : survey;
-  const stillLive = new Set(liveQuestions(later).map(({ target }) => key(target)));
-  return [
-    ...results.flatMap(({ target, result }) => (stillLive.has(key(target)) ? result : [])),
-    ...(await otherWriters(source)),
-  ];
+  const stillLive = new Set(liveQuestions(later).map(({ target }) => contenderKey(target)));
+  return results.flatMap(({ target, result }) => (stillLive.has(contenderKey(target)) ? result : []));
 };
 
 function resultsOn({ judgement, forward, jump }: Contender, paths: Path[]): Result[] {
@@ -92,22 +85,4 @@ function resultsOn({ judgement, forward, jump }: Contender, paths: Path[]): Resu
         `let the pod's traffic pass there; for the whole path: ledger explain ${forward.hostPort}/${forward.protocol}`,
     },
   ];
-}
-
-/** Writers that keep hostPort rules of their own, which we neither judge nor change. */
-const UNMANAGED = ["netavark", "CRI-O or kubenet"];
-
-async function otherWriters({ ruleset, settle }: RuleSource): Promise<Note[]> {
-  const entries = ruleset.baseChains.filter(({ isNat, hook }) => isNat && hook === "prerouting");
-  const names = await settle(entries, (base) => {
-    const chain = ruleset.chainAt(base);
-    return [base.table, ...(typeof chain === "string" ? [] : chain.rules.flatMap(({ text }) => targetOf(text) ?? []))];
-  });
-  return [...Map.groupBy(distinct(names.flat()), (name) => writerOf([{ place: name, text: "" }]))]
-    .filter(([writer]) => UNMANAGED.includes(writer))
-    .map(([writer, evidence]) => ({
-      note: "other-writer",
-      message: `${writer} keeps hostPort rules here, which ledger does not judge`,
-      evidence,
-    }));
 }
