@@ -1,6 +1,7 @@
 // portmap writes outside our lock, so an ID can come back between a verdict and its removal.
 // That race is closed from both sides: by the sweep's second look, and by the ADD's look at its own rules.
 
+import { withoutPrefix } from "../cni/address.ts";
 import { type Forward, forwardsMissing } from "../cni/ports.ts";
 import { addressesOf } from "../store/record.ts";
 import { type AddressUse, isLost } from "./address-use.ts";
@@ -29,7 +30,13 @@ export function mustGoBack(
   const isGone = (use: AddressUse) => (leases.length > 0 ? use.state === "taken" : isLost(use));
   // A verified record outweighs that, as it would have at the first look.
   const recorded = owner.records.filter((record) => identityVerified(record, facts)).flatMap(addressesOf);
-  const lost = uses.filter((use) => isGone(use) && !recorded.includes(use.address));
+  // So does the result of an ADD into the very mount that the container has now.
+  const cached = facts
+    .claimsBy(id)
+    .flatMap(({ cached, netns, isProven }) =>
+      isProven && cached && netns.mounts.includes(cached.sandboxPath ?? "") ? cached.cidrs.map(withoutPrefix) : [],
+    );
+  const lost = uses.filter((use) => isGone(use) && ![...recorded, ...cached].includes(use.address));
   const gone = [...outdated, ...lost.map(({ address }) => address)];
   return addresses.length === 0 || !addresses.every((address) => gone.includes(address));
 }

@@ -19,6 +19,12 @@ export const MUTANTS = {
     " && door.timesPutBack() === putBackBefore",
     "",
   ),
+  "a cached result at the second look": mutant(
+    "live",
+    "verdict/second-look.ts",
+    "[...recorded, ...cached]",
+    "recorded",
+  ),
   "the second look": mutant("live", "verdict/second-look.ts", 'verdict === "stale" ||', "true ||"),
   "the check for an ID that has come back": mutant(
     "live",

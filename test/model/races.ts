@@ -34,4 +34,22 @@ const goneDuringTheSecondLook = {
   ],
 };
 
-export const RACES = [...[0, "until it writes"].map(backBeforeTheLeaderEnds), goneDuringTheSecondLook];
+/** An ID comes back unrecorded while a sweep judges its last life, and takes its address off the interface. */
+const renumberedBeforeTheSecondLook = {
+  climate: { ...climate, main: "routed", runtimes: ["containerd", "podman"], caches: true, crowded: false },
+  actions: [
+    act("start", { slot: 1, address: 0, slow: true }),
+    act("start", { slot: 0, address: 2, steps: 0 }),
+    act("end", { slot: 1, how: "lost" }),
+    act("advance", { steps: 21 }),
+    act("start", { slot: 2, address: 0 }),
+    act("start", { slot: 1, address: 2, unrecorded: true }),
+    act("mishap", { slot: 1, mishap: "renumber" }),
+  ],
+};
+
+export const RACES = [
+  ...[0, "until it writes"].map(backBeforeTheLeaderEnds),
+  goneDuringTheSecondLook,
+  renumberedBeforeTheSecondLook,
+];
