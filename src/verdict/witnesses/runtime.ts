@@ -36,8 +36,10 @@ export function askRuntime(subject: Case, uses: AddressUse[], facts: Facts): Tes
   const unseen = subject.gap ?? uses.find(({ state }) => state === "unknown");
   const stopped = inState("stopped");
   if (stopped) {
-    return unseen
-      ? unknown(but(describeListed(stopped), unseen))
+    // Without a record, only its lease or its cached result could lead to that process.
+    const doubt = unseen ?? (owner.records.length === 0 ? unread(facts.evidence, "leases", "cache") : undefined);
+    return doubt
+      ? unknown(but(describeListed(stopped), doubt))
       : dead(because("runtime-stopped", describeListed(stopped)));
   }
 

@@ -69,6 +69,7 @@ const ROWS = [
   ["a newer result for another namespace voids the record", { records: [record({ boot: "last", netns: { path: "/run/netns/a" } })], cache: [{ ...attachment, cidrs: [`${ADDRESS}/24`], sandboxPath: "/run/netns/b", writtenMs: wallMsAt(2000) }], namespaces: [netns({ mounts: ["/run/netns/b"], addresses: holding("10.9.9.9") })] }, "live", "process-running"],
   ["the record of an ID that can come back yields to unread leases", { records: [record({ criSandbox: false })], failed: "leases" }, "unsure", "source-failed"],
   ["its own runtime's word that it has stopped proves death, but frees no address", { ...idle, leases: [lease()], runtimes: [runtime("stopped")] }, "stale", "runtime-stopped", ALL],
+  ["without a record, that word yields to an unread result cache", { runtimes: [runtime("stopped")], failed: "cache" }, "unsure", "source-failed"],
   ["a live successor at its address proves death", { ...successor, runtimes: [down] }, "stale", "address-taken", ALL],
   ["another's lease alone proves no successor", { namespaces: [netns()], leases: [lease({ id: NEW })] }, "live", "process-running"],
 
