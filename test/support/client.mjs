@@ -18,7 +18,8 @@ function askUdp({ host, port, sourcePort, timeout }, reply) {
     socket.close(() => reply(answer));
   };
   const timer = setTimeout(() => finish(null), timeout);
-  socket.once("message", (data) => finish(String(data)));
+  // Like a connected socket, it takes no answer from another address.
+  socket.once("message", (data, from) => finish(from.address === host ? String(data) : null));
   socket.bind(sourcePort, () => socket.send("?", port, host));
 }
 

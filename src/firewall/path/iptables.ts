@@ -100,6 +100,14 @@ function addressTest(side: "source" | "destination", text: string): Test {
   return (packet) => isAmong(packet[side].address, ranges);
 }
 
+/** For IPv6 the match calls the host's own addresses unicast too, and a list with that type is no plain "or". */
+function addressTypeTest(side: "source" | "destination", types: string[]): Test {
+  return (packet) => {
+    if (packet.family === "ipv6" && types.includes("unicast")) return types.length === 1 || undefined;
+    return anyOf(types.map((type) => hasAddressType(packet[side], type)));
+  };
+}
+
 function portTest(sides: ("source" | "destination")[], list: string): Test {
   const ranges = portRanges(list);
   return (packet) => anyOf(sides.map((side) => isAmong(packet[side].port, ranges)));
@@ -155,9 +163,9 @@ function testFor({ module, name, values: [value = "", second = ""] }: Option): T
           ctState !== "untracked" &&
           ((isDnat && words.includes("dnat")) || (isSnat && words.includes("snat"))));
     case "addrtype --src-type":
-      return ({ source }) => anyOf(words.map((type) => hasAddressType(source, type)));
+      return addressTypeTest("source", words);
     case "addrtype --dst-type":
-      return ({ destination }) => anyOf(words.map((type) => hasAddressType(destination, type)));
+      return addressTypeTest("destination", words);
     case "mark --mark":
     case "connmark --mark": {
       const [wanted, mask] = markIn(value);
