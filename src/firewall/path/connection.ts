@@ -2,9 +2,10 @@
 
 import type { Family } from "../../cni/address.ts";
 import { familyOf, isRoutable, rangeOf, withoutPrefix } from "../../cni/address.ts";
+import { memoized } from "../../host/collections.ts";
 import type { Endpoint, Packet, Value } from "./packet.ts";
 import { ANYTHING, exactly, TCP_FLAGS } from "./packet.ts";
-import type { Hook, Ruleset } from "./ruleset.ts";
+import type { BaseChain, Hook, Ruleset } from "./ruleset.ts";
 import type { Tracking, Walker, Way } from "./walk.ts";
 import { ending, isOver, merged, walkHook } from "./walk.ts";
 
@@ -48,11 +49,15 @@ const { SYN, ACK } = TCP_FLAGS;
 /** Returns the function that follows a connection through these rules. */
 export function followerOf(ruleset: Ruleset, host: Host): (probe: Probe) => Fate[] {
   const own = new Set(host.addresses.map(withoutPrefix));
+  const rangeAt = memoized(rangeOf);
+  const chainsAt = memoized((hook: BaseChain["hook"], family: Family) =>
+    ruleset.baseChains.filter((base) => base.hook === hook && base.family !== (family === "ipv4" ? "ip6" : "ip")),
+  );
   const endpointAt = (address: string, port: Value): Endpoint =>
     address === "local" || address === "any"
       ? { address: ANYTHING, port, isLocal: address === "local" || undefined }
       : {
-          address: { range: rangeOf(address) },
+          address: { range: rangeAt(address) },
           port,
           text: address,
           isLocal: own.has(address) || !isRoutable(address),
@@ -72,7 +77,13 @@ export function followerOf(ruleset: Ruleset, host: Host): (probe: Probe) => Fate
   return (probe) => {
     const from = probe.link === "lo" ? probe.address : probe.from;
     const client = from ? endpointAt(from, CLIENT_PORTS) : outsiders[familyOf(probe.address)];
-    return follow({ ruleset, endpointAt }, host, probe, client, endpointAt(probe.address, exactly(probe.port)));
+    return follow(
+      { ruleset, chainsAt, endpointAt },
+      host,
+      probe,
+      client,
+      endpointAt(probe.address, exactly(probe.port)),
+    );
   };
 }
 

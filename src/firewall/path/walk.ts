@@ -1,5 +1,6 @@
 // One packet through one hook: its base chains in the order of their priority, and the chains that they jump to.
 
+import type { Family } from "../../cni/address.ts";
 import type { Endpoint, Packet, Value } from "./packet.ts";
 import { isTracked } from "./packet.ts";
 import type { BaseChain, Effect, Hook, PathRule, Ref, Ruleset } from "./ruleset.ts";
@@ -26,6 +27,7 @@ export interface Way {
 
 export interface Walker {
   ruleset: Ruleset;
+  chainsAt(hook: BaseChain["hook"], family: Family): BaseChain[];
   endpointAt(address: string, port: Value): Endpoint;
 }
 
@@ -62,6 +64,7 @@ function walkChain(walker: Walker, ref: Ref, start: Way, isBlind: boolean, depth
     const own = statement(way.packet);
     const effects = isBlind && (own === NEXT || own === SKIP) ? EITHER : own;
     if (effects === SKIP) return [way];
+    if (effects === NEXT) return apply(rule, way, from + 1);
     const step = { place: placeOf(ref), text: rule.text };
     const ways = merged(
       effects.flatMap((effect): Way[] => {
@@ -155,6 +158,7 @@ interface Stage {
 function inOrder(stages: Stage[], start: Way, isDone: (way: Way) => boolean): Way[] {
   function anyOrder(tied: Stage[], way: Way): Way[] {
     if (isDone(way)) return [way];
+    if (tied.length === 1) return tied.flatMap((stage) => stage.run(way));
     // One that does nothing to the packet as it is now is left for later, when another may have changed it.
     const runs = tied.map((stage) => ({ stage, ways: stage.run(way) }));
     const acting = runs.filter(({ ways }) => ways.some((each) => isOver(each) || each.packet !== way.packet));
@@ -176,6 +180,7 @@ function inOrder(stages: Stage[], start: Way, isDone: (way: Way) => boolean): Wa
     };
     return orders.every((ways) => ways.length === all.length) ? all : all.map((each) => ({ ...each, doubt }));
   }
+  if (stages.length === 1) return anyOrder(stages, start);
   const groups = [...Map.groupBy(stages, ({ priority }) => priority)].sort(([a], [b]) => a - b);
   return groups.reduce((ways, [, tied]) => merged(ways.flatMap((way) => anyOrder(tied, way))), [start]);
 }
@@ -193,8 +198,7 @@ export interface Tracking {
 
 export function walkHook(walker: Walker, hook: BaseChain["hook"], way: Way, { state, translate }: Tracking): Way[] {
   if (isOver(way)) return [way];
-  const otherFamily = way.packet.family === "ipv4" ? "ip6" : "ip";
-  const chains = walker.ruleset.baseChains.filter((base) => base.hook === hook && base.family !== otherFamily);
+  const chains = walker.chainsAt(hook, way.packet.family);
   const stageOf = (base: BaseChain): Stage => ({
     name: placeOf(base),
     priority: base.priority,
