@@ -175,6 +175,7 @@ test("with no word on the bin directory every candidate is served, or none of th
   await node.must(["umount", "/usr/lib/cni"]);
   const binaries = [BINARY, "/usr/lib/cni/ledger"];
   expect(await node.json("install")).toMatchObject({ binaries });
+  node.conflist = JSON.parse(node.read(CONFLIST));
   await node.startPod("web", { ports: [80], idle: true });
   expect(await node.json("install", "--dry-run")).toMatchObject({ binaries: [BINARY] });
   expect(await node.json("uninstall")).toMatchObject({ binaries, removed: true });
