@@ -40,6 +40,7 @@ export function isMisordered({ plugins }: Conflist): boolean {
 
 const capable = z.object({ capabilities: z.object({ portMappings: z.literal(true) }) });
 
+export const takesPorts = (plugin?: PluginEntry): boolean => capable.safeParse(plugin).success;
+
 /** A runtime gives portmap the pod's ports only if its entry has the capability. */
-export const servesHostPorts = (conflist?: Conflist): boolean =>
-  capable.safeParse(entryOf(conflist, "portmap")).success;
+export const servesHostPorts = (conflist?: Conflist): boolean => takesPorts(entryOf(conflist, "portmap"));

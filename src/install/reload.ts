@@ -61,7 +61,7 @@ export async function reload(env: CommandEnv, before: Statuses): Promise<Confirm
   }
 }
 
-export function assess(before: Statuses, now: Statuses, chains: Chain[]): Confirmation {
+function assess(before: Statuses, now: Statuses, chains: Chain[]): Confirmation {
   const wasReady = ({ socket }: RuntimeStatus) =>
     before.answered.some((each) => each.socket === socket && !each.whyNotReady);
   const say = (state: Confirmation["state"], runtime: RuntimeStatus | Statuses["silent"][number], what: string) => ({

@@ -8,14 +8,13 @@ import { attribute, attributesIn, request } from "../host/netlink.ts";
 import { openRtnetlink } from "./links.ts";
 
 const RTM_GETROUTE = 26;
-const [RTA_DST, RTA_OIF, RTA_GATEWAY] = [1, 4, 5];
+const [RTA_DST, RTA_OIF] = [1, 4];
 const RTMSG_BYTES = 12;
 /** What it answers for no route, and for an unreachable, a prohibited and a blackhole one. */
 const NO_ROUTE = ["ENETUNREACH", "EHOSTUNREACH", "EACCES", "EINVAL"];
 
 export interface Route {
   linkIndex?: number;
-  hasGateway: boolean;
 }
 
 export function readRoute(address: string): Route | undefined {
@@ -31,8 +30,8 @@ export function readRoute(address: string): Route | undefined {
   const reply = withDescriptor(openRtnetlink(), (socket) =>
     tolerate(NO_ROUTE, () => request(socket, RTM_GETROUTE, [header, attribute(RTA_DST, destination)])),
   );
-  const [link, gateway] = attributesIn(reply, RTMSG_BYTES, [RTA_OIF, RTA_GATEWAY]);
-  return reply && { linkIndex: link?.readInt32LE(), hasGateway: gateway !== undefined };
+  const [link] = attributesIn(reply, RTMSG_BYTES, [RTA_OIF]);
+  return reply && { linkIndex: link?.readInt32LE() };
 }
 
 export function isSysctlOn(setting: "forwarding" | "route_localnet", family: Family, link: string): boolean {

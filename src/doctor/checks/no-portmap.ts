@@ -1,12 +1,9 @@
-import * as z from "zod/mini";
-import type { Conflist, PluginEntry } from "../../cni/conflist.ts";
+import { type Conflist, type PluginEntry, takesPorts } from "../../cni/conflist.ts";
 import { delegatesOf, isMultus } from "../../cni/multus.ts";
 import { describePorts } from "../../cni/ports.ts";
 import { judge } from "../../verdict/judge.ts";
 import { ownerOfCached, subjectOf } from "../../verdict/owners.ts";
 import type { Check, Finding } from "../findings.ts";
-
-const capable = z.object({ capabilities: z.object({ portMappings: z.literal(true) }) });
 
 /** Multus that names its delegate elsewhere may have a portmap there. Cilium reads hostPorts from the API. */
 function mayServePorts(conflist: Conflist): boolean {
@@ -14,7 +11,7 @@ function mayServePorts(conflist: Conflist): boolean {
   const serves = (plugin: PluginEntry) =>
     isMultus(plugin)
       ? delegates.length === 0
-      : /cilium/.test(plugin.type) || (plugin.type !== "ledger" && capable.safeParse(plugin).success);
+      : /cilium/.test(plugin.type) || (plugin.type !== "ledger" && takesPorts(plugin));
   return conflist.plugins.some(serves) || delegates.some(mayServePorts);
 }
 
