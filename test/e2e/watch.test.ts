@@ -137,7 +137,8 @@ test("metrics count the plugin's removals too, are the same from both sources, a
     return node.read("/run/ledger.prom") === (await fetchFrom(node, "/metrics"));
   });
 
-  node.shim("iptables-restore", "exit 4");
+  // For the second watch alone: the first may begin a round at any time.
+  node.shim("iptables-restore", 'grep -qa -- --once /proc/$PPID/cmdline && exit 4; exec $real "$@"');
   expect((await node.ledger("watch", "--once")).status).toBe(1);
   expect(sampleOf(await fetchFrom(node, "/metrics"), "ledger_errors_total")).toBe(1);
 });

@@ -9,17 +9,21 @@ import { MUTANTS } from "./mutants.ts";
 const playHistories = async (request) =>
   JSON.parse(await succeed(run([process.execPath, join(import.meta.dirname, "worker.ts"), JSON.stringify(request)])));
 
-test("no history breaks an invariant", LONG, async () => {
-  const [total, workers] = [sized(10_000, 1_000_000), availableParallelism()];
-  const shares = Array.from({ length: workers }, (_, index) => ({
-    numRuns: Math.ceil(total / workers),
-    seed: SEED * 1000 + index,
-  }));
+/** Small enough that a violation shows within minutes, and is not held back by the other workers. */
+const SHARE = sized(5000, 20_000);
+
+test("no history breaks an invariant", { timeout: sized(LONG.timeout, 0) }, async () => {
+  const total = sized(10_000, 1_000_000);
+  const seeds = Array.from({ length: total / SHARE }, (_, index) => SEED * 1000 + index);
   const seen = {};
-  for (const result of await Promise.all(shares.map(playHistories))) {
-    expect(result.violation, JSON.stringify(result.history)).toBeUndefined();
-    for (const [event, times] of Object.entries(result.seen)) seen[event] = (seen[event] ?? 0) + times;
+  async function work() {
+    for (let seed = seeds.shift(); seed !== undefined; seed = seeds.shift()) {
+      const result = await playHistories({ numRuns: SHARE, seed });
+      expect(result.violation, `seed ${seed}: ${JSON.stringify(result.history)}`).toBeUndefined();
+      for (const [event, times] of Object.entries(result.seen)) seen[event] = (seen[event] ?? 0) + times;
+    }
   }
+  await Promise.all(Array.from({ length: availableParallelism() }, work)).finally(() => seeds.splice(0));
   // The histories must have reached every proof of death, every kind of write, and the races.
   const writes = [
     "remove: forced",
