@@ -55,11 +55,13 @@ export async function del(session: Session): Promise<void> {
 
   // From here on the DEL is an ordinary one, whose rules portmap removes. But portmap moves no flows, and a steady sender
   // would be pinned again by a rule that is still there, so UDP rules go here.
-  const hasUdp = record.ports.some(({ protocol }) => protocol === "udp");
-  if (!isSweepFresh(secondsSinceSweep(store, "any", now)))
-    return hasUdp ? sweep("all") : store.unlessUnderWay(`due-${session.view()}`, () => sweep("all"));
-  if (!isQuiet(session, await readLinks(), now)) return sweep("all");
-  if (hasUdp) return sweep("own");
+  const isDue = async () =>
+    !isSweepFresh(secondsSinceSweep(store, "any", now)) || !isQuiet(session, await readLinks(), now);
+  if (record.ports.some(({ protocol }) => protocol === "udp")) return sweep((await isDue()) ? "all" : "own");
+  // Whether a sweep is due is the same question for every DEL of a drain, so one asks it at a time, for all.
+  await store.unlessUnderWay(`due-${session.view()}`, async () => {
+    if (await isDue()) await sweep("all");
+  });
 }
 
 /** Whether a sweep would find nothing that the last one did not. */

@@ -48,7 +48,7 @@ export async function drain(variant) {
       if ((await withRulesAmong(node, pods)).length > 0) throw new Error("the drain left rules");
       return figures;
     });
-  const [ours, theirs] = await repeated(3, async () => [
+  const [ours, theirs] = await repeated(9, async () => [
     (await drainWith(WHOLE_DEL)).ms,
     (await drainWith(WHOLE_DEL.slice(1))).ms,
   ]);
