@@ -1,6 +1,9 @@
 // The first matching rule wins, so a rule that is put back must return to its place.
 import type { PlacedRule } from "./rules.ts";
 
+/** A position past the end of any chain. */
+export const LAST = 2 ** 30;
+
 /** For each rule of a chain, the next one that is not among `leaving`. */
 export function nextSurvivors(chain: string[], leaving: Set<string>): (string | undefined)[] {
   let next: string | undefined;

@@ -6,16 +6,15 @@ import type { Chain } from "../config/chains.ts";
 import { tolerate } from "../host/attempt.ts";
 import { deadlineIn, sleep } from "../host/clock.ts";
 import { ABSENT, withTemporary } from "../host/files.ts";
-import { readersOf } from "../runtimes/layout.ts";
+import { askReaders } from "../runtimes/layout.ts";
 import { describeRuntime } from "../runtimes/runtime.ts";
 import type { RuntimeStatus, Statuses } from "../runtimes/status.ts";
-import { askStatuses, outdatedIn } from "../runtimes/status.ts";
+import { outdatedIn } from "../runtimes/status.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 
 /** containerd and CRI-O watch the directory. cri-dockerd reads it every 5 s. */
 const RELOAD_MS = { watching: 1000, polling: 6000 };
 const PATIENCE_MS = 8000;
-const STATUS_MS = 3000;
 const POLL_MS = 100;
 /** A network that is not ready at so many looks in a row is not just in the middle of its reload. */
 const LOOKS_TO_FAIL = 5;
@@ -30,9 +29,6 @@ export interface Confirmation {
   state: "loaded" | "untold" | "doubtful" | "broken";
   reason: string;
 }
-
-export const askReaders = async ({ settings, layout }: CommandEnv): Promise<Statuses> =>
-  readersOf(layout.confDir, await askStatuses(settings.runtimeEndpoints, STATUS_MS));
 
 /** The name of the file that `prod` makes is derived from this one. */
 export const prodPathIn = (confDir: string): string => join(confDir, "ledger-reload");

@@ -10,11 +10,12 @@ import { messageOf } from "../host/attempt.ts";
 import { deadlineIn } from "../host/clock.ts";
 import { openToAppend, realPathOf, removeIfPresent, temporariesOf } from "../host/files.ts";
 import { withFlock } from "../host/flock.ts";
+import { askReaders } from "../runtimes/layout.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 import type { Edit } from "./edits.ts";
 import { applyEdit, revertEdit } from "./edits.ts";
 import type { Confirmation } from "./reload.ts";
-import { askReaders, prod, prodPathIn, reload } from "./reload.ts";
+import { prod, prodPathIn, reload } from "./reload.ts";
 
 const LOCK_PATIENCE_MS = 60_000;
 

@@ -4,11 +4,13 @@ import { findPlugin } from "../cni/plugins.ts";
 import type { Chain } from "../config/chains.ts";
 import { configPathsIn } from "../config/chains.ts";
 import type { Platform } from "../config/platforms.ts";
+import type { Settings } from "../config/settings.ts";
 import { distinct } from "../host/collections.ts";
 import { realPathOf } from "../host/files.ts";
 import { splitPath } from "../host/programs.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import type { RuntimeStatus, Statuses } from "./status.ts";
+import { askStatuses } from "./status.ts";
 
 /** The directories that an operator gave, now or at the install. */
 export interface NamedDirs {
@@ -41,10 +43,16 @@ export interface Layout {
 export const isSameDir = (a: string, b: string): boolean => realPathOf(a) === realPathOf(b);
 
 /** Those of the runtimes that read this conf directory, or do not say which they read. */
-export const readersOf = (confDir: string, statuses: Statuses): Statuses => ({
+const readersOf = (confDir: string, statuses: Statuses): Statuses => ({
   ...statuses,
   answered: statuses.answered.filter(({ cni }) => !cni || isSameDir(cni.confDir, confDir)),
 });
+
+const STATUS_MS = 3000;
+
+/** As they are now, where `layout.runtimes` is as they were. */
+export const askReaders = async (env: { settings: Settings; layout: Layout }): Promise<Statuses> =>
+  readersOf(env.layout.confDir, await askStatuses(env.settings.runtimeEndpoints, STATUS_MS));
 
 interface Sources {
   named: NamedDirs;

@@ -1,6 +1,7 @@
 // What `undo` may put back, and where. An operator who undoes a removal does not mean to break a pod that works.
 
 import { describeForward, describePort, overlap } from "../cni/ports.ts";
+import { LAST } from "../firewall/placement.ts";
 import {
   type DnatPath,
   describeTable,
@@ -24,9 +25,6 @@ export type Restoration =
   | { removal: Removal; refusal: Reason }
   /** `removal` has the places that the rules go to. `notice` says why they are not the old ones. */
   | { removal: Removal; refusal?: undefined; notice?: Reason };
-
-/** A position past the end of any chain. */
-const LAST = 2 ** 30;
 
 export function planUndo(removals: Removal[], survey: Survey): Restoration[] {
   const { facts } = survey;

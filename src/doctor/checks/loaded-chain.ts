@@ -1,10 +1,8 @@
-import { readersOf } from "../../runtimes/layout.ts";
+import { askReaders } from "../../runtimes/layout.ts";
 import { describeRuntime } from "../../runtimes/runtime.ts";
 import type { Statuses } from "../../runtimes/status.ts";
-import { askStatuses, outdatedIn } from "../../runtimes/status.ts";
+import { outdatedIn } from "../../runtimes/status.ts";
 import type { Check } from "../findings.ts";
-
-const STATUS_MS = 3000;
 
 /** Whether containerd runs the entry that is on disk. It misses a change to a drop-in or behind a symlink. */
 export const checkLoadedChains: Check = async (_, { cni, layout, settings }) => {
@@ -12,7 +10,7 @@ export const checkLoadedChains: Check = async (_, { cni, layout, settings }) => 
     answered.flatMap((status) => outdatedIn(status, cni().chains).map((network) => ({ status, network })));
   if (outdated(layout.runtimes).length === 0) return [];
   // That answer is from before this round of `watch`, which may have changed the chain.
-  const now = readersOf(layout.confDir, await askStatuses(settings.runtimeEndpoints, STATUS_MS));
+  const now = await askReaders({ settings, layout });
   return outdated(now).map(({ status, network }) => ({
     code: "not-in-chain",
     network,

@@ -6,11 +6,9 @@ import type { Forward } from "../../cni/ports.ts";
 import { distinct } from "../../host/collections.ts";
 import { shortHash } from "../../host/hash.ts";
 import type { Backend } from "../../store/record.ts";
+import { LAST } from "../placement.ts";
 import type { PlacedRule, RuleGroup, TableRules } from "../rules.ts";
 import { portKey } from "../rules.ts";
-
-/** Past the end of any chain. */
-const LAST = 2 ** 30;
 
 const placed = (lines: string[]): PlacedRule[] =>
   lines.map((text, index) => ({ chain: text.split(" ")[1] ?? "", text, position: LAST + index }));
