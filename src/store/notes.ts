@@ -55,7 +55,9 @@ export const openNotes = (dataDir: string) => ({
   listed: notes(`${dataDir}/listed`, () =>
     z.object({
       ...stamp(),
-      sightings: z.array(z.object({ id: z.string(), socket: z.string(), uptime: z.number() })),
+      sightings: z.array(
+        z.object({ id: z.string(), socket: z.string(), uptime: z.number(), answeredBy: z.optional(z.number()) }),
+      ),
     }),
   ),
   /** Runtime sockets that lately ran into the deadline. */

@@ -52,7 +52,9 @@ export type RecordFile = { path: string } & (
 export interface Sighting {
   id: string;
   socket: string;
+  /** When it was asked, and by when it had answered. Earlier releases did not note the second. */
   uptime: number;
+  answeredBy?: number;
 }
 
 export interface LedgerState {

@@ -24,7 +24,7 @@ export function keepBooks(env: Env, found: Survey, outcome: Outcome, run: SweepO
     if (file.state === "corrupt") outcome.warnings.push({ code: "corrupt-record", reason: store.setAside(file) });
   }
   const adopted = storeAdoptions(store, found);
-  const sightings = newSightings(found.facts, [...found.facts.records, ...adopted]);
+  const sightings = newSightings(found.facts, [...found.facts.records, ...adopted], env.dataplane.now().uptime);
   if (sightings) store.listed.write("current", { ...found.facts.now, sightings });
   if (!isComplete) return;
 

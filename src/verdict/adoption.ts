@@ -4,7 +4,7 @@ import { familyOf, withoutPrefix } from "../cni/address.ts";
 import type { CachedAttachment } from "../cni/attachment.ts";
 import { mappingsOf } from "../cni/ports.ts";
 import { forwardsOf } from "../firewall/rules.ts";
-import { indexBy } from "../host/collections.ts";
+import { distinct, indexBy } from "../host/collections.ts";
 import type { Link, Netns } from "../netns/netns.ts";
 import { type AttachmentRecord, addressesOf } from "../store/record.ts";
 import type { Claim } from "./claims.ts";
@@ -64,8 +64,11 @@ function fromRuntime({ id, network, leases, groups }: Owner, facts: Facts): Atta
     const addresses = own.map(({ address }) => address).filter((address) => holdsAddress(claim.netns, address));
     const cidrs = addresses.map((address) => `${address}/${familyOf(address) === "ipv4" ? 32 : 128}`);
     const mappings = mappingsOf(forwardsOf(groups).filter(({ address }) => addresses.includes(address)));
-    // Beside a second interface, such as a macvlan, we cannot tell which of the two a veth belongs to.
-    const isAlone = attachmentsOf(id, facts).every((each) => (each.ifname ?? "eth0") === ifname);
+    // Beside a second interface, such as a macvlan, we cannot tell which of the two a veth belongs to. One without
+    // a lease shows only by its address.
+    const isAlone =
+      attachmentsOf(id, facts).every((each) => (each.ifname ?? "eth0") === ifname) &&
+      distinct(claim.netns.addresses.map(({ linkIndex }) => linkIndex)).length === 1;
     const [link, ...more] = isAlone ? claim.netns.hostLinks : [];
     return recordOf(
       { id, network, ifname, pod, criSandbox, cidrs, mappings },

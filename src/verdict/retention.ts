@@ -37,7 +37,7 @@ export function isWordSpent(word: BootStamp & { id: string }, { facts, judgement
 }
 
 /** Which runtime has listed each recorded container since its ADD, or undefined if the ledger knows that already. */
-export function newSightings(facts: Facts, records: AttachmentRecord[]): Sighting[] | undefined {
+export function newSightings(facts: Facts, records: AttachmentRecord[], answeredBy: number): Sighting[] | undefined {
   const known: Sighting[] = [];
   const fresh: Sighting[] = [];
   for (const [id, own] of Map.groupBy(records, (record) => record.id)) {
@@ -48,7 +48,7 @@ export function newSightings(facts: Facts, records: AttachmentRecord[]): Sightin
       runtime: { socket, uptime },
     } of facts.listedAs(id)) {
       if (uptime >= addedAt && !valid.some((sighting) => sighting.socket === socket))
-        fresh.push({ id, socket, uptime });
+        fresh.push({ id, socket, uptime, answeredBy });
     }
   }
   return fresh.length > 0 ? [...known, ...fresh] : undefined;

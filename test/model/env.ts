@@ -43,8 +43,8 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
   function viewOf(netns, links, scan) {
     const pids = scan.namespaces.find(({ inode }) => inode === netns.inode)?.pids ?? [];
     const hostLinks = links.filter(({ peerNetnsId }) => peerNetnsId === netns.cookie);
-    const addresses = netns.interfaces.flatMap(({ shown, assignedAt }) =>
-      shown.map((address) => ({ address, assignedAt })),
+    const addresses = netns.interfaces.flatMap(({ shown, assignedAt }, linkIndex) =>
+      shown.map((address) => ({ address, assignedAt, linkIndex })),
     );
     const isVisible = !isBlind && (netns.mount || pids.some((pid) => netns.pids.includes(pid)));
     if (!isVisible) return hostLinks.length > 0 ? { ...emptyNetns(), hostLinks, addresses } : [];

@@ -25,6 +25,18 @@ export const MUTANTS = {
     "[...recorded, ...cached]",
     "recorded",
   ),
+  "a sighting being older than the silence": mutant(
+    "live",
+    "verdict/witnesses/runtime.ts",
+    " && (seen.answeredBy ?? seen.uptime) < askedAt",
+    "",
+  ),
+  "adoption telling a veth from a second interface": mutant(
+    "rescue",
+    "verdict/adoption.ts",
+    "linkIndex)).length === 1",
+    "linkIndex)).length > 0",
+  ),
   "the second look": mutant("live", "verdict/second-look.ts", 'verdict === "stale" ||', "true ||"),
   "the check for an ID that has come back": mutant(
     "live",

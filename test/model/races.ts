@@ -48,7 +48,33 @@ const renumberedBeforeTheSecondLook = {
   ],
 };
 
+/** A sweep asks the runtime before a sandbox has started, and reads the ledger after another has seen it listed. */
+const listedSinceWeAsked = {
+  climate: { ...climate, runtimes: ["containerd", "containerd"], crowded: false },
+  actions: [
+    act("start", { slot: 0, address: 0, steps: 10 }),
+    act("sweep", { thorough: true, steps: 3 }),
+    act("advance"),
+    act("mishap", { slot: 0, mishap: "idle" }),
+    act("start", { slot: 1, address: 0, fault: "blind", late: true }),
+  ],
+};
+
+/** Only a pod's macvlan has a lease, and is adopted. It goes unrecorded, and the next pod to have its address dies. */
+const adoptedBesideAVeth = {
+  climate: { ...climate, second: "macvlan", runtimes: ["containerd", "containerd"], hostLocal: false, crowded: false },
+  actions: [
+    act("start", { slot: 2, address: 2, second: true, unrecorded: true }),
+    act("sweep", { thorough: true }),
+    act("end", { slot: 2, how: "second interface", unrecorded: true }),
+    act("start", { slot: 1, address: 2, second: true, unrecorded: true }),
+    act("end", { slot: 1, how: "stopped" }),
+  ],
+};
+
 export const RACES = [
+  listedSinceWeAsked,
+  adoptedBesideAVeth,
   ...[0, "until it writes"].map(backBeforeTheLeaderEnds),
   goneDuringTheSecondLook,
   renumberedBeforeTheSecondLook,

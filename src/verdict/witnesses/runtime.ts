@@ -58,8 +58,11 @@ export const addedAtOf = ({ boot, uptime, origin }: AttachmentRecord, { now }: F
 /** Only the runtime that made a sandbox has to list it, and only once the sandbox has started. */
 function silenceOn({ id, records }: Owner, addedAt: number, facts: Facts): Reason {
   const current = facts.listings.filter(({ uptime }) => uptime >= addedAt);
-  const witnessed = current.find(({ socket }) =>
-    facts.sightingsOf(id).some((sighting) => sighting.socket === socket && sighting.uptime >= addedAt),
+  // Another sweep may have seen it listed since we asked, and then it had only not started yet.
+  const witnessed = current.find(({ socket, uptime: askedAt }) =>
+    facts
+      .sightingsOf(id)
+      .some((seen) => seen.socket === socket && seen.uptime >= addedAt && (seen.answeredBy ?? seen.uptime) < askedAt),
   );
   if (witnessed) return because("runtime-forgot", `${witnessed.runtime} no longer lists it`);
 

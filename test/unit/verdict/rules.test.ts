@@ -98,6 +98,7 @@ const ROWS = [
   ["another runtime's silence proves nothing", { ...idle, runtimes: [runtime(undefined, { daemon: { pid: 60, command: "crio" } })] }, "unsure", "address-idle"],
   ["silence counts after ten minutes", { ...idle, runtimes: [runtime()] }, "stale", "runtime-forgot", ALL],
   ["silence waits for a longer graceSeconds", { ...idle, runtimes: [runtime()], graceSeconds: 7200 }, "unsure", "address-idle"],
+  ["silence does not count on a sighting that is newer than it", { ...starting, runtimes: [runtime()], sightings: [{ id: OLD, socket: "cri", uptime: NOW.uptime - 1, answeredBy: NOW.uptime + 1 }] }, "unsure", "address-idle", []],
   ["silence counts once the runtime has listed it", { ...starting, runtimes: [runtime()], sightings: [{ id: OLD, socket: "cri", uptime: NOW.uptime - 1 }] }, "stale", "runtime-forgot", ALL],
   ["silence counts once the runtime has restarted", { ...starting, runtimes: [runtime(undefined, { daemon: { ...daemon, pid: 51 } })] }, "stale", "runtime-forgot", ALL],
 
