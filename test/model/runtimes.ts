@@ -57,6 +57,7 @@ export function runtimesOf(world) {
     const checkPort = verb === "ADD" && watchPort(world, iface);
     const end = await Promise.race([{ ADD: add, DEL: del, CHECK: check }[verb](session), death.promise]);
     if (checkPort && end !== "died") checkPort(session.outcome);
+    return session.outcome;
   }
 
   /** One plugin's run. Between two plugins no process shows that an ADD is under way. */
@@ -148,15 +149,24 @@ export function runtimesOf(world) {
   async function detach(pause, pod, iface, { unrecorded, withMappings, fault, late, givesUp, diesAfter }) {
     iface.isLeaving = true;
     const isRecorded = !unrecorded && world.records.has(recordPath(iface));
-    if (!unrecorded)
-      await call(pause, "DEL", pod, iface, { fault, late, givesUp, diesAfter, ...(!withMappings && { mappings: [] }) });
+    const outcome =
+      !unrecorded &&
+      (await call(pause, "DEL", pod, iface, {
+        fault,
+        late,
+        givesUp,
+        diesAfter,
+        ...(!withMappings && { mappings: [] }),
+      }));
+    // Without mappings portmap removes nothing, so rules that the DEL says it has left are not the fault of a repair.
+    const hasLeftRules = !withMappings && outcome.warnings?.some(({ code }) => code === "rules-left");
     await pause();
     if (withMappings && iface.port) portmapDel(world, iface);
     await pause();
     releaseLeases(iface);
     world.cache.delete(keyOf(iface));
     pod.netns.interfaces = pod.netns.interfaces.filter((other) => other !== iface);
-    Object.assign(iface, { knownDeadAt: world.tick, hadRecordedDel: isRecorded });
+    Object.assign(iface, { knownDeadAt: world.tick, hadRecordedDel: isRecorded && !hasLeftRules });
   }
 
   function destroy(netns) {
