@@ -51,7 +51,9 @@ const READERS: { [Name in Source]: (env: Env, evidence: Evidence) => Sources[Nam
   ledger({ store }, { now }) {
     const listed = store.listed.read("current");
     const sightings = listed?.boot === now.boot ? listed.sightings : [];
-    return { files: store.readRecords(), holds: store.holds.keys(), forced: store.forced.keys(), sightings };
+    // A container that runs after a reboot has had an ADD since, whether or not we recorded it.
+    const forced = store.forced.keys().filter((key) => (store.forced.read(key)?.boot ?? now.boot) === now.boot);
+    return { files: store.readRecords(), holds: store.holds.keys(), forced, sightings };
   },
   links: ({ dataplane }) => dataplane.readLinks(),
   processes: ({ dataplane }) => dataplane.scanProcesses(),

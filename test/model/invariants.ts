@@ -2,10 +2,15 @@
 import { dnatChainName } from "../../src/firewall/fingerprints.ts";
 import { addressesOf, idKey } from "../../src/store/record.ts";
 import { notesIn } from "./store.ts";
-import { DNAT, hasRule, liveInterfaces, rulesOf, winnerOf } from "./world.ts";
+import { DNAT, hasRule, liveInterfaces, momentOf, rulesOf, winnerOf } from "./world.ts";
 
 const isDnat = ({ chain }) => chain !== DNAT;
-const wordOn = (world, kind, id) => notesIn(world, kind).get(idKey(id));
+
+/** A hold outlasts a reboot, and a forced gc does not. */
+export function wordOn(world, kind, id) {
+  const word = notesIn(world, kind).get(idKey(id));
+  return kind === "holds" || word?.boot === momentOf(world).boot ? word : undefined;
+}
 
 /** Checks each write of one run of the product, which may know only of what was so before it began. */
 export function watchWrites(world, kind, fault) {

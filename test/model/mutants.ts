@@ -37,6 +37,12 @@ export const MUTANTS = {
     "linkIndex)).length === 1",
     "linkIndex)).length > 0",
   ),
+  "a forced gc ending at a reboot": mutant(
+    "live",
+    "sweep/gather.ts",
+    "?.boot ?? now.boot) === now.boot",
+    "?.boot ?? now.boot) !== 0",
+  ),
   "the second look": mutant("live", "verdict/second-look.ts", 'verdict === "stale" ||', "true ||"),
   "the check for an ID that has come back": mutant(
     "live",

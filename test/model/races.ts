@@ -72,7 +72,20 @@ const adoptedBesideAVeth = {
   ],
 };
 
+/** A forced gc fails. After a reboot that ID comes back unrecorded, just as a sweep removes its restored rules. */
+const forcedBeforeTheReboot = {
+  climate: { ...climate, runtimes: ["docker", "docker"], crowded: false },
+  actions: [
+    act("start", { slot: 1, address: 0, unrecorded: true }),
+    act("command", { slot: 1, command: "force", fault: "writing" }),
+    act("mishap", { mishap: "reboot" }),
+    act("sweep", { steps: "until it writes" }),
+    act("start", { slot: 1, address: 0, unrecorded: true }),
+  ],
+};
+
 export const RACES = [
+  forcedBeforeTheReboot,
   listedSinceWeAsked,
   adoptedBesideAVeth,
   ...[0, "until it writes"].map(backBeforeTheLeaderEnds),

@@ -4,11 +4,10 @@ import { CniError } from "../../src/cni/errors.ts";
 import { add } from "../../src/plugin/add.ts";
 import { check } from "../../src/plugin/check.ts";
 import { del } from "../../src/plugin/del.ts";
-import { idKey } from "../../src/store/record.ts";
 import { emptyOutcome } from "../../src/sweep/outcome.ts";
 import { simulatedEnv } from "./env.ts";
-import { watchPort } from "./invariants.ts";
-import { notesIn, recordPath } from "./store.ts";
+import { watchPort, wordOn } from "./invariants.ts";
+import { recordPath } from "./store.ts";
 import {
   BRIDGE,
   ipv6For,
@@ -251,7 +250,7 @@ export function runtimesOf(world) {
       const pod = world.pods.get(action.slot);
       for (const iface of isAt(pod.netns, pod.netns.path) ? pod.netns.interfaces : []) {
         // A forced gc is about an ID, so it has also covered a life that we did not see begin.
-        iface.mayLackRules ||= notesIn(world, "forced").has(idKey(iface.id));
+        iface.mayLackRules ||= wordOn(world, "forced", iface.id) !== undefined;
         await call(pause, "CHECK", pod, iface, { fault: action.fault, late: action.late }).catch((error) => {
           if (!(error instanceof CniError)) throw error;
           if (!iface.mayLackRules) world.violations.push(`check: it failed ${iface.id}, whose rules nobody took`);
