@@ -95,9 +95,23 @@ const FLAGS = {
   "drop-in": flag("put the entry in a libcni drop-in, which rewrites of the conflist leave alone"),
   interval: option("DURATION", interval, "between sweeps (30s)"),
   once: flag("sweep once and exit"),
-  listen: option("HOST:PORT", converted("must be HOST:PORT", parseListen), "serve /metrics and /healthz"),
+  listen: option(
+    "HOST:PORT",
+    converted("must be HOST:PORT", parseListen),
+    "serve /healthz, /readyz, and in watch /metrics",
+  ),
   repair: flag("also bring back missing rules"),
   "keep-installed": flag("install, and put the entry back when the conflist is overwritten"),
+  "short-log": flag("leave the evidence and the rules out of the log; the journal has them"),
+  events: flag("report removals and findings as Kubernetes Events on the Node"),
+  "node-condition": flag("keep the Node's condition HostPortProblem; uninstall removes it"),
+  kubeconfig: option("FILE", path, "credentials for the Kubernetes API (the pod's own)"),
+  "node-name": option(
+    "NAME",
+    z.string().check(z.regex(/^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$/, "must be the name of a Node")),
+    "this node's name in Kubernetes ($NODE_NAME, else the host name)",
+  ),
+  stay: flag("go on trying, and then keep running, as a DaemonSet's pod must"),
   output: option("FILE", path, "replace this file instead of printing"),
 };
 

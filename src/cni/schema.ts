@@ -31,6 +31,10 @@ export function decode<Schema extends z.ZodMiniType>(schema: Schema, json: strin
   } catch (error) {
     throw new Error(`it is not valid JSON (${error instanceof Error ? error.message : error})`);
   }
+  return validate(schema, value);
+}
+
+export function validate<Schema extends z.ZodMiniType>(schema: Schema, value: unknown): z.output<Schema> {
   const parsed = schema.safeParse(value);
   if (!parsed.success) throw new Error(describeInvalid(parsed.error));
   return parsed.data;

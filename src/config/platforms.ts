@@ -27,7 +27,7 @@ const STANDARD: Platform = {
 };
 
 // The specific come first: k3s and MicroK8s ignore whatever another installation left in /etc/cni/net.d.
-const PLATFORMS: Platform[] = [
+export const PLATFORMS: Platform[] = [
   {
     name: "k3s",
     confDir: `${K3S}/agent/etc/cni/net.d`,

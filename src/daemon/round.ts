@@ -1,8 +1,10 @@
 // One round of `ledger watch`: stay installed, sweep, repair, and take stock.
 
+import type { Mode } from "../config/settings.ts";
 import { parseSettings } from "../config/settings.ts";
 import { type Diagnosis, diagnose } from "../doctor/diagnose.ts";
 import type { Finding } from "../doctor/findings.ts";
+import { mainChainOf, whyUnprotected } from "../doctor/protection.ts";
 import type { ListScope } from "../firewall/rules.ts";
 import { attempt, attemptAsync } from "../host/attempt.ts";
 import { install } from "../install/install.ts";
@@ -32,20 +34,36 @@ export interface RoundOptions {
 /** The node after a round's removals and repairs. */
 export interface Snapshot extends Diagnosis {
   verdicts: Verdict[];
+  /** That of the main chain's network. */
+  mode: Mode;
+  /** Why a new pod would not be protected. */
+  unprotected?: string;
+  /** Why some of the node's rules could not be read. */
+  unread?: string;
 }
 
-export async function takeSnapshot(env: CommandEnv, found: Survey): Promise<Snapshot> {
-  return { ...(await diagnose(env, found)), verdicts: found.judgements.map(({ verdict }) => verdict) };
+/** What a watch remembers between rounds. */
+export interface Progress {
+  /** Its flags and its own binary are in place. */
+  hasInstalled: boolean;
 }
 
-export async function runRound(
+export async function takeSnapshot(
   env: CommandEnv,
-  options: RoundOptions & { isFirst: boolean; depth: ListScope["depth"] },
-  outcome: Outcome,
+  found: Survey,
+  options: Partial<RoundOptions> = {},
 ): Promise<Snapshot> {
-  const { dryRun, install: request } = options;
-  const installed = request && (await attemptAsync(() => keepInstalled(env, request, options)));
+  const [diagnosis, chain] = [await diagnose(env, found), mainChainOf(env.cni().chains, options.install?.network)];
+  return {
+    ...diagnosis,
+    verdicts: found.judgements.map(({ verdict }) => verdict),
+    mode: policiesOf(env, options.reportsOnly)(chain?.name).mode,
+    unprotected: whyUnprotected(chain, diagnosis.findings),
+    unread: found.facts.evidence.rules.failures[0]?.why,
+  };
+}
 
+function policiesOf(env: CommandEnv, reportsOnly = false): (network?: string) => Policy {
   const remembered = env.store.installation.read("current")?.entry;
   const records = attempt(() => goodRecords(env.store.readRecords()));
   const configured = networkPolicies(
@@ -53,10 +71,17 @@ export async function runRound(
     records.ok ? records.value : [],
     remembered && parseSettings(remembered).settings,
   );
-  const policyOf = (network?: string): Policy => ({
-    ...configured(network),
-    ...(options.reportsOnly && { mode: "report" }),
-  });
+  return (network) => ({ ...configured(network), ...(reportsOnly && { mode: "report" }) });
+}
+
+export async function runRound(
+  env: CommandEnv,
+  options: RoundOptions & { progress: Progress; depth: ListScope["depth"] },
+  outcome: Outcome,
+): Promise<Snapshot> {
+  const { dryRun, install: request } = options;
+  const installed = request && (await attemptAsync(() => keepInstalled(env, request, options)));
+  const policyOf = policiesOf(env, options.reportsOnly);
   const found = await sweep(
     env,
     { scope: { depth: options.depth }, policyOf, dryRun, isAutomatic: true, thorough: true, withLeases: true },
@@ -73,7 +98,7 @@ export async function runRound(
   const { facts, judgements } = hasChanged ? await surveyNode(env, "entries") : found;
   // A pod in the middle of an ordinary DEL is no finding.
   const settled = judgements.filter((judgement) => !isLeftToPortmap(judgement, facts.links, facts.now));
-  const snapshot = await takeSnapshot(env, { facts, judgements: settled });
+  const snapshot = await takeSnapshot(env, { facts, judgements: settled }, options);
 
   // The flows are read a second time only where the diagnosis has met any that are pinned.
   const isPinned = ({ code }: Finding) => code === "pinned-flow";
@@ -87,15 +112,16 @@ export async function runRound(
     : snapshot;
 }
 
-/** Flags and an upgrade apply at the start only, so that an operator's later `ledger install` is not undone. */
+/** Flags and an upgrade apply until they have once succeeded, so that an operator's later `ledger install` is not undone. */
 async function keepInstalled(
   env: CommandEnv,
   request: Omit<InstallRequest, "upgrades">,
-  { isFirst, dryRun }: { isFirst: boolean; dryRun: boolean },
+  { progress, dryRun }: { progress: Progress; dryRun: boolean },
 ) {
-  const isNew = isFirst || !env.store.installation.read("current");
+  const isNew = !progress.hasInstalled || !env.store.installation.read("current");
   const wanted = { ...request, keys: isNew ? request.keys : {}, upgrades: isNew };
   if (dryRun) return void (await planInstall(env, wanted));
   const { confirmation } = await install(env, wanted, true);
+  progress.hasInstalled = true;
   if (confirmation?.state === "doubtful") throw new Error(confirmation.reason);
 }

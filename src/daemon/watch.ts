@@ -1,3 +1,4 @@
+import { identityOf } from "../doctor/findings.ts";
 import type { ListScope } from "../firewall/rules.ts";
 import { attempt, attemptAsync } from "../host/attempt.ts";
 import { deadlineIn, readMoment, sleep } from "../host/clock.ts";
@@ -5,9 +6,11 @@ import { watchLinks } from "../netns/links.ts";
 import type { Journal } from "../store/journal.ts";
 import { type Store, secondsSinceSweep } from "../store/store.ts";
 import type { CommandEnv, Env } from "../sweep/env.ts";
-import type { Outcome } from "../sweep/outcome.ts";
+import type { Outcome, Trouble } from "../sweep/outcome.ts";
 import { emptyOutcome, problemsOf } from "../sweep/outcome.ts";
 import type { Exporter, RoundReport } from "./exporters/exporter.ts";
+import { followJournal } from "./follow.ts";
+import type { Progress } from "./round.ts";
 import { type RoundOptions, runRound } from "./round.ts";
 import type { Trigger } from "./triggers.ts";
 import { filesToWatch, onFileChange } from "./triggers.ts";
@@ -17,7 +20,10 @@ const WHOLE_TABLE_SECONDS = 3600;
 const POLL_MS = 200;
 /** The least time between a round and one that a trigger starts. It merges a burst, such as a drain, into few rounds. */
 const LEAST_REST_MS = 1000;
-/** A runtime learns of a death later than the kernel does, so what a trigger's round left unsure gets another soon. */
+/**
+ * Another round follows soon on a new finding, to see whether it lasts, and on a trigger's round that left an owner unsure,
+ * since a runtime learns of a death later than the kernel does.
+ */
 const FOLLOW_UP_MS = 5000;
 
 export interface Watch extends RoundOptions {
@@ -28,17 +34,22 @@ export interface Watch extends RoundOptions {
   exporters: Exporter[];
 }
 
+/** What a watch remembers between rounds. */
+interface Memory extends Progress {
+  journal?: { dataDir: string; follow: ReturnType<typeof followJournal> };
+}
+
 export async function watchUntil(stopped: AbortSignal, intervalMs: number, watch: Watch): Promise<void> {
-  const links = attempt(watchLinks);
-  let [nextWholeTable, wasTriggered] = [deadlineIn(0), false];
-  for (let isFirst = true; !stopped.aborted; isFirst = false) {
+  const [links, memory] = [attempt(watchLinks), { hasInstalled: false }];
+  let [nextWholeTable, wasTriggered, known] = [deadlineIn(0), false, new Set<string>()];
+  while (!stopped.aborted) {
     const depth = nextWholeTable() === 0 ? "table" : "entries";
     if (depth === "table") nextWholeTable = deadlineIn(WHOLE_TABLE_SECONDS * 1000);
 
     // Set before the round reads anything, so that no change falls between the two.
     const triggers: Trigger[] = links.ok ? [links.value] : [];
     const started = performance.now();
-    const { snapshot } = await reportedRound(watch, isFirst, depth, (env, outcome) => {
+    const { snapshot } = await reportedRound(watch, memory, depth, (env, outcome) => {
       for (const drain of triggers) drain();
       triggers.push(onFileChange(filesToWatch(env)));
       if (!links.ok) outcome.warnings.push({ code: "source-failed", reason: `cannot watch the links: ${links.why}` });
@@ -47,8 +58,12 @@ export async function watchUntil(stopped: AbortSignal, intervalMs: number, watch
     // Triggered rounds take at most a third of the time, however slow the node is.
     const restMs = Math.max(LEAST_REST_MS, depth === "table" ? 0 : 2 * (performance.now() - started));
     const periodMs = intervalMs * (1 + JITTER * (2 * Math.random() - 1));
-    const isOpen: boolean = wasTriggered && (snapshot?.verdicts.includes("unsure") ?? true);
-    wasTriggered = await waitForRound(stopped, triggers, restMs, isOpen ? Math.min(periodMs, FOLLOW_UP_MS) : periodMs);
+    const found = snapshot?.findings.map(identityOf) ?? [];
+    const isOpen: boolean =
+      found.some((finding) => !known.has(finding)) || (wasTriggered && (snapshot?.verdicts.includes("unsure") ?? true));
+    known = new Set(found);
+    const soonMs = Math.min(periodMs, Math.max(restMs, FOLLOW_UP_MS));
+    wasTriggered = await waitForRound(stopped, triggers, restMs, isOpen ? soonMs : periodMs);
   }
 }
 
@@ -66,16 +81,16 @@ async function waitForRound(stopped: AbortSignal, triggers: Trigger[], leastMs: 
 /** A timer starts a new process each time, so there the data directory remembers when the whole table was last listed. */
 export function watchOnce(watch: Watch): Promise<RoundReport> {
   const isDue = secondsSinceSweep(watch.store, "whole", readMoment()) > WHOLE_TABLE_SECONDS;
-  return reportedRound(watch, true, isDue ? "table" : "entries");
+  return reportedRound(watch, { hasInstalled: false }, isDue ? "table" : "entries");
 }
 
 async function reportedRound(
   watch: Watch,
-  isFirst: boolean,
+  memory: Memory,
   depth: ListScope["depth"],
   prepare?: (env: Env, outcome: Outcome) => void,
 ): Promise<RoundReport> {
-  const report: RoundReport = { store: watch.store, outcome: emptyOutcome() };
+  const report: RoundReport = { store: watch.store, outcome: emptyOutcome(), journalled: [] };
   const ran = await attemptAsync(async () => {
     const env = await watch.open();
     prepare?.(env, report.outcome);
@@ -84,14 +99,28 @@ async function reportedRound(
       for (const exporter of watch.exporters) exporter.changed?.(events);
     };
     report.store = env.store;
+    const { dataDir } = env.settings;
+    // A journal that cannot be followed must not keep us from sweeping. The next round tries again.
+    if (!watch.dryRun && memory.journal?.dataDir !== dataDir) {
+      const opened = attempt(() => followJournal(env));
+      memory.journal = opened.ok ? { dataDir, follow: opened.value } : undefined;
+      if (!opened.ok) report.outcome.warnings.push(unfollowed(opened.why));
+    }
     report.snapshot = await runRound(
       { ...env, store: { ...env.store, journal } },
-      { ...watch, isFirst, depth },
+      { ...watch, progress: memory, depth },
       report.outcome,
     );
   });
   if (!ran.ok) report.outcome.problems.push({ code: "cut-short", reason: ran.why });
+  const followed = await attemptAsync(async () => (await memory.journal?.follow()) ?? []);
+  if (followed.ok) report.journalled = followed.value;
+  else report.outcome.warnings.push(unfollowed(followed.why));
+  for (const reason of watch.exporters.flatMap((exporter) => exporter.trouble?.() ?? []))
+    report.outcome.problems.push({ code: "export-failed", reason });
   if (!watch.dryRun) report.store.raiseTally("errors", problemsOf(report.outcome).length);
   for (const exporter of watch.exporters) exporter.roundEnded(report);
   return report;
 }
+
+const unfollowed = (why: string): Trouble => ({ code: "store-failed", reason: `cannot follow the journal: ${why}` });

@@ -46,6 +46,9 @@ export interface Finding {
   fix: string;
 }
 
+/** The same from one diagnosis to the next. The message is not, where it counts or gives a reason. */
+export const identityOf = ({ code, id, network, message }: Finding): string => `${code} ${network} ${id ?? message}`;
+
 /** What could not be checked, and why. */
 export interface Unchecked {
   unchecked: string;

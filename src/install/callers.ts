@@ -44,9 +44,11 @@ export async function findKeepers({ programs }: Env, { facts }: Survey): Promise
   const pids = (contentOf(facts.evidence.processes)?.hostPids ?? []).filter(
     (pid) => /^ledger/.test(processName(pid)) && keeps(pid),
   );
-  const timer = await attemptAsync(() => outputOf(programs, "systemctl", ["is-active", "ledger.timer"]));
+  // In a chroot, as in the DaemonSet's pod, systemctl would otherwise do nothing and exit with 0.
+  const env = { SYSTEMD_IGNORE_CHROOT: "1" };
+  const timer = await attemptAsync(() => outputOf(programs, "systemctl", ["is-active", "ledger.timer"], { env }));
   return [
     ...pids.map((pid) => `ledger watch --keep-installed (process ${pid})`),
-    ...(timer.ok ? ["ledger.timer"] : []),
+    ...(timer.ok && timer.value.trim() ? ["ledger.timer"] : []),
   ];
 }

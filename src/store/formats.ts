@@ -64,6 +64,7 @@ export const storedRemoval = () =>
     ...subject(),
     cause: z.enum(["stale", "replaced", "del", "forced", "unused"]),
     delegated: z.optional(z.boolean()),
+    routine: z.optional(z.boolean()),
     ...reason(),
     evidence: z.array(z.object({ witness: z.string(), says: z.enum(["alive", "dead", "unknown"]), ...reason() })),
     addresses: z.array(address()),

@@ -1,8 +1,17 @@
-import { closeSync, fchmodSync, fstatSync, readSync, renameSync, writeFileSync } from "node:fs";
+import { closeSync, fchmodSync, fstatSync, readSync, renameSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { decode } from "../cni/schema.ts";
 import { attempt, tolerate } from "../host/attempt.ts";
-import { filesIn, openToAppend, readIfPresent, removeIfPresent, uniqueSuffix } from "../host/files.ts";
+import {
+  ABSENT,
+  filesIn,
+  openFile,
+  openToAppend,
+  readIfPresent,
+  removeIfPresent,
+  uniqueSuffix,
+  withDescriptor,
+} from "../host/files.ts";
 import { jsonLine } from "../host/text.ts";
 import { FORMAT_VERSION, type JournalEntry, type JournalEvent, journalEntry } from "./formats.ts";
 
@@ -74,14 +83,61 @@ export interface JournalFilter {
 const mayMatch = (line: string, { mentioning = "", chains }: JournalFilter) =>
   line.includes(mentioning) && (chains?.has(/"chain":"CNI-DN-(\w+)"/.exec(line)?.[1] ?? "") ?? true);
 
+const segmentPaths = (dataDir: string) => [...oldSegments(dataDir), CURRENT].map((name) => join(dataDir, name));
+
+function* entriesIn(text: string, only: JournalFilter): Generator<JournalEntry> {
+  for (const line of text.split("\n")) {
+    if (line === "" || !mayMatch(line, only)) continue;
+    const entry = attempt(() => decode(journalEntry, line));
+    if (entry.ok) yield entry.value;
+    else only.onUnreadable?.();
+  }
+}
+
 /** Oldest first, with one segment in memory at a time. */
 export function* readJournal(dataDir: string, only: JournalFilter = {}): Generator<JournalEntry> {
-  for (const name of [...oldSegments(dataDir), CURRENT].slice(-(only.segments ?? 0))) {
-    for (const line of readIfPresent(join(dataDir, name))?.split("\n") ?? []) {
-      if (line === "" || !mayMatch(line, only)) continue;
-      const entry = attempt(() => decode(journalEntry, line));
-      if (entry.ok) yield entry.value;
-      else only.onUnreadable?.();
-    }
+  for (const path of segmentPaths(dataDir).slice(-(only.segments ?? 0)))
+    yield* entriesIn(readIfPresent(path) ?? "", only);
+}
+
+/** A place in the journal. A segment is known by its inode, since rotation renames it. */
+export interface Cursor {
+  inode: number;
+  offset: number;
+}
+
+/** Of a journal that is empty. */
+const START: Cursor = { inode: 0, offset: 0 };
+
+export function journalEnd(dataDir: string): Cursor {
+  const last = segmentPaths(dataDir)
+    .flatMap((path) => statSync(path, { throwIfNoEntry: false }) ?? [])
+    .at(-1);
+  return last ? { inode: last.ino, offset: last.size } : START;
+}
+
+/** The wanted entries between two places, and the place after the last whole line. If `from` is gone, all is new. */
+export function readJournalBetween(
+  dataDir: string,
+  from: Cursor,
+  to: Cursor,
+  isWanted: (entry: JournalEntry) => boolean,
+) {
+  const paths = segmentPaths(dataDir);
+  const first = paths.findIndex((path) => statSync(path, { throwIfNoEntry: false })?.ino === from.inode);
+  let [entries, cursor]: [JournalEntry[], Cursor] = [[], from];
+  for (const path of paths.slice(Math.max(first, 0))) {
+    const file = tolerate(ABSENT, () => openFile(path));
+    if (file === undefined) continue;
+    withDescriptor(file, () => {
+      const { ino: inode, size } = fstatSync(file);
+      const start = inode === from.inode && from.offset <= size ? from.offset : 0;
+      const bytes = Buffer.alloc(Math.max(0, (inode === to.inode ? to.offset : size) - start));
+      const whole = bytes.subarray(0, readSync(file, bytes, 0, bytes.length, start)).lastIndexOf("\n") + 1;
+      entries = [...entries, ...entriesIn(bytes.toString("utf8", 0, whole), {}).filter(isWanted)];
+      cursor = { inode, offset: start + whole };
+    });
+    if (cursor.inode === to.inode) break;
   }
+  return { entries, cursor };
 }

@@ -10,6 +10,7 @@ export type Trouble = Reason<
   | "corrupt-record"
   | "cut-short"
   | "del-mismatch"
+  | "export-failed"
   | "flows-not-moved"
   | "install-failed"
   | "lock-lost"

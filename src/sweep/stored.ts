@@ -3,7 +3,12 @@ import type { JournalEntry, StoredRemoval } from "../store/formats.ts";
 import type { Removal } from "../verdict/plan.ts";
 
 export function toStored({ tables, leases, isRoutine, ...rest }: Removal): StoredRemoval {
-  return { ...rest, cuts: tables, leases: leases.map(({ writtenMs, ...lease }) => lease) };
+  return {
+    ...rest,
+    routine: isRoutine || undefined,
+    cuts: tables,
+    leases: leases.map(({ writtenMs, ...lease }) => lease),
+  };
 }
 
 /** The first release stored no codes. */

@@ -7,30 +7,7 @@ import { absentPods, litter } from "../support/litter.ts";
 import { CONFLIST, DATA_DIR } from "../support/node.ts";
 import { conflistWith, stray } from "../support/pods.ts";
 import { eventually } from "../support/processes.ts";
-
-const eventsOf = ({ output }) =>
-  output.stdout
-    .split("\n")
-    .slice(0, -1)
-    .map((line) => JSON.parse(line));
-const sampleOf = (text, series) =>
-  Number(
-    text
-      .split("\n")
-      .find((line) => line.startsWith(`${series} `))
-      ?.split(" ")[1],
-  );
-const fetchFrom = (node, path) => node.must(["busybox", "wget", "-qO-", `http://127.0.0.1:9659${path}`]);
-
-async function afterRounds(node, rounds) {
-  const seen = new Set();
-  const stamp = `${DATA_DIR}/sweeps/node.json`;
-  await eventually(
-    `${rounds} more rounds have ended`,
-    () => node.exists(stamp) && seen.add(node.read(stamp)).size > rounds,
-    150,
-  );
-}
+import { afterRounds, eventsOf, fetchFrom, sampleOf } from "../support/watch.ts";
 
 test("watch sweeps periodically, logs each decision once, opens no port, and exits with 0 on SIGTERM", async () => {
   const node = await useNode();

@@ -22,6 +22,8 @@ test.for([
   ["src/verdict/a.ts", 'export * from "./witnesses/call.ts";\nexport * from "../store/record.ts";', []],
   ["src/store/a.ts", 'export * from "../netns/links.ts";', ["noRestrictedImports"]],
   ["src/cli/commands/a.ts", 'await import("../../plugin/add.ts");', ["noRestrictedImports"]],
+  ["src/plugin/a.ts", 'await import("../kube/api.ts");', ["noRestrictedImports"]],
+  ["src/sweep/a.ts", 'await import("../kube/api.ts");', ["noRestrictedImports"]],
   ["src/verdict/a.ts", 'export * from "node:fs";', ["plugin"]],
   ["src/verdict/a.ts", 'export * from "../store/journal.ts";', ["plugin"]],
   ["src/verdict/a.ts", 'await import("./judge.ts");', ["plugin"]],

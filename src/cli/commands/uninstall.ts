@@ -1,21 +1,35 @@
+import { logTo } from "../../daemon/exporters/log.ts";
+import { stayUninstalled } from "../../daemon/stay-uninstalled.ts";
 import { abridge, count } from "../../host/text.ts";
 import { diffOf } from "../../install/edits.ts";
 import type { Uninstalled } from "../../install/uninstall.ts";
 import { uninstall } from "../../install/uninstall.ts";
+import { removeCondition } from "../../kube/condition.ts";
+import { nodeNameOf } from "../../kube/credentials.ts";
+import { requireApi } from "../cluster.ts";
 import type { Command } from "../command.ts";
+import { EXIT, UsageError } from "../command.ts";
+import type { Context } from "../context.ts";
+import { openContext } from "../context.ts";
 import { editLines } from "../render/edits.ts";
 import { report } from "../render/text.ts";
+import { untilSignalled } from "../signals.ts";
 
 export default {
-  usage: "[--dry-run]",
+  usage: "[--dry-run | --stay [--listen HOST:PORT] [--node-condition]]",
   about: [
     "Takes the entry out of every chain and has the runtime load that. Then it removes the binary, unless something",
     "could still call it. Stop `ledger watch --keep-installed` first. Rules and the data directory stay.",
   ].join("\n"),
-  flags: [],
+  flags: ["stay", "listen", "node-condition", "kubeconfig", "node-name"],
   examples: ["ledger uninstall --dry-run", "ledger uninstall"],
   async run(context) {
     const dryRun = context.flags["dry-run"] ?? false;
+    const { stay, listen, "node-condition": hasCondition } = context.flags;
+    if (stay ? dryRun : listen || hasCondition)
+      throw new UsageError("--listen and --node-condition need --stay, which does not go with --dry-run");
+    if (stay) return untilSignalled((stopped) => runStaying(context, stopped));
+
     const result = await uninstall(context, dryRun);
     const { edits, confirmation, binaries, callers, obstacles, isComplete } = result;
     return report(context, {
@@ -33,6 +47,18 @@ export default {
     });
   },
 } satisfies Command;
+
+async function runStaying({ flags, stdio }: Context, stopped: AbortSignal): Promise<number> {
+  const node = nodeNameOf(flags["node-name"]);
+  const api = flags["node-condition"] ? await requireApi(flags, "node-condition") : undefined;
+  await stayUninstalled(stopped, {
+    open: () => openContext("uninstall", flags, stdio),
+    log: logTo(stdio, node),
+    listen: flags.listen,
+    leaveCluster: api && (() => removeCondition(api, node)),
+  });
+  return EXIT.ok;
+}
 
 function binaryLines({ binaries, callers, obstacles, isComplete }: Uninstalled, dryRun: boolean): string[] {
   if (isComplete)

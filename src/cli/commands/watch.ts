@@ -1,25 +1,42 @@
 import { logExporter, logTo } from "../../daemon/exporters/log.ts";
 import { type Watch, watchOnce, watchUntil } from "../../daemon/watch.ts";
+import type { Api } from "../../kube/api.ts";
+import { nodeNameOf } from "../../kube/credentials.ts";
 import { problemsOf } from "../../sweep/outcome.ts";
+import { requireApi } from "../cluster.ts";
 import { type Command, EXIT, UsageError } from "../command.ts";
 import { type Context, openContext } from "../context.ts";
 import { keysOf } from "../flags.ts";
+import { untilSignalled } from "../signals.ts";
 
 const DEFAULT_INTERVAL_MS = 30_000;
-/** A round that is cut off after this leaves its pending removals to the next sweep. */
-const SHUTDOWN_MS = 3000;
 const LONGEST_ROUND_MS = 180_000;
+const CLUSTER_FLAGS = ["events", "node-condition"] as const;
 
 export default {
-  usage: "[--interval 30s | --once] [--listen HOST:PORT] [--repair] [--keep-installed [--mode MODE]]",
+  usage: "[--interval 30s | --once] [--listen HOST:PORT] [--repair] [--keep-installed [--mode MODE]] [--events]",
   about: [
     "Sweeps at start, periodically, and when a link goes, a conflist or plugin changes, or the plugin removes rules.",
-    "It obeys each network's own mode, and logs one JSON line for each decision.",
+    "It obeys each network's own mode, and logs one JSON line for each decision, the plugin's too.",
     "It opens no port without --listen, and never uninstalls.",
   ].join("\n"),
   // Each round opens its own view of the node.
   needsStoreOnly: true,
-  flags: ["interval", "once", "listen", "repair", "keep-installed", "mode", "network", "drop-in"],
+  flags: [
+    "interval",
+    "once",
+    "listen",
+    "repair",
+    "keep-installed",
+    "mode",
+    "network",
+    "drop-in",
+    "short-log",
+    "events",
+    "node-condition",
+    "kubeconfig",
+    "node-name",
+  ],
   examples: ["ledger watch --once", "ledger watch --keep-installed --repair --listen 127.0.0.1:9659"],
   async run(context) {
     const { once, interval, listen, network, "keep-installed": keepInstalled } = context.flags;
@@ -27,22 +44,25 @@ export default {
     if ((network || context.flags["drop-in"]) && !keepInstalled)
       throw new UsageError("--network and --drop-in say where --keep-installed puts the entry, and need it");
 
-    const stop = new AbortController();
-    const cutOff = new Promise<number>((resolve) => {
-      for (const signal of ["SIGTERM", "SIGINT"]) {
-        process.on(signal, () => {
-          stop.abort();
-          setTimeout(() => resolve(EXIT.ok), SHUTDOWN_MS);
-        });
-      }
-    });
-    return Promise.race([runWatch(context, stop.signal), cutOff]);
+    const asksCluster = CLUSTER_FLAGS.find((flag) => context.flags[flag]);
+    if (once && asksCluster) throw new UsageError(`--once does not go with --${asksCluster}`);
+    if (context.flags.kubeconfig && !asksCluster)
+      throw new UsageError(`--kubeconfig is for ${CLUSTER_FLAGS.map((flag) => `--${flag}`).join(" or ")}`);
+
+    const api = asksCluster && (await requireApi(context.flags, asksCluster));
+    return untilSignalled((stopped) => runWatch(context, stopped, api));
   },
 } satisfies Command;
 
-async function runWatch({ flags, stdio, store }: Context, stopped: AbortSignal): Promise<number> {
+async function runWatch({ flags, stdio, store }: Context, stopped: AbortSignal, api?: Api): Promise<number> {
   const { interval = DEFAULT_INTERVAL_MS, listen, network, "drop-in": dropIn } = flags;
-  const log = logTo(stdio);
+  const { events, "node-condition": condition, "dry-run": dryRun = false } = flags;
+  const node = nodeNameOf(flags["node-name"]);
+  const log = logTo(stdio, node);
+  const cluster =
+    api &&
+    !dryRun &&
+    (await import("../../daemon/exporters/kubernetes.ts")).kubernetesExporter(api, node, { events, condition });
   const server =
     listen &&
     (await (
@@ -51,8 +71,12 @@ async function runWatch({ flags, stdio, store }: Context, stopped: AbortSignal):
   const watch: Watch = {
     store,
     open: () => openContext("watch", flags, stdio),
-    exporters: [logExporter(log), ...(server ? [server] : [])],
-    dryRun: flags["dry-run"] ?? false,
+    exporters: [
+      logExporter(log, flags["short-log"] ?? false),
+      ...(server ? [server] : []),
+      ...(cluster ? [cluster] : []),
+    ],
+    dryRun,
     repairs: flags.repair ?? false,
     reportsOnly: flags.mode === "report",
     install: flags["keep-installed"] ? { network, dropIn, keys: keysOf(flags) } : undefined,

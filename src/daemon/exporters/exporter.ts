@@ -1,4 +1,4 @@
-import type { JournalEvent } from "../../store/formats.ts";
+import type { JournalEntry, JournalEvent } from "../../store/formats.ts";
 import type { Store } from "../../store/store.ts";
 import type { Outcome } from "../../sweep/outcome.ts";
 import type { Snapshot } from "../round.ts";
@@ -8,11 +8,16 @@ export interface RoundReport {
   outcome: Outcome;
   /** Undefined if the round broke off. */
   snapshot?: Snapshot;
+  /** The decisions that anybody has journalled since the last round, this watch too. */
+  journalled: JournalEntry[];
 }
 
 /** A place to which `watch` reports. */
 export interface Exporter {
   /** Each change, as it goes into the journal. */
   changed?(events: JournalEvent[]): void;
+  /** Must not wait for anything. */
   roundEnded(report: RoundReport): void;
+  /** Why it cannot deliver, if that is so. */
+  trouble?(): string | undefined;
 }

@@ -1,4 +1,5 @@
 import { Counter, Gauge, Registry } from "@prometheus-io/client";
+import manifest from "../../../package.json" with { type: "json" };
 import { FINDING_CODES } from "../../doctor/findings.ts";
 import type { Store } from "../../store/store.ts";
 import { VERDICTS } from "../../verdict/judge.ts";
@@ -26,6 +27,13 @@ export function collectMetrics(store: Store, snapshot?: Snapshot): Registry {
     about("ledger_last_good_sweep_timestamp_seconds", "When gc or watch last swept without an error; 0 if never."),
   ).set(stamp ? Date.parse(stamp.time) / 1000 : 0);
   new Gauge(about("ledger_sweep_duration_seconds", "How long that sweep took.")).set(stamp?.seconds ?? 0);
+  new Gauge(about("ledger_info", "The version, and the mode of the main network.", "version", "mode")).set(
+    { version: manifest.version, mode: snapshot?.mode ?? "unknown" },
+    1,
+  );
+  new Gauge(about("ledger_in_chain", "1 if the entry is known to be in the chain, and the plugin to run.")).set(
+    Number(snapshot !== undefined && !snapshot.unprotected),
+  );
   if (!snapshot) return registry;
 
   const owners = new Gauge(

@@ -1,7 +1,14 @@
-import { globSync, readdirSync, readFileSync, statSync, truncateSync } from "node:fs";
+import { appendFileSync, globSync, readdirSync, readFileSync, statSync, truncateSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { OLD_SEGMENTS_KEPT, openJournal, readJournal, SEGMENT_BYTES } from "../../../src/store/journal.ts";
+import {
+  journalEnd,
+  OLD_SEGMENTS_KEPT,
+  openJournal,
+  readJournal,
+  readJournalBetween,
+  SEGMENT_BYTES,
+} from "../../../src/store/journal.ts";
 import { openNotes } from "../../../src/store/notes.ts";
 import { goodRecords } from "../../../src/store/record.ts";
 import {
@@ -106,4 +113,29 @@ test("a tally starts again before it grows large", () => {
   truncateSync(join(dir, "tally/removed"), 1_000_000);
   raiseTally(dir, "removed", 1);
   expect(readTally(dir, "removed")).toBe(1);
+});
+
+test("a follower gets each entry once, across a rotation and a line that is half written", () => {
+  const dir = useDirectory();
+  const journal = openJournal(dir, "ADD", expect.unreachable);
+  const write = (reason) => journal([{ event: "warning", reason }]);
+  let cursor = journalEnd(dir);
+  function follow(end = journalEnd(dir)) {
+    const read = readJournalBetween(dir, cursor, end, () => true);
+    cursor = read.cursor;
+    return read.entries.map(({ reason }) => reason[0]).join("");
+  }
+  write("a");
+  const end = journalEnd(dir);
+  write("b");
+  expect([follow(end), follow(), follow()]).toEqual(["a", "b", ""]);
+  write("c".repeat(SEGMENT_BYTES));
+  expect(follow()).toBe("c");
+  write("d".repeat(SEGMENT_BYTES));
+  write("e");
+  const line = `${JSON.stringify({ version: 1, time: "", trigger: "DEL", event: "warning", reason: "f" })}\n`;
+  appendFileSync(join(dir, "journal.jsonl"), line.slice(0, 20));
+  expect(follow()).toBe("de");
+  appendFileSync(join(dir, "journal.jsonl"), line.slice(20));
+  expect(follow()).toBe("f");
 });

@@ -1,0 +1,72 @@
+// Events and the node condition. They are sent between rounds, so no state of the API server can delay a sweep.
+
+import { identityOf } from "../../doctor/findings.ts";
+import { attemptAsync } from "../../host/attempt.ts";
+import { deadlineIn, sleep } from "../../host/clock.ts";
+import type { Api } from "../../kube/api.ts";
+import { type Condition, conditionWriter } from "../../kube/condition.ts";
+import { eventRecorder } from "../../kube/events.ts";
+import type { Exporter } from "./exporter.ts";
+import { conditionOf, findingNotices, removalNotices } from "./notices.ts";
+
+/** A pod in the middle of starting or stopping can look like a finding, but not for so long. */
+const LASTING_MS = 3000;
+const RETRY_MS = 5000;
+
+export function kubernetesExporter(
+  api: Api,
+  node: string,
+  wanted: { events?: boolean; condition?: boolean },
+): Exporter {
+  const [recorder, writeCondition] = [eventRecorder(api, node), conditionWriter(api, node)];
+  let firstSeen = new Map<string, number>();
+  let condition: Condition | undefined;
+  const senders = [
+    ...(wanted.events ? [inBackground("send Events", recorder.flush)] : []),
+    ...(wanted.condition
+      ? [inBackground("set the node condition", async () => condition && writeCondition(condition))]
+      : []),
+  ];
+
+  return {
+    roundEnded({ snapshot, journalled, outcome }) {
+      const [findings, now] = [snapshot?.findings ?? [], performance.now()];
+      const since = (identity: string) => firstSeen.get(identity) ?? now;
+      const lasting = findings.filter((finding) => now - since(identityOf(finding)) >= LASTING_MS);
+      // A round that broke off has not shown that any finding is over.
+      if (snapshot) {
+        firstSeen = new Map(findings.map(identityOf).map((identity) => [identity, since(identity)]));
+        recorder.hold(findingNotices(lasting));
+      }
+      for (const { notice, time } of removalNotices(journalled)) recorder.record(notice, time);
+      const doubt = snapshot
+        ? snapshot.unchecked[0]
+        : outcome.problems.find(({ code }) => code === "cut-short")?.reason;
+      condition = conditionOf(findings, lasting, doubt) ?? condition;
+      for (const { start } of senders) void start();
+    },
+    trouble: () => senders.flatMap(({ failure }) => failure() ?? []).join("; ") || undefined,
+  };
+}
+
+/** Runs `send` one at a time, once more if it was started meanwhile, and not too soon after a failure. */
+function inBackground(what: string, send: () => Promise<unknown>) {
+  let [isRunning, isWanted, pause] = [false, false, deadlineIn(0)];
+  let failure: string | undefined;
+  return {
+    failure: () => failure,
+    async start() {
+      isWanted = true;
+      if (isRunning) return;
+      isRunning = true;
+      while (isWanted) {
+        await sleep(pause());
+        isWanted = false;
+        const sent = await attemptAsync(send);
+        failure = sent.ok ? undefined : `cannot ${what}: ${sent.why}`;
+        pause = deadlineIn(sent.ok ? 0 : RETRY_MS);
+      }
+      isRunning = false;
+    },
+  };
+}

@@ -1,0 +1,30 @@
+// Runtimes discard what a plugin prints, so `watch` reports the plugin's decisions from the journal.
+
+import { isDeepStrictEqual } from "node:util";
+import { attempt } from "../host/attempt.ts";
+import type { JournalEntry } from "../store/formats.ts";
+import { type Cursor, journalEnd, readJournalBetween } from "../store/journal.ts";
+import type { Env } from "../sweep/env.ts";
+
+const LOCK_PATIENCE_MS = 1000;
+
+const isDecision = ({ event }: JournalEntry) => event !== "add" && event !== "del";
+
+/**
+ * The returned function gives the decisions since its last call. It goes on where the last watch left off, because after
+ * a reboot the plugin is at work before the watch starts.
+ */
+export function followJournal({ store, settings: { dataDir } }: Env): () => Promise<JournalEntry[]> {
+  const stored = store.followed.read("current");
+  let noted: Cursor | undefined = stored && { inode: stored.inode, offset: stored.offset };
+  let cursor = noted ?? journalEnd(dataDir);
+  return async () => {
+    // A removal is journalled before it is made. Once its sweep has left the lock, a failure is in the journal too.
+    const end = await store.withLock(LOCK_PATIENCE_MS, async () => journalEnd(dataDir));
+    const read = readJournalBetween(dataDir, cursor, end, isDecision);
+    cursor = read.cursor;
+    // On a full disk, the worst is that the next watch reports these again.
+    if (!isDeepStrictEqual(cursor, noted) && attempt(() => store.followed.write("current", cursor)).ok) noted = cursor;
+    return read.entries;
+  };
+}

@@ -1,0 +1,104 @@
+// Requests to the API server. Each ends in time, and anything but a whole answer of success is an error.
+
+import type { IncomingMessage } from "node:http";
+import { request } from "node:https";
+import { buffer } from "node:stream/consumers";
+import { gunzipSync } from "node:zlib";
+import * as z from "zod/mini";
+import manifest from "../../package.json" with { type: "json" };
+import { decode } from "../cni/schema.ts";
+import { attempt, messageOf } from "../host/attempt.ts";
+import { sleep } from "../host/clock.ts";
+import type { Credentials } from "./credentials.ts";
+
+const REQUEST_MS = 15_000;
+const MOST_TRIES = 3;
+const LONGEST_RETRY_SECONDS = 5;
+
+export const HTTP = { forbidden: 403, notFound: 404, conflict: 409, gone: 410, invalid: 422, tooMany: 429 };
+
+/** The server has answered, and not with success. */
+export class Refusal extends Error {
+  status: number;
+  constructor(status: number, message: string) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export const isRefusal = (error: unknown, ...statuses: number[]): boolean =>
+  error instanceof Refusal && statuses.includes(error.status);
+
+/** Undefined when the server refuses with that status. Any other error is thrown. */
+export const unlessRefused = <Value>(status: number, answer: Promise<Value>): Promise<Value | undefined> =>
+  answer.catch((error: unknown) => (isRefusal(error, status) ? undefined : Promise.reject(error)));
+
+interface Call {
+  method?: "POST" | "PATCH";
+  path: string;
+  body?: object;
+  accept?: string;
+  timeoutMs?: number;
+}
+
+export type Api = ReturnType<typeof openApi>;
+
+export function openApi({ server, authorize }: Credentials) {
+  async function open({ method, path, body, accept = "application/json" }: Call, signal: AbortSignal) {
+    const options = await authorize();
+    const headers = {
+      ...{ ...options.headers, accept, "user-agent": `ledger/${manifest.version}` },
+      ...(accept === "application/json" && { "accept-encoding": "gzip" }),
+      ...(body && { "content-type": `application/${method === "PATCH" ? "strategic-merge-patch+" : ""}json` }),
+    };
+    return new Promise<IncomingMessage>((resolve, reject) =>
+      request(server + path, { ...options, method, headers, signal }, resolve)
+        .on("error", reject)
+        .end(body && JSON.stringify(body)),
+    );
+  }
+
+  /** Lends `read` the response. The time limit covers that too, and a kubeconfig's `exec` plugin. */
+  async function exchange<Value>(call: Call, read: (response: IncomingMessage) => Promise<Value>): Promise<Value> {
+    const { method = "GET", path, timeoutMs = REQUEST_MS } = call;
+    const [what, over] = [`${method} ${server}${path.replace(/\?.*/, "")}`, new AbortController()];
+    async function converse() {
+      for (let tries = 1; ; tries++) {
+        const response = await open(call, over.signal);
+        const { statusCode = 0, headers } = response;
+        if (statusCode >= 200 && statusCode < 300) return read(response);
+        const complaint = complaintIn(await textOf(response)) ?? response.statusMessage;
+        if (statusCode !== HTTP.tooMany || tries === MOST_TRIES)
+          throw new Refusal(statusCode, `${what} was refused with ${statusCode}: ${complaint}`);
+        await sleep(1000 * Math.min(Number(headers["retry-after"]) || 1, LONGEST_RETRY_SECONDS));
+      }
+    }
+    const late = sleep(timeoutMs, over.signal).then(() =>
+      Promise.reject(new Error(`it took over ${timeoutMs / 1000} s`)),
+    );
+    try {
+      return await Promise.race([converse(), late]);
+    } catch (error) {
+      throw error instanceof Refusal ? error : new Error(`${what} failed: ${messageOf(error)}`);
+    } finally {
+      over.abort();
+    }
+  }
+
+  return {
+    exchange,
+    call: <Schema extends z.ZodMiniType>(call: Call, schema: Schema): Promise<z.output<Schema>> =>
+      exchange(call, async (response) => decode(schema, await textOf(response))),
+  };
+}
+
+async function textOf(response: IncomingMessage): Promise<string> {
+  const bytes = await buffer(response);
+  return (response.headers["content-encoding"] === "gzip" ? gunzipSync(bytes) : bytes).toString();
+}
+
+/** A proxy in front of the server does not answer with a Status. */
+function complaintIn(body: string): string | undefined {
+  const status = attempt(() => decode(z.object({ message: z.string() }), body));
+  return status.ok ? status.value.message : undefined;
+}

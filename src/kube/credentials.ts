@@ -1,0 +1,44 @@
+// Where the API server is, and who we are to it.
+
+import { existsSync } from "node:fs";
+import type { RequestOptions } from "node:https";
+import { hostname } from "node:os";
+import { joinHostPort } from "../cni/address.ts";
+import { attemptAsync } from "../host/attempt.ts";
+import { readText } from "../host/files.ts";
+
+export interface Credentials {
+  server: string;
+  /** Asked before each request, because tokens and certificates rotate. */
+  authorize(): Promise<RequestOptions>;
+}
+
+const SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+/** Those of the kubeconfig, else the pod's own, if this is a pod that has any. */
+export async function findCredentials(kubeconfig?: string): Promise<Credentials | undefined> {
+  if (!kubeconfig) return podCredentials();
+  const loaded = await attemptAsync(async () => (await import("./kubeconfig.ts")).loadKubeconfig(kubeconfig));
+  if (!loaded.ok) throw new Error(`cannot use the kubeconfig ${kubeconfig}: ${loaded.why}`);
+  return loaded.value;
+}
+
+function podCredentials(): Credentials | undefined {
+  const {
+    KUBERNETES_SERVICE_HOST: host,
+    KUBERNETES_SERVICE_PORT: port = 443,
+    LEDGER_POD_ROOT: root = "",
+  } = process.env;
+  // The image runs us in the node's root, and says where the pod's own is.
+  const dir = root + SERVICE_ACCOUNT;
+  if (!host || !existsSync(`${dir}/token`)) return undefined;
+  return {
+    server: `https://${joinHostPort(host, Number(port))}`,
+    authorize: async () => ({ ca: readText(`${dir}/ca.crt`), headers: bearerIn(`${dir}/token`) }),
+  };
+}
+
+export const bearerIn = (path: string) => ({ authorization: `Bearer ${readText(path).trim()}` });
+
+/** Without a word from anybody, the name that a kubelet would choose. */
+export const nodeNameOf = (given?: string): string => given ?? (process.env.NODE_NAME || hostname().toLowerCase());

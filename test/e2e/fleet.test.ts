@@ -1,0 +1,159 @@
+// What a DaemonSet's pod tells its cluster. test/cluster/fleet.test.ts does the same against a real one.
+
+import { describe, expect, test } from "vitest";
+import manifest from "../../package.json";
+import { startFakeApi } from "../support/fake-api.ts";
+import { useNode } from "../support/fixture.ts";
+import { CONFLIST, DATA_DIR } from "../support/node.ts";
+import { conflistWith } from "../support/pods.ts";
+import { eventually } from "../support/processes.ts";
+import { afterRounds, eventsOf, fetchFrom, probe, sampleOf } from "../support/watch.ts";
+
+const LISTEN = "--listen=127.0.0.1:9659";
+const SOON = { timeout: 60_000, interval: 200 };
+const accepted = (api, method) =>
+  api.requests().flatMap((request) => (request.method === method && !request.fault ? request.body : []));
+
+test("the plugin's removals reach the log and the Events once, also those from before the watch came back", async () => {
+  const node = await useNode();
+  const api = await startFakeApi(node);
+  await node.deadPod("ancient", { ports: [79] });
+  await node.startPod("heir", { ports: [79], idle: true });
+  await node.must([node.binary, "watch", "--once"]);
+
+  const old = await node.deadPod("old", { ports: [80] });
+  await node.startPod("new", { ports: [80], idle: true });
+  // ledger takes this pod's rules only to move its flows, which is no rescue.
+  await node.cni("DEL", await node.startPod("routine", { ports: ["53/udp"], idle: true }));
+  const start = () =>
+    node.start([node.binary, "watch", "--interval=100ms", "--events", "--short-log"], {
+      env: { ...api.podEnv, NODE_NAME: "n1" },
+    });
+  const watch = start();
+  const removals = () => accepted(api, "POST").filter(({ reason }) => reason === "StaleRulesRemoved");
+  await expect.poll(removals, SOON).toMatchObject([
+    {
+      regarding: { kind: "Node", name: "n1" },
+      note: expect.stringMatching(/^ADD removed the rules of default\/old for 80\/tcp: /),
+    },
+  ]);
+  expect(eventsOf(watch).find(({ event }) => event === "remove")).toEqual({
+    ...{ time: expect.any(String), node: "n1", event: "remove", trigger: "ADD", hostPorts: "80/tcp" },
+    ...{
+      id: old.id,
+      pod: { name: "old", namespace: "default" },
+      reason: expect.any(String),
+      reasonCode: expect.any(String),
+    },
+  });
+
+  node.signal(watch, "SIGTERM");
+  await watch.exited;
+  const again = start();
+  await afterRounds(node, 3);
+  expect([removals().length, eventsOf(again).filter(({ event }) => event === "remove")]).toEqual([1, []]);
+});
+
+test("an API server that hangs or refuses delays no sweep, and gets its Events when it is back with a new token", async () => {
+  const node = await useNode();
+  const api = await startFakeApi(node, { fault: "hang" });
+  const watch = node.start([node.binary, "watch", "--interval=100ms", "--events", "--node-condition"], {
+    env: api.podEnv,
+  });
+  await afterRounds(node, 1);
+  for (const [port, fault] of [
+    [80, "hang"],
+    [81, 403],
+  ]) {
+    api.set({ fault });
+    const dead = await node.deadPod(`dead-${port}`, { ports: [port] });
+    await eventually("its rule is gone", async () => !(await node.hasRules(dead)));
+    await afterRounds(node, 3);
+  }
+  const errors = () =>
+    eventsOf(watch)
+      .flatMap(({ event, reason }) => (event === "error" ? reason : []))
+      .join();
+  await expect.poll(errors, SOON).toMatch(/cannot send Events: POST \S+ was refused with 403: the test says no/);
+
+  api.rotate("second");
+  api.set({ fault: undefined });
+  const notes = () => accepted(api, "POST").flatMap(({ reason, note }) => (reason === "StaleRulesRemoved" ? note : []));
+  await expect.poll(notes, SOON).toEqual([expect.stringContaining("dead-80"), expect.stringContaining("dead-81")]);
+});
+
+test("the condition is never False while a check cannot run", async () => {
+  const node = await useNode();
+  const api = await startFakeApi(node);
+  node.start([node.binary, "watch", "--interval=100ms", "--node-condition", `--kubeconfig=${api.kubeconfig}`]);
+  const condition = () => accepted(api, "PATCH").at(-1)?.status?.conditions[0];
+  await expect.poll(condition, SOON).toMatchObject({ type: "HostPortProblem", status: "False" });
+  node.shim("iptables-restore", "exit 4");
+  await expect.poll(condition, SOON).toMatchObject({ status: "Unknown", message: expect.stringContaining("iptables") });
+  expect(accepted(api, "POST")).toEqual([]);
+});
+
+describe("a pod is ready", () => {
+  test("only with the entry in the chain, which the metrics show too", async () => {
+    const node = await useNode({ installed: false });
+    node.start([node.binary, "watch", "--interval=100ms", "--mode=report", LISTEN]);
+    const inChain = async () => sampleOf(await fetchFrom(node, "/metrics"), "ledger_in_chain");
+    await expect.poll(() => probe(node, "/readyz"), SOON).toBe(`503 ${CONFLIST} has no entry for ledger`);
+    node.setConflist(conflistWith());
+    await expect.poll(() => probe(node, "/readyz"), SOON).toMatch(/^503 the ledger plugin is in none of/);
+    expect(await inChain()).toBe(0);
+
+    await node.must([node.binary, "install"]);
+    await expect.poll(() => probe(node, "/readyz"), SOON).toBe("200 ok");
+    expect(await inChain()).toBe(1);
+    expect(
+      sampleOf(await fetchFrom(node, "/metrics"), `ledger_info{version="${manifest.version}",mode="report"}`),
+    ).toBe(1);
+    node.shim("iptables-restore", "exit 4");
+    await expect.poll(() => probe(node, "/readyz"), SOON).toMatch(/^503 cannot read iptables/);
+  });
+
+  test("only once its own mode is installed, however well the last install works", async () => {
+    const node = await useNode();
+    await node.must([node.binary, "install", "--mode=enforce"]);
+    await node.must(["mount", "--bind", "-o", "ro", "/etc/cni/net.d", "/etc/cni/net.d"]);
+    node.start([node.binary, "watch", "--interval=100ms", "--keep-installed", "--mode=report", LISTEN]);
+    await afterRounds(node, 3);
+    expect(await probe(node, "/readyz")).toMatch(/^503 cannot stay installed/);
+    await node.must(["umount", "/etc/cni/net.d"]);
+    await expect.poll(() => probe(node, "/readyz"), SOON).toBe("200 ok");
+    expect(JSON.parse(node.read(CONFLIST)).plugins[2].mode).toBe("report");
+  });
+
+  test("to be deleted only when the entry is gone and nothing would put it back, and it sweeps nothing", async () => {
+    const node = await useNode({ installed: false });
+    const original = node.read(CONFLIST);
+    const keeper = node.start([node.binary, "watch", "--keep-installed", "--mode=report"]);
+    await eventually("it has installed", () => node.exists(`${DATA_DIR}/sweeps/node.json`));
+    const dead = await node.deadPod("dead", { ports: [80] });
+    const leaving = node.start([node.binary, "uninstall", "--stay", LISTEN]);
+    await expect.poll(() => probe(node, "/readyz"), SOON).toMatch(/^503 cannot uninstall: .*will install it again/);
+
+    node.signal(keeper, "SIGTERM");
+    await expect.poll(() => probe(node, "/readyz"), SOON).toBe("200 ok");
+    expect([node.read(CONFLIST), node.exists("/opt/cni/bin/ledger"), await node.hasRules(dead)]).toEqual([
+      original,
+      false,
+      true,
+    ]);
+    node.signal(leaving, "SIGTERM");
+    expect((await leaving.exited).status).toBe(0);
+  });
+});
+
+test.for([
+  [["watch", "--events"], "--events needs --kubeconfig"],
+  [["watch", "--once", "--events"], "--once does not go with --events"],
+  [["watch", "--node-name=../x"], "must be the name of a Node"],
+  [["uninstall", "--listen=:9659"], "need --stay"],
+])("%j is bad usage", async ([args, complaint]) => {
+  expect(await (await useNode()).ledger(...args)).toMatchObject({
+    status: 2,
+    stderr: expect.stringContaining(complaint),
+  });
+});
