@@ -1,11 +1,13 @@
-// Writes a tarball, a .deb and an .rpm for each architecture, and SHA256SUMS, to build/dist/release.
+// Writes a tarball, a .deb, an .rpm and a container image for each architecture, and SHA256SUMS, to build/dist/release.
 
 import { execFileSync, spawnSync } from "node:child_process";
 import { createHash } from "node:crypto";
 import { cpSync, existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import manifest from "../package.json" with { type: "json" };
+import { sha256Of } from "./archive.ts";
 import { compile, DIST, ROOT } from "./compile.ts";
+import { writeImage } from "./container.ts";
 import { thirdPartyNotices } from "./notices.ts";
 import type { Architecture } from "./packages.ts";
 import { writePackages } from "./packages.ts";
@@ -52,14 +54,11 @@ const files = architectures.flatMap((architecture) => {
   for (const path of SHIPPED) cpSync(join(ROOT, path), join(stage, path), { recursive: true });
   writeFileSync(join(stage, "THIRD-PARTY-NOTICES"), thirdPartyNotices());
   execFileSync("tar", ["--owner=0", "--group=0", "--sort=name", "-czf", tarball, basename(stage)], { cwd: output });
-  return [tarball, ...writePackages(stage, architecture, native, output)];
+  const image = `${basename(stage)}-image.tar`;
+  writeImage(join(stage, "ledger"), architecture, join(output, image));
+  return [tarball, image, ...writePackages(stage, architecture, native, output)];
 });
 for (const architecture of architectures) rmSync(stageOf(architecture), { recursive: true });
-const sums = files.map(
-  (file) =>
-    `${createHash("sha256")
-      .update(readFileSync(join(output, file)))
-      .digest("hex")}  ${file}\n`,
-);
+const sums = files.map((file) => `${sha256Of(join(output, file))}  ${file}\n`);
 writeFileSync(join(output, "SHA256SUMS"), sums.join(""));
 console.error(`wrote to build/dist/release:\n${sums.join("")}`);

@@ -1,4 +1,4 @@
-import { cpSync, existsSync, mkdirSync, readdirSync, realpathSync, symlinkSync } from "node:fs";
+import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, realpathSync, symlinkSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { beforeAll, describe, expect, test } from "vitest";
 import manifest from "../../package.json";
@@ -68,11 +68,24 @@ describe("the release", { timeout: SLOW }, () => {
 
   test("has a tarball for both architectures, and each binary runs", async () => {
     const dir = useDirectory();
-    expect((await inDirectory(release, "sha256sum", "--check", "SHA256SUMS")).match(/: OK$/gm)).toHaveLength(6);
+    expect((await inDirectory(release, "sha256sum", "--check", "SHA256SUMS")).match(/: OK$/gm)).toHaveLength(8);
     for (const name of [amd64, arm64]) await inDirectory(dir, "tar", "-xzf", join(release, `${name}.tar.gz`));
     expect(readdirSync(join(dir, arm64))).toEqual(expect.arrayContaining(["LICENSE", "THIRD-PARTY-NOTICES", "deploy"]));
     await expectToRunOnArm(join(dir, arm64, "ledger"));
     await expectToRescue(join(dir, amd64, "ledger"));
+  });
+
+  test("has an image for arm64, whose programs run", async () => {
+    const dir = useDirectory();
+    await inDirectory(dir, "tar", "-xf", join(release, `${arm64}-image.tar`));
+    await inDirectory(dir, "tar", "-xf", "layer.tar");
+    const json = (name) => JSON.parse(readFileSync(join(dir, name), "utf8"));
+    expect([json("manifest.json")[0].RepoTags, json("config.json").architecture]).toEqual([
+      [`localhost/ledger:${version}`],
+      "arm64",
+    ]);
+    await expectToRunOnArm(join(dir, "ledger"));
+    expect(await inDirectory(dir, "qemu-aarch64", "bin/sh", "-c", "echo $((6 * 7))")).toBe("42\n");
   });
 
   test("has packages for arm64", async () => {

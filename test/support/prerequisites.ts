@@ -3,8 +3,9 @@
 import { execFileSync, spawnSync } from "node:child_process";
 import { existsSync, mkdirSync, mkdtempSync, readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
+import { DEBIAN_KEYRING } from "../../build/debian.ts";
 import { PLUGINS, ROOT, SYSTEM_PATH, TOOLS } from "./paths.ts";
-import { DEBIAN_KEYRING, unpackSuite } from "./suites.ts";
+import { unpackSuite } from "./suites.ts";
 
 /** Debian or Ubuntu package, by a file that it brings. */
 const BASICS = {
@@ -77,6 +78,7 @@ const FROM_CONDA_FORGE = {
   kubelet: "kubernetes-node=1.34",
   "kube-apiserver": "kubernetes-server=1.34",
   kubectl: "kubernetes-client=1.34",
+  helm: "kubernetes-helm=4",
   etcd: "etcd",
   cnitool: "cni",
   nomad: "nomad",

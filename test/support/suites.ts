@@ -1,8 +1,6 @@
-// Programs of other Debian suites than the machine's. They are unpacked into build/tools, and no package script runs.
-
-import { execFileSync } from "node:child_process";
-import { existsSync, globSync, mkdirSync, openSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { unpackDebian } from "../../build/debian.ts";
 import { TOOLS } from "./paths.ts";
 
 const PACKAGES = {
@@ -20,14 +18,6 @@ export const suiteRoot = (suite) => join(TOOLS, suite, "root");
 /** A directory for the front of PATH, with that suite's `nft` and its iptables in nft mode. */
 export const suiteTools = (suite) => join(TOOLS, suite, "tools");
 
-/** The one that this machine's apt uses, if it is Debian's. */
-function debianMirror() {
-  const repositories = execFileSync("apt-get", ["indextargets", "--no-release-info", "--format", "$(REPO_URI)"], {
-    encoding: "utf8",
-  });
-  return repositories.split("\n").find((uri) => /\/debian\/?$/.test(uri)) ?? "http://deb.debian.org/debian";
-}
-
 export function unpackSuite(suite) {
   const [home, root, wanted] = [join(TOOLS, suite), suiteRoot(suite), PACKAGES[suite].join(" ")];
   const receipt = join(home, "packages");
@@ -38,46 +28,10 @@ export function unpackSuite(suite) {
     mkdirSync(join(root, "usr", dir), { recursive: true });
     symlinkSync(`usr/${dir}`, join(root, dir));
   }
-  for (const archive of download(suite, join(home, "apt"))) {
-    const tar = join(home, "apt/data.tar");
-    execFileSync("dpkg-deb", ["--fsys-tarfile", archive], { stdio: ["ignore", openSync(tar, "w"), "inherit"] });
-    execFileSync("tar", [
-      "-xf",
-      tar,
-      "-C",
-      root,
-      "--keep-directory-symlink",
-      "--exclude=./usr/share/doc",
-      "--exclude=./usr/share/locale",
-    ]);
-  }
-  rmSync(join(home, "apt"), { recursive: true });
+  unpackDebian({ suite, architecture: "amd64", packages: PACKAGES[suite] }, root);
   writeWrappers(suite);
   writeFileSync(receipt, wanted);
 }
-
-/** With an apt state of its own that has nothing installed, so that every dependency comes too. */
-function download(suite, state) {
-  for (const dir of ["lists/partial", "archives/partial"]) mkdirSync(join(state, dir), { recursive: true });
-  writeFileSync(join(state, "status"), "");
-  writeFileSync(join(state, "sources.list"), `deb [signed-by=${DEBIAN_KEYRING}] ${debianMirror()} ${suite} main\n`);
-  const settings = [
-    ...[`Dir::Etc::SourceList=${state}/sources.list`, "Dir::Etc::SourceParts=/dev/null", `Dir::Cache=${state}`],
-    ...[
-      `Dir::State::Lists=${state}/lists`,
-      `Dir::State::status=${state}/status`,
-      "APT::Sandbox::User=root",
-      "Debug::NoLocking=1",
-    ],
-  ].flatMap((setting) => ["-o", setting]);
-  const apt = (...args) =>
-    execFileSync("apt-get", ["-qq", ...settings, ...args], { stdio: ["ignore", "ignore", "inherit"] });
-  apt("update");
-  apt("install", "--yes", "--download-only", "--no-install-recommends", ...PACKAGES[suite]);
-  return globSync(join(state, "archives/*.deb"));
-}
-
-export const DEBIAN_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 /** Each program runs on its own suite's loader and libraries. */
 function writeWrappers(suite) {
