@@ -1,3 +1,4 @@
+# Written by `npm run manifests` from deploy/helm/ledger. See docs/rollout.md.
 groups:
   - name: ledger
     rules:
@@ -22,3 +23,9 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "ledger has not swept {{ $labels.instance }} lately. Run: ledger gc --dry-run"
+      - alert: LedgerNotProtecting
+        expr: ledger_in_chain == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "New pods on {{ $labels.instance }} start without ledger in their chain. Run: ledger doctor"

@@ -1,4 +1,26 @@
-# Installs ledger on every node, keeps it installed, and sweeps. Deleting this never uninstalls: see docs/rollout.md.
+# Written by `npm run manifests` from deploy/helm/ledger. See docs/rollout.md.
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: ledger
+  namespace: kube-system
+---
+# Events about a Node live in `default`. `patch` is for a series.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: { name: ledger-events, namespace: default }
+rules:
+  - { apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch] }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: { name: ledger-events, namespace: default }
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: ledger-events }
+subjects:
+  - { kind: ServiceAccount, name: ledger, namespace: "kube-system" }
+---
+# Deleting this never uninstalls, because a conflist that names a missing plugin blocks every pod.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -6,56 +28,63 @@ metadata:
   namespace: kube-system
 spec:
   selector:
-    matchLabels: { app.kubernetes.io/name: ledger }
+    matchLabels:
+      app.kubernetes.io/name: ledger
+  minReadySeconds: 10
   updateStrategy:
     rollingUpdate: { maxUnavailable: 10% }
   template:
     metadata:
-      labels: { app.kubernetes.io/name: ledger }
+      labels:
+        app.kubernetes.io/name: ledger
     spec:
       hostNetwork: true # the node's firewall and links
       hostPID: true # the pods' processes, which are the proof of life
-      automountServiceAccountToken: false
-      priorityClassName: system-node-critical
-      nodeSelector: { kubernetes.io/os: linux }
+      serviceAccountName: ledger
+      automountServiceAccountToken: true
+      priorityClassName: "system-node-critical"
+      nodeSelector:
+        kubernetes.io/os: "linux"
       tolerations:
         - operator: Exists
       terminationGracePeriodSeconds: 10
-      initContainers:
-        - name: stage
-          image: &image localhost/ledger:0.1.0 # replace with the image that you pushed
-          command: [cp, /ledger, /stage/ledger]
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: { drop: [ALL] }
-          volumeMounts:
-            - { name: stage, mountPath: /stage }
       containers:
         - name: ledger
-          image: *image
-          # In the node's root, so that it is the node's own iptables that reads and writes the node's rules.
-          command: [chroot, /host, /tmp/ledger, watch]
+          image: "localhost/ledger:0.2.0"
+          imagePullPolicy: IfNotPresent
+          command: [ledger, watch]
           args:
             - --keep-installed
-            - --mode=report # enforce, once the journal has earned your trust
+            - --mode=report
+            - --interval=30s
+            - --short-log
+            - --events
             - --repair
             - --listen=$(NODE_IP):9659
           env:
             - name: NODE_IP
               valueFrom:
                 fieldRef: { fieldPath: status.hostIP }
-            - name: PATH
-              value: /usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: { fieldPath: spec.nodeName }
           # No `ports`: on the host network one would count as a hostPort.
+          readinessProbe:
+            httpGet: { path: /readyz, port: 9659 }
+            periodSeconds: 3
+            timeoutSeconds: 10
           livenessProbe:
             httpGet: { path: /healthz, port: 9659 }
             initialDelaySeconds: 10
             periodSeconds: 60
             timeoutSeconds: 10
+          terminationMessagePolicy: FallbackToLogsOnError
           resources:
-            requests: { cpu: 10m, memory: 96Mi }
-            limits: { memory: 512Mi }
+            limits:
+              memory: 512Mi
+            requests:
+              cpu: 10m
+              memory: 96Mi
           securityContext:
             readOnlyRootFilesystem: true
             # The default profiles forbid looking into other containers' /proc entries.
@@ -71,17 +100,14 @@ spec:
                 - CHOWN # keeping a conflist's owner
                 - FOWNER # replacing another's file in a sticky directory
                 - SYS_ADMIN # entering a namespace that has no process
-                - SYS_CHROOT
+                - SYS_CHROOT # running on the node's own libc and iptables
           volumeMounts:
             - { name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer }
-            - { name: stage, mountPath: /host/tmp }
             - { name: state, mountPath: /host/var/lib/cni }
-            # These two differ on k3s and MicroK8s: see docs/platforms.md.
-            - { name: conf, mountPath: /host/etc/cni/net.d }
-            - { name: bin, mountPath: /host/opt/cni/bin }
+            - { name: conf, mountPath: "/host/etc/cni/net.d" }
+            - { name: bin, mountPath: "/host/opt/cni/bin" }
       volumes:
-        - { name: stage, emptyDir: {} }
         - { name: host, hostPath: { path: /, type: Directory } }
         - { name: state, hostPath: { path: /var/lib/cni, type: DirectoryOrCreate } }
-        - { name: conf, hostPath: { path: /etc/cni/net.d, type: Directory } }
-        - { name: bin, hostPath: { path: /opt/cni/bin, type: Directory } }
+        - { name: conf, hostPath: { path: "/etc/cni/net.d", type: Directory } }
+        - { name: bin, hostPath: { path: "/opt/cni/bin", type: Directory } }

@@ -4,8 +4,10 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { startContainerd } from "./containerd.ts";
+import { makeCertificate } from "./fake-api.ts";
 import { useNode } from "./fixture.ts";
 import { BUSYBOX, webServer } from "./image.ts";
+import { startKubeProxy } from "./kube-proxy.ts";
 import { startKubelet } from "./kubelet.ts";
 import { CONFLIST } from "./node.ts";
 import { conflistWith, newId } from "./pods.ts";
@@ -21,10 +23,7 @@ async function startControlPlane() {
   const [key, certificate, tokens, kubeconfig] = ["api.key", "api.crt", "tokens.csv", "kubeconfig"].map((name) =>
     join(node.dir, name),
   );
-  await node.must([
-    ...["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "1", "-subj", "/CN=test"],
-    ...["-keyout", key, "-out", certificate, "-addext", `subjectAltName=IP:${API_ADDRESS},IP:10.96.0.1`],
-  ]);
+  await makeCertificate(node, key, certificate, [API_ADDRESS, "10.96.0.1"]);
   const token = newId();
   writeFileSync(tokens, `${token},admin,admin,system:masters\n`);
   const config = {
@@ -39,6 +38,7 @@ async function startControlPlane() {
   const daemon = (name, flags) =>
     node.start([name, ...Object.entries(flags).map(([flag, value]) => `--${flag}=${value}`)]);
   const kubectl = (args, options) => node.must(["kubectl", "--kubeconfig", kubeconfig, ...args], options);
+  const helm = (...args) => node.run(["helm", "--kubeconfig", kubeconfig, ...args]);
 
   daemon("etcd", { "data-dir": "/dev/shm/etcd" });
   daemon("kube-apiserver", {
@@ -52,6 +52,8 @@ async function startControlPlane() {
       "tls-private-key-file": key,
       "token-auth-file": tokens,
       "authorization-mode": "RBAC",
+      "allow-privileged": true,
+      "kubelet-preferred-address-types": "InternalIP",
     },
     ...{
       "service-account-issuer": "test",
@@ -70,79 +72,38 @@ async function startControlPlane() {
       "flex-volume-plugin-dir": "/var/lib/flex",
     },
   });
-  return { node, kubeconfig, kubectl };
+  return { node, kubeconfig, kubectl, helm, certificate, token };
 }
 
-async function joinWorker({ node: plane, kubeconfig, kubectl }, mode, number) {
-  const [node, name, address] = [await useNode({ containers: true }), `worker-${number}`, `10.88.6.1${number}`];
+async function joinWorker({ node: plane, kubeconfig, kubectl }, mode, number, installed) {
+  const [name, address] = [`worker-${number}`, `10.88.6.1${number}`];
+  const node = await useNode({ containers: true, installed });
   node.remove(CONFLIST);
-  await succeed(
-    run([
-      "nsenter",
-      "--target",
-      plane.pid,
-      "--net",
-      "ip",
-      "link",
-      "add",
-      name,
-      "up",
-      "master",
-      "lan",
-      "type",
-      "veth",
-      "peer",
-      "name",
-      "lan",
-      "netns",
-      node.pid,
-    ]),
-  );
+  const cable = `link add ${name} up master lan type veth peer name lan netns ${node.pid}\n`;
+  await succeed(run(["nsenter", "--target", plane.pid, "--net", "ip", "-batch", "-"], { input: cable }));
   await node.must(["ip", "-batch", "-"], {
     input: `address add ${address}/24 dev lan\nlink set lan up\nroute add ${SERVICE_CIDR} dev lan\n`,
   });
-  await startContainerd(node);
-  startKubelet(node, { address, flags: ["--kubeconfig", kubeconfig, "--hostname-override", name] });
+  const containerd = await startContainerd(node);
+  const kubelet = startKubelet(node, {
+    address,
+    serves: true,
+    flags: ["--kubeconfig", kubeconfig, "--hostname-override", name],
+  });
   const podCidr = await eventually(
     "its Node has a podCIDR",
     () => kubectl(["get", "node", name, "--output=jsonpath={.spec.podCIDR}"]),
     120,
   );
-  node.setConflist(conflistWith({ subnet: podCidr }));
-
-  // With any other `conntrack`, kube-proxy would resize the whole machine's table.
-  const conntrack = { maxPerCore: 0, min: 0, tcpEstablishedTimeout: "0s", tcpCloseWaitTimeout: "0s" };
-  const proxy = {
-    ...{
-      apiVersion: "kubeproxy.config.k8s.io/v1alpha1",
-      kind: "KubeProxyConfiguration",
-      clientConnection: { kubeconfig },
-    },
-    ...{
-      mode,
-      hostnameOverride: name,
-      clusterCIDR: POD_CIDR,
-      nodePortAddresses: ["0.0.0.0/0"],
-      oomScoreAdj: 0,
-      conntrack,
-    },
-  };
-  node.write("/run/kube-proxy.json", JSON.stringify(proxy));
-  const { output } = node.start(["kube-proxy", "--config=/run/kube-proxy.json"]);
-  await eventually(
-    "kube-proxy has written its rules",
-    () => node.must(["busybox", "wget", "-qO-", "http://127.0.0.1:10256/healthz"]),
-    60,
-  ).catch((error) => {
-    throw new Error(`${error.message}\n${output.stderr}`);
-  });
-  return Object.assign(node, { name, address, podCidr, mode });
+  node.setConflist(conflistWith({ subnet: podCidr, installed }));
+  const proxy = await startKubeProxy(node, { kubeconfig, name, mode, clusterCIDR: POD_CIDR });
+  return Object.assign(node, { name, address, podCidr, mode, containerd, kubelet, proxy });
 }
 
 /** It ends with the current test. */
-export async function useCluster(modes = ["iptables", "nftables"]) {
+export async function useCluster({ modes = ["iptables", "nftables"], installed = true } = {}) {
   const plane = await startControlPlane();
-  const workers = await Promise.all(modes.map((mode, index) => joinWorker(plane, mode, index + 1)));
+  const workers = await Promise.all(modes.map((mode, index) => joinWorker(plane, mode, index + 1, installed)));
   for (const worker of workers)
     for (const other of workers.filter((each) => each !== worker))
       await worker.must(["ip", "route", "add", other.podCidr, "via", other.address]);

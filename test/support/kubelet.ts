@@ -4,15 +4,18 @@ import { NODE_ADDRESS } from "./traffic.ts";
 
 const MANIFESTS = "/run/manifests";
 
-/** A kubelet on the node's containerd. Without a `--kubeconfig` among `flags` it is standalone. */
-export function startKubelet(node, { address = NODE_ADDRESS.ipv4, flags = [] } = {}) {
+/** A kubelet on the node's containerd. Without a `--kubeconfig` among `flags` it is standalone. `kubectl logs` and `exec` need one that `serves`. */
+export function startKubelet(node, { address = NODE_ADDRESS.ipv4, flags = [], serves = false } = {}) {
   const config = {
     apiVersion: "kubelet.config.k8s.io/v1beta1",
     kind: "KubeletConfiguration",
     containerRuntimeEndpoint: `unix://${CONTAINERD_SOCKET}`,
     ...{ staticPodPath: MANIFESTS, fileCheckFrequency: "1s" },
-    ...{ enableServer: false, readOnlyPort: 0, healthzPort: 0, resolvConf: "", makeIPTablesUtilChains: false },
-    ...{ authentication: { webhook: { enabled: false } }, authorization: { mode: "AlwaysAllow" } },
+    ...{ enableServer: serves, readOnlyPort: 0, healthzPort: 0, resolvConf: "", makeIPTablesUtilChains: false },
+    ...{
+      authentication: { webhook: { enabled: false }, anonymous: { enabled: true } },
+      authorization: { mode: "AlwaysAllow" },
+    },
     ...{ cgroupDriver: "cgroupfs", cgroupsPerQOS: false, enforceNodeAllocatable: [], failCgroupV1: false },
     ...{
       failSwapOn: false,

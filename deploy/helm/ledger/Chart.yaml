@@ -1,0 +1,7 @@
+apiVersion: v2
+name: ledger
+description: Removes the hostPort rules of dead pods, on every node
+type: application
+version: 0.2.0
+appVersion: 0.2.0
+keywords: [cni, hostport, portmap]

@@ -1,0 +1,37 @@
+{{- if .Values.nodeCondition }}
+# RBAC cannot confine a pod to its own Node, nor to one condition, and a Node's status also carries its labels.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: { name: ledger-own-node }
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - { apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes/status] }
+  matchConditions:
+    - name: is-ledger
+      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:ledger"
+  variables:
+    - { name: now, expression: dyn(object) }
+    - { name: before, expression: dyn(oldObject) }
+  validations:
+    - message: ledger may change only the Node that its pod runs on
+      reason: Forbidden
+      expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([]) == [object.metadata.name]
+    - message: ledger may change only the condition HostPortProblem
+      reason: Forbidden
+      expression: >-
+        ["labels", "annotations", "finalizers", "ownerReferences"]
+        .all(key, variables.now.metadata[?key] == variables.before.metadata[?key])
+        && [variables.now.status, variables.before.status].all(status, status
+        .all(key, key == "conditions" || variables.now.status[?key] == variables.before.status[?key]))
+        && variables.now.status.conditions.filter(each, each.type != "HostPortProblem")
+        == variables.before.status.conditions.filter(each, each.type != "HostPortProblem")
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: { name: ledger-own-node }
+spec:
+  policyName: ledger-own-node
+  validationActions: [Deny]
+{{- end }}

@@ -1,0 +1,46 @@
+// Images of today's ledger, of another build of it, and of the first release.
+
+import { execFileSync } from "node:child_process";
+import { copyFileSync, mkdirSync, symlinkSync } from "node:fs";
+import { join } from "node:path";
+import { writeImage } from "../../build/container.ts";
+import { seal } from "../../src/host/seal.ts";
+import { useDirectory } from "./fixture.ts";
+import { BINARIES, ROOT } from "./paths.ts";
+import { run, succeed } from "./processes.ts";
+
+const FIRST_RELEASE = "9d24e00";
+
+const git = (...args) => execFileSync("git", ["-c", "safe.directory=*", ...args], { cwd: ROOT, encoding: "utf8" });
+
+export const firstReleaseFile = (path) => git("show", `${FIRST_RELEASE}:${path}`);
+
+export function imageOf(binary, tag) {
+  const archive = join(useDirectory(), "image.tar");
+  writeImage(binary, "amd64", archive, tag);
+  return { archive, name: `localhost/ledger:${tag}`, binary };
+}
+
+/** The same program with another checksum, which is all that tells builds apart. */
+export function nextImage() {
+  const binary = join(useDirectory(), "ledger");
+  copyFileSync(BINARIES.bun, binary);
+  seal(binary);
+  return imageOf(binary, "next");
+}
+
+/** Built from the repository's history, with its own DaemonSet. */
+export async function firstRelease() {
+  const cwd = useDirectory();
+  git("archive", `--output=${cwd}/source.tar`, FIRST_RELEASE);
+  execFileSync("tar", ["-xf", "source.tar"], { cwd });
+  await succeed(run(["npm", "ci", "--omit=dev", "--ignore-scripts", "--prefix", cwd], { cwd }));
+  mkdirSync(join(cwd, "node_modules/@oven"), { recursive: true });
+  symlinkSync(
+    join(ROOT, "node_modules/@oven/bun-linux-x64-baseline"),
+    join(cwd, "node_modules/@oven/bun-linux-x64-baseline"),
+  );
+  await succeed(run([process.execPath, "build/bun.ts"], { cwd }));
+  const daemonSet = firstReleaseFile("deploy/daemonset.yaml");
+  return { ...imageOf(join(cwd, "build/dist/ledger"), "0.1.0"), daemonSet };
+}
