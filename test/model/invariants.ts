@@ -80,11 +80,24 @@ export function watchWrites(world, kind, fault) {
         ({ link, hadRecordedDel, hasLostRecord, id }) =>
           link && hadRecordedDel && !hasLostRecord && !wordOn(world, "holds", id),
       )) {
-        const isBack = [...world.pods.values()].some(({ id }) => id === each.id);
+        const ofItsId = world.everAttached.filter(({ id }) => id === each.id);
+        // A later life has the same rules, and may have ended without a DEL.
+        const isBack =
+          [...world.pods.values()].some(({ id }) => id === each.id) ||
+          ofItsId.findLast(({ ifname }) => ifname === each.ifname) !== each;
+        // An interface whose DEL we missed keeps its container live for as long as the pause process lingers.
+        const seemsLive =
+          ofItsId.some(({ ifname, hadRecordedDel }) => ifname !== each.ifname && !hadRecordedDel) &&
+          world.namespaces.some(({ id, pids }) => id === each.id && pids.length > 0);
         const mayBeAnothers = world.namespaces.some(({ interfaces }) =>
           interfaces.some(({ shown }) => shown.length === 0 || shown.includes(each.addresses[0])),
         );
-        if (!isBack && !mayBeAnothers && rulesOf(each).some((rule) => isDnat(rule) && hasRule(world, rule))) {
+        if (
+          !isBack &&
+          !seemsLive &&
+          !mayBeAnothers &&
+          rulesOf(each).some((rule) => isDnat(rule) && hasRule(world, rule))
+        ) {
           broke(`dead rules: repair left some for ${each.id}`);
         }
       }
