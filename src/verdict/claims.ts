@@ -122,7 +122,10 @@ function byCachedResult(cached: CachedAttachment, look: Look): Claim[] {
     const pointers = [byLink, byPath].filter((found) => found.includes(netns)).length;
     // A container that restarts is listed as running while its old result names a PID that may be another's by now.
     const isNewer = (netns.bornAt ?? 0) > uptimeAt(cached.writtenMs, look.now) + CLOCK_SLACK_SECONDS;
-    return { id, netns, cached, isProven: pointers === 2 || (pointers === 1 && (hasLease || (isRunning && !isNewer))) };
+    // An older namespace can get that PID too, but then it has neither the result's link nor its address.
+    const isForeign = hostLink !== undefined && !byLink.includes(netns) && !byAddress.includes(netns);
+    const isVouchedFor = hasLease || (isRunning && !isNewer && !isForeign);
+    return { id, netns, cached, isProven: pointers === 2 || (pointers === 1 && isVouchedFor) };
   });
 }
 

@@ -43,6 +43,7 @@ export const MUTANTS = {
     "?.boot ?? now.boot) === now.boot",
     "?.boot ?? now.boot) !== 0",
   ),
+  "more than a reused PID for a cached result": mutant("live", "verdict/claims.ts", " && !isForeign", ""),
   "the second look": mutant("live", "verdict/second-look.ts", 'verdict === "stale" ||', "true ||"),
   "the check for an ID that has come back": mutant(
     "live",

@@ -84,7 +84,20 @@ const forcedBeforeTheReboot = {
   ],
 };
 
+/** A container that is listed as running has no process, and its PID goes to an older pod that nothing speaks for. */
+const pidReused = {
+  climate: { ...climate, runtimes: ["podman", "docker"], caches: true, crowded: false },
+  actions: [
+    act("start", { slot: 2, address: 2, unrecorded: true, uncached: true, steps: 0 }),
+    act("start", { slot: 1, address: 1, unrecorded: true }),
+    act("mishap", { slot: 1, mishap: "idle" }),
+    act("advance"),
+    act("sweep", { thorough: true }),
+  ],
+};
+
 export const RACES = [
+  pidReused,
   forcedBeforeTheReboot,
   listedSinceWeAsked,
   adoptedBesideAVeth,
