@@ -40,7 +40,11 @@ export function watchWrites(world, kind, fault) {
         if (!rulesOf(each).some((rule) => texts.includes(rule.text))) continue;
         if (kind === "force") Object.assign(each, { mayLackRules: true, wasFlushed: true });
         // Only an ID that came back after the rules were read may lose them, and only until the second look.
-        else if (each.addressedAt < readAt && rulesOf(each).some((rule) => isDnat(rule) && texts.includes(rule.text))) {
+        // So may a pod that was recorded only after that, and at once gave up the address by which it was known.
+        else if (
+          (each.isRenumbered ? each.addedAt : each.addressedAt) < readAt &&
+          rulesOf(each).some((rule) => isDnat(rule) && texts.includes(rule.text))
+        ) {
           broke(`live rules: ${each.id} lost one, though it was alive before the sweep read it`);
         }
       }

@@ -44,6 +44,12 @@ export const MUTANTS = {
     "?.boot ?? now.boot) !== 0",
   ),
   "more than a reused PID for a cached result": mutant("live", "verdict/claims.ts", " && !isForeign", ""),
+  "a DEL telling one life of an ID from the next": mutant(
+    "live",
+    "verdict/witnesses/call.ts",
+    ".filter(isOfThisLife)",
+    "",
+  ),
   "the second look": mutant("live", "verdict/second-look.ts", 'verdict === "stale" ||', "true ||"),
   "the check for an ID that has come back": mutant(
     "live",

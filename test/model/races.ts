@@ -96,7 +96,19 @@ const pidReused = {
   ],
 };
 
+/** An ID comes back unrecorded, its first interface at the old address of its second. Then the second has its DEL. */
+const interfacesSwapped = {
+  climate: { ...climate, second: "same", crowded: false },
+  actions: [
+    act("start", { slot: 2, address: 1, second: true }),
+    act("end", { slot: 2, withMappings: true }),
+    act("start", { slot: 2, address: 2, second: true, unrecorded: true }),
+    act("end", { slot: 2, how: "second interface" }),
+  ],
+};
+
 export const RACES = [
+  interfacesSwapped,
   pidReused,
   forcedBeforeTheReboot,
   listedSinceWeAsked,

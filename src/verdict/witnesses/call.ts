@@ -32,8 +32,11 @@ export function releaseOf(owner: Owner, facts: Facts): Release | undefined {
   if (own.length === 0 && !isOnNetworkOf(owner, call)) return undefined;
 
   const others = known.filter(({ ifname, record }) => ifname !== call.ifname && !record?.deleted);
+  // What shares no address with the DEL is of an earlier life of the ID, and another interface may have its address now.
+  const isOfThisLife = ({ addresses }: { addresses: string[] }) =>
+    call.addresses.length === 0 || addresses.some((address) => call.addresses.includes(address));
   const released = [
-    ...own.flatMap(({ addresses, record }) => [...addresses, ...(record?.replaced ?? [])]),
+    ...own.filter(isOfThisLife).flatMap(({ addresses, record }) => [...addresses, ...(record?.replaced ?? [])]),
     ...call.addresses,
   ];
   const accountsForAll =
