@@ -20,7 +20,10 @@ export default defineConfig({
       { extends: true, test: { name: "e2e", include: ["test/e2e/*.test.ts"], exclude: [...HEAVY, ...ALONE] } },
       { extends: true, test: { name: "load", include: HEAVY, sequence: { groupOrder: 1 } } },
       { extends: true, test: { name: "alone", include: ALONE, maxWorkers: 1, sequence: { groupOrder: 2 } } },
-      { extends: true, test: { name: "cluster", include: ["test/cluster/*.test.ts"] } },
+      {
+        extends: true,
+        test: { name: "cluster", include: ["test/cluster/*.test.ts"], maxWorkers: 2, sequence: { groupOrder: 3 } },
+      },
       { extends: true, test: { name: "vm", include: ["test/vm/*.test.ts"] } },
     ],
   },

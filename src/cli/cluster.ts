@@ -1,6 +1,13 @@
+import { messageOf } from "../host/attempt.ts";
+import type { Reading } from "../host/reading.ts";
+import { SKIPPED } from "../host/reading.ts";
 import type { Api } from "../kube/api.ts";
-import { findCredentials } from "../kube/credentials.ts";
+import type { ServiceCheck } from "../kube/check.ts";
+import type { Mismatch } from "../kube/compare.ts";
+import { findCredentials, nodeNameOf } from "../kube/credentials.ts";
+import { HTTP, isRefusal } from "../kube/refusal.ts";
 import { UsageError } from "./command.ts";
+import type { Context } from "./context.ts";
 import type { Flags } from "./flags.ts";
 
 /** Undefined without credentials. The client is loaded only with them, since most commands never need it. */
@@ -14,4 +21,26 @@ export async function requireApi(flags: Flags, flag: keyof Flags): Promise<Api> 
   const api = await findApi(flags);
   if (!api) throw new UsageError(`--${flag} needs --kubeconfig, or a pod with a service account token`);
   return api;
+}
+
+/**
+ * Skipped without credentials. The same goes for a pod that may not list Services, since the chart gives that right only on
+ * request, and nobody has asked by giving `--kubeconfig`.
+ */
+export async function readServices(
+  { flags, programs }: Context,
+  only?: (mismatch: Mismatch) => boolean,
+): Promise<Reading<ServiceCheck>> {
+  try {
+    const api = await findApi(flags);
+    if (!api) return SKIPPED;
+    const [{ checkServices }, { readCluster }] = await Promise.all([
+      import("../kube/check.ts"),
+      import("../kube/list.ts"),
+    ]);
+    const readState = () => readCluster(api, nodeNameOf(flags["node-name"]));
+    return { state: "read", value: await checkServices({ api, path: programs.path, readState }, { only }) };
+  } catch (error) {
+    return !flags.kubeconfig && isRefusal(error, HTTP.forbidden) ? SKIPPED : { state: "failed", why: messageOf(error) };
+  }
 }

@@ -105,6 +105,8 @@ const FLAGS = {
   "short-log": flag("leave the evidence and the rules out of the log; the journal has them"),
   events: flag("report removals and findings as Kubernetes Events on the Node"),
   "node-condition": flag("keep the Node's condition HostPortProblem; uninstall removes it"),
+  "check-services": flag("also check kube-proxy's rules against the Services"),
+  services: flag("have kube-proxy rewrite its rules"),
   kubeconfig: option("FILE", path, "credentials for the Kubernetes API (the pod's own)"),
   "node-name": option(
     "NAME",

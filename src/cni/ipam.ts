@@ -63,14 +63,29 @@ export interface Addressing {
   bridge?: string;
 }
 
+type WrittenRange = Partial<Record<"subnet" | "rangeStart" | "rangeEnd" | "gateway", string | null>>;
+
+const rangesIn = (ipam: WrittenRange & { ranges?: WrittenRange[][] | null }) => [
+  ...(ipam.subnet ? [[ipam]] : []),
+  ...(ipam.ranges ?? []),
+];
+const isPodCidr = ({ subnet }: WrittenRange) => /^usePodCidr/i.test(subnet ?? "");
+
+/** Whether the network gives out the Node's podCIDR. A subnet that is written out may or may not be a copy of that. */
+export function podCidrUseOf(conflist: Conflist): "always" | "maybe" | "never" {
+  const main = mainPluginOf(conflist);
+  if (main?.ipam?.type !== "host-local") return "never";
+  return main.isFlannel || rangesIn(main.ipam).flat().some(isPodCidr) ? "always" : "maybe";
+}
+
 /** Undefined where the subnet is not on the node, as with Calico's own IPAM or DHCP. Throws if flannel's cannot be read. */
 export function addressingOf(conflist: Conflist): Addressing | undefined {
   const main = mainPluginOf(conflist);
   if (main?.ipam?.type !== "host-local") return undefined;
   const bridge = main.type === "bridge" ? (main.bridge ?? "cni0") : undefined;
-  const written = [...(main.ipam.subnet ? [[main.ipam]] : []), ...(main.ipam.ranges ?? [])];
+  const written = rangesIn(main.ipam);
   // `usePodCidr` is the Node's podCIDR, which Canal's flannel also writes down.
-  const usesPodCidr = written.flat().some(({ subnet }) => /^usePodCidr/i.test(subnet ?? ""));
+  const usesPodCidr = written.flat().some(isPodCidr);
   const file = main.isFlannel ? (main.subnetFile ?? FLANNEL_SUBNET_FILE) : usesPodCidr && FLANNEL_SUBNET_FILE;
   if (file && usesPodCidr && !existsSync(file)) return undefined;
 
@@ -90,7 +105,7 @@ function flannelRanges(file: string): { subnet?: string }[][] {
   return ranges;
 }
 
-function poolRangeOf(written: Partial<Record<"subnet" | "rangeStart" | "rangeEnd" | "gateway", string | null>>): Pool {
+function poolRangeOf(written: WrittenRange): Pool {
   const cidr = canonicalCidr(written.subnet ?? "");
   if (!cidr) return [];
   const [first, last] = rangeOf(cidr);

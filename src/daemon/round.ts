@@ -2,9 +2,10 @@
 
 import type { Mode } from "../config/settings.ts";
 import { parseSettings } from "../config/settings.ts";
-import { type Diagnosis, diagnose } from "../doctor/diagnose.ts";
-import type { Finding } from "../doctor/findings.ts";
+import { type Diagnosis, diagnose, withResults } from "../doctor/diagnose.ts";
+import type { Finding, Result } from "../doctor/findings.ts";
 import { mainChainOf, whyUnprotected } from "../doctor/protection.ts";
+import { countChecked, serviceResults } from "../doctor/services.ts";
 import type { ListScope } from "../firewall/rules.ts";
 import { attempt, attemptAsync } from "../host/attempt.ts";
 import { install } from "../install/install.ts";
@@ -21,6 +22,7 @@ import { sweep } from "../sweep/sweep.ts";
 import { isLeftToPortmap } from "../verdict/calls/del.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import type { Verdict } from "../verdict/judge.ts";
+import type { ServiceWatch } from "./services.ts";
 
 export interface RoundOptions {
   dryRun: boolean;
@@ -29,6 +31,7 @@ export interface RoundOptions {
   reportsOnly: boolean;
   /** Set to keep the entry and the binary in place. */
   install?: Omit<InstallRequest, "upgrades">;
+  services?: ServiceWatch;
 }
 
 /** The node after a round's removals and repairs. */
@@ -40,6 +43,10 @@ export interface Snapshot extends Diagnosis {
   unprotected?: string;
   /** Why some of the node's rules could not be read. */
   unread?: string;
+  /** Why a dead hostPort may have been missed. */
+  doubt?: string;
+  /** How many were compared with kube-proxy's rules, if that was asked for. */
+  servicesChecked?: number;
 }
 
 /** What a watch remembers between rounds. */
@@ -54,8 +61,15 @@ export async function takeSnapshot(
   options: Partial<RoundOptions> = {},
 ): Promise<Snapshot> {
   const [diagnosis, chain] = [await diagnose(env, found), mainChainOf(env.cni().chains, options.install?.network)];
+  const services = options.services?.latest(env.programs.path);
+  // A watch shows no notes, and these say what it was asked to check and could not.
+  const ofServices = (services ? await serviceResults(services, found, env) : []).flatMap((result): Result[] =>
+    "note" in result ? (result.note === "changing" ? [] : [{ unchecked: result.message }]) : [result],
+  );
   return {
-    ...diagnosis,
+    ...withResults(diagnosis, ofServices),
+    doubt: diagnosis.unchecked[0],
+    servicesChecked: services && (services.state === "read" ? countChecked(services.value) : 0),
     verdicts: found.judgements.map(({ verdict }) => verdict),
     mode: policiesOf(env, options.reportsOnly)(chain?.name).mode,
     unprotected: whyUnprotected(chain, diagnosis.findings),

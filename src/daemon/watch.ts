@@ -51,7 +51,7 @@ export async function watchUntil(stopped: AbortSignal, intervalMs: number, watch
     const started = performance.now();
     const { snapshot } = await reportedRound(watch, memory, depth, (env, outcome) => {
       for (const drain of triggers) drain();
-      triggers.push(onFileChange(filesToWatch(env)));
+      triggers.push(onFileChange(filesToWatch(env)), () => watch.services?.hasNews() ?? false);
       if (!links.ok) outcome.warnings.push({ code: "source-failed", reason: `cannot watch the links: ${links.why}` });
     });
 

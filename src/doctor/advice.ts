@@ -31,3 +31,5 @@ export function whatWouldSettle({ owner, obstacle, code, testimony }: Judgement)
 
 export const portOf = (forward: Forward): string =>
   `${describePort(forward)}${familyOf(forward.address) === "ipv6" && !forward.hostIP ? " (IPv6)" : ""}`;
+
+export const RESTART_PROXY = "restart kube-proxy on this node";

@@ -21,7 +21,7 @@ import { checkRanges } from "./checks/ranges.ts";
 import { checkSources } from "./checks/sources.ts";
 import { checkBackends } from "./checks/split-backend.ts";
 import { checkTools } from "./checks/tools.ts";
-import type { Note } from "./findings.ts";
+import type { Note, Result } from "./findings.ts";
 import { type Check, FINDING_CODES, type Finding, orUnchecked } from "./findings.ts";
 
 const CHECKS: Record<string, Check> = {
@@ -52,7 +52,7 @@ const NOTE_CHECKS: Record<string, Check> = {
 };
 
 /** What a clean diagnosis does and does not vouch for. */
-export const COVERAGE = {
+export const coverageOf = (withServices: boolean) => ({
   checked: [
     "hostPort rules and the path of their packets",
     "UDP flows",
@@ -60,15 +60,16 @@ export const COVERAGE = {
     "namespaces",
     "the CNI configuration",
     "the runtimes",
+    ...(withServices ? ["Services"] : []),
   ],
   notChecked: [
-    "Services",
+    ...(withServices ? [] : ["Services"]),
     "eBPF, tc and ebtables-legacy",
     "routing by mark or source",
     "the inside of pods",
     "anything beyond this node",
   ],
-};
+});
 
 export interface Diagnosis {
   findings: Finding[];
@@ -81,10 +82,17 @@ export async function diagnose(env: CommandEnv, survey: Survey, { withNotes = fa
   const results = [];
   for (const [name, check] of Object.entries({ ...CHECKS, ...(withNotes && NOTE_CHECKS) }))
     results.push(await orUnchecked(name, () => check(survey, env)));
-  const findings = results.flat().filter((result) => "code" in result);
+  return withResults({ findings: [], notes: [], unchecked: [] }, results.flat());
+}
+
+export function withResults({ findings, notes, unchecked }: Diagnosis, results: Result[]): Diagnosis {
+  const rankOf = ({ code }: Finding) => FINDING_CODES.indexOf(code);
   return {
-    findings: findings.sort((a, b) => FINDING_CODES.indexOf(a.code) - FINDING_CODES.indexOf(b.code)),
-    notes: results.flat().filter((result) => "note" in result),
-    unchecked: distinct(results.flat().flatMap((result) => ("unchecked" in result ? result.unchecked : []))),
+    findings: [...findings, ...results.filter((result) => "code" in result)].sort((a, b) => rankOf(a) - rankOf(b)),
+    notes: [...notes, ...results.filter((result) => "note" in result)],
+    unchecked: distinct([
+      ...unchecked,
+      ...results.flatMap((result) => ("unchecked" in result ? result.unchecked : [])),
+    ]),
   };
 }

@@ -10,12 +10,14 @@ export const FINDING_CODES = [
   "blocked",
   "missing",
   "no-portmap",
+  "service-drift",
   "pinned-flow",
   "range-full",
   "duplicate-address",
   "bypassed-cni",
   "wrong-network",
   "cidr-drift",
+  "proxy-cidr-drift",
   "conflict",
   "stale",
   "split-backend",
@@ -31,11 +33,16 @@ export const FINDING_CODES = [
   "held",
 ] as const;
 
+/** Only a check of the Services can find these. */
+export const SERVICE_CODES: Finding["code"][] = ["service-drift", "proxy-cidr-drift"];
+
 export interface Finding {
   code: (typeof FINDING_CODES)[number];
   id?: string;
   network?: string;
   pod?: Pod;
+  /** As `namespace/name`. */
+  service?: string;
   message: string;
   evidence: string[];
   /** Those lines of the evidence that only `--verbose` prints: raw rules, and witnesses that know nothing. */
@@ -47,7 +54,8 @@ export interface Finding {
 }
 
 /** The same from one diagnosis to the next. The message is not, where it counts or gives a reason. */
-export const identityOf = ({ code, id, network, message }: Finding): string => `${code} ${network} ${id ?? message}`;
+export const identityOf = ({ code, id, service, network, message }: Finding): string =>
+  `${code} ${network} ${id ?? service ?? message}`;
 
 /** What could not be checked, and why. */
 export interface Unchecked {
@@ -56,7 +64,16 @@ export interface Unchecked {
 
 /** Worth knowing, but no fault. */
 export interface Note extends Pick<Finding, "id" | "network" | "pod" | "message" | "evidence"> {
-  note: "cannot-tell" | "partly-open" | "hidden-server" | "other-writer" | "unused-config" | "old-cache";
+  note:
+    | "cannot-tell"
+    | "partly-open"
+    | "hidden-server"
+    | "other-writer"
+    | "unused-config"
+    | "old-cache"
+    | "other-proxy"
+    | "unknown-rule"
+    | "changing";
 }
 
 export type Result = Finding | Note | Unchecked;

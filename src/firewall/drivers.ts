@@ -1,10 +1,9 @@
 import { FAMILIES } from "../cni/address.ts";
-import { tolerate } from "../host/attempt.ts";
 import type { Programs } from "../host/programs.ts";
 import { iptablesDriver } from "./iptables/driver.ts";
 import { companionOf, hasIpv6, hasLegacyNat, type Iptables, selectedIptables } from "./iptables/tools.ts";
 import type { TableName } from "./nf-tables.ts";
-import { hasTable, isNftablesLoaded } from "./nf-tables.ts";
+import { hasTable, ifNftablesAnswers, isNftablesLoaded } from "./nf-tables.ts";
 import { HOSTPORTS } from "./nftables/names.ts";
 import type { Driver } from "./rules.ts";
 
@@ -50,9 +49,7 @@ export async function findDrivers(programs: Programs, modes: "selected" | "both"
   return { drivers: [...drivers, ...native], unreachable };
 }
 
-/** A kernel without nf_tables refuses the question, and has no table either. */
-const hasAny = (tables: TableName[]) =>
-  isNftablesLoaded() && tolerate(["EPROTONOSUPPORT", "EINVAL"], () => tables.some(hasTable)) === true;
+const hasAny = (tables: TableName[]) => ifNftablesAnswers(() => tables.some(hasTable)) === true;
 
 function driversOf(programs: Programs, iptables: Iptables): Driver[] {
   const withIpv6 = hasIpv6() && programs.find(companionOf(programs, iptables, "ipv6", "restore"));

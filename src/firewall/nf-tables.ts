@@ -71,3 +71,7 @@ export function isNftablesLoaded(): boolean {
   // Without the list of built-in modules we cannot tell, and a needless module is the lesser harm than a missed rule.
   return readIfPresent(`/lib/modules/${release}/modules.builtin`)?.includes("/nf_tables.ko") ?? true;
 }
+
+/** A kernel without nf_tables refuses the question, and has no table either. */
+export const ifNftablesAnswers = <Value>(ask: () => Value): Value | undefined =>
+  isNftablesLoaded() ? tolerate(["EPROTONOSUPPORT", "EINVAL"], ask) : undefined;

@@ -2,36 +2,20 @@
 
 import type { IncomingMessage } from "node:http";
 import { request } from "node:https";
-import { buffer } from "node:stream/consumers";
-import { gunzipSync } from "node:zlib";
+import { pipeline } from "node:stream";
+import { text } from "node:stream/consumers";
+import { createGunzip } from "node:zlib";
 import * as z from "zod/mini";
 import manifest from "../../package.json" with { type: "json" };
 import { decode } from "../cni/schema.ts";
 import { attempt, messageOf } from "../host/attempt.ts";
 import { sleep } from "../host/clock.ts";
 import type { Credentials } from "./credentials.ts";
+import { HTTP, Refusal } from "./refusal.ts";
 
 const REQUEST_MS = 15_000;
 const MOST_TRIES = 3;
 const LONGEST_RETRY_SECONDS = 5;
-
-export const HTTP = { forbidden: 403, notFound: 404, conflict: 409, gone: 410, invalid: 422, tooMany: 429 };
-
-/** The server has answered, and not with success. */
-export class Refusal extends Error {
-  status: number;
-  constructor(status: number, message: string) {
-    super(message);
-    this.status = status;
-  }
-}
-
-export const isRefusal = (error: unknown, ...statuses: number[]): boolean =>
-  error instanceof Refusal && statuses.includes(error.status);
-
-/** Undefined when the server refuses with that status. Any other error is thrown. */
-export const unlessRefused = <Value>(status: number, answer: Promise<Value>): Promise<Value | undefined> =>
-  answer.catch((error: unknown) => (isRefusal(error, status) ? undefined : Promise.reject(error)));
 
 interface Call {
   method?: "POST" | "PATCH";
@@ -47,8 +31,7 @@ export function openApi({ server, authorize }: Credentials) {
   async function open({ method, path, body, accept = "application/json" }: Call, signal: AbortSignal) {
     const options = await authorize();
     const headers = {
-      ...{ ...options.headers, accept, "user-agent": `ledger/${manifest.version}` },
-      ...(accept === "application/json" && { "accept-encoding": "gzip" }),
+      ...{ ...options.headers, accept, "accept-encoding": "gzip", "user-agent": `ledger/${manifest.version}` },
       ...(body && { "content-type": `application/${method === "PATCH" ? "strategic-merge-patch+" : ""}json` }),
     };
     return new Promise<IncomingMessage>((resolve, reject) =>
@@ -92,10 +75,11 @@ export function openApi({ server, authorize }: Credentials) {
   };
 }
 
-async function textOf(response: IncomingMessage): Promise<string> {
-  const bytes = await buffer(response);
-  return (response.headers["content-encoding"] === "gzip" ? gunzipSync(bytes) : bytes).toString();
-}
+/** A reader of the result gets the errors of both streams. */
+export const bodyOf = (response: IncomingMessage): AsyncIterable<Uint8Array> =>
+  response.headers["content-encoding"] === "gzip" ? pipeline(response, createGunzip(), () => undefined) : response;
+
+const textOf = (response: IncomingMessage) => text(bodyOf(response));
 
 /** A proxy in front of the server does not answer with a Status. */
 function complaintIn(body: string): string | undefined {

@@ -2,7 +2,8 @@
 
 import * as z from "zod/mini";
 import { printable } from "../host/text.ts";
-import { type Api, HTTP, isRefusal, unlessRefused } from "./api.ts";
+import type { Api } from "./api.ts";
+import { HTTP, isRefusal, unlessRefused } from "./refusal.ts";
 
 /** Events about a Node live here, as the kubelet's do. */
 const PATH = "/apis/events.k8s.io/v1/namespaces/default/events";

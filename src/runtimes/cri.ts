@@ -1,7 +1,7 @@
 // Field numbers are those of kubernetes/cri-api, where v1 and v1alpha2 agree on all that is used here.
 
-import { BinaryReader, BinaryWriter, WireType } from "@bufbuild/protobuf/wire";
-import * as z from "zod/mini";
+import { BinaryWriter, WireType } from "@bufbuild/protobuf/wire";
+import { fieldsOf } from "../host/protobuf.ts";
 import { callGrpc, Unimplemented } from "./grpc.ts";
 import type { RuntimeClient, Sandbox } from "./runtime.ts";
 
@@ -63,34 +63,4 @@ async function call(socket: string, method: string, request: Uint8Array, signal:
     if (!(error instanceof Unimplemented)) throw error;
     return callGrpc(socket, `/runtime.v1alpha2.RuntimeService/${method}`, request, signal);
   }
-}
-
-interface Fields {
-  messages(field: number): Fields[];
-  message(field: number): Fields;
-  text(field: number): string;
-  number(field: number): bigint;
-}
-
-const bytes = z.array(z.instanceof(Uint8Array));
-const numbers = z.array(z.bigint());
-
-/** Throws on a message that is cut short, or whose field has another type than we expect. */
-function fieldsOf(message: Uint8Array = new Uint8Array()): Fields {
-  const values = new Map<number, unknown[]>();
-  for (const reader = new BinaryReader(message); reader.pos < reader.len; ) {
-    const [field, type] = reader.tag();
-    const found = values.get(field) ?? [];
-    values.set(field, found);
-    if (type === WireType.LengthDelimited) found.push(reader.bytes());
-    else if (type === WireType.Varint) found.push(BigInt(reader.int64()));
-    else reader.skip(type, field);
-  }
-  const bytesOf = (field: number) => bytes.parse(values.get(field) ?? []);
-  return {
-    messages: (field) => bytesOf(field).map((item) => fieldsOf(item)),
-    message: (field) => fieldsOf(bytesOf(field).at(-1)),
-    text: (field) => new TextDecoder().decode(bytesOf(field).at(-1)),
-    number: (field) => numbers.parse(values.get(field) ?? []).at(-1) ?? 0n,
-  };
 }

@@ -66,6 +66,8 @@ export const openNotes = (dataDir: string) => ({
   sweeps: notes(`${dataDir}/sweeps`, () => z.object({ ...bootStamp(), time: z.string(), seconds: z.number() })),
   /** What report mode has already put in the journal. */
   reported: notes(`${dataDir}/reported`, () => z.object({ removals: z.array(z.string()) })),
+  /** When kube-proxy was last made to resync, by iptables mode and family. */
+  resyncs: notes(`${dataDir}/resyncs`, () => z.object(stamp())),
   /** How far `watch` has reported the journal. */
   followed: notes(`${dataDir}/followed`, () => z.object({ inode: z.number(), offset: z.int() })),
   /** What `ledger install` did, so that later commands need no flags and `watch` can do it again. */

@@ -1,8 +1,10 @@
 // The kernel, the runtimes and the other plugins' files, as one interface. The model-based test simulates a node behind it.
 // An ADD pays for every module that it loads, so each is imported on use.
 
+import type { Family } from "../cni/address.ts";
 import type { DatedLease, Lease } from "../cni/attachment.ts";
 import type { RemovedFile } from "../cni/files.ts";
+import type { IptablesMode } from "../firewall/iptables/tools.ts";
 import type { Flush, ListScope, TableRules } from "../firewall/rules.ts";
 import { readMoment } from "../host/clock.ts";
 import { once } from "../host/collections.ts";
@@ -65,6 +67,8 @@ export function openDataplane({ caller, settings, programs, store, cni }: Omit<E
         (await import("../cni/files.ts")).removeFiles(beforeSecondLook, files),
       restoreFiles: async (files: RemovedFile[]) =>
         (await import("../cni/files.ts")).restoreFiles(programs.deadline, files),
+      deleteCanary: async (mode: IptablesMode, family: Family) =>
+        (await import("../firewall/iptables/canary.ts")).deleteCanary(programs, mode, family),
       flushFlows: async (flush: Flush) =>
         (await import("../firewall/conntrack.ts")).flushFlows(flush, beforeSecondLook),
     },

@@ -1,7 +1,9 @@
 // Every change to a rule, a lease or a flow goes through here, and so is made under the lock, journalled and counted.
 
+import type { Family } from "../cni/address.ts";
 import type { Forward } from "../cni/ports.ts";
 import { describeForward } from "../cni/ports.ts";
+import type { IptablesMode } from "../firewall/iptables/tools.ts";
 import type { TableRules } from "../firewall/rules.ts";
 import { attemptAsync } from "../host/attempt.ts";
 import { distinct } from "../host/collections.ts";
@@ -35,6 +37,8 @@ export interface Door {
   complete(shortfall: Shortfall, tables: TableRules[]): Promise<string | undefined>;
   /** Has portmap write what is missing. Returns why it could not. */
   rewrite(shortfall: Shortfall): Promise<string | undefined>;
+  /** Has kube-proxy rewrite its own rules. Throws if it could not. */
+  resyncProxy(mode: IptablesMode, family: Family): Promise<void>;
 }
 
 /** What is done through the door is added to `outcome`. */
@@ -66,6 +70,12 @@ export function withDoor<Value>(env: Env, outcome: Outcome, action: (door: Door)
           const reason = `wrote ${tables.flatMap(({ rules }) => rules.map(({ text }) => text)).join("; ")}`;
           if (written.ok) store.journal([{ event: "repair", ...subjectOf(record), reason }]);
           return written.ok ? undefined : written.why;
+        },
+        async resyncProxy(mode, family) {
+          await dataplane.write.deleteCanary(mode, family);
+          store.journal([
+            { event: "repair", code: "resync", reason: `deleted kube-proxy's canary in ${mode} ${family}` },
+          ]);
         },
         async rewrite(shortfall) {
           const ran = await attemptAsync(() => dataplane.write.runPortmap(shortfall));

@@ -33,6 +33,6 @@ test("the systemd units pass systemd-analyze, and the service's command works wi
 
 test("the alert rules pass promtool, and fire when they should", async () => {
   const node = await useNode();
-  expect(await node.must(["promtool", "check", "rules", join(DEPLOY, "alerts.yaml")])).toContain("4 rules found");
+  expect(await node.must(["promtool", "check", "rules", join(DEPLOY, "alerts.yaml")])).toContain("6 rules found");
   expect(await node.must(["promtool", "test", "rules", join(FIXTURES, "alerts.test.yaml")])).toContain("SUCCESS");
 });

@@ -29,6 +29,10 @@ export function startKubelet(node, { address = NODE_ADDRESS.ipv4, flags = [], se
   node.write(`${MANIFESTS}/.keep`, "");
   const launch = () => node.start(["kubelet", "--config", "/run/kubelet.json", "--node-ip", address, ...flags]);
   let daemon = launch();
+  async function stop() {
+    node.signal(daemon, "SIGTERM");
+    await daemon.exited;
+  }
   const apply = (name, spec) =>
     node.write(
       `${MANIFESTS}/${name}.json`,
@@ -48,9 +52,9 @@ export function startKubelet(node, { address = NODE_ADDRESS.ipv4, flags = [], se
       apply(name, { terminationGracePeriodSeconds: 1, containers: [web] });
     },
     delete: (name) => node.remove(`${MANIFESTS}/${name}.json`),
+    stop,
     async restart() {
-      node.signal(daemon, "SIGTERM");
-      await daemon.exited;
+      await stop();
       daemon = launch();
     },
     log: () => daemon.output.stderr,

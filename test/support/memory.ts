@@ -4,23 +4,32 @@ import { sleep } from "../../src/host/clock.ts";
 import { DATA_DIR } from "./node.ts";
 import { eventually } from "./processes.ts";
 
-/** The peak resident memory of `watch` through its first round: its own, and with its children, sampled every 10 ms. */
+// A child may end between two reads.
+const read = (path) => tolerate(["ENOENT", "ESRCH"], () => readFileSync(path, "utf8")) ?? "";
+const mibOf = (pid, field) => Number(read(`/proc/${pid}/status`).match(`${field}:\\s+(\\d+)`)?.[1] ?? 0) / 1024;
+
+/** Samples resident memory every 10 ms. The returned function ends that, and gives the peaks alone and with children. */
+export function weigh(pid) {
+  const peaks = { ownMiB: 0, totalMiB: 0 };
+  const scales = setInterval(() => {
+    const family = [pid, ...read(`/proc/${pid}/task/${pid}/children`).split(" ").filter(Boolean)];
+    const total = family.reduce((sum, member) => sum + mibOf(member, "VmRSS"), 0);
+    Object.assign(peaks, {
+      ownMiB: Math.max(peaks.ownMiB, mibOf(pid, "VmHWM")),
+      totalMiB: Math.max(peaks.totalMiB, total),
+    });
+  }, 10);
+  return () => {
+    clearInterval(scales);
+    return peaks;
+  };
+}
+
+/** Through its first round. */
 export async function weighWatch(node) {
   const watch = node.start([node.binary, "watch", "--interval", "1h"]);
   await eventually("it has started", () => watch.output.stdout);
-  const pid = node.signal(watch, 0);
-  // A child may end between the two reads.
-  const read = (path) => tolerate(["ENOENT", "ESRCH"], () => readFileSync(path, "utf8")) ?? "";
-  const mibOf = (process, field) =>
-    Number(read(`/proc/${process}/status`).match(`${field}:\\s+(\\d+)`)?.[1] ?? 0) / 1024;
-  let totalMiB = 0;
-  const scales = setInterval(() => {
-    const family = [pid, ...read(`/proc/${pid}/task/${pid}/children`).split(" ").filter(Boolean)];
-    totalMiB = Math.max(
-      totalMiB,
-      family.reduce((sum, member) => sum + mibOf(member, "VmRSS"), 0),
-    );
-  }, 10);
+  const peaks = weigh(node.signal(watch, 0));
   try {
     await eventually(
       "its round has ended",
@@ -28,8 +37,8 @@ export async function weighWatch(node) {
       140,
     );
     await sleep(2000);
-    return { ownMiB: mibOf(pid, "VmHWM"), totalMiB };
+    return peaks();
   } finally {
-    clearInterval(scales);
+    peaks();
   }
 }

@@ -84,9 +84,9 @@ const FROM_CONDA_FORGE = {
   nomad: "nomad",
 };
 
-function installFromCondaForge() {
-  const [prefix, packages] = [join(TOOLS, "conda"), Object.values(FROM_CONDA_FORGE)];
-  if (Object.keys(FROM_CONDA_FORGE).every((name) => existsSync(join(prefix, "bin", name)))) return;
+function installFromCondaForge(dir, packagesByProgram) {
+  const [prefix, packages] = [join(TOOLS, dir), Object.values(packagesByProgram)];
+  if (Object.keys(packagesByProgram).every((name) => existsSync(join(prefix, "bin", name)))) return;
   let manager = ["micromamba", "mamba", "conda"].find((name) => works(name, "--version"));
   if (!manager) {
     updateApt();
@@ -131,7 +131,9 @@ export function prepareTests() {
 
 export function prepareCluster() {
   prepareRuntimes();
-  installFromCondaForge();
+  installFromCondaForge("conda", FROM_CONDA_FORGE);
+  for (const version of ["1.24", "1.32"])
+    installFromCondaForge(`kubernetes-${version}`, { "kube-proxy": `kubernetes-node=${version}` });
 }
 
 export function prepareVm() {

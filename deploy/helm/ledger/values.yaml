@@ -32,7 +32,7 @@ minReadySeconds: 10
 events: true
 # The Node condition HostPortProblem, with an admission policy that confines each pod to its node. Needs Kubernetes 1.30.
 nodeCondition: false
-# Compare kube-proxy's rules with the Services.
+# Compare kube-proxy's rules with the Services. It costs the API server about as much as kube-proxy does.
 checkServices: false
 # By default the API is reached at its cluster IP, and so through the very kube-proxy that may be broken.
 apiServer:

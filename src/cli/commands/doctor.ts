@@ -1,23 +1,36 @@
-import { COVERAGE, diagnose } from "../../doctor/diagnose.ts";
+import { coverageOf, diagnose, withResults } from "../../doctor/diagnose.ts";
+import { countChecked, serviceResults } from "../../doctor/services.ts";
 import { count } from "../../host/text.ts";
 import { surveyNode } from "../../sweep/gather.ts";
+import { readServices } from "../cluster.ts";
 import { type Command, EXIT } from "../command.ts";
 import { findingLines, noteLines } from "../render/findings.ts";
 import { lookedAt, lookedAtLines } from "../render/survey.ts";
 import { report } from "../render/text.ts";
 
 export default {
-  usage: "",
+  usage: "[--kubeconfig FILE [--node-name NAME]]",
   about: [
     "Compares the node's rules, flows, leases, configuration and runtimes with its pods, and follows a packet to each",
-    "hostPort. Changes nothing. Exits with 1 on any finding, and on any check that could not run, but not on a note.",
+    "hostPort. With --kubeconfig, or in a pod that may list them, it also checks kube-proxy's rules against the Services.",
+    "Changes nothing. Exits with 1 on any finding, and on any check that could not run, but not on a note.",
   ].join("\n"),
-  flags: [],
-  examples: ["ledger doctor", "ledger doctor --verbose", "ledger doctor --json | jq -r '.findings[].code'"],
+  flags: ["kubeconfig", "node-name"],
+  examples: [
+    "ledger doctor",
+    "ledger doctor --kubeconfig /etc/kubernetes/admin.conf",
+    "ledger doctor --json | jq -r '.findings[].code'",
+  ],
   async run(context) {
     const { verbose = false } = context.flags;
+    // Side by side, since each lists a whole table.
+    const readingServices = readServices(context);
     const survey = await surveyNode(context, "table");
-    const { findings, notes, unchecked } = await diagnose(context, survey, { withNotes: true });
+    const ofNode = await diagnose(context, survey, { withNotes: true });
+    const services = await readingServices;
+    const { findings, notes, unchecked } = withResults(ofNode, await serviceResults(services, survey, context));
+    const servicesChecked = services.state === "read" ? countChecked(services.value) : 0;
+    const coverage = coverageOf(servicesChecked > 0);
     const isHealthy = findings.length + unchecked.length === 0;
     const tally = `${count(findings.length, "finding")}${unchecked.length > 0 ? `, and ${count(unchecked.length, "check")} could not run` : ""}.`;
     const networkNamespace = `net:[${survey.facts.now.hostNamespace}]`;
@@ -25,15 +38,19 @@ export default {
       json: {
         findings: findings.map(({ details, ...finding }) => finding),
         notes: notes.map(({ note, ...rest }) => ({ code: note, ...rest })),
-        ...{ unchecked, ...COVERAGE, networkNamespace, lookedAt: lookedAt(survey) },
+        ...{ unchecked, ...coverage, servicesChecked, networkNamespace, lookedAt: lookedAt(survey) },
       },
       lines: () => [
         ...findingLines(findings, verbose),
         ...noteLines(notes, verbose),
         ...unchecked.map((why) => `unchecked: ${why}`),
         ...lookedAtLines(survey),
+        ...(services.state === "skipped"
+          ? ["Services were not checked. That needs --kubeconfig, or a pod that may list them."]
+          : []),
+        ...(servicesChecked > 0 ? [`Compared ${count(servicesChecked, "Service")} with kube-proxy's rules.`] : []),
         "",
-        `${isHealthy ? "No findings." : tally} Checked in the network namespace ${networkNamespace}: ${COVERAGE.checked.join(", ")}. Not checked: ${COVERAGE.notChecked.join("; ")}.`,
+        `${isHealthy ? "No findings." : tally} Checked in the network namespace ${networkNamespace}: ${coverage.checked.join(", ")}. Not checked: ${coverage.notChecked.join("; ")}.`,
       ],
     });
     return isHealthy ? EXIT.ok : EXIT.trouble;

@@ -13,6 +13,7 @@ import type { Judgement } from "../../verdict/judge.ts";
 import { handleOf, nameOf } from "../../verdict/owners.ts";
 import { because } from "../../verdict/reason.ts";
 import type { Command } from "../command.ts";
+import { explainServices } from "../explain-services.ts";
 import { historyTable } from "../render/history.ts";
 import { ownerJson, testimonyLines } from "../render/owners.ts";
 import type { Followed } from "../render/paths.ts";
@@ -26,26 +27,42 @@ import { topicOf } from "../topics.ts";
 const HISTORY_SHOWN = 20;
 
 export default {
-  usage: "PORT[/PROTOCOL] | ID | [NAMESPACE/]POD | ADDRESS | CHAIN",
+  usage: "PORT[/PROTOCOL] | ID | [NAMESPACE/]POD | ADDRESS | CHAIN | [NAMESPACE/]SERVICE",
   about: [
     "Follows a new connection to a port through the node's rules, and says where it ends. Then it shows the pods' rules",
     "for that port in order, each owner's evidence, and its history. The start of an ID or of a pod's name is enough.",
+    "For a Service's name, address or node port it shows where kube-proxy's rules lead, and with credentials where they should.",
   ].join("\n"),
-  flags: ["from"],
+  flags: ["from", "kubeconfig", "node-name"],
   takesArgument: true,
   examples: [
     "ledger explain 443",
     "ledger explain 53/udp --from 203.0.113.7",
     "ledger explain ingress-nginx/controller",
     "ledger explain 10.42.0.7",
+    "ledger explain kube-system/kube-dns --kubeconfig /etc/kubernetes/admin.conf",
     "ledger explain CNI-DN-ff3905f57536228de6b29",
   ],
   async run(context, subject) {
     const { from, verbose = false } = context.flags;
-    const survey = await surveyNode(context, "table");
+    const [survey, proxied] = await Promise.all([surveyNode(context, "table"), explainServices(context, subject)]);
+    const { services } = proxied;
     const topic = topicOf(subject, survey, context.store.readJournal);
-    if (!topic) throw notFound(`no port, container, pod, address or chain matches ${subject}`, survey);
+    if (!topic && services.length > 0) {
+      const json = { paths: [], ports: [], owners: [], history: [], services };
+      return report(context, {
+        json,
+        lines: () => proxied.lines(verbose),
+        problems: proxied.failures,
+        warnings: proxied.warnings,
+      });
+    }
+    if (!topic) {
+      const reasons = proxied.failures.map(({ reason }) => `; ${reason}`).join("");
+      throw notFound(`no port, container, pod, address, chain or Service matches ${subject}${reasons}`, survey);
+    }
 
+    const isAboutServices = services.length > 0 || context.flags.kubeconfig !== undefined;
     const [contests, history] = [topic.contests, topic.history()];
     const followed = await attemptAsync(() => followAll(context.programs, survey, questionsOn(topic), from));
     const paths = followed.ok ? followed.value : [];
@@ -59,9 +76,11 @@ export default {
         ports: contests.map((contest) => contestJson(contest, paths)),
         owners: judgements.map(ownerJson),
         history,
+        services,
       },
       lines: () => [
         ...pathLines(paths),
+        ...proxied.lines(verbose),
         ...(contests.length > 0
           ? contests.flatMap((contest) => contestLines(contest, paths))
           : [`No hostPort rule of portmap's matches ${subject}.`, ""]),
@@ -73,9 +92,10 @@ export default {
       ],
       problems: [
         ...readFailures(survey),
+        ...(isAboutServices ? proxied.failures : []),
         ...(followed.ok ? [] : [because("source-failed", `cannot follow a packet: ${followed.why}`)]),
       ],
-      warnings: surveyWarnings(survey),
+      warnings: [...surveyWarnings(survey), ...proxied.warnings, ...(isAboutServices ? [] : proxied.failures)],
     });
   },
 } satisfies Command;

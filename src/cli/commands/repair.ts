@@ -7,18 +7,22 @@ import { nameOf, subjectOf } from "../../verdict/owners.ts";
 import { because } from "../../verdict/reason.ts";
 import { describeShortfall, type Shortfall } from "../../verdict/repair.ts";
 import type { Command } from "../command.ts";
+import { UsageError } from "../command.ts";
 import { lookedAtLines, surveyWarnings } from "../render/survey.ts";
 import { report } from "../render/text.ts";
 
 export default {
-  usage: "[--dry-run]",
+  usage: "[--dry-run] [--services [--kubeconfig FILE]]",
   about: [
     "Brings back the missing rules of provably live pods, as after a firewalld reload, by running the node's own",
     "portmap with the network's settings and the recorded ports.",
+    "With --services it has kube-proxy rewrite its own rules instead, at most once in ten minutes.",
   ].join("\n"),
-  flags: [],
-  examples: ["ledger repair --dry-run", "ledger repair"],
+  flags: ["services", "kubeconfig", "node-name"],
+  examples: ["ledger repair --dry-run", "ledger repair", "ledger repair --services"],
   async run(context) {
+    if (context.flags.services) return (await import("../repair-services.ts")).repairServices(context);
+    if (context.flags.kubeconfig) throw new UsageError("--kubeconfig is for --services");
     const dryRun = context.flags["dry-run"] ?? false;
     const survey = await surveyNode(context, "entries");
     const shortfalls = await findShortfalls(context, survey);

@@ -11,10 +11,11 @@ import { untilSignalled } from "../signals.ts";
 
 const DEFAULT_INTERVAL_MS = 30_000;
 const LONGEST_ROUND_MS = 180_000;
-const CLUSTER_FLAGS = ["events", "node-condition"] as const;
+const CLUSTER_FLAGS = ["events", "node-condition", "check-services"] as const;
 
 export default {
-  usage: "[--interval 30s | --once] [--listen HOST:PORT] [--repair] [--keep-installed [--mode MODE]] [--events]",
+  usage:
+    "[--interval 30s | --once] [--listen HOST:PORT] [--repair] [--keep-installed [--mode MODE]] [--events] [--check-services]",
   about: [
     "Sweeps at start, periodically, and when a link goes, a conflist or plugin changes, or the plugin removes rules.",
     "It obeys each network's own mode, and logs one JSON line for each decision, the plugin's too.",
@@ -34,6 +35,7 @@ export default {
     "short-log",
     "events",
     "node-condition",
+    "check-services",
     "kubeconfig",
     "node-name",
   ],
@@ -68,8 +70,13 @@ async function runWatch({ flags, stdio, store }: Context, stopped: AbortSignal, 
     (await (
       await import("../../daemon/exporters/server.ts")
     ).metricsServer(listen, store, 2 * interval + LONGEST_ROUND_MS));
+  const services =
+    api && flags["check-services"]
+      ? (await import("../../daemon/services.ts")).watchServices(api, node, interval)
+      : undefined;
   const watch: Watch = {
     store,
+    services,
     open: () => openContext("watch", flags, stdio),
     exporters: [
       logExporter(log, flags["short-log"] ?? false),

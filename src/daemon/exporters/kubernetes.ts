@@ -39,9 +39,7 @@ export function kubernetesExporter(
         recorder.hold(findingNotices(lasting));
       }
       for (const { notice, time } of removalNotices(journalled)) recorder.record(notice, time);
-      const doubt = snapshot
-        ? snapshot.unchecked[0]
-        : outcome.problems.find(({ code }) => code === "cut-short")?.reason;
+      const doubt = snapshot ? snapshot.doubt : outcome.problems.find(({ code }) => code === "cut-short")?.reason;
       condition = conditionOf(findings, lasting, doubt) ?? condition;
       for (const { start } of senders) void start();
     },

@@ -15,6 +15,8 @@ export const REASONS: Record<Finding["code"], string> = {
   blocked: "HostPortBlocked",
   missing: "HostPortRulesMissing",
   "no-portmap": "HostPortNotServed",
+  "service-drift": "ServiceRulesDrift",
+  "proxy-cidr-drift": "ProxyCIDRDrift",
   "pinned-flow": "UDPFlowPinned",
   "range-full": "PodRangeFull",
   "duplicate-address": "DuplicatePodAddress",

@@ -1,6 +1,6 @@
 import { Counter, Gauge, Registry } from "@prometheus-io/client";
 import manifest from "../../../package.json" with { type: "json" };
-import { FINDING_CODES } from "../../doctor/findings.ts";
+import { FINDING_CODES, SERVICE_CODES } from "../../doctor/findings.ts";
 import type { Store } from "../../store/store.ts";
 import { VERDICTS } from "../../verdict/judge.ts";
 import type { Snapshot } from "../round.ts";
@@ -41,7 +41,13 @@ export function collectMetrics(store: Store, snapshot?: Snapshot): Registry {
   );
   for (const verdict of VERDICTS) owners.set({ verdict }, snapshot.verdicts.filter((each) => each === verdict).length);
   const findings = new Gauge(about("ledger_findings", "What ledger doctor would report, by code.", "code"));
-  for (const code of FINDING_CODES)
+  const { servicesChecked } = snapshot;
+  if (servicesChecked !== undefined)
+    new Gauge(about("ledger_services_checked", "Services that were compared with kube-proxy's rules.")).set(
+      servicesChecked,
+    );
+  // A zero would say that there is none, where nobody has looked.
+  for (const code of FINDING_CODES.filter((each) => servicesChecked || !SERVICE_CODES.includes(each)))
     findings.set({ code }, snapshot.findings.filter((finding) => finding.code === code).length);
   new Gauge(about("ledger_unchecked", "Checks that could not run.")).set(snapshot.unchecked.length);
   return registry;

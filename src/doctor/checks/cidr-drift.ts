@@ -10,6 +10,15 @@ import type { Check, Finding } from "../findings.ts";
 export const checkSubnets: Check = (survey, { cni }) =>
   forEachNetwork("cidr-drift", survey, cni().chains, (chain) => driftIn(chain, survey));
 
+/** Each with the addresses that it has now. */
+export const livePodsOn = (network: string, { judgements }: Survey) =>
+  judgements
+    .filter(({ owner, verdict }) => verdict === "live" && owner.network === network)
+    .map(({ owner, outdated }) => {
+      const known = owner.records.length > 0 ? owner.records.flatMap(addressesOf) : owner.addresses;
+      return { owner, addresses: known.filter((address) => !outdated.includes(address)) };
+    });
+
 /** Throws if the subnet that is configured cannot be read. */
 function driftIn(conflist: Conflist, survey: Survey): Finding[] {
   const layout = addressingOf(conflist);
@@ -19,16 +28,13 @@ function driftIn(conflist: Conflist, survey: Survey): Finding[] {
   const outside = (addresses: string[]) => addresses.filter((address) => !isConfigured(address));
   const about = { code: "cidr-drift" as const, evidence: [`${source} gives ${subnets.join(", ")}`] };
 
-  const findings = survey.judgements
-    .filter(({ owner, verdict }) => verdict === "live" && owner.network === conflist.name)
-    .flatMap(({ owner, outdated }): Finding[] => {
-      const current = owner.records.length > 0 ? owner.records.flatMap(addressesOf) : owner.addresses;
-      const strays = outside(current.filter((address) => !outdated.includes(address)));
-      const message = `a live pod's address ${strays.join(", ")} is outside the configured subnet`;
-      return strays.length > 0
-        ? [{ ...about, ...subjectOf(owner), message, fix: "delete the pod, so that it is made anew" }]
-        : [];
-    });
+  const findings = livePodsOn(conflist.name, survey).flatMap(({ owner, addresses }): Finding[] => {
+    const strays = outside(addresses);
+    const message = `a live pod's address ${strays.join(", ")} is outside the configured subnet`;
+    return strays.length > 0
+      ? [{ ...about, ...subjectOf(owner), message, fix: "delete the pod, so that it is made anew" }]
+      : [];
+  });
   const [link] = survey.facts.linksNamed(bridge);
   const onBridge = survey.facts.view?.hostAddresses.filter(({ linkIndex }) => linkIndex === link?.index) ?? [];
   // With a wider prefix the bridge swallows the packets for other nodes' pods, and with a narrower one it misses its own.

@@ -4,12 +4,12 @@ import * as z from "zod/mini";
 import type { Family } from "../../cni/address.ts";
 import { FAMILIES } from "../../cni/address.ts";
 import { decode } from "../../cni/schema.ts";
-import { attemptAsync, tolerate } from "../../host/attempt.ts";
+import { attemptAsync } from "../../host/attempt.ts";
 import type { Programs } from "../../host/programs.ts";
 import { outputOf } from "../../host/programs.ts";
 import { openTable } from "../iptables/restore.ts";
 import { iptablesIn, legacyTables } from "../iptables/tools.ts";
-import { isNftablesLoaded, readBaseChains } from "../nf-tables.ts";
+import { ifNftablesAnswers, readBaseChains } from "../nf-tables.ts";
 import { parseListing } from "../nftables/listing.ts";
 import { parseIptablesRule } from "./iptables.ts";
 import { list } from "./nft-expressions.ts";
@@ -49,7 +49,7 @@ function findBaseChains(): BaseChain[] {
       );
     }),
   );
-  const native = isNftablesLoaded() ? (tolerate(["EPROTONOSUPPORT", "EINVAL"], readBaseChains) ?? []) : [];
+  const native = ifNftablesAnswers(readBaseChains) ?? [];
   const isIptables = ({ family, table, name, hook }: (typeof native)[number]) =>
     /^ip6?$/.test(family) && table in TABLES && name === hook.toUpperCase();
   return [
@@ -128,7 +128,8 @@ export function openRuleSource(programs: Programs): RuleSource {
   }
 
   const baseChains = findBaseChains();
-  for (const base of baseChains) wanted.chains.set(keyOf(base), base);
+  // iptables lists a table's chains in one run. nft takes a run for each, which is slow beside many Services.
+  for (const base of baseChains) if (base.backend !== "nftables") wanted.chains.set(keyOf(base), base);
   return {
     ruleset: { baseChains, chainAt: (ref) => lookUp(chains, wanted.chains, ref) ?? "it is not listed yet" },
     async settle(items, compute) {

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { conditionOf, findingNotices, REASONS, removalNotices } from "../../../src/daemon/exporters/notices.ts";
-import { Refusal } from "../../../src/kube/api.ts";
 import { eventRecorder, shortened } from "../../../src/kube/events.ts";
+import { Refusal } from "../../../src/kube/refusal.ts";
 
 const MINUTE = 60_000;
 const notice = (note) => ({ type: "Warning", action: "Diagnose", reason: "Test", note });

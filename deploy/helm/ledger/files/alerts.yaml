@@ -28,3 +28,15 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "New pods on {{ $labels.instance }} start without ledger in their chain. Run: ledger doctor"
+      - alert: ServiceRulesDrift
+        expr: ledger_findings{code=~"service-drift|proxy-cidr-drift"} > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "kube-proxy's rules on {{ $labels.instance }} do not match the cluster. Run: ledger doctor"
+      - alert: ServicesNotChecked
+        expr: ledger_services_checked == 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "ledger cannot check the Services on {{ $labels.instance }}. Run: ledger doctor"

@@ -1,0 +1,92 @@
+// What `ledger explain` says of a Service's name, address or node port.
+
+import { canonicalAddress, joinHostPort } from "../cni/address.ts";
+import { describeClients, describeDifferences, notesOn } from "../doctor/services.ts";
+import { describeTable } from "../firewall/rules.ts";
+import { attemptAsync } from "../host/attempt.ts";
+import { contentOf } from "../host/reading.ts";
+import { abridge } from "../host/text.ts";
+import type { ServiceCheck } from "../kube/check.ts";
+import { readProxyRules } from "../kube/read-rules.ts";
+import { CLIENTS, type ProxyRules, reachOf } from "../kube/rules.ts";
+import type { Trouble } from "../sweep/outcome.ts";
+import { because } from "../verdict/reason.ts";
+import { readServices } from "./cluster.ts";
+import type { Context } from "./context.ts";
+import { indent } from "./render/text.ts";
+
+const ENDPOINTS_SHOWN = 8;
+
+type Named = { service?: string; key: string };
+
+/** `NAME` or `NAMESPACE/NAME`; `ADDRESS` or `ADDRESS:PORT`; a node port. A port may have its protocol. */
+function matcherFor(subject: string): (frontend: Named) => boolean {
+  const [wanted, address] = [subject.toLowerCase(), canonicalAddress(subject)];
+  const start = address ? joinHostPort(address, 0).slice(0, -1) : `${wanted}/`;
+  return ({ service, key }) =>
+    key === wanted || key.startsWith(start) || service === wanted || service?.split("/")[1] === wanted;
+}
+
+function frontendsIn(table: ProxyRules, matches: (frontend: Named) => boolean, check?: ServiceCheck) {
+  const { backend, family } = table;
+  const expected = new Map(check?.frontends.filter((each) => each.family === family).map((each) => [each.key, each]));
+  const written = [...table.frontends].map(([key, { service }]) => ({ key, service }));
+  const chosen = new Map([...written, ...expected.values()].filter(matches).map(({ key, service }) => [key, service]));
+  return [...chosen].map(([key, service]) => {
+    const mismatches = check?.mismatches.filter(
+      (each) => each.key === key && describeTable(each) === describeTable(table),
+    );
+    const isOpen =
+      !check || check.notApplicable || check.unknown.has(service ?? "") || check.changing.includes(service ?? key);
+    const leadsTo = (client: (typeof CLIENTS)[number]) => [...reachOf(table, key, client).endpoints].sort();
+    return {
+      ...{ service, port: expected.get(key)?.port, kind: expected.get(key)?.kind, address: key, backend, family },
+      leadsTo: { outside: leadsTo("outside"), node: leadsTo("node") },
+      unknownRule: reachOf(table, key, "outside").unknown,
+      verdict: mismatches?.length ? "drifted" : isOpen ? "not compared" : "right",
+      mismatches: (mismatches ?? []).map(({ clients, missing, unreachable, leftOver, misstuck }) => ({
+        ...{ clients, missing, unreachable, leftOver, misstuck },
+      })),
+    };
+  });
+}
+
+type Explained = ReturnType<typeof frontendsIn>[number];
+
+export async function explainServices(context: Context, subject: string) {
+  const matches = matcherFor(subject);
+  const reading = await readServices(context, matches);
+  const check = contentOf(reading);
+  // Without the API, the rules still show where a connection goes.
+  const tables = await attemptAsync(async () => check?.tables ?? readProxyRules(context.programs));
+  const services = tables.ok ? tables.value.flatMap((table) => frontendsIn(table, matches, check)) : [];
+  const failures = [...(reading.state === "failed" ? [reading.why] : []), ...(tables.ok ? [] : [tables.why])];
+  const troubles = (texts: string[]): Trouble[] => texts.map((text) => because("source-failed", text));
+  return {
+    services,
+    failures: troubles(failures.map((why) => `cannot check the Services: ${why}`)),
+    warnings: troubles(check && services.length > 0 ? notesOn(check).map(({ message }) => message) : []),
+    lines: (isVerbose: boolean) => services.flatMap((each) => linesOn(each, isVerbose)),
+  };
+}
+
+function linesOn(frontend: Explained, isVerbose: boolean): string[] {
+  const { service, port, kind, address, leadsTo, unknownRule, verdict, mismatches } = frontend;
+  const most = isVerbose ? Number.POSITIVE_INFINITY : ENDPOINTS_SHOWN;
+  const isAlike = leadsTo.outside.join() === leadsTo.node.join();
+  const ways = (isAlike ? [[...CLIENTS]] : CLIENTS.map((client) => [client])).map(
+    (clients) =>
+      `leads${describeClients(clients)} to ${abridge(leadsTo[clients[0] ?? "node"], most, ", ") || "no endpoint"}`,
+  );
+  return [
+    `Service ${service ?? "of unknown name"}${port ? ` port ${port}` : ""}, at ${kind ? `its ${kind} ` : ""}${address}, in ${describeTable(frontend)}:`,
+    ...indent([
+      ...ways,
+      ...(unknownRule ? [`and through a rule that ledger does not understand: ${unknownRule}`] : []),
+      ...mismatches.map((each) => `drifted${describeClients(each.clients)}: ${describeDifferences([each], most)}`),
+      ...(verdict === "right" ? ["as its EndpointSlices say"] : []),
+      ...(verdict === "not compared" ? ["not compared with its EndpointSlices"] : []),
+    ]),
+    "",
+  ];
+}

@@ -1,0 +1,57 @@
+import { RESTART_PROXY } from "../doctor/advice.ts";
+import { driftIn, notesOn } from "../doctor/services.ts";
+import { describeTable } from "../firewall/rules.ts";
+import { attemptAsync } from "../host/attempt.ts";
+import { contentOf } from "../host/reading.ts";
+import { readProxyRules } from "../kube/read-rules.ts";
+import { emptyOutcome } from "../sweep/outcome.ts";
+import { resyncProxy } from "../sweep/resync.ts";
+import { because } from "../verdict/reason.ts";
+import { readServices } from "./cluster.ts";
+import type { Context } from "./context.ts";
+import { firstOf, report } from "./render/text.ts";
+
+/** With credentials, only the tables that have drifted. Without, the operator's word is taken for it. */
+export async function repairServices(context: Context): Promise<number> {
+  const { "dry-run": dryRun = false, verbose } = context.flags;
+  const reading = await readServices(context);
+  if (reading.state === "failed") throw new Error(`cannot check the Services: ${reading.why}`);
+  const check = contentOf(reading);
+  const tables = check?.tables ?? (await readProxyRules(context.programs));
+  if (check?.notApplicable || tables.length === 0)
+    throw new Error(`nothing can be resynced: ${check?.notApplicable ?? "this node has no rules of kube-proxy's"}`);
+  const drifted = new Set(check ? [...check.mismatches, ...check.gaps].map(describeTable) : tables.map(describeTable));
+
+  const outcome = emptyOutcome();
+  const resynced: string[] = [];
+  for (const { backend, family } of tables.filter((table) => drifted.has(describeTable(table)))) {
+    const asked = await attemptAsync(async () => {
+      if (backend === "nftables") throw new Error(`that mode has no canary, so ${RESTART_PROXY}`);
+      await resyncProxy(context, backend, family, dryRun, outcome);
+    });
+    const table = describeTable({ backend, family });
+    if (asked.ok) resynced.push(table);
+    else outcome.problems.push({ code: "write-failed", reason: `kube-proxy does not resync ${table}: ${asked.why}` });
+  }
+
+  const findings = check ? driftIn(check) : [];
+  return report(context, {
+    json: { dryRun, findings, resynced: dryRun ? [] : resynced, planned: dryRun ? resynced : [] },
+    lines: () => [
+      ...firstOf(
+        findings.map(({ message }) => message),
+        verbose,
+      ),
+      ...resynced.map((table) => `${dryRun ? "Would delete" : "Deleted"} kube-proxy's canary in ${table}.`),
+      ...(resynced.length > 0 && !dryRun
+        ? ["It rewrites its rules when it next looks, within about 35 s. Then run ledger doctor again."]
+        : []),
+      ...(drifted.size === 0 ? ["Found no Service whose rules have drifted."] : []),
+    ],
+    problems: outcome.problems,
+    warnings: [
+      ...outcome.warnings,
+      ...(check ? notesOn(check) : []).map(({ message }) => because("source-skipped", message)),
+    ],
+  });
+}

@@ -1,0 +1,47 @@
+// `watch --check-services`. It runs beside the rounds, so neither the API server nor a long listing delays a sweep.
+
+import { attemptAsync } from "../host/attempt.ts";
+import { sleep } from "../host/clock.ts";
+import { contentOf, type Reading, SKIPPED } from "../host/reading.ts";
+import type { Api } from "../kube/api.ts";
+import { checkServices, type ServiceCheck } from "../kube/check.ts";
+import { mirrorCluster } from "../kube/mirror.ts";
+import type { Trigger } from "./triggers.ts";
+
+/** Listing takes at most a hundredth of the time, since in legacy mode it also holds kube-proxy up. */
+const REST_PER_LISTING = 100;
+
+export interface ServiceWatch {
+  /** The first call starts the checks. Skipped until one has ended. `path` is where iptables and nft are. */
+  latest(path: string[]): Reading<ServiceCheck>;
+  hasNews: Trigger;
+}
+
+export function watchServices(api: Api, node: string, intervalMs: number): ServiceWatch {
+  let latest: Reading<ServiceCheck> = SKIPPED;
+  let [path, hasNews]: [string[] | undefined, boolean] = [undefined, false];
+  const gistOf = (reading: Reading<ServiceCheck>) => [reading.state, ...(contentOf(reading)?.confirmed ?? [])].join();
+
+  async function keepChecking(): Promise<never> {
+    const readState = mirrorCluster(api, node);
+    for (;;) {
+      const { confirmed } = contentOf(latest) ?? {};
+      const checked = await attemptAsync(() => checkServices({ api, path: path ?? [], readState }, { confirmed }));
+      const before = gistOf(latest);
+      latest = checked.ok ? { state: "read", value: checked.value } : { state: "failed", why: checked.why };
+      hasNews ||= gistOf(latest) !== before;
+      await sleep(Math.max(intervalMs, REST_PER_LISTING * (contentOf(latest)?.listingMs ?? 0)));
+    }
+  }
+
+  return {
+    latest(current) {
+      const isFirst = !path;
+      path = current;
+      if (isFirst) void keepChecking();
+      hasNews = false;
+      return latest;
+    },
+    hasNews: () => hasNews,
+  };
+}

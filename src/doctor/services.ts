@@ -1,0 +1,123 @@
+// What a check of kube-proxy's rules means for an operator.
+
+import { FAMILIES } from "../cni/address.ts";
+import { describeTable } from "../firewall/rules.ts";
+import { distinct } from "../host/collections.ts";
+import type { Reading } from "../host/reading.ts";
+import { abridge, count } from "../host/text.ts";
+import type { ServiceCheck } from "../kube/check.ts";
+import type { Differences, Mismatch, TableRef } from "../kube/compare.ts";
+import type { Env } from "../sweep/env.ts";
+import type { Survey } from "../verdict/inquiry.ts";
+import { RESTART_PROXY } from "./advice.ts";
+import { checkPodCidr } from "./checks/pod-cidr.ts";
+import { type Finding, type Note, orUnchecked, type Result } from "./findings.ts";
+
+export async function serviceResults(reading: Reading<ServiceCheck>, survey: Survey, env: Env): Promise<Result[]> {
+  if (reading.state === "skipped") return [];
+  if (reading.state === "failed") return [{ unchecked: `Services: ${reading.why}` }];
+  const check = reading.value;
+  return [
+    ...driftIn(check),
+    ...notesOn(check),
+    ...(await orUnchecked("the podCIDR", () => checkPodCidr(check, survey, env))),
+  ];
+}
+
+const fixFor = (tables: TableRef[]) =>
+  tables.some(({ backend }) => backend === "nftables") ? RESTART_PROXY : "ledger repair --services";
+
+const WORDS: [keyof Differences, string][] = [
+  ["missing", "missing"],
+  ["unreachable", "unreachable"],
+  ["leftOver", "left over"],
+  ["misstuck", "wrong affinity"],
+];
+
+export const describeDifferences = (mismatches: Differences[], most = 5): string =>
+  WORDS.flatMap(([kind, words]) => {
+    const endpoints = distinct(mismatches.flatMap((mismatch) => mismatch[kind]));
+    return endpoints.length > 0 ? `${words}: ${abridge(endpoints, most, ", ")}` : [];
+  }).join("; ");
+
+export const describeClients = (clients: Mismatch["clients"]): string =>
+  clients.length > 1 ? "" : clients[0] === "node" ? " from this node" : " from outside";
+
+export function driftIn({ gaps, mismatches }: ServiceCheck): Finding[] {
+  const ofAll = gaps.map(
+    (table): Finding => ({
+      code: "service-drift",
+      message: `every Service is cut off in ${describeTable(table)}: ${table.gaps.join(", and ")}`,
+      evidence: [],
+      fix: fixFor([table]),
+    }),
+  );
+  const subjectOf = ({ service, frontend, key }: Mismatch) =>
+    frontend
+      ? `${service} port ${frontend.port}`
+      : `${service ?? "a Service"} no longer has ${key}, yet its rules remain`;
+  const ofOne = [...Map.groupBy(mismatches, subjectOf)].map(
+    ([subject, some]): Finding => ({
+      code: "service-drift",
+      service: some[0]?.service,
+      message: `${subject}${some[0]?.frontend ? " does not lead to its endpoints" : ""} (${describeDifferences(some)})`,
+      evidence: some.map(
+        (each) =>
+          `${each.frontend?.kind ?? "the address"} ${each.key}${describeClients(each.clients)}, in ${describeTable(each)}: ${describeDifferences([each], 100)}`,
+      ),
+      fix: fixFor(some),
+    }),
+  );
+  return [...ofAll, ...ofOne];
+}
+
+/** All that the check leaves open. */
+export function notesOn({ notApplicable, tables, frontends, unknown, changing }: ServiceCheck): Note[] {
+  const note = (code: Note["note"], message: string, ...evidence: string[]): Note => ({
+    note: code,
+    message,
+    evidence,
+  });
+  if (notApplicable) return [note("other-proxy", `Services were not checked: ${notApplicable}`)];
+  const [names, strangers] = [
+    [...unknown.keys()],
+    [...tables.flatMap((table) => table.strangers), ...unknown.values()],
+  ];
+  const unserved = FAMILIES.filter(
+    (family) => frontends.some((each) => each.family === family) && !tables.some((table) => table.family === family),
+  );
+  const closed = tables.filter(
+    ({ servesNodePorts, family }) =>
+      !servesNodePorts && frontends.some((each) => each.family === family && each.kind === "node port"),
+  );
+  const doubt =
+    names.length > 0 ? `${abridge(names, 3, ", ")} could not be checked` : "some Services may go another way";
+  return [
+    ...unserved.map((family) =>
+      note("other-proxy", `kube-proxy has no ${family} rules here, so that side of the Services was not checked`),
+    ),
+    ...closed.map((table) =>
+      note(
+        "other-proxy",
+        `no node port is open in ${describeTable(table)}, which is right only if nodePortAddresses leaves out all of this node's`,
+      ),
+    ),
+    ...strangers
+      .slice(0, 1)
+      .map((rule) => note("unknown-rule", `ledger does not understand a rule among kube-proxy's, so ${doubt}`, rule)),
+    ...(changing.length > 0
+      ? [
+          note(
+            "changing",
+            `${count(changing.length, "Service")} changed too fast to be checked: ${abridge(changing, 3, ", ")}`,
+          ),
+        ]
+      : []),
+  ];
+}
+
+/** How many Services were compared to the end. */
+export function countChecked({ notApplicable, frontends, tables, unknown, changing }: ServiceCheck): number {
+  const served = frontends.filter(({ family }) => !notApplicable && tables.some((table) => table.family === family));
+  return new Set(served.map(({ service }) => service)).difference(new Set([...unknown.keys(), ...changing])).size;
+}

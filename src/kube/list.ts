@@ -1,0 +1,103 @@
+// Reads the objects from the API. A list is whole or it is an error, so trouble never looks like a small cluster.
+
+import { buffer } from "node:stream/consumers";
+import * as z from "zod/mini";
+import { decode, validate } from "../cni/schema.ts";
+import type { Fields } from "../host/protobuf.ts";
+import type { Api } from "./api.ts";
+import { bodyOf } from "./api.ts";
+import { type ClusterState, KINDS, keyOf, type Node, node, serviceKeyOf, sliceSelectorFor } from "./objects.ts";
+import { HTTP, isRefusal, unlessRefused } from "./refusal.ts";
+import { PROTOBUF, pageFrom } from "./wire.ts";
+
+const PAGE_ITEMS = 500;
+const MOST_STARTS = 3;
+/** For more Services than this, two whole lists are the lesser load. */
+const MOST_SINGLE_READS = 20;
+
+export interface Kind<Item> {
+  group: string;
+  plural: string;
+  labels: string;
+  schema: z.ZodMiniType<Item>;
+  /** With this, protobuf is asked for. It spares the server, and takes us longer than JSON. */
+  fromWire?(object: Fields): unknown;
+}
+
+export function pathOf({ group, plural, labels }: Kind<unknown>, query: Record<string, string>, namespace?: string) {
+  const scope = namespace ? `/namespaces/${encodeURIComponent(namespace)}` : "";
+  return `${group}${scope}/${plural}?${new URLSearchParams({ labelSelector: labels, ...query })}`;
+}
+
+export async function listAll<Item>(
+  api: Api,
+  kind: Kind<Item>,
+  query: Record<string, string> = {},
+  namespace?: string,
+) {
+  const page = z.object({
+    metadata: z.object({ resourceVersion: z.string(), continue: z.nullish(z.string()) }),
+    items: z.nullable(z.array(kind.schema)),
+  });
+  const { fromWire } = kind;
+  const readPage = (path: string) =>
+    api.exchange({ path, accept: fromWire && `${PROTOBUF}, application/json` }, async (response) => {
+      const body = await buffer(bodyOf(response));
+      const isProtobuf = fromWire && response.headers["content-type"] === PROTOBUF;
+      return isProtobuf ? validate(page, pageFrom(body, fromWire)) : decode(page, body.toString());
+    });
+  async function fromTheStart() {
+    const pages: Item[][] = [];
+    const { resourceVersion, ...selectors } = query;
+    for (let next = query; ; ) {
+      const { metadata, items } = await readPage(pathOf(kind, { ...next, limit: `${PAGE_ITEMS}` }, namespace));
+      pages.push(items ?? []);
+      if (!metadata.continue) return { items: pages.flat(), version: metadata.resourceVersion };
+      if (metadata.continue === next.continue) throw new Error(`the API server repeats a page of ${kind.plural}`);
+      next = { ...selectors, continue: metadata.continue };
+    }
+  }
+  for (let starts = 1; ; starts++) {
+    try {
+      return await fromTheStart();
+    } catch (error) {
+      // The server has dropped the state that the first page came from.
+      if (!isRefusal(error, HTTP.gone) || starts === MOST_STARTS) throw error;
+    }
+  }
+}
+
+export async function readNode(api: Api, name: string): Promise<Node> {
+  const found = await unlessRefused(
+    HTTP.notFound,
+    api.call({ path: `/api/v1/nodes/${encodeURIComponent(name)}` }, node),
+  );
+  // Which endpoints are local depends on it, so a guess would give false alarms.
+  if (!found) throw new Error(`the cluster has no Node ${name}; give this node's name with --node-name`);
+  return found;
+}
+
+export async function readCluster(api: Api, nodeName: string): Promise<ClusterState> {
+  const [node, services, slices] = await Promise.all([
+    readNode(api, nodeName),
+    listAll(api, KINDS.services),
+    listAll(api, KINDS.slices),
+  ]);
+  return { node, services: services.items, slices: slices.items };
+}
+
+/** `state`, with the Node and these Services as they are now. */
+export async function readAgain(api: Api, state: ClusterState, keys: string[]): Promise<ClusterState> {
+  // Rules of which we cannot tell the Service may be any one's.
+  if (keys.length > MOST_SINGLE_READS || !keys.every((key) => /^[\w-]+\/[\w-]+$/.test(key)))
+    return readCluster(api, state.node.name);
+  const services = state.services.filter((each) => !keys.includes(keyOf(each)));
+  const slices = state.slices.filter((each) => !keys.includes(serviceKeyOf(each)));
+  for (const key of keys) {
+    const [namespace, name = ""] = key.split("/");
+    const labelSelector = `${KINDS.slices.labels},${sliceSelectorFor(name)}`;
+    services.push(...(await listAll(api, KINDS.services, { fieldSelector: `metadata.name=${name}` }, namespace)).items);
+    slices.push(...(await listAll(api, KINDS.slices, { labelSelector }, namespace)).items);
+  }
+  return { node: await readNode(api, state.node.name), services, slices };
+}
