@@ -11,6 +11,8 @@ export const checkOtherWriters: Check = async (_, { programs }) => {
   const { ruleset, settle } = openRuleSource(programs);
   const entries = ruleset.baseChains.filter(({ isNat, hook }) => isNat && hook === "prerouting");
   const names = await settle(entries, (base) => {
+    // In nftables each writer has a table of its own.
+    if (base.backend === "nftables") return [base.table];
     const chain = ruleset.chainAt(base);
     return [base.table, ...(typeof chain === "string" ? [] : chain.rules.flatMap(({ text }) => targetOf(text) ?? []))];
   });
