@@ -43,7 +43,8 @@ function frontendsIn(table: ProxyRules, matches: (frontend: Named) => boolean, c
       ...{ service, port: expected.get(key)?.port, kind: expected.get(key)?.kind, address: key, backend, family },
       leadsTo: { outside: leadsTo("outside"), node: leadsTo("node") },
       unknownRule: reachOf(table, key, "outside").unknown,
-      verdict: mismatches?.length ? "drifted" : isOpen ? "not compared" : "right",
+      gaps: table.gaps,
+      verdict: mismatches?.length || table.gaps.length > 0 ? "drifted" : isOpen ? "not compared" : "right",
       mismatches: (mismatches ?? []).map(({ clients, missing, unreachable, leftOver, misstuck }) => ({
         ...{ clients, missing, unreachable, leftOver, misstuck },
       })),
@@ -71,7 +72,7 @@ export async function explainServices(context: Context, subject: string) {
 }
 
 function linesOn(frontend: Explained, isVerbose: boolean): string[] {
-  const { service, port, kind, address, leadsTo, unknownRule, verdict, mismatches } = frontend;
+  const { service, port, kind, address, leadsTo, unknownRule, gaps, verdict, mismatches } = frontend;
   const most = isVerbose ? Number.POSITIVE_INFINITY : ENDPOINTS_SHOWN;
   const isAlike = leadsTo.outside.join() === leadsTo.node.join();
   const ways = (isAlike ? [[...CLIENTS]] : CLIENTS.map((client) => [client])).map(
@@ -81,6 +82,7 @@ function linesOn(frontend: Explained, isVerbose: boolean): string[] {
   return [
     `Service ${service ?? "of unknown name"}${port ? ` port ${port}` : ""}, at ${kind ? `its ${kind} ` : ""}${address}, in ${describeTable(frontend)}:`,
     ...indent([
+      ...gaps.map((gap) => `broken: ${gap}`),
       ...ways,
       ...(unknownRule ? [`and through a rule that ledger does not understand: ${unknownRule}`] : []),
       ...mismatches.map((each) => `drifted${describeClients(each.clients)}: ${describeDifferences([each], most)}`),

@@ -26,7 +26,9 @@ export function watchServices(api: Api, node: string, intervalMs: number): Servi
     const readState = mirrorCluster(api, node);
     for (;;) {
       const { confirmed } = contentOf(latest) ?? {};
-      const checked = await attemptAsync(() => checkServices({ api, path: path ?? [], readState }, { confirmed }));
+      const checked = await attemptAsync(() =>
+        checkServices({ api, path: path ?? [], readState, isCopy: true }, { confirmed }),
+      );
       const before = gistOf(latest);
       latest = checked.ok ? { state: "read", value: checked.value } : { state: "failed", why: checked.why };
       hasNews ||= gistOf(latest) !== before;

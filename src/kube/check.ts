@@ -38,6 +38,8 @@ export interface Sources {
   /** Where iptables and nft are. */
   path: string[];
   readState(): Promise<ClusterState>;
+  /** It gives a copy that a watch keeps, which costs no request but may be behind. */
+  isCopy?: boolean;
 }
 
 interface Options {
@@ -47,7 +49,8 @@ interface Options {
 }
 
 /** Throws if the API or the rules cannot be read. */
-export async function checkServices({ api, path, readState }: Sources, options: Options = {}): Promise<ServiceCheck> {
+export async function checkServices(sources: Sources, options: Options = {}): Promise<ServiceCheck> {
+  const { api, path, readState, isCopy } = sources;
   let listingMs = 0;
   async function list() {
     const started = performance.now();
@@ -76,10 +79,13 @@ export async function checkServices({ api, path, readState }: Sources, options: 
     ];
     // The objects come second, so that they were the same all through both listings.
     const tables = await list();
-    const services = [...subjects].filter((subject) => subject !== WHOLE_TABLE);
-    reading = look(await readAgain(api, reading.state, services), tables);
+    const state = isCopy ? await readState() : reading.state;
+    // On a busy cluster every check meets changes under way, and the copy settles those without asking the server.
+    const open = isCopy ? look(state, tables).faults.filter(({ print }) => prints.has(print)) : suspects;
+    const services = distinct(open.map(({ subject }) => subject)).filter((subject) => subject !== WHOLE_TABLE);
+    reading = look(open.length > 0 ? await readAgain(api, state, services) : state, tables);
     for (const { print } of reading.faults) if (prints.has(print)) confirmed.add(print);
-    // The other Services were not read again, so their rules are now ahead of what we know of them.
+    // The other Services matched before, and what they show now is a later change.
     suspects = reading.faults.filter(({ subject, print }) => subjects.has(subject) && !confirmed.has(print));
   }
 

@@ -137,6 +137,7 @@ test.for(["iptables", "nftables"])(
     expect(faultsIn(await node.doctor())).toContainEqual(
       expect.stringMatching(/every Service is cut off.*(OUTPUT|nat-output) does not jump/),
     );
+    expect((await node.ledger("explain", "plain")).stdout).toMatch(/broken: .*does not jump/);
   },
 );
 
