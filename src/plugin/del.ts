@@ -58,10 +58,10 @@ export async function del(session: Session): Promise<void> {
   const isDue = async () =>
     !isSweepFresh(secondsSinceSweep(store, "any", now)) || !isQuiet(session, await readLinks(), now);
   if (record.ports.some(({ protocol }) => protocol === "udp")) return sweep((await isDue()) ? "all" : "own");
-  // Whether a sweep is due is the same question for every DEL of a drain, so one asks it at a time, for all.
-  await store.unlessUnderWay(`due-${session.view()}`, async () => {
-    if (await isDue()) await sweep("all");
-  });
+  // Whether a sweep is due is the same question for every DEL of a drain, so one asks it for all that overlap with it. Its
+  // link goes when its whole chain has had the DEL, so a DEL that comes after that asks anew.
+  const sweepIfDue = async () => ((await isDue()) ? sweep("all") : undefined);
+  await store.unlessUnderWay(`due-${session.view()}`, sweepIfDue, record.link && `/sys/class/net/${record.link.name}`);
 }
 
 /** Whether a sweep would find nothing that the last one did not. */

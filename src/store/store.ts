@@ -1,9 +1,9 @@
-import { statSync } from "node:fs";
+import { existsSync, statSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import type { Attachment } from "../cni/attachment.ts";
-import { tolerate } from "../host/attempt.ts";
+import { attempt, tolerate } from "../host/attempt.ts";
 import { type BootStamp, isFromElsewhere, secondsSince } from "../host/boot-stamp.ts";
-import { ABSENT, filesIn, namesIn, removeIfPresent, TEMPORARY } from "../host/files.ts";
+import { ABSENT, filesIn, namesIn, readDated, removeIfPresent, replaceFile, TEMPORARY } from "../host/files.ts";
 import { type Journal, type JournalFilter, readJournal } from "./journal.ts";
 import type { Lock } from "./lock.ts";
 import { openNotes } from "./notes.ts";
@@ -22,6 +22,7 @@ import {
 import { raiseTally, readTally, type Tally } from "./tally.ts";
 
 const TEMPORARY_SECONDS = 600;
+const SIGN_MS = 2000;
 
 /** The data directory. The model-based test puts one in memory behind this interface. */
 export type Store = ReturnType<typeof openStore>;
@@ -51,10 +52,23 @@ export function openStore(dataDir: string, journal: Journal) {
     raiseTally: (tally: Tally, amount: number) => raiseTally(dataDir, tally, amount),
     withLock: async <Value>(patienceMs: number, action: (lock: Lock) => Promise<Value>) =>
       (await import("./lock.ts")).withLock(`${dataDir}/locks/sweep`, patienceMs, action),
-    unlessUnderWay: async (job: string, action: () => Promise<void>) =>
-      (await import("./lock.ts")).unlessLocked(`${dataDir}/locks/${job}`, action),
+    /** Once begun, the job counts as under way for a moment more, for as long as the path `sign` exists. */
+    async unlessUnderWay(job: string, action: () => Promise<void>, sign = "") {
+      const lock = `${dataDir}/locks/${job}`;
+      if (isSignStanding(`${lock}.sign`)) return;
+      await (await import("./lock.ts")).unlessLocked(lock, () => {
+        attempt(() => replaceFile(`${lock}.sign`, sign));
+        return action();
+      });
+    },
     openQueue: async (view: string) => (await import("./queue.ts")).openQueue(dataDir, view),
   };
+}
+
+function isSignStanding(path: string): boolean {
+  const read = attempt(() => readDated(path));
+  const noted = read.ok ? read.value : undefined;
+  return noted !== undefined && Math.abs(Date.now() - noted.writtenMs) < SIGN_MS && existsSync(noted.text);
 }
 
 export function secondsSinceSweep({ sweeps }: Store, kind: "any" | "whole", now: BootStamp): number {

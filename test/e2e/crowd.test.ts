@@ -167,6 +167,17 @@ describe("an ordinary DEL", () => {
     ["its ID is unknown", (node, pod) => node.remove(node.recordFileOf(pod))],
     ["another record looks dead", (node) => node.deadPod("dead", { ports: [81] })],
     [
+      "another record looks dead just after an earlier DEL has found the node quiet",
+      async (node) => {
+        const [earlier, dying] = [
+          await node.startPod("earlier", { ports: [82], idle: true }),
+          await node.startPod("dying", { ports: [81], idle: true }),
+        ];
+        await node.cni("DEL", earlier);
+        await node.kill(dying);
+      },
+    ],
+    [
       "the last sweep is old",
       (node) => {
         const [path, stamp] = [`${DATA_DIR}/sweeps/any.json`, JSON.parse(node.read(`${DATA_DIR}/sweeps/any.json`))];
