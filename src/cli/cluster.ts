@@ -11,7 +11,7 @@ import type { Context } from "./context.ts";
 import type { Flags } from "./flags.ts";
 
 /** Undefined without credentials. The client is loaded only with them, since most commands never need it. */
-export async function findApi(flags: Flags): Promise<Api | undefined> {
+async function findApi(flags: Flags): Promise<Api | undefined> {
   const credentials = await findCredentials(flags.kubeconfig);
   return credentials && (await import("../kube/api.ts")).openApi(credentials);
 }

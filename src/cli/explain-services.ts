@@ -8,7 +8,7 @@ import { contentOf } from "../host/reading.ts";
 import { abridge } from "../host/text.ts";
 import type { ServiceCheck } from "../kube/check.ts";
 import { readProxyRules } from "../kube/read-rules.ts";
-import { CLIENTS, type ProxyRules, reachOf } from "../kube/rules.ts";
+import { CLIENTS, type Client, type ProxyRules, reachOf } from "../kube/rules.ts";
 import type { Trouble } from "../sweep/outcome.ts";
 import { because } from "../verdict/reason.ts";
 import { readServices } from "./cluster.ts";
@@ -38,7 +38,7 @@ function frontendsIn(table: ProxyRules, matches: (frontend: Named) => boolean, c
     );
     const isOpen =
       !check || check.notApplicable || check.unknown.has(service ?? "") || check.changing.includes(service ?? key);
-    const leadsTo = (client: (typeof CLIENTS)[number]) => [...reachOf(table, key, client).endpoints].sort();
+    const leadsTo = (client: Client) => [...reachOf(table, key, client).endpoints].sort();
     return {
       ...{ service, port: expected.get(key)?.port, kind: expected.get(key)?.kind, address: key, backend, family },
       leadsTo: { outside: leadsTo("outside"), node: leadsTo("node") },

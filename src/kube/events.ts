@@ -30,8 +30,6 @@ interface Entry {
   sent?: { count: number; at: number };
 }
 
-export type EventRecorder = ReturnType<typeof eventRecorder>;
-
 export function eventRecorder(api: Api, node: string, now = () => performance.now()) {
   let [happened, lasting]: [Entry[], Map<string, Entry>] = [[], new Map()];
   let [tokens, refilledAt] = [BURST, now()];

@@ -5,7 +5,7 @@ import type { Programs } from "../../host/programs.ts";
 import { openTable } from "./restore.ts";
 import { type IptablesMode, iptablesIn } from "./tools.ts";
 
-export const CANARY = "KUBE-PROXY-CANARY";
+const CANARY = "KUBE-PROXY-CANARY";
 
 export async function deleteCanary(programs: Programs, mode: IptablesMode, family: Family): Promise<void> {
   const iptables = await iptablesIn(programs, mode);
