@@ -81,20 +81,27 @@ test.for(["bun", "pkg"])(
   },
 );
 
-test("a kubeconfig that cannot be used says why, and a server that its CA does not vouch for gets no token", async () => {
+test("a kubeconfig that cannot be used says why and is not quoted, and a server that its CA does not vouch for gets no token", async () => {
   const { node, api } = await useServices();
-  const good = node.read(api.kubeconfig);
+  const [good, secret] = [node.read(api.kubeconfig), "hunter2"];
   for (const [text, why] of [
     ["{ not: yaml", "cannot use the kubeconfig"],
+    [`users:\n- user:\n    token: ${secret}\n   oops: 1\n`, "not valid YAML at line 4"],
+    [`token: *${secret}`, "not valid YAML at line 1"],
+    [good.replace("https://", `http://me:${secret}@`), "must begin with https://"],
+    [good.replace("tokenFile: token", `client-key: ${secret}`), "ENOENT"],
+    [good.replace("tokenFile: token", `token: "${secret}\\nmore"`), "not one line"],
     [good.replace("current-context: test", ""), "it has no current-context"],
-    [good.replace("user: test", "user: nobody"), "the user of its context test is not in it"],
+    [good.replace("user: test", "user: nobody"), "the user of its current context is not in it"],
     [good.replace("https:", "http:"), "must begin with https://"],
     [good.replace("tokenFile: token", "tokenFile: gone"), "ENOENT"],
     [good.replace("tokenFile: token", "exec: { command: /bin/sleep, args: [soon] }"), "invalid time interval"],
     [good.replace(", certificate-authority: ca.crt", ""), "certificate"],
   ]) {
     node.write(api.kubeconfig, text);
-    expect(await node.json("doctor", `--kubeconfig=${api.kubeconfig}`)).toMatchObject(notChecked(why));
+    const report = await node.json("doctor", `--kubeconfig=${api.kubeconfig}`);
+    expect(report).toMatchObject(notChecked(why));
+    expect(JSON.stringify(report)).not.toContain(secret);
   }
   expect(api.requests()).toEqual([]);
 });
