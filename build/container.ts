@@ -10,8 +10,8 @@ import { unpackDebian } from "./debian.ts";
 import { thirdPartyNotices } from "./notices.ts";
 import type { Architecture } from "./packages.ts";
 
-/** The first release's DaemonSet runs `cp /ledger` and `chroot` by itself. */
-const APPLETS = ["sh", "chroot", "cp", "sleep"];
+/** All that launcher.sh runs. */
+const APPLETS = ["sh", "chroot"];
 
 function fetchBusybox(architecture: Architecture): { root: string; notice: string } {
   const root = join(ROOT, `build/tools/busybox-${architecture}`);

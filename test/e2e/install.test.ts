@@ -127,12 +127,15 @@ test("install finds k3s's directories, and later commands remember custom ones",
   for (const path of [`${k3s}/agent/etc/cni/net.d/10-flannel.conflist`, "/run/conf/10.conflist"])
     node.write(path, node.read(CONFLIST));
   node.write(`${k3s}/data/cni/portmap`, "");
-  expect(await node.json("install", "--dry-run")).toMatchObject({ platform: "k3s", binary: `${k3s}/data/cni/ledger` });
+  expect(await node.json("install", "--dry-run")).toMatchObject({
+    platform: "k3s",
+    binaries: [`${k3s}/data/cni/ledger`],
+  });
 
   await node.must([node.binary, "install", "--conf-dir", "/run/conf", "--bin-dir", "/opt/cni/bin"]);
   expect(await node.json("uninstall")).toMatchObject({
     conflists: ["/run/conf/10.conflist"],
-    binary: BINARY,
+    binaries: [BINARY],
     removed: true,
   });
 });
@@ -159,7 +162,7 @@ test.each([
   const node = await useNode({ installed: false });
   await node.must(["mount", "-t", "tmpfs", "tmpfs", "/home"]);
   await node.must(["install", "-D", "/opt/cni/bin/portmap", `${marker}/portmap`]);
-  expect(await node.json("install", "--dry-run")).toMatchObject({ platform, binary: `${binDir}/ledger` });
+  expect(await node.json("install", "--dry-run")).toMatchObject({ platform, binaries: [`${binDir}/ledger`] });
 });
 
 test("with no word on the bin directory every candidate is served, or none of the chain is changed", async () => {

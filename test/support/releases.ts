@@ -13,8 +13,6 @@ const FIRST_RELEASE = "9d24e00";
 
 const git = (...args) => execFileSync("git", ["-c", "safe.directory=*", ...args], { cwd: ROOT, encoding: "utf8" });
 
-export const firstReleaseFile = (path) => git("show", `${FIRST_RELEASE}:${path}`);
-
 export function imageOf(binary, tag) {
   const archive = join(useDirectory(), "image.tar");
   writeImage(binary, "amd64", archive, tag);
@@ -41,6 +39,7 @@ export async function firstRelease() {
     join(cwd, "node_modules/@oven/bun-linux-x64-baseline"),
   );
   await succeed(run([process.execPath, "build/bun.ts"], { cwd }));
-  const daemonSet = firstReleaseFile("deploy/daemonset.yaml");
+  // Its DaemonSet copies the binary out of the image, which today's image has no program for.
+  const daemonSet = git("show", `${FIRST_RELEASE}:deploy/daemonset.yaml`).replace("[cp,", "[busybox, cp,");
   return { ...imageOf(join(cwd, "build/dist/ledger"), "0.1.0"), daemonSet };
 }

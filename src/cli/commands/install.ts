@@ -37,7 +37,7 @@ export default {
     return report(context, {
       json: {
         ...{ dryRun, platform: layout.source, network, conflist, dropIn, entry, diff: edits.map(diffOf).join("") },
-        ...{ binary: binaries[0], binaries, copied: copies.length > 0, confirmation, adopted: adopted.length },
+        ...{ binaries, copied: copies.length > 0, confirmation, adopted: adopted.length },
       },
       lines: () => [
         `Platform: ${layout.source} (${layout.confDir}, ${binaries.map((path) => dirname(path)).join(", ")})`,

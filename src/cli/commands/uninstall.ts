@@ -35,7 +35,7 @@ export default {
     return report(context, {
       json: {
         ...{ dryRun, conflists: edits.map(({ path }) => path), diff: edits.map(diffOf).join(""), confirmation },
-        ...{ binary: binaries[0], binaries, removed: binaries.length > 0 && isComplete, complete: isComplete, callers },
+        ...{ binaries, removed: binaries.length > 0 && isComplete, complete: isComplete, callers },
       },
       lines: () => [
         ...(edits.length > 0
