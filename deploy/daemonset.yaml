@@ -57,7 +57,6 @@ spec:
             - --keep-installed
             - --mode=report
             - --interval=30s
-            - --short-log
             - --events
             - --repair
             - --listen=$(NODE_IP):9659

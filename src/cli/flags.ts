@@ -5,6 +5,7 @@ import { canonicalAddress } from "../cni/address.ts";
 import { describeInvalid, name } from "../cni/schema.ts";
 import { MODES } from "../config/settings.ts";
 import { attempt } from "../host/attempt.ts";
+import { EVENTS } from "../store/formats.ts";
 import { UsageError } from "./command.ts";
 
 /** A string that `convert` must understand. */
@@ -91,6 +92,8 @@ const FLAGS = {
     converted("must be a duration such as 2h, or an ISO date", parseMoment),
     "a duration such as 2h, or an ISO date",
   ),
+  event: list("EVENT", z.enum(EVENTS), "only this event, such as remove; repeats"),
+  pod: option("POD", z.string().check(z.minLength(1)), "only this [NAMESPACE/]POD; the start of its name is enough"),
   mode: option("MODE", z.enum(MODES), "the entry's mode: enforce, or report to remove nothing"),
   "drop-in": flag("put the entry in a libcni drop-in, which rewrites of the conflist leave alone"),
   interval: option("DURATION", interval, "between sweeps (30s)"),
@@ -102,7 +105,6 @@ const FLAGS = {
   ),
   repair: flag("also bring back missing rules"),
   "keep-installed": flag("install, and put the entry back when the conflist is overwritten"),
-  "short-log": flag("leave the evidence and the rules out of the log; the journal has them"),
   events: flag("report removals and findings as Kubernetes Events on the Node"),
   "node-condition": flag("keep the Node's condition HostPortProblem; uninstall removes it"),
   "check-services": flag("also check kube-proxy's rules against the Services"),

@@ -1,3 +1,4 @@
+import { describePod, type Pod } from "../cni/args.ts";
 import { distinct } from "../host/collections.ts";
 import { abridge } from "../host/text.ts";
 import { readFailures, type Survey } from "../verdict/inquiry.ts";
@@ -11,6 +12,10 @@ export function resolveId(prefix: string, known: (string | undefined)[]): string
   if (matches.length > 1) throw new UsageError(`${prefix} is ambiguous: it starts ${abridge(matches, 3, ", ")}`);
   return matches[0];
 }
+
+/** Whether `prefix` starts the pod's name, with or without its namespace. */
+export const isPodNamed = (prefix: string, pod?: Pod): boolean =>
+  pod !== undefined && (prefix.includes("/") ? describePod(pod) : pod.name).startsWith(prefix);
 
 /** The whole ID, or the name of a chain that nobody is known to own. */
 export const selectorOf = (owner: Owner): string => owner.id ?? handleOf(owner);

@@ -1,10 +1,8 @@
 // Removes and restores whole files of host-local's and libcni's.
 
-import { writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { tolerate } from "../host/attempt.ts";
 import type { Deadline } from "../host/clock.ts";
-import { readDated, removeIfPresent } from "../host/files.ts";
+import { createIfAbsent, readDated, removeIfPresent } from "../host/files.ts";
 import { withFlock } from "../host/flock.ts";
 import type { CniFile } from "./attachment.ts";
 
@@ -37,9 +35,4 @@ export const removeFiles = (deadline: Deadline, files: RemovedFile[]): Promise<R
 
 /** A newer file of the same name stays. Returns those that were absent. */
 export const restoreFiles = (deadline: Deadline, files: RemovedFile[]): Promise<RemovedFile[]> =>
-  each(
-    deadline,
-    files,
-    ({ path, text }) =>
-      tolerate(["EEXIST"], () => writeFileSync(path, text, { flag: "wx", mode: 0o600 }) ?? true) ?? false,
-  );
+  each(deadline, files, ({ path, text }) => createIfAbsent(path, text));

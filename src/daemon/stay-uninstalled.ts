@@ -40,7 +40,7 @@ export async function stayUninstalled(
     const rest =
       callers.length > 0 ? `the binary stays for the DEL of ${abridge(callers, 5, ", ")}` : "so is the binary";
     const reason = fault ?? `the entry is gone, and ${rest}`;
-    if (reason !== last) log({ event: fault ? "error" : "uninstall", reason });
+    if (reason !== last) log.write({ event: fault ? "error" : "uninstall", reason });
     last = reason;
     if (!fault && callers.length === 0) break;
   }

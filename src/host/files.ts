@@ -79,6 +79,10 @@ export function writePrivate(path: string, text: string): void {
   inPrivateDirectory(path, () => writeFileSync(path, text, { mode: 0o600 }));
 }
 
+/** Returns false if there is one already. */
+export const createIfAbsent = (path: string, text: string): boolean =>
+  tolerate(["EEXIST"], () => writeFileSync(path, text, { flag: "wx", mode: 0o600 }) ?? true) ?? false;
+
 /** A reader sees the old content or the new, never a part. */
 export function replaceFile(path: string, text: string): void {
   withTemporary(path, (temporary) => {

@@ -45,6 +45,7 @@ const SIGNATURES = {
   setsockopt: ["i32", "i32", "i32", "i32", "pointer", "i32"],
   setns: ["i32", "i32", "i32"],
   flock: ["i32", "i32", "i32"],
+  poll: ["i32", "pointer", "u64", "i32"],
   setpriority: ["i32", "i32", "i32", "i32"],
   times: ["i64", "pointer"],
   dlsym: ["i64", "pointer", "pointer"],

@@ -2,6 +2,11 @@
 
 import { fstatSync, readSync, writeSync } from "node:fs";
 import { attempt, hasCode, tolerate } from "./attempt.ts";
+import { int32, libc } from "./libc.ts";
+
+/** A pipe that polls as writable takes this many bytes without blocking. */
+const PIPE_BUF = 4096;
+const POLLOUT = 4;
 
 export interface Stdio {
   /** Stops reading once it has more than `limit` bytes. */
@@ -11,6 +16,8 @@ export interface Stdio {
   /** Whether a person reads stdout, and has not asked for plain text. */
   wantsColour(): boolean;
   out(text: string): void;
+  /** Throws where `out` would wait for ever, as on a pipe that nobody reads. */
+  outWithin(milliseconds: number, text: string): void;
   err(text: string): void;
 }
 
@@ -30,9 +37,19 @@ export const stdio: Stdio = {
   wantsColour: () => fstatSync(1).isCharacterDevice() && !process.env.NO_COLOR && process.env.TERM !== "dumb",
   // `ledger log | head` closes the pipe early, which is no failure.
   out: (text) => void tolerate(["EPIPE"], () => writeAll(1, text)),
+  outWithin(milliseconds, text) {
+    const bytes = Buffer.from(text);
+    for (let written = 0; written < bytes.length; ) {
+      if (!isWritable(1, milliseconds)) throw new Error("nothing reads it");
+      written += writeSync(1, bytes, written, Math.min(PIPE_BUF, bytes.length - written));
+    }
+  },
   // There is nowhere left to report a broken stderr, and it must not fail a pod.
   err: (text) => void attempt(() => writeAll(2, text)),
 };
+
+const isWritable = (descriptor: number, milliseconds: number) =>
+  libc("poll", Buffer.concat([int32(descriptor), int32(POLLOUT)]), 1n, milliseconds) > 0;
 
 function writeAll(descriptor: number, text: string): void {
   const bytes = Buffer.from(text);

@@ -88,10 +88,30 @@ export const storedRemoval = () =>
   });
 export type StoredRemoval = z.output<ReturnType<typeof storedRemoval>>;
 
+/** A result file holds the conflist and the pod's annotations, and either can hold a secret. So only `undo` gets its text. */
+export function redacted<Entry extends object>(entry: Entry & Pick<StoredRemoval, "files">) {
+  return { ...entry, files: entry.files?.map(({ text, ...file }) => file) };
+}
+
+/** The events that carry a reason and no more. */
+const PLAIN_EVENTS = [
+  "remove-failed",
+  "put-back",
+  "undo",
+  "repair",
+  "flush",
+  "install",
+  "uninstall",
+  "warning",
+] as const;
+const ATTACHMENT_EVENTS = ["add", "del", "adopt"] as const;
+const REMOVAL_EVENTS = ["remove", "would-remove"] as const;
+export const EVENTS = [...ATTACHMENT_EVENTS, ...REMOVAL_EVENTS, ...PLAIN_EVENTS];
+
 const journalEvent = () =>
   z.discriminatedUnion("event", [
     z.object({
-      event: z.enum(["add", "del", "adopt"]),
+      event: z.enum(ATTACHMENT_EVENTS),
       ...subject(),
       ifname: z.string(),
       addresses: z.array(cidr()),
@@ -100,9 +120,9 @@ const journalEvent = () =>
       /** The name that portmap gives this container's chain. */
       chain: z.string(),
     }),
-    z.extend(storedRemoval(), { event: z.enum(["remove", "would-remove"]), batch: maybeText() }),
+    z.extend(storedRemoval(), { event: z.enum(REMOVAL_EVENTS), batch: maybeText() }),
     z.object({
-      event: z.enum(["remove-failed", "put-back", "undo", "repair", "flush", "install", "uninstall", "warning"]),
+      event: z.enum(PLAIN_EVENTS),
       batch: maybeText(),
       ...subject(),
       ...reason(),

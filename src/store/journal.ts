@@ -1,24 +1,18 @@
-import { closeSync, fchmodSync, fstatSync, readSync, renameSync, statSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+// Every ADD, DEL and decision. Pods come and go all day, so before a segment is dropped, its changes move to an archive.
+
+import { fstatSync, readSync, statSync } from "node:fs";
+import * as z from "zod/mini";
 import { decode } from "../cni/schema.ts";
 import { attempt, tolerate } from "../host/attempt.ts";
-import {
-  ABSENT,
-  filesIn,
-  openFile,
-  openToAppend,
-  readIfPresent,
-  removeIfPresent,
-  uniqueSuffix,
-  withDescriptor,
-} from "../host/files.ts";
+import { ABSENT, openFile, readIfPresent, removeIfPresent, withDescriptor } from "../host/files.ts";
 import { jsonLine } from "../host/text.ts";
-import { FORMAT_VERSION, type JournalEntry, type JournalEvent, journalEntry } from "./formats.ts";
+import { FORMAT_VERSION, type JournalEntry, type JournalEvent, journalEntry, redacted } from "./formats.ts";
+import { openSegments } from "./segments.ts";
 
-export const SEGMENT_BYTES = 4 * 1024 * 1024;
-export const OLD_SEGMENTS_KEPT = 7;
-const CURRENT = "journal.jsonl";
-const OLD_SEGMENT = /^journal-(\d{10})-.*\.jsonl$/;
+export const CLOSED_SEGMENTS = { journal: 7, archive: 3 };
+
+const recentIn = (dataDir: string) => openSegments(dataDir, "journal", CLOSED_SEGMENTS.journal);
+const archiveIn = (dataDir: string) => openSegments(dataDir, "archive", CLOSED_SEGMENTS.archive);
 
 /** Never throws. */
 export type Journal = (events: JournalEvent[]) => void;
@@ -26,48 +20,37 @@ export type Journal = (events: JournalEvent[]) => void;
 export function openJournal(dataDir: string, trigger: string, fallback: (text: string) => void): Journal {
   return (events) => {
     if (events.length === 0) return;
-    const time = new Date().toISOString();
-    const lines = events.map((event) => jsonLine({ version: FORMAT_VERSION, time, trigger, ...event })).join("");
-    const written = attempt(() => append(dataDir, lines));
-    if (!written.ok) fallback(`ledger: cannot write the journal: ${written.why}\n${lines}`);
+    const head = { version: FORMAT_VERSION, time: new Date().toISOString(), trigger };
+    const linesOf = (some: object[]) => some.map((event) => jsonLine({ ...head, ...event })).join("");
+    const written = attempt(() => recentIn(dataDir).append(linesOf(events), (path) => archive(dataDir, path)));
+    if (!written.ok) fallback(`ledger: cannot write the journal: ${written.why}\n${linesOf(events.map(redacted))}`);
   };
 }
 
-/** One O_APPEND write, so that writers need no lock. */
-function append(dataDir: string, lines: string): void {
-  const path = join(dataDir, CURRENT);
-  const descriptor = openToAppend(path);
-  try {
-    const { size } = fstatSync(descriptor);
-    writeFileSync(descriptor, endsInHalfLine(descriptor, size) ? `\n${lines}` : lines);
-    if (size + lines.length >= SEGMENT_BYTES) rotate(dataDir);
-  } finally {
-    closeSync(descriptor);
+/** What any pod may cause, or what changed nothing. An event of a later release is thus kept. */
+const ROUTINE = /^(add|del|adopt|warning|would-.*)$/;
+const gist = z.lazy(() =>
+  z.object({ event: z.string(), id: z.optional(z.string()), routine: z.optional(z.boolean()) }),
+);
+
+/** Moves the changes in an old segment to the archive, and drops the rest. */
+function archive(dataDir: string, segment: string): void {
+  const changed = new Set<string | undefined>();
+  function matters(line: string): boolean {
+    const entry = attempt(() => decode(gist, line));
+    if (!entry.ok) return false;
+    const { event, id, routine } = entry.value;
+    // `undo` must know that the container has begun another life since.
+    if (event === "add") return changed.delete(id);
+    return !routine && !ROUTINE.test(event) && Boolean(changed.add(id));
   }
+  const mattersIn = (path: string) => (readIfPresent(path) ?? "").split("\n").filter(matters);
+  const kept = archiveIn(dataDir);
+  for (const path of kept.paths()) mattersIn(path);
+  const lines = mattersIn(segment);
+  if (lines.length > 0) kept.append(`${lines.join("\n")}\n`, removeIfPresent);
+  removeIfPresent(segment);
 }
-
-/** A full disk or a crash can leave half a line, which must not swallow the next one. */
-function endsInHalfLine(descriptor: number, size: number): boolean {
-  const last = Buffer.from("\n");
-  if (size > 0) readSync(descriptor, last, 0, 1, size - 1);
-  if (last.toString() === "\n") return false;
-  // Another call's write looks the same while it lasts. chmod needs the inode's lock, and so waits for that to end.
-  fchmodSync(descriptor, 0o600);
-  return fstatSync(descriptor).size === size;
-}
-
-/** Each rotation takes a name of its own, so two at once cannot overwrite a segment. */
-function rotate(dataDir: string): void {
-  const last = Number(OLD_SEGMENT.exec(oldSegments(dataDir).at(-1) ?? "")?.[1] ?? 0);
-  const name = `journal-${String(last + 1).padStart(10, "0")}-${uniqueSuffix()}.jsonl`;
-  tolerate(["ENOENT"], () => renameSync(join(dataDir, CURRENT), join(dataDir, name)));
-  for (const old of oldSegments(dataDir).slice(0, -OLD_SEGMENTS_KEPT)) removeIfPresent(join(dataDir, old));
-}
-
-const oldSegments = (dataDir: string) =>
-  filesIn(dataDir)
-    .filter((name) => OLD_SEGMENT.test(name))
-    .sort();
 
 export interface JournalFilter {
   /** Lines without this text are skipped unparsed. */
@@ -83,8 +66,6 @@ export interface JournalFilter {
 const mayMatch = (line: string, { mentioning = "", chains }: JournalFilter) =>
   line.includes(mentioning) && (chains?.has(/"chain":"CNI-DN-(\w+)"/.exec(line)?.[1] ?? "") ?? true);
 
-const segmentPaths = (dataDir: string) => [...oldSegments(dataDir), CURRENT].map((name) => join(dataDir, name));
-
 function* entriesIn(text: string, only: JournalFilter): Generator<JournalEntry> {
   for (const line of text.split("\n")) {
     if (line === "" || !mayMatch(line, only)) continue;
@@ -96,8 +77,8 @@ function* entriesIn(text: string, only: JournalFilter): Generator<JournalEntry> 
 
 /** Oldest first, with one segment in memory at a time. */
 export function* readJournal(dataDir: string, only: JournalFilter = {}): Generator<JournalEntry> {
-  for (const path of segmentPaths(dataDir).slice(-(only.segments ?? 0)))
-    yield* entriesIn(readIfPresent(path) ?? "", only);
+  const paths = [...archiveIn(dataDir).paths(), ...recentIn(dataDir).paths()];
+  for (const path of paths.slice(-(only.segments ?? 0))) yield* entriesIn(readIfPresent(path) ?? "", only);
 }
 
 /** A place in the journal. A segment is known by its inode, since rotation renames it. */
@@ -110,7 +91,8 @@ export interface Cursor {
 const START: Cursor = { inode: 0, offset: 0 };
 
 export function journalEnd(dataDir: string): Cursor {
-  const last = segmentPaths(dataDir)
+  const last = recentIn(dataDir)
+    .paths()
     .flatMap((path) => statSync(path, { throwIfNoEntry: false }) ?? [])
     .at(-1);
   return last ? { inode: last.ino, offset: last.size } : START;
@@ -123,7 +105,7 @@ export function readJournalBetween(
   to: Cursor,
   isWanted: (entry: JournalEntry) => boolean,
 ) {
-  const paths = segmentPaths(dataDir);
+  const paths = recentIn(dataDir).paths();
   const first = paths.findIndex((path) => statSync(path, { throwIfNoEntry: false })?.ino === from.inode);
   let [entries, cursor]: [JournalEntry[], Cursor] = [[], from];
   for (const path of paths.slice(Math.max(first, 0))) {

@@ -78,7 +78,9 @@ export function secondsSinceSweep({ sweeps }: Store, kind: "any" | "whole", now:
 
 /** What killed processes left. By the wall clock: if that jumps, the worst is one write that fails and says so. */
 function removeAbandoned(dataDir: string): void {
-  const paths = namesIn(dataDir).flatMap((dir) => filesIn(join(dataDir, dir)).map((name) => join(dataDir, dir, name)));
+  const paths = [".", ...namesIn(dataDir)].flatMap((dir) =>
+    filesIn(join(dataDir, dir)).map((name) => join(dataDir, dir, name)),
+  );
   const isTransient = (path: string) =>
     path.endsWith(TEMPORARY) || ["queue", "locks"].includes(basename(dirname(path)));
   for (const path of paths.filter(isTransient)) {

@@ -1,5 +1,5 @@
 // A removal as the journal, `pending/` and JSON output have it. Those names are public, and never change.
-import type { JournalEntry, StoredRemoval } from "../store/formats.ts";
+import { type JournalEntry, redacted, type StoredRemoval } from "../store/formats.ts";
 import type { Removal } from "../verdict/plan.ts";
 
 export function toStored({ tables, leases, isRoutine, ...rest }: Removal): StoredRemoval {
@@ -10,6 +10,8 @@ export function toStored({ tables, leases, isRoutine, ...rest }: Removal): Store
     leases: leases.map(({ writtenMs, ...lease }) => lease),
   };
 }
+
+export const toPublic = (removal: Removal): object => redacted(toStored(removal));
 
 /** The first release stored no codes. */
 const UNCODED = "uncoded";

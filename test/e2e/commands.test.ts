@@ -286,3 +286,25 @@ test("a lease whose ADD has not reached the interface yet is kept, and so is a m
   expect((await node.json("gc", "--all")).removed).toEqual([]);
   expect((await node.json("gc", "--all", "--grace-seconds", "0")).removed.map(({ id }) => id)).toEqual([pod.id]);
 });
+
+test("log filters by event and by pod", async () => {
+  const node = await useNode();
+  for (const name of ["web-a", "web-b", "db"]) await node.deadPod(name, { ports: [80] });
+  const logged = async (...flags) =>
+    (await node.must([node.binary, "log", "--json", ...flags]))
+      .split("\n")
+      .filter(Boolean)
+      .map((line) => JSON.parse(line))
+      .map(({ event, pod }) => `${event} ${pod.name}`);
+  expect(await logged("--event", "remove")).toEqual(["remove web-a", "remove web-b"]);
+  expect(await logged("--pod", "web", "--event", "add")).toEqual(["add web-a", "add web-b"]);
+  expect(await logged("--pod", "default/web-a", "--event=add", "--event=remove")).toEqual([
+    "add web-a",
+    "remove web-a",
+  ]);
+  expect(await logged("--pod", "other/db")).toEqual([]);
+  expect(await node.ledger("log", "--event", "removed")).toMatchObject({
+    status: 2,
+    stderr: expect.stringContaining("--event must be add or"),
+  });
+});

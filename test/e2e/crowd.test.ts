@@ -1,6 +1,7 @@
 // Plugin calls that come at once share a sweep.
 
 import { describe, expect, test } from "vitest";
+import { SEGMENT_BYTES } from "../../src/store/segments.ts";
 import { callsFor, crowdOf, stopwatchIn, withRulesAmong } from "../support/crowd.ts";
 import { useNode } from "../support/fixture.ts";
 import { absentPods, litter } from "../support/litter.ts";
@@ -221,3 +222,16 @@ test(
       expect(new Set(eventsIn(node, kind).map(({ id }) => id))).toEqual(new Set(pods.map(({ id }) => id)));
   },
 );
+
+test("a crowd that finds the journal's segment full closes it once", async () => {
+  const node = await startedNode();
+  const pods = absentPods(6).map((pod) => ({ ...pod, ports: [] }));
+  const line = `${node.read(`${DATA_DIR}/journal.jsonl`).split("\n")[0]}\n`;
+  for (let number = 1; number <= 7; number++) node.write(`${DATA_DIR}/journal-000000000${number}-old.jsonl`, line);
+  node.write(`${DATA_DIR}/journal.jsonl`, line.repeat(SEGMENT_BYTES / line.length + 1));
+  // Each is held up after its write, so that all have seen the segment full before the first has closed it.
+  const delayed = ["strace", "-fo/dev/null", `-P${DATA_DIR}/journal.jsonl`, "-einject=write:delay_exit=1s:when=1"];
+  const calls = callsFor(node, "DEL", pods).flat();
+  await Promise.all(calls.map(({ command, ...call }) => node.must([...delayed, ...command], call)));
+  expect(node.list(DATA_DIR).filter((name) => name.endsWith("-old.jsonl"))).toHaveLength(6);
+});

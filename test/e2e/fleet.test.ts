@@ -26,7 +26,7 @@ test("the plugin's removals reach the log and the Events once, also those from b
   // ledger takes this pod's rules only to move its flows, which is no rescue.
   await node.cni("DEL", await node.startPod("routine", { ports: ["53/udp"], idle: true }));
   const start = () =>
-    node.start([node.binary, "watch", "--interval=100ms", "--events", "--short-log"], {
+    node.start([node.binary, "watch", "--interval=100ms", "--events"], {
       env: { ...api.podEnv, NODE_NAME: "n1" },
     });
   const watch = start();

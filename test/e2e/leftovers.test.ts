@@ -61,6 +61,24 @@ test("dead pods' result files are a note, go with gc --all, and come back by und
   expect(node.read(path)).toBe(text);
 });
 
+test("the text of a result file is in the journal, and in nothing that a command prints", async () => {
+  const node = await useNode();
+  const dead = await node.deadPod("dead", { ports: [80] });
+  await node.must([node.binary, "watch", "--once"]);
+  node.cache(dead);
+  await age(node, "/var/lib/cni/results");
+  const { config } = JSON.parse(node.read(`/var/lib/cni/results/cbr0-${dead.id}-eth0`));
+
+  const commands = [["gc", "--all", "--dry-run"], ["gc", "--all"], ["log"], ["explain", dead.id], ["undo", dead.id]];
+  for (const args of commands) {
+    const { stdout, stderr } = await node.ledger(...args, "--json", "--verbose");
+    expect(stdout).toContain(`cbr0-${dead.id}-eth0`);
+    expect(stdout + stderr).not.toContain(config);
+  }
+  expect((await node.ledger("watch", "--once")).stdout).not.toContain(config);
+  expect(JSON.stringify(node.journal())).toContain(config);
+});
+
 describe.each(["nft", "legacy"])("the firewall plugin's rules in iptables-%s", (iptables) => {
   async function withFirewall() {
     const node = await useNode({ iptables, dualStack: true });

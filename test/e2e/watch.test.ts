@@ -81,6 +81,19 @@ test("SIGTERM ends a watch whose iptables hangs, and leaves no child", async () 
   await eventually("the child is gone", async () => !(await node.must(["ps", "-eo", "args"])).includes("sleep 600"));
 });
 
+test.for([
+  ["a full disk", "exec >/dev/full"],
+  ["a pipe that nobody reads", "mkfifo /run/log; exec 1<>/run/log; head -c 65536 /dev/zero"],
+])("watch goes on sweeping with its log on %s, and counts that as an error", async ([, redirect]) => {
+  const node = await useNode();
+  const pod = await node.startPod("dying", { ports: [80], idle: true });
+  node.start(["bash", "-c", `${redirect}; exec "$0" watch --listen 127.0.0.1:9659`, node.binary]);
+  await afterRounds(node, 0);
+  await node.kill(pod);
+  await expect.poll(() => node.hasRules(pod), { timeout: 30_000 }).toBe(false);
+  expect(sampleOf(await fetchFrom(node, "/metrics"), "ledger_errors_total")).toBeGreaterThan(0);
+});
+
 test("metrics count the plugin's removals too, are the same from both sources, and pass promtool", async () => {
   const node = await useNode();
   await node.deadPod("old", { ports: [80] });
@@ -150,10 +163,10 @@ describe("watch does not wait for its next round", () => {
     const node = await useNode();
     await node.startPod("first", { ports: [79], idle: true });
     const pods = await crowdOf(node, 20);
-    const watch = await watching(node);
+    await watching(node);
     await Promise.all(pods.map(node.stopProcess));
     await eventually("their rules are gone", async () => (await withRulesAmong(node, pods)).length === 0);
-    expect(new Set(eventsOf(watch).flatMap(({ batch }) => batch ?? [])).size).toBeLessThan(5);
+    expect(new Set(node.journal().flatMap(({ batch }) => batch ?? [])).size).toBeLessThan(5);
   });
 
   test("when the target of a conflist's symlink is rewritten, or the plugin is deleted", async () => {

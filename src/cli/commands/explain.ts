@@ -6,6 +6,7 @@ import { followAll } from "../../doctor/paths.ts";
 import { describeTable } from "../../firewall/rules.ts";
 import { attemptAsync } from "../../host/attempt.ts";
 import { distinct } from "../../host/collections.ts";
+import { redacted } from "../../store/formats.ts";
 import { surveyNode } from "../../sweep/gather.ts";
 import { type Contender, type Contest, isLiveContender } from "../../verdict/contests.ts";
 import { readFailures } from "../../verdict/inquiry.ts";
@@ -75,7 +76,7 @@ export default {
         paths: paths.map(pathJson),
         ports: contests.map((contest) => contestJson(contest, paths)),
         owners: judgements.map(ownerJson),
-        history,
+        history: history.map(redacted),
         services,
       },
       lines: () => [

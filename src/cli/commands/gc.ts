@@ -9,7 +9,7 @@ import { surveyNode } from "../../sweep/gather.ts";
 import { collectLeftovers, flushPinnedFlows } from "../../sweep/leftovers.ts";
 import { emptyOutcome, type Outcome, problemsOf, recordTrouble } from "../../sweep/outcome.ts";
 import { networkPolicies, type Policy } from "../../sweep/policy.ts";
-import { toStored } from "../../sweep/stored.ts";
+import { toPublic } from "../../sweep/stored.ts";
 import { sweep } from "../../sweep/sweep.ts";
 import { contenderKey, contestsOf, isLiveContender } from "../../verdict/contests.ts";
 import { readFailures, type Survey } from "../../verdict/inquiry.ts";
@@ -73,11 +73,11 @@ export default {
       json: {
         dryRun,
         owners: shown.map(ownerJson),
-        removed: removed.map(toStored),
-        planned: withheld.map(toStored),
-        putBack: putBack.map(toStored),
+        removed: removed.map(toPublic),
+        planned: withheld.map(toPublic),
+        putBack: putBack.map(toPublic),
         failed: failed.map(({ removal, trouble }) => ({
-          removal: toStored(removal),
+          removal: toPublic(removal),
           code: trouble.code,
           why: trouble.reason,
         })),

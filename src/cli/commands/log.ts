@@ -1,32 +1,38 @@
 import { distinct, inBlocks } from "../../host/collections.ts";
 import { count, jsonLine } from "../../host/text.ts";
+import { redacted } from "../../store/formats.ts";
 import { type Command, EXIT } from "../command.ts";
 import { historyTable } from "../render/history.ts";
 import { asText } from "../render/text.ts";
-import { resolveId } from "../select.ts";
+import { isPodNamed, resolveId } from "../select.ts";
 
 /** Columns are aligned within a block, so that the journal is never held whole. */
 const ENTRIES_PER_BLOCK = 500;
 
 export default {
-  usage: "[--since WHEN] [--id ID]",
+  usage: "[--since WHEN] [--id ID] [--pod POD] [--event EVENT]",
   about:
     "Prints the journal, oldest first. With --json it prints one entry a line, with the evidence and the rule text.",
-  flags: ["since", "id"],
+  flags: ["since", "id", "pod", "event"],
   needsStoreOnly: true,
-  examples: ["ledger log --since 2h", "ledger log --id e96c642e169a --json"],
+  examples: [
+    "ledger log --since 2h",
+    "ledger log --event remove --pod ingress-nginx/controller",
+    "ledger log --id e96c642e169a --json",
+  ],
   async run({ flags, settings, store, stdio }) {
-    const { id: prefix, since = 0 } = flags;
+    const { id: prefix, since = 0, pod, event: events } = flags;
     const mentioned = () => store.readJournal({ mentioning: prefix }).map((entry) => entry.id);
     const id = prefix && (resolveId(prefix, distinct(mentioned())) ?? prefix);
     let [printed, unreadable] = [0, 0];
     const entries = store
       .readJournal({ mentioning: prefix, onUnreadable: () => unreadable++ })
-      .filter((entry) => Date.parse(entry.time) >= since && (!id || entry.id === id));
+      .filter((entry) => Date.parse(entry.time) >= since && (!id || entry.id === id))
+      .filter((entry) => (!events || events.includes(entry.event)) && (!pod || isPodNamed(pod, entry.pod)));
 
     for (const block of inBlocks(entries, ENTRIES_PER_BLOCK)) {
       const rows = () => historyTable(block).slice(printed === 0 ? 0 : 1);
-      stdio.out(flags.json ? block.map((entry) => jsonLine(entry)).join("") : asText(rows()));
+      stdio.out(flags.json ? block.map((entry) => jsonLine(redacted(entry))).join("") : asText(rows()));
       printed += block.length;
     }
     if (printed === 0 && !flags.json) {

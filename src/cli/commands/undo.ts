@@ -1,7 +1,7 @@
 import { distinct } from "../../host/collections.ts";
 import { shortId } from "../../host/text.ts";
 import { emptyOutcome, withoutRepeats } from "../../sweep/outcome.ts";
-import { toStored } from "../../sweep/stored.ts";
+import { toPublic } from "../../sweep/stored.ts";
 import { removalsSinceAdd, undo, undoKeyOf } from "../../sweep/undo.ts";
 import type { Command } from "../command.ts";
 import { removalLines } from "../render/owners.ts";
@@ -37,8 +37,8 @@ export default {
     return report(context, {
       json: {
         dryRun,
-        putBack: outcome.putBack.map(toStored),
-        planned: dryRun ? allowed.map(toStored) : [],
+        putBack: outcome.putBack.map(toPublic),
+        planned: dryRun ? allowed.map(toPublic) : [],
         refusals,
         notices,
       },

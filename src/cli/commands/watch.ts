@@ -32,7 +32,6 @@ export default {
     "mode",
     "network",
     "drop-in",
-    "short-log",
     "events",
     "node-condition",
     "check-services",
@@ -78,11 +77,7 @@ async function runWatch({ flags, stdio, store }: Context, stopped: AbortSignal, 
     store,
     services,
     open: () => openContext("watch", flags, stdio),
-    exporters: [
-      logExporter(log, flags["short-log"] ?? false),
-      ...(server ? [server] : []),
-      ...(cluster ? [cluster] : []),
-    ],
+    exporters: [logExporter(log), ...(server ? [server] : []), ...(cluster ? [cluster] : [])],
     dryRun,
     repairs: flags.repair ?? false,
     reportsOnly: flags.mode === "report",
@@ -92,11 +87,11 @@ async function runWatch({ flags, stdio, store }: Context, stopped: AbortSignal, 
   if (flags.once) {
     const { outcome, snapshot } = await watchOnce(watch);
     const errors = problemsOf(outcome).length;
-    log({ event: "sweep", owners: snapshot?.verdicts.length, removed: outcome.removed.length, errors });
+    log.write({ event: "sweep", owners: snapshot?.verdicts.length, removed: outcome.removed.length, errors });
     return errors > 0 ? EXIT.trouble : EXIT.ok;
   }
-  log({ event: "start", intervalSeconds: interval / 1000, listening: server?.listening });
+  log.write({ event: "start", intervalSeconds: interval / 1000, listening: server?.listening });
   await watchUntil(stopped, interval, watch);
-  log({ event: "stop" });
+  log.write({ event: "stop" });
   return EXIT.ok;
 }

@@ -1,60 +1,66 @@
 import { describePorts } from "../../cni/ports.ts";
+import { attempt } from "../../host/attempt.ts";
 import type { Stdio } from "../../host/stdio.ts";
-import { jsonLine } from "../../host/text.ts";
+import { count, jsonLine } from "../../host/text.ts";
 import type { JournalEvent } from "../../store/formats.ts";
 import { problemsOf } from "../../sweep/outcome.ts";
 import { toStored } from "../../sweep/stored.ts";
 import type { Exporter } from "./exporter.ts";
 
-export type Log = (line: object) => void;
+/** Long enough for a reader that is only slow. Once it has let a line be lost, it is not waited for again. */
+const READER_PATIENCE_MS = 1000;
 
-export const logTo =
-  (stdio: Stdio, node: string): Log =>
-  (line) =>
-    stdio.out(jsonLine({ time: new Date().toISOString(), node, ...line }));
+export interface Log {
+  /** Never throws: the node needs its sweeps more than their log, and the journal has every decision. */
+  write(line: object): void;
+  /** Why the last line was lost. */
+  trouble(): string | undefined;
+}
 
-/** In this log a line's `code` marks it as a finding, so a reason's code goes by another name. */
-const withReasonCode = <Line extends { event: string; code?: string }>({ code, ...line }: Line) => ({
-  ...line,
-  reasonCode: code,
-});
+export function logTo(stdio: Stdio, node: string): Log {
+  const format = (line: object) => jsonLine({ time: new Date().toISOString(), node, ...line });
+  let lost: { lines: number; why: string } | undefined;
+  return {
+    write(line) {
+      // The line break ends whatever part of a line the failure has left.
+      const gap = lost && `\n${format({ event: "warning", reason: `lost ${count(lost.lines, "line")}: ${lost.why}` })}`;
+      const written = attempt(() => stdio.outWithin(lost ? 0 : READER_PATIENCE_MS, `${gap ?? ""}${format(line)}`));
+      lost = written.ok ? undefined : { lines: (lost?.lines ?? 0) + 1, why: written.why };
+    },
+    trouble: () => lost && `cannot write the log: ${lost.why}`,
+  };
+}
 
-/** Who, which ports and why. The evidence and the rules are in the journal. */
-function inShort(decision: JournalEvent) {
+/** Who, which ports and why. In this log `code` marks a finding, so a reason's code goes by another name. */
+function lineOf(decision: JournalEvent, trigger = "watch") {
   const { event, pod, id } = decision;
   const ports = "ports" in decision ? decision.ports : "forwards" in decision ? decision.forwards : [];
-  const why = "reason" in decision ? { reason: decision.reason, code: decision.code } : {};
-  return { event, pod, id, hostPorts: describePorts(ports) || undefined, ...why };
+  const why = "reason" in decision ? { reason: decision.reason, reasonCode: decision.code } : {};
+  return { event, pod, id, hostPorts: describePorts(ports) || undefined, ...why, trigger };
 }
 
 /** Logs each change, and a state of affairs when it begins, not again each round that it lasts. */
-export function logExporter(log: Log, isShort: boolean): Exporter {
-  const lineOf = (decision: JournalEvent, trigger = "watch") => ({
-    ...withReasonCode(isShort ? inShort(decision) : decision),
-    trigger,
-  });
+export function logExporter({ write, trouble }: Log): Exporter {
   let known = new Set<string>();
   return {
+    trouble,
     changed(events) {
-      for (const event of events) if (event.event !== "would-remove") log(lineOf(event));
+      for (const event of events) if (!event.event.startsWith("would-")) write(lineOf(event));
     },
     roundEnded({ outcome, snapshot, journalled }) {
-      for (const { version, time, trigger, ...decision } of journalled)
-        if (trigger !== "watch") log({ time, ...lineOf(decision, trigger) });
+      for (const entry of journalled)
+        if (entry.trigger !== "watch") write({ time: entry.time, ...lineOf(entry, entry.trigger) });
 
       const { findings = [], unchecked = [] } = snapshot ?? {};
       const lines: { event: string; reason?: string; id?: string }[] = [
-        ...problemsOf(outcome).map((trouble) => withReasonCode({ event: "error", ...trouble })),
-        ...outcome.warnings.map((trouble) => withReasonCode({ event: "warning", ...trouble })),
+        ...problemsOf(outcome).map(({ code, reason }) => ({ event: "error", reason, reasonCode: code })),
+        ...outcome.warnings.map(({ code, reason }) => ({ event: "warning", reason, reasonCode: code })),
         ...outcome.withheld.map((removal) => lineOf({ event: "would-remove", ...toStored(removal) })),
-        ...findings.map(({ message, details, evidence, ...finding }) => ({
-          ...{ event: "finding", reason: message, ...finding },
-          ...(!isShort && { evidence }),
-        })),
+        ...findings.map(({ message, details, evidence, ...rest }) => ({ event: "finding", reason: message, ...rest })),
         ...unchecked.map((reason) => ({ event: "unchecked", reason })),
       ];
       const current = new Map(lines.map((line) => [`${line.event} ${line.id} ${line.reason}`, line]));
-      for (const [key, line] of current) if (!known.has(key)) log(line);
+      for (const [key, line] of current) if (!known.has(key)) write(line);
       known = new Set(current.keys());
     },
   };

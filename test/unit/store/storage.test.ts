@@ -1,14 +1,7 @@
-import { appendFileSync, globSync, readdirSync, readFileSync, statSync, truncateSync } from "node:fs";
+import { globSync, readdirSync, readFileSync, truncateSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import {
-  journalEnd,
-  OLD_SEGMENTS_KEPT,
-  openJournal,
-  readJournal,
-  readJournalBetween,
-  SEGMENT_BYTES,
-} from "../../../src/store/journal.ts";
+import { readJournal } from "../../../src/store/journal.ts";
 import { openNotes } from "../../../src/store/notes.ts";
 import { goodRecords } from "../../../src/store/record.ts";
 import {
@@ -75,18 +68,6 @@ test("an ADD's short cut through the records finds each that shares its address,
   ).toEqual(["address", "port"]);
 });
 
-test("the journal stays bounded, and keeps its newest entries in order", () => {
-  const dir = useDirectory();
-  const journal = openJournal(dir, "test", (text) => expect.fail(text));
-  const filler = "x".repeat(SEGMENT_BYTES / 8);
-  for (let number = 0; number < 150; number++) journal([{ event: "warning", reason: `${number} ${filler}` }]);
-
-  const bytes = readdirSync(dir).reduce((sum, name) => sum + statSync(join(dir, name)).size, 0);
-  expect(bytes).toBeLessThan((OLD_SEGMENTS_KEPT + 1) * SEGMENT_BYTES);
-  const numbers = [...readJournal(dir)].map(({ reason }) => Number.parseInt(reason, 10));
-  expect(numbers).toEqual(Array.from({ length: 62 }, (_, index) => 88 + index));
-});
-
 test("a sweep does not remove a record that an ADD has replaced since it was judged", () => {
   const dir = useDirectory();
   writeRecord(dir, record);
@@ -113,29 +94,4 @@ test("a tally starts again before it grows large", () => {
   truncateSync(join(dir, "tally/removed"), 1_000_000);
   raiseTally(dir, "removed", 1);
   expect(readTally(dir, "removed")).toBe(1);
-});
-
-test("a follower gets each entry once, across a rotation and a line that is half written", () => {
-  const dir = useDirectory();
-  const journal = openJournal(dir, "ADD", expect.unreachable);
-  const write = (reason) => journal([{ event: "warning", reason }]);
-  let cursor = journalEnd(dir);
-  function follow(end = journalEnd(dir)) {
-    const read = readJournalBetween(dir, cursor, end, () => true);
-    cursor = read.cursor;
-    return read.entries.map(({ reason }) => reason[0]).join("");
-  }
-  write("a");
-  const end = journalEnd(dir);
-  write("b");
-  expect([follow(end), follow(), follow()]).toEqual(["a", "b", ""]);
-  write("c".repeat(SEGMENT_BYTES));
-  expect(follow()).toBe("c");
-  write("d".repeat(SEGMENT_BYTES));
-  write("e");
-  const line = `${JSON.stringify({ version: 1, time: "", trigger: "DEL", event: "warning", reason: "f" })}\n`;
-  appendFileSync(join(dir, "journal.jsonl"), line.slice(0, 20));
-  expect(follow()).toBe("de");
-  appendFileSync(join(dir, "journal.jsonl"), line.slice(20));
-  expect(follow()).toBe("f");
 });

@@ -56,7 +56,6 @@ spec:
             - --keep-installed
             - --mode={{ .Values.mode }}
             - --interval={{ .Values.interval }}
-            - --short-log
             {{- range $value, $flag := dict "repair" "repair" "dropIn" "drop-in" "events" "events" "checkServices" "check-services" }}
             {{- if get $.Values $value }}
             - --{{ $flag }}
