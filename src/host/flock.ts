@@ -1,10 +1,10 @@
 // flock(2). The lock belongs to the open file, so it ends when that is closed or its process dies.
 
-import { closeSync, constants } from "node:fs";
+import { closeSync, constants, renameSync, writeFileSync } from "node:fs";
 import { tolerate } from "./attempt.ts";
 import type { Deadline } from "./clock.ts";
 import { sleep } from "./clock.ts";
-import { ABSENT, openFile, withDescriptor } from "./files.ts";
+import { ABSENT, openFile, openToAppend, withDescriptor, withTemporary } from "./files.ts";
 import { libc } from "./libc.ts";
 
 const [LOCK_EX, LOCK_NB] = [2, 4];
@@ -16,6 +16,22 @@ export const tryFlock = (descriptor: number): boolean =>
 /** Whether another process holds the lock on this file. */
 export const isFlocked = (path: string): boolean =>
   tolerate(ABSENT, () => withDescriptor(openFile(path), (file) => !tryFlock(file))) ?? false;
+
+/** A descriptor that holds the lock on this file, which is made if need be. Undefined if another process has it. */
+export function openFlocked(path: string): number | undefined {
+  const file = openToAppend(path);
+  return tryFlock(file) ? file : void closeSync(file);
+}
+
+/** Makes a file that is locked and whole before it gets its name, so that nobody takes it for a dead process's. */
+export const createFlocked = (path: string, text: string): number =>
+  withTemporary(path, (temporary) => {
+    const file = openToAppend(temporary);
+    tryFlock(file);
+    writeFileSync(file, text);
+    renameSync(temporary, path);
+    return file;
+  });
 
 /** Holds the lock on `path` while `action` runs. It polls, since nothing could end a blocking wait at the deadline. */
 export async function withFlock<Value>(

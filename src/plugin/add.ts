@@ -3,7 +3,7 @@ import type { OwnRules } from "../firewall/rules.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import { attachmentEvent } from "../sweep/events.ts";
 import { addNeedsSweep, expectedButIncomplete, withRules } from "../verdict/calls/add.ts";
-import { currentCall, liftOperatorsWord, lookAtOwnRules, observe, openSlot } from "./attachment.ts";
+import { clearOverride, currentCall, lookAtOwnRules, observe, openSlot } from "./attachment.ts";
 import { type Session, tryTo } from "./session.ts";
 
 export async function add(session: Session): Promise<void> {
@@ -12,7 +12,7 @@ export async function add(session: Session): Promise<void> {
   const observed = await observe(session, slot.previous);
   // Stored before we look at the rules, so that a sweep that removes them after our look finds the record in its second.
   slot.store(observed);
-  liftOperatorsWord(session);
+  clearOverride(session);
   store.journal([attachmentEvent("add", observed)]);
 
   const rules = call.mappings?.length === 0 ? undefined : await ownRules(session, observed);

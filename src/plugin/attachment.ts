@@ -58,10 +58,8 @@ export async function observe(
 }
 
 /** A hold or a forced removal was about the container's last life. */
-export function liftOperatorsWord(session: Session): void {
-  const key = idKey(session.call.id);
-  for (const words of [session.store.holds, session.store.forced])
-    tryTo(session, "lift a hold", () => words.remove(key));
+export function clearOverride(session: Session): void {
+  tryTo(session, "lift a hold", () => session.store.overrides.remove(idKey(session.call.id)));
 }
 
 export async function lookAtOwnRules({ dataplane, outcome }: Session, record: AttachmentRecord): Promise<OwnRules> {

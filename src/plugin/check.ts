@@ -4,7 +4,7 @@ import type { AttachmentRecord } from "../store/record.ts";
 import { attachmentEvent } from "../sweep/events.ts";
 import { restoreOwnRules } from "../sweep/second-look.ts";
 import { isPresent, isSameAttachment, portsLost } from "../verdict/calls/check.ts";
-import { currentCall, liftOperatorsWord, lookAtOwnRules, observe, openSlot, type Slot } from "./attachment.ts";
+import { clearOverride, currentCall, lookAtOwnRules, observe, openSlot, type Slot } from "./attachment.ts";
 import type { Session } from "./session.ts";
 import { sweepAlone } from "./sweep.ts";
 
@@ -36,7 +36,7 @@ async function adopt(session: Session, slot: Slot, seen: AttachmentRecord): Prom
   };
   slot.store(record);
   // A record of another life shows that there has been an ADD which we did not see.
-  if (slot.previous) liftOperatorsWord(session);
+  if (slot.previous) clearOverride(session);
   session.store.journal([attachmentEvent("adopt", record)]);
   return record;
 }

@@ -9,7 +9,7 @@ import { secondsSinceSweep } from "../store/store.ts";
 import { attachmentEvent } from "../sweep/events.ts";
 import { anyLooksDead, hadNoRules, isSweepFresh, namesAnotherNetns } from "../verdict/calls/del.ts";
 import { endingsOf } from "../verdict/endings.ts";
-import { currentCall, openSlot } from "./attachment.ts";
+import { clearOverride, currentCall, openSlot } from "./attachment.ts";
 import { type Session, tryTo } from "./session.ts";
 
 export async function del(session: Session): Promise<void> {
@@ -37,7 +37,7 @@ export async function del(session: Session): Promise<void> {
     session.outcome.warnings.push({ code: "del-mismatch", reason });
     return (await import("./queue.ts")).haveNodeSwept(session);
   }
-  tryTo(session, "lift the hold", () => store.holds.remove(idKey(call.id)));
+  if (!store.overrides.read(idKey(call.id))?.forced) clearOverride(session);
   const byPortmap = (Boolean(call.mappings?.length) && previous?.network === call.network) || undefined;
   const record = previous && {
     ...previous,
@@ -60,8 +60,8 @@ export async function del(session: Session): Promise<void> {
   if (record.ports.some(({ protocol }) => protocol === "udp")) return sweep((await isDue()) ? "all" : "own");
   // Whether a sweep is due is the same question for every DEL of a drain, so one asks it for all that overlap with it. Its
   // link goes when its whole chain has had the DEL, so a DEL that comes after that asks anew.
-  const sweepIfDue = async () => ((await isDue()) ? sweep("all") : undefined);
-  await store.unlessUnderWay(`due-${session.view()}`, sweepIfDue, record.link && `/sys/class/net/${record.link.name}`);
+  const sign = record.link ? `/sys/class/net/${record.link.name}` : call.netns;
+  if (store.takeTurn(session.view(), sign) && (await isDue())) await sweep("all");
 }
 
 /** Whether a sweep would find nothing that the last one did not. */
@@ -69,7 +69,6 @@ function isQuiet(session: Session, links: Link[] | undefined, now: Moment): bool
   const { store } = session;
   if (!links) return false;
   const check = () =>
-    store.pending.keys().length + store.flows.keys().length === 0 &&
-    !anyLooksDead(store.readRecordsInDoubt(links, now), links, now);
+    store.pending.keys().length === 0 && !anyLooksDead(store.readRecordsInDoubt(links, now), links, now);
   return tryTo(session, "read the ledger", check) ?? false;
 }

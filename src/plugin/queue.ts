@@ -5,7 +5,6 @@ import { describePorts } from "../cni/ports.ts";
 import { attempt, attemptAsync } from "../host/attempt.ts";
 import { libc } from "../host/libc.ts";
 import { shortId } from "../host/text.ts";
-import type { HeldLock } from "../store/lock.ts";
 import type { Queue, SweepAnswer, SweepRequest } from "../store/queue.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import { REMOVAL_MS } from "../sweep/budget.ts";
@@ -22,25 +21,25 @@ export async function haveSwept(session: Session, request: SweepRequest, record?
   if (turn.ok && "answer" in turn.value) return void session.outcome.warnings.push(...turn.value.answer);
 
   // On a disk that takes no file there is no queue, and each call sweeps for itself.
-  const lead = turn.ok && "lock" in turn.value ? turn.value : undefined;
+  const lead = turn.ok && "release" in turn.value ? turn.value : undefined;
   // Others wait for the leader, which must not be starved by the pods that start beside it. If we may not, no matter.
   if (lead) attempt(() => libc("setpriority", PRIO_PROCESS, 0, LEADER_NICE));
   try {
     const { sweepForAll } = await import("./sweep.ts");
     await sweepForAll(session, request, record, lead?.queue);
   } finally {
-    lead?.lock.release();
+    lead?.release();
   }
 }
 
 export const haveNodeSwept = (session: Session): Promise<void> => haveSwept(session, WHOLE_NODE);
 
-type Turn = { answer: SweepAnswer } | { queue: Queue; lock: HeldLock };
+type Turn = { answer: SweepAnswer } | { queue: Queue; release(): void };
 
 async function awaitTurn({ store, programs, view }: Session, request: SweepRequest): Promise<Turn> {
   const queue = await store.openQueue(view());
   const atOnce = queue.lead();
-  if (atOnce) return { queue, lock: atOnce };
+  if (atOnce) return { queue, release: atOnce };
 
   const ticket = queue.join(request);
   try {
@@ -49,8 +48,8 @@ async function awaitTurn({ store, programs, view }: Session, request: SweepReque
       const answer = ticket.answer();
       if (answer) return { answer };
       // A leader that dies loses its lock. One without time to remove anything would only starve those that have it.
-      const lock = programs.deadline() > REMOVAL_MS && queue.lead();
-      if (lock) return { queue, lock };
+      const release = programs.deadline() > REMOVAL_MS && queue.lead();
+      if (release) return { queue, release };
     }
     return { answer: unserved(request, "time ran out while it waited for another call's sweep") };
   } finally {

@@ -17,7 +17,7 @@ export interface AskOptions {
   /** If this comes first, the fault is ours. */
   deadline: Deadline;
   /** Where plugin calls note a socket that hung, so that the following pods do not each wait for it. */
-  hung?: Store["hung"];
+  hung?: Store["last"];
 }
 
 /** One list call to each runtime, all at once. A failure is an answer of its own. */

@@ -1,9 +1,11 @@
 // Small facts that one process leaves for the next. Each is a file of its own, replaced whole.
 
+import { existsSync } from "node:fs";
+import { basename, dirname, join } from "node:path";
 import * as z from "zod/mini";
 import { decode } from "../cni/schema.ts";
 import { attempt } from "../host/attempt.ts";
-import { once } from "../host/collections.ts";
+import { distinct, once } from "../host/collections.ts";
 import { filesIn, readText, removeIfPresent, replaceFile } from "../host/files.ts";
 import { jsonLine } from "../host/text.ts";
 import { bootStamp, FORMAT_VERSION, forward, maybeText, storedRemoval } from "./formats.ts";
@@ -17,40 +19,71 @@ export interface Notes<Note> {
   remove(key: string): void;
 }
 
-function notes<Schema extends z.ZodMiniObject>(dir: string, schema: () => Schema): Notes<z.output<Schema>> {
+/** `formerly` has the directories in which earlier releases kept such notes, each with the fields that it implied. */
+function notes<Schema extends z.ZodMiniObject>(
+  dir: string,
+  schema: () => Schema,
+  formerly: Record<string, Partial<z.output<Schema>>> = {},
+): Notes<z.output<Schema>> {
   const stored = once(() => z.intersection(z.object({ version: z.literal(FORMAT_VERSION) }), schema()));
-  const pathOf = (key: string) => `${dir}/${key}.json`;
+  const dirs = [dir, ...Object.keys(formerly).map((name) => join(dirname(dir), name))];
+  const pathsOf = (key: string) => dirs.map((each) => `${each}/${key}.json`);
   return {
-    keys: () =>
-      filesIn(dir)
-        .filter((name) => name.endsWith(".json"))
-        .map((name) => name.slice(0, -".json".length)),
+    keys: () => distinct(dirs.flatMap(filesIn).flatMap((name) => /^(.*)\.json$/.exec(name)?.[1] ?? [])),
     read(key) {
-      const text = attempt(() => readText(pathOf(key)));
-      const note = text.ok ? attempt(() => decode(stored(), text.value)) : text;
-      return note.ok ? note.value : undefined;
+      const path = pathsOf(key).find(existsSync);
+      if (!path) return undefined;
+      const note = attempt(() => decode(stored(), readText(path)));
+      return note.ok ? { ...note.value, ...formerly[basename(dirname(path))] } : undefined;
     },
-    write: (key, note) => replaceFile(pathOf(key), jsonLine({ version: FORMAT_VERSION, ...note })),
-    remove: (key) => removeIfPresent(pathOf(key)),
+    write: (key, note) => replaceFile(`${dir}/${key}.json`, jsonLine({ version: FORMAT_VERSION, ...note })),
+    remove: (key) => pathsOf(key).filter(existsSync).forEach(removeIfPresent),
   };
 }
 
-const stamp = () => ({ ...bootStamp(), time: z.optional(z.string()) });
-const operatorsWord = () => z.object({ ...stamp(), id: z.string() });
+const stamp = () => ({ ...bootStamp(), time: maybeText() });
 
 export const openNotes = (dataDir: string) => ({
-  /** Removals that have not had their second look, by batch. */
-  pending: notes(`${dataDir}/pending`, () => z.object({ ...stamp(), removals: z.array(storedRemoval()) })),
-  /** UDP flows that are still to be flushed, by batch. */
-  flows: notes(`${dataDir}/flows`, () =>
-    z.object({ ...stamp(), which: z.enum(["forwarded", "all"]), forwards: z.array(forward()) }),
+  /** Work that a sweep has begun and not ended, so that the next can end it. */
+  pending: notes(
+    `${dataDir}/pending`,
+    () =>
+      z.object({
+        ...stamp(),
+        /** The containers whose rules it is about to change. */
+        ids: z.optional(z.array(z.string())),
+        /** Those that need a second look. */
+        removals: z.optional(z.array(storedRemoval())),
+        /** A flush. */
+        which: z.optional(z.enum(["forwarded", "all"])),
+        forwards: z.optional(z.array(forward())),
+      }),
+    { flows: {} },
   ),
-  /** Hashes of the removals that are in the journal and have failed. */
-  failed: notes(`${dataDir}/failed`, () => z.object({ ...stamp(), removals: z.array(z.string()) })),
-  /** Containers that `ledger undo` keeps sweeps off, by ID key. The file's existence is the hold. */
-  holds: notes(`${dataDir}/holds`, operatorsWord),
-  /** Containers whose rules `ledger gc --force` removed and nothing may bring back, in the same way. */
-  forced: notes(`${dataDir}/forced`, operatorsWord),
+  /**
+   * An operator's last word on a container, by ID key. With `forced` nothing may bring its rules back. Any other file,
+   * even a damaged one, is a hold that keeps sweeps off it.
+   */
+  overrides: notes(
+    `${dataDir}/holds`,
+    () => z.object({ ...stamp(), id: z.string(), forced: z.optional(z.boolean()) }),
+    { forced: { forced: true } },
+  ),
+  /** What keeps coming up, and is in the journal already. */
+  journalled: notes(
+    `${dataDir}/journalled`,
+    () => z.extend(z.partial(z.object(stamp())), { removals: z.array(z.string()) }),
+    { failed: {}, reported: {} },
+  ),
+  /**
+   * When something last happened: a good sweep (`any` one, a `node`-wide one, one of the `whole` table), the time-out of
+   * a runtime's socket, or a resync of kube-proxy.
+   */
+  last: notes(
+    `${dataDir}/sweeps`,
+    () => z.object({ ...stamp(), seconds: z.optional(z.number()), socket: maybeText() }),
+    { hung: {}, resyncs: {} },
+  ),
   /** Which runtime has listed which recorded container. */
   listed: notes(`${dataDir}/listed`, () =>
     z.object({
@@ -60,14 +93,6 @@ export const openNotes = (dataDir: string) => ({
       ),
     }),
   ),
-  /** Runtime sockets that lately ran into the deadline. */
-  hung: notes(`${dataDir}/hung`, () => z.object({ ...stamp(), socket: z.string() })),
-  /** When a sweep last ended well: `any` one, a `node`-wide one, and one that listed the `whole` table. */
-  sweeps: notes(`${dataDir}/sweeps`, () => z.object({ ...bootStamp(), time: z.string(), seconds: z.number() })),
-  /** What report mode has already put in the journal. */
-  reported: notes(`${dataDir}/reported`, () => z.object({ removals: z.array(z.string()) })),
-  /** When kube-proxy was last made to resync, by iptables mode and family. */
-  resyncs: notes(`${dataDir}/resyncs`, () => z.object(stamp())),
   /** How far `watch` has reported the journal. */
   followed: notes(`${dataDir}/followed`, () => z.object({ inode: z.number(), offset: z.int() })),
   /** What `ledger install` did, so that later commands need no flags and `watch` can do it again. */

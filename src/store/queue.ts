@@ -1,7 +1,7 @@
 // Plugin calls that wait for a sweep. Each has a file: its request on the first line, and later the answer on the second.
 // A call holds flock(2) on its file, so the kernel tells whether it is still there.
 
-import { closeSync, constants, fstatSync, renameSync, writeFileSync } from "node:fs";
+import { closeSync, constants, fstatSync, writeFileSync } from "node:fs";
 import type * as z from "zod/mini";
 import { decode } from "../cni/schema.ts";
 import { attempt } from "../host/attempt.ts";
@@ -9,22 +9,16 @@ import { sleep } from "../host/clock.ts";
 import {
   filesIn,
   openFile,
-  openToAppend,
   readIfPresent,
   readText,
   removeIfPresent,
   uniqueSuffix,
   withDescriptor,
-  withTemporary,
 } from "../host/files.ts";
-import { isFlocked, tryFlock } from "../host/flock.ts";
+import { createFlocked, isFlocked, openFlocked } from "../host/flock.ts";
 import { jsonLine } from "../host/text.ts";
 import { sweepAnswer, sweepRequest } from "./formats.ts";
-import type { HeldLock } from "./lock.ts";
-import { tryLock } from "./lock.ts";
 
-/** Shorter than a call's time, so that a call can still replace a leader that is stopped. */
-const LEADER_STALE_AFTER_MS = 1500;
 /** A hundred calls that poll must not starve the one that works, so each slows down as it waits. */
 const POLL_MS = { first: 5, most: 80 };
 
@@ -48,8 +42,8 @@ export interface Waiter {
 
 export interface Queue {
   join(request: SweepRequest): Ticket;
-  /** Undefined while another call leads. */
-  lead(): HeldLock | undefined;
+  /** Returns what gives up the lead. Undefined while another call has it. */
+  lead(): (() => void) | undefined;
   /** Those that have no answer yet. */
   waiters(): Waiter[];
 }
@@ -59,7 +53,10 @@ export function openQueue(dataDir: string, view: string): Queue {
   const dir = `${dataDir}/queue`;
   return {
     join: (request) => join(`${dir}/${view}-${uniqueSuffix()}${TICKET}`, request),
-    lead: () => tryLock(`${dataDir}/locks/${view}`, LEADER_STALE_AFTER_MS),
+    lead() {
+      const file = openFlocked(`${dir}/${view}.leader`);
+      return file === undefined ? undefined : () => closeSync(file);
+    },
     waiters: () =>
       filesIn(dir)
         .filter((name) => name.startsWith(view) && name.endsWith(TICKET))
@@ -71,14 +68,7 @@ const TICKET = ".jsonl";
 
 function join(path: string, request: SweepRequest): Ticket {
   const line = jsonLine(request);
-  // Locked and whole before it gets its name, so that no leader takes it for a dead call's.
-  const file = withTemporary(path, (temporary) => {
-    const opened = openToAppend(temporary);
-    tryFlock(opened);
-    writeFileSync(opened, line);
-    renameSync(temporary, path);
-    return opened;
-  });
+  const file = createFlocked(path, line);
   let pauseMs = POLL_MS.first;
   return {
     pause() {

@@ -22,7 +22,7 @@ import {
 import { raiseTally, readTally, type Tally } from "./tally.ts";
 
 const TEMPORARY_SECONDS = 600;
-const SIGN_MS = 2000;
+const TURN_MS = 2000;
 
 /** The data directory. The model-based test puts one in memory behind this interface. */
 export type Store = ReturnType<typeof openStore>;
@@ -51,28 +51,26 @@ export function openStore(dataDir: string, journal: Journal) {
     readTally: (tally: Tally) => readTally(dataDir, tally),
     raiseTally: (tally: Tally, amount: number) => raiseTally(dataDir, tally, amount),
     withLock: async <Value>(patienceMs: number, action: (lock: Lock) => Promise<Value>) =>
-      (await import("./lock.ts")).withLock(`${dataDir}/locks/sweep`, patienceMs, action),
-    /** Once begun, the job counts as under way for a moment more, for as long as the path `sign` exists. */
-    async unlessUnderWay(job: string, action: () => Promise<void>, sign = "") {
-      const lock = `${dataDir}/locks/${job}`;
-      if (isSignStanding(`${lock}.sign`)) return;
-      await (await import("./lock.ts")).unlessLocked(lock, () => {
-        attempt(() => replaceFile(`${lock}.sign`, sign));
-        return action();
-      });
-    },
+      (await import("./lock.ts")).withLock(dataDir, patienceMs, action),
     openQueue: async (view: string) => (await import("./queue.ts")).openQueue(dataDir, view),
+    takeTurn: (view: string, sign: string) => takeTurn(`${dataDir}/queue/${view}.turn`, sign),
   };
 }
 
-function isSignStanding(path: string): boolean {
+/**
+ * For a job that one call can do for all that overlap with it. False if another has just taken the turn, and the path
+ * that it gave as its `sign` still exists. Where two take it at once, or the disk fails, the job is only done twice.
+ */
+function takeTurn(path: string, sign: string): boolean {
   const read = attempt(() => readDated(path));
-  const noted = read.ok ? read.value : undefined;
-  return noted !== undefined && Math.abs(Date.now() - noted.writtenMs) < SIGN_MS && existsSync(noted.text);
+  const last = read.ok ? read.value : undefined;
+  if (last && Math.abs(Date.now() - last.writtenMs) < TURN_MS && existsSync(last.text)) return false;
+  attempt(() => replaceFile(path, sign));
+  return true;
 }
 
-export function secondsSinceSweep({ sweeps }: Store, kind: "any" | "whole", now: BootStamp): number {
-  const stamp = sweeps.read(kind);
+export function secondsSinceSweep({ last }: Store, kind: "any" | "whole", now: BootStamp): number {
+  const stamp = last.read(kind);
   return stamp && !isFromElsewhere(stamp, now) ? secondsSince(stamp, now) : Number.POSITIVE_INFINITY;
 }
 
@@ -81,8 +79,7 @@ function removeAbandoned(dataDir: string): void {
   const paths = [".", ...namesIn(dataDir)].flatMap((dir) =>
     filesIn(join(dataDir, dir)).map((name) => join(dataDir, dir, name)),
   );
-  const isTransient = (path: string) =>
-    path.endsWith(TEMPORARY) || ["queue", "locks"].includes(basename(dirname(path)));
+  const isTransient = (path: string) => path.endsWith(TEMPORARY) || basename(dirname(path)) === "queue";
   for (const path of paths.filter(isTransient)) {
     const changed = tolerate(ABSENT, () => statSync(path).ctimeMs) ?? Date.now();
     if (Date.now() - changed > TEMPORARY_SECONDS * 1000) removeIfPresent(path);

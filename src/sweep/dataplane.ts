@@ -51,7 +51,7 @@ export function openDataplane({ caller, settings, programs, store, cni }: Omit<E
       (await import("../runtimes/ask.ts")).askRuntimes(settings.runtimeEndpoints, {
         timeoutMs: RUNTIME_DEADLINE_MS[caller],
         deadline: leaving(REMOVAL_MS, programs.deadline),
-        hung: inPlugin ? store.hung : undefined,
+        hung: inPlugin ? store.last : undefined,
       }),
 
     /** For door.ts alone. */

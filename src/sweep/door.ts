@@ -16,7 +16,7 @@ import { leaving, REMOVAL_MS, SECOND_LOOK_MS } from "./budget.ts";
 import type { Env } from "./env.ts";
 import { finishFlushes, prepareFlush } from "./flows.ts";
 import type { Outcome, Trouble } from "./outcome.ts";
-import { openRetries } from "./retries.ts";
+import { openRetries } from "./repeats.ts";
 import { toStored } from "./stored.ts";
 
 const LOCK_PATIENCE_MS = { plugin: 1000, command: 5000 };

@@ -1,15 +1,12 @@
-// A flush is noted in `flows/` until it has ended, so that a later sweep finishes one that was cut short.
+// A flush is noted in `pending/` until it has ended, so that a later sweep finishes one that was cut short.
 
 import type { Forward } from "../cni/ports.ts";
 import type { Flush } from "../firewall/rules.ts";
 import { attempt, attemptAsync } from "../host/attempt.ts";
-import { isFromElsewhere, secondsSince } from "../host/boot-stamp.ts";
+import { isFromElsewhere } from "../host/boot-stamp.ts";
 import { uniqueSuffix } from "../host/files.ts";
 import type { Env } from "./env.ts";
 import type { Outcome } from "./outcome.ts";
-
-/** A flush that still fails after so long is given up. */
-const RETRY_SECONDS = 600;
 
 const CONSEQUENCES = { forwarded: "stay pinned to a removed target", all: "miss the restored rules" };
 
@@ -23,7 +20,7 @@ export function prepareFlush(
   const [key, forwards] = [uniqueSuffix(), all.filter(({ protocol }) => protocol === "udp")];
   if (forwards.length === 0) return async () => true;
   // A full disk must not stop a rescue.
-  attempt(() => env.store.flows.write(key, { ...env.dataplane.now(), which, forwards }));
+  attempt(() => env.store.pending.write(key, { ...env.dataplane.now(), which, forwards }));
   return () => flush(env, outcome, key, { which, forwards });
 }
 
@@ -31,15 +28,15 @@ export function prepareFlush(
 export async function finishFlushes(env: Env, outcome: Outcome, keys: string[]): Promise<void> {
   const now = env.dataplane.now();
   for (const key of keys) {
-    const note = env.store.flows.read(key);
-    if (note?.boot === now.boot && !isFromElsewhere(note, now)) await flush(env, outcome, key, note);
-    if (!note || secondsSince(note, now) > RETRY_SECONDS) attempt(() => env.store.flows.remove(key));
+    const note = env.store.pending.read(key);
+    if (note?.which && note.forwards && note.boot === now.boot && !isFromElsewhere(note, now))
+      await flush(env, outcome, key, { which: note.which, forwards: note.forwards });
   }
 }
 
 async function flush({ store, dataplane }: Env, outcome: Outcome, key: string, due: Flush): Promise<boolean> {
   const flushed = await attemptAsync(() => dataplane.write.flushFlows(due));
-  if (flushed.ok) attempt(() => store.flows.remove(key));
+  if (flushed.ok) attempt(() => store.pending.remove(key));
   else
     outcome.warnings.push({
       code: "flows-not-moved",

@@ -12,14 +12,10 @@ import type { Outcome } from "./outcome.ts";
 
 /** Removes all that is understood of the survey's owners. */
 export function forceRemoval(env: Env, chosen: Survey, collectAll: boolean, outcome: Outcome): Promise<void> {
-  const { holds, forced } = env.store;
   return withDoor(env, outcome, async (door) => {
     // The word comes first, or a second look or a repair could bring the rules back as soon as they are gone.
     for (const id of distinct(chosen.judgements.flatMap(({ owner }) => owner.id ?? []))) {
-      const noted = attempt(() => {
-        holds.remove(idKey(id));
-        forced.write(idKey(id), { ...env.dataplane.now(), id });
-      });
+      const noted = attempt(() => env.store.overrides.write(idKey(id), { ...env.dataplane.now(), id, forced: true }));
       if (!noted.ok)
         outcome.warnings.push({ code: "store-failed", reason: `repair may bring these rules back: ${noted.why}` });
     }

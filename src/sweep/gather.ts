@@ -51,9 +51,11 @@ const READERS: { [Name in Source]: (env: Env, evidence: Evidence) => Sources[Nam
   ledger({ store }, { now }) {
     const listed = store.listed.read("current");
     const sightings = listed?.boot === now.boot ? listed.sightings : [];
+    const overrides = store.overrides.keys().map((key) => ({ key, ...store.overrides.read(key) }));
+    const holds = overrides.flatMap(({ key, forced }) => (forced ? [] : key));
     // A container that runs after a reboot has had an ADD since, whether or not we recorded it.
-    const forced = store.forced.keys().filter((key) => (store.forced.read(key)?.boot ?? now.boot) === now.boot);
-    return { files: store.readRecords(), holds: store.holds.keys(), forced, sightings };
+    const forced = overrides.flatMap(({ key, forced, boot }) => (forced && boot === now.boot ? key : []));
+    return { files: store.readRecords(), holds, forced, sightings };
   },
   links: ({ dataplane }) => dataplane.readLinks(),
   processes: ({ dataplane }) => dataplane.scanProcesses(),

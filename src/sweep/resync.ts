@@ -11,7 +11,7 @@ import type { Outcome } from "./outcome.ts";
 const PAUSE_SECONDS = 600;
 
 function requireRest({ store, dataplane }: Env, key: string): void {
-  const [last, now] = [store.resyncs.read(key), dataplane.now()];
+  const [last, now] = [store.last.read(key), dataplane.now()];
   const wait = last?.boot === now.boot && !isFromElsewhere(last, now) ? PAUSE_SECONDS - secondsSince(last, now) : 0;
   if (wait > 0)
     throw new Error(
@@ -26,9 +26,9 @@ export async function resyncProxy(env: Env, mode: IptablesMode, family: Family, 
   await withDoor(env, outcome, async (door) => {
     requireRest(env, key);
     // The note comes first, so that a disk which takes none does not lift the limit.
-    env.store.resyncs.write(key, env.dataplane.now());
+    env.store.last.write(key, env.dataplane.now());
     await door.resyncProxy(mode, family).catch((error: unknown) => {
-      env.store.resyncs.remove(key);
+      env.store.last.remove(key);
       throw error;
     });
   });

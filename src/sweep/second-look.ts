@@ -44,7 +44,7 @@ export function unendedRemovals({ store: { pending }, dataplane }: Env): Removal
     .keys()
     .flatMap((batch) => pending.read(batch) ?? [])
     .filter((note) => note.boot === now.boot && !isFromElsewhere(note, now))
-    .flatMap(({ removals }) => removals.map(fromStored));
+    .flatMap(({ removals = [] }) => removals.map(fromStored));
 }
 
 /** Judges afresh, and puts back what no longer has a proof of death. Returns false if that failed. */

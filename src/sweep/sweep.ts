@@ -46,7 +46,7 @@ export async function sweep(env: Env, options: SweepOptions, outcome: Outcome): 
 /** For a caller that has the door open already. */
 export async function sweepAndKeepBooks(door: Door, env: Env, options: SweepOptions, outcome: Outcome): Promise<Swept> {
   const started = performance.now();
-  const unflushed = attempt(() => env.store.flows.keys());
+  const unflushed = attempt(() => env.store.pending.keys());
   const found = await sweepThrough(door, env, options, outcome);
   if (unflushed.ok) await door.finishFlushes(unflushed.value);
   const seconds = (performance.now() - started) / 1000;

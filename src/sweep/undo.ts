@@ -43,10 +43,7 @@ export async function undo(
     const [first] = allowed.map(({ removal }) => removal);
     const id = first?.cause === "unused" ? handleOfRemoval(first) : first?.id;
     // The hold comes first, or a sweep could take the rules again as soon as they are back.
-    if (id) {
-      env.store.holds.write(idKey(id), { ...env.dataplane.now(), id });
-      env.store.forced.remove(idKey(id));
-    }
+    if (id) env.store.overrides.write(idKey(id), { ...env.dataplane.now(), id });
     for (const { removal } of allowed.toReversed()) {
       await door.putBack(removal, "undo", {
         code: removal.code,

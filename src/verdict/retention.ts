@@ -31,7 +31,7 @@ export function expiredRecords({ facts, judgements }: Survey, cleared: Set<strin
 }
 
 /** An operator's word outlasts a reboot only while something of its container is left. */
-export function isWordSpent(word: BootStamp & { id: string }, { facts, judgements }: Survey): boolean {
+export function isOverrideSpent(word: BootStamp & { id: string }, { facts, judgements }: Survey): boolean {
   const isLeft = judgements.some(({ owner }) => owner.id === word.id) || facts.leasesOf(word.id).length > 0;
   return word.boot !== facts.now.boot && !isLeft;
 }

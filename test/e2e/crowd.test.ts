@@ -31,7 +31,7 @@ test("successors and DELs that come at once are all served, by a few sweeps", as
   expect(calls.map(({ stderr }) => stderr).join("")).toBe("");
   expect(await withRulesAmong(node, [...dead, ...leaving, ...successors])).toEqual(successors);
   expect(new Set(eventsIn(node, "remove").map(({ batch }) => batch)).size).toBeLessThan(dead.length / 2);
-  expect([node.list(`${DATA_DIR}/queue`), node.list(`${DATA_DIR}/locks`)]).toEqual([[], []]);
+  expect(node.list(`${DATA_DIR}/queue`).filter((name) => name.endsWith(".jsonl"))).toEqual([]);
 });
 
 /** Starts a DEL that leads a sweep, and holds it at its first look at the rules until `waiters` calls are in the queue. */
@@ -127,7 +127,7 @@ describe("an ADD whose port stays blocked says why, on stderr and in the journal
     expect(complaints).toMatch(
       /80\/tcp of \w+ (is|may be) blocked.*(ledger's own time ran out|that were left|no time was left)/,
     );
-    expect([complaints.includes("timed out after"), node.list(`${DATA_DIR}/hung`)]).toEqual([false, []]);
+    expect([complaints.includes("timed out after"), node.hungSockets()]).toEqual([false, []]);
   });
 });
 

@@ -63,8 +63,15 @@ test.for([
   ["device", (path) => ["ln", "-s", "/dev/zero", path]],
 ])("a %s in place of each file that a call opens neither hangs it nor stops the rescue", async ([, make]) => {
   const { node, successor } = await blockedNode({ ledger: { collectAll: true } });
-  const stored = ["journal.jsonl", "locks/sweep", "tally/removed", "tally/errors", "sweeps/any.json"];
-  const notes = ["install/current", "listed/current", "failed/current", "reported/plugin", "pending/a", "flows/a"];
+  const stored = ["journal.jsonl", "lock", "tally/removed", "tally/errors", "sweeps/any.json"];
+  const notes = [
+    "install/current",
+    "listed/current",
+    "journalled/current",
+    "journalled/plugin",
+    "pending/a",
+    "flows/a",
+  ];
   const record = `records/${idKey(successor.id)}-${shortHash("eth0", 8)}.json`;
   for (const path of [
     ...[...stored, record, ...notes.map((note) => `${note}.json`)].map((name) => `${DATA_DIR}/${name}`),

@@ -35,11 +35,13 @@ test("a flush that was cut short is finished by the next DEL, even on a quiet no
   );
   await node.ledger("gc");
   unshim();
-  for (const path of [`${DATA_DIR}/pending`, node.recordFileOf(old)]) node.remove(path);
+  const notes = node.list(`${DATA_DIR}/pending`).map((name) => `${DATA_DIR}/pending/${name}`);
+  const isFlush = (path) => JSON.parse(node.read(path)).which;
+  for (const path of [...notes.filter((path) => !isFlush(path)), node.recordFileOf(old)]) node.remove(path);
   expect([await node.hasRules(old), await node.isSilent("53/udp", SENDER)]).toEqual([false, true]);
 
   await node.cni("DEL", bystander);
-  expect([await node.answer("53/udp", SENDER), node.list(`${DATA_DIR}/flows`)]).toEqual(["new", []]);
+  expect([await node.answer("53/udp", SENDER), node.list(`${DATA_DIR}/pending`)]).toEqual(["new", []]);
 });
 
 test("a flow in a conntrack zone is moved, and a TCP connection to the same target is not", async () => {

@@ -3,7 +3,6 @@ import { startContainerd } from "../support/containerd.ts";
 import { startDocker } from "../support/docker.ts";
 import { useNode } from "../support/fixture.ts";
 import { BUSYBOX, webServer } from "../support/image.ts";
-import { DATA_DIR } from "../support/node.ts";
 import { startPodman } from "../support/podman.ts";
 import { newId } from "../support/pods.ts";
 import { eventually } from "../support/processes.ts";
@@ -86,7 +85,7 @@ test("podman: run, stop and restart take no time-out, and its container survives
   expect([await node.answer(80), await node.answer(81)]).toEqual(["podman", "kube"]);
   const warnings = node.journal().filter(({ event }) => event === "warning");
   expect(warnings.filter(({ reason }) => !/^192\.0\.2\.3:80\/tcp of \w+ is blocked/.test(reason))).toEqual([]);
-  expect(node.list(`${DATA_DIR}/hung`)).toEqual([]);
+  expect(node.hungSockets()).toEqual([]);
 });
 
 test("a Docker that systemd would start on demand is not started by a command or a plugin call, and is asked once it runs", async () => {

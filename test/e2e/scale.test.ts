@@ -42,7 +42,7 @@ test("removals that keep failing are journalled once, and again when they succee
 
   mend();
   await node.must([node.binary, "watch", "--once"]);
-  expect([removals(), node.list(`${DATA_DIR}/failed`)]).toEqual([["remove", "remove-failed", "remove"], []]);
+  expect([removals(), node.list(`${DATA_DIR}/journalled`)]).toEqual([["remove", "remove-failed", "remove"], []]);
   await node.must([node.binary, "undo", dead.id]);
   expect(await node.hasRules(dead)).toBe(true);
 });

@@ -8,8 +8,8 @@ const isDnat = ({ chain }) => chain !== DNAT;
 
 /** A hold outlasts a reboot, and a forced gc does not. */
 export function wordOn(world, kind, id) {
-  const word = notesIn(world, kind).get(idKey(id));
-  return kind === "holds" || word?.boot === momentOf(world).boot ? word : undefined;
+  const word = notesIn(world, "overrides").get(idKey(id));
+  return (kind === "holds" ? !word?.forced : word?.forced && word.boot === momentOf(world).boot) ? word : undefined;
 }
 
 /** Checks each write of one run of the product, which may know only of what was so before it began. */
@@ -19,8 +19,8 @@ export function watchWrites(world, kind, fault) {
     tick: world.tick,
     live: liveInterfaces(world),
   };
-  const words = Object.fromEntries(["holds", "forced"].map((each) => [each, new Set(notesIn(world, each).values())]));
-  const hadWord = (each, id) => words[each].has(wordOn(world, each, id));
+  const words = new Set(notesIn(world, "overrides").values());
+  const hadWord = (each, id) => words.has(wordOn(world, each, id));
   const settled = () => liveInterfaces(world).filter((each) => began.live.includes(each) && each.addedAt < began.tick);
   const repaired = [];
   let readAt;
@@ -159,9 +159,8 @@ export function checkNothingDeadIsLeft(world) {
   const live = liveInterfaces(world);
   const wanted = live.flatMap((each) => rulesOf(each).map(({ text }) => text));
   // A live container keeps what no ADD of its own is known to have replaced, and a held one keeps everything.
-  const spared = [...notesIn(world, "holds").values(), ...live.filter(({ isOrdinary }) => !isOrdinary)].map(
-    ({ id }) => id,
-  );
+  const held = [...notesIn(world, "overrides").values()].filter(({ forced }) => !forced);
+  const spared = [...held, ...live.filter(({ isOrdinary }) => !isOrdinary)].map(({ id }) => id);
   for (const table of Object.values(world.tables)) {
     for (const jump of table.get(DNAT).filter((line) => !spared.some((id) => line.includes(id)))) {
       const dead = table.get(jump.split(" ").at(-1)).filter((line) => !wanted.includes(line));

@@ -37,12 +37,7 @@ export const MUTANTS = {
     "linkIndex)).length === 1",
     "linkIndex)).length > 0",
   ),
-  "a forced gc ending at a reboot": mutant(
-    "live",
-    "sweep/gather.ts",
-    "?.boot ?? now.boot) === now.boot",
-    "?.boot ?? now.boot) !== 0",
-  ),
+  "a forced gc ending at a reboot": mutant("live", "sweep/gather.ts", "forced && boot === now.boot", "forced"),
   "more than a reused PID for a cached result": mutant("live", "verdict/claims.ts", " && !isForeign", ""),
   "a DEL telling one life of an ID from the next": mutant(
     "live",

@@ -18,7 +18,7 @@ export function simulatedQueue(world, pause, { givesUp }) {
         const isTaken = world.leaders.has(view) || (world.climate.crowded && own.polls === 0);
         if (isTaken && own.polls < PATIENT_POLLS) return undefined;
         world.leaders.set(view, own);
-        return { release: () => release(view) };
+        return () => release(view);
       },
       join(request) {
         world.tickets.add(Object.assign(own, { request }));

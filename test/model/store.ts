@@ -2,7 +2,7 @@
 import { addressesOf, idKey } from "../../src/store/record.ts";
 import { momentOf } from "./world.ts";
 
-const NOTES = ["pending", "flows", "failed", "holds", "forced", "listed", "hung", "sweeps", "reported", "installation"];
+const NOTES = ["pending", "overrides", "journalled", "last", "listed", "installation"];
 
 export const recordPath = ({ id, ifname }) => `/${idKey(id)}-${ifname}`;
 
@@ -50,7 +50,7 @@ export function simulatedStore(world, fails, writer, queue) {
     raiseTally: () => undefined,
     // No lock is taken, which is what two holders come to.
     withLock: (_, action) => action({ lost: () => false }),
-    unlessUnderWay: (_, action) => world.leaders.size === 0 && action(),
+    takeTurn: () => world.leaders.size === 0,
     openQueue: listing(queue.open),
   };
 }

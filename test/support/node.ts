@@ -135,6 +135,10 @@ export async function startNode(options = {}) {
         .list(`${DATA_DIR}/records`)
         .filter((name) => name.endsWith(".json"))
         .map((name) => `${DATA_DIR}/records/${name}`),
+    hungSockets: () =>
+      node
+        .list(`${DATA_DIR}/sweeps`)
+        .flatMap((name) => JSON.parse(node.read(`${DATA_DIR}/sweeps/${name}`)).socket ?? []),
     recordFileOf: ({ id }) => node.recordFiles().find((file) => node.read(file).includes(`"id":"${id}"`)),
     /** The rules of both families in the selected iptables mode. */
     async rules() {

@@ -22,10 +22,10 @@ export function collectMetrics(store: Store, snapshot?: Snapshot): Registry {
   ).inc(store.readTally("removed"));
   new Counter(about("ledger_errors_total", "Things that could not be read or changed.")).inc(store.readTally("errors"));
 
-  const stamp = store.sweeps.read("node");
+  const stamp = store.last.read("node");
   new Gauge(
     about("ledger_last_good_sweep_timestamp_seconds", "When gc or watch last swept without an error; 0 if never."),
-  ).set(stamp ? Date.parse(stamp.time) / 1000 : 0);
+  ).set(stamp?.time ? Date.parse(stamp.time) / 1000 : 0);
   new Gauge(about("ledger_sweep_duration_seconds", "How long that sweep took.")).set(stamp?.seconds ?? 0);
   new Gauge(about("ledger_info", "The version, and the mode of the main network.", "version", "mode")).set(
     { version: manifest.version, mode: snapshot?.mode ?? "unknown" },

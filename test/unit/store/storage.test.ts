@@ -1,4 +1,4 @@
-import { globSync, readdirSync, readFileSync, truncateSync } from "node:fs";
+import { cpSync, globSync, readdirSync, readFileSync, truncateSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { readJournal } from "../../../src/store/journal.ts";
@@ -32,7 +32,19 @@ test.each(readdirSync(formatSample("")))("all that is in the sample %s opens who
   const texts = globSync(join(dir, "*/*.json"), { exclude: (path) => path.includes("records") }).map((path) =>
     readFileSync(path, "utf8"),
   );
-  expect(notes).toEqual(expect.arrayContaining(texts.map((text) => JSON.parse(text))));
+  expect(notes).toEqual(expect.arrayContaining(texts.map((text) => expect.objectContaining(JSON.parse(text)))));
+});
+
+test("a forced gc of an earlier release is no hold, until an undo makes it one, and an ADD ends both", () => {
+  const dir = useDirectory();
+  cpSync(formatSample("v1-with-codes"), dir, { recursive: true });
+  const { overrides } = openNotes(dir);
+  const [key] = overrides.keys();
+  const { forced, ...hold } = overrides.read(key);
+  overrides.write(key, hold);
+  expect([forced, overrides.keys(), overrides.read(key)]).toEqual([true, [key], hold]);
+  overrides.remove(key);
+  expect(overrides.keys()).toEqual([]);
 });
 
 test("every kind of note has a sample", () => {
