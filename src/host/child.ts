@@ -1,14 +1,14 @@
-import { tolerate } from "./attempt.ts";
 import { spawnWithBun } from "./bun.ts";
 import type { Deadline } from "./clock.ts";
 import { OutOfTime } from "./clock.ts";
 import type { Exit, RunOptions } from "./programs.ts";
+import { tether } from "./tether.ts";
 
 export interface ChildOptions extends Omit<RunOptions, "env"> {
   env: Record<string, string | undefined>;
 }
 
-/** A program that has a process group of its own, so that a time-out also ends what a wrapper script started. */
+/** A program that has a process group of its own, so that what a wrapper script started ends with it. */
 export interface Child {
   pid: number;
   stdout: AsyncIterable<Uint8Array>;
@@ -16,10 +16,6 @@ export interface Child {
   /** Its exit status, or the signal that ended it. */
   ended: Promise<number | string>;
 }
-
-const running = new Set<number>();
-const killGroup = (pid: number) => tolerate(["ESRCH"], () => process.kill(-pid, "SIGKILL"));
-process.on("exit", () => running.forEach(killGroup));
 
 export async function runChild(
   program: string,
@@ -29,10 +25,9 @@ export async function runChild(
 ): Promise<Exit> {
   const allowedMs = deadline();
   const child = spawnWithBun(program, args, options) ?? (await spawnWithNode(program, args, options));
-  running.add(child.pid);
+  const killGroup = tether(child.pid);
   const timeout = Promise.withResolvers<never>();
   const timer = setTimeout(() => {
-    killGroup(child.pid);
     // The time that it had tells a program that hung from one that was started too late.
     timeout.reject(new OutOfTime(`${program} timed out in the ${(allowedMs / 1000).toFixed(1)} s that were left`));
   }, allowedMs);
@@ -43,7 +38,7 @@ export async function runChild(
     return { status, stdout, stderr };
   } finally {
     clearTimeout(timer);
-    running.delete(child.pid);
+    killGroup();
   }
 }
 

@@ -17,7 +17,7 @@ import { attempt, tolerate } from "./attempt.ts";
 
 export const ABSENT = ["ENOENT", "ENOTDIR"];
 
-const O_CLOEXEC = 0x80000;
+export const O_CLOEXEC = 0x80000;
 
 /** Throws for anything but a regular file: a FIFO would hang its reader, and a device can be endless. */
 export function openFile(path: string, flags = constants.O_RDONLY, mode = 0o600): number {

@@ -1,30 +1,24 @@
 import type { Family } from "../../cni/address.ts";
 import { distinct } from "../../host/collections.ts";
-import { outputOf, type Programs } from "../../host/programs.ts";
+import type { Programs } from "../../host/programs.ts";
 import type { Driver, ListScope, TableRules } from "../rules.ts";
 import { putBackCommands, removalCommands } from "./commands.ts";
-import { type Listing, listingReader, targetOf } from "./listing.ts";
+import { type Listing, targetOf } from "./listing.ts";
 import { openTable } from "./restore.ts";
 import { DNAT_CHAIN, FORWARD_CHAIN, kindOf, MASQ_CHAIN, SETMARK_CHAIN, SNAT_CHAIN } from "./shapes.ts";
 import { jumpsTo, parseTable } from "./table.ts";
-import { companionOf, hasLegacyNat, type Iptables, legacyTables } from "./tools.ts";
+import { hasLegacyNat, type Iptables, legacyTables } from "./tools.ts";
 
 const ENTRY_CHAINS = ["PREROUTING", "OUTPUT"];
 const HUGE_BATCH = 1000;
 
 export function iptablesDriver(programs: Programs, iptables: Iptables, family: Family): Driver {
-  const { list, commit, restoreProgram } = openTable(programs, iptables, family, "nat");
+  const { list, save, commit, restoreProgram } = openTable(programs, iptables, family, "nat");
 
   const filter = openTable(programs, iptables, family, "filter");
   /** The sets of the nat table, and those of the filter table. */
   const byTable = (sets: TableRules[]) =>
     Object.groupBy(sets, ({ rules }) => (rules[0]?.chain === FORWARD_CHAIN ? "inFilter" : "inNat"));
-
-  async function save() {
-    const reader = listingReader();
-    await outputOf(programs, companionOf(programs, iptables, family, "save"), ["-t", "nat"], { onOutput: reader.read });
-    return reader.end();
-  }
 
   /** Each absent chain in a listing costs another process, unless it is the last. So of several we ask first. */
   async function worthListing(chains: string[]): Promise<string[]> {

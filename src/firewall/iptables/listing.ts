@@ -9,27 +9,28 @@ const OF_INTEREST = /^(?:PREROUTING|OUTPUT|POSTROUTING|CNI-.*)$/;
 export interface ListingOptions {
   /** Keeps every chain, and a built-in one's `-P` line ahead of its rules. */
   keepsAll?: boolean;
+  /** Passes over all other chains. */
+  only?: Set<string>;
 }
 
 /**
  * Reads the output of `iptables -S` or `iptables-save` as it comes. Of other chains it keeps only the jumps into
  * the plugins', so its memory does not grow with kube-proxy's rules.
  */
-export function listingReader({ keepsAll }: ListingOptions = {}) {
+export function listingReader({ keepsAll, only }: ListingOptions = {}) {
   const listing: Listing = new Map();
   let [unfinished, isIncompatible] = ["", false];
 
   function take(line: string): void {
     if (line.startsWith("# Table ") && line.includes(" is incompatible")) isIncompatible = true;
-    const [, verb, chain] = /^(-[APN] |:)(\S+)/.exec(line) ?? [];
-    if (
-      !chain ||
-      !(keepsAll || OF_INTEREST.test(chain) || (line.includes(" CNI-") && targetOf(line)?.startsWith("CNI-")))
-    )
+    const [, verb, chain, policy] = /^(-[APN] |:)(\S+)(?: (ACCEPT|DROP)\b)?/.exec(line) ?? [];
+    if (!chain || only?.has(chain) === false) return;
+    if (!(keepsAll || OF_INTEREST.test(chain) || (line.includes(" CNI-") && targetOf(line)?.startsWith("CNI-"))))
       return;
     const rules = listing.get(chain) ?? [];
     listing.set(chain, rules);
-    if (verb === "-A " || (keepsAll && verb === "-P ")) rules.push(line.trimEnd());
+    if (verb === "-A ") rules.push(line.trimEnd());
+    else if (keepsAll && policy) rules.push(`-P ${chain} ${policy}`);
   }
 
   return {

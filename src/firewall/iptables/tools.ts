@@ -52,6 +52,12 @@ export async function iptablesIn(programs: Programs, mode: IptablesMode): Promis
   return selected?.mode === mode ? selected : program ? { mode, program } : undefined;
 }
 
+/** Whether it is a release before 1.8.`patch`. From a line such as `iptables v1.8.4 (legacy)`. */
+export async function isBefore18(patch: number, programs: Programs, { program }: Iptables): Promise<boolean> {
+  const [, minor = 8, own = patch] = /v1\.(\d+)\.(\d+)/.exec(await outputOf(programs, program, ["-V"])) ?? [];
+  return Number(minor) < 8 || (Number(minor) === 8 && Number(own) < patch);
+}
+
 export const hasIpv6 = (): boolean => existsSync("/proc/self/net/if_inet6");
 
 /** It only words an error, so a lock that cannot be tested counts as free. */

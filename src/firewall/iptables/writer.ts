@@ -5,7 +5,9 @@ import { attemptAsync } from "../../host/attempt.ts";
 import type { Deadline } from "../../host/clock.ts";
 import { distinct } from "../../host/collections.ts";
 import { realPathOf } from "../../host/files.ts";
-import { outputOf, programsOn } from "../../host/programs.ts";
+import { programsOn } from "../../host/programs.ts";
+import { openTable } from "./restore.ts";
+import { selectedIptables } from "./tools.ts";
 
 /**
  * `path`, with the first of the `writers` directories ahead of it. One that cannot list is passed over: a bundled build may
@@ -18,8 +20,12 @@ export async function withWriterFirst(writers: string[], path: string[], deadlin
     const program = programs.find(join(dir, "iptables"));
     if (!program) continue;
     if (onPath && realPathOf(program) === realPathOf(onPath)) break;
-    const listed = await attemptAsync(() => outputOf(programs, program, ["--wait", "1", "-t", "nat", "-S", "OUTPUT"]));
-    if (listed.ok && !listed.value.includes("[unsupported")) return programs.path;
+    const listed = await attemptAsync(async () => {
+      const iptables = await selectedIptables(programs);
+      const listing = iptables && (await openTable(programs, iptables, "ipv4", "nat").list(["OUTPUT"]));
+      return listing?.get("OUTPUT");
+    });
+    if (listed.ok && listed.value?.every((rule) => !rule.includes("[unsupported"))) return programs.path;
   }
   return path;
 }

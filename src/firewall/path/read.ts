@@ -8,7 +8,7 @@ import { attemptAsync } from "../../host/attempt.ts";
 import type { Programs } from "../../host/programs.ts";
 import { outputOf } from "../../host/programs.ts";
 import { openTable } from "../iptables/restore.ts";
-import { iptablesIn, legacyTables } from "../iptables/tools.ts";
+import { iptablesIn, isBefore18, legacyTables } from "../iptables/tools.ts";
 import { ifNftablesAnswers, readBaseChains } from "../nf-tables.ts";
 import { parseListing } from "../nftables/listing.ts";
 import { parseIptablesRule } from "./iptables.ts";
@@ -162,8 +162,7 @@ async function readIptables(programs: Programs, refs: Ref[]): Promise<Map<string
   );
   // kube-proxy brings an iptables of its own, whose rules 1.8.7 and older print without their ports and marks.
   const isKube = (name: string) => name.startsWith("KUBE-") && first.backend === "iptables-nft";
-  const isOld =
-    refs.some(({ name }) => isKube(name)) && /v1\.8\.[0-7]\b/.test(await outputOf(programs, iptables.program, ["-V"]));
+  const isOld = refs.some(({ name }) => isKube(name)) && (await isBefore18(8, programs, iptables));
   return new Map(
     [...listing].map(([name, lines]) => {
       const rules = lines
