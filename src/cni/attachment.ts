@@ -47,9 +47,9 @@ export interface CniFile {
 /** One that is named for an address, whether or not it holds a lease. */
 export interface LeaseFile extends CniFile, Pick<Lease, "network" | "dir" | "address"> {}
 
-export interface CacheFile extends CniFile {
-  /** It is not JSON at all. */
-  isCorrupt: boolean;
+export interface CacheFile extends Omit<CniFile, "text"> {
+  /** Why it is not JSON at all. */
+  damage?: "empty" | "corrupt";
   /** Undefined also for the bare result that libcni kept before 0.8. */
   cached?: CachedAttachment;
   /** As far as its content or its name shows it. */

@@ -1,12 +1,14 @@
-// libcni's result cache: one file for each attachment.
+// libcni's result cache: one file for each attachment. Some runtimes leak one for every pod, so there can be 100,000.
 
+import { lstatSync } from "node:fs";
 import { join } from "node:path";
 import * as z from "zod/mini";
 import { attempt } from "../host/attempt.ts";
-import { filesIn, readDated } from "../host/files.ts";
+import { memoized } from "../host/collections.ts";
+import { namesIn, readDated } from "../host/files.ts";
 import { workloadOf } from "./args.ts";
 import type { CachedAttachment, CacheFile } from "./attachment.ts";
-import { parseConflist, servesHostPorts } from "./conflist.ts";
+import { type Conflist, parseConflist, servesHostPorts } from "./conflist.ts";
 import { mappingsFrom, wireMappings } from "./ports.ts";
 import { summarizeResult, wireResult } from "./result.ts";
 import { decode, name } from "./schema.ts";
@@ -23,31 +25,77 @@ const cacheFile = z.object({
   result: wireResult,
 });
 
-export const readResultCache = (cacheDirs: string[]): CachedAttachment[] =>
-  readCacheFiles(cacheDirs).flatMap(({ cached }) => (cached && cached.ifname !== "lo" ? cached : []));
-
 /** A file is named NETWORK-ID-INTERFACE, and each part may have hyphens. So the name shows only a hash or a UUID. */
-const ID_IN_NAME = /-([0-9a-f]{64}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})-[^/]+$/;
+const idInName = (name: string) =>
+  /-([0-9a-f]{64}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})-.{1,15}$/.exec(name)?.[1];
 
-export function readCacheFiles(cacheDirs: string[]): CacheFile[] {
-  return cacheDirs
-    .flatMap((dir) => filesIn(dir).map((name) => join(dir, name)))
-    .flatMap((path) => {
-      const file = readDated(path);
-      if (!file) return [];
-      const cached = parseCacheFile(file.text, file.writtenMs);
-      const isCorrupt = !cached && !attempt(() => JSON.parse(file.text)).ok;
-      return { path, ...file, cached, isCorrupt, id: cached?.id ?? ID_IN_NAME.exec(path)?.[1] };
-    });
+/** More than a node runs at once, so most of them have leaked. */
+const MOST_UNWANTED = 1000;
+
+/**
+ * All attachments but the loopback's. With `wantedIds`, a pile of other containers' is passed over: they can only speak
+ * against the wanted ones, so without them a verdict errs towards life.
+ */
+export function readResultCache(cacheDirs: string[], wantedIds?: string[]): CachedAttachment[] {
+  const wanted = wantedIds && new Set([undefined, ...wantedIds.map((id) => idInName(`-${id}-eth0`))]);
+  return cacheDirs.flatMap((dir) => {
+    const names = namesIn(dir).filter((name) => !name.endsWith("-lo"));
+    const chosen = wanted && names.length > MOST_UNWANTED ? names.filter((name) => wanted.has(idInName(name))) : names;
+    return readNamed(dir, chosen).flatMap(({ cached }) => cached ?? []);
+  });
+}
+
+/** Every file that is named as libcni names its results. */
+export const readCacheFiles = (cacheDirs: string[]): CacheFile[] =>
+  cacheDirs.flatMap((dir) => {
+    const names = new Set(namesIn(dir));
+    for (const name of parsedIn(dir).keys()) if (!names.has(name)) parsedIn(dir).delete(name);
+    return readNamed(dir, [...names]);
+  });
+
+/** By name, what `watch` has parsed in earlier rounds. */
+const parsedIn = memoized((_dir: string) => new Map<string, { version: string; file?: CacheFile }>());
+
+function readNamed(dir: string, names: string[]): CacheFile[] {
+  const parsed = parsedIn(dir);
+  // A node's results share a few conflists, which are most of their size.
+  const conflistIn = memoized(decodeConflist);
+  return names.flatMap((name) => {
+    const stats = lstatSync(join(dir, name), { throwIfNoEntry: false });
+    if (!stats?.isFile()) return [];
+    const version = `${stats.ino} ${stats.size} ${stats.ctimeMs}`;
+    if (parsed.get(name)?.version !== version)
+      parsed.set(name, { version, file: readCacheFile(dir, name, conflistIn) });
+    return parsed.get(name)?.file ?? [];
+  });
+}
+
+function readCacheFile(dir: string, name: string, conflistIn: typeof decodeConflist): CacheFile | undefined {
+  const path = join(dir, name);
+  const { text, writtenMs = 0 } = readDated(path) ?? {};
+  if (text === undefined) return undefined;
+  const cached = parseCacheFile(text, writtenMs, conflistIn);
+  const id = cached?.id ?? idInName(name);
+  if (cached ? name !== `${cached.network}-${id}-${cached.ifname}` : !id) return undefined;
+  const isJson = cached || attempt(() => JSON.parse(text)).ok;
+  return { path, writtenMs, id, cached, damage: isJson ? undefined : text === "" ? "empty" : "corrupt" };
+}
+
+function decodeConflist(base64: string): Conflist | undefined {
+  const decoded = attempt(() => parseConflist(Buffer.from(base64, "base64").toString()));
+  return decoded.ok ? decoded.value : undefined;
 }
 
 /** Undefined for a file that libcni is still writing, and for the bare result that it kept before 0.8. */
-export function parseCacheFile(text: string, writtenMs: number): CachedAttachment | undefined {
+export function parseCacheFile(
+  text: string,
+  writtenMs: number,
+  conflistIn = decodeConflist,
+): CachedAttachment | undefined {
   const parsed = attempt(() => decode(cacheFile, text));
   if (!parsed.ok) return undefined;
   const { containerId, ifName, networkName, config, netns, cniArgs, capabilityArgs, result } = parsed.value;
-  const decoded = attempt(() => parseConflist(Buffer.from(config, "base64").toString()));
-  const conflist = decoded.ok ? decoded.value : undefined;
+  const conflist = conflistIn(config);
   const summary = summarizeResult(result, ifName);
   return {
     id: containerId,

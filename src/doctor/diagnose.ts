@@ -2,7 +2,7 @@ import { distinct } from "../host/collections.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import { checkBypassedCni } from "./checks/bypassed-cni.ts";
-import { checkCache } from "./checks/cache.ts";
+import { checkDamagedResults, checkOldResults } from "./checks/cache.ts";
 import { checkSubnets } from "./checks/cidr-drift.ts";
 import { checkConflists } from "./checks/conflists.ts";
 import { checkContests } from "./checks/contests.ts";
@@ -35,7 +35,7 @@ const CHECKS: Record<string, Check> = {
   "range-full": checkRanges,
   "duplicate-address": checkDuplicates,
   "wrong-network": checkNetworks,
-  "the result cache": checkCache,
+  "the result cache": checkDamagedResults,
   "split-backend": checkBackends,
   "the configuration": checkConflists,
   "the plugins": checkPlugins,
@@ -47,6 +47,7 @@ const CHECKS: Record<string, Check> = {
 
 /** These only ever give notes, which `watch` has no use for. */
 const NOTE_CHECKS: Record<string, Check> = {
+  "old result files": checkOldResults,
   "other writers": checkOtherWriters,
   "servers on the host": checkListeners,
 };

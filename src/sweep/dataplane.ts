@@ -45,7 +45,8 @@ export function openDataplane({ caller, settings, programs, store, cni }: Omit<E
     readNamespaces: async (links: Link[], scan: ProcessScan, recorded: RecordedNetns[]) =>
       (await import("../netns/namespaces.ts")).readNamespaces(links, scan, recorded, IDLE_NAMESPACES_MS[caller]),
     readLeases: async () => (await leases()).readLeases(settings.leaseDir, cni().chains),
-    readCache: async () => (await import("../cni/cache.ts")).readResultCache(settings.cacheDirs),
+    readCache: async (ids: string[]) =>
+      (await import("../cni/cache.ts")).readResultCache(settings.cacheDirs, inPlugin ? ids : undefined),
     readForwardRules: async () => (await firewall()).readForwardRules(),
     askRuntimes: async () =>
       (await import("../runtimes/ask.ts")).askRuntimes(settings.runtimeEndpoints, {

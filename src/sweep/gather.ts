@@ -37,7 +37,7 @@ export async function gather(
     const step = nextStep(evidence, inquiry);
     if (!("read" in step)) return step;
     for (const source of step.read) {
-      const read = await attemptAsync<unknown>(async () => READERS[source](env, evidence));
+      const read = await attemptAsync<unknown>(async () => READERS[source](env, evidence, inquiry));
       evidence = {
         ...evidence,
         order: [...evidence.order, source],
@@ -47,7 +47,9 @@ export async function gather(
   }
 }
 
-const READERS: { [Name in Source]: (env: Env, evidence: Evidence) => Sources[Name] | Promise<Sources[Name]> } = {
+type Reader<Value> = (env: Env, evidence: Evidence, inquiry: Inquiry) => Value | Promise<Value>;
+
+const READERS: { [Name in Source]: Reader<Sources[Name]> } = {
   ledger({ store }, { now }) {
     const listed = store.listed.read("current");
     const sightings = listed?.boot === now.boot ? listed.sightings : [];
@@ -65,7 +67,13 @@ const READERS: { [Name in Source]: (env: Env, evidence: Evidence) => Sources[Nam
     return dataplane.readNamespaces(links, scan, netnsToIdentify(factsOf(evidence)));
   },
   leases: ({ dataplane }) => dataplane.readLeases(),
-  cache: ({ dataplane }) => dataplane.readCache(),
+  cache({ dataplane }, evidence, { removals = [] }) {
+    const { records, leases } = factsOf(evidence);
+    const groups = evidence.rules.tables.flatMap((table) => table.groups);
+    return dataplane.readCache(
+      [groups, records, leases, evidence.calls, removals].flat().flatMap(({ id }) => id ?? []),
+    );
+  },
   journal({ store }, evidence) {
     const wanted = new Set(fingerprintsToRecall(factsOf(evidence)));
     const entries = wanted.size > 0 ? [...store.readJournal({ chains: wanted })] : [];

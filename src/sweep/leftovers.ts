@@ -9,6 +9,7 @@ import { readTranslatedUdpFlows } from "../firewall/conntrack.ts";
 import { forwardsOf } from "../firewall/rules.ts";
 import { attempt, attemptAsync } from "../host/attempt.ts";
 import { memoized } from "../host/collections.ts";
+import { readDated } from "../host/files.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import { isAddressFree, planLeftovers } from "../verdict/leftovers.ts";
 import type { Removal } from "../verdict/plan.ts";
@@ -62,7 +63,10 @@ export async function collectLeftovers(
   const read = await attemptAsync(async () => ({
     forwardRules: await dataplane.readForwardRules(),
     leaseFiles: readLeaseFiles(settings.leaseDir, env.cni().chains),
-    cacheFiles: readCacheFiles(settings.cacheDirs),
+    cacheFiles: readCacheFiles(settings.cacheDirs).flatMap((file) => {
+      const read = readDated(file.path);
+      return read?.writtenMs === file.writtenMs ? { ...file, ...read } : [];
+    }),
   }));
   if (!read.ok)
     return void outcome.problems.push({ code: "source-failed", reason: `cannot look for leftovers: ${read.why}` });

@@ -33,13 +33,14 @@ export interface Survey {
  * results are newer than the namespaces', so a pod that has just got a dead pod's address is not taken for that pod.
  */
 const CHEAP: Source[] = ["ledger", "links", "processes"];
-const DEEP: Source[] = ["namespaces", "leases", "cache"];
+const SEARCH: Source[] = ["namespaces", "leases"];
+const DEEP: Source[] = [...SEARCH, "cache"];
 
 export function nextStep(evidence: Evidence, inquiry: Inquiry): { read: Source[] } | Survey {
   const lacks = (source: Source) => evidence[source].state === "skipped";
   if (lacks("ledger")) {
     if (inquiry.thorough) return { read: ["runtimes", ...CHEAP, ...DEEP, "journal"] };
-    return { read: inquiry.withLeases || inquiry.removals ? [...CHEAP, ...DEEP] : CHEAP };
+    return { read: inquiry.withLeases || inquiry.removals ? [...CHEAP, ...SEARCH] : CHEAP };
   }
   // A container may have started between the scan and the runtime's word that its sandbox has stopped.
   const isScanOutdated = evidence.order.lastIndexOf("processes") < evidence.order.lastIndexOf("runtimes");
@@ -51,7 +52,8 @@ export function nextStep(evidence: Evidence, inquiry: Inquiry): { read: Source[]
   const judgements = [];
   for (const owner of owners) {
     const judgement = judge(owner, facts);
-    if (lacks("namespaces") && !isSettledCheaply(judgement)) return { read: DEEP };
+    if (lacks("namespaces") && !isSettledCheaply(judgement)) return { read: SEARCH };
+    if (lacks("cache") && !isSettledCheaply(judgement) && !isSettledByRecord(judgement)) return { read: ["cache"] };
     if (!lacks("namespaces") && lacks("runtimes") && runtimeCouldSettle(judgement)) return { read: ["runtimes"] };
     if (isScanOutdated && restsOnRuntime(judgement)) return { read: ["processes", ...DEEP] };
     judgements.push(judgement);
@@ -66,6 +68,10 @@ function isSettledCheaply({ owner, verdict, del }: Judgement): boolean {
   const recorded = owner.records.flatMap(addressesOf);
   return verdict === "live" && owner.addresses.every((address) => recorded.includes(address));
 }
+
+/** The cache can be huge. It could only show that an ID is back, and the record waits for it where that can be. */
+const isSettledByRecord = ({ verdict, testimony }: Judgement) =>
+  verdict === "stale" && testimony.some(({ witness, says }) => witness === "record" && says === "dead");
 
 const restsOnRuntime = ({ verdict, code }: Judgement) =>
   verdict === "stale" && (code === "runtime-stopped" || code === "runtime-forgot");

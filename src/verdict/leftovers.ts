@@ -31,14 +31,14 @@ export function isAddressFree(address: string, facts: Facts): boolean {
   return uses.every(({ state }) => state === "free") && testimony.some(({ code }) => code === "address-free");
 }
 
-const isOlderThan = (seconds: number, { writtenMs }: CniFile, { now }: Facts) =>
+const isOlderThan = (seconds: number, { writtenMs }: Pick<CniFile, "writtenMs">, { now }: Facts) =>
   writtenMs < Date.parse(now.time) - seconds * 1000;
 
 /** Why no runtime can still need this result file. Undefined if one may. */
 export function whyUnneeded(file: CacheFile, facts: Facts): Reason<string> | undefined {
-  const { id, cached, isCorrupt } = file;
-  if (facts.isHeld(id ?? basename(file.path))) return undefined;
-  if (isCorrupt)
+  const { id, cached, damage } = file;
+  if (facts.isHeld(id)) return undefined;
+  if (damage)
     return isOlderThan(WRITING_SECONDS, file, facts)
       ? { code: "unreadable-file", reason: "no runtime can read its result file" }
       : undefined;
@@ -59,7 +59,7 @@ export function whyUnneeded(file: CacheFile, facts: Facts): Reason<string> | und
 /** All of it must have been read before the evidence, so that what a new pod writes is not among it. */
 export interface Leftovers {
   leaseFiles: LeaseFile[];
-  cacheFiles: CacheFile[];
+  cacheFiles: (CacheFile & CniFile)[];
   /** The firewall plugin's rules, by table and address. */
   forwardRules: { address: string; table: TableRules }[];
 }
