@@ -65,10 +65,14 @@ export function inSubnets(cidrs: string[]): (address: string) => boolean {
     subnets.some(({ family, range }) => family === familyOf(address) && contains(range, rangeOf(address)));
 }
 
+/** As the kernel keeps it. */
+export const bytesOf = (address: string): Buffer => bytesFrom(numberOf(address), familyOf(address));
+
+const bytesFrom = (number: bigint, family: Family) =>
+  Buffer.from(number.toString(16).padStart(family === "ipv4" ? 8 : 32, "0"), "hex");
+
+export const prefixLengthOf = (cidr: string): number => Number(cidr.split("/")[1]);
+
 /** The subnet that an interface's address, given with its prefix length, lies in. */
-export function subnetOf(cidr: string): string {
-  const hex = rangeOf(cidr)[0]
-    .toString(16)
-    .padStart(familyOf(cidr) === "ipv4" ? 8 : 32, "0");
-  return `${addressFrom(Buffer.from(hex, "hex"))}/${cidr.split("/")[1]}`;
-}
+export const subnetOf = (cidr: string): string =>
+  `${addressFrom(bytesFrom(rangeOf(cidr)[0], familyOf(cidr)))}/${prefixLengthOf(cidr)}`;

@@ -69,6 +69,9 @@ export function mappingsOf(forwards: PortMapping[]): PortMapping[] {
   return [...new Map(mappings.map((mapping) => [JSON.stringify(mapping), mapping])).values()];
 }
 
+/** A UDP or SCTP peer keeps its source port, so it keeps its first NAT decision too. A TCP client takes a new one. */
+export const hasStickyFlows = ({ protocol }: HostPort): boolean => protocol === "udp" || protocol === "sctp";
+
 /** Whether one packet can match both. */
 export function overlap(a: Forward, b: Forward): boolean {
   return (

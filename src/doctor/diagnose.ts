@@ -56,7 +56,7 @@ const NOTE_CHECKS: Record<string, Check> = {
 export const coverageOf = (withServices: boolean) => ({
   checked: [
     "hostPort rules and the path of their packets",
-    "UDP flows",
+    "UDP and SCTP flows",
     "leases",
     "namespaces",
     "the CNI configuration",

@@ -104,9 +104,9 @@ export interface ListScope {
   fingerprints?: string[];
 }
 
-/** UDP flows to these host ports that must be forgotten, so that their next packets meet the rules afresh. */
+/** Flows to these host ports that must be forgotten, so that their next packets meet the rules afresh. */
 export interface Flush {
-  /** After a removal, those that the rules `forwarded` to their targets. After rules were put back, `all`. */
+  /** After a removal, those that the rules `forwarded` to their targets. After rules were put back, `all` the others. */
   which: "forwarded" | "all";
   forwards: Forward[];
 }

@@ -1,3 +1,4 @@
+import { hasStickyFlows } from "../cni/ports.ts";
 import { chainFingerprint } from "../firewall/fingerprints.ts";
 import { attemptAsync } from "../host/attempt.ts";
 import type { Moment } from "../host/boot-stamp.ts";
@@ -54,10 +55,10 @@ export async function del(session: Session): Promise<void> {
   if (!record || !(call.mappings?.length ? byPortmap : hadNoRules(record))) return sweep("all");
 
   // From here on the DEL is an ordinary one, whose rules portmap removes. But portmap moves no flows, and a steady sender
-  // would be pinned again by a rule that is still there, so UDP rules go here.
+  // would be pinned again by a rule that is still there, so UDP and SCTP rules go here.
   const isDue = async () =>
     !isSweepFresh(secondsSinceSweep(store, "any", now)) || !isQuiet(session, await readLinks(), now);
-  if (record.ports.some(({ protocol }) => protocol === "udp")) return sweep((await isDue()) ? "all" : "own");
+  if (record.ports.some(hasStickyFlows)) return sweep((await isDue()) ? "all" : "own");
   // Whether a sweep is due is the same question for every DEL of a drain, so one asks it for all that overlap with it. Its
   // link goes when its whole chain has had the DEL, so a DEL that comes after that asks anew.
   const sign = record.link ? `/sys/class/net/${record.link.name}` : call.netns;

@@ -5,7 +5,7 @@ import { readMoment } from "../host/clock.ts";
 import { shortHash } from "../host/hash.ts";
 import type { Store } from "../store/store.ts";
 import { awaitingActivation } from "./activation.ts";
-import { daemonBehind } from "./daemon.ts";
+import { daemonBehind, isListening } from "./daemon.ts";
 import { CLIENTS, type Endpoint, findEndpoints } from "./known.ts";
 import { type RuntimeAnswer, WrongProtocol } from "./runtime.ts";
 
@@ -32,8 +32,23 @@ export function askEach(endpoints: Endpoint[], options: AskOptions): Promise<Run
   );
 }
 
-export const askRuntimes = (configured: string[] | undefined, options: AskOptions): Promise<RuntimeAnswer[]> =>
-  askEach(findEndpoints(configured), options);
+/**
+ * A runtime that was replaced leaves its socket file until the reboot. One that restarts looks the same, so a well-known
+ * socket on which nobody listens is passed over only while another CRI runtime runs the node's pods.
+ */
+export async function askRuntimes(configured: string[] | undefined, options: AskOptions): Promise<RuntimeAnswer[]> {
+  const answers = await askEach(findEndpoints(configured), options);
+  const runsPods = (answer: RuntimeAnswer) =>
+    answer.outcome === "listed" &&
+    answer.protocol === "CRI" &&
+    answer.sandboxes.some(({ state }) => state === "running");
+  if (configured || !answers.some(runsPods)) return answers;
+  return answers.map((answer) =>
+    answer.outcome === "failed" && !isListening(answer.socket)
+      ? { ...answer, outcome: "ignored", why: "nobody listens on it" }
+      : answer,
+  );
+}
 
 async function ask(endpoint: Endpoint, { timeoutMs, deadline, hung }: AskOptions): Promise<RuntimeAnswer> {
   const { socket, runtime } = endpoint;

@@ -60,7 +60,7 @@ export function withDoor<Value>(env: Env, outcome: Outcome, action: (door: Door)
         timesPutBack: () => outcome.putBack.length,
         finishFlushes: (keys) => finishFlushes(env, outcome, keys),
         async unpin(flows) {
-          const reason = `forgot the UDP flows ${abridge(distinct(flows.map(describeForward)), 8, ", ")}, which led to no pod`;
+          const reason = `forgot the flows ${abridge(distinct(flows.map(describeForward)), 8, ", ")}, which led to no pod`;
           const isDone = await prepareFlush(env, outcome, "forwarded", flows)();
           if (isDone) store.journal([{ event: "flush", code: "address-free", reason }]);
           return isDone;

@@ -1,6 +1,6 @@
 // A flush is noted in `pending/` until it has ended, so that a later sweep finishes one that was cut short.
 
-import type { Forward } from "../cni/ports.ts";
+import { type Forward, hasStickyFlows } from "../cni/ports.ts";
 import type { Flush } from "../firewall/rules.ts";
 import { attempt, attemptAsync } from "../host/attempt.ts";
 import { isFromElsewhere } from "../host/boot-stamp.ts";
@@ -10,14 +10,14 @@ import type { Outcome } from "./outcome.ts";
 
 const CONSEQUENCES = { forwarded: "stay pinned to a removed target", all: "miss the restored rules" };
 
-/** Notes the flush of these rules' UDP flows, and returns the function that makes it. */
+/** Notes the flush of these rules' flows, and returns the function that makes it. */
 export function prepareFlush(
   env: Env,
   outcome: Outcome,
   which: Flush["which"],
   all: Forward[],
 ): () => Promise<boolean> {
-  const [key, forwards] = [uniqueSuffix(), all.filter(({ protocol }) => protocol === "udp")];
+  const [key, forwards] = [uniqueSuffix(), all.filter(hasStickyFlows)];
   if (forwards.length === 0) return async () => true;
   // A full disk must not stop a rescue.
   attempt(() => env.store.pending.write(key, { ...env.dataplane.now(), which, forwards }));
@@ -40,7 +40,7 @@ async function flush({ store, dataplane }: Env, outcome: Outcome, key: string, d
   else
     outcome.warnings.push({
       code: "flows-not-moved",
-      reason: `UDP flows may ${CONSEQUENCES[due.which]} until the next sweep: ${flushed.why}`,
+      reason: `flows may ${CONSEQUENCES[due.which]} until the next sweep: ${flushed.why}`,
     });
   return flushed.ok;
 }

@@ -1,4 +1,4 @@
-// read rules -> gather evidence -> judge -> plan -> journal -> remove -> move UDP flows -> look again
+// read rules -> gather evidence -> judge -> plan -> journal -> remove -> move flows -> look again
 
 import type { ListScope } from "../firewall/rules.ts";
 import { attempt, attemptAsync } from "../host/attempt.ts";

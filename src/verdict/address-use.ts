@@ -32,7 +32,7 @@ export function useOf(address: string, subject: Case, facts: Facts): AddressUse 
     code,
     reason: `${address} ${text}`,
   });
-  const holders = facts.holdersOf(address).filter((netns) => mayBeOurs(netns, owner));
+  const holders = facts.holdersOf(address).filter((netns) => mayBeOurs(netns, owner, facts));
   const own = holders.filter((netns) => !facts.otherContainerIn(netns, owner.id));
 
   // An ID that comes back gets a new link, so an address behind the recorded one is still the attachment's that had its DEL.

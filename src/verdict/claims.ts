@@ -146,7 +146,7 @@ function byLease(lease: DatedLease, look: Look): Claim[] {
   // One lease was written for one namespace, so where it fits two, it proves neither.
   const isAmbiguous = claims.filter(({ isProven }) => isProven).length > 1;
   return claims
-    .filter(({ netns }) => !isNested(netns))
+    .filter(({ netns, isProven }) => isProven || !isNested(netns))
     .map((claim) => (isAmbiguous ? { ...claim, isProven: false } : claim));
 }
 

@@ -54,7 +54,7 @@ export function addressGap(address: string, { owner, interfaces, gap }: Case, fa
   const mayBeOwners = (netns: Netns) => {
     if (facts.otherContainerIn(netns, owner.id)) return false;
     if (netns.hostLinks.length > 0) return netns.hostLinks.some((link) => mayServe(link, interfaces, bridge, facts));
-    return !isBehindVeth && mayBeOurs(netns, owner);
+    return !isBehindVeth && mayBeOurs(netns, owner, facts);
   };
   const suspect = facts.withoutAddressOn(bridge).find((netns) => mayBeOwners(netns) && mayHideAddress(netns, gap));
   if (!suspect) return isBehindVeth ? undefined : gap;
@@ -62,9 +62,14 @@ export function addressGap(address: string, { owner, interfaces, gap }: Case, fa
   return outOfSight(`${describeNetns(suspect)} ${what}`);
 }
 
-/** A lease alone does not tie its owner to our network namespace, so for such an owner a nested one counts too. */
-export const mayBeOurs = (netns: Netns, { removable, records }: Owner): boolean =>
-  !isNested(netns) || (removable === "lease" && records.length === 0);
+/**
+ * A pod whose veth was moved behind a middlebox looks nested too, but has a claim to its namespace. And a lease alone does
+ * not tie its owner to our network namespace, so for such an owner any nested one counts.
+ */
+export const mayBeOurs = (netns: Netns, { id, removable, records }: Owner, facts: Facts): boolean =>
+  !isNested(netns) ||
+  facts.claimsBy(id).some((claim) => claim.netns === netns) ||
+  (removable === "lease" && records.length === 0);
 
 /** Whether this veth could be one of the owner's, in this life or in a later one that was not recorded. */
 function mayServe(link: Link, interfaces: Interface[], bridge: Bridge | undefined, facts: Facts): boolean {

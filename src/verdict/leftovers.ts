@@ -1,5 +1,5 @@
 // What names no container, or outlives all else of one: empty lease files, result files, the firewall plugin's rules and
-// UDP flows. Each goes on the same proofs as a pod's rules.
+// flows. Each goes on the same proofs as a pod's rules.
 
 import type { CacheFile, CniFile, LeaseFile } from "../cni/attachment.ts";
 import type { TableRules } from "../firewall/rules.ts";
@@ -19,11 +19,7 @@ const WRITING_SECONDS = 10;
 /** Whether a search that covers this address has found nothing that holds it, or is about to. */
 export function isAddressFree(address: string, facts: Facts): boolean {
   const isSpokenFor = (owner: Owner) => owner.held || judge(owner, facts).verdict !== "stale";
-  const named = [
-    ...facts.leasesAt(address),
-    ...facts.recordsAt(address).filter(facts.isActive),
-    ...facts.cacheAt(address),
-  ];
+  const named = [...facts.leasesAt(address), ...facts.recordsAt(address), ...facts.cacheAt(address)];
   if (facts.isHeld(address) || named.some((each) => isSpokenFor(ownerAt(address, each, facts)))) return false;
   // An ADD that is running may be about to take it.
   if (facts.view?.runningAdds.length !== 0 || unread(facts.evidence, "ledger")) return false;

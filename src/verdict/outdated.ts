@@ -1,6 +1,9 @@
 // A live container keeps all its attachments, but not an address that one of them had in an earlier life.
 
 import { familyOf } from "../cni/address.ts";
+import { forwardsOf } from "../firewall/rules.ts";
+import { distinct } from "../host/collections.ts";
+import type { Netns } from "../netns/netns.ts";
 import { addressesOf } from "../store/record.ts";
 import { type AddressUse, isInUse, isLost } from "./address-use.ts";
 import { unread } from "./evidence.ts";
@@ -20,16 +23,29 @@ export function outdatedAddresses({ owner, interfaces }: Case, uses: AddressUse[
       .claimsBy(owner.id)
       .some(({ record, netns }) => record && verified.includes(record) && holdsAddress(netns, address));
 
+  // Another of its interfaces may have been given the address, and need not show it.
+  const isAttached = (address: string) =>
+    attached.some(({ record, addresses }) => (record ? addressesOf(record) : addresses).includes(address));
+  // Without a record: portmap appends, so of two targets of one container the later is the newer. A namespace with a
+  // single interface cannot have both.
+  const targets = forwardsOf(owner.groups).map(({ address }) => address);
+  const isRestartedAt = (old: string) => (use: AddressUse) =>
+    use.state === "served" &&
+    familyOf(use.address) === familyOf(old) &&
+    (isAttached(use.address) || (targets.includes(old) && targets.indexOf(use.address) > targets.indexOf(old))) &&
+    facts.holdersOf(use.address).every(hasOneInterface);
+
   const isOutdated = (use: AddressUse) => {
     const { address } = use;
-    // Another of its interfaces may have been given the address, and need not show it.
-    const isAttached = attached.some(({ record, addresses }) =>
-      (record ? addressesOf(record) : addresses).includes(address),
-    );
-    if (isAttached || use.state === "unknown") return false;
+    if (isAttached(address) || use.state === "unknown") return false;
     if (verified.some(({ replaced }) => replaced.includes(address))) return !isInOwnNetns(address);
-    const hasSuccessor = current.some((other) => familyOf(other) === familyOf(address) && isInOwnNetns(other));
+    const hasSuccessor =
+      current.some((other) => familyOf(other) === familyOf(address) && isInOwnNetns(other)) ||
+      uses.some(isRestartedAt(address));
     return isLost(use) && (hasSuccessor || (isOfEndedRecord(address) && uses.some(isInUse)));
   };
   return uses.filter(isOutdated).map(({ address }) => address);
 }
+
+const hasOneInterface = ({ hostLinks, addresses }: Netns) =>
+  hostLinks.length <= 1 && distinct(addresses.map(({ linkIndex }) => linkIndex)).length === 1;

@@ -1,5 +1,5 @@
 import type { CniFile, DatedLease } from "../cni/attachment.ts";
-import type { Forward } from "../cni/ports.ts";
+import { type Forward, hasStickyFlows } from "../cni/ports.ts";
 import { nextSurvivors } from "../firewall/placement.ts";
 import { describeTable, type Rule, type RuleGroup, type Table, type TableRules } from "../firewall/rules.ts";
 import type { Facts } from "./facts.ts";
@@ -37,10 +37,10 @@ export function plan({ judgements, facts }: Survey, collectsAll: (network?: stri
 
 /**
  * A DEL that gives up on our sweep goes on to portmap, whose DEL fails if a second look then puts the rules back. So we
- * leave them to portmap, unless there are UDP flows to move.
+ * leave them to portmap, unless there are flows to move.
  */
 const mayCrossPortmap = ({ isRoutine, delegated, forwards }: Removal) =>
-  isRoutine && delegated && !forwards.some(({ protocol }) => protocol === "udp");
+  isRoutine && delegated && !forwards.some(hasStickyFlows);
 
 /** All that is understood of owners that an operator has judged dead. */
 export function planForced({ judgements, facts }: Survey, collectAll: boolean): Removal[] {

@@ -6,8 +6,9 @@ import { distinct } from "../../host/collections.ts";
 import { count } from "../../host/text.ts";
 import { forceRemoval } from "../../sweep/force.ts";
 import { surveyNode } from "../../sweep/gather.ts";
-import { collectLeftovers, flushPinnedFlows } from "../../sweep/leftovers.ts";
+import { collectLeftovers } from "../../sweep/leftovers.ts";
 import { emptyOutcome, type Outcome, problemsOf, recordTrouble } from "../../sweep/outcome.ts";
+import { flushPinnedFlows } from "../../sweep/pinned-flows.ts";
 import { networkPolicies, type Policy } from "../../sweep/policy.ts";
 import { toPublic } from "../../sweep/stored.ts";
 import { sweep } from "../../sweep/sweep.ts";
@@ -28,7 +29,7 @@ export default {
   usage: "[--dry-run] [--network NAME] [--all] [--id ID [--force]]",
   about: [
     "Removes the hostPort rules of provably dead pods, in every network, family and backend.",
-    "It also flushes UDP flows that lead to no pod.",
+    "It also flushes UDP and SCTP flows that lead to no pod.",
     "It needs no conflist entry and no ledger. `ledger undo ID` takes a removal back.",
   ].join("\n"),
   flags: ["network", "all", "id", "force"],

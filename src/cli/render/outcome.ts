@@ -36,7 +36,7 @@ export function outcomeLines(
       verbose,
     ),
     ...(flushed.length > 0
-      ? [`${dryRun ? "Would flush" : "Flushed"} ${count(flushed.length, "UDP flow")} that led to no pod.`]
+      ? [`${dryRun ? "Would flush" : "Flushed"} ${count(flushed.length, "flow")} that led to no pod.`]
       : []),
     ...totals(gone),
   ];

@@ -1,6 +1,6 @@
 import { describeForward, describePort } from "../../cni/ports.ts";
 import { count } from "../../host/text.ts";
-import { findPinnedFlows } from "../../sweep/leftovers.ts";
+import { findPinnedFlows } from "../../sweep/pinned-flows.ts";
 import type { Check } from "../findings.ts";
 
 export const checkFlows: Check = async (survey, env) =>
