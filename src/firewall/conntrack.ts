@@ -24,7 +24,7 @@ const PROTOCOL_NUMBERS: Record<string, number> = { udp: 17, sctp: 132 };
 /** Forgets the flows that `flush` names. Throws if the deadline cuts that short. */
 export function flushFlows({ which, forwards }: Flush, deadline: Deadline): void {
   // portmap's rules take only packets for the node's own addresses. Any other flow on that port is a Service's or a pod's.
-  const isLocal = memoized((address = "") => readRoute(address)?.isLocal);
+  const isLocal = memoized((address?: string) => address && readRoute(address)?.isLocal);
   for (const family of FAMILIES) {
     const inFamily = forwards.filter(({ address }) => familyOf(address) === family);
     for (const [protocol, own] of Map.groupBy(inFamily, (forward) => forward.protocol)) {

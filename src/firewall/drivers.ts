@@ -5,6 +5,7 @@ import { companionOf, hasIpv6, hasLegacyNat, type Iptables, selectedIptables } f
 import type { TableName } from "./nf-tables.ts";
 import { hasTable, ifNftablesAnswers, isNftablesLoaded } from "./nf-tables.ts";
 import { HOSTPORTS } from "./nftables/names.ts";
+import { hasHostPortRules } from "./probe.ts";
 import type { Driver } from "./rules.ts";
 
 export interface Drivers {
@@ -26,18 +27,21 @@ export async function nativeDrivers(programs: Programs): Promise<Driver[]> {
   return [nftablesDriver(programs, program)];
 }
 
-export async function findDrivers(programs: Programs, modes: "selected" | "both"): Promise<Drivers> {
+/** Which iptables modes count beside the selected one. */
+export type OtherModes = "loaded" | "withHostPorts";
+
+export async function findDrivers(programs: Programs, modes: OtherModes): Promise<Drivers> {
   const drivers = await selectedDrivers(programs);
   const unreachable = [];
-  if (modes === "both") {
-    const inUse = { "iptables-nft": isNftablesLoaded(), "iptables-legacy": FAMILIES.some(hasLegacyNat) };
-    for (const mode of ["iptables-nft", "iptables-legacy"] as const) {
-      if (!inUse[mode] || drivers.some(({ backend }) => backend === mode)) continue;
-      const program = programs.find(mode);
-      if (program) drivers.push(...driversOf(programs, { mode, program }));
-      else if (mode === "iptables-legacy")
-        unreachable.push("a legacy nat table exists, but iptables-legacy is not installed");
-    }
+  const isLoaded = { "iptables-nft": isNftablesLoaded(), "iptables-legacy": FAMILIES.some(hasLegacyNat) };
+  for (const mode of ["iptables-nft", "iptables-legacy"] as const) {
+    if (!isLoaded[mode] || drivers.some(({ backend }) => backend === mode)) continue;
+    const program = programs.find(mode);
+    // Most nodes load nf_tables for something else, but a legacy nat table is there for its rules.
+    const isWanted = modes === "loaded" && (program || mode === "iptables-legacy");
+    if (!isWanted && !hasHostPortRules(mode)) continue;
+    if (program) drivers.push(...driversOf(programs, { mode, program }));
+    else unreachable.push(`${mode} has a nat table, but is not installed`);
   }
   const native = await nativeDrivers(programs);
   if (native.length === 0 && hasAny(Object.values(HOSTPORTS)))

@@ -1,6 +1,6 @@
 import { attemptAsync } from "../host/attempt.ts";
 import type { Programs } from "../host/programs.ts";
-import { type Drivers, findDrivers } from "./drivers.ts";
+import { type Drivers, findDrivers, type OtherModes } from "./drivers.ts";
 import { FORWARD_CHAIN, forwardedAddress } from "./iptables/shapes.ts";
 import { type Driver, describeTable, type ListScope, type RuleReading, type TableRules } from "./rules.ts";
 
@@ -20,7 +20,7 @@ export interface Firewall {
 
 const MOST_ISOLATING_BATCHES = 64;
 
-export function openFirewall(programs: Programs, modes: "selected" | "both"): Firewall {
+export function openFirewall(programs: Programs, modes: OtherModes): Firewall {
   let found: Promise<Drivers> | undefined;
   const discover = () => (found ??= findDrivers(programs, modes));
 

@@ -8,7 +8,8 @@ import type { NetfilterFamily } from "./nfnetlink.ts";
 import { NFGENMSG_BYTES, nfgenmsg, withNetfilter } from "./nfnetlink.ts";
 import type { BaseChain } from "./path/ruleset.ts";
 
-const [NFT_MSG_GETTABLE, NFT_MSG_GETCHAIN] = [0xa01, 0xa04];
+const [NFT_MSG_GETTABLE, NFT_MSG_GETCHAIN, NFT_MSG_GETRULE] = [0xa01, 0xa04, 0xa07];
+const [NFTA_RULE_TABLE, NFTA_RULE_CHAIN] = [1, 2];
 const [NFTA_TABLE_NAME, NFTA_TABLE_FLAGS, NFT_TABLE_F_DORMANT] = [1, 2, 1];
 const [NFTA_CHAIN_TABLE, NFTA_CHAIN_NAME, NFTA_CHAIN_HOOK, NFTA_CHAIN_POLICY, NFTA_CHAIN_TYPE] = [1, 3, 4, 5, 7];
 const [NFTA_HOOK_HOOKNUM, NFTA_HOOK_PRIORITY] = [1, 2];
@@ -32,6 +33,17 @@ export function chainsAmong({ family, name }: TableName, chains: string[]): stri
   const table = [nfgenmsg(family), textAttribute(NFTA_CHAIN_TABLE, name)];
   return withNetfilter((socket) =>
     chains.filter((chain) => exists(socket, NFT_MSG_GETCHAIN, [...table, textAttribute(NFTA_CHAIN_NAME, chain)])),
+  );
+}
+
+/** Lends `use` a reader of single chains' rules, as the kernel sends them. An absent chain has none. */
+export function withRawRules<Value>(
+  { family, name }: TableName,
+  use: (rulesIn: (chain: string) => Buffer[]) => Value,
+): Value {
+  const table = [nfgenmsg(family), textAttribute(NFTA_RULE_TABLE, name)];
+  return withNetfilter((socket) =>
+    use((chain) => dump(socket, NFT_MSG_GETRULE, [...table, textAttribute(NFTA_RULE_CHAIN, chain)])),
   );
 }
 

@@ -122,6 +122,14 @@ export interface OwnRules {
   failures: string[];
 }
 
+/** What the kernel says of portmap's rules, for an ADD. */
+export interface Probe {
+  /** Those that have any, in the pod's families. */
+  backends: Backend[];
+  /** Another owner's rule may lead to an address of the pod's. */
+  isTarget: boolean;
+}
+
 /** One way to reach the kernel's rules. */
 export interface Driver {
   backend: Backend;
@@ -142,6 +150,9 @@ export interface DnatPath {
   forward: Forward;
   jump?: Rule;
 }
+
+/** The iptables chain that every hostPort packet passes. */
+export const DNAT_CHAIN = "CNI-HOSTPORT-DNAT";
 
 /** Before portmap 1.9, packets meet this nftables chain ahead of `hostports`. */
 export const HOST_IP_CHAIN = "hostip_hostports";

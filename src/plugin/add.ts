@@ -1,10 +1,11 @@
 import { expectedForwards } from "../cni/ports.ts";
 import type { OwnRules } from "../firewall/rules.ts";
+import { attemptAsync } from "../host/attempt.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import { attachmentEvent } from "../sweep/events.ts";
 import { addNeedsSweep, expectedButIncomplete, withRules } from "../verdict/calls/add.ts";
 import { clearOverride, currentCall, lookAtOwnRules, observe, openSlot } from "./attachment.ts";
-import { type Session, tryTo } from "./session.ts";
+import type { Session } from "./session.ts";
 
 export async function add(session: Session): Promise<void> {
   const { call, store } = session;
@@ -19,11 +20,8 @@ export async function add(session: Session): Promise<void> {
   const record = rules ? withRules(observed, rules, call.mappings !== undefined) : observed;
   if (record !== observed) slot.store(record);
 
-  const neighbours = tryTo(session, "list the records", () => store.readNeighbours(record)) ?? {
-    recorded: new Set<string>(),
-    near: [],
-  };
-  if (addNeedsSweep(record, { ...neighbours, previous: slot.previous, rules })) {
+  const probe = await attemptAsync(() => session.dataplane.probeRules(record));
+  if (addNeedsSweep(record, { previous: slot.previous, rules, probe: probe.ok ? probe.value : undefined })) {
     const { haveSwept } = await import("./queue.ts");
     const forwards = expectedForwards(record.ports, record.addresses);
     await haveSwept(session, { call: currentCall(session, "ADD"), forwards, reach: "rivals" }, record);

@@ -1,7 +1,6 @@
 import { linkSync, readFileSync, renameSync } from "node:fs";
 import { basename, join } from "node:path";
 import * as z from "zod/mini";
-import { withoutPrefix } from "../cni/address.ts";
 import { describeInvalid } from "../cni/schema.ts";
 import { attempt, tolerate } from "../host/attempt.ts";
 import type { BootStamp } from "../host/boot-stamp.ts";
@@ -17,7 +16,7 @@ import {
 import { shortHash } from "../host/hash.ts";
 import { jsonLine } from "../host/text.ts";
 import { FORMAT_VERSION, storedRecord } from "./formats.ts";
-import { type AttachmentRecord, goodRecords, idKey, type RecordFile } from "./record.ts";
+import { type AttachmentRecord, idKey, type RecordFile } from "./record.ts";
 
 const CORRUPT_FILES_KEPT = 32;
 
@@ -27,7 +26,7 @@ const recordsDir = (dataDir: string) => join(dataDir, "records");
 const pathOf = (dataDir: string, { id, ifname }: AttachmentKey) =>
   join(recordsDir(dataDir), `${idKey(id)}-${shortHash(ifname, 8)}.json`);
 
-export function recordPaths(dataDir: string): string[] {
+function recordPaths(dataDir: string): string[] {
   const dir = recordsDir(dataDir);
   return filesIn(dir)
     .filter((name) => name.endsWith(".json"))
@@ -56,20 +55,6 @@ export function readRecordsInDoubt(
     return has('"deleted":{') || !has(`"boot":"${boot}"`) || !standing.has(/"link":(\{.*?\})/.exec(text)?.[1] ?? "");
   };
   return recordPaths(dataDir).flatMap((path) => readRecordFile(path, mayMatter) ?? []);
-}
-
-/**
- * At least the records of other containers that name one of these addresses, or that had no DEL and name one of these
- * ports. Every ADD asks this, so a file whose text cannot be such a record's is not parsed.
- */
-export function recordsNear(paths: string[], { id, addresses, ports }: AttachmentRecord): AttachmentRecord[] {
-  const addressFields = addresses.map((cidr) => `"${withoutPrefix(cidr)}/`);
-  const portFields = ports.map(({ hostPort }) => `"hostPort":${hostPort},`);
-  const mayMatter = (text: string) => {
-    const has = (field: string) => text.includes(field);
-    return (addressFields.some(has) || (portFields.some(has) && !has('"deleted":{'))) && !has(`"id":"${id}"`);
-  };
-  return goodRecords(paths.flatMap((path) => readRecordFile(path, mayMatter) ?? []));
 }
 
 function readRecordFile(path: string, mayMatter?: (text: string) => boolean): RecordFile | undefined {

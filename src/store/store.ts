@@ -7,14 +7,12 @@ import { ABSENT, filesIn, namesIn, readDated, removeIfPresent, replaceFile, TEMP
 import { type Journal, type JournalFilter, readJournal } from "./journal.ts";
 import type { Lock } from "./lock.ts";
 import { openNotes } from "./notes.ts";
-import { type AttachmentRecord, idKeyOfFile } from "./record.ts";
+import type { AttachmentRecord } from "./record.ts";
 import {
   createRecord,
   readRecordFiles,
   readRecordOf,
   readRecordsInDoubt,
-  recordPaths,
-  recordsNear,
   removeUnchanged,
   setAside,
   writeRecord,
@@ -37,11 +35,6 @@ export function openStore(dataDir: string, journal: Journal) {
     readRecordsInDoubt: (links: { name: string; index: number }[], now: BootStamp) =>
       readRecordsInDoubt(dataDir, links, now),
     readRecord: (attachment: Attachment) => readRecordOf(dataDir, attachment),
-    /** The ID keys of all records, and the records that may collide with this one. */
-    readNeighbours(record: AttachmentRecord) {
-      const paths = recordPaths(dataDir);
-      return { recorded: new Set(paths.map(idKeyOfFile)), near: recordsNear(paths, record) };
-    },
     writeRecord: (record: AttachmentRecord) => writeRecord(dataDir, record),
     createRecord: (record: AttachmentRecord) => createRecord(dataDir, record),
     dropRecord: removeUnchanged,

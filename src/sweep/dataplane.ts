@@ -26,7 +26,7 @@ export type Dataplane = ReturnType<typeof openDataplane>;
 export function openDataplane({ caller, settings, programs, store, cni }: Omit<Env, "dataplane">) {
   const inPlugin = caller === "plugin";
   const firewall = once(async () =>
-    (await import("../firewall/firewall.ts")).openFirewall(programs, inPlugin ? "selected" : "both"),
+    (await import("../firewall/firewall.ts")).openFirewall(programs, inPlugin ? "withHostPorts" : "loaded"),
   );
   const leases = () => import("../cni/leases.ts");
   const beforeSecondLook = leaving(SECOND_LOOK_MS / 2, programs.deadline);
@@ -38,6 +38,7 @@ export function openDataplane({ caller, settings, programs, store, cni }: Omit<E
       (await import("../netns/inspect.ts")).inspectSandbox(path, hostLink),
     readOwnRules: async (record: AttachmentRecord) =>
       (await import("../firewall/own-rules.ts")).readOwnRules(programs, record),
+    probeRules: async (record: AttachmentRecord) => (await import("../firewall/probe.ts")).probeRules(record),
 
     readRules: async (scope: ListScope) => (await firewall()).read(scope),
     readLinks: async () => (await import("../netns/links.ts")).readLinks(),

@@ -60,7 +60,7 @@ function wouldBeHere(address: string, { subnet, range }: Pool[number], facts: Fa
   if (familyOf(subnet) !== familyOf(address) || !contains(range, rangeOf(address))) return false;
   const [route, bridge] = [readRoute(address, { asInTable: true }), facts.bridgeFor(address)];
   if (!route || route.prefixLength < prefixLengthOf(subnet)) return true;
-  return bridge?.hasOnlyVeths && bridge.index === route.linkIndex;
+  return bridge?.hasOnlyVeths === true && bridge.index === route.linkIndex;
 }
 
 /** Returns those that it has flushed, or with `dryRun` would. */

@@ -89,6 +89,12 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
       const firewall = own.length > 0 ? { backend: "iptables-nft", program: "", forwards } : undefined;
       return { own, others: groups.filter((group) => !own.includes(group)), firewall, failures: [] };
     }),
+    probeRules: step("", (record) => {
+      const groups = families.flatMap((family) => tableOf(family).groups);
+      const others = groups.filter(({ fingerprint }) => fingerprint !== chainFingerprint(record.network, record.id));
+      const isTarget = reachableForwards(others).some(({ address }) => addressesOf(record).includes(address));
+      return { backends: groups.length > 0 ? ["iptables-nft"] : [], isTarget };
+    }),
     readRules: step("", () => {
       guard.readsRules();
       const read = fails("ipv4") ? families.slice(1) : families;

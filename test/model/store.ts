@@ -1,5 +1,5 @@
 // The data directory, in memory.
-import { addressesOf, idKey } from "../../src/store/record.ts";
+import { idKey } from "../../src/store/record.ts";
 import { momentOf } from "./world.ts";
 
 const NOTES = ["pending", "overrides", "journalled", "last", "listed", "installation"];
@@ -37,12 +37,6 @@ export function simulatedStore(world, fails, writer, queue) {
     readRecords: listing(() => [...world.records.values()]),
     readRecordsInDoubt: listing(() => [...world.records.values()]),
     readRecord: (attachment) => world.records.get(recordPath(attachment)),
-    readNeighbours: listing((own) => {
-      const records = [...world.records.values()].map(({ record }) => record);
-      const isNear = (record) =>
-        record.id !== own.id && addressesOf(record).some((address) => addressesOf(own).includes(address));
-      return { recorded: new Set(records.map(({ id }) => idKey(id))), near: records.filter(isNear) };
-    }),
     writeRecord,
     createRecord: (record) => !world.records.has(recordPath(record)) && Boolean(writeRecord(record)),
     dropRecord: (file) => world.records.get(file.path) === file && world.records.delete(file.path),

@@ -2,10 +2,11 @@ import type { Family } from "../../cni/address.ts";
 import { distinct } from "../../host/collections.ts";
 import type { Programs } from "../../host/programs.ts";
 import type { Driver, ListScope, TableRules } from "../rules.ts";
+import { DNAT_CHAIN } from "../rules.ts";
 import { putBackCommands, removalCommands } from "./commands.ts";
 import { type Listing, targetOf } from "./listing.ts";
 import { openTable } from "./restore.ts";
-import { DNAT_CHAIN, FORWARD_CHAIN, kindOf, MASQ_CHAIN, SETMARK_CHAIN, SNAT_CHAIN } from "./shapes.ts";
+import { FORWARD_CHAIN, kindOf, MASQ_CHAIN, SETMARK_CHAIN, SNAT_CHAIN } from "./shapes.ts";
 import { jumpsTo, parseTable } from "./table.ts";
 import { hasLegacyNat, type Iptables, legacyTables } from "./tools.ts";
 

@@ -3,10 +3,9 @@
 
 import { canonicalAddress } from "../../cni/address.ts";
 import { isName } from "../../cni/schema.ts";
-import { portKey, type Rule } from "../rules.ts";
+import { DNAT_CHAIN, portKey, type Rule } from "../rules.ts";
 import { targetOf } from "./listing.ts";
 
-export const DNAT_CHAIN = "CNI-HOSTPORT-DNAT";
 export const SNAT_CHAIN = "CNI-HOSTPORT-SNAT";
 export const SETMARK_CHAIN = "CNI-HOSTPORT-SETMARK";
 export const MASQ_CHAIN = "CNI-HOSTPORT-MASQ";

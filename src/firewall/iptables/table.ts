@@ -2,8 +2,9 @@ import type { Family } from "../../cni/address.ts";
 import type { Backend } from "../../store/record.ts";
 import { CHAIN_DIGITS, chainFingerprint } from "../fingerprints.ts";
 import type { RuleGroup, Table } from "../rules.ts";
+import { DNAT_CHAIN } from "../rules.ts";
 import { type Listing, targetOf } from "./listing.ts";
-import { DNAT_CHAIN, kindOf, MASQ_CHAIN, SETMARK_CHAIN, SNAT_CHAIN, shapeOf } from "./shapes.ts";
+import { kindOf, MASQ_CHAIN, SETMARK_CHAIN, SNAT_CHAIN, shapeOf } from "./shapes.ts";
 
 /** Sorts the lines of a listing by the container whose chain they stand in or lead to. */
 export function parseTable(backend: Backend, family: Family, listing: Listing): Table {

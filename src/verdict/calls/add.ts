@@ -1,9 +1,9 @@
 // Whether an ADD has to sweep, and for whom. Most do not, and never load the judge.
 
 import { expectedForwards, type Forward, forwardsMissing, mappingsOf, overlap } from "../../cni/ports.ts";
-import { forwardsOf, type OwnRules, portKey, type RuleGroup } from "../../firewall/rules.ts";
+import { forwardsOf, type OwnRules, type Probe, portKey, type RuleGroup } from "../../firewall/rules.ts";
 import { indexBy } from "../../host/collections.ts";
-import { type AttachmentRecord, addressesOf, idKey } from "../../store/record.ts";
+import { type AttachmentRecord, addressesOf } from "../../store/record.ts";
 import type { Owner } from "../owners.ts";
 
 /** What an ADD knows without a sweep. */
@@ -11,36 +11,26 @@ export interface Neighbourhood {
   previous?: AttachmentRecord;
   /** Undefined if the firewall was not read, because the pod has no ports. */
   rules?: OwnRules;
-  /** The ID keys of all records. */
-  recorded: Set<string>;
-  /** At least the other containers' records that share an address or a port with this one. */
-  near: AttachmentRecord[];
+  /** Undefined if the kernel could not be asked. */
+  probe?: Probe;
 }
 
-export function addNeedsSweep(record: AttachmentRecord, { previous, rules, recorded, near }: Neighbourhood): boolean {
+export function addNeedsSweep(record: AttachmentRecord, { previous, rules, probe }: Neighbourhood): boolean {
+  // A dead pod's rules send its traffic to whichever pod has its address now, even one without ports.
+  if (!probe || probe.isTarget) return true;
   const addresses = addressesOf(record);
   const leavesRules =
     Boolean(previous?.ports.length) && (record.replaced.length > 0 || previous?.network !== record.network);
   const hasOldRules = forwardsOf(rules?.own ?? []).some(({ address }) => !addresses.includes(address));
 
-  // Other owners' jumps show their ports but not their targets, which only a record can give.
   const ownPorts = new Set(record.ports.map(({ protocol, hostPort }) => portKey(protocol, hostPort)));
-  const mayCollide = ({ id, rules }: RuleGroup) =>
-    rules.some(({ role, ports }) => role !== "helper" && (ports?.some((port) => ownPorts.has(port)) ?? true)) ||
-    !id ||
-    !recorded.has(idKey(id));
-
-  // A dead pod's rules send its traffic to whichever pod has its address now, even one without ports.
-  const mayLeadHere = (other: AttachmentRecord) => addressesOf(other).some((address) => addresses.includes(address));
-  const isInOtherBackend = (other: AttachmentRecord) =>
-    !other.deleted && other.firewall?.backend !== record.firewall?.backend;
-  return (
-    (record.ports.length > 0 && Boolean(rules?.failures.length)) ||
-    leavesRules ||
-    hasOldRules ||
-    (rules?.others.some(mayCollide) ?? false) ||
-    near.some((other) => other.ports.length > 0 && (mayLeadHere(other) || isInOtherBackend(other)))
-  );
+  const mayCollide = ({ rules }: RuleGroup) =>
+    rules.some(({ role, ports }) => role !== "helper" && (ports?.some((port) => ownPorts.has(port)) ?? true));
+  const mayBeBlocked =
+    Boolean(rules?.failures.length) ||
+    rules?.others.some(mayCollide) ||
+    probe.backends.some((backend) => backend !== record.firewall?.backend);
+  return leavesRules || hasOldRules || (record.ports.length > 0 && mayBeBlocked);
 }
 
 /** A test of whether an owner's rules could take the packets of these `forwards`, or lead to one of these addresses. */

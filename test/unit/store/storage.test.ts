@@ -8,8 +8,6 @@ import {
   createRecord,
   readRecordFiles,
   readRecordOf,
-  recordPaths,
-  recordsNear,
   removeUnchanged,
   writeRecord,
 } from "../../../src/store/records.ts";
@@ -52,32 +50,6 @@ test("every kind of note has a sample", () => {
     Object.entries(openNotes(formatSample(name))).flatMap(([kind, { keys }]) => (keys().length > 0 ? kind : [])),
   );
   expect(new Set(sampled)).toEqual(new Set(Object.keys(openNotes(""))));
-});
-
-test("an ADD's short cut through the records finds each that shares its address, or its port and had no DEL", () => {
-  const dir = useDirectory();
-  const apart = { addresses: ["10.9.0.1/24"], ports: [], firewall: undefined, deleted: undefined };
-  const own = {
-    ...record,
-    ...apart,
-    id: "own",
-    addresses: ["10.0.0.2/24", "fd00::2/64"],
-    ports: [{ protocol: "tcp", hostPort: 80, containerPort: 8 }],
-  };
-  const deleted = { time: "", boot: "", uptime: 0 };
-  const others = {
-    address: { addresses: ["fd00::2/64"], deleted },
-    port: { ports: own.ports },
-    left: { ports: own.ports, deleted },
-    longer: { addresses: ["10.0.0.22/24"], ports: [{ ...own.ports[0], hostPort: 8080 }] },
-  };
-  writeRecord(dir, own);
-  for (const [id, fields] of Object.entries(others)) writeRecord(dir, { ...record, ...apart, id, ...fields });
-  expect(
-    recordsNear(recordPaths(dir), own)
-      .map(({ id }) => id)
-      .sort(),
-  ).toEqual(["address", "port"]);
 });
 
 test("a sweep does not remove a record that an ADD has replaced since it was judged", () => {

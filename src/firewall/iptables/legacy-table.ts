@@ -1,0 +1,54 @@
+// A legacy table as the kernel keeps it: one block of entries, which getsockopt(2) copies out.
+
+import type { Family } from "../../cni/address.ts";
+import { tolerate } from "../../host/attempt.ts";
+import { withDescriptor } from "../../host/files.ts";
+import { int32, libc, SOCK_CLOEXEC } from "../../host/libc.ts";
+import { consistently } from "../../host/netlink.ts";
+import { hasLegacyNat } from "./tools.ts";
+
+const SOCK_DGRAM = 2;
+const SOCKETS = { ipv4: { domain: 2, level: 0 }, ipv6: { domain: 10, level: 41 } };
+const [IPT_SO_GET_INFO, IPT_SO_GET_ENTRIES] = [64, 65];
+/** Both requests begin with the table's name. ipt_getinfo ends with the block's size, and ipt_get_entries takes it. */
+const [INFO_BYTES, INFO_SIZE_AT, ENTRIES_SIZE_AT, ENTRIES_AT] = [84, 80, 32, 40];
+/** A chain begins with an entry whose target is ERROR, with the chain's name so far behind that word. */
+const [CHAIN_HEAD, NAME_AT] = ["ERROR\0", 30];
+
+/** Undefined if there is none. */
+export function readLegacyNat(family: Family) {
+  if (!hasLegacyNat(family)) return undefined;
+  const block = readBlock(family);
+  function chainAround(offset: number): string {
+    const start = block.lastIndexOf(CHAIN_HEAD, offset) + NAME_AT;
+    return block.toString("latin1", start, block.indexOf(0, start));
+  }
+  return {
+    has: (text: string) => block.includes(text),
+    chainsWith(bytes: Buffer): string[] {
+      const chains = [];
+      for (let at = block.indexOf(bytes); at !== -1; at = block.indexOf(bytes, at + 1)) chains.push(chainAround(at));
+      return chains;
+    },
+  };
+}
+
+function readBlock(family: Family): Buffer {
+  const { domain, level } = SOCKETS[family];
+  let block = Buffer.alloc(0);
+  withDescriptor(libc("socket", domain, SOCK_DGRAM | SOCK_CLOEXEC, 0), (socket) => {
+    function get(option: number, request: Buffer): Buffer {
+      request.write("nat");
+      libc("getsockopt", socket, level, option, request, int32(request.length));
+      return request;
+    }
+    consistently(() => {
+      const size = get(IPT_SO_GET_INFO, Buffer.alloc(INFO_BYTES)).readUInt32LE(INFO_SIZE_AT);
+      block = Buffer.alloc(ENTRIES_AT + size);
+      block.writeUInt32LE(size, ENTRIES_SIZE_AT);
+      // The kernel refuses if the size has changed since.
+      return tolerate(["EAGAIN"], () => get(IPT_SO_GET_ENTRIES, block)) !== undefined;
+    });
+  });
+  return block;
+}
