@@ -108,7 +108,7 @@ export async function runRound(
   const due = shortfalls.filter(({ record, bar }) => !bar && policyOf(record.network).mode === "enforce");
   outcome.problems.push(...repairFailures(await repair(env, due, outcome)));
 
-  const hasChanged = outcome.removed.length + outcome.putBack.length + due.length > 0;
+  const hasChanged = [outcome.removed, outcome.putBack, outcome.reordered, due].some(({ length }) => length > 0);
   const { facts, judgements } = hasChanged ? await surveyNode(env, "entries") : found;
   // A pod in the middle of an ordinary DEL is no finding.
   const settled = judgements.filter((judgement) => !isLeftToPortmap(judgement, facts.links, facts.now));

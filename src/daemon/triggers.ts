@@ -28,9 +28,10 @@ export function onFileChange(paths: () => string[]): Trigger {
   };
 }
 
-/** The chains, the two plugins, and the counter that each removal raises. */
+/** The chains, the two plugins, and the counters that removals and reorders raise. */
 export function filesToWatch({ cni, settings }: Env): () => string[] {
   const { confDir, binDirs } = cni();
   const plugins = binDirs.flatMap((dir) => [join(dir, "portmap"), join(dir, "ledger")]);
-  return () => [...chainFilesIn(confDir), ...plugins, tallyPath(settings.dataDir, "removed")];
+  const tallies = (["removed", "reordered"] as const).map((tally) => tallyPath(settings.dataDir, tally));
+  return () => [...chainFilesIn(confDir), ...plugins, ...tallies];
 }

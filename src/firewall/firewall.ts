@@ -14,9 +14,11 @@ export interface Firewall {
    * is halved until the sets at fault stand alone, so that one of them does not keep all other stale rules in place.
    */
   remove(sets: TableRules[], isolate: boolean): Promise<Map<TableRules, string>>;
-  /** Returns whether any of the rules was absent. */
-  putBack(sets: TableRules[]): Promise<boolean>;
+  /** Returns whether that changed anything. Every table gets its turn, even if one fails: a live pod may wait for it. */
+  place(how: Placing, sets: TableRules[]): Promise<boolean>;
 }
+
+export type Placing = "putBack" | "reorder" | "restoreOrder";
 
 const MOST_ISOLATING_BATCHES = 64;
 
@@ -74,11 +76,9 @@ export function openFirewall(programs: Programs, modes: OtherModes): Firewall {
       for (const [driver, batch] of await byDriver(sets)) await removeBatch(driver, batch);
       return failures;
     },
-    async putBack(sets) {
-      // Every table gets its turn, even if one fails: these may be a live pod's rules.
+    async place(how, sets) {
       const outcomes = [];
-      for (const [driver, batch] of await byDriver(sets))
-        outcomes.push(await attemptAsync(() => driver.putBack(batch)));
+      for (const [driver, batch] of await byDriver(sets)) outcomes.push(await attemptAsync(() => driver[how](batch)));
       for (const outcome of outcomes) if (!outcome.ok) throw new Error(outcome.why);
       return outcomes.some((outcome) => outcome.ok && outcome.value > 0);
     },

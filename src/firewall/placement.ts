@@ -1,5 +1,5 @@
 // The first matching rule wins, so a rule that is put back must return to its place.
-import type { PlacedRule } from "./rules.ts";
+import type { DnatPath, PlacedRule } from "./rules.ts";
 
 /** A position past the end of any chain. */
 export const LAST = 2 ** 30;
@@ -20,4 +20,16 @@ export function nextSurvivors(chain: string[], leaving: Set<string>): (string | 
 export function indexToReinsert({ before, position }: PlacedRule, chain: string[]): number {
   const anchor = before === undefined ? -1 : chain.indexOf(before);
   return anchor === -1 ? Math.min(Math.max(position - 1, 0), chain.length) : anchor;
+}
+
+/**
+ * An nftables rule's copy, placed just before a blocker. One in the chain for single host addresses gets the blocker's
+ * address, since no other check stands before that chain.
+ */
+export function copyAhead({ rule, forward }: DnatPath, blocker: DnatPath): PlacedRule {
+  const { chain, position, text, json } = blocker.rule;
+  const place = { chain, position, before: text };
+  if (chain === rule.chain || forward.hostIP || !rule.json) return { ...place, text: rule.text, json: rule.json };
+  const [match, expr] = [text.split(" ", 3).join(" "), [json?.expr[0], ...rule.json.expr]];
+  return { ...place, text: `${match} ${rule.text}`, json: { ...rule.json, expr } };
 }

@@ -12,7 +12,7 @@ export interface PlacedRule {
   text: string;
   /** From 1. */
   position: number;
-  /** The next rule that stayed when this one went, by which it finds its place again. */
+  /** The rule that it belongs just ahead of: the next one that stayed when it went, or the one that it passes. */
   before?: string;
   /** nftables only: the rule as `nft -j` printed it. */
   json?: { comment: string; expr: unknown[] };
@@ -140,8 +140,12 @@ export interface Driver {
   readForwardRules?(): Promise<string[]>;
   /** All or nothing. */
   remove(sets: TableRules[]): Promise<void>;
-  /** Adds those of the rules that are absent, and returns how many that was. */
+  /** Adds those of the rules that are absent. These three return how many writes that took. */
   putBack(sets: TableRules[]): Promise<number>;
+  /** Makes the moves of a reorder, all or none. */
+  reorder(sets: TableRules[]): Promise<number>;
+  /** Reverses what is left of them. */
+  restoreOrder(sets: TableRules[]): Promise<number>;
 }
 
 export interface DnatPath {

@@ -8,11 +8,13 @@ export const ENDED = ["ENOENT", "ESRCH", "EINVAL"];
 
 export const RUNTIME_DAEMON = /^(containerd|dockerd|crio|cri-dockerd|k3s-server|k3s-agent|nomad)$/;
 
+export const readPids = (): number[] => readdirSync("/proc").map(Number).filter(Number.isInteger);
+
 /** Which network namespaces have a process in them. */
 export function scanProcesses(): ProcessScan {
   const members = new Map<number, number[]>();
   const refusals = new Map<number, string>();
-  for (const pid of readdirSync("/proc").map(Number).filter(Number.isInteger)) {
+  for (const pid of readPids()) {
     try {
       const member = membershipOf(pid);
       if (!member) continue;
@@ -64,24 +66,32 @@ export function isNodeContainer({ hostPids }: ProcessScan): boolean {
   return !isMachines && hostPids.includes(1) && hostPids.some((pid) => RUNTIME_DAEMON.test(processName(pid)));
 }
 
+export const runningAdds = ({ hostPids }: ProcessScan): RunningAdd[] =>
+  readRunningCalls(hostPids).flatMap(({ id, verb, netns }) => (verb === "ADD" ? { id, inode: inodeAt(netns) } : []));
+
 /**
- * Best effort, since it can only add life. Only programs from a CNI directory are read, because reading the
- * environment of a process that is stuck in the kernel would hang us with it.
+ * The CNI calls that other processes serve. Best effort, since it can only spare a pod. Only programs from a CNI directory
+ * are read, because reading the environment of a process that is stuck in the kernel would hang us with it.
  */
-export function runningAdds({ hostPids }: ProcessScan): RunningAdd[] {
-  return hostPids.flatMap((pid) => {
-    const add = attempt(() =>
-      pid !== process.pid && /cni/.test(readlinkSync(`/proc/${pid}/exe`)) ? addRunBy(pid) : [],
+export function readRunningCalls(pids = readPids()): RunningCall[] {
+  return pids.flatMap((pid) => {
+    const call = attempt(() =>
+      pid !== process.pid && /cni/.test(readlinkSync(`/proc/${pid}/exe`)) ? callOf(pid) : [],
     );
-    return add.ok ? add.value : [];
+    return call.ok ? call.value : [];
   });
 }
 
-function addRunBy(pid: number): RunningAdd[] {
+interface RunningCall {
+  verb: string;
+  id: string;
+  netns: string;
+}
+
+function callOf(pid: number): RunningCall[] {
   const variables = readFileSync(`/proc/${pid}/environ`, "utf8").split("\0");
-  const lookUp = (name: string) =>
-    variables.find((variable) => variable.startsWith(`${name}=`))?.slice(name.length + 1);
-  const id = lookUp("CNI_CONTAINERID");
-  if (!id || lookUp("CNI_COMMAND") !== "ADD") return [];
-  return [{ id, inode: inodeAt(lookUp("CNI_NETNS") ?? "") }];
+  const [verb, id, netns = ""] = ["CNI_COMMAND=", "CNI_CONTAINERID=", "CNI_NETNS="].map((name) =>
+    variables.find((variable) => variable.startsWith(name))?.slice(name.length),
+  );
+  return verb && id ? [{ verb, id, netns }] : [];
 }

@@ -1,57 +1,90 @@
 // What a sweep has to tell one of the calls that it served.
 
-import { describePorts } from "../cni/ports.ts";
+import { describePorts, overlap } from "../cni/ports.ts";
+import { describeTable } from "../firewall/rules.ts";
 import { indexBy } from "../host/collections.ts";
 import { shortId } from "../host/text.ts";
 import type { SweepAnswer, SweepRequest } from "../store/queue.ts";
 import type { Outcome } from "../sweep/outcome.ts";
-import type { Contender } from "../verdict/contests.ts";
-import { contestsOf } from "../verdict/contests.ts";
-import type { Survey } from "../verdict/inquiry.ts";
+import type { Swept } from "../sweep/sweep.ts";
+import { blockersOf, type Contender, contested, contestsOf } from "../verdict/contests.ts";
 import type { Judgement } from "../verdict/judge.ts";
 import { nameOf } from "../verdict/owners.ts";
 import { unserved } from "./queue.ts";
 
-/** `latest` is the node before the last removals in `outcome`. */
-export function answersFrom(latest: Survey, outcome: Outcome): (request: SweepRequest) => SweepAnswer {
-  const putBack = new Set(outcome.putBack.map(({ tables }) => tables));
-  const gone = outcome.removed
-    .flatMap(({ tables }) => (putBack.has(tables) ? [] : tables))
-    .flatMap(({ rules }) => rules.map(({ text }) => text));
-  const contenders = contestsOf(latest, new Set(gone)).flatMap((contest) => contest.contenders);
-  const contendersOf = indexBy(contenders, ({ judgement }) => [judgement.owner.id]);
+export function answersFrom({ latest, gone }: Swept, outcome: Outcome): (request: SweepRequest) => SweepAnswer {
+  const entries = contestsOf(latest, gone).flatMap((contest) =>
+    contest.contenders.map((contender) => ({ contender, contest })),
+  );
+  const [entriesAt, entriesOn] = [
+    indexBy(entries, ({ contender }) => [contender.forward.address]),
+    indexBy(entries, ({ contest }) => [contest.port]),
+  ];
   const failureOf = (id?: string) => outcome.failed.find(({ removal }) => removal.id === id)?.trouble.reason;
+
+  const isWithheld = ({ owner }: Judgement) =>
+    [...outcome.withheld, ...outcome.withheldReorders].some(({ id }) => id === owner.id);
 
   function whyKept(judgement: Judgement): string {
     const { owner, verdict, reason } = judgement;
     const failure = failureOf(owner.id);
     if (failure) return `which could not be removed: ${failure}`;
     if (owner.held) return "which ledger undo holds";
-    if (outcome.withheld.some(({ id }) => id === owner.id)) return "which report mode leaves in place";
+    if (isWithheld(judgement)) return "which report mode leaves in place";
+    if (outcome.deferred.some(({ id }) => id === owner.id)) return "for which a CNI call is under way";
     return verdict === "stale" ? "which a second look put back" : `whose pod is ${verdict}: ${reason}`;
   }
 
-  function blockedPorts({ id, addresses }: { id: string; addresses: string[] }): SweepAnswer {
-    const isOwn = ({ judgement, forward }: Contender) =>
-      judgement.owner.id === id && addresses.includes(forward.address);
-    const lost = contendersOf(id).flatMap((own) => {
-      const { forward, beatenBy } = own;
-      if (!isOwn(own) || !beatenBy || isOwn(beatenBy)) return [];
-      // A rule for one host address blocks the port at that address alone.
-      return { port: { ...forward, hostIP: forward.hostIP ?? beatenBy.forward.hostIP }, to: beatenBy.judgement };
-    });
-    return [...Map.groupBy(lost, ({ to }) => to)].map(([blocker, blocked]) => ({
-      code: "port-blocked",
-      reason: `${describePorts(blocked.map(({ port }) => port))} of ${shortId(id)} is blocked by a rule of ${nameOf(blocker.owner)}, ${whyKept(blocker)}`,
+  /** One warning for each of the others' owners. A live pod keeps its port for good, and so do a hold and report mode. */
+  function warnings(
+    code: SweepAnswer[number]["code"],
+    others: Contender[],
+    say: (ports: string) => string,
+  ): SweepAnswer {
+    return [...Map.groupBy(others, ({ judgement }) => judgement)].map(([judgement, own]) => ({
+      code,
+      reason: `${say(describePorts(own.map(({ forward }) => forward)))} a rule of ${nameOf(judgement.owner)}, ${whyKept(judgement)}`,
+      mayMend: judgement.verdict !== "live" && !judgement.owner.held && !judgement.obstacle && !isWithheld(judgement),
     }));
+  }
+
+  function answerAdd({ id, addresses }: { id: string; addresses: string[] }): SweepAnswer {
+    const { own = [], others = [] } = Object.groupBy(addresses.flatMap(entriesAt), ({ contender }) =>
+      contender.judgement.owner.id === id ? "own" : "others",
+    );
+    const blockers = own.flatMap(({ contender, contest }) =>
+      blockersOf(contender, contest)
+        .slice(0, 1)
+        .filter(({ judgement, forward }) => judgement.owner.id !== id || !addresses.includes(forward.address))
+        .map((blocker) => ({ ...blocker, forward: contested(blocker, contender) })),
+    );
+    // Which of two backends gets a packet first depends on which was loaded first, and no move can change that.
+    const rivals = own.flatMap(({ contender, contest }) =>
+      entriesOn(contest.port)
+        .filter((other) => describeTable(other.contest.table) !== describeTable(contest.table))
+        .map((other) => other.contender)
+        .filter(({ forward }) => overlap(forward, contender.forward) && forward.address !== contender.forward.address),
+    );
+    const name = shortId(id);
+    return [
+      ...warnings("port-blocked", blockers, (ports) => `${ports} of ${name} is blocked by`),
+      ...warnings("port-blocked", rivals, (ports) => `${ports} of ${name} may be blocked, in another backend, by`),
+      ...warnings(
+        "rules-left",
+        others.map(({ contender }) => contender),
+        (ports) => `${name} may get the traffic of ${ports} through`,
+      ),
+    ];
   }
 
   return (request) => {
     const { call } = request;
     const [unread] = latest.facts.evidence.rules.failures;
     if (unread) return unserved(request, unread.why);
-    if (call?.verb === "ADD") return blockedPorts(call);
+    if (call?.verb === "ADD") return answerAdd(call);
     const failure = call && failureOf(call.id);
-    return failure ? [{ code: "rules-left", reason: `the rules of ${shortId(call.id)} remain: ${failure}` }] : [];
+    return failure
+      ? [{ code: "rules-left", reason: `the rules of ${shortId(call.id)} remain: ${failure}`, mayMend: true }]
+      : [];
   };
 }

@@ -45,6 +45,8 @@ export async function del(session: Session): Promise<void> {
     deleted: previous.deleted ?? { time: now.time, boot: now.boot, uptime: now.uptime, byPortmap },
   };
   if (record && !previous.deleted) slot.store(record);
+  if (byPortmap && previous?.firewall?.backend === "nftables")
+    await (await import("../sweep/last-look.ts")).outlastRemovals(session, call.id);
 
   // A DEL also takes its chain when nothing jumps to it, under the name that the network had at ADD.
   const sweep = async (reach: SweepRequest["reach"]) => {

@@ -35,10 +35,11 @@ export function sweepForAll(
       ),
     ];
     const options = optionsFor(session, [own, ...waiters.map(({ request }) => request)]);
-    const { latest } = await sweepAndKeepBooks(door, session, { ...options, calls }, outcome);
+    const swept = await sweepAndKeepBooks(door, session, { ...options, calls }, outcome);
 
-    const answerTo = answersFrom(latest, outcome);
-    outcome.warnings.push(...answerTo(own).filter(({ code }) => code === "port-blocked"));
+    const answerTo = answersFrom(swept, outcome);
+    // What a DEL has left is among its problems already.
+    if (own.call?.verb === "ADD") outcome.warnings.push(...answerTo(own));
     // What failed for want of our time is left to a call that has more.
     const isSpent = programs.deadline() <= REMOVAL_MS;
     for (const waiter of waiters) {

@@ -2,14 +2,14 @@
 
 import { readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { tolerate } from "../host/attempt.ts";
-import { namesIn, realPathOf } from "../host/files.ts";
-import { ENDED, processName, RUNTIME_DAEMON } from "../netns/processes.ts";
+import { realPathOf } from "../host/files.ts";
+import { ENDED, processName, RUNTIME_DAEMON, readPids } from "../netns/processes.ts";
 
 const ACTIVATOR = /^systemd(-socket-)?$/;
 
 /** Those of the sockets that systemd holds and no runtime does. It is told from /proc, since even a connect is too much. */
 export function awaitingActivation(sockets: string[]): string[] {
-  const pids = sockets.length > 0 ? namesIn("/proc").map(Number).filter(Number.isInteger) : [];
+  const pids = sockets.length > 0 ? readPids() : [];
   const byName = [...Map.groupBy(pids, processName)];
   const named = (names: RegExp) => byName.flatMap(([name, own]) => (names.test(name) ? own : []));
   return named(ACTIVATOR).flatMap((activator) => {

@@ -50,7 +50,7 @@ export const storedRecord = z.lazy(() =>
   }),
 );
 
-const removedRule = () =>
+const placedRule = () =>
   z.object({
     chain: z.string(),
     text: z.string(),
@@ -59,24 +59,32 @@ const removedRule = () =>
     json: z.optional(z.object({ comment: z.string(), expr: z.array(z.unknown()) })),
   });
 
+const tableRules = () =>
+  z.array(
+    z.object({
+      backend: z.enum(BACKENDS),
+      family: z.enum(FAMILIES),
+      rules: z.array(placedRule()),
+      dropsChain: maybeText(),
+    }),
+  );
+
+/** Whose rules a change is about, and on what evidence. */
+const judged = () => ({
+  ...subject(),
+  ...reason(),
+  evidence: z.array(z.object({ witness: z.string(), says: z.enum(["alive", "dead", "unknown"]), ...reason() })),
+  addresses: z.array(address()),
+  forwards: z.array(forward()),
+});
+
 export const storedRemoval = () =>
   z.object({
-    ...subject(),
+    ...judged(),
     cause: z.enum(["stale", "replaced", "del", "forced", "unused"]),
     delegated: z.optional(z.boolean()),
     routine: z.optional(z.boolean()),
-    ...reason(),
-    evidence: z.array(z.object({ witness: z.string(), says: z.enum(["alive", "dead", "unknown"]), ...reason() })),
-    addresses: z.array(address()),
-    forwards: z.array(forward()),
-    cuts: z.array(
-      z.object({
-        backend: z.enum(BACKENDS),
-        family: z.enum(FAMILIES),
-        rules: z.array(removedRule()),
-        dropsChain: maybeText(),
-      }),
-    ),
+    cuts: tableRules(),
     files: z.optional(
       z.array(
         z.object({ path: z.string(), text: z.string(), writtenMs: z.number(), isLease: z.optional(z.boolean()) }),
@@ -96,6 +104,7 @@ export function redacted<Entry extends object>(entry: Entry & Pick<StoredRemoval
 /** The events that carry a reason and no more. */
 const PLAIN_EVENTS = [
   "remove-failed",
+  "reorder-failed",
   "put-back",
   "undo",
   "repair",
@@ -106,7 +115,8 @@ const PLAIN_EVENTS = [
 ] as const;
 const ATTACHMENT_EVENTS = ["add", "del", "adopt"] as const;
 const REMOVAL_EVENTS = ["remove", "would-remove"] as const;
-export const EVENTS = [...ATTACHMENT_EVENTS, ...REMOVAL_EVENTS, ...PLAIN_EVENTS];
+const REORDER_EVENTS = ["reorder", "would-reorder"] as const;
+export const EVENTS = [...ATTACHMENT_EVENTS, ...REMOVAL_EVENTS, ...REORDER_EVENTS, ...PLAIN_EVENTS];
 
 const journalEvent = () =>
   z.discriminatedUnion("event", [
@@ -121,6 +131,7 @@ const journalEvent = () =>
       chain: z.string(),
     }),
     z.extend(storedRemoval(), { event: z.enum(REMOVAL_EVENTS), batch: maybeText() }),
+    z.object({ event: z.enum(REORDER_EVENTS), ...judged(), ahead: z.array(z.object(subject())), moves: tableRules() }),
     z.object({
       event: z.enum(PLAIN_EVENTS),
       batch: maybeText(),
@@ -162,5 +173,12 @@ export const sweepRequest = z.lazy(() =>
 );
 
 export const sweepAnswer = z.lazy(() =>
-  z.array(z.object({ code: z.enum(["port-blocked", "rules-left"]), reason: z.string() })),
+  z.array(
+    z.object({
+      code: z.enum(["port-blocked", "rules-left"]),
+      reason: z.string(),
+      /** A later sweep may do better. */
+      mayMend: z.optional(z.boolean()),
+    }),
+  ),
 );

@@ -4,6 +4,7 @@
 import type { Family } from "../cni/address.ts";
 import type { DatedLease, Lease } from "../cni/attachment.ts";
 import type { RemovedFile } from "../cni/files.ts";
+import type { Placing } from "../firewall/firewall.ts";
 import type { IptablesMode } from "../firewall/iptables/tools.ts";
 import type { Flush, ListScope, TableRules } from "../firewall/rules.ts";
 import { readMoment } from "../host/clock.ts";
@@ -43,6 +44,7 @@ export function openDataplane({ caller, settings, programs, store, cni }: Omit<E
     readRules: async (scope: ListScope) => (await firewall()).read(scope),
     readLinks: async () => (await import("../netns/links.ts")).readLinks(),
     scanProcesses: async () => (await import("../netns/processes.ts")).scanProcesses(),
+    readRunningCalls: async () => (await import("../netns/processes.ts")).readRunningCalls(),
     readNamespaces: async (links: Link[], scan: ProcessScan, recorded: RecordedNetns[]) =>
       (await import("../netns/namespaces.ts")).readNamespaces(links, scan, recorded, IDLE_NAMESPACES_MS[caller]),
     readLeases: async () => (await leases()).readLeases(settings.leaseDir, cni().chains),
@@ -59,7 +61,7 @@ export function openDataplane({ caller, settings, programs, store, cni }: Omit<E
     /** For door.ts alone. */
     write: {
       removeRules: async (tables: TableRules[], isolate: boolean) => (await firewall()).remove(tables, isolate),
-      putBackRules: async (tables: TableRules[]) => (await firewall()).putBack(tables),
+      placeRules: async (how: Placing, tables: TableRules[]) => (await firewall()).place(how, tables),
       runPortmap: async (shortfall: Shortfall) => (await import("./portmap.ts")).runPortmap(programs, cni(), shortfall),
       releaseLeases: async (leaked: DatedLease[]) =>
         (await leases()).releaseLeases(beforeSecondLook, settings.leaseDir, leaked),

@@ -11,11 +11,13 @@ import { abridge, shortId } from "../host/text.ts";
 import { subjectOf } from "../verdict/owners.ts";
 import type { Removal } from "../verdict/plan.ts";
 import type { Reason } from "../verdict/reason.ts";
+import type { Reorder } from "../verdict/reorder.ts";
 import { describeShortfall, type Shortfall } from "../verdict/repair.ts";
 import { leaving, REMOVAL_MS, SECOND_LOOK_MS } from "./budget.ts";
 import type { Env } from "./env.ts";
 import { finishFlushes, prepareFlush } from "./flows.ts";
-import type { Outcome, Trouble } from "./outcome.ts";
+import { lastingRemovals, type Outcome, type Trouble } from "./outcome.ts";
+import { reorder, restoreOrder } from "./reorder.ts";
 import { openRetries } from "./repeats.ts";
 import { toStored } from "./stored.ts";
 
@@ -29,6 +31,9 @@ export interface Door {
   /** Returns false if that failed. */
   putBack(removal: Removal, event: "put-back" | "undo", why: Reason<string>): Promise<boolean>;
   timesPutBack(): number;
+  /** Returns why it could not. */
+  reorder(reorders: Reorder[]): Promise<string | undefined>;
+  restoreOrder(reorder: Reorder): Promise<void>;
   /** Finishes the flushes that earlier runs left under these keys. */
   finishFlushes(keys: string[]): Promise<void>;
   /** Forgets flows that no rule stands behind. Returns false if that failed. */
@@ -47,7 +52,7 @@ export function withDoor<Value>(env: Env, outcome: Outcome, action: (door: Door)
   const patienceMs = Math.min(LOCK_PATIENCE_MS[env.caller], leaving(2 * REMOVAL_MS, programs.deadline)());
   return store.withLock(patienceMs, async (lock) => {
     if (lock.trouble) outcome.warnings.push({ code: "lock-not-held", reason: lock.trouble });
-    const earlier = outcome.removed.length;
+    const earlier = new Set(outcome.removed);
     try {
       return await action({
         closedBy() {
@@ -57,6 +62,8 @@ export function withDoor<Value>(env: Env, outcome: Outcome, action: (door: Door)
         },
         remove: (removals, batch, isolate) => remove(env, outcome, removals, batch, isolate),
         putBack: (removal, event, why) => putBack(env, outcome, removal, event, why),
+        reorder: (reorders) => reorder(env, outcome, reorders),
+        restoreOrder: (made) => restoreOrder(env, outcome, made),
         timesPutBack: () => outcome.putBack.length,
         finishFlushes: (keys) => finishFlushes(env, outcome, keys),
         async unpin(flows) {
@@ -66,7 +73,7 @@ export function withDoor<Value>(env: Env, outcome: Outcome, action: (door: Door)
           return isDone;
         },
         async complete({ record }, tables) {
-          const written = await attemptAsync(() => dataplane.write.putBackRules(tables));
+          const written = await attemptAsync(() => dataplane.write.placeRules("putBack", tables));
           const reason = `wrote ${tables.flatMap(({ rules }) => rules.map(({ text }) => text)).join("; ")}`;
           if (written.ok) store.journal([{ event: "repair", ...subjectOf(record), reason }]);
           return written.ok ? undefined : written.why;
@@ -85,19 +92,25 @@ export function withDoor<Value>(env: Env, outcome: Outcome, action: (door: Door)
         },
       });
     } finally {
-      const undone = new Set(outcome.putBack.map(({ tables }) => tables));
-      const rescues = outcome.removed
-        .slice(earlier)
-        .filter(({ isRoutine, cause, tables }) => !isRoutine && cause !== "unused" && !undone.has(tables));
+      const rescues = lastingRemovals(outcome).filter(
+        (removal) => !earlier.has(removal) && !removal.isRoutine && removal.cause !== "unused",
+      );
       store.raiseTally("removed", rescues.length);
     }
   });
 }
 
+const marksOf = ({ id, tables, leases, files = [] }: Removal) => [
+  id,
+  tables.map(({ rules }) => rules.map(({ text }) => text)),
+  leases,
+  ...files.map(({ path }) => path),
+];
+
 async function remove(env: Env, outcome: Outcome, removals: Removal[], batch: string, isolate: boolean) {
   const { store } = env;
   const { write } = env.dataplane;
-  const { isRetry, remember } = openRetries(env);
+  const { isRetry, remember } = openRetries(env, marksOf);
   const journal = (some: Removal[]) =>
     store.journal(some.map((removal) => ({ event: "remove", batch, ...toStored(removal) })));
   journal(removals.filter((removal) => !isRetry(removal)));
@@ -166,7 +179,7 @@ async function putBack(
 ) {
   const { store } = env;
   const { write } = env.dataplane;
-  const rules = await attemptAsync(() => write.putBackRules(removal.tables));
+  const rules = await attemptAsync(() => write.placeRules("putBack", removal.tables));
   if (rules.ok && rules.value) await prepareFlush(env, outcome, "all", removal.forwards)();
   const leases = await attemptAsync(async () => {
     const files = removal.files?.length ? await write.restoreFiles(removal.files) : [];

@@ -22,7 +22,10 @@ export function keepBooks(env: Env, found: Survey, outcome: Outcome, run: SweepO
   const withheld = outcome.withheld.filter(({ isRoutine }) => !isRoutine);
   journalWithheld(
     env,
-    withheld.map((removal) => ({ event: "would-remove", ...toStored(removal) })),
+    [
+      ...withheld.map((removal) => ({ event: "would-remove" as const, ...toStored(removal) })),
+      ...outcome.withheldReorders.map((reorder) => ({ event: "would-reorder" as const, ...reorder })),
+    ],
     isComplete,
   );
   for (const file of found.facts.files) {

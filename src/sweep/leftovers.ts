@@ -34,10 +34,6 @@ export async function collectLeftovers(
   const found = await surveyNode(env, "entries");
   const removals = planLeftovers(read.value, found.facts, [...outcome.removed, ...outcome.withheld]).filter(isWanted);
   if (dryRun) outcome.withheld = [...outcome.withheld, ...removals];
-  else if (removals.length > 0) {
-    const failed = await withDoor(env, outcome, (door) =>
-      removeAndLookAgain(door, env, removals, found, { isolate: true }),
-    );
-    outcome.failed = [...outcome.failed, ...failed];
-  }
+  else if (removals.length > 0)
+    await withDoor(env, outcome, (door) => removeAndLookAgain(door, env, removals, found, { isolate: true }, outcome));
 }

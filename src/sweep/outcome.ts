@@ -2,6 +2,7 @@ import { shortId } from "../host/text.ts";
 import type { Store } from "../store/store.ts";
 import type { Removal } from "../verdict/plan.ts";
 import type { Reason, ReasonCode } from "../verdict/reason.ts";
+import type { Reorder } from "../verdict/reorder.ts";
 
 /** Something that went wrong on our side. */
 export type Trouble = Reason<
@@ -30,6 +31,11 @@ export interface Outcome {
   withheld: Removal[];
   failed: { removal: Removal; trouble: Trouble }[];
   putBack: Removal[];
+  /** Left in place, since another plugin was at work on their containers. */
+  deferred: Removal[];
+  /** For `undo`, those that it has reversed. */
+  reordered: Reorder[];
+  withheldReorders: Reorder[];
   /** Something could not be read or changed. */
   problems: Trouble[];
   warnings: Trouble[];
@@ -40,9 +46,18 @@ export const emptyOutcome = (): Outcome => ({
   withheld: [],
   failed: [],
   putBack: [],
+  deferred: [],
+  reordered: [],
+  withheldReorders: [],
   problems: [],
   warnings: [],
 });
+
+/** The removals that went through, and were not put back. */
+export function lastingRemovals({ removed, putBack }: Outcome): Removal[] {
+  const undone = new Set(putBack.map(({ tables }) => tables));
+  return removed.filter(({ tables }) => !undone.has(tables));
+}
 
 export const withoutRepeats = (troubles: Trouble[]): Trouble[] => [
   ...new Map(troubles.map(({ code, reason }) => [reason, { code, reason }])).values(),

@@ -5,7 +5,6 @@ import { secondsSince } from "../host/boot-stamp.ts";
 import { distinct } from "../host/collections.ts";
 import { shortHash } from "../host/hash.ts";
 import type { JournalEvent } from "../store/formats.ts";
-import type { Removal } from "../verdict/plan.ts";
 import type { Env } from "./env.ts";
 
 /** Then it is journalled anew, since the journal may have lost the first entry. */
@@ -29,7 +28,8 @@ function openRepeats({ store: { journalled }, dataplane }: Env, key: string) {
 
 /** What report mode has held back. `isAll`: the sweep judged every owner, so what is not among these is over. */
 export function journalWithheld(env: Env, events: WithheldEvent[], isAll: boolean): void {
-  const markOf = ({ network, id, addresses }: WithheldEvent) => `${network} ${id} ${addresses.join()}`;
+  const markOf = ({ event, network, id, addresses }: WithheldEvent) =>
+    `${network} ${id} ${addresses.join()}${event === "would-reorder" ? " behind" : ""}`;
   const { known, remember } = openRepeats(env, env.caller);
   env.store.journal(events.filter((event) => !known.has(markOf(event))));
   remember(events.map(markOf), () => isAll);
@@ -37,24 +37,15 @@ export function journalWithheld(env: Env, events: WithheldEvent[], isAll: boolea
 
 type WithheldEvent = JournalEvent & { addresses: string[] };
 
-const hashOf = ({ id, tables, leases, files = [] }: Removal) =>
-  shortHash(
-    JSON.stringify([
-      id,
-      tables.map(({ rules }) => rules.map(({ text }) => text)),
-      leases,
-      ...files.map(({ path }) => path),
-    ]),
-    16,
-  );
-
-export function openRetries(env: Env) {
+/** `marksOf` gives what tells one change from another. */
+export function openRetries<Change>(env: Env, marksOf: (change: Change) => unknown) {
   const { known, remember } = openRepeats(env, "current");
+  const hashOf = (change: Change) => shortHash(JSON.stringify(marksOf(change)), 16);
   return {
-    /** Whether this very removal is in the journal already, as one that failed. */
-    isRetry: (removal: Removal) => known.size > 0 && known.has(hashOf(removal)),
-    remember(removed: Removal[], failed: Removal[]): void {
-      const ended = new Set(known.size > 0 ? removed.map(hashOf) : []);
+    /** Whether this very change is in the journal already, as one that failed. */
+    isRetry: (change: Change) => known.size > 0 && known.has(hashOf(change)),
+    remember(made: Change[], failed: Change[]): void {
+      const ended = new Set(known.size > 0 ? made.map(hashOf) : []);
       remember(failed.map(hashOf), (mark) => ended.has(mark));
     },
   };

@@ -13,28 +13,36 @@ import { mustGoBack, needsSecondLook, takenFromUnder } from "../verdict/second-l
 import { type Door, withDoor } from "./door.ts";
 import type { Env } from "./env.ts";
 import { gather } from "./gather.ts";
+import { lastLook } from "./last-look.ts";
 import type { Outcome } from "./outcome.ts";
 import { fromStored, removalsIn, toStored } from "./stored.ts";
 
+/** What fails or has to wait is added to `outcome`. */
 export async function removeAndLookAgain(
   door: Door,
   env: Env,
-  removals: Removal[],
+  planned: Removal[],
   { facts }: Survey,
   { calls, isolate }: Pick<Inquiry, "calls"> & { isolate: boolean },
-) {
+  outcome: Outcome,
+): Promise<void> {
   const { pending } = env.store;
-  const [batch, reviewable] = [uniqueSuffix(), removals.filter(needsSecondLook)];
+  const [batch, noted] = [uniqueSuffix(), planned.filter(needsSecondLook)];
+  const ids = noted.flatMap(({ id }) => id ?? []);
   // A full disk must not stop a rescue. The second look still happens, unless we are also killed.
-  if (reviewable.length > 0)
-    attempt(() => pending.write(batch, { ...env.dataplane.now(), removals: reviewable.map(toStored) }));
-  const failed = await door.remove(removals, batch, isolate);
+  if (noted.length > 0)
+    attempt(() => pending.write(batch, { ...env.dataplane.now(), ids, removals: noted.map(toStored) }));
+
+  const deferred = new Set(await lastLook(env, noted, calls));
+  const removals = planned.filter((removal) => !deferred.has(removal));
+  outcome.deferred = [...outcome.deferred, ...deferred];
+  if (removals.length > 0) outcome.failed = [...outcome.failed, ...(await door.remove(removals, batch, isolate))];
+
   // A DEL that still waits has outlasted its removal, so no new life of its ID can have begun.
   const waiting = new Set(calls?.().map(({ id }) => id));
   // Failed ones too: one family may have gone through, and a program that timed out may have finished.
-  const open = reviewable.filter(({ id = "", delegated }) => !(delegated && waiting.has(id)));
+  const open = removals.filter(needsSecondLook).filter(({ id = "", delegated }) => !(delegated && waiting.has(id)));
   if (await lookAgain(door, env, open, calls, facts.evidence.runtimes)) attempt(() => pending.remove(batch));
-  return failed;
 }
 
 /** What other sweeps have begun and not ended: they were killed, or are still at it. */

@@ -1,6 +1,7 @@
 // A removal as the journal, `pending/` and JSON output have it. Those names are public, and never change.
 import { type JournalEntry, redacted, type StoredRemoval } from "../store/formats.ts";
 import type { Removal } from "../verdict/plan.ts";
+import type { Reorder } from "../verdict/reorder.ts";
 
 export function toStored({ tables, leases, isRoutine, ...rest }: Removal): StoredRemoval {
   return {
@@ -16,10 +17,13 @@ export const toPublic = (removal: Removal): object => redacted(toStored(removal)
 /** The first release stored no codes. */
 const UNCODED = "uncoded";
 
+const coded = (evidence: StoredRemoval["evidence"]) =>
+  evidence.map((testimony) => ({ ...testimony, code: testimony.code ?? UNCODED }));
+
 export function fromStored(stored: StoredRemoval): Removal {
   const { id, network, pod, cause, delegated, code = UNCODED, reason, addresses, forwards, cuts, files } = stored;
   const leases = stored.leases.map((lease) => ({ ...lease, writtenMs: 0 }));
-  const evidence = stored.evidence.map((testimony) => ({ ...testimony, code: testimony.code ?? UNCODED }));
+  const evidence = coded(stored.evidence);
   return {
     id,
     network,
@@ -39,3 +43,11 @@ export function fromStored(stored: StoredRemoval): Removal {
 
 export const removalsIn = (entries: JournalEntry[]): Removal[] =>
   entries.flatMap((entry) => (entry.event === "remove" ? fromStored(entry) : []));
+
+export function reordersIn(entries: JournalEntry[]): Reorder[] {
+  return entries.flatMap((entry) => {
+    if (entry.event !== "reorder") return [];
+    const { version, time, trigger, event, code = UNCODED, evidence, ...reorder } = entry;
+    return { ...reorder, code, evidence: coded(evidence) };
+  });
+}

@@ -1,4 +1,4 @@
-// read rules -> gather evidence -> judge -> plan -> journal -> remove -> move flows -> look again
+// read rules -> gather evidence -> judge -> plan -> journal -> remove -> move flows -> look again -> reorder
 
 import type { ListScope } from "../firewall/rules.ts";
 import { attempt, attemptAsync } from "../host/attempt.ts";
@@ -6,13 +6,15 @@ import { inBlocks } from "../host/collections.ts";
 import { isLeftToPortmap } from "../verdict/calls/del.ts";
 import { failedRuntimes } from "../verdict/evidence.ts";
 import { type Inquiry, readFailures, type Survey } from "../verdict/inquiry.ts";
-import type { Owner } from "../verdict/owners.ts";
-import { plan, type Removal } from "../verdict/plan.ts";
+import type { Owner, Subject } from "../verdict/owners.ts";
+import type { Pass } from "../verdict/passing.ts";
+import { plan, type Removal, textsIn } from "../verdict/plan.ts";
+import { planReorders } from "../verdict/reorder.ts";
 import { type Door, withDoor } from "./door.ts";
 import type { Env } from "./env.ts";
 import { survey } from "./gather.ts";
 import { keepBooks } from "./housekeeping.ts";
-import type { Outcome } from "./outcome.ts";
+import { lastingRemovals, type Outcome } from "./outcome.ts";
 import type { Policy } from "./policy.ts";
 import { lookAgain, removeAndLookAgain, unendedRemovals } from "./second-look.ts";
 
@@ -31,14 +33,19 @@ export interface SweepOptions extends Inquiry {
   dryRun?: boolean;
 }
 
-/** The node as it was found, and as it was last read. What was done after that is in the outcome. */
-export type Swept = Survey & { latest: Survey };
+/** The node as it was found. */
+export interface Swept extends Survey {
+  /** As it was last read, and the text of the rules that were removed after that. */
+  latest: Survey;
+  gone: Set<string>;
+}
 
 /** Returns the node as it was found. What was done is added to `outcome`. */
 export async function sweep(env: Env, options: SweepOptions, outcome: Outcome): Promise<Survey> {
   if (!options.dryRun) return withDoor(env, outcome, (door) => sweepAndKeepBooks(door, env, options, outcome));
   const found = await survey(env, options.scope, options);
   outcome.withheld = plan(found, (network) => options.policyOf(network).collectAll);
+  outcome.withheldReorders = planReorders(found, textsIn(outcome.withheld), () => true);
   noteFailures(found, outcome);
   return found;
 }
@@ -66,24 +73,47 @@ export async function sweepThrough(door: Door, env: Env, options: SweepOptions, 
     const { found, planned } = await surveyAndPlan(env, options);
     if (!first) noteFailures(found, outcome);
     first ??= found;
-    const isDue = ({ network }: Removal) => options.policyOf(network).mode === "enforce";
-    const due = planned.filter(isDue);
-    outcome.withheld = planned.filter((removal) => !isDue(removal));
+    const [earlier, putBackBefore] = [new Set(outcome.removed), door.timesPutBack()];
+    const isLast = round === MOST_ROUNDS;
+    await removeDue(door, env, { found, planned, isolate: isLast }, options, outcome);
 
-    const putBackBefore = door.timesPutBack();
-    const [isolate, earlierCause] = [round === MOST_ROUNDS, outcome.failed[0]?.trouble];
-    // A table that cannot be read this round does not show that last round's failures are mended.
-    if (due.length > 0 || found.facts.evidence.rules.failures.length === 0) outcome.failed = [];
-    for (const batch of inBlocks(due, options.isAutomatic ? BATCH_OWNERS : due.length)) {
-      const closed = door.closedBy();
-      const failed = closed
-        ? batch.map((removal) => ({ removal, trouble: earlierCause ?? closed }))
-        : await removeAndLookAgain(door, env, batch, found, { calls: options.calls, isolate });
-      outcome.failed = [...outcome.failed, ...failed];
-    }
+    const gone = textsIn(lastingRemovals(outcome).filter((removal) => !earlier.has(removal)));
+    const isReordering = (pass: Pass) =>
+      [pass.live, pass.blocker].every(({ judgement }) => isEnforced(judgement.owner, options));
+    const reorders = planReorders(found, gone, isReordering);
+    outcome.withheldReorders = planReorders(found, textsIn(planned), (pass) => !isReordering(pass));
+    const failure = reorders.length > 0 && (door.closedBy()?.reason ?? (await door.reorder(reorders)));
+
     // A pod that is just losing its interface looks like a guest to the second look, so what went back is judged again.
-    const isSettled = outcome.failed.length === 0 && door.timesPutBack() === putBackBefore;
-    if (isSettled || isolate || door.closedBy()) return { ...first, latest: found };
+    // So is a new order, in which another pod may now pass.
+    const isSettled = outcome.failed.length + reorders.length === 0 && door.timesPutBack() === putBackBefore;
+    if (!isSettled && !isLast && !door.closedBy()) continue;
+    if (failure)
+      outcome.problems.push({ code: "write-failed", reason: `cannot put a live pod's rules ahead: ${failure}` });
+    return { ...first, latest: found, gone };
+  }
+}
+
+const isEnforced = ({ network }: Subject, { policyOf }: SweepOptions) => policyOf(network).mode === "enforce";
+
+async function removeDue(
+  door: Door,
+  env: Env,
+  { found, planned, isolate }: { found: Survey; planned: Removal[]; isolate: boolean },
+  options: SweepOptions,
+  outcome: Outcome,
+): Promise<void> {
+  const due = planned.filter((removal) => isEnforced(removal, options));
+  outcome.withheld = planned.filter((removal) => !isEnforced(removal, options));
+  outcome.deferred = [];
+  const earlierCause = outcome.failed[0]?.trouble;
+  // A table that cannot be read this round does not show that last round's failures are mended.
+  if (due.length > 0 || found.facts.evidence.rules.failures.length === 0) outcome.failed = [];
+  for (const batch of inBlocks(due, options.isAutomatic ? BATCH_OWNERS : due.length)) {
+    const closed = door.closedBy();
+    if (closed)
+      outcome.failed = [...outcome.failed, ...batch.map((removal) => ({ removal, trouble: earlierCause ?? closed }))];
+    else await removeAndLookAgain(door, env, batch, found, { calls: options.calls, isolate }, outcome);
   }
 }
 

@@ -1,15 +1,16 @@
-// `ledger undo ID`: puts removals back, and holds their container so that no sweep takes them again.
+// `ledger undo ID`: reverses removals and reorders, and holds their container so that no sweep makes them again.
 
 import type { JournalEntry } from "../store/formats.ts";
 import { idKey } from "../store/record.ts";
 import { handleOfRemoval } from "../verdict/leftovers.ts";
 import type { Removal } from "../verdict/plan.ts";
+import type { Reorder } from "../verdict/reorder.ts";
 import { planUndo, type Restoration } from "../verdict/undo.ts";
 import { withDoor } from "./door.ts";
 import type { Env } from "./env.ts";
 import { surveyNode } from "./gather.ts";
 import type { Outcome } from "./outcome.ts";
-import { fromStored, removalsIn } from "./stored.ts";
+import { fromStored, removalsIn, reordersIn } from "./stored.ts";
 
 export interface UndoOptions {
   /** Puts every rule in its old place, whoever has the port or the address now. */
@@ -20,16 +21,23 @@ export interface UndoOptions {
 export const undoKeyOf = (entry: JournalEntry): string | undefined =>
   "cuts" in entry ? handleOfRemoval(fromStored(entry)) : entry.id;
 
-/** What went before a container's last ADD was of another life. */
-export function removalsSinceAdd(entries: JournalEntry[], key: string): Removal[] {
-  const own = entries.filter((entry) => undoKeyOf(entry) === key);
-  return removalsIn(own.slice(own.findLastIndex(({ event }) => event === "add") + 1));
+/** One container's, oldest first. */
+export interface Changes {
+  removals: Removal[];
+  reorders: Reorder[];
 }
 
-/** `removals` are one container's, oldest first. Returns what was, or would be, done with each. */
+/** What went before a container's last ADD was of another life. Rules that were removed have no order left to restore. */
+export function changesSinceAdd(entries: JournalEntry[], key: string): Changes {
+  const own = entries.filter((entry) => undoKeyOf(entry) === key);
+  const since = (...events: string[]) => own.slice(own.findLastIndex(({ event }) => events.includes(event)) + 1);
+  return { removals: removalsIn(since("add")), reorders: reordersIn(since("add", "remove")) };
+}
+
+/** Returns what was, or would be, done with each removal. */
 export async function undo(
   env: Env,
-  removals: Removal[],
+  { removals, reorders }: Changes,
   { force, dryRun }: UndoOptions,
   outcome: Outcome,
 ): Promise<Restoration[]> {
@@ -41,9 +49,10 @@ export async function undo(
     const restorations = await decide();
     const allowed = restorations.filter(({ refusal }) => !refusal);
     const [first] = allowed.map(({ removal }) => removal);
-    const id = first?.cause === "unused" ? handleOfRemoval(first) : first?.id;
+    const id = first?.cause === "unused" ? handleOfRemoval(first) : (first ?? reorders[0])?.id;
     // The hold comes first, or a sweep could take the rules again as soon as they are back.
     if (id) env.store.overrides.write(idKey(id), { ...env.dataplane.now(), id });
+    for (const made of reorders.toReversed()) await door.restoreOrder(made);
     for (const { removal } of allowed.toReversed()) {
       await door.putBack(removal, "undo", {
         code: removal.code,

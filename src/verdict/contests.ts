@@ -1,6 +1,6 @@
 // For each port, the rules that want it, in the order in which a packet meets them.
 
-import { describeForward, overlap } from "../cni/ports.ts";
+import { describeForward, type Forward, overlap } from "../cni/ports.ts";
 import { type DnatPath, dnatPathsOf, portKey, type RuleGroup, type Table } from "../firewall/rules.ts";
 import type { Survey } from "./inquiry.ts";
 import type { Judgement } from "./judge.ts";
@@ -24,12 +24,11 @@ export function contestsOf({ facts, judgements }: Survey, gone = new Set<string>
     judgements.flatMap((judgement) => judgement.owner.groups.map((group) => [group, judgement] as const)),
   );
   return facts.evidence.rules.tables.flatMap((table) => {
-    const byPort = Map.groupBy(dnatPathsOf(table.groups), ({ forward }) => portKey(forward.protocol, forward.hostPort));
-    return [...byPort].map(([port, paths]) => {
+    return [...pathsByPort(table, gone)].map(([port, paths]) => {
       const contenders: Contender[] = [];
       for (const path of paths) {
         const judgement = judgementOf.get(path.group);
-        if (judgement && !gone.has(path.rule.text))
+        if (judgement)
           contenders.push({ ...path, judgement, beatenBy: contenders.find((first) => competes(first, path)) });
       }
       return { table, port, contenders };
@@ -37,8 +36,36 @@ export function contestsOf({ facts, judgements }: Survey, gone = new Set<string>
   });
 }
 
+/** A rule that has gone ahead as a copy counts once. */
+export function pathsByPort({ groups }: Table, gone: Set<string>): Map<string, DnatPath[]> {
+  const seen = new Set(gone);
+  const paths = dnatPathsOf(groups).filter(({ rule }) => !seen.has(rule.text) && seen.add(rule.text));
+  return Map.groupBy(paths, ({ forward }) => portKey(forward.protocol, forward.hostPort));
+}
+
+/** All earlier rules that would take a packet of this one's to another address. */
+export function blockersOf(loser: Contender, { contenders }: Contest): Contender[] {
+  const ahead = contenders.slice(0, contenders.indexOf(loser)).filter((first) => competes(first, loser));
+  const own = ahead.filter(
+    ({ judgement, forward }) => judgement === loser.judgement && forward.address === loser.forward.address,
+  );
+  const isBeatenByOwn = (other: Contender) =>
+    own.some((first) => ahead.indexOf(first) < ahead.indexOf(other) && covers(first, contested(other, loser)));
+  return ahead.filter((other) => !own.includes(other) && !isBeatenByOwn(other));
+}
+
+/** The blocker's rule, narrowed to the packets that the loser wants too. */
+export const contested = (blocker: DnatPath, loser: DnatPath): Forward => ({
+  ...blocker.forward,
+  hostIP: blocker.forward.hostIP ?? loser.forward.hostIP,
+});
+
+/** For two on one port: whether this rule takes every packet of the other. */
+export const covers = ({ forward }: DnatPath, { hostIP }: Forward): boolean =>
+  !forward.hostIP || forward.hostIP === hostIP;
+
 /** Jumps with different conditions are taken to be meant for different packets. */
-function competes(a: DnatPath, b: DnatPath): boolean {
+export function competes(a: DnatPath, b: DnatPath): boolean {
   const [mine, theirs] = [a.jump?.conditions, b.jump?.conditions];
   return overlap(a.forward, b.forward) && (!mine || !theirs || mine === theirs);
 }

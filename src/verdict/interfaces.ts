@@ -34,6 +34,12 @@ export function interfacesOf(owner: Owner, facts: Facts): Interface[] {
     : [unnamedInterface(owner, facts)];
 }
 
+/** Whether an interface that has not ended was given this address. It need not show it. */
+export const isAttachedAt = (address: string, interfaces: Interface[]): boolean =>
+  interfaces.some(
+    ({ ending, record, addresses }) => !ending && (record ? addressesOf(record) : addresses).includes(address),
+  );
+
 function interfaceNamed(ifname: string, owner: Owner, facts: Facts): Interface {
   const isThis = (item: { ifname?: string }) => item.ifname === ifname;
   const [record, cached, leases] = [owner.records.find(isThis), owner.cached.find(isThis), owner.leases.filter(isThis)];

@@ -8,6 +8,7 @@ import { addressesOf } from "../store/record.ts";
 import { type AddressUse, isInUse, isLost } from "./address-use.ts";
 import { unread } from "./evidence.ts";
 import { type Facts, holdsAddress, identityVerified } from "./facts.ts";
+import { isAttachedAt } from "./interfaces.ts";
 import type { Case } from "./judge.ts";
 import { isBeingAdded } from "./witnesses/process.ts";
 
@@ -23,21 +24,19 @@ export function outdatedAddresses({ owner, interfaces }: Case, uses: AddressUse[
       .claimsBy(owner.id)
       .some(({ record, netns }) => record && verified.includes(record) && holdsAddress(netns, address));
 
-  // Another of its interfaces may have been given the address, and need not show it.
-  const isAttached = (address: string) =>
-    attached.some(({ record, addresses }) => (record ? addressesOf(record) : addresses).includes(address));
   // Without a record: portmap appends, so of two targets of one container the later is the newer. A namespace with a
   // single interface cannot have both.
   const targets = forwardsOf(owner.groups).map(({ address }) => address);
   const isRestartedAt = (old: string) => (use: AddressUse) =>
     use.state === "served" &&
     familyOf(use.address) === familyOf(old) &&
-    (isAttached(use.address) || (targets.includes(old) && targets.indexOf(use.address) > targets.indexOf(old))) &&
+    (isAttachedAt(use.address, interfaces) ||
+      (targets.includes(old) && targets.indexOf(use.address) > targets.indexOf(old))) &&
     facts.holdersOf(use.address).every(hasOneInterface);
 
   const isOutdated = (use: AddressUse) => {
     const { address } = use;
-    if (isAttached(address) || use.state === "unknown") return false;
+    if (isAttachedAt(address, interfaces) || use.state === "unknown") return false;
     if (verified.some(({ replaced }) => replaced.includes(address))) return !isInOwnNetns(address);
     const hasSuccessor =
       current.some((other) => familyOf(other) === familyOf(address) && isInOwnNetns(other)) ||

@@ -138,3 +138,7 @@ function finish(removals: Removal[], tables: Table[]): Removal[] {
   }
   return removals.filter(({ tables, leases }) => tables.length + leases.length > 0);
 }
+
+/** The text of every rule that these take. */
+export const textsIn = (removals: Removal[]): Set<string> =>
+  new Set(removals.flatMap(({ tables }) => tables.flatMap(({ rules }) => rules.map(({ text }) => text))));

@@ -29,8 +29,9 @@ export default {
   usage: "[--dry-run] [--network NAME] [--all] [--id ID [--force]]",
   about: [
     "Removes the hostPort rules of provably dead pods, in every network, family and backend.",
+    "It puts a live pod's rules ahead of those of a pod that may be dead.",
     "It also flushes UDP and SCTP flows that lead to no pod.",
-    "It needs no conflist entry and no ledger. `ledger undo ID` takes a removal back.",
+    "It needs no conflist entry and no ledger. `ledger undo ID` takes a change back.",
   ].join("\n"),
   flags: ["network", "all", "id", "force"],
   examples: [
@@ -77,6 +78,9 @@ export default {
         removed: removed.map(toPublic),
         planned: withheld.map(toPublic),
         putBack: putBack.map(toPublic),
+        deferred: outcome.deferred.map(toPublic),
+        reordered: outcome.reordered,
+        plannedReorders: outcome.withheldReorders,
         failed: failed.map(({ removal, trouble }) => ({
           removal: toPublic(removal),
           code: trouble.code,
@@ -99,10 +103,10 @@ export default {
   },
 } satisfies Command;
 
-/** What has become of the live pods' ports that a removed rule had taken. */
-async function effectsOf(context: Context, found: Survey, { removed }: Outcome): Promise<string[]> {
-  const ids = new Set(removed.map(({ id }) => id));
-  const contenders = removed.length > 0 ? contestsOf(found).flatMap((contest) => contest.contenders) : [];
+/** What has become of the live pods' ports that a removed or passed rule had taken. */
+async function effectsOf(context: Context, found: Survey, { removed, reordered }: Outcome): Promise<string[]> {
+  const ids = new Set([...removed, ...reordered].map(({ id }) => id));
+  const contenders = ids.size > 0 ? contestsOf(found).flatMap((contest) => contest.contenders) : [];
   const freed = new Set(
     contenders
       .filter((each) => each.beatenBy && ids.has(each.beatenBy.judgement.owner.id) && isLiveContender(each))

@@ -1,8 +1,9 @@
+import { describePorts } from "../../cni/ports.ts";
 import { distinct } from "../../host/collections.ts";
 import { shortId } from "../../host/text.ts";
 import { emptyOutcome, withoutRepeats } from "../../sweep/outcome.ts";
 import { toPublic } from "../../sweep/stored.ts";
-import { removalsSinceAdd, undo, undoKeyOf } from "../../sweep/undo.ts";
+import { changesSinceAdd, undo, undoKeyOf } from "../../sweep/undo.ts";
 import type { Command } from "../command.ts";
 import { removalLines } from "../render/owners.ts";
 import { indent, report } from "../render/text.ts";
@@ -11,9 +12,10 @@ import { resolveId } from "../select.ts";
 export default {
   usage: "ID [--force]",
   about: [
-    "Puts back what was removed for a container since its last ADD. Sweeps then keep off it until its next ADD or DEL,",
-    "or until `ledger gc --id ID --force`. Where a live pod has the port, the rules go behind that pod's. Rules that",
-    "would lead to another pod's address are refused. With --force, every rule goes back to its old place.",
+    "Puts back what was removed for a container since its last ADD, or puts its rules ahead again where a live pod's have",
+    "passed them. Sweeps then keep off it until its next ADD or DEL, or until `ledger gc --id ID --force`. Where a live",
+    "pod has the port, removed rules go behind that pod's, and those that would lead to another pod's address are",
+    "refused. With --force, every rule goes back to its old place.",
   ].join("\n"),
   flags: ["force"],
   takesArgument: true,
@@ -21,32 +23,39 @@ export default {
   async run(context, prefix) {
     const { "dry-run": dryRun = false, force } = context.flags;
     const entries = [...context.store.readJournal({ mentioning: prefix })];
-    const key = resolveId(prefix, entries.filter(({ event }) => event === "remove").map(undoKeyOf));
-    if (!key) throw new Error(`the journal has no removal for an ID that starts with ${prefix}; see: ledger log`);
-    const removals = removalsSinceAdd(entries, key);
-    if (removals.length === 0)
-      throw new Error(`${shortId(key)} was added again after its last removal, so there is nothing to undo`);
+    const changes = entries.filter(({ event }) => event === "remove" || event === "reorder");
+    const key = resolveId(prefix, changes.map(undoKeyOf));
+    if (!key)
+      throw new Error(`the journal has no removal or reorder for an ID that starts with ${prefix}; see: ledger log`);
+    const { removals, reorders } = changesSinceAdd(entries, key);
+    if (removals.length + reorders.length === 0)
+      throw new Error(`${shortId(key)} was added again after its last change, so there is nothing to undo`);
 
     const outcome = emptyOutcome();
-    const restorations = await undo(context, removals, { force, dryRun }, outcome);
+    const restorations = await undo(context, { removals, reorders }, { force, dryRun }, outcome);
     const allowed = restorations.flatMap(({ removal, refusal }) => (refusal ? [] : removal));
     const refusals = withoutRepeats(restorations.flatMap(({ refusal }) => refusal ?? []));
     const notices = withoutRepeats(restorations.flatMap((each) => (!each.refusal && each.notice) || []));
     const shown = dryRun ? allowed : outcome.putBack;
-    const handle = removals[0]?.id ? shortId(key) : key;
+    const reversed = dryRun ? reorders : outcome.reordered;
+    const handle = [...removals, ...reorders][0]?.id ? shortId(key) : key;
     return report(context, {
       json: {
         dryRun,
         putBack: outcome.putBack.map(toPublic),
         planned: dryRun ? allowed.map(toPublic) : [],
+        reversed,
         refusals,
         notices,
       },
       lines: () => [
-        shown.length > 0 ? `${dryRun ? "Would put" : "Put"} back for ${handle}:` : "Nothing was put back.",
+        shown.length + reversed.length > 0
+          ? `${dryRun ? "Would put" : "Put"} back for ${handle}:`
+          : "Nothing was put back.",
         ...indent(distinct(shown.flatMap(removalLines))),
+        ...indent(reversed.map(({ forwards }) => `its place ahead on ${describePorts(forwards)}, and so that traffic`)),
         ...notices.map(({ reason }) => `It does not get every port: ${reason}.`),
-        ...(dryRun || allowed.length === 0
+        ...(dryRun || allowed.length + reorders.length === 0
           ? []
           : [`Sweeps keep off it until its next ADD or DEL, or: ledger gc --id ${handle} --force`]),
       ],

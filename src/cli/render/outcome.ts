@@ -3,9 +3,10 @@
 import type { Forward } from "../../cni/ports.ts";
 import { distinct } from "../../host/collections.ts";
 import { count, shortId } from "../../host/text.ts";
-import type { Outcome } from "../../sweep/outcome.ts";
+import { lastingRemovals, type Outcome } from "../../sweep/outcome.ts";
 import { handleOfRemoval } from "../../verdict/leftovers.ts";
 import type { Removal } from "../../verdict/plan.ts";
+import type { Reorder } from "../../verdict/reorder.ts";
 import { describeRemoval, removalLines } from "./owners.ts";
 import { firstOf, indent } from "./text.ts";
 
@@ -13,12 +14,13 @@ const label = (removal: Removal) =>
   removal.id ? shortId(removal.id) : (handleOfRemoval(removal) ?? "an unknown owner");
 
 export function outcomeLines(
-  { removed, withheld, putBack, failed, problems }: Outcome,
+  outcome: Outcome,
   flushed: Forward[],
   { dryRun, verbose }: { dryRun: boolean; verbose: boolean },
 ): string[] {
-  const undone = new Set(putBack.map(({ tables }) => tables));
-  const gone = removed.filter(({ tables }) => !undone.has(tables));
+  const { withheld, putBack, deferred, reordered, withheldReorders, failed, problems } = outcome;
+  const gone = lastingRemovals(outcome);
+  const behind = ({ id = "", reason }: Reorder) => `the rules of ${shortId(id)} behind a live pod's: ${reason}.`;
   const planned = withheld.flatMap((removal) => [
     `Would remove for ${label(removal)}, since ${removal.reason}: ${describeRemoval(removal)}`,
     ...(verbose ? indent(removalLines(removal)) : []),
@@ -33,6 +35,19 @@ export function outcomeLines(
     ),
     ...firstOf(
       putBack.map((removal) => `Put back the rules of ${label(removal)}: ${removal.reason}.`),
+      verbose,
+    ),
+    ...firstOf(
+      deferred.map((removal) => `Left the rules of ${label(removal)} for now: a CNI call for it is under way.`),
+      verbose,
+    ),
+    ...firstOf(
+      [
+        ...withheldReorders.map((reorder) => `Would put ${behind(reorder)}`),
+        ...reordered.map(
+          (reorder) => `Put ${behind(reorder)} To take it back: ledger undo ${shortId(reorder.id ?? "")}`,
+        ),
+      ],
       verbose,
     ),
     ...(flushed.length > 0

@@ -7,7 +7,7 @@ import type { Api } from "../../kube/api.ts";
 import { type Condition, conditionWriter } from "../../kube/condition.ts";
 import { eventRecorder } from "../../kube/events.ts";
 import type { Exporter } from "./exporter.ts";
-import { conditionOf, findingNotices, removalNotices } from "./notices.ts";
+import { changeNotices, conditionOf, findingNotices } from "./notices.ts";
 
 /** A pod in the middle of starting or stopping can look like a finding, but not for so long. */
 const LASTING_MS = 3000;
@@ -38,7 +38,7 @@ export function kubernetesExporter(
         firstSeen = new Map(findings.map(identityOf).map((identity) => [identity, since(identity)]));
         recorder.hold(findingNotices(lasting));
       }
-      for (const { notice, time } of removalNotices(journalled)) recorder.record(notice, time);
+      for (const { notice, time } of changeNotices(journalled)) recorder.record(notice, time);
       const doubt = snapshot ? snapshot.doubt : outcome.problems.find(({ code }) => code === "cut-short")?.reason;
       condition = conditionOf(findings, lasting, doubt) ?? condition;
       for (const { start } of senders) void start();

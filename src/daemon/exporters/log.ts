@@ -56,6 +56,7 @@ export function logExporter({ write, trouble }: Log): Exporter {
         ...problemsOf(outcome).map(({ code, reason }) => ({ event: "error", reason, reasonCode: code })),
         ...outcome.warnings.map(({ code, reason }) => ({ event: "warning", reason, reasonCode: code })),
         ...outcome.withheld.map((removal) => lineOf({ event: "would-remove", ...toStored(removal) })),
+        ...outcome.withheldReorders.map((reorder) => lineOf({ event: "would-reorder", ...reorder })),
         ...findings.map(({ message, details, evidence, ...rest }) => ({ event: "finding", reason: message, ...rest })),
         ...unchecked.map((reason) => ({ event: "unchecked", reason })),
       ];

@@ -62,39 +62,54 @@ export function findingNotices(findings: Finding[]): Map<string, Notice> {
   return notices;
 }
 
-type Removed = Extract<JournalEntry, { cuts: unknown }>;
+type Change = Extract<JournalEntry, { forwards: unknown }>;
 
-/** The removals of rules that went through and stayed, without those that portmap was about to make itself. */
-function rescuesIn(entries: JournalEntry[]): Removed[] {
-  const rescues = new Map<string | undefined, Removed[]>();
+/** Of one kind, the changes that went through and stayed. `reversals` are the events that say otherwise. */
+function lastingIn(entries: JournalEntry[], kind: Change["event"], reversals: JournalEntry["event"][]): Change[] {
+  const byOwner = new Map<string | undefined, Change[]>();
   for (const entry of entries) {
-    const ofOwner = rescues.get(entry.id) ?? [];
-    rescues.set(entry.id, ofOwner);
-    if (entry.event === "remove") ofOwner.push(entry);
-    if (entry.event === "remove-failed" || entry.event === "put-back") ofOwner.pop();
+    const ofOwner = byOwner.get(entry.id) ?? [];
+    byOwner.set(entry.id, ofOwner);
+    if (entry.event === kind && "forwards" in entry) ofOwner.push(entry);
+    if (reversals.includes(entry.event)) ofOwner.pop();
   }
-  return [...rescues.values()]
-    .flat()
-    .filter(({ routine, cause, cuts }) => !routine && cause !== "unused" && cuts.length > 0);
+  return [...byOwner.values()].flat();
 }
 
-export function removalNotices(entries: JournalEntry[]): { notice: Notice; time: Date }[] {
-  const rescues = rescuesIn(entries);
-  const describe = (removed: Removed) =>
-    `${whose(removed) ?? "an unknown pod"}${removed.forwards.length > 0 ? ` for ${describePorts(removed.forwards)}` : ""}`;
-  const at = ({ time }: Removed, note: string) => ({
-    notice: { type: "Normal", action: "RemoveRules", reason: "StaleRulesRemoved", note } as const,
+/** It took rules, and not those that portmap was about to remove itself. */
+const isRescue = (change: Change) =>
+  "cuts" in change && !change.routine && change.cause !== "unused" && change.cuts.length > 0;
+
+export const changeNotices = (entries: JournalEntry[]): { notice: Notice; time: Date }[] => [
+  ...noticesOf(lastingIn(entries, "remove", ["remove-failed", "put-back"]).filter(isRescue), "removed", {
+    action: "RemoveRules",
+    reason: "StaleRulesRemoved",
+  }),
+  ...noticesOf(lastingIn(entries, "reorder", ["reorder-failed"]), "reordered", {
+    action: "ReorderRules",
+    reason: "RulesReordered",
+  }),
+];
+
+function noticesOf(changes: Change[], verb: string, kind: Pick<Notice, "action" | "reason">) {
+  const describe = (change: Change) =>
+    `${whose(change) ?? "an unknown pod"}${change.forwards.length > 0 ? ` for ${describePorts(change.forwards)}` : ""}`;
+  const at = ({ time }: Change, note: string) => ({
+    notice: { type: "Normal", ...kind, note } as const,
     time: new Date(Date.parse(time) || Date.now()),
   });
-  const rest = rescues.slice(OF_A_REASON);
+  const rest = changes.slice(OF_A_REASON);
   return [
-    ...rescues
+    ...changes
       .slice(0, OF_A_REASON)
-      .map((removed) => at(removed, `${removed.trigger} removed the rules of ${describe(removed)}: ${removed.reason}`)),
+      .map((change) => at(change, `${change.trigger} ${verb} the rules of ${describe(change)}: ${change.reason}`)),
     ...rest
       .slice(-1)
       .map((last) =>
-        at(last, `Removed the rules of ${count(rest.length, "more pod")}: ${abridge(rest.map(describe), 8, "; ")}`),
+        at(
+          last,
+          `ledger ${verb} the rules of ${count(rest.length, "more pod")}: ${abridge(rest.map(describe), 8, "; ")}`,
+        ),
       ),
   ];
 }

@@ -20,6 +20,9 @@ export function collectMetrics(store: Store, snapshot?: Snapshot): Registry {
   new Counter(
     about("ledger_removed_total", "Owners whose rules were removed, but for DELs that portmap would have served."),
   ).inc(store.readTally("removed"));
+  new Counter(about("ledger_reordered_total", "Owners whose rules were put behind a live pod's.")).inc(
+    store.readTally("reordered"),
+  );
   new Counter(about("ledger_errors_total", "Things that could not be read or changed.")).inc(store.readTally("errors"));
 
   const stamp = store.last.read("node");

@@ -4,6 +4,7 @@ import { describeForward } from "../../cni/ports.ts";
 import { describeTable } from "../../firewall/rules.ts";
 import { contestsOf, isLiveContender } from "../../verdict/contests.ts";
 import { nameOf, subjectOf } from "../../verdict/owners.ts";
+import { mayPass } from "../../verdict/passing.ts";
 import { evidenceOf, forceCommand, portOf, whatWouldSettle } from "../advice.ts";
 import type { Check, Finding } from "../findings.ts";
 
@@ -29,7 +30,7 @@ export const checkContests: Check = (survey) =>
       const isUnsure = judgement.verdict === "unsure";
       const fix = judgement.owner.held
         ? forceCommand(judgement.owner)
-        : isUnsure
+        : isUnsure && !mayPass(loser, winner, survey.facts)
           ? whatWouldSettle(judgement)
           : "ledger gc";
       const message = `${port} is blocked by ${isUnsure ? "a pod that may be dead" : "a dead pod"}, ${nameOf(judgement.owner)}`;

@@ -1,5 +1,6 @@
 // Rules in, iptables-restore lines out. They may come from the journal, so each line is checked again.
 
+import { distinct } from "../../host/collections.ts";
 import { indexToReinsert } from "../placement.ts";
 import type { PlacedRule, TableRules } from "../rules.ts";
 import { type Listing, targetOf } from "./listing.ts";
@@ -42,6 +43,25 @@ export function putBackCommands(sets: TableRules[], present: Listing): string[] 
     lines.splice(index, 0, rule.text);
   }
   return commands;
+}
+
+/** Each rule goes to the end of its chain. If one has gone meanwhile, the batch fails, and so brings nothing back. */
+export const reorderCommands = (sets: TableRules[]): string[] =>
+  distinct(inChainOrder(sets).map((rule) => `${rule.chain} ${specOf(rule)}`)).flatMap((rule) => [
+    `-D ${rule}`,
+    `-A ${rule}`,
+  ]);
+
+/** Those that were passed go ahead again. The ones that only followed them are then behind them, as they were. */
+export function restoreOrderCommands(sets: TableRules[], present: Listing): string[] {
+  const chains = new Map([...present].map(([chain, lines]) => [chain, [...lines]]));
+  return inChainOrder(sets).flatMap((rule) => {
+    const lines = chains.get(rule.chain) ?? [];
+    const [from, to] = [lines.indexOf(rule.text), indexToReinsert(rule, lines)];
+    if (rule.before === undefined || from <= to) return [];
+    lines.splice(to, 0, ...lines.splice(from, 1));
+    return [`-D ${rule.chain} ${specOf(rule)}`, `-I ${rule.chain} ${to + 1} ${specOf(rule)}`];
+  });
 }
 
 function specOf({ chain, text }: PlacedRule): string {

@@ -3,7 +3,7 @@ import { distinct } from "../../host/collections.ts";
 import type { Programs } from "../../host/programs.ts";
 import type { Driver, ListScope, TableRules } from "../rules.ts";
 import { DNAT_CHAIN } from "../rules.ts";
-import { putBackCommands, removalCommands } from "./commands.ts";
+import { putBackCommands, removalCommands, reorderCommands, restoreOrderCommands } from "./commands.ts";
 import { type Listing, targetOf } from "./listing.ts";
 import { openTable } from "./restore.ts";
 import { FORWARD_CHAIN, kindOf, MASQ_CHAIN, SETMARK_CHAIN, SNAT_CHAIN } from "./shapes.ts";
@@ -89,11 +89,16 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
       const { inNat = [], inFilter } = byTable(sets);
       const chains = inNat.flatMap((set) => set.rules.flatMap((rule) => [rule.chain, targetOf(rule.text) ?? ""]));
       const ours = (chain: string) => kindOf(chain) || [DNAT_CHAIN, SNAT_CHAIN, "POSTROUTING"].includes(chain);
-      const commands = putBackCommands(inNat, await list(distinct(chains).filter(ours)));
-      if (commands.length > 0) await commit(commands);
+      const written = await commit(putBackCommands(inNat, await list(distinct(chains).filter(ours))));
       const accepts = inFilter ? putBackCommands(inFilter, await filter.list([FORWARD_CHAIN])) : [];
-      if (accepts.length > 0) await filter.commit(accepts);
-      return commands.length + accepts.length;
+      return written + (await filter.commit(accepts));
+    },
+    reorder: (sets) => commit(reorderCommands(sets)),
+    async restoreOrder(sets) {
+      const chains = distinct(sets.flatMap(({ rules }) => rules.map(({ chain }) => chain)));
+      return commit(
+        restoreOrderCommands(sets, await list(chains.filter((chain) => chain === DNAT_CHAIN || kindOf(chain)))),
+      );
     },
   };
 }

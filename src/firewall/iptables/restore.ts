@@ -31,12 +31,15 @@ export function openTable(programs: Programs, iptables: Iptables, family: Family
     return programs.run(restoreProgram, ["--noflush", "--wait", String(seconds)], { ...options, input });
   }
 
-  async function commit(commands: string[]): Promise<void> {
+  /** Returns how many commands that was. */
+  async function commit(commands: string[]): Promise<number> {
+    if (commands.length === 0) return 0;
     const exit = await restore(commands, { onOutput: () => undefined }).catch(async (error: unknown) => {
       const isLocked = error instanceof OutOfTime && isLegacy && (await isXtablesLocked());
       throw isLocked ? new OutOfTime(`${error.message}, and the xtables lock is held`) : error;
     });
     if (exit.status !== 0) throw failureOf(restoreProgram, exit);
+    return commands.length;
   }
 
   /** iptables-save prints the whole table, and takes no lock. */

@@ -2,11 +2,11 @@ import { FAMILIES } from "../../cni/address.ts";
 import { outputOf, type Programs } from "../../host/programs.ts";
 import type { TableName } from "../nf-tables.ts";
 import { hasTable } from "../nf-tables.ts";
-import { indexToReinsert } from "../placement.ts";
-import type { Driver, PlacedRule, TableRules } from "../rules.ts";
-import { type ListedRule, parseListing } from "./listing.ts";
+import type { Driver, TableRules } from "../rules.ts";
+import { type Commands, copies, copyDeletions, deletions, insertions } from "./commands.ts";
+import { parseListing } from "./listing.ts";
 import { HOSTPORTS, MASQUERADE, nftFamilyOf } from "./names.ts";
-import { MASQUERADE_CHAIN, shapeOf } from "./shapes.ts";
+import { MASQUERADE_CHAIN } from "./shapes.ts";
 import { parseTable } from "./table.ts";
 
 export function nftablesDriver(programs: Programs, program: string): Driver {
@@ -15,10 +15,7 @@ export function nftablesDriver(programs: Programs, program: string): Driver {
   const listIfThere = (table: TableName) => (hasTable(table) ? listTable(table) : undefined);
 
   /** One transaction, as JSON: no text from outside is ever parsed as nft syntax. */
-  async function transact(
-    sets: TableRules[],
-    commandsFor: (rules: PlacedRule[], present: ListedRule[], place: object) => object[],
-  ): Promise<number> {
+  async function transact(sets: TableRules[], commandsFor: Commands): Promise<number> {
     const commands = [];
     const placed = sets.flatMap(({ family, rules }) => rules.map((rule) => ({ family, rule })));
     const byTable = Map.groupBy(placed, ({ family, rule }) =>
@@ -27,10 +24,11 @@ export function nftablesDriver(programs: Programs, program: string): Driver {
     for (const [table, members] of byTable) {
       // Listed afresh: a table that was made anew since the sweep read it hands the same handles to other rules.
       const listing = await listTable(table);
+      const inTable = [...listing.rules.values()].flat();
       const rules = members.map(({ rule }) => rule);
       for (const [chain, inChain] of Map.groupBy(rules, (rule) => rule.chain)) {
-        const place = { family: nftFamilyOf(table), table: table.name, chain };
-        commands.push(commandsFor(inChain, listing.rules.get(chain) ?? [], place));
+        const names = { family: nftFamilyOf(table), table: table.name, chain };
+        commands.push(commandsFor(inChain, { names, present: listing.rules.get(chain) ?? [], inTable }));
       }
     }
     const nftables = commands.flat();
@@ -54,32 +52,7 @@ export function nftablesDriver(programs: Programs, program: string): Driver {
     },
     remove: async (sets) => void (await transact(sets, deletions)),
     putBack: (sets) => transact(sets, insertions),
+    reorder: (sets) => transact(sets, copies),
+    restoreOrder: (sets) => transact(sets, copyDeletions),
   };
-}
-
-function deletions(rules: PlacedRule[], present: ListedRule[], place: object): object[] {
-  const byText = Map.groupBy(present, ({ text }) => text);
-  return rules.map(({ text }) => {
-    const handle = byText.get(text)?.shift()?.handle;
-    if (handle === undefined) throw new Error(`this rule is no longer there: ${text}`);
-    return { delete: { rule: { ...place, handle } } };
-  });
-}
-
-function insertions(rules: PlacedRule[], present: ListedRule[], place: object): object[] {
-  const chain: { text: string; handle?: number }[] = [...present];
-  return rules
-    .toSorted((a, b) => a.position - b.position)
-    .flatMap((rule) => {
-      const { json, text } = rule;
-      if (!json || shapeOf(rule.chain, json.expr, json.comment)?.text !== text) {
-        throw new Error(`no plugin writes this rule: ${text}`);
-      }
-      const texts = chain.map((listed) => listed.text);
-      if (texts.includes(text)) return [];
-      const index = indexToReinsert(rule, texts);
-      const handle = chain.slice(index).find((listed) => listed.handle !== undefined)?.handle;
-      chain.splice(index, 0, { text });
-      return [{ [handle === undefined ? "add" : "insert"]: { rule: { ...place, handle, ...json } } }];
-    });
 }

@@ -33,9 +33,11 @@ export function anyLooksDead(files: RecordFile[], links: Link[], now: BootStamp)
  * takes the link after portmap has ended, so `links` must be older than the rules.
  */
 export function isLeftToPortmap({ owner, del }: Judgement, links: Link[], now: BootStamp): boolean {
-  const isUnderWay = ({ deleted, link }: AttachmentRecord) =>
-    deleted?.byPortmap &&
-    secondsSince(deleted, now) < PORTMAP_SECONDS &&
-    (!link || links.some(({ index }) => index === link.index));
+  const isUnderWay = (record: AttachmentRecord) =>
+    awaitsPortmap(record, now) && (!record.link || links.some(({ index }) => index === record.link?.index));
   return !del && owner.records.some(isUnderWay);
 }
+
+/** It has had a DEL with mappings so lately that portmap may not have had its turn. */
+export const awaitsPortmap = ({ deleted }: AttachmentRecord, now: BootStamp): boolean =>
+  Boolean(deleted?.byPortmap && secondsSince(deleted, now) < PORTMAP_SECONDS);

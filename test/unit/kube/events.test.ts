@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { conditionOf, findingNotices, REASONS, removalNotices } from "../../../src/daemon/exporters/notices.ts";
+import { changeNotices, conditionOf, findingNotices, REASONS } from "../../../src/daemon/exporters/notices.ts";
 import { eventRecorder, shortened } from "../../../src/kube/events.ts";
 import { Refusal } from "../../../src/kube/refusal.ts";
 
@@ -89,7 +89,7 @@ test("only a removal that went through and stayed is announced, and many share a
     forwards,
     ...more,
   });
-  const notes = (entries) => removalNotices(entries).map(({ notice }) => notice.note);
+  const notes = (entries) => changeNotices(entries).map(({ notice }) => notice.note);
   expect(
     notes([
       ...[

@@ -1,0 +1,57 @@
+// Which live pod's rule may go ahead of which other. Order needs less proof than removal: no runtime gives one port to
+// two containers, so a later ADD is its word that the earlier one is done with it. If that is wrong, the rules still stand.
+
+import type { Table } from "../firewall/rules.ts";
+import { uptimeAt } from "../host/boot-stamp.ts";
+import { blockersOf, type Contender, type Contest, covers, isLiveContender } from "./contests.ts";
+import type { Facts } from "./facts.ts";
+import { isAttachedAt } from "./interfaces.ts";
+import type { Owner } from "./owners.ts";
+import { addedAtOf } from "./witnesses/runtime.ts";
+
+export interface Pass {
+  table: Table;
+  live: Contender;
+  blocker: Contender;
+}
+
+export function passesIn(contests: Contest[], facts: Facts): Pass[] {
+  return contests.flatMap((contest) =>
+    contest.contenders.flatMap((live) => {
+      const blockers = live.beatenBy && isServing(live) ? blockersOf(live, contest) : [];
+      const firm = blockers.filter((blocker) => !mayPass(live, blocker, facts));
+      if (firm.some((blocker) => covers(blocker, live.forward))) return [];
+      const passable = blockers.slice(blockers.findLastIndex((blocker) => firm.includes(blocker)) + 1);
+      return passable.map((blocker) => ({ table: contest.table, live, blocker }));
+    }),
+  );
+}
+
+export function mayPass(live: Contender, blocker: Contender, facts: Facts): boolean {
+  const { owner, verdict, obstacle } = blocker.judgement;
+  const { ledger, links, processes, namespaces } = facts.evidence;
+  // Then every owner is unsure, the live ones too, and any may be held.
+  const isBlind = [ledger, links, processes, namespaces].some(({ state }) => state === "failed");
+  if (isBlind || owner.held || obstacle || !isServing(live)) return false;
+  // A live container yields only the address of its earlier life, and only to itself.
+  if (verdict === "live")
+    return !isLiveContender(blocker) || (blocker.judgement === live.judgement && !isServing(blocker));
+  return verdict === "stale" || !mayBeStarting(owner, live.judgement.owner, facts);
+}
+
+/** Its owner is live, and the rule leads to an address that it has now. */
+function isServing(contender: Contender): boolean {
+  const { judgement, forward } = contender;
+  const isServed = judgement.uses.some(({ address, state }) => address === forward.address && state === "served");
+  return isLiveContender(contender) && (isServed || isAttachedAt(forward.address, judgement.interfaces));
+}
+
+/** A pod has no process between its ADD and its start, and so is unsure. If it is the later one, the port is its own. */
+function mayBeStarting(owner: Owner, rival: Owner, facts: Facts): boolean {
+  const addedAt = ({ records, leases }: Owner) =>
+    Math.max(
+      ...records.map((record) => addedAtOf(record, facts)),
+      ...leases.map(({ writtenMs }) => uptimeAt(writtenMs, facts.now)),
+    );
+  return addedAt(owner) > Math.max(addedAt(rival), facts.now.uptime - facts.evidence.graceSeconds);
+}

@@ -1,0 +1,111 @@
+// The writes that put a live pod's rule ahead of a blocker's. Each must let portmap's DEL of either pod succeed at the
+// same moment. In iptables that deletes by text, so the blocker's rule moves to the end. In nftables it deletes by handle,
+// which a move would change, so a copy of the live pod's rule goes ahead.
+
+import { describePorts, type Forward } from "../cni/ports.ts";
+import { copyAhead } from "../firewall/placement.ts";
+import type { DnatPath, PlacedRule, Rule, Table, TableRules } from "../firewall/rules.ts";
+import { distinct, indexBy } from "../host/collections.ts";
+import { abridge } from "../host/text.ts";
+import { competes, contested, contestsOf, pathsByPort } from "./contests.ts";
+import type { Survey } from "./inquiry.ts";
+import { nameOf, type Subject, subjectOf } from "./owners.ts";
+import { mayPass, type Pass, passesIn } from "./passing.ts";
+import type { Reason, Testimony } from "./reason.ts";
+
+/** How one owner's rules go behind those of live pods, and why. It is all that the journal needs to reverse it. */
+export interface Reorder extends Subject, Reason<string> {
+  evidence: Testimony<string>[];
+  addresses: string[];
+  /** Those of its own that lose their packets. */
+  forwards: Forward[];
+  /** The pods that get them. */
+  ahead: Subject[];
+  moves: TableRules[];
+}
+
+/** `gone` has the text of rules that were removed after the survey. */
+export function planReorders(survey: Survey, gone: Set<string>, isWanted: (pass: Pass) => boolean): Reorder[] {
+  const contests = contestsOf(survey, gone);
+  const wanted = passesIn(contests, survey.facts).filter(isWanted);
+  if (wanted.length === 0) return [];
+
+  const contenderAt = indexBy(
+    contests.flatMap(({ contenders }) => contenders),
+    ({ rule }) => [rule],
+  );
+  const isEntitled = (later: DnatPath, first: DnatPath) => {
+    const [[live], [blocker]] = [contenderAt(later.rule), contenderAt(first.rule)];
+    return live !== undefined && blocker !== undefined && mayPass(live, blocker, survey.facts);
+  };
+  const moves = [...Map.groupBy(wanted, ({ table }) => table)].flatMap(([table, passes]) =>
+    table.backend === "nftables"
+      ? passes.map((pass) => ({ ...pass, rules: [copyAhead(pass.live, pass.blocker)] }))
+      : movesToEnd(passes, [...pathsByPort(table, gone).values()], isEntitled),
+  );
+  return [...Map.groupBy(moves, ({ blocker }) => blocker.judgement)].map(([{ owner, ...judgement }, own]) => {
+    const forwards = own.map(({ blocker, live }) => contested(blocker, live));
+    const ahead = distinct(own.map(({ live }) => live.judgement.owner));
+    const why =
+      judgement.verdict === "live"
+        ? "that is the address that it has now"
+        : `it is ${judgement.verdict}: ${judgement.reason}`;
+    return {
+      ...subjectOf(owner),
+      code: judgement.verdict === "live" ? "added-again" : judgement.code,
+      reason: `it yields ${describePorts(forwards)} to ${abridge(ahead.map(nameOf), 4, ", ")}, since ${why}`,
+      evidence: judgement.testimony,
+      addresses: distinct(forwards.map(({ address }) => address)),
+      forwards,
+      ahead: ahead.map(subjectOf),
+      moves: [...Map.groupBy(own, ({ table }) => table)].map(([table, inTable]) => rulesIn(table, inTable)),
+    };
+  });
+}
+
+interface Move extends Pass {
+  rules: PlacedRule[];
+}
+
+function rulesIn({ backend, family }: Table, moves: Move[]): TableRules {
+  const byText = Map.groupBy(
+    moves.flatMap(({ rules }) => rules),
+    ({ text }) => text,
+  );
+  return { backend, family, rules: [...byText.values()].flatMap(([first]) => first ?? []) };
+}
+
+/** The rule whose place decides between two paths: the jump, or within one container's chain the DNAT itself. */
+const deciding = (path: DnatPath, rival: DnatPath): Rule => (path.group !== rival.group && path.jump) || path.rule;
+
+/**
+ * A jump serves several ports, and must lose none of them to a rule that may not pass it. So such a rule moves to the end
+ * with it. A pass whose live pod would thus move too cannot be made.
+ */
+function movesToEnd(
+  passes: Pass[],
+  ports: DnatPath[][],
+  isEntitled: (later: DnatPath, first: DnatPath) => boolean,
+): Move[] {
+  const pathsThrough = indexBy(
+    ports.flatMap((paths) => paths.map((path, index) => ({ path, behind: () => paths.slice(index + 1) }))),
+    ({ path }) => [path.jump, path.rule],
+  );
+  const yielding = new Set(passes.map(({ blocker, live }) => deciding(blocker, live)));
+  const moving = new Set(yielding);
+  for (const rule of moving) {
+    for (const { path, behind } of pathsThrough(rule)) {
+      const beaten = behind().filter((later) => deciding(path, later) === rule && competes(path, later));
+      for (const later of beaten) if (!isEntitled(later, path)) moving.add(deciding(later, path));
+    }
+  }
+  const possible = passes.filter(({ blocker, live }) => !moving.has(deciding(live, blocker)));
+  if (possible.length < passes.length) return movesToEnd(possible, ports, isEntitled);
+
+  const placed = ({ chain, text, position }: Rule, before?: string) => ({ chain, text, position, before });
+  const followers = [...moving.difference(yielding)].map((rule) => placed(rule));
+  return passes.map((pass, index) => {
+    const own = placed(deciding(pass.blocker, pass.live), deciding(pass.live, pass.blocker).text);
+    return { ...pass, rules: [own, ...(index === 0 ? followers : [])] };
+  });
+}
