@@ -5,7 +5,10 @@ import { printable } from "./host/text.ts";
 // Each side is loaded only when it is used: a plugin call must not pay for the command line.
 async function main(): Promise<number> {
   if (process.env.CNI_COMMAND) return (await import("./plugin/dispatch.ts")).runPlugin(process.env, stdio);
-  return (await import("./cli/dispatch.ts")).runCommand(process.argv.slice(2), stdio);
+  const args = process.argv.slice(2);
+  if (args[0] === "follow-up")
+    return (await import("./plugin/follow-up/run.ts")).runFollowUp(args[1] ?? "", process.env);
+  return (await import("./cli/dispatch.ts")).runCommand(args, stdio);
 }
 
 main().then(

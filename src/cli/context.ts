@@ -19,12 +19,13 @@ import { goodRecords } from "../store/record.ts";
 import { readRecordFiles } from "../store/records.ts";
 import type { Store } from "../store/store.ts";
 import { openStore } from "../store/store.ts";
+import { budgetOf } from "../sweep/budget.ts";
 import { openDataplane } from "../sweep/dataplane.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 import { type Flags, keysOf } from "./flags.ts";
 
 /** Long enough for a whole nat table beside kube-proxy in legacy mode, and short enough for a timer. */
-const BUDGET_MS = 120_000;
+const DEADLINE_MS = 120_000;
 
 /** A runtime that takes longer to say where CNI lives leaves that to the other sources. */
 const STATUS_MS = 1500;
@@ -36,7 +37,7 @@ export interface Context extends CommandEnv {
 
 /** `looksAtNode` is false for a command that needs the store alone. */
 export async function openContext(command: string, flags: Flags, stdio: Stdio, looksAtNode = true): Promise<Context> {
-  const [platform, deadline] = [detectPlatform(), deadlineIn(BUDGET_MS)];
+  const [platform, deadline] = [detectPlatform(), deadlineIn(DEADLINE_MS)];
   const note = openNotes(flags["data-dir"] ?? DEFAULT_SETTINGS.dataDir).installation.read("current");
   const named = namedDirs(flags, note, platform);
   const installed = note && { confDir: note.confDir, binDirs: note.binDirs ?? [note.binDir] };
@@ -70,7 +71,8 @@ export async function openContext(command: string, flags: Flags, stdio: Stdio, l
   const programs = programsOn(looksAtNode ? await withWriterFirst(writers, path, deadline) : path, deadline);
 
   const journal = flags["dry-run"] ? () => undefined : openJournal(settings.dataDir, command, stdio.err);
-  const base = { caller: "command", settings, store: openStore(settings.dataDir, journal), programs, cni } as const;
+  const store = openStore(settings.dataDir, journal);
+  const base = { caller: "command", settings, store, programs, budget: budgetOf(), cni } as const;
   return { ...base, dataplane: openDataplane(base), layout, flags, stdio };
 }
 

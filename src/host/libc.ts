@@ -50,6 +50,7 @@ const SIGNATURES = {
   poll: ["i32", "pointer", "u64", "i32"],
   setpriority: ["i32", "i32", "i32", "i32"],
   times: ["i64", "pointer"],
+  strdup: ["i64", "pointer"],
   dlsym: ["i64", "pointer", "pointer"],
   timer_create: ["i32", "i32", "pointer", "pointer"],
   timer_settime: ["i32", "u64", "i32", "pointer", "pointer"],

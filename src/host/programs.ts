@@ -51,7 +51,7 @@ export function programsOn(path: string[], deadline: Deadline): Programs {
 }
 
 /** Bundled builds of iptables find their lock and their extensions through these. */
-function inheritedVariables(): Record<string, string | undefined> {
+export function inheritedVariables(): Record<string, string | undefined> {
   const { XTABLES_LOCKFILE, XTABLES_LIBDIR, LD_LIBRARY_PATH } = process.env;
   return { XTABLES_LOCKFILE, XTABLES_LIBDIR, LD_LIBRARY_PATH };
 }

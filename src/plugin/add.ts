@@ -1,6 +1,7 @@
-import { expectedForwards } from "../cni/ports.ts";
+import { expectedForwards, type PortMapping } from "../cni/ports.ts";
 import type { OwnRules } from "../firewall/rules.ts";
 import { attemptAsync } from "../host/attempt.ts";
+import type { SweepRequest } from "../store/queue.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import { attachmentEvent } from "../sweep/events.ts";
 import { addNeedsSweep, expectedButIncomplete, withRules } from "../verdict/calls/add.ts";
@@ -9,6 +10,8 @@ import type { Session } from "./session.ts";
 
 export async function add(session: Session): Promise<void> {
   const { call, store } = session;
+  // Until we have looked, any pod may have a dead one's rule before it or leading to it.
+  await session.handover.owe(requestFor(session, call.mappings ?? []));
   const slot = openSlot(session);
   const observed = await observe(session, slot.previous);
   // Stored before we look at the rules, so that a sweep that removes them after our look finds the record in its second.
@@ -23,10 +26,15 @@ export async function add(session: Session): Promise<void> {
   const probe = await attemptAsync(() => session.dataplane.probeRules(record));
   if (addNeedsSweep(record, { previous: slot.previous, rules, probe: probe.ok ? probe.value : undefined })) {
     const { haveSwept } = await import("./queue.ts");
-    const forwards = expectedForwards(record.ports, record.addresses);
-    await haveSwept(session, { call: currentCall(session, "ADD"), forwards, reach: "rivals" }, record);
+    await haveSwept(session, requestFor(session, record.ports), record);
   }
 }
+
+const requestFor = (session: Session, ports: PortMapping[]): SweepRequest => ({
+  call: currentCall(session, "ADD"),
+  forwards: expectedForwards(ports, session.call.result?.cidrs ?? []),
+  reach: "rivals",
+});
 
 /** If a sweep has taken any of them from under portmap, they are put back first. */
 async function ownRules(session: Session, record: AttachmentRecord): Promise<OwnRules> {

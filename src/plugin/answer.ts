@@ -10,7 +10,7 @@ import type { Swept } from "../sweep/sweep.ts";
 import { blockersOf, type Contender, contested, contestsOf } from "../verdict/contests.ts";
 import type { Judgement } from "../verdict/judge.ts";
 import { nameOf } from "../verdict/owners.ts";
-import { unserved } from "./queue.ts";
+import { unserved } from "./requests.ts";
 
 export function answersFrom({ latest, gone }: Swept, outcome: Outcome): (request: SweepRequest) => SweepAnswer {
   const entries = contestsOf(latest, gone).flatMap((contest) =>
@@ -80,7 +80,7 @@ export function answersFrom({ latest, gone }: Swept, outcome: Outcome): (request
   return (request) => {
     const { call } = request;
     const [unread] = latest.facts.evidence.rules.failures;
-    if (unread) return unserved(request, unread.why);
+    if (unread) return [unserved(request, unread.why)];
     if (call?.verb === "ADD") return answerAdd(call);
     const failure = call && failureOf(call.id);
     return failure

@@ -2,11 +2,11 @@
 
 import { attempt } from "../host/attempt.ts";
 import { distinct, once } from "../host/collections.ts";
-import type { Queue, SweepRequest, Waiter } from "../store/queue.ts";
+import type { Queue, SweepAnswer, SweepRequest, Waiter } from "../store/queue.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import { goodRecords } from "../store/record.ts";
-import { REMOVAL_MS } from "../sweep/budget.ts";
 import { withDoor } from "../sweep/door.ts";
+import type { Outcome } from "../sweep/outcome.ts";
 import { networkPolicies, type Policy } from "../sweep/policy.ts";
 import { type SweepOptions, sweep, sweepAndKeepBooks } from "../sweep/sweep.ts";
 import { interferesWith } from "../verdict/calls/add.ts";
@@ -14,38 +14,49 @@ import type { CurrentCall } from "../verdict/evidence.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import type { Owner } from "../verdict/owners.ts";
 import { answersFrom } from "./answer.ts";
-import { WHOLE_NODE } from "./queue.ts";
+import type { PluginEnv } from "./env.ts";
+import { WHOLE_NODE } from "./requests.ts";
 import type { Session } from "./session.ts";
 import { tryTo } from "./session.ts";
 
-/** Sweeps for this call, and for all that wait in `queue`. */
+/** Those whom one sweep serves. */
+interface Served {
+  /** This very call, with its record as it leaves it. */
+  own?: { request: SweepRequest; record?: AttachmentRecord };
+  /** Calls that have ended, and so speak for their pods no more. Any of the node's rules may be what they have left. */
+  left?: SweepRequest[];
+  /** Those that wait get their answers here. */
+  queue?: Queue;
+}
+
+/** Returns what gives the answer to a request. */
 export function sweepForAll(
-  session: Session,
-  own: SweepRequest,
-  record?: AttachmentRecord,
-  queue?: Queue,
-): Promise<void> {
-  const { outcome, programs } = session;
-  return withDoor(session, outcome, async (door) => {
-    const waiters = onePerContainer(own, tryTo(session, "read the queue", () => queue?.waiters()) ?? []);
+  env: PluginEnv,
+  outcome: Outcome,
+  { own, left, queue }: Served,
+): Promise<(request: SweepRequest) => SweepAnswer> {
+  return withDoor(env, outcome, async (door) => {
+    const waiters = onePerContainer(own?.request, tryTo({ outcome }, "read the queue", () => queue?.waiters()) ?? []);
     const calls = () => [
-      ...(own.call ? [{ ...own.call, record }] : []),
+      ...(own?.request.call ? [{ ...own.request.call, record: own.record }] : []),
       ...waiters.flatMap(({ request: { call }, isWaiting }) =>
         call && isWaiting() ? { ...call, isDelegated: true } : [],
       ),
     ];
-    const options = optionsFor(session, [own, ...waiters.map(({ request }) => request)]);
-    const swept = await sweepAndKeepBooks(door, session, { ...options, calls }, outcome);
+    const requests = [
+      ...[own ?? [], waiters].flat().map(({ request }) => request),
+      ...(left ? [...left, WHOLE_NODE] : []),
+    ];
+    const swept = await sweepAndKeepBooks(door, env, { ...optionsFor(env, requests), calls }, outcome);
 
     const answerTo = answersFrom(swept, outcome);
-    // What a DEL has left is among its problems already.
-    if (own.call?.verb === "ADD") outcome.warnings.push(...answerTo(own));
     // What failed for want of our time is left to a call that has more.
-    const isSpent = programs.deadline() <= REMOVAL_MS;
+    const isSpent = env.programs.deadline() <= env.budget.removalMs;
     for (const waiter of waiters) {
       const answer = answerTo(waiter.request);
       if (answer.length === 0 || !isSpent) waiter.answer(answer);
     }
+    return answerTo;
   });
 }
 
@@ -54,13 +65,13 @@ export const sweepAlone = (session: Session, call: CurrentCall): Promise<Survey>
   sweep(session, { ...optionsFor(session, [WHOLE_NODE]), calls: () => [call] }, session.outcome);
 
 /** The judge hears one DEL for a container, so a call for its second interface waits for the next sweep. */
-function onePerContainer(own: SweepRequest, waiters: Waiter[]): Waiter[] {
-  const seen = new Set([own.call?.id]);
+function onePerContainer(own: SweepRequest | undefined, waiters: Waiter[]): Waiter[] {
+  const seen = new Set([own?.call?.id]);
   return waiters.filter(({ request: { call } }) => !call || (!seen.has(call.id) && seen.add(call.id)));
 }
 
-function optionsFor(session: Session, requests: SweepRequest[]): SweepOptions {
-  const { collectAll } = session.settings;
+function optionsFor(env: PluginEnv, requests: SweepRequest[]): SweepOptions {
+  const { collectAll } = env.settings;
   const reaches = new Set(requests.map(({ reach }) => reach));
   const ids = new Set(requests.flatMap(({ call }) => call?.id ?? []));
   const adds = requests.filter(({ reach }) => reach === "rivals");
@@ -80,22 +91,22 @@ function optionsFor(session: Session, requests: SweepRequest[]): SweepOptions {
     isAutomatic: true,
     thorough: false,
     withLeases: collectAll && needsOthers,
-    policyOf: policiesOf(session),
+    policyOf: policiesOf(env),
   };
 }
 
 /** Other networks' conflists are read only when something of theirs is about to go. */
-function policiesOf({ call, settings, store, cni }: Session): (network?: string) => Policy {
+function policiesOf({ network: own, settings, store, cni }: PluginEnv): (network?: string) => Policy {
   const ofOthers = once(() =>
     attempt(() =>
       networkPolicies(
         cni().chains,
-        goodRecords(store.readRecords()).filter(({ network }) => network !== call.network),
+        goodRecords(store.readRecords()).filter(({ network }) => network !== own),
       ),
     ),
   );
   return (network) => {
-    if (settings.mode === "report" || network === call.network) return settings;
+    if (settings.mode === "report" || network === own) return settings;
     const policies = ofOthers();
     return policies.ok ? policies.value(network) : { mode: "report", collectAll: false };
   };

@@ -46,6 +46,7 @@ export function openStore(dataDir: string, journal: Journal) {
     withLock: async <Value>(patienceMs: number, action: (lock: Lock) => Promise<Value>) =>
       (await import("./lock.ts")).withLock(dataDir, patienceMs, action),
     openQueue: async (view: string) => (await import("./queue.ts")).openQueue(dataDir, view),
+    openBacklog: async (view: string) => (await import("./backlog.ts")).openBacklog(dataDir, view),
     takeTurn: (view: string, sign: string) => takeTurn(`${dataDir}/queue/${view}.turn`, sign),
   };
 }

@@ -14,7 +14,7 @@ import type { Link, ProcessScan } from "../netns/netns.ts";
 import type { RecordedNetns } from "../netns/visible.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import type { Shortfall } from "../verdict/repair.ts";
-import { leaving, REMOVAL_MS, SECOND_LOOK_MS } from "./budget.ts";
+import { leaving } from "./budget.ts";
 import type { Env } from "./env.ts";
 
 const RUNTIME_DEADLINE_MS = { plugin: 1000, command: 3000 };
@@ -24,13 +24,13 @@ const IDLE_NAMESPACES_MS = { plugin: 300, command: 30_000 };
 
 export type Dataplane = ReturnType<typeof openDataplane>;
 
-export function openDataplane({ caller, settings, programs, store, cni }: Omit<Env, "dataplane">) {
+export function openDataplane({ caller, settings, programs, budget, store, cni }: Omit<Env, "dataplane">) {
   const inPlugin = caller === "plugin";
   const firewall = once(async () =>
     (await import("../firewall/firewall.ts")).openFirewall(programs, inPlugin ? "withHostPorts" : "loaded"),
   );
   const leases = () => import("../cni/leases.ts");
-  const beforeSecondLook = leaving(SECOND_LOOK_MS / 2, programs.deadline);
+  const beforeSecondLook = leaving(budget.secondLookMs / 2, programs.deadline);
 
   return {
     now: readMoment,
@@ -54,7 +54,7 @@ export function openDataplane({ caller, settings, programs, store, cni }: Omit<E
     askRuntimes: async () =>
       (await import("../runtimes/ask.ts")).askRuntimes(settings.runtimeEndpoints, {
         timeoutMs: RUNTIME_DEADLINE_MS[caller],
-        deadline: leaving(REMOVAL_MS, programs.deadline),
+        deadline: leaving(budget.removalMs, programs.deadline),
         hung: inPlugin ? store.last : undefined,
       }),
 

@@ -13,7 +13,7 @@ import type { Removal } from "../verdict/plan.ts";
 import type { Reason } from "../verdict/reason.ts";
 import type { Reorder } from "../verdict/reorder.ts";
 import { describeShortfall, type Shortfall } from "../verdict/repair.ts";
-import { leaving, REMOVAL_MS, SECOND_LOOK_MS } from "./budget.ts";
+import { leaving } from "./budget.ts";
 import type { Env } from "./env.ts";
 import { finishFlushes, prepareFlush } from "./flows.ts";
 import { lastingRemovals, type Outcome, type Trouble } from "./outcome.ts";
@@ -48,8 +48,8 @@ export interface Door {
 
 /** What is done through the door is added to `outcome`. */
 export function withDoor<Value>(env: Env, outcome: Outcome, action: (door: Door) => Promise<Value>): Promise<Value> {
-  const { store, dataplane, programs } = env;
-  const patienceMs = Math.min(LOCK_PATIENCE_MS[env.caller], leaving(2 * REMOVAL_MS, programs.deadline)());
+  const { store, dataplane, programs, budget } = env;
+  const patienceMs = Math.min(LOCK_PATIENCE_MS[env.caller], leaving(2 * budget.removalMs, programs.deadline)());
   return store.withLock(patienceMs, async (lock) => {
     if (lock.trouble) outcome.warnings.push({ code: "lock-not-held", reason: lock.trouble });
     const earlier = new Set(outcome.removed);
@@ -57,8 +57,8 @@ export function withDoor<Value>(env: Env, outcome: Outcome, action: (door: Door)
       return await action({
         closedBy() {
           if (lock.lost()) return { code: "lock-lost", reason: "another process took over the lock" };
-          const isLate = programs.deadline() < SECOND_LOOK_MS;
-          return isLate ? { code: "out-of-time", reason: "time ran out; the next sweep will try again" } : undefined;
+          const isLate = programs.deadline() < budget.secondLookMs;
+          return isLate ? { code: "out-of-time", reason: "time ran out" } : undefined;
         },
         remove: (removals, batch, isolate) => remove(env, outcome, removals, batch, isolate),
         putBack: (removal, event, why) => putBack(env, outcome, removal, event, why),

@@ -3,6 +3,7 @@ import type { Settings } from "../config/settings.ts";
 import type { Programs } from "../host/programs.ts";
 import type { Layout } from "../runtimes/layout.ts";
 import type { Store } from "../store/store.ts";
+import type { Budget } from "./budget.ts";
 import type { Dataplane } from "./dataplane.ts";
 
 /** The node's chains, and where their plugins are. */
@@ -18,6 +19,7 @@ export interface Env {
   store: Store;
   dataplane: Dataplane;
   programs: Programs;
+  budget: Budget;
   /** Read afresh at each call: `watch` changes the conflist, and most plugin calls never need it. */
   cni(): CniConfig;
 }

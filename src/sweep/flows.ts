@@ -41,6 +41,7 @@ async function flush({ store, dataplane }: Env, outcome: Outcome, key: string, d
     outcome.warnings.push({
       code: "flows-not-moved",
       reason: `flows may ${CONSEQUENCES[due.which]} until the next sweep: ${flushed.why}`,
+      mayMend: true,
     });
   return flushed.ok;
 }

@@ -4,8 +4,7 @@ import type { Removal } from "../verdict/plan.ts";
 import type { Reason, ReasonCode } from "../verdict/reason.ts";
 import type { Reorder } from "../verdict/reorder.ts";
 
-/** Something that went wrong on our side. */
-export type Trouble = Reason<
+type TroubleCode =
   | ReasonCode
   | "bad-setting"
   | "corrupt-record"
@@ -16,13 +15,19 @@ export type Trouble = Reason<
   | "install-failed"
   | "lock-lost"
   | "lock-not-held"
+  | "no-follow-up"
   | "no-watchdog"
   | "out-of-time"
   | "port-blocked"
   | "rules-left"
   | "store-failed"
-  | "write-failed"
->;
+  | "write-failed";
+
+/** Something that went wrong on our side. */
+export interface Trouble extends Reason<TroubleCode> {
+  /** Work is left that a later sweep may get done. */
+  mayMend?: boolean;
+}
 
 /** What a run did to the node, filled in as it goes. */
 export interface Outcome {
@@ -58,6 +63,9 @@ export function lastingRemovals({ removed, putBack }: Outcome): Removal[] {
   const undone = new Set(putBack.map(({ tables }) => tables));
   return removed.filter(({ tables }) => !undone.has(tables));
 }
+
+export const hasWorkLeft = ({ failed, problems, warnings }: Outcome): boolean =>
+  failed.length > 0 || [...problems, ...warnings].some(({ mayMend }) => mayMend);
 
 export const withoutRepeats = (troubles: Trouble[]): Trouble[] => [
   ...new Map(troubles.map(({ code, reason }) => [reason, { code, reason }])).values(),

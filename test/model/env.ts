@@ -2,23 +2,30 @@
 
 import { DEFAULT_SETTINGS } from "../../src/config/settings.ts";
 import { chainFingerprint } from "../../src/firewall/fingerprints.ts";
-import { putBackCommands, removalCommands } from "../../src/firewall/iptables/commands.ts";
+import {
+  putBackCommands,
+  removalCommands,
+  reorderCommands,
+  restoreOrderCommands,
+} from "../../src/firewall/iptables/commands.ts";
 import { parseTable } from "../../src/firewall/iptables/table.ts";
 import { reachableForwards } from "../../src/firewall/rules.ts";
 import { emptyNetns, INITIAL_PID_NAMESPACE } from "../../src/netns/netns.ts";
 import { addressesOf } from "../../src/store/record.ts";
+import { budgetOf } from "../../src/sweep/budget.ts";
 import { watchWrites } from "./invariants.ts";
 import { simulatedQueue } from "./queue.ts";
 import { simulatedStore } from "./store.ts";
 import { BRIDGE, copyOf, isAt, momentOf, portmapWrites, restore } from "./world.ts";
 
 const CONFLIST = { name: "net", plugins: [{ type: "portmap", capabilities: { portMappings: true } }] };
+const COMMANDS = { putBack: putBackCommands, reorder: reorderCommands, restoreOrder: restoreOrderCommands };
 const CNI = { chains: [{ ...CONFLIST, dropIns: [] }] };
 
 /** `fault` is a source that fails, or `blind` for a PID namespace of its own. With `late`, only from its first write on. */
 export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp }) {
   const { climate } = world;
-  const guard = watchWrites(world, kind, late ? undefined : fault);
+  const guard = watchWrites(world, kind, late ? undefined : fault, fault === "blind");
   const queue = simulatedQueue(world, pause, { givesUp });
   let hasWritten = false;
   const fails = (source) => fault === source && (hasWritten || !late || source === "blind" || source === "writing");
@@ -130,6 +137,7 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
         ...{ runningAdds, pidNamespace, isNodeContainer: climate.inContainer && !isBlind },
       };
     }),
+    readRunningCalls: step("", () => (isBlind ? [] : [...world.runningAdds].map(({ id }) => ({ verb: "ADD", id })))),
     readLeases: step("leases", () => [...world.leases.values()]),
     readCache: step("cache", () => [...world.cache.values()]),
     askRuntimes: step("", () =>
@@ -154,11 +162,13 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
         }
         return failures;
       },
-      async putBackRules(tables) {
+      async placeRules(how, tables) {
         let wasAbsent = false;
         for (const [family, batch] of Map.groupBy(tables, (table) => table.family)) {
-          const commands = await step("", () => putBackCommands(batch, world.tables[family]))();
-          if (!guard.puttingBack(family, () => restore(world, family, commands))) throw new Error("the batch failed");
+          const commands = await step(how === "reorder" ? "writing" : "", () =>
+            COMMANDS[how](batch, world.tables[family]),
+          )();
+          if (!guard[how](family, () => restore(world, family, commands))) throw new Error("the batch failed");
           wasAbsent ||= commands.length > 0;
         }
         return wasAbsent;
@@ -192,6 +202,8 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
     store: simulatedStore(world, fails, guard, queue),
     dataplane,
     programs: { deadline: queue.deadline },
+    budget: budgetOf(),
+    handover: { owe: () => undefined },
     view: () => pidNamespace,
     queue,
     cni: () => CNI,

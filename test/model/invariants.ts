@@ -1,8 +1,16 @@
 // What must hold in every history. Each violation begins with the name of its invariant.
+import { DEFAULT_SETTINGS } from "../../src/config/settings.ts";
 import { dnatChainName } from "../../src/firewall/fingerprints.ts";
 import { addressesOf, idKey } from "../../src/store/record.ts";
 import { notesIn } from "./store.ts";
 import { DNAT, hasRule, liveInterfaces, momentOf, rulesOf, winnerOf } from "./world.ts";
+
+const GRACE_SECONDS = DEFAULT_SETTINGS.graceSeconds;
+
+const runningInterfaces = (world) =>
+  liveInterfaces(world).filter((each) =>
+    world.namespaces.some(({ pids, interfaces }) => pids.length > 0 && interfaces.includes(each)),
+  );
 
 const isDnat = ({ chain }) => chain !== DNAT;
 
@@ -13,7 +21,7 @@ export function wordOn(world, kind, id) {
 }
 
 /** Checks each write of one run of the product, which may know only of what was so before it began. */
-export function watchWrites(world, kind, fault) {
+export function watchWrites(world, kind, fault, isBlind) {
   const broke = (text) => world.violations.push(text);
   const began = {
     tick: world.tick,
@@ -107,7 +115,29 @@ export function watchWrites(world, kind, fault) {
       }
     },
 
-    puttingBack(family, write) {
+    reorder(family, write) {
+      const rules = () => [...world.tables[family].values()].flat().sort().join();
+      const wins = (each) => rulesOf(each).some(({ text }) => text === winnerOf(world, family, each.port));
+      const [before, winners] = [rules(), world.everAttached.filter(wins)];
+      const written = write();
+      if (rules() !== before) broke("order: a reorder changed which rules there are");
+      const isInJournal = ({ id }) => world.journal.some((entry) => entry.event === "reorder" && entry.id === id);
+      for (const loser of winners.filter((each) => !wins(each))) {
+        if (!isInJournal(loser)) broke(`journal: ${loser.id} lost its place, and is not in it`);
+        if (hadWord("holds", loser.id)) broke(`hold: a sweep took the port of ${loser.id}`);
+        if (!settled().includes(loser) || !loser.isKnown || isBlind) continue;
+        if (loser.ranSince < began.tick && runningInterfaces(world).includes(loser))
+          broke(`order: the running ${loser.id} lost port ${loser.port}`);
+        const isOlder = (each) => each.port === loser.port && wins(each) && each.isKnown && each.addedAt < loser.addressedAt;
+        if (world.uptime - loser.assignedAt < GRACE_SECONDS && settled().some(isOlder))
+          broke(`order: the starting ${loser.id} lost port ${loser.port} to an older pod`);
+      }
+      return written;
+    },
+
+    restoreOrder: (_, write) => write(),
+
+    putBack(family, write) {
       if (kind !== "undo") return write();
       const wins = (each) => rulesOf(each).some(({ text }) => text === winnerOf(world, family, each.port));
       const [winners, before] = [settled().filter(wins), [...world.tables[family].values()].flat()];
@@ -142,6 +172,24 @@ export function watchPort(world, iface) {
     if (isIntact && isBlocked && isAnothers && !warnings.some(({ code }) => code === "port-blocked"))
       world.violations.push(`silence: ${iface.id} lost port ${iface.port} to ${blocker}`);
   };
+}
+
+/** After a healthy sweep, which has given these verdicts. */
+export function checkNoUnsureOwnerBlocks(world, { judgements }) {
+  for (const each of runningInterfaces(world).filter(
+    (iface) => iface.isKnown && rulesOf(iface).every((rule) => hasRule(world, rule)),
+  )) {
+    const winner = winnerOf(world, "ipv4", each.port);
+    const blocks = ({ verdict, owner, obstacle }) =>
+      verdict === "unsure" &&
+      !owner.held &&
+      !obstacle &&
+      owner.id !== each.id &&
+      winner?.includes(dnatChainName(owner.network, owner.id));
+    const isFirm = ({ owner, obstacle }) => owner.held || obstacle;
+    if (judgements.some(blocks) && !judgements.some(isFirm))
+      world.violations.push(`rescue: ${each.id} stays behind ${winner}`);
+  }
 }
 
 export function checkLivePods(world, when) {

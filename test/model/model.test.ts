@@ -30,6 +30,8 @@ test("no history breaks an invariant", { timeout: sized(LONG.timeout, 0) }, asyn
     "remove-failed",
     "put-back",
     "undo",
+    "reorder",
+    "reorder-failed",
     "repair",
     "adopt",
     "served: ADD",

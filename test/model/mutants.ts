@@ -148,6 +148,22 @@ export const MUTANTS = {
     "true",
   ),
 
+  "a live pod going first": mutant("rescue: \\w+ stays", "verdict/passing.ts", "live.beatenBy &&", "false &&"),
+  "two live pods keeping their order": mutant(
+    "order: the running",
+    "verdict/passing.ts",
+    'if (verdict === "live")',
+    "if (false)",
+  ),
+  "a starting pod keeping its port": mutant(
+    "order: the starting",
+    "verdict/passing.ts",
+    "!mayBeStarting(owner, live.judgement.owner, facts)",
+    "true",
+  ),
+  "no reorder while the kernel cannot be read": mutant("order: the running", "verdict/passing.ts", "isBlind ||", ""),
+  "a hold keeping its place": mutant("hold", "verdict/passing.ts", "owner.held ||", ""),
+
   holds: mutant("hold", "verdict/plan.ts", "!owner.held &&", ""),
   "repair needing a proof of life": mutant(
     "dead rules",

@@ -4,9 +4,9 @@ import { surveyNode } from "../../src/sweep/gather.ts";
 import { emptyOutcome } from "../../src/sweep/outcome.ts";
 import { findShortfalls, repair } from "../../src/sweep/repair.ts";
 import { sweep } from "../../src/sweep/sweep.ts";
-import { removalsSinceAdd, undo } from "../../src/sweep/undo.ts";
+import { changesSinceAdd, undo } from "../../src/sweep/undo.ts";
 import { simulatedEnv } from "./env.ts";
-import { checkLivePods, checkNothingDeadIsLeft } from "./invariants.ts";
+import { checkLivePods, checkNothingDeadIsLeft, checkNoUnsureOwnerBlocks } from "./invariants.ts";
 import { MISHAPS } from "./mishaps.ts";
 import { runtimesOf } from "./runtimes.ts";
 import { isAt, letTimePass, newWorld } from "./world.ts";
@@ -57,11 +57,9 @@ function commandsOn(world) {
       if (!action.fault) env.guard.repairEnded();
     },
     undo(pause, action) {
-      const removals = removalsSinceAdd(
-        world.journal,
-        world.journal.filter(({ event }) => event === "remove").at(-1 - action.address)?.id,
-      );
-      return removals.length > 0 && undo(envFor("undo", pause, action), removals, {}, emptyOutcome());
+      const changed = world.journal.filter(({ event }) => event === "remove" || event === "reorder");
+      const { id } = changed.at(-1 - action.address) ?? {};
+      return id && undo(envFor("undo", pause, action), changesSinceAdd(world.journal, id), {}, emptyOutcome());
     },
     async force(pause, action) {
       const env = envFor("force", pause, action);
@@ -124,15 +122,21 @@ export async function play({ climate, actions }) {
   if (world.needsSweep) await healthySweep();
   checkLivePods(world, "once all calls have returned");
 
-  // The node calms down: its pods run and are recorded, and what is left of the dead ones ends without a DEL.
-  // A pause process whose recorded interface was taken away may linger, and must not keep that interface's rules.
+  // Its pods run, beside what is left of the dead ones.
   const inUse = [...world.pods.values()].map(({ netns }) => netns);
+  for (const pod of world.pods.values()) runtimes.run(pod);
+  if (inUse.length > 0 && world.namespaces.some((netns) => netns.id && !inUse.includes(netns))) {
+    letTimePass(world, 130);
+    checkNoUnsureOwnerBlocks(world, await healthySweep());
+  }
+
+  // The node calms down: its pods are recorded, and what is left of the dead ones ends without a DEL.
+  // A pause process whose recorded interface was taken away may linger, and must not keep that interface's rules.
   // Rules that came back after their record had gone are another matter: by all that is left, that pod runs.
   const cameBack = ({ id }) =>
     world.journal.some((entry) => entry.id === id && ["put-back", "repair"].includes(entry.event));
   for (const netns of world.namespaces)
     if (netns.id && !inUse.includes(netns) && (!netns.mayLinger || cameBack(netns))) runtimes.destroy(netns);
-  for (const pod of world.pods.values()) runtimes.run(pod);
   for (const slot of world.pods.keys()) await runtimes.check(alone, { slot });
   for (const pod of world.pods.values()) {
     const [iface] = pod.netns.interfaces;

@@ -47,6 +47,7 @@ export function runtimesOf(world) {
     }
     const session = {
       ...simulatedEnv(world, pause, { kind: "call", fault, late, givesUp, runtime: pod.runtime }),
+      network,
       outcome: emptyOutcome(),
       call: {
         ...{ verb, id, ifname, network, netns: pod.netns.path, criSandbox: pod.runtime !== "podman" },
@@ -107,7 +108,7 @@ export function runtimesOf(world) {
   }
 
   async function attach(pause, pod, shape, { address, unrecorded, uncached, fault, late, givesUp, diesAfter }) {
-    const iface = { id: pod.id, addresses: [], shown: [], ...shape };
+    const iface = { id: pod.id, addresses: [], shown: [], ranSince: world.tick, ...shape };
     world.everAttached.push(iface);
     releaseLeases(iface);
     const main = [
@@ -177,6 +178,7 @@ export function runtimesOf(world) {
 
   /** The sandbox's process starts, and a guest takes its addresses off the interfaces. */
   function run(pod) {
+    if (pod.netns.pids.length === 0) for (const iface of pod.netns.interfaces) iface.ranSince = world.tick;
     startProcess(world, pod.netns);
     world.runtimes[pod.runtime]?.listed.set(pod.id, "running");
     if (pod.isGuest) for (const iface of pod.netns.interfaces) iface.shown = [];

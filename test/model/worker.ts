@@ -22,7 +22,7 @@ const seen = {};
 const holds = fc.asyncProperty(histories, async (history) => {
   const { violations, events } = await play(history);
   for (const event of events) seen[event] = (seen[event] ?? 0) + 1;
-  const relevant = violations.filter((violation) => violation.startsWith(mutant?.invariant ?? ""));
+  const relevant = violations.filter((violation) => new RegExp(`^${mutant?.invariant ?? ""}`).test(violation));
   if (relevant.length > 0) throw new Error(relevant.join("\n"));
 });
 const result = await fc.check(holds, {

@@ -1,0 +1,59 @@
+// What a plugin call works with, and so does the follow-up that finishes its work.
+
+import * as z from "zod/mini";
+import type { Environment } from "../cni/environment.ts";
+import { readConfDir } from "../config/chains.ts";
+import { detectPlatform } from "../config/platforms.ts";
+import type { Settings } from "../config/settings.ts";
+import type { Deadline } from "../host/clock.ts";
+import { shortHash } from "../host/hash.ts";
+import { programsOn, STANDARD_PATH, splitPath } from "../host/programs.ts";
+import { inodeOf } from "../netns/identity.ts";
+import type { Journal } from "../store/journal.ts";
+import { openStore } from "../store/store.ts";
+import { type Budget, budgetOf } from "../sweep/budget.ts";
+import { openDataplane } from "../sweep/dataplane.ts";
+import type { Env } from "../sweep/env.ts";
+
+export interface PluginEnv extends Env {
+  /** The one whose entry has given the settings. */
+  network: string;
+  /** A hash of all that a sweep of ours depends on. Calls that agree in it can sweep for one another. */
+  view(): string;
+}
+
+interface Setting {
+  network: string;
+  settings: Settings;
+  variables: Environment;
+  budget: Budget;
+}
+
+export function openPluginEnv(
+  { network, settings, variables, budget }: Setting,
+  journal: Journal,
+  deadline: Deadline,
+): PluginEnv {
+  const store = openStore(settings.dataDir, journal);
+  // portmap was given this same PATH, so it leads to the iptables that portmap used.
+  const path = splitPath(variables.PATH);
+  const programs = programsOn(path.length > 0 ? path : STANDARD_PATH, deadline);
+  const cni = () => {
+    const confDir = store.installation.read("current")?.confDir ?? detectPlatform().confDir;
+    return { confDir, ...readConfDir(confDir), binDirs: splitPath(variables.CNI_PATH) };
+  };
+  const view = () => {
+    const namespaces = (["net", "mnt", "pid"] as const).map((kind) => inodeOf("self", kind));
+    return shortHash(JSON.stringify([settings, network, programs.path, namespaces]), 16);
+  };
+  const base = { caller: "plugin", settings, store, programs, budget, cni } as const;
+  return { ...base, dataplane: openDataplane(base), network, view };
+}
+
+/** A bad value must not fail a pod, so it gives the default and a complaint. */
+export function budgetIn({ LEDGER_BUDGET_MS: written }: Environment): { budget: Budget; complaint?: string } {
+  if (!written) return { budget: budgetOf() };
+  const parsed = z.coerce.number().check(z.gte(500), z.lte(600_000)).safeParse(written);
+  const complaint = "LEDGER_BUDGET_MS is ignored: it must be a number from 500 to 600000";
+  return parsed.success ? { budget: budgetOf(parsed.data) } : { budget: budgetOf(), complaint };
+}
