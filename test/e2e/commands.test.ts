@@ -133,14 +133,14 @@ test("gc --id --force removes one unsure owner after showing its evidence, and r
   expect((await node.ledger("gc", "--id", "abd", "--force")).status).toBe(1);
   await node.ledger("gc", "--id", "abc1");
   await node.ledger("gc", "--id", "abc1", "--force", "--dry-run");
-  expect(await node.isSilent(80)).toBe(true);
+  expect(await node.hasRules(stuck)).toBe(true);
 
   const { status, stdout } = await node.ledger("gc", "--id", "abc1", "--force");
   expect([status, stdout]).toEqual([
     0,
     expect.stringMatching(/evidence on default\/stuck.*in which no process runs.*Removed/s),
   ]);
-  expect([await node.answer(80), await node.hasRules(other)]).toEqual(["new", true]);
+  expect([await node.hasRules(stuck), await node.hasRules(other)]).toEqual([false, true]);
 });
 
 test("undo --force puts back exactly what went, and holds it until a forced gc", async () => {

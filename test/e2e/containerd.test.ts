@@ -30,6 +30,15 @@ test("a NOTREADY sandbox whose namespace is still mounted gives way to its succe
   expect([await node.rules(), warningsOf(node)]).toEqual([expect.not.stringContaining("CNI-DN-"), []]);
 });
 
+test("the socket file of a runtime that is gone leaves no owner unsure, while another runs the pods", async () => {
+  const { node, containerd } = await useContainerd();
+  await containerd.runPod("web", [80]);
+  const old = await node.deadPod("old", { ports: [81], recorded: false });
+  node.write("/run/dockershim.sock", "");
+  await node.must([node.binary, "gc", "--all", "--grace-seconds", "0"]);
+  expect([await node.hasRules(old), await node.findings()]).toEqual([false, []]);
+});
+
 test("nothing goes while containerd is frozen, stopped or starting", async () => {
   const { node, containerd } = await useContainerd();
   await containerd.runPod("web", [80]);

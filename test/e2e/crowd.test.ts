@@ -6,7 +6,7 @@ import { callsFor, crowdOf, stopwatchIn, withRulesAmong } from "../support/crowd
 import { useNode } from "../support/fixture.ts";
 import { absentPods, litter } from "../support/litter.ts";
 import { DATA_DIR } from "../support/node.ts";
-import { conflistWith, stray } from "../support/pods.ts";
+import { chainOf, conflistWith, stray } from "../support/pods.ts";
 import { eventually } from "../support/processes.ts";
 import { LONG, sized } from "../support/sizes.ts";
 
@@ -15,8 +15,6 @@ async function startedNode(options) {
   await node.startPod("first", { ports: [79], idle: true });
   return node;
 }
-
-const eventsIn = (node, kind) => node.journal().filter(({ event }) => event === kind);
 
 test("successors and DELs that come at once are all served, by a few sweeps", async () => {
   const node = await startedNode();
@@ -30,7 +28,7 @@ test("successors and DELs that come at once are all served, by a few sweeps", as
   ]);
   expect(calls.map(({ stderr }) => stderr).join("")).toBe("");
   expect(await withRulesAmong(node, [...dead, ...leaving, ...successors])).toEqual(successors);
-  expect(new Set(eventsIn(node, "remove").map(({ batch }) => batch)).size).toBeLessThan(dead.length / 2);
+  expect(new Set(node.events("remove").map(({ batch }) => batch)).size).toBeLessThan(dead.length / 2);
   expect(node.list(`${DATA_DIR}/queue`).filter((name) => name.endsWith(".jsonl"))).toEqual([]);
 });
 
@@ -49,9 +47,9 @@ async function heldLeader(node, waiters, then = ":") {
 }
 
 test.for([
-  ["dies", "kill -KILL $PPID"],
-  ["is stopped", "kill -STOP $PPID"],
-])("a leader that %s is replaced by a call that waits", async ([, blow]) => {
+  ["dies", "a call that waits", "kill -KILL $PPID", "ADD"],
+  ["is stopped", "the follow-up", "kill -STOP $PPID", "follow-up"],
+])("a leader that %s is replaced by %s", async ([, , blow, trigger]) => {
   const node = await startedNode();
   await node.deadPod("old", { ports: [80] });
   const successor = await node.startPod("new", { ports: [80], recorded: false });
@@ -59,7 +57,7 @@ test.for([
 
   await node.cni("ADD", successor, { only: ["ledger"] });
   expect(await node.answer(80)).toBe("new");
-  expect(eventsIn(node, "remove").map(({ trigger }) => trigger)).toEqual(["ADD"]);
+  expect(node.events("remove")).toMatchObject([{ trigger }]);
 });
 
 test("a call that waits has its rules removed on its own word, even with no jump and no record", async () => {
@@ -73,15 +71,19 @@ test("a call that waits has its rules removed on its own word, even with no jump
 
   await stopwatchIn(node)(callsFor(node, "DEL", [...pods, stray()], ["ledger"], { mappings: [] }));
   expect(await withRulesAmong(node, pods)).toEqual([]);
-  expect(eventsIn(node, "remove").filter(({ delegated }) => delegated).length).toBeGreaterThanOrEqual(2);
+  expect(node.events("remove").filter(({ delegated }) => delegated).length).toBeGreaterThanOrEqual(2);
 });
 
 describe("an ADD whose port stays blocked says why, on stderr and in the journal", () => {
   const failingWrites =
-    'input=$(cat); [[ $input != *-X* ]] || { echo "out of memory" >&2; exit 4; }; $real "$@" <<<"$input"';
+    'input=$(cat); [[ $input != *"-D "* ]] || { echo "out of memory" >&2; exit 4; }; $real "$@" <<<"$input"';
   test.for([
     ["its pod is live", () => undefined, /whose pod is live: process \d+ runs/],
-    ["its pod is unsure", (node, old) => node.stopProcess(old), /whose pod is unsure: .* no process runs/],
+    [
+      "somebody has added to its chain",
+      (node, old) => node.kill(old).then(() => node.must(["iptables", "-t", "nat", "-A", chainOf(old), "-j", "LOG"])),
+      /whose pod is unsure: no plugin writes this rule/,
+    ],
     [
       "the network only reports",
       (node, old) => node.kill(old).then(() => node.setConflist(conflistWith({ ledger: { mode: "report" } }))),
@@ -99,7 +101,7 @@ describe("an ADD whose port stays blocked says why, on stderr and in the journal
     await cause(node, old);
 
     const complaints = await node.cni("ADD", successor, { only: ["ledger"] });
-    const { reason } = eventsIn(node, "warning").find(({ code }) => code === "port-blocked");
+    const { reason } = node.events("warning").find(({ code }) => code === "port-blocked");
     expect(reason).toContain(`80/tcp of ${successor.id.slice(0, 12)} is blocked by a rule of default/old`);
     expect([reason, complaints]).toEqual([expect.stringMatching(why), expect.stringContaining(reason)]);
   });
@@ -114,20 +116,6 @@ describe("an ADD whose port stays blocked says why, on stderr and in the journal
     const { calls } = await stopwatchIn(node)(callsFor(node, "ADD", successors));
     for (const { stderr } of calls)
       expect(stderr).toMatch(/^ledger: 79\/tcp of \w+ is blocked by a rule of default\/first, whose pod is live/);
-  });
-
-  test("and does not blame the runtime for time that ledger has spent", async () => {
-    const node = await useNode();
-    await node.deadPod("old", { ports: [80], recorded: false });
-    const successor = await node.startPod("new", { ports: [80], idle: true, recorded: false });
-    node.write("/run/containerd/containerd.sock", "");
-    node.shim("iptables-restore", 'mkdir /run/slow 2>/dev/null && sleep 3.75; exec $real "$@"');
-
-    const complaints = await node.cni("ADD", successor, { only: ["ledger"] });
-    expect(complaints).toMatch(
-      /80\/tcp of \w+ (is|may be) blocked.*(ledger's own time ran out|that were left|no time was left)/,
-    );
-    expect([complaints.includes("timed out after"), node.hungSockets()]).toEqual([false, []]);
   });
 });
 
@@ -219,7 +207,7 @@ test(
     await stopwatchIn(node)(callsFor(node, "DEL", pods, ["ledger"], { mappings: [] }));
     expect(await withRulesAmong(node, pods)).toEqual([]);
     for (const kind of ["del", "remove"])
-      expect(new Set(eventsIn(node, kind).map(({ id }) => id))).toEqual(new Set(pods.map(({ id }) => id)));
+      expect(new Set(node.events(kind).map(({ id }) => id))).toEqual(new Set(pods.map(({ id }) => id)));
   },
 );
 

@@ -142,7 +142,7 @@ test("a UDP flow that outlives a clean DEL is `pinned-flow`, which gc flushes, a
     ["pinned-flow", "not-in-chain"],
   ]);
 
-  expect((await node.ledger("gc")).stdout).toContain("Flushed 1 UDP flow");
+  expect((await node.ledger("gc")).stdout).toContain("Flushed 1 flow");
   expect([await node.answer("53/udp", { sourcePort: 40_000 }), await node.must(["conntrack", "-L"])]).toEqual([
     "host",
     expect.stringContaining("10.43.0.9"),

@@ -3,11 +3,10 @@
 import { describe, expect, test } from "vitest";
 import { shortHash } from "../../src/host/hash.ts";
 import { idKey } from "../../src/store/record.ts";
-import { withRulesAmong } from "../support/crowd.ts";
 import { useNode } from "../support/fixture.ts";
 import { absentPods, litter } from "../support/litter.ts";
 import { DATA_DIR } from "../support/node.ts";
-import { conflistWith, stray } from "../support/pods.ts";
+import { conflistWith, newId, within } from "../support/pods.ts";
 
 /** Twice the promise: a call that waits for what hangs takes minutes, and a busy test machine takes a little longer. */
 const GENEROUS_SECONDS = 10;
@@ -40,15 +39,19 @@ describe.for(["bun", "pkg"])("the %s binary", (binary) => {
   test("ends in time when iptables hangs, and says that the port may be blocked", async () => {
     const { node, successor } = await blockedNode({ binary });
     node.shim("iptables-restore", "sleep 600");
-    expect(await callInTime(node, "ADD", successor)).toMatch(/80\/tcp of \w+ may be blocked/);
-    expect(await callInTime(node, "DEL", successor)).toContain("timed out");
+    expect(await callInTime(node, "ADD", successor, within(2))).toMatch(/80\/tcp of \w+ may be blocked/);
+    expect(await callInTime(node, "DEL", successor, within(2))).toContain("timed out");
   });
 
   test("ends in time, with its result, inside a system call that hangs", async () => {
     const { node, successor } = await blockedNode({ binary });
     // The misspelt key is logged to a full pipe that nobody reads.
     const before = "mkfifo /run/full; exec 2<>/run/full; head -c 65536 /dev/zero >&2";
-    await callInTime(node, "ADD", successor, { before, conflist: conflistWith({ ledger: { mdoe: "report" } }) });
+    await callInTime(node, "ADD", successor, {
+      before,
+      conflist: conflistWith({ ledger: { mdoe: "report" } }),
+      ...within(2),
+    });
   });
 });
 
@@ -121,17 +124,23 @@ test("an ADD removes more dead owners of its port than one batch holds", async (
   expect([(await node.startPod("new", { ports: [80] })).complaints, await node.answer(80)]).toEqual(["", "new"]);
 });
 
-test("a call that has no time for all removals says how many it has left", async () => {
+test("a budget that is no number is ignored, with a warning", async () => {
+  const { node, successor } = await blockedNode();
+  const complaints = await callInTime(node, "ADD", successor, { env: { LEDGER_BUDGET_MS: "5s" } });
+  expect([complaints, await node.answer(80)]).toEqual([expect.stringContaining("LEDGER_BUDGET_MS is ignored"), "new"]);
+});
+
+test("a pile of leaked result files is not read, and the pod's own still is", async () => {
   const node = await useNode();
-  await node.startPod("first", { ports: [79], idle: true });
-  const dead = absentPods(520);
-  await litter(node, dead);
-  // The first batch ends nearly 4 s after the call began, which is too late for a second.
-  const until = "until (( $(date +%s%3N) - $(cat /run/began) > 3950 )); do sleep 0.02; done";
-  node.shim("iptables-restore", `input=$(cat); $real "$@" <<<"$input" || exit; [[ $input != *-X* ]] || ${until}`);
-  const complaints = await callInTime(node, "DEL", stray(), { before: "date +%s%3N >/run/began" });
-  expect([complaints, (await withRulesAmong(node, dead)).length]).toEqual([
-    expect.stringContaining("and 19 more: time ran out"),
-    20,
-  ]);
+  const old = await node.deadPod("old", { ports: [80], recorded: false });
+  node.cache(old);
+  for (let index = 0; index < 1001; index++)
+    for (const name of [`cbr0-${newId()}-eth0`, `cni-loopback-${newId()}-lo`])
+      node.write(`/var/lib/cni/results/${name}`, "{}");
+  const successor = await node.startPod("new", { ports: [80], recorded: false });
+
+  const { command, ...call } = node.callFor("ADD", successor, "ledger");
+  await node.must(["strace", "-fo/run/trace", "-e%file", ...command], call);
+  const touched = new Set(node.read("/run/trace").match(/(?<=\/results\/)[\w-]+/g));
+  expect([touched, await node.answer(80)]).toEqual([new Set([`cbr0-${old.id}-eth0`]), "new"]);
 });

@@ -2,7 +2,7 @@ import { describe, expect, test } from "vitest";
 import { useNode } from "../support/fixture.ts";
 import { absentPods, litter } from "../support/litter.ts";
 import { DATA_DIR } from "../support/node.ts";
-import { chainOf, conflistWith, stray } from "../support/pods.ts";
+import { chainOf, conflistWith, stray, within } from "../support/pods.ts";
 import { eventually } from "../support/processes.ts";
 import { LONG, reportFigures, SEED, seeded, sized } from "../support/sizes.ts";
 
@@ -218,11 +218,11 @@ describe.each(["bun", "pkg"])("the %s binary's calls succeed, and say why they c
     const mend = await fault(node);
     for (const verb of ["ADD", "DEL"]) {
       const began = performance.now();
-      expect(await node.cni(verb, successor, { only: ["ledger"] })).toContain(complaint);
+      expect(await node.cni(verb, successor, { only: ["ledger"], ...within(sized(2, 5)) })).toContain(complaint);
       reportFigures(`${binary} ${verb} when ${when}: ${Math.round(performance.now() - began)} ms`);
     }
-    mend();
     expect(await node.hasRules(old)).toBe(true);
+    mend();
     await node.kill(successor);
     await expectToRecover(node, web);
   });

@@ -55,3 +55,52 @@ test("a flow in a conntrack zone is moved, and a TCP connection to the same targ
   expect(await node.must(["conntrack", "-L", "-p", "tcp"])).toContain("dport=53");
   expect(await node.answer("53/udp", SENDER)).toBe("new");
 });
+
+test.for(["the successor's ADD", "an ordinary DEL", "gc, once the rule has gone"])(
+  "an SCTP association is moved by %s",
+  async (trigger) => {
+    const node = await useNode();
+    const [old, bystander] = [
+      await node.startPod("old", { ports: ["3868/sctp"], idle: true }),
+      await node.startPod("other", { idle: true }),
+    ];
+    // The kernel may lack SCTP sockets, so the associations are written as a peer's packets would leave them.
+    for (const [port, { address }] of [old, bystander].entries()) {
+      const original = ["-s", "192.0.2.2", "-d", "192.0.2.1", "--sport", `${5000 + port}`, "--dport", "3868"];
+      const reply = [
+        "-r",
+        address,
+        "-q",
+        "192.0.2.2",
+        "--reply-port-src",
+        "3868",
+        "--reply-port-dst",
+        `${5000 + port}`,
+      ];
+      await node.must([
+        "conntrack",
+        "-I",
+        "-p",
+        "sctp",
+        "-t",
+        "300",
+        "--state",
+        "ESTABLISHED",
+        "--orig-vtag",
+        "1",
+        "--reply-vtag",
+        "2",
+        ...original,
+        ...reply,
+      ]);
+    }
+
+    if (trigger === "the successor's ADD")
+      await node.kill(old).then(() => node.startPod("new", { ports: ["3868/sctp"], idle: true }));
+    else await node.cni("DEL", old, { skip: trigger === "an ordinary DEL" ? [] : ["ledger"] });
+    if (trigger.startsWith("gc")) await node.kill(old).then(() => node.must([node.binary, "gc"]));
+    expect((await node.must(["conntrack", "-L", "-p", "sctp"])).match(/src=10\.\S+/g)).toEqual([
+      `src=${bystander.address}`,
+    ]);
+  },
+);

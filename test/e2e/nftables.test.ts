@@ -105,3 +105,25 @@ test("a dead pod's rules go with the one masquerade rule of masqAll, which match
   await node.must([node.binary, "undo", id]);
   expect(await ruleset(node)).toBe(loaded);
 });
+
+test("in portmap 1.6.2's layout, a pod passes an unsure rule for one host address, which stands in an earlier chain", async () => {
+  const node = await useNode({ portmap: { backend: "nftables" } });
+  const [old, successor] = [await node.sandbox("old"), await node.sandbox("new")];
+  for (const pod of [old, successor]) await node.cni("ADD", pod, { only: ["bridge"] });
+  await node.serve(successor);
+  const dnat = ({ address, id }) => `tcp dport 80 dnat to ${address}:80 comment "${id}"`;
+  const entry = "jump hostip_hostports; fib daddr type local jump hostports;";
+  await node.must(["nft", "-f", "-"], {
+    input: `table ip cni_hostport {
+      chain hostip_hostports { ip daddr ${NODE_ADDRESS.ipv4} ${dnat(old)}; }
+      chain hostports { ${dnat(successor)}; }
+      chain prerouting { type nat hook prerouting priority dstnat; ${entry} }
+    }`,
+  });
+  const before = await ruleset(node);
+
+  expect([(await node.json("gc")).reordered.length, (await node.json("gc")).reordered.length]).toEqual([1, 0]);
+  expect(await node.answer(80)).toBe("new");
+  await node.must([node.binary, "undo", old.id]);
+  expect(await ruleset(node)).toBe(before);
+});

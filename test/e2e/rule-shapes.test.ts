@@ -114,7 +114,7 @@ test("gc removes rules in the mode that PATH does not select, and doctor names t
   ]) {
     await node.must(["ln", "-sf", "/usr/sbin/xtables-nft-multi", `/etc/alternatives/${name}`]);
   }
-  await node.startPod("new", { ports: [80] });
+  await node.startPod("new", { ports: [80], recorded: false });
   expect(await node.findings()).toEqual(["stale", "split-backend", "leaked-lease"]);
 
   await node.ledger("gc", "--all");

@@ -1,7 +1,8 @@
 // Work and memory grow with the plugins' rules, and with nothing else.
 
 import { expect, test } from "vitest";
-import { OLD_SEGMENTS_KEPT, SEGMENT_BYTES } from "../../src/store/journal.ts";
+import { CLOSED_SEGMENTS } from "../../src/store/journal.ts";
+import { SEGMENT_BYTES } from "../../src/store/segments.ts";
 import { useNode } from "../support/fixture.ts";
 import { weighWatch } from "../support/memory.ts";
 import { DATA_DIR } from "../support/node.ts";
@@ -53,12 +54,12 @@ test("log and explain go through a full journal without holding it", async () =>
   const [added] = node.journal();
   const other = JSON.stringify({ ...added, id: newId(), pod: { name: "other" }, ports: [] });
   const lines = Math.floor(SEGMENT_BYTES / other.length);
-  for (let segment = 1; segment <= OLD_SEGMENTS_KEPT; segment++)
+  for (let segment = 1; segment <= CLOSED_SEGMENTS.journal; segment++)
     node.write(`${DATA_DIR}/journal-${String(segment).padStart(10, "0")}-a.jsonl`, `${other}\n`.repeat(lines));
 
   const weighed = (...args) => node.run(["/usr/bin/time", "-f", "%M", node.binary, ...args]);
   const [log, explain] = [await weighed("log"), await weighed("explain", "80", "--json")];
-  expect(log.stdout.trim().split("\n")).toHaveLength(1 + OLD_SEGMENTS_KEPT * lines + 1);
+  expect(log.stdout.trim().split("\n")).toHaveLength(1 + CLOSED_SEGMENTS.journal * lines + 1);
   expect(JSON.parse(explain.stdout).history).toEqual([added]);
   for (const { stderr } of [log, explain]) expect(Number(stderr) / 1024).toBeLessThan(150);
 });

@@ -123,12 +123,18 @@ export function watchWrites(world, kind, fault, isBlind) {
       if (rules() !== before) broke("order: a reorder changed which rules there are");
       const isInJournal = ({ id }) => world.journal.some((entry) => entry.event === "reorder" && entry.id === id);
       for (const loser of winners.filter((each) => !wins(each))) {
+        world.displaced.push(
+          ...rulesOf(loser)
+            .filter(isDnat)
+            .map(({ text }) => text),
+        );
         if (!isInJournal(loser)) broke(`journal: ${loser.id} lost its place, and is not in it`);
         if (hadWord("holds", loser.id)) broke(`hold: a sweep took the port of ${loser.id}`);
         if (!settled().includes(loser) || !loser.isKnown || isBlind) continue;
         if (loser.ranSince < began.tick && runningInterfaces(world).includes(loser))
           broke(`order: the running ${loser.id} lost port ${loser.port}`);
-        const isOlder = (each) => each.port === loser.port && wins(each) && each.isKnown && each.addedAt < loser.addressedAt;
+        const isOlder = (each) =>
+          each.port === loser.port && wins(each) && each.isKnown && each.addedAt < loser.addressedAt;
         if (world.uptime - loser.assignedAt < GRACE_SECONDS && settled().some(isOlder))
           broke(`order: the starting ${loser.id} lost port ${loser.port} to an older pod`);
       }
@@ -163,11 +169,15 @@ export function watchWrites(world, kind, fault, isBlind) {
 /** Call it as an ADD begins, and the result as it ends. A rule that had its port all that time must have been named. */
 export function watchPort(world, iface) {
   const [blocker, earlier] = [winnerOf(world, "ipv4", iface.port), world.removedTexts.length];
-  const own = rulesOf(iface);
+  const [own, passedEarlier] = [rulesOf(iface), world.displaced.length];
   return ({ warnings }) => {
     const removed = world.removedTexts.slice(earlier);
     const isIntact = !iface.wasFlushed && own.every((rule) => hasRule(world, rule) && !removed.includes(rule.text));
-    const isBlocked = blocker && blocker === winnerOf(world, "ipv4", iface.port) && !removed.includes(blocker);
+    const isBlocked =
+      !world.displaced.slice(passedEarlier).includes(blocker) &&
+      blocker &&
+      blocker === winnerOf(world, "ipv4", iface.port) &&
+      !removed.includes(blocker);
     const isAnothers = !blocker?.includes(dnatChainName(iface.network, iface.id));
     if (isIntact && isBlocked && isAnothers && !warnings.some(({ code }) => code === "port-blocked"))
       world.violations.push(`silence: ${iface.id} lost port ${iface.port} to ${blocker}`);

@@ -4,6 +4,8 @@ const climate = {
   ...{ main: "bridge", second: "none", runtimes: ["podman", "podman"], faults: [], mishaps: [], commands: [] },
   ...{ hostLocal: true, crowded: true },
 };
+/** A race that hangs on one step is played at each, so that it outlasts a change in how many steps a sweep takes. */
+const EVERY_STEP = Array.from({ length: 48 }, (_, index) => index);
 const act = (kind, fields) => ({ kind, steps: Number.POSITIVE_INFINITY, task: 0, how: "clean", ...fields });
 
 /** A DEL waits for another call's sweep and gives up. Its ID is back at the same address before that sweep goes on. */
@@ -22,7 +24,7 @@ const backBeforeTheLeaderEnds = (leaderSteps) => ({
 });
 
 /** A pod's DEL comes while `repair` writes its rules, and its interface goes in the middle of the second look. */
-const goneDuringTheSecondLook = {
+const goneDuringTheSecondLook = (steps) => ({
   climate: { ...climate, runtimes: ["containerd", "containerd"], dualStack: true, crowded: false },
   actions: [
     act("start", { slot: 1, address: 2 }),
@@ -30,23 +32,23 @@ const goneDuringTheSecondLook = {
     act("end", { slot: 1, steps: "until it writes" }),
     act("command", { command: "repair", address: 2, steps: "until it writes" }),
     act("end", { slot: 2, how: "paused" }),
-    act("advance", { task: 1, steps: 29 }),
+    act("advance", { task: 1, steps }),
   ],
-};
+});
 
 /** An ID comes back unrecorded while a sweep judges its last life, and takes its address off the interface. */
-const renumberedBeforeTheSecondLook = {
+const renumberedBeforeTheSecondLook = (steps) => ({
   climate: { ...climate, main: "routed", runtimes: ["containerd", "podman"], caches: true, crowded: false },
   actions: [
     act("start", { slot: 1, address: 0, slow: true }),
     act("start", { slot: 0, address: 2, steps: 0 }),
     act("end", { slot: 1, how: "lost" }),
-    act("advance", { steps: 21 }),
+    act("advance", { steps }),
     act("start", { slot: 2, address: 0 }),
     act("start", { slot: 1, address: 2, unrecorded: true }),
     act("mishap", { slot: 1, mishap: "renumber" }),
   ],
-};
+});
 
 /** A sweep asks the runtime before a sandbox has started, and reads the ledger after another has seen it listed. */
 const listedSinceWeAsked = {
@@ -107,13 +109,39 @@ const interfacesSwapped = {
   ],
 };
 
+/** A pod that nothing speaks for has lost its lease. Another gets a lease for that address, and dies. */
+const anothersLease = {
+  climate: { ...climate, duplicates: true, crowded: false },
+  actions: [
+    act("start", { slot: 0, address: 0, unrecorded: true }),
+    act("mishap", { mishap: "lease", address: 0 }),
+    act("start", { slot: 2, address: 0, unrecorded: true }),
+    act("end", { slot: 2, how: "lost" }),
+    act("sweep", { thorough: true }),
+  ],
+};
+
+/** A pod without a process is passed by the next, and gets one again before that has started. */
+const backWhileItsSuccessorStarts = {
+  climate: { ...climate, crowded: false },
+  actions: [
+    act("start", { slot: 0, address: 0 }),
+    act("mishap", { slot: 0, mishap: "idle" }),
+    act("start", { slot: 1, address: 1, slow: true }),
+    act("run", { slot: 0 }),
+    act("sweep", { thorough: true }),
+  ],
+};
+
 export const RACES = [
+  backWhileItsSuccessorStarts,
+  anothersLease,
   interfacesSwapped,
   pidReused,
   forcedBeforeTheReboot,
   listedSinceWeAsked,
   adoptedBesideAVeth,
   ...[0, "until it writes"].map(backBeforeTheLeaderEnds),
-  goneDuringTheSecondLook,
-  renumberedBeforeTheSecondLook,
+  ...EVERY_STEP.map(goneDuringTheSecondLook),
+  ...EVERY_STEP.map(renumberedBeforeTheSecondLook),
 ];

@@ -38,6 +38,8 @@ export function newWorld(climate) {
     ...disk,
     everAttached: [],
     removedTexts: [],
+    /** The rules that a reorder has taken a port from. */
+    displaced: [],
     events: [],
     violations: [],
   };

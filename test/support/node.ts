@@ -130,6 +130,7 @@ export async function startNode(options = {}) {
         .trim()
         .split("\n")
         .map((line) => JSON.parse(line)),
+    events: (kind) => node.journal().filter(({ event }) => event === kind),
     recordFiles: () =>
       node
         .list(`${DATA_DIR}/records`)

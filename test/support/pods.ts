@@ -140,6 +140,13 @@ export function podActions(node) {
     return pod;
   }
 
+  /** A crash has left its namespace mounted, so it is unsure for ever. */
+  async function leakedPod(name, options) {
+    const pod = await startPod(name, { idle: true, ...options });
+    await stopProcess(pod);
+    return pod;
+  }
+
   /** The kernel gives `heir` the lowest free inode, usually `dead`'s. A test running beside this one may take it first. */
   async function giveInode(dead, heir) {
     const record = JSON.parse(node.read(node.recordFileOf(dead)));
@@ -191,10 +198,14 @@ export function podActions(node) {
     deadPod,
     giveInode,
     hasRules,
+    leakedPod,
     leaseOf,
     inPod,
   };
 }
+
+/** For a call's options: the time that ledger has, in place of its 5 s. */
+export const within = (seconds) => ({ env: { LEDGER_BUDGET_MS: `${seconds * 1000}` } });
 
 /** For a DEL that names no pod of the node. */
 export const stray = () => ({ id: newId(), name: "stray", netns: "", ports: [] });

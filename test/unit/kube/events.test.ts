@@ -76,7 +76,7 @@ test("a note fits the API's limit, and cannot drive a terminal", () => {
   expect(shortened("\u001b[2J")).toBe("\\u001b[2J");
 });
 
-test("only a removal that went through and stayed is announced, and many share an Event", () => {
+test("only a change that went through and stayed is announced, and many share an Event", () => {
   const forwards = [{ protocol: "tcp", hostPort: 80 }];
   const removal = (id, more) => ({
     event: "remove",
@@ -107,7 +107,11 @@ test("only a removal that went through and stayed is announced, and many share a
     ]),
   ).toEqual(["ADD removed the rules of retried for 80/tcp: gone"]);
   expect(notes([..."abcde"].map((id) => removal(id))).slice(3)).toEqual([
-    "Removed the rules of 2 more pods: d for 80/tcp; e for 80/tcp",
+    "ledger removed the rules of 2 more pods: d for 80/tcp; e for 80/tcp",
+  ]);
+  const reorder = (id) => ({ event: "reorder", trigger: "gc", id, forwards, reason: "it yields" });
+  expect(changeNotices([reorder("failed"), { event: "reorder-failed", id: "failed" }, reorder("made")])).toMatchObject([
+    { notice: { reason: "RulesReordered", note: "gc reordered the rules of made for 80/tcp: it yields" } },
   ]);
 });
 

@@ -9,7 +9,7 @@ import {
   readJournalBetween,
 } from "../../../src/store/journal.ts";
 import { SEGMENT_BYTES } from "../../../src/store/segments.ts";
-import { removalsSinceAdd } from "../../../src/sweep/undo.ts";
+import { changesSinceAdd } from "../../../src/sweep/undo.ts";
 import { useDirectory } from "../../support/fixture.ts";
 
 const removal = (id, more) => ({
@@ -44,7 +44,7 @@ test("removals outlast any number of ADDs and DELs, with the ADD that ends their
 
   const entries = [...readJournal(dir)].filter(({ id }) => id !== "passer-by");
   expect(entries.map(({ event, id }) => `${event} ${id}`)).toEqual(["remove dead", "remove back", "add back"]);
-  expect(["dead", "back"].map((id) => removalsSinceAdd(entries, id).length)).toEqual([1, 0]);
+  expect(["dead", "back"].map((id) => changesSinceAdd(entries, id).removals.length)).toEqual([1, 0]);
 });
 
 test("the archive is bounded too", () => {
