@@ -35,7 +35,7 @@ export function writePackages(release: string, architecture: Architecture, nativ
   const work = mkdtempSync(join(output, "package-"));
   const root = join(work, "root");
   cpSync(join(release, "ledger"), join(root, "usr/bin/ledger"));
-  for (const path of ["README.md", "LICENSE", "THIRD-PARTY-NOTICES", "docs"])
+  for (const path of ["README.md", "CHANGELOG.md", "LICENSE", "THIRD-PARTY-NOTICES", "docs"])
     cpSync(join(release, path), join(root, "usr/share/doc", NAME, path), { recursive: true });
   for (const unit of ["ledger.service", "ledger.timer"]) {
     const text = readFileSync(join(release, "deploy/systemd", unit), "utf8");

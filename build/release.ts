@@ -17,7 +17,7 @@ const ARM64_BUN = {
   spec: `@oven/bun-linux-aarch64@${manifest.devDependencies["@oven/bun-linux-x64-baseline"]}`,
   sha512: "4BXmsSKnjOrlGWqZV4x/oWa7AVoR+B6lCXddMzOAXBIm3t50eslg9wb66gmtW1AamEQ1l1CDvmmruysEhqOWMg==",
 };
-const SHIPPED = ["README.md", "LICENSE", "docs", "deploy", "conflist-examples"];
+const SHIPPED = ["README.md", "CHANGELOG.md", "LICENSE", "docs", "deploy", "conflist-examples"];
 
 function arm64Bun(): string {
   const dir = join(ROOT, "build/tools/bun-arm64");
