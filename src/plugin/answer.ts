@@ -1,6 +1,6 @@
 // What a sweep has to tell one of the calls that it served.
 
-import { describePorts, overlap } from "../cni/ports.ts";
+import { describePorts, forwardsMissing, overlap } from "../cni/ports.ts";
 import { describeTable } from "../firewall/rules.ts";
 import { indexBy } from "../host/collections.ts";
 import { shortId } from "../host/text.ts";
@@ -12,7 +12,10 @@ import type { Judgement } from "../verdict/judge.ts";
 import { nameOf } from "../verdict/owners.ts";
 import { unserved } from "./requests.ts";
 
-export function answersFrom({ latest, gone }: Swept, outcome: Outcome): (request: SweepRequest) => SweepAnswer {
+export function answersFrom(
+  { latest, gone, reordered }: Swept,
+  outcome: Outcome,
+): (request: SweepRequest) => SweepAnswer {
   const entries = contestsOf(latest, gone).flatMap((contest) =>
     contest.contenders.map((contender) => ({ contender, contest })),
   );
@@ -52,11 +55,13 @@ export function answersFrom({ latest, gone }: Swept, outcome: Outcome): (request
     const { own = [], others = [] } = Object.groupBy(addresses.flatMap(entriesAt), ({ contender }) =>
       contender.judgement.owner.id === id ? "own" : "others",
     );
+    const passed = reordered.flatMap(({ ahead, forwards }) => (ahead.some((pod) => pod.id === id) ? forwards : []));
     const blockers = own.flatMap(({ contender, contest }) =>
       blockersOf(contender, contest)
+        .map((blocker) => ({ ...blocker, forward: contested(blocker, contender) }))
+        .filter(({ forward }) => forwardsMissing([forward], passed).length > 0)
         .slice(0, 1)
-        .filter(({ judgement, forward }) => judgement.owner.id !== id || !addresses.includes(forward.address))
-        .map((blocker) => ({ ...blocker, forward: contested(blocker, contender) })),
+        .filter(({ judgement, forward }) => judgement.owner.id !== id || !addresses.includes(forward.address)),
     );
     // Which of two backends gets a packet first depends on which was loaded first, and no move can change that.
     const rivals = own.flatMap(({ contender, contest }) =>

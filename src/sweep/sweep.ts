@@ -9,7 +9,7 @@ import { type Inquiry, readFailures, type Survey } from "../verdict/inquiry.ts";
 import type { Owner, Subject } from "../verdict/owners.ts";
 import type { Pass } from "../verdict/passing.ts";
 import { plan, type Removal, textsIn } from "../verdict/plan.ts";
-import { planReorders } from "../verdict/reorder.ts";
+import { planReorders, type Reorder } from "../verdict/reorder.ts";
 import { type Door, withDoor } from "./door.ts";
 import type { Env } from "./env.ts";
 import { survey } from "./gather.ts";
@@ -35,9 +35,11 @@ export interface SweepOptions extends Inquiry {
 
 /** The node as it was found. */
 export interface Swept extends Survey {
-  /** As it was last read, and the text of the rules that were removed after that. */
+  /** As it was last read. */
   latest: Survey;
+  /** What was done after that: the text of the rules that went, and the reorders. */
   gone: Set<string>;
+  reordered: Reorder[];
 }
 
 /** Returns the node as it was found. What was done is added to `outcome`. */
@@ -90,7 +92,7 @@ export async function sweepThrough(door: Door, env: Env, options: SweepOptions, 
     if (!isSettled && !isLast && !door.closedBy()) continue;
     if (failure)
       outcome.problems.push({ code: "write-failed", reason: `cannot put a live pod's rules ahead: ${failure}` });
-    return { ...first, latest: found, gone };
+    return { ...first, latest: found, gone, reordered: failure ? [] : reorders };
   }
 }
 

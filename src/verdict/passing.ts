@@ -33,7 +33,7 @@ export function mayPass(live: Contender, blocker: Contender, facts: Facts): bool
   // Then every owner is unsure, the live ones too, and any may be held.
   const isBlind = [ledger, links, processes, namespaces].some(({ state }) => state === "failed");
   if (isBlind || owner.held || obstacle || !isServing(live)) return false;
-  // A live container yields only the address of its earlier life, and only to itself.
+  // A live container yields only an address of an earlier life: a dead one to anybody, and an unsure one to itself.
   if (verdict === "live")
     return !isLiveContender(blocker) || (blocker.judgement === live.judgement && !isServing(blocker));
   return verdict === "stale" || !mayBeStarting(owner, live.judgement.owner, facts);
@@ -48,10 +48,10 @@ function isServing(contender: Contender): boolean {
 
 /** A pod has no process between its ADD and its start, and so is unsure. If it is the later one, the port is its own. */
 function mayBeStarting(owner: Owner, rival: Owner, facts: Facts): boolean {
-  const addedAt = ({ records, leases }: Owner) =>
+  const addedAt = ({ records, leases, cached }: Owner) =>
     Math.max(
       ...records.map((record) => addedAtOf(record, facts)),
-      ...leases.map(({ writtenMs }) => uptimeAt(writtenMs, facts.now)),
+      ...[...leases, ...cached].map(({ writtenMs }) => uptimeAt(writtenMs, facts.now)),
     );
   return addedAt(owner) > Math.max(addedAt(rival), facts.now.uptime - facts.evidence.graceSeconds);
 }
