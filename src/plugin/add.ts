@@ -4,7 +4,7 @@ import { attemptAsync } from "../host/attempt.ts";
 import type { SweepRequest } from "../store/queue.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import { attachmentEvent } from "../sweep/events.ts";
-import { addNeedsSweep, expectedButIncomplete, withRules } from "../verdict/calls/add.ts";
+import { addNeedsSweep, expectedButIncomplete, probeCallsForSweep, withRules } from "../verdict/calls/add.ts";
 import { clearOverride, currentCall, lookAtOwnRules, observe, openSlot } from "./attachment.ts";
 import type { Session } from "./session.ts";
 
@@ -23,11 +23,15 @@ export async function add(session: Session): Promise<void> {
   const record = rules ? withRules(observed, rules, call.mappings !== undefined) : observed;
   if (record !== observed) slot.store(record);
 
-  const probe = await attemptAsync(() => session.dataplane.probeRules(record));
-  if (addNeedsSweep(record, { previous: slot.previous, rules, probe: probe.ok ? probe.value : undefined })) {
+  if (addNeedsSweep(record, { previous: slot.previous, rules }) || (await mayHaveUnseenRival(session, record))) {
     const { haveSwept } = await import("./queue.ts");
     await haveSwept(session, requestFor(session, record.ports), record);
   }
+}
+
+async function mayHaveUnseenRival({ dataplane }: Session, record: AttachmentRecord): Promise<boolean> {
+  const probe = await attemptAsync(() => dataplane.probeRules(record));
+  return !probe.ok || probeCallsForSweep(record, probe.value);
 }
 
 const requestFor = (session: Session, ports: PortMapping[]): SweepRequest => ({

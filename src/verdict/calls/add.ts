@@ -11,13 +11,9 @@ export interface Neighbourhood {
   previous?: AttachmentRecord;
   /** Undefined if the firewall was not read, because the pod has no ports. */
   rules?: OwnRules;
-  /** Undefined if the kernel could not be asked. */
-  probe?: Probe;
 }
 
-export function addNeedsSweep(record: AttachmentRecord, { previous, rules, probe }: Neighbourhood): boolean {
-  // A dead pod's rules send its traffic to whichever pod has its address now, even one without ports.
-  if (!probe || probe.isTarget) return true;
+export function addNeedsSweep(record: AttachmentRecord, { previous, rules }: Neighbourhood): boolean {
   const addresses = addressesOf(record);
   const leavesRules =
     Boolean(previous?.ports.length) && (record.replaced.length > 0 || previous?.network !== record.network);
@@ -26,12 +22,13 @@ export function addNeedsSweep(record: AttachmentRecord, { previous, rules, probe
   const ownPorts = new Set(record.ports.map(({ protocol, hostPort }) => portKey(protocol, hostPort)));
   const mayCollide = ({ rules }: RuleGroup) =>
     rules.some(({ role, ports }) => role !== "helper" && (ports?.some((port) => ownPorts.has(port)) ?? true));
-  const mayBeBlocked =
-    Boolean(rules?.failures.length) ||
-    rules?.others.some(mayCollide) ||
-    probe.backends.some((backend) => backend !== record.firewall?.backend);
+  const mayBeBlocked = Boolean(rules?.failures.length || rules?.others.some(mayCollide));
   return leavesRules || hasOldRules || (record.ports.length > 0 && mayBeBlocked);
 }
+
+/** A dead pod's rules send its traffic to whichever pod has its address now, and they block a port from any backend. */
+export const probeCallsForSweep = ({ ports, firewall }: AttachmentRecord, { isTarget, backends }: Probe): boolean =>
+  isTarget || (ports.length > 0 && backends.some((backend) => backend !== firewall?.backend));
 
 /** A test of whether an owner's rules could take the packets of these `forwards`, or lead to one of these addresses. */
 export function interferesWith(forwards: Forward[], podAddresses: string[]): (owner: Owner) => boolean {
