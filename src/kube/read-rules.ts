@@ -1,6 +1,7 @@
 // Lists kube-proxy's rules wherever the kernel has any, since a packet meets those of an earlier mode too.
 
 import { FAMILIES, type Family } from "../cni/address.ts";
+import { awaitCpuToCopy } from "../firewall/iptables/legacy-table.ts";
 import { companionOf, hasLegacyNat, type IptablesMode, iptablesIn } from "../firewall/iptables/tools.ts";
 import { chainsAmong, hasTable, ifNftablesAnswers } from "../firewall/nf-tables.ts";
 import { nftFamilyOf } from "../firewall/nftables/names.ts";
@@ -28,6 +29,7 @@ async function stream(programs: Programs, program: string, args: string[], reade
 async function readIptables(programs: Programs, mode: IptablesMode, family: Family) {
   const iptables = await iptablesIn(programs, mode);
   if (!iptables) throw new Error(`${mode} has a nat table, and is not installed`);
+  if (mode === "iptables-legacy") await awaitCpuToCopy(family, "nat", programs.deadline);
   return stream(programs, companionOf(programs, iptables, family, "save"), ["-t", "nat"], iptablesReader(mode, family));
 }
 

@@ -1,5 +1,6 @@
 import { logExporter, logTo } from "../../daemon/exporters/log.ts";
 import { type Watch, watchOnce, watchUntil } from "../../daemon/watch.ts";
+import { yieldWhenStarved } from "../../host/starvation.ts";
 import type { Api } from "../../kube/api.ts";
 import { nodeNameOf } from "../../kube/credentials.ts";
 import { problemsOf } from "../../sweep/outcome.ts";
@@ -51,6 +52,7 @@ export default {
       throw new UsageError(`--kubeconfig is for ${CLUSTER_FLAGS.map((flag) => `--${flag}`).join(" or ")}`);
 
     const api = asksCluster && (await requireApi(context.flags, asksCluster));
+    yieldWhenStarved();
     return untilSignalled((stopped) => runWatch(context, stopped, api));
   },
 } satisfies Command;

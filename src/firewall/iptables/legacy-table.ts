@@ -2,10 +2,12 @@
 
 import type { Family } from "../../cni/address.ts";
 import { tolerate } from "../../host/attempt.ts";
+import type { Deadline } from "../../host/clock.ts";
 import { withDescriptor } from "../../host/files.ts";
 import { int32, libc, SOCK_CLOEXEC } from "../../host/libc.ts";
 import { consistently } from "../../host/netlink.ts";
-import { hasLegacyNat } from "./tools.ts";
+import { awaitCpuFor } from "../../host/starvation.ts";
+import { hasLegacyNat, legacyTables } from "./tools.ts";
 
 const SOCK_DGRAM = 2;
 const SOCKETS = { ipv4: { domain: 2, level: 0 }, ipv6: { domain: 10, level: 41 } };
@@ -14,6 +16,8 @@ const [IPT_SO_GET_INFO, IPT_SO_GET_ENTRIES] = [64, 65];
 const [INFO_BYTES, INFO_SIZE_AT, ENTRIES_SIZE_AT, ENTRIES_AT] = [84, 80, 32, 40];
 /** A chain begins with an entry whose target is ERROR, with the chain's name so far behind that word. */
 const [CHAIN_HEAD, NAME_AT] = ["ERROR\0", 30];
+/** How fast the kernel copies, on a small virtual machine. */
+const BYTES_PER_MS = 300_000;
 
 /** Undefined if there is none. */
 export function readLegacyNat(family: Family) {
@@ -33,22 +37,34 @@ export function readLegacyNat(family: Family) {
   };
 }
 
+/**
+ * The kernel copies a table out under a mutex that every legacy program needs, with or without the xtables lock. So a
+ * starved reader of a large table would stall portmap and kube-proxy.
+ */
+export const awaitCpuToCopy = (family: Family, table: string, deadline: Deadline): Promise<void> =>
+  awaitCpuFor(() => (legacyTables(family).includes(table) ? sizeOf(family, table) / BYTES_PER_MS : 0), deadline);
+
 function readBlock(family: Family): Buffer {
-  const { domain, level } = SOCKETS[family];
   let block = Buffer.alloc(0);
-  withDescriptor(libc("socket", domain, SOCK_DGRAM | SOCK_CLOEXEC, 0), (socket) => {
-    function get(option: number, request: Buffer): Buffer {
-      request.write("nat");
-      libc("getsockopt", socket, level, option, request, int32(request.length));
-      return request;
-    }
-    consistently(() => {
-      const size = get(IPT_SO_GET_INFO, Buffer.alloc(INFO_BYTES)).readUInt32LE(INFO_SIZE_AT);
-      block = Buffer.alloc(ENTRIES_AT + size);
-      block.writeUInt32LE(size, ENTRIES_SIZE_AT);
-      // The kernel refuses if the size has changed since.
-      return tolerate(["EAGAIN"], () => get(IPT_SO_GET_ENTRIES, block)) !== undefined;
-    });
+  consistently(() => {
+    const size = sizeOf(family, "nat");
+    block = Buffer.alloc(ENTRIES_AT + size);
+    block.writeUInt32LE(size, ENTRIES_SIZE_AT);
+    // The kernel refuses if the size has changed since.
+    return tolerate(["EAGAIN"], () => get(family, "nat", IPT_SO_GET_ENTRIES, block)) !== undefined;
   });
   return block;
+}
+
+const sizeOf = (family: Family, table: string) =>
+  get(family, table, IPT_SO_GET_INFO, Buffer.alloc(INFO_BYTES)).readUInt32LE(INFO_SIZE_AT);
+
+/** The kernel answers in `request`. */
+function get(family: Family, table: string, option: number, request: Buffer): Buffer {
+  const { domain, level } = SOCKETS[family];
+  request.write(table);
+  withDescriptor(libc("socket", domain, SOCK_DGRAM | SOCK_CLOEXEC, 0), (socket) =>
+    libc("getsockopt", socket, level, option, request, int32(request.length)),
+  );
+  return request;
 }

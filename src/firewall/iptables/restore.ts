@@ -5,6 +5,7 @@ import { OutOfTime } from "../../host/clock.ts";
 import { once } from "../../host/collections.ts";
 import type { Exit, Programs, RunOptions } from "../../host/programs.ts";
 import { failureOf, outputOf } from "../../host/programs.ts";
+import { awaitCpuToCopy } from "./legacy-table.ts";
 import type { Listing, ListingOptions } from "./listing.ts";
 import { listingReader } from "./listing.ts";
 import type { Iptables } from "./tools.ts";
@@ -13,18 +14,20 @@ import { companionOf, isBefore18, isXtablesLocked } from "./tools.ts";
 const NO_SUCH_CHAIN = /is incompatible|No chain\/target\/match|does not exist|line \d+ failed/;
 
 /**
- * A legacy listing is one copy from the kernel and needs no lock, but iptables-restore takes the xtables lock all the
- * same. If we were starved meanwhile, portmap and kube-proxy would wait. So it gets a file that is each process's own.
+ * A legacy listing is one copy from the kernel and needs no lock, but iptables-restore holds the xtables lock all the
+ * same, while it parses and prints, and portmap and kube-proxy wait. So it gets a file that is each process's own.
  */
 const PRIVATE_LOCK = { XTABLES_LOCKFILE: "/proc/self/status" };
 
 export function openTable(programs: Programs, iptables: Iptables, family: Family, table: string) {
   const restoreProgram = companionOf(programs, iptables, family, "restore");
   const isLegacy = iptables.mode === "iptables-legacy";
+  const awaitCpu = async () => isLegacy && (await awaitCpuToCopy(family, table, programs.deadline));
   const insistsOnLock = once(async () => isLegacy && (await isBefore18(6, programs, iptables)));
 
   /** Without `--noflush`, iptables-restore would wipe the table. */
-  function restore(commands: string[], options: RunOptions): Promise<Exit> {
+  async function restore(commands: string[], options: RunOptions): Promise<Exit> {
+    await awaitCpu();
     // Longer than our own deadline, which thus decides how long the xtables lock is waited for.
     const seconds = Math.ceil(programs.deadline() / 1000) + 1;
     const input = `*${table}\n${commands.join("\n")}\nCOMMIT\n`;
@@ -44,6 +47,7 @@ export function openTable(programs: Programs, iptables: Iptables, family: Family
 
   /** iptables-save prints the whole table, and takes no lock. */
   async function save(options?: ListingOptions) {
+    await awaitCpu();
     const reader = listingReader(options);
     await outputOf(programs, companionOf(programs, iptables, family, "save"), ["-t", table], { onOutput: reader.read });
     return reader.end();
