@@ -1,8 +1,10 @@
 // Which live pod's rule may go ahead of which other. Order needs less proof than removal: no runtime gives one port to
 // two containers, so a later ADD is its word that the earlier one is done with it. If that is wrong, the rules still stand.
 
+import { familyOf } from "../cni/address.ts";
 import type { Table } from "../firewall/rules.ts";
 import { uptimeAt } from "../host/boot-stamp.ts";
+import { isLost } from "./address-use.ts";
 import { blockersOf, type Contender, type Contest, covers, isLiveContender } from "./contests.ts";
 import type { Facts } from "./facts.ts";
 import { isAttachedAt } from "./interfaces.ts";
@@ -33,17 +35,23 @@ export function mayPass(live: Contender, blocker: Contender, facts: Facts): bool
   // Then every owner is unsure, the live ones too, and any may be held.
   const isBlind = [ledger, links, processes, namespaces].some(({ state }) => state === "failed");
   if (isBlind || owner.held || obstacle || !isServing(live)) return false;
-  // A live container yields only an address of an earlier life: a dead one to anybody, and an unsure one to itself.
-  if (verdict === "live")
-    return !isLiveContender(blocker) || (blocker.judgement === live.judgement && !isServing(blocker));
+  if (verdict === "live") {
+    // A live container yields only an address that it has given up. If that may still be in use, then only to itself.
+    const isGivenUp = blocker.judgement.uses.some((use) => use.address === blocker.forward.address && isLost(use));
+    return !isLiveContender(blocker) || (!isServing(blocker) && (isGivenUp || blocker.judgement === live.judgement));
+  }
   return verdict === "stale" || !mayBeStarting(owner, live.judgement.owner, facts);
 }
 
 /** Its owner is live, and the rule leads to an address that it has now. */
 function isServing(contender: Contender): boolean {
   const { judgement, forward } = contender;
-  const isServed = judgement.uses.some(({ address, state }) => address === forward.address && state === "served");
-  return isLiveContender(contender) && (isServed || isAttachedAt(forward.address, judgement.interfaces));
+  const uses = judgement.uses.filter(({ address }) => familyOf(address) === familyOf(forward.address));
+  // A guest shows no address, but if it has only one, that is the one.
+  const isCurrent = uses.some(
+    (use) => use.address === forward.address && (use.state === "served" || (uses.length === 1 && !isLost(use))),
+  );
+  return isLiveContender(contender) && (isCurrent || isAttachedAt(forward.address, judgement.interfaces));
 }
 
 /** A pod has no process between its ADD and its start, and so is unsure. If it is the later one, the port is its own. */

@@ -7,7 +7,7 @@ import { copyAhead } from "../firewall/placement.ts";
 import type { DnatPath, PlacedRule, Rule, Table, TableRules } from "../firewall/rules.ts";
 import { distinct, indexBy } from "../host/collections.ts";
 import { abridge } from "../host/text.ts";
-import { competes, contested, contestsOf, pathsByPort } from "./contests.ts";
+import { competes, contested, contestsOf, covers, pathsByPort } from "./contests.ts";
 import type { Survey } from "./inquiry.ts";
 import { nameOf, type Subject, subjectOf } from "./owners.ts";
 import { mayPass, type Pass, passesIn } from "./passing.ts";
@@ -48,7 +48,7 @@ export function planReorders(survey: Survey, gone: Set<string>, isWanted: (pass:
     const ahead = distinct(own.map(({ live }) => live.judgement.owner));
     const why =
       judgement.verdict === "live"
-        ? "that is the address that it has now"
+        ? "its rules lead to an address that it has given up"
         : `it is ${judgement.verdict}: ${judgement.reason}`;
     return {
       ...subjectOf(owner),
@@ -96,7 +96,12 @@ function movesToEnd(
   for (const rule of moving) {
     for (const { path, behind } of pathsThrough(rule)) {
       const beaten = behind().filter((later) => deciding(path, later) === rule && competes(path, later));
-      for (const later of beaten) if (!isEntitled(later, path)) moving.add(deciding(later, path));
+      // Behind one jump, only the first rule for a packet could take it.
+      const isHidden = (later: DnatPath, index: number) =>
+        later.group !== path.group &&
+        beaten.slice(0, index).some((first) => first.group === later.group && covers(first, later.forward));
+      for (const [index, later] of beaten.entries())
+        if (!isEntitled(later, path) && !isHidden(later, index)) moving.add(deciding(later, path));
     }
   }
   const possible = passes.filter(({ blocker, live }) => !moving.has(deciding(live, blocker)));

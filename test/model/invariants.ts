@@ -130,7 +130,7 @@ export function watchWrites(world, kind, fault, isBlind) {
         );
         if (!isInJournal(loser)) broke(`journal: ${loser.id} lost its place, and is not in it`);
         if (hadWord("holds", loser.id)) broke(`hold: a sweep took the port of ${loser.id}`);
-        if (!settled().includes(loser) || !loser.isKnown || isBlind) continue;
+        if (!settled().includes(loser) || !loser.isKnown || loser.hasLostRecord || isBlind) continue;
         if (loser.ranSince < began.tick && runningInterfaces(world).includes(loser))
           broke(`order: the running ${loser.id} lost port ${loser.port}`);
         const isOlder = (each) =>
@@ -173,11 +173,10 @@ export function watchPort(world, iface) {
   return ({ warnings }) => {
     const removed = world.removedTexts.slice(earlier);
     const isIntact = !iface.wasFlushed && own.every((rule) => hasRule(world, rule) && !removed.includes(rule.text));
+    const displaced = world.displaced.slice(passedEarlier);
+    const hasMoved = [blocker, ...own.map(({ text }) => text)].some((text) => displaced.includes(text));
     const isBlocked =
-      !world.displaced.slice(passedEarlier).includes(blocker) &&
-      blocker &&
-      blocker === winnerOf(world, "ipv4", iface.port) &&
-      !removed.includes(blocker);
+      blocker && blocker === winnerOf(world, "ipv4", iface.port) && !removed.includes(blocker) && !hasMoved;
     const isAnothers = !blocker?.includes(dnatChainName(iface.network, iface.id));
     if (isIntact && isBlocked && isAnothers && !warnings.some(({ code }) => code === "port-blocked"))
       world.violations.push(`silence: ${iface.id} lost port ${iface.port} to ${blocker}`);
@@ -197,7 +196,8 @@ export function checkNoUnsureOwnerBlocks(world, { judgements }) {
       owner.id !== each.id &&
       winner?.includes(dnatChainName(owner.network, owner.id));
     const isFirm = ({ owner, obstacle }) => owner.held || obstacle;
-    if (judgements.some(blocks) && !judgements.some(isFirm))
+    const isLive = judgements.some(({ owner, verdict }) => owner.id === each.id && verdict === "live");
+    if (isLive && judgements.some(blocks) && !judgements.some(isFirm))
       world.violations.push(`rescue: ${each.id} stays behind ${winner}`);
   }
 }

@@ -140,7 +140,14 @@ export function runtimesOf(world) {
         hostLink: link?.name,
         sandboxPath: pod.netns.path,
       };
-      world.cache.set(keyOf(iface), { id, ifname, network, criSandbox: true, ...result, writtenMs: world.wallMs });
+      world.cache.set(keyOf(iface), {
+        id,
+        ifname,
+        network,
+        criSandbox: pod.runtime !== "podman",
+        ...result,
+        writtenMs: world.wallMs,
+      });
     }
     Object.assign(iface, { addedAt: world.tick, isRecorded: !unrecorded, isKnown: !unrecorded && fault !== "blind" });
     return true;

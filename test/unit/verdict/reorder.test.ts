@@ -8,7 +8,7 @@ import { planReorders } from "../../../src/verdict/reorder.ts";
 import { NOW, surveyOf, tableFrom } from "../../support/evidence.ts";
 
 /** A pod is written as `name ports [hostIP]`. It is live if its name starts with "live", and else has no process. */
-function nodeOf(pods, { startedAt = {}, extra = [] }) {
+function nodeOf(pods, { startedAt = {}, extra = [], detached }) {
   const parts = pods.map((pod, index) => {
     const [id, ports, hostIP] = pod.split(" ");
     const [chain, address] = [dnatChainName("cbr0", id), `10.42.0.${index + 2}`];
@@ -36,7 +36,14 @@ function nodeOf(pods, { startedAt = {}, extra = [] }) {
     };
   });
   const tables = [tableFrom([...parts.flatMap(({ lines }) => lines), ...extra].join("\n"))];
-  return { tables, records: parts.map(({ record }) => record), namespaces: parts.map(({ netns }) => netns) };
+  const attached = parts.filter(({ record }) => record.id !== detached);
+  const sandboxes = detached ? [{ id: detached, state: "running", stateName: "ready" }] : [];
+  return {
+    tables,
+    records: attached.map(({ record }) => record),
+    namespaces: attached.map(({ netns }) => netns),
+    runtimes: [{ outcome: "listed", socket: "cri", runtime: "containerd", uptime: NOW.uptime, sandboxes }],
+  };
 }
 
 const held = (...ids) => ({ holds: ids.map(idKey) });
@@ -49,6 +56,7 @@ const ROWS = [
   ["nor does one on another host address", ["unsure 80 192.0.2.1", "live 80 192.0.2.3"], "unsure live"],
   ["two live pods stay a conflict", ["live1 80", "live2 80"], "live1 live2"],
   ["and keep their order when they pass", ["unsure 80", "live1 80", "live2 80"], "live1 live2 unsure"],
+  ["a live pod whose address is gone, with no record, gives way", ["live1 80", "live2 80"], "live2 live1", { detached: "live1" }],
   ["two unsure pods stay", ["a 80", "b 80"], "a b"],
   ["a held pod stays", ["unsure 80", "live 80"], "unsure live", held("unsure")],
   ["nothing moves where a held pod has the port anyway", ["held 80", "unsure 80", "live 80"], "held unsure live", held("held")],
