@@ -118,7 +118,10 @@ function byCachedResult(cached: CachedAttachment, look: Look): Claim[] {
     .flatMap((cidr) => look.holdersOf(withoutPrefix(cidr)))
     .filter((netns) => !isNested(netns));
   return distinct([...byLink, ...byPath, ...byAddress]).map((netns) => {
-    const hasLease = look.leasesOf(id).some(({ address }) => holdsAddress(netns, address));
+    // A lease that is newer than the result is of a later life of the ID, whose namespace is another.
+    const hasLease = look
+      .leasesOf(id)
+      .some(({ address, writtenMs }) => writtenMs <= cached.writtenMs && holdsAddress(netns, address));
     const pointers = [byLink, byPath].filter((found) => found.includes(netns)).length;
     // A container that restarts is listed as running while its old result names a PID that may be another's by now.
     const isNewer = (netns.bornAt ?? 0) > uptimeAt(cached.writtenMs, look.now) + CLOCK_SLACK_SECONDS;

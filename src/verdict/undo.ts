@@ -70,7 +70,7 @@ function anotherUser(removal: Removal, { facts, judgements }: Survey): Reason | 
   for (const { address, state, reason } of uses.filter((use) => removal.addresses.includes(use.address))) {
     if (state === "taken") return because("leads-to-another", reason);
     const serves = ({ isProven, netns }: Claim) => isProven && netns.pids.length > 0 && holdsAddress(netns, address);
-    if (facts.claimsBy(removal.id).some(serves)) continue;
+    if (state !== "released" && facts.claimsBy(removal.id).some(serves)) continue;
     const other = judgements.find(
       ({ owner, verdict }) =>
         owner.id !== removal.id &&

@@ -31,10 +31,13 @@ export function watchWrites(world, kind, fault, isBlind) {
   const hadWord = (each, id) => words.has(wordOn(world, each, id));
   const settled = () => liveInterfaces(world).filter((each) => began.live.includes(each) && each.addedAt < began.tick);
   const repaired = [];
-  let readAt;
+  let readAt, reordersAtRead;
 
   const guard = {
-    readsRules: () => (readAt = world.tick),
+    readsRules() {
+      readAt = world.tick;
+      reordersAtRead = world.displaced.length;
+    },
 
     removed(tables) {
       const texts = tables.flatMap(({ rules }) => rules.map(({ text }) => text));
@@ -119,6 +122,8 @@ export function watchWrites(world, kind, fault, isBlind) {
       const rules = () => [...world.tables[family].values()].flat().sort().join();
       const wins = (each) => rulesOf(each).some(({ text }) => text === winnerOf(world, family, each.port));
       const [before, winners] = [rules(), world.everAttached.filter(wins)];
+      // A plan cannot allow for a reorder that another sweep makes between our last listing and our write.
+      const isOvertaken = world.displaced.length > reordersAtRead;
       const written = write();
       if (rules() !== before) broke("order: a reorder changed which rules there are");
       const isInJournal = ({ id }) => world.journal.some((entry) => entry.event === "reorder" && entry.id === id);
@@ -128,6 +133,7 @@ export function watchWrites(world, kind, fault, isBlind) {
             .filter(isDnat)
             .map(({ text }) => text),
         );
+        if (isOvertaken) continue;
         if (!isInJournal(loser)) broke(`journal: ${loser.id} lost its place, and is not in it`);
         if (hadWord("holds", loser.id)) broke(`hold: a sweep took the port of ${loser.id}`);
         if (!settled().includes(loser) || !loser.isKnown || loser.hasLostRecord || isBlind) continue;

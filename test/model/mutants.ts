@@ -164,6 +164,13 @@ export const MUTANTS = {
   "no reorder while the kernel cannot be read": mutant("order: the running", "verdict/passing.ts", "isBlind ||", ""),
   "a hold keeping its place": mutant("hold", "verdict/passing.ts", "owner.held ||", ""),
 
+  "a lease vouching only for its own life's result": mutant(
+    "live",
+    "verdict/claims.ts",
+    "writtenMs <= cached.writtenMs &&",
+    "",
+  ),
+  "undo refusing an address that had its DEL": mutant("undo: it led", "verdict/undo.ts", 'state !== "released" &&', ""),
   holds: mutant("hold", "verdict/plan.ts", "!owner.held &&", ""),
   "repair needing a proof of life": mutant(
     "dead rules",

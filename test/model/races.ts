@@ -133,7 +133,44 @@ const backWhileItsSuccessorStarts = {
   ],
 };
 
+/** An ID comes back at an address that is given out twice. The other holder has the PID in its old second result. */
+const leaseOfALaterLife = {
+  climate: {
+    ...climate,
+    main: "macvlan",
+    second: "dpdk",
+    runtimes: ["docker", "containerd"],
+    mishaps: ["lease"],
+    duplicates: true,
+    crowded: false,
+  },
+  actions: [
+    act("start", { slot: 0, address: 2, second: true }),
+    act("end", { slot: 0, how: "lost" }),
+    act("start", { slot: 2, address: 1, unrecorded: true }),
+    act("mishap", { mishap: "lease", address: 1 }),
+    act("start", { slot: 0, address: 1, unrecorded: true }),
+    act("sweep", { thorough: false }),
+  ],
+};
+
+/** An operator undoes a removal in the middle of that pod's DEL, and another pod has its address too. */
+const undoneDuringItsDel = {
+  climate: { ...climate, duplicates: true, crowded: false },
+  actions: [
+    act("start", { slot: 2, address: 2 }),
+    act("mishap", { mishap: "lease", address: 2 }),
+    act("start", { slot: 0, address: 2 }),
+    act("end", { slot: 0, steps: 0 }),
+    act("advance", { steps: "until it writes" }),
+    act("sweep", { thorough: true }),
+    act("command", { command: "undo", address: 0 }),
+  ],
+};
+
 export const RACES = [
+  leaseOfALaterLife,
+  undoneDuringItsDel,
   backWhileItsSuccessorStarts,
   anothersLease,
   interfacesSwapped,

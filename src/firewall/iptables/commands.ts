@@ -45,12 +45,19 @@ export function putBackCommands(sets: TableRules[], present: Listing): string[] 
   return commands;
 }
 
-/** Each rule goes to the end of its chain. If one has gone meanwhile, the batch fails, and so brings nothing back. */
-export const reorderCommands = (sets: TableRules[]): string[] =>
-  distinct(inChainOrder(sets).map((rule) => `${rule.chain} ${specOf(rule)}`)).flatMap((rule) => [
-    `-D ${rule}`,
-    `-A ${rule}`,
-  ]);
+/**
+ * Each rule goes to the end of its chain. If one has gone meanwhile, the batch fails, and so brings nothing back. If one
+ * has passed another, a later sweep has given it a port, which it would lose.
+ */
+export function reorderCommands(sets: TableRules[], present: Listing): string[] {
+  const rules = [...new Map(inChainOrder(sets).map((rule) => [rule.text, rule])).values()];
+  for (const [chain, planned] of Map.groupBy(rules, (rule) => rule.chain)) {
+    const texts = new Set(planned.map(({ text }) => text));
+    const found = distinct(present.get(chain) ?? []).filter((line) => texts.has(line));
+    if (found.join() !== [...texts].join()) throw new Error(`${chain} has changed since it was read`);
+  }
+  return rules.flatMap((rule) => ["-D", "-A"].map((verb) => `${verb} ${rule.chain} ${specOf(rule)}`));
+}
 
 /** Those that were passed go ahead again. The ones that only followed them are then behind them, as they were. */
 export function restoreOrderCommands(sets: TableRules[], present: Listing): string[] {

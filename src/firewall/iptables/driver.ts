@@ -64,6 +64,13 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
     return isIncompatible ? listReachable(scope) : listing;
   }
 
+  /** Those that these rules stand in or lead to. */
+  function listChainsOf(sets: TableRules[]): Promise<Listing> {
+    const chains = sets.flatMap((set) => set.rules.flatMap((rule) => [rule.chain, targetOf(rule.text) ?? ""]));
+    const isOurs = (chain: string) => kindOf(chain) || [DNAT_CHAIN, SNAT_CHAIN, "POSTROUTING"].includes(chain);
+    return list(distinct(chains).filter(isOurs));
+  }
+
   const isLoaded = () => iptables.mode !== "iptables-legacy" || hasLegacyNat(family);
 
   return {
@@ -87,19 +94,12 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
     },
     async putBack(sets) {
       const { inNat = [], inFilter } = byTable(sets);
-      const chains = inNat.flatMap((set) => set.rules.flatMap((rule) => [rule.chain, targetOf(rule.text) ?? ""]));
-      const ours = (chain: string) => kindOf(chain) || [DNAT_CHAIN, SNAT_CHAIN, "POSTROUTING"].includes(chain);
-      const written = await commit(putBackCommands(inNat, await list(distinct(chains).filter(ours))));
+      const written = await commit(putBackCommands(inNat, await listChainsOf(inNat)));
       const accepts = inFilter ? putBackCommands(inFilter, await filter.list([FORWARD_CHAIN])) : [];
       return written + (await filter.commit(accepts));
     },
-    reorder: (sets) => commit(reorderCommands(sets)),
-    async restoreOrder(sets) {
-      const chains = distinct(sets.flatMap(({ rules }) => rules.map(({ chain }) => chain)));
-      return commit(
-        restoreOrderCommands(sets, await list(chains.filter((chain) => chain === DNAT_CHAIN || kindOf(chain)))),
-      );
-    },
+    reorder: async (sets) => commit(reorderCommands(sets, await listChainsOf(sets))),
+    restoreOrder: async (sets) => commit(restoreOrderCommands(sets, await listChainsOf(sets))),
   };
 }
 

@@ -71,10 +71,18 @@ const ROWS = [
 ];
 
 test.for(ROWS)("%s", ([, pods, expected, more = {}]) => {
-  const reorders = planReorders(surveyOf({ ...nodeOf(pods, more), ...more }), new Set(), () => true);
-  const appended = reorderCommands(reorders.flatMap(({ moves }) => moves))
+  const node = nodeOf(pods, more);
+  const moves = planReorders(surveyOf({ ...node, ...more }), new Set(), () => true).flatMap((reorder) => reorder.moves);
+  const appended = reorderCommands(moves, new Map(Object.entries(node.tables[0].shared)))
     .filter((command) => command.startsWith("-A"))
     .map((command) => /id: \\"(\w+)/.exec(command)[1]);
   const staying = pods.map((pod) => pod.split(" ")[0]).filter((id) => !appended.includes(id));
   expect([...staying, ...appended].join(" ")).toBe(expected);
+});
+
+test("a plan is not carried out once another sweep has changed the order of its rules", () => {
+  const node = nodeOf(["a 80", "b 80", "live 80"], {});
+  const moves = planReorders(surveyOf(node), new Set(), () => true).flatMap((reorder) => reorder.moves);
+  const present = new Map(Object.entries(node.tables[0].shared).map(([chain, rules]) => [chain, rules.toReversed()]));
+  expect(() => reorderCommands(moves, present)).toThrow("has changed since it was read");
 });
