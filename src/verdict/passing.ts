@@ -56,10 +56,13 @@ function isServing(contender: Contender): boolean {
 
 /** A pod has no process between its ADD and its start, and so is unsure. If it is the later one, the port is its own. */
 function mayBeStarting(owner: Owner, rival: Owner, facts: Facts): boolean {
-  const addedAt = ({ records, leases, cached }: Owner) =>
+  const lastAdd = ({ records, leases, cached }: Owner) =>
     Math.max(
       ...records.map((record) => addedAtOf(record, facts)),
       ...[...leases, ...cached].map(({ writtenMs }) => uptimeAt(writtenMs, facts.now)),
     );
-  return addedAt(owner) > Math.max(addedAt(rival), facts.now.uptime - facts.evidence.graceSeconds);
+  // The ADD of a second interface does not make the rival the later pod.
+  const recorded = rival.records.filter((record) => record.origin === "add" && facts.isActive(record));
+  const rivalsAdd = Math.min(lastAdd(rival), ...recorded.map(({ uptime }) => uptime));
+  return lastAdd(owner) > Math.max(rivalsAdd, facts.now.uptime - facts.evidence.graceSeconds);
 }

@@ -171,6 +171,12 @@ export const MUTANTS = {
     "",
   ),
   "undo refusing an address that had its DEL": mutant("undo: it led", "verdict/undo.ts", 'state !== "released" &&', ""),
+  "a DEL sparing an earlier address while others are unseen": mutant(
+    "live",
+    "verdict/witnesses/call.ts",
+    "mayMissOthers ? []",
+    "false ? []",
+  ),
   holds: mutant("hold", "verdict/plan.ts", "!owner.held &&", ""),
   "repair needing a proof of life": mutant(
     "dead rules",

@@ -168,7 +168,19 @@ const undoneDuringItsDel = {
   ],
 };
 
+/** The same with every ADD recorded, and a ledger that the last DEL cannot list. */
+const interfacesSwappedUnlisted = {
+  climate: interfacesSwapped.climate,
+  actions: [
+    act("start", { slot: 2, address: 1, second: true }),
+    act("end", { slot: 2, withMappings: true }),
+    act("start", { slot: 2, address: 2, second: true }),
+    act("end", { slot: 2, how: "second interface", fault: "ledger" }),
+  ],
+};
+
 export const RACES = [
+  interfacesSwappedUnlisted,
   leaseOfALaterLife,
   undoneDuringItsDel,
   backWhileItsSuccessorStarts,

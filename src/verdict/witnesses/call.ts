@@ -1,5 +1,6 @@
 import { forwardsOf } from "../../firewall/rules.ts";
 import { distinct } from "../../host/collections.ts";
+import type { AttachmentRecord } from "../../store/record.ts";
 import { type CurrentCall, unread } from "../evidence.ts";
 import type { Facts } from "../facts.ts";
 import type { Case } from "../judge.ts";
@@ -35,14 +36,15 @@ export function releaseOf(owner: Owner, facts: Facts): Release | undefined {
   // What shares no address with the DEL is of an earlier life of the ID, and another interface may have its address now.
   const isOfThisLife = ({ addresses }: { addresses: string[] }) =>
     call.addresses.length === 0 || addresses.some((address) => call.addresses.includes(address));
+  // An address that it had before may be another interface's now, which only these sources would show.
+  const mayMissOthers = unread(facts.evidence, "ledger", "leases", "cache");
+  const earlier = (record?: AttachmentRecord) => (mayMissOthers ? [] : (record?.replaced ?? []));
   const released = [
-    ...own.filter(isOfThisLife).flatMap(({ addresses, record }) => [...addresses, ...(record?.replaced ?? [])]),
+    ...own.filter(isOfThisLife).flatMap(({ addresses, record }) => [...addresses, ...earlier(record)]),
     ...call.addresses,
   ];
   const accountsForAll =
-    released.length > 0
-      ? forwardsOf(owner.groups).every(({ address }) => released.includes(address))
-      : !unread(facts.evidence, "ledger", "leases", "cache");
+    released.length > 0 ? forwardsOf(owner.groups).every(({ address }) => released.includes(address)) : !mayMissOthers;
   if (others.length === 0 && accountsForAll) return { call, addresses: "all" };
   const addresses = distinct(released).filter((mine) => !others.some((other) => other.addresses.includes(mine)));
   return addresses.length > 0 ? { call, addresses } : undefined;
