@@ -51,9 +51,13 @@ interface Scan {
 }
 
 /** The flows that a DNAT has sent to one of the wanted addresses, each as the rule that would have done so. */
-export function readTranslatedFlows(deadline: Deadline, isWanted: (address: string) => boolean): Forward[] {
+export function readTranslatedFlows(
+  families: Family[],
+  deadline: Deadline,
+  isWanted: (address: string) => boolean,
+): Forward[] {
   const flows: Forward[] = [];
-  for (const family of FAMILIES) {
+  for (const family of families) {
     for (const protocol of Object.keys(PROTOCOL_NUMBERS)) {
       scanFlows({ family, protocol, deadline }, (original, reply) => {
         const [hostIP, { source, sourcePort: containerPort = 0 }] = [original.destination(), reply()];

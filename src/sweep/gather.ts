@@ -1,6 +1,7 @@
 import type { ListScope } from "../firewall/rules.ts";
 import { attemptAsync } from "../host/attempt.ts";
 import { contentOf } from "../host/reading.ts";
+import { goodRecords } from "../store/record.ts";
 import { netnsToIdentify } from "../verdict/claims.ts";
 import { type Evidence, NOTHING_READ, type Source, type Sources } from "../verdict/evidence.ts";
 import { factsOf } from "../verdict/facts.ts";
@@ -68,7 +69,7 @@ const READERS: { [Name in Source]: Reader<Sources[Name]> } = {
   },
   leases: ({ dataplane }) => dataplane.readLeases(),
   cache({ dataplane }, evidence, { removals = [] }) {
-    const { records, leases } = factsOf(evidence);
+    const [records, leases] = [goodRecords(contentOf(evidence.ledger)?.files ?? []), contentOf(evidence.leases) ?? []];
     const groups = evidence.rules.tables.flatMap((table) => table.groups);
     return dataplane.readCache(
       [groups, records, leases, evidence.calls, removals].flat().flatMap(({ id }) => id ?? []),

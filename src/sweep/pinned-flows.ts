@@ -8,7 +8,7 @@ import { type Chain, chainsNamed } from "../config/chains.ts";
 import { readTranslatedFlows } from "../firewall/conntrack.ts";
 import { forwardsOf } from "../firewall/rules.ts";
 import { attempt, attemptAsync } from "../host/attempt.ts";
-import { memoized } from "../host/collections.ts";
+import { distinct, memoized } from "../host/collections.ts";
 import { readRoute } from "../netns/routes.ts";
 import type { Facts } from "../verdict/facts.ts";
 import type { Survey } from "../verdict/inquiry.ts";
@@ -35,7 +35,8 @@ export async function findPinnedFlows(env: Env, found: Survey): Promise<Forward[
         ranges.some((range) => wouldBeHere(address, range, facts)) &&
         isAddressFree(address, facts),
     );
-  const suspects = readTranslatedFlows(env.programs.deadline, isPinning(found));
+  const families = distinct(ranges.map(({ subnet }) => familyOf(subnet)));
+  const suspects = readTranslatedFlows(families, env.programs.deadline, isPinning(found));
   // The flows are newer than the survey, so one may lead to a pod that was born in between.
   const isStillPinning = suspects.length > 0 ? isPinning(await surveyNode(env, "entries")) : undefined;
   return suspects.filter(({ address }) => isStillPinning?.(address));

@@ -39,7 +39,8 @@ export function contestsOf({ facts, judgements }: Survey, gone = new Set<string>
 /** A rule that has gone ahead as a copy counts once. */
 export function pathsByPort({ groups }: Table, gone: Set<string>): Map<string, DnatPath[]> {
   const seen = new Set(gone);
-  const paths = dnatPathsOf(groups).filter(({ rule }) => !seen.has(rule.text) && seen.add(rule.text));
+  const left = groups.filter(({ rules }) => rules.some(({ text }) => !gone.has(text)));
+  const paths = dnatPathsOf(left).filter(({ rule }) => !seen.has(rule.text) && seen.add(rule.text));
   return Map.groupBy(paths, ({ forward }) => portKey(forward.protocol, forward.hostPort));
 }
 
