@@ -49,7 +49,8 @@ export function readResultCache(cacheDirs: string[], wantedIds?: string[]): Cach
 export const readCacheFiles = (cacheDirs: string[]): CacheFile[] =>
   cacheDirs.flatMap((dir) => {
     const names = new Set(namesIn(dir));
-    for (const name of parsedIn(dir).keys()) if (!names.has(name)) parsedIn(dir).delete(name);
+    const parsed = parsedIn(dir);
+    for (const name of parsed.keys()) if (!names.has(name)) parsed.delete(name);
     return readNamed(dir, [...names]);
   });
 

@@ -1,5 +1,9 @@
 export const distinct = <Item>(items: Iterable<Item>): Item[] => [...new Set(items)];
 
+/** The first item with each key, in their order. */
+export const distinctBy = <Item>(items: Item[], keyOf: (item: Item) => unknown): Item[] =>
+  [...Map.groupBy(items, keyOf).values()].flatMap((alike) => alike.slice(0, 1));
+
 /** A look-up from each of an item's keys to the items that have it. It is built on first use, since most go unused. */
 export function indexBy<Item, Key>(items: Item[], keysOf: (item: Item) => (Key | undefined)[]): (key?: Key) => Item[] {
   const index = once(() => {

@@ -5,7 +5,7 @@
 import { describePorts, type Forward } from "../cni/ports.ts";
 import { copyAhead } from "../firewall/placement.ts";
 import type { DnatPath, PlacedRule, Rule, Table, TableRules } from "../firewall/rules.ts";
-import { distinct, indexBy } from "../host/collections.ts";
+import { distinct, distinctBy, indexBy } from "../host/collections.ts";
 import { abridge } from "../host/text.ts";
 import { competes, contested, contestsOf, covers, pathsByPort } from "./contests.ts";
 import type { Survey } from "./inquiry.ts";
@@ -68,11 +68,8 @@ interface Move extends Pass {
 }
 
 function rulesIn({ backend, family }: Table, moves: Move[]): TableRules {
-  const byText = Map.groupBy(
-    moves.flatMap(({ rules }) => rules),
-    ({ text }) => text,
-  );
-  return { backend, family, rules: [...byText.values()].flatMap(([first]) => first ?? []) };
+  const moved = moves.flatMap(({ rules }) => rules);
+  return { backend, family, rules: distinctBy(moved, ({ text }) => text) };
 }
 
 /** The rule whose place decides between two paths: the jump, or within one container's chain the DNAT itself. */

@@ -1,6 +1,6 @@
 // Rules in, iptables-restore lines out. They may come from the journal, so each line is checked again.
 
-import { distinct } from "../../host/collections.ts";
+import { distinct, distinctBy } from "../../host/collections.ts";
 import { indexToReinsert } from "../placement.ts";
 import type { PlacedRule, TableRules } from "../rules.ts";
 import { type Listing, targetOf } from "./listing.ts";
@@ -50,7 +50,7 @@ export function putBackCommands(sets: TableRules[], present: Listing): string[] 
  * has passed another, a later sweep has given it a port, which it would lose.
  */
 export function reorderCommands(sets: TableRules[], present: Listing): string[] {
-  const rules = [...new Map(inChainOrder(sets).map((rule) => [rule.text, rule])).values()];
+  const rules = distinctBy(inChainOrder(sets), ({ text }) => text);
   for (const [chain, planned] of Map.groupBy(rules, (rule) => rule.chain)) {
     const texts = new Set(planned.map(({ text }) => text));
     const found = distinct(present.get(chain) ?? []).filter((line) => texts.has(line));

@@ -1,8 +1,7 @@
 import type { Family } from "../../cni/address.ts";
 import { distinct } from "../../host/collections.ts";
 import type { Programs } from "../../host/programs.ts";
-import type { Driver, ListScope, TableRules } from "../rules.ts";
-import { DNAT_CHAIN } from "../rules.ts";
+import { DNAT_CHAIN, type Driver, type ListScope, type TableRules } from "../rules.ts";
 import { putBackCommands, removalCommands, reorderCommands, restoreOrderCommands } from "./commands.ts";
 import { type Listing, targetOf } from "./listing.ts";
 import { openTable } from "./restore.ts";

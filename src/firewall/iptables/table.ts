@@ -1,8 +1,7 @@
 import type { Family } from "../../cni/address.ts";
 import type { Backend } from "../../store/record.ts";
 import { CHAIN_DIGITS, chainFingerprint } from "../fingerprints.ts";
-import type { RuleGroup, Table } from "../rules.ts";
-import { DNAT_CHAIN } from "../rules.ts";
+import { DNAT_CHAIN, type RuleGroup, type Table } from "../rules.ts";
 import { type Listing, targetOf } from "./listing.ts";
 import { kindOf, MASQ_CHAIN, SETMARK_CHAIN, SNAT_CHAIN, shapeOf } from "./shapes.ts";
 

@@ -1,5 +1,6 @@
 // Rules in, `nft -j` commands out. They may come from the journal, so each rule is checked again.
 
+import { distinctBy } from "../../host/collections.ts";
 import { indexToReinsert } from "../placement.ts";
 import type { PlacedRule } from "../rules.ts";
 import type { ListedRule } from "./listing.ts";
@@ -41,7 +42,7 @@ export const copies: Commands = (rules, place) => {
 /** Never a pod's only rule, as after its ID has come back. */
 export const copyDeletions: Commands = (rules, place) => {
   const isThere = ({ text }: PlacedRule) => place.present.some((listed) => listed.text === text);
-  const each = [...new Map(rules.map((rule) => [rule.text, rule])).values()];
+  const each = distinctBy(rules, ({ text }) => text);
   return deletions(
     each.filter((rule) => isThere(rule) && likenessesOf(rule.text, place) > 1),
     place,
