@@ -8,7 +8,11 @@ import { DATA_DIR } from "../support/node.ts";
 import { conflistWith, stray, within } from "../support/pods.ts";
 import { eventually } from "../support/processes.ts";
 
-const followUps = async (node) => (await node.must(["ps", "-eo", "args"])).match(/^ledger follow-up/gm)?.length ?? 0;
+/** Between its fork and its exec, a program that the follow-up starts has the follow-up's command line. */
+async function followUps(node) {
+  const found = [...(await node.must(["ps", "-eo", "pid,ppid,args"])).matchAll(/^ *(\d+) +(\d+) ledger follow-up/gm)];
+  return found.filter(([, , parent]) => !found.some(([, pid]) => pid === parent)).length;
+}
 const untilItEnds = (node) => eventually("the follow-up has ended", async () => (await followUps(node)) === 0, 60);
 const backlogOf = (node) => node.list(`${DATA_DIR}/queue`).filter((name) => name.endsWith(".late"));
 
