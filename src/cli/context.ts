@@ -12,6 +12,7 @@ import { programsOn, STANDARD_PATH, splitPath } from "../host/programs.ts";
 import type { Stdio } from "../host/stdio.ts";
 import type { NamedDirs } from "../runtimes/layout.ts";
 import { chooseConfDir, locate } from "../runtimes/layout.ts";
+import { multusLoadsDropIns } from "../runtimes/multus.ts";
 import { askStatuses } from "../runtimes/status.ts";
 import { openJournal } from "../store/journal.ts";
 import { openNotes } from "../store/notes.ts";
@@ -56,12 +57,6 @@ export async function openContext(command: string, flags: Flags, stdio: Stdio, l
   const stored = attempt(() => goodRecords(readRecordFiles(settings.dataDir)));
   const records = (stored.ok ? stored.value : []).toSorted((a, b) => b.time.localeCompare(a.time));
   const cache = once(() => attempt(() => readResultCache(settings.cacheDirs)));
-  const layout = locate({ ...sources, records });
-  const cni = () => {
-    const { confDir, binDirs, loadsDropIns } = layout;
-    const [{ chains, invalid }, cached] = [readConfDir(confDir, loadsDropIns), cache()];
-    return { confDir, binDirs, invalid, chains: [...chains, ...cachedChains(cached.ok ? cached.value : [], chains)] };
-  };
 
   const writers = distinct([
     ...records.flatMap(({ firewall }) => (firewall ? dirname(firewall.program) : [])),
@@ -69,6 +64,15 @@ export async function openContext(command: string, flags: Flags, stdio: Stdio, l
   ]);
   const path = distinct([...splitPath(process.env.PATH), ...writers, ...STANDARD_PATH, ...(platform.spareTools ?? [])]);
   const programs = programsOn(looksAtNode ? await withWriterFirst(writers, path, deadline) : path, deadline);
+
+  const layout = locate({ ...sources, records });
+  const { confDir, binDirs } = layout;
+  if (looksAtNode)
+    layout.multusLoadsDropIns = await multusLoadsDropIns(programs, readConfDir(confDir, layout).chains, binDirs);
+  const cni = () => {
+    const [{ chains, invalid }, cached] = [readConfDir(confDir, layout), cache()];
+    return { confDir, binDirs, invalid, chains: [...chains, ...cachedChains(cached.ok ? cached.value : [], chains)] };
+  };
 
   const journal = flags["dry-run"] ? () => undefined : openJournal(settings.dataDir, command, stdio.err);
   const store = openStore(settings.dataDir, journal);

@@ -49,6 +49,11 @@ const interval = converted("must be a duration from 10ms to 1d, such as 30s", (t
   return milliseconds >= 10 && milliseconds <= 86_400_000 ? milliseconds : undefined;
 });
 
+const objectName = converted("must be NAMESPACE/NAME", (text) => {
+  const [, namespace, name] = /^([a-z0-9][a-z0-9-]*)\/([a-z0-9][a-z0-9.-]*)$/.exec(text) ?? [];
+  return namespace && name ? { namespace, name } : undefined;
+});
+
 const flag = (help: string) => ({ help, value: "", schema: z.boolean(), repeats: false });
 const option = <Schema extends z.ZodMiniType>(value: string, schema: Schema, help: string) => ({
   help,
@@ -82,6 +87,7 @@ const FLAGS = {
   id: option("ID", z.string().check(z.minLength(1)), "only this container; any unambiguous prefix"),
   force: flag("overrule the verdict"),
   all: flag("also collect leases, ipMasq and firewall rules, and result files"),
+  "no-all": flag("switch that off again"),
   from: option(
     "ADDRESS",
     converted("must be an IP address", canonicalAddress),
@@ -105,6 +111,13 @@ const FLAGS = {
   ),
   repair: flag("also bring back missing rules"),
   "keep-installed": flag("install, and put the entry back when the conflist is overwritten"),
+  "sweep-only": flag("expect no entry in the chain, as where the conflist's owner allows none"),
+  "daemon-set": option(
+    "NAMESPACE/NAME",
+    objectName,
+    "follow this pod's DaemonSet: stop when it reports, and uninstall when it no longer wants the node",
+  ),
+  "pod-condition": option("NAMESPACE/NAME", objectName, "keep the condition HostPortProblem on this, our own, Pod"),
   events: flag("report removals and findings as Kubernetes Events on the Node"),
   "node-condition": flag("keep the Node's condition HostPortProblem; uninstall removes it"),
   "check-services": flag("also check kube-proxy's rules against the Services"),
@@ -150,6 +163,7 @@ export function parseFlags(args: string[], own: Name[]): { flags: Flags; positio
     if (!checked.success) throw new UsageError(describeInvalid(checked.error).replace(/\.\d+ /, " "));
     Object.assign(flags, { [key]: checked.data[`--${key}`] });
   }
+  if (flags.all && flags["no-all"]) throw new UsageError("--all does not go with --no-all");
   return { flags, positionals: parsed.value.positionals };
 }
 
@@ -168,6 +182,7 @@ export function keysOf(flags: Flags): Record<string, unknown> {
     runtimeEndpoints: flags["runtime-endpoint"]?.filter((url) => url !== "none"),
     graceSeconds: flags["grace-seconds"],
     mode: flags.mode,
+    collectAll: flags.all || (flags["no-all"] && false),
   };
   return Object.fromEntries(Object.entries(keys).filter(([, value]) => value !== undefined));
 }

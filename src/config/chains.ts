@@ -68,40 +68,58 @@ export const chainFilesIn = (confDir: string): string[] => [
   ...inSubdirectories(confDir, DROP_IN_FILE),
 ];
 
-export function readConfDir(confDir: string, loadsDropIns = true): ConfDir {
-  const found: ConfDir = { chains: [], invalid: [] };
-  const read = <Value>(file: Omit<InvalidFile, "why">, parse: (text: string) => Value) => {
-    const parsed = attempt(() => parse(readText(file.path)));
-    if (!parsed.ok) found.invalid.push({ ...file, why: parsed.why });
-    return parsed.ok ? parsed.value : undefined;
-  };
-  const topLevel = configPathsIn(confDir);
+/** What is known of the programs that read a conf directory. */
+export interface Readers {
+  /** The runtime puts new pods on this network, and not on the first file's. */
+  defaultNetwork?: string;
+  /** Undefined if no runtime tells. */
+  loadsDropIns?: boolean;
+  multusLoadsDropIns?: boolean;
+}
 
-  for (const path of [...topLevel, ...inSubdirectories(confDir, NERDCTL_FILE)]) {
-    const isActive = path === topLevel[0];
-    const conflist = read({ path, isActive }, parseConflist);
-    if (!conflist) continue;
-    const kind = NERDCTL_FILE.test(basename(path)) ? "nerdctl" : "conflist";
-    const takesDropIns = kind === "conflist" && path.endsWith(".conflist") && !conflist.loadOnlyInlinedPlugins;
+export function readConfDir(confDir: string, readers: Readers = {}): ConfDir {
+  const { defaultNetwork, loadsDropIns = true, multusLoadsDropIns = false } = readers;
+  const found: ConfDir = { chains: [], invalid: [] };
+  const topLevel = configPathsIn(confDir);
+  const files = [...topLevel, ...inSubdirectories(confDir, NERDCTL_FILE)].map((path) => ({
+    path,
+    parsed: attempt(() => parseConflist(readText(path))),
+  }));
+  // A file that cannot be parsed may be the one that the runtime waits for.
+  const active = defaultNetwork
+    ? (files.find(({ parsed }) => parsed.ok && parsed.value.name === defaultNetwork) ??
+      files.find(({ parsed }) => !parsed.ok))
+    : files.find(({ path }) => path === topLevel[0]);
+  const delegate = active?.parsed.ok ? clusterNetworkOf(active.parsed.value) : undefined;
+  const ofMultus = files.find(
+    ({ path, parsed }) =>
+      delegate && parsed.ok && (parsed.value.name === delegate || basename(path) === basename(delegate)),
+  );
+
+  for (const file of files) {
+    const { path, parsed } = file;
+    const isActive = file === active || file === ofMultus;
+    if (!parsed.ok) {
+      found.invalid.push({ path, why: parsed.why, isActive });
+      continue;
+    }
+    const conflist = parsed.value;
+    const kind = file === ofMultus ? "multus" : NERDCTL_FILE.test(basename(path)) ? "nerdctl" : "conflist";
+    const takesDropIns = kind !== "nerdctl" && path.endsWith(".conflist") && !conflist.loadOnlyInlinedPlugins;
     const dropInDir = takesDropIns ? join(confDir, conflist.name) : undefined;
-    const dropIns = (dropInDir ? pathsIn(dropInDir, DROP_IN_FILE) : []).flatMap((file) => {
-      const entry = read({ path: file, isActive: isActive && loadsDropIns, network: conflist.name }, (text) =>
-        decode(pluginEntry, text),
-      );
-      return entry ? { path: file, entry } : [];
+    const isLoaded = kind === "multus" ? multusLoadsDropIns : loadsDropIns;
+    const dropIns = (dropInDir ? pathsIn(dropInDir, DROP_IN_FILE) : []).flatMap((dropIn) => {
+      const entry = attempt(() => decode(pluginEntry, readText(dropIn)));
+      if (entry.ok) return { path: dropIn, entry: entry.value };
+      found.invalid.push({ path: dropIn, why: entry.why, isActive: isActive && isLoaded, network: conflist.name });
+      return [];
     });
-    const plugins = [...conflist.plugins, ...(loadsDropIns ? dropIns.map(({ entry }) => entry) : [])];
+    const plugins = [...conflist.plugins, ...(isLoaded ? dropIns.map(({ entry }) => entry) : [])];
     found.chains.push(
       { ...chainOf(conflist, kind, path), plugins, dropIns, dropInDir, isActive },
       ...delegatesOf(conflist).map(({ at, conflist }) => ({ ...chainOf(conflist, "multus", path), at, isActive })),
     );
   }
-
-  const delegate = found.chains[0]?.isActive && clusterNetworkOf(found.chains[0]);
-  const named =
-    delegate && found.chains.find(({ name, path }) => name === delegate || basename(path) === basename(delegate));
-  // Multus reads that file by itself, without the drop-ins.
-  if (named) Object.assign(named, { kind: "multus", isActive: true, plugins: named.inline, dropInDir: undefined });
   return found;
 }
 

@@ -1,6 +1,8 @@
 // Where each platform keeps CNI. This is the last resort, for what no runtime tells and no ADD has recorded.
 
 import { existsSync } from "node:fs";
+import { attempt } from "../host/attempt.ts";
+import { readIfPresent } from "../host/files.ts";
 import { configPathsIn } from "./chains.ts";
 
 export interface Platform {
@@ -14,6 +16,8 @@ export interface Platform {
   ownTools?: string;
   /** Where it bundles one for a host that has none. */
   spareTools?: string[];
+  /** It configures its runtime itself, so its directories are more than a guess. */
+  ownsRuntime?: boolean;
 }
 
 const K3S = "/var/lib/rancher/k3s";
@@ -33,9 +37,15 @@ export const PLATFORMS: Platform[] = [
     confDir: `${K3S}/agent/etc/cni/net.d`,
     binDirs: [`${K3S}/data/cni`, `${K3S}/data/current/bin`],
     spareTools: K3S_TOOLS,
+    ownsRuntime: true,
   },
-  { name: "MicroK8s", confDir: `${MICROK8S}/args/cni-network`, binDirs: [`${MICROK8S}/opt/cni/bin`] },
-  { ...STANDARD, name: "k3s without flannel", marker: `${K3S}/agent`, spareTools: K3S_TOOLS },
+  {
+    name: "MicroK8s",
+    confDir: `${MICROK8S}/args/cni-network`,
+    binDirs: [`${MICROK8S}/opt/cni/bin`],
+    ownsRuntime: true,
+  },
+  { ...STANDARD, name: "k3s without flannel", marker: `${K3S}/agent`, spareTools: K3S_TOOLS, ownsRuntime: true },
   { ...STANDARD, name: "k0s", marker: "/var/lib/k0s/bin", ownTools: "/var/lib/k0s/bin" },
   { ...STANDARD, name: "GKE", marker: "/home/kubernetes/bin", binDirs: ["/home/kubernetes/bin", ...STANDARD.binDirs] },
   { ...STANDARD, name: "kind", marker: "/kind/version", binDirs: ["/opt/cni/bin"] },
@@ -50,4 +60,16 @@ export function detectPlatform(): Platform {
     possible.find(({ marker }) => marker) ??
     STANDARD
   );
+}
+
+const PODMAN_CONFIG = "/etc/containers/containers.conf";
+
+/** For a node on which no runtime answers: why one may look for its plugins where this table does not. */
+export function signOfOtherDirs(): string | undefined {
+  const marker = ["/var/lib/kubelet", "/etc/crio"].find(existsSync);
+  if (marker) return `${marker} shows a Kubernetes node, but no runtime answers for this conf directory`;
+  const podman = attempt(() => readIfPresent(PODMAN_CONFIG) ?? "");
+  return podman.ok && /^\s*cni_plugin_dirs\s*=/m.test(podman.value)
+    ? `${PODMAN_CONFIG} sets cni_plugin_dirs`
+    : undefined;
 }

@@ -15,6 +15,7 @@ const KEYS = {
   graceSeconds: () => z.number().check(z.minimum(0)),
   mode: () => z.enum(MODES),
   collectAll: () => z.boolean(),
+  requireWatch: () => z.boolean(),
 };
 
 export type Settings = { [Key in keyof typeof KEYS]: z.output<ReturnType<(typeof KEYS)[Key]>> };
@@ -27,6 +28,7 @@ export const DEFAULT_SETTINGS: Settings = {
   graceSeconds: 120,
   mode: "enforce",
   collectAll: false,
+  requireWatch: false,
 };
 
 /** What the specification lets any entry, or any runtime, put beside a plugin's own keys. */

@@ -1,16 +1,21 @@
 // One round of `ledger watch`: stay installed, sweep, repair, and take stock.
 
+import { isDeepStrictEqual } from "node:util";
+import { ledgerEntryOf } from "../config/chains.ts";
 import type { Mode } from "../config/settings.ts";
 import { parseSettings } from "../config/settings.ts";
 import { type Diagnosis, diagnose, withResults } from "../doctor/diagnose.ts";
 import type { Finding, Result } from "../doctor/findings.ts";
-import { mainChainOf, whyUnprotected } from "../doctor/protection.ts";
+import { mainChainOf, type Protection, protectionOf, withoutPortmap } from "../doctor/protection.ts";
 import { countChecked, serviceResults } from "../doctor/services.ts";
 import type { ListScope } from "../firewall/rules.ts";
 import { attempt, attemptAsync } from "../host/attempt.ts";
+import type { Entry } from "../install/entry.ts";
 import { install } from "../install/install.ts";
 import type { InstallRequest } from "../install/plan.ts";
 import { planInstall } from "../install/plan.ts";
+import { TakenBack } from "../install/take-back.ts";
+import { inForce, watchedMode } from "../store/heartbeat.ts";
 import { goodRecords } from "../store/record.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 import { surveyNode } from "../sweep/gather.ts";
@@ -27,10 +32,14 @@ import type { ServiceWatch } from "./services.ts";
 export interface RoundOptions {
   dryRun: boolean;
   repairs: boolean;
-  /** Removes and repairs nothing, even while no conflist can be given the entry that says so. */
-  reportsOnly: boolean;
+  /** The entry's keys that the flags stand for. `report` holds the watch back even while no entry says so. */
+  keys: Entry;
   /** Set to keep the entry and the binary in place. */
-  install?: Omit<InstallRequest, "upgrades">;
+  install?: Pick<InstallRequest, "network" | "dropIn">;
+  /** The operator wants no entry. */
+  sweepsOnly?: boolean;
+  /** This watch is the one that entries with `requireWatch` depend on. */
+  byDaemonSet?: boolean;
   services?: ServiceWatch;
 }
 
@@ -39,8 +48,7 @@ export interface Snapshot extends Diagnosis {
   verdicts: Verdict[];
   /** That of the main chain's network. */
   mode: Mode;
-  /** Why a new pod would not be protected. */
-  unprotected?: string;
+  protection: Protection;
   /** Why some of the node's rules could not be read. */
   unread?: string;
   /** Why a dead hostPort may have been missed. */
@@ -51,8 +59,8 @@ export interface Snapshot extends Diagnosis {
 
 /** What a watch remembers between rounds. */
 export interface Progress {
-  /** Its flags and its own binary are in place. */
-  hasInstalled: boolean;
+  /** The keys that it has put in place, with its own binary. */
+  installed?: Entry;
 }
 
 export async function takeSnapshot(
@@ -60,7 +68,10 @@ export async function takeSnapshot(
   found: Survey,
   options: Partial<RoundOptions> = {},
 ): Promise<Snapshot> {
-  const [diagnosis, chain] = [await diagnose(env, found), mainChainOf(env.cni().chains, options.install?.network)];
+  const { sweepsOnly, install } = options;
+  const { chains } = env.cni();
+  const diagnosis = await diagnose(env, found);
+  if (sweepsOnly) diagnosis.findings = diagnosis.findings.filter(({ code }) => code !== "not-in-chain");
   const services = options.services?.latest(env.programs.path);
   // A watch shows no notes, and these say what it was asked to check and could not.
   const ofServices = (services ? await serviceResults(services, found, env) : []).flatMap((result): Result[] =>
@@ -71,21 +82,34 @@ export async function takeSnapshot(
     doubt: diagnosis.unchecked[0],
     servicesChecked: services && (services.state === "read" ? countChecked(services.value) : 0),
     verdicts: found.judgements.map(({ verdict }) => verdict),
-    mode: policiesOf(env, options.reportsOnly)(chain?.name).mode,
-    unprotected: whyUnprotected(chain, diagnosis.findings),
+    mode: policiesOf(env, options)(mainChainOf(chains, install?.network)?.name).mode,
+    protection: sweepsOnly
+      ? { state: "declined", reason: "it sweeps without an entry, as --sweep-only asks" }
+      : protectionOf(chains, diagnosis.findings, install?.network),
     unread: found.facts.evidence.rules.failures[0]?.why,
   };
 }
 
-function policiesOf(env: CommandEnv, reportsOnly = false): (network?: string) => Policy {
+function policiesOf(env: CommandEnv, options: Partial<RoundOptions>): (network?: string) => Policy {
+  const { keys = {}, install, byDaemonSet } = options;
+  const { chains } = env.cni();
   const remembered = env.store.installation.read("current")?.entry;
   const records = attempt(() => goodRecords(env.store.readRecords()));
-  const configured = networkPolicies(
-    env.cni().chains,
-    records.ok ? records.value : [],
-    remembered && parseSettings(remembered).settings,
-  );
-  return (network) => ({ ...configured(network), ...(reportsOnly && { mode: "report" }) });
+  // Our own heartbeat may be lost to a full disk, and we know that we live.
+  const watched = () => (byDaemonSet ? "enforce" : watchedMode(env.store, env.dataplane.now()));
+  const fallback = remembered && inForce(parseSettings(remembered).settings, watched);
+  const configured = networkPolicies(chains, records.ok ? records.value : [], watched, fallback);
+
+  // Where the main chain has no entry, the one that it should have is a later word than the mode of some old ADD.
+  const main = mainChainOf(chains, install?.network);
+  const isBare = (network?: string) => main !== undefined && main.name === network && !ledgerEntryOf(main);
+  const intended = install ? fallback : keys.mode === "enforce" && ({ mode: "enforce" } as const);
+  return (network) => ({
+    ...configured(network),
+    ...(isBare(network) && intended),
+    ...(keys.collectAll === true && !install && { collectAll: true }),
+    ...(keys.mode === "report" && { mode: "report" }),
+  });
 }
 
 export async function runRound(
@@ -93,15 +117,15 @@ export async function runRound(
   options: RoundOptions & { progress: Progress; depth: ListScope["depth"] },
   outcome: Outcome,
 ): Promise<Snapshot> {
-  const { dryRun, install: request } = options;
-  const installed = request && (await attemptAsync(() => keepInstalled(env, request, options)));
-  const policyOf = policiesOf(env, options.reportsOnly);
+  const { dryRun } = options;
+  const installed = await attemptAsync(() => keepInstalled(env, options, outcome));
+  const policyOf = policiesOf(env, options);
   const found = await sweep(
     env,
     { scope: { depth: options.depth }, policyOf, dryRun, isAutomatic: true, thorough: true, withLeases: true },
     outcome,
   );
-  if (installed?.ok === false)
+  if (!installed.ok)
     outcome.problems.push({ code: "install-failed", reason: `cannot stay installed: ${installed.why}` });
 
   const shortfalls = options.repairs && !dryRun ? await findShortfalls(env, found) : [];
@@ -113,6 +137,7 @@ export async function runRound(
   // A pod in the middle of an ordinary DEL is no finding.
   const settled = judgements.filter((judgement) => !isLeftToPortmap(judgement, facts.links, facts.now));
   const snapshot = await takeSnapshot(env, { facts, judgements: settled }, options);
+  if (installed.ok && installed.value) snapshot.protection = installed.value;
 
   // The flows are read a second time only where the diagnosis has met any that are pinned.
   const isPinned = ({ code }: Finding) => code === "pinned-flow";
@@ -126,16 +151,27 @@ export async function runRound(
     : snapshot;
 }
 
-/** Flags and an upgrade apply until they have once succeeded, so that an operator's later `ledger install` is not undone. */
+/**
+ * Flags and an upgrade apply until they have once succeeded, so that an operator's later `ledger install` is not undone.
+ * Returns why the chain is without its entry, where that is no fault of ours.
+ */
 async function keepInstalled(
   env: CommandEnv,
-  request: Omit<InstallRequest, "upgrades">,
-  { progress, dryRun }: { progress: Progress; dryRun: boolean },
-) {
-  const isNew = !progress.hasInstalled || !env.store.installation.read("current");
-  const wanted = { ...request, keys: isNew ? request.keys : {}, upgrades: isNew };
-  if (dryRun) return void (await planInstall(env, wanted));
-  const { confirmation } = await install(env, wanted, true);
-  progress.hasInstalled = true;
-  if (confirmation?.state === "doubtful") throw new Error(confirmation.reason);
+  { install: place, keys, byDaemonSet, progress, dryRun }: RoundOptions & { progress: Progress },
+  outcome: Outcome,
+): Promise<Protection | undefined> {
+  if (!place || (!place.network && withoutPortmap(env.cni().chains))) return undefined;
+  const isNew = !isDeepStrictEqual(progress.installed, keys) || !env.store.installation.read("current");
+  const request = { ...place, byDaemonSet, keys: isNew ? keys : {}, upgrades: isNew };
+  if (dryRun) return void (await planInstall(env, request));
+  try {
+    const { confirmation, advice } = await install(env, request, true);
+    progress.installed = keys;
+    outcome.warnings.push(...advice.map((reason) => ({ code: "install-failed" as const, reason })));
+    if (confirmation?.state === "doubtful") throw new Error(confirmation.reason);
+    return undefined;
+  } catch (error) {
+    if (error instanceof TakenBack) return { state: "impossible", reason: error.message };
+    throw error;
+  }
 }

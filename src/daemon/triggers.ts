@@ -28,10 +28,10 @@ export function onFileChange(paths: () => string[]): Trigger {
   };
 }
 
-/** The chains, the two plugins, and the counters that removals and reorders raise. */
+/** The chains, the two plugins, and the counters that changes to the rules raise. */
 export function filesToWatch({ cni, settings }: Env): () => string[] {
   const { confDir, binDirs } = cni();
   const plugins = binDirs.flatMap((dir) => [join(dir, "portmap"), join(dir, "ledger")]);
-  const tallies = (["removed", "reordered"] as const).map((tally) => tallyPath(settings.dataDir, tally));
+  const tallies = (["removed", "reordered", "repaired"] as const).map((tally) => tallyPath(settings.dataDir, tally));
   return () => [...chainFilesIn(confDir), ...plugins, ...tallies];
 }

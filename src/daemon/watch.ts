@@ -10,6 +10,7 @@ import type { Outcome, Trouble } from "../sweep/outcome.ts";
 import { emptyOutcome, problemsOf } from "../sweep/outcome.ts";
 import type { Exporter, RoundReport } from "./exporters/exporter.ts";
 import { followJournal } from "./follow.ts";
+import { trackMounts } from "./mounts.ts";
 import type { Progress } from "./round.ts";
 import { type RoundOptions, runRound } from "./round.ts";
 import type { Trigger } from "./triggers.ts";
@@ -26,7 +27,11 @@ const LEAST_REST_MS = 1000;
  */
 const FOLLOW_UP_MS = 5000;
 
-export interface Watch extends RoundOptions {
+export interface Watch extends Omit<RoundOptions, "keys"> {
+  /** Asked for each round, because the DaemonSet can overrule the mode. */
+  keys(): RoundOptions["keys"];
+  /** Something starts it again when it ends. */
+  isInPod?: boolean;
   /** Afresh for each round, because the conflist and its settings change under us. */
   open(): Promise<CommandEnv>;
   /** Where a round that cannot even begin is counted. */
@@ -40,17 +45,31 @@ interface Memory extends Progress {
 }
 
 export async function watchUntil(stopped: AbortSignal, intervalMs: number, watch: Watch): Promise<void> {
-  const [links, memory] = [attempt(watchLinks), { hasInstalled: false }];
+  const links = attempt(watchLinks);
+  const memory: Memory = {};
+  // A round that is slow to begin must not put back the entry of a pod that has left meanwhile.
+  const untilStopped = {
+    ...watch,
+    get install() {
+      return stopped.aborted ? undefined : watch.install;
+    },
+  };
+  const mounts = watch.isInPod ? trackMounts() : undefined;
   let [nextWholeTable, wasTriggered, known] = [deadlineIn(0), false, new Set<string>()];
   while (!stopped.aborted) {
+    const lost = mounts?.lost();
+    if (lost) throw new Error(`${lost} has become read-only in this pod, which must restart to have it mounted again`);
     const depth = nextWholeTable() === 0 ? "table" : "entries";
     if (depth === "table") nextWholeTable = deadlineIn(WHOLE_TABLE_SECONDS * 1000);
 
     // Set before the round reads anything, so that no change falls between the two.
     const triggers: Trigger[] = links.ok ? [links.value] : [];
     const started = performance.now();
-    const { snapshot } = await reportedRound(watch, memory, depth, (env, outcome) => {
+    const { mode } = watch.keys();
+    triggers.push(() => watch.keys().mode !== mode || mounts?.lost() !== undefined);
+    const { snapshot } = await reportedRound(untilStopped, memory, depth, (env, outcome) => {
       for (const drain of triggers) drain();
+      mounts?.note(env);
       triggers.push(onFileChange(filesToWatch(env)), () => watch.services?.hasNews() ?? false);
       if (!links.ok) outcome.warnings.push({ code: "source-failed", reason: `cannot watch the links: ${links.why}` });
     });
@@ -81,7 +100,7 @@ async function waitForRound(stopped: AbortSignal, triggers: Trigger[], leastMs: 
 /** A timer starts a new process each time, so there the data directory remembers when the whole table was last listed. */
 export function watchOnce(watch: Watch): Promise<RoundReport> {
   const isDue = secondsSinceSweep(watch.store, "whole", readMoment()) > WHOLE_TABLE_SECONDS;
-  return reportedRound(watch, { hasInstalled: false }, isDue ? "table" : "entries");
+  return reportedRound(watch, {}, isDue ? "table" : "entries");
 }
 
 async function reportedRound(
@@ -108,7 +127,7 @@ async function reportedRound(
     }
     report.snapshot = await runRound(
       { ...env, store: { ...env.store, journal } },
-      { ...watch, progress: memory, depth },
+      { ...watch, keys: watch.keys(), progress: memory, depth },
       report.outcome,
     );
   });

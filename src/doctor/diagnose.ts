@@ -8,6 +8,7 @@ import { checkConflists } from "./checks/conflists.ts";
 import { checkContests } from "./checks/contests.ts";
 import { checkDuplicates } from "./checks/duplicates.ts";
 import { checkFlows } from "./checks/flows.ts";
+import { checkLapsed } from "./checks/lapsed.ts";
 import { checkListeners } from "./checks/listeners.ts";
 import { checkLoadedChains } from "./checks/loaded-chain.ts";
 import { checkMissingRules } from "./checks/missing.ts";
@@ -40,6 +41,7 @@ const CHECKS: Record<string, Check> = {
   "the configuration": checkConflists,
   "the plugins": checkPlugins,
   "the loaded chain": checkLoadedChains,
+  lapsed: checkLapsed,
   "tool-missing": checkTools,
   "cidr-drift": checkSubnets,
   "bypassed-cni": checkBypassedCni,

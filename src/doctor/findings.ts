@@ -24,6 +24,7 @@ export const FINDING_CODES = [
   "bad-config",
   "misordered",
   "not-in-chain",
+  "lapsed",
   "tool-missing",
   "bad-cache",
   "runtime-unreachable",

@@ -46,10 +46,9 @@ export async function findDrivers(programs: Programs, modes: OtherModes): Promis
   const native = await nativeDrivers(programs);
   if (native.length === 0 && hasAny(Object.values(HOSTPORTS)))
     unreachable.push("portmap's nftables table exists, but nft is not installed");
-  // With nft alone, tables of iptables-nft may be there and yet be out of our sight.
-  if (drivers.length === 0 && (native.length === 0 || hasAny(FAMILIES.map((family) => ({ family, name: "nat" }))))) {
+  // A node without iptables has none of its rules only if the kernel has no table for them.
+  if (drivers.length === 0 && hasAny(FAMILIES.map((family) => ({ family, name: "nat" }))))
     unreachable.push("iptables is not installed");
-  }
   return { drivers: [...drivers, ...native], unreachable };
 }
 

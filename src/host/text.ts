@@ -23,3 +23,10 @@ export const count = (amount: number, noun: string): string => `${amount} ${noun
 export function abridge(items: string[], most: number, separator = ","): string {
   return [...items.slice(0, most), ...(items.length > most ? [`+${items.length - most} more`] : [])].join(separator);
 }
+
+/** Compares the first dotted number in `version`. False if it has none. */
+export function isAtLeast(version: string, least: string): boolean {
+  const numbers = /\d+(\.\d+)+/.exec(version)?.[0].split(".").map(Number);
+  const differences = least.split(".").map((part, index) => (numbers?.[index] ?? 0) - Number(part));
+  return numbers !== undefined && (differences.find(Boolean) ?? 0) >= 0;
+}

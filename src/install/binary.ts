@@ -2,6 +2,8 @@
 
 import { chmodSync, copyFileSync, fsyncSync, renameSync } from "node:fs";
 import { dirname, join } from "node:path";
+import { entryOf } from "../cni/conflist.ts";
+import { pluginTypesOf } from "../cni/ipam.ts";
 import { findPlugin, ledgerFault } from "../cni/plugins.ts";
 import type { Chain } from "../config/chains.ts";
 import { attempt, messageOf } from "../host/attempt.ts";
@@ -9,25 +11,48 @@ import { distinct } from "../host/collections.ts";
 import { openFile, realPathOf, removeIfPresent, temporaryFor, withDescriptor } from "../host/files.ts";
 import type { Programs } from "../host/programs.ts";
 import { isSameBuild, OWN_BINARY } from "../host/seal.ts";
+import { isSameDir } from "../runtimes/layout.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 
 /**
  * Where `ledger` must be for this chain: beside each portmap that a caller would find, and in place of any other `ledger`
- * that one would find first.
+ * that one would find first. Throws where a new entry could stop pods, as it does if the runtime cannot find its plugin.
  */
 export function binariesFor({ layout }: CommandEnv, chain: Chain): string[] {
   const { known, possible } = layout.searchPathsOf(chain);
-  const paths = [...known, ...possible].flatMap((searchPath) => {
-    const portmap = findPlugin(searchPath, "portmap");
-    return portmap ? [findPlugin(searchPath, "ledger") ?? join(dirname(portmap), "ledger")] : [];
-  });
   const { binDir } = layout.named;
-  const all = [...(binDir ? [join(binDir, "ledger")] : []), ...paths];
-  if (all.length === 0) {
-    const searched = distinct([...known, ...possible].flat()).join(", ");
-    throw new Error(`portmap is in none of ${searched}; name the CNI directory with --bin-dir`);
+  const types = pluginTypesOf(chain).filter((type) => type !== "ledger");
+  const everywhere = distinct([...known, ...possible].flat());
+  // Multus looks in a directory of its own as well.
+  const lacking = (searchPath: string[]) =>
+    types.filter((type) => !findPlugin(chain.kind === "multus" ? everywhere : searchPath, type));
+  const hasPortmap = (searchPath: string[]) => findPlugin(searchPath, "portmap") !== undefined;
+  const isNamed = (searchPath: string[]) => searchPath.length === 1 && searchPath[0] === binDir;
+  // A chain that has the entry runs no new risk, and its operator must always be able to switch it to report mode.
+  const isNew = !entryOf(chain, "ledger");
+  const likely = [...known, ...possible.filter((searchPath) => lacking(searchPath).length === 0)].filter(hasPortmap);
+  const served = isNew || likely.length > 0 ? likely : possible.filter(hasPortmap);
+
+  function whyUnsafe(): string | undefined {
+    const doubt = known.length === 0 && layout.whyInDoubt();
+    if (doubt) return doubt;
+    // An operator may name one of several directories, but one that has no plugin at all is a slip.
+    if (binDir && known.some(isNamed) && !types.some((type) => findPlugin([binDir], type)))
+      return `${binDir} has none of the plugins of ${chain.name}, and no runtime says that it looks there`;
+    const partial = served.find((searchPath) => !isNamed(searchPath) && lacking(searchPath).length > 0);
+    if (partial) return `the runtime looks in ${partial.join(", ")}, where there is no ${lacking(partial).join(", ")}`;
+    return served.length === 0 && !binDir
+      ? `none of ${everywhere.join(", ")} has all of ${types.join(", ")}`
+      : undefined;
   }
-  return withoutAliases(all);
+  const why = isNew ? whyUnsafe() : undefined;
+  if (why) throw new Error(`${chain.path} is left as it was: ${why}; name the runtime's CNI directory with --bin-dir`);
+
+  const besides = (searchPath: string[]) => {
+    const dir = searchPath.find((each) => binDir && isSameDir(each, binDir));
+    return findPlugin(searchPath, "ledger") ?? join(dir ?? dirname(findPlugin(searchPath, "portmap") ?? ""), "ledger");
+  };
+  return withoutAliases([...(binDir ? [join(binDir, "ledger")] : []), ...served.map(besides)]);
 }
 
 /** One path for each file, where a directory has two names. */

@@ -1,16 +1,15 @@
 // Who could still call the plugin once no chain names it.
 
-import { readFileSync } from "node:fs";
 import { describePod } from "../cni/args.ts";
 import type { CachedAttachment } from "../cni/attachment.ts";
 import { isMultus, ledgerEntriesIn } from "../cni/multus.ts";
 import type { Chain } from "../config/chains.ts";
-import { attemptAsync, tolerate } from "../host/attempt.ts";
+import { attemptAsync } from "../host/attempt.ts";
 import { distinct } from "../host/collections.ts";
 import { outputOf } from "../host/programs.ts";
 import { contentOf } from "../host/reading.ts";
 import { shortId } from "../host/text.ts";
-import { ENDED, processName } from "../netns/processes.ts";
+import { argumentsOf, processName } from "../netns/processes.ts";
 import type { Env } from "../sweep/env.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import { judge } from "../verdict/judge.ts";
@@ -36,13 +35,10 @@ const USE_CURRENT_CHAIN = /^(containerd|docker|cri-dockerd|dockershim)$/i;
 
 /** What would install it again. */
 export async function findKeepers({ programs }: Env, { facts }: Survey): Promise<string[]> {
-  const keeps = (pid: number) => {
-    const args = tolerate(ENDED, () => readFileSync(`/proc/${pid}/cmdline`, "utf8").split("\0")) ?? [];
-    return args.includes("watch") && args.includes("--keep-installed") && !args.includes("--dry-run");
-  };
-  // Only ours are read, because reading the arguments of a process that is stuck in the kernel would hang us with it.
+  const keeps = (args: string[]) =>
+    args.includes("watch") && args.includes("--keep-installed") && !args.includes("--dry-run");
   const pids = (contentOf(facts.evidence.processes)?.hostPids ?? []).filter(
-    (pid) => /^ledger/.test(processName(pid)) && keeps(pid),
+    (pid) => pid !== process.pid && /^ledger/.test(processName(pid)) && keeps(argumentsOf(pid)),
   );
   // In a chroot, as in the DaemonSet's pod, systemctl would otherwise do nothing and exit with 0.
   const env = { SYSTEMD_IGNORE_CHROOT: "1" };

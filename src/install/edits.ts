@@ -1,16 +1,6 @@
 // Changes to configuration files that a runtime may be reading at that very moment.
 
-import {
-  chmodSync,
-  chownSync,
-  existsSync,
-  mkdirSync,
-  readFileSync,
-  renameSync,
-  rmdirSync,
-  statSync,
-  writeFileSync,
-} from "node:fs";
+import { chmodSync, chownSync, mkdirSync, readFileSync, renameSync, rmdirSync, statSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { createTwoFilesPatch } from "diff";
 import { tolerate } from "../host/attempt.ts";
@@ -23,6 +13,7 @@ import {
   withDescriptor,
   withTemporary,
 } from "../host/files.ts";
+import { withEntriesOf } from "./entry.ts";
 
 /** Each text is undefined for a file that does not exist. It is Latin-1, which maps each byte to a character and back. */
 export interface Edit {
@@ -32,6 +23,10 @@ export interface Edit {
 }
 
 export type Change = [path: string, change: (text: string) => string | undefined];
+
+const MOST_TRIES = 5;
+
+class ChangedMeanwhile extends Error {}
 
 const contentOf = (path: string) =>
   tolerate(ABSENT, () => withDescriptor(openFile(path), (file) => readFileSync(file, "latin1")));
@@ -54,7 +49,7 @@ export function diffOf({ path, before = "", after = "" }: Edit): string {
 /** By rename, since half a file fails every pod. Keeps the file's mode and owner, and a symlink to it. */
 export function applyEdit({ path, before, after }: Edit): void {
   const requireUnchanged = () => {
-    if (contentOf(path) !== before) throw new Error(`${path} changed while it was being edited; try again`);
+    if (contentOf(path) !== before) throw new ChangedMeanwhile(`${path} changed while it was being edited; try again`);
   };
   if (after === undefined) {
     requireUnchanged();
@@ -74,10 +69,19 @@ export function applyEdit({ path, before, after }: Edit): void {
   });
 }
 
-/** Takes back an edit that was made, unless somebody else has written the file since. */
-export function revertEdit({ path, before, after }: Edit): void {
-  if (contentOf(path) === after) applyEdit({ path, before: after, after: before });
-  else if (before === undefined && !existsSync(path)) removeDropIn(path);
+/** Takes back an edit that was made. If somebody else has written the file since, only our entry goes back. */
+export function revertEdit(edit: Edit, triesLeft = MOST_TRIES): void {
+  const { path, before, after } = edit;
+  const now = contentOf(path);
+  const reverted = now === after ? before : now && before && after ? withEntriesOf(before, now, after) : now;
+  try {
+    if (reverted !== now) applyEdit({ path, before: now, after: reverted });
+    else if (now === undefined && before === undefined) removeDropIn(path);
+  } catch (error) {
+    // Linkerd rewrites the file whenever it changes, and so perhaps at this very moment.
+    if (!(error instanceof ChangedMeanwhile) || triesLeft === 1) throw error;
+    revertEdit(edit, triesLeft - 1);
+  }
 }
 
 /** With its directory, if it was the last. No other kind of file is ever removed. */

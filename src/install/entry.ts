@@ -1,8 +1,11 @@
 // Edits a conflist as text, so that nothing but the entry changes, and removing it restores every byte.
-// Its default entry is a UMD file, which hides its own imports from a bundler.
 
+import { isDeepStrictEqual } from "node:util";
+// The package's default entry is a UMD file, which hides its own imports from a bundler.
 import { findNodeAtLocation, type Node, parseTree } from "jsonc-parser/lib/esm/main.js";
-import type { JsonPath } from "../cni/multus.ts";
+import { entryOf, parseConflist } from "../cni/conflist.ts";
+import { delegatesOf, type JsonPath } from "../cni/multus.ts";
+import { attempt } from "../host/attempt.ts";
 import { escapeUnits } from "../host/text.ts";
 
 export type Entry = Record<string, unknown>;
@@ -26,6 +29,24 @@ export function withoutEntry(text: string, at: JsonPath = []): string {
   if (!entry) return text;
   const [from, to] = previous ? [endOf(previous), endOf(entry)] : [entry.offset, next?.offset ?? endOf(entry)];
   return withoutEntry(text.slice(0, from) + text.slice(to), at);
+}
+
+/** `text`, with the entries of `before` wherever it still has those of `after`, however it was reformatted since. */
+export function withEntriesOf(before: string, text: string, after: string): string {
+  const parsed = attempt(() => [before, text, after].map(entriesIn));
+  const [old, present, written] = parsed.ok ? parsed.value : [];
+  return [...(present ?? [])].reduce((result, [network, { at, entry }]) => {
+    const [was, ours] = [old?.get(network)?.entry, written?.get(network)?.entry];
+    if (!isDeepStrictEqual(entry, ours) || isDeepStrictEqual(was, ours)) return result;
+    return was ? withEntry(result, was, at) : withoutEntry(result, at);
+  }, text);
+}
+
+/** By network, since Linkerd turns a lone plugin into a list, which moves Multus's delegates. */
+function entriesIn(latin1: string) {
+  const conflist = parseConflist(Buffer.from(latin1, "latin1").toString());
+  const chains = [{ at: [], conflist }, ...delegatesOf(conflist)];
+  return new Map(chains.map(({ at, conflist }) => [conflist.name, { at, entry: entryOf(conflist, "ledger") }]));
 }
 
 export const dropInText = (entry: Entry): string => `${render(entry)}\n`;

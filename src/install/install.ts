@@ -2,13 +2,16 @@ import { dirname } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { secondsSince } from "../host/boot-stamp.ts";
 import { outdatedIn } from "../runtimes/status.ts";
+import type { Installation } from "../store/notes.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 import { placeOwnBinary } from "./binary.ts";
 import type { Edit } from "./edits.ts";
+import type { Entry } from "./entry.ts";
 import type { InstallPlan, InstallRequest } from "./plan.ts";
 import { planInstall } from "./plan.ts";
 import type { Confirmation } from "./reload.ts";
 import { prod } from "./reload.ts";
+import { countRewrite, requireInPlace, TakenBack } from "./take-back.ts";
 import { commit, exclusively, RolledBack } from "./transaction.ts";
 
 /** Each try keeps pods from starting for a moment, so `watch` does not repeat one that was rolled back for so long. */
@@ -21,10 +24,10 @@ export interface Installed extends InstallPlan {
 
 /** `isAutomatic` is for `watch`, which comes by again and again, and has a sweep to get on with. */
 export function install(env: CommandEnv, request: InstallRequest, isAutomatic = false): Promise<Installed> {
-  const { store, layout, programs } = env;
+  const { store, layout, programs, dataplane } = env;
   return exclusively(env, async () => {
     const plan = await planInstall(env, request);
-    const { network, entry, edits, binaries, copies } = plan;
+    const { network, edits, copies } = plan;
     const journal = (reason: string) => store.journal([{ event: "install", network, reason }]);
     // The binary comes first, because a chain that names a plugin which does not run blocks every pod.
     for (const path of copies) {
@@ -32,30 +35,57 @@ export function install(env: CommandEnv, request: InstallRequest, isAutomatic = 
       journal(`copied the binary to ${path}`);
     }
 
+    const known = store.installation.read("current");
+    const rewrites = isAutomatic ? countRewrite(plan, known, dataplane.now()) : undefined;
     const isLoaded = layout.runtimes.answered.every((status) => outdatedIn(status, env.cni().chains).length === 0);
     if (!isLoaded && isAutomatic) prod(layout.confDir);
-    const confirmation =
-      edits.length > 0 || (!isLoaded && !isAutomatic) ? await commitNoted(env, edits, isAutomatic) : undefined;
-    if (edits.length > 0) journal(`changed the entry in ${edits.map(({ path }) => path).join(", ")}`);
+    const needsCommit = edits.length > 0 || (!isLoaded && !isAutomatic);
+    const confirmation = needsCommit ? await commitNoted(env, plan, isAutomatic) : undefined;
 
-    const known = store.installation.read("current");
-    const binDirs = binaries.map((path) => dirname(path));
-    const note = {
-      confDir: layout.confDir,
-      binDir: binDirs[0] ?? "",
-      binDirs,
-      named: layout.named,
-      entry,
-      dropIn: plan.dropIn !== undefined,
-    };
+    const note = { ...noteOn(plan, request, known), confDir: layout.confDir, named: layout.named, rewrites };
     if (!isDeepStrictEqual(JSON.parse(JSON.stringify({ ...known, ...note })), known))
       store.installation.write("current", note);
+    if (edits.length > 0) {
+      requireInPlace(plan, env.cni().chains);
+      journal(`changed the entry in ${edits.map(({ path }) => path).join(", ")}`);
+    }
     return { ...plan, confirmation };
   });
 }
 
+/** One entry that is lost may only have met its owner's start, so it takes two to blame the owner. */
+export const installByHand = (env: CommandEnv, request: InstallRequest): Promise<Installed> =>
+  install(env, request).catch((error: unknown) =>
+    error instanceof TakenBack ? install(env, request) : Promise.reject(error),
+  );
+
+/** An earlier release's DaemonSet did not mark its entry, nor say in its note that it was one. */
+export const isDaemonSets = (entry: Entry | undefined, note?: Installation): boolean =>
+  entry?.requireWatch === true ||
+  (note !== undefined && note.byDaemonSet === undefined && isDeepStrictEqual(entry, note.entry));
+
+function noteOn({ binaries, entry, found, dropIn }: InstallPlan, request: InstallRequest, known?: Installation) {
+  const binDirs = binaries.map((path) => dirname(path));
+  const byDaemonSet = entry.requireWatch === true;
+  const inherited = found?.requireWatch ? known?.inherited : isDaemonSets(found, known) ? undefined : found;
+  const givenKeys = request.byDaemonSet && request.upgrades ? Object.keys(request.keys) : known?.givenKeys;
+  return {
+    binDir: binDirs[0] ?? "",
+    binDirs,
+    entry,
+    dropIn: dropIn !== undefined,
+    byDaemonSet,
+    inherited: byDaemonSet ? inherited : undefined,
+    givenKeys: byDaemonSet ? givenKeys : undefined,
+  };
+}
+
 /** The edits are noted until they are confirmed, so that the next run takes them back if this one is killed. */
-async function commitNoted(env: CommandEnv, edits: Edit[], isAutomatic: boolean): Promise<Confirmation> {
+async function commitNoted(
+  env: CommandEnv,
+  { edits, network }: InstallPlan,
+  isAutomatic: boolean,
+): Promise<Confirmation> {
   const { rollback } = env.store;
   const [last, now] = [rollback.read("current"), env.dataplane.now()];
   const textsOf = (some: Edit[]) => some.map(({ path, after }) => [path, after]);
@@ -69,7 +99,7 @@ async function commitNoted(env: CommandEnv, edits: Edit[], isAutomatic: boolean)
 
   rollback.write("current", { ...now, edits });
   try {
-    const confirmation = await commit(env, edits);
+    const confirmation = await commit(env, edits, network);
     rollback.remove("current");
     return confirmation;
   } catch (error) {

@@ -8,6 +8,9 @@ import type { Chain } from "../config/chains.ts";
 import { chainsNamed, ledgerDropIns, ledgerEntryOf } from "../config/chains.ts";
 import { parseSettings } from "../config/settings.ts";
 import type { Layout } from "../runtimes/layout.ts";
+import { DROP_INS_SINCE } from "../runtimes/multus.ts";
+import { watchedMode } from "../store/heartbeat.ts";
+import type { Installation } from "../store/notes.ts";
 import type { CniConfig, CommandEnv } from "../sweep/env.ts";
 import { binariesFor, needsCopy, withoutAliases } from "./binary.ts";
 import type { Change, Edit } from "./edits.ts";
@@ -17,6 +20,9 @@ import { dropInText, PLAIN_ENTRY, withEntry, withoutEntry } from "./entry.ts";
 
 const DROP_IN_NAME = "99-ledger.conf";
 
+const THICK_MULTUS =
+  "thick Multus runs ledger within its own pod's limits, and its stock 50Mi is too little; give it a memory limit of 512Mi";
+
 export interface InstallRequest {
   /** The active chain's network if undefined. */
   network?: string;
@@ -25,6 +31,10 @@ export interface InstallRequest {
   dropIn?: boolean;
   /** False leaves any sound `ledger` that is in place. */
   upgrades: boolean;
+  /** The entry is to enforce only while that DaemonSet's watch lives. */
+  byDaemonSet?: boolean;
+  /** The whole entry, in place of the present one. */
+  entry?: Entry;
 }
 
 export interface InstallPlan {
@@ -33,21 +43,23 @@ export interface InstallPlan {
   conflist: string;
   dropIn?: string;
   entry: Entry;
+  /** The one that the chain has now. */
+  found?: Entry;
   edits: Edit[];
   binaries: string[];
   /** Those of them that are absent, damaged or out of date. */
   copies: string[];
+  /** What the operator has to see to. */
+  advice: string[];
 }
 
 /** Throws, with the cause, if the node cannot take `ledger`. */
 export async function planInstall(env: CommandEnv, request: InstallRequest): Promise<InstallPlan> {
-  const chains = chooseChains(env.cni(), request.network, env.layout.loadsDropIns);
+  const chains = chooseChains(env.cni(), request.network, env.layout);
   const [first] = chains;
   const note = env.store.installation.read("current");
-  const entry = {
-    ...(chains.flatMap((chain) => ledgerEntryOf(chain) ?? [])[0] ?? note?.entry ?? PLAIN_ENTRY),
-    ...request.keys,
-  };
+  const [found] = chains.flatMap((chain) => ledgerEntryOf(chain) ?? []);
+  const entry = request.entry ?? entryFor(env, found ?? note?.entry ?? PLAIN_ENTRY, request, note);
   const [fault] = parseSettings(entry).errors;
   if (fault) throw refusal(first, `in its ledger entry, ${fault}`);
 
@@ -65,7 +77,29 @@ export async function planInstall(env: CommandEnv, request: InstallRequest): Pro
   const binaries = withoutAliases(chains.flatMap((chain) => binariesFor(env, chain)));
   const copies = [];
   for (const path of binaries) if (await needsCopy(env.programs, path, request.upgrades)) copies.push(path);
-  return { network: first.name, conflist: first.path, dropIn: dropInOf(first), entry, edits, binaries, copies };
+  const isThick = env.cni().chains.some((chain) => chain.isActive && entryOf(chain, "multus-shim"));
+  const advice = isThick && first.kind === "multus" ? [THICK_MULTUS] : [];
+  const dropIn = dropInOf(first);
+  return { network: first.name, conflist: first.path, dropIn, entry, found, edits, binaries, copies, advice };
+}
+
+function entryFor(
+  { store, dataplane }: CommandEnv,
+  present: Entry,
+  request: InstallRequest,
+  note?: Installation,
+): Entry {
+  // A key that has left the DaemonSet's flags leaves the entry too, or a rollback would not take it back.
+  const dropped = request.byDaemonSet && request.upgrades ? (note?.givenKeys ?? []) : [];
+  // `ledger install` beside a running DaemonSet only mends that one's entry.
+  const requireWatch = request.byDaemonSet || (present.requireWatch && watchedMode(store, dataplane.now()) && true);
+  const entry = {
+    ...present,
+    ...Object.fromEntries(dropped.map((key) => [key, note?.inherited?.[key]])),
+    ...request.keys,
+    requireWatch: requireWatch || undefined,
+  };
+  return Object.fromEntries(Object.entries(entry).filter(([, value]) => value !== undefined));
 }
 
 const refusal = ({ path }: { path: string }, why: string) => new Error(`${path} is left as it was: ${why}`);
@@ -73,8 +107,8 @@ const refusal = ({ path }: { path: string }, why: string) => new Error(`${path} 
 /** Multus's copy of a chain is made anew from the original at its next start, so both get the entry. */
 function chooseChains(
   { chains, invalid, confDir }: CniConfig,
-  network?: string,
-  loadsDropIns = true,
+  network: string | undefined,
+  { loadsDropIns = true, defaultNetwork }: Layout,
 ): [Chain, ...Chain[]] {
   const broken = invalid.find((file) => (network ? loadsDropIns && file.network === network : file.isActive));
   if (broken) throw refusal(broken, broken.why);
@@ -83,10 +117,12 @@ function chooseChains(
   const [first, ...more] = chainsNamed(chains, name ?? "");
   if (first?.kind === "cached")
     throw new Error(`the chain of ${name} is built into its runtime, and cannot take an entry; run: ledger watch`);
-  if (!first)
+  if (!first) {
+    const sought = network ?? defaultNetwork;
     throw new Error(
-      `${confDir} has no CNI configuration${network ? ` for ${network}` : ""}; name the directory with --conf-dir`,
+      `${confDir} has no CNI configuration${sought ? ` for ${sought}` : ""}; name the directory with --conf-dir`,
     );
+  }
 
   const hasPortmap = (chain: Chain) => chain.isList && entryOf(chain, "portmap") !== undefined;
   if (!hasPortmap(first))
@@ -100,10 +136,12 @@ function chooseChains(
   return chosen;
 }
 
-function whyNoDropIn({ dropInDir, kind }: Chain, { loadsDropIns }: Layout): string | undefined {
-  if (kind !== "conflist") return `${kind === "multus" ? "Multus" : kind} does not load them`;
+function whyNoDropIn({ dropInDir, kind }: Chain, { loadsDropIns, multusLoadsDropIns }: Layout): string | undefined {
+  if (kind === "nerdctl") return "nerdctl does not load them";
+  if (kind === "multus" && !multusLoadsDropIns)
+    return `that needs a Multus whose --version says ${DROP_INS_SINCE} or later, with a .conflist's path as its clusterNetwork`;
   if (!dropInDir) return "libcni loads them only for a .conflist without loadOnlyInlinedPlugins";
-  return loadsDropIns === false ? "that needs containerd 2.1 or CRI-O 1.33" : undefined;
+  return kind === "conflist" && loadsDropIns === false ? "that needs containerd 2.1 or CRI-O 1.33" : undefined;
 }
 
 /** The one that it has, unless that would run ahead of a portmap that is a drop-in itself. */

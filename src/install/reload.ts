@@ -2,6 +2,7 @@
 
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { delegatesOf } from "../cni/multus.ts";
 import type { Chain } from "../config/chains.ts";
 import { tolerate } from "../host/attempt.ts";
 import { deadlineIn, sleep } from "../host/clock.ts";
@@ -12,8 +13,8 @@ import type { RuntimeStatus, Statuses } from "../runtimes/status.ts";
 import { outdatedIn } from "../runtimes/status.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 
-/** containerd and CRI-O watch the directory. cri-dockerd reads it every 5 s. */
-const RELOAD_MS = { watching: 1000, polling: 6000 };
+/** containerd and CRI-O watch the directory, and so may a conflist's owner. cri-dockerd reads it every 5 s. */
+const RELOAD_MS = { owner: 500, watching: 1000, polling: 6000 };
 const PATIENCE_MS = 8000;
 const POLL_MS = 100;
 /** A network that is not ready at so many looks in a row is not just in the middle of its reload. */
@@ -21,7 +22,7 @@ const LOOKS_TO_FAIL = 5;
 
 export interface Confirmation {
   /**
-   * - `loaded`: a runtime runs the chain as it is on disk.
+   * - `loaded`: a runtime runs the changed chain as it is on disk.
    * - `untold`: none says otherwise, but none says what it runs.
    * - `doubtful`: one may still run the old chain.
    * - `broken`: one that could start pods before no longer can.
@@ -42,14 +43,15 @@ export function prod(confDir: string): void {
 }
 
 /** `before` is how the runtimes were ahead of the change. */
-export async function reload(env: CommandEnv, before: Statuses): Promise<Confirmation> {
+export async function reload(env: CommandEnv, before: Statuses, network?: string): Promise<Confirmation> {
   prod(env.layout.confDir);
-  const untelling = before.answered.filter(({ cni }) => !cni);
-  const settled = deadlineIn(Math.max(0, ...untelling.map(({ polls }) => RELOAD_MS[polls ? "polling" : "watching"])));
+  const untelling = before.answered.filter(({ cni }) => !cni?.chains);
+  const reloads = untelling.map(({ polls }) => RELOAD_MS[polls ? "polling" : "watching"]);
+  const settled = deadlineIn(Math.max(network ? RELOAD_MS.owner : 0, ...reloads));
   const patience = deadlineIn(PATIENCE_MS);
   for (let failures = 0; ; ) {
     await sleep(POLL_MS);
-    const confirmation = assess(before, await askReaders(env), env.cni().chains);
+    const confirmation = assess(before, await askReaders(env), env.cni().chains, network);
     const { state } = confirmation;
     failures = state === "broken" ? failures + 1 : 0;
     if (failures === LOOKS_TO_FAIL || (state !== "broken" && patience() === 0)) return confirmation;
@@ -57,7 +59,7 @@ export async function reload(env: CommandEnv, before: Statuses): Promise<Confirm
   }
 }
 
-function assess(before: Statuses, now: Statuses, chains: Chain[]): Confirmation {
+function assess(before: Statuses, now: Statuses, chains: Chain[], network?: string): Confirmation {
   const wasReady = ({ socket }: RuntimeStatus) =>
     before.answered.some((each) => each.socket === socket && !each.whyNotReady);
   const say = (state: Confirmation["state"], runtime: RuntimeStatus | Statuses["silent"][number], what: string) => ({
@@ -71,7 +73,12 @@ function assess(before: Statuses, now: Statuses, chains: Chain[]): Confirmation 
   if (outdated) return say("doubtful", outdated, "still runs the old chain; restart it");
   if (now.silent[0]) return say("doubtful", now.silent[0], `does not say which chain it runs: ${now.silent[0].why}`);
   if (unready[0]) return say("untold", unready[0], `could not start pods before either: ${unready[0].whyNotReady}`);
-  const telling = now.answered.find(({ cni }) => cni);
+  // containerd loads only its first conflist, and thick Multus reads its delegate by itself.
+  const isChanged = ({ name, plugins }: Pick<Chain, "name" | "plugins">) =>
+    !network ||
+    name === network ||
+    delegatesOf({ plugins, isList: true }).some((each) => each.conflist.name === network);
+  const telling = now.answered.find(({ cni }) => cni?.chains?.some(isChanged));
   if (telling) return say("loaded", telling, "has loaded the chain");
-  return { state: "untold", reason: "no runtime here says which chain it has loaded" };
+  return { state: "untold", reason: `no runtime here says whether it has loaded ${network ?? "the change"}` };
 }

@@ -1,8 +1,10 @@
 import { existsSync, lstatSync } from "node:fs";
 import { findPlugin } from "../cni/plugins.ts";
-import { chainFilesIn } from "../config/chains.ts";
+import { chainFilesIn, ledgerEntryOf } from "../config/chains.ts";
 import { sleep } from "../host/clock.ts";
 import { readIfPresent, realPathOf, removeIfPresent } from "../host/files.ts";
+import { dropBacklogs } from "../store/backlog.ts";
+import { HEARTBEAT } from "../store/heartbeat.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 import { surveyNode } from "../sweep/gather.ts";
 import { unread } from "../verdict/evidence.ts";
@@ -10,6 +12,7 @@ import { placeOwnBinary, withoutAliases } from "./binary.ts";
 import { findKeepers, replayingPods } from "./callers.ts";
 import type { Edit } from "./edits.ts";
 import { planEdits } from "./edits.ts";
+import type { Entry } from "./entry.ts";
 import { removalsFrom } from "./plan.ts";
 import type { Confirmation } from "./reload.ts";
 import { commit, exclusively } from "./transaction.ts";
@@ -29,13 +32,29 @@ export interface Uninstalled {
   isComplete: boolean;
 }
 
-export async function uninstall(env: CommandEnv, dryRun: boolean): Promise<Uninstalled> {
+/** An entry for which `isOurs` is false stays, and so then does the binary. */
+export async function uninstall(
+  env: CommandEnv,
+  dryRun: boolean,
+  isOurs: (entry?: Entry) => boolean = () => true,
+): Promise<Uninstalled> {
   const { store, programs, settings } = env;
+  const planRemoval = () =>
+    planEdits(
+      env
+        .cni()
+        .chains.flatMap((chain) =>
+          chain.kind !== "cached" && isOurs(ledgerEntryOf(chain)) ? removalsFrom(chain) : [],
+        ),
+    );
   // On a node that never had it, not even the lock is made.
-  const isUntouched = !existsSync(settings.dataDir) && planRemoval(env).length + binariesOf(env).length === 0;
-  if (dryRun || isUntouched) return takeStock(env, planRemoval(env));
+  const isUntouched = !existsSync(settings.dataDir) && planRemoval().length + binariesOf(env).length === 0;
+  if (dryRun || isUntouched) return takeStock(env, planRemoval());
   return exclusively(env, async () => {
-    const edits = planRemoval(env);
+    // A runtime may yet replay the entry, and a follow-up may be at work. Without these, neither changes a rule.
+    store.last.remove(HEARTBEAT);
+    dropBacklogs(settings.dataDir);
+    const edits = planRemoval();
     // Also without edits, since a run that was killed may have made them and not had them loaded.
     const confirmation = await commit(env, edits);
     store.journal(edits.map(({ path }) => ({ event: "uninstall", reason: `took the entry out of ${path}` })));
@@ -56,9 +75,6 @@ export async function uninstall(env: CommandEnv, dryRun: boolean): Promise<Unins
   });
 }
 
-const planRemoval = ({ cni }: CommandEnv) =>
-  planEdits(cni().chains.flatMap((chain) => (chain.kind === "cached" ? [] : removalsFrom(chain))));
-
 const binariesOf = ({ layout }: CommandEnv) =>
   withoutAliases(layout.binDirs.flatMap((dir) => findPlugin([dir], "ledger") ?? []));
 
@@ -73,7 +89,7 @@ async function takeStock(env: CommandEnv, edits: Edit[], confirmation?: Confirma
       !(edited.has(realPathOf(path)) && !confirmation) && /"type"\s*:\s*"ledger"/.test(readIfPresent(path) ?? ""),
   );
   const obstacles = [
-    ...stillNamed.map((path) => `${path} names ledger, and cannot be edited; take the entry out by hand`),
+    ...stillNamed.map((path) => `${path} names ledger, and was not edited; take the entry out by hand`),
     ...[unread(survey.facts.evidence, "cache")].flatMap((failure) => failure?.reason ?? []),
     ...(confirmation?.state === "doubtful" ? [confirmation.reason] : []),
     ...(edits.length > 0 && survey.facts.view?.runningAdds.length ? ["a pod is starting with the old chain"] : []),

@@ -1,11 +1,14 @@
-// The Node's condition `HostPortProblem`. Conditions merge by type, so a patch touches no other.
+// The condition `HostPortProblem`, on the Node or on our own Pod. Conditions merge by type, so a patch touches no other.
 
 import * as z from "zod/mini";
 import type { Api } from "./api.ts";
 import { shortened } from "./events.ts";
+import type { ObjectName } from "./objects.ts";
+import { HTTP, unlessRefused } from "./refusal.ts";
 
 const TYPE = "HostPortProblem";
 const HEARTBEAT_MS = 300_000;
+const PATCH_MS = 10_000;
 
 export interface Condition {
   status: "True" | "False" | "Unknown";
@@ -13,26 +16,50 @@ export interface Condition {
   message: string;
 }
 
-const stored = z.object({ type: z.string(), status: z.string() });
-const patchedNode = z.object({ status: z.object({ conditions: z.nullish(z.array(stored)) }) });
+/** An object that has conditions. */
+export interface Bearer {
+  kind: string;
+  path: string;
+  /** Its field for the time of the last look. */
+  heartbeat: string;
+}
 
-/** Returns our condition as it is afterwards. */
-async function patch(api: Api, node: string, condition?: object) {
+export const nodeBearer = (name: string): Bearer => ({
+  kind: "node",
+  path: `/api/v1/nodes/${name}`,
+  heartbeat: "lastHeartbeatTime",
+});
+
+/** It goes with the pod, so no way of leaving can freeze it. */
+export const podBearer = ({ namespace, name }: ObjectName): Bearer => ({
+  kind: "pod",
+  path: `/api/v1/namespaces/${namespace}/pods/${name}`,
+  heartbeat: "lastProbeTime",
+});
+
+const stored = z.object({ type: z.string(), status: z.string() });
+const patched = z.object({ status: z.object({ conditions: z.nullish(z.array(stored)) }) });
+
+/** Returns our condition as it is afterwards. An empty patch reads the object without the right to get one. */
+async function patch(api: Api, { path }: Bearer, condition?: object) {
   const body = condition ? { status: { conditions: [{ type: TYPE, ...condition }] } } : {};
-  const { status } = await api.call({ method: "PATCH", path: `/api/v1/nodes/${node}/status`, body }, patchedNode);
+  const { status } = await api.call({ method: "PATCH", path: `${path}/status`, body, timeoutMs: PATCH_MS }, patched);
   return status.conditions?.find(({ type }) => type === TYPE);
 }
 
 /** The returned function writes on a change, and otherwise as a heartbeat. */
-export function conditionWriter(api: Api, node: string): (condition: Condition) => Promise<void> {
+export function conditionWriter(api: Api, bearer: Bearer): (condition: Condition) => Promise<void> {
   let last: { text: string; at: number } | undefined;
   return async ({ status, reason, message }) => {
     const [text, now] = [`${status} ${reason} ${message}`, new Date().toISOString()];
     if (last?.text === text && performance.now() - last.at < HEARTBEAT_MS) return;
-    // An empty patch reads the Node without the right to get one. It may have been made anew since our last write.
-    const before = await patch(api, node);
-    await patch(api, node, {
-      ...{ status, reason, message: shortened(message), lastHeartbeatTime: now },
+    // A Node may have been made anew since our last write.
+    const before = await patch(api, bearer);
+    await patch(api, bearer, {
+      status,
+      reason,
+      message: shortened(message),
+      [bearer.heartbeat]: now,
       ...(before?.status !== status && { lastTransitionTime: now }),
     });
     last = { text, at: performance.now() };
@@ -41,4 +68,8 @@ export function conditionWriter(api: Api, node: string): (condition: Condition) 
 
 /** Nothing else removes a condition whose writer is gone. */
 export const removeCondition = async (api: Api, node: string): Promise<void> =>
-  void (await patch(api, node, { $patch: "delete" }));
+  void (await patch(api, nodeBearer(node), { $patch: "delete" }));
+
+/** For a pod that does not keep the condition, and so may lack the right to take a predecessor's off. */
+export const removeLeftCondition = async (api: Api, node: string): Promise<void> =>
+  void (await unlessRefused(HTTP.forbidden, removeCondition(api, node)));

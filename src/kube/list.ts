@@ -22,6 +22,8 @@ export interface Kind<Item> {
   schema: z.ZodMiniType<Item>;
   /** With this, protobuf is asked for. It spares the server, and takes us longer than JSON. */
   fromWire?(object: Fields): unknown;
+  /** For each page of a list. */
+  timeoutMs?: number;
 }
 
 export function pathOf({ group, plural, labels }: Kind<unknown>, query: Record<string, string>, namespace?: string) {
@@ -39,9 +41,9 @@ export async function listAll<Item>(
     metadata: z.object({ resourceVersion: z.string(), continue: z.nullish(z.string()) }),
     items: z.nullable(z.array(kind.schema)),
   });
-  const { fromWire } = kind;
+  const { fromWire, timeoutMs } = kind;
   const readPage = (path: string) =>
-    api.exchange({ path, accept: fromWire && `${PROTOBUF}, application/json` }, async (response) => {
+    api.exchange({ path, timeoutMs, accept: fromWire && `${PROTOBUF}, application/json` }, async (response) => {
       const body = await buffer(bodyOf(response));
       const isProtobuf = fromWire && response.headers["content-type"] === PROTOBUF;
       return isProtobuf ? validate(page, pageFrom(body, fromWire)) : decode(page, body.toString());

@@ -1,90 +1,137 @@
-// A copy of the Services and slices that one list and one watch each keep current, so that a check costs no request.
+// A copy of some objects that one list and one watch keep current, so that looking at them costs no request.
 
-import { validate } from "../cni/schema.ts";
-import { attemptAsync } from "../host/attempt.ts";
+import { createInterface } from "node:readline";
+import { Readable } from "node:stream";
+import * as z from "zod/mini";
+import { decode, validate } from "../cni/schema.ts";
 import { deadlineIn, sleep } from "../host/clock.ts";
-import type { Api } from "./api.ts";
-import { bodyOf } from "./api.ts";
+import { type Api, bodyOf } from "./api.ts";
 import { type Kind, listAll, pathOf, readNode } from "./list.ts";
-import { type ClusterState, KINDS, keyOf, type Node, type Service, type Slice } from "./objects.ts";
+import { type ClusterState, KINDS, keyOf, type Named, type Node } from "./objects.ts";
 import { HTTP, unlessRefused } from "./refusal.ts";
 import { eventsIn, PROTOBUF, serviceFrom, sliceFrom, versionOf } from "./wire.ts";
 
 /** The server ends a watch after between once and twice this. One that outlasts that by the second has lost its peer. */
 const [WATCH_SECONDS, GRACE_SECONDS] = [300, 30];
-const [FIRST_PAUSE_MS, LONGEST_PAUSE_MS] = [1000, 60_000];
+const FIRST_PAUSE_MS = 1000;
+/** A watch that ends sooner than this was cut off. */
+const HASTY_MS = 60_000;
 /** A kubelet updates its Node every five minutes, and kube-proxy is sent each update. */
 const NODE_MS = 600_000;
 
-/** The returned function gives the items, and throws while the copy may be out of date. */
-function mirrorOf<Item extends Service | Slice>(api: Api, kind: Required<Kind<Item>>) {
-  let items = new Map<string, Item>();
+export interface Mirror<Item> {
+  /** Resolves once the first list has ended, well or not. */
+  firstTry: Promise<void>;
+  /** As they were last heard of. Undefined until a list has succeeded. */
+  items(): Item[] | undefined;
+  /** Why they may be out of date. */
+  failure(): unknown;
+}
+
+interface Scope {
+  namespace?: string;
+  query?: Record<string, string>;
+  /** Between tries that fail, before jitter doubles it. */
+  longestPauseMs?: number;
+  /** A watch that is silent for so long is opened anew. The server sends a bookmark every minute. */
+  silenceMs?: number;
+}
+
+const jsonEvent = z.object({
+  type: z.string(),
+  object: z.looseObject({ metadata: z.looseObject({ resourceVersion: z.optional(z.string()) }) }),
+});
+
+/** Each object is decoded only if it is asked for, since a bookmark's and an error's are not of the kind. */
+async function* changesIn(body: AsyncIterable<Uint8Array>, { fromWire }: Kind<unknown>) {
+  if (fromWire) {
+    for await (const { type, object } of eventsIn(body))
+      yield { type, version: () => versionOf(object), object: () => fromWire(object) };
+    return;
+  }
+  for await (const line of createInterface({ input: Readable.from(body) })) {
+    const { type, object } = decode(jsonEvent, line);
+    yield { type, version: () => object.metadata.resourceVersion, object: () => object };
+  }
+}
+
+/** It runs for as long as the process does. */
+export function mirrorOf<Item extends Named>(api: Api, kind: Kind<Item>, scope: Scope = {}): Mirror<Item> {
+  const { namespace, query, longestPauseMs = HASTY_MS, silenceMs } = scope;
+  let items: Map<string, Item> | undefined;
   let version: string | undefined;
-  let failure: string | undefined;
+  let failure: unknown;
   const firstTry = Promise.withResolvers<void>();
 
-  /** Returns false if the server no longer has the changes since `version`. */
+  /** Returns false if the server no longer has the changes since `from`. */
   async function follow(from: string): Promise<boolean | undefined> {
     const seconds = Math.round(WATCH_SECONDS * (1 + Math.random()));
-    const query = { watch: "true", allowWatchBookmarks: "true", resourceVersion: from, timeoutSeconds: `${seconds}` };
+    const watch = { watch: "true", allowWatchBookmarks: "true", resourceVersion: from, timeoutSeconds: `${seconds}` };
     const call = {
-      path: pathOf(kind, query),
-      accept: `${PROTOBUF};stream=watch`,
+      path: pathOf(kind, { ...query, ...watch }, namespace),
+      accept: kind.fromWire && `${PROTOBUF};stream=watch`,
       timeoutMs: (seconds + GRACE_SECONDS) * 1000,
     };
     const watched = api.exchange(call, async (response) => {
       failure = undefined;
-      for await (const { type, object } of eventsIn(bodyOf(response))) {
-        if (type === "ERROR") return false;
-        const item = type === "BOOKMARK" ? undefined : validate(kind.schema, kind.fromWire(object));
-        if (item && type === "DELETED") items.delete(keyOf(item));
-        else if (item) items.set(keyOf(item), item);
-        version = versionOf(object);
+      const silence = Promise.withResolvers<boolean>();
+      const timer = silenceMs === undefined ? undefined : setTimeout(() => silence.resolve(true), silenceMs);
+      async function apply() {
+        for await (const change of changesIn(bodyOf(response), kind)) {
+          timer?.refresh();
+          if (change.type === "ERROR") return false;
+          const item = change.type === "BOOKMARK" ? undefined : validate(kind.schema, change.object());
+          if (item && change.type === "DELETED") items?.delete(keyOf(item));
+          else if (item) items?.set(keyOf(item), item);
+          version = change.version();
+        }
+        return true;
       }
-      return true;
+      return Promise.race([apply(), silence.promise]).finally(() => clearTimeout(timer));
     });
     return unlessRefused(HTTP.gone, watched);
   }
 
-  async function keepCurrent(): Promise<never> {
-    for (let pauseMs = FIRST_PAUSE_MS; ; await sleep(pauseMs * (1 + Math.random()))) {
-      const isHasty = deadlineIn(LONGEST_PAUSE_MS);
-      const ran = await attemptAsync(async () => {
-        if (version === undefined) {
-          // Version 0 is served from the server's cache, as kube-proxy's first list is.
-          const listed = await listAll(api, kind, { resourceVersion: "0" });
-          [items, version, failure] = [
-            new Map(listed.items.map((item) => [keyOf(item), item])),
-            listed.version,
-            undefined,
-          ];
-          firstTry.resolve();
-        }
-        if (!(await follow(version))) version = undefined;
-      });
-      if (!ran.ok) failure = ran.why;
+  async function listAndFollow(): Promise<void> {
+    if (version === undefined) {
+      // Version 0 is served from the server's cache, as kube-proxy's first list is.
+      const listed = await listAll(api, kind, { ...query, resourceVersion: "0" }, namespace);
+      items = new Map(listed.items.map((item) => [keyOf(item), item]));
+      version = listed.version;
+      failure = undefined;
       firstTry.resolve();
-      pauseMs = isHasty() > 0 ? Math.min(2 * pauseMs, LONGEST_PAUSE_MS) : FIRST_PAUSE_MS;
+    }
+    if (!(await follow(version))) version = undefined;
+  }
+
+  async function keepCurrent(): Promise<never> {
+    // A watch that has run its time is opened again at once, since the right to do so may be about to go.
+    for (let pauseMs = 0; ; await sleep(pauseMs * (1 + Math.random()))) {
+      const isHasty = deadlineIn(HASTY_MS);
+      await listAndFollow().catch((error: unknown) => {
+        failure = error;
+      });
+      firstTry.resolve();
+      pauseMs = isHasty() > 0 || failure ? Math.min(2 * pauseMs || FIRST_PAUSE_MS, longestPauseMs) : 0;
     }
   }
 
   void keepCurrent();
-  return async (): Promise<Item[]> => {
-    await firstTry.promise;
-    if (failure) throw new Error(failure);
-    return [...items.values()];
-  };
+  return { firstTry: firstTry.promise, items: () => items && [...items.values()], failure: () => failure };
 }
 
-/** It runs for as long as the process does. */
+/** The returned function throws while the copy may be out of date. */
 export function mirrorCluster(api: Api, nodeName: string): () => Promise<ClusterState> {
-  const [services, slices] = [
-    mirrorOf(api, { ...KINDS.services, fromWire: serviceFrom }),
-    mirrorOf(api, { ...KINDS.slices, fromWire: sliceFrom }),
-  ];
+  const services = mirrorOf(api, { ...KINDS.services, fromWire: serviceFrom });
+  const slices = mirrorOf(api, { ...KINDS.slices, fromWire: sliceFrom });
+  async function current<Item>({ firstTry, items, failure }: Mirror<Item>): Promise<Item[]> {
+    await firstTry;
+    if (failure()) throw failure();
+    return items() ?? [];
+  }
   let known: { node: Node; isFresh: () => number } | undefined;
   return async () => {
-    const copies = { services: await services(), slices: await slices() };
+    const copies = { services: await current(services), slices: await current(slices) };
     if (!known?.isFresh()) known = { node: await readNode(api, nodeName), isFresh: deadlineIn(NODE_MS) };
     return { ...copies, node: known.node };
   };

@@ -83,8 +83,17 @@ export const KINDS = {
 
 export const sliceSelectorFor = (serviceName: string): string => `${SERVICE_NAME}=${serviceName}`;
 
+export interface ObjectName {
+  namespace: string;
+  name: string;
+}
+
+export interface Named {
+  metadata: ObjectName;
+}
+
 /** As `namespace/name`. */
-export const keyOf = ({ metadata }: Service | Slice): string => `${metadata.namespace}/${metadata.name}`;
+export const keyOf = ({ metadata }: Named): string => `${metadata.namespace}/${metadata.name}`;
 export const serviceKeyOf = ({ metadata }: Slice): string => `${metadata.namespace}/${metadata.labels?.[SERVICE_NAME]}`;
 
 export const addressesIn = (written: (string | null | undefined)[] | null | undefined): string[] =>

@@ -1,4 +1,12 @@
-export const HTTP = { forbidden: 403, notFound: 404, conflict: 409, gone: 410, invalid: 422, tooMany: 429 };
+export const HTTP = {
+  unauthorized: 401,
+  forbidden: 403,
+  notFound: 404,
+  conflict: 409,
+  gone: 410,
+  invalid: 422,
+  tooMany: 429,
+};
 
 /** The server has answered, and not with success. */
 export class Refusal extends Error {

@@ -59,6 +59,10 @@ function membershipOf(pid: number): { task: number; inode: number } | undefined 
 export const processName = (pid: number): string =>
   tolerate([...ENDED, "EACCES", "EPERM"], () => readFileSync(`/proc/${pid}/comm`, "utf8").trim()) ?? "";
 
+/** Ask only of a process that you expect: reading them from one that is stuck in the kernel would hang us with it. */
+export const argumentsOf = (pid: number): string[] =>
+  tolerate(ENDED, () => readFileSync(`/proc/${pid}/cmdline`, "utf8").split("\0").slice(0, -1)) ?? [];
+
 /** k3d with host networking has a daemon and a PID 1 in our network namespace too, but that is the machine's own. */
 export function isNodeContainer({ hostPids }: ProcessScan): boolean {
   // Only the machine's own network namespace has this setting.

@@ -4,13 +4,15 @@ import * as z from "zod/mini";
 import type { Environment } from "../cni/environment.ts";
 import { readConfDir } from "../config/chains.ts";
 import { detectPlatform } from "../config/platforms.ts";
-import type { Settings } from "../config/settings.ts";
-import type { Deadline } from "../host/clock.ts";
+import type { Mode, Settings } from "../config/settings.ts";
+import { attempt } from "../host/attempt.ts";
+import { type Deadline, readMoment } from "../host/clock.ts";
 import { shortHash } from "../host/hash.ts";
 import { programsOn, STANDARD_PATH, splitPath } from "../host/programs.ts";
 import { inodeOf } from "../netns/identity.ts";
+import { HEARTBEAT, inForce, watchedMode } from "../store/heartbeat.ts";
 import type { Journal } from "../store/journal.ts";
-import { openStore } from "../store/store.ts";
+import { openStore, type Store } from "../store/store.ts";
 import { type Budget, budgetOf } from "../sweep/budget.ts";
 import { openDataplane } from "../sweep/dataplane.ts";
 import type { Env } from "../sweep/env.ts";
@@ -30,11 +32,12 @@ interface Setting {
 }
 
 export function openPluginEnv(
-  { network, settings, variables, budget }: Setting,
+  { network, settings: configured, variables, budget }: Setting,
   journal: Journal,
   deadline: Deadline,
 ): PluginEnv {
-  const store = openStore(settings.dataDir, journal);
+  const store = openStore(configured.dataDir, journal);
+  const settings = inForce(configured, () => watchedOrLapsed(store));
   // portmap was given this same PATH, so it leads to the iptables that portmap used.
   const path = splitPath(variables.PATH);
   const programs = programsOn(path.length > 0 ? path : STANDARD_PATH, deadline);
@@ -48,6 +51,19 @@ export function openPluginEnv(
   };
   const base = { caller: "plugin", settings, store, programs, budget, cni } as const;
   return { ...base, dataplane: openDataplane(base), network, view };
+}
+
+/** A heartbeat that has lapsed is dropped, or each later boot would let the entry enforce for its first minutes. */
+function watchedOrLapsed(store: Store): Mode | undefined {
+  const watched = attempt(() => {
+    const mode = watchedMode(store, readMoment());
+    if (mode || store.last.read(HEARTBEAT)?.mode !== "enforce") return mode;
+    store.last.remove(HEARTBEAT);
+    const reason = "the DaemonSet's watch has not run lately, so no rule is changed until it is back";
+    store.journal([{ event: "warning", code: "lapsed", reason }]);
+    return undefined;
+  });
+  return watched.ok ? watched.value : undefined;
 }
 
 /** A bad value must not fail a pod, so it gives the default and a complaint. */

@@ -1,7 +1,10 @@
 // The part of a plugin call that most ADDs never load.
 
+import { chainsNamed, ledgerEntryOf } from "../config/chains.ts";
+import { parseSettings } from "../config/settings.ts";
 import { attempt } from "../host/attempt.ts";
 import { distinct, once } from "../host/collections.ts";
+import { inForce, watchedMode } from "../store/heartbeat.ts";
 import type { Queue, SweepAnswer, SweepRequest, Waiter } from "../store/queue.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import { goodRecords } from "../store/record.ts";
@@ -91,23 +94,39 @@ function optionsFor(env: PluginEnv, requests: SweepRequest[]): SweepOptions {
     isAutomatic: true,
     thorough: false,
     withLeases: collectAll && needsOthers,
-    policyOf: policiesOf(env),
+    policyOf: policiesOf(
+      env,
+      requests.some(({ call }) => call?.verb === "ADD"),
+    ),
   };
 }
 
-/** Other networks' conflists are read only when something of theirs is about to go. */
-function policiesOf({ network: own, settings, store, cni }: PluginEnv): (network?: string) => Policy {
+/** Conflists are read only when something is about to go. `isCurrent` says that our entry comes straight from one. */
+function policiesOf(env: PluginEnv, isCurrent: boolean): (network?: string) => Policy {
+  const { network: own, settings, store, dataplane, cni } = env;
+  const isStopped = once(() => !isCurrent && isReporting(env));
   const ofOthers = once(() =>
     attempt(() =>
       networkPolicies(
         cni().chains,
         goodRecords(store.readRecords()).filter(({ network }) => network !== own),
+        () => watchedMode(store, dataplane.now()),
       ),
     ),
   );
   return (network) => {
-    if (settings.mode === "report" || network === own) return settings;
+    if (settings.mode === "report" || isStopped()) return { ...settings, mode: "report" };
+    if (network === own) return settings;
     const policies = ofOthers();
     return policies.ok ? policies.value(network) : { mode: "report", collectAll: false };
   };
+}
+
+/** CRI-O, podman and Multus replay the entry of a pod's ADD for its DEL. An operator may have stopped all changes since. */
+export function isReporting({ cni, network, settings, store, dataplane }: PluginEnv): boolean {
+  const entries = attempt(() => chainsNamed(cni().chains, network).flatMap((chain) => ledgerEntryOf(chain) ?? []));
+  const present = entries.ok ? entries.value.map((entry) => parseSettings(entry).settings) : [];
+  return [settings, ...present].some(
+    (each) => inForce(each, () => watchedMode(store, dataplane.now())).mode === "report",
+  );
 }

@@ -1,7 +1,7 @@
-import { get, type IncomingHttpHeaders } from "node:http";
 import * as z from "zod/mini";
 import { decode } from "../cni/schema.ts";
-import { MAX_REPLY_BYTES, type RuntimeClient, type Sandbox } from "./runtime.ts";
+import { httpGet } from "./http.ts";
+import type { RuntimeClient, Sandbox } from "./runtime.ts";
 
 const containers = z.array(
   z.object({
@@ -22,7 +22,7 @@ const STATES = new Map<string, Sandbox["state"]>([
 ]);
 
 export const list: RuntimeClient["list"] = async (socket, signal) => {
-  const { headers } = await request(socket, "/_ping", signal);
+  const { headers } = await httpGet(socket, "/_ping", signal);
   // podman's list waits for the lock that podman holds while it calls us.
   const isPodman = headers["libpod-api-version"] || /^libpod/i.test(String(headers.server));
   if (isPodman) return { runtime: "podman", ignored: "its list can hang" };
@@ -30,7 +30,7 @@ export const list: RuntimeClient["list"] = async (socket, signal) => {
   const version = String(headers["api-version"]);
   if (!/^\d+\.\d+$/.test(version)) throw new Error("it names no Docker API version");
 
-  const { body } = await request(socket, `/v${version}/containers/json?all=1`, signal);
+  const { body } = await httpGet(socket, `/v${version}/containers/json?all=1`, signal);
   const sandboxes = decode(containers, body).map(({ Id, State, Created, Names, Labels, HostConfig }): Sandbox => {
     const name = Labels?.["io.kubernetes.pod.name"] ?? Names?.[0]?.replace(/^\//, "");
     const isPodSandbox = Labels?.["io.kubernetes.docker.type"] === "podsandbox";
@@ -46,28 +46,3 @@ export const list: RuntimeClient["list"] = async (socket, signal) => {
   });
   return { runtime: "Docker", sandboxes };
 };
-
-function request(socketPath: string, path: string, signal: AbortSignal) {
-  return new Promise<{ headers: IncomingHttpHeaders; body: string }>((resolve, reject) => {
-    signal.throwIfAborted();
-    const outgoing = get({ socketPath, path, headers: { connection: "close" } }, (response) => {
-      let body = "";
-      response.setEncoding("utf8");
-      response.on("data", (chunk: string) => {
-        body += chunk;
-        if (body.length > MAX_REPLY_BYTES) abandon(new Error("the reply is too large"));
-      });
-      response.on("error", () => reject(new Error("the reply is truncated")));
-      response.on("end", () => {
-        if (response.statusCode === 200) resolve({ headers: response.headers, body });
-        else reject(new Error(`HTTP ${response.statusCode}: ${body.slice(0, 200).trim()}`));
-      });
-    });
-    const abandon = (reason: unknown) => {
-      reject(reason);
-      outgoing.destroy();
-    };
-    signal.addEventListener("abort", () => abandon(signal.reason), { once: true });
-    outgoing.on("error", reject);
-  });
-}

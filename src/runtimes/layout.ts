@@ -1,14 +1,15 @@
 // Where CNI lives on this node: by the operator's word, else the runtime's, else what ADDs recorded, else the platform's.
 
 import { findPlugin } from "../cni/plugins.ts";
-import type { Chain } from "../config/chains.ts";
+import type { Chain, Readers } from "../config/chains.ts";
 import { configPathsIn } from "../config/chains.ts";
-import type { Platform } from "../config/platforms.ts";
+import { type Platform, signOfOtherDirs } from "../config/platforms.ts";
 import type { Settings } from "../config/settings.ts";
 import { distinct } from "../host/collections.ts";
 import { realPathOf } from "../host/files.ts";
 import { splitPath } from "../host/programs.ts";
 import type { AttachmentRecord } from "../store/record.ts";
+import { describeRuntime } from "./runtime.ts";
 import type { RuntimeStatus, Statuses } from "./status.ts";
 import { askStatuses } from "./status.ts";
 
@@ -26,7 +27,7 @@ export interface SearchPaths {
   possible: string[][];
 }
 
-export interface Layout {
+export interface Layout extends Readers {
   /** Whose word the conf directory is. */
   source: string;
   confDir: string;
@@ -35,9 +36,9 @@ export interface Layout {
   binDirs: string[];
   /** The runtimes that may read this conf directory, as they were when the command began. */
   runtimes: Statuses;
-  /** Undefined if no runtime tells. */
-  loadsDropIns?: boolean;
   searchPathsOf(chain: Chain): SearchPaths;
+  /** Why the directories that are only possible may all be wrong. */
+  whyInDoubt(): string | undefined;
 }
 
 export const isSameDir = (a: string, b: string): boolean => realPathOf(a) === realPathOf(b);
@@ -83,7 +84,9 @@ export function locate(sources: Sources): Layout {
     const isAlone =
       runtimes.sockets === 1 && recorded.length === 0 && chain.kind === "conflist" && !/podman/.test(chain.path);
     const told = busy.length > 0 && chain.isActive ? toldBy(busy) : isAlone ? offered : [];
-    const known = [...given, ...(told.length > 0 ? told : recorded)];
+    const seen = told.length > 0 ? told : recorded;
+    const isSeen = (path: string[]) => seen.flat().some((dir) => path.some((each) => isSameDir(each, dir)));
+    const known = [...given.filter((path) => !isSeen(path)), ...seen];
     // Multus adds a directory of its own, and a second runtime has its own too.
     const hasOtherCaller =
       chain.kind !== "conflist" || runtimes.silent.length > 0 || runtimes.answered.some(({ cni }) => !cni);
@@ -98,8 +101,22 @@ export function locate(sources: Sources): Layout {
     };
   }
 
+  function whyInDoubt(): string | undefined {
+    if (platform.ownsRuntime) return undefined;
+    const untold = runtimes.answered.flatMap(({ whyUntold: why, ...status }) => (why ? { ...status, why } : []));
+    const [mute] = [...runtimes.silent, ...untold];
+    if (mute) return `${describeRuntime(mute)} does not say where it looks for plugins (${mute.why})`;
+    return runtimes.answered.length === 0 ? signOfOtherDirs() : undefined;
+  }
+
   return {
-    ...{ source, confDir, named, runtimes, searchPathsOf },
+    source,
+    confDir,
+    named,
+    runtimes,
+    searchPathsOf,
+    whyInDoubt,
+    defaultNetwork: deciding.find(({ cni }) => cni?.defaultNetwork)?.cni?.defaultNetwork,
     binDirs: distinct([given, toldBy(busy), recordedBy(records), toldBy(runtimes.answered), [guessed]].flat(2)),
     loadsDropIns: deciding.length > 0 ? deciding.every(({ loadsDropIns }) => loadsDropIns) : undefined,
   };

@@ -1,24 +1,15 @@
 // What each CRI runtime says of its own CNI set-up.
 
 import { isDeepStrictEqual } from "node:util";
-import * as z from "zod/mini";
-import type { PluginEntry } from "../cni/conflist.ts";
-import { pluginEntry } from "../cni/conflist.ts";
 import { ledgerEntriesIn } from "../cni/multus.ts";
-import { decode } from "../cni/schema.ts";
 import type { Chain } from "../config/chains.ts";
 import { attemptAsync } from "../host/attempt.ts";
+import { isAtLeast } from "../host/text.ts";
 import { askEach, withTimeout } from "./ask.ts";
+import { type CniSetup, containerdSetup, crioSetup, dockershimSetup } from "./cni-setup.ts";
 import { isListening } from "./daemon.ts";
 import { findEndpoints } from "./known.ts";
 import type { RuntimeListing } from "./runtime.ts";
-
-/** The directories and chains that containerd has loaded. No other runtime tells. */
-export interface LoadedCni {
-  confDir: string;
-  binDirs: string[];
-  chains: { name: string; plugins: PluginEntry[] }[];
-}
 
 export interface RuntimeStatus {
   runtime: string;
@@ -30,7 +21,9 @@ export interface RuntimeStatus {
   polls: boolean;
   /** Why it would start no pod. */
   whyNotReady?: string;
-  cni?: LoadedCni;
+  cni?: CniSetup;
+  /** Why it has no `cni`. */
+  whyUntold?: string;
 }
 
 export interface Statuses {
@@ -42,15 +35,7 @@ export interface Statuses {
 }
 
 /** The first minor release of each that has libcni 1.3. */
-const DROP_INS_SINCE: Record<string, [number, number]> = { containerd: [2, 1], "cri-o": [1, 33] };
-
-const cniconfig = z.object({
-  PluginConfDir: z.string(),
-  PluginDirs: z.array(z.string()),
-  Networks: z.nullish(
-    z.array(z.object({ Config: z.object({ Name: z.string(), Plugins: z.array(z.object({ Source: z.string() })) }) })),
-  ),
-});
+const DROP_INS_SINCE: Record<string, string> = { containerd: "2.1", "cri-o": "1.33" };
 
 export async function askStatuses(configured: string[] | undefined, timeoutMs: number): Promise<Statuses> {
   const all = findEndpoints(configured);
@@ -68,26 +53,27 @@ export async function askStatuses(configured: string[] | undefined, timeoutMs: n
   return statuses;
 }
 
-async function statusOf({ runtime, socket, sandboxes }: RuntimeListing, signal: AbortSignal): Promise<RuntimeStatus> {
+async function statusOf(listing: RuntimeListing, signal: AbortSignal): Promise<RuntimeStatus> {
+  const { runtime, socket, sandboxes, daemon } = listing;
   const { name, version, whyNotReady, info } = await (await import("./cri.ts")).runtimeStatus(socket, signal);
-  const [major = 0, minor = 0] = version.match(/\d+/g)?.map(Number) ?? [];
   const since = DROP_INS_SINCE[name];
-  const [config, lastLoad = "OK"] = [info.get("cniconfig"), info.get("lastCNILoadStatus")];
+  const lastLoad = info.get("lastCNILoadStatus") ?? "OK";
+  const setup = await attemptAsync(async () => {
+    if (name === "cri-o") return crioSetup(socket, signal);
+    if (name === "docker") return dockershimSetup(daemon?.pid);
+    const config = info.get("cniconfig");
+    if (!config) throw new Error("its status has nothing on CNI");
+    return containerdSetup(config);
+  });
   return {
-    ...{ runtime, socket, runsPods: sandboxes.length > 0, polls: name === "docker" },
-    loadsDropIns: since !== undefined && (major - since[0] || minor - since[1]) >= 0,
+    runtime,
+    socket,
+    runsPods: sandboxes.length > 0,
+    polls: name === "docker",
+    loadsDropIns: since !== undefined && isAtLeast(version, since),
     whyNotReady: lastLoad === "OK" ? whyNotReady : lastLoad,
-    cni: config ? parseCniConfig(config) : undefined,
+    ...(setup.ok ? { cni: setup.value } : { whyUntold: setup.why }),
   };
-}
-
-function parseCniConfig(json: string): LoadedCni {
-  const { PluginConfDir, PluginDirs, Networks } = decode(cniconfig, json);
-  const chains = (Networks ?? []).map(({ Config }) => ({
-    name: Config.Name,
-    plugins: Config.Plugins.map(({ Source }) => decode(pluginEntry, Source)),
-  }));
-  return { confDir: PluginConfDir, binDirs: PluginDirs, chains };
 }
 
 /** The networks for which the runtime runs another `ledger` entry, or none, than their files have. */

@@ -47,3 +47,9 @@ export function openBacklog(dataDir: string, view: string): Backlog {
     claim: () => openFlocked(`${dir}/${view}.follow-up`),
   };
 }
+
+/** A follow-up ends when it finds its backlog empty. */
+export function dropBacklogs(dataDir: string): void {
+  const dir = `${dataDir}/queue`;
+  for (const name of filesIn(dir)) if (name.endsWith(SUFFIX)) removeIfPresent(`${dir}/${name}`);
+}

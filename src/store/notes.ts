@@ -4,6 +4,7 @@ import { existsSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import * as z from "zod/mini";
 import { decode } from "../cni/schema.ts";
+import { MODES } from "../config/settings.ts";
 import { attempt } from "../host/attempt.ts";
 import { distinct, once } from "../host/collections.ts";
 import { filesIn, readText, removeIfPresent, replaceFile } from "../host/files.ts";
@@ -42,6 +43,9 @@ function notes<Schema extends z.ZodMiniObject>(
 }
 
 const stamp = () => ({ ...bootStamp(), time: maybeText() });
+const entry = () => z.record(z.string(), z.unknown());
+
+export type Installation = NonNullable<ReturnType<ReturnType<typeof openNotes>["installation"]["read"]>>;
 
 export const openNotes = (dataDir: string) => ({
   /** Work that a sweep has begun and not ended, so that the next can end it. */
@@ -77,11 +81,18 @@ export const openNotes = (dataDir: string) => ({
   ),
   /**
    * When something last happened: a good sweep (`any` one, a `node`-wide one, one of the `whole` table), the time-out of
-   * a runtime's socket, or a resync of kube-proxy.
+   * a runtime's socket, a resync of kube-proxy, or the `heartbeat` of a DaemonSet's watch.
    */
   last: notes(
     `${dataDir}/sweeps`,
-    () => z.object({ ...stamp(), seconds: z.optional(z.number()), socket: maybeText() }),
+    () =>
+      z.object({
+        ...stamp(),
+        seconds: z.optional(z.number()),
+        socket: maybeText(),
+        mode: z.optional(z.enum(MODES)),
+        veto: maybeText(),
+      }),
     { hung: {}, resyncs: {} },
   ),
   /** Which runtime has listed which recorded container. */
@@ -102,8 +113,16 @@ export const openNotes = (dataDir: string) => ({
       binDir: z.string(),
       binDirs: z.optional(z.array(z.string())),
       named: z.optional(z.object({ confDir: maybeText(), binDir: maybeText() })),
-      entry: z.record(z.string(), z.unknown()),
+      entry: entry(),
       dropIn: z.optional(z.boolean()),
+      /** False if the entry is the host's own. Earlier releases did not say. */
+      byDaemonSet: z.optional(z.boolean()),
+      /** The entry's keys that the DaemonSet's flags have set. */
+      givenKeys: z.optional(z.array(z.string())),
+      /** Somebody else's entry that the DaemonSet has found, and gives back when it leaves. */
+      inherited: z.optional(entry()),
+      /** How many times in a row `watch` has written an entry that did not last, and when it did so last. */
+      rewrites: z.optional(z.object({ ...stamp(), count: z.int() })),
     }),
   ),
   /** The edits of an install that no runtime has confirmed yet, or with `failure` of one that was rolled back. */

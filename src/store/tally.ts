@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { attempt, tolerate } from "../host/attempt.ts";
 import { ABSENT, openToAppend, removeIfPresent, withDescriptor } from "../host/files.ts";
 
-export type Tally = "removed" | "reordered" | "errors";
+export type Tally = "removed" | "reordered" | "repaired" | "errors";
 
 /** Past this the count starts again, which Prometheus reads as a restart. */
 const LIMIT = 1_000_000;

@@ -1,6 +1,7 @@
 import type { Chain } from "../config/chains.ts";
 import { ledgerEntryOf } from "../config/chains.ts";
-import { parseSettings, type Settings } from "../config/settings.ts";
+import { type Mode, parseSettings, type Settings } from "../config/settings.ts";
+import { inForce } from "../store/heartbeat.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 
 export type Policy = Pick<Settings, "mode" | "collectAll">;
@@ -9,7 +10,12 @@ export type Policy = Pick<Settings, "mode" | "collectAll">;
  * What each network's own entry asks for. Where the entry is gone, as when flannel has rewritten its conflist,
  * the network's latest ADD remembers the mode. A network that nothing speaks for is in report mode if any other is.
  */
-export function networkPolicies(chains: Chain[], records: AttachmentRecord[], fallback?: Policy) {
+export function networkPolicies(
+  chains: Chain[],
+  records: AttachmentRecord[],
+  watched: () => Mode | undefined,
+  fallback?: Policy,
+) {
   const policies = new Map<string | undefined, Policy>();
   for (const { network, mode } of records.toSorted((a, b) => a.time.localeCompare(b.time))) {
     if (mode) policies.set(network, { mode, collectAll: false });
@@ -17,7 +23,7 @@ export function networkPolicies(chains: Chain[], records: AttachmentRecord[], fa
   for (const chain of chains.toReversed()) {
     // A cached entry may be older than the operator's last word.
     const entry = chain.kind !== "cached" && ledgerEntryOf(chain);
-    if (entry) policies.set(chain.name, parseSettings(entry).settings);
+    if (entry) policies.set(chain.name, inForce(parseSettings(entry).settings, watched));
   }
   const anyReports = [...policies.values(), fallback].some((policy) => policy?.mode === "report");
   return (network?: string): Policy =>

@@ -84,7 +84,7 @@ export async function repair(env: Env, wanted: Shortfall[], outcome: Outcome): P
         repairs.map(({ shortfall }) => shortfall),
       ).map((each) => [each.record, each]),
     );
-    return repairs.map(({ shortfall, failure }) => {
+    const results = repairs.map(({ shortfall, failure }) => {
       const lacking = left.get(shortfall.record);
       return {
         shortfall,
@@ -94,6 +94,8 @@ export async function repair(env: Env, wanted: Shortfall[], outcome: Outcome): P
           (lacking && `portmap did not write ${describeShortfall(lacking)}`),
       };
     });
+    env.store.raiseTally("repaired", results.filter(({ failure }) => !failure).length);
+    return results;
   });
 }
 

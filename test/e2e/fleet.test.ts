@@ -7,10 +7,8 @@ import { useNode } from "../support/fixture.ts";
 import { CONFLIST, DATA_DIR } from "../support/node.ts";
 import { conflistWith } from "../support/pods.ts";
 import { eventually } from "../support/processes.ts";
-import { afterRounds, eventsOf, fetchFrom, probe, sampleOf } from "../support/watch.ts";
+import { afterRounds, eventsOf, fetchFrom, LISTEN, probe, SOON, sampleOf } from "../support/watch.ts";
 
-const LISTEN = "--listen=127.0.0.1:9659";
-const SOON = { timeout: 60_000, interval: 200 };
 const accepted = (api, method) =>
   api.requests().flatMap((request) => (request.method === method && !request.fault ? request.body : []));
 
@@ -52,6 +50,55 @@ test("the plugin's removals reach the log and the Events once, also those from b
   const again = start();
   await afterRounds(node, 3);
   expect([removals().length, eventsOf(again).filter(({ event }) => event === "remove")]).toEqual([1, []]);
+});
+
+test("a repair gets one Event and is counted once", async () => {
+  const node = await useNode({ bridge: { ipMasq: true } });
+  const api = await startFakeApi(node);
+  await node.startPod("web", { ports: [80] });
+  await node.must(["iptables", "-t", "nat", "-F"]);
+  node.start([node.binary, "watch", "--interval=100ms", "--repair", "--events", LISTEN], { env: api.podEnv });
+  await node.untilAnswers(80, "web");
+  await afterRounds(node, 3);
+  await expect
+    .poll(() => accepted(api, "POST"), SOON)
+    .toMatchObject([
+      { reason: "RulesRepaired", note: expect.stringMatching(/^watch restored the rules of default\/web: .*80/) },
+    ]);
+  expect(sampleOf(await fetchFrom(node, "/metrics"), "ledger_repaired_total")).toBe(1);
+});
+
+test.for(["/etc/cni/net.d", "/var/lib/cni"])("watch recovers when %s is deleted and made again", async (dir) => {
+  const node = await useNode({ installed: false });
+  const watch = ["watch", "--interval=200ms", "--keep-installed", "--mode=report", "--bin-dir=/opt/cni/bin"];
+  const isInstalled = () => node.read(CONFLIST).includes('"report"') && node.exists(`${DATA_DIR}/install/current.json`);
+  async function remake() {
+    await eventually("it is deleted", () => node.remove(dir) ?? true);
+    node.write(`${dir}/.keep`, "");
+    node.setConflist(node.conflist);
+  }
+  const onHost = node.start([node.binary, ...watch]);
+  await eventually("it has installed", isInstalled);
+  await remake();
+  await eventually("it has installed again", isInstalled);
+  node.signal(onHost, "SIGTERM");
+  await onHost.exited;
+
+  // As in the pod: the directory is mounted writable in a parent that is not. The kubelet starts again what has ended.
+  const mounts = 'mount --bind "$0" "$0" && mount -o remount,bind,ro "$(dirname "$0")" && exec "$@"';
+  const startPod = () =>
+    node.start(["unshare", "--mount", "sh", "-c", mounts, dir, node.binary, ...watch], {
+      env: { LEDGER_POD_ROOT: "/" },
+    });
+  const pod = startPod();
+  await afterRounds(node, 2);
+  await remake();
+  expect(await pod.exited).toMatchObject({
+    status: 1,
+    stderr: expect.stringMatching(/read-only in this pod.*restart/),
+  });
+  startPod();
+  await eventually("the next container has installed", isInstalled);
 });
 
 test("an API server that hangs or refuses delays no sweep, and gets its Events when it is back with a new token", async () => {
@@ -113,6 +160,22 @@ describe("a pod is ready", () => {
     await expect.poll(() => probe(node, "/readyz"), SOON).toMatch(/^503 cannot read iptables/);
   });
 
+  test.for([
+    ["on a node without portmap or iptables", "--keep-installed", /^200 ok, nothing to guard: \S+ has no portmap$/],
+    ["without an entry, if it is only to sweep", "--sweep-only", /^200 ok, it sweeps without an entry/],
+  ])("%s, says so, and raises no alarm", async ([, flag, answer]) => {
+    const node = await useNode({ installed: false });
+    if (flag === "--keep-installed") {
+      node.setConflist({ ...node.conflist, plugins: node.conflist.plugins.slice(0, 1) });
+      await node.must(["sh", "-c", "rm /usr/sbin/nft /usr/sbin/*tables*"]);
+    }
+    const watch = node.start([node.binary, "watch", "--interval=100ms", flag, LISTEN]);
+    await afterRounds(node, 1);
+    expect(await probe(node, "/readyz")).toMatch(answer);
+    expect(eventsOf(watch).map(({ event }) => event)).toEqual(["start", "no-entry"]);
+    expect(await fetchFrom(node, "/metrics")).not.toMatch(/^ledger_in_chain|^ledger_findings\S+ [1-9]/m);
+  });
+
   test("only once its own mode is installed, however well the last install works", async () => {
     const node = await useNode();
     await node.must([node.binary, "install", "--mode=enforce"]);
@@ -125,13 +188,14 @@ describe("a pod is ready", () => {
     expect(JSON.parse(node.read(CONFLIST)).plugins[2].mode).toBe("report");
   });
 
-  test("to be deleted only when the entry is gone and nothing would put it back, and it sweeps nothing", async () => {
+  test("to be deleted only when the entry is gone and nothing would put it back, with no word from the API server, and it sweeps nothing", async () => {
     const node = await useNode({ installed: false });
     const original = node.read(CONFLIST);
     const keeper = node.start([node.binary, "watch", "--keep-installed", "--mode=report"]);
     await eventually("it has installed", () => node.exists(`${DATA_DIR}/sweeps/node.json`));
     const dead = await node.deadPod("dead", { ports: [80] });
-    const leaving = node.start([node.binary, "uninstall", "--stay", LISTEN]);
+    const { podEnv: env } = await startFakeApi(node, { fault: "hang" });
+    const leaving = node.start([node.binary, "uninstall", "--stay", "--node-condition", LISTEN], { env });
     await expect.poll(() => probe(node, "/readyz"), SOON).toMatch(/^503 cannot uninstall: .*will install it again/);
 
     node.signal(keeper, "SIGTERM");
@@ -150,6 +214,8 @@ test.for([
   [["watch", "--events"], "--events needs --kubeconfig"],
   [["watch", "--once", "--events"], "--once does not go with --events"],
   [["watch", "--node-name=../x"], "must be the name of a Node"],
+  [["watch", "--daemon-set=ledger"], "must be NAMESPACE/NAME"],
+  [["watch", "--sweep-only", "--keep-installed"], "does not go with"],
   [["uninstall", "--listen=:9659"], "need --stay"],
 ])("%j is bad usage", async ([args, complaint]) => {
   expect(await (await useNode()).ledger(...args)).toMatchObject({

@@ -99,12 +99,15 @@ test("a follow-up gives up in the end, and says what stays blocked", async () =>
   expect([own.length, node.events("remove").length, backlogOf(node)]).toEqual([1, 1, []]);
 });
 
-test("a follow-up stops when the network is switched to report mode", async () => {
+test.for([
+  ["the network is switched to report mode", (node) => node.setConflist(conflistWith({ ledger: { mode: "report" } }))],
+  ["ledger is uninstalled", (node) => node.must([node.binary, "uninstall"])],
+])("a follow-up stops when %s", async ([, stop]) => {
   const { node, successors } = await blockedNode();
   failWrites(node);
   await node.cni("ADD", successors[0], { only: ["ledger"], ...within(60) });
   expect(await followUps(node)).toBe(1);
-  node.setConflist(conflistWith({ ledger: { mode: "report" } }));
+  await stop(node);
   await untilItEnds(node);
   expect(backlogOf(node)).toEqual([]);
 });

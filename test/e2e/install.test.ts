@@ -126,7 +126,7 @@ test("install finds k3s's directories, and later commands remember custom ones",
   const k3s = "/var/lib/rancher/k3s";
   for (const path of [`${k3s}/agent/etc/cni/net.d/10-flannel.conflist`, "/run/conf/10.conflist"])
     node.write(path, node.read(CONFLIST));
-  node.write(`${k3s}/data/cni/portmap`, "");
+  node.providePlugins(`${k3s}/data/cni`);
   expect(await node.json("install", "--dry-run")).toMatchObject({
     platform: "k3s",
     binaries: [`${k3s}/data/cni/ledger`],
@@ -161,7 +161,12 @@ test.each([
 ])("the platform table knows %s", async (platform, marker, binDir) => {
   const node = await useNode({ installed: false });
   await node.must(["mount", "-t", "tmpfs", "tmpfs", "/home"]);
-  await node.must(["install", "-D", "/opt/cni/bin/portmap", `${marker}/portmap`]);
+  await node.must([
+    "install",
+    "-Dt",
+    marker,
+    ...["bridge", "host-local", "portmap"].map((type) => `/opt/cni/bin/${type}`),
+  ]);
   const planned = await node.json("install", "--dry-run");
   expect([planned.platform, planned.binaries[0]]).toEqual([platform, `${binDir}/ledger`]);
 });

@@ -3,20 +3,14 @@ import { once } from "node:events";
 import { createServer as createHttpServer } from "node:http";
 import { createServer as createHttp2Server } from "node:http2";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { protobuf } from "../support/containerd.ts";
 import { useNode } from "../support/fixture.ts";
+import { frame, protobuf } from "../support/grpc.ts";
 import { newId } from "../support/pods.ts";
 
 async function listen(node, socket, server) {
   node.write(`${socket}.dir`, "");
   await once(server.listen(node.path(socket)), "listening");
   onTestFinished(() => void server.close());
-}
-
-function frame(message) {
-  const header = Buffer.alloc(5);
-  header.writeUInt32BE(message.length, 1);
-  return Buffer.concat([header, message]);
 }
 
 const grpc = (reply) =>

@@ -1,27 +1,13 @@
 // A real containerd in a node, driven through CRI as the kubelet drives it.
-import { BinaryReader, BinaryWriter, WireType } from "@bufbuild/protobuf/wire";
+import { BinaryReader } from "@bufbuild/protobuf/wire";
 import { decodeSandboxes } from "../../src/runtimes/cri.ts";
 import { callGrpc } from "../../src/runtimes/grpc.ts";
+import { protobuf } from "./grpc.ts";
 import { BUSYBOX, busyboxImage, webServer } from "./image.ts";
 import { mappingOf } from "./pods.ts";
 import { eventually } from "./processes.ts";
 
 export const CONTAINERD_SOCKET = "/run/containerd/containerd.sock";
-
-/** `{ fieldNumber: value }`, where a value is a number, a string, such an object, or a list of those. */
-export function protobuf(message) {
-  const writer = new BinaryWriter();
-  for (const [field, values] of Object.entries(message)) {
-    for (const value of [values].flat()) {
-      if (typeof value === "number") writer.tag(Number(field), WireType.Varint).int64(value);
-      else
-        writer
-          .tag(Number(field), WireType.LengthDelimited)
-          .bytes(typeof value === "string" ? Buffer.from(value) : protobuf(value));
-    }
-  }
-  return writer.finish();
-}
 
 function firstText(reply) {
   const reader = new BinaryReader(reply);

@@ -20,6 +20,20 @@ function listOf(items, query) {
   return JSON.stringify({ metadata, items: chosen.slice(start, end) });
 }
 
+/** As on a real server, a watch that is open goes on when its account is gone. */
+function followDaemonSet(response) {
+  response.flushHeaders();
+  let [known] = state.daemonsets;
+  const timer = setInterval(() => {
+    const { daemonsets, cutsWatches } = JSON.parse(readFileSync(`${dir}/state.json`, "utf8"));
+    if (cutsWatches) return response.destroy();
+    const event = daemonsets[0] ? { type: "MODIFIED", object: daemonsets[0] } : { type: "DELETED", object: known };
+    if (JSON.stringify(daemonsets[0]) !== JSON.stringify(known)) response.write(`${JSON.stringify(event)}\n`);
+    [known] = daemonsets;
+  }, 50);
+  response.on("close", () => clearInterval(timer));
+}
+
 async function serve(request, response) {
   const current = readFileSync(`${dir}/version`, "utf8");
   if (current !== version)
@@ -34,6 +48,7 @@ async function serve(request, response) {
     `${JSON.stringify({ method, url, fault, body: body && JSON.parse(body) })}\n`,
   );
 
+  if (!fault && query.has("watch") && pathname.endsWith("/daemonsets")) return followDaemonSet(response);
   if (fault === "hang" || (!fault && query.has("watch"))) return response.flushHeaders();
   if (fault === "cut")
     return response.writeHead(200, { "content-length": 99 }).write('{"items":[', () => response.destroy());

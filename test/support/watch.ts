@@ -30,3 +30,6 @@ export async function probe(node, path) {
   const script = "fetch(process.argv[1]).then(async (answer) => console.log(answer.status, await answer.text()))";
   return (await node.must([process.execPath, "-e", script, `http://127.0.0.1:9659${path}`])).trim();
 }
+
+export const LISTEN = "--listen=127.0.0.1:9659";
+export const SOON = { timeout: 60_000, interval: 200 };

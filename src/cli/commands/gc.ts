@@ -49,7 +49,7 @@ export default {
     const only = (owner: Owner) =>
       (!network || owner.network === network) && (!selector || selectorOf(owner) === selector);
     // An operator's own gc removes in report mode too.
-    const configured = networkPolicies(context.cni().chains, []);
+    const configured = networkPolicies(context.cni().chains, [], () => "enforce");
     const policyOf = (name?: string): Policy => ({ mode: "enforce", collectAll: all || configured(name).collectAll });
 
     const outcome = emptyOutcome();

@@ -1,8 +1,9 @@
 import { dirname } from "node:path";
 import { count } from "../../host/text.ts";
+import { findKeepers } from "../../install/callers.ts";
 import { diffOf } from "../../install/edits.ts";
 import type { Installed } from "../../install/install.ts";
-import { install } from "../../install/install.ts";
+import { installByHand } from "../../install/install.ts";
 import { planInstall } from "../../install/plan.ts";
 import { surveyNode } from "../../sweep/gather.ts";
 import { storeAdoptions } from "../../sweep/housekeeping.ts";
@@ -15,29 +16,30 @@ import { editLines } from "../render/edits.ts";
 import { report } from "../render/text.ts";
 
 export default {
-  usage: "[--dry-run] [--mode report] [--network NAME] [--drop-in]",
+  usage: "[--dry-run] [--mode report] [--all] [--network NAME] [--drop-in]",
   about: [
     "Copies this binary beside portmap, chains it after portmap, has the runtime load that, and adopts the running pods.",
     "If the runtime can then start no pod, the change is taken back. It removes no rule.",
     "Run it again to upgrade, to mend the plugin or to change a setting: the flags that you give become the entry's keys.",
   ].join("\n"),
-  flags: ["mode", "network", "drop-in"],
+  flags: ["mode", "all", "no-all", "network", "drop-in"],
   examples: ["ledger install --dry-run", "ledger install --mode report", "ledger install --mode enforce --drop-in"],
   async run(context) {
     const { flags, store, layout } = context;
     const dryRun = flags["dry-run"] ?? false;
     const request = { network: flags.network, keys: keysOf(flags), dropIn: flags["drop-in"], upgrades: true };
-    const result: Installed = await (dryRun ? planInstall : install)(context, request);
+    const result: Installed = await (dryRun ? planInstall : installByHand)(context, request);
 
     const survey = await surveyNode(context, "entries");
     const adopted = dryRun ? adoptions(survey) : storeAdoptions(store, survey);
     const stale = survey.judgements.filter(({ verdict, owner }) => verdict === "stale" && hasHostPorts(owner)).length;
     const { edits, binaries, copies, network, conflist, dropIn, entry, confirmation } = result;
-    const isUnproven = flags["drop-in"] && layout.loadsDropIns === undefined;
+    const keepers = await findKeepers(context, survey);
+    const isUnproven = flags["drop-in"] && layout.loadsDropIns === undefined && !layout.multusLoadsDropIns;
     return report(context, {
       json: {
         ...{ dryRun, platform: layout.source, network, conflist, dropIn, entry, diff: edits.map(diffOf).join("") },
-        ...{ binaries, copied: copies.length > 0, confirmation, adopted: adopted.length },
+        ...{ binaries, copied: copies.length > 0, confirmation, adopted: adopted.length, keepers },
       },
       lines: () => [
         `Platform: ${layout.source} (${layout.confDir}, ${binaries.map((path) => dirname(path)).join(", ")})`,
@@ -51,6 +53,7 @@ export default {
           : [`${dropIn ?? conflist} has the entry already.`]),
         `${dryRun ? "Would adopt" : "Adopted"} ${count(adopted.length, "running pod")}.`,
         ...(stale > 0 ? [`Found stale rules of ${count(stale, "dead pod")}. To remove them now: ledger gc`] : []),
+        ...(keepers.length > 0 ? [] : unkept(dropIn)),
       ],
       problems: [
         ...(confirmation?.state === "doubtful"
@@ -58,9 +61,17 @@ export default {
           : []),
         ...readFailures(survey),
       ],
-      warnings: isUnproven
-        ? [{ code: "install-failed", reason: "no runtime answers, so it is open whether yours loads drop-ins" }]
-        : [],
+      warnings: [
+        ...(isUnproven ? ["no runtime answers, so it is open whether yours loads drop-ins"] : []),
+        ...result.advice,
+      ].map((reason) => ({ code: "install-failed", reason })),
     });
   },
 } satisfies Command;
+
+const unkept = (dropIn?: string) => [
+  dropIn
+    ? "Nothing sweeps this node between pods, or mends the plugin."
+    : "Nothing will put the entry back when the conflist is rewritten, as flannel, Calico and k3s do when they start.",
+  "To see to that: systemctl enable --now ledger.timer",
+];

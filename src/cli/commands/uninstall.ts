@@ -1,5 +1,5 @@
 import { logTo } from "../../daemon/exporters/log.ts";
-import { stayUninstalled } from "../../daemon/stay-uninstalled.ts";
+import { stayUninstalled } from "../../daemon/leave.ts";
 import { abridge, count } from "../../host/text.ts";
 import { diffOf } from "../../install/edits.ts";
 import type { Uninstalled } from "../../install/uninstall.ts";
@@ -51,12 +51,12 @@ export default {
 async function runStaying({ flags, stdio }: Context, stopped: AbortSignal): Promise<number> {
   const node = nodeNameOf(flags["node-name"]);
   const api = flags["node-condition"] ? await requireApi(flags, "node-condition") : undefined;
-  await stayUninstalled(stopped, {
+  const departure = {
     open: () => openContext("uninstall", flags, stdio),
     log: logTo(stdio, node),
-    listen: flags.listen,
     leaveCluster: api && (() => removeCondition(api, node)),
-  });
+  };
+  await stayUninstalled(stopped, departure, flags.listen);
   return EXIT.ok;
 }
 

@@ -1,7 +1,11 @@
-import { logExporter, logTo } from "../../daemon/exporters/log.ts";
+import { type Log, logExporter, logTo } from "../../daemon/exporters/log.ts";
+import { startHeartbeat } from "../../daemon/heartbeat.ts";
+import { leaveIfDismissed } from "../../daemon/leave.ts";
+import type { OwnDaemonSet } from "../../daemon/standing.ts";
 import { type Watch, watchOnce, watchUntil } from "../../daemon/watch.ts";
 import { yieldWhenStarved } from "../../host/starvation.ts";
 import type { Api } from "../../kube/api.ts";
+import { nodeBearer, podBearer, removeCondition, removeLeftCondition } from "../../kube/condition.ts";
 import { nodeNameOf } from "../../kube/credentials.ts";
 import { problemsOf } from "../../sweep/outcome.ts";
 import { requireApi } from "../cluster.ts";
@@ -12,15 +16,15 @@ import { untilSignalled } from "../signals.ts";
 
 const DEFAULT_INTERVAL_MS = 30_000;
 const LONGEST_ROUND_MS = 180_000;
-const CLUSTER_FLAGS = ["events", "node-condition", "check-services"] as const;
+const CLUSTER_FLAGS = ["events", "node-condition", "pod-condition", "daemon-set", "check-services"] as const;
 
 export default {
   usage:
-    "[--interval 30s | --once] [--listen HOST:PORT] [--repair] [--keep-installed [--mode MODE]] [--events] [--check-services]",
+    "[--interval 30s | --once] [--listen HOST:PORT] [--repair] [--keep-installed | --sweep-only] [--mode MODE] [--all] [--events] [--check-services]",
   about: [
     "Sweeps at start, periodically, and when a link goes, a conflist or plugin changes, or the plugin removes rules.",
     "It obeys each network's own mode, and logs one JSON line for each decision, the plugin's too.",
-    "It opens no port without --listen, and never uninstalls.",
+    "It opens no port without --listen, and never uninstalls without --daemon-set.",
   ].join("\n"),
   // Each round opens its own view of the node.
   needsStoreOnly: true,
@@ -30,11 +34,16 @@ export default {
     "listen",
     "repair",
     "keep-installed",
+    "sweep-only",
     "mode",
+    "all",
+    "no-all",
     "network",
     "drop-in",
     "events",
     "node-condition",
+    "pod-condition",
+    "daemon-set",
     "check-services",
     "kubeconfig",
     "node-name",
@@ -45,6 +54,8 @@ export default {
     if (once && (interval || listen)) throw new UsageError("--once goes with neither --interval nor --listen");
     if ((network || context.flags["drop-in"]) && !keepInstalled)
       throw new UsageError("--network and --drop-in say where --keep-installed puts the entry, and need it");
+    if (keepInstalled && context.flags["sweep-only"])
+      throw new UsageError("--sweep-only does not go with --keep-installed");
 
     const asksCluster = CLUSTER_FLAGS.find((flag) => context.flags[flag]);
     if (once && asksCluster) throw new UsageError(`--once does not go with --${asksCluster}`);
@@ -53,19 +64,40 @@ export default {
 
     const api = asksCluster && (await requireApi(context.flags, asksCluster));
     yieldWhenStarved();
-    return untilSignalled((stopped) => runWatch(context, stopped, api));
+    const { flags, stdio } = context;
+    const node = nodeNameOf(flags["node-name"]);
+    const log = logTo(stdio, node);
+    const open = () => openContext("watch", flags, stdio);
+    const daemonSet =
+      api && flags["daemon-set"] && !flags["dry-run"]
+        ? (await import("../../daemon/standing.ts")).followDaemonSet(api, flags["daemon-set"], node)
+        : undefined;
+    const status = await untilSignalled((stopped) => runWatch(context, stopped, { node, log, open, api, daemonSet }));
+    if (api && daemonSet) {
+      const leaveCluster = () => (flags["node-condition"] ? removeCondition : removeLeftCondition)(api, node);
+      await leaveIfDismissed(daemonSet, { open, log, leaveCluster }, network);
+    }
+    return status;
   },
 } satisfies Command;
 
-async function runWatch({ flags, stdio, store }: Context, stopped: AbortSignal, api?: Api): Promise<number> {
-  const { interval = DEFAULT_INTERVAL_MS, listen, network, "drop-in": dropIn } = flags;
-  const { events, "node-condition": condition, "dry-run": dryRun = false } = flags;
-  const node = nodeNameOf(flags["node-name"]);
-  const log = logTo(stdio, node);
+interface Surroundings extends Pick<Watch, "open"> {
+  node: string;
+  log: Log;
+  api?: Api;
+  daemonSet?: OwnDaemonSet;
+}
+
+async function runWatch({ flags, store }: Context, stopped: AbortSignal, surroundings: Surroundings): Promise<number> {
+  const { node, log, open, api, daemonSet } = surroundings;
+  const { interval = DEFAULT_INTERVAL_MS, listen, network, "drop-in": dropIn, "dry-run": dryRun = false } = flags;
+  const { events, "node-condition": onNode, "pod-condition": pod } = flags;
+  const conditions = [...(onNode ? [nodeBearer(node)] : []), ...(pod ? [podBearer(pod)] : [])];
+  const wanted = { events, conditions, clearsNode: daemonSet && !onNode };
   const cluster =
     api &&
     !dryRun &&
-    (await import("../../daemon/exporters/kubernetes.ts")).kubernetesExporter(api, node, { events, condition });
+    (await import("../../daemon/exporters/kubernetes.ts")).kubernetesExporter(stopped, api, node, wanted);
   const server =
     listen &&
     (await (
@@ -75,15 +107,19 @@ async function runWatch({ flags, stdio, store }: Context, stopped: AbortSignal, 
     api && flags["check-services"]
       ? (await import("../../daemon/services.ts")).watchServices(api, node, interval)
       : undefined;
+  const heartbeat = daemonSet && (await startHeartbeat(stopped, { daemonSet, log, store, mode: flags.mode }));
   const watch: Watch = {
     store,
     services,
-    open: () => openContext("watch", flags, stdio),
-    exporters: [logExporter(log), ...(server ? [server] : []), ...(cluster ? [cluster] : [])],
+    open,
+    exporters: [logExporter(log), server, cluster, heartbeat].flatMap((exporter) => exporter || []),
     dryRun,
     repairs: flags.repair ?? false,
-    reportsOnly: flags.mode === "report",
-    install: flags["keep-installed"] ? { network, dropIn, keys: keysOf(flags) } : undefined,
+    keys: () => ({ ...keysOf(flags), ...(heartbeat?.isVetoed() && { mode: "report" }) }),
+    install: flags["keep-installed"] ? { network, dropIn } : undefined,
+    sweepsOnly: flags["sweep-only"],
+    byDaemonSet: daemonSet !== undefined,
+    isInPod: process.env.LEDGER_POD_ROOT !== undefined,
   };
 
   if (flags.once) {

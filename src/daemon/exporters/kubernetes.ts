@@ -1,10 +1,10 @@
-// Events and the node condition. They are sent between rounds, so no state of the API server can delay a sweep.
+// Events and conditions. They are sent between rounds, so no state of the API server can delay a sweep.
 
 import { identityOf } from "../../doctor/findings.ts";
 import { attemptAsync } from "../../host/attempt.ts";
 import { deadlineIn, sleep } from "../../host/clock.ts";
 import type { Api } from "../../kube/api.ts";
-import { type Condition, conditionWriter } from "../../kube/condition.ts";
+import { type Bearer, type Condition, conditionWriter, removeLeftCondition } from "../../kube/condition.ts";
 import { eventRecorder } from "../../kube/events.ts";
 import type { Exporter } from "./exporter.ts";
 import { changeNotices, conditionOf, findingNotices } from "./notices.ts";
@@ -13,19 +13,32 @@ import { changeNotices, conditionOf, findingNotices } from "./notices.ts";
 const LASTING_MS = 3000;
 const RETRY_MS = 5000;
 
-export function kubernetesExporter(
-  api: Api,
-  node: string,
-  wanted: { events?: boolean; condition?: boolean },
-): Exporter {
-  const [recorder, writeCondition] = [eventRecorder(api, node), conditionWriter(api, node)];
+export interface Wanted {
+  events?: boolean;
+  conditions: Bearer[];
+  /** Takes off the Node's condition that an earlier pod has left. */
+  clearsNode?: boolean;
+}
+
+export function kubernetesExporter(stopped: AbortSignal, api: Api, node: string, wanted: Wanted): Exporter {
+  const recorder = eventRecorder(api, node);
   let firstSeen = new Map<string, number>();
   let condition: Condition | undefined;
+  let { clearsNode } = wanted;
   const senders = [
     ...(wanted.events ? [inBackground("send Events", recorder.flush)] : []),
-    ...(wanted.condition
-      ? [inBackground("set the node condition", async () => condition && writeCondition(condition))]
-      : []),
+    ...wanted.conditions.map((bearer) => {
+      const write = conditionWriter(api, bearer);
+      // A pod that stops may be about to take the condition off.
+      return inBackground(
+        `set the ${bearer.kind} condition`,
+        async () => condition && !stopped.aborted && write(condition),
+      );
+    }),
+    inBackground("take the condition off the Node", async () => {
+      if (clearsNode) await removeLeftCondition(api, node);
+      clearsNode = false;
+    }),
   ];
 
   return {
@@ -40,7 +53,7 @@ export function kubernetesExporter(
       }
       for (const { notice, time } of changeNotices(journalled)) recorder.record(notice, time);
       const doubt = snapshot ? snapshot.doubt : outcome.problems.find(({ code }) => code === "cut-short")?.reason;
-      condition = conditionOf(findings, lasting, doubt) ?? condition;
+      condition = conditionOf(findings, lasting, doubt, snapshot?.protection) ?? condition;
       for (const { start } of senders) void start();
     },
     trouble: () => senders.flatMap(({ failure }) => failure() ?? []).join("; ") || undefined,

@@ -51,10 +51,12 @@ export function logExporter({ write, trouble }: Log): Exporter {
       for (const entry of journalled)
         if (entry.trigger !== "watch") write({ time: entry.time, ...lineOf(entry, entry.trigger) });
 
-      const { findings = [], unchecked = [] } = snapshot ?? {};
+      const { findings = [], unchecked = [], protection } = snapshot ?? {};
+      const isSweepOnly = protection && protection.state !== "protected" && protection.state !== "unprotected";
       const lines: { event: string; reason?: string; id?: string }[] = [
         ...problemsOf(outcome).map(({ code, reason }) => ({ event: "error", reason, reasonCode: code })),
         ...outcome.warnings.map(({ code, reason }) => ({ event: "warning", reason, reasonCode: code })),
+        ...(isSweepOnly ? [{ event: "no-entry", reason: protection.reason }] : []),
         ...outcome.withheld.map((removal) => lineOf({ event: "would-remove", ...toStored(removal) })),
         ...outcome.withheldReorders.map((reorder) => lineOf({ event: "would-reorder", ...reorder })),
         ...findings.map(({ message, details, evidence, ...rest }) => ({ event: "finding", reason: message, ...rest })),

@@ -3,6 +3,8 @@
 import { describePod } from "../../cni/args.ts";
 import { describePorts } from "../../cni/ports.ts";
 import { type Finding, identityOf } from "../../doctor/findings.ts";
+import type { Protection } from "../../doctor/protection.ts";
+import { distinctBy } from "../../host/collections.ts";
 import { abridge, count, shortId } from "../../host/text.ts";
 import type { Condition } from "../../kube/condition.ts";
 import type { Notice } from "../../kube/events.ts";
@@ -29,6 +31,7 @@ export const REASONS: Record<Finding["code"], string> = {
   "bad-config": "BadCNIConfig",
   misordered: "LedgerMisordered",
   "not-in-chain": "LedgerNotInChain",
+  lapsed: "LedgerLapsed",
   "tool-missing": "CNIToolMissing",
   "bad-cache": "BadCNICache",
   "runtime-unreachable": "RuntimeUnreachable",
@@ -80,22 +83,36 @@ function lastingIn(entries: JournalEntry[], kind: Change["event"], reversals: Jo
 const isRescue = (change: Change) =>
   "cuts" in change && !change.routine && change.cause !== "unused" && change.cuts.length > 0;
 
+/** One pod's repair can take several entries. A resync of kube-proxy is no pod's. */
+const repairsIn = (entries: JournalEntry[]) =>
+  distinctBy(
+    entries.flatMap((entry) => (entry.event === "repair" && entry.id ? entry : [])),
+    ({ id }) => id,
+  );
+
 export const changeNotices = (entries: JournalEntry[]): { notice: Notice; time: Date }[] => [
   ...noticesOf(lastingIn(entries, "remove", ["remove-failed", "put-back"]).filter(isRescue), "removed", {
+    type: "Normal",
     action: "RemoveRules",
     reason: "StaleRulesRemoved",
   }),
   ...noticesOf(lastingIn(entries, "reorder", ["reorder-failed"]), "reordered", {
+    type: "Normal",
     action: "ReorderRules",
     reason: "RulesReordered",
   }),
+  // The port was dead until then, and no finding has lasted long enough to say so.
+  ...noticesOf(repairsIn(entries), "restored", { type: "Warning", action: "RepairRules", reason: "RulesRepaired" }),
 ];
 
-function noticesOf(changes: Change[], verb: string, kind: Pick<Notice, "action" | "reason">) {
-  const describe = (change: Change) =>
-    `${whose(change) ?? "an unknown pod"}${change.forwards.length > 0 ? ` for ${describePorts(change.forwards)}` : ""}`;
-  const at = ({ time }: Change, note: string) => ({
-    notice: { type: "Normal", ...kind, note } as const,
+type Reasoned = Extract<JournalEntry, { reason: string }>;
+
+function noticesOf(changes: Reasoned[], verb: string, kind: Omit<Notice, "note">) {
+  const portsOf = (change: Reasoned) => ("forwards" in change ? describePorts(change.forwards) : "");
+  const describe = (change: Reasoned) =>
+    [whose(change) ?? "an unknown pod", portsOf(change)].filter(Boolean).join(" for ");
+  const at = ({ time }: Reasoned, note: string) => ({
+    notice: { ...kind, note },
     time: new Date(Date.parse(time) || Date.now()),
   });
   const rest = changes.slice(OF_A_REASON);
@@ -115,12 +132,19 @@ function noticesOf(changes: Change[], verb: string, kind: Pick<Notice, "action" 
 }
 
 /** Undefined while a dead port is too new to tell. `doubt` is why the diagnosis may have missed one. */
-export function conditionOf(findings: Finding[], lasting: Finding[], doubt?: string): Condition | undefined {
+export function conditionOf(
+  findings: Finding[],
+  lasting: Finding[],
+  doubt?: string,
+  protection?: Protection,
+): Condition | undefined {
   const isDeadPort = ({ code }: Finding) => DEAD_PORT.includes(code);
   const dead = lasting.filter(isDeadPort);
   if (dead[0])
     return { status: "True", reason: REASONS[dead[0].code], message: abridge(dead.map(sentenceOf), 3, "; ") };
   if (findings.some(isDeadPort)) return undefined;
   if (doubt) return { status: "Unknown", reason: "NotChecked", message: doubt };
+  if (protection?.state === "needless")
+    return { status: "False", reason: "NothingToGuard", message: protection.reason };
   return { status: "False", reason: "NoHostPortProblem", message: "ledger found no live pod whose hostPort is dead" };
 }

@@ -23,6 +23,9 @@ export function collectMetrics(store: Store, snapshot?: Snapshot): Registry {
   new Counter(about("ledger_reordered_total", "Owners whose rules were put behind a live pod's.")).inc(
     store.readTally("reordered"),
   );
+  new Counter(about("ledger_repaired_total", "Live pods whose missing rules were brought back.")).inc(
+    store.readTally("repaired"),
+  );
   new Counter(about("ledger_errors_total", "Things that could not be read or changed.")).inc(store.readTally("errors"));
 
   const stamp = store.last.read("node");
@@ -34,9 +37,12 @@ export function collectMetrics(store: Store, snapshot?: Snapshot): Registry {
     { version: manifest.version, mode: snapshot?.mode ?? "unknown" },
     1,
   );
-  new Gauge(about("ledger_in_chain", "1 if the entry is known to be in the chain, and the plugin to run.")).set(
-    Number(snapshot !== undefined && !snapshot.unprotected),
-  );
+  const state = snapshot?.protection.state;
+  // Where no entry is called for, a zero would be a false alarm.
+  if (state !== "needless" && state !== "declined")
+    new Gauge(about("ledger_in_chain", "1 if the entry is known to be in the chain, and the plugin to run.")).set(
+      Number(state === "protected"),
+    );
   if (!snapshot) return registry;
 
   const owners = new Gauge(

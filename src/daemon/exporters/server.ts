@@ -1,6 +1,6 @@
 import { deadlineIn } from "../../host/clock.ts";
 import type { Store } from "../../store/store.ts";
-import { type Address, probePage, servePages } from "../http.ts";
+import { type Address, type Page, probePage, servePages } from "../http.ts";
 import type { Exporter, RoundReport } from "./exporter.ts";
 import { CONTENT_TYPE, collectMetrics } from "./prometheus.ts";
 
@@ -10,7 +10,7 @@ export async function metricsServer(address: Address, store: Store, patienceMs: 
   let patience = deadlineIn(patienceMs);
   const listening = await servePages(address, {
     "/healthz": () => probePage(patience() > 0 ? undefined : "no round has ended lately"),
-    "/readyz": () => probePage(latest ? whyNotReady(latest) : "no round has ended yet"),
+    "/readyz": () => (latest ? readiness(latest) : probePage("no round has ended yet")),
     "/metrics": async () => {
       const body = await collectMetrics(latest?.store ?? store, latest?.snapshot).metrics();
       return { status: 200, body, type: CONTENT_TYPE };
@@ -24,7 +24,11 @@ export async function metricsServer(address: Address, store: Store, patienceMs: 
 }
 
 /** A rollout stops at a pod that is not ready, so this asks whether our own release works here, not whether the node is well. */
-function whyNotReady({ outcome, snapshot }: RoundReport): string | undefined {
+function readiness({ outcome, snapshot }: RoundReport): Page {
   const failure = outcome.problems.find(({ code }) => code === "install-failed" || code === "cut-short");
-  return failure?.reason ?? snapshot?.unprotected ?? snapshot?.unread;
+  if (failure || !snapshot) return probePage(failure?.reason ?? "the round broke off");
+  const { protection, unread } = snapshot;
+  if (protection.state === "unprotected") return probePage(protection.reason);
+  if (protection.state === "protected" || (unread && protection.state !== "needless")) return probePage(unread);
+  return { status: 200, body: `ok, ${protection.reason}\n` };
 }

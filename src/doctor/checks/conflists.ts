@@ -36,7 +36,10 @@ function findingsOn(chain: Chain, isExposed: boolean): Finding[] {
     ...{ code, network, message, evidence: [describeChain(chain)], fix },
   });
   if (!entryOf(chain, "ledger")) {
-    const unloaded = ledgerDropIns(chain).length > 0 ? ", since its runtime loads no drop-ins" : "";
+    const unloaded =
+      ledgerDropIns(chain).length > 0
+        ? `, since ${chain.kind === "multus" ? "Multus" : "its runtime"} loads no drop-ins`
+        : "";
     return isExposed && entryOf(chain, "portmap")
       ? [finding("not-in-chain", `network ${network} has portmap but not ledger${unloaded}`)]
       : [];

@@ -4,9 +4,8 @@ import { closeSync } from "node:fs";
 import * as z from "zod/mini";
 import type { Environment } from "../../cni/environment.ts";
 import { decode, name } from "../../cni/schema.ts";
-import { chainsNamed, ledgerEntryOf } from "../../config/chains.ts";
 import { parseSettings } from "../../config/settings.ts";
-import { attempt, attemptAsync } from "../../host/attempt.ts";
+import { attemptAsync } from "../../host/attempt.ts";
 import { releaseJit } from "../../host/bun.ts";
 import { type Deadline, deadlineIn, sleep } from "../../host/clock.ts";
 import { exitTimer } from "../../host/watchdog.ts";
@@ -16,7 +15,7 @@ import type { Queue, SweepRequest } from "../../store/queue.ts";
 import { emptyOutcome, hasWorkLeft, recordTrouble } from "../../sweep/outcome.ts";
 import { budgetIn, openPluginEnv, type PluginEnv } from "../env.ts";
 import { unserved, WHOLE_NODE } from "../requests.ts";
-import { sweepForAll } from "../sweep.ts";
+import { isReporting, sweepForAll } from "../sweep.ts";
 
 /** As multiples of a call's budget: how long one sweep may take, and for how long a request is tried. */
 const [SWEEP_BUDGETS, REQUEST_BUDGETS] = [4, 12];
@@ -97,10 +96,4 @@ async function sweepFor(env: PluginEnv, left: Left[], queue?: Queue): Promise<Le
   outcome.warnings.push(...ended.flatMap(({ answer }) => answer));
   if (ended.length > 0) recordTrouble(env.store, outcome);
   return ended;
-}
-
-/** An operator may have stopped all changes since the call. */
-function isReporting({ cni, network }: PluginEnv): boolean {
-  const entries = attempt(() => chainsNamed(cni().chains, network).flatMap((chain) => ledgerEntryOf(chain) ?? []));
-  return entries.ok && entries.value.some((entry) => parseSettings(entry).settings.mode === "report");
 }

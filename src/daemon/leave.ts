@@ -1,0 +1,98 @@
+// The two ways in which a DaemonSet's pod takes ledger off its node.
+
+import { ledgerEntryOf } from "../config/chains.ts";
+import { attemptAsync } from "../host/attempt.ts";
+import { sleep } from "../host/clock.ts";
+import { abridge } from "../host/text.ts";
+import type { Entry } from "../install/entry.ts";
+import { install, isDaemonSets } from "../install/install.ts";
+import { type Uninstalled, uninstall } from "../install/uninstall.ts";
+import { HEARTBEAT } from "../store/heartbeat.ts";
+import type { CommandEnv } from "../sweep/env.ts";
+import type { Log } from "./exporters/log.ts";
+import { type Address, probePage, servePages } from "./http.ts";
+import type { OwnDaemonSet } from "./standing.ts";
+
+const RETRY_MS = 5000;
+/** The binary waits for pods that would replay a cached chain, and those can run for weeks. */
+const BINARY_RETRY_MS = 60_000;
+const MOST_TRIES = 3;
+
+export interface Departure {
+  open(): Promise<CommandEnv>;
+  log: Log;
+  /** Takes away what the watch has left in Kubernetes. The node never waits for that. */
+  leaveCluster?(): Promise<void>;
+}
+
+/** For a watch that was told to stop. A restart, an upgrade and a reboot look the same from here, so it asks. */
+export async function leaveIfDismissed(daemonSet: OwnDaemonSet, departure: Departure, network?: string): Promise<void> {
+  const { open, log } = departure;
+  const asked = await attemptAsync(daemonSet.ask);
+  if (!asked.ok)
+    log.write({ event: "warning", reason: `stays installed, since it cannot tell why it stops: ${asked.why}` });
+  if (!asked.ok || !asked.value.dismissal) return;
+
+  log.write({ event: "leave", reason: asked.value.dismissal });
+  const leftCluster = tryToLeaveCluster(departure);
+  // A pod may be starting, or the conflist's owner writing, at this moment. Nobody comes by again.
+  const tryToLeave = () => attemptAsync(async () => giveBack(await open(), network));
+  let left = await tryToLeave();
+  for (let tries = 1; !left.ok && tries < MOST_TRIES; tries++) left = await sleep(1000).then(tryToLeave);
+  log.write(left.ok ? { event: "uninstall", reason: left.value } : cannotUninstall(left.why));
+  await leftCluster;
+}
+
+/** Undoes what the DaemonSet did, and no more. */
+async function giveBack(env: CommandEnv, network?: string): Promise<string> {
+  env.store.last.remove(HEARTBEAT);
+  const note = env.store.installation.read("current");
+  if (note?.inherited) {
+    // It may be in the template of the conflist's owner, and so need the binary for good.
+    await install(env, { network, entry: note.inherited, keys: {}, upgrades: false });
+    return "the entry is again the one that the DaemonSet found here, and the binary stays for it";
+  }
+  const isOurs = (entry?: Entry) => isDaemonSets(entry, note);
+  if (!note?.byDaemonSet && !env.cni().chains.map(ledgerEntryOf).some(isOurs)) return "the DaemonSet has no entry here";
+  return describe(await uninstall(env, false, isOurs));
+}
+
+/** `ledger uninstall --stay`. It never sweeps: without an entry, nothing says that this node was only meant to report. */
+export async function stayUninstalled(stopped: AbortSignal, departure: Departure, listen?: Address): Promise<void> {
+  const { open, log } = departure;
+  let fault: string | undefined = "the uninstall has not ended yet";
+  if (listen) await servePages(listen, { "/healthz": () => probePage(), "/readyz": () => probePage(fault) });
+
+  async function keepLeavingCluster(): Promise<void> {
+    while (!stopped.aborted && !(await tryToLeaveCluster(departure))) await sleep(RETRY_MS, stopped);
+  }
+  void keepLeavingCluster();
+
+  for (let last = ""; !stopped.aborted; await sleep(fault ? RETRY_MS : BINARY_RETRY_MS, stopped)) {
+    const tried = await attemptAsync(async () => {
+      const result = await uninstall(await open(), false);
+      return { reason: describe(result), isComplete: result.isComplete };
+    });
+    const line = tried.ok ? { event: "uninstall", reason: tried.value.reason } : cannotUninstall(tried.why);
+    fault = tried.ok ? undefined : line.reason;
+    if (line.reason !== last) log.write(line);
+    last = line.reason;
+    if (tried.ok && tried.value.isComplete) break;
+  }
+  while (!stopped.aborted) await sleep(BINARY_RETRY_MS, stopped);
+}
+
+async function tryToLeaveCluster({ leaveCluster, log }: Departure): Promise<boolean> {
+  const left = await attemptAsync(async () => leaveCluster?.());
+  if (!left.ok) log.write({ event: "warning", reason: `cannot take the condition off the Node: ${left.why}` });
+  return left.ok;
+}
+
+const cannotUninstall = (why: string) => ({ event: "error", reason: `cannot uninstall: ${why}` });
+
+/** Throws where another try may get further. */
+function describe({ callers, obstacles }: Uninstalled): string {
+  if (obstacles.length > 0) throw new Error(obstacles.join("; "));
+  const rest = callers.length > 0 ? `the binary stays for the DEL of ${abridge(callers, 5, ", ")}` : "so is the binary";
+  return `the entry is gone, and ${rest}`;
+}

@@ -1,0 +1,17 @@
+import { ledgerEntryOf } from "../../config/chains.ts";
+import { watchedMode } from "../../store/heartbeat.ts";
+import type { Check } from "../findings.ts";
+
+export const checkLapsed: Check = ({ facts }, { cni, store }) => {
+  const chain = cni().chains.find((each) => each.kind !== "cached" && ledgerEntryOf(each)?.requireWatch === true);
+  if (!chain || watchedMode(store, facts.now)) return [];
+  return [
+    {
+      code: "lapsed",
+      network: chain.name,
+      message: "the plugin changes no rule, since the DaemonSet's pod that installed it has not run lately",
+      evidence: [`the entry in ${chain.path} has requireWatch`],
+      fix: "bring the pod back; or ledger uninstall; or ledger install, to keep it without the DaemonSet",
+    },
+  ];
+};

@@ -1,0 +1,29 @@
+// One HTTP/1.1 GET over a unix socket.
+
+import { get, type IncomingHttpHeaders } from "node:http";
+import { MAX_REPLY_BYTES } from "./runtime.ts";
+
+export function httpGet(socketPath: string, path: string, signal: AbortSignal) {
+  return new Promise<{ headers: IncomingHttpHeaders; body: string }>((resolve, reject) => {
+    signal.throwIfAborted();
+    const outgoing = get({ socketPath, path, headers: { connection: "close" } }, (response) => {
+      let body = "";
+      response.setEncoding("utf8");
+      response.on("data", (chunk: string) => {
+        body += chunk;
+        if (body.length > MAX_REPLY_BYTES) abandon(new Error("the reply is too large"));
+      });
+      response.on("error", () => reject(new Error("the reply is truncated")));
+      response.on("end", () => {
+        if (response.statusCode === 200) resolve({ headers: response.headers, body });
+        else reject(new Error(`HTTP ${response.statusCode}: ${body.slice(0, 200).trim()}`));
+      });
+    });
+    const abandon = (reason: unknown) => {
+      reject(reason);
+      outgoing.destroy();
+    };
+    signal.addEventListener("abort", () => abandon(signal.reason), { once: true });
+    outgoing.on("error", reject);
+  });
+}
