@@ -16,10 +16,10 @@ async function findApi(flags: Flags): Promise<Api | undefined> {
   return credentials && (await import("../kube/api.ts")).openApi(credentials);
 }
 
-/** For the flag that cannot do without. */
-export async function requireApi(flags: Flags, flag: keyof Flags): Promise<Api> {
+/** For the flag or command that cannot do without. */
+export async function requireApi(flags: Flags, what: string): Promise<Api> {
   const api = await findApi(flags);
-  if (!api) throw new UsageError(`--${flag} needs --kubeconfig, or a pod with a service account token`);
+  if (!api) throw new UsageError(`${what} needs --kubeconfig, or a pod with a service account token`);
   return api;
 }
 

@@ -22,6 +22,7 @@ const COMMANDS: CommandRow[] = [
   ["uninstall", "take it out again", () => import("./commands/uninstall.ts")],
   ["watch", "sweep as pods die, and serve metrics", () => import("./commands/watch.ts")],
   ["metrics", "print Prometheus metrics once", () => import("./commands/metrics.ts")],
+  ["clear-conditions", "take ledger's condition off every Node", () => import("./commands/clear-conditions.ts")],
 ];
 
 const isHelp = (arg?: string) => arg === "--help" || arg === "-h";

@@ -1,20 +1,14 @@
 // One round of `ledger watch`: stay installed, sweep, repair, and take stock.
 
-import { isDeepStrictEqual } from "node:util";
 import { ledgerEntryOf } from "../config/chains.ts";
 import type { Mode } from "../config/settings.ts";
 import { parseSettings } from "../config/settings.ts";
 import { type Diagnosis, diagnose, withResults } from "../doctor/diagnose.ts";
 import type { Finding, Result } from "../doctor/findings.ts";
-import { mainChainOf, type Protection, protectionOf, withoutPortmap } from "../doctor/protection.ts";
+import { mainChainOf, type Protection, protectionOf } from "../doctor/protection.ts";
 import { countChecked, serviceResults } from "../doctor/services.ts";
 import type { ListScope } from "../firewall/rules.ts";
 import { attempt, attemptAsync } from "../host/attempt.ts";
-import type { Entry } from "../install/entry.ts";
-import { install } from "../install/install.ts";
-import type { InstallRequest } from "../install/plan.ts";
-import { planInstall } from "../install/plan.ts";
-import { TakenBack } from "../install/take-back.ts";
 import { inForce, watchedMode } from "../store/heartbeat.ts";
 import { goodRecords } from "../store/record.ts";
 import type { CommandEnv } from "../sweep/env.ts";
@@ -27,19 +21,13 @@ import { sweep } from "../sweep/sweep.ts";
 import { isLeftToPortmap } from "../verdict/calls/del.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import type { Verdict } from "../verdict/judge.ts";
+import { type InstallOptions, keepInstalled, type Progress } from "./keep-installed.ts";
 import type { ServiceWatch } from "./services.ts";
 
-export interface RoundOptions {
-  dryRun: boolean;
+export interface RoundOptions extends InstallOptions {
   repairs: boolean;
-  /** The entry's keys that the flags stand for. `report` holds the watch back even while no entry says so. */
-  keys: Entry;
-  /** Set to keep the entry and the binary in place. */
-  install?: Pick<InstallRequest, "network" | "dropIn">;
   /** The operator wants no entry. */
   sweepsOnly?: boolean;
-  /** This watch is the one that entries with `requireWatch` depend on. */
-  byDaemonSet?: boolean;
   services?: ServiceWatch;
 }
 
@@ -55,12 +43,6 @@ export interface Snapshot extends Diagnosis {
   doubt?: string;
   /** How many were compared with kube-proxy's rules, if that was asked for. */
   servicesChecked?: number;
-}
-
-/** What a watch remembers between rounds. */
-export interface Progress {
-  /** The keys that it has put in place, with its own binary. */
-  installed?: Entry;
 }
 
 export async function takeSnapshot(
@@ -149,29 +131,4 @@ export async function runRound(
   return flushed.length > 0
     ? { ...snapshot, findings: snapshot.findings.filter((finding) => !isPinned(finding)) }
     : snapshot;
-}
-
-/**
- * Flags and an upgrade apply until they have once succeeded, so that an operator's later `ledger install` is not undone.
- * Returns why the chain is without its entry, where that is no fault of ours.
- */
-async function keepInstalled(
-  env: CommandEnv,
-  { install: place, keys, byDaemonSet, progress, dryRun }: RoundOptions & { progress: Progress },
-  outcome: Outcome,
-): Promise<Protection | undefined> {
-  if (!place || (!place.network && withoutPortmap(env.cni().chains))) return undefined;
-  const isNew = !isDeepStrictEqual(progress.installed, keys) || !env.store.installation.read("current");
-  const request = { ...place, byDaemonSet, keys: isNew ? keys : {}, upgrades: isNew };
-  if (dryRun) return void (await planInstall(env, request));
-  try {
-    const { confirmation, advice } = await install(env, request, true);
-    progress.installed = keys;
-    outcome.warnings.push(...advice.map((reason) => ({ code: "install-failed" as const, reason })));
-    if (confirmation?.state === "doubtful") throw new Error(confirmation.reason);
-    return undefined;
-  } catch (error) {
-    if (error instanceof TakenBack) return { state: "impossible", reason: error.message };
-    throw error;
-  }
 }

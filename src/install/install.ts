@@ -99,7 +99,7 @@ async function commitNoted(
 
   rollback.write("current", { ...now, edits });
   try {
-    const confirmation = await commit(env, edits, network);
+    const confirmation = await commit(env, edits, [network]);
     rollback.remove("current");
     return confirmation;
   } catch (error) {

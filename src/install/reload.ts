@@ -43,15 +43,15 @@ export function prod(confDir: string): void {
 }
 
 /** `before` is how the runtimes were ahead of the change. */
-export async function reload(env: CommandEnv, before: Statuses, network?: string): Promise<Confirmation> {
+export async function reload(env: CommandEnv, before: Statuses, networks: string[] = []): Promise<Confirmation> {
   prod(env.layout.confDir);
   const untelling = before.answered.filter(({ cni }) => !cni?.chains);
   const reloads = untelling.map(({ polls }) => RELOAD_MS[polls ? "polling" : "watching"]);
-  const settled = deadlineIn(Math.max(network ? RELOAD_MS.owner : 0, ...reloads));
+  const settled = deadlineIn(Math.max(networks.length > 0 ? RELOAD_MS.owner : 0, ...reloads));
   const patience = deadlineIn(PATIENCE_MS);
   for (let failures = 0; ; ) {
     await sleep(POLL_MS);
-    const confirmation = assess(before, await askReaders(env), env.cni().chains, network);
+    const confirmation = assess(before, await askReaders(env), env.cni().chains, networks);
     const { state } = confirmation;
     failures = state === "broken" ? failures + 1 : 0;
     if (failures === LOOKS_TO_FAIL || (state !== "broken" && patience() === 0)) return confirmation;
@@ -59,7 +59,7 @@ export async function reload(env: CommandEnv, before: Statuses, network?: string
   }
 }
 
-function assess(before: Statuses, now: Statuses, chains: Chain[], network?: string): Confirmation {
+function assess(before: Statuses, now: Statuses, chains: Chain[], networks: string[]): Confirmation {
   const wasReady = ({ socket }: RuntimeStatus) =>
     before.answered.some((each) => each.socket === socket && !each.whyNotReady);
   const say = (state: Confirmation["state"], runtime: RuntimeStatus | Statuses["silent"][number], what: string) => ({
@@ -74,11 +74,17 @@ function assess(before: Statuses, now: Statuses, chains: Chain[], network?: stri
   if (now.silent[0]) return say("doubtful", now.silent[0], `does not say which chain it runs: ${now.silent[0].why}`);
   if (unready[0]) return say("untold", unready[0], `could not start pods before either: ${unready[0].whyNotReady}`);
   // containerd loads only its first conflist, and thick Multus reads its delegate by itself.
-  const isChanged = ({ name, plugins }: Pick<Chain, "name" | "plugins">) =>
-    !network ||
-    name === network ||
-    delegatesOf({ plugins, isList: true }).some((each) => each.conflist.name === network);
-  const telling = now.answered.find(({ cni }) => cni?.chains?.some(isChanged));
+  const loadedBy = ({ cni }: RuntimeStatus) =>
+    cni?.chains?.flatMap(({ name, plugins }) => [
+      name,
+      ...delegatesOf({ plugins, isList: true }).map(({ conflist }) => conflist.name),
+    ]);
+  const telling = now.answered.find(
+    (status) => loadedBy(status) && networks.every((each) => loadedBy(status)?.includes(each)),
+  );
   if (telling) return say("loaded", telling, "has loaded the chain");
-  return { state: "untold", reason: `no runtime here says whether it has loaded ${network ?? "the change"}` };
+  return {
+    state: "untold",
+    reason: `no runtime here says whether it has loaded ${networks.join(" and ") || "the chain"}`,
+  };
 }

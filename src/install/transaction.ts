@@ -43,12 +43,12 @@ export function exclusively<Value>(env: CommandEnv, action: () => Promise<Value>
 /** The edits were made, and then taken back because a runtime could not start pods with them. */
 export class RolledBack extends Error {}
 
-/** Makes the edits, which are to `network`, and has the runtimes load them. Takes them back, and throws, if that fails. */
-export async function commit(env: CommandEnv, edits: Edit[], network?: string): Promise<Confirmation> {
+/** Makes the edits, which are to `networks`, and has the runtimes load them. Takes them back, and throws, if that fails. */
+export async function commit(env: CommandEnv, edits: Edit[], networks: string[]): Promise<Confirmation> {
   const before = await askReaders(env);
   try {
     edits.forEach(applyEdit);
-    const confirmation = await reload(env, before, network);
+    const confirmation = await reload(env, before, networks);
     if (confirmation.state !== "broken") return confirmation;
     throw new RolledBack(`the change was taken back, since ${confirmation.reason}`);
   } catch (error) {

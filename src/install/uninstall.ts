@@ -2,6 +2,7 @@ import { existsSync, lstatSync } from "node:fs";
 import { findPlugin } from "../cni/plugins.ts";
 import { chainFilesIn, ledgerEntryOf } from "../config/chains.ts";
 import { sleep } from "../host/clock.ts";
+import { distinct } from "../host/collections.ts";
 import { readIfPresent, realPathOf, removeIfPresent } from "../host/files.ts";
 import { dropBacklogs } from "../store/backlog.ts";
 import { HEARTBEAT } from "../store/heartbeat.ts";
@@ -36,17 +37,15 @@ export interface Uninstalled {
 export async function uninstall(
   env: CommandEnv,
   dryRun: boolean,
-  isOurs: (entry?: Entry) => boolean = () => true,
+  isOurs: (entry: Entry) => boolean = () => true,
 ): Promise<Uninstalled> {
   const { store, programs, settings } = env;
-  const planRemoval = () =>
-    planEdits(
-      env
-        .cni()
-        .chains.flatMap((chain) =>
-          chain.kind !== "cached" && isOurs(ledgerEntryOf(chain)) ? removalsFrom(chain) : [],
-        ),
-    );
+  const chainsWithOurs = () =>
+    env.cni().chains.filter((chain) => {
+      const entry = chain.kind !== "cached" && ledgerEntryOf(chain);
+      return entry && isOurs(entry);
+    });
+  const planRemoval = () => planEdits(chainsWithOurs().flatMap(removalsFrom));
   // On a node that never had it, not even the lock is made.
   const isUntouched = !existsSync(settings.dataDir) && planRemoval().length + binariesOf(env).length === 0;
   if (dryRun || isUntouched) return takeStock(env, planRemoval());
@@ -56,7 +55,7 @@ export async function uninstall(
     dropBacklogs(settings.dataDir);
     const edits = planRemoval();
     // Also without edits, since a run that was killed may have made them and not had them loaded.
-    const confirmation = await commit(env, edits);
+    const confirmation = await commit(env, edits, distinct(chainsWithOurs().map(({ name }) => name)));
     store.journal(edits.map(({ path }) => ({ event: "uninstall", reason: `took the entry out of ${path}` })));
     if (edits.length > 0) await sleep(CALLS_UNDER_WAY_MS);
 

@@ -68,7 +68,20 @@ export function conditionWriter(api: Api, bearer: Bearer): (condition: Condition
 
 /** Nothing else removes a condition whose writer is gone. */
 export const removeCondition = async (api: Api, node: string): Promise<void> =>
-  void (await patch(api, nodeBearer(node), { $patch: "delete" }));
+  void (await unlessRefused(HTTP.notFound, patch(api, nodeBearer(node), { $patch: "delete" })));
+
+export async function nodesWithCondition(api: Api): Promise<string[]> {
+  const schema = z.extend(patched, { metadata: z.object({ name: z.string() }) });
+  const { items } = await (await import("./list.ts")).listAll(api, {
+    group: "/api/v1",
+    plural: "nodes",
+    labels: "",
+    schema,
+  });
+  return items.flatMap(({ metadata, status }) =>
+    status.conditions?.some(({ type }) => type === TYPE) ? metadata.name : [],
+  );
+}
 
 /** For a pod that does not keep the condition, and so may lack the right to take a predecessor's off. */
 export const removeLeftCondition = async (api: Api, node: string): Promise<void> =>

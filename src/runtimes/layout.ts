@@ -82,7 +82,10 @@ export function locate(sources: Sources): Layout {
     const offered = chain.isActive ? toldBy(runtimes.answered).filter((path) => findPlugin(path, "portmap")) : [];
     // An idle containerd is believed only where nothing speaks for another caller.
     const isAlone =
-      runtimes.sockets === 1 && recorded.length === 0 && chain.kind === "conflist" && !/podman/.test(chain.path);
+      (runtimes.sockets === 1 || runtimes.answered.some(({ mayBeIncidental }) => !mayBeIncidental)) &&
+      recorded.length === 0 &&
+      chain.kind === "conflist" &&
+      !/podman/.test(chain.path);
     const told = busy.length > 0 && chain.isActive ? toldBy(busy) : isAlone ? offered : [];
     const seen = told.length > 0 ? told : recorded;
     const isSeen = (path: string[]) => seen.flat().some((dir) => path.some((each) => isSameDir(each, dir)));

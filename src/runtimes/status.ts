@@ -14,8 +14,9 @@ import type { RuntimeListing } from "./runtime.ts";
 export interface RuntimeStatus {
   runtime: string;
   socket: string;
-  /** An idle containerd may only have come with a package, and then says little about the node. */
   runsPods: boolean;
+  /** containerd comes with Docker and other packages, so an idle one says little about the node. */
+  mayBeIncidental: boolean;
   loadsDropIns: boolean;
   /** It reads its conflists every few seconds, where others watch the directory. */
   polls: boolean;
@@ -69,6 +70,7 @@ async function statusOf(listing: RuntimeListing, signal: AbortSignal): Promise<R
     runtime,
     socket,
     runsPods: sandboxes.length > 0,
+    mayBeIncidental: name === "containerd",
     polls: name === "docker",
     loadsDropIns: since !== undefined && isAtLeast(version, since),
     whyNotReady: lastLoad === "OK" ? whyNotReady : lastLoad,

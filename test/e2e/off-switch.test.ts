@@ -92,6 +92,17 @@ describe("a pod that is stopped", () => {
     expect([entry(), node.exists(BINARY)]).toEqual([found, true]);
   });
 
+  test("takes out the unmarked entry of an earlier release's DaemonSet as its own", async () => {
+    const { node, api, startPod, original } = await useDaemonSet();
+    await node.must([node.binary, "install", "--bin-dir=/opt/cni/bin"]);
+    const { byDaemonSet, ...released } = JSON.parse(node.read(`${DATA_DIR}/install/current.json`));
+    node.write(`${DATA_DIR}/install/current.json`, JSON.stringify(released));
+    const pod = await startPod();
+    api.set({ daemonsets: [] });
+    await pod.stop();
+    expect([byDaemonSet, node.read(CONFLIST), node.exists(BINARY)]).toEqual([false, original, false]);
+  });
+
   test("leaves another network's entry, and the binary that it needs", async () => {
     const { node, api, startPod, original } = await useDaemonSet();
     const pod = await startPod();

@@ -50,7 +50,7 @@ export default {
 
 async function runStaying({ flags, stdio }: Context, stopped: AbortSignal): Promise<number> {
   const node = nodeNameOf(flags["node-name"]);
-  const api = flags["node-condition"] ? await requireApi(flags, "node-condition") : undefined;
+  const api = flags["node-condition"] ? await requireApi(flags, "--node-condition") : undefined;
   const departure = {
     open: () => openContext("uninstall", flags, stdio),
     log: logTo(stdio, node),

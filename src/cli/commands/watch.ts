@@ -62,7 +62,7 @@ export default {
     if (context.flags.kubeconfig && !asksCluster)
       throw new UsageError(`--kubeconfig is for ${CLUSTER_FLAGS.map((flag) => `--${flag}`).join(" or ")}`);
 
-    const api = asksCluster && (await requireApi(context.flags, asksCluster));
+    const api = asksCluster && (await requireApi(context.flags, `--${asksCluster}`));
     yieldWhenStarved();
     const { flags, stdio } = context;
     const node = nodeNameOf(flags["node-name"]);

@@ -1,0 +1,51 @@
+// `watch --keep-installed`, at the start of each round.
+
+import { isDeepStrictEqual } from "node:util";
+import { type Protection, withoutPortmap } from "../doctor/protection.ts";
+import type { Entry } from "../install/entry.ts";
+import { install } from "../install/install.ts";
+import { type InstallRequest, planInstall } from "../install/plan.ts";
+import { TakenBack } from "../install/take-back.ts";
+import type { CommandEnv } from "../sweep/env.ts";
+import type { Outcome } from "../sweep/outcome.ts";
+
+export interface InstallOptions {
+  dryRun: boolean;
+  /** The entry's keys that the flags stand for. `report` holds the watch back even while no entry says so. */
+  keys: Entry;
+  /** Set to keep the entry and the binary in place. */
+  install?: Pick<InstallRequest, "network" | "dropIn">;
+  /** This watch is the one that entries with `requireWatch` depend on. */
+  byDaemonSet?: boolean;
+}
+
+/** What a watch remembers between rounds. */
+export interface Progress {
+  /** The keys that it has put in place, with its own binary. */
+  installed?: Entry;
+}
+
+/**
+ * Flags and an upgrade apply until they have once succeeded, so that an operator's later `ledger install` is not undone.
+ * Returns why the chain is without its entry, where that is no fault of ours.
+ */
+export async function keepInstalled(
+  env: CommandEnv,
+  { install: place, keys, byDaemonSet, progress, dryRun }: InstallOptions & { progress: Progress },
+  outcome: Outcome,
+): Promise<Protection | undefined> {
+  if (!place || (!place.network && withoutPortmap(env.cni().chains))) return undefined;
+  const isNew = !isDeepStrictEqual(progress.installed, keys) || !env.store.installation.read("current");
+  const request = { ...place, byDaemonSet, keys: isNew ? keys : {}, upgrades: isNew };
+  if (dryRun) return void (await planInstall(env, request));
+  try {
+    const { confirmation, advice } = await install(env, request, true);
+    progress.installed = keys;
+    outcome.warnings.push(...advice.map((reason) => ({ code: "install-failed" as const, reason })));
+    if (confirmation?.state === "doubtful") throw new Error(confirmation.reason);
+    return undefined;
+  } catch (error) {
+    if (error instanceof TakenBack) return { state: "impossible", reason: error.message };
+    throw error;
+  }
+}
