@@ -1,6 +1,7 @@
 import { copyFileSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { FINDING_CODES } from "../../src/doctor/findings.ts";
 import { useNode } from "../support/fixture.ts";
 import { CONFLIST } from "../support/node.ts";
 import { giveCniToOthers } from "../support/owners.ts";
@@ -33,6 +34,26 @@ test("the systemd units pass systemd-analyze, and the service's command works wi
 
 test("the alert rules pass promtool, and fire when they should", async () => {
   const node = await useNode();
-  expect(await node.must(["promtool", "check", "rules", join(DEPLOY, "alerts.yaml")])).toContain("6 rules found");
+  expect(await node.must(["promtool", "check", "rules", join(DEPLOY, "alerts.yaml")])).toContain("SUCCESS");
   expect(await node.must(["promtool", "test", "rules", join(FIXTURES, "alerts.test.yaml")])).toContain("SUCCESS");
+});
+
+test("every finding raises an alert, but for those that cost no pod its port or its start", async () => {
+  const node = await useNode();
+  const quiet =
+    "stale split-backend misordered not-in-chain lapsed runtime-unreachable leaked-namespace leaked-lease unsure held";
+  const tests = FINDING_CODES.map((code) => ({
+    name: code,
+    interval: "1m",
+    input_series: [{ series: `ledger_findings{code="${code}",instance="n1"}`, values: "1x10" }],
+    promql_expr_test: [
+      {
+        expr: 'count(ALERTS{alertstate="firing"})',
+        eval_time: "6m",
+        exp_samples: quiet.split(" ").includes(code) ? [] : [{ labels: "{}", value: 1 }],
+      },
+    ],
+  }));
+  node.write("/run/codes.yaml", JSON.stringify({ rule_files: [join(DEPLOY, "alerts.yaml")], tests }));
+  expect(await node.must(["promtool", "test", "rules", "/run/codes.yaml"])).toContain("SUCCESS");
 });
