@@ -13,8 +13,8 @@ export function renderManifests(helm = "helm"): Record<string, string> {
   const args = ["template", "ledger", CHART, "--namespace=kube-system", "--kube-version=1.30.0"];
   const rendered = execFileSync(helm, args, { encoding: "utf8" });
   return {
-    // Versions of Helm differ in their empty lines.
-    "daemonset.yaml": HEAD + rendered.replace(/^(# Source: .*)?\n/gm, ""),
+    // Versions of Helm differ in their empty lines. And Helm does not manage what kubectl applies.
+    "daemonset.yaml": HEAD + rendered.replace(/^(# Source: .*| +(helm.sh\/chart|\S+\/managed-by): .*)?\n/gm, ""),
     "alerts.yaml": HEAD + readFileSync(join(CHART, "files/alerts.yaml"), "utf8"),
   };
 }

@@ -4,28 +4,101 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: ledger
-  namespace: kube-system
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/instance: ledger
+    app.kubernetes.io/name: ledger
+    app.kubernetes.io/version: 0.2.0
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: ledger
+  labels:
+    app.kubernetes.io/instance: ledger
+    app.kubernetes.io/name: ledger
+    app.kubernetes.io/version: 0.2.0
+rules:
+  # The labels and taints that say whether the DaemonSet still wants a node.
+  - { apiGroups: [""], resources: [nodes], verbs: [get] }
+  # Without nodeCondition, only to take off the condition that an earlier revision has left.
+  - { apiGroups: [""], resources: [nodes/status], verbs: [patch] }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: ledger }
+subjects:
+  - { kind: ServiceAccount, name: ledger, namespace: "kube-system" }
+metadata:
+  name: ledger
+  labels:
+    app.kubernetes.io/instance: ledger
+    app.kubernetes.io/name: ledger
+    app.kubernetes.io/version: 0.2.0
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: ledger
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/instance: ledger
+    app.kubernetes.io/name: ledger
+    app.kubernetes.io/version: 0.2.0
+rules:
+  # From its DaemonSet a pod learns that it is to stop enforcing, or to leave its node.
+  - { apiGroups: [apps], resources: [daemonsets], resourceNames: [ledger], verbs: [list, watch] }
+  - { apiGroups: [""], resources: [pods/status], verbs: [patch] }
 ---
 # Events about a Node live in `default`. `patch` is for a series.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: { name: ledger-events, namespace: default }
+metadata:
+  name: ledger-events
+  namespace: "default"
+  labels:
+    app.kubernetes.io/instance: ledger
+    app.kubernetes.io/name: ledger
+    app.kubernetes.io/version: 0.2.0
 rules:
   - { apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: { name: ledger-events, namespace: default }
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: ledger }
+subjects:
+  - { kind: ServiceAccount, name: ledger, namespace: "kube-system" }
+metadata:
+  name: ledger
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/instance: ledger
+    app.kubernetes.io/name: ledger
+    app.kubernetes.io/version: 0.2.0
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: ledger-events }
 subjects:
   - { kind: ServiceAccount, name: ledger, namespace: "kube-system" }
+metadata:
+  name: ledger-events
+  namespace: "default"
+  labels:
+    app.kubernetes.io/instance: ledger
+    app.kubernetes.io/name: ledger
+    app.kubernetes.io/version: 0.2.0
 ---
-# Deleting this never uninstalls, because a conflist that names a missing plugin blocks every pod.
+# A pod that this no longer wants takes ledger off its node. One that is only replaced leaves it there.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: ledger
-  namespace: kube-system
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/instance: ledger
+    app.kubernetes.io/name: ledger
+    app.kubernetes.io/version: 0.2.0
 spec:
   selector:
     matchLabels:
@@ -36,18 +109,19 @@ spec:
   template:
     metadata:
       labels:
+        app.kubernetes.io/instance: ledger
         app.kubernetes.io/name: ledger
+        app.kubernetes.io/version: 0.2.0
     spec:
       hostNetwork: true # the node's firewall and links
       hostPID: true # the pods' processes, which are the proof of life
       serviceAccountName: ledger
-      automountServiceAccountToken: true
       priorityClassName: "system-node-critical"
       nodeSelector:
         kubernetes.io/os: "linux"
       tolerations:
         - operator: Exists
-      terminationGracePeriodSeconds: 10
+      terminationGracePeriodSeconds: 55 # to uninstall; a pod that stays installed ends at once
       containers:
         - name: ledger
           image: "localhost/ledger:0.2.0"
@@ -56,10 +130,12 @@ spec:
           args:
             - --keep-installed
             - --mode=report
+            - --daemon-set=$(POD_NAMESPACE)/ledger
             - --interval=30s
+            - --pod-condition=$(POD_NAMESPACE)/$(POD_NAME)
             - --events
             - --repair
-            - --listen=$(NODE_IP):9659
+            - --listen=[$(NODE_IP)]:9659
           env:
             - name: NODE_IP
               valueFrom:
@@ -67,6 +143,12 @@ spec:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: { fieldPath: spec.nodeName }
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef: { fieldPath: metadata.namespace }
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: { fieldPath: metadata.name }
           # No `ports`: on the host network one would count as a hostPort.
           readinessProbe:
             httpGet: { path: /readyz, port: 9659 }
@@ -82,7 +164,7 @@ spec:
             limits:
               memory: 512Mi
             requests:
-              cpu: 10m
+              cpu: 50m
               memory: 96Mi
           securityContext:
             readOnlyRootFilesystem: true
@@ -110,3 +192,51 @@ spec:
         - { name: state, hostPath: { path: /var/lib/cni, type: DirectoryOrCreate } }
         - { name: conf, hostPath: { path: "/etc/cni/net.d", type: Directory } }
         - { name: bin, hostPath: { path: "/opt/cni/bin", type: Directory } }
+---
+# RBAC cannot confine a pod to itself and its Node, nor to one condition, and a status also carries the labels.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: ledger-own-node
+  labels:
+    app.kubernetes.io/instance: ledger
+    app.kubernetes.io/name: ledger
+    app.kubernetes.io/version: 0.2.0
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - { apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes/status, pods/status] }
+  matchConditions:
+    - name: is-ledger
+      expression: request.userInfo.username == "system:serviceaccount:kube-system:ledger"
+  variables:
+    - { name: now, expression: dyn(object) }
+    - { name: before, expression: dyn(oldObject) }
+  validations:
+    - message: ledger may change only its own pod, and only the Node that its pod runs on
+      reason: Forbidden
+      expression: >-
+        request.userInfo.?extra[?("authentication.kubernetes.io/" + request.kind.kind.lowerAscii() + "-name")].orValue([])
+        == [object.metadata.name]
+    - message: ledger may change only the condition HostPortProblem
+      reason: Forbidden
+      expression: >-
+        ["labels", "annotations", "finalizers", "ownerReferences"]
+        .all(key, variables.now.metadata[?key] == variables.before.metadata[?key])
+        && [variables.now.status, variables.before.status].all(status, status
+        .all(key, key == "conditions" || variables.now.status[?key] == variables.before.status[?key]))
+        && variables.now.status.conditions.filter(each, each.type != "HostPortProblem")
+        == variables.before.status.conditions.filter(each, each.type != "HostPortProblem")
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: ledger-own-node
+  labels:
+    app.kubernetes.io/instance: ledger
+    app.kubernetes.io/name: ledger
+    app.kubernetes.io/version: 0.2.0
+spec:
+  policyName: ledger-own-node
+  validationActions: [Deny]

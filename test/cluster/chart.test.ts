@@ -1,5 +1,5 @@
 import { execFileSync } from "node:child_process";
-import { readFileSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { parse, parseAllDocuments } from "yaml";
@@ -10,14 +10,20 @@ import { CHART, ROOT, TOOLS } from "../support/paths.ts";
 
 const HELM = join(TOOLS, "conda/bin/helm");
 
-/** By kind. */
-function render(values, ...more) {
+function objectsOf(values, ...more) {
   const text = execFileSync(HELM, ["template", "ledger", CHART, "--set", values, ...more], {
     encoding: "utf8",
     stdio: "pipe",
   });
-  return Object.fromEntries(parseAllDocuments(text).map((document) => [document.get("kind"), document.toJS()]));
+  return parseAllDocuments(text).map((document) => document.toJS());
 }
+/** By kind, the first of each. */
+const render = (...args) =>
+  Object.fromEntries(
+    objectsOf(...args)
+      .reverse()
+      .map((object) => [object.kind, object]),
+  );
 const podOf = (...args) => render(...args).DaemonSet.spec.template;
 
 test("the plain manifests are what the chart renders, for this version", () => {
@@ -36,6 +42,10 @@ test.for([
   "binDir=bin",
   "maxUnavailable=0",
   "interval=soon",
+  "listenAddress=eth0",
+  "extraArgs={--mode=enforce}",
+  "sweepOnly=true,dropIn=true",
+  "listenAddress=127.0.0.1,podMonitor.enabled=true",
 ])("%s is refused", (value) => expect(() => render(value)).toThrow(value.split("=")[0]));
 
 test.for([
@@ -71,15 +81,59 @@ test("values reach the pod", () => {
   expect([securityContext.appArmorProfile, Object.values(metadata.annotations)]).toEqual([undefined, ["unconfined"]]);
 });
 
-test("a pod gets no right that its values do not need", () => {
-  const bare = render("events=false");
-  expect([Object.keys(bare).sort(), bare.DaemonSet.spec.template.spec.automountServiceAccountToken]).toEqual([
-    ["DaemonSet", "ServiceAccount"],
-    false,
+test("the values that charts have reach the pod too, and cannot take it out of its selector", () => {
+  const digest = `sha256:${"ab".repeat(32)}`;
+  const values = {
+    image: { digest },
+    affinity: { nodeAffinity: { preferredDuringSchedulingIgnoredDuringExecution: [] } },
+    podLabels: { team: "net", "app.kubernetes.io/name": "mine" },
+    podAnnotations: { note: "a: b" },
+    extraArgs: ["--grace-seconds=300"],
+    listenAddress: "::1",
+    collectAll: true,
+    sweepOnly: true,
+  };
+  const { spec, metadata } = podOf("", "--set-json", JSON.stringify(values));
+  expect({ ...metadata, ...spec }).toMatchObject({
+    labels: { team: "net", "app.kubernetes.io/name": "ledger" },
+    annotations: values.podAnnotations,
+    affinity: values.affinity,
+    containers: [
+      {
+        image: `localhost/ledger:${manifest.version}@${digest}`,
+        args: expect.arrayContaining(["--sweep-only", "--all", "--grace-seconds=300", "--listen=[::1]:9659"]),
+        readinessProbe: { httpGet: { host: "::1" } },
+        livenessProbe: { httpGet: { host: "::1" } },
+      },
+    ],
+  });
+  expect(spec.containers[0].args).not.toContain("--keep-installed");
+});
+
+test("the released chart's values render, as --reuse-values gives them", () => {
+  const added =
+    "collectAll sweepOnly affinity podCondition listenAddress extraArgs podLabels podAnnotations image.digest";
+  expect(objectsOf(added.replaceAll(/(\S+) ?/g, "$1=null,"))).toEqual(objectsOf(""));
+});
+
+test("every object has the standard labels", () => {
+  const objects = objectsOf("nodeCondition=true,podMonitor.enabled=true,prometheusRule.enabled=true");
+  const standard = ["name", "instance", "version", "managed-by"].map((label) => `app.kubernetes.io/${label}`);
+  expect(objects.length).toBe(16);
+  for (const { metadata } of objects)
+    expect(Object.keys(metadata.labels).sort()).toEqual([...standard, "helm.sh/chart"].sort());
+});
+
+test.for([
+  ["events=false,podCondition=false", "1.34.0"],
+  ["events=false", "1.29.0"],
+])("with %s on Kubernetes %s a pod may only read its DaemonSet and Nodes", ([values, version]) => {
+  const objects = objectsOf(values, `--kube-version=${version}`);
+  expect(objects.flatMap(({ rules }) => rules ?? []).map(({ verbs, resources }) => `${verbs} ${resources}`)).toEqual([
+    "get nodes",
+    "list,watch daemonsets",
   ]);
-  expect(render("nodeCondition=true").ClusterRole.rules).toEqual([
-    { apiGroups: [""], resources: ["nodes/status"], verbs: ["patch"] },
-  ]);
+  expect(objects.filter(({ kind }) => /Admission|Job/.test(kind))).toEqual([]);
 });
 
 test("the Prometheus operator gets the alerts, and each pod's address in its family's form", () => {
@@ -89,11 +143,22 @@ test("the Prometheus operator gets the alerts, and each pod's address in its fam
   expect(PrometheusRule.spec).toEqual(parse(readFileSync(join(ROOT, "deploy/alerts.yaml"), "utf8")));
   expect([PodMonitor.metadata.labels.release, PodMonitor.spec.selector.matchLabels]).toEqual([
     "main",
-    podOf("").metadata.labels,
+    render("").DaemonSet.spec.selector.matchLabels,
   ]);
   const targetsOf = (address) =>
     PodMonitor.spec.podMetricsEndpoints[0].relabelings
       .filter(({ targetLabel, regex }) => targetLabel === "__address__" && new RegExp(`^${regex}$`).test(address))
       .map(({ replacement }) => replacement.replace("$1", address));
   expect(["10.0.0.1", "fd00::1"].map(targetsOf)).toEqual([["10.0.0.1:9000"], ["[fd00::1]:9000"]]);
+});
+
+test("no printed `helm upgrade` forgets the release's values, and none is followed unasked by a step that undoes or enforces", () => {
+  const pages = ["README.md", ...readdirSync(join(ROOT, "docs")).map((name) => `docs/${name}`)];
+  const blocks = pages.flatMap((page) => readFileSync(join(ROOT, page), "utf8").match(/(?<=```sh\n)[^`]+/g) ?? []);
+  const notes = readFileSync(join(CHART, "templates/NOTES.txt"), "utf8");
+  const upgrades = [...blocks, notes].join("\n").match(/^ *helm upgrade .*/gm);
+  expect([upgrades.length > 3, upgrades.filter((line) => !/ (-f|--reuse-values) /.test(line))]).toEqual([true, []]);
+  expect(
+    blocks.filter((block) => /[^&]\n.*(helm (uninstall|rollback)|mode.enforce|kubectl.* delete )/.test(block)),
+  ).toEqual([]);
 });

@@ -1,59 +1,15 @@
-// docs/rollout.md, step by step. The operator uses helm and kubectl alone; only the faults reach into the nodes.
+// docs/rollout.md, step by step, but for the ways of leaving in leaving.test.ts.
+// The operator uses helm and kubectl alone; only the faults reach into the nodes.
 
-import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import manifest from "../../package.json";
 import { isSameBuild } from "../../src/host/seal.ts";
 import { useCluster, webDaemonSet } from "../support/cluster.ts";
-import { useDirectory } from "../support/fixture.ts";
 import { CONFLIST } from "../support/node.ts";
-import { BINARIES, CHART, ROOT } from "../support/paths.ts";
+import { IMAGE, loseDel, operatorOf, PLUGIN } from "../support/operator.ts";
+import { BINARIES, ROOT } from "../support/paths.ts";
 import { eventually, run, succeed } from "../support/processes.ts";
 import { firstRelease, nextImage } from "../support/releases.ts";
-
-const IMAGE = `localhost/ledger:${manifest.version}`;
-const PLUGIN = "/opt/cni/bin/ledger";
-
-function operatorOf({ kubectl, helm }) {
-  const inSystem = (...args) => kubectl(["--namespace=kube-system", ...args]);
-  const json = async (...args) => JSON.parse(await kubectl([...args, "--output=json"]));
-  const release = (...args) => helm("--namespace=kube-system", ...args);
-  const podsOf = async (selector, ...more) => (await json("get", "pods", "-A", "--selector", selector, ...more)).items;
-  const ledgerPods = (...more) => podsOf("app.kubernetes.io/name=ledger", ...more);
-  const file = join(useDirectory(), "ledger.yaml");
-  let values = {};
-  function upgrade(changes, ...more) {
-    values = { ...values, ...changes };
-    writeFileSync(file, JSON.stringify(values));
-    return release("upgrade", "--install", "ledger", CHART, "--values", file, ...more);
-  }
-  return {
-    ...{ inSystem, json, release, podsOf, ledgerPods, upgrade },
-    podOn: async ({ name }) => (await ledgerPods(`--field-selector=spec.nodeName=${name}`))[0].metadata.name,
-    rollOut: (changes, ...more) => succeed(upgrade(changes, "--wait", ...more)),
-    events: async (reason) =>
-      (await json("get", "events", "--field-selector", `reportingComponent=ledger,reason=${reason}`)).items,
-    conditionOf: async ({ name }) =>
-      (await json("get", "node", name)).status.conditions.find(({ type }) => type === "HostPortProblem"),
-  };
-}
-
-/** Replaces the worker's ingress pod, while neither portmap nor ledger ever hears its DEL. Returns its name. */
-async function loseDel({ kubectl }, { podsOf }, worker) {
-  const ingress = () => podsOf("app=ingress", `--field-selector=spec.nodeName=${worker.name}`);
-  const { name } = (await ingress())[0].metadata;
-  for (const type of ["portmap", "ledger"].filter((each) => worker.list("/opt/cni/bin").includes(each))) {
-    const [path, real] = [`/opt/cni/bin/${type}`, `/opt/cni/${name}/${type}`];
-    const script = `#!/bin/sh\ncase "$CNI_COMMAND $CNI_ARGS" in DEL*${name}*) cat >/dev/null ;; *) exec ${real} "$@" ;; esac\n`;
-    worker.write(`/opt/cni/${name}/deaf`, script, 0o755);
-    await worker.must(["ln", path, real]);
-    await worker.must(["mv", `/opt/cni/${name}/deaf`, path]);
-  }
-  await kubectl(["delete", "pod", name]);
-  await eventually("its successor runs", async () => (await ingress())[0].status.phase === "Running", 120);
-  return name;
-}
 
 test("a fleet is rescued, installed, enforced, upgraded and removed with helm and kubectl", {
   timeout: 1_200_000,
@@ -147,6 +103,28 @@ test("a fleet is rescued, installed, enforced, upgraded and removed with helm an
     { status: { capacity: { pods: "1" } } },
   ])
     await expect(patch(one, body)).rejects.toThrow("only the condition HostPortProblem");
+  await kubectl([
+    "patch",
+    "clusterrole",
+    "peek",
+    "--type=json",
+    '--patch=[{"op":"add","path":"/rules/0/resources/-","value":"pods/status"}]',
+  ]);
+  const patchPod = async (worker, body) =>
+    asPod(
+      "-n",
+      "kube-system",
+      "patch",
+      "pod",
+      await podOn(worker),
+      "--subresource=status",
+      "--dry-run=server",
+      "--patch",
+      JSON.stringify(body),
+    );
+  await eventually("its own pod's condition may be changed", () => patchPod(one, condition("HostPortProblem")));
+  await expect(patchPod(two, condition("HostPortProblem"))).rejects.toThrow("only its own pod");
+  await expect(patchPod(one, { metadata: { labels: { forged: "" } } })).rejects.toThrow("only the condition");
   await kubectl(["delete", "clusterrolebinding", "peek"]);
 
   // Enforcing heals the port.
@@ -221,7 +199,7 @@ test("a fleet is rescued, installed, enforced, upgraded and removed with helm an
   expect(runs(first.binary)).toEqual([true, true]);
   await inSystem("delete", "daemonset", "ledger", "--cascade=orphan");
   await inSystem("label", "pods", "--selector=app.kubernetes.io/name=ledger", "pod-template-generation-");
-  await rollOut({});
+  await rollOut({}, "--take-ownership");
   expect(runs(BINARIES.bun)).toEqual([true, true]);
   await kubectl(["delete", "pods", "--selector=app=ingress"]);
   for (const worker of workers) await worker.untilAnswers(80, "ingress");

@@ -23,6 +23,8 @@ export function startKubelet(node, { address = NODE_ADDRESS.ipv4, flags = [], se
       protectKernelDefaults: true,
       volumePluginDir: "/var/lib/kubelet/volumeplugins",
     },
+    // Without cgroups for pods, its resize code panics on a pod that is deleted by force.
+    featureGates: { InPlacePodVerticalScaling: false },
     ...{ imageGCHighThresholdPercent: 100, evictionHard: { "memory.available": "1Mi" } },
   };
   node.write("/run/kubelet.json", JSON.stringify(config));
@@ -53,6 +55,9 @@ export function startKubelet(node, { address = NODE_ADDRESS.ipv4, flags = [], se
     },
     delete: (name) => node.remove(`${MANIFESTS}/${name}.json`),
     stop,
+    start() {
+      daemon = launch();
+    },
     async restart() {
       await stop();
       daemon = launch();

@@ -2,13 +2,17 @@
 mode: report
 # Bring back the missing rules of live pods. It acts only where the mode is enforce.
 repair: true
-# true takes ledger off each selected node. Deleting the release never does.
+# Also collect the leases and ipMasq rules of dead pods.
+collectAll: false
+# true takes ledger off each selected node, and keeps a pod there that is ready once that is done.
 uninstall: false
 
 image:
   repository: localhost/ledger
   # The chart's appVersion if empty.
   tag: ""
+  # As sha256:…. It pins the image, whatever the tag leads to.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -17,20 +21,26 @@ platform: standard
 # Each takes the place of the platform's directory, as binDir: /usr/lib/cni does for Debian's containerd.
 confDir: ""
 binDir: ""
-# Put the entry in a libcni drop-in, which needs containerd 2.1 or CRI-O 1.33.
+# Put the entry in a libcni drop-in, which needs containerd 2.1, CRI-O 1.33 or thick Multus 4.2.1.
 dropIn: false
+# Install no entry, and only sweep. A dead pod's rule then goes within seconds, and not before its successor starts.
+sweepOnly: false
 
-# Choose a canary with this.
+# Choose a canary with this. A node that these three no longer select is uninstalled.
 nodeSelector: {}
+affinity: {}
 tolerations:
   - operator: Exists
-# The size of a batch, and how long its pods must stay ready before the next.
+# The size of a batch, and how long its pods must stay ready before the next. A switch to report waits for neither.
 maxUnavailable: 10%
 minReadySeconds: 10
 
-# Events on the Node, for each removal and each finding.
+# Events on the Node, for each removal, repair and finding.
 events: true
-# The Node condition HostPortProblem, with an admission policy that confines each pod to its node. Needs Kubernetes 1.30.
+# The condition HostPortProblem on each of ledger's own pods. It is left out before Kubernetes 1.30, which has no
+# admission policy that could confine a pod to itself.
+podCondition: true
+# The same condition on the Node. Needs Kubernetes 1.30.
 nodeCondition: false
 # Compare kube-proxy's rules with the Services. It costs the API server about as much as kube-proxy does.
 checkServices: false
@@ -41,8 +51,11 @@ apiServer:
 
 # Between sweeps, besides those that a change on the node brings on.
 interval: 30s
-# On the node's own address, for the probes and the metrics.
+# For the probes and the metrics, without authentication. The address is the node's own if empty.
+listenAddress: ""
 port: 9659
+# More flags for ledger watch, such as --grace-seconds=300.
+extraArgs: []
 
 # For the Prometheus operator. Its selectors may ask for labels.
 podMonitor:
@@ -52,7 +65,10 @@ prometheusRule:
   enabled: false
   labels: {}
 
+podLabels: {}
+podAnnotations: {}
 priorityClassName: system-node-critical
 resources:
-  requests: { cpu: 10m, memory: 96Mi }
+  # On a busy node a pod gets no more than it requests, and it must still sweep, and uninstall in time.
+  requests: { cpu: 50m, memory: 96Mi }
   limits: { memory: 512Mi }

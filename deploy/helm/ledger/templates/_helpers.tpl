@@ -1,18 +1,63 @@
-{{- define "ledger.labels" -}}
+{{/* A DaemonSet's selector can never change. */}}
+{{- define "ledger.selector" -}}
 app.kubernetes.io/name: ledger
 {{- end }}
 
-{{/* The names are fixed, since a second release would fight this one for each node's port and conflist. */}}
+{{- define "ledger.labels" -}}
+{{ include "ledger.selector" . }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version | replace "+" "_" }}
+{{- end }}
+
+{{/*
+Takes the root context, a name, a namespace or "" for none, and perhaps more labels.
+The names are fixed, since a second release would fight this one for each node's port and conflist.
+*/}}
 {{- define "ledger.metadata" -}}
-name: ledger
-namespace: {{ .Release.Namespace }}
+metadata:
+  name: {{ index . 1 }}
+  {{- with index . 2 }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels:
+    {{- merge (include "ledger.labels" (first .) | fromYaml) (slice . 3 | first | default dict) | toYaml | nindent 4 }}
 {{- end }}
 
-{{- define "ledger.subjects" -}}
+{{/* Takes the root context, a name, a namespace or "" for the whole cluster, and the account's name. */}}
+{{- define "ledger.binding" -}}
+{{- $kind := index . 2 | empty | ternary "ClusterRole" "Role" -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ index . 1 }} }
 subjects:
-  - { kind: ServiceAccount, name: ledger, namespace: {{ .Release.Namespace | quote }} }
+  - { kind: ServiceAccount, name: {{ index . 3 }}, namespace: {{ (first .).Release.Namespace | quote }} }
+{{ include "ledger.metadata" (slice . 0 3) }}
 {{- end }}
 
-{{- define "ledger.needsApi" -}}
-{{ or .Values.events .Values.nodeCondition .Values.checkServices | default false }}
+{{/* Each of these is empty for false. */}}
+{{- define "ledger.isFrom130" -}}
+{{ if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}true{{ end }}
+{{- end }}
+
+{{/* `helm upgrade --reuse-values` brings no default for a value that the last chart lacked. */}}
+{{- define "ledger.hasPodCondition" -}}
+{{ if and (ne (toString .Values.podCondition) "false") (include "ledger.isFrom130" .) }}true{{ end }}
+{{- end }}
+
+{{- define "ledger.hasCondition" -}}
+{{ if or .Values.nodeCondition (include "ledger.hasPodCondition" .) }}true{{ end }}
+{{- end }}
+
+{{- define "ledger.image" -}}
+{{- $tagged := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) -}}
+image: {{ list $tagged .Values.image.digest | compact | join "@" | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{/* Items of `env`. */}}
+{{- define "ledger.apiServer" -}}
+- { name: KUBERNETES_SERVICE_HOST, value: {{ quote .Values.apiServer.host }} }
+- { name: KUBERNETES_SERVICE_PORT, value: {{ quote .Values.apiServer.port }} }
 {{- end }}

@@ -1,13 +1,13 @@
-{{- if .Values.nodeCondition }}
-# RBAC cannot confine a pod to its own Node, nor to one condition, and a Node's status also carries its labels.
+{{- if include "ledger.hasCondition" . }}
+# RBAC cannot confine a pod to itself and its Node, nor to one condition, and a status also carries the labels.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata: { name: ledger-own-node }
+{{ include "ledger.metadata" (list . "ledger-own-node" "") }}
 spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - { apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes/status] }
+      - { apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes/status, pods/status] }
   matchConditions:
     - name: is-ledger
       expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:ledger"
@@ -15,9 +15,11 @@ spec:
     - { name: now, expression: dyn(object) }
     - { name: before, expression: dyn(oldObject) }
   validations:
-    - message: ledger may change only the Node that its pod runs on
+    - message: ledger may change only its own pod, and only the Node that its pod runs on
       reason: Forbidden
-      expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([]) == [object.metadata.name]
+      expression: >-
+        request.userInfo.?extra[?("authentication.kubernetes.io/" + request.kind.kind.lowerAscii() + "-name")].orValue([])
+        == [object.metadata.name]
     - message: ledger may change only the condition HostPortProblem
       reason: Forbidden
       expression: >-
@@ -30,7 +32,7 @@ spec:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
-metadata: { name: ledger-own-node }
+{{ include "ledger.metadata" (list . "ledger-own-node" "") }}
 spec:
   policyName: ledger-own-node
   validationActions: [Deny]

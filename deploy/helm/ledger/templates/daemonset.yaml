@@ -2,32 +2,34 @@
 {{- $platform := merge (get $platforms .Values.platform | default dict) $platforms.standard }}
 {{- $conf := .Values.confDir | default $platform.conf }}
 {{- $bin := .Values.binDir | default $platform.bin }}
-{{- $hasAppArmorField := semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
-# Deleting this never uninstalls, because a conflist that names a missing plugin blocks every pod.
+{{- $hasAppArmorField := include "ledger.isFrom130" . }}
+{{- $annotations := $hasAppArmorField | empty | ternary (dict "container.apparmor.security.beta.kubernetes.io/ledger" "unconfined") dict }}
+{{- $address := .Values.listenAddress | default "" }}
+{{- $probed := has $address (list "0.0.0.0" "::") | ternary "" $address }}
+# A pod that this no longer wants takes ledger off its node. One that is only replaced leaves it there.
 apiVersion: apps/v1
 kind: DaemonSet
-metadata:
-  {{- include "ledger.metadata" . | nindent 2 }}
+{{ include "ledger.metadata" (list . "ledger" .Release.Namespace) }}
 spec:
   selector:
     matchLabels:
-      {{- include "ledger.labels" . | nindent 6 }}
+      {{- include "ledger.selector" . | nindent 6 }}
   minReadySeconds: {{ .Values.minReadySeconds | default 0 }}
   updateStrategy:
-    rollingUpdate: { maxUnavailable: {{ .Values.maxUnavailable }} }
+    {{- /* In batches, a removal would stall at the first node that is down. */}}
+    rollingUpdate: { maxUnavailable: {{ .Values.uninstall | ternary "100%" .Values.maxUnavailable }} }
   template:
     metadata:
       labels:
-        {{- include "ledger.labels" . | nindent 8 }}
-      {{- if not $hasAppArmorField }}
+        {{- merge (include "ledger.labels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
+      {{- with merge $annotations (.Values.podAnnotations | default dict) }}
       annotations:
-        container.apparmor.security.beta.kubernetes.io/ledger: unconfined
+        {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
       hostNetwork: true # the node's firewall and links
       hostPID: true # the pods' processes, which are the proof of life
       serviceAccountName: ledger
-      automountServiceAccountToken: {{ include "ledger.needsApi" . }}
       priorityClassName: {{ .Values.priorityClassName | default "" | quote }}
       nodeSelector:
         {{- range $label, $value := merge (dict "kubernetes.io/os" "linux") (.Values.nodeSelector | default dict) }}
@@ -35,43 +37,53 @@ spec:
         {{ $label }}: {{ quote $value }}
         {{- end }}
         {{- end }}
+      {{- with .Values.affinity }}
+      affinity:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
       tolerations:
         {{- toYaml .Values.tolerations | nindent 8 }}
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets:
         {{- toYaml . | nindent 8 }}
       {{- end }}
-      terminationGracePeriodSeconds: 10
+      terminationGracePeriodSeconds: 55 # to uninstall; a pod that stays installed ends at once
       containers:
         - name: ledger
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- include "ledger.image" . | nindent 10 }}
           {{- if .Values.uninstall }}
           command: [ledger, uninstall]
           args:
             - --stay
+            {{- if include "ledger.hasCondition" . }}
+            - --node-condition
+            {{- end }}
           {{- else }}
           command: [ledger, watch]
           args:
-            - --keep-installed
+            - --{{ .Values.sweepOnly | default false | ternary "sweep-only" "keep-installed" }}
             - --mode={{ .Values.mode }}
+            - --daemon-set=$(POD_NAMESPACE)/ledger
             - --interval={{ .Values.interval }}
-            {{- range $value, $flag := dict "repair" "repair" "dropIn" "drop-in" "events" "events" "checkServices" "check-services" }}
+            {{- if include "ledger.hasPodCondition" . }}
+            - --pod-condition=$(POD_NAMESPACE)/$(POD_NAME)
+            {{- end }}
+            {{- range $value, $flag := dict "repair" "repair" "collectAll" "all" "dropIn" "drop-in" "events" "events" "nodeCondition" "node-condition" "checkServices" "check-services" }}
             {{- if get $.Values $value }}
             - --{{ $flag }}
             {{- end }}
             {{- end }}
-          {{- end }}
-            {{- if .Values.nodeCondition }}
-            - --node-condition
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
             {{- end }}
+          {{- end }}
             {{- with .Values.confDir }}
             - {{ printf "--conf-dir=%s" . | quote }}
             {{- end }}
             {{- with .Values.binDir }}
             - {{ printf "--bin-dir=%s" . | quote }}
             {{- end }}
-            - --listen=$(NODE_IP):{{ .Values.port }}
+            - --listen=[{{ $address | default "$(NODE_IP)" }}]:{{ .Values.port }}
           env:
             - name: NODE_IP
               valueFrom:
@@ -79,17 +91,22 @@ spec:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: { fieldPath: spec.nodeName }
-            {{- with .Values.apiServer.host }}
-            - { name: KUBERNETES_SERVICE_HOST, value: {{ quote . }} }
-            - { name: KUBERNETES_SERVICE_PORT, value: {{ quote $.Values.apiServer.port }} }
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef: { fieldPath: metadata.namespace }
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: { fieldPath: metadata.name }
+            {{- if .Values.apiServer.host }}
+            {{- include "ledger.apiServer" . | nindent 12 }}
             {{- end }}
           # No `ports`: on the host network one would count as a hostPort.
           readinessProbe:
-            httpGet: { path: /readyz, port: {{ .Values.port }} }
+            httpGet: { path: /readyz, port: {{ .Values.port }}{{ with $probed }}, host: {{ quote . }}{{ end }} }
             periodSeconds: 3
             timeoutSeconds: 10
           livenessProbe:
-            httpGet: { path: /healthz, port: {{ .Values.port }} }
+            httpGet: { path: /healthz, port: {{ .Values.port }}{{ with $probed }}, host: {{ quote . }}{{ end }} }
             initialDelaySeconds: 10
             periodSeconds: 60
             timeoutSeconds: 10

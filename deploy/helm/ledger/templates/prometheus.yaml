@@ -1,14 +1,11 @@
 {{- if and .Values.podMonitor.enabled (not .Values.uninstall) }}
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
-metadata:
-  {{- include "ledger.metadata" . | nindent 2 }}
-  labels:
-    {{- merge (include "ledger.labels" . | fromYaml) .Values.podMonitor.labels | toYaml | nindent 4 }}
+{{ include "ledger.metadata" (list . "ledger" .Release.Namespace .Values.podMonitor.labels) }}
 spec:
   selector:
     matchLabels:
-      {{- include "ledger.labels" . | nindent 6 }}
+      {{- include "ledger.selector" . | nindent 6 }}
   podMetricsEndpoints:
     # The pod declares no port, so its address is put together here, for each family.
     - path: /metrics
@@ -21,10 +18,7 @@ spec:
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
-metadata:
-  {{- include "ledger.metadata" . | nindent 2 }}
-  labels:
-    {{- merge (include "ledger.labels" . | fromYaml) .Values.prometheusRule.labels | toYaml | nindent 4 }}
+{{ include "ledger.metadata" (list . "ledger" .Release.Namespace .Values.prometheusRule.labels) }}
 spec:
   {{- .Files.Get "files/alerts.yaml" | trim | nindent 2 }}
 {{- end }}
