@@ -156,13 +156,45 @@ test("a fleet is switched off and left in each way, also with a node that is dow
   await expectStates(60, "gone", "gone", "gone");
   await eventually("its pods are gone", async () => (await ledgerPods()).length === 0, 90);
 
-  // A prune deletes in any order, here the account and its rights first.
+  // A node without portmap is ready, and left alone.
+  const bare = JSON.parse(originals.get(canary));
+  canary.setConflist({ ...bare, plugins: bare.plugins.slice(0, 1) });
+  originals.set(canary, canary.read(CONFLIST));
   await paste("kubectl apply --filename deploy/daemonset.yaml");
-  await expectStates(120, "report", "report", "report");
+  await expectStates(120, "gone", "report", "report");
+  await expect
+    .poll(deadPorts, within(60))
+    .toContainEqual(expect.stringMatching(/^worker-1 +True +False +nothing to guard/));
+
+  // A pod gets a data directory that was made anew. On a real node /var/lib is part of the read-only root, as it is made here.
+  const stranded = await watchOn(other);
+  await other.must([
+    "nsenter",
+    "--mount",
+    "--target",
+    stranded,
+    "/bin/busybox",
+    "mount",
+    "-o",
+    "remount,bind,ro",
+    "/host/var/lib",
+  ]);
+  await eventually("it is deleted", () => other.must(["rm", "-r", "/var/lib/cni"]).then(() => true));
+  await eventually("the next container has it", () => other.exists(`${DATA_DIR}/install/current.json`), 90);
+  expect(await watchOn(other)).not.toBe(stranded);
+
+  // A prune deletes in any order, here the account and its rights first.
+  await inSystem("rollout", "status", "daemonset/ledger", "--timeout=120s");
   await inSystem("delete", "serviceaccount,role,rolebinding,clusterrolebinding", "ledger");
   await paste("kubectl delete --ignore-not-found --filename deploy/daemonset.yaml");
   await expectStates(60, "gone", "gone", "gone");
-  expect(workers.map((worker) => worker.exists(`${DATA_DIR}/journal.jsonl`))).toEqual([true, true, true]);
+  await eventually("its pods are gone", async () => (await ledgerPods()).length === 0, 90);
+
+  // A removal that is watched ends also where no pod can reach the API server.
+  await other.must([other.binary, "install"]);
+  await rollOut({ uninstall: true, nodeCondition: false, apiServer: { host: "127.0.0.1", port: 1 } });
+  await paste(await noted(/helm uninstall/));
+  expect([workers.map(stateOf), failing.exists(`${DATA_DIR}/journal.jsonl`)]).toEqual([["gone", "gone", "gone"], true]);
 
   for (const { probes: made, failures } of await Promise.all(probes.map((stop) => stop())))
     expect([made > 100, failures]).toEqual([true, []]);
