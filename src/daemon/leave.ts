@@ -35,7 +35,7 @@ export async function leaveIfDismissed(daemonSet: OwnDaemonSet, departure: Depar
 
   log.write({ event: "leave", reason: asked.value.dismissal });
   const leftCluster = tryToLeaveCluster(departure);
-  // A pod may be starting, or the conflist's owner writing, at this moment. Nobody comes by again.
+  // The conflist's owner may be writing it at this moment, and nobody comes by again.
   const tryToLeave = () => attemptAsync(async () => giveBack(await open(), network));
   let left = await tryToLeave();
   for (let tries = 1; !left.ok && tries < MOST_TRIES; tries++) left = await sleep(1000).then(tryToLeave);
@@ -71,9 +71,10 @@ export async function stayUninstalled(stopped: AbortSignal, departure: Departure
   for (let last = ""; !stopped.aborted; await sleep(fault ? RETRY_MS : BINARY_RETRY_MS, stopped)) {
     const tried = await attemptAsync(async () => {
       const result = await uninstall(await open(), false);
-      return { reason: describe(result), isComplete: result.isComplete };
+      if (result.obstacles.length > 0) throw new Error(result.obstacles.join("; "));
+      return result;
     });
-    const line = tried.ok ? { event: "uninstall", reason: tried.value.reason } : cannotUninstall(tried.why);
+    const line = tried.ok ? { event: "uninstall", reason: describe(tried.value) } : cannotUninstall(tried.why);
     fault = tried.ok ? undefined : line.reason;
     if (line.reason !== last) log.write(line);
     last = line.reason;
@@ -90,9 +91,8 @@ async function tryToLeaveCluster({ leaveCluster, log }: Departure): Promise<bool
 
 const cannotUninstall = (why: string) => ({ event: "error", reason: `cannot uninstall: ${why}` });
 
-/** Throws where another try may get further. */
 function describe({ callers, obstacles }: Uninstalled): string {
-  if (obstacles.length > 0) throw new Error(obstacles.join("; "));
+  if (obstacles.length > 0) return `the binary stays, since ${obstacles.join("; ")}`;
   const rest = callers.length > 0 ? `the binary stays for the DEL of ${abridge(callers, 5, ", ")}` : "so is the binary";
   return `the entry is gone, and ${rest}`;
 }

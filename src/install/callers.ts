@@ -5,11 +5,12 @@ import type { CachedAttachment } from "../cni/attachment.ts";
 import { isMultus, ledgerEntriesIn } from "../cni/multus.ts";
 import type { Chain } from "../config/chains.ts";
 import { attemptAsync } from "../host/attempt.ts";
+import { deadlineIn, sleep } from "../host/clock.ts";
 import { distinct } from "../host/collections.ts";
 import { outputOf } from "../host/programs.ts";
 import { contentOf } from "../host/reading.ts";
 import { shortId } from "../host/text.ts";
-import { argumentsOf, processName } from "../netns/processes.ts";
+import { argumentsOf, processName, readRunningCalls } from "../netns/processes.ts";
 import type { Env } from "../sweep/env.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import { judge } from "../verdict/judge.ts";
@@ -32,6 +33,23 @@ export function replayingPods({ facts }: Survey, chains: Chain[]): string[] {
 }
 
 const USE_CURRENT_CHAIN = /^(containerd|docker|cri-dockerd|dockershim)$/i;
+
+/** An ADD that shows no process for so long has ended, and is not just between two plugins. */
+const QUIET_MS = 1000;
+const STARTING_PATIENCE_MS = 15_000;
+
+/** An ADD that took up the old chain just before the reload has yet to reach us. Returns false if one is still at work. */
+export async function awaitStartingPods(): Promise<boolean> {
+  const [isEarly, patience] = [deadlineIn(QUIET_MS), deadlineIn(STARTING_PATIENCE_MS)];
+  const old = new Set<string>();
+  for (let quiet = deadlineIn(QUIET_MS); quiet() > 0; await sleep(100)) {
+    const adds = readRunningCalls().flatMap(({ verb, id }) => (verb === "ADD" ? id : []));
+    for (const id of isEarly() > 0 ? adds : []) old.add(id);
+    if (adds.some((id) => old.has(id))) quiet = deadlineIn(QUIET_MS);
+    if (patience() === 0) return false;
+  }
+  return true;
+}
 
 /** What would install it again. */
 export async function findKeepers({ programs }: Env, { facts }: Survey): Promise<string[]> {

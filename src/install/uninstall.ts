@@ -1,7 +1,6 @@
 import { existsSync, lstatSync } from "node:fs";
 import { findPlugin } from "../cni/plugins.ts";
 import { chainFilesIn, ledgerEntryOf } from "../config/chains.ts";
-import { sleep } from "../host/clock.ts";
 import { distinct } from "../host/collections.ts";
 import { readIfPresent, realPathOf, removeIfPresent } from "../host/files.ts";
 import { dropBacklogs } from "../store/backlog.ts";
@@ -10,16 +9,13 @@ import type { CommandEnv } from "../sweep/env.ts";
 import { surveyNode } from "../sweep/gather.ts";
 import { unread } from "../verdict/evidence.ts";
 import { placeOwnBinary, withoutAliases } from "./binary.ts";
-import { findKeepers, replayingPods } from "./callers.ts";
+import { awaitStartingPods, findKeepers, replayingPods } from "./callers.ts";
 import type { Edit } from "./edits.ts";
 import { planEdits } from "./edits.ts";
 import type { Entry } from "./entry.ts";
 import { removalsFrom } from "./plan.ts";
 import type { Confirmation } from "./reload.ts";
 import { commit, exclusively } from "./transaction.ts";
-
-/** A call that took up the old chain just before the reload has yet to reach us. */
-const CALLS_UNDER_WAY_MS = 1000;
 
 export interface Uninstalled {
   edits: Edit[];
@@ -57,9 +53,9 @@ export async function uninstall(
     // Also without edits, since a run that was killed may have made them and not had them loaded.
     const confirmation = await commit(env, edits, distinct(chainsWithOurs().map(({ name }) => name)));
     store.journal(edits.map(({ path }) => ({ event: "uninstall", reason: `took the entry out of ${path}` })));
-    if (edits.length > 0) await sleep(CALLS_UNDER_WAY_MS);
+    const isQuiet = edits.length === 0 || (await awaitStartingPods());
 
-    const result = await takeStock(env, edits, confirmation);
+    const result = await takeStock(env, edits, confirmation, isQuiet);
     for (const path of result.binaries) {
       if (result.isComplete) {
         removeIfPresent(path);
@@ -77,7 +73,12 @@ export async function uninstall(
 const binariesOf = ({ layout }: CommandEnv) =>
   withoutAliases(layout.binDirs.flatMap((dir) => findPlugin([dir], "ledger") ?? []));
 
-async function takeStock(env: CommandEnv, edits: Edit[], confirmation?: Confirmation): Promise<Uninstalled> {
+async function takeStock(
+  env: CommandEnv,
+  edits: Edit[],
+  confirmation?: Confirmation,
+  isQuiet = true,
+): Promise<Uninstalled> {
   const { chains, confDir } = env.cni();
   const binaries = binariesOf(env);
   const survey = await surveyNode(env, "entries");
@@ -91,7 +92,7 @@ async function takeStock(env: CommandEnv, edits: Edit[], confirmation?: Confirma
     ...stillNamed.map((path) => `${path} names ledger, and was not edited; take the entry out by hand`),
     ...[unread(survey.facts.evidence, "cache")].flatMap((failure) => failure?.reason ?? []),
     ...(confirmation?.state === "doubtful" ? [confirmation.reason] : []),
-    ...(edits.length > 0 && survey.facts.view?.runningAdds.length ? ["a pod is starting with the old chain"] : []),
+    ...(isQuiet ? [] : ["a pod is starting with the old chain"]),
     ...(await findKeepers(env, survey)).map((keeper) => `${keeper} will install it again; stop that first`),
   ];
   const callers = binaries.length > 0 ? replayingPods(survey, chains) : [];

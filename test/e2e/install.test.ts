@@ -255,6 +255,18 @@ test("uninstall waits for a live pod whose runtime may replay its chain, but not
   expect([(await node.json("uninstall")).complete, node.exists(BINARY)]).toEqual([true, false]);
 });
 
+test("uninstall leaves the binary to a pod that is starting with the old chain, and then removes it", async () => {
+  const node = await useNode();
+  await node.must(["cp", "/bin/sh", "/opt/cni/bin/slow"]);
+  const script = `echo; while grep -q ledger ${CONFLIST}; do sleep 0.1; done; sleep 3; test -e ${BINARY}`;
+  const add = node.start(["/opt/cni/bin/slow", "-c", script], {
+    env: { CNI_COMMAND: "ADD", CNI_CONTAINERID: "slow" },
+    readsLines: true,
+  });
+  await add.line();
+  expect([(await node.json("uninstall")).removed, (await add.exited).status]).toEqual([true, 0]);
+});
+
 test("uninstall keeps the binary, and says why, beside a watch that will undo it or a file that it cannot edit", async () => {
   const node = await useNode();
   const watch = node.start([node.binary, "watch", "--keep-installed", "--bin-dir", "/opt/cni/bin"], {
