@@ -2,12 +2,12 @@ import { messageOf } from "../host/attempt.ts";
 import type { Reading } from "../host/reading.ts";
 import { SKIPPED } from "../host/reading.ts";
 import type { Api } from "../kube/api.ts";
-import type { ServiceCheck } from "../kube/check.ts";
-import type { Mismatch } from "../kube/compare.ts";
 import { findCredentials, nodeNameOf } from "../kube/credentials.ts";
 import { HTTP, isRefusal } from "../kube/refusal.ts";
-import { UsageError } from "./command.ts";
+import type { ServiceCheck } from "../writers/kube-proxy/check.ts";
+import type { Mismatch } from "../writers/kube-proxy/compare.ts";
 import type { Context } from "./context.ts";
+import { UsageError } from "./exit.ts";
 import type { Flags } from "./flags.ts";
 
 /** Undefined without credentials. The client is loaded only with them, since most commands never need it. */
@@ -35,7 +35,7 @@ export async function readServices(
     const api = await findApi(flags);
     if (!api) return SKIPPED;
     const [{ checkServices }, { readCluster }] = await Promise.all([
-      import("../kube/check.ts"),
+      import("../writers/kube-proxy/check.ts"),
       import("../kube/list.ts"),
     ]);
     const readState = () => readCluster(api, nodeNameOf(flags["node-name"]));

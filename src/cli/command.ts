@@ -15,8 +15,4 @@ export interface Command {
   run(context: Context, argument: string): Promise<number>;
 }
 
-export class UsageError extends Error {}
-
-export const EXIT = { ok: 0, trouble: 1, usage: 2 } as const;
-
 export type CommandRow = [name: string, summary: string, load: () => Promise<{ default: Command }>];

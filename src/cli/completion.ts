@@ -2,7 +2,7 @@
 
 import { MODES } from "../config/settings.ts";
 import type { CommandRow } from "./command.ts";
-import { UsageError } from "./command.ts";
+import { UsageError } from "./exit.ts";
 import { COMMON_FLAGS, describeFlags } from "./flags.ts";
 
 interface Completed {

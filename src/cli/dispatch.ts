@@ -4,9 +4,9 @@ import { releaseJit } from "../host/bun.ts";
 import { isWhole, OWN_BINARY } from "../host/seal.ts";
 import type { Stdio } from "../host/stdio.ts";
 import { jsonLine } from "../host/text.ts";
-import type { CommandRow } from "./command.ts";
-import { type Command, EXIT, UsageError } from "./command.ts";
+import type { Command, CommandRow } from "./command.ts";
 import { openContext } from "./context.ts";
+import { EXIT, UsageError } from "./exit.ts";
 import { COMMON_FLAGS, flagRows, parseFlags, positionalsIn } from "./flags.ts";
 import { asText, indent, table } from "./render/text.ts";
 

@@ -2,15 +2,15 @@
 
 import { canonicalAddress, joinHostPort } from "../cni/address.ts";
 import { describeClients, describeDifferences, notesOn } from "../doctor/services.ts";
-import { describeTable } from "../firewall/rules.ts";
 import { attemptAsync } from "../host/attempt.ts";
 import { contentOf } from "../host/reading.ts";
 import { abridge } from "../host/text.ts";
-import type { ServiceCheck } from "../kube/check.ts";
-import { readProxyRules } from "../kube/read-rules.ts";
-import { CLIENTS, type Client, type ProxyRules, reachOf } from "../kube/rules.ts";
 import type { Trouble } from "../sweep/outcome.ts";
 import { because } from "../verdict/reason.ts";
+import type { ServiceCheck } from "../writers/kube-proxy/check.ts";
+import { readProxyRules } from "../writers/kube-proxy/read-rules.ts";
+import { CLIENTS, type Client, type ProxyRules, reachOf } from "../writers/kube-proxy/rules.ts";
+import { describeTable } from "../writers/rules.ts";
 import { readServices } from "./cluster.ts";
 import type { Context } from "./context.ts";
 import { indent } from "./render/text.ts";
@@ -43,10 +43,15 @@ function frontendsIn(table: ProxyRules, matches: (frontend: Named) => boolean, c
       ...{ service, port: expected.get(key)?.port, kind: expected.get(key)?.kind, address: key, backend, family },
       leadsTo: { outside: leadsTo("outside"), node: leadsTo("node") },
       unknownRule: reachOf(table, key, "outside").unknown,
-      gaps: table.gaps,
-      verdict: mismatches?.length || table.gaps.length > 0 ? "drifted" : isOpen ? "not compared" : "right",
-      mismatches: (mismatches ?? []).map(({ clients, missing, unreachable, leftOver, misstuck }) => ({
-        ...{ clients, missing, unreachable, leftOver, misstuck },
+      gaps: table.missingSharedRules,
+      verdict:
+        mismatches?.length || table.missingSharedRules.length > 0 ? "drifted" : isOpen ? "not compared" : "right",
+      mismatches: (mismatches ?? []).map(({ clients, missing, unreachable, leftOver, wrongAffinity }) => ({
+        clients,
+        missing,
+        unreachable,
+        leftOver,
+        misstuck: wrongAffinity,
       })),
     };
   });
@@ -82,10 +87,13 @@ function linesOn(frontend: Explained, isVerbose: boolean): string[] {
   return [
     `Service ${service ?? "of unknown name"}${port ? ` port ${port}` : ""}, at ${kind ? `its ${kind} ` : ""}${address}, in ${describeTable(frontend)}:`,
     ...indent([
-      ...gaps.map((gap) => `broken: ${gap}`),
+      ...gaps.map((rule) => `broken: ${rule}`),
       ...ways,
       ...(unknownRule ? [`and through a rule that ledger does not understand: ${unknownRule}`] : []),
-      ...mismatches.map((each) => `drifted${describeClients(each.clients)}: ${describeDifferences([each], most)}`),
+      ...mismatches.map(
+        (each) =>
+          `drifted${describeClients(each.clients)}: ${describeDifferences([{ ...each, wrongAffinity: each.misstuck }], most)}`,
+      ),
       ...(verdict === "right" ? ["as its EndpointSlices say"] : []),
       ...(verdict === "not compared" ? ["not compared with its EndpointSlices"] : []),
     ]),

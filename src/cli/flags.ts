@@ -6,7 +6,7 @@ import { describeInvalid, name } from "../cni/schema.ts";
 import { MODES } from "../config/settings.ts";
 import { attempt } from "../host/attempt.ts";
 import { EVENTS } from "../store/formats.ts";
-import { UsageError } from "./command.ts";
+import { UsageError } from "./exit.ts";
 
 /** A string that `convert` must understand. */
 function converted<Value>(expectation: string, convert: (text: string) => Value | undefined) {

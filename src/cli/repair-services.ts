@@ -1,12 +1,12 @@
 import { RESTART_PROXY } from "../doctor/advice.ts";
 import { driftIn, notesOn } from "../doctor/services.ts";
-import { describeTable } from "../firewall/rules.ts";
 import { attemptAsync } from "../host/attempt.ts";
 import { contentOf } from "../host/reading.ts";
-import { readProxyRules } from "../kube/read-rules.ts";
 import { emptyOutcome } from "../sweep/outcome.ts";
 import { resyncProxy } from "../sweep/resync.ts";
 import { because } from "../verdict/reason.ts";
+import { readProxyRules } from "../writers/kube-proxy/read-rules.ts";
+import { describeTable } from "../writers/rules.ts";
 import { readServices } from "./cluster.ts";
 import type { Context } from "./context.ts";
 import { firstOf, report } from "./render/text.ts";
@@ -20,7 +20,9 @@ export async function repairServices(context: Context): Promise<number> {
   const tables = check?.tables ?? (await readProxyRules(context.programs));
   if (check?.notApplicable || tables.length === 0)
     throw new Error(`nothing can be resynced: ${check?.notApplicable ?? "this node has no rules of kube-proxy's"}`);
-  const drifted = new Set(check ? [...check.mismatches, ...check.gaps].map(describeTable) : tables.map(describeTable));
+  const drifted = new Set(
+    check ? [...check.mismatches, ...check.missingSharedRules].map(describeTable) : tables.map(describeTable),
+  );
 
   const outcome = emptyOutcome();
   const resynced: string[] = [];

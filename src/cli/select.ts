@@ -3,7 +3,7 @@ import { distinct } from "../host/collections.ts";
 import { abridge } from "../host/text.ts";
 import { readFailures, type Survey } from "../verdict/inquiry.ts";
 import { handleOf, type Owner } from "../verdict/owners.ts";
-import { UsageError } from "./command.ts";
+import { UsageError } from "./exit.ts";
 
 /** The one ID that starts with `prefix`. A whole ID wins over longer ones. */
 export function resolveId(prefix: string, known: (string | undefined)[]): string | undefined {

@@ -1,4 +1,4 @@
-import { EXIT } from "./command.ts";
+import { EXIT } from "./exit.ts";
 
 /** Work that is cut off after this leaves its pending removals to the next sweep, and its edits to the next install. */
 const SHUTDOWN_MS = 3000;

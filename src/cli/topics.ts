@@ -3,15 +3,15 @@
 import { canonicalAddress, withoutPrefix } from "../cni/address.ts";
 import { describePod } from "../cni/args.ts";
 import type { HostPort } from "../cni/ports.ts";
-import { dnatChainName } from "../firewall/fingerprints.ts";
 import type { JournalEntry } from "../store/formats.ts";
 import type { Store } from "../store/store.ts";
 import type { Contest } from "../verdict/contests.ts";
 import { contestsOf } from "../verdict/contests.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import type { Judgement } from "../verdict/judge.ts";
-import type { Subject } from "../verdict/owners.ts";
-import { subjectOf } from "../verdict/owners.ts";
+import type { Subject } from "../verdict/removal.ts";
+import { subjectOf } from "../verdict/removal.ts";
+import { dnatChainName } from "../writers/portmap/fingerprints.ts";
 import { resolveId } from "./select.ts";
 
 export interface Topic {

@@ -3,15 +3,10 @@
 // A chain is not a file. libcni appends NETWORK/*.conf to a conflist, Multus keeps chains inside its own entry, nerdctl
 // keeps some in subdirectories, and Nomad's is compiled in, so that only the result cache shows it.
 
-import { basename, join } from "node:path";
 import type { CachedAttachment } from "../cni/attachment.ts";
 import type { Conflist, PluginEntry } from "../cni/conflist.ts";
-import { entryOf, parseConflist, pluginEntry } from "../cni/conflist.ts";
+import { entryOf } from "../cni/conflist.ts";
 import type { JsonPath } from "../cni/multus.ts";
-import { clusterNetworkOf, delegatesOf } from "../cni/multus.ts";
-import { decode } from "../cni/schema.ts";
-import { attempt } from "../host/attempt.ts";
-import { namesIn, readText } from "../host/files.ts";
 
 export interface DropIn {
   path: string;
@@ -46,84 +41,13 @@ export interface ConfDir {
   invalid: InvalidFile[];
 }
 
-const pathsIn = (dir: string, pattern: RegExp) =>
-  namesIn(dir)
-    .filter((name) => pattern.test(name))
-    .sort()
-    .map((name) => join(dir, name));
-
-/** In the order of their names. Kubernetes runtimes use the first. */
-export const configPathsIn = (confDir: string): string[] => pathsIn(confDir, /\.(conflist|conf|json)$/);
-
-const NERDCTL_FILE = /^nerdctl-.*\.conflist$/;
-const DROP_IN_FILE = /\.conf$/;
-
-const inSubdirectories = (confDir: string, pattern: RegExp) =>
-  pathsIn(confDir, /./).flatMap((dir) => pathsIn(dir, pattern));
-
-/** Every file whose change could change a chain. */
-export const chainFilesIn = (confDir: string): string[] => [
-  ...configPathsIn(confDir),
-  ...inSubdirectories(confDir, NERDCTL_FILE),
-  ...inSubdirectories(confDir, DROP_IN_FILE),
-];
-
-/** What is known of the programs that read a conf directory. */
-export interface Readers {
-  /** The runtime puts new pods on this network, and not on the first file's. */
-  defaultNetwork?: string;
-  /** Undefined if no runtime tells. */
-  loadsDropIns?: boolean;
-  multusLoadsDropIns?: boolean;
+/** The node's chains, and where their plugins are. */
+export interface CniConfig extends ConfDir {
+  confDir: string;
+  binDirs: string[];
 }
 
-export function readConfDir(confDir: string, readers: Readers = {}): ConfDir {
-  const { defaultNetwork, loadsDropIns = true, multusLoadsDropIns = false } = readers;
-  const found: ConfDir = { chains: [], invalid: [] };
-  const topLevel = configPathsIn(confDir);
-  const files = [...topLevel, ...inSubdirectories(confDir, NERDCTL_FILE)].map((path) => ({
-    path,
-    parsed: attempt(() => parseConflist(readText(path))),
-  }));
-  // A file that cannot be parsed may be the one that the runtime waits for.
-  const active = defaultNetwork
-    ? (files.find(({ parsed }) => parsed.ok && parsed.value.name === defaultNetwork) ??
-      files.find(({ parsed }) => !parsed.ok))
-    : files.find(({ path }) => path === topLevel[0]);
-  const delegate = active?.parsed.ok ? clusterNetworkOf(active.parsed.value) : undefined;
-  const ofMultus = files.find(
-    ({ path, parsed }) =>
-      delegate && parsed.ok && (parsed.value.name === delegate || basename(path) === basename(delegate)),
-  );
-
-  for (const file of files) {
-    const { path, parsed } = file;
-    const isActive = file === active || file === ofMultus;
-    if (!parsed.ok) {
-      found.invalid.push({ path, why: parsed.why, isActive });
-      continue;
-    }
-    const conflist = parsed.value;
-    const kind = file === ofMultus ? "multus" : NERDCTL_FILE.test(basename(path)) ? "nerdctl" : "conflist";
-    const takesDropIns = kind !== "nerdctl" && path.endsWith(".conflist") && !conflist.loadOnlyInlinedPlugins;
-    const dropInDir = takesDropIns ? join(confDir, conflist.name) : undefined;
-    const isLoaded = kind === "multus" ? multusLoadsDropIns : loadsDropIns;
-    const dropIns = (dropInDir ? pathsIn(dropInDir, DROP_IN_FILE) : []).flatMap((dropIn) => {
-      const entry = attempt(() => decode(pluginEntry, readText(dropIn)));
-      if (entry.ok) return { path: dropIn, entry: entry.value };
-      found.invalid.push({ path: dropIn, why: entry.why, isActive: isActive && isLoaded, network: conflist.name });
-      return [];
-    });
-    const plugins = [...conflist.plugins, ...(isLoaded ? dropIns.map(({ entry }) => entry) : [])];
-    found.chains.push(
-      { ...chainOf(conflist, kind, path), plugins, dropIns, dropInDir, isActive },
-      ...delegatesOf(conflist).map(({ at, conflist }) => ({ ...chainOf(conflist, "multus", path), at, isActive })),
-    );
-  }
-  return found;
-}
-
-const chainOf = (conflist: Conflist, kind: Chain["kind"], path: string): Chain => ({
+export const chainOf = (conflist: Conflist, kind: Chain["kind"], path: string): Chain => ({
   ...conflist,
   ...{ kind, path, at: [], inline: conflist.plugins, dropIns: [], isActive: false },
 });

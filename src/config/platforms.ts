@@ -3,7 +3,7 @@
 import { existsSync } from "node:fs";
 import { attempt } from "../host/attempt.ts";
 import { readIfPresent } from "../host/files.ts";
-import { configPathsIn } from "./chains.ts";
+import { configPathsIn } from "./conf-dir.ts";
 
 export interface Platform {
   name: string;

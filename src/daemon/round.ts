@@ -5,22 +5,24 @@ import type { Mode } from "../config/settings.ts";
 import { parseSettings } from "../config/settings.ts";
 import { type Diagnosis, diagnose, withResults } from "../doctor/diagnose.ts";
 import type { Finding, Result } from "../doctor/findings.ts";
+import { takeSnapshot } from "../doctor/gather/snapshot.ts";
 import { mainChainOf, type Protection, protectionOf } from "../doctor/protection.ts";
 import { countChecked, serviceResults } from "../doctor/services.ts";
-import type { ListScope } from "../firewall/rules.ts";
 import { attempt, attemptAsync } from "../host/attempt.ts";
 import { inForce, watchedMode } from "../store/heartbeat.ts";
 import { goodRecords } from "../store/record.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 import { surveyNode } from "../sweep/gather.ts";
 import type { Outcome } from "../sweep/outcome.ts";
+import { removalsWith } from "../sweep/outcome.ts";
 import { flushPinnedFlows } from "../sweep/pinned-flows.ts";
 import { networkPolicies, type Policy } from "../sweep/policy.ts";
-import { findShortfalls, repair, repairFailures } from "../sweep/repair.ts";
+import { findMissingRules, repair, repairFailures } from "../sweep/repair.ts";
 import { sweep } from "../sweep/sweep.ts";
 import { isLeftToPortmap } from "../verdict/calls/del.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import type { Verdict } from "../verdict/judge.ts";
+import type { ListScope } from "../writers/rules.ts";
 import { type InstallOptions, keepInstalled, type Progress } from "./keep-installed.ts";
 import type { ServiceWatch } from "./services.ts";
 
@@ -32,7 +34,7 @@ export interface RoundOptions extends InstallOptions {
 }
 
 /** The node after a round's removals and repairs. */
-export interface Snapshot extends Diagnosis {
+export interface NodeStatus extends Diagnosis {
   verdicts: Verdict[];
   /** That of the main chain's network. */
   mode: Mode;
@@ -45,18 +47,19 @@ export interface Snapshot extends Diagnosis {
   servicesChecked?: number;
 }
 
-export async function takeSnapshot(
+export async function takeStatus(
   env: CommandEnv,
   found: Survey,
   options: Partial<RoundOptions> = {},
-): Promise<Snapshot> {
+): Promise<NodeStatus> {
   const { sweepsOnly, install } = options;
   const { chains } = env.cni();
-  const diagnosis = await diagnose(env, found);
+  const snapshot = await takeSnapshot(env, found);
+  const diagnosis = diagnose(snapshot);
   if (sweepsOnly) diagnosis.findings = diagnosis.findings.filter(({ code }) => code !== "not-in-chain");
   const services = options.services?.latest(env.programs.path);
   // A watch shows no notes, and these say what it was asked to check and could not.
-  const ofServices = (services ? await serviceResults(services, found, env) : []).flatMap((result): Result[] =>
+  const ofServices = (services ? serviceResults(services, snapshot) : []).flatMap((result): Result[] =>
     "note" in result ? (result.note === "changing" ? [] : [{ unchecked: result.message }]) : [result],
   );
   return {
@@ -98,7 +101,7 @@ export async function runRound(
   env: CommandEnv,
   options: RoundOptions & { progress: Progress; depth: ListScope["depth"] },
   outcome: Outcome,
-): Promise<Snapshot> {
+): Promise<NodeStatus> {
   const { dryRun } = options;
   const installed = await attemptAsync(() => keepInstalled(env, options, outcome));
   const policyOf = policiesOf(env, options);
@@ -110,25 +113,25 @@ export async function runRound(
   if (!installed.ok)
     outcome.problems.push({ code: "install-failed", reason: `cannot stay installed: ${installed.why}` });
 
-  const shortfalls = options.repairs && !dryRun ? await findShortfalls(env, found) : [];
-  const due = shortfalls.filter(({ record, bar }) => !bar && policyOf(record.network).mode === "enforce");
+  const allMissing = options.repairs && !dryRun ? await findMissingRules(env, found) : [];
+  const due = allMissing.filter(({ record, blockedBy }) => !blockedBy && policyOf(record.network).mode === "enforce");
   outcome.problems.push(...repairFailures(await repair(env, due, outcome)));
 
-  const hasChanged = [outcome.removed, outcome.putBack, outcome.reordered, due].some(({ length }) => length > 0);
-  const { facts, judgements } = hasChanged ? await surveyNode(env, "entries") : found;
+  const hasChanged = [removalsWith(outcome, "removed", "put-back"), outcome.reordered, due].some(
+    ({ length }) => length > 0,
+  );
+  const { facts, judgements } = hasChanged ? await surveyNode(env, "withMasquerade") : found;
   // A pod in the middle of an ordinary DEL is no finding.
   const settled = judgements.filter((judgement) => !isLeftToPortmap(judgement, facts.links, facts.now));
-  const snapshot = await takeSnapshot(env, { facts, judgements: settled }, options);
-  if (installed.ok && installed.value) snapshot.protection = installed.value;
+  const status = await takeStatus(env, { facts, judgements: settled }, options);
+  if (installed.ok && installed.value) status.protection = installed.value;
 
   // The flows are read a second time only where the diagnosis has met any that are pinned.
   const isPinned = ({ code }: Finding) => code === "pinned-flow";
   const mayFlush = !dryRun && env.cni().chains.every(({ name }) => policyOf(name).mode === "enforce");
   const flushed =
-    mayFlush && snapshot.findings.some(isPinned)
+    mayFlush && status.findings.some(isPinned)
       ? await flushPinnedFlows(env, { facts, judgements }, false, outcome)
       : [];
-  return flushed.length > 0
-    ? { ...snapshot, findings: snapshot.findings.filter((finding) => !isPinned(finding)) }
-    : snapshot;
+  return flushed.length > 0 ? { ...status, findings: status.findings.filter((finding) => !isPinned(finding)) } : status;
 }

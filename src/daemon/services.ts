@@ -1,11 +1,10 @@
 // `watch --check-services`. It runs beside the rounds, so neither the API server nor a long listing delays a sweep.
 
-import { attemptAsync } from "../host/attempt.ts";
 import { sleep } from "../host/clock.ts";
-import { contentOf, type Reading, SKIPPED } from "../host/reading.ts";
+import { contentOf, type Reading, SKIPPED, take } from "../host/reading.ts";
 import type { Api } from "../kube/api.ts";
-import { checkServices, type ServiceCheck } from "../kube/check.ts";
 import { mirrorCluster } from "../kube/mirror.ts";
+import { checkServices, type ServiceCheck } from "../writers/kube-proxy/check.ts";
 import type { Trigger } from "./triggers.ts";
 
 /** Listing takes at most a hundredth of the time, since in legacy mode it also holds kube-proxy up. */
@@ -26,11 +25,8 @@ export function watchServices(api: Api, node: string, intervalMs: number): Servi
     const readState = mirrorCluster(api, node);
     for (;;) {
       const { confirmed } = contentOf(latest) ?? {};
-      const checked = await attemptAsync(() =>
-        checkServices({ api, path: path ?? [], readState, isCopy: true }, { confirmed }),
-      );
       const before = gistOf(latest);
-      latest = checked.ok ? { state: "read", value: checked.value } : { state: "failed", why: checked.why };
+      latest = await take(() => checkServices({ api, path: path ?? [], readState, isCopy: true }, { confirmed }));
       hasNews ||= gistOf(latest) !== before;
       await sleep(Math.max(intervalMs, REST_PER_LISTING * (contentOf(latest)?.listingMs ?? 0)));
     }

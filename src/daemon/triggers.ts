@@ -2,7 +2,7 @@
 
 import { statSync } from "node:fs";
 import { join } from "node:path";
-import { chainFilesIn } from "../config/chains.ts";
+import { chainFilesIn } from "../config/conf-dir.ts";
 import { attempt } from "../host/attempt.ts";
 import { tallyPath } from "../store/tally.ts";
 import type { Env } from "../sweep/env.ts";

@@ -1,5 +1,4 @@
 import { identityOf } from "../doctor/findings.ts";
-import type { ListScope } from "../firewall/rules.ts";
 import { attempt, attemptAsync } from "../host/attempt.ts";
 import { deadlineIn, readMoment, sleep } from "../host/clock.ts";
 import { watchLinks } from "../netns/links.ts";
@@ -8,6 +7,7 @@ import { type Store, secondsSinceSweep } from "../store/store.ts";
 import type { CommandEnv, Env } from "../sweep/env.ts";
 import type { Outcome, Trouble } from "../sweep/outcome.ts";
 import { emptyOutcome, problemsOf } from "../sweep/outcome.ts";
+import type { ListScope } from "../writers/rules.ts";
 import type { Exporter, RoundReport } from "./exporters/exporter.ts";
 import { followJournal } from "./follow.ts";
 import type { Progress } from "./keep-installed.ts";
@@ -59,7 +59,7 @@ export async function watchUntil(stopped: AbortSignal, intervalMs: number, watch
   while (!stopped.aborted) {
     const lost = mounts?.lost();
     if (lost) throw new Error(`${lost} has become read-only in this pod, which must restart to have it mounted again`);
-    const depth = nextWholeTable() === 0 ? "table" : "entries";
+    const depth = nextWholeTable() === 0 ? "table" : "withMasquerade";
     if (depth === "table") nextWholeTable = deadlineIn(WHOLE_TABLE_SECONDS * 1000);
 
     // Set before the round reads anything, so that no change falls between the two.
@@ -67,7 +67,7 @@ export async function watchUntil(stopped: AbortSignal, intervalMs: number, watch
     const started = performance.now();
     const { mode } = watch.keys();
     triggers.push(() => watch.keys().mode !== mode || mounts?.lost() !== undefined);
-    const { snapshot } = await reportedRound(untilStopped, memory, depth, (env, outcome) => {
+    const { status } = await reportedRound(untilStopped, memory, depth, (env, outcome) => {
       for (const drain of triggers) drain();
       mounts?.note(env);
       triggers.push(onFileChange(filesToWatch(env)), () => watch.services?.hasNews() ?? false);
@@ -77,9 +77,9 @@ export async function watchUntil(stopped: AbortSignal, intervalMs: number, watch
     // Triggered rounds take at most a third of the time, however slow the node is.
     const restMs = Math.max(LEAST_REST_MS, depth === "table" ? 0 : 2 * (performance.now() - started));
     const periodMs = intervalMs * (1 + JITTER * (2 * Math.random() - 1));
-    const found = snapshot?.findings.map(identityOf) ?? [];
+    const found = status?.findings.map(identityOf) ?? [];
     const isOpen: boolean =
-      found.some((finding) => !known.has(finding)) || (wasTriggered && (snapshot?.verdicts.includes("unsure") ?? true));
+      found.some((finding) => !known.has(finding)) || (wasTriggered && (status?.verdicts.includes("unsure") ?? true));
     known = new Set(found);
     const soonMs = Math.min(periodMs, Math.max(restMs, FOLLOW_UP_MS));
     wasTriggered = await waitForRound(stopped, triggers, restMs, isOpen ? soonMs : periodMs);
@@ -100,7 +100,7 @@ async function waitForRound(stopped: AbortSignal, triggers: Trigger[], leastMs: 
 /** A timer starts a new process each time, so there the data directory remembers when the whole table was last listed. */
 export function watchOnce(watch: Watch): Promise<RoundReport> {
   const isDue = secondsSinceSweep(watch.store, "whole", readMoment()) > WHOLE_TABLE_SECONDS;
-  return reportedRound(watch, {}, isDue ? "table" : "entries");
+  return reportedRound(watch, {}, isDue ? "table" : "withMasquerade");
 }
 
 async function reportedRound(
@@ -125,7 +125,7 @@ async function reportedRound(
       memory.journal = opened.ok ? { dataDir, follow: opened.value } : undefined;
       if (!opened.ok) report.outcome.warnings.push(unfollowed(opened.why));
     }
-    report.snapshot = await runRound(
+    report.status = await runRound(
       { ...env, store: { ...env.store, journal } },
       { ...watch, keys: watch.keys(), progress: memory, depth },
       report.outcome,

@@ -1,8 +1,7 @@
 import type { Chain } from "../config/chains.ts";
 import { chainsNamed } from "../config/chains.ts";
+import { distinctBy } from "../host/collections.ts";
 import type { Survey } from "../verdict/inquiry.ts";
-import type { Result } from "./findings.ts";
-import { orUnchecked } from "./findings.ts";
 
 /** The active chains, and those of which any pod has left a trace. */
 export function chainsInUse({ judgements }: Survey, chains: Chain[]): Chain[] {
@@ -18,17 +17,6 @@ export const installCommand = ({ isActive, name }: Chain): string =>
 export const describeChain = ({ path, plugins, dropIns }: Chain): string =>
   `${path}${dropIns.length > 0 ? ", with its drop-ins," : ""} chains ${plugins.map(({ type }) => type).join(", ")}`;
 
-/** Runs a check once for each network in use. One that throws does not hide what the others find. */
-export async function forEachNetwork(
-  what: string,
-  survey: Survey,
-  chains: Chain[],
-  check: (chain: Chain) => Result[],
-): Promise<Result[]> {
-  const networks = [...Map.groupBy(chainsInUse(survey, chains), ({ name }) => name).values()].flatMap(
-    ([first]) => first ?? [],
-  );
-  return (
-    await Promise.all(networks.map((chain) => orUnchecked(`${what} of ${chain.name}`, () => check(chain))))
-  ).flat();
-}
+/** The first of each name. */
+export const networksInUse = (survey: Survey, chains: Chain[]): Chain[] =>
+  distinctBy(chainsInUse(survey, chains), ({ name }) => name);

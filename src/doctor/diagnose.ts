@@ -1,6 +1,4 @@
 import { distinct } from "../host/collections.ts";
-import type { CommandEnv } from "../sweep/env.ts";
-import type { Survey } from "../verdict/inquiry.ts";
 import { checkBypassedCni } from "./checks/bypassed-cni.ts";
 import { checkDamagedResults, checkOldResults } from "./checks/cache.ts";
 import { checkSubnets } from "./checks/cidr-drift.ts";
@@ -23,7 +21,8 @@ import { checkSources } from "./checks/sources.ts";
 import { checkBackends } from "./checks/split-backend.ts";
 import { checkTools } from "./checks/tools.ts";
 import type { Note, Result } from "./findings.ts";
-import { type Check, FINDING_CODES, type Finding, orUnchecked } from "./findings.ts";
+import { FINDINGS, type Finding } from "./findings.ts";
+import type { Check, Snapshot } from "./snapshot.ts";
 
 const CHECKS: Record<string, Check> = {
   "what was read": checkSources,
@@ -45,10 +44,6 @@ const CHECKS: Record<string, Check> = {
   "tool-missing": checkTools,
   "cidr-drift": checkSubnets,
   "bypassed-cni": checkBypassedCni,
-};
-
-/** These only ever give notes, which `watch` has no use for. */
-const NOTE_CHECKS: Record<string, Check> = {
   "old result files": checkOldResults,
   "other writers": checkOtherWriters,
   "servers on the host": checkListeners,
@@ -81,15 +76,14 @@ export interface Diagnosis {
   unchecked: string[];
 }
 
-export async function diagnose(env: CommandEnv, survey: Survey, { withNotes = false } = {}): Promise<Diagnosis> {
-  const results = [];
-  for (const [name, check] of Object.entries({ ...CHECKS, ...(withNotes && NOTE_CHECKS) }))
-    results.push(await orUnchecked(name, () => check(survey, env)));
-  return withResults({ findings: [], notes: [], unchecked: [] }, results.flat());
-}
+export const diagnose = (snapshot: Snapshot): Diagnosis =>
+  withResults(
+    { findings: [], notes: [], unchecked: [] },
+    Object.entries(CHECKS).flatMap(([what, check]) => check(snapshot, what)),
+  );
 
 export function withResults({ findings, notes, unchecked }: Diagnosis, results: Result[]): Diagnosis {
-  const rankOf = ({ code }: Finding) => FINDING_CODES.indexOf(code);
+  const rankOf = ({ code }: Finding) => Object.keys(FINDINGS).indexOf(code);
   return {
     findings: [...findings, ...results.filter((result) => "code" in result)].sort((a, b) => rankOf(a) - rankOf(b)),
     notes: [...notes, ...results.filter((result) => "note" in result)],

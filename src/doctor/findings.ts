@@ -1,44 +1,55 @@
 import type { Pod } from "../cni/args.ts";
-import { attemptAsync } from "../host/attempt.ts";
-import type { CommandEnv } from "../sweep/env.ts";
-import type { Survey } from "../verdict/inquiry.ts";
 
-/** The gravest first. */
-export const FINDING_CODES = [
-  "shadowed",
-  "intercepted",
-  "blocked",
-  "missing",
-  "no-portmap",
-  "service-drift",
-  "pinned-flow",
-  "range-full",
-  "duplicate-address",
-  "bypassed-cni",
-  "wrong-network",
-  "cidr-drift",
-  "proxy-cidr-drift",
-  "conflict",
-  "stale",
-  "split-backend",
-  "bad-config",
-  "misordered",
-  "not-in-chain",
-  "lapsed",
-  "tool-missing",
-  "bad-cache",
-  "runtime-unreachable",
-  "leaked-namespace",
-  "leaked-lease",
-  "unsure",
-  "held",
-] as const;
+interface Kind {
+  /** Its reason in Events and conditions. */
+  reason: string;
+  /** The rule of deploy/alerts.yaml that it fires. */
+  alert?: string;
+  /** A live pod does not get the packets of its hostPort. */
+  isDeadPort?: true;
+  /** A runtime does not call `ledger` after portmap, or the chain cannot run at all. */
+  unprotects?: true;
+  /** One container causes it, with any others of these kinds, and one step mends them all. */
+  isOwners?: true;
+  /** Only a check of the Services can find it. */
+  isServices?: true;
+}
 
-/** Only a check of the Services can find these. */
-export const SERVICE_CODES: Finding["code"][] = ["service-drift", "proxy-cidr-drift"];
+const KINDS = {
+  shadowed: { reason: "HostPortShadowed", alert: "HostPortShadowed", isDeadPort: true, isOwners: true },
+  intercepted: { reason: "HostPortIntercepted", alert: "HostPortDead", isDeadPort: true },
+  blocked: { reason: "HostPortBlocked", alert: "HostPortDead", isDeadPort: true },
+  missing: { reason: "HostPortRulesMissing", alert: "HostPortRulesMissing", isDeadPort: true },
+  "no-portmap": { reason: "HostPortNotServed", alert: "HostPortDead", isDeadPort: true },
+  "service-drift": { reason: "ServiceRulesDrift", alert: "ServiceRulesDrift", isServices: true },
+  "pinned-flow": { reason: "UDPFlowPinned", alert: "PodTrafficLost" },
+  "range-full": { reason: "PodRangeFull", alert: "PodsCannotStart" },
+  "duplicate-address": { reason: "DuplicatePodAddress", alert: "PodTrafficLost" },
+  "bypassed-cni": { reason: "CNIBypassed", alert: "PodTrafficLost" },
+  "wrong-network": { reason: "WrongPodNetwork", alert: "PodTrafficLost" },
+  "cidr-drift": { reason: "PodCIDRDrift", alert: "PodTrafficLost" },
+  "proxy-cidr-drift": { reason: "ProxyCIDRDrift", alert: "ServiceRulesDrift", isServices: true },
+  conflict: { reason: "HostPortConflict", alert: "HostPortDead", isDeadPort: true },
+  stale: { reason: "StaleRules", isOwners: true },
+  "split-backend": { reason: "SplitFirewallBackend" },
+  "bad-config": { reason: "BadCNIConfig", alert: "PodsMayNotStart" },
+  misordered: { reason: "LedgerMisordered", unprotects: true },
+  "not-in-chain": { reason: "LedgerNotInChain", unprotects: true },
+  lapsed: { reason: "LedgerLapsed" },
+  "tool-missing": { reason: "CNIToolMissing", alert: "PodsCannotStart", unprotects: true },
+  "bad-cache": { reason: "BadCNICache", alert: "PodsMayNotStart" },
+  "runtime-unreachable": { reason: "RuntimeUnreachable" },
+  "leaked-namespace": { reason: "LeakedNamespace", isOwners: true },
+  "leaked-lease": { reason: "LeakedLease", isOwners: true },
+  unsure: { reason: "OwnerUnsure", isOwners: true },
+  held: { reason: "RulesHeld", isOwners: true },
+} satisfies Record<string, Kind>;
+
+/** Every kind of finding by its code, the gravest first. */
+export const FINDINGS: Record<keyof typeof KINDS, Kind> = KINDS;
 
 export interface Finding {
-  code: (typeof FINDING_CODES)[number];
+  code: keyof typeof FINDINGS;
   id?: string;
   network?: string;
   pod?: Pod;
@@ -78,12 +89,3 @@ export interface Note extends Pick<Finding, "id" | "network" | "pod" | "message"
 }
 
 export type Result = Finding | Note | Unchecked;
-
-/** Changes nothing. One that throws counts as unchecked. */
-export type Check = (survey: Survey, env: CommandEnv) => Result[] | Promise<Result[]>;
-
-/** For a part of a check whose failure should not hide what the other parts find. */
-export async function orUnchecked(what: string, check: () => ReturnType<Check>): Promise<Result[]> {
-  const checked = await attemptAsync(async () => check());
-  return checked.ok ? checked.value : [{ unchecked: `${what}: ${checked.why}` }];
-}

@@ -1,10 +1,7 @@
 import { entryOf } from "../cni/conflist.ts";
 import { isMultus } from "../cni/multus.ts";
 import type { Chain } from "../config/chains.ts";
-import type { Finding } from "./findings.ts";
-
-/** Each says that a runtime does not call `ledger` after portmap, or that the chain cannot run at all. */
-const UNPROTECTED: Finding["code"][] = ["not-in-chain", "misordered", "tool-missing"];
+import { FINDINGS, type Finding } from "./findings.ts";
 
 /** The chain that `install` serves. */
 export const mainChainOf = (chains: Chain[], network?: string): Chain | undefined =>
@@ -42,7 +39,7 @@ export function protectionOf(chains: Chain[], findings: Finding[], network?: str
     return bare ?? unprotected("no chain in use has portmap");
   }
   if (!entryOf(chain, "ledger")) return unprotected(`${chain.path} has no entry for ledger`);
-  const fault = findings.find(({ code, network }) => network === chain.name && UNPROTECTED.includes(code));
+  const fault = findings.find(({ code, network }) => network === chain.name && FINDINGS[code].unprotects);
   return fault
     ? unprotected(fault.message)
     : { state: "protected", reason: `the entry is in the chain of ${chain.name}` };

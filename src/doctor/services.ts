@@ -1,28 +1,23 @@
 // What a check of kube-proxy's rules means for an operator.
 
 import { FAMILIES } from "../cni/address.ts";
-import { describeTable } from "../firewall/rules.ts";
 import { distinct } from "../host/collections.ts";
 import type { Reading } from "../host/reading.ts";
 import { abridge, count } from "../host/text.ts";
-import type { ServiceCheck } from "../kube/check.ts";
-import type { Differences, Mismatch, TableRef } from "../kube/compare.ts";
-import type { Env } from "../sweep/env.ts";
-import type { Survey } from "../verdict/inquiry.ts";
+import type { ServiceCheck } from "../writers/kube-proxy/check.ts";
+import type { Differences, Mismatch, TableRef } from "../writers/kube-proxy/compare.ts";
+import { describeTable } from "../writers/rules.ts";
 import { RESTART_PROXY } from "./advice.ts";
 import { checkPodCidr } from "./checks/pod-cidr.ts";
-import { type Finding, type Note, orUnchecked, type Result } from "./findings.ts";
+import type { Finding, Note, Result } from "./findings.ts";
+import { type Snapshot, withReading } from "./snapshot.ts";
 
-export async function serviceResults(reading: Reading<ServiceCheck>, survey: Survey, env: Env): Promise<Result[]> {
-  if (reading.state === "skipped") return [];
-  if (reading.state === "failed") return [{ unchecked: `Services: ${reading.why}` }];
-  const check = reading.value;
-  return [
+export const serviceResults = (reading: Reading<ServiceCheck>, snapshot: Snapshot): Result[] =>
+  withReading("Services", reading, (check) => [
     ...driftIn(check),
     ...notesOn(check),
-    ...(await orUnchecked("the podCIDR", () => checkPodCidr(check, survey, env))),
-  ];
-}
+    ...withReading("the podCIDR", snapshot.networks, (networks) => checkPodCidr(check, snapshot.survey, networks)),
+  ]);
 
 const fixFor = (tables: TableRef[]) =>
   tables.some(({ backend }) => backend === "nftables") ? RESTART_PROXY : "ledger repair --services";
@@ -31,7 +26,7 @@ const WORDS: [keyof Differences, string][] = [
   ["missing", "missing"],
   ["unreachable", "unreachable"],
   ["leftOver", "left over"],
-  ["misstuck", "wrong affinity"],
+  ["wrongAffinity", "wrong affinity"],
 ];
 
 export const describeDifferences = (mismatches: Differences[], most = 5): string =>
@@ -43,11 +38,11 @@ export const describeDifferences = (mismatches: Differences[], most = 5): string
 export const describeClients = (clients: Mismatch["clients"]): string =>
   clients.length > 1 ? "" : clients[0] === "node" ? " from this node" : " from outside";
 
-export function driftIn({ gaps, mismatches }: ServiceCheck): Finding[] {
-  const ofAll = gaps.map(
+export function driftIn({ missingSharedRules, mismatches }: ServiceCheck): Finding[] {
+  const ofAll = missingSharedRules.map(
     (table): Finding => ({
       code: "service-drift",
-      message: `every Service is cut off in ${describeTable(table)}: ${table.gaps.join(", and ")}`,
+      message: `every Service is cut off in ${describeTable(table)}: ${table.missingSharedRules.join(", and ")}`,
       evidence: [],
       fix: fixFor([table]),
     }),

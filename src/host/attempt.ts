@@ -1,6 +1,8 @@
 /** The outcome of a look that may fail. The failure is a value so that nobody can mistake it for "nothing there". */
 export type Attempt<Value> = { ok: true; value: Value } | { ok: false; why: string };
 
+export const DONE: Attempt<void> = { ok: true, value: undefined };
+
 export function attempt<Value>(action: () => Value): Attempt<Value> {
   try {
     return { ok: true, value: action() };

@@ -1,7 +1,15 @@
 // The places where Bun's own API is measurably better than Node's. The pkg binary does without.
 
 import type { Hash } from "node:crypto";
-import type { Child, ChildOptions } from "./child.ts";
+
+/** A program that has a process group of its own, so that what a wrapper script started ends with it. */
+export interface Child {
+  pid: number;
+  stdout: AsyncIterable<Uint8Array>;
+  stderr: AsyncIterable<Uint8Array>;
+  /** Its exit status, or the signal that ended it. */
+  ended: Promise<number | string>;
+}
 
 type Subprocess = Omit<Child, "ended"> & { exited: Promise<number>; signalCode: string | null };
 
@@ -14,7 +22,11 @@ declare const Bun:
   | undefined;
 
 /** `node:child_process` loads the stream library, which takes 10 ms and 2 MiB of private memory. */
-export function spawnWithBun(program: string, args: string[], { env, input = "" }: ChildOptions): Child | undefined {
+export function spawnWithBun(
+  program: string,
+  args: string[],
+  { env, input = "" }: { env: object; input?: string },
+): Child | undefined {
   if (typeof Bun === "undefined") return undefined;
   const child = Bun.spawn([program, ...args], { env, stdin: Buffer.from(input), stderr: "pipe", detached: true });
   const { pid, stdout, stderr } = child;

@@ -1,20 +1,23 @@
-import { spawnWithBun } from "./bun.ts";
+import { type Child, spawnWithBun } from "./bun.ts";
 import type { Deadline } from "./clock.ts";
 import { OutOfTime } from "./clock.ts";
-import type { Exit, RunOptions } from "./programs.ts";
 import { tether } from "./tether.ts";
 
-export interface ChildOptions extends Omit<RunOptions, "env"> {
-  env: Record<string, string | undefined>;
+export interface Exit {
+  status: number;
+  stdout: string;
+  stderr: string;
 }
 
-/** A program that has a process group of its own, so that what a wrapper script started ends with it. */
-export interface Child {
-  pid: number;
-  stdout: AsyncIterable<Uint8Array>;
-  stderr: AsyncIterable<Uint8Array>;
-  /** Its exit status, or the signal that ended it. */
-  ended: Promise<number | string>;
+export interface RunOptions {
+  input?: string;
+  env?: Record<string, string>;
+  /** Takes the output piece by piece, in place of `stdout`, so that a long listing is never held whole. */
+  onOutput?(text: string): void;
+}
+
+interface ChildOptions extends Omit<RunOptions, "env"> {
+  env: Record<string, string | undefined>;
 }
 
 export async function runChild(

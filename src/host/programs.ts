@@ -1,23 +1,11 @@
 import { accessSync, constants } from "node:fs";
 import { isAbsolute, join } from "node:path";
 import { attempt } from "./attempt.ts";
+import type { Exit, RunOptions } from "./child.ts";
 import type { Deadline } from "./clock.ts";
 import { OutOfTime } from "./clock.ts";
 
 export const STANDARD_PATH = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
-
-export interface Exit {
-  status: number;
-  stdout: string;
-  stderr: string;
-}
-
-export interface RunOptions {
-  input?: string;
-  env?: Record<string, string>;
-  /** Takes the output piece by piece, in place of `stdout`, so that a long listing is never held whole. */
-  onOutput?(text: string): void;
-}
 
 /** The one way to start a program: by argument list, never through a shell, and never past the deadline. */
 export interface Programs {

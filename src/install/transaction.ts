@@ -5,7 +5,7 @@
 
 import { closeSync } from "node:fs";
 import { join } from "node:path";
-import { chainFilesIn } from "../config/chains.ts";
+import { chainFilesIn } from "../config/conf-dir.ts";
 import { messageOf } from "../host/attempt.ts";
 import { deadlineIn } from "../host/clock.ts";
 import { openToAppend, realPathOf, removeIfPresent, temporariesOf } from "../host/files.ts";

@@ -1,6 +1,7 @@
 import { existsSync, lstatSync } from "node:fs";
 import { findPlugin } from "../cni/plugins.ts";
-import { chainFilesIn, ledgerEntryOf } from "../config/chains.ts";
+import { ledgerEntryOf } from "../config/chains.ts";
+import { chainFilesIn } from "../config/conf-dir.ts";
 import { distinct } from "../host/collections.ts";
 import { readIfPresent, realPathOf, removeIfPresent } from "../host/files.ts";
 import { dropBacklogs } from "../store/backlog.ts";
@@ -81,7 +82,7 @@ async function takeStock(
 ): Promise<Uninstalled> {
   const { chains, confDir } = env.cni();
   const binaries = binariesOf(env);
-  const survey = await surveyNode(env, "entries");
+  const survey = await surveyNode(env, "withMasquerade");
   const edited = new Set(edits.map(({ path }) => realPathOf(path)));
   // Whatever we could not parse, or did not expect to hold an entry.
   const stillNamed = chainFilesIn(confDir).filter(

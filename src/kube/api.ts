@@ -10,7 +10,7 @@ import manifest from "../../package.json" with { type: "json" };
 import { decode } from "../cni/schema.ts";
 import { attempt, messageOf } from "../host/attempt.ts";
 import { sleep } from "../host/clock.ts";
-import type { Credentials } from "./credentials.ts";
+import type { Credentials } from "./bearer.ts";
 import { HTTP, Refusal } from "./refusal.ts";
 
 const REQUEST_MS = 15_000;

@@ -1,17 +1,11 @@
 // Where the API server is, and who we are to it.
 
 import { existsSync } from "node:fs";
-import type { RequestOptions } from "node:https";
 import { hostname } from "node:os";
 import { joinHostPort } from "../cni/address.ts";
 import { attemptAsync } from "../host/attempt.ts";
 import { readText } from "../host/files.ts";
-
-export interface Credentials {
-  server: string;
-  /** Asked before each request, because tokens and certificates rotate. */
-  authorize(): Promise<RequestOptions>;
-}
+import { bearerIn, type Credentials } from "./bearer.ts";
 
 const SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount";
 
@@ -37,8 +31,6 @@ function podCredentials(): Credentials | undefined {
     authorize: async () => ({ ca: readText(`${dir}/ca.crt`), headers: bearerIn(`${dir}/token`) }),
   };
 }
-
-export const bearerIn = (path: string) => ({ authorization: `Bearer ${readText(path).trim()}` });
 
 /** Without a word from anybody, the name that a kubelet would choose. */
 export const nodeNameOf = (given?: string): string => given ?? (process.env.NODE_NAME || hostname().toLowerCase());

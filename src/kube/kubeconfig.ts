@@ -10,7 +10,7 @@ import * as z from "zod/mini";
 import { validate } from "../cni/schema.ts";
 import { messageOf } from "../host/attempt.ts";
 import { readText } from "../host/files.ts";
-import { bearerIn, type Credentials } from "./credentials.ts";
+import { bearerIn, type Credentials } from "./bearer.ts";
 
 /** The library knows no `tokenFile`, which kube-proxy's own kubeconfig has. */
 const tokenFiles = z.object({

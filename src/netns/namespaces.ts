@@ -30,8 +30,8 @@ export async function readNamespaces(
   const unseen = [...behindVeths.values()].filter(({ hostLinks }) => !joined.has(hostLinks));
   // Unless it was opened, we do not know which veth leads to it, and so whose process that is.
   const unopened = visible.find(({ pids, bornAt }) => pids.length > 0 && bornAt === undefined);
-  const gaps = [
-    scan.gap,
+  const blindSpots = [
+    scan.blindSpot,
     mounts.ok ? undefined : `the node's mounts cannot be read: ${mounts.why}`,
     unopened && `the namespace of process ${unopened.pids[0]} cannot be opened: ${unopened.unreadable}`,
   ];
@@ -41,6 +41,6 @@ export async function readNamespaces(
     runningAdds: adds,
     pidNamespace: ownPidNamespace(),
     isNodeContainer: isNodeContainer(scan),
-    gap: gaps.find(Boolean),
+    blindSpot: blindSpots.find(Boolean),
   };
 }

@@ -57,7 +57,7 @@ export interface ProcessScan {
   /** The processes in our own network namespace. */
   hostPids: number[];
   /** Why a process of our PID namespace may have been missed. */
-  gap?: string;
+  blindSpot?: string;
 }
 
 /** An ADD that another plugin is running right now. */
@@ -77,7 +77,7 @@ export interface NetnsView {
   /** Our PID and network namespaces are those of one container, in which a runtime's daemon runs, as under kind. */
   isNodeContainer: boolean;
   /** Why a process or a mount may have been missed. */
-  gap?: string;
+  blindSpot?: string;
 }
 
 /** The PID in a namespace's path, as Docker and nerdctl give it. */

@@ -25,14 +25,14 @@ export function scanProcesses(): ProcessScan {
       if (!hasCode(error, ...ENDED)) refusals.set(pid, messageOf(error));
     }
   }
-  let gap: string | undefined;
+  let blindSpot: string | undefined;
   for (const [pid, why] of refusals) {
     const placed = attempt(() => tolerate(ENDED, () => place(pid, [...members.values()])) ?? true);
-    if (!placed.ok || !placed.value) gap = `process ${pid} cannot be inspected: ${why}`;
+    if (!placed.ok || !placed.value) blindSpot = `process ${pid} cannot be inspected: ${why}`;
   }
   const ours = inodeOf("self");
   const namespaces = [...members].flatMap(([inode, pids]) => (inode === ours ? [] : { ...emptyNetns(inode), pids }));
-  return { namespaces, hostPids: members.get(ours) ?? [], gap };
+  return { namespaces, hostPids: members.get(ours) ?? [], blindSpot };
 }
 
 /** For a process that is more privileged than we are. Anyone may stat its `net/dev`, of which each namespace has its own. */

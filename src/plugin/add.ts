@@ -1,10 +1,10 @@
 import { expectedForwards, type PortMapping } from "../cni/ports.ts";
-import type { OwnRules } from "../firewall/rules.ts";
 import { attemptAsync } from "../host/attempt.ts";
 import type { SweepRequest } from "../store/queue.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import { attachmentEvent } from "../sweep/events.ts";
 import { addNeedsSweep, expectedButIncomplete, probeCallsForSweep, withRules } from "../verdict/calls/add.ts";
+import type { OwnRules } from "../writers/rules.ts";
 import { clearOverride, currentCall, lookAtOwnRules, observe, openSlot } from "./attachment.ts";
 import type { Session } from "./session.ts";
 

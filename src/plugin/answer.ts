@@ -1,15 +1,16 @@
 // What a sweep has to tell one of the calls that it served.
 
 import { describePorts, forwardsMissing, overlap } from "../cni/ports.ts";
-import { describeTable } from "../firewall/rules.ts";
 import { indexBy } from "../host/collections.ts";
 import { shortId } from "../host/text.ts";
 import type { SweepAnswer, SweepRequest } from "../store/queue.ts";
 import type { Outcome } from "../sweep/outcome.ts";
+import { failedRemovals, removalsWith } from "../sweep/outcome.ts";
 import type { Swept } from "../sweep/sweep.ts";
 import { blockersOf, type Contender, contested, contestsOf } from "../verdict/contests.ts";
 import type { Judgement } from "../verdict/judge.ts";
 import { nameOf } from "../verdict/owners.ts";
+import { describeTable } from "../writers/rules.ts";
 import { unserved } from "./requests.ts";
 
 export function answersFrom(
@@ -23,10 +24,11 @@ export function answersFrom(
     indexBy(entries, ({ contender }) => [contender.forward.address]),
     indexBy(entries, ({ contest }) => [contest.port]),
   ];
-  const failureOf = (id?: string) => outcome.failed.find(({ removal }) => removal.id === id)?.trouble.reason;
+  const failed = failedRemovals(outcome);
+  const withheld = [...removalsWith(outcome, "withheld"), ...outcome.withheldReorders];
+  const failureOf = (id?: string) => failed.find(({ removal }) => removal.id === id)?.trouble.reason;
 
-  const isWithheld = ({ owner }: Judgement) =>
-    [...outcome.withheld, ...outcome.withheldReorders].some(({ id }) => id === owner.id);
+  const isWithheld = ({ owner }: Judgement) => withheld.some(({ id }) => id === owner.id);
 
   function whyKept(judgement: Judgement): string {
     const { owner, verdict, reason } = judgement;
@@ -34,7 +36,7 @@ export function answersFrom(
     if (failure) return `which could not be removed: ${failure}`;
     if (owner.held) return "which ledger undo holds";
     if (isWithheld(judgement)) return "which report mode leaves in place";
-    if (outcome.deferred.some(({ id }) => id === owner.id)) return "for which a CNI call is under way";
+    if (removalsWith(outcome, "deferred").some(({ id }) => id === owner.id)) return "for which a CNI call is under way";
     return verdict === "stale" ? "which a second look put back" : `whose pod is ${verdict}: ${reason}`;
   }
 

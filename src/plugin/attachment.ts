@@ -1,11 +1,11 @@
 // The record of the attachment that a call is about.
 
 import { withoutPrefix } from "../cni/address.ts";
-import type { OwnRules } from "../firewall/rules.ts";
 import { attemptAsync } from "../host/attempt.ts";
 import { distinct } from "../host/collections.ts";
 import { type AttachmentRecord, addressesOf, idKey } from "../store/record.ts";
 import type { CurrentCall } from "../verdict/evidence.ts";
+import type { OwnRules } from "../writers/rules.ts";
 import { type Session, tryTo } from "./session.ts";
 
 const REPLACED_ADDRESSES_KEPT = 8;

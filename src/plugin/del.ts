@@ -1,5 +1,4 @@
 import { hasStickyFlows } from "../cni/ports.ts";
-import { chainFingerprint } from "../firewall/fingerprints.ts";
 import { attemptAsync } from "../host/attempt.ts";
 import type { Moment } from "../host/boot-stamp.ts";
 import { once } from "../host/collections.ts";
@@ -10,6 +9,7 @@ import { secondsSinceSweep } from "../store/store.ts";
 import { attachmentEvent } from "../sweep/events.ts";
 import { anyLooksDead, hadNoRules, isSweepFresh, namesAnotherNetns } from "../verdict/calls/del.ts";
 import { endingsOf } from "../verdict/endings.ts";
+import { chainFingerprint } from "../writers/portmap/fingerprints.ts";
 import { clearOverride, currentCall, openSlot } from "./attachment.ts";
 import { type Session, tryTo } from "./session.ts";
 

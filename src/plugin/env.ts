@@ -2,7 +2,7 @@
 
 import * as z from "zod/mini";
 import type { Environment } from "../cni/environment.ts";
-import { readConfDir } from "../config/chains.ts";
+import { readConfDir } from "../config/conf-dir.ts";
 import { detectPlatform } from "../config/platforms.ts";
 import type { Mode, Settings } from "../config/settings.ts";
 import { attempt } from "../host/attempt.ts";

@@ -8,10 +8,10 @@ import { inForce, watchedMode } from "../store/heartbeat.ts";
 import type { Queue, SweepAnswer, SweepRequest, Waiter } from "../store/queue.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import { goodRecords } from "../store/record.ts";
-import { withDoor } from "../sweep/door.ts";
 import type { Outcome } from "../sweep/outcome.ts";
 import { networkPolicies, type Policy } from "../sweep/policy.ts";
-import { type SweepOptions, sweep, sweepAndKeepBooks } from "../sweep/sweep.ts";
+import { type SweepOptions, sweep, sweepAndPrune } from "../sweep/sweep.ts";
+import { withWriter } from "../sweep/writer.ts";
 import { interferesWith } from "../verdict/calls/add.ts";
 import type { CurrentCall } from "../verdict/evidence.ts";
 import type { Survey } from "../verdict/inquiry.ts";
@@ -38,7 +38,7 @@ export function sweepForAll(
   outcome: Outcome,
   { own, left, queue }: Served,
 ): Promise<(request: SweepRequest) => SweepAnswer> {
-  return withDoor(env, outcome, async (door) => {
+  return withWriter(env, outcome, async (writer) => {
     const waiters = onePerContainer(own?.request, tryTo({ outcome }, "read the queue", () => queue?.waiters()) ?? []);
     const calls = () => [
       ...(own?.request.call ? [{ ...own.request.call, record: own.record }] : []),
@@ -50,7 +50,7 @@ export function sweepForAll(
       ...[own ?? [], waiters].flat().map(({ request }) => request),
       ...(left ? [...left, WHOLE_NODE] : []),
     ];
-    const swept = await sweepAndKeepBooks(door, env, { ...optionsFor(env, requests), calls }, outcome);
+    const swept = await sweepAndPrune(writer, env, { ...optionsFor(env, requests), calls }, outcome);
 
     const answerTo = answersFrom(swept, outcome);
     // What failed for want of our time is left to a call that has more.
@@ -86,7 +86,7 @@ function optionsFor(env: PluginEnv, requests: SweepRequest[]): SweepOptions {
   const needsOthers = reaches.has("rivals") || reaches.has("all");
   return {
     scope: {
-      depth: !needsOthers ? "peek" : collectAll ? "entries" : "jumps",
+      depth: !needsOthers ? "sharedChain" : collectAll ? "withMasquerade" : "hostports",
       fingerprints: distinct(requests.flatMap(({ fingerprint }) => fingerprint ?? [])),
     },
     only: reaches.has("all") ? undefined : isUrgent,

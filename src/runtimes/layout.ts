@@ -1,8 +1,9 @@
 // Where CNI lives on this node: by the operator's word, else the runtime's, else what ADDs recorded, else the platform's.
 
 import { findPlugin } from "../cni/plugins.ts";
-import type { Chain, Readers } from "../config/chains.ts";
-import { configPathsIn } from "../config/chains.ts";
+import type { Chain } from "../config/chains.ts";
+import type { Readers } from "../config/conf-dir.ts";
+import { configPathsIn } from "../config/conf-dir.ts";
 import { type Platform, signOfOtherDirs } from "../config/platforms.ts";
 import type { Settings } from "../config/settings.ts";
 import { distinct } from "../host/collections.ts";

@@ -4,30 +4,45 @@
 import type { Family } from "../cni/address.ts";
 import type { DatedLease, Lease } from "../cni/attachment.ts";
 import type { RemovedFile } from "../cni/files.ts";
-import type { Placing } from "../firewall/firewall.ts";
-import type { IptablesMode } from "../firewall/iptables/tools.ts";
-import type { Flush, ListScope, TableRules } from "../firewall/rules.ts";
+import type { CniConfig } from "../config/chains.ts";
+import type { Settings } from "../config/settings.ts";
 import { readMoment } from "../host/clock.ts";
 import { once } from "../host/collections.ts";
+import type { Programs } from "../host/programs.ts";
+import type { Flush } from "../netfilter/conntrack.ts";
+import type { IptablesMode } from "../netfilter/iptables/tools.ts";
 import { inodeAt } from "../netns/identity.ts";
 import type { Link, ProcessScan } from "../netns/netns.ts";
 import type { RecordedNetns } from "../netns/visible.ts";
 import type { AttachmentRecord } from "../store/record.ts";
-import type { Shortfall } from "../verdict/repair.ts";
+import type { Store } from "../store/store.ts";
+import type { MissingRules } from "../verdict/repair.ts";
+import type { Placing } from "../writers/portmap/firewall.ts";
+import type { ListScope, TableRules } from "../writers/rules.ts";
+import type { Budget } from "./budget.ts";
 import { leaving } from "./budget.ts";
-import type { Env } from "./env.ts";
 
 const RUNTIME_DEADLINE_MS = { plugin: 1000, command: 3000 };
 
 /** How long one search enters namespaces that have no process, of which thousands can have leaked. */
 const IDLE_NAMESPACES_MS = { plugin: 300, command: 30_000 };
 
+export interface BaseEnv {
+  caller: "plugin" | "command";
+  settings: Settings;
+  store: Store;
+  programs: Programs;
+  budget: Budget;
+  /** Read afresh at each call: `watch` changes the conflist, and most plugin calls never need it. */
+  cni(): CniConfig;
+}
+
 export type Dataplane = ReturnType<typeof openDataplane>;
 
-export function openDataplane({ caller, settings, programs, budget, store, cni }: Omit<Env, "dataplane">) {
+export function openDataplane({ caller, settings, programs, budget, store, cni }: BaseEnv) {
   const inPlugin = caller === "plugin";
   const firewall = once(async () =>
-    (await import("../firewall/firewall.ts")).openFirewall(programs, inPlugin ? "withHostPorts" : "loaded"),
+    (await import("../writers/portmap/firewall.ts")).openFirewall(programs, inPlugin ? "withHostPorts" : "loaded"),
   );
   const leases = () => import("../cni/leases.ts");
   const beforeSecondLook = leaving(budget.secondLookMs / 2, programs.deadline);
@@ -38,8 +53,8 @@ export function openDataplane({ caller, settings, programs, budget, store, cni }
     inspectSandbox: async (path: string, hostLink?: string) =>
       (await import("../netns/inspect.ts")).inspectSandbox(path, hostLink),
     readOwnRules: async (record: AttachmentRecord) =>
-      (await import("../firewall/own-rules.ts")).readOwnRules(programs, record),
-    probeRules: async (record: AttachmentRecord) => (await import("../firewall/probe.ts")).probeRules(record),
+      (await import("../writers/portmap/own-rules.ts")).readOwnRules(programs, record),
+    probeRules: async (record: AttachmentRecord) => (await import("../writers/portmap/probe.ts")).probeRules(record),
 
     readRules: async (scope: ListScope) => (await firewall()).read(scope),
     readLinks: async () => (await import("../netns/links.ts")).readLinks(),
@@ -58,11 +73,11 @@ export function openDataplane({ caller, settings, programs, budget, store, cni }
         hung: inPlugin ? store.last : undefined,
       }),
 
-    /** For door.ts alone. */
+    /** For writer.ts alone. */
     write: {
       removeRules: async (tables: TableRules[], isolate: boolean) => (await firewall()).remove(tables, isolate),
       placeRules: async (how: Placing, tables: TableRules[]) => (await firewall()).place(how, tables),
-      runPortmap: async (shortfall: Shortfall) => (await import("./portmap.ts")).runPortmap(programs, cni(), shortfall),
+      runPortmap: async (missing: MissingRules) => (await import("./portmap.ts")).runPortmap(programs, cni(), missing),
       releaseLeases: async (leaked: DatedLease[]) =>
         (await leases()).releaseLeases(beforeSecondLook, settings.leaseDir, leaked),
       restoreLeases: async (released: Lease[]) =>
@@ -72,9 +87,9 @@ export function openDataplane({ caller, settings, programs, budget, store, cni }
       restoreFiles: async (files: RemovedFile[]) =>
         (await import("../cni/files.ts")).restoreFiles(programs.deadline, files),
       deleteCanary: async (mode: IptablesMode, family: Family) =>
-        (await import("../firewall/iptables/canary.ts")).deleteCanary(programs, mode, family),
+        (await import("../writers/kube-proxy/canary.ts")).deleteCanary(programs, mode, family),
       flushFlows: async (flush: Flush) =>
-        (await import("../firewall/conntrack.ts")).flushFlows(flush, beforeSecondLook),
+        (await import("../netfilter/conntrack.ts")).flushFlows(flush, beforeSecondLook),
     },
   };
 }

@@ -1,27 +1,9 @@
-import type { ConfDir } from "../config/chains.ts";
-import type { Settings } from "../config/settings.ts";
-import type { Programs } from "../host/programs.ts";
 import type { Layout } from "../runtimes/layout.ts";
-import type { Store } from "../store/store.ts";
-import type { Budget } from "./budget.ts";
-import type { Dataplane } from "./dataplane.ts";
-
-/** The node's chains, and where their plugins are. */
-export interface CniConfig extends ConfDir {
-  confDir: string;
-  binDirs: string[];
-}
+import type { BaseEnv, Dataplane } from "./dataplane.ts";
 
 /** All that a plugin call or a command works with. */
-export interface Env {
-  caller: "plugin" | "command";
-  settings: Settings;
-  store: Store;
+export interface Env extends BaseEnv {
   dataplane: Dataplane;
-  programs: Programs;
-  budget: Budget;
-  /** Read afresh at each call: `watch` changes the conflist, and most plugin calls never need it. */
-  cni(): CniConfig;
 }
 
 /** A command also asks the runtimes where CNI lives, which a plugin call must not. */

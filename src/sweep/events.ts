@@ -1,6 +1,6 @@
-import { dnatChainName } from "../firewall/fingerprints.ts";
 import type { JournalEvent } from "../store/formats.ts";
 import type { AttachmentRecord } from "../store/record.ts";
+import { dnatChainName } from "../writers/portmap/fingerprints.ts";
 
 type Described = Pick<AttachmentRecord, "id" | "ifname" | "network" | "pod" | "addresses" | "ports" | "netns">;
 

@@ -1,10 +1,10 @@
 // A flush is noted in `pending/` until it has ended, so that a later sweep finishes one that was cut short.
 
 import { type Forward, hasStickyFlows } from "../cni/ports.ts";
-import type { Flush } from "../firewall/rules.ts";
-import { attempt, attemptAsync } from "../host/attempt.ts";
+import { type Attempt, attempt, attemptAsync, DONE } from "../host/attempt.ts";
 import { isFromElsewhere } from "../host/boot-stamp.ts";
 import { uniqueSuffix } from "../host/files.ts";
+import type { Flush } from "../netfilter/conntrack.ts";
 import type { Env } from "./env.ts";
 import type { Outcome } from "./outcome.ts";
 
@@ -16,9 +16,9 @@ export function prepareFlush(
   outcome: Outcome,
   which: Flush["which"],
   all: Forward[],
-): () => Promise<boolean> {
+): () => Promise<Attempt<void>> {
   const [key, forwards] = [uniqueSuffix(), all.filter(hasStickyFlows)];
-  if (forwards.length === 0) return async () => true;
+  if (forwards.length === 0) return async () => DONE;
   // A full disk must not stop a rescue.
   attempt(() => env.store.pending.write(key, { ...env.dataplane.now(), which, forwards }));
   return () => flush(env, outcome, key, { which, forwards });
@@ -34,7 +34,7 @@ export async function finishFlushes(env: Env, outcome: Outcome, keys: string[]):
   }
 }
 
-async function flush({ store, dataplane }: Env, outcome: Outcome, key: string, due: Flush): Promise<boolean> {
+async function flush({ store, dataplane }: Env, outcome: Outcome, key: string, due: Flush): Promise<Attempt<void>> {
   const flushed = await attemptAsync(() => dataplane.write.flushFlows(due));
   if (flushed.ok) attempt(() => store.pending.remove(key));
   else
@@ -43,5 +43,5 @@ async function flush({ store, dataplane }: Env, outcome: Outcome, key: string, d
       reason: `flows may ${CONSEQUENCES[due.which]} until the next sweep: ${flushed.why}`,
       mayMend: true,
     });
-  return flushed.ok;
+  return flushed;
 }

@@ -6,13 +6,13 @@ import { uniqueSuffix } from "../host/files.ts";
 import { idKey } from "../store/record.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import { planForced } from "../verdict/plan.ts";
-import { withDoor } from "./door.ts";
 import type { Env } from "./env.ts";
 import type { Outcome } from "./outcome.ts";
+import { withWriter } from "./writer.ts";
 
 /** Removes all that is understood of the survey's owners. */
 export function forceRemoval(env: Env, chosen: Survey, collectAll: boolean, outcome: Outcome): Promise<void> {
-  return withDoor(env, outcome, async (door) => {
+  return withWriter(env, outcome, async (writer) => {
     // The word comes first, or a second look or a repair could bring the rules back as soon as they are gone.
     for (const id of distinct(chosen.judgements.flatMap(({ owner }) => owner.id ?? []))) {
       const noted = attempt(() => env.store.overrides.write(idKey(id), { ...env.dataplane.now(), id, forced: true }));
@@ -20,6 +20,6 @@ export function forceRemoval(env: Env, chosen: Survey, collectAll: boolean, outc
         outcome.warnings.push({ code: "store-failed", reason: `repair may bring these rules back: ${noted.why}` });
     }
     const removals = planForced(chosen, collectAll);
-    if (removals.length > 0) outcome.failed = await door.remove(removals, uniqueSuffix(), true);
+    if (removals.length > 0) await writer.remove(removals, uniqueSuffix(), true);
   });
 }

@@ -1,12 +1,11 @@
-import type { ListScope } from "../firewall/rules.ts";
-import { attemptAsync } from "../host/attempt.ts";
-import { contentOf } from "../host/reading.ts";
+import { contentOf, take } from "../host/reading.ts";
 import { goodRecords } from "../store/record.ts";
 import { netnsToIdentify } from "../verdict/claims.ts";
 import { type Evidence, NOTHING_READ, type Source, type Sources } from "../verdict/evidence.ts";
 import { factsOf } from "../verdict/facts.ts";
 import { type Inquiry, nextStep, type Survey } from "../verdict/inquiry.ts";
 import { fingerprintsToRecall } from "../verdict/owners.ts";
+import type { ListScope } from "../writers/rules.ts";
 import type { Env } from "./env.ts";
 
 /** Reads the rules and then whatever else the verdicts need, and changes nothing. */
@@ -38,12 +37,8 @@ export async function gather(
     const step = nextStep(evidence, inquiry);
     if (!("read" in step)) return step;
     for (const source of step.read) {
-      const read = await attemptAsync<unknown>(async () => READERS[source](env, evidence, inquiry));
-      evidence = {
-        ...evidence,
-        order: [...evidence.order, source],
-        [source]: read.ok ? { state: "read", value: read.value } : { state: "failed", why: read.why },
-      };
+      const reading = await take<unknown>(() => READERS[source](env, evidence, inquiry));
+      evidence = { ...evidence, order: [...evidence.order, source], [source]: reading };
     }
   }
 }

@@ -4,22 +4,28 @@ import { secondsSince } from "../host/boot-stamp.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import type { Store } from "../store/store.ts";
 import { adoptions } from "../verdict/adoption.ts";
-import { readFailures, type Survey } from "../verdict/inquiry.ts";
+import { type Inquiry, readFailures, type Survey } from "../verdict/inquiry.ts";
 import { expiredRecords, isOverrideSpent, newSightings } from "../verdict/retention.ts";
+import type { ListScope } from "../writers/rules.ts";
 import type { Env } from "./env.ts";
 import { attachmentEvent } from "./events.ts";
 import type { Outcome } from "./outcome.ts";
+import { problemsOf, removalsWith } from "./outcome.ts";
 import { journalWithheld } from "./repeats.ts";
 import { toStored } from "./stored.ts";
-import type { SweepOptions } from "./sweep.ts";
 
 /** Its sweep has ended by then, and a later one has taken the second look or tried the flush. */
 const PENDING_SECONDS = 120;
 
-export function keepBooks(env: Env, found: Survey, outcome: Outcome, run: SweepOptions & { seconds: number }): void {
+interface Run extends Pick<Inquiry, "only"> {
+  scope: ListScope;
+  seconds: number;
+}
+
+export function pruneStore(env: Env, found: Survey, outcome: Outcome, run: Run): void {
   const { store, caller } = env;
   const isComplete = !run.only && readFailures(found).length === 0;
-  const withheld = outcome.withheld.filter(({ isRoutine }) => !isRoutine);
+  const withheld = removalsWith(outcome, "withheld").filter(({ isRoutine }) => !isRoutine);
   journalWithheld(
     env,
     [
@@ -37,7 +43,7 @@ export function keepBooks(env: Env, found: Survey, outcome: Outcome, run: SweepO
   if (!isComplete) return;
 
   prune(store, found, outcome);
-  if (outcome.failed.length + outcome.problems.length > 0) return;
+  if (problemsOf(outcome).length > 0) return;
   const kinds = ["any", ...(caller === "command" ? ["node"] : []), ...(run.scope.depth === "table" ? ["whole"] : [])];
   for (const kind of kinds) store.last.write(kind, { ...env.dataplane.now(), seconds: run.seconds });
 }
@@ -48,9 +54,11 @@ export function storeAdoptions(store: Store, found: Survey): AttachmentRecord[] 
   return stored;
 }
 
-function prune(store: Store, found: Survey, { removed, putBack, failed }: Outcome): void {
-  const cleared = new Set(removed.flatMap(({ id, cause }) => (cause === "replaced" ? [] : id)));
-  for (const { id } of [...putBack, ...failed.map(({ removal }) => removal)]) cleared.delete(id);
+function prune(store: Store, found: Survey, outcome: Outcome): void {
+  const cleared = new Set(
+    removalsWith(outcome, "removed").flatMap(({ id, cause }) => (cause === "replaced" ? [] : id)),
+  );
+  for (const { id } of removalsWith(outcome, "put-back", "failed")) cleared.delete(id);
   const expired = new Set(expiredRecords(found, cleared));
   for (const file of found.facts.files) if (file.state === "good" && expired.has(file.record)) store.dropRecord(file);
 

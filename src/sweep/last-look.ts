@@ -9,7 +9,7 @@ import { deadlineIn, sleep } from "../host/clock.ts";
 import { goodRecords } from "../store/record.ts";
 import { awaitsPortmap } from "../verdict/calls/del.ts";
 import type { Inquiry } from "../verdict/inquiry.ts";
-import type { Removal } from "../verdict/plan.ts";
+import type { Removal } from "../verdict/removal.ts";
 import type { Env } from "./env.ts";
 
 /** A removal that takes longer has been killed, or is stuck. */

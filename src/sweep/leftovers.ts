@@ -5,12 +5,13 @@ import { readLeaseFiles } from "../cni/leases.ts";
 import { attemptAsync } from "../host/attempt.ts";
 import { readDated } from "../host/files.ts";
 import { planLeftovers } from "../verdict/leftovers.ts";
-import type { Removal } from "../verdict/plan.ts";
-import { withDoor } from "./door.ts";
+import type { Removal } from "../verdict/removal.ts";
 import type { Env } from "./env.ts";
 import { surveyNode } from "./gather.ts";
 import type { Outcome } from "./outcome.ts";
+import { removalsWith, settle } from "./outcome.ts";
 import { removeAndLookAgain } from "./second-look.ts";
+import { withWriter } from "./writer.ts";
 
 /** `isWanted` chooses among the removals. What was done, or with `dryRun` would be, is added to `outcome`. */
 export async function collectLeftovers(
@@ -31,9 +32,15 @@ export async function collectLeftovers(
   if (!read.ok)
     return void outcome.problems.push({ code: "source-failed", reason: `cannot look for leftovers: ${read.why}` });
 
-  const found = await surveyNode(env, "entries");
-  const removals = planLeftovers(read.value, found.facts, [...outcome.removed, ...outcome.withheld]).filter(isWanted);
-  if (dryRun) outcome.withheld = [...outcome.withheld, ...removals];
+  const found = await surveyNode(env, "withMasquerade");
+  const removals = planLeftovers(
+    read.value,
+    found.facts,
+    removalsWith(outcome, "removed", "put-back", "withheld"),
+  ).filter(isWanted);
+  if (dryRun) settle(outcome, "withheld", removals);
   else if (removals.length > 0)
-    await withDoor(env, outcome, (door) => removeAndLookAgain(door, env, removals, found, { isolate: true }, outcome));
+    await withWriter(env, outcome, (writer) =>
+      removeAndLookAgain(writer, env, removals, found, { isolate: true }, outcome),
+    );
 }

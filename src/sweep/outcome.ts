@@ -1,7 +1,8 @@
+import type { Attempt } from "../host/attempt.ts";
 import { shortId } from "../host/text.ts";
 import type { Store } from "../store/store.ts";
-import type { Removal } from "../verdict/plan.ts";
 import type { Reason, ReasonCode } from "../verdict/reason.ts";
+import type { Removal } from "../verdict/removal.ts";
 import type { Reorder } from "../verdict/reorder.ts";
 
 type TroubleCode =
@@ -29,15 +30,19 @@ export interface Trouble extends Reason<TroubleCode> {
   mayMend?: boolean;
 }
 
+/**
+ * - `withheld`: planned, but left in place by `--dry-run` or by a network's report mode.
+ * - `deferred`: left in place, since another plugin was at work on its container.
+ */
+export type RemovalResult =
+  | { status: "removed" | "put-back" | "withheld" | "deferred"; removal: Removal }
+  | { status: "failed"; removal: Removal; trouble: Trouble };
+type Status = RemovalResult["status"];
+
 /** What a run did to the node, filled in as it goes. */
 export interface Outcome {
-  removed: Removal[];
-  /** Planned, but left in place by `--dry-run` or by a network's report mode. */
-  withheld: Removal[];
-  failed: { removal: Removal; trouble: Trouble }[];
-  putBack: Removal[];
-  /** Left in place, since another plugin was at work on their containers. */
-  deferred: Removal[];
+  /** By each removal as it was planned, what became of it in the end. */
+  removals: Map<Removal, RemovalResult>;
   /** For `undo`, those that it has reversed. */
   reordered: Reorder[];
   withheldReorders: Reorder[];
@@ -47,38 +52,51 @@ export interface Outcome {
 }
 
 export const emptyOutcome = (): Outcome => ({
-  removed: [],
-  withheld: [],
-  failed: [],
-  putBack: [],
-  deferred: [],
+  removals: new Map(),
   reordered: [],
   withheldReorders: [],
   problems: [],
   warnings: [],
 });
 
-/** The removals that went through, and were not put back. */
-export function lastingRemovals({ removed, putBack }: Outcome): Removal[] {
-  const undone = new Set(putBack.map(({ tables }) => tables));
-  return removed.filter(({ tables }) => !undone.has(tables));
+export function settle({ removals }: Outcome, status: "withheld" | "deferred", planned: Iterable<Removal>): void {
+  for (const removal of planned) removals.set(removal, { status, removal });
 }
 
-export const hasWorkLeft = ({ failed, problems, warnings }: Outcome): boolean =>
-  failed.length > 0 || [...problems, ...warnings].some(({ mayMend }) => mayMend);
+export const removalsWith = ({ removals }: Outcome, ...statuses: Status[]): Removal[] =>
+  [...removals.values()].flatMap(({ status, removal }) => (statuses.includes(status) ? removal : []));
+
+export const failedRemovals = ({ removals }: Outcome) =>
+  [...removals.values()].filter((each) => each.status === "failed");
+
+/** For a plan that is out of date. */
+export function forget({ removals }: Outcome, ...statuses: Status[]): void {
+  for (const [planned, { status }] of removals) if (statuses.includes(status)) removals.delete(planned);
+}
+
+export const hasWorkLeft = (outcome: Outcome): boolean =>
+  failedRemovals(outcome).length > 0 || [...outcome.problems, ...outcome.warnings].some(({ mayMend }) => mayMend);
+
+/** For a write whose failure ends nothing. Returns whether it succeeded. */
+export function noted({ problems }: Outcome, write: Attempt<void>): boolean {
+  if (!write.ok) problems.push({ code: "write-failed", reason: write.why });
+  return write.ok;
+}
 
 export const withoutRepeats = (troubles: Trouble[]): Trouble[] => [
   ...new Map(troubles.map(({ code, reason }) => [reason, { code, reason }])).values(),
 ];
 
 /** All that went wrong, with the removals that failed for one cause as one. */
-export function problemsOf({ problems, failed }: Outcome): Trouble[] {
-  const failures = [...Map.groupBy(failed, ({ trouble }) => trouble.reason).values()].flatMap(([first, ...more]) => {
-    if (!first) return [];
-    const whose = `${shortId(first.removal.id ?? "an unknown owner")}${more.length > 0 ? ` and ${more.length} more` : ""}`;
-    return { code: first.trouble.code, reason: `cannot remove the rules of ${whose}: ${first.trouble.reason}` };
-  });
-  return withoutRepeats([...problems, ...failures]);
+export function problemsOf(outcome: Outcome): Trouble[] {
+  const failures = [...Map.groupBy(failedRemovals(outcome), ({ trouble }) => trouble.reason).values()].flatMap(
+    ([first, ...more]) => {
+      if (!first) return [];
+      const whose = `${shortId(first.removal.id ?? "an unknown owner")}${more.length > 0 ? ` and ${more.length} more` : ""}`;
+      return { code: first.trouble.code, reason: `cannot remove the rules of ${whose}: ${first.trouble.reason}` };
+    },
+  );
+  return withoutRepeats([...outcome.problems, ...failures]);
 }
 
 /** Puts trouble where operators look for it: runtimes discard the stderr of a plugin that succeeds. */

@@ -5,18 +5,18 @@ import { contains, familyOf, inSubnets, prefixLengthOf, rangeOf } from "../cni/a
 import { addressingOf, type Pool } from "../cni/ipam.ts";
 import type { Forward } from "../cni/ports.ts";
 import { type Chain, chainsNamed } from "../config/chains.ts";
-import { readTranslatedFlows } from "../firewall/conntrack.ts";
-import { forwardsOf } from "../firewall/rules.ts";
 import { attempt, attemptAsync } from "../host/attempt.ts";
 import { distinct, memoized } from "../host/collections.ts";
+import { readTranslatedFlows } from "../netfilter/conntrack.ts";
 import { readRoute } from "../netns/routes.ts";
 import type { Facts } from "../verdict/facts.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import { isAddressFree } from "../verdict/leftovers.ts";
-import { withDoor } from "./door.ts";
+import { forwardsOf } from "../writers/rules.ts";
 import type { Env } from "./env.ts";
 import { surveyNode } from "./gather.ts";
 import type { Outcome } from "./outcome.ts";
+import { withWriter } from "./writer.ts";
 
 /** The flows that a DNAT once sent to an address of this node's pods which nothing holds now. */
 export async function findPinnedFlows(env: Env, found: Survey): Promise<Forward[]> {
@@ -38,7 +38,7 @@ export async function findPinnedFlows(env: Env, found: Survey): Promise<Forward[
   const families = distinct(ranges.map(({ subnet }) => familyOf(subnet)));
   const suspects = readTranslatedFlows(families, env.programs.deadline, isPinning(found));
   // The flows are newer than the survey, so one may lead to a pod that was born in between.
-  const isStillPinning = suspects.length > 0 ? isPinning(await surveyNode(env, "entries")) : undefined;
+  const isStillPinning = suspects.length > 0 ? isPinning(await surveyNode(env, "withMasquerade")) : undefined;
   return suspects.filter(({ address }) => isStillPinning?.(address));
 }
 
@@ -69,5 +69,5 @@ export async function flushPinnedFlows(env: Env, found: Survey, dryRun: boolean,
   const flows = await attemptAsync(() => findPinnedFlows(env, found));
   if (!flows.ok) outcome.warnings.push({ code: "source-failed", reason: `cannot read the flows: ${flows.why}` });
   if (!flows.ok || flows.value.length === 0) return [];
-  return dryRun || (await withDoor(env, outcome, (door) => door.unpin(flows.value))) ? flows.value : [];
+  return dryRun || (await withWriter(env, outcome, (writer) => writer.unpin(flows.value))).ok ? flows.value : [];
 }

@@ -5,16 +5,16 @@ import { type Family, familyOf } from "../cni/address.ts";
 import { entryOf, servesHostPorts } from "../cni/conflist.ts";
 import { findPlugin } from "../cni/plugins.ts";
 import { mappingsOf, type PortMapping } from "../cni/ports.ts";
-import { selectedIptables } from "../firewall/iptables/tools.ts";
+import type { CniConfig } from "../config/chains.ts";
 import { outputOf, type Programs, splitPath } from "../host/programs.ts";
+import { selectedIptables } from "../netfilter/iptables/tools.ts";
 import type { Backend } from "../store/record.ts";
-import type { Shortfall } from "../verdict/repair.ts";
+import type { MissingRules } from "../verdict/repair.ts";
 import { familiesLacking } from "../verdict/repair.ts";
-import type { CniConfig } from "./env.ts";
 
 /** Repeats portmap's ADD for one attachment, in each family that lacks something. */
-export async function runPortmap(programs: Programs, cni: CniConfig, shortfall: Shortfall): Promise<void> {
-  const { record, judgement, groups } = shortfall;
+export async function runPortmap(programs: Programs, cni: CniConfig, missing: MissingRules): Promise<void> {
+  const { record, judgement, groups } = missing;
   const { id, ifname, network } = record;
   const cached = judgement.owner.cached.flatMap(({ conflist }) => conflist ?? []);
   const conflist = [...cni.chains, ...cached].find((list) => list.name === network && servesHostPorts(list));
@@ -27,10 +27,10 @@ export async function runPortmap(programs: Programs, cni: CniConfig, shortfall: 
     record.firewall?.backend ?? groups[0]?.backend ?? (entry?.backend === "nftables" ? "nftables" : undefined);
   // portmap demands a path, but never enters it.
   const netns = record.netns.path ?? "/dev/null";
-  for (const family of familiesLacking(shortfall)) {
+  for (const family of familiesLacking(missing)) {
     const address = record.addresses.find((cidr) => familyOf(cidr) === family);
     const { portMappings, ...overrides } =
-      backend === "nftables" ? onlyWhatIsAbsent(shortfall, family) : { portMappings: record.ports };
+      backend === "nftables" ? onlyWhatIsAbsent(missing, family) : { portMappings: record.ports };
     const input = JSON.stringify({
       ...entry,
       ...overrides,
@@ -59,7 +59,7 @@ export async function runPortmap(programs: Programs, cni: CniConfig, shortfall: 
 
 /** portmap's iptables backend skips a rule that is there. Its nftables backend appends it again. */
 function onlyWhatIsAbsent(
-  { forwards, groups }: Shortfall,
+  { forwards, groups }: MissingRules,
   family: Family,
 ): { portMappings: PortMapping[] } & Record<string, unknown> {
   const absent = mappingsOf(forwards.filter(({ address }) => familyOf(address) === family));

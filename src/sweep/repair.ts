@@ -2,70 +2,70 @@
 
 import { familyOf, inSubnets, subnetOf, withoutPrefix } from "../cni/address.ts";
 import { addressingOf, ipMasqOf } from "../cni/ipam.ts";
-import { ipMasqRules, skippedPortRules } from "../firewall/iptables/rewrite.ts";
-import { selectedIptables } from "../firewall/iptables/tools.ts";
-import type { TableRules } from "../firewall/rules.ts";
-import { failureIn } from "../firewall/rules.ts";
-import { attemptAsync } from "../host/attempt.ts";
+import { attemptAsync, DONE } from "../host/attempt.ts";
 import { memoized } from "../host/collections.ts";
+import { selectedIptables } from "../netfilter/iptables/tools.ts";
 import type { Backend } from "../store/record.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import { nameOf } from "../verdict/owners.ts";
 import {
-  describeShortfall,
+  describeMissing,
   familiesLacking,
   isOutdated,
   liveAttachments,
-  type Shortfall,
-  shortfallsIn,
+  type MissingRules,
+  missingRulesIn,
 } from "../verdict/repair.ts";
-import type { Door } from "./door.ts";
-import { withDoor } from "./door.ts";
+import { ipMasqRules, skippedPortRules } from "../writers/portmap/iptables/rewrite.ts";
+import type { TableRules } from "../writers/rules.ts";
+import { failureIn } from "../writers/rules.ts";
 import type { Env } from "./env.ts";
 import { surveyNode } from "./gather.ts";
 import { emptyOutcome, type Outcome, problemsOf, type Trouble } from "./outcome.ts";
 import { sweepThrough } from "./sweep.ts";
+import type { Writer } from "./writer.ts";
+import { withWriter } from "./writer.ts";
 
 export interface Repair {
-  shortfall: Shortfall;
+  missing: MissingRules;
   /** Why it is not mended. */
   failure?: string;
 }
 
-const SCOPE = { depth: "entries" } as const;
+const SCOPE = { depth: "withMasquerade" } as const;
 
-export async function findShortfalls(env: Env, found: Survey): Promise<Shortfall[]> {
-  const suspects = shortfallsIn(
+export async function findMissingRules(env: Env, found: Survey): Promise<MissingRules[]> {
+  const suspects = missingRulesIn(
     found.facts.evidence.rules,
     liveAttachments(found, env.cni().chains, memoized(ipMasqOf)),
   );
   // The survey read the rules first, so a pod that was born during it seems to have none.
-  return suspects.length === 0 ? [] : shortfallsIn(await env.dataplane.readRules(SCOPE), suspects);
+  return suspects.length === 0 ? [] : missingRulesIn(await env.dataplane.readRules(SCOPE), suspects);
 }
 
 /** Mends those of `wanted` that still may be mended once the lock is ours. */
-export async function repair(env: Env, wanted: Shortfall[], outcome: Outcome): Promise<Repair[]> {
-  const keyOf = ({ record: { id, ifname } }: Shortfall) => `${id} ${ifname}`;
+export async function repair(env: Env, wanted: MissingRules[], outcome: Outcome): Promise<Repair[]> {
+  const keyOf = ({ record: { id, ifname } }: MissingRules) => `${id} ${ifname}`;
   const keys = new Set(wanted.map(keyOf));
   if (keys.size === 0) return [];
 
-  return withDoor(env, outcome, async (door) => {
-    const due = (await findShortfalls(env, await surveyNode(env, SCOPE.depth))).filter(
-      (each) => !each.bar && keys.has(keyOf(each)),
+  return withWriter(env, outcome, async (writer) => {
+    const due = (await findMissingRules(env, await surveyNode(env, SCOPE.depth))).filter(
+      (each) => !each.blockedBy && keys.has(keyOf(each)),
     );
     const repairs: Repair[] = [];
     // Oldest first, so that of two pods on one port the same one wins as before.
-    for (const shortfall of due.toSorted((a, b) => a.record.uptime - b.record.uptime)) {
-      if (isOutdated(shortfall.record, env.store.readRecord(shortfall.record))) continue;
-      repairs.push({ shortfall, failure: await mend(door, env, shortfall) });
+    for (const missing of due.toSorted((a, b) => a.record.uptime - b.record.uptime)) {
+      if (isOutdated(missing.record, env.store.readRecord(missing.record))) continue;
+      repairs.push({ missing, failure: await mend(writer, env, missing) });
     }
 
     // A DEL notes itself before it reads the rules, and we write the rules before we read its note. So if a pod has
     // left while portmap ran, either its DEL or this sweep takes the rules away again.
-    const ids = new Set(repairs.map(({ shortfall }) => shortfall.record.id));
+    const ids = new Set(repairs.map(({ missing }) => missing.record.id));
     const cleanUp = emptyOutcome();
     const after = await sweepThrough(
-      door,
+      writer,
       env,
       {
         scope: SCOPE,
@@ -79,19 +79,19 @@ export async function repair(env: Env, wanted: Shortfall[], outcome: Outcome): P
     outcome.problems.push(...problemsOf(cleanUp));
     const { rules } = after.facts.evidence;
     const left = new Map(
-      shortfallsIn(
+      missingRulesIn(
         rules,
-        repairs.map(({ shortfall }) => shortfall),
+        repairs.map(({ missing }) => missing),
       ).map((each) => [each.record, each]),
     );
-    const results = repairs.map(({ shortfall, failure }) => {
-      const lacking = left.get(shortfall.record);
+    const results = repairs.map(({ missing, failure }) => {
+      const lacking = left.get(missing.record);
       return {
-        shortfall,
+        missing,
         failure:
           failure ??
-          failureIn(rules, familiesLacking(shortfall))?.why ??
-          (lacking && `portmap did not write ${describeShortfall(lacking)}`),
+          failureIn(rules, familiesLacking(missing))?.why ??
+          (lacking && `portmap did not write ${describeMissing(lacking)}`),
       };
     });
     env.store.raiseTally("repaired", results.filter(({ failure }) => !failure).length);
@@ -100,28 +100,28 @@ export async function repair(env: Env, wanted: Shortfall[], outcome: Outcome): P
 }
 
 /** Returns why it could not. */
-async function mend(door: Door, env: Env, shortfall: Shortfall): Promise<string | undefined> {
-  const families = familiesLacking(shortfall);
-  const failure = families.length > 0 ? await door.rewrite(shortfall) : undefined;
-  const backend = shortfall.record.firewall?.backend ?? shortfall.groups[0]?.backend;
-  const isSkipping = !failure && families.includes("ipv6") && backend === "iptables-legacy";
+async function mend(writer: Writer, env: Env, missing: MissingRules): Promise<string | undefined> {
+  const families = familiesLacking(missing);
+  const rewritten = families.length > 0 ? await writer.rewrite(missing) : DONE;
+  const backend = missing.record.firewall?.backend ?? missing.groups[0]?.backend;
+  const isSkipping = rewritten.ok && families.includes("ipv6") && backend === "iptables-legacy";
   const own = await attemptAsync(async () => [
-    ...(isSkipping ? await skippedPorts(env, shortfall) : []),
-    ...(await masquerades(env, shortfall, backend)),
+    ...(isSkipping ? await skippedPorts(env, missing) : []),
+    ...(await masquerades(env, missing, backend)),
   ]);
-  const ownFailure = own.ok ? own.value.length > 0 && (await door.complete(shortfall, own.value)) : own.why;
-  return failure ?? (ownFailure || undefined);
+  const completed = own.ok && own.value.length > 0 ? await writer.complete(missing, own.value) : own;
+  return [rewritten, completed].find((each) => !each.ok)?.why;
 }
 
-async function skippedPorts(env: Env, shortfall: Shortfall): Promise<TableRules[]> {
-  const [left] = shortfallsIn(await env.dataplane.readRules(SCOPE), [shortfall]);
-  const missing = left?.forwards.filter(({ address }) => familyOf(address) === "ipv6") ?? [];
-  return left?.groups.flatMap((group) => (group.family === "ipv6" && skippedPortRules(group, missing)) || []) ?? [];
+async function skippedPorts(env: Env, missing: MissingRules): Promise<TableRules[]> {
+  const [left] = missingRulesIn(await env.dataplane.readRules(SCOPE), [missing]);
+  const forwards = left?.forwards.filter(({ address }) => familyOf(address) === "ipv6") ?? [];
+  return left?.groups.flatMap((group) => (group.family === "ipv6" && skippedPortRules(group, forwards)) || []) ?? [];
 }
 
 async function masquerades(
   env: Env,
-  { record, ipMasq, unmasqueraded }: Shortfall,
+  { record, ipMasq, unmasqueraded }: MissingRules,
   known?: Backend,
 ): Promise<TableRules[]> {
   if (unmasqueraded.length === 0) return [];
@@ -141,6 +141,6 @@ async function masquerades(
 }
 
 export const repairFailures = (repairs: Repair[]): Trouble[] =>
-  repairs.flatMap(({ shortfall, failure }) =>
-    failure ? { code: "write-failed", reason: `cannot repair ${nameOf(shortfall.judgement.owner)}: ${failure}` } : [],
+  repairs.flatMap(({ missing, failure }) =>
+    failure ? { code: "write-failed", reason: `cannot repair ${nameOf(missing.judgement.owner)}: ${failure}` } : [],
   );

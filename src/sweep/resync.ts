@@ -1,11 +1,11 @@
 // `ledger repair --services`. ledger never writes kube-proxy's rules: it only has kube-proxy write them again.
 
 import type { Family } from "../cni/address.ts";
-import type { IptablesMode } from "../firewall/iptables/tools.ts";
 import { isFromElsewhere, secondsSince } from "../host/boot-stamp.ts";
-import { withDoor } from "./door.ts";
+import type { IptablesMode } from "../netfilter/iptables/tools.ts";
 import type { Env } from "./env.ts";
 import type { Outcome } from "./outcome.ts";
+import { withWriter } from "./writer.ts";
 
 /** A full sync can take minutes in a large cluster, and no other change is written meanwhile. */
 const PAUSE_SECONDS = 600;
@@ -23,13 +23,13 @@ function requireRest({ store, dataplane }: Env, key: string): void {
 export async function resyncProxy(env: Env, mode: IptablesMode, family: Family, dryRun: boolean, outcome: Outcome) {
   const key = `${mode}-${family}`;
   if (dryRun) return requireRest(env, key);
-  await withDoor(env, outcome, async (door) => {
+  await withWriter(env, outcome, async (writer) => {
     requireRest(env, key);
     // The note comes first, so that a disk which takes none does not lift the limit.
     env.store.last.write(key, env.dataplane.now());
-    await door.resyncProxy(mode, family).catch((error: unknown) => {
-      env.store.last.remove(key);
-      throw error;
-    });
+    const asked = await writer.resyncProxy(mode, family);
+    if (asked.ok) return;
+    env.store.last.remove(key);
+    throw new Error(asked.why);
   });
 }

@@ -7,19 +7,20 @@ import { uniqueSuffix } from "../host/files.ts";
 import { SKIPPED } from "../host/reading.ts";
 import type { Evidence } from "../verdict/evidence.ts";
 import type { Inquiry, Survey } from "../verdict/inquiry.ts";
-import type { Removal } from "../verdict/plan.ts";
 import { because } from "../verdict/reason.ts";
-import { mustGoBack, needsSecondLook, takenFromUnder } from "../verdict/second-look.ts";
-import { type Door, withDoor } from "./door.ts";
+import type { Removal } from "../verdict/removal.ts";
+import { mustGoBack, needsSecondLook, removalThatRacedAdd } from "../verdict/second-look.ts";
 import type { Env } from "./env.ts";
 import { gather } from "./gather.ts";
 import { lastLook } from "./last-look.ts";
 import type { Outcome } from "./outcome.ts";
+import { noted, settle } from "./outcome.ts";
 import { fromStored, removalsIn, toStored } from "./stored.ts";
+import { type Writer, withWriter } from "./writer.ts";
 
 /** What fails or has to wait is added to `outcome`. */
 export async function removeAndLookAgain(
-  door: Door,
+  writer: Writer,
   env: Env,
   planned: Removal[],
   { facts }: Survey,
@@ -27,22 +28,23 @@ export async function removeAndLookAgain(
   outcome: Outcome,
 ): Promise<void> {
   const { pending } = env.store;
-  const [batch, noted] = [uniqueSuffix(), planned.filter(needsSecondLook)];
-  const ids = noted.flatMap(({ id }) => id ?? []);
+  const batch = uniqueSuffix();
+  const risky = planned.filter(needsSecondLook);
+  const ids = risky.flatMap(({ id }) => id ?? []);
   // A full disk must not stop a rescue. The second look still happens, unless we are also killed.
-  if (noted.length > 0)
-    attempt(() => pending.write(batch, { ...env.dataplane.now(), ids, removals: noted.map(toStored) }));
+  if (risky.length > 0)
+    attempt(() => pending.write(batch, { ...env.dataplane.now(), ids, removals: risky.map(toStored) }));
 
-  const deferred = new Set(await lastLook(env, noted, calls));
+  const deferred = new Set(await lastLook(env, risky, calls));
   const removals = planned.filter((removal) => !deferred.has(removal));
-  outcome.deferred = [...outcome.deferred, ...deferred];
-  if (removals.length > 0) outcome.failed = [...outcome.failed, ...(await door.remove(removals, batch, isolate))];
+  settle(outcome, "deferred", deferred);
+  if (removals.length > 0) await writer.remove(removals, batch, isolate);
 
   // A DEL that still waits has outlasted its removal, so no new life of its ID can have begun.
   const waiting = new Set(calls?.().map(({ id }) => id));
   // Failed ones too: one family may have gone through, and a program that timed out may have finished.
   const open = removals.filter(needsSecondLook).filter(({ id = "", delegated }) => !(delegated && waiting.has(id)));
-  if (await lookAgain(door, env, open, calls, facts.evidence.runtimes)) attempt(() => pending.remove(batch));
+  if (await lookAgain(writer, env, outcome, open, calls, facts.evidence.runtimes)) attempt(() => pending.remove(batch));
 }
 
 /** What other sweeps have begun and not ended: they were killed, or are still at it. */
@@ -57,8 +59,9 @@ export function unendedRemovals({ store: { pending }, dataplane }: Env): Removal
 
 /** Judges afresh, and puts back what no longer has a proof of death. Returns false if that failed. */
 export async function lookAgain(
-  door: Door,
+  writer: Writer,
   env: Env,
+  outcome: Outcome,
   removals: Removal[],
   calls?: Inquiry["calls"],
   runtimes: Evidence["runtimes"] = SKIPPED,
@@ -71,7 +74,7 @@ export async function lookAgain(
     const removal = removals[index];
     if (!removal || !mustGoBack(removal, judgement, facts)) continue;
     const why = because(judgement.code, `on a second look it is ${judgement.verdict}: ${judgement.reason}`);
-    succeeded = (await door.putBack(removal, "put-back", why)) && succeeded;
+    succeeded = noted(outcome, await writer.putBack(removal, "put-back", why)) && succeeded;
   }
   return succeeded;
 }
@@ -79,7 +82,8 @@ export async function lookAgain(
 /** For an ADD that misses rules of its own: puts back what a sweep took from under portmap. Returns whether there was any. */
 export async function restoreOwnRules(env: Env, id: string, expected: Forward[], outcome: Outcome): Promise<boolean> {
   const entries = [...env.store.readJournal({ mentioning: id, segments: 2 })];
-  const removal = takenFromUnder(removalsIn(entries.filter((entry) => entry.id === id)), expected);
+  const removal = removalThatRacedAdd(removalsIn(entries.filter((entry) => entry.id === id)), expected);
   const why = because("own-call", "its ADD found these rules among the removals");
-  return removal !== undefined && withDoor(env, outcome, (door) => door.putBack(removal, "put-back", why));
+  if (!removal) return false;
+  return noted(outcome, await withWriter(env, outcome, (writer) => writer.putBack(removal, "put-back", why)));
 }

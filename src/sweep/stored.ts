@@ -1,6 +1,6 @@
 // A removal as the journal, `pending/` and JSON output have it. Those names are public, and never change.
 import { type JournalEntry, redacted, type StoredRemoval } from "../store/formats.ts";
-import type { Removal } from "../verdict/plan.ts";
+import type { Removal } from "../verdict/removal.ts";
 import type { Reorder } from "../verdict/reorder.ts";
 
 export function toStored({ tables, leases, isRoutine, ...rest }: Removal): StoredRemoval {

@@ -1,22 +1,23 @@
 // read rules -> gather evidence -> judge -> plan -> journal -> remove -> move flows -> look again -> reorder
 
-import type { ListScope } from "../firewall/rules.ts";
-import { attempt, attemptAsync } from "../host/attempt.ts";
+import { attempt, attemptAsync, DONE } from "../host/attempt.ts";
 import { inBlocks } from "../host/collections.ts";
 import { isLeftToPortmap } from "../verdict/calls/del.ts";
 import { failedRuntimes } from "../verdict/evidence.ts";
 import { type Inquiry, readFailures, type Survey } from "../verdict/inquiry.ts";
-import type { Owner, Subject } from "../verdict/owners.ts";
+import type { Owner } from "../verdict/owners.ts";
 import type { Pass } from "../verdict/passing.ts";
-import { plan, type Removal, textsIn } from "../verdict/plan.ts";
+import { plan, textsIn } from "../verdict/plan.ts";
+import type { Removal, Subject } from "../verdict/removal.ts";
 import { planReorders, type Reorder } from "../verdict/reorder.ts";
-import { type Door, withDoor } from "./door.ts";
+import type { ListScope } from "../writers/rules.ts";
 import type { Env } from "./env.ts";
 import { survey } from "./gather.ts";
-import { keepBooks } from "./housekeeping.ts";
-import { lastingRemovals, type Outcome } from "./outcome.ts";
+import { pruneStore } from "./housekeeping.ts";
+import { failedRemovals, forget, type Outcome, type RemovalResult, settle } from "./outcome.ts";
 import type { Policy } from "./policy.ts";
 import { lookAgain, removeAndLookAgain, unendedRemovals } from "./second-look.ts";
+import { type Writer, withWriter } from "./writer.ts";
 
 const MOST_ROUNDS = 3;
 /** Few enough owners for a call with a deadline to get somewhere, and for iptables-nft to fetch their chains alone. */
@@ -44,30 +45,31 @@ export interface Swept extends Survey {
 
 /** Returns the node as it was found. What was done is added to `outcome`. */
 export async function sweep(env: Env, options: SweepOptions, outcome: Outcome): Promise<Survey> {
-  if (!options.dryRun) return withDoor(env, outcome, (door) => sweepAndKeepBooks(door, env, options, outcome));
+  if (!options.dryRun) return withWriter(env, outcome, (writer) => sweepAndPrune(writer, env, options, outcome));
   const found = await survey(env, options.scope, options);
-  outcome.withheld = plan(found, (network) => options.policyOf(network).collectAll);
-  outcome.withheldReorders = planReorders(found, textsIn(outcome.withheld), () => true);
+  const planned = plan(found, (network) => options.policyOf(network).collectAll);
+  settle(outcome, "withheld", planned);
+  outcome.withheldReorders = planReorders(found, textsIn(planned), () => true);
   noteFailures(found, outcome);
   return found;
 }
 
-/** For a caller that has the door open already. */
-export async function sweepAndKeepBooks(door: Door, env: Env, options: SweepOptions, outcome: Outcome): Promise<Swept> {
+/** For a caller that has a writer already. */
+export async function sweepAndPrune(writer: Writer, env: Env, options: SweepOptions, outcome: Outcome): Promise<Swept> {
   const started = performance.now();
   const unflushed = attempt(() => env.store.pending.keys());
-  const found = await sweepThrough(door, env, options, outcome);
-  if (unflushed.ok) await door.finishFlushes(unflushed.value);
+  const found = await sweepThrough(writer, env, options, outcome);
+  if (unflushed.ok) await writer.finishFlushes(unflushed.value);
   const seconds = (performance.now() - started) / 1000;
-  const kept = unflushed.ok ? attempt(() => keepBooks(env, found, outcome, { ...options, seconds })) : unflushed;
+  const kept = unflushed.ok ? attempt(() => pruneStore(env, found, outcome, { ...options, seconds })) : unflushed;
   if (!kept.ok) outcome.warnings.push({ code: "store-failed", reason: `cannot update the ledger: ${kept.why}` });
   return found;
 }
 
 /** The sweep itself. */
-export async function sweepThrough(door: Door, env: Env, options: SweepOptions, outcome: Outcome): Promise<Swept> {
+export async function sweepThrough(writer: Writer, env: Env, options: SweepOptions, outcome: Outcome): Promise<Swept> {
   const unended = attempt(() => unendedRemovals(env));
-  if (unended.ok) await lookAgain(door, env, unended.value, options.calls);
+  if (unended.ok) await lookAgain(writer, env, outcome, unended.value, options.calls);
   else outcome.problems.push({ code: "source-failed", reason: `cannot read the pending removals: ${unended.why}` });
 
   // A batch fails when portmap or another sweep got there first. Then the plan is out of date: read and plan again.
@@ -75,21 +77,24 @@ export async function sweepThrough(door: Door, env: Env, options: SweepOptions, 
     const { found, planned } = await surveyAndPlan(env, options);
     if (!first) noteFailures(found, outcome);
     first ??= found;
-    const [earlier, putBackBefore] = [new Set(outcome.removed), door.timesPutBack()];
     const isLast = round === MOST_ROUNDS;
-    await removeDue(door, env, { found, planned, isolate: isLast }, options, outcome);
+    await removeDue(writer, env, { found, planned, isolate: isLast }, options, outcome);
 
-    const gone = textsIn(lastingRemovals(outcome).filter((removal) => !earlier.has(removal)));
+    const withStatus = (wanted: RemovalResult["status"]) =>
+      planned.filter((removal) => outcome.removals.get(removal)?.status === wanted);
+    const gone = textsIn(withStatus("removed"));
     const isReordering = (pass: Pass) =>
       [pass.live, pass.blocker].every(({ judgement }) => isEnforced(judgement.owner, options));
     const reorders = planReorders(found, gone, isReordering);
     outcome.withheldReorders = planReorders(found, textsIn(planned), (pass) => !isReordering(pass));
-    const failure = reorders.length > 0 && (door.closedBy()?.reason ?? (await door.reorder(reorders)));
+    const closed = reorders.length > 0 ? writer.closedBy() : undefined;
+    const moved = reorders.length > 0 && !closed ? await writer.reorder(reorders) : DONE;
+    const failure = moved.ok ? closed?.reason : moved.why;
 
-    // A pod that is just losing its interface looks like a guest to the second look, so what went back is judged again.
-    // So is a new order, in which another pod may now pass.
-    const isSettled = outcome.failed.length + reorders.length === 0 && door.timesPutBack() === putBackBefore;
-    if (!isSettled && !isLast && !door.closedBy()) continue;
+    // During teardown a namespace has a process and no address, as a VM's has. The second look then restores its rules,
+    // so judge again. Do so after a reorder too, since another pod may now pass.
+    const isSettled = failedRemovals(outcome).length + reorders.length === 0 && withStatus("put-back").length === 0;
+    if (!isSettled && !isLast && !writer.closedBy()) continue;
     if (failure)
       outcome.problems.push({ code: "write-failed", reason: `cannot put a live pod's rules ahead: ${failure}` });
     return { ...first, latest: found, gone, reordered: failure ? [] : reorders };
@@ -99,23 +104,28 @@ export async function sweepThrough(door: Door, env: Env, options: SweepOptions, 
 const isEnforced = ({ network }: Subject, { policyOf }: SweepOptions) => policyOf(network).mode === "enforce";
 
 async function removeDue(
-  door: Door,
+  writer: Writer,
   env: Env,
   { found, planned, isolate }: { found: Survey; planned: Removal[]; isolate: boolean },
   options: SweepOptions,
   outcome: Outcome,
 ): Promise<void> {
   const due = planned.filter((removal) => isEnforced(removal, options));
-  outcome.withheld = planned.filter((removal) => !isEnforced(removal, options));
-  outcome.deferred = [];
-  const earlierCause = outcome.failed[0]?.trouble;
+  forget(outcome, "withheld", "deferred");
+  settle(
+    outcome,
+    "withheld",
+    planned.filter((removal) => !isEnforced(removal, options)),
+  );
+  const earlierCause = failedRemovals(outcome)[0]?.trouble;
   // A table that cannot be read this round does not show that last round's failures are mended.
-  if (due.length > 0 || found.facts.evidence.rules.failures.length === 0) outcome.failed = [];
+  if (due.length > 0 || found.facts.evidence.rules.failures.length === 0) forget(outcome, "failed");
   for (const batch of inBlocks(due, options.isAutomatic ? BATCH_OWNERS : due.length)) {
-    const closed = door.closedBy();
-    if (closed)
-      outcome.failed = [...outcome.failed, ...batch.map((removal) => ({ removal, trouble: earlierCause ?? closed }))];
-    else await removeAndLookAgain(door, env, batch, found, { calls: options.calls, isolate }, outcome);
+    const closed = writer.closedBy();
+    if (!closed) await removeAndLookAgain(writer, env, batch, found, { calls: options.calls, isolate }, outcome);
+    else
+      for (const removal of batch)
+        outcome.removals.set(removal, { status: "failed", removal, trouble: earlierCause ?? closed });
   }
 }
 

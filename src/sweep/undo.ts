@@ -3,14 +3,15 @@
 import type { JournalEntry } from "../store/formats.ts";
 import { idKey } from "../store/record.ts";
 import { handleOfRemoval } from "../verdict/leftovers.ts";
-import type { Removal } from "../verdict/plan.ts";
+import type { Removal } from "../verdict/removal.ts";
 import type { Reorder } from "../verdict/reorder.ts";
 import { planUndo, type Restoration } from "../verdict/undo.ts";
-import { withDoor } from "./door.ts";
 import type { Env } from "./env.ts";
 import { surveyNode } from "./gather.ts";
 import type { Outcome } from "./outcome.ts";
+import { noted } from "./outcome.ts";
 import { fromStored, removalsIn, reordersIn } from "./stored.ts";
+import { withWriter } from "./writer.ts";
 
 export interface UndoOptions {
   /** Puts every rule in its old place, whoever has the port or the address now. */
@@ -45,19 +46,17 @@ export async function undo(
     force ? removals.map((removal) => ({ removal })) : planUndo(removals, await surveyNode(env, "table"));
   if (dryRun) return decide();
 
-  return withDoor(env, outcome, async (door) => {
+  return withWriter(env, outcome, async (writer) => {
     const restorations = await decide();
     const allowed = restorations.filter(({ refusal }) => !refusal);
     const [first] = allowed.map(({ removal }) => removal);
     const id = first?.cause === "unused" ? handleOfRemoval(first) : (first ?? reorders[0])?.id;
     // The hold comes first, or a sweep could take the rules again as soon as they are back.
     if (id) env.store.overrides.write(idKey(id), { ...env.dataplane.now(), id });
-    for (const made of reorders.toReversed()) await door.restoreOrder(made);
+    for (const made of reorders.toReversed()) noted(outcome, await writer.restoreOrder(made));
     for (const { removal } of allowed.toReversed()) {
-      await door.putBack(removal, "undo", {
-        code: removal.code,
-        reason: `put back what went because ${removal.reason}`,
-      });
+      const why = { code: removal.code, reason: `put back what went because ${removal.reason}` };
+      noted(outcome, await writer.putBack(removal, "undo", why));
     }
     return restorations;
   });

@@ -2,9 +2,9 @@ import { describePod } from "../cni/args.ts";
 import { shortId } from "../host/text.ts";
 import type { Netns } from "../netns/netns.ts";
 import { addressesOf } from "../store/record.ts";
-import { addressGap, describeNetns, mayBeOurs } from "./coverage.ts";
+import { addressBlindSpot, describeNetns, mayBeOurs } from "./coverage.ts";
 import type { Facts } from "./facts.ts";
-import type { Case } from "./judge.ts";
+import type { Case } from "./interfaces.ts";
 import type { Owner } from "./owners.ts";
 import type { Reason, ReasonCode } from "./reason.ts";
 
@@ -50,14 +50,14 @@ export function useOf(address: string, subject: Case, facts: Facts): AddressUse 
   const served = kept.find(({ pids }) => pids.length > 0);
   if (served) return use("served", "address-served", `is held by ${describeNetns(served)}`);
   if (kept[0]) {
-    const how = subject.gap ? "is seen" : "runs";
+    const how = subject.blindSpot ? "is seen" : "runs";
     return use("idle", "address-idle", `is held by ${describeNetns(kept[0])}, in which no process ${how}`);
   }
   if (own.length > 0) return use("released", "had-del", "is on the interface that had its DEL");
 
   // Another user does not rule the owner out, because an address can be given out twice.
-  const gap = addressGap(address, subject, facts);
-  if (gap) return use("unknown", gap.code, `may be held out of sight: ${gap.reason}`);
+  const blindSpot = addressBlindSpot(address, subject, facts);
+  if (blindSpot) return use("unknown", blindSpot.code, `may be held out of sight: ${blindSpot.reason}`);
   const other = otherUserOf(address, holders, owner, facts);
   if (other) return { ...use("taken", "address-taken", `now belongs to ${other.name}`), hasLiveUser: other.isLive };
   if (facts.hostAddressesAt(address).length > 0) return use("taken", "address-free", "is the host's own, and no pod's");

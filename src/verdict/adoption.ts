@@ -3,13 +3,14 @@
 import { familyOf, withoutPrefix } from "../cni/address.ts";
 import type { CachedAttachment } from "../cni/attachment.ts";
 import { mappingsOf } from "../cni/ports.ts";
-import { forwardsOf } from "../firewall/rules.ts";
 import { distinct, indexBy } from "../host/collections.ts";
 import type { Link, Netns } from "../netns/netns.ts";
 import { type AttachmentRecord, addressesOf } from "../store/record.ts";
+import { forwardsOf } from "../writers/rules.ts";
 import type { Claim } from "./claims.ts";
 import { unread } from "./evidence.ts";
-import { type Facts, holdsAddress } from "./facts.ts";
+import type { Facts } from "./facts.ts";
+import { holdsAddress } from "./indexes.ts";
 import type { Survey } from "./inquiry.ts";
 import type { Owner } from "./owners.ts";
 import { attachmentsOf } from "./owners.ts";

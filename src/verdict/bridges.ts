@@ -1,7 +1,7 @@
 import { inSubnets } from "../cni/address.ts";
 import { once } from "../host/collections.ts";
 import type { Netns } from "../netns/netns.ts";
-import type { Indexes } from "./facts.ts";
+import type { Indexes } from "./indexes.ts";
 
 export interface Bridge {
   index: number;
@@ -11,7 +11,14 @@ export interface Bridge {
   hasOnlyVeths: boolean;
 }
 
-export function bridgesOf({ links, view, namespaces }: Indexes) {
+export interface Bridges {
+  /** The bridge to which the host sends packets for this address, if just one has it in its subnets. */
+  bridgeFor(address: string): Bridge | undefined;
+  /** The namespaces that show no address of this bridge's subnets, or without a bridge none at all. */
+  withoutAddressOn(bridge?: Bridge): Netns[];
+}
+
+export function bridgesOf({ links, view, namespaces }: Indexes): Bridges {
   const bridges = once(() =>
     links
       .filter(({ kind }) => kind === "bridge")
@@ -26,13 +33,11 @@ export function bridgesOf({ links, view, namespaces }: Indexes) {
   );
   const bare = new Map<Bridge | undefined, Netns[]>();
   return {
-    /** The bridge to which the host sends packets for this address, if just one has it in its subnets. */
-    bridgeFor(address: string): Bridge | undefined {
+    bridgeFor(address) {
       const [only, ...more] = bridges().filter(({ serves }) => serves(address));
       return more.length === 0 ? only : undefined;
     },
-    /** The namespaces that show no address of this bridge's subnets, or without a bridge none at all. */
-    withoutAddressOn(bridge?: Bridge): Netns[] {
+    withoutAddressOn(bridge) {
       const isBare = ({ addresses }: Netns) => !addresses.some(({ address }) => bridge?.serves(address) ?? true);
       const found = bare.get(bridge) ?? namespaces.filter(isBare);
       bare.set(bridge, found);

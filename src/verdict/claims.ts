@@ -6,7 +6,7 @@ import { uptimeAt } from "../host/boot-stamp.ts";
 import { distinct, indexBy } from "../host/collections.ts";
 import { type InterfaceAddress, type Netns, pidInPath } from "../netns/netns.ts";
 import type { AttachmentRecord } from "../store/record.ts";
-import { holdsAddress, type Indexes } from "./facts.ts";
+import { holdsAddress, type Indexes } from "./indexes.ts";
 
 /** A sign that a namespace is a container's. Any claim can give the container life. Only a proven one speaks against others. */
 export interface Claim {
@@ -22,7 +22,13 @@ export interface Claim {
 /** The clocks of files, processes and addresses each tick a hundred times a second. */
 const CLOCK_SLACK_SECONDS = 0.03;
 
-export function claimsOf(facts: Indexes) {
+export interface Claims {
+  claimsBy(id?: string): Claim[];
+  /** The container that this namespace is proven to belong to, unless that is the one named. */
+  otherContainerIn(netns: Netns, id?: string): string | undefined;
+}
+
+export function claimsOf(facts: Indexes): Claims {
   const look = {
     ...facts,
     numbered: indexBy(facts.namespaces, ({ inode }) => [inode]),
@@ -57,8 +63,7 @@ export function claimsOf(facts: Indexes) {
 
   return {
     claimsBy: indexBy<Claim, string>(claims, ({ id }) => [id]),
-    /** The container that this namespace is proven to belong to, unless that is the one named. */
-    otherContainerIn(netns: Netns, id?: string): string | undefined {
+    otherContainerIn(netns, id) {
       const ids = provenIds.get(netns);
       return id !== undefined && ids?.includes(id) ? undefined : ids?.[0];
     },

@@ -1,7 +1,7 @@
 // For each port, the rules that want it, in the order in which a packet meets them.
 
 import { describeForward, type Forward, overlap } from "../cni/ports.ts";
-import { type DnatPath, dnatPathsOf, portKey, type RuleGroup, type Table } from "../firewall/rules.ts";
+import { type DnatPath, dnatPathsOf, portKey, type RuleGroup, type Table } from "../writers/rules.ts";
 import type { Survey } from "./inquiry.ts";
 import type { Judgement } from "./judge.ts";
 

@@ -8,27 +8,28 @@ import type { AttachmentRecord } from "../store/record.ts";
 import type { Bridge } from "./bridges.ts";
 import { isNested } from "./claims.ts";
 import { failedRuntimes, unread } from "./evidence.ts";
-import type { Facts, Listed } from "./facts.ts";
-import type { Interface } from "./interfaces.ts";
-import type { Case } from "./judge.ts";
+import type { Facts } from "./facts.ts";
+import type { Listed } from "./indexes.ts";
+import type { Case, Interface } from "./interfaces.ts";
 import type { Owner } from "./owners.ts";
 import { because, type Reason } from "./reason.ts";
 
 const outOfSight = (reason: string) => because("out-of-sight", reason);
 
 /** Why some of the node's processes and mounts may be missing from the view. */
-export function nodeGap(facts: Facts): Reason | undefined {
+export function nodeBlindSpot(facts: Facts): Reason | undefined {
   const { view } = facts;
-  if (!view || view.gap) return unread(facts.evidence, "processes", "namespaces") ?? outOfSight(view?.gap ?? "");
+  if (!view || view.blindSpot)
+    return unread(facts.evidence, "processes", "namespaces") ?? outOfSight(view?.blindSpot ?? "");
   // A node in a container has one veth that leads out of sight, which is its uplink.
   const isWhole = view.pidNamespace === INITIAL_PID_NAMESPACE || (view.isNodeContainer && facts.unseen.length <= 1);
   return isWhole ? undefined : outOfSight("this PID namespace may not show all of the node's processes");
 }
 
 /** Why this owner's processes and mounts may be. */
-export function processGap(owner: Owner, facts: Facts): Reason | undefined {
+export function processBlindSpot(owner: Owner, facts: Facts): Reason | undefined {
   const { view } = facts;
-  if (!view || view.gap || view.pidNamespace === INITIAL_PID_NAMESPACE) return nodeGap(facts);
+  if (!view || view.blindSpot || view.pidNamespace === INITIAL_PID_NAMESPACE) return nodeBlindSpot(facts);
   // A container's processes are in the PID namespace of the runtime that started them, or below it.
   const addedHere = ({ pidNamespace }: AttachmentRecord) => pidNamespace === view.pidNamespace;
   const records = owner.records.filter(({ boot, pidNamespace }) => boot === facts.now.boot && pidNamespace);
@@ -38,14 +39,18 @@ export function processGap(owner: Owner, facts: Facts): Reason | undefined {
         (addedHere(record) && record.caller) || facts.listings.some((runtime) => wasMadeBy(runtime, record, facts)),
     ) || facts.listedAs(owner.id).some(({ runtime }) => runtime.daemon);
   if (isRuntimeHere) return undefined;
-  return records.every(addedHere) ? nodeGap(facts) : outOfSight("it was added in another PID namespace");
+  return records.every(addedHere) ? nodeBlindSpot(facts) : outOfSight("it was added in another PID namespace");
 }
 
 export const wasMadeBy = ({ daemon }: RuntimeListing, { boot, caller }: AttachmentRecord, { now }: Facts): boolean =>
   boot === now.boot && daemon !== undefined && daemon.command === caller?.command;
 
 /** Why the owner could be using this address in a namespace where we have not seen it. */
-export function addressGap(address: string, { owner, interfaces, gap }: Case, facts: Facts): Reason | undefined {
+export function addressBlindSpot(
+  address: string,
+  { owner, interfaces, blindSpot }: Case,
+  facts: Facts,
+): Reason | undefined {
   const failure = unread(facts.evidence, "links", "processes", "namespaces");
   if (failure) return failure;
   const bridge = facts.bridgeFor(address);
@@ -56,8 +61,10 @@ export function addressGap(address: string, { owner, interfaces, gap }: Case, fa
     if (netns.hostLinks.length > 0) return netns.hostLinks.some((link) => mayServe(link, interfaces, bridge, facts));
     return !isBehindVeth && mayBeOurs(netns, owner, facts);
   };
-  const suspect = facts.withoutAddressOn(bridge).find((netns) => mayBeOwners(netns) && mayHideAddress(netns, gap));
-  if (!suspect) return isBehindVeth ? undefined : gap;
+  const suspect = facts
+    .withoutAddressOn(bridge)
+    .find((netns) => mayBeOwners(netns) && mayHideAddress(netns, blindSpot));
+  if (!suspect) return isBehindVeth ? undefined : blindSpot;
   const what = suspect.unreadable ? `cannot be read: ${suspect.unreadable}` : "has an interface that shows no address";
   return outOfSight(`${describeNetns(suspect)} ${what}`);
 }
@@ -83,9 +90,9 @@ function mayServe(link: Link, interfaces: Interface[], bridge: Bridge | undefine
 }
 
 /** gVisor and virtual machines take the address off the interface. That takes a process, or a tap that one holds open. */
-function mayHideAddress({ unreadable, hostLinks, kinds, pids, inode }: Netns, gap?: Reason): boolean {
+function mayHideAddress({ unreadable, hostLinks, kinds, pids, inode }: Netns, blindSpot?: Reason): boolean {
   if (unreadable) return true;
-  const mayHaveGuest = pids.length > 0 || kinds.includes("tun") || inode === undefined || gap !== undefined;
+  const mayHaveGuest = pids.length > 0 || kinds.includes("tun") || inode === undefined || blindSpot !== undefined;
   return hostLinks.length + kinds.length > 0 && mayHaveGuest;
 }
 

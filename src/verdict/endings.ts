@@ -6,10 +6,16 @@ import type { Link } from "../netns/netns.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import { because, type Reason } from "./reason.ts";
 
-export type Endings = ReturnType<typeof endingsOf>;
+export interface Endings {
+  linksNamed(name?: string): Link[];
+  linkOf(record: AttachmentRecord): Link | undefined;
+  /** Why the recorded attachment is over, if that is proven. */
+  endingOf(record: AttachmentRecord): Reason | undefined;
+  isActive(record: AttachmentRecord): boolean;
+}
 
 /** `links` is undefined if they were not read. */
-export function endingsOf(records: AttachmentRecord[], links: Link[] | undefined, now: BootStamp) {
+export function endingsOf(records: AttachmentRecord[], links: Link[] | undefined, now: BootStamp): Endings {
   const linksNamed = indexBy(links ?? [], ({ name }) => [name]);
   const linksNumbered = indexBy(links ?? [], ({ index }) => [index]);
   const recordsOn = indexBy(records, ({ boot, link }) => [
@@ -24,7 +30,6 @@ export function endingsOf(records: AttachmentRecord[], links: Link[] | undefined
     return isAnothers ? undefined : found;
   }
 
-  /** Why the recorded attachment is over, if that is proven. */
   function endingOf(record: AttachmentRecord): Reason | undefined {
     if (record.boot !== now.boot) return because("earlier-boot", "it is from an earlier boot");
     if (record.deleted) return because("had-del", "it had its DEL");

@@ -4,12 +4,12 @@
 // code here never asks "was it found?" alone. It asks whether a fact about this very attachment proves its end, and
 // otherwise whether the search that found nothing could have found it. Nothing here reads, writes or looks at a clock.
 import type { Attachment, CachedAttachment, DatedLease } from "../cni/attachment.ts";
-import type { RuleReading } from "../firewall/rules.ts";
 import type { Moment } from "../host/boot-stamp.ts";
 import { contentOf, type Reading, SKIPPED } from "../host/reading.ts";
 import type { Link, NetnsView, ProcessScan } from "../netns/netns.ts";
 import { describeRuntime, type RuntimeAnswer } from "../runtimes/runtime.ts";
 import type { AttachmentRecord, LedgerState, PastAttachment } from "../store/record.ts";
+import type { RuleReading } from "../writers/rules.ts";
 import { because, type Reason } from "./reason.ts";
 
 /** A CNI call that is being served. */

@@ -1,83 +1,19 @@
-import { withoutPrefix } from "../cni/address.ts";
-import { isFromElsewhere } from "../host/boot-stamp.ts";
-import { indexBy } from "../host/collections.ts";
-import { contentOf } from "../host/reading.ts";
-import type { Netns } from "../netns/netns.ts";
-import type { RuntimeListing, Sandbox } from "../runtimes/runtime.ts";
-import { type AttachmentRecord, addressesOf, goodRecords, idKey, idKeyOfFile } from "../store/record.ts";
-import { bridgesOf } from "./bridges.ts";
-import { claimsOf } from "./claims.ts";
-import { endingsOf } from "./endings.ts";
+import type { AttachmentRecord } from "../store/record.ts";
+import { type Bridges, bridgesOf } from "./bridges.ts";
+import { type Claims, claimsOf } from "./claims.ts";
 import type { Evidence } from "./evidence.ts";
+import { type Indexes, indexesOf } from "./indexes.ts";
 
-export type Facts = ReturnType<typeof factsOf>;
+/**
+ * What every witness works from: the evidence in look-up form, whose each namespace is, and which bridge serves which
+ * address. It is made once for all owners, so that judging one costs no search. It holds no verdict.
+ */
+export interface Facts extends Indexes, Claims, Bridges {}
 
-export interface Listed {
-  runtime: RuntimeListing;
-  sandbox: Sandbox;
+export function factsOf(evidence: Evidence): Facts {
+  const indexes = indexesOf(evidence);
+  return { ...indexes, ...claimsOf(indexes), ...bridgesOf(indexes) };
 }
-
-/** The evidence, indexed. A source that was not read is empty here, so ask `unread` before concluding from an absence. */
-export function factsOf(evidence: Evidence) {
-  const facts = indexesOf(evidence);
-  return { ...facts, ...claimsOf(facts), ...bridgesOf(facts) };
-}
-
-export type Indexes = ReturnType<typeof indexesOf>;
-
-function indexesOf(evidence: Evidence) {
-  const { now, calls } = evidence;
-  const { files = [], holds = [], forced = [], sightings = [] } = contentOf(evidence.ledger) ?? {};
-  const stored = goodRecords(files);
-  const current = new Map(calls.flatMap(({ record }) => (record ? [[`${record.id} ${record.ifname}`, record]] : [])));
-  const records = [
-    ...stored.filter((record) => !isFromElsewhere(record, now) && !current.has(`${record.id} ${record.ifname}`)),
-    ...current.values(),
-  ];
-  const sealed = files.filter((file) => file.state === "sealed");
-  const sealedAs = indexBy(sealed, ({ path }) => [idKeyOfFile(path)]);
-
-  const links = contentOf(evidence.links);
-  const view = contentOf(evidence.namespaces);
-  const namespaces = (view ?? contentOf(evidence.processes))?.namespaces ?? [];
-  const [leases, cache] = [contentOf(evidence.leases) ?? [], contentOf(evidence.cache) ?? []];
-  const past = contentOf(evidence.journal) ?? [];
-  const listings = (contentOf(evidence.runtimes) ?? []).filter((answer) => answer.outcome === "listed");
-  const listed = listings.flatMap((runtime) => runtime.sandboxes.map((sandbox): Listed => ({ runtime, sandbox })));
-  const byId = <Item extends { id: string }>(items: Item[]) => indexBy(items, ({ id }) => [id]);
-
-  return {
-    evidence,
-    now,
-    ...{ files, records, leases, cache, past, listings, sightings, view, namespaces, links: links ?? [] },
-    ...endingsOf(records, links, now),
-    /** Records that were made in another network namespace, of whose pods we can tell nothing. */
-    elsewhere: stored.filter((record) => isFromElsewhere(record, now)),
-    /** The namespaces that only a veth leads to. */
-    unseen: namespaces.filter(({ inode }) => inode === undefined),
-    // An ID is hashed only where there is something to find.
-    isHeld: (id?: string) => holds.length > 0 && id !== undefined && holds.includes(idKey(id)),
-    isForced: (id?: string) => forced.length > 0 && id !== undefined && forced.includes(idKey(id)),
-    whySealed: (id?: string) => (sealed.length > 0 && id ? sealedAs(idKey(id))[0]?.why : undefined),
-
-    callsOf: byId(calls),
-    recordsOf: byId(records),
-    leasesOf: byId(leases),
-    cacheOf: byId(cache),
-    pastOf: byId(past),
-    sightingsOf: byId(sightings),
-    addsOf: byId(view?.runningAdds ?? []),
-    listedAs: indexBy(listed, ({ sandbox }) => [sandbox.id]),
-    recordsAt: indexBy(records, addressesOf),
-    cacheAt: indexBy(cache, ({ cidrs }) => cidrs.map(withoutPrefix)),
-    leasesAt: indexBy(leases, ({ address }) => [address]),
-    holdersOf: indexBy(namespaces, ({ addresses }) => addresses.map(({ address }) => address)),
-    hostAddressesAt: indexBy(view?.hostAddresses ?? [], ({ address }) => [address]),
-  };
-}
-
-export const holdsAddress = (netns: Netns, address: string): boolean =>
-  netns.addresses.some((held) => held.address === address);
 
 /** More than an inode shows that the recorded attachment is the present one. */
 export const identityVerified = (record: AttachmentRecord, facts: Facts): boolean =>

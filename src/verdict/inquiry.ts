@@ -7,8 +7,8 @@ import { type CurrentCall, type Evidence, type Source, unread } from "./evidence
 import { type Facts, factsOf } from "./facts.ts";
 import { type Judgement, judge } from "./judge.ts";
 import { assembleOwners, type Owner, ownerOfRemoval } from "./owners.ts";
-import type { Removal } from "./plan.ts";
 import { because, type Reason } from "./reason.ts";
+import type { Removal } from "./removal.ts";
 
 export interface Inquiry {
   /** Hear every witness on every owner, as commands do. */

@@ -25,6 +25,16 @@ export interface Interface {
   isDetached: boolean;
 }
 
+/** An owner, with what several witnesses need to know of it. */
+export interface Case {
+  owner: Owner;
+  interfaces: Interface[];
+  /** None of its interfaces is attached any more. */
+  isDetached: boolean;
+  /** Why its processes and mounts may be out of our sight. */
+  blindSpot?: Reason;
+}
+
 /** Those that any record, lease or cached result names. An owner that has only rules has one of unknown name. */
 export function interfacesOf(owner: Owner, facts: Facts): Interface[] {
   const known = [...owner.records, ...owner.cached, ...owner.leases];

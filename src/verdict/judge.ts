@@ -2,10 +2,10 @@
 
 import { distinct } from "../host/collections.ts";
 import { type AddressUse, useOf } from "./address-use.ts";
-import { processGap } from "./coverage.ts";
+import { processBlindSpot } from "./coverage.ts";
 import { type CurrentCall, unread } from "./evidence.ts";
 import type { Facts } from "./facts.ts";
-import { type Interface, interfacesOf } from "./interfaces.ts";
+import { type Case, interfacesOf } from "./interfaces.ts";
 import { obstacleOf } from "./obstacles.ts";
 import { outdatedAddresses } from "./outdated.ts";
 import type { Owner } from "./owners.ts";
@@ -18,16 +18,6 @@ import { askRuntime } from "./witnesses/runtime.ts";
 
 export const VERDICTS = ["live", "stale", "unsure"] as const;
 export type Verdict = (typeof VERDICTS)[number];
-
-/** An owner, with what several witnesses need to know of it. */
-export interface Case {
-  owner: Owner;
-  interfaces: Interface[];
-  /** None of its interfaces is attached any more. */
-  isDetached: boolean;
-  /** Why its processes and mounts may be out of our sight. */
-  gap?: Reason;
-}
 
 export interface Judgement extends Case, Reason {
   verdict: Verdict;
@@ -47,7 +37,7 @@ export function judge(owner: Owner, facts: Facts): Judgement {
     owner,
     interfaces,
     isDetached: interfaces.every((each) => each.isDetached),
-    gap: processGap(owner, facts),
+    blindSpot: processBlindSpot(owner, facts),
   };
   const uses = owner.addresses.map((address) => useOf(address, subject, facts));
   const testimony = [

@@ -2,16 +2,17 @@
 // flows. Each goes on the same proofs as a pod's rules.
 
 import type { CacheFile, CniFile, LeaseFile } from "../cni/attachment.ts";
-import type { TableRules } from "../firewall/rules.ts";
 import { distinct, indexBy } from "../host/collections.ts";
+import type { TableRules } from "../writers/rules.ts";
 import { failedRuntimes, unread } from "./evidence.ts";
 import type { Facts } from "./facts.ts";
 import { judge } from "./judge.ts";
 import type { Owner } from "./owners.ts";
-import { ownerAt, ownerOfCached, subjectOf } from "./owners.ts";
-import type { Removal } from "./plan.ts";
+import { ownerAt, ownerOfCached } from "./owners.ts";
 import type { Reason } from "./reason.ts";
 import { because } from "./reason.ts";
+import type { Removal } from "./removal.ts";
+import { subjectOf } from "./removal.ts";
 
 /** libcni writes a result in one go, so a file that is still cut short after this long will stay so. */
 const WRITING_SECONDS = 10;

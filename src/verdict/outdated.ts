@@ -1,15 +1,16 @@
 // A live container keeps all its attachments, but not an address that one of them had in an earlier life.
 
 import { familyOf } from "../cni/address.ts";
-import { forwardsOf } from "../firewall/rules.ts";
 import { distinct } from "../host/collections.ts";
 import type { Netns } from "../netns/netns.ts";
 import { addressesOf } from "../store/record.ts";
+import { forwardsOf } from "../writers/rules.ts";
 import { type AddressUse, isInUse, isLost } from "./address-use.ts";
 import { unread } from "./evidence.ts";
-import { type Facts, holdsAddress, identityVerified } from "./facts.ts";
+import { type Facts, identityVerified } from "./facts.ts";
+import { holdsAddress } from "./indexes.ts";
+import type { Case } from "./interfaces.ts";
 import { isAttachedAt } from "./interfaces.ts";
-import type { Case } from "./judge.ts";
 import { isBeingAdded } from "./witnesses/process.ts";
 
 export function outdatedAddresses({ owner, interfaces }: Case, uses: AddressUse[], facts: Facts): string[] {

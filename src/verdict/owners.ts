@@ -3,13 +3,13 @@
 import { withoutPrefix } from "../cni/address.ts";
 import { describePod, type Pod } from "../cni/args.ts";
 import type { CachedAttachment, DatedLease } from "../cni/attachment.ts";
-import { chainFingerprint, instanceFingerprint } from "../firewall/fingerprints.ts";
-import type { RuleGroup } from "../firewall/rules.ts";
 import { distinct, indexBy } from "../host/collections.ts";
 import { shortId } from "../host/text.ts";
 import { type AttachmentRecord, addressesOf } from "../store/record.ts";
+import { chainFingerprint, instanceFingerprint } from "../writers/portmap/fingerprints.ts";
+import type { RuleGroup } from "../writers/rules.ts";
 import type { Facts } from "./facts.ts";
-import type { Removal } from "./plan.ts";
+import type { Removal } from "./removal.ts";
 
 /** One container on one network, with all that the node keeps for it. */
 export interface Owner {
@@ -31,9 +31,6 @@ export interface Owner {
 }
 
 type Name = Pick<Owner, "id" | "network">;
-export type Subject = Pick<Owner, "id" | "network" | "pod">;
-
-export const subjectOf = ({ id, network, pod }: Subject): Subject => ({ id, network, pod });
 
 export const isOnNetworkOf = (owner: Name, { network }: { network: string }): boolean =>
   owner.network === undefined || network === owner.network;

@@ -2,8 +2,8 @@
 // two containers, so a later ADD is its word that the earlier one is done with it. If that is wrong, the rules still stand.
 
 import { familyOf } from "../cni/address.ts";
-import type { Table } from "../firewall/rules.ts";
 import { uptimeAt } from "../host/boot-stamp.ts";
+import type { Table } from "../writers/rules.ts";
 import { isLost } from "./address-use.ts";
 import { blockersOf, type Contender, type Contest, covers, isLiveContender } from "./contests.ts";
 import type { Facts } from "./facts.ts";

@@ -1,29 +1,14 @@
-import type { CniFile, DatedLease } from "../cni/attachment.ts";
-import { type Forward, hasStickyFlows } from "../cni/ports.ts";
-import { nextSurvivors } from "../firewall/placement.ts";
-import { describeTable, type Rule, type RuleGroup, type Table, type TableRules } from "../firewall/rules.ts";
+import type { DatedLease } from "../cni/attachment.ts";
+import { hasStickyFlows } from "../cni/ports.ts";
+import { nextSurvivors } from "../writers/placement.ts";
+import { describeTable, type Rule, type RuleGroup, type Table, type TableRules } from "../writers/rules.ts";
 import type { Facts } from "./facts.ts";
 import type { Survey } from "./inquiry.ts";
 import type { Judgement } from "./judge.ts";
 import { isWithin } from "./obstacles.ts";
-import { type Subject, subjectOf } from "./owners.ts";
-import { because, type Reason, type Testimony } from "./reason.ts";
-
-/** What is taken from one owner, and why. It is all that the journal needs to put it back. */
-export interface Removal extends Subject, Reason<string> {
-  cause: "stale" | "replaced" | "del" | "forced" | "unused";
-  evidence: Testimony<string>[];
-  addresses: string[];
-  forwards: Forward[];
-  tables: TableRules[];
-  leases: DatedLease[];
-  /** Empty lease files, and result files. */
-  files?: (CniFile & { isLease?: boolean })[];
-  /** portmap was about to remove these rules itself, so this is no rescue. */
-  isRoutine?: boolean;
-  /** It rests on a DEL that another process was serving. */
-  delegated?: boolean;
-}
+import { because } from "./reason.ts";
+import type { Removal } from "./removal.ts";
+import { subjectOf } from "./removal.ts";
 
 /** `collectsAll` tells for a network whether ipMasq rules and leases go too. */
 export function plan({ judgements, facts }: Survey, collectsAll: (network?: string) => boolean): Removal[] {

@@ -3,15 +3,16 @@
 // which a move would change, so a copy of the live pod's rule goes ahead.
 
 import { describePorts, type Forward } from "../cni/ports.ts";
-import { copyAhead } from "../firewall/placement.ts";
-import type { DnatPath, PlacedRule, Rule, Table, TableRules } from "../firewall/rules.ts";
 import { distinct, distinctBy, indexBy } from "../host/collections.ts";
 import { abridge } from "../host/text.ts";
+import { copyAhead } from "../writers/placement.ts";
+import type { DnatPath, PlacedRule, Rule, Table, TableRules } from "../writers/rules.ts";
 import { competes, contested, contestsOf, covers, pathsByPort } from "./contests.ts";
 import type { Survey } from "./inquiry.ts";
-import { nameOf, type Subject, subjectOf } from "./owners.ts";
+import { nameOf } from "./owners.ts";
 import { mayPass, type Pass, passesIn } from "./passing.ts";
 import type { Reason, Testimony } from "./reason.ts";
+import { type Subject, subjectOf } from "./removal.ts";
 
 /** How one owner's rules go behind those of live pods, and why. It is all that the journal needs to reverse it. */
 export interface Reorder extends Subject, Reason<string> {

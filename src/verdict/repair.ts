@@ -3,7 +3,10 @@
 import { FAMILIES, type Family, familyOf, withoutPrefix } from "../cni/address.ts";
 import { type Conflist, servesHostPorts } from "../cni/conflist.ts";
 import { describeForward, expectedForwards, type Forward, forwardsMissing } from "../cni/ports.ts";
-import { chainFingerprint } from "../firewall/fingerprints.ts";
+import { distinct, indexBy } from "../host/collections.ts";
+import { abridge } from "../host/text.ts";
+import { type AttachmentRecord, addressesOf, type RecordFile } from "../store/record.ts";
+import { chainFingerprint } from "../writers/portmap/fingerprints.ts";
 import {
   describeTable,
   failureIn,
@@ -11,13 +14,11 @@ import {
   type RuleReading,
   reachableForwards,
   whyUnclear,
-} from "../firewall/rules.ts";
-import { distinct, indexBy } from "../host/collections.ts";
-import { abridge } from "../host/text.ts";
-import { type AttachmentRecord, addressesOf, type RecordFile } from "../store/record.ts";
+} from "../writers/rules.ts";
 import { adoptions } from "./adoption.ts";
 import { unread } from "./evidence.ts";
-import { type Facts, holdsAddress, identityVerified } from "./facts.ts";
+import { type Facts, identityVerified } from "./facts.ts";
+import { holdsAddress } from "./indexes.ts";
 import type { Survey } from "./inquiry.ts";
 import type { Judgement } from "./judge.ts";
 import { because, type Reason } from "./reason.ts";
@@ -30,17 +31,17 @@ export interface LiveAttachment {
   /** Where its main plugin masquerades it, if it does. */
   ipMasq?: "iptables" | "nftables";
   /** Why its rules must not be written. */
-  bar?: Reason;
+  blockedBy?: Reason;
 }
 
 /** What such an attachment lacks. */
-export interface Shortfall extends LiveAttachment {
+export interface MissingRules extends LiveAttachment {
   /** What it still has. */
   groups: RuleGroup[];
   /** Whose DNAT rule or jump is gone. */
   forwards: Forward[];
   /** The shared rules that are gone from a table that it uses. */
-  gaps: { family: Family; gap: string }[];
+  missingSharedRules: { family: Family; rule: string }[];
   /** Its addresses, in CIDR form, whose ipMasq rules are gone. */
   unmasqueraded: string[];
 }
@@ -73,7 +74,7 @@ export function liveAttachments(
             record: hadRules ? record : { ...record, ports: [] },
             judgement,
             ipMasq: conflist && ipMasqOf(conflist),
-            bar: barTo(record, judgement, isDisabled && Boolean(hadRules), facts),
+            blockedBy: whyBlocked(record, judgement, isDisabled && Boolean(hadRules), facts),
           };
         },
       );
@@ -90,7 +91,12 @@ const isStillAttached = (record: AttachmentRecord, facts: Facts) =>
         (claim) => claim.record === record && addressesOf(record).some((address) => holdsAddress(claim.netns, address)),
       ));
 
-function barTo(record: AttachmentRecord, { uses }: Judgement, isDisabled: boolean, facts: Facts): Reason | undefined {
+function whyBlocked(
+  record: AttachmentRecord,
+  { uses }: Judgement,
+  isDisabled: boolean,
+  facts: Facts,
+): Reason | undefined {
   if (facts.isForced(record.id)) return because("forced", "an operator removed them with ledger gc --force");
   if (isDisabled)
     return because("ports-disabled", `the conflist of ${record.network} no longer gives portmap the ports`);
@@ -106,7 +112,7 @@ export function isOutdated(judged: AttachmentRecord, stored?: RecordFile): boole
   );
 }
 
-export function shortfallsIn(rules: RuleReading, attachments: LiveAttachment[]): Shortfall[] {
+export function missingRulesIn(rules: RuleReading, attachments: LiveAttachment[]): MissingRules[] {
   const hostPortGroups = rules.tables.flatMap(({ groups }) => groups.filter(({ purpose }) => purpose === "hostport"));
   const groupsOf = indexBy(hostPortGroups, ({ fingerprint, id }) => [fingerprint ?? id]);
   const read = FAMILIES.filter(
@@ -139,23 +145,25 @@ export function shortfallsIn(rules: RuleReading, attachments: LiveAttachment[]):
     const groups =
       expected.length > 0 ? [...groupsOf(chainFingerprint(record.network, record.id)), ...groupsOf(record.id)] : [];
     const forwards = forwardsMissing(expected, reachableForwards(groups));
-    const gaps = rules.tables
+    const missingSharedRules = rules.tables
       .filter(
         (table) =>
           clear.includes(table.family) && groups.some((group) => describeTable(group) === describeTable(table)),
       )
-      .flatMap((table) => table.gaps.map((gap) => ({ family: table.family, gap: `${describeTable(table)}: ${gap}` })));
-    return forwards.length + gaps.length + unmasqueraded.length > 0
-      ? { ...attachment, groups, forwards, gaps, unmasqueraded }
+      .flatMap((table) =>
+        table.missingSharedRules.map((rule) => ({ family: table.family, rule: `${describeTable(table)}: ${rule}` })),
+      );
+    return forwards.length + missingSharedRules.length + unmasqueraded.length > 0
+      ? { ...attachment, groups, forwards, missingSharedRules, unmasqueraded }
       : [];
   });
 }
 
-export const describeShortfall = ({ forwards, gaps, unmasqueraded }: Shortfall): string =>
+export const describeMissing = ({ forwards, missingSharedRules, unmasqueraded }: MissingRules): string =>
   abridge(
     [
       ...forwards.map(describeForward),
-      ...gaps.map(({ gap }) => gap),
+      ...missingSharedRules.map(({ rule }) => rule),
       ...unmasqueraded.map((cidr) => `the ipMasq of ${withoutPrefix(cidr)}`),
     ],
     8,
@@ -163,5 +171,5 @@ export const describeShortfall = ({ forwards, gaps, unmasqueraded }: Shortfall):
   );
 
 /** The families in which portmap has to run. */
-export const familiesLacking = ({ forwards, gaps }: Shortfall): Family[] =>
-  distinct([...forwards.map(({ address }) => familyOf(address)), ...gaps.map(({ family }) => family)]);
+export const familiesLacking = ({ forwards, missingSharedRules }: MissingRules): Family[] =>
+  distinct([...forwards.map(({ address }) => familyOf(address)), ...missingSharedRules.map(({ family }) => family)]);

@@ -25,7 +25,7 @@ export function expiredRecords({ facts, judgements }: Survey, cleared: Set<strin
   };
   const isNodeGone = ({ hostNamespace }: AttachmentRecord) =>
     facts.view?.pidNamespace === INITIAL_PID_NAMESPACE &&
-    !facts.view.gap &&
+    !facts.view.blindSpot &&
     !facts.namespaces.some(({ inode }) => inode === hostNamespace);
   return [...facts.records.filter(isOver), ...facts.elsewhere.filter(isNodeGone)];
 }

@@ -10,7 +10,7 @@ import { unread } from "./evidence.ts";
 import type { Facts } from "./facts.ts";
 import { identityVerified } from "./facts.ts";
 import type { Judgement } from "./judge.ts";
-import type { Removal } from "./plan.ts";
+import type { Removal } from "./removal.ts";
 
 /** An operator's word is not overruled by evidence, nor is a DEL that is sure to outlast its removal. */
 export const needsSecondLook = ({ cause, delegated, tables }: Removal): boolean =>
@@ -42,7 +42,7 @@ export function mustGoBack(
 }
 
 /** Of a container's removals, the latest that took rules which its present ADD should have. */
-export function takenFromUnder(removals: Removal[], expected: Forward[]): Removal | undefined {
+export function removalThatRacedAdd(removals: Removal[], expected: Forward[]): Removal | undefined {
   // A runtime ends a DEL before it begins the next ADD, so a DEL that served itself took no rule of this one's.
   const latest = removals.findLast(
     ({ cause, delegated, forwards }) =>

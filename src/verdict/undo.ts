@@ -1,7 +1,9 @@
 // What `undo` may put back, and where. An operator who undoes a removal does not mean to break a pod that works.
 
 import { describeForward, describePort, overlap } from "../cni/ports.ts";
-import { LAST } from "../firewall/placement.ts";
+import { distinct, indexBy } from "../host/collections.ts";
+import { abridge } from "../host/text.ts";
+import { LAST } from "../writers/placement.ts";
 import {
   type DnatPath,
   describeTable,
@@ -9,17 +11,16 @@ import {
   HOST_IP_CHAIN,
   type PlacedRule,
   portKey,
-} from "../firewall/rules.ts";
-import { distinct, indexBy } from "../host/collections.ts";
-import { abridge } from "../host/text.ts";
+} from "../writers/rules.ts";
 import type { Claim } from "./claims.ts";
 import type { Facts } from "./facts.ts";
-import { holdsAddress } from "./facts.ts";
+import { holdsAddress } from "./indexes.ts";
 import { readFailures, type Survey } from "./inquiry.ts";
 import { judge } from "./judge.ts";
 import { nameOf, type Owner, ownerOfRemoval } from "./owners.ts";
-import { deadAddresses, type Removal } from "./plan.ts";
+import { deadAddresses } from "./plan.ts";
 import { because, type Reason } from "./reason.ts";
+import type { Removal } from "./removal.ts";
 
 export type Restoration =
   | { removal: Removal; refusal: Reason }

@@ -1,7 +1,7 @@
 import { copyFileSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { FINDING_CODES } from "../../src/doctor/findings.ts";
+import { FINDINGS } from "../../src/doctor/findings.ts";
 import { useNode } from "../support/fixture.ts";
 import { CONFLIST } from "../support/node.ts";
 import { giveCniToOthers } from "../support/owners.ts";
@@ -38,19 +38,18 @@ test("the alert rules pass promtool, and fire when they should", async () => {
   expect(await node.must(["promtool", "test", "rules", join(FIXTURES, "alerts.test.yaml")])).toContain("SUCCESS");
 });
 
-test("every finding raises an alert, but for those that cost no pod its port or its start", async () => {
+test("each finding raises the alert of its kind and no other, and every dead port raises one", async () => {
   const node = await useNode();
-  const quiet =
-    "stale split-backend misordered not-in-chain lapsed runtime-unreachable leaked-namespace leaked-lease unsure held";
-  const tests = FINDING_CODES.map((code) => ({
+  expect(Object.values(FINDINGS).filter(({ isDeadPort, alert }) => isDeadPort && !alert)).toEqual([]);
+  const tests = Object.entries(FINDINGS).map(([code, { alert }]) => ({
     name: code,
     interval: "1m",
     input_series: [{ series: `ledger_findings{code="${code}",instance="n1"}`, values: "1x10" }],
     promql_expr_test: [
       {
-        expr: 'count(ALERTS{alertstate="firing"})',
+        expr: 'count by (alertname) (ALERTS{alertstate="firing"})',
         eval_time: "6m",
-        exp_samples: quiet.split(" ").includes(code) ? [] : [{ labels: "{}", value: 1 }],
+        exp_samples: alert ? [{ labels: `{alertname="${alert}"}`, value: 1 }] : [],
       },
     ],
   }));

@@ -1,18 +1,18 @@
 // What one run of the product sees. Before and after each look and each write, others may run.
 
 import { DEFAULT_SETTINGS } from "../../src/config/settings.ts";
-import { chainFingerprint } from "../../src/firewall/fingerprints.ts";
+import { emptyNetns, INITIAL_PID_NAMESPACE } from "../../src/netns/netns.ts";
+import { addressesOf } from "../../src/store/record.ts";
+import { budgetOf } from "../../src/sweep/budget.ts";
+import { chainFingerprint } from "../../src/writers/portmap/fingerprints.ts";
 import {
   putBackCommands,
   removalCommands,
   reorderCommands,
   restoreOrderCommands,
-} from "../../src/firewall/iptables/commands.ts";
-import { parseTable } from "../../src/firewall/iptables/table.ts";
-import { reachableForwards } from "../../src/firewall/rules.ts";
-import { emptyNetns, INITIAL_PID_NAMESPACE } from "../../src/netns/netns.ts";
-import { addressesOf } from "../../src/store/record.ts";
-import { budgetOf } from "../../src/sweep/budget.ts";
+} from "../../src/writers/portmap/iptables/commands.ts";
+import { parseTable } from "../../src/writers/portmap/iptables/table.ts";
+import { reachableForwards } from "../../src/writers/rules.ts";
 import { watchWrites } from "./invariants.ts";
 import { simulatedQueue } from "./queue.ts";
 import { simulatedStore } from "./store.ts";

@@ -16,7 +16,7 @@ export const MUTANTS = {
   "judging again what was put back": mutant(
     "dead rules",
     "sweep/sweep.ts",
-    " && door.timesPutBack() === putBackBefore",
+    ' && withStatus("put-back").length === 0',
     "",
   ),
   "a cached result at the second look": mutant(
@@ -62,7 +62,7 @@ export const MUTANTS = {
   "an absence needing a whole view": mutant(
     "live",
     "verdict/coverage.ts",
-    "isBehindVeth ? undefined : gap",
+    "isBehindVeth ? undefined : blindSpot",
     "undefined",
   ),
   "an absence yielding to a link or namespace that exists": mutant(
@@ -99,7 +99,7 @@ export const MUTANTS = {
   "doubt on processes outside our PID namespace": mutant(
     "live",
     "verdict/witnesses/runtime.ts",
-    "subject.gap ?? uses",
+    "subject.blindSpot ?? uses",
     "uses",
   ),
 

@@ -2,7 +2,7 @@
 import { forceRemoval } from "../../src/sweep/force.ts";
 import { surveyNode } from "../../src/sweep/gather.ts";
 import { emptyOutcome } from "../../src/sweep/outcome.ts";
-import { findShortfalls, repair } from "../../src/sweep/repair.ts";
+import { findMissingRules, repair } from "../../src/sweep/repair.ts";
 import { sweep } from "../../src/sweep/sweep.ts";
 import { changesSinceAdd, undo } from "../../src/sweep/undo.ts";
 import { simulatedEnv } from "./env.ts";
@@ -53,7 +53,7 @@ function commandsOn(world) {
     async repair(pause, action) {
       if (action.address > 0) MISHAPS.flush(world);
       const env = envFor("repair", pause, action);
-      await repair(env, await findShortfalls(env, await surveyNode(env, "entries")), emptyOutcome());
+      await repair(env, await findMissingRules(env, await surveyNode(env, "withMasquerade")), emptyOutcome());
       if (!action.fault) env.guard.repairEnded();
     },
     undo(pause, action) {

@@ -1,11 +1,11 @@
 // Evidence made by hand, for the tests of what is pure.
 
-import { parseTable } from "../../src/firewall/iptables/table.ts";
 import { INITIAL_PID_NAMESPACE } from "../../src/netns/netns.ts";
 import { factsOf } from "../../src/verdict/facts.ts";
 import { judge } from "../../src/verdict/judge.ts";
 import { assembleOwners } from "../../src/verdict/owners.ts";
 import { plan } from "../../src/verdict/plan.ts";
+import { parseTable } from "../../src/writers/portmap/iptables/table.ts";
 import { parseListing } from "./listing.ts";
 
 export const NOW = { boot: "this-boot", hostNamespace: 1, uptime: 5000, time: "2030-01-01T12:00:00.000Z" };

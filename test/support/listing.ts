@@ -1,4 +1,4 @@
-import { listingReader } from "../../src/firewall/iptables/listing.ts";
+import { listingReader } from "../../src/netfilter/iptables/listing.ts";
 
 export function parseListing(text) {
   const reader = listingReader();

@@ -18,18 +18,27 @@ async function lint(path, source) {
 }
 
 test.for([
-  ["src/sweep/a.ts", 'export * from "../verdict/judge.ts";', []],
-  ["src/verdict/a.ts", 'export * from "./witnesses/call.ts";\nexport * from "../store/record.ts";', []],
-  ["src/store/a.ts", 'export * from "../netns/links.ts";', ["noRestrictedImports"]],
+  ["src/sweep/a.ts", 'import "../verdict/judge.ts";', []],
+  ["src/verdict/a.ts", 'import "./witnesses/call.ts";\nimport "../store/record.ts";', []],
+  ["src/store/a.ts", 'import "../netns/links.ts";', ["noRestrictedImports"]],
   ["src/cli/commands/a.ts", 'await import("../../plugin/add.ts");', ["noRestrictedImports"]],
   ["src/plugin/a.ts", 'await import("../kube/api.ts");', ["noRestrictedImports"]],
   ["src/sweep/a.ts", 'await import("../kube/api.ts");', ["noRestrictedImports"]],
-  ["src/verdict/a.ts", 'export * from "node:fs";', ["plugin"]],
-  ["src/verdict/a.ts", 'export * from "../store/journal.ts";', ["plugin"]],
+  ["src/verdict/a.ts", 'import "node:fs";', ["plugin"]],
+  ["src/verdict/a.ts", 'import "../store/journal.ts";', ["plugin"]],
   ["src/verdict/a.ts", 'await import("./judge.ts");', ["plugin"]],
   ["src/verdict/a.ts", "export const now = Date.now();", ["plugin"]],
   ["src/verdict/a.ts", "export const { pid } = process;", ["noRestrictedGlobals"]],
-  ["src/store/record.ts", 'export * from "./journal.ts";', ["plugin"]],
+  [
+    "src/trace/a.ts",
+    'import "../verdict/judge.ts";\nimport type { A } from "../netns/routes.ts";\nexport type B = A;',
+    [],
+  ],
+  ["src/trace/a.ts", 'import "../netns/routes.ts";', ["plugin"]],
+  ["src/doctor/checks/a.ts", 'import "../gather/paths.ts";', ["plugin"]],
+  ["src/doctor/checks/a.ts", 'export * from "node:fs";', ["plugin"]],
+  ["src/doctor/gather/a.ts", 'import "node:fs";', []],
+  ["src/store/record.ts", 'import "./journal.ts";', ["plugin"]],
 ])("in %s, the linter answers `%s` with %j", async ([path, source, rules]) => {
   expect(await lint(path, source)).toEqual(rules);
 });

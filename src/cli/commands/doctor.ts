@@ -1,9 +1,11 @@
 import { coverageOf, diagnose, withResults } from "../../doctor/diagnose.ts";
+import { takeSnapshot } from "../../doctor/gather/snapshot.ts";
 import { countChecked, serviceResults } from "../../doctor/services.ts";
 import { count } from "../../host/text.ts";
 import { surveyNode } from "../../sweep/gather.ts";
 import { readServices } from "../cluster.ts";
-import { type Command, EXIT } from "../command.ts";
+import type { Command } from "../command.ts";
+import { EXIT } from "../exit.ts";
 import { findingLines, noteLines } from "../render/findings.ts";
 import { lookedAt, lookedAtLines } from "../render/survey.ts";
 import { report } from "../render/text.ts";
@@ -26,9 +28,9 @@ export default {
     // Side by side, since each lists a whole table.
     const readingServices = readServices(context);
     const survey = await surveyNode(context, "table");
-    const ofNode = await diagnose(context, survey, { withNotes: true });
+    const snapshot = await takeSnapshot(context, survey, { withNotes: true });
     const services = await readingServices;
-    const { findings, notes, unchecked } = withResults(ofNode, await serviceResults(services, survey, context));
+    const { findings, notes, unchecked } = withResults(diagnose(snapshot), serviceResults(services, snapshot));
     const servicesChecked = services.state === "read" ? countChecked(services.value) : 0;
     const coverage = coverageOf(servicesChecked > 0);
     const isHealthy = findings.length + unchecked.length === 0;

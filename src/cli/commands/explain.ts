@@ -1,18 +1,18 @@
 import { FAMILIES } from "../../cni/address.ts";
 import { describePod } from "../../cni/args.ts";
 import { describeForward } from "../../cni/ports.ts";
-import type { Question } from "../../doctor/paths.ts";
-import { followAll } from "../../doctor/paths.ts";
-import { describeTable } from "../../firewall/rules.ts";
+import { followAll } from "../../doctor/gather/paths.ts";
 import { attemptAsync } from "../../host/attempt.ts";
 import { distinct } from "../../host/collections.ts";
 import { redacted } from "../../store/formats.ts";
 import { surveyNode } from "../../sweep/gather.ts";
+import type { TraceRequest } from "../../trace/ports.ts";
 import { type Contender, type Contest, isLiveContender } from "../../verdict/contests.ts";
 import { readFailures } from "../../verdict/inquiry.ts";
 import type { Judgement } from "../../verdict/judge.ts";
 import { handleOf, nameOf } from "../../verdict/owners.ts";
 import { because } from "../../verdict/reason.ts";
+import { describeTable } from "../../writers/rules.ts";
 import type { Command } from "../command.ts";
 import { explainServices } from "../explain-services.ts";
 import { historyTable } from "../render/history.ts";
@@ -65,7 +65,7 @@ export default {
 
     const isAboutServices = services.length > 0 || context.flags.kubeconfig !== undefined;
     const [contests, history] = [topic.contests, topic.history()];
-    const followed = await attemptAsync(() => followAll(context.programs, survey, questionsOn(topic), from));
+    const followed = await attemptAsync(() => followAll(context.programs, survey, requestsOn(topic), from));
     const paths = followed.ok ? followed.value : [];
     const judgements = distinct([
       ...topic.judgements,
@@ -102,7 +102,7 @@ export default {
 } satisfies Command;
 
 /** A port is meant for the live pod that has it, else for whichever pod's rule comes first. */
-function questionsOn({ contests, ports = [] }: Topic): Question[] {
+function requestsOn({ contests, ports = [] }: Topic): TraceRequest[] {
   const contested = contests.flatMap(({ table: { family }, contenders }) =>
     [...Map.groupBy(contenders, ({ forward }) => forward.hostIP).values()].flatMap((rivals) =>
       [rivals.find(isLiveContender) ?? rivals[0]].flatMap((target) =>
@@ -116,9 +116,9 @@ function questionsOn({ contests, ports = [] }: Topic): Question[] {
 /** An earlier rule for one host address, or with conditions, leaves this one the rest of the packets. */
 function standingOf({ beatenBy, forward, jump }: Contender, paths: Followed[]): "wins" | "wins in part" | "loses" {
   // Being first among portmap's rules is worth nothing if no packet gets to them.
-  const own = paths.filter(({ question: { target } }) => target?.forward === forward).map(({ path }) => path);
+  const own = paths.filter(({ request: { target } }) => target?.forward === forward).map(({ path }) => path);
   const missing = own.filter(
-    ({ outcome, fate }) => outcome === "taken" || outcome === "unmapped" || (outcome === "dropped" && !fate.dnat),
+    ({ outcome, result }) => outcome === "taken" || outcome === "unmapped" || (outcome === "dropped" && !result.dnat),
   );
   if (!beatenBy && missing.length > 0) return missing.length === own.length ? "loses" : "wins in part";
   if (!beatenBy) return "wins";
@@ -146,7 +146,7 @@ function contestLines({ table: where, port, contenders }: Contest, paths: Follow
   return [
     `${port} in ${describeTable(where)}:`,
     ...indent([
-      ...where.gaps.map((gap) => `broken: ${gap}`),
+      ...where.missingSharedRules.map((rule) => `broken: ${rule}`),
       ...table(rows),
       ...where.foreign.map((text) => `not portmap's, and may match first: ${text}`),
     ]),
@@ -164,7 +164,10 @@ function ownerLines(judgement: Judgement, isVerbose: boolean): string[] {
   ];
 }
 
-function contestJson({ table: { backend, family, gaps, foreign }, port, contenders }: Contest, paths: Followed[]) {
+function contestJson(
+  { table: { backend, family, missingSharedRules, foreign }, port, contenders }: Contest,
+  paths: Followed[],
+) {
   const rules = contenders.map((contender) => {
     const { judgement, forward, rule, jump } = contender;
     const { id, network, pod } = judgement.owner;
@@ -179,5 +182,5 @@ function contestJson({ table: { backend, family, gaps, foreign }, port, contende
       rule: rule.text,
     };
   });
-  return { port, backend, family, rules, gaps, foreign };
+  return { port, backend, family, rules, gaps: missingSharedRules, foreign };
 }

@@ -1,24 +1,34 @@
 import { portOf, whatWouldSettle } from "../../doctor/advice.ts";
-import { describeOutcome } from "../../doctor/describe-path.ts";
-import { followAll, liveQuestions } from "../../doctor/paths.ts";
+import { followAll } from "../../doctor/gather/paths.ts";
 import { attemptAsync } from "../../host/attempt.ts";
 import { distinct } from "../../host/collections.ts";
 import { count } from "../../host/text.ts";
 import { forceRemoval } from "../../sweep/force.ts";
 import { surveyNode } from "../../sweep/gather.ts";
 import { collectLeftovers } from "../../sweep/leftovers.ts";
-import { emptyOutcome, type Outcome, problemsOf, recordTrouble } from "../../sweep/outcome.ts";
+import {
+  emptyOutcome,
+  failedRemovals,
+  type Outcome,
+  problemsOf,
+  recordTrouble,
+  removalsWith,
+  settle,
+} from "../../sweep/outcome.ts";
 import { flushPinnedFlows } from "../../sweep/pinned-flows.ts";
 import { networkPolicies, type Policy } from "../../sweep/policy.ts";
 import { toPublic } from "../../sweep/stored.ts";
 import { sweep } from "../../sweep/sweep.ts";
+import { describeOutcome } from "../../trace/describe.ts";
+import { liveRequests } from "../../trace/ports.ts";
 import { contenderKey, contestsOf, isLiveContender } from "../../verdict/contests.ts";
 import { readFailures, type Survey } from "../../verdict/inquiry.ts";
 import { hasHostPorts, nameOf, type Owner } from "../../verdict/owners.ts";
-import type { Removal } from "../../verdict/plan.ts";
 import { hasDeadMasquerade, leakedLeases, planForced } from "../../verdict/plan.ts";
-import { type Command, UsageError } from "../command.ts";
+import type { Removal } from "../../verdict/removal.ts";
+import type { Command } from "../command.ts";
 import type { Context } from "../context.ts";
+import { UsageError } from "../exit.ts";
 import { outcomeLines } from "../render/outcome.ts";
 import { briefOwnerTable, ownerJson, testimonyLines } from "../render/owners.ts";
 import { lookedAt, lookedAtLines, surveyWarnings } from "../render/survey.ts";
@@ -68,20 +78,19 @@ export default {
     const effects = flags.json ? [] : await effectsOf(context, found, outcome);
     if (!dryRun) recordTrouble(context.store, outcome);
 
-    const { removed, withheld, putBack, failed } = outcome;
-    const touched = new Set([...removed, ...withheld].map((removal) => removal.id));
+    const touched = new Set(removalsWith(outcome, "removed", "put-back", "withheld").map((removal) => removal.id));
     const shown = found.judgements.filter(({ owner }) => id || hasHostPorts(owner) || touched.has(owner.id));
     return report(context, {
       json: {
         dryRun,
         owners: shown.map(ownerJson),
-        removed: removed.map(toPublic),
-        planned: withheld.map(toPublic),
-        putBack: putBack.map(toPublic),
-        deferred: outcome.deferred.map(toPublic),
+        removed: removalsWith(outcome, "removed").map(toPublic),
+        planned: removalsWith(outcome, "withheld").map(toPublic),
+        putBack: removalsWith(outcome, "put-back").map(toPublic),
+        deferred: removalsWith(outcome, "deferred").map(toPublic),
         reordered: outcome.reordered,
         plannedReorders: outcome.withheldReorders,
-        failed: failed.map(({ removal, trouble }) => ({
+        failed: failedRemovals(outcome).map(({ removal, trouble }) => ({
           removal: toPublic(removal),
           code: trouble.code,
           why: trouble.reason,
@@ -104,8 +113,8 @@ export default {
 } satisfies Command;
 
 /** What has become of the live pods' ports that a removed or passed rule had taken. */
-async function effectsOf(context: Context, found: Survey, { removed, reordered }: Outcome): Promise<string[]> {
-  const ids = new Set([...removed, ...reordered].map(({ id }) => id));
+async function effectsOf(context: Context, found: Survey, outcome: Outcome): Promise<string[]> {
+  const ids = new Set([...removalsWith(outcome, "removed"), ...outcome.reordered].map(({ id }) => id));
   const contenders = ids.size > 0 ? contestsOf(found).flatMap((contest) => contest.contenders) : [];
   const freed = new Set(
     contenders
@@ -114,15 +123,15 @@ async function effectsOf(context: Context, found: Survey, { removed, reordered }
   );
   if (freed.size === 0) return [];
 
-  const now = await surveyNode(context, "entries");
+  const now = await surveyNode(context, "withMasquerade");
   const followed = await attemptAsync(() =>
     followAll(
       context.programs,
       now,
-      liveQuestions(now).filter(({ target }) => freed.has(contenderKey(target))),
+      liveRequests(now).filter(({ target }) => freed.has(contenderKey(target))),
     ),
   );
-  const lines = (followed.ok ? followed.value : []).map(({ question: { target }, path }) => {
+  const lines = (followed.ok ? followed.value : []).map(({ request: { target }, path }) => {
     const outcome = describeOutcome(path, target);
     return `${target && portOf(target.forward)} ${path.outcome === "reaches" ? "now" : "is free of the dead rule, but"} ${outcome}`;
   });
@@ -141,7 +150,7 @@ async function runForced(context: Context, chosen: Survey, outcome: Outcome): Pr
       reason: `${nameOf(owner)} is live (${reason}); its ports are dead without these rules`,
     });
   }
-  if (flags["dry-run"]) outcome.withheld = planForced(chosen, flags.all ?? false);
+  if (flags["dry-run"]) settle(outcome, "withheld", planForced(chosen, flags.all ?? false));
   else await forceRemoval(context, chosen, flags.all ?? false, outcome);
   return chosen;
 }

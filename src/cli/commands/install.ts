@@ -30,7 +30,7 @@ export default {
     const request = { network: flags.network, keys: keysOf(flags), dropIn: flags["drop-in"], upgrades: true };
     const result: Installed = await (dryRun ? planInstall : installByHand)(context, request);
 
-    const survey = await surveyNode(context, "entries");
+    const survey = await surveyNode(context, "withMasquerade");
     const adopted = dryRun ? adoptions(survey) : storeAdoptions(store, survey);
     const stale = survey.judgements.filter(({ verdict, owner }) => verdict === "stale" && hasHostPorts(owner)).length;
     const { edits, binaries, copies, network, conflist, dropIn, entry, confirmation } = result;

@@ -1,7 +1,8 @@
 import { distinct, inBlocks } from "../../host/collections.ts";
 import { count, jsonLine } from "../../host/text.ts";
 import { redacted } from "../../store/formats.ts";
-import { type Command, EXIT } from "../command.ts";
+import type { Command } from "../command.ts";
+import { EXIT } from "../exit.ts";
 import { historyTable } from "../render/history.ts";
 import { asText } from "../render/text.ts";
 import { isPodNamed, resolveId } from "../select.ts";

@@ -1,11 +1,12 @@
 import { chmodSync, renameSync, writeFileSync } from "node:fs";
 import { collectMetrics } from "../../daemon/exporters/prometheus.ts";
-import { takeSnapshot } from "../../daemon/round.ts";
+import { takeStatus } from "../../daemon/round.ts";
 import { withTemporary } from "../../host/files.ts";
 import { jsonLine } from "../../host/text.ts";
 import { surveyNode } from "../../sweep/gather.ts";
 import { readFailures } from "../../verdict/inquiry.ts";
-import { type Command, EXIT } from "../command.ts";
+import type { Command } from "../command.ts";
+import { EXIT } from "../exit.ts";
 import { asText } from "../render/text.ts";
 
 export default {
@@ -16,8 +17,8 @@ export default {
   examples: ["ledger metrics", "ledger metrics --output /var/lib/node_exporter/textfile_collector/ledger.prom"],
   async run(context) {
     const { flags, store, stdio } = context;
-    const survey = await surveyNode(context, "entries");
-    const registry = collectMetrics(store, await takeSnapshot(context, survey));
+    const survey = await surveyNode(context, "withMasquerade");
+    const registry = collectMetrics(store, await takeStatus(context, survey));
     const text = flags.json ? jsonLine({ metrics: await registry.getMetricsAsJSON() }, 2) : await registry.metrics();
 
     if (flags.output && !flags["dry-run"]) publish(flags.output, text);

@@ -1,13 +1,14 @@
 import { withoutPrefix } from "../../cni/address.ts";
 import { surveyNode } from "../../sweep/gather.ts";
 import { emptyOutcome, problemsOf } from "../../sweep/outcome.ts";
-import { findShortfalls, repair, repairFailures } from "../../sweep/repair.ts";
+import { findMissingRules, repair, repairFailures } from "../../sweep/repair.ts";
 import { readFailures } from "../../verdict/inquiry.ts";
-import { nameOf, subjectOf } from "../../verdict/owners.ts";
+import { nameOf } from "../../verdict/owners.ts";
 import { because } from "../../verdict/reason.ts";
-import { describeShortfall, type Shortfall } from "../../verdict/repair.ts";
+import { subjectOf } from "../../verdict/removal.ts";
+import { describeMissing, type MissingRules } from "../../verdict/repair.ts";
 import type { Command } from "../command.ts";
-import { UsageError } from "../command.ts";
+import { UsageError } from "../exit.ts";
 import { lookedAtLines, surveyWarnings } from "../render/survey.ts";
 import { report } from "../render/text.ts";
 
@@ -24,35 +25,37 @@ export default {
     if (context.flags.services) return (await import("../repair-services.ts")).repairServices(context);
     if (context.flags.kubeconfig) throw new UsageError("--kubeconfig is for --services");
     const dryRun = context.flags["dry-run"] ?? false;
-    const survey = await surveyNode(context, "entries");
-    const shortfalls = await findShortfalls(context, survey);
-    const due = shortfalls.filter(({ bar }) => !bar);
+    const survey = await surveyNode(context, "withMasquerade");
+    const allMissing = await findMissingRules(context, survey);
+    const due = allMissing.filter(({ blockedBy }) => !blockedBy);
     const outcome = emptyOutcome();
     const repairs = dryRun ? [] : await repair(context, due, outcome);
-    const repaired = repairs.flatMap(({ shortfall, failure }) => (failure ? [] : shortfall));
+    const repaired = repairs.flatMap(({ missing, failure }) => (failure ? [] : missing));
     const planned = dryRun ? due : [];
-    const sentence = (verb: string) => (shortfall: Shortfall) =>
-      `${verb} ${nameOf(shortfall.judgement.owner)}: ${describeShortfall(shortfall)}`;
-    const barred = shortfalls.flatMap(({ bar, judgement }) =>
-      bar ? because(bar.code, `the rules of ${nameOf(judgement.owner)} are left missing: ${bar.reason}`) : [],
+    const sentence = (verb: string) => (missing: MissingRules) =>
+      `${verb} ${nameOf(missing.judgement.owner)}: ${describeMissing(missing)}`;
+    const blocked = allMissing.flatMap(({ blockedBy, judgement }) =>
+      blockedBy
+        ? because(blockedBy.code, `the rules of ${nameOf(judgement.owner)} are left missing: ${blockedBy.reason}`)
+        : [],
     );
 
     return report(context, {
-      json: { dryRun, repaired: repaired.map(shortfallJson), planned: planned.map(shortfallJson) },
+      json: { dryRun, repaired: repaired.map(missingJson), planned: planned.map(missingJson) },
       lines: () => [
         ...planned.map(sentence("Would repair")),
         ...repaired.map(sentence("Repaired")),
         ...(planned.length + repairs.length === 0 ? ["Found nothing to repair.", "", ...lookedAtLines(survey)] : []),
       ],
       problems: [...readFailures(survey), ...problemsOf(outcome), ...repairFailures(repairs)],
-      warnings: [...barred, ...outcome.warnings, ...surveyWarnings(survey)],
+      warnings: [...blocked, ...outcome.warnings, ...surveyWarnings(survey)],
     });
   },
 } satisfies Command;
 
-const shortfallJson = ({ record, forwards, gaps, unmasqueraded }: Shortfall) => ({
+const missingJson = ({ record, forwards, missingSharedRules, unmasqueraded }: MissingRules) => ({
   ...subjectOf(record),
   forwards,
-  gaps: gaps.map(({ gap }) => gap),
+  gaps: missingSharedRules.map(({ rule }) => rule),
   unmasqueraded: unmasqueraded.map(withoutPrefix),
 });

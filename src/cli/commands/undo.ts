@@ -1,7 +1,7 @@
 import { describePorts } from "../../cni/ports.ts";
 import { distinct } from "../../host/collections.ts";
 import { shortId } from "../../host/text.ts";
-import { emptyOutcome, withoutRepeats } from "../../sweep/outcome.ts";
+import { emptyOutcome, removalsWith, withoutRepeats } from "../../sweep/outcome.ts";
 import { toPublic } from "../../sweep/stored.ts";
 import { changesSinceAdd, undo, undoKeyOf } from "../../sweep/undo.ts";
 import type { Command } from "../command.ts";
@@ -36,13 +36,13 @@ export default {
     const allowed = restorations.flatMap(({ removal, refusal }) => (refusal ? [] : removal));
     const refusals = withoutRepeats(restorations.flatMap(({ refusal }) => refusal ?? []));
     const notices = withoutRepeats(restorations.flatMap((each) => (!each.refusal && each.notice) || []));
-    const shown = dryRun ? allowed : outcome.putBack;
+    const shown = dryRun ? allowed : removalsWith(outcome, "put-back");
     const reversed = dryRun ? reorders : outcome.reordered;
     const handle = [...removals, ...reorders][0]?.id ? shortId(key) : key;
     return report(context, {
       json: {
         dryRun,
-        putBack: outcome.putBack.map(toPublic),
+        putBack: removalsWith(outcome, "put-back").map(toPublic),
         planned: dryRun ? allowed.map(toPublic) : [],
         reversed,
         refusals,

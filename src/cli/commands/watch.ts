@@ -7,10 +7,11 @@ import { yieldWhenStarved } from "../../host/starvation.ts";
 import type { Api } from "../../kube/api.ts";
 import { nodeBearer, podBearer, removeCondition, removeLeftCondition } from "../../kube/condition.ts";
 import { nodeNameOf } from "../../kube/credentials.ts";
-import { problemsOf } from "../../sweep/outcome.ts";
+import { problemsOf, removalsWith } from "../../sweep/outcome.ts";
 import { requireApi } from "../cluster.ts";
-import { type Command, EXIT, UsageError } from "../command.ts";
+import type { Command } from "../command.ts";
 import { type Context, openContext } from "../context.ts";
+import { EXIT, UsageError } from "../exit.ts";
 import { keysOf } from "../flags.ts";
 import { untilSignalled } from "../signals.ts";
 
@@ -123,9 +124,14 @@ async function runWatch({ flags, store }: Context, stopped: AbortSignal, surroun
   };
 
   if (flags.once) {
-    const { outcome, snapshot } = await watchOnce(watch);
+    const { outcome, status } = await watchOnce(watch);
     const errors = problemsOf(outcome).length;
-    log.write({ event: "sweep", owners: snapshot?.verdicts.length, removed: outcome.removed.length, errors });
+    log.write({
+      event: "sweep",
+      owners: status?.verdicts.length,
+      removed: removalsWith(outcome, "removed").length,
+      errors,
+    });
     return errors > 0 ? EXIT.trouble : EXIT.ok;
   }
   log.write({ event: "start", intervalSeconds: interval / 1000, listening: server?.listening });

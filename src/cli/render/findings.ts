@@ -1,7 +1,7 @@
 // A diagnosis for somebody under stress: one entry for each cause, the gravest first, and a few of each kind.
 
 import { describePod } from "../../cni/args.ts";
-import type { Finding, Note } from "../../doctor/findings.ts";
+import { FINDINGS, type Finding, type Note } from "../../doctor/findings.ts";
 import { distinct } from "../../host/collections.ts";
 import { shortId } from "../../host/text.ts";
 import { indent } from "./text.ts";
@@ -9,12 +9,9 @@ import { indent } from "./text.ts";
 const ENTRIES_PER_KIND = 3;
 const LINES_PER_ENTRY = 3;
 
-/** Findings that one container causes, which one step mends. */
-const ONE_CAUSE = ["shadowed", "stale", "leaked-namespace", "leaked-lease", "unsure", "held"];
-
 export function findingLines(findings: Finding[], isVerbose: boolean): string[] {
   const causeOf = (finding: Finding) =>
-    (ONE_CAUSE.includes(finding.code) && (finding.causedBy ?? finding.id)) ||
+    (FINDINGS[finding.code].isOwners && (finding.causedBy ?? finding.id)) ||
     (finding.id ? `${finding.code} ${finding.id} ${finding.fix}` : finding);
   const entries = [...Map.groupBy(findings, causeOf).values()];
   return [...Map.groupBy(entries, ([first]) => first?.code)].flatMap(([code, kind]) => {

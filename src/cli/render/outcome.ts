@@ -3,9 +3,9 @@
 import type { Forward } from "../../cni/ports.ts";
 import { distinct } from "../../host/collections.ts";
 import { count, shortId } from "../../host/text.ts";
-import { lastingRemovals, type Outcome } from "../../sweep/outcome.ts";
+import { type Outcome, problemsOf, removalsWith } from "../../sweep/outcome.ts";
 import { handleOfRemoval } from "../../verdict/leftovers.ts";
-import type { Removal } from "../../verdict/plan.ts";
+import type { Removal } from "../../verdict/removal.ts";
 import type { Reorder } from "../../verdict/reorder.ts";
 import { describeRemoval, removalLines } from "./owners.ts";
 import { firstOf, indent } from "./text.ts";
@@ -18,10 +18,10 @@ export function outcomeLines(
   flushed: Forward[],
   { dryRun, verbose }: { dryRun: boolean; verbose: boolean },
 ): string[] {
-  const { withheld, putBack, deferred, reordered, withheldReorders, failed, problems } = outcome;
-  const gone = lastingRemovals(outcome);
+  const { reordered, withheldReorders } = outcome;
+  const gone = removalsWith(outcome, "removed");
   const behind = ({ id = "", reason }: Reorder) => `the rules of ${shortId(id)} behind a live pod's: ${reason}.`;
-  const planned = withheld.flatMap((removal) => [
+  const planned = removalsWith(outcome, "withheld").flatMap((removal) => [
     `Would remove for ${label(removal)}, since ${removal.reason}: ${describeRemoval(removal)}`,
     ...(verbose ? indent(removalLines(removal)) : []),
   ]);
@@ -34,11 +34,13 @@ export function outcomeLines(
       verbose,
     ),
     ...firstOf(
-      putBack.map((removal) => `Put back the rules of ${label(removal)}: ${removal.reason}.`),
+      removalsWith(outcome, "put-back").map((removal) => `Put back the rules of ${label(removal)}: ${removal.reason}.`),
       verbose,
     ),
     ...firstOf(
-      deferred.map((removal) => `Left the rules of ${label(removal)} for now: a CNI call for it is under way.`),
+      removalsWith(outcome, "deferred").map(
+        (removal) => `Left the rules of ${label(removal)} for now: a CNI call for it is under way.`,
+      ),
       verbose,
     ),
     ...firstOf(
@@ -55,9 +57,7 @@ export function outcomeLines(
       : []),
     ...totals(gone),
   ];
-  return lines.length > 0
-    ? lines
-    : [failed.length + problems.length > 0 ? "Nothing was removed." : "Nothing to remove."];
+  return lines.length > 0 ? lines : [problemsOf(outcome).length > 0 ? "Nothing was removed." : "Nothing to remove."];
 }
 
 function totals(gone: Removal[]): string[] {

@@ -1,12 +1,12 @@
 import { describePod } from "../../cni/args.ts";
 import type { Lease } from "../../cni/attachment.ts";
 import { describeForward, describePort } from "../../cni/ports.ts";
-import { describeTable, forwardsOf } from "../../firewall/rules.ts";
 import { distinct } from "../../host/collections.ts";
 import { abridge } from "../../host/text.ts";
 import { type Judgement, VERDICTS } from "../../verdict/judge.ts";
 import { handleOf } from "../../verdict/owners.ts";
-import type { Removal } from "../../verdict/plan.ts";
+import type { Removal } from "../../verdict/removal.ts";
+import { describeTable, forwardsOf } from "../../writers/rules.ts";
 import { table } from "./text.ts";
 
 const portsOf = ({ owner }: Judgement) => distinct(forwardsOf(owner.groups).map(describePort));

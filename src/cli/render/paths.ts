@@ -1,27 +1,27 @@
 import { describePort } from "../../cni/ports.ts";
-import { describeOutcome, describeProbe, describeStep } from "../../doctor/describe-path.ts";
-import type { Path, Question } from "../../doctor/paths.ts";
-import { answerOf } from "../../doctor/paths.ts";
+import { describeOutcome, describeProbe, describeStep } from "../../trace/describe.ts";
+import type { Path, TraceRequest } from "../../trace/ports.ts";
+import { answerOf } from "../../trace/ports.ts";
 import { indent } from "./text.ts";
 
 export interface Followed {
-  question: Question;
+  request: TraceRequest;
   path: Path;
 }
 
 /** Addresses at which a port fares alike are told as one. */
 export function pathLines(followed: Followed[]): string[] {
-  const told = ({ question, path }: Followed) => [
-    describeOutcome(path, question.target),
-    ...path.fate.steps.map(describeStep),
+  const told = ({ request, path }: Followed) => [
+    describeOutcome(path, request.target),
+    ...path.result.steps.map(describeStep),
   ];
-  return [...Map.groupBy(followed, (each) => `${describePort(each.question)} ${told(each).join()}`).values()].flatMap(
+  return [...Map.groupBy(followed, (each) => `${describePort(each.request)} ${told(each).join()}`).values()].flatMap(
     (alike) =>
       alike.slice(0, 1).flatMap((first) => {
         const [outcome, ...steps] = told(first);
         const from = alike.map(({ path }) => `for ${describeProbe(path.probe)}`);
         return [
-          `${describePort(first.question)} ${outcome}`,
+          `${describePort(first.request)} ${outcome}`,
           ...indent([...from, ...steps.map((step, index) => `${index + 1}. ${step}`)]),
           "",
         ];
@@ -29,14 +29,14 @@ export function pathLines(followed: Followed[]): string[] {
   );
 }
 
-export function pathJson({ question: { target }, path }: Followed) {
-  const { probe, outcome, fate } = path;
+export function pathJson({ request: { target }, path }: Followed) {
+  const { probe, outcome, result } = path;
   return {
     ...probe,
     id: target?.judgement.owner.id,
     answer: answerOf(path),
     outcome,
-    to: { address: fate.address, port: fate.port },
-    steps: fate.steps,
+    to: { address: result.address, port: result.port },
+    steps: result.steps,
   };
 }

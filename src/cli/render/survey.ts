@@ -4,7 +4,7 @@ import { contentOf } from "../../host/reading.ts";
 import { count } from "../../host/text.ts";
 import { describeRuntime } from "../../runtimes/runtime.ts";
 import type { Trouble } from "../../sweep/outcome.ts";
-import { nodeGap } from "../../verdict/coverage.ts";
+import { nodeBlindSpot } from "../../verdict/coverage.ts";
 import type { Facts } from "../../verdict/facts.ts";
 import type { Survey } from "../../verdict/inquiry.ts";
 import { table } from "./text.ts";
@@ -21,7 +21,7 @@ export function lookedAt({ facts }: Survey) {
     cachedResults: facts.cache.length,
     // Our own is one of them.
     namespaces: facts.view ? facts.namespaces.length + 1 : 0,
-    partialView: nodeGap(facts)?.reason,
+    partialView: nodeBlindSpot(facts)?.reason,
     runtimes: answersOf(facts).map((answer) => {
       const { runtime, socket, outcome } = answer;
       return {

@@ -3,8 +3,8 @@
 import { distinct } from "../../host/collections.ts";
 import { jsonLine, printable } from "../../host/text.ts";
 import type { Trouble } from "../../sweep/outcome.ts";
-import { EXIT } from "../command.ts";
 import type { Context } from "../context.ts";
+import { EXIT } from "../exit.ts";
 import { coloured } from "./colour.ts";
 
 export function table(rows: string[][]): string[] {

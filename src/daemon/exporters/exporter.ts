@@ -1,13 +1,13 @@
 import type { JournalEntry, JournalEvent } from "../../store/formats.ts";
 import type { Store } from "../../store/store.ts";
 import type { Outcome } from "../../sweep/outcome.ts";
-import type { Snapshot } from "../round.ts";
+import type { NodeStatus } from "../round.ts";
 
 export interface RoundReport {
   store: Store;
   outcome: Outcome;
   /** Undefined if the round broke off. */
-  snapshot?: Snapshot;
+  status?: NodeStatus;
   /** The decisions that anybody has journalled since the last round, this watch too. */
   journalled: JournalEntry[];
 }

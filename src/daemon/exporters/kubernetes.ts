@@ -42,18 +42,18 @@ export function kubernetesExporter(stopped: AbortSignal, api: Api, node: string,
   ];
 
   return {
-    roundEnded({ snapshot, journalled, outcome }) {
-      const [findings, now] = [snapshot?.findings ?? [], performance.now()];
+    roundEnded({ status, journalled, outcome }) {
+      const [findings, now] = [status?.findings ?? [], performance.now()];
       const since = (identity: string) => firstSeen.get(identity) ?? now;
       const lasting = findings.filter((finding) => now - since(identityOf(finding)) >= LASTING_MS);
       // A round that broke off has not shown that any finding is over.
-      if (snapshot) {
+      if (status) {
         firstSeen = new Map(findings.map(identityOf).map((identity) => [identity, since(identity)]));
         recorder.hold(findingNotices(lasting));
       }
       for (const { notice, time } of changeNotices(journalled)) recorder.record(notice, time);
-      const doubt = snapshot ? snapshot.doubt : outcome.problems.find(({ code }) => code === "cut-short")?.reason;
-      condition = conditionOf(findings, lasting, doubt, snapshot?.protection) ?? condition;
+      const doubt = status ? status.doubt : outcome.problems.find(({ code }) => code === "cut-short")?.reason;
+      condition = conditionOf(findings, lasting, doubt, status?.protection) ?? condition;
       for (const { start } of senders) void start();
     },
     trouble: () => senders.flatMap(({ failure }) => failure() ?? []).join("; ") || undefined,

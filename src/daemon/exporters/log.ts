@@ -3,7 +3,7 @@ import { attempt } from "../../host/attempt.ts";
 import type { Stdio } from "../../host/stdio.ts";
 import { count, jsonLine } from "../../host/text.ts";
 import type { JournalEvent } from "../../store/formats.ts";
-import { problemsOf } from "../../sweep/outcome.ts";
+import { problemsOf, removalsWith } from "../../sweep/outcome.ts";
 import { toStored } from "../../sweep/stored.ts";
 import type { Exporter } from "./exporter.ts";
 
@@ -47,17 +47,17 @@ export function logExporter({ write, trouble }: Log): Exporter {
     changed(events) {
       for (const event of events) if (!event.event.startsWith("would-")) write(lineOf(event));
     },
-    roundEnded({ outcome, snapshot, journalled }) {
+    roundEnded({ outcome, status, journalled }) {
       for (const entry of journalled)
         if (entry.trigger !== "watch") write({ time: entry.time, ...lineOf(entry, entry.trigger) });
 
-      const { findings = [], unchecked = [], protection } = snapshot ?? {};
+      const { findings = [], unchecked = [], protection } = status ?? {};
       const isSweepOnly = protection && protection.state !== "protected" && protection.state !== "unprotected";
       const lines: { event: string; reason?: string; id?: string }[] = [
         ...problemsOf(outcome).map(({ code, reason }) => ({ event: "error", reason, reasonCode: code })),
         ...outcome.warnings.map(({ code, reason }) => ({ event: "warning", reason, reasonCode: code })),
         ...(isSweepOnly ? [{ event: "no-entry", reason: protection.reason }] : []),
-        ...outcome.withheld.map((removal) => lineOf({ event: "would-remove", ...toStored(removal) })),
+        ...removalsWith(outcome, "withheld").map((removal) => lineOf({ event: "would-remove", ...toStored(removal) })),
         ...outcome.withheldReorders.map((reorder) => lineOf({ event: "would-reorder", ...reorder })),
         ...findings.map(({ message, details, evidence, ...rest }) => ({ event: "finding", reason: message, ...rest })),
         ...unchecked.map((reason) => ({ event: "unchecked", reason })),

@@ -2,47 +2,14 @@
 
 import { describePod } from "../../cni/args.ts";
 import { describePorts } from "../../cni/ports.ts";
-import { type Finding, identityOf } from "../../doctor/findings.ts";
+import { FINDINGS, type Finding, identityOf } from "../../doctor/findings.ts";
 import type { Protection } from "../../doctor/protection.ts";
 import { distinctBy } from "../../host/collections.ts";
 import { abridge, count, shortId } from "../../host/text.ts";
 import type { Condition } from "../../kube/condition.ts";
 import type { Notice } from "../../kube/events.ts";
 import type { JournalEntry } from "../../store/formats.ts";
-import type { Subject } from "../../verdict/owners.ts";
-
-export const REASONS: Record<Finding["code"], string> = {
-  shadowed: "HostPortShadowed",
-  intercepted: "HostPortIntercepted",
-  blocked: "HostPortBlocked",
-  missing: "HostPortRulesMissing",
-  "no-portmap": "HostPortNotServed",
-  "service-drift": "ServiceRulesDrift",
-  "proxy-cidr-drift": "ProxyCIDRDrift",
-  "pinned-flow": "UDPFlowPinned",
-  "range-full": "PodRangeFull",
-  "duplicate-address": "DuplicatePodAddress",
-  "bypassed-cni": "CNIBypassed",
-  "wrong-network": "WrongPodNetwork",
-  "cidr-drift": "PodCIDRDrift",
-  conflict: "HostPortConflict",
-  stale: "StaleRules",
-  "split-backend": "SplitFirewallBackend",
-  "bad-config": "BadCNIConfig",
-  misordered: "LedgerMisordered",
-  "not-in-chain": "LedgerNotInChain",
-  lapsed: "LedgerLapsed",
-  "tool-missing": "CNIToolMissing",
-  "bad-cache": "BadCNICache",
-  "runtime-unreachable": "RuntimeUnreachable",
-  "leaked-namespace": "LeakedNamespace",
-  "leaked-lease": "LeakedLease",
-  unsure: "OwnerUnsure",
-  held: "RulesHeld",
-};
-
-/** With any of these, a live pod does not get the packets of its hostPort. */
-const DEAD_PORT: Finding["code"][] = ["shadowed", "intercepted", "blocked", "missing", "no-portmap", "conflict"];
+import type { Subject } from "../../verdict/removal.ts";
 
 /** Past so many of one reason, the rest share an Event. */
 const OF_A_REASON = 3;
@@ -54,7 +21,12 @@ const sentenceOf = (finding: Finding) => [whose(finding), finding.message].filte
 export function findingNotices(findings: Finding[]): Map<string, Notice> {
   const notices = new Map<string, Notice>();
   for (const [code, ofCode] of Map.groupBy(findings, (finding) => finding.code)) {
-    const notice = (note: string): Notice => ({ type: "Warning", action: "Diagnose", reason: REASONS[code], note });
+    const notice = (note: string): Notice => ({
+      type: "Warning",
+      action: "Diagnose",
+      reason: FINDINGS[code].reason,
+      note,
+    });
     const causes = [...Map.groupBy(ofCode, identityOf)];
     for (const [identity, same] of causes.slice(0, OF_A_REASON))
       notices.set(identity, notice(`${abridge(same.map(sentenceOf), 3, "; ")}. Fix: ${same[0]?.fix}`));
@@ -138,10 +110,10 @@ export function conditionOf(
   doubt?: string,
   protection?: Protection,
 ): Condition | undefined {
-  const isDeadPort = ({ code }: Finding) => DEAD_PORT.includes(code);
+  const isDeadPort = ({ code }: Finding) => FINDINGS[code].isDeadPort;
   const dead = lasting.filter(isDeadPort);
   if (dead[0])
-    return { status: "True", reason: REASONS[dead[0].code], message: abridge(dead.map(sentenceOf), 3, "; ") };
+    return { status: "True", reason: FINDINGS[dead[0].code].reason, message: abridge(dead.map(sentenceOf), 3, "; ") };
   if (findings.some(isDeadPort)) return undefined;
   if (doubt) return { status: "Unknown", reason: "NotChecked", message: doubt };
   if (protection?.state === "needless")

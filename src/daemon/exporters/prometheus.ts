@@ -1,14 +1,14 @@
 import { Counter, Gauge, Registry } from "@prometheus-io/client";
 import manifest from "../../../package.json" with { type: "json" };
-import { FINDING_CODES, SERVICE_CODES } from "../../doctor/findings.ts";
+import { FINDINGS } from "../../doctor/findings.ts";
 import type { Store } from "../../store/store.ts";
 import { VERDICTS } from "../../verdict/judge.ts";
-import type { Snapshot } from "../round.ts";
+import type { NodeStatus } from "../round.ts";
 
 export const CONTENT_TYPE = Registry.PROMETHEUS_CONTENT_TYPE;
 
 /** Counters and times come from the data directory, so they take in plugin calls and survive a restart. */
-export function collectMetrics(store: Store, snapshot?: Snapshot): Registry {
+export function collectMetrics(store: Store, status?: NodeStatus): Registry {
   const registry = new Registry();
   const about = (name: string, help: string, ...labelNames: string[]) => ({
     name,
@@ -34,30 +34,31 @@ export function collectMetrics(store: Store, snapshot?: Snapshot): Registry {
   ).set(stamp?.time ? Date.parse(stamp.time) / 1000 : 0);
   new Gauge(about("ledger_sweep_duration_seconds", "How long that sweep took.")).set(stamp?.seconds ?? 0);
   new Gauge(about("ledger_info", "The version, and the mode of the main network.", "version", "mode")).set(
-    { version: manifest.version, mode: snapshot?.mode ?? "unknown" },
+    { version: manifest.version, mode: status?.mode ?? "unknown" },
     1,
   );
-  const state = snapshot?.protection.state;
+  const state = status?.protection.state;
   // Where no entry is called for, a zero would be a false alarm.
   if (state !== "needless" && state !== "declined")
     new Gauge(about("ledger_in_chain", "1 if the entry is known to be in the chain, and the plugin to run.")).set(
       Number(state === "protected"),
     );
-  if (!snapshot) return registry;
+  if (!status) return registry;
 
   const owners = new Gauge(
     about("ledger_owners", "Containers with rules, a record or a lease, by verdict.", "verdict"),
   );
-  for (const verdict of VERDICTS) owners.set({ verdict }, snapshot.verdicts.filter((each) => each === verdict).length);
+  for (const verdict of VERDICTS) owners.set({ verdict }, status.verdicts.filter((each) => each === verdict).length);
   const findings = new Gauge(about("ledger_findings", "What ledger doctor would report, by code.", "code"));
-  const { servicesChecked } = snapshot;
+  const { servicesChecked } = status;
   if (servicesChecked !== undefined)
     new Gauge(about("ledger_services_checked", "Services that were compared with kube-proxy's rules.")).set(
       servicesChecked,
     );
   // A zero would say that there is none, where nobody has looked.
-  for (const code of FINDING_CODES.filter((each) => servicesChecked || !SERVICE_CODES.includes(each)))
-    findings.set({ code }, snapshot.findings.filter((finding) => finding.code === code).length);
-  new Gauge(about("ledger_unchecked", "Checks that could not run.")).set(snapshot.unchecked.length);
+  for (const [code, { isServices }] of Object.entries(FINDINGS))
+    if (servicesChecked || !isServices)
+      findings.set({ code }, status.findings.filter((finding) => finding.code === code).length);
+  new Gauge(about("ledger_unchecked", "Checks that could not run.")).set(status.unchecked.length);
   return registry;
 }

@@ -12,7 +12,7 @@ export async function metricsServer(address: Address, store: Store, patienceMs: 
     "/healthz": () => probePage(patience() > 0 ? undefined : "no round has ended lately"),
     "/readyz": () => (latest ? readiness(latest) : probePage("no round has ended yet")),
     "/metrics": async () => {
-      const body = await collectMetrics(latest?.store ?? store, latest?.snapshot).metrics();
+      const body = await collectMetrics(latest?.store ?? store, latest?.status).metrics();
       return { status: 200, body, type: CONTENT_TYPE };
     },
   });
@@ -24,10 +24,10 @@ export async function metricsServer(address: Address, store: Store, patienceMs: 
 }
 
 /** A rollout stops at a pod that is not ready, so this asks whether our own release works here, not whether the node is well. */
-function readiness({ outcome, snapshot }: RoundReport): Page {
+function readiness({ outcome, status }: RoundReport): Page {
   const failure = outcome.problems.find(({ code }) => code === "install-failed" || code === "cut-short");
-  if (failure || !snapshot) return probePage(failure?.reason ?? "the round broke off");
-  const { protection, unread } = snapshot;
+  if (failure || !status) return probePage(failure?.reason ?? "the round broke off");
+  const { protection, unread } = status;
   if (protection.state === "unprotected") return probePage(protection.reason);
   if (protection.state === "protected" || (unread && protection.state !== "needless")) return probePage(unread);
   return { status: 200, body: `ok, ${protection.reason}\n` };

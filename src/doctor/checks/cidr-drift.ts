@@ -1,14 +1,17 @@
 import { inSubnets, subnetOf } from "../../cni/address.ts";
 import type { Conflist } from "../../cni/conflist.ts";
-import { addressingOf } from "../../cni/ipam.ts";
+import type { Addressing } from "../../cni/ipam.ts";
 import { addressesOf } from "../../store/record.ts";
 import type { Survey } from "../../verdict/inquiry.ts";
-import { subjectOf } from "../../verdict/owners.ts";
-import { forEachNetwork } from "../chains-in-use.ts";
-import type { Check, Finding } from "../findings.ts";
+import { subjectOf } from "../../verdict/removal.ts";
+import type { Finding } from "../findings.ts";
+import { needing, withReading } from "../snapshot.ts";
 
-export const checkSubnets: Check = (survey, { cni }) =>
-  forEachNetwork("cidr-drift", survey, cni().chains, (chain) => driftIn(chain, survey));
+export const checkSubnets = needing(["networks"], (survey, { networks }) =>
+  networks.flatMap(({ chain, addressing }) =>
+    withReading(`cidr-drift of ${chain.name}`, addressing, (known) => (known ? driftIn(chain, known, survey) : [])),
+  ),
+);
 
 /** Each with the addresses that it has now. */
 export const livePodsOn = (network: string, { judgements }: Survey) =>
@@ -19,11 +22,7 @@ export const livePodsOn = (network: string, { judgements }: Survey) =>
       return { owner, addresses: known.filter((address) => !outdated.includes(address)) };
     });
 
-/** Throws if the subnet that is configured cannot be read. */
-function driftIn(conflist: Conflist, survey: Survey): Finding[] {
-  const layout = addressingOf(conflist);
-  if (!layout) return [];
-  const { subnets, source, bridge } = layout;
+function driftIn(conflist: Conflist, { subnets, source, bridge }: Addressing, survey: Survey): Finding[] {
   const isConfigured = inSubnets(subnets);
   const outside = (addresses: string[]) => addresses.filter((address) => !isConfigured(address));
   const about = { code: "cidr-drift" as const, evidence: [`${source} gives ${subnets.join(", ")}`] };

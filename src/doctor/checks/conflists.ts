@@ -4,18 +4,14 @@ import { SUPPORTED_VERSIONS } from "../../cni/versions.ts";
 import type { Chain } from "../../config/chains.ts";
 import { ledgerDropIns } from "../../config/chains.ts";
 import { describeUnknownKey, parseSettings } from "../../config/settings.ts";
-import { contentOf } from "../../host/reading.ts";
-import { processName } from "../../netns/processes.ts";
 import { hasHostPorts } from "../../verdict/owners.ts";
 import { chainsInUse, describeChain, installCommand } from "../chains-in-use.ts";
-import type { Check, Finding, Result } from "../findings.ts";
+import type { Finding, Result } from "../findings.ts";
+import { needing } from "../snapshot.ts";
 
-export const checkConflists: Check = (survey, { cni, layout }) => {
-  const { confDir, chains, invalid } = cni();
-  // Nomad's chain is compiled in, and shows in the result cache only while it has an allocation.
-  const runsNomad = () =>
-    contentOf(survey.facts.evidence.processes)?.hostPids.some((pid) => processName(pid) === "nomad");
-  if (chains.length + invalid.length === 0 && !runsNomad())
+export const checkConflists = needing(["config"], (survey, { config }) => {
+  const { confDir, chains, invalid, runsNomad, loadsDropIns } = config;
+  if (chains.length + invalid.length === 0 && !runsNomad)
     throw new Error(`${confDir} has none; name the directory with --conf-dir`);
   const withPorts = new Set(survey.judgements.flatMap(({ owner }) => (hasHostPorts(owner) ? owner.network : [])));
   const inUse = chainsInUse(survey, chains);
@@ -23,12 +19,12 @@ export const checkConflists: Check = (survey, { cni, layout }) => {
   return [
     ...invalid.map(({ path, why, network, isActive }): Result => {
       const about = { network, message: `${path} is not a valid CNI configuration`, evidence: [why] };
-      const isUsed = isActive || (layout.loadsDropIns !== false && inUse.some(({ name }) => name === network));
+      const isUsed = isActive || (loadsDropIns !== false && inUse.some(({ name }) => name === network));
       return isUsed ? { code: "bad-config", ...about, fix: `edit ${path}` } : { note: "unused-config", ...about };
     }),
     ...chains.flatMap((chain) => (chain.kind === "cached" ? [] : findingsOn(chain, exposed.includes(chain)))),
   ];
-};
+});
 
 function findingsOn(chain: Chain, isExposed: boolean): Finding[] {
   const { name: network, path } = chain;

@@ -1,14 +1,16 @@
 // Findings about owners that want the same port.
 
 import { describeForward } from "../../cni/ports.ts";
-import { describeTable } from "../../firewall/rules.ts";
 import { contestsOf, isLiveContender } from "../../verdict/contests.ts";
-import { nameOf, subjectOf } from "../../verdict/owners.ts";
+import { nameOf } from "../../verdict/owners.ts";
 import { mayPass } from "../../verdict/passing.ts";
+import { subjectOf } from "../../verdict/removal.ts";
+import { describeTable } from "../../writers/rules.ts";
 import { evidenceOf, forceCommand, portOf, whatWouldSettle } from "../advice.ts";
-import type { Check, Finding } from "../findings.ts";
+import type { Finding } from "../findings.ts";
+import { needing } from "../snapshot.ts";
 
-export const checkContests: Check = (survey) =>
+export const checkContests = needing([], (survey) =>
   contestsOf(survey).flatMap(({ table, contenders }) =>
     contenders.flatMap((loser): Finding[] => {
       const winner = loser.beatenBy;
@@ -36,4 +38,5 @@ export const checkContests: Check = (survey) =>
       const message = `${port} is blocked by ${isUnsure ? "a pod that may be dead" : "a dead pod"}, ${nameOf(judgement.owner)}`;
       return [{ code: "shadowed", ...about, causedBy: judgement.owner.id, message, fix }];
     }),
-  );
+  ),
+);

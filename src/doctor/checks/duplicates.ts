@@ -1,11 +1,13 @@
 import { count } from "../../host/text.ts";
 import { isNested } from "../../verdict/claims.ts";
 import { describeNetns } from "../../verdict/coverage.ts";
-import { nameOf, subjectOf } from "../../verdict/owners.ts";
-import type { Check, Finding } from "../findings.ts";
+import { nameOf } from "../../verdict/owners.ts";
+import { subjectOf } from "../../verdict/removal.ts";
+import type { Finding } from "../findings.ts";
+import { needing } from "../snapshot.ts";
 
 /** It happens when host-local's files are lost under running pods. */
-export const checkDuplicates: Check = ({ judgements, facts }) => {
+export const checkDuplicates = needing([], ({ judgements, facts }) => {
   const live = judgements.filter(({ verdict }) => verdict === "live");
   const claims = live.flatMap(({ owner, outdated }) =>
     owner.addresses.flatMap((address) => (outdated.includes(address) ? [] : { address, owner })),
@@ -37,4 +39,4 @@ export const checkDuplicates: Check = ({ judgements, facts }) => {
       ];
     },
   );
-};
+});

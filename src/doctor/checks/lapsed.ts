@@ -1,10 +1,9 @@
 import { ledgerEntryOf } from "../../config/chains.ts";
-import { watchedMode } from "../../store/heartbeat.ts";
-import type { Check } from "../findings.ts";
+import { needing } from "../snapshot.ts";
 
-export const checkLapsed: Check = ({ facts }, { cni, store }) => {
-  const chain = cni().chains.find((each) => each.kind !== "cached" && ledgerEntryOf(each)?.requireWatch === true);
-  if (!chain || watchedMode(store, facts.now)) return [];
+export const checkLapsed = needing(["config", "watchedMode"], (_, { config, watchedMode }) => {
+  const chain = config.chains.find((each) => each.kind !== "cached" && ledgerEntryOf(each)?.requireWatch === true);
+  if (!chain || watchedMode) return [];
   return [
     {
       code: "lapsed",
@@ -14,4 +13,4 @@ export const checkLapsed: Check = ({ facts }, { cni, store }) => {
       fix: "bring the pod back; or ledger uninstall; or ledger install, to keep it without the DaemonSet",
     },
   ];
-};
+});

@@ -1,16 +1,17 @@
 import { familyOf } from "../../cni/address.ts";
 import { describePort } from "../../cni/ports.ts";
-import { portKey } from "../../firewall/rules.ts";
 import { indexBy } from "../../host/collections.ts";
-import { readListeners } from "../../netns/listeners.ts";
-import { nameOf, subjectOf } from "../../verdict/owners.ts";
-import type { Check, Note } from "../findings.ts";
-import { liveQuestions } from "../paths.ts";
+import { liveRequests } from "../../trace/ports.ts";
+import { nameOf } from "../../verdict/owners.ts";
+import { subjectOf } from "../../verdict/removal.ts";
+import { portKey } from "../../writers/rules.ts";
+import type { Note } from "../findings.ts";
+import { needing } from "../snapshot.ts";
 
 /** The DNAT comes first, so a server on the host gets none of the packets for a pod's hostPort. */
-export const checkListeners: Check = (survey) => {
-  const listenersOn = indexBy(readListeners(), ({ protocol, hostPort }) => [portKey(protocol, hostPort)]);
-  const notes = liveQuestions(survey).flatMap(({ target: { forward, judgement } }): Note[] => {
+export const checkListeners = needing(["listeners"], (survey, { listeners }) => {
+  const listenersOn = indexBy(listeners, ({ protocol, hostPort }) => [portKey(protocol, hostPort)]);
+  const notes = liveRequests(survey).flatMap(({ target: { forward, judgement } }): Note[] => {
     const listener = listenersOn(portKey(forward.protocol, forward.hostPort)).find(
       ({ hostIP }) =>
         !hostIP || (forward.hostIP ? hostIP === forward.hostIP : familyOf(hostIP) === familyOf(forward.address)),
@@ -28,4 +29,4 @@ export const checkListeners: Check = (survey) => {
       : [];
   });
   return [...new Map(notes.map((note) => [note.message, note])).values()];
-};
+});

@@ -1,29 +1,30 @@
 import { FAMILIES } from "../../cni/address.ts";
-import { whyUnclear } from "../../firewall/rules.ts";
 import { shortId } from "../../host/text.ts";
-import { findShortfalls } from "../../sweep/repair.ts";
-import { nameOf, subjectOf } from "../../verdict/owners.ts";
-import { describeShortfall, liveAttachments, type Shortfall } from "../../verdict/repair.ts";
-import type { Check, Finding } from "../findings.ts";
+import { nameOf } from "../../verdict/owners.ts";
+import { subjectOf } from "../../verdict/removal.ts";
+import { describeMissing, liveAttachments, type MissingRules } from "../../verdict/repair.ts";
+import { whyUnclear } from "../../writers/rules.ts";
+import type { Finding } from "../findings.ts";
+import { needing } from "../snapshot.ts";
 
-export const checkMissingRules: Check = async (survey, env) => {
-  const unclear = liveAttachments(survey, env.cni().chains, () => undefined).flatMap(({ record, judgement }) =>
+export const checkMissingRules = needing(["config", "missingRules"], (survey, { config, missingRules }) => {
+  const unclear = liveAttachments(survey, config.chains, () => undefined).flatMap(({ record, judgement }) =>
     FAMILIES.flatMap((family) => {
       const why = whyUnclear(survey.facts.evidence.rules, record, family);
       return why ? { unchecked: `the rules of ${nameOf(judgement.owner)}: ${why}` } : [];
     }),
   );
-  return [...(await findShortfalls(env, survey)).map(findingOn), ...unclear];
-};
+  return [...missingRules.map(findingOn), ...unclear];
+});
 
-function findingOn(shortfall: Shortfall): Finding {
-  const { record, judgement, bar } = shortfall;
+function findingOn(missing: MissingRules): Finding {
+  const { record, judgement, blockedBy } = missing;
   const about = {
     ...subjectOf(judgement.owner),
-    evidence: [judgement.reason, `its ports were recorded at ${record.time}`, ...(bar ? [bar.reason] : [])],
+    evidence: [judgement.reason, `its ports were recorded at ${record.time}`, ...(blockedBy ? [blockedBy.reason] : [])],
   };
-  const lacking = describeShortfall(shortfall);
-  if (bar?.code === "forced") {
+  const lacking = describeMissing(missing);
+  if (blockedBy?.code === "forced") {
     return {
       code: "held",
       ...about,
@@ -31,6 +32,6 @@ function findingOn(shortfall: Shortfall): Finding {
       fix: `ledger undo ${shortId(record.id)}`,
     };
   }
-  const fix = bar ? "delete the pod, so that it is made anew" : "ledger repair";
+  const fix = blockedBy ? "delete the pod, so that it is made anew" : "ledger repair";
   return { code: "missing", ...about, message: `a live pod's rules are gone: ${lacking}`, fix };
 }

@@ -1,20 +1,19 @@
-import { basename } from "node:path";
 import { isMultus } from "../../cni/multus.ts";
 import type { Chain } from "../../config/chains.ts";
-import { subjectOf } from "../../verdict/owners.ts";
+import { subjectOf } from "../../verdict/removal.ts";
 import { describeChain } from "../chains-in-use.ts";
-import type { Check, Finding } from "../findings.ts";
+import type { Finding } from "../findings.ts";
+import { needing } from "../snapshot.ts";
 
 /** What the packages and guides of CRI-O, containerd, podman and nerdctl put in the conf directory. */
-const SAMPLE_FILE = /(crio-bridge|crio-ipv4-bridge|containerd-net|podman|nerdctl-bridge)/;
+const SAMPLE_FILE = /(crio-bridge|crio-ipv4-bridge|containerd-net|podman|nerdctl-bridge)[^/]*$/;
 
-export const checkNetworks: Check = ({ facts, judgements }, { cni, layout }) => {
-  const { chains } = cni();
+export const checkNetworks = needing(["config"], ({ facts, judgements }, { config: { chains, runtimes } }) => {
   const active = chains.filter(({ isActive }) => isActive);
   const [first] = active;
   // Multus may take the cluster's network from the API, where we do not look.
   if (!first || (first.plugins.some(isMultus) && active.length === 1)) return [];
-  const loaded = layout.runtimes.answered.flatMap(({ cni }) => cni?.chains ?? []);
+  const loaded = runtimes.flatMap(({ cni }) => cni?.chains ?? []);
   const names = [...active, ...loaded].map(({ name }) => name);
 
   const primaries = judgements.filter(
@@ -36,11 +35,11 @@ export const checkNetworks: Check = ({ facts, judgements }, { cni, layout }) => 
       }),
     );
 
-  const isSample = ({ path }: Chain) => SAMPLE_FILE.test(basename(path));
+  const isSample = ({ path }: Chain) => SAMPLE_FILE.test(path);
   const hidden = chains.find(
     (chain) => chain.kind === "conflist" && !isSample(chain) && chain.plugins.some(({ type }) => type !== "loopback"),
   );
-  const runsKubernetes = primaries.length > 0 || layout.runtimes.answered.some(({ runsPods }) => runsPods);
+  const runsKubernetes = primaries.length > 0 || runtimes.some(({ runsPods }) => runsPods);
   if (!isSample(first) || !hidden || !runsKubernetes) return strays;
   // Pods on the cluster's network are then the ones that are right.
   return [
@@ -53,4 +52,4 @@ export const checkNetworks: Check = ({ facts, judgements }, { cni, layout }) => 
     },
     ...strays.filter(({ network }) => network !== hidden.name),
   ];
-};
+});

@@ -2,8 +2,10 @@ import { type Conflist, type PluginEntry, takesPorts } from "../../cni/conflist.
 import { delegatesOf, isMultus } from "../../cni/multus.ts";
 import { describePorts } from "../../cni/ports.ts";
 import { judge } from "../../verdict/judge.ts";
-import { ownerOfCached, subjectOf } from "../../verdict/owners.ts";
-import type { Check, Finding } from "../findings.ts";
+import { ownerOfCached } from "../../verdict/owners.ts";
+import { subjectOf } from "../../verdict/removal.ts";
+import type { Finding } from "../findings.ts";
+import { needing } from "../snapshot.ts";
 
 /** Multus that names its delegate elsewhere may have a portmap there. Cilium reads hostPorts from the API. */
 function mayServePorts(conflist: Conflist): boolean {
@@ -16,7 +18,7 @@ function mayServePorts(conflist: Conflist): boolean {
 }
 
 /** Only the result cache shows what a pod asked for where no plugin was told. */
-export const checkPortmap: Check = ({ facts }) =>
+export const checkPortmap = needing([], ({ facts }) =>
   [...Map.groupBy(facts.cache, ({ id }) => id).values()].flatMap((own): Finding[] => {
     const asking = own.find(({ askedFor = [] }) => askedFor.length > 0);
     if (!asking?.conflist || own.some(({ conflist }) => !conflist || mayServePorts(conflist))) return [];
@@ -37,4 +39,5 @@ export const checkPortmap: Check = ({ facts }) =>
         fix: "chain portmap with that capability, then delete the pod",
       },
     ];
-  });
+  }),
+);

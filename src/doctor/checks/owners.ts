@@ -1,17 +1,20 @@
 // Findings that follow from one owner's verdict.
 
 import { describeForward } from "../../cni/ports.ts";
-import { forwardsOf } from "../../firewall/rules.ts";
 import { abridge } from "../../host/text.ts";
 import type { Facts } from "../../verdict/facts.ts";
 import type { Judgement } from "../../verdict/judge.ts";
-import { handleOf, hasHostPorts, subjectOf } from "../../verdict/owners.ts";
+import { handleOf, hasHostPorts } from "../../verdict/owners.ts";
 import { deadAddresses, hasDeadMasquerade, leakedLeases } from "../../verdict/plan.ts";
+import { subjectOf } from "../../verdict/removal.ts";
+import { forwardsOf } from "../../writers/rules.ts";
 import { evidenceOf, forceCommand, whatWouldSettle } from "../advice.ts";
-import type { Check, Finding } from "../findings.ts";
+import type { Finding } from "../findings.ts";
+import { needing } from "../snapshot.ts";
 
-export const checkOwners: Check = ({ judgements, facts }) =>
-  judgements.flatMap((judgement) => findingsOn(judgement, facts));
+export const checkOwners = needing([], ({ judgements, facts }) =>
+  judgements.flatMap((judgement) => findingsOn(judgement, facts)),
+);
 
 function findingsOn(judgement: Judgement, facts: Facts): Finding[] {
   const { owner, verdict, reason } = judgement;

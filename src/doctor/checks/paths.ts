@@ -1,34 +1,21 @@
 // Follows a connection to each live hostPort.
 
-import { openRuleSource } from "../../firewall/path/read.ts";
-import { surveyNode } from "../../sweep/gather.ts";
+import { describeOutcome, describeProbe, describeStep } from "../../trace/describe.ts";
+import type { Path } from "../../trace/ports.ts";
 import type { Contender } from "../../verdict/contests.ts";
-import { contenderKey } from "../../verdict/contests.ts";
-import { subjectOf } from "../../verdict/owners.ts";
+import { subjectOf } from "../../verdict/removal.ts";
 import { portOf } from "../advice.ts";
-import { describeOutcome, describeProbe, describeStep } from "../describe-path.ts";
-import type { Check, Note, Result } from "../findings.ts";
-import type { Path } from "../paths.ts";
-import { followPorts, liveQuestions } from "../paths.ts";
+import type { Note, Result } from "../findings.ts";
+import { needing } from "../snapshot.ts";
 
-export const checkPaths: Check = async (survey, env) => {
-  const questions = liveQuestions(survey);
-  if (questions.length === 0) return [];
-  const paths = await followPorts(openRuleSource(env.programs), survey, questions);
-  const results = questions.flatMap(({ target }, index) =>
-    resultsOn(target, paths[index] ?? []).map((result) => ({ target, result })),
-  );
-
-  // The rules are newer than the survey, so a pod that has left in between seems to be cut off.
-  const later = results.some(({ result }) => "code" in result) ? await surveyNode(env, "entries") : survey;
-  const stillLive = new Set(liveQuestions(later).map(({ target }) => contenderKey(target)));
-  return results.flatMap(({ target, result }) => (stillLive.has(contenderKey(target)) ? result : []));
-};
+export const checkPaths = needing(["paths"], (_, sources) =>
+  sources.paths.flatMap(({ target, paths }) => resultsOn(target, paths)),
+);
 
 function resultsOn({ judgement, forward, jump }: Contender, paths: Path[]): Result[] {
   const port = portOf(forward);
-  const about = ({ fate, probe }: Path, upTo = fate.steps.at(-1)) => {
-    const steps = fate.steps.slice(0, upTo ? fate.steps.indexOf(upTo) + 1 : 0).map(describeStep);
+  const about = ({ result, probe }: Path, upTo = result.steps.at(-1)) => {
+    const steps = result.steps.slice(0, upTo ? result.steps.indexOf(upTo) + 1 : 0).map(describeStep);
     const evidence = [`a connection to ${describeProbe(probe)}`, ...steps];
     return { ...subjectOf(judgement.owner), evidence, details: steps.slice(0, -1) };
   };
@@ -37,12 +24,12 @@ function resultsOn({ judgement, forward, jump }: Contender, paths: Path[]): Resu
     return [{ note: kind, ...rest, message }];
   };
   const taken = paths.find(({ outcome }) => outcome === "taken");
-  if (taken?.fate.dnat) {
+  if (taken?.result.dnat) {
     const message = `${port} ${describeOutcome(taken)}`;
     return [
       {
         code: "intercepted",
-        ...about(taken, taken.fate.dnat),
+        ...about(taken, taken.result.dnat),
         message,
         fix: "remove that rule or what made it, or give the pod another hostPort",
       },
@@ -55,11 +42,11 @@ function resultsOn({ judgement, forward, jump }: Contender, paths: Path[]): Resu
       ? note(
           "cannot-tell",
           unknown,
-          `cannot tell whether ${port} reaches its pod, because of ${unknown.fate.steps.at(-1)?.place}`,
+          `cannot tell whether ${port} reaches its pod, because of ${unknown.result.steps.at(-1)?.place}`,
         )
       : [];
 
-  const where = failing.fate.steps.at(-1)?.place;
+  const where = failing.result.steps.at(-1)?.place;
   // A firewall that is open on one address, or portmap's own conditions, limit who may connect.
   if (
     paths.some(({ outcome }) => outcome === "reaches" || outcome === "unknown") ||
@@ -71,7 +58,7 @@ function resultsOn({ judgement, forward, jump }: Contender, paths: Path[]): Resu
       ? `${port} is blocked at ${where}`
       : `${port} never gets to its DNAT rule, so the host answers it`;
   const fixes: Record<string, string> = {
-    sysctl: `sysctl -w ${failing.fate.steps.at(-1)?.text.replace(" is 0", "=1")}`,
+    sysctl: `sysctl -w ${failing.result.steps.at(-1)?.text.replace(" is 0", "=1")}`,
     "the pod's link": "delete the pod, so that it is made anew",
     routing: "bring the pod's link and its bridge up, or delete the pod",
   };

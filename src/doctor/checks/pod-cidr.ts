@@ -1,28 +1,27 @@
 // Findings about the Node's podCIDR, which changes when the Node is made anew.
 
 import { contains, familyOf, inSubnets, rangeOf } from "../../cni/address.ts";
-import { addressingOf, podCidrUseOf } from "../../cni/ipam.ts";
-import type { Chain } from "../../config/chains.ts";
-import { describeTable } from "../../firewall/rules.ts";
-import type { ServiceCheck } from "../../kube/check.ts";
-import type { Env } from "../../sweep/env.ts";
+import { contentOf } from "../../host/reading.ts";
 import type { Survey } from "../../verdict/inquiry.ts";
-import { subjectOf } from "../../verdict/owners.ts";
+import { subjectOf } from "../../verdict/removal.ts";
+import type { ServiceCheck } from "../../writers/kube-proxy/check.ts";
+import { describeTable } from "../../writers/rules.ts";
 import { RESTART_PROXY } from "../advice.ts";
 import type { Finding } from "../findings.ts";
+import type { Network } from "../snapshot.ts";
 import { livePodsOn } from "./cidr-drift.ts";
 
-export function checkPodCidr(check: ServiceCheck, survey: Survey, { cni }: Env): Finding[] {
+export function checkPodCidr(check: ServiceCheck, survey: Survey, networks: Network[]): Finding[] {
   const { node, cidrs } = check;
-  const active = cni().chains.filter(({ isActive }) => isActive);
-  const pods = active.flatMap((chain) => livePodsOn(chain.name, survey));
-  const following = active.find((chain) => followsPodCidr(chain, check));
+  const active = networks.filter(({ chain }) => chain.isActive);
+  const pods = active.flatMap(({ chain }) => livePodsOn(chain.name, survey));
+  const following = active.find((network) => followsPodCidr(network, check))?.chain;
   const said = `the Node ${node.name} has the podCIDR ${node.podCidrs.join(", ")}`;
 
   const ofProxy = cidrs.flatMap(({ localCidrs, podCidr, ...table }): Finding[] => {
     // An IPAM of its own, such as Calico's, may ignore the podCIDR. Then the rules are right if they fit the pods.
     const addresses = pods.flatMap((pod) => pod.addresses).filter((address) => familyOf(address) === table.family);
-    const hasOwnIpam = active.length > 0 && active.every((chain) => podCidrUseOf(chain) === "never");
+    const hasOwnIpam = active.length > 0 && active.every(({ podCidrUse }) => podCidrUse === "never");
     if (hasOwnIpam && addresses.every(inSubnets(localCidrs))) return [];
     const message = `kube-proxy takes ${localCidrs.join(", ")} for the local pods, which does not hold the Node's ${podCidr}`;
     const fix = `${RESTART_PROXY}; if the finding stays, correct its clusterCIDR`;
@@ -41,12 +40,11 @@ export function checkPodCidr(check: ServiceCheck, survey: Survey, { cni }: Env):
 }
 
 /** A subnet that is written out is taken for a copy of a podCIDR if it has that size, and kube-proxy takes it for pods'. */
-function followsPodCidr(chain: Chain, { node, tables }: ServiceCheck): boolean {
-  const use = podCidrUseOf(chain);
-  if (use !== "maybe") return use === "always";
+function followsPodCidr({ podCidrUse, addressing }: Network, { node, tables }: ServiceCheck): boolean {
+  if (podCidrUse !== "maybe") return podCidrUse === "always";
   const sizeOf = (cidr: string) => `${familyOf(cidr)}${cidr.replace(/.*\//, "/")}`;
   const isLocal = (subnet: string) =>
     tables.some(({ localCidrs }) => [...localCidrs].some((cidr) => contains(rangeOf(cidr), rangeOf(subnet))));
-  const subnets = addressingOf(chain)?.subnets ?? [];
+  const subnets = contentOf(addressing)?.subnets ?? [];
   return subnets.some((subnet) => node.podCidrs.map(sizeOf).includes(sizeOf(subnet)) && isLocal(subnet));
 }

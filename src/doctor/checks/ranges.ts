@@ -1,29 +1,18 @@
 import { contains, familyOf, numberOf, rangeOf } from "../../cni/address.ts";
 import type { LeaseFile } from "../../cni/attachment.ts";
 import type { Pool } from "../../cni/ipam.ts";
-import { addressingOf, leaseDirOf } from "../../cni/ipam.ts";
-import { readLeaseFiles } from "../../cni/leases.ts";
-import { attempt } from "../../host/attempt.ts";
-import { isSameDir } from "../../runtimes/layout.ts";
+import { contentOf } from "../../host/reading.ts";
 import type { Survey } from "../../verdict/inquiry.ts";
-import { forEachNetwork } from "../chains-in-use.ts";
-import type { Check, Finding } from "../findings.ts";
+import type { Finding } from "../findings.ts";
+import { needing } from "../snapshot.ts";
 
 /** host-local goes by its files alone, so an empty or a young one takes up an address like any other. */
-export const checkRanges: Check = (survey, { cni, settings }) => {
-  const files = readLeaseFiles(settings.leaseDir, cni().chains);
-  return forEachNetwork("range-full", survey, cni().chains, (chain) => {
-    // A subnet that cannot be read is reported with `cidr-drift`.
-    const addressing = attempt(() => addressingOf(chain));
-    const own = files.filter(
-      ({ network, dir }) =>
-        network === chain.name && isSameDir(dir ?? settings.leaseDir, leaseDirOf(chain) ?? settings.leaseDir),
-    );
-    return ((addressing.ok && addressing.value?.pools) || []).flatMap((pool) =>
-      findingOn(chain.name, pool, own, survey),
-    );
-  });
-};
+export const checkRanges = needing(["networks", "leaseFiles"], (survey, { networks, leaseFiles }) =>
+  // A subnet that cannot be read is reported with `cidr-drift`.
+  networks.flatMap(({ chain: { name }, addressing }) =>
+    (contentOf(addressing)?.pools ?? []).flatMap((pool) => findingOn(name, pool, leaseFiles[name] ?? [], survey)),
+  ),
+);
 
 function findingOn(network: string, pool: Pool, files: LeaseFile[], { judgements }: Survey): Finding[] {
   const isIn = (address: string) =>

@@ -3,12 +3,14 @@
 import { contentOf } from "../../host/reading.ts";
 import { describeRuntime } from "../../runtimes/runtime.ts";
 import { readFailures } from "../../verdict/inquiry.ts";
-import type { Check, Finding } from "../findings.ts";
+import type { Finding } from "../findings.ts";
+import { needing } from "../snapshot.ts";
 
-export const checkSources: Check = (survey) => {
+export const checkSources = needing([], (survey) => {
   const { evidence, elsewhere } = survey.facts;
   const unseen = survey.judgements.flatMap(
-    ({ verdict, gap, uses }) => (verdict !== "stale" && !uses.some(({ state }) => state === "served") && gap) || [],
+    ({ verdict, blindSpot, uses }) =>
+      (verdict !== "stale" && !uses.some(({ state }) => state === "served") && blindSpot) || [],
   );
   const unchecked = [
     ...readFailures(survey).map(({ reason }) => reason),
@@ -28,4 +30,4 @@ export const checkSources: Check = (survey) => {
       }),
     );
   return [...unchecked.map((why) => ({ unchecked: why })), ...unreachable];
-};
+});

@@ -1,17 +1,15 @@
-import { selectedIptables } from "../../firewall/iptables/tools.ts";
-import { describeTable } from "../../firewall/rules.ts";
 import { distinct } from "../../host/collections.ts";
-import type { Check } from "../findings.ts";
+import { describeTable } from "../../writers/rules.ts";
+import { needing } from "../snapshot.ts";
 
 /** portmap's DEL cleans only the backend that it would write to now. */
-export const checkBackends: Check = async ({ facts }, { programs }) => {
-  const selected = (await selectedIptables(programs))?.mode;
+export const checkBackends = needing(["iptablesMode"], ({ facts }, { iptablesMode }) => {
   const inUse = facts.evidence.rules.tables.filter(({ groups }) =>
     groups.some(({ purpose }) => purpose === "hostport"),
   );
   const latest = facts.records.filter(({ firewall }) => firewall).toSorted((a, b) => a.time.localeCompare(b.time));
   const withRules = distinct<string>(inUse.map(({ backend }) => backend));
-  const next = latest.at(-1)?.firewall?.backend ?? (withRules.includes("nftables") ? undefined : selected);
+  const next = latest.at(-1)?.firewall?.backend ?? (withRules.includes("nftables") ? undefined : iptablesMode);
   const backends = distinct([...withRules, ...(next ? [next] : [])]);
   if (backends.length < 2) return [];
   return [
@@ -25,4 +23,4 @@ export const checkBackends: Check = async ({ facts }, { programs }) => {
       fix: "make the runtime's PATH select one iptables mode, recreate the pods of the other, then: ledger gc",
     },
   ];
-};
+});

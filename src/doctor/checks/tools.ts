@@ -1,19 +1,19 @@
 import { entryOf } from "../../cni/conflist.ts";
-import type { Check } from "../findings.ts";
 import { withoutPortmap } from "../protection.ts";
+import { needing } from "../snapshot.ts";
 
-export const checkTools: Check = ({ facts }, { programs, cni }) => {
+export const checkTools = needing(["config", "tools"], ({ facts }, { config, tools }) => {
   const usesNftables =
-    cni().chains.some((chain) => chain.isActive && entryOf(chain, "portmap")?.backend === "nftables") ||
+    config.chains.some((chain) => chain.isActive && entryOf(chain, "portmap")?.backend === "nftables") ||
     facts.records.some(({ firewall }) => firewall?.backend === "nftables");
   const [name, from] = usesNftables ? ["nft", "nftables"] : ["iptables", "iptables"];
-  if (programs.find(name) || withoutPortmap(cni().chains)?.state === "needless") return [];
+  if (tools.installed.includes(name) || withoutPortmap(config.chains)?.state === "needless") return [];
   return [
     {
       code: "tool-missing",
       message: `${name} is not installed: portmap's rules cannot be read`,
-      evidence: [`searched ${programs.path.join(":")}`],
+      evidence: [`searched ${tools.path.join(":")}`],
       fix: `install the ${from} package`,
     },
   ];
-};
+});

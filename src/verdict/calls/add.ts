@@ -1,9 +1,9 @@
 // Whether an ADD has to sweep, and for whom. Most do not, and never load the judge.
 
 import { expectedForwards, type Forward, forwardsMissing, mappingsOf, overlap } from "../../cni/ports.ts";
-import { forwardsOf, type OwnRules, type Probe, portKey, type RuleGroup } from "../../firewall/rules.ts";
 import { indexBy } from "../../host/collections.ts";
 import { type AttachmentRecord, addressesOf } from "../../store/record.ts";
+import { forwardsOf, type OwnRules, type Probe, portKey, type RuleGroup } from "../../writers/rules.ts";
 import type { Owner } from "../owners.ts";
 
 /** What an ADD knows without a sweep. */

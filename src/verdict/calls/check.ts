@@ -2,9 +2,9 @@
 
 import { FAMILIES } from "../../cni/address.ts";
 import { describePort, forwardsMissing } from "../../cni/ports.ts";
-import { reachableForwards, whyUnclear } from "../../firewall/rules.ts";
 import { distinct } from "../../host/collections.ts";
 import { type AttachmentRecord, addressesOf } from "../../store/record.ts";
+import { reachableForwards, whyUnclear } from "../../writers/rules.ts";
 import { unread } from "../evidence.ts";
 import type { Survey } from "../inquiry.ts";
 

@@ -1,7 +1,7 @@
 import { type AddressUse, isInUse, isLost } from "../address-use.ts";
 import { doubtOnAbsence, doubtOnSuccession } from "../coverage.ts";
 import type { Facts } from "../facts.ts";
-import type { Case } from "../judge.ts";
+import type { Case } from "../interfaces.ts";
 import { because, but, type Testimony, voiceOf } from "../reason.ts";
 
 const { alive, dead, unknown } = voiceOf("address");

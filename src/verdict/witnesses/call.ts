@@ -1,9 +1,9 @@
-import { forwardsOf } from "../../firewall/rules.ts";
 import { distinct } from "../../host/collections.ts";
 import type { AttachmentRecord } from "../../store/record.ts";
+import { forwardsOf } from "../../writers/rules.ts";
 import { type CurrentCall, unread } from "../evidence.ts";
 import type { Facts } from "../facts.ts";
-import type { Case } from "../judge.ts";
+import type { Case } from "../interfaces.ts";
 import { attachmentsOf, isOnNetworkOf, type Owner } from "../owners.ts";
 import { because, type Testimony, voiceOf } from "../reason.ts";
 

@@ -1,5 +1,5 @@
 import type { Facts } from "../facts.ts";
-import type { Case } from "../judge.ts";
+import type { Case } from "../interfaces.ts";
 import type { Owner } from "../owners.ts";
 import { because, type Testimony, voiceOf } from "../reason.ts";
 

@@ -2,7 +2,7 @@ import { type AddressUse, isInUse, isLost } from "../address-use.ts";
 import { doubtOnAbsence } from "../coverage.ts";
 import { unread } from "../evidence.ts";
 import type { Facts } from "../facts.ts";
-import type { Case } from "../judge.ts";
+import type { Case } from "../interfaces.ts";
 import { because, but, type Testimony, voiceOf } from "../reason.ts";
 
 const { dead, unknown } = voiceOf("record");
@@ -29,7 +29,7 @@ export function askRecord(subject: Case, uses: AddressUse[], facts: Facts): Test
     facts.claimsBy(owner.id).length === 0 &&
     uses.every(isLost);
   if (!isMissing) return unknown(because("not-ended", "nothing on record says that it has ended"));
-  const doubt = subject.gap ?? doubtOnAbsence(subject, facts);
+  const doubt = subject.blindSpot ?? doubtOnAbsence(subject, facts);
   return doubt
     ? unknown(but("its namespace was not found", doubt))
     : dead(because("netns-gone", "its namespace is gone"));

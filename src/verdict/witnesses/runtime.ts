@@ -4,7 +4,7 @@ import { type AddressUse, isLost } from "../address-use.ts";
 import { describeListed, wasMadeBy } from "../coverage.ts";
 import { failedRuntimes, unread } from "../evidence.ts";
 import type { Facts } from "../facts.ts";
-import type { Case } from "../judge.ts";
+import type { Case } from "../interfaces.ts";
 import type { Owner } from "../owners.ts";
 import { because, but, type Reason, type Testimony, voiceOf } from "../reason.ts";
 
@@ -33,7 +33,7 @@ export function askRuntime(subject: Case, uses: AddressUse[], facts: Facts): Tes
   if (changing) return unknown(because("runtime-starting", describeListed(changing)));
 
   // A container can serve on in a sandbox that has stopped. Its process is the other witnesses' veto, if they could see it.
-  const unseen = subject.gap ?? uses.find(({ state }) => state === "unknown");
+  const unseen = subject.blindSpot ?? uses.find(({ state }) => state === "unknown");
   const stopped = inState("stopped");
   if (stopped) {
     // Without a record, only its lease or its cached result could lead to that process.

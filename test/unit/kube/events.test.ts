@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
-import { changeNotices, conditionOf, findingNotices, REASONS } from "../../../src/daemon/exporters/notices.ts";
+import { changeNotices, conditionOf, findingNotices } from "../../../src/daemon/exporters/notices.ts";
+import { FINDINGS } from "../../../src/doctor/findings.ts";
 import { eventRecorder, shortened } from "../../../src/kube/events.ts";
 import { Refusal } from "../../../src/kube/refusal.ts";
 
@@ -116,7 +117,7 @@ test("only a change that went through and stayed is announced, and many share an
 });
 
 test("each kind of finding has a reason of its own, and a few Events at most", () => {
-  expect(new Set(Object.values(REASONS)).size).toBe(Object.keys(REASONS).length);
+  expect(new Set(Object.values(FINDINGS).map(({ reason }) => reason)).size).toBe(Object.keys(FINDINGS).length);
   const findings = [..."abcdef"].map((id) => ({
     code: "shadowed",
     id,

@@ -1,10 +1,10 @@
 // One row for each rule of "The live pod goes first" in docs/verdicts.md: the pods in their order, and the order after a sweep.
 import { expect, test } from "vitest";
-import { dnatChainName } from "../../../src/firewall/fingerprints.ts";
-import { reorderCommands } from "../../../src/firewall/iptables/commands.ts";
 import { emptyNetns } from "../../../src/netns/netns.ts";
 import { idKey } from "../../../src/store/record.ts";
 import { planReorders } from "../../../src/verdict/reorder.ts";
+import { dnatChainName } from "../../../src/writers/portmap/fingerprints.ts";
+import { reorderCommands } from "../../../src/writers/portmap/iptables/commands.ts";
 import { NOW, surveyOf, tableFrom } from "../../support/evidence.ts";
 
 /** A pod is written as `name ports [hostIP]`. It is live if its name starts with "live", and else has no process. */

@@ -1,0 +1,3 @@
+export class UsageError extends Error {}
+
+export const EXIT = { ok: 0, trouble: 1, usage: 2 } as const;

@@ -1,0 +1,94 @@
+// All that a diagnosis is made from. Like a verdict it is a pure function of readings, any of which can fail.
+//
+// A check names the readings that it needs, and runs only if all of them succeeded. So no check can take "could not look"
+// for "found nothing", and none decides for itself what a failure means. gather/ has all of the I/O.
+
+import type { CacheFile, LeaseFile } from "../cni/attachment.ts";
+import type { Addressing } from "../cni/ipam.ts";
+import type { Forward, HostPort } from "../cni/ports.ts";
+import type { Chain, ConfDir } from "../config/chains.ts";
+import type { Mode } from "../config/settings.ts";
+import { attempt } from "../host/attempt.ts";
+import type { Reading } from "../host/reading.ts";
+import type { RuntimeStatus } from "../runtimes/status.ts";
+import type { Path } from "../trace/ports.ts";
+import type { Contender } from "../verdict/contests.ts";
+import type { Survey } from "../verdict/inquiry.ts";
+import type { MissingRules } from "../verdict/repair.ts";
+import type { Result } from "./findings.ts";
+
+export interface NodeConfig extends ConfDir {
+  confDir: string;
+  loadsDropIns?: boolean;
+  /** Asked only where there is no chain. Nomad's is compiled in, and shows only while it has an allocation. */
+  runsNomad?: boolean;
+  /** Those that may read the conf directory. */
+  runtimes: RuntimeStatus[];
+}
+
+/** One that is in use, with what its configuration leads to. */
+export interface Network {
+  chain: Chain;
+  /** Its value is undefined where the subnet is not on the node. */
+  addressing: Reading<Addressing | undefined>;
+  podCidrUse: "always" | "maybe" | "never";
+}
+
+/** A chain's programs, as one of its callers finds them. */
+export interface PluginSearch {
+  chain: Chain;
+  searchPath: string[];
+  absent: string[];
+  /** A `ledger` that is there, and why it cannot run. */
+  damaged?: { path: string; why: string };
+}
+
+export interface Sources {
+  config: NodeConfig;
+  networks: Network[];
+  /** By network, those in its own directory. */
+  leaseFiles: Record<string, LeaseFile[]>;
+  resultFiles: CacheFile[];
+  plugins: PluginSearch[];
+  /** Where a runtime runs another entry than the file has. */
+  outdatedChains: { runtime: RuntimeStatus; network: string }[];
+  tools: { path: string[]; installed: string[] };
+  iptablesMode: string | undefined;
+  watchedMode: Mode | undefined;
+  missingRules: MissingRules[];
+  pinnedFlows: Forward[];
+  paths: { target: Contender; paths: Path[] }[];
+  /** By ID, for the CRI sandboxes of which CNI has left no trace. */
+  sandboxNetworks: Record<string, Reading<{ onHostNetwork: boolean; address: string }>>;
+  listeners: HostPort[];
+  /** The tables and chains that a packet meets first for its DNAT. */
+  natEntries: string[];
+}
+
+export type Snapshot = { survey: Survey } & { [Name in keyof Sources]: Reading<Sources[Name]> };
+
+/** `what` is its name in a word on why it could not run. One that throws could not run either. */
+export type Check = (snapshot: Snapshot, what: string) => Result[];
+
+/** A reading that was skipped was not asked for, so a check that needs it says nothing. */
+export function needing<const Name extends keyof Sources>(
+  names: Name[],
+  check: (survey: Survey, sources: Pick<Sources, Name>) => Result[],
+): Check {
+  return (snapshot, what) => {
+    const sources: Partial<Record<Name, unknown>> = {};
+    for (const name of names) {
+      const reading: Reading<unknown> = snapshot[name];
+      if (reading.state !== "read") return withReading(what, reading, () => []);
+      sources[name] = reading.value;
+    }
+    const results = attempt(() => check(snapshot.survey, sources as Pick<Sources, Name>));
+    return results.ok ? results.value : [{ unchecked: `${what}: ${results.why}` }];
+  };
+}
+
+/** For one of several readings, whose failure must not hide what the others show. */
+export function withReading<Value>(what: string, reading: Reading<Value>, check: (value: Value) => Result[]): Result[] {
+  if (reading.state === "read") return check(reading.value);
+  return reading.state === "failed" ? [{ unchecked: `${what}: ${reading.why}` }] : [];
+}

@@ -1,0 +1,134 @@
+// A UDP flow or an SCTP association keeps its first NAT decision for as long as packets keep coming, whatever happens to
+// the rule. So flows are deleted over ctnetlink, in one pass through the kernel's table for each family and protocol.
+
+import type { Family } from "../cni/address.ts";
+import { addressFrom, FAMILIES, familyOf } from "../cni/address.ts";
+import type { Forward } from "../cni/ports.ts";
+import { tolerate } from "../host/attempt.ts";
+import type { Deadline } from "../host/clock.ts";
+import { indexBy, memoized } from "../host/collections.ts";
+import { int32 } from "../host/libc.ts";
+import { attribute, attributesIn, nested, request, scan } from "../host/netlink.ts";
+import { readRoute } from "../netns/routes.ts";
+import { NFGENMSG_BYTES, nfgenmsg, withNetfilter } from "./nfnetlink.ts";
+
+const [IPCTNL_MSG_CT_GET, IPCTNL_MSG_CT_DELETE] = [0x101, 0x102];
+const [CTA_TUPLE_ORIG, CTA_TUPLE_REPLY, CTA_ID, CTA_ZONE, CTA_FILTER] = [1, 2, 12, 18, 25];
+const [CTA_TUPLE_IP, CTA_TUPLE_PROTO] = [1, 2];
+const CTA_IP = { ipv4: [1, 2], ipv6: [3, 4] };
+const [CTA_PROTO_NUM, CTA_PROTO_SRC_PORT, CTA_PROTO_DST_PORT] = [1, 2, 3];
+const [CTA_FILTER_ORIG_FLAGS, CTA_FILTER_FLAG_PROTO_NUM] = [1, 1 << 3];
+const PROTOCOL_NUMBERS: Record<string, number> = { udp: 17, sctp: 132 };
+
+/** Flows to these host ports that must be forgotten, so that their next packets meet the rules afresh. */
+export interface Flush {
+  /** After a removal, those that the rules `forwarded` to their targets. After rules were put back, `all` the others. */
+  which: "forwarded" | "all";
+  forwards: Forward[];
+}
+
+/** Forgets the flows that `flush` names. Throws if the deadline cuts that short. */
+export function flushFlows({ which, forwards }: Flush, deadline: Deadline): void {
+  // portmap's rules take only packets for the node's own addresses. Any other flow on that port is a Service's or a pod's.
+  const isLocal = memoized((address?: string) => address && readRoute(address)?.isLocal);
+  for (const family of FAMILIES) {
+    const inFamily = forwards.filter(({ address }) => familyOf(address) === family);
+    for (const [protocol, own] of Map.groupBy(inFamily, (forward) => forward.protocol)) {
+      const forwardsOn = indexBy(own, ({ hostPort }) => [hostPort]);
+      deleteFlows({ family, protocol, deadline }, (original, reply) => {
+        const matching = forwardsOn(original.destinationPort).filter(({ hostIP }) =>
+          hostIP ? hostIP === original.destination() : isLocal(original.destination()),
+        );
+        const isForwarded = matching.some(
+          ({ address, containerPort }) => reply().source() === address && reply().sourcePort === containerPort,
+        );
+        return matching.length > 0 && isForwarded === (which === "forwarded");
+      });
+    }
+  }
+}
+
+type Tuple = ReturnType<typeof tupleIn>;
+
+interface Scan {
+  family: Family;
+  protocol: string;
+  deadline: Deadline;
+}
+
+/** The flows that a DNAT has sent to one of the wanted addresses, each as the rule that would have done so. */
+export function readTranslatedFlows(
+  families: Family[],
+  deadline: Deadline,
+  isWanted: (address: string) => boolean,
+): Forward[] {
+  const flows: Forward[] = [];
+  for (const family of families) {
+    for (const protocol of Object.keys(PROTOCOL_NUMBERS)) {
+      scanFlows({ family, protocol, deadline }, (original, reply) => {
+        const [hostIP, { source, sourcePort: containerPort = 0 }] = [original.destination(), reply()];
+        const address = source();
+        if (address && address !== hostIP && isWanted(address))
+          flows.push({ protocol, hostIP, hostPort: original.destinationPort ?? 0, address, containerPort });
+      });
+    }
+  }
+  return flows;
+}
+
+function deleteFlows(among: Scan, isDue: (original: Tuple, reply: () => Tuple) => boolean) {
+  withNetfilter((deleting) =>
+    scanFlows(among, (original, reply, key) => {
+      if (isDue(original, reply))
+        tolerate(["ENOENT"], () => request(deleting, IPCTNL_MSG_CT_DELETE, [nfgenmsg(among.family), ...key()]));
+    }),
+  );
+}
+
+function scanFlows(
+  { family, protocol, deadline }: Scan,
+  visit: (original: Tuple, reply: () => Tuple, key: () => Buffer[]) => void,
+) {
+  const number = PROTOCOL_NUMBERS[protocol] ?? 0;
+  // Before Linux 5.8 the kernel ignores this filter, and sends every flow.
+  const filter = [
+    nested(CTA_TUPLE_ORIG, nested(CTA_TUPLE_PROTO, attribute(CTA_PROTO_NUM, Buffer.from([number])))),
+    nested(CTA_FILTER, attribute(CTA_FILTER_ORIG_FLAGS, int32(CTA_FILTER_FLAG_PROTO_NUM))),
+  ];
+  const visitFlow = (flow: Buffer) => {
+    if (deadline() === 0) throw new Error("time ran out");
+    const [original, reply, id, zone] = attributesIn(flow, NFGENMSG_BYTES, [
+      CTA_TUPLE_ORIG,
+      CTA_TUPLE_REPLY,
+      CTA_ID,
+      CTA_ZONE,
+    ]);
+    // A deletion that names no tuple would empty the whole table.
+    if (!original) return;
+    const tuple = tupleIn(original, family);
+    // With the ID, a deletion spares a newer flow of the same tuple.
+    const key = () =>
+      [nested(CTA_TUPLE_ORIG, original), id && attribute(CTA_ID, id), zone && attribute(CTA_ZONE, zone)].filter(
+        (part) => part !== undefined,
+      );
+    if (tuple.protocol === number) visit(tuple, () => tupleIn(reply, family), key);
+  };
+  withNetfilter((listing) => scan(listing, IPCTNL_MSG_CT_GET, [nfgenmsg(family), ...filter], visitFlow));
+}
+
+/** The addresses are read on demand, since the port rules out nearly every flow. */
+function tupleIn(tuple: Buffer | undefined, family: Family) {
+  const [ip, ports] = attributesIn(tuple, 0, [CTA_TUPLE_IP, CTA_TUPLE_PROTO]);
+  const [protocol, from, to] = attributesIn(ports, 0, [CTA_PROTO_NUM, CTA_PROTO_SRC_PORT, CTA_PROTO_DST_PORT]);
+  const address = (end: number) => {
+    const bytes = attributesIn(ip, 0, CTA_IP[family])[end];
+    return bytes && addressFrom(bytes);
+  };
+  return {
+    protocol: protocol?.readUInt8(),
+    sourcePort: from?.readUInt16BE(),
+    destinationPort: to?.readUInt16BE(),
+    source: () => address(0),
+    destination: () => address(1),
+  };
+}

@@ -1,0 +1,92 @@
+// Which tables and chains exist, asked of the kernel. Before nft 1.0.1, any `nft list` fetches all of kube-proxy's rules.
+
+import { existsSync, readFileSync } from "node:fs";
+import { tolerate } from "../host/attempt.ts";
+import { readIfPresent } from "../host/files.ts";
+import { attributesIn, consistently, dump, request, scan, textAttribute, textIn } from "../host/netlink.ts";
+import type { BaseChain } from "./chains.ts";
+import type { NetfilterFamily } from "./nfnetlink.ts";
+import { NFGENMSG_BYTES, nfgenmsg, withNetfilter } from "./nfnetlink.ts";
+
+const [NFT_MSG_GETTABLE, NFT_MSG_GETCHAIN, NFT_MSG_GETRULE] = [0xa01, 0xa04, 0xa07];
+const [NFTA_RULE_TABLE, NFTA_RULE_CHAIN] = [1, 2];
+const [NFTA_TABLE_NAME, NFTA_TABLE_FLAGS, NFT_TABLE_F_DORMANT] = [1, 2, 1];
+const [NFTA_CHAIN_TABLE, NFTA_CHAIN_NAME, NFTA_CHAIN_HOOK, NFTA_CHAIN_POLICY, NFTA_CHAIN_TYPE] = [1, 3, 4, 5, 7];
+const [NFTA_HOOK_HOOKNUM, NFTA_HOOK_PRIORITY] = [1, 2];
+const NF_DROP = 0;
+/** By the kernel's numbers. arp is left out, as it sees none of our packets. */
+const FAMILY_NAMES: Record<number, string> = { 1: "inet", 2: "ip", 5: "netdev", 7: "bridge", 10: "ip6" };
+const HOOKS = ["prerouting", "input", "forward", "output", "postrouting"] as const;
+
+export interface TableName {
+  family: NetfilterFamily;
+  name: string;
+}
+
+const exists = (socket: number, type: number, body: Buffer[]) =>
+  tolerate(["ENOENT"], () => request(socket, type, body)) !== undefined;
+
+export const hasTable = ({ family, name }: TableName): boolean =>
+  withNetfilter((socket) => exists(socket, NFT_MSG_GETTABLE, [nfgenmsg(family), textAttribute(NFTA_TABLE_NAME, name)]));
+
+export function chainsAmong({ family, name }: TableName, chains: string[]): string[] {
+  const table = [nfgenmsg(family), textAttribute(NFTA_CHAIN_TABLE, name)];
+  return withNetfilter((socket) =>
+    chains.filter((chain) => exists(socket, NFT_MSG_GETCHAIN, [...table, textAttribute(NFTA_CHAIN_NAME, chain)])),
+  );
+}
+
+/** Lends `use` a reader of single chains' rules, as the kernel sends them. An absent chain has none. */
+export function withRawRules<Value>(
+  { family, name }: TableName,
+  use: (rulesIn: (chain: string) => Buffer[]) => Value,
+): Value {
+  const table = [nfgenmsg(family), textAttribute(NFTA_RULE_TABLE, name)];
+  return withNetfilter((socket) =>
+    use((chain) => dump(socket, NFT_MSG_GETRULE, [...table, textAttribute(NFTA_RULE_CHAIN, chain)])),
+  );
+}
+
+/** Every chain that is hooked into the kernel, in any table. */
+export function readBaseChains(): Omit<BaseChain, "backend">[] {
+  const everyFamily = [Buffer.alloc(NFGENMSG_BYTES)];
+  const chains: Omit<BaseChain, "backend">[] = [];
+  withNetfilter((socket) => {
+    const dormant = dump(socket, NFT_MSG_GETTABLE, everyFamily).flatMap((table) => {
+      const [name, flags] = attributesIn(table, NFGENMSG_BYTES, [NFTA_TABLE_NAME, NFTA_TABLE_FLAGS]);
+      return (flags?.readUInt32BE() ?? 0) & NFT_TABLE_F_DORMANT ? `${table[0]} ${textIn(name)}` : [];
+    });
+    const wanted = [NFTA_CHAIN_HOOK, NFTA_CHAIN_TABLE, NFTA_CHAIN_NAME, NFTA_CHAIN_POLICY, NFTA_CHAIN_TYPE];
+    consistently(() => {
+      chains.length = 0;
+      return scan(socket, NFT_MSG_GETCHAIN, everyFamily, (chain) => {
+        const [hook, table, name, policy, type] = attributesIn(chain, NFGENMSG_BYTES, wanted);
+        const family = FAMILY_NAMES[chain.readUInt8()];
+        if (!hook || !family || dormant.includes(`${chain[0]} ${textIn(table)}`)) return;
+        const [number, priority] = attributesIn(hook, 0, [NFTA_HOOK_HOOKNUM, NFTA_HOOK_PRIORITY]);
+        chains.push({
+          ...{ family, table: textIn(table) ?? "", name: textIn(name) ?? "", priority: priority?.readInt32BE() ?? 0 },
+          hook: (/^i/.test(family) && HOOKS[number?.readUInt32BE() ?? -1]) || "link",
+          ...{ isNat: textIn(type) === "nat", drops: policy?.readUInt32BE() === NF_DROP },
+        });
+      });
+    });
+  });
+  return chains;
+}
+
+/** Whether nf_tables can be asked without the kernel loading it for us. */
+export function isNftablesLoaded(): boolean {
+  if (existsSync("/sys/module/nf_tables") || !existsSync("/proc/modules")) return true;
+  if (/^nf_tables /m.test(readFileSync("/proc/modules", "utf8"))) return true;
+  const release = readFileSync("/proc/sys/kernel/osrelease", "utf8").trim();
+  // Without the list of built-in modules we cannot tell, and a needless module is the lesser harm than a missed rule.
+  return readIfPresent(`/lib/modules/${release}/modules.builtin`)?.includes("/nf_tables.ko") ?? true;
+}
+
+/** A kernel without nf_tables refuses the question, and has no table either. */
+export const ifNftablesAnswers = <Value>(ask: () => Value): Value | undefined =>
+  isNftablesLoaded() ? tolerate(["EPROTONOSUPPORT", "EINVAL"], ask) : undefined;
+
+/** As `nft` spells it. */
+export const nftFamilyOf = ({ family }: TableName): string => ({ ipv4: "ip", ipv6: "ip6", inet: "inet" })[family];

@@ -1,0 +1,200 @@
+// Every change to a rule, a lease or a flow goes through here, and so is made under the lock, journalled and counted.
+
+import type { Family } from "../cni/address.ts";
+import type { Forward } from "../cni/ports.ts";
+import { describeForward } from "../cni/ports.ts";
+import { type Attempt, attemptAsync, DONE } from "../host/attempt.ts";
+import { distinct } from "../host/collections.ts";
+import { abridge, shortId } from "../host/text.ts";
+import type { IptablesMode } from "../netfilter/iptables/tools.ts";
+import type { Reason } from "../verdict/reason.ts";
+import type { Removal, Subject } from "../verdict/removal.ts";
+import { subjectOf } from "../verdict/removal.ts";
+import type { Reorder } from "../verdict/reorder.ts";
+import { describeMissing, type MissingRules } from "../verdict/repair.ts";
+import type { TableRules } from "../writers/rules.ts";
+import { leaving } from "./budget.ts";
+import type { Env } from "./env.ts";
+import { finishFlushes, prepareFlush } from "./flows.ts";
+import { type Outcome, removalsWith, type Trouble } from "./outcome.ts";
+import { reorder, restoreOrder } from "./reorder.ts";
+import { openRetries } from "./repeats.ts";
+import { toStored } from "./stored.ts";
+
+const LOCK_PATIENCE_MS = { plugin: 1000, command: 5000 };
+
+/** No write throws. Each gives an `Attempt`, but for `remove`, which leaves a result for each removal in the outcome. */
+export interface Writer {
+  /** Why no further removal may begin. It never stops rules from being put back. */
+  closedBy(): Trouble | undefined;
+  /** With `isolate`, one that fails does not keep the others from going. */
+  remove(removals: Removal[], batch: string, isolate: boolean): Promise<void>;
+  putBack(removal: Removal, event: "put-back" | "undo", why: Reason<string>): Promise<Attempt<void>>;
+  reorder(reorders: Reorder[]): Promise<Attempt<void>>;
+  restoreOrder(reorder: Reorder): Promise<Attempt<void>>;
+  /** Finishes the flushes that earlier runs left under these keys. */
+  finishFlushes(keys: string[]): Promise<void>;
+  /** Forgets flows that no rule stands behind. */
+  unpin(flows: Forward[]): Promise<Attempt<void>>;
+  /** Writes rules of a live pod's that no plugin can be made to write. */
+  complete(missing: MissingRules, tables: TableRules[]): Promise<Attempt<void>>;
+  /** Has portmap write what is missing. */
+  rewrite(missing: MissingRules): Promise<Attempt<void>>;
+  /** Has kube-proxy rewrite its own rules. */
+  resyncProxy(mode: IptablesMode, family: Family): Promise<Attempt<void>>;
+}
+
+/** What is done through the writer is added to `outcome`. */
+export function withWriter<Value>(
+  env: Env,
+  outcome: Outcome,
+  action: (writer: Writer) => Promise<Value>,
+): Promise<Value> {
+  const { store, dataplane, programs, budget } = env;
+  const patienceMs = Math.min(LOCK_PATIENCE_MS[env.caller], leaving(2 * budget.removalMs, programs.deadline)());
+  const repairing = (write: () => Promise<unknown>, what: Subject & { code?: string; reason: string }) =>
+    attemptAsync(async () => {
+      await write();
+      store.journal([{ event: "repair", ...what }]);
+    });
+  return store.withLock(patienceMs, async (lock) => {
+    if (lock.trouble) outcome.warnings.push({ code: "lock-not-held", reason: lock.trouble });
+    const earlier = new Set(removalsWith(outcome, "removed"));
+    try {
+      return await action({
+        closedBy() {
+          if (lock.lost()) return { code: "lock-lost", reason: "another process took over the lock" };
+          const isLate = programs.deadline() < budget.secondLookMs;
+          return isLate ? { code: "out-of-time", reason: "time ran out" } : undefined;
+        },
+        remove: (removals, batch, isolate) => remove(env, outcome, removals, batch, isolate),
+        putBack: (removal, event, why) => putBack(env, outcome, removal, event, why),
+        reorder: (reorders) => attemptAsync(() => reorder(env, outcome, reorders)),
+        restoreOrder: (made) => attemptAsync(() => restoreOrder(env, outcome, made)),
+        finishFlushes: (keys) => finishFlushes(env, outcome, keys),
+        async unpin(flows) {
+          const reason = `forgot the flows ${abridge(distinct(flows.map(describeForward)), 8, ", ")}, which led to no pod`;
+          const flushed = await prepareFlush(env, outcome, "forwarded", flows)();
+          if (flushed.ok) store.journal([{ event: "flush", code: "address-free", reason }]);
+          return flushed;
+        },
+        complete: ({ record }, tables) =>
+          repairing(() => dataplane.write.placeRules("putBack", tables), {
+            ...subjectOf(record),
+            reason: `wrote ${tables.flatMap(({ rules }) => rules.map(({ text }) => text)).join("; ")}`,
+          }),
+        rewrite: (missing) =>
+          repairing(() => dataplane.write.runPortmap(missing), {
+            ...subjectOf(missing.record),
+            reason: describeMissing(missing),
+          }),
+        resyncProxy: (mode, family) =>
+          repairing(() => dataplane.write.deleteCanary(mode, family), {
+            code: "resync",
+            reason: `deleted kube-proxy's canary in ${mode} ${family}`,
+          }),
+      });
+    } finally {
+      const rescues = removalsWith(outcome, "removed").filter(
+        (removal) => !earlier.has(removal) && !removal.isRoutine && removal.cause !== "unused",
+      );
+      store.raiseTally("removed", rescues.length);
+    }
+  });
+}
+
+const marksOf = ({ id, tables, leases, files = [] }: Removal) => [
+  id,
+  tables.map(({ rules }) => rules.map(({ text }) => text)),
+  leases,
+  ...files.map(({ path }) => path),
+];
+
+async function remove(env: Env, outcome: Outcome, removals: Removal[], batch: string, isolate: boolean) {
+  const { store } = env;
+  const { write } = env.dataplane;
+  const { isRetry, remember } = openRetries(env, marksOf);
+  const journal = (some: Removal[]) =>
+    store.journal(some.map((removal) => ({ event: "remove", batch, ...toStored(removal) })));
+  journal(removals.filter((removal) => !isRetry(removal)));
+  const flush = prepareFlush(
+    env,
+    outcome,
+    "forwarded",
+    removals.flatMap(({ forwards }) => forwards),
+  );
+
+  const failures = new Map<Removal, string>();
+  const taken = await attemptAsync(() =>
+    write.removeRules(
+      removals.flatMap(({ tables }) => tables),
+      isolate,
+    ),
+  );
+  for (const removal of removals) {
+    const why = taken.ok ? removal.tables.map((table) => taken.value.get(table)).find(Boolean) : taken.why;
+    if (why) failures.set(removal, why);
+  }
+  // After the rules, so that an address is never handed out while a rule still leads to it.
+  const leasing = removals.filter((removal) => removal.leases.length > 0 && !failures.has(removal));
+  const released =
+    leasing.length > 0
+      ? await attemptAsync(() => write.releaseLeases(leasing.flatMap(({ leases }) => leases)))
+      : undefined;
+  if (released?.ok === false) for (const removal of leasing) failures.set(removal, released.why);
+  const filed = removals.filter((removal) => removal.files?.length && !failures.has(removal));
+  const unlinked =
+    filed.length > 0
+      ? await attemptAsync(() => write.removeFiles(filed.flatMap(({ files = [] }) => files)))
+      : undefined;
+  if (unlinked?.ok === false) for (const removal of filed) failures.set(removal, unlinked.why);
+  // A file that was written after it was judged has stayed, and must not be reported as gone.
+  const gone = new Set<object>([released, unlinked].flatMap<object>((done) => (done?.ok ? done.value : [])));
+  const asDone = (removal: Removal): Removal => ({
+    ...removal,
+    leases: removal.leases.filter((lease) => gone.has(lease)),
+    files: removal.files?.filter((file) => gone.has(file)),
+  });
+
+  const failed = [...failures].map(([removal, reason]) => ({
+    removal,
+    trouble: { code: "write-failed" as const, reason },
+  }));
+  const removed = removals.filter((removal) => !failures.has(removal));
+  store.journal(
+    failed
+      .filter(({ removal }) => !isRetry(removal))
+      .map(({ removal, trouble }) => ({ event: "remove-failed", batch, ...subjectOf(removal), ...trouble })),
+  );
+  journal(removed.filter(isRetry));
+  remember(removed, [...failures.keys()]);
+  for (const removal of removed) outcome.removals.set(removal, { status: "removed", removal: asDone(removal) });
+  for (const each of failed) outcome.removals.set(each.removal, { status: "failed", ...each });
+  await flush();
+}
+
+async function putBack(
+  env: Env,
+  outcome: Outcome,
+  removal: Removal,
+  event: "put-back" | "undo",
+  { code, reason }: Reason<string>,
+): Promise<Attempt<void>> {
+  const { store } = env;
+  const { write } = env.dataplane;
+  const rules = await attemptAsync(() => write.placeRules("putBack", removal.tables));
+  if (rules.ok && rules.value) await prepareFlush(env, outcome, "all", removal.forwards)();
+  const leases = await attemptAsync(async () => {
+    const files = removal.files?.length ? await write.restoreFiles(removal.files) : [];
+    return (removal.leases.length > 0 && (await write.restoreLeases(removal.leases))) || files.length > 0;
+  });
+
+  if ([rules, leases].some((restored) => restored.ok && restored.value)) {
+    store.journal([{ event, ...subjectOf(removal), code, reason }]);
+    const told = event === "undo" ? removal : { ...removal, code, reason };
+    outcome.removals.set(removal, { status: "put-back", removal: told });
+  }
+  const failures = [rules, leases].flatMap((restored) => (restored.ok ? [] : restored.why));
+  if (failures.length === 0) return DONE;
+  return { ok: false, why: `cannot put back all of ${shortId(removal.id ?? "a chain")}: ${failures.join("; ")}` };
+}

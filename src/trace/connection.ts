@@ -1,0 +1,203 @@
+// A new connection to a port of the host: its first packet, and if that is forwarded, the ones that must follow.
+
+import type { Family } from "../cni/address.ts";
+import { familyOf, isRoutable, rangeOf, withoutPrefix } from "../cni/address.ts";
+import { memoized } from "../host/collections.ts";
+import type { BaseChain, Hook } from "../netfilter/chains.ts";
+import type { Endpoint, Packet, Value } from "./packet.ts";
+import { ANYTHING, exactly, TCP_FLAGS } from "./packet.ts";
+import type { Ruleset } from "./ruleset.ts";
+import type { Branch, Tracking, Walker } from "./walk.ts";
+import { ending, isOver, merged, walkHook } from "./walk.ts";
+
+export interface Host {
+  /** Each with its prefix length. */
+  addresses: string[];
+  /** The subnets of its own bridges, which no outside client is in. */
+  podSubnets: string[];
+  /** Undefined if there is no route. */
+  routeTo(address: string): { link: string } | undefined;
+  /** Whether a sysctl of that link is on, by itself or through `all`. */
+  isOn(setting: "forwarding" | "route_localnet", family: Family, link: string): boolean;
+}
+
+export interface Probe {
+  protocol: string;
+  address: string;
+  port: number;
+  /** The link that has that address. From `lo`, the host itself connects. */
+  link: string;
+  /** The client's address. Without one it is anybody's outside this node. */
+  from?: string;
+}
+
+/** Where one of the branches ends. */
+export interface TraceResult extends Pick<Branch, "steps" | "doubt" | "dnat"> {
+  end: "host" | "forwarded" | "dropped" | "unknown";
+  /** The destination after any DNAT, as far as it is known. */
+  address?: string;
+  port?: number;
+}
+
+/** Where operating systems take a client's port from. */
+const CLIENT_PORTS: Value = { range: [32768n, 65535n] };
+const NO_CLIENTS = {
+  ipv4: ["0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/3"],
+  ipv6: ["::/127", "fe80::/10", "ff00::/8"],
+};
+const { SYN, ACK } = TCP_FLAGS;
+
+/** Returns the function that follows a connection through these rules. */
+export function followerOf(ruleset: Ruleset, host: Host): (probe: Probe) => TraceResult[] {
+  const own = new Set(host.addresses.map(withoutPrefix));
+  const rangeAt = memoized(rangeOf);
+  const chainsAt = memoized((hook: BaseChain["hook"], family: Family) =>
+    ruleset.baseChains.filter((base) => base.hook === hook && base.family !== (family === "ipv4" ? "ip6" : "ip")),
+  );
+  const endpointAt = (address: string, port: Value): Endpoint =>
+    address === "local" || address === "any"
+      ? { address: ANYTHING, port, isLocal: address === "local" || undefined }
+      : {
+          address: { range: rangeAt(address) },
+          port,
+          text: address,
+          isLocal: own.has(address) || !isRoutable(address),
+        };
+  const outsider = (family: Family): Endpoint => {
+    const never = [...NO_CLIENTS[family], ...own, ...host.podSubnets]
+      .filter((cidr) => familyOf(cidr) === family)
+      .map(rangeOf);
+    return {
+      address: { range: rangeOf(family === "ipv4" ? "0.0.0.0/0" : "::/0"), never },
+      port: CLIENT_PORTS,
+      isLocal: false,
+    };
+  };
+  const outsiders = { ipv4: outsider("ipv4"), ipv6: outsider("ipv6") };
+
+  return (probe) => {
+    const from = probe.link === "lo" ? probe.address : probe.from;
+    const client = from ? endpointAt(from, CLIENT_PORTS) : outsiders[familyOf(probe.address)];
+    return follow(
+      { ruleset, chainsAt, endpointAt },
+      host,
+      probe,
+      client,
+      endpointAt(probe.address, exactly(probe.port)),
+    );
+  };
+}
+
+function follow(
+  walker: Walker,
+  host: Host,
+  { protocol, address, link }: Probe,
+  client: Endpoint,
+  server: Endpoint,
+): TraceResult[] {
+  const [family, isFromHost] = [familyOf(address), link === "lo"];
+  const start: Packet = {
+    ...{
+      family,
+      protocol,
+      source: client,
+      destination: server,
+      inLink: isFromHost ? "" : link,
+      outLink: isFromHost ? link : "",
+    },
+    ...{ tcpFlags: SYN, mark: 0, ctMark: 0, ctState: "invalid", isDnat: false, isSnat: false, isReply: false },
+  };
+  type Leg = (branch: Branch) => Branch[];
+  const through = (legs: Leg[], branch: Branch) =>
+    legs.reduce((branches, leg) => merged(branches.flatMap((each) => (isOver(each) ? each : leg(each)))), [branch]);
+  const on =
+    (inLink: string, outLink: string): Leg =>
+    (branch) => [{ ...branch, packet: { ...branch.packet, inLink, outLink } }];
+  const needs =
+    (setting: "forwarding" | "route_localnet", name: string): Leg =>
+    (branch) => [
+      host.isOn(setting, family, name)
+        ? branch
+        : ending(branch, "drop", { place: "sysctl", text: `net.${family}.conf.${name}.${setting} is 0` }),
+    ];
+  const hooks =
+    (tracking: Tracking) =>
+    (hook: Hook | "link"): Leg =>
+    (branch) =>
+      walkHook(walker, hook, branch, tracking);
+  const forward = (at: ReturnType<typeof hooks>, from: string, to: string) => [
+    needs("forwarding", from),
+    on(from, to),
+    at("forward"),
+    on("", to),
+    at("postrouting"),
+  ];
+  const onward = (at: ReturnType<typeof hooks>, to: string) =>
+    isFromHost ? [needs("route_localnet", to), on("", to), at("postrouting")] : forward(at, link, to);
+
+  /** The replies and the later packets. Their steps are shown only if they stop one. */
+  function rest(first: Branch, outLink: string): Branch[] {
+    const { source, destination, isDnat, isSnat } = first.packet;
+    if (isFromHost && !isSnat)
+      return [
+        ending(first, "drop", { place: "NAT", text: `no rule masquerades ${address}, so the pod cannot answer` }),
+      ];
+    const packets = protocol === "tcp" ? [SYN | ACK, ACK, ACK] : [0];
+    return packets.reduce<Branch[]>(
+      (branches, tcpFlags, index) =>
+        branches.flatMap((branch) => {
+          if (isOver(branch)) return branch;
+          const isReply = index % 2 === 0;
+          const [early, late] = isReply ? [{ destination: client }, { source: server }] : [{ destination }, { source }];
+          const at = hooks({
+            state: { ctState: "established", ctMark: branch.packet.ctMark, isDnat, isSnat },
+            translate: (hook) => (hook === "prerouting" || hook === "output" ? early : late),
+          });
+          const packet = {
+            ...start,
+            tcpFlags,
+            isReply,
+            ...(isReply && { source: destination, destination: source, inLink: outLink, outLink: "" }),
+          };
+          const legs = isReply
+            ? [at("prerouting"), ...(isFromHost ? [at("input")] : forward(at, outLink, link))]
+            : [at(isFromHost ? "output" : "prerouting"), ...onward(at, outLink)];
+          const what = { place: "then", text: isReply ? "the reply" : "the client's next packet" };
+          return through(legs, { ...branch, packet, steps: [...branch.steps, what] }).map((each) =>
+            isOver(each)
+              ? { ...each, packet: first.packet }
+              : { ...each, steps: branch.steps, packet: { ...first.packet, ctMark: each.packet.ctMark } },
+          );
+        }),
+      [first],
+    );
+  }
+
+  const at = hooks({ state: { ctState: "new", ctMark: 0, isDnat: false, isSnat: false } });
+  const arrived = through(isFromHost ? [at("output")] : [at("link"), at("prerouting")], { packet: start, steps: [] });
+  return arrived.flatMap((branch): TraceResult[] => {
+    const { isLocal, text } = branch.packet.destination;
+    if (isOver(branch)) return [resultOf(branch, "host")];
+    if (isLocal) return through(isFromHost ? [] : [at("input")], branch).map((each) => resultOf(each, "host"));
+    if (!text) return [resultOf(branch, "unknown")];
+    const route = host.routeTo(text);
+    if (!route)
+      return [resultOf(ending(branch, "drop", { place: "routing", text: `there is no route to ${text}` }), "host")];
+    const sent = through(onward(at, route.link), branch);
+    return sent
+      .flatMap((each) => (isOver(each) ? each : rest(each, route.link)))
+      .map((each) => resultOf(each, "forwarded"));
+  });
+}
+
+/** `end` is where it gets unless it was stopped. */
+function resultOf(
+  { verdict, steps, doubt, dnat, packet: { destination } }: Branch,
+  end: TraceResult["end"],
+): TraceResult {
+  const [first, last] = destination.port.range;
+  return {
+    end: verdict === "drop" ? "dropped" : verdict === "unknown" ? "unknown" : end,
+    ...{ address: destination.text, port: first === last ? Number(first) : undefined, steps, doubt, dnat },
+  };
+}

@@ -1,0 +1,52 @@
+import { joinHostPort } from "../cni/address.ts";
+import { nameOf } from "../verdict/owners.ts";
+import type { Probe, TraceResult } from "./connection.ts";
+import type { Path, Target } from "./ports.ts";
+import type { Step } from "./walk.ts";
+
+/** By the names of their tables and chains. */
+const WRITERS: [RegExp, string][] = [
+  [/KUBE-(HP-|HOSTPORTS)|crio-hostports/, "CRI-O or kubenet"],
+  [/KUBE-|kube-proxy/, "kube-proxy"],
+  [/netavark/i, "netavark"],
+  [/DOCKER|docker-bridges/, "Docker"],
+  [/CNI-DN-|cni_hostport/, "another pod's hostPort rule"],
+  [/firewalld/, "firewalld"],
+];
+
+const NO_STEP = { place: "", text: "" };
+
+/** Who wrote the last of these rules, with the Service that their comments name. */
+export function writerOf(steps: Step[]): string {
+  const place = steps.at(-1)?.place ?? "";
+  const [, writer = `a rule in ${place}`] = WRITERS.find(([pattern]) => pattern.test(place)) ?? [];
+  const service = steps.flatMap(
+    (step) => /(?:"|-[A-Z0-9]{8}-)([a-z0-9-]+\/[a-z0-9-]+)/.exec(`${step.text} ${step.place}`)?.[1] ?? [],
+  )[0];
+  return writer === "kube-proxy" && service ? `kube-proxy's Service ${service}` : writer;
+}
+
+export const describeStep = ({ place, text }: Step): string => `${place}: ${text.replace(/^-A \S+ /, "")}`;
+
+export const describeProbe = ({ address, port, protocol, link, from = "outside" }: Probe): string =>
+  `${joinHostPort(address, port)}/${protocol} from ${link === "lo" ? "the host itself" : `${from}, in at ${link}`}`;
+
+export const describeEnd = ({ address, port }: TraceResult): string =>
+  address ? (port ? joinHostPort(address, port) : address) : `the host's own port ${port ?? ""}`.trim();
+
+/** What becomes of a connection, in words that follow its port. */
+export function describeOutcome({ outcome, result }: Path, target?: Target): string {
+  const last = result.steps.at(-1)?.place;
+  switch (outcome) {
+    case "reaches":
+      return `reaches ${target ? nameOf(target.judgement.owner) : describeEnd(result)}`;
+    case "taken":
+      return `is taken by ${writerOf(result.steps.slice(0, result.steps.indexOf(result.dnat ?? NO_STEP) + 1))}, which sends it to ${describeEnd(result)}`;
+    case "unmapped":
+      return "meets no DNAT rule, and goes to the host itself";
+    case "dropped":
+      return `is blocked at ${last}`;
+    case "unknown":
+      return `may or may not get through: ledger cannot tell, because of ${last}`;
+  }
+}

@@ -1,0 +1,234 @@
+// One line of `iptables -S`, such as:
+//   -A FORWARD ! -s 10.0.0.0/8 -p tcp -m comment --comment "web" -m multiport --dports 80,443 -j ACCEPT
+
+import type { Range } from "../cni/address.ts";
+import { canonicalAddress, canonicalCidr, rangeOf } from "../cni/address.ts";
+import type { Packet, Truth } from "./packet.ts";
+import {
+  anyOf,
+  hasAddressType,
+  hasProtocol,
+  hasTcpFlags,
+  isAmong,
+  isLinkNamed,
+  isTracked,
+  not,
+  TCP_FLAGS,
+} from "./packet.ts";
+import type { PathRule, Statement } from "./ruleset.ts";
+import { changing, doing, matching, NEXT, NOTRACK, singlePorts } from "./ruleset.ts";
+
+type Test = (packet: Packet) => Truth;
+
+interface Option {
+  /** The `-m` or `-j` that it belongs to. */
+  module: string;
+  name: string;
+  values: string[];
+  isNegated: boolean;
+}
+
+/** `mayHaveLostMatches` is for a rule of a later iptables, as an earlier one prints it. */
+export function parseIptablesRule(text: string, mayHaveLostMatches = false): PathRule {
+  const options = optionsIn(text);
+  const targetAt = options.findIndex(({ name }) => name === "-j" || name === "-g");
+  const [matches, [target, ...settings]] =
+    targetAt === -1 ? [options, []] : [options.slice(0, targetAt), options.slice(targetAt)];
+  const tests = matches.flatMap((option, index) => {
+    // A module that has options is judged by them.
+    if (option.name === "-m")
+      return matches[index + 1]?.name.startsWith("--") || /^(tcp|udp|sctp)$/.test(option.module)
+        ? []
+        : [() => undefined];
+    const test = testFor(option);
+    return [option.isNegated ? (packet: Packet) => not(test(packet)) : test];
+  });
+  const ports = matches.find(
+    ({ name, isNegated, module }) => /^--dports?$/.test(name) && !isNegated && PORT_MODULES.test(module),
+  );
+  if (mayHaveLostMatches && !ports && !matches.some(({ module }) => module === "mark")) tests.push(() => undefined);
+  const test: Test = (packet) => {
+    let isOpen = false;
+    for (const each of tests) {
+      const truth = each(packet);
+      if (truth === false) return false;
+      isOpen ||= truth === undefined;
+    }
+    return isOpen ? undefined : true;
+  };
+  return {
+    text,
+    statements: [matching(test), ...(target ? [statementFor(target, settings)] : [])],
+    ports: ports && singlePorts(portRanges(ports.values[0] ?? "")),
+  };
+}
+
+/** Options that take any text, which may look like an option. */
+const FREE_TEXT = /^--(comment|(nf)?log-prefix|string|name)$/;
+const PORT_MODULES = /^(tcp|udp|sctp|multiport)$/;
+
+function optionsIn(text: string): Option[] {
+  const words = (text.match(/"(?:[^"\\]|\\.)*"|\S+/gs) ?? []).slice(2);
+  const options: Option[] = [];
+  let [module, isNegated] = ["", false];
+  for (const [index, word] of words.entries()) {
+    const last = options.at(-1);
+    const isValue = last?.values.length === 0 && FREE_TEXT.test(last.name);
+    if (!isValue && word === "!") isNegated = true;
+    else if (isValue || !word.startsWith("-")) last?.values.push(word);
+    else {
+      if (word === "-m") module = words[index + 1] ?? "";
+      options.push({ module: word.startsWith("--") || word === "-m" ? module : "", name: word, values: [], isNegated });
+      isNegated = false;
+    }
+  }
+  return options;
+}
+
+function portRanges(list: string, separator = ":"): Range[] {
+  return list.split(",").map((item) => {
+    const [first = "", last = first] = item.split(separator);
+    return [BigInt(first), BigInt(last)];
+  });
+}
+
+function addressTest(side: "source" | "destination", text: string): Test {
+  const [first = "", last = first] = text.split("-").map((part) => canonicalCidr(part) ?? canonicalAddress(part) ?? "");
+  // A mask need not be a prefix.
+  if (!first || !last) return () => undefined;
+  const ranges: Range[] = [[rangeOf(first)[0], rangeOf(last)[1]]];
+  return (packet) => isAmong(packet[side].address, ranges);
+}
+
+/** For IPv6 the match calls the host's own addresses unicast too, and a list with that type is no plain "or". */
+function addressTypeTest(side: "source" | "destination", types: string[]): Test {
+  return (packet) => {
+    if (packet.family === "ipv6" && types.includes("unicast")) return types.length === 1 || undefined;
+    return anyOf(types.map((type) => hasAddressType(packet[side], type)));
+  };
+}
+
+function portTest(sides: ("source" | "destination")[], list: string): Test {
+  const ranges = portRanges(list);
+  return (packet) => anyOf(sides.map((side) => isAmong(packet[side].port, ranges)));
+}
+
+/** `VALUE[/MASK]` */
+function markIn(text: string): [value: number, mask: number] {
+  const [value = 0, mask = -1] = text.split("/").map(Number);
+  return [value, mask];
+}
+
+const flagsIn = (list: string) =>
+  Object.entries(TCP_FLAGS).reduce(
+    (sum, [name, bit]) => (list === "ALL" || list.split(",").includes(name) ? sum | bit : sum),
+    0,
+  );
+
+function testFor({ module, name, values: [value = "", second = ""] }: Option): Test {
+  const words = value.toLowerCase().split(",");
+  switch (`${PORT_MODULES.test(module) ? "l4" : module} ${name}`.trim()) {
+    case "-s":
+    case "iprange --src-range":
+      return addressTest("source", value);
+    case "-d":
+    case "iprange --dst-range":
+      return addressTest("destination", value);
+    case "-p":
+      return (packet) => hasProtocol(packet, value);
+    case "-i":
+      return ({ inLink }) => isLinkNamed(inLink, value, "+");
+    case "-o":
+      return ({ outLink }) => isLinkNamed(outLink, value, "+");
+    case "-f":
+      return () => false;
+    case "l4 --dport":
+    case "l4 --dports":
+      return portTest(["destination"], value);
+    case "l4 --sport":
+    case "l4 --sports":
+      return portTest(["source"], value);
+    case "l4 --ports":
+      return portTest(["source", "destination"], value);
+    case "l4 --tcp-flags":
+      return (packet) => hasTcpFlags(packet, flagsIn(value), flagsIn(second));
+    case "comment --comment":
+    case "nfacct --nfacct-name":
+      return () => true;
+    case "conntrack --ctstate":
+    case "state --state":
+      return ({ ctState, isDnat, isSnat }) =>
+        words.includes(ctState) ||
+        (ctState !== "invalid" &&
+          ctState !== "untracked" &&
+          ((isDnat && words.includes("dnat")) || (isSnat && words.includes("snat"))));
+    case "addrtype --src-type":
+      return addressTypeTest("source", words);
+    case "addrtype --dst-type":
+      return addressTypeTest("destination", words);
+    case "mark --mark":
+    case "connmark --mark": {
+      const [wanted, mask] = markIn(value);
+      return (packet) => {
+        const mark = module === "mark" ? packet.mark : isTracked(packet) ? packet.ctMark : undefined;
+        return mark === undefined ? undefined : (mark & mask) >>> 0 === wanted;
+      };
+    }
+    default:
+      return () => undefined;
+  }
+}
+
+/** Targets that change neither where a packet goes nor anything that we test. */
+const HARMLESS = /^(LOG|NFLOG|TRACE|AUDIT|TCPMSS|CHECKSUM|TOS|DSCP|CLASSIFY|SECMARK|CONNSECMARK)$/;
+
+function statementFor({ name, values: [target = ""] }: Option, settings: Option[]): Statement {
+  const setting = (key: string) => settings.find((each) => each.name === key)?.values.join("");
+  const marked = (old?: number) => {
+    const [value, mask] = markIn(setting("--set-xmark") ?? "");
+    return old === undefined || !setting("--set-xmark") ? undefined : ((old & ~mask) ^ value) >>> 0;
+  };
+  if (HARMLESS.test(target) || (target === "CT" && settings.every((each) => each.name === "--helper")))
+    return () => NEXT;
+  if (target === "NOTRACK" || (target === "CT" && setting("--notrack") !== undefined)) return NOTRACK;
+  switch (target) {
+    case "ACCEPT":
+      return doing({ kind: "accept" });
+    case "DROP":
+    case "REJECT":
+      return doing({ kind: "drop" });
+    case "RETURN":
+      return doing({ kind: "return" });
+    case "DNAT":
+      return doing({ kind: "dnat", ...translationIn(setting("--to-destination") ?? "") });
+    case "SNAT":
+      return doing({ kind: "snat", ...translationIn(setting("--to-source") ?? "") });
+    case "REDIRECT":
+      return doing({ kind: "dnat", ...translationIn(`:${setting("--to-ports") ?? ""}`), address: "local" });
+    case "MASQUERADE":
+      return doing({ kind: "snat", address: "local" });
+    case "MARK":
+      return changing(({ mark }) => ({ mark: marked(mark) }));
+    case "CONNMARK":
+      return changing((packet) => {
+        // Copying between the two marks is followed only while there is nothing to copy.
+        if (!isTracked(packet) || (!setting("--set-xmark") && packet.mark === 0 && packet.ctMark === 0)) return {};
+        return setting("--restore-mark") === undefined ? { ctMark: marked(packet.ctMark) } : { mark: undefined };
+      });
+    default:
+      return doing(
+        settings.length > 0 ? { kind: "unknown" } : { kind: name === "-g" ? "goto" : "jump", chain: target },
+      );
+  }
+}
+
+/** `10.0.0.2:80`, `[fd00::2]:80`, `fd00::2` or `:80-90`. */
+function translationIn(text: string): { address?: string; port?: Range } {
+  if (canonicalAddress(text)) return { address: canonicalAddress(text) };
+  const [, host, ports] = /^\[?(.*?)\]?:(\d+(?:-\d+)?)?$/.exec(text) ?? [];
+  if (host === undefined) return { address: "any" };
+  return {
+    address: host ? (canonicalAddress(host) ?? "any") : undefined,
+    port: ports ? portRanges(ports, "-")[0] : undefined,
+  };
+}

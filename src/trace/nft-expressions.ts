@@ -1,0 +1,159 @@
+// The two sides of an nftables match, as `nft -j` prints them:
+//   {"left": {"payload": {"protocol": "tcp", "field": "dport"}}, "right": {"set": [80, {"range": [8000, 8080]}]}}
+
+import * as z from "zod/mini";
+import type { Range } from "../cni/address.ts";
+import { canonicalAddress, canonicalCidr, rangeOf } from "../cni/address.ts";
+import type { Packet, Truth, Value } from "./packet.ts";
+import { ANYTHING, allOf, exactly, hasAddressType, hasProtocol, isAmong, isLinkNamed, isTracked } from "./packet.ts";
+
+/** What `{KEY: VALUE}` has under `key`, if that fits the schema. */
+export function under<Schema extends z.ZodMiniType>(
+  json: unknown,
+  key: string,
+  schema: Schema,
+): z.output<Schema> | undefined {
+  return schema.safeParse(object.safeParse(json).data?.[key]).data;
+}
+
+const object = z.record(z.string(), z.unknown());
+export const list = z.array(z.unknown());
+export const pair = z.tuple([z.unknown(), z.unknown()]);
+const [payload, keyed, fib, prefix, element, numgen] = [
+  z.object({ protocol: z.string(), field: z.string() }),
+  z.strictObject({ key: z.string() }),
+  z.object({ result: z.literal("type"), flags: z.tuple([z.enum(["saddr", "daddr"])]) }),
+  z.object({ addr: z.string(), len: z.int() }),
+  z.object({ val: z.unknown() }),
+  z.object({ mod: z.int(), offset: z.int() }),
+];
+
+/** Whether the packet's field equals one thing from the right side. */
+type Equals = (packet: Packet, wanted: unknown) => Truth;
+
+export interface Field {
+  /** False for a field of another protocol, which ends the rule whatever the operator. */
+  applies(packet: Packet): boolean;
+  equals: Equals;
+  /** For a number, what it may be. */
+  valueIn?(packet: Packet): Value;
+  /** It is a set of flags, of which the operator `in` asks for any. */
+  isFlags?: boolean;
+  isDestinationPort?: boolean;
+}
+
+const always = () => true;
+const OPAQUE: Field = { applies: always, equals: () => undefined };
+
+export function rangeIn(json: unknown): Range | undefined {
+  if (typeof json === "number") return Number.isInteger(json) ? exactly(json).range : undefined;
+  if (typeof json === "string") return canonicalAddress(json) ? rangeOf(canonicalAddress(json) ?? "") : undefined;
+  const subnet = under(json, "prefix", prefix);
+  const cidr = subnet && canonicalCidr(`${subnet.addr}/${subnet.len}`);
+  if (cidr) return rangeOf(cidr);
+  const [first, last] = under(json, "range", pair)?.map(rangeIn) ?? [];
+  return first && last && [first[0], last[1]];
+}
+
+function numeric(valueIn: (packet: Packet) => Value, applies: Field["applies"] = always): Field {
+  const ranges = new Map<unknown, Range | undefined>();
+  const equals: Equals = (packet, wanted) => {
+    if (!ranges.has(wanted)) ranges.set(wanted, rangeIn(wanted));
+    const range = ranges.get(wanted);
+    return range && isAmong(valueIn(packet), [range]);
+  };
+  return { applies, valueIn, equals };
+}
+
+const worded = (equals: (packet: Packet, word: string) => Truth, more?: Partial<Field>): Field => ({
+  applies: always,
+  equals: (packet, wanted) =>
+    typeof wanted === "string" || typeof wanted === "number" ? equals(packet, String(wanted)) : undefined,
+  ...more,
+});
+
+const markValue = (mark?: number) => (mark === undefined ? ANYTHING : exactly(mark));
+const link = (side: "inLink" | "outLink") => worded((packet, name) => isLinkNamed(packet[side], name, "*"));
+const IP_OF = { ipv4: "ip", ipv6: "ip6" };
+
+const META: Record<string, Field> = {
+  l4proto: worded(hasProtocol),
+  nfproto: worded(({ family }, name) => family === name),
+  protocol: worded(({ family }, name) => IP_OF[family] === name),
+  ...{ iifname: link("inLink"), oifname: link("outLink") },
+  // Without such a link, a match on its index fails or not by the kernel's version.
+  iif: worded(({ inLink }, name) => (inLink ? inLink === name : undefined)),
+  oif: worded(({ outLink }, name) => (outLink ? outLink === name : undefined)),
+  mark: numeric(({ mark }) => markValue(mark)),
+};
+
+const CT: Record<string, Field> = {
+  state: worded(({ ctState }, state) => ctState === state, { isFlags: true }),
+  status: worded(({ isDnat, isSnat }, status) => ({ dnat: isDnat, snat: isSnat })[status], {
+    isFlags: true,
+    applies: isTracked,
+  }),
+  direction: worded(({ isReply }, direction) => isReply === (direction === "reply"), { applies: isTracked }),
+  mark: numeric(({ ctMark }) => markValue(ctMark), isTracked),
+};
+
+function payloadField({ protocol, field }: z.output<typeof payload>): Field {
+  const isNetwork = protocol === "ip" || protocol === "ip6";
+  if (!isNetwork && !/^(th|tcp|udp|sctp|icmp|icmpv6|igmp|esp|ah|dccp|udplite)$/.test(protocol)) return OPAQUE;
+  const applies = (packet: Packet) =>
+    isNetwork ? IP_OF[packet.family] === protocol : protocol === "th" || packet.protocol === protocol;
+  if (field === "saddr") return numeric(({ source }) => source.address, applies);
+  if (field === "daddr") return numeric(({ destination }) => destination.address, applies);
+  if (field === "sport") return numeric(({ source }) => source.port, applies);
+  if (field === "dport") return { ...numeric(({ destination }) => destination.port, applies), isDestinationPort: true };
+  return isNetwork && (field === "protocol" || field === "nexthdr")
+    ? worded(hasProtocol, { applies })
+    : { ...OPAQUE, applies };
+}
+
+const OPERATORS: Record<string, (a: bigint, b: bigint) => bigint> = {
+  "&": (a, b) => a & b,
+  "|": (a, b) => a | b,
+  "^": (a, b) => a ^ b,
+};
+
+export function fieldFor(json: unknown): Field {
+  if (typeof json === "number") return numeric(() => exactly(json));
+  const [inPayload, inFib] = [under(json, "payload", payload), under(json, "fib", fib)];
+  const [random, parts] = [under(json, "numgen", numgen), under(json, "concat", list)?.map(fieldFor)];
+  if (inPayload) return payloadField(inPayload);
+  if (inFib)
+    return worded((packet, type) =>
+      hasAddressType(inFib.flags[0] === "saddr" ? packet.source : packet.destination, type),
+    );
+  if (random) return numeric(() => ({ range: [BigInt(random.offset), BigInt(random.offset + random.mod - 1)] }));
+  if (parts) {
+    const equals: Equals = (packet, wanted) => {
+      const each = under(wanted, "concat", list);
+      return each && allOf(parts.map((part, index) => part.equals(packet, each[index])));
+    };
+    return { applies: (packet) => parts.every(({ applies }) => applies(packet)), equals };
+  }
+  for (const [operator, apply] of Object.entries(OPERATORS)) {
+    const operands = under(json, operator, list)?.map(fieldFor);
+    if (operands) return operands.reduce((a, b) => computed(a, b, apply));
+  }
+  return META[under(json, "meta", keyed)?.key ?? ""] ?? CT[under(json, "ct", keyed)?.key ?? ""] ?? OPAQUE;
+}
+
+function computed(a: Field, b: Field, apply: (a: bigint, b: bigint) => bigint): Field {
+  const valueIn = (packet: Packet) => {
+    const [left, right] = [numberIn(a, packet), numberIn(b, packet)];
+    return left === undefined || right === undefined ? ANYTHING : exactly(apply(left, right));
+  };
+  return numeric(valueIn, (packet) => a.applies(packet) && b.applies(packet));
+}
+
+/** Undefined unless it is known to be just one. */
+export function numberIn({ valueIn }: Field, packet: Packet): bigint | undefined {
+  const [first, last] = valueIn?.(packet).range ?? [];
+  return first === last ? first : undefined;
+}
+
+/** An element of a set may come wrapped, with its comment or its counter. */
+export const bare = (json: unknown): unknown => under(json, "elem", element)?.val ?? json;

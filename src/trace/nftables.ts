@@ -1,0 +1,141 @@
+// One rule of `nft -j list chain`, such as:
+//   [{"match": {"op": "==", "left": {"meta": {"key": "iifname"}}, "right": "eth0"}}, {"jump": {"target": "public"}}]
+
+import * as z from "zod/mini";
+import { canonicalAddress } from "../cni/address.ts";
+import { bare, fieldFor, list, numberIn, pair, rangeIn, under } from "./nft-expressions.ts";
+import type { Packet, Truth } from "./packet.ts";
+import { ANYTHING, anyOf, isAmong, isTracked, not } from "./packet.ts";
+import type { Effect, PathRule, Statement } from "./ruleset.ts";
+import { changing, doing, EITHER, matching, NEXT, NOTRACK, SKIP } from "./ruleset.ts";
+
+/** The elements of a named set or map. Undefined if they are not at hand, or if packets add to them. */
+export type SetReader = (name: string) => unknown[] | undefined;
+
+const match = z.object({ op: z.string(), left: z.unknown(), right: z.unknown() });
+const lookUp = z.object({ key: z.unknown(), data: z.unknown() });
+const target = z.object({ target: z.string() });
+const assignment = z.object({ key: z.unknown(), value: z.unknown() });
+const translation = z.nullable(
+  z.object({ family: z.optional(z.string()), addr: z.optional(z.unknown()), port: z.optional(z.unknown()) }),
+);
+const named = z.object({ key: z.optional(z.string()), type: z.optional(z.string()) });
+
+export function parseNftRule(text: string, expr: unknown[], sets: SetReader): PathRule {
+  const statements = expr.map((json) => statementFor(json, sets));
+  const firstAction = expr.findIndex((json) => !under(json, "match", match));
+  const ports = expr
+    .slice(0, firstAction === -1 ? undefined : firstAction)
+    .flatMap((json) => under(json, "match", match) ?? [])
+    .find(({ op, left, right }) => op === "==" && typeof right === "number" && fieldFor(left).isDestinationPort);
+  return { text, statements, ports: ports && [BigInt(Number(ports.right))] };
+}
+
+/** The things on the right of a match, or the pairs of a map. A named set is read only once a packet gets that far. */
+function elementsOf(json: unknown, sets: SetReader): () => unknown[] | undefined {
+  if (typeof json === "string" && json.startsWith("@")) return () => sets(json.slice(1));
+  const elements = under(json, "set", list) ?? list.safeParse(json).data ?? [json];
+  return () => elements;
+}
+
+function matchFor({ op, left, right }: z.output<typeof match>, sets: SetReader): Statement {
+  const [field, elements] = [fieldFor(left), elementsOf(right, sets)];
+  const isAny = (packet: Packet) => {
+    const all = elements();
+    return all && anyOf(all.map((each) => field.equals(packet, bare(each))));
+  };
+  const [first, last] = rangeIn(right) ?? [];
+  const isIn = (from?: bigint, to?: bigint) => (packet: Packet) =>
+    from === undefined || to === undefined || !field.valueIn ? undefined : isAmong(field.valueIn(packet), [[from, to]]);
+  // With `==` a list of flags means all of them, and the flags of `ct status` are more than we follow.
+  const isExact = !field.isFlags || (!Array.isArray(right) && field.applies !== isTracked);
+  const tests: Record<string, (packet: Packet) => Truth> = {
+    in: field.isFlags ? isAny : () => undefined,
+    "==": isExact ? isAny : () => undefined,
+    "!=": (packet) => (isExact ? not(isAny(packet)) : undefined),
+    "<=": isIn(0n, last),
+    ">": (packet) => not(isIn(0n, last)(packet)),
+    ">=": isIn(first, ANYTHING.range[1]),
+    "<": (packet) => not(isIn(first, ANYTHING.range[1])(packet)),
+  };
+  return matching((packet) => field.applies(packet) && tests[op]?.(packet));
+}
+
+/** A map's look-up, with `effectOf` for what it yields. A miss ends the rule. */
+function mapFor(
+  { key, data }: z.output<typeof lookUp>,
+  sets: SetReader,
+  effectOf: (value: unknown) => Effect,
+): Statement {
+  const [field, elements] = [fieldFor(key), elementsOf(data, sets)];
+  return (packet) => {
+    if (!field.applies(packet)) return SKIP;
+    const pairs = elements()?.flatMap((each) => (pair.safeParse(each).data ? [pair.parse(each)] : []));
+    if (!pairs) return [{ kind: "unknown" }];
+    const hits = pairs
+      .map(([each, value]) => ({ truth: field.equals(packet, bare(each)), value }))
+      .filter(({ truth }) => truth !== false);
+    const [first = 0n, last = -1n] = field.valueIn?.(packet).range ?? [];
+    const isCovered = hits.some(({ truth }) => truth) || BigInt(hits.length) === last - first + 1n;
+    return [...hits.map(({ value }) => effectOf(value)), ...(isCovered && hits.length > 0 ? [] : SKIP)];
+  };
+}
+
+function verdictIn(json: unknown): Effect {
+  for (const kind of ["jump", "goto"] as const) {
+    const chain = under(json, kind, target)?.target;
+    if (chain) return { kind, chain };
+  }
+  const [name] = Object.keys(Object(json));
+  if (name === "accept" || name === "drop" || name === "return") return { kind: name };
+  return { kind: name === "reject" ? "drop" : name === "continue" ? "skip" : "unknown" };
+}
+
+function natFor(kind: "dnat" | "snat", json: unknown, sets: SetReader, fixed?: string): Statement {
+  const { family, addr, port } = translation.safeParse(json).data ?? {};
+  const effectOf = (value: unknown): Effect => {
+    const [host, mapped = port] = under(value, "concat", list) ?? [value];
+    const address = host === undefined ? fixed : (typeof host === "string" && canonicalAddress(host)) || "any";
+    return { kind, address, port: mapped === undefined ? undefined : (rangeIn(mapped) ?? [0n, 65535n]) };
+  };
+  const map = under(addr, "map", lookUp);
+  const statement = map ? mapFor(map, sets, effectOf) : doing(effectOf(addr));
+  // In an inet table, a translation is for one family.
+  return (packet) => (family && family !== (packet.family === "ipv4" ? "ip" : "ip6") ? SKIP : statement(packet));
+}
+
+function mangleFor({ key, value }: z.output<typeof assignment>): Statement {
+  const [meta, ct, field] = [under(key, "meta", named)?.key, under(key, "ct", named)?.key, fieldFor(value)];
+  const markIn = (packet: Packet) => {
+    const number = numberIn(field, packet);
+    return number === undefined ? undefined : Number(number);
+  };
+  const ifApplies =
+    (statement: Statement): Statement =>
+    (packet) =>
+      field.applies(packet) ? statement(packet) : SKIP;
+  if (meta === "mark") return ifApplies(changing((packet) => ({ mark: markIn(packet) })));
+  if (ct === "mark") return ifApplies(changing((packet) => (isTracked(packet) ? { ctMark: markIn(packet) } : {})));
+  const isHarmless = meta === "nftrace" || meta === "priority" || under(key, "tcp option", named);
+  return isHarmless ? () => NEXT : doing({ kind: "unknown" });
+}
+
+function statementFor(json: unknown, sets: SetReader): Statement {
+  const [name = "", body] = Object.entries(Object(json))[0] ?? [];
+  const [test, vmap, mangle] = [
+    under(json, "match", match),
+    under(json, "vmap", lookUp),
+    under(json, "mangle", assignment),
+  ];
+  if (test) return matchFor(test, sets);
+  if (vmap) return mapFor(vmap, sets, verdictIn);
+  if (mangle) return mangleFor(mangle);
+  if (name === "dnat" || name === "snat") return natFor(name, body, sets);
+  if (name === "redirect" || name === "masquerade")
+    return natFor(name === "redirect" ? "dnat" : "snat", body, sets, "local");
+  if (name === "notrack") return NOTRACK;
+  if (/^(counter|log|flow|ct helper)$/.test(name)) return () => NEXT;
+  if (/^(limit|quota|set|meter|ct count)$/.test(name) || under(json, "xt", named)?.type === "match")
+    return () => EITHER;
+  return doing(verdictIn(json));
+}

@@ -1,0 +1,210 @@
+// Follows connections to the node's ports, and says whether each gets to the pod that it is meant for.
+
+import type { Family } from "../cni/address.ts";
+import { familyOf, isRoutable } from "../cni/address.ts";
+import type { Forward, HostPort } from "../cni/ports.ts";
+import { indexBy, memoized } from "../host/collections.ts";
+import type { InterfaceAddress, Link } from "../netns/netns.ts";
+import type { Route } from "../netns/routes.ts";
+import type { Contender } from "../verdict/contests.ts";
+import { contestsOf, isLiveContender } from "../verdict/contests.ts";
+import { unread } from "../verdict/evidence.ts";
+import type { Facts } from "../verdict/facts.ts";
+import type { Survey } from "../verdict/inquiry.ts";
+import type { Judgement } from "../verdict/judge.ts";
+import type { Host, Probe, TraceResult } from "./connection.ts";
+import { followerOf } from "./connection.ts";
+import type { Ruleset } from "./ruleset.ts";
+import type { Step } from "./walk.ts";
+
+/** Where a connection should end. */
+export interface Target {
+  judgement: Judgement;
+  forward: Forward;
+}
+
+export interface TraceRequest extends HostPort {
+  family: Family;
+  target?: Target;
+}
+
+export interface Path {
+  probe: Probe;
+  /** `taken`: a DNAT sends it elsewhere. `unmapped`: none does, so the host itself gets it. */
+  outcome: "reaches" | "taken" | "unmapped" | "dropped" | "unknown";
+  /** The way that the outcome was read from. Its last step is the one that decided, or that leaves it open. */
+  result: TraceResult;
+}
+
+export const answerOf = ({ outcome }: Path) =>
+  outcome === "reaches" ? "reaches" : outcome === "unknown" ? "cannot tell" : "does not";
+
+/** What a trace asks as it goes. */
+export interface Kernel extends Pick<Host, "isOn"> {
+  ruleset: Ruleset;
+  routeTo(address: string): Route | undefined;
+}
+
+/** The returned function gives a path from each of the addresses at which a client can ask for a port. */
+export function tracerOf(survey: Survey, { ruleset, routeTo, isOn }: Kernel) {
+  const { facts } = survey;
+  const failure = unread(facts.evidence, "links", "namespaces");
+  if (failure) throw new Error(failure.reason);
+  const linkAt = (index?: number) => facts.links.find((link) => link.index === index);
+  const { outward, podSubnets } = sidesOf(survey);
+  const own = facts.view?.hostAddresses ?? [];
+  const follow = followerOf(ruleset, {
+    ...{ addresses: own.map(({ address }) => address), podSubnets, isOn },
+    routeTo: (address) => routeTo(address) && { link: linkAt(routeTo(address)?.linkIndex)?.name ?? "" },
+  });
+
+  function probesFor({ protocol, hostPort: port, hostIP, family }: TraceRequest, from?: string): Probe[] {
+    if (hostIP && !isRoutable(hostIP)) return [{ protocol, port, address: hostIP, link: "lo" }];
+    const addresses = hostIP
+      ? own.filter(({ address }) => address === hostIP)
+      : outward.filter(({ address }) => familyOf(address) === family);
+    return addresses.map(({ address, linkIndex }) => {
+      // An address on lo or a dummy link is reached through another.
+      const link = outward.find((each) => each.linkIndex === linkIndex) ?? outward[0];
+      return {
+        protocol,
+        port,
+        address,
+        link: linkAt(link?.linkIndex)?.name ?? "",
+        from: from && familyOf(from) === family ? from : undefined,
+      };
+    });
+  }
+  const lastHop = memoized((judgement: Judgement, address: string) =>
+    faultOfLink(judgement, address, routeTo(address), outward, facts),
+  );
+  return (request: TraceRequest, from?: string): Path[] => {
+    const { target } = request;
+    const linkFault = target && lastHop(target.judgement, target.forward.address);
+    return probesFor(request, from).map((probe) => pathOf(probe, follow(probe), target, linkFault));
+  };
+}
+
+const INNER_KINDS = ["dummy", "vxlan", "geneve", "ipip"];
+
+/** The host's addresses that face the outside, and the subnets of those that face containers. */
+function sidesOf({ facts, judgements }: Survey) {
+  const podLinks = new Set(judgements.flatMap(({ interfaces }) => interfaces.map(({ link }) => link?.index)));
+  const portsOf = indexBy(facts.links, ({ master }) => [master]);
+  const isInward = ({ index, kind }: Link) =>
+    podLinks.has(index) ||
+    (kind === "bridge" &&
+      portsOf(index).length > 0 &&
+      portsOf(index).every(({ peerNetnsId }) => peerNetnsId !== undefined));
+  const addressesOn = (links: Link[]) =>
+    (facts.view?.hostAddresses ?? []).filter(({ linkIndex }) => links.some(({ index }) => index === linkIndex));
+  const others = facts.links.filter(
+    (link) => !isInward(link) && link.name !== "lo" && !INNER_KINDS.includes(link.kind ?? ""),
+  );
+  const working = addressesOn(
+    others.filter(({ isUp, kind, index }) => isUp && (kind !== "bridge" || portsOf(index).length > 0)),
+  );
+  return {
+    outward: working.length > 0 ? working : addressesOn(others),
+    podSubnets: addressesOn(facts.links.filter(isInward)).map(
+      ({ address, prefixLength }) => `${address}/${prefixLength}`,
+    ),
+  };
+}
+
+type LinkFault = { end: "dropped" | "unknown"; step: Step };
+
+/** What may keep a packet that the host routes to this address from the pod's own link. */
+function faultOfLink(
+  { owner, interfaces }: Judgement,
+  address: string,
+  route: Route | undefined,
+  outward: InterfaceAddress[],
+  facts: Facts,
+): LinkFault | undefined {
+  const fault = (end: LinkFault["end"], text: string) => ({ end, step: { place: "the pod's link", text } });
+  const known = interfaces.find(({ addresses }) => addresses.includes(address))?.link;
+  const holders = facts.holdersOf(address).filter((netns) => !facts.otherContainerIn(netns, owner.id));
+  const links = known ? [known] : holders.flatMap(({ hostLinks }) => hostLinks);
+  const out = facts.links.find(({ index }) => index === route?.linkIndex);
+  const link = links.find(({ index, master }) => index === out?.index || master === out?.index);
+  if (!out || !links[0]) return fault("unknown", "no link of the host is known to lead to the pod");
+  if (link) {
+    const down = [link, out].find(({ isUp }) => !isUp);
+    return down && fault("dropped", `${down.name} is down`);
+  }
+  // A pod with a second interface may have this address on one that is no veth.
+  const hasOthers = holders.some(
+    ({ addresses }) => addresses.filter((each) => familyOf(each.address) === familyOf(address)).length > 1,
+  );
+  if (!known && hasOthers) return fault("unknown", `it is not known which of the pod's interfaces has ${address}`);
+  if (out.kind === "bridge" && !links[0].master)
+    return fault("dropped", `${links[0].name} is not on the bridge ${out.name}`);
+  const isAstray = out.kind === "bridge" || outward.some(({ linkIndex }) => linkIndex === out.index);
+  // Cilium and Open vSwitch get it from there to the pod by means that we do not see.
+  return fault(
+    isAstray ? "dropped" : "unknown",
+    `${address} is routed to ${out.name}, and the pod is behind ${links[0].name}`,
+  );
+}
+
+function pathOf(probe: Probe, results: TraceResult[], target?: Target, linkFault?: LinkFault): Path {
+  const paths = results.map((result): Path => {
+    const isOwn = target && result.address === target.forward.address && result.port === target.forward.containerPort;
+    // Once it is known to go elsewhere, where it ends is not this pod's concern.
+    const isElsewhere = result.dnat && !isOwn && (result.address !== undefined || result.end === "host");
+    if (isElsewhere && (target || result.end === "forwarded" || result.end === "host"))
+      return { probe, outcome: "taken", result };
+    if (result.end === "host") return { probe, outcome: "unmapped", result };
+    if (result.end !== "forwarded") return { probe, outcome: result.end, result };
+    return linkFault
+      ? { probe, outcome: linkFault.end, result: { ...result, steps: [...result.steps, linkFault.step] } }
+      : { probe, outcome: "reaches", result };
+  });
+  const unknown = paths.find(({ outcome }) => outcome === "unknown");
+  if (unknown) return unknown;
+  const failing = paths.filter(({ outcome }) => outcome !== "reaches");
+  const [first = paths[0]] = failing;
+  if (!first) throw new Error("a packet has no way");
+  // For a pod it is enough that no way reaches it. Without one, the ways must agree.
+  const agrees = target
+    ? failing.length === 0 || failing.length === paths.length
+    : paths.every(({ outcome }) => outcome === first.outcome);
+  if (agrees) return first;
+  const { steps, doubt } =
+    paths.find(({ result }) => result.doubt && result === first.result)?.result ??
+    paths.find(({ result }) => result.doubt)?.result ??
+    first.result;
+  return {
+    probe,
+    outcome: "unknown",
+    result: {
+      ...first.result,
+      end: "unknown",
+      steps: doubt
+        ? [
+            ...steps.slice(
+              0,
+              Math.max(
+                0,
+                steps.findIndex(({ text }) => text === doubt.text),
+              ),
+            ),
+            doubt,
+          ]
+        : steps,
+    },
+  };
+}
+
+/** The ports of live pods that no other pod's rule beats. Those that one does are `shadowed` or in `conflict`. */
+export function liveRequests(survey: Survey): (TraceRequest & { target: Contender })[] {
+  return contestsOf(survey).flatMap(({ table, contenders }) =>
+    contenders.flatMap((target) => {
+      const { judgement, forward, beatenBy } = target;
+      const isLeaving = judgement.owner.records.some(({ deleted }) => deleted);
+      const isOwed = isLiveContender(target) && !isLeaving && !beatenBy && table.missingSharedRules.length === 0;
+      return isOwed ? { ...forward, family: table.family, target } : [];
+    }),
+  );
+}

@@ -1,0 +1,248 @@
+// One packet through one hook: its base chains in the order of their priority, and the chains that they jump to.
+
+import type { Family } from "../cni/address.ts";
+import type { BaseChain, Hook, Ref } from "../netfilter/chains.ts";
+import type { Endpoint, Packet, Value } from "./packet.ts";
+import { isTracked } from "./packet.ts";
+import type { Effect, PathRule, Ruleset } from "./ruleset.ts";
+import { EITHER, NEXT, SKIP } from "./ruleset.ts";
+
+export interface Step {
+  /** The chain, or what else decided. */
+  place: string;
+  text: string;
+}
+
+/** One of the ways that a packet may go. */
+export interface Branch {
+  packet: Packet;
+  /** The rules that did something to it. */
+  steps: Step[];
+  /** The last rule at which it could have branched. */
+  doubt?: Step;
+  /** The rule that changed its destination. */
+  dnat?: Step;
+  /** With `drop` and `unknown` it goes no further, and the last step says why. */
+  verdict?: "return" | "accept" | "drop" | "unknown";
+}
+
+export interface Walker {
+  ruleset: Ruleset;
+  chainsAt(hook: BaseChain["hook"], family: Family): BaseChain[];
+  endpointAt(address: string, port: Value): Endpoint;
+}
+
+export const isOver = ({ verdict }: Branch): boolean => verdict === "drop" || verdict === "unknown";
+
+export const ending = (branch: Branch, verdict: Branch["verdict"], step: Step): Branch => ({
+  ...branch,
+  verdict,
+  steps: [...branch.steps, step],
+});
+
+const placeOf = ({ backend, family, table, name }: Ref) =>
+  `${backend === "nftables" ? `nftables ${family}` : backend} ${table} ${name}`;
+
+/** Branches that no later rule can tell apart count as one. */
+export function merged(branches: Branch[]): Branch[] {
+  if (branches.length < 2) return branches;
+  const stateOf = ({ verdict, dnat, packet: { mark, ctMark, ctState, isSnat, destination } }: Branch) =>
+    [verdict, dnat?.text, mark, ctMark, ctState, isSnat, destination.text, destination.port.range].join(" ");
+  return [...Map.groupBy(branches, stateOf).values()].flatMap(([first]) => first ?? []);
+}
+
+/** The kernel refuses loops, and nests no deeper than this. */
+const DEEPEST = 64;
+
+/** `isBlind` leaves every match open. A branch that falls off the chain's end has no verdict. */
+function walkChain(walker: Walker, ref: Ref, start: Branch, isBlind: boolean, depth = 0): Branch[] {
+  const chain = depth > DEEPEST ? "its jumps go too deep" : walker.ruleset.chainAt(ref);
+  if (typeof chain === "string") return [ending(start, "unknown", { place: placeOf(ref), text: chain })];
+
+  function apply(rule: PathRule, branch: Branch, from: number): Branch[] {
+    const statement = rule.statements[from];
+    if (!statement) return [branch];
+    const own = statement(branch.packet);
+    const effects = isBlind && (own === NEXT || own === SKIP) ? EITHER : own;
+    if (effects === SKIP) return [branch];
+    if (effects === NEXT) return apply(rule, branch, from + 1);
+    const step = { place: placeOf(ref), text: rule.text };
+    const branches = merged(
+      effects.flatMap((effect): Branch[] => {
+        if (effect.kind === "skip") return [branch];
+        if (effect.kind === "next")
+          return apply(
+            rule,
+            effect.change ? { ...branch, packet: { ...branch.packet, ...effect.change } } : branch,
+            from + 1,
+          );
+        if ("chain" in effect) {
+          const inside = walkChain(
+            walker,
+            { ...ref, name: effect.chain },
+            ending(branch, undefined, step),
+            isBlind,
+            depth + 1,
+          );
+          const verdict = effect.kind === "goto" ? "return" : undefined;
+          return inside.map((each) =>
+            each.verdict && each.verdict !== "return" ? each : { ...each, verdict, steps: branch.steps },
+          );
+        }
+        return [
+          effect.kind === "dnat" || effect.kind === "snat"
+            ? translated(walker, branch, effect, step)
+            : ending(branch, effect.kind, step),
+        ];
+      }),
+    );
+    const hasForked = effects.length > 1 && branches.length > 1;
+    return branches.map((each) =>
+      branches.length === 1
+        ? { ...each, doubt: branch.doubt }
+        : hasForked && each.doubt === branch.doubt
+          ? { ...each, doubt: step }
+          : each,
+    );
+  }
+
+  const ended: Branch[] = [];
+  let going = [start];
+  for (const rule of isBlind ? chain.rules : chain.rulesFor(start.packet.destination.port)) {
+    const branches = going.flatMap((branch) => apply(rule, branch, 0));
+    if (branches.length === 1 && branches[0] === going[0]) continue;
+    ended.push(...branches.filter(({ verdict }) => verdict));
+    going = merged(branches.filter(({ verdict }) => !verdict));
+    if (going.length === 0) break;
+  }
+  return merged([...ended, ...going]);
+}
+
+function translated(
+  { endpointAt }: Walker,
+  branch: Branch,
+  { kind, address, port }: Effect & { kind: "dnat" | "snat" },
+  step: Step,
+): Branch {
+  const { packet } = branch;
+  const old = kind === "dnat" ? packet.destination : packet.source;
+  // The kernel may give a translated source any port.
+  const newPort = port ? { range: port } : kind === "dnat" ? old.port : ANY_PORT;
+  const endpoint = address === undefined ? { ...old, port: newPort } : endpointAt(address, newPort);
+  if (kind === "dnat")
+    return {
+      ...ending(branch, "accept", step),
+      dnat: step,
+      packet: { ...packet, destination: endpoint, isDnat: true },
+    };
+  // Replies to a source that is not the host's may never come back here.
+  return {
+    ...ending(branch, endpoint.isLocal ? "accept" : "unknown", step),
+    packet: { ...packet, source: endpoint, isSnat: true },
+  };
+}
+
+const ANY_PORT: Value = { range: [1024n, 65535n] };
+
+function walkBaseChain(walker: Walker, base: BaseChain, branch: Branch): Branch[] {
+  const chain = walker.ruleset.chainAt(base);
+  const drops = base.drops ?? (typeof chain !== "string" && chain.drops);
+  const branches = walkChain(walker, base, branch, base.hook === "link").map((each): Branch => {
+    if (isOver(each)) return each;
+    return drops && each.verdict !== "accept"
+      ? ending(each, "drop", { place: placeOf(base), text: "its policy is to drop" })
+      : { ...each, verdict: undefined };
+  });
+  const left = merged(branches);
+  return left.length === 1 ? left.map((each) => ({ ...each, doubt: branch.doubt })) : left;
+}
+
+interface Stage {
+  name: string;
+  priority: number;
+  run(branch: Branch): Branch[];
+}
+
+/** Of stages with one priority the last to be made runs first, which no listing shows. So every order is tried. */
+function inOrder(stages: Stage[], start: Branch, isDone: (branch: Branch) => boolean): Branch[] {
+  function anyOrder(tied: Stage[], branch: Branch): Branch[] {
+    if (isDone(branch)) return [branch];
+    if (tied.length === 1) return tied.flatMap((stage) => stage.run(branch));
+    // One that does nothing to the packet as it is now is left for later, when another may have changed it.
+    const runs = tied.map((stage) => ({ stage, branches: stage.run(branch) }));
+    const acting = runs.filter(({ branches }) =>
+      branches.some((each) => isOver(each) || each.packet !== branch.packet),
+    );
+    if (acting.length === 0)
+      return runs.find(({ branches }) => branches[0]?.steps !== branch.steps)?.branches.slice(0, 1) ?? [branch];
+    const idle = runs.filter((run) => !acting.includes(run)).map(({ stage }) => stage);
+    const orders = acting.flatMap(({ stage, branches }) => {
+      const rest = tied.filter((other) => other !== stage);
+      // An idle one may have run already, or may still be to come.
+      const remainders = idle.reduce(
+        (sets, each) => sets.flatMap((set) => [set, set.filter((other) => other !== each)]),
+        [rest],
+      );
+      return remainders.map((remainder) => merged(branches.flatMap((each) => anyOrder(remainder, each))));
+    });
+    const all = merged(orders.flat());
+    const doubt = {
+      place: tied.map(({ name }) => name).join(" and "),
+      text: "they have one priority, so either may be first",
+    };
+    return orders.every((branches) => branches.length === all.length) ? all : all.map((each) => ({ ...each, doubt }));
+  }
+  if (stages.length === 1) return anyOrder(stages, start);
+  const groups = [...Map.groupBy(stages, ({ priority }) => priority)].sort(([a], [b]) => a - b);
+  return groups.reduce((branches, [, tied]) => merged(branches.flatMap((branch) => anyOrder(tied, branch))), [start]);
+}
+
+const CONNTRACK_PRIORITY = -200;
+/** The kernel runs all nat chains of a hook from one place, whatever their own priorities. */
+const NAT_PRIORITY = { prerouting: -100, output: -100, input: 100, postrouting: 100 };
+
+/** What connection tracking knows of a packet. */
+export interface Tracking {
+  state: Pick<Packet, "ctState" | "ctMark" | "isDnat" | "isSnat">;
+  /** For any but the first, which alone meets the nat chains. */
+  translate?(hook: Hook): Partial<Packet>;
+}
+
+export function walkHook(
+  walker: Walker,
+  hook: BaseChain["hook"],
+  branch: Branch,
+  { state, translate }: Tracking,
+): Branch[] {
+  if (isOver(branch)) return [branch];
+  const chains = walker.chainsAt(hook, branch.packet.family);
+  const stageOf = (base: BaseChain): Stage => ({
+    name: placeOf(base),
+    priority: base.priority,
+    run: (each) => walkBaseChain(walker, base, each),
+  });
+  const change = (each: Branch, fields: Partial<Packet>) => [{ ...each, packet: { ...each.packet, ...fields } }];
+  const stages = chains.filter(({ isNat }) => !isNat).map(stageOf);
+
+  if (hook === "prerouting" || hook === "output") {
+    const run = (each: Branch) => (each.packet.ctState === "untracked" ? [each] : change(each, state));
+    stages.push({ name: "connection tracking", priority: CONNTRACK_PRIORITY, run });
+  }
+  if (hook !== "forward" && hook !== "link") {
+    const isTranslated = ({ packet }: Branch) => (NAT_PRIORITY[hook] < 0 ? packet.isDnat : packet.isSnat);
+    const run = (each: Branch) => {
+      if (!translate)
+        return isTracked(each.packet)
+          ? inOrder(
+              chains.filter(({ isNat }) => isNat).map(stageOf),
+              each,
+              (next) => isOver(next) || isTranslated(next),
+            )
+          : [each];
+      const step = { place: "connection tracking", text: "a notrack rule keeps this packet from being translated" };
+      return isTracked(each.packet) ? change(each, translate(hook)) : [ending(each, "drop", step)];
+    };
+    stages.push({ name: "NAT", priority: NAT_PRIORITY[hook], run });
+  }
+  return inOrder(stages, branch, isOver);
+}

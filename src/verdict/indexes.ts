@@ -1,0 +1,110 @@
+// The evidence, indexed. A source that was not read is empty here, so ask `unread` before concluding from an absence.
+
+import { withoutPrefix } from "../cni/address.ts";
+import type { CachedAttachment, DatedLease } from "../cni/attachment.ts";
+import { isFromElsewhere, type Moment } from "../host/boot-stamp.ts";
+import { indexBy } from "../host/collections.ts";
+import { contentOf } from "../host/reading.ts";
+import type { InterfaceAddress, Link, Netns, NetnsView, RunningAdd } from "../netns/netns.ts";
+import type { RuntimeListing, Sandbox } from "../runtimes/runtime.ts";
+import type { PastAttachment, RecordFile, Sighting } from "../store/record.ts";
+import { type AttachmentRecord, addressesOf, goodRecords, idKey, idKeyOfFile } from "../store/record.ts";
+import { type Endings, endingsOf } from "./endings.ts";
+import type { CurrentCall, Evidence } from "./evidence.ts";
+
+export interface Listed {
+  runtime: RuntimeListing;
+  sandbox: Sandbox;
+}
+
+/** From a container's ID, or from an address, to all that have it. */
+type Index<Item> = (key?: string) => Item[];
+
+export interface Indexes extends Endings {
+  evidence: Evidence;
+  now: Moment;
+  files: RecordFile[];
+  /** Those of this network namespace, as the calls that are under way leave them. */
+  records: AttachmentRecord[];
+  /** Records that were made in another network namespace, of whose pods we can tell nothing. */
+  elsewhere: AttachmentRecord[];
+  leases: DatedLease[];
+  cache: CachedAttachment[];
+  past: PastAttachment[];
+  listings: RuntimeListing[];
+  sightings: Sighting[];
+  links: Link[];
+  view?: NetnsView;
+  namespaces: Netns[];
+  /** The namespaces that only a veth leads to. */
+  unseen: Netns[];
+  isHeld(id?: string): boolean;
+  isForced(id?: string): boolean;
+  whySealed(id?: string): string | undefined;
+
+  callsOf: Index<CurrentCall>;
+  recordsOf: Index<AttachmentRecord>;
+  leasesOf: Index<DatedLease>;
+  cacheOf: Index<CachedAttachment>;
+  pastOf: Index<PastAttachment>;
+  sightingsOf: Index<Sighting>;
+  addsOf: Index<RunningAdd>;
+  listedAs: Index<Listed>;
+  recordsAt: Index<AttachmentRecord>;
+  cacheAt: Index<CachedAttachment>;
+  leasesAt: Index<DatedLease>;
+  holdersOf: Index<Netns>;
+  hostAddressesAt: Index<InterfaceAddress>;
+}
+
+export function indexesOf(evidence: Evidence): Indexes {
+  const { now, calls } = evidence;
+  const { files = [], holds = [], forced = [], sightings = [] } = contentOf(evidence.ledger) ?? {};
+  const stored = goodRecords(files);
+  const current = new Map(calls.flatMap(({ record }) => (record ? [[`${record.id} ${record.ifname}`, record]] : [])));
+  const records = [
+    ...stored.filter((record) => !isFromElsewhere(record, now) && !current.has(`${record.id} ${record.ifname}`)),
+    ...current.values(),
+  ];
+  const sealed = files.filter((file) => file.state === "sealed");
+  const sealedAs = indexBy(sealed, ({ path }) => [idKeyOfFile(path)]);
+
+  const links = contentOf(evidence.links);
+  const view = contentOf(evidence.namespaces);
+  const namespaces = (view ?? contentOf(evidence.processes))?.namespaces ?? [];
+  const [leases, cache] = [contentOf(evidence.leases) ?? [], contentOf(evidence.cache) ?? []];
+  const past = contentOf(evidence.journal) ?? [];
+  const listings = (contentOf(evidence.runtimes) ?? []).filter((answer) => answer.outcome === "listed");
+  const listed = listings.flatMap((runtime) => runtime.sandboxes.map((sandbox): Listed => ({ runtime, sandbox })));
+  const byId = <Item extends { id: string }>(items: Item[]) => indexBy(items, ({ id }) => [id]);
+
+  return {
+    evidence,
+    now,
+    ...{ files, records, leases, cache, past, listings, sightings, view, namespaces, links: links ?? [] },
+    ...endingsOf(records, links, now),
+    elsewhere: stored.filter((record) => isFromElsewhere(record, now)),
+    unseen: namespaces.filter(({ inode }) => inode === undefined),
+    // An ID is hashed only where there is something to find.
+    isHeld: (id?: string) => holds.length > 0 && id !== undefined && holds.includes(idKey(id)),
+    isForced: (id?: string) => forced.length > 0 && id !== undefined && forced.includes(idKey(id)),
+    whySealed: (id?: string) => (sealed.length > 0 && id ? sealedAs(idKey(id))[0]?.why : undefined),
+
+    callsOf: byId(calls),
+    recordsOf: byId(records),
+    leasesOf: byId(leases),
+    cacheOf: byId(cache),
+    pastOf: byId(past),
+    sightingsOf: byId(sightings),
+    addsOf: byId(view?.runningAdds ?? []),
+    listedAs: indexBy(listed, ({ sandbox }) => [sandbox.id]),
+    recordsAt: indexBy(records, addressesOf),
+    cacheAt: indexBy(cache, ({ cidrs }) => cidrs.map(withoutPrefix)),
+    leasesAt: indexBy(leases, ({ address }) => [address]),
+    holdersOf: indexBy(namespaces, ({ addresses }) => addresses.map(({ address }) => address)),
+    hostAddressesAt: indexBy(view?.hostAddresses ?? [], ({ address }) => [address]),
+  };
+}
+
+export const holdsAddress = (netns: Netns, address: string): boolean =>
+  netns.addresses.some((held) => held.address === address);

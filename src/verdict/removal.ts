@@ -1,0 +1,30 @@
+import type { Pod } from "../cni/args.ts";
+import type { CniFile, DatedLease } from "../cni/attachment.ts";
+import type { Forward } from "../cni/ports.ts";
+import type { TableRules } from "../writers/rules.ts";
+import type { Reason, Testimony } from "./reason.ts";
+
+/** Whom something is about, as far as that is known. */
+export interface Subject {
+  id?: string;
+  network?: string;
+  pod?: Pod;
+}
+
+export const subjectOf = ({ id, network, pod }: Subject): Subject => ({ id, network, pod });
+
+/** What is taken from one owner, and why. It is all that the journal needs to put it back. */
+export interface Removal extends Subject, Reason<string> {
+  cause: "stale" | "replaced" | "del" | "forced" | "unused";
+  evidence: Testimony<string>[];
+  addresses: string[];
+  forwards: Forward[];
+  tables: TableRules[];
+  leases: DatedLease[];
+  /** Empty lease files, and result files. */
+  files?: (CniFile & { isLease?: boolean })[];
+  /** portmap was about to remove these rules itself, so this is no rescue. */
+  isRoutine?: boolean;
+  /** It rests on a DEL that another process was serving. */
+  delegated?: boolean;
+}

@@ -1,0 +1,141 @@
+// Compares one reading of the rules with one of the objects. What it finds may be a change that is under way.
+
+import { contains, type Family, familyOf, rangeOf } from "../../cni/address.ts";
+import { distinct, indexBy, once } from "../../host/collections.ts";
+import { type ClusterState, keyOf, type Node, serviceKeyOf } from "../../kube/objects.ts";
+import type { Backend } from "../../store/record.ts";
+import { type Frontend, frontendsOf } from "./expected.ts";
+import { CLIENTS, type Client, type ProxyRules, type Reach, reachOf } from "./rules.ts";
+
+export interface TableRef {
+  backend: Backend;
+  family: Family;
+}
+
+export interface Differences {
+  /** No rule of the Service's leads to these. */
+  missing: string[];
+  /** Rules lead to these, but not from this frontend. */
+  unreachable: string[];
+  leftOver: string[];
+  /** These have an affinity rule and should not, or the reverse. */
+  wrongAffinity: string[];
+}
+
+export interface Mismatch extends TableRef, Differences {
+  /** Undefined for rules that name none. */
+  service?: string;
+  key: string;
+  /** Undefined if no Service has this address and port any more. */
+  frontend?: Frontend;
+  clients: Client[];
+}
+
+export interface Comparison {
+  frontends: Frontend[];
+  mismatches: Mismatch[];
+  /** By Service, a rule on its way that we do not understand. */
+  unknown: Map<string, string>;
+}
+
+export function compare(state: ClusterState, tables: ProxyRules[], mayLackFallback: boolean): Comparison {
+  const slicesOf = indexBy(state.slices, (slice) => [serviceKeyOf(slice)]);
+  const frontends = state.services.flatMap((service) =>
+    frontendsOf(service, slicesOf(keyOf(service)), state.node, mayLackFallback),
+  );
+  const comparison: Comparison = { frontends, mismatches: [], unknown: new Map() };
+  for (const table of tables) compareTable(table, comparison);
+  return comparison;
+}
+
+function compareTable(table: ProxyRules, { frontends, mismatches, unknown }: Comparison): void {
+  const { backend, family } = table;
+  const ofFamily = frontends.filter((frontend) => frontend.family === family);
+  const claimants = Map.groupBy(ofFamily, ({ key }) => key);
+  const siblingsOf = indexBy(ofFamily, ({ service, port }) => [`${service} ${port}`]);
+
+  for (const [key, rivals] of claimants) {
+    const reaches = CLIENTS.map((client) => ({ client, reach: reachOf(table, key, client) }));
+    // Where we find no rule, one that we do not understand may be it.
+    const stranger = table.frontends.has(key)
+      ? reaches.find(({ reach }) => reach.unknown)?.reach.unknown
+      : table.strangers[0];
+    if (stranger) for (const { service } of rivals) unknown.set(service, stranger);
+    const faultsOf = (frontend: Frontend) => {
+      const isLedTo = once(() => {
+        const siblings = siblingsOf(`${frontend.service} ${frontend.port}`);
+        return new Set(
+          siblings.flatMap((each) => CLIENTS.flatMap((client) => [...reachOf(table, each.key, client).endpoints])),
+        );
+      });
+      return reaches.flatMap(({ client, reach }) => {
+        const differences = differencesOf(frontend.endpoints[client], reach, frontend.isSticky, isLedTo);
+        return differences ? { ...differences, client } : [];
+      });
+    };
+    // Where two Services claim one external address, either may have it.
+    const claims = stranger ? [] : rivals.filter(({ isOptional }) => !isOptional || table.frontends.has(key));
+    const faults = claims.map(faultsOf);
+    if (!claims[0] || faults.some(({ length }) => length === 0)) continue;
+    const alike = Map.groupBy(faults[0] ?? [], ({ client, ...differences }) => JSON.stringify(differences));
+    for (const [first, ...more] of alike.values()) {
+      if (!first) continue;
+      const { client, ...differences } = first;
+      const clients = [client, ...more.map((each) => each.client)];
+      mismatches.push({
+        backend,
+        family,
+        key,
+        service: claims[0].service,
+        frontend: claims[0],
+        clients,
+        ...differences,
+      });
+    }
+  }
+
+  for (const [key, { service }] of table.frontends) {
+    const reaches = claimants.has(key) ? [] : CLIENTS.map((client) => reachOf(table, key, client));
+    const leftOver = distinct(reaches.flatMap(({ endpoints }) => [...endpoints])).sort();
+    const none = { missing: [], unreachable: [], wrongAffinity: [] };
+    if (leftOver.length > 0)
+      mismatches.push({ backend, family, key, service, clients: [...CLIENTS], ...none, leftOver });
+  }
+}
+
+/** From the nearest of the sets that would be right. Undefined if it is one of them. */
+function differencesOf(
+  sets: string[][],
+  { endpoints, sticky }: Reach,
+  isSticky: boolean,
+  isLedTo: () => Set<string>,
+): Differences | undefined {
+  const distanceTo = (set: string[]) =>
+    set.length + endpoints.size - 2 * set.filter((each) => endpoints.has(each)).length;
+  const nearest = sets.reduce((best, set) => (distanceTo(set) < distanceTo(best) ? set : best));
+  const wrongAffinity = nearest.filter((each) => endpoints.has(each) && sticky.has(each) !== isSticky).sort();
+  if (distanceTo(nearest) + wrongAffinity.length === 0 && sticky.size <= endpoints.size) return undefined;
+  const [wanted, absent] = [new Set(nearest), nearest.filter((each) => !endpoints.has(each)).sort()];
+  return {
+    missing: absent.filter((each) => !isLedTo().has(each)),
+    unreachable: absent.filter((each) => isLedTo().has(each)),
+    leftOver: distinct([...endpoints, ...sticky])
+      .filter((each) => !wanted.has(each))
+      .sort(),
+    wrongAffinity,
+  };
+}
+
+export interface CidrMismatch extends TableRef {
+  localCidrs: string[];
+  podCidr: string;
+}
+
+/** The range may be the cluster's or the Node's, and either way it must hold the Node's. A partial sync can leave two. */
+export function compareCidrs({ podCidrs }: Node, tables: ProxyRules[]): CidrMismatch[] {
+  return tables.flatMap(({ backend, family, ...table }) => {
+    const podCidr = podCidrs.find((cidr) => familyOf(cidr) === family);
+    const localCidrs = [...table.localCidrs].filter((cidr) => podCidr && !contains(rangeOf(cidr), rangeOf(podCidr)));
+    return podCidr && localCidrs.length > 0 ? { backend, family, localCidrs, podCidr } : [];
+  });
+}

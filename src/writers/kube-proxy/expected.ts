@@ -1,0 +1,130 @@
+// What kube-proxy should have written for a Service. Where its versions differ, each of their answers is right.
+
+import { canonicalAddress, type Family, familyOf, joinHostPort } from "../../cni/address.ts";
+import { addressesIn, clusterIpsOf, keyOf, type Node, type Service, type Slice } from "../../kube/objects.ts";
+import { type Client, frontendKey } from "./rules.ts";
+
+/** An address and port, or a node port, at which a Service takes connections. */
+export interface Frontend {
+  service: string;
+  /** As `name/protocol` or `number/protocol`. */
+  port: string;
+  family: Family;
+  key: string;
+  kind: "cluster IP" | "node port" | "external IP" | "load balancer IP";
+  /** For each kind of client, the sets of `address:port` that it may lead to. The first is what today's kube-proxy picks. */
+  endpoints: Record<Client, string[][]>;
+  isSticky: boolean;
+  /** Only older versions write rules for it. */
+  isOptional: boolean;
+}
+
+interface Endpoint {
+  target: string;
+  isLocal: boolean;
+  isReady: boolean;
+  /** It is terminating, and still serves. */
+  isDraining: boolean;
+  hints: NonNullable<Slice["endpoints"]>[number]["hints"];
+}
+
+/** kube-proxy falls back on terminating endpoints from 1.26 on. */
+export const FALLBACK_SINCE = 26;
+
+/** `mayLackFallback` is for a kube-proxy that is older than that, or of unknown age. */
+export function frontendsOf(service: Service, slices: Slice[], node: Node, mayLackFallback: boolean): Frontend[] {
+  const { spec, status } = service;
+  const balancers = status?.loadBalancer?.ingress ?? [];
+  return clusterIpsOf(service).flatMap((clusterIp) =>
+    (spec.ports ?? []).flatMap(({ name, port, nodePort, protocol: written }) => {
+      const [family, protocol] = [familyOf(clusterIp), written ?? "TCP"];
+      const readings = readingsOf(endpointsOf(slices, family, name ?? "", protocol, node.name));
+      const cluster = readings.flatMap((endpoints) => clusterSets(endpoints, node, mayLackFallback));
+      const local = readings.flatMap((endpoints) =>
+        usable(
+          endpoints.filter(({ isLocal }) => isLocal),
+          mayLackFallback,
+        ),
+      );
+      const internal = spec.internalTrafficPolicy === "Local" ? local : cluster;
+      // Under the external policy Local, a connection from the node itself still goes to any endpoint.
+      const external = { outside: spec.externalTrafficPolicy === "Local" ? local : cluster, node: cluster };
+
+      const frontend = (kind: Frontend["kind"], address: string | undefined, isOptional = false): Frontend => ({
+        ...{ service: keyOf(service), port: `${name || port}/${protocol.toLowerCase()}`, family, kind, isOptional },
+        key: frontendKey(protocol.toLowerCase(), address ? port : (nodePort ?? 0), address),
+        endpoints: kind === "cluster IP" ? { outside: internal, node: internal } : external,
+        isSticky: spec.sessionAffinity === "ClientIP",
+      });
+      const inFamily = (addresses: Service["spec"]["externalIPs"]) =>
+        addressesIn(addresses).filter((address) => familyOf(address) === family);
+      return [
+        frontend("cluster IP", clusterIp),
+        ...(nodePort ? [frontend("node port", undefined)] : []),
+        ...inFamily(spec.externalIPs).map((address) => frontend("external IP", address)),
+        ...balancers.flatMap(({ ip, ipMode }) =>
+          inFamily([ip ?? ""]).map((address) => frontend("load balancer IP", address, ipMode === "Proxy")),
+        ),
+      ];
+    }),
+  );
+}
+
+function endpointsOf(
+  slices: Slice[],
+  family: Family,
+  portName: string,
+  protocol: string,
+  nodeName: string,
+): Endpoint[] {
+  return slices
+    .filter(({ addressType }) => addressType.toLowerCase() === family)
+    .flatMap(({ ports, endpoints }) => {
+      const port = ports?.find((each) => each.name === portName && (each.protocol ?? "TCP") === protocol)?.port;
+      return (port ? (endpoints ?? []) : []).flatMap(
+        ({ addresses: [written = ""], conditions, hints, ...endpoint }) => {
+          const address = canonicalAddress(written);
+          if (!address || !port) return [];
+          const isDraining = conditions?.serving !== false && conditions?.terminating === true;
+          const target = joinHostPort(address, port);
+          return {
+            target,
+            isLocal: endpoint.nodeName === nodeName,
+            isReady: conditions?.ready !== false,
+            isDraining,
+            hints,
+          };
+        },
+      );
+    });
+}
+
+/** Of two slices that list one endpoint, a local copy wins, and otherwise either may. */
+function readingsOf(endpoints: Endpoint[]): Endpoint[][] {
+  const merged = (some: Endpoint[]) => [...new Map(some.map((each) => [each.target, each])).values()];
+  if (merged(endpoints).length === endpoints.length) return [endpoints];
+  const rankOf = ({ isReady, isDraining }: Endpoint) => (isReady ? 2 : Number(isDraining));
+  const preferring = (sign: number) =>
+    merged(endpoints.toSorted((a, b) => Number(a.isLocal) - Number(b.isLocal) || sign * (rankOf(a) - rankOf(b))));
+  return [preferring(1), preferring(-1)];
+}
+
+const targetsOf = (endpoints: Endpoint[]) => endpoints.map(({ target }) => target);
+
+/** The ready ones, or if there is none, those that are draining. */
+function usable(endpoints: Endpoint[], mayLackFallback: boolean): string[][] {
+  const ready = endpoints.filter(({ isReady }) => isReady);
+  if (ready.length > 0) return [targetsOf(ready)];
+  return [targetsOf(endpoints.filter(({ isDraining }) => isDraining)), ...(mayLackFallback ? [[]] : [])];
+}
+
+/** Whether hints are obeyed depends on the version, its gates and an annotation, so with and without them are both right. */
+function clusterSets(endpoints: Endpoint[], { name, zone }: Node, mayLackFallback: boolean): string[][] {
+  const ready = endpoints.filter(({ isReady }) => isReady);
+  const hintedFor = (kind: "forNodes" | "forZones", here?: string) => {
+    if (!ready.every(({ hints }) => hints?.[kind]?.length)) return [];
+    const chosen = ready.filter(({ hints }) => hints?.[kind]?.some((hint) => hint.name === here));
+    return chosen.length > 0 ? [targetsOf(chosen)] : [];
+  };
+  return [...hintedFor("forNodes", name), ...hintedFor("forZones", zone), ...usable(endpoints, mayLackFallback)];
+}

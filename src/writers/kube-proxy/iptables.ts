@@ -1,0 +1,79 @@
+// Reads kube-proxy's iptables mode, line by line. Only KUBE-SERVICES and KUBE-NODEPORTS keep their comments in a large cluster.
+//
+//   -A KUBE-SERVICES -d 10.96.1.1/32 -p tcp -m comment --comment "default/web:http cluster IP" -m tcp --dport 80 -j KUBE-SVC-…
+//   -A KUBE-SVC-… ! -s 10.244.0.0/16 -d 10.96.1.1/32 -p tcp -m tcp --dport 80 -j KUBE-MARK-MASQ
+//   -A KUBE-SVC-… -m statistic --mode random --probability 0.50000000000 -j KUBE-SEP-…
+//   -A KUBE-SEP-… -p tcp -m tcp -j DNAT --to-destination 10.244.0.2:8080
+
+import type { Family } from "../../cni/address.ts";
+import type { IptablesMode } from "../../netfilter/iptables/tools.ts";
+import { append, emptyRules, frontendKey, noteLocalCidr, type ProxyRules, type Step } from "./rules.ts";
+
+const COMMENT = / -m comment --comment (?:"(?:[^"\\]|\\.)*"|\S+)/;
+const FRONTEND = /^(?: -d (\S+)\/(?:32|128))? -p (\w+)(?: -m \w+ --dport (\d+))? -j (KUBE-\S+)$/;
+const DNAT =
+  /^ -p \w+(?: -m recent --set(?: --name \S+| --mask \S+| --rsource)+)?(?: -m (?:tcp|udp|sctp))? -j DNAT --to-destination (\S+)$/;
+const JUMP = /^(.*) -j (KUBE-(?:SEP|SVC|SVL|EXT|FW|XLB)-\w+)$/;
+const SERVICE = / --comment "?([\w-]+\/[\w-]+)/;
+const LOCAL_CIDR = /^-A KUBE-(?:SV[CL]-\w+|SERVICES) ! -s (\S+)/;
+const OWN_CHAIN = /^KUBE-(?:SEP|SVC|SVL|EXT|FW|XLB)-/;
+
+function stepOf(chain: string, spec: string, line: string): Step | undefined {
+  const endpoint = DNAT.exec(spec)?.[1];
+  if (endpoint) return { when: "always", endpoints: [endpoint] };
+  if (spec === "" || spec.endsWith(" -j KUBE-MARK-DROP")) return undefined;
+  const [, match, target = ""] = JUMP.exec(spec) ?? [];
+  const chains = [target];
+  if (match === "") return { when: "always", chains };
+  if (/^ -m statistic --mode random --probability [\d.]+$/.test(match ?? "")) return { when: "sometimes", chains };
+  if (match?.startsWith(" -m recent --rcheck ")) return { when: "sticky", chains };
+  if (match === " -m addrtype --src-type LOCAL") return { when: "node", chains };
+  // In a firewall chain a source is one of the allowed ranges. Elsewhere it picks out pods, which go the node's way.
+  if (/^ -[si] \S+$/.test(match ?? "")) return chain.startsWith("KUBE-FW-") ? { when: "sometimes", chains } : undefined;
+  return { when: "unknown", text: line };
+}
+
+export function iptablesReader(backend: IptablesMode, family: Family) {
+  const rules = emptyRules(backend, family);
+  const hooked = new Set<string>();
+  let [isKubeProxys, fault]: [boolean, string?] = [false, undefined];
+
+  function takeFrontend(chain: string, spec: string, line: string): void {
+    // The twin of a node port that counts connections to loopback.
+    if (spec.includes(" -m nfacct ")) return;
+    const [, address, protocol = "", port, target] = FRONTEND.exec(spec) ?? [];
+    const key = frontendKey(protocol, Number(port), address);
+    if (!target || (chain === "KUBE-SERVICES") !== Boolean(address)) rules.strangers.push(line);
+    else if (!port) fault ??= `this rule shows no port, as when an iptables before 1.8.8 prints a later one's: ${line}`;
+    else if (!rules.frontends.has(key)) rules.frontends.set(key, { chain: target, service: SERVICE.exec(line)?.[1] });
+  }
+
+  function takeRule(chain: string, line: string): void {
+    const spec = line.slice(`-A ${chain}`.length).replace(COMMENT, "");
+    if (chain === "KUBE-SERVICES" || chain === "KUBE-NODEPORTS") takeFrontend(chain, spec, line);
+    else if (OWN_CHAIN.test(chain)) append(rules, chain, stepOf(chain, spec, line));
+  }
+
+  return {
+    take(written: string): void {
+      const line = written.trimEnd();
+      const chain = /^-A (\S+)/.exec(line)?.[1];
+      if (line.startsWith(":KUBE-SERVICES ")) isKubeProxys = true;
+      else if (line.startsWith("# Table ") && line.includes(" is incompatible"))
+        fault = "iptables cannot show the nat table";
+      else if (!chain) return;
+      else if (line.endsWith(" -j KUBE-MARK-MASQ")) noteLocalCidr(rules, LOCAL_CIDR.exec(line)?.[1]);
+      else if (line.endsWith(" -j KUBE-SERVICES")) hooked.add(chain);
+      else if (line.endsWith(" -j KUBE-NODEPORTS")) rules.servesNodePorts = true;
+      else takeRule(chain, line);
+    },
+    /** Undefined if the table has nothing of kube-proxy's. Throws if it has, and that cannot be read. */
+    end(): ProxyRules | undefined {
+      if (fault) throw new Error(fault);
+      const missingSharedRules = ["PREROUTING", "OUTPUT"].flatMap((chain) =>
+        hooked.has(chain) ? [] : `${chain} does not jump to KUBE-SERVICES`,
+      );
+      return isKubeProxys ? { ...rules, missingSharedRules } : undefined;
+    },
+  };
+}

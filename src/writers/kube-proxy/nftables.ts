@@ -1,0 +1,94 @@
+// Reads `nft list table ip kube-proxy`, line by line. Its JSON is several times the size, and would have to be held whole.
+//
+//   map service-ips {
+//     elements = { 10.96.1.1 . tcp . 80 : goto service-OZKOY7AO-default/web/tcp/http,
+//   chain service-OZKOY7AO-default/web/tcp/http {
+//     ip daddr 10.96.1.1 ip saddr != 10.244.0.0/16 jump mark-for-masquerade
+//     numgen random mod 2 vmap { 0 : goto endpoint-…, 1 : goto endpoint-… }
+//     meta l4proto tcp dnat ip to numgen random mod 2 map { 0 : 10.244.0.2 . 8080, 1 : … }     (the newer layout)
+//   chain endpoint-4ZYW3LFU-default/web/tcp/http__10.244.0.2/8080 {
+//     meta l4proto tcp dnat to 10.244.0.2:8080
+
+import { type Family, joinHostPort } from "../../cni/address.ts";
+import { append, emptyRules, frontendKey, noteLocalCidr, type ProxyRules, type Step } from "./rules.ts";
+
+const OWN_CHAIN = /^(?:service|local|external|endpoint)-[A-Z0-9]{8}-([\w-]+\/[\w-]+)?/;
+const ELEMENT = /(?:([\da-f.:]+) \. )?(\w+) \. (\d+)(?: comment "[^"]*")? : (?:(?:goto|jump) ([^\s,]+)|\w+)/g;
+const MAPS = ["service-ips", "service-nodeports"];
+const LOCAL_CIDR = /saddr != (\S+\/\d+)/;
+const MARK = /(?:^| )(?:jump mark-for-masquerade|meta mark set meta mark \| 0x[\da-f]+)$/;
+const DNAT =
+  /^(?:meta l4proto \w+ )?dnat (?:ip6? )?(?:addr \. port )?to (?:numgen random mod \d+ map \{ (.*) \}|(\S+:\d+))$/;
+
+function stepOf(rule: string): Step | undefined {
+  if (rule.startsWith("update @affinity-")) return undefined;
+  const [isDnat, choices, only] = DNAT.exec(rule) ?? [];
+  if (isDnat) {
+    const pairs = [...(choices ?? "").matchAll(/ : (\S+) \. (\d+)/g)];
+    const endpoints = only ? [only] : pairs.map(([, address = "", port]) => joinHostPort(address, Number(port)));
+    if (endpoints.length > 0) return { when: "always", endpoints };
+  }
+  const chains = [...rule.matchAll(/\b(?:goto|jump) ([^\s,]+)/g)].map(([, chain = ""]) => chain);
+  if (chains.length === 0 || !chains.every((chain) => OWN_CHAIN.test(chain))) return { when: "unknown", text: rule };
+  if (/^(?:goto|jump|numgen random mod \d+ vmap) /.test(rule)) return { when: "always", chains };
+  if (/^ip6? saddr @affinity-\S+ goto /.test(rule)) return { when: "sticky", chains };
+  if (rule.startsWith("fib saddr type local goto ")) return { when: "node", chains };
+  // It picks out pods, which go the node's way.
+  return /^(?:ip6? saddr|iifname) \S+ goto /.test(rule) ? undefined : { when: "unknown", text: rule };
+}
+
+export function nftablesReader(family: Family) {
+  const rules = emptyRules("nftables", family);
+  const [hooked, consulted] = [new Set<string>(), new Set<string>()];
+  let block = { kind: "", name: "", hook: "" };
+
+  function takeElements(line: string): void {
+    for (const [element, address, protocol = "", port, chain = ""] of line.matchAll(ELEMENT)) {
+      const own = OWN_CHAIN.exec(chain);
+      if (own)
+        rules.frontends.set(frontendKey(protocol, Number(port), address), {
+          chain,
+          service: own[1],
+        });
+      else rules.strangers.push(element);
+    }
+  }
+
+  function takeRule(rule: string): void {
+    const { name } = block;
+    const isOwn = OWN_CHAIN.test(name);
+    if (MARK.test(rule)) noteLocalCidr(rules, isOwn || name === "services" ? LOCAL_CIDR.exec(rule)?.[1] : undefined);
+    else if (isOwn) append(rules, name, stepOf(rule));
+    else if (rule.startsWith("type nat hook ")) block.hook = rule.split(" ")[3] ?? "";
+    else if (rule.endsWith("jump services")) hooked.add(block.hook);
+    else if (name === "services") {
+      const map = MAPS.find((each) => rule.endsWith(` vmap @${each}`));
+      if (map) consulted.add(map);
+      else rules.strangers.push(rule);
+    }
+  }
+
+  return {
+    take(line: string): void {
+      const [, kind, name] = /^\t(\w+) (\S+) \{$/.exec(line) ?? [];
+      if (kind && name) block = { kind, name, hook: "" };
+      else if (MAPS.includes(block.name)) takeElements(line);
+      else if (block.kind === "chain" && line.startsWith("\t\t") && !line.startsWith("\t\tcomment "))
+        takeRule(line.trim().replace(/ comment "[^"]*"$/, ""));
+    },
+    end(): ProxyRules {
+      const missingSharedRules = [
+        ...["prerouting", "output"].flatMap((hook) =>
+          hooked.has(hook) ? [] : `nat-${hook} does not jump to services`,
+        ),
+        ...MAPS.flatMap((map) => (consulted.has(map) ? [] : `the chain services does not consult ${map}`)),
+      ];
+      // In a layout that we do not know, a jump that we do not see may well be there.
+      return {
+        ...rules,
+        missingSharedRules: rules.strangers.length > 0 ? [] : missingSharedRules,
+        servesNodePorts: true,
+      };
+    },
+  };
+}

@@ -1,0 +1,110 @@
+import type { Family } from "../../../cni/address.ts";
+import { distinct } from "../../../host/collections.ts";
+import type { Programs } from "../../../host/programs.ts";
+import { type Listing, targetOf } from "../../../netfilter/iptables/listing.ts";
+import { openTable } from "../../../netfilter/iptables/restore.ts";
+import { hasLegacyNat, type Iptables, legacyTables } from "../../../netfilter/iptables/tools.ts";
+import { DNAT_CHAIN, type Driver, type ListScope, type TableRules } from "../../rules.ts";
+import { putBackCommands, removalCommands, reorderCommands, restoreOrderCommands } from "./commands.ts";
+import { FORWARD_CHAIN, kindOf, MASQ_CHAIN, SETMARK_CHAIN, SNAT_CHAIN } from "./shapes.ts";
+import { jumpsTo, parseTable } from "./table.ts";
+
+const ENTRY_CHAINS = ["PREROUTING", "OUTPUT"];
+const HUGE_BATCH = 1000;
+
+export function iptablesDriver(programs: Programs, iptables: Iptables, family: Family): Driver {
+  const { list, save, commit, restoreProgram } = openTable(programs, iptables, family, "nat");
+
+  const filter = openTable(programs, iptables, family, "filter");
+  /** The sets of the nat table, and those of the filter table. */
+  const byTable = (sets: TableRules[]) =>
+    Object.groupBy(sets, ({ rules }) => (rules[0]?.chain === FORWARD_CHAIN ? "inFilter" : "inNat"));
+
+  /** Each absent chain in a listing costs another process, unless it is the last. So of several we ask first. */
+  async function worthListing(chains: string[]): Promise<string[]> {
+    if (chains.length < 2) return chains;
+    if (iptables.mode === "iptables-nft")
+      return (await import("../../../netfilter/nf-tables.ts")).chainsAmong({ family, name: "nat" }, chains);
+    const { listing } = await save();
+    return chains.filter((chain) => listing.has(chain));
+  }
+
+  async function listReachable({ depth, fingerprints = [] }: ListScope): Promise<Listing> {
+    const own = await worthListing(fingerprints.map((fingerprint) => `CNI-DN-${fingerprint}`));
+    const listing = await list([
+      ...ENTRY_CHAINS,
+      ...(depth === "sharedChain" ? [] : ["POSTROUTING"]),
+      DNAT_CHAIN,
+      ...own,
+    ]);
+    // iptables 1.8.9 calls an absent chain "incompatible" too. It is absent only if nothing jumps to it.
+    const isAbsent = ENTRY_CHAINS.every((chain) => listing.has(chain) && !jumpsTo(listing, chain, DNAT_CHAIN));
+    if (!listing.has(DNAT_CHAIN) && !isAbsent) throw new Error(`${restoreProgram} cannot list ${DNAT_CHAIN}`);
+    if (depth === "sharedChain") return listing;
+
+    const followsMasquerade = depth !== "hostports";
+    if (!followsMasquerade) listing.set("POSTROUTING", listing.get("POSTROUTING")?.filter(isNotMasquerade) ?? []);
+    const isOurs = (chain: string) =>
+      kindOf(chain) || chain === SNAT_CHAIN || (followsMasquerade && [MASQ_CHAIN, SETMARK_CHAIN].includes(chain));
+    const tried = new Set(listing.keys());
+    for (;;) {
+      const targets = [...listing.values()].flat().flatMap((line) => targetOf(line) ?? []);
+      const next = distinct(targets).filter((chain) => !tried.has(chain) && isOurs(chain));
+      if (next.length === 0) return listing;
+      for (const chain of next) tried.add(chain);
+      for (const [chain, lines] of await list(next)) listing.set(chain, lines);
+    }
+  }
+
+  async function listTable(scope: ListScope): Promise<Listing> {
+    // ip6tables-save 1.8.2 fails where the table does not exist.
+    if (
+      family === "ipv6" &&
+      iptables.mode === "iptables-nft" &&
+      !(await import("../../../netfilter/nf-tables.ts")).hasTable({ family, name: "nat" })
+    )
+      return new Map();
+    const { listing, isIncompatible } = await save();
+    return isIncompatible ? listReachable(scope) : listing;
+  }
+
+  /** Those that these rules stand in or lead to. */
+  function listChainsOf(sets: TableRules[]): Promise<Listing> {
+    const chains = sets.flatMap((set) => set.rules.flatMap((rule) => [rule.chain, targetOf(rule.text) ?? ""]));
+    const isOurs = (chain: string) => kindOf(chain) || [DNAT_CHAIN, SNAT_CHAIN, "POSTROUTING"].includes(chain);
+    return list(distinct(chains).filter(isOurs));
+  }
+
+  const isLoaded = () => iptables.mode !== "iptables-legacy" || hasLegacyNat(family);
+
+  return {
+    backend: iptables.mode,
+    families: [family],
+    program: iptables.program,
+    async read(scope) {
+      if (!isLoaded()) return [parseTable(iptables.mode, family, new Map())];
+      return [parseTable(iptables.mode, family, await (scope.depth === "table" ? listTable : listReachable)(scope))];
+    },
+    async readForwardRules() {
+      const hasFilter = iptables.mode === "iptables-nft" || legacyTables(family).includes("filter");
+      return hasFilter ? ((await filter.list([FORWARD_CHAIN])).get(FORWARD_CHAIN) ?? []) : [];
+    },
+    async remove(sets) {
+      const { inNat, inFilter } = byTable(sets);
+      // iptables-nft fetches the chains of a batch in quadratic time, unless a listing has made it fetch them all.
+      const isHuge = iptables.mode === "iptables-nft" && sets.length > HUGE_BATCH;
+      if (inNat) await commit([...(isHuge ? ["-S"] : []), ...removalCommands(inNat)]);
+      if (inFilter) await filter.commit(removalCommands(inFilter));
+    },
+    async putBack(sets) {
+      const { inNat = [], inFilter } = byTable(sets);
+      const written = await commit(putBackCommands(inNat, await listChainsOf(inNat)));
+      const accepts = inFilter ? putBackCommands(inFilter, await filter.list([FORWARD_CHAIN])) : [];
+      return written + (await filter.commit(accepts));
+    },
+    reorder: async (sets) => commit(reorderCommands(sets, await listChainsOf(sets))),
+    restoreOrder: async (sets) => commit(restoreOrderCommands(sets, await listChainsOf(sets))),
+  };
+}
+
+const isNotMasquerade = (line: string) => !kindOf(targetOf(line));

@@ -1,0 +1,19 @@
+import { type NftListing, type NftRule, parseNftListing } from "../../../netfilter/nft-listing.ts";
+import { type Shape, shapeOf } from "./shapes.ts";
+
+export interface ListedRule extends NftRule {
+  text: string;
+  shape?: Shape;
+}
+
+export type Listing = NftListing<ListedRule>;
+
+export function parseListing(json: string): Listing {
+  const { chains, rules } = parseNftListing(json);
+  return { chains, rules: new Map([...rules].map(([chain, own]) => [chain, own.map(recognised)])) };
+}
+
+function recognised(rule: NftRule): ListedRule {
+  const shape = rule.comment === undefined ? undefined : shapeOf(rule.chain, rule.expr, rule.comment);
+  return { ...rule, shape, text: shape?.text ?? JSON.stringify(rule.expr) };
+}

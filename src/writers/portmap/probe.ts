@@ -1,0 +1,63 @@
+// What every ADD must know of portmap's rules in all backends, asked of the kernel, since a program for each would double
+// its cost. Rules are searched as bytes and not parsed, so a yes only means that a sweep should look.
+
+import { bytesOf, FAMILIES, type Family, familyOf } from "../../cni/address.ts";
+import { distinct } from "../../host/collections.ts";
+import { readLegacyNat } from "../../netfilter/iptables/legacy-table.ts";
+import { ifNftablesAnswers, withRawRules } from "../../netfilter/nf-tables.ts";
+import { type AttachmentRecord, addressesOf, type Backend } from "../../store/record.ts";
+import { DNAT_CHAIN, HOST_IP_CHAIN, type Probe } from "../rules.ts";
+import { dnatChainName } from "./fingerprints.ts";
+import { HOSTPORTS } from "./nftables/names.ts";
+
+/** One table that has rules of portmap's. */
+interface RawTable {
+  backend: Backend;
+  /** Whether a rule that is not this attachment's holds these bytes. */
+  othersName(address: Buffer, own: AttachmentRecord): boolean;
+}
+
+export function probeRules(record: AttachmentRecord): Probe {
+  const found = [...Map.groupBy(addressesOf(record), familyOf)].flatMap(([family, addresses]) =>
+    tablesOf(family).map(({ backend, othersName }) => ({
+      backend,
+      isTarget: addresses.some((address) => othersName(bytesOf(address), record)),
+    })),
+  );
+  return { backends: distinct(found.map(({ backend }) => backend)), isTarget: found.some(({ isTarget }) => isTarget) };
+}
+
+export const hasHostPortRules = (backend: Backend): boolean => FAMILIES.some((family) => READERS[backend](family));
+
+const tablesOf = (family: Family) => Object.values(READERS).flatMap((read) => read(family) ?? []);
+
+const READERS: Record<Backend, (family: Family) => RawTable | undefined> = {
+  "iptables-nft"(family) {
+    const table = { family, name: "nat" };
+    const jumps = ifNftablesAnswers(() => withRawRules(table, (rulesIn) => rulesIn(DNAT_CHAIN))) ?? [];
+    const chains = distinct(jumps.flatMap((jump) => /CNI-DN-\w+/.exec(jump.toString("latin1"))?.[0] ?? []));
+    const othersName: RawTable["othersName"] = (address, { network, id }) => {
+      const own = dnatChainName(network, id);
+      return withRawRules(table, (rulesIn) =>
+        chains.some((chain) => chain !== own && rulesIn(chain).some((rule) => rule.includes(address))),
+      );
+    };
+    return chains.length > 0 ? { backend: "iptables-nft", othersName } : undefined;
+  },
+
+  "iptables-legacy"(family) {
+    const table = readLegacyNat(family);
+    const othersName: RawTable["othersName"] = (address, { network, id }) =>
+      table?.chainsWith(address).some((chain) => chain.startsWith("CNI-DN-") && chain !== dnatChainName(network, id)) ??
+      false;
+    return table?.has("CNI-DN-") ? { backend: "iptables-legacy", othersName } : undefined;
+  },
+
+  nftables(family) {
+    const read = () => withRawRules(HOSTPORTS[family], (rulesIn) => [HOST_IP_CHAIN, "hostports"].flatMap(rulesIn));
+    const rules = ifNftablesAnswers(read) ?? [];
+    const othersName: RawTable["othersName"] = (address, { id }) =>
+      rules.some((rule) => rule.includes(address) && !rule.includes(`${id}\0`));
+    return rules.length > 0 ? { backend: "nftables", othersName } : undefined;
+  },
+};

@@ -1,0 +1,183 @@
+// What every backend's rules come to once they are read.
+
+import type { Family } from "../cni/address.ts";
+import type { Forward } from "../cni/ports.ts";
+import { indexBy } from "../host/collections.ts";
+import type { AttachmentRecord, Backend } from "../store/record.ts";
+import { chainFingerprint } from "./portmap/fingerprints.ts";
+
+/** A rule with its place in its chain. */
+export interface PlacedRule {
+  chain: string;
+  text: string;
+  /** From 1. */
+  position: number;
+  /** The rule that it belongs just ahead of: the next one that stayed when it went, or the one that it passes. */
+  before?: string;
+  /** nftables only: the rule as `nft -j` printed it. */
+  json?: { comment: string; expr: unknown[] };
+}
+
+/** The rules of one owner that are taken from one table, or put back. */
+export interface TableRules {
+  backend: Backend;
+  family: Family;
+  rules: PlacedRule[];
+  /** The owner's own chain, if it goes too. */
+  dropsChain?: string;
+}
+
+export interface Rule extends PlacedRule {
+  /** A `jump` leads into the owner's chain; a `helper` marks or masquerades. */
+  role: "jump" | "dnat" | "helper";
+  /** The pod address that it names. */
+  address?: string;
+  forward?: Forward;
+  /** The host ports that it matches, such as `80/tcp`. Undefined matches all. */
+  ports?: string[];
+  /** A jump's further matches, from portmap's `conditionsV4` or `conditionsV6`. */
+  conditions?: string;
+}
+
+/** What one plugin wrote for one container in one table. */
+export interface RuleGroup {
+  backend: Backend;
+  family: Family;
+  purpose: "hostport" | "masquerade";
+  /** The container's own chain. nftables has none. */
+  chain?: string;
+  /** The hash of its owner. An owner that a comment names in full, and that fits it, is in `id` and `network`. */
+  fingerprint?: string;
+  id?: string;
+  network?: string;
+  /** The start of an ID that the comment cuts short. */
+  idPrefix?: string;
+  rules: Rule[];
+  /** What was not understood. A group with a doubt is never removed by a sweep. */
+  doubts: string[];
+}
+
+export interface Table {
+  backend: Backend;
+  family: Family;
+  groups: RuleGroup[];
+  /** Missing shared rules, without which no pod's hostPort works. */
+  missingSharedRules: string[];
+  /** Others' rules in the chain that every hostPort packet passes. */
+  foreign: string[];
+  /** By an owner's fingerprint or ID, why a DNAT rule or a jump of its may be there and yet not be among `groups`. */
+  unclear: Map<string, string>;
+  /** The text of all rules in each chain that pods share, in order. */
+  shared: Record<string, string[]>;
+}
+
+/** A table that could not be read. Without `family` it may be of either. */
+export interface RuleFailure {
+  backend?: Backend;
+  family?: Family;
+  why: string;
+}
+
+export interface RuleReading {
+  tables: Table[];
+  failures: RuleFailure[];
+}
+
+export const failureIn = ({ failures }: RuleReading, families: Family[]): RuleFailure | undefined =>
+  failures.find(({ family }) => !family || families.includes(family));
+
+/** Why some of this attachment's rules in this family may be there unseen. */
+export function whyUnclear({ tables }: RuleReading, { id, network }: { id: string; network: string }, family: Family) {
+  const keys = [id, chainFingerprint(network, id)];
+  return tables.flatMap((table) =>
+    table.family === family ? keys.flatMap((key) => table.unclear.get(key) ?? []) : [],
+  )[0];
+}
+
+export interface ListScope {
+  /**
+   * `sharedChain` follows no jump. `hostports` adds what that chain leads to, and `withMasquerade` the ways into it and
+   * ipMasq's rules. `table` lists everything, which takes seconds beside kube-proxy.
+   */
+  depth: "sharedChain" | "hostports" | "withMasquerade" | "table";
+  /** Owners whose chains are listed even if nothing jumps to them. */
+  fingerprints?: string[];
+}
+
+/** What an ADD sees in its one look at the firewall: the shared chain, and the pod's own. */
+export interface OwnRules {
+  own: RuleGroup[];
+  /** Their jumps alone, since their chains are not listed. */
+  others: RuleGroup[];
+  /** Undefined if the pod has no rules. */
+  firewall?: AttachmentRecord["firewall"];
+  /** Why a table could not be read, so that the lack of a rule means nothing. */
+  failures: string[];
+}
+
+/** What the kernel says of portmap's rules, for an ADD. */
+export interface Probe {
+  /** Those that have any, in the pod's families. */
+  backends: Backend[];
+  /** Another owner's rule may lead to an address of the pod's. */
+  isTarget: boolean;
+}
+
+/** One way to reach the kernel's rules. */
+export interface Driver {
+  backend: Backend;
+  families: readonly Family[];
+  program: string;
+  read(scope: ListScope): Promise<Table[]>;
+  /** The lines of the firewall plugin's chain, which only iptables has. */
+  readForwardRules?(): Promise<string[]>;
+  /** All or nothing. */
+  remove(sets: TableRules[]): Promise<void>;
+  /** Adds those of the rules that are absent. These three return how many writes that took. */
+  putBack(sets: TableRules[]): Promise<number>;
+  /** Makes the moves of a reorder, all or none. */
+  reorder(sets: TableRules[]): Promise<number>;
+  /** Reverses what is left of them. */
+  restoreOrder(sets: TableRules[]): Promise<number>;
+}
+
+export interface DnatPath {
+  group: RuleGroup;
+  rule: Rule;
+  forward: Forward;
+  jump?: Rule;
+}
+
+/** The iptables chain that every hostPort packet passes. */
+export const DNAT_CHAIN = "CNI-HOSTPORT-DNAT";
+
+/** Before portmap 1.9, packets meet this nftables chain ahead of `hostports`. */
+export const HOST_IP_CHAIN = "hostip_hostports";
+
+export const portKey = (protocol: string, port: number | string): string => `${port}/${protocol}`;
+
+/** The DNAT rules that a packet can reach, in the order in which it meets them. */
+export function dnatPathsOf(groups: RuleGroup[]): DnatPath[] {
+  const paths = groups.flatMap((group) => {
+    const jumps = group.rules.filter(({ role }) => role === "jump");
+    const jumpsFor = indexBy(jumps, ({ ports }) => ports ?? []);
+    const forAllPorts = jumps.find(({ ports }) => !ports);
+    return group.rules.flatMap((rule): DnatPath[] => {
+      const { forward } = rule;
+      if (!forward) return [];
+      if (!group.chain) return [{ group, rule, forward }];
+      const [forPort] = jumpsFor(portKey(forward.protocol, forward.hostPort));
+      const jump = forAllPorts && (!forPort || forAllPorts.position < forPort.position) ? forAllPorts : forPort;
+      return jump ? [{ group, rule, forward, jump }] : [];
+    });
+  });
+  const rank = ({ jump, rule }: DnatPath) => jump?.position ?? (rule.chain === HOST_IP_CHAIN ? 0 : 1);
+  return paths.sort((a, b) => rank(a) - rank(b) || a.rule.position - b.rule.position);
+}
+
+export const forwardsOf = (groups: RuleGroup[]): Forward[] =>
+  groups.flatMap((group) => group.rules.flatMap((rule) => rule.forward ?? []));
+
+export const reachableForwards = (groups: RuleGroup[]): Forward[] => dnatPathsOf(groups).map(({ forward }) => forward);
+
+export const describeTable = ({ backend, family }: Pick<Table, "backend" | "family">): string => `${backend} ${family}`;
