@@ -1,21 +1,28 @@
 // Requests to the API server. Each ends in time, and anything but a whole answer of success is an error.
 
 import type { IncomingMessage } from "node:http";
-import { request } from "node:https";
+import { type RequestOptions, request } from "node:https";
 import { pipeline } from "node:stream";
-import { text } from "node:stream/consumers";
 import { createGunzip } from "node:zlib";
 import * as z from "zod/mini";
 import manifest from "../../package.json" with { type: "json" };
 import { decode } from "../cni/schema.ts";
 import { attempt, messageOf } from "../host/attempt.ts";
 import { sleep } from "../host/clock.ts";
-import type { Credentials } from "./bearer.ts";
 import { HTTP, Refusal } from "./refusal.ts";
 
 const REQUEST_MS = 15_000;
+const MOST_BODY_MIB = 64;
 const MOST_TRIES = 3;
 const LONGEST_RETRY_SECONDS = 5;
+
+export interface Credentials {
+  server: string;
+  /** Asked before each request, because tokens and certificates rotate. */
+  authorize(): Promise<RequestOptions>;
+  /** The server has not accepted them. */
+  forget?(): void;
+}
 
 interface Call {
   method?: "POST" | "PATCH";
@@ -27,7 +34,7 @@ interface Call {
 
 export type Api = ReturnType<typeof openApi>;
 
-export function openApi({ server, authorize }: Credentials) {
+export function openApi({ server, authorize, forget }: Credentials) {
   async function open({ method, path, body, accept = "application/json" }: Call, signal: AbortSignal) {
     const options = await authorize();
     const headers = {
@@ -35,7 +42,8 @@ export function openApi({ server, authorize }: Credentials) {
       ...(body && { "content-type": `application/${method === "PATCH" ? "strategic-merge-patch+" : ""}json` }),
     };
     return new Promise<IncomingMessage>((resolve, reject) =>
-      request(server + path, { ...options, method, headers, signal }, resolve)
+      // kubectl ends a chain at any certificate that it is given, and many clusters publish only an intermediate one.
+      request(server + path, { ...options, allowPartialTrustChain: true, method, headers, signal }, resolve)
         .on("error", reject)
         .end(body && JSON.stringify(body)),
     );
@@ -50,6 +58,7 @@ export function openApi({ server, authorize }: Credentials) {
         const response = await open(call, over.signal);
         const { statusCode = 0, headers } = response;
         if (statusCode >= 200 && statusCode < 300) return read(response);
+        if (statusCode === HTTP.unauthorized) forget?.();
         const complaint = complaintIn(await textOf(response)) ?? response.statusMessage;
         if (statusCode !== HTTP.tooMany || tries === MOST_TRIES)
           throw new Refusal(statusCode, `${what} was refused with ${statusCode}: ${complaint}`);
@@ -79,7 +88,19 @@ export function openApi({ server, authorize }: Credentials) {
 export const bodyOf = (response: IncomingMessage): AsyncIterable<Uint8Array> =>
   response.headers["content-encoding"] === "gzip" ? pipeline(response, createGunzip(), () => undefined) : response;
 
-const textOf = (response: IncomingMessage) => text(bodyOf(response));
+/** A server that never ends its answer must not take the node's memory. */
+export async function wholeBodyOf(response: IncomingMessage): Promise<Buffer> {
+  const chunks = [];
+  let bytes = 0;
+  for await (const chunk of bodyOf(response)) {
+    bytes += chunk.length;
+    if (bytes > MOST_BODY_MIB * 2 ** 20) throw new Error(`its answer is larger than ${MOST_BODY_MIB} MiB`);
+    chunks.push(chunk);
+  }
+  return Buffer.concat(chunks);
+}
+
+const textOf = async (response: IncomingMessage) => (await wholeBodyOf(response)).toString();
 
 /** A proxy in front of the server does not answer with a Status. */
 function complaintIn(body: string): string | undefined {

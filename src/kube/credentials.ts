@@ -5,7 +5,7 @@ import { hostname } from "node:os";
 import { joinHostPort } from "../cni/address.ts";
 import { attemptAsync } from "../host/attempt.ts";
 import { readText } from "../host/files.ts";
-import { bearerIn, type Credentials } from "./bearer.ts";
+import type { Credentials } from "./api.ts";
 
 const SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount";
 
@@ -28,7 +28,10 @@ function podCredentials(): Credentials | undefined {
   if (!host || !existsSync(`${dir}/token`)) return undefined;
   return {
     server: `https://${joinHostPort(host, Number(port))}`,
-    authorize: async () => ({ ca: readText(`${dir}/ca.crt`), headers: bearerIn(`${dir}/token`) }),
+    authorize: async () => ({
+      ca: readText(`${dir}/ca.crt`),
+      headers: { authorization: `Bearer ${readText(`${dir}/token`).trim()}` },
+    }),
   };
 }
 

@@ -1,57 +1,122 @@
-// The library takes 20 MiB, so only `--kubeconfig` loads it. Its API classes ignore the cluster's CA under Bun.
+// The current context of a kubeconfig, as kubectl reads it.
 //
 // A slip of the hand can put a token or a key in any field, and errors reach logs and Events. So none quotes the file.
 
+import { statSync } from "node:fs";
 import type { RequestOptions } from "node:https";
 import { dirname, resolve } from "node:path";
-import { KubeConfig } from "@kubernetes/client-node/dist/config.js";
 import { load, YAMLException } from "js-yaml";
 import * as z from "zod/mini";
 import { validate } from "../cni/schema.ts";
 import { messageOf } from "../host/attempt.ts";
 import { readText } from "../host/files.ts";
-import { bearerIn, type Credentials } from "./bearer.ts";
+import type { Credentials } from "./api.ts";
+import { execPlugin, openExecPlugin } from "./exec-plugin.ts";
 
-/** The library knows no `tokenFile`, which kube-proxy's own kubeconfig has. */
-const tokenFiles = z.object({
-  users: z.nullish(
-    z.array(z.object({ name: z.string(), user: z.nullish(z.object({ tokenFile: z.nullish(z.string()) })) })),
+const MOST_MIB = 4;
+
+const text = () => z.nullish(z.string());
+/** Only the current context's entries are validated, so that another cluster's cannot get in the way. */
+const named = () => z.nullish(z.array(z.looseObject({ name: z.coerce.string() })));
+const file = z.object({
+  "current-context": z.nullish(z.coerce.string()),
+  contexts: named(),
+  clusters: named(),
+  users: named(),
+});
+const context = z.object({ context: z.object({ cluster: z.coerce.string(), user: z.coerce.string() }) });
+const cluster = z.object({
+  cluster: z.object({
+    server: z.string(),
+    "certificate-authority": text(),
+    "certificate-authority-data": text(),
+    "insecure-skip-tls-verify": z.nullish(z.boolean()),
+    "tls-server-name": text(),
+    "proxy-url": text(),
+    extensions: named(),
+  }),
+});
+const user = z.object({
+  user: z.nullish(
+    z.object({
+      token: text(),
+      tokenFile: text(),
+      "client-certificate": text(),
+      "client-certificate-data": text(),
+      "client-key": text(),
+      "client-key-data": text(),
+      username: text(),
+      password: text(),
+      as: text(),
+      exec: z.nullish(execPlugin),
+      "auth-provider": z.nullish(z.object({ config: z.nullish(z.object({ "id-token": text() })) })),
+    }),
   ),
 });
 
 export function loadKubeconfig(path: string): Credentials {
-  const text = readText(path);
+  if (statSync(path).size > MOST_MIB * 2 ** 20) throw new Error(`it is larger than ${MOST_MIB} MiB`);
+  const content = readText(path);
   try {
-    return credentialsIn(text, dirname(path));
+    return credentialsIn(validate(file, load(content)), dirname(path));
   } catch (error) {
     throw withoutQuotes(error);
   }
 }
 
-function credentialsIn(text: string, dir: string): Credentials {
-  const config = new KubeConfig();
-  const { users } = validate(tokenFiles, load(text));
-  config.loadFromString(text);
-  config.makePathsAbsolute(dir);
-  const [cluster, user] = [config.getCurrentCluster(), config.getCurrentUser()];
-  if (!config.currentContext) throw new Error("it has no current-context");
-  if (!cluster || !user) throw new Error(`the ${cluster ? "user" : "cluster"} of its current context is not in it`);
-  const server = URL.parse(cluster.server);
+function credentialsIn(config: z.output<typeof file>, dir: string): Credentials {
+  function entry(kind: "context" | "cluster" | "user", name?: string | null) {
+    const found = config[`${kind}s`]?.find((each) => each.name === name);
+    if (found) return found;
+    throw new Error(
+      `${kind === "context" ? "its current context" : `the ${kind} of its current context`} is not in it`,
+    );
+  }
+  if (!config["current-context"]) throw new Error("it has no current-context");
+  const current = validate(context, entry("context", config["current-context"])).context;
+  const where = validate(cluster, entry("cluster", current.cluster)).cluster;
+  const who = validate(user, entry("user", current.user)).user ?? {};
+  const server = URL.parse(where.server);
   if (server?.protocol !== "https:") throw new Error("its server must begin with https://");
-  if (cluster.proxyUrl) throw new Error("ledger does not connect through a proxy-url");
-  const tokenFile = users?.find(({ name }) => name === user.name)?.user?.tokenFile;
+  if (where["proxy-url"]) throw new Error("ledger does not connect through a proxy-url");
+
+  const fileAt = (path?: string | null) => (path ? readText(resolve(dir, path)) : undefined);
+  const pem = (data?: string | null, path?: string | null) =>
+    data ? Buffer.from(data, "base64").toString() : fileAt(path);
+  const ca = () => pem(where["certificate-authority-data"], where["certificate-authority"]);
+  const clusterInfo = () => ({
+    server: where.server,
+    "tls-server-name": where["tls-server-name"] ?? undefined,
+    "insecure-skip-tls-verify": where["insecure-skip-tls-verify"] ?? undefined,
+    "certificate-authority-data": Buffer.from(ca() ?? "").toString("base64") || undefined,
+    config: where.extensions?.find(({ name }) => name === "client.authentication.k8s.io/exec")?.extension,
+  });
+  const plugin = who.exec && openExecPlugin(who.exec, dir, clusterInfo);
 
   async function authorize(): Promise<RequestOptions> {
-    const options: RequestOptions = {};
-    await config.applyToHTTPSOptions(options);
-    const headers = tokenFile ? bearerIn(resolve(dir, tokenFile)) : options.headers;
+    const issued = await plugin?.credential();
+    const token =
+      issued?.token ?? fileAt(who.tokenFile)?.trim() ?? who.token ?? who["auth-provider"]?.config?.["id-token"];
+    const headers = {
+      ...(token && { authorization: `Bearer ${token}` }),
+      ...(who.as && { "impersonate-user": who.as }),
+    };
     // The HTTP client would refuse it too, and print it.
-    if (/[^ -~]/.test(Object.values(headers ?? {}).join())) throw new Error("the token is not one line of ASCII");
-    return { ...options, headers, agent: undefined };
+    if (/[^ -~]/.test(Object.values(headers).join())) throw new Error("the token is not one line of ASCII");
+    return {
+      ca: ca(),
+      cert: issued?.clientCertificateData ?? pem(who["client-certificate-data"], who["client-certificate"]),
+      key: issued?.clientKeyData ?? pem(who["client-key-data"], who["client-key"]),
+      rejectUnauthorized: !where["insecure-skip-tls-verify"],
+      ...(where["tls-server-name"] && { servername: where["tls-server-name"] }),
+      ...(who.username && { auth: `${who.username}:${who.password ?? ""}` }),
+      headers,
+    };
   }
   return {
     server: `${server.origin}${server.pathname.replace(/\/$/, "")}`,
     authorize: () => authorize().catch((error: unknown) => Promise.reject(withoutQuotes(error))),
+    forget: plugin?.forget,
   };
 }
 

@@ -1,16 +1,17 @@
 // Reads the objects from the API. A list is whole or it is an error, so trouble never looks like a small cluster.
 
-import { buffer } from "node:stream/consumers";
 import * as z from "zod/mini";
 import { decode, validate } from "../cni/schema.ts";
 import type { Fields } from "../host/protobuf.ts";
 import type { Api } from "./api.ts";
-import { bodyOf } from "./api.ts";
+import { wholeBodyOf } from "./api.ts";
 import { type ClusterState, KINDS, keyOf, type Node, node, serviceKeyOf, sliceSelectorFor } from "./objects.ts";
 import { HTTP, isRefusal, unlessRefused } from "./refusal.ts";
 import { PROTOBUF, pageFrom } from "./wire.ts";
 
 const PAGE_ITEMS = 500;
+const MOST_PAGES = 200;
+const MOST_LIST_MIB = 160;
 const MOST_STARTS = 3;
 /** For more Services than this, two whole lists are the lesser load. */
 const MOST_SINGLE_READS = 20;
@@ -42,20 +43,25 @@ export async function listAll<Item>(
     items: z.nullable(z.array(kind.schema)),
   });
   const { fromWire, timeoutMs } = kind;
+  let bytes = 0;
   const readPage = (path: string) =>
     api.exchange({ path, timeoutMs, accept: fromWire && `${PROTOBUF}, application/json` }, async (response) => {
-      const body = await buffer(bodyOf(response));
+      const body = await wholeBodyOf(response);
+      bytes += body.length;
+      if (bytes > MOST_LIST_MIB * 2 ** 20) throw new Error(`its pages are larger than ${MOST_LIST_MIB} MiB together`);
       const isProtobuf = fromWire && response.headers["content-type"] === PROTOBUF;
       return isProtobuf ? validate(page, pageFrom(body, fromWire)) : decode(page, body.toString());
     });
   async function fromTheStart() {
     const pages: Item[][] = [];
+    bytes = 0;
     const { resourceVersion, ...selectors } = query;
     for (let next = query; ; ) {
       const { metadata, items } = await readPage(pathOf(kind, { ...next, limit: `${PAGE_ITEMS}` }, namespace));
       pages.push(items ?? []);
       if (!metadata.continue) return { items: pages.flat(), version: metadata.resourceVersion };
       if (metadata.continue === next.continue) throw new Error(`the API server repeats a page of ${kind.plural}`);
+      if (pages.length === MOST_PAGES) throw new Error(`the API server has over ${MOST_PAGES} pages of ${kind.plural}`);
       next = { ...selectors, continue: metadata.continue };
     }
   }

@@ -1,7 +1,3 @@
-// A copy of some objects that one list and one watch keep current, so that looking at them costs no request.
-
-import { createInterface } from "node:readline";
-import { Readable } from "node:stream";
 import * as z from "zod/mini";
 import { decode, validate } from "../cni/schema.ts";
 import { deadlineIn, sleep } from "../host/clock.ts";
@@ -9,7 +5,7 @@ import { type Api, bodyOf } from "./api.ts";
 import { type Kind, listAll, pathOf, readNode } from "./list.ts";
 import { type ClusterState, KINDS, keyOf, type Named, type Node } from "./objects.ts";
 import { HTTP, unlessRefused } from "./refusal.ts";
-import { eventsIn, PROTOBUF, serviceFrom, sliceFrom, versionOf } from "./wire.ts";
+import { eventsIn, PROTOBUF, requireEventSize, serviceFrom, sliceFrom, versionOf } from "./wire.ts";
 
 /** The server ends a watch after between once and twice this. One that outlasts that by the second has lost its peer. */
 const [WATCH_SECONDS, GRACE_SECONDS] = [300, 30];
@@ -42,6 +38,18 @@ const jsonEvent = z.object({
   object: z.looseObject({ metadata: z.looseObject({ resourceVersion: z.optional(z.string()) }) }),
 });
 
+async function* linesIn(body: AsyncIterable<Uint8Array>) {
+  const decoder = new TextDecoder();
+  let unfinished = "";
+  for await (const chunk of body) {
+    const [first = "", ...more] = decoder.decode(chunk, { stream: true }).split("\n");
+    const lines = [unfinished + first, ...more];
+    unfinished = lines.pop() ?? "";
+    requireEventSize(unfinished.length);
+    yield* lines;
+  }
+}
+
 /** Each object is decoded only if it is asked for, since a bookmark's and an error's are not of the kind. */
 async function* changesIn(body: AsyncIterable<Uint8Array>, { fromWire }: Kind<unknown>) {
   if (fromWire) {
@@ -49,7 +57,7 @@ async function* changesIn(body: AsyncIterable<Uint8Array>, { fromWire }: Kind<un
       yield { type, version: () => versionOf(object), object: () => fromWire(object) };
     return;
   }
-  for await (const line of createInterface({ input: Readable.from(body) })) {
+  for await (const line of linesIn(body)) {
     const { type, object } = decode(jsonEvent, line);
     yield { type, version: () => object.metadata.resourceVersion, object: () => object };
   }

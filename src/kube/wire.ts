@@ -4,6 +4,7 @@
 import { type Fields, fieldsOf } from "../host/protobuf.ts";
 
 export const PROTOBUF = "application/vnd.kubernetes.protobuf";
+const MOST_EVENT_MIB = 8;
 const LENGTH_BYTES = 4;
 const ENVELOPE = "k8s\0";
 
@@ -24,7 +25,13 @@ export async function* eventsIn(stream: AsyncIterable<Uint8Array>): AsyncGenerat
       yield { type: event.text(1), object: unwrapped(event.message(2).bytes(1)) };
       unread = unread.subarray(end);
     }
+    requireEventSize(unread.length);
   }
+}
+
+/** etcd stores no object of over 1.5 MiB by default. */
+export function requireEventSize(bytes: number): void {
+  if (bytes > MOST_EVENT_MIB * 2 ** 20) throw new Error(`an event is larger than ${MOST_EVENT_MIB} MiB`);
 }
 
 // The rest gives each object the shape of its JSON, so that one schema checks both.

@@ -1,8 +1,8 @@
 import { execFileSync } from "node:child_process";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import { load, loadAll } from "js-yaml";
 import { expect, test } from "vitest";
-import { parse, parseAllDocuments } from "yaml";
 import { renderManifests } from "../../build/manifests.ts";
 import manifest from "../../package.json";
 import { PLATFORMS } from "../../src/config/platforms.ts";
@@ -15,7 +15,7 @@ function objectsOf(values, ...more) {
     encoding: "utf8",
     stdio: "pipe",
   });
-  return parseAllDocuments(text).map((document) => document.toJS());
+  return loadAll(text);
 }
 /** By kind, the first of each. */
 const render = (...args) =>
@@ -140,7 +140,7 @@ test("the Prometheus operator gets the alerts, and each pod's address in its fam
   const { PodMonitor, PrometheusRule } = render(
     "podMonitor.enabled=true,prometheusRule.enabled=true,podMonitor.labels.release=main,port=9000",
   );
-  expect(PrometheusRule.spec).toEqual(parse(readFileSync(join(ROOT, "deploy/alerts.yaml"), "utf8")));
+  expect(PrometheusRule.spec).toEqual(load(readFileSync(join(ROOT, "deploy/alerts.yaml"), "utf8")));
   expect([PodMonitor.metadata.labels.release, PodMonitor.spec.selector.matchLabels]).toEqual([
     "main",
     render("").DaemonSet.spec.selector.matchLabels,

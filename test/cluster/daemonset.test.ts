@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import { loadAll } from "js-yaml";
 import { expect, test } from "vitest";
-import { parseAllDocuments } from "yaml";
 import { startContainerd } from "../support/containerd.ts";
 import { useNode } from "../support/fixture.ts";
 import { startKubelet } from "../support/kubelet.ts";
@@ -12,10 +12,7 @@ import { eventually } from "../support/processes.ts";
 import { imageOf } from "../support/releases.ts";
 import { NODE_ADDRESS } from "../support/traffic.ts";
 
-const daemonSetIn = (text) =>
-  parseAllDocuments(text)
-    .find((document) => document.get("kind") === "DaemonSet")
-    .toJS();
+const daemonSetIn = (text) => loadAll(text).find(({ kind }) => kind === "DaemonSet");
 
 test("the DaemonSet's pod reports a stale port, heals it once enforcing, and never uninstalls", async () => {
   const node = await useNode({ containers: true, installed: false });

@@ -2,7 +2,7 @@
 // test/cluster has the same with a real kube-proxy.
 
 import { describe, expect, test } from "vitest";
-import { startFakeApi } from "../support/fake-api.ts";
+import { makeCertificate, startFakeApi } from "../support/fake-api.ts";
 import { useNode } from "../support/fixture.ts";
 import { damage } from "../support/kube-proxy.ts";
 import { SYSTEM_PATH } from "../support/paths.ts";
@@ -45,6 +45,8 @@ test("an API that answers in pages is read whole, and one that fails is never an
     [410, "continue=2", "refused with 410"],
     [429, "/services", "refused with 429"],
     ["cut", "/services", "services failed"],
+    ["endless", "/services", "larger than 64 MiB"],
+    ["pages", "/services", "over 200 pages of services"],
     ["empty", "/services", "metadata must be of type object"],
     ["hang", "endpointslices", "took over 15 s"],
   ]) {
@@ -84,6 +86,7 @@ test.for(["bun", "pkg"])(
 test("a kubeconfig that cannot be used says why and is not quoted, and a server that its CA does not vouch for gets no token", async () => {
   const { node, api } = await useServices();
   const [good, secret] = [node.read(api.kubeconfig), "hunter2"];
+  await makeCertificate(node, "/run/other.key", "/run/other.crt", ["127.0.0.1"]);
   for (const [text, why] of [
     ["{ not: yaml", "cannot use the kubeconfig"],
     [`users:\n- user:\n    token: ${secret}\n   oops: 1\n`, "not valid YAML at line 4"],
@@ -91,6 +94,10 @@ test("a kubeconfig that cannot be used says why and is not quoted, and a server 
     [good.replace("https://", `http://me:${secret}@`), "must begin with https://"],
     [good.replace("tokenFile: token", `client-key: ${secret}`), "ENOENT"],
     [good.replace("tokenFile: token", `token: "${secret}\\nmore"`), "not one line"],
+    [`${good}#${secret.repeat(700_000)}`, "larger than 4 MiB"],
+    [good.replace("tokenFile: token", `exec: { command: echo, args: [${secret}] }`), "printed no ExecCredential"],
+    [good.replace("tokenFile: token", `exec: { command: "false", args: [${secret}] }`), "exec plugin failed"],
+    [good.replace("ca.crt", "/run/other.crt"), "certificate"],
     [good.replace("current-context: test", ""), "it has no current-context"],
     [good.replace("user: test", "user: nobody"), "the user of its current context is not in it"],
     [good.replace("https:", "http:"), "must begin with https://"],
@@ -104,6 +111,25 @@ test("a kubeconfig that cannot be used says why and is not quoted, and a server 
     expect(JSON.stringify(report)).not.toContain(secret);
   }
   expect(api.requests()).toEqual([]);
+});
+
+test.for(["bun", "pkg"])("the %s binary runs an exec plugin once, and tells it about the cluster", async (binary) => {
+  const { node, api, doctor } = await useServices({ binary });
+  const script = `#!/bin/sh\necho "$KUBERNETES_EXEC_INFO" >>/run/asked; echo "{\\"status\\":{\\"token\\":\\"$TOKEN\\"}}"`;
+  node.write(api.kubeconfig.replace("kubeconfig", "login"), script, 0o755);
+  const exec =
+    "{ apiVersion: client.authentication.k8s.io/v1, command: ./login, provideClusterInfo: true, env: [{ name: TOKEN, value: first }] }";
+  // As an editor on Windows saves it.
+  node.write(
+    api.kubeconfig,
+    `\uFEFF${node.read(api.kubeconfig).replace("tokenFile: token", `exec: ${exec}`).replaceAll("\n", "\r\n")}`,
+  );
+  expect(await doctor()).toMatchObject({ unchecked: [], servicesChecked: 5 });
+  expect(JSON.parse(node.read("/run/asked"))).toMatchObject({
+    apiVersion: "client.authentication.k8s.io/v1",
+    kind: "ExecCredential",
+    spec: { interactive: false, cluster: { server: "https://127.0.0.1:6443" } },
+  });
 });
 
 describe("a mismatch is no finding", () => {

@@ -2,10 +2,15 @@
 // DIR/state.json says, and notes each request in DIR/requests.jsonl.
 import { appendFileSync, readFileSync } from "node:fs";
 import { createServer } from "node:https";
+import { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 
 const dir = process.argv[2];
 let [state, version, pages] = [];
+
+function* spaces() {
+  for (;;) yield Buffer.alloc(2 ** 20, " ");
+}
 
 function listOf(items, query) {
   const name = /service-name=([^,]+)/.exec(query.get("labelSelector"))?.[1];
@@ -52,6 +57,11 @@ async function serve(request, response) {
   if (fault === "hang" || (!fault && query.has("watch"))) return response.flushHeaders();
   if (fault === "cut")
     return response.writeHead(200, { "content-length": 99 }).write('{"items":[', () => response.destroy());
+  if (fault === "endless") return Readable.from(spaces()).pipe(response);
+  if (fault === "pages")
+    return response.end(
+      JSON.stringify({ metadata: { resourceVersion: "1", continue: `${query.get("continue")}+` }, items: [] }),
+    );
   if (fault === "empty") return response.end("{}");
   if (fault) return response.writeHead(fault).end(JSON.stringify({ message: "the test says no" }));
   if (method !== "GET") return response.end(JSON.stringify({ status: {} }));
@@ -62,5 +72,5 @@ async function serve(request, response) {
   response.end(pages.get(url));
 }
 
-const tls = { key: readFileSync(`${dir}/api.key`), cert: readFileSync(`${dir}/ca.crt`) };
+const tls = { key: readFileSync(`${dir}/api.key`), cert: readFileSync(`${dir}/api.crt`) };
 createServer(tls, serve).listen(6443, "127.0.0.1", () => console.log("listening"));

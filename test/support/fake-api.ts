@@ -1,18 +1,32 @@
 import { renameSync } from "node:fs";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { SUPPORT } from "./paths.ts";
 import { newId } from "./pods.ts";
 
 const POD_ROOT = "/run/pod";
 const DIR = `${POD_ROOT}/var/run/secrets/kubernetes.io/serviceaccount`;
 
-export const makeCertificate = (node, key, certificate, addresses) =>
+export const makeCertificate = (node, key, certificate, addresses, ...more) =>
   node.must([
-    ...["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "1", "-subj", "/CN=test"],
+    ...[
+      "openssl",
+      "req",
+      "-x509",
+      "-newkey",
+      "ec",
+      "-pkeyopt",
+      "ec_paramgen_curve:P-256",
+      "-nodes",
+      "-days",
+      "1",
+      "-subj",
+      `/CN=${basename(key)}`,
+    ],
     ...["-keyout", key, "-out", certificate, "-addext", `subjectAltName=${addresses.map((each) => `IP:${each}`)}`],
+    ...more,
   ]);
 
-/** On the node's loopback. `fault` is a status, "hang", "cut" or "empty", for the URLs that match `faultAt`. */
+/** On the node's loopback. `fault` is a status, "hang", "cut", "empty", "endless" or "pages", for the URLs that match `faultAt`. */
 export async function startFakeApi(node, objects = {}) {
   let state = {};
   function set(changes) {
@@ -36,7 +50,10 @@ clusters: [{ name: test, cluster: { server: "https://127.0.0.1:6443", certificat
 users: [{ name: test, user: { tokenFile: token } }]
 `,
   );
-  await makeCertificate(node, `${DIR}/api.key`, `${DIR}/ca.crt`, ["127.0.0.1"]);
+  // Clients get only the intermediate authority, as in a cluster under a company's root.
+  const signedBy = (name) => ["-CA", `${DIR}/${name}.crt`, "-CAkey", `${DIR}/${name}.key`];
+  for (const [name, ...more] of [["root"], ["ca", ...signedBy("root")], ["api", ...signedBy("ca")]])
+    await makeCertificate(node, `${DIR}/${name}.key`, `${DIR}/${name}.crt`, ["127.0.0.1"], ...more);
   const server = node.start([process.execPath, join(SUPPORT, "fake-api.mjs"), DIR], { readsLines: true });
   await server.line();
   return {

@@ -1,0 +1,85 @@
+// A kubeconfig's `exec`: a program that prints a credential, as EKS, GKE and AKS use.
+
+import { execFile } from "node:child_process";
+import { resolve } from "node:path";
+import { promisify } from "node:util";
+import * as z from "zod/mini";
+import { attempt } from "../host/attempt.ts";
+
+const PATIENCE_MS = 14_000;
+/** A credential is not used in its last seconds, in which a request could outlast it. */
+const MARGIN_MS = 10_000;
+
+const text = () => z.nullish(z.string());
+
+export const execPlugin = z.object({
+  apiVersion: text(),
+  command: z.string(),
+  args: z.nullish(z.array(z.coerce.string())),
+  env: z.nullish(z.array(z.object({ name: z.string(), value: z.coerce.string() }))),
+  provideClusterInfo: z.nullish(z.boolean()),
+});
+
+const printed = z.object({
+  status: z.object({
+    token: text(),
+    clientCertificateData: text(),
+    clientKeyData: text(),
+    expirationTimestamp: text(),
+  }),
+});
+type Credential = z.output<typeof printed>["status"];
+
+const exited = z.object({ code: z.nullable(z.number()), stderr: z.string() });
+
+/** It may take seconds and ask a cloud, so all requests share one run until that expires or the server refuses it. */
+export function openExecPlugin(plugin: z.output<typeof execPlugin>, dir: string, clusterInfo: () => object) {
+  const { apiVersion, command, args, env, provideClusterInfo } = plugin;
+  let latest: { credential: Promise<Credential>; expiresMs: number } | undefined;
+
+  async function run(): Promise<Credential> {
+    const spec = { interactive: false, cluster: provideClusterInfo ? clusterInfo() : undefined };
+    const variables = {
+      ...process.env,
+      ...Object.fromEntries((env ?? []).map(({ name, value }) => [name, value])),
+      KUBERNETES_EXEC_INFO: JSON.stringify({ apiVersion, kind: "ExecCredential", spec }),
+    };
+    const program = command.includes("/") ? resolve(dir, command) : command;
+    const running = promisify(execFile)(program, args ?? [], {
+      env: variables,
+      timeout: PATIENCE_MS,
+      killSignal: "SIGKILL",
+    });
+    running.child.stdin?.end();
+    const { stdout } = await running.catch((error: unknown) => {
+      // Its own message has the arguments, which may hold a secret.
+      const exit = exited.safeParse(error).data;
+      if (!exit) throw error;
+      throw new Error(
+        `its exec plugin ${exit.code === null ? "was ended" : "failed"}: ${exit.stderr.trim().slice(0, 300)}`,
+      );
+    });
+    const parsed = attempt(() => printed.parse(JSON.parse(stdout)).status);
+    if (!parsed.ok) throw new Error("its exec plugin printed no ExecCredential");
+    return parsed.value;
+  }
+
+  return {
+    async credential(): Promise<Credential> {
+      if (!latest || latest.expiresMs - MARGIN_MS < Date.now())
+        latest = { credential: run(), expiresMs: Number.POSITIVE_INFINITY };
+      const own = latest;
+      try {
+        const credential = await own.credential;
+        own.expiresMs = Date.parse(credential.expirationTimestamp ?? "") || Number.POSITIVE_INFINITY;
+        return credential;
+      } catch (error) {
+        own.expiresMs = 0;
+        throw error;
+      }
+    },
+    forget(): void {
+      latest = undefined;
+    },
+  };
+}
