@@ -59,6 +59,13 @@ export const emptyOutcome = (): Outcome => ({
   warnings: [],
 });
 
+export function absorb(outcome: Outcome, later: Outcome): void {
+  for (const [planned, result] of later.removals) outcome.removals.set(planned, result);
+  outcome.reordered.push(...later.reordered);
+  outcome.problems.push(...later.problems);
+  outcome.warnings.push(...later.warnings);
+}
+
 export function settle({ removals }: Outcome, status: "withheld" | "deferred", planned: Iterable<Removal>): void {
   for (const removal of planned) removals.set(removal, { status, removal });
 }

@@ -21,7 +21,7 @@ import type { TableRules } from "../writers/rules.ts";
 import { failureIn } from "../writers/rules.ts";
 import type { Env } from "./env.ts";
 import { surveyNode } from "./gather.ts";
-import { emptyOutcome, type Outcome, problemsOf, type Trouble } from "./outcome.ts";
+import { absorb, emptyOutcome, type Outcome, type Trouble } from "./outcome.ts";
 import { sweepThrough } from "./sweep.ts";
 import type { Writer } from "./writer.ts";
 import { withWriter } from "./writer.ts";
@@ -49,7 +49,9 @@ export async function repair(env: Env, wanted: MissingRules[], outcome: Outcome)
   const keys = new Set(wanted.map(keyOf));
   if (keys.size === 0) return [];
 
-  return withWriter(env, outcome, async (writer) => {
+  // A sweep forgets what earlier ones withheld or failed at, so the one below gets an outcome of its own.
+  const own = emptyOutcome();
+  return withWriter(env, own, async (writer) => {
     const due = (await findMissingRules(env, await surveyNode(env, SCOPE.depth))).filter(
       (each) => !each.blockedBy && keys.has(keyOf(each)),
     );
@@ -63,7 +65,6 @@ export async function repair(env: Env, wanted: MissingRules[], outcome: Outcome)
     // A DEL notes itself before it reads the rules, and we write the rules before we read its note. So if a pod has
     // left while portmap ran, either its DEL or this sweep takes the rules away again.
     const ids = new Set(repairs.map(({ missing }) => missing.record.id));
-    const cleanUp = emptyOutcome();
     const after = await sweepThrough(
       writer,
       env,
@@ -74,9 +75,8 @@ export async function repair(env: Env, wanted: MissingRules[], outcome: Outcome)
         only: ({ id = "" }) => ids.has(id),
         policyOf: () => ({ mode: "enforce", collectAll: false }),
       },
-      cleanUp,
+      own,
     );
-    outcome.problems.push(...problemsOf(cleanUp));
     const { rules } = after.facts.evidence;
     const left = new Map(
       missingRulesIn(
@@ -96,7 +96,7 @@ export async function repair(env: Env, wanted: MissingRules[], outcome: Outcome)
     });
     env.store.raiseTally("repaired", results.filter(({ failure }) => !failure).length);
     return results;
-  });
+  }).finally(() => absorb(outcome, own));
 }
 
 /** Returns why it could not. */
