@@ -15,7 +15,7 @@ groups:
         annotations:
           summary: "A live pod's hostPort rules are gone on {{ $labels.instance }}. Run: ledger repair"
       - alert: HostPortDead
-        expr: ledger_findings{code=~"intercepted|blocked|no-portmap|conflict"} > 0
+        expr: ledger_findings{code=~"intercepted|blocked|no-portmap|conntrack-full|conflict"} > 0
         for: 2m
         labels: { severity: critical }
         annotations:

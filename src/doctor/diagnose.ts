@@ -3,6 +3,7 @@ import { checkBypassedCni } from "./checks/bypassed-cni.ts";
 import { checkDamagedResults, checkOldResults } from "./checks/cache.ts";
 import { checkSubnets } from "./checks/cidr-drift.ts";
 import { checkConflists } from "./checks/conflists.ts";
+import { checkConntrack } from "./checks/conntrack.ts";
 import { checkContests } from "./checks/contests.ts";
 import { checkDuplicates } from "./checks/duplicates.ts";
 import { checkFlows } from "./checks/flows.ts";
@@ -32,6 +33,7 @@ const CHECKS: Record<string, Check> = {
   missing: checkMissingRules,
   "no-portmap": checkPortmap,
   "pinned-flow": checkFlows,
+  "conntrack-full": checkConntrack,
   "range-full": checkRanges,
   "duplicate-address": checkDuplicates,
   "wrong-network": checkNetworks,

@@ -21,6 +21,7 @@ const KINDS = {
   blocked: { reason: "HostPortBlocked", alert: "HostPortDead", isDeadPort: true },
   missing: { reason: "HostPortRulesMissing", alert: "HostPortRulesMissing", isDeadPort: true },
   "no-portmap": { reason: "HostPortNotServed", alert: "HostPortDead", isDeadPort: true },
+  "conntrack-full": { reason: "ConntrackFull", alert: "HostPortDead", isDeadPort: true },
   "service-drift": { reason: "ServiceRulesDrift", alert: "ServiceRulesDrift", isServices: true },
   "pinned-flow": { reason: "UDPFlowPinned", alert: "PodTrafficLost" },
   "range-full": { reason: "PodRangeFull", alert: "PodsCannotStart" },
@@ -79,6 +80,7 @@ export interface Note extends Pick<Finding, "id" | "network" | "pod" | "message"
   note:
     | "cannot-tell"
     | "partly-open"
+    | "conntrack-filling"
     | "hidden-server"
     | "other-writer"
     | "unused-config"

@@ -57,6 +57,7 @@ export interface Sources {
   watchedMode: Mode | undefined;
   missingRules: MissingRules[];
   pinnedFlows: Forward[];
+  conntrackTable: { count: number; limit: number } | undefined;
   paths: { target: Contender; paths: Path[] }[];
   /** By ID, for the CRI sandboxes of which CNI has left no trace. */
   sandboxNetworks: Record<string, Reading<{ onHostNetwork: boolean; address: string }>>;

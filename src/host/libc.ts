@@ -95,7 +95,7 @@ export function libc(name: Name, ...args: Argument[]): number {
 
 export function systemError(what: string, errno: number): Error {
   const code = COMMON_ERRORS[errno] ?? process.getBuiltinModule("node:util").getSystemErrorName(-errno);
-  return Object.assign(new Error(`${what} failed with ${code}`), { code });
+  return Object.assign(new Error(`${what} failed with ${code}`), { code, errno });
 }
 
 const SOL_SOCKET = 1;

@@ -7,6 +7,7 @@ import type { Forward } from "../cni/ports.ts";
 import { tolerate } from "../host/attempt.ts";
 import type { Deadline } from "../host/clock.ts";
 import { indexBy, memoized } from "../host/collections.ts";
+import { readIfPresent } from "../host/files.ts";
 import { int32 } from "../host/libc.ts";
 import { attribute, attributesIn, nested, request, scan } from "../host/netlink.ts";
 import { readRoute } from "../netns/routes.ts";
@@ -131,4 +132,11 @@ function tupleIn(tuple: Buffer | undefined, family: Family) {
     source: () => address(0),
     destination: () => address(1),
   };
+}
+
+/** Undefined where the kernel tracks no connection, or has no limit. */
+export function readConntrackTable(): { count: number; limit: number } | undefined {
+  const setting = (name: string) => Number(readIfPresent(`/proc/sys/net/netfilter/nf_conntrack_${name}`) ?? 0);
+  const limit = setting("max");
+  return limit > 0 ? { count: setting("count"), limit } : undefined;
 }

@@ -97,15 +97,21 @@ function follow(
 ): TraceResult[] {
   const [family, isFromHost] = [familyOf(address), link === "lo"];
   const start: Packet = {
-    ...{
-      family,
-      protocol,
-      source: client,
-      destination: server,
-      inLink: isFromHost ? "" : link,
-      outLink: isFromHost ? link : "",
-    },
-    ...{ tcpFlags: SYN, mark: 0, ctMark: 0, ctState: "invalid", isDnat: false, isSnat: false, isReply: false },
+    family,
+    protocol,
+    source: client,
+    destination: server,
+    inLink: isFromHost ? "" : link,
+    outLink: isFromHost ? link : "",
+    // "Anybody" stands for the clients that are answered by the link that they come in on.
+    hasReversePath: (!isFromHost && (!client.text || host.routeTo(client.text)?.link === link)) || undefined,
+    tcpFlags: SYN,
+    mark: 0,
+    ctMark: 0,
+    ctState: "invalid",
+    isDnat: false,
+    isSnat: false,
+    isReply: false,
   };
   type Leg = (branch: Branch) => Branch[];
   const through = (legs: Leg[], branch: Branch) =>
@@ -157,7 +163,14 @@ function follow(
             ...start,
             tcpFlags,
             isReply,
-            ...(isReply && { source: destination, destination: source, inLink: outLink, outLink: "" }),
+            // It comes in by the very link that the route to the pod has led out of.
+            ...(isReply && {
+              source: destination,
+              destination: source,
+              inLink: outLink,
+              outLink: "",
+              hasReversePath: true as const,
+            }),
           };
           const legs = isReply
             ? [at("prerouting"), ...(isFromHost ? [at("input")] : forward(at, outLink, link))]

@@ -16,14 +16,18 @@ const WRITERS: [RegExp, string][] = [
 
 const NO_STEP = { place: "", text: "" };
 
-/** Who wrote the last of these rules, with the Service that their comments name. */
+/** As `namespace/name`, the Service that these rules of kube-proxy's name in a comment or in a chain. */
+export const serviceIn = (steps: Step[]): string | undefined =>
+  steps.flatMap(
+    (step) => /(?:"|-[A-Z0-9]{8}-)([a-z0-9-]+\/[a-z0-9-]+)/.exec(`${step.text} ${step.place}`)?.[1] ?? [],
+  )[0];
+
+/** Who wrote the last of these rules. */
 export function writerOf(steps: Step[]): string {
   const place = steps.at(-1)?.place ?? "";
   const [, writer = `a rule in ${place}`] = WRITERS.find(([pattern]) => pattern.test(place)) ?? [];
-  const service = steps.flatMap(
-    (step) => /(?:"|-[A-Z0-9]{8}-)([a-z0-9-]+\/[a-z0-9-]+)/.exec(`${step.text} ${step.place}`)?.[1] ?? [],
-  )[0];
-  return writer === "kube-proxy" && service ? `kube-proxy's Service ${service}` : writer;
+  const service = writer === "kube-proxy" && serviceIn(steps);
+  return service ? `kube-proxy's Service ${service}` : writer;
 }
 
 export const describeStep = ({ place, text }: Step): string => `${place}: ${text.replace(/^-A \S+ /, "")}`;

@@ -28,19 +28,30 @@ interface Option {
   isNegated: boolean;
 }
 
+export type IpsetTest = (name: string, address: string) => Truth;
+
 /** `mayHaveLostMatches` is for a rule of a later iptables, as an earlier one prints it. */
-export function parseIptablesRule(text: string, mayHaveLostMatches = false): PathRule {
+export function parseIptablesRule(text: string, isInIpset: IpsetTest, mayHaveLostMatches = false): PathRule {
   const options = optionsIn(text);
   const targetAt = options.findIndex(({ name }) => name === "-j" || name === "-g");
   const [matches, [target, ...settings]] =
     targetAt === -1 ? [options, []] : [options.slice(0, targetAt), options.slice(targetAt)];
   const tests = matches.flatMap((option, index) => {
+    const own = matches.filter(({ module }) => module === option.module).map(({ name }) => name);
+    if (option.name === "-m" && option.module === "rpfilter")
+      return [(packet: Packet) => (own.includes("--invert") ? not(packet.hasReversePath) : packet.hasReversePath)];
+    // An ordinary packet has no routing header.
+    if (option.name === "-m" && option.module === "rt") return [() => false];
+    if (option.module === "rpfilter") return [];
     // A module that has options is judged by them.
     if (option.name === "-m")
       return matches[index + 1]?.name.startsWith("--") || /^(tcp|udp|sctp)$/.test(option.module)
         ? []
         : [() => undefined];
-    const test = testFor(option);
+    const test =
+      option.name === "--match-set" && !own.includes("--return-nomatch")
+        ? ipsetTest(option, isInIpset)
+        : testFor(option);
     return [option.isNegated ? (packet: Packet) => not(test(packet)) : test];
   });
   const ports = matches.find(
@@ -105,6 +116,14 @@ function addressTypeTest(side: "source" | "destination", types: string[]): Test 
   return (packet) => {
     if (packet.family === "ipv6" && types.includes("unicast")) return types.length === 1 || undefined;
     return anyOf(types.map((type) => hasAddressType(packet[side], type)));
+  };
+}
+
+/** `--match-set NAME src`. With several directions the set has ports or links too, which we do not ask about. */
+function ipsetTest({ values: [name = "", direction] }: Option, isInIpset: IpsetTest): Test {
+  return ({ source, destination }) => {
+    const address = direction === "src" ? source.text : direction === "dst" ? destination.text : undefined;
+    return address === undefined ? undefined : isInIpset(name, address);
   };
 }
 
@@ -179,6 +198,13 @@ function testFor({ module, name, values: [value = "", second = ""] }: Option): T
   }
 }
 
+/** One mark, with the bits of `toMask` cleared, and those of the other within `fromMask` laid over it. */
+function copied(to?: number, toMask?: number, from?: number, fromMask?: number): number | undefined {
+  if (to === 0 && from === 0) return 0;
+  if (to === undefined || from === undefined || !toMask || !fromMask) return undefined;
+  return ((to & ~toMask) ^ (from & fromMask)) >>> 0;
+}
+
 /** Targets that change neither where a packet goes nor anything that we test. */
 const HARMLESS = /^(LOG|NFLOG|TRACE|AUDIT|TCPMSS|CHECKSUM|TOS|DSCP|CLASSIFY|SECMARK|CONNSECMARK)$/;
 
@@ -211,9 +237,13 @@ function statementFor({ name, values: [target = ""] }: Option, settings: Option[
       return changing(({ mark }) => ({ mark: marked(mark) }));
     case "CONNMARK":
       return changing((packet) => {
-        // Copying between the two marks is followed only while there is nothing to copy.
-        if (!isTracked(packet) || (!setting("--set-xmark") && packet.mark === 0 && packet.ctMark === 0)) return {};
-        return setting("--restore-mark") === undefined ? { ctMark: marked(packet.ctMark) } : { mark: undefined };
+        if (!isTracked(packet)) return {};
+        if (setting("--set-xmark")) return { ctMark: marked(packet.ctMark) };
+        const [nfmask, ctmask] = ["--nfmask", "--ctmask"].map((key) => Number(setting(key)));
+        const { mark, ctMark } = packet;
+        return setting("--restore-mark") === undefined
+          ? { ctMark: copied(ctMark, ctmask, mark, nfmask) }
+          : { mark: copied(mark, nfmask, ctMark, ctmask) };
       });
     default:
       return doing(

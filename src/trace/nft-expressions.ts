@@ -28,6 +28,17 @@ const [payload, keyed, fib, prefix, element, numgen] = [
   z.object({ mod: z.int(), offset: z.int() }),
 ];
 
+/** `fib saddr . iif oif`, with or without the mark. Later versions print `check` for a test of whether there is one. */
+const reversePath = z.object({
+  result: z.enum(["oif", "check"]),
+  flags: z.array(z.string()).check(z.refine((flags) => flags.includes("saddr") && flags.includes("iif"))),
+});
+const REVERSE_PATH: Field = {
+  applies: () => true,
+  equals: ({ hasReversePath }, wanted) =>
+    hasReversePath && (typeof wanted === "boolean" || wanted === 0 ? Boolean(wanted) : undefined),
+};
+
 /** Whether the packet's field equals one thing from the right side. */
 type Equals = (packet: Packet, wanted: unknown) => Truth;
 
@@ -122,6 +133,10 @@ export function fieldFor(json: unknown): Field {
   const [inPayload, inFib] = [under(json, "payload", payload), under(json, "fib", fib)];
   const [random, parts] = [under(json, "numgen", numgen), under(json, "concat", list)?.map(fieldFor)];
   if (inPayload) return payloadField(inPayload);
+  if (under(json, "fib", reversePath)) return REVERSE_PATH;
+  // An ordinary packet has no routing header, and a rule that reads a field of one ends there.
+  if (under(json, "exthdr", z.object({ name: z.literal("rt"), field: z.string() })))
+    return { ...OPAQUE, applies: () => false };
   if (inFib)
     return worded((packet, type) =>
       hasAddressType(inFib.flags[0] === "saddr" ? packet.source : packet.destination, type),

@@ -51,6 +51,8 @@ export interface Packet {
   /** Empty at a hook that has none. */
   inLink: string;
   outLink: string;
+  /** True if the route back to its source leaves by `inLink`. Where it may not, other paths may still pass the test. */
+  hasReversePath?: true;
   tcpFlags: number;
   /** Undefined once a rule has set it in a way that we do not follow. */
   mark?: number;

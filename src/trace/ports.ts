@@ -34,6 +34,8 @@ export interface Path {
   outcome: "reaches" | "taken" | "unmapped" | "dropped" | "unknown";
   /** The way that the outcome was read from. Its last step is the one that decided, or that leaves it open. */
   result: TraceResult;
+  /** Where it is open: what drops the clients that do not get through. */
+  otherwise?: Step;
 }
 
 export const answerOf = ({ outcome }: Path) =>
@@ -51,7 +53,7 @@ export function tracerOf(survey: Survey, { ruleset, routeTo, isOn }: Kernel) {
   const failure = unread(facts.evidence, "links", "namespaces");
   if (failure) throw new Error(failure.reason);
   const linkAt = (index?: number) => facts.links.find((link) => link.index === index);
-  const { outward, podSubnets } = sidesOf(survey);
+  const { outward, podSubnets } = sidesOf(survey, routeTo);
   const own = facts.view?.hostAddresses ?? [];
   const follow = followerOf(ruleset, {
     ...{ addresses: own.map(({ address }) => address), podSubnets, isOn },
@@ -88,11 +90,19 @@ export function tracerOf(survey: Survey, { ruleset, routeTo, isOn }: Kernel) {
 const INNER_KINDS = ["dummy", "vxlan", "geneve", "ipip"];
 
 /** The host's addresses that face the outside, and the subnets of those that face containers. */
-function sidesOf({ facts, judgements }: Survey) {
+function sidesOf({ facts, judgements }: Survey, routeTo: Kernel["routeTo"]) {
   const podLinks = new Set(judgements.flatMap(({ interfaces }) => interfaces.map(({ link }) => link?.index)));
   const portsOf = indexBy(facts.links, ({ master }) => [master]);
+  // Cilium and Antrea route their pods to one such link, where BPF or Open vSwitch takes the packet on.
+  const isPodGateway = ({ index, kind, peerNetnsId }: Link) =>
+    (kind === "openvswitch" || (kind === "veth" && peerNetnsId === undefined)) &&
+    judgements.some(({ uses }) =>
+      uses.some(({ address, state }) => state === "served" && routeTo(address)?.linkIndex === index),
+    );
+  const gateways = facts.links.filter(isPodGateway).map(({ index }) => index);
   const isInward = ({ index, kind }: Link) =>
     podLinks.has(index) ||
+    gateways.includes(index) ||
     (kind === "bridge" &&
       portsOf(index).length > 0 &&
       portsOf(index).every(({ peerNetnsId }) => peerNetnsId !== undefined));
@@ -178,6 +188,7 @@ function pathOf(probe: Probe, results: TraceResult[], target?: Target, linkFault
   return {
     probe,
     outcome: "unknown",
+    otherwise: first.outcome === "dropped" ? first.result.steps.at(-1) : undefined,
     result: {
       ...first.result,
       end: "unknown",

@@ -69,8 +69,14 @@ export function chainOf(rules: PathRule[], drops = false): PathChain {
 export const singlePorts = (ranges: Range[]): bigint[] | undefined =>
   ranges.every(([first, last]) => first === last) ? ranges.map(([port]) => port) : undefined;
 
+/** Why a chain is not at hand. */
+export interface NoChain {
+  text: string;
+  /** It is there, and could not be listed. */
+  isUnread?: boolean;
+}
+
 export interface Ruleset {
   baseChains: BaseChain[];
-  /** A string says why it is not at hand. */
-  chainAt(ref: Ref): PathChain | string;
+  chainAt(ref: Ref): PathChain | NoChain;
 }

@@ -11,6 +11,8 @@ export interface Step {
   /** The chain, or what else decided. */
   place: string;
   text: string;
+  /** The chain could not be listed. */
+  isUnread?: boolean;
 }
 
 /** One of the ways that a packet may go. */
@@ -43,12 +45,17 @@ export const ending = (branch: Branch, verdict: Branch["verdict"], step: Step): 
 const placeOf = ({ backend, family, table, name }: Ref) =>
   `${backend === "nftables" ? `nftables ${family}` : backend} ${table} ${name}`;
 
-/** Branches that no later rule can tell apart count as one. */
+/**
+ * Branches that no later rule can tell apart count as one. Of those that are dropped it is the last, which has passed every
+ * rule that only some clients match, and so shows what drops the ordinary one.
+ */
 export function merged(branches: Branch[]): Branch[] {
   if (branches.length < 2) return branches;
   const stateOf = ({ verdict, dnat, packet: { mark, ctMark, ctState, isSnat, destination } }: Branch) =>
     [verdict, dnat?.text, mark, ctMark, ctState, isSnat, destination.text, destination.port.range].join(" ");
-  return [...Map.groupBy(branches, stateOf).values()].flatMap(([first]) => first ?? []);
+  return [...Map.groupBy(branches, stateOf).values()].flatMap(
+    (alike) => alike.at(alike[0]?.verdict === "drop" ? -1 : 0) ?? [],
+  );
 }
 
 /** The kernel refuses loops, and nests no deeper than this. */
@@ -56,8 +63,8 @@ const DEEPEST = 64;
 
 /** `isBlind` leaves every match open. A branch that falls off the chain's end has no verdict. */
 function walkChain(walker: Walker, ref: Ref, start: Branch, isBlind: boolean, depth = 0): Branch[] {
-  const chain = depth > DEEPEST ? "its jumps go too deep" : walker.ruleset.chainAt(ref);
-  if (typeof chain === "string") return [ending(start, "unknown", { place: placeOf(ref), text: chain })];
+  const chain = depth > DEEPEST ? { text: "its jumps go too deep" } : walker.ruleset.chainAt(ref);
+  if ("text" in chain) return [ending(start, "unknown", { place: placeOf(ref), ...chain })];
 
   function apply(rule: PathRule, branch: Branch, from: number): Branch[] {
     const statement = rule.statements[from];
@@ -146,7 +153,7 @@ const ANY_PORT: Value = { range: [1024n, 65535n] };
 
 function walkBaseChain(walker: Walker, base: BaseChain, branch: Branch): Branch[] {
   const chain = walker.ruleset.chainAt(base);
-  const drops = base.drops ?? (typeof chain !== "string" && chain.drops);
+  const drops = base.drops ?? ("drops" in chain && chain.drops);
   const branches = walkChain(walker, base, branch, base.hook === "link").map((each): Branch => {
     if (isOver(each)) return each;
     return drops && each.verdict !== "accept"

@@ -43,6 +43,11 @@ test.for([
 
 test.for([
   ["FORWARD: its policy is to drop", "iptables -P FORWARD DROP"],
+  ["FORWARD: its policy is to drop", "iptables -A FORWARD -s 203.0.113.9 -j DROP; iptables -P FORWARD DROP"],
+  [
+    "--match-set allowed",
+    "ipset create allowed hash:ip; iptables -A FORWARD -m set ! --match-set allowed dst -j REJECT",
+  ],
   ["the reply", "iptables -P FORWARD DROP; iptables -A FORWARD -d 10.42.0.2 -j ACCEPT"],
   [
     "iptables-legacy filter DOCKER-USER",
@@ -64,6 +69,46 @@ test.for([
   const { findings } = await node.json("doctor");
   expect(findings).toMatchObject([{ code: "blocked", pod: { name: "web" } }]);
   expect(findings[0].evidence.join("\n")).toContain(words);
+});
+
+test("a chain that cannot be listed leaves the path unchecked", async () => {
+  const { node } = await withWeb();
+  await shell(node, "nft 'table inet wall { chain pass { type filter hook forward priority 10; drop; }; }'");
+  await node.hide("/usr/sbin/nft");
+  const { status, stdout } = await node.ledger("doctor");
+  expect([await node.isSilent(80), status, stdout]).toEqual([
+    true,
+    1,
+    expect.stringMatching(/unchecked: .*wall pass: it cannot be listed/),
+  ]);
+});
+
+test("a lost shared jump is `missing` also for a pod that only its rules show", async () => {
+  const node = await useNode({ installed: false });
+  await node.startPod("web", { ports: [80] });
+  node.remove("/var/lib/cni/networks");
+  await shell(node, "iptables -t nat -F PREROUTING");
+  expect([await node.isSilent(80), await node.findings()]).toEqual([true, ["missing", "not-in-chain"]]);
+  // With its lease gone, the next pod would get the address of `web`.
+  await node.startPod("any", { ports: [81], ip: "10.42.0.9" });
+  expect(await node.answer(80)).toBe("web");
+});
+
+test("notes name a hostIP that the node has lost, and the policy that drops all but a few clients", async () => {
+  const node = await useNode();
+  await node.startPod("web", { ports: ["192.0.2.3@80", 81] });
+  await shell(
+    node,
+    `ip address delete 192.0.2.3/24 dev uplink; iptables -P FORWARD DROP
+     iptables -A FORWARD -m conntrack --ctstate ESTABLISHED -j ACCEPT; iptables -A FORWARD -s 10.0.0.0/8 -j ACCEPT`,
+  );
+  expect([await node.isSilent(81), (await node.json("doctor")).notes.map(({ message }) => message)]).toEqual([
+    true,
+    [
+      expect.stringContaining("192.0.2.3 is no address of this node"),
+      expect.stringMatching(/81.tcp.*its policy is to drop/),
+    ],
+  ]);
 });
 
 test("a loopback hostIP is followed from the host itself", async () => {

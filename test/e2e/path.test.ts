@@ -2,7 +2,7 @@
 
 import { expect, test } from "vitest";
 import { useNode } from "../support/fixture.ts";
-import { randomRules } from "../support/random-rules.ts";
+import { IPSETS, randomRules } from "../support/random-rules.ts";
 import { LONG, reportFigures, SEED, sized } from "../support/sizes.ts";
 import { connectClient } from "../support/traffic.ts";
 
@@ -16,6 +16,8 @@ test("in random rule sets, no answer differs from what real traffic does", LONG,
   const linesOf = async (save) =>
     (await node.must([save, "-t", "nat"])).split("\n").filter((line) => /^(-A|:CNI)/.test(line));
   const nat = { ipv4: await linesOf("iptables-save"), ipv6: await linesOf("ip6tables-save") };
+
+  await node.must(["ipset", "restore"], { input: IPSETS });
 
   const sets = sized(25, 2000);
   const [tally, wrong] = [{ reaches: 0, "does not": 0, "cannot tell": 0 }, []];
@@ -50,5 +52,7 @@ test("in random rule sets, no answer differs from what real traffic does", LONG,
   }
   expect(wrong).toEqual([]);
   expect([tally.reaches > sets, tally["does not"] > sets / 2, tally["cannot tell"] > 0]).toEqual([true, true, true]);
+  // Never being wrong is easy for one who never answers.
+  expect(tally["cannot tell"] / (7 * sets)).toBeLessThan(0.25);
   reportFigures(`${sets} rule sets: ${JSON.stringify(tally)}`);
 });

@@ -58,6 +58,12 @@ function iptablesRule({ pick, oneIn }, family, table, hook, callees) {
     oneIn(9) &&
       protocol === "tcp" &&
       `-m tcp ${not()}${pick("--syn", "--tcp-flags ALL NONE", "--tcp-flags SYN,ACK SYN,ACK")}`,
+    oneIn(6) && `-m set ${not()}--match-set hosts-${family} ${pick("src", "dst", "dst")}`,
+    oneIn(3) &&
+      hook === "prerouting" &&
+      table !== "nat" &&
+      `-m rpfilter ${pick("", "--invert", "--validmark --invert", "--loose")}`,
+    oneIn(9) && family === "ipv6" && "-m rt --rt-type 0",
     oneIn(6) && '-m comment --comment "! -j DROP"',
     oneIn(25) && pick("-m statistic --mode random --probability 0.5", "-m length --length 0:70"),
   ];
@@ -69,6 +75,7 @@ function iptablesRule({ pick, oneIn }, family, table, hook, callees) {
       "MARK --set-mark 0",
       "CONNMARK --set-mark 0x1/0x1",
       "CONNMARK --restore-mark",
+      "CONNMARK --save-mark --nfmask 0x1 --ctmask 0x1",
       "DROP",
     ],
     filter: ["DROP", "DROP", "REJECT", "ACCEPT"],
@@ -148,6 +155,8 @@ function nftRule({ pick, oneIn }, type, hook, callees) {
     oneIn(6) && pick(`meta mark & 0x1 ${pick("==", "!=")} 0x1`, "meta mark 0", "ct mark 1"),
     oneIn(8) && `fib ${pick("daddr", "saddr")} type ${op()}local`,
     oneIn(9) && `meta l4proto . th dport { tcp . ${pick(...PORTS)}, udp . 53 }`,
+    oneIn(3) && hook === "prerouting" && `fib saddr . ${pick("", "mark . ")}iif oif ${pick("missing", "exists", "0")}`,
+    oneIn(12) && "rt type 0",
     oneIn(4) && "counter",
     oneIn(25) && pick("meta length < 70", "numgen random mod 2 0"),
   ];
@@ -194,6 +203,15 @@ function nftRules(dice) {
     set hosts_ip6 { type ipv6_addr; elements = { 2001:db8::2, fd00:42::2 }; }
     ${chains.join("\n")}\n}\n`;
 }
+
+/** For `ipset restore`, before any of the rules. */
+export const IPSETS = `create hosts-ipv4 hash:net
+add hosts-ipv4 192.0.2.0/31
+add hosts-ipv4 10.42.0.2
+create hosts-ipv6 hash:ip family inet6
+add hosts-ipv6 2001:db8::2
+add hosts-ipv6 fd00:42::2
+`;
 
 /** By the program that loads it, its input. `nat` has, by family, portmap's lines in iptables-nft. */
 export function randomRules(seed, nat) {

@@ -14,8 +14,9 @@ export const checkContests = needing([], (survey) =>
   contestsOf(survey).flatMap(({ table, contenders }) =>
     contenders.flatMap((loser): Finding[] => {
       const winner = loser.beatenBy;
-      if (!winner || !isLiveContender(loser) || (isLiveContender(winner) && winner.judgement === loser.judgement))
-        return [];
+      if (!winner || !isLiveContender(loser)) return [];
+      // podman gives a container's ports to each of its networks, and either rule leads to it.
+      if (isLiveContender(winner) && winner.judgement.owner.id === loser.judgement.owner.id) return [];
       const { judgement } = winner;
       const port = portOf(loser.forward);
       const witnesses = evidenceOf(judgement, `on ${nameOf(judgement.owner)}, `);

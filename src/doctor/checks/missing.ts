@@ -1,21 +1,48 @@
 import { FAMILIES } from "../../cni/address.ts";
+import { distinctBy } from "../../host/collections.ts";
 import { shortId } from "../../host/text.ts";
+import { contestsOf } from "../../verdict/contests.ts";
+import type { Survey } from "../../verdict/inquiry.ts";
 import { nameOf } from "../../verdict/owners.ts";
 import { subjectOf } from "../../verdict/removal.ts";
+import type { LiveAttachment } from "../../verdict/repair.ts";
 import { describeMissing, liveAttachments, type MissingRules } from "../../verdict/repair.ts";
-import { whyUnclear } from "../../writers/rules.ts";
+import { describeTable, whyUnclear } from "../../writers/rules.ts";
 import type { Finding } from "../findings.ts";
 import { needing } from "../snapshot.ts";
 
 export const checkMissingRules = needing(["config", "missingRules"], (survey, { config, missingRules }) => {
-  const unclear = liveAttachments(survey, config.chains, () => undefined).flatMap(({ record, judgement }) =>
+  const attachments = liveAttachments(survey, config.chains, () => undefined);
+  const unclear = attachments.flatMap(({ record, judgement }) =>
     FAMILIES.flatMap((family) => {
       const why = whyUnclear(survey.facts.evidence.rules, record, family);
       return why ? { unchecked: `the rules of ${nameOf(judgement.owner)}: ${why}` } : [];
     }),
   );
-  return [...missingRules.map(findingOn), ...unclear];
+  return [...missingRules.map(findingOn), ...cutOff(survey, attachments), ...unclear];
 });
+
+/** Without a shared rule no port works, also that of a pod of which too little is known to repair it. */
+function cutOff(survey: Survey, known: LiveAttachment[]): Finding[] {
+  const repairable = new Set(known.map(({ judgement }) => judgement));
+  const findings = contestsOf(survey).flatMap(({ table, contenders }) =>
+    contenders
+      .filter(
+        ({ judgement }) =>
+          table.missingSharedRules.length > 0 && judgement.verdict !== "stale" && !repairable.has(judgement),
+      )
+      .map(
+        ({ judgement }): Finding => ({
+          code: "missing",
+          ...subjectOf(judgement.owner),
+          message: `a rule that every hostPort needs is gone from ${describeTable(table)}: ${table.missingSharedRules.join(", ")}`,
+          evidence: [judgement.reason],
+          fix: "start any pod that has a hostPort, for which portmap writes that rule again",
+        }),
+      ),
+  );
+  return distinctBy(findings, ({ id, message }) => `${id} ${message}`);
+}
 
 function findingOn(missing: MissingRules): Finding {
   const { record, judgement, blockedBy } = missing;

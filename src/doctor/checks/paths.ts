@@ -1,6 +1,7 @@
 // Follows a connection to each live hostPort.
 
-import { describeOutcome, describeProbe, describeStep } from "../../trace/describe.ts";
+import type { Pod } from "../../cni/args.ts";
+import { describeOutcome, describeProbe, describeStep, serviceIn } from "../../trace/describe.ts";
 import type { Path } from "../../trace/ports.ts";
 import type { Contender } from "../../verdict/contests.ts";
 import { subjectOf } from "../../verdict/removal.ts";
@@ -12,8 +13,25 @@ export const checkPaths = needing(["paths"], (_, sources) =>
   sources.paths.flatMap(({ target, paths }) => resultsOn(target, paths)),
 );
 
-function resultsOn({ judgement, forward, jump }: Contender, paths: Path[]): Result[] {
+/**
+ * k3s serves a LoadBalancer Service by pods named `svclb-SERVICE-…` that take its ports, and gives it the node's address.
+ * So kube-proxy takes that address first, and leads to the very Service that the pod would forward to.
+ */
+function isOwnService({ outcome, result }: Path, pod?: Pod): boolean {
+  const service = outcome === "taken" ? serviceIn(result.steps)?.split("/")[1] : undefined;
+  return service !== undefined && pod?.name.startsWith(`svclb-${service.slice(0, 48).replace(/-+$/, "")}-`) === true;
+}
+
+function resultsOn({ judgement, forward, jump }: Contender, all: Path[]): Result[] {
   const port = portOf(forward);
+  const unread = all.flatMap(({ result }) => result.steps).find(({ isUnread }) => isUnread);
+  if (unread) return [{ unchecked: `the path of a packet: ${describeStep(unread)}` }];
+  if (all.length === 0 && forward.hostIP) {
+    // It may be a floating address that another node holds for now.
+    const message = `${port} is not open, since ${forward.hostIP} is no address of this node`;
+    return [{ note: "partly-open", ...subjectOf(judgement.owner), message, evidence: [] }];
+  }
+  const paths = all.filter((path) => !isOwnService(path, judgement.owner.pod));
   const about = ({ result, probe }: Path, upTo = result.steps.at(-1)) => {
     const steps = result.steps.slice(0, upTo ? result.steps.indexOf(upTo) + 1 : 0).map(describeStep);
     const evidence = [`a connection to ${describeProbe(probe)}`, ...steps];
@@ -37,14 +55,12 @@ function resultsOn({ judgement, forward, jump }: Contender, paths: Path[]): Resu
   }
   const unknown = paths.find(({ outcome }) => outcome === "unknown");
   const [failing] = paths.filter(({ outcome }) => outcome === "dropped" || outcome === "unmapped");
-  if (!failing)
-    return unknown
-      ? note(
-          "cannot-tell",
-          unknown,
-          `cannot tell whether ${port} reaches its pod, because of ${unknown.result.steps.at(-1)?.place}`,
-        )
-      : [];
+  if (!failing) {
+    if (!unknown) return [];
+    const rest = unknown.otherwise ? `; what does not is dropped at ${describeStep(unknown.otherwise)}` : "";
+    const message = `cannot tell whether ${port} reaches its pod, because of ${unknown.result.steps.at(-1)?.place}${rest}`;
+    return note("cannot-tell", unknown, message);
+  }
 
   const where = failing.result.steps.at(-1)?.place;
   // A firewall that is open on one address, or portmap's own conditions, limit who may connect.

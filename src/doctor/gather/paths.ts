@@ -49,7 +49,7 @@ export async function readNatEntries(programs: Programs): Promise<string[]> {
     // In nftables each writer has a table of its own.
     if (base.backend === "nftables") return [base.table];
     const chain = ruleset.chainAt(base);
-    return [base.table, ...(typeof chain === "string" ? [] : chain.rules.flatMap(({ text }) => targetOf(text) ?? []))];
+    return [base.table, ...("text" in chain ? [] : chain.rules.flatMap(({ text }) => targetOf(text) ?? []))];
   });
   return distinct(names.flat());
 }

@@ -5,10 +5,12 @@ import type { Family } from "../../cni/address.ts";
 import { FAMILIES } from "../../cni/address.ts";
 import { decode } from "../../cni/schema.ts";
 import { attemptAsync } from "../../host/attempt.ts";
+import { memoized } from "../../host/collections.ts";
 import type { Programs } from "../../host/programs.ts";
 import { outputOf } from "../../host/programs.ts";
 import type { BaseChain, Hook, Ref } from "../../netfilter/chains.ts";
 import { keyOf } from "../../netfilter/chains.ts";
+import { isInIpset } from "../../netfilter/ipset.ts";
 import { openTable } from "../../netfilter/iptables/restore.ts";
 import { iptablesIn, isBefore18, legacyTables } from "../../netfilter/iptables/tools.ts";
 import { ifNftablesAnswers, readBaseChains } from "../../netfilter/nf-tables.ts";
@@ -16,7 +18,7 @@ import { parseNftListing } from "../../netfilter/nft-listing.ts";
 import { parseIptablesRule } from "../../trace/iptables.ts";
 import { list } from "../../trace/nft-expressions.ts";
 import { parseNftRule } from "../../trace/nftables.ts";
-import type { PathChain, Ruleset } from "../../trace/ruleset.ts";
+import type { NoChain, PathChain, Ruleset } from "../../trace/ruleset.ts";
 import { chainOf } from "../../trace/ruleset.ts";
 
 /** iptables' tables, each with its priority and its built-in chains. */
@@ -70,7 +72,7 @@ export interface RuleSource {
 }
 
 export function openRuleSource(programs: Programs): RuleSource {
-  const chains = new Map<string, PathChain | string>();
+  const chains = new Map<string, PathChain | NoChain>();
   const sets = new Map<string, unknown[] | undefined>();
   const wanted = { chains: new Map<string, Ref>(), sets: new Map<string, Ref>() };
   let misses = 0;
@@ -112,12 +114,16 @@ export function openRuleSource(programs: Programs): RuleSource {
     for (const ref of refs) {
       const chain = listed.ok ? listed.value.get(ref.name) : undefined;
       const native = chain || ref.backend === "iptables-legacy" ? undefined : await attemptAsync(() => readNative(ref));
-      const why = !listed.ok
-        ? listed.why
-        : native?.ok === false
-          ? native.why
-          : "it is no chain, and no target that ledger knows";
-      chains.set(keyOf(ref), chain ?? (native?.ok ? native.value : `it cannot be listed: ${why}`));
+      // iptables has shown the rest of the table, so a name that it lacks may be a target of some extension's.
+      const failure = listed.ok ? ref.backend === "nftables" && native : listed;
+      const none: NoChain =
+        failure && !failure.ok
+          ? { text: `it cannot be listed: ${failure.why}`, isUnread: true }
+          : {
+              text: "it is no chain, and no target that ledger knows",
+              isUnread: baseChains.some((base) => keyOf(base) === keyOf(ref)),
+            };
+      chains.set(keyOf(ref), chain ?? (native?.ok ? native.value : none));
     }
   }
 
@@ -133,7 +139,7 @@ export function openRuleSource(programs: Programs): RuleSource {
   // iptables lists a table's chains in one run. nft takes a run for each, which is slow beside many Services.
   for (const base of baseChains) if (base.backend !== "nftables") wanted.chains.set(keyOf(base), base);
   return {
-    ruleset: { baseChains, chainAt: (ref) => lookUp(chains, wanted.chains, ref) ?? "it is not listed yet" },
+    ruleset: { baseChains, chainAt: (ref) => lookUp(chains, wanted.chains, ref) ?? { text: "it is not listed yet" } },
     async settle(items, compute) {
       const results = new Map<number, ReturnType<typeof compute>>();
       // The first fetches what all have in common, which spares the others most of their repeats.
@@ -165,11 +171,12 @@ async function readIptables(programs: Programs, refs: Ref[]): Promise<Map<string
   // kube-proxy brings an iptables of its own, whose rules 1.8.7 and older print without their ports and marks.
   const isKube = (name: string) => name.startsWith("KUBE-") && first.backend === "iptables-nft";
   const isOld = refs.some(({ name }) => isKube(name)) && (await isBefore18(8, programs, iptables));
+  const isInSet = memoized(isInIpset);
   return new Map(
     [...listing].map(([name, lines]) => {
       const rules = lines
         .filter((line) => line.startsWith("-A "))
-        .map((line) => parseIptablesRule(line, isOld && isKube(name)));
+        .map((line) => parseIptablesRule(line, isInSet, isOld && isKube(name)));
       return [name, chainOf(rules, lines[0] === `-P ${name} DROP`)];
     }),
   );

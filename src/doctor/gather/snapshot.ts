@@ -2,6 +2,7 @@
 
 import { readCacheFiles } from "../../cni/cache.ts";
 import { SKIPPED, take } from "../../host/reading.ts";
+import { readConntrackTable } from "../../netfilter/conntrack.ts";
 import { selectedIptables } from "../../netfilter/iptables/tools.ts";
 import { readListeners } from "../../netns/listeners.ts";
 import { withTimeout } from "../../runtimes/ask.ts";
@@ -27,6 +28,7 @@ export async function takeSnapshot(env: CommandEnv, survey: Survey, { withNotes 
     paths: await take(() => followLivePorts(env, survey)),
     missingRules: await take(() => findMissingRules(env, survey)),
     pinnedFlows: await take(() => findPinnedFlows(env, survey)),
+    conntrackTable: await take(readConntrackTable),
     config: await take(() => readConfig(env, survey)),
     networks: await take(() => readNetworks(survey, env.cni().chains)),
     leaseFiles: await take(() => readLeasesByNetwork(env, survey)),

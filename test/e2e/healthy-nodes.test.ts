@@ -1,0 +1,78 @@
+// Nodes as people run them, on which real traffic gets through. Their network plugins' rules and links are imitated.
+
+import { expect, test } from "vitest";
+import { useNode } from "../support/fixture.ts";
+import { conflistWith } from "../support/pods.ts";
+import { NODE_ADDRESS } from "../support/traffic.ts";
+
+const shell = (node, script) => node.must(["sh", "-ec", script]);
+
+async function said(node) {
+  const { findings, notes, unchecked } = await node.json("doctor");
+  return [...[...findings, ...notes].map(({ code }) => code), ...unchecked];
+}
+
+test.for([
+  [
+    "Calico's reverse-path test, in iptables",
+    `iptables -t raw -A PREROUTING -i veth+ -j MARK --set-xmark 0x40000/0x40000
+     iptables -t raw -A PREROUTING -m mark --mark 0x40000/0x40000 -m rpfilter --validmark --invert -j DROP`,
+  ],
+  [
+    "firewalld's, in nftables",
+    "nft 'table inet wall { chain pre { type filter hook prerouting priority 10; fib saddr . mark . iif oif missing drop; }; }'",
+  ],
+  ["ufw's rule against IPv6 routing headers", "ip6tables -A FORWARD -m rt --rt-type 0 -j DROP"],
+  [
+    "a network policy that allows the pod by an ipset",
+    `ipset create allowed hash:net; ipset add allowed 10.42.0.0/30
+     iptables -A FORWARD -i uplink -m set ! --match-set allowed dst -j REJECT`,
+  ],
+])("a port reaches its routed pod past %s", async ([, script]) => {
+  const node = await useNode({ dualStack: true, bridge: { type: "ptp" } });
+  await node.startPod("web", { ports: [80] });
+  await shell(node, script);
+  expect([await node.answer(80), await node.answer(80, { host: NODE_ADDRESS.ipv6 })]).toEqual(["web", "web"]);
+  expect(await said(node)).toEqual([]);
+  expect(new Set((await node.json("explain", "80")).paths.map(({ answer }) => answer))).toEqual(new Set(["reaches"]));
+});
+
+test.for([
+  ["svclb-traefik-1a2b3c4d-x7k2p", []],
+  ["svclb-other-1a2b3c4d-x7k2p", ["intercepted"]],
+])("on k3s, traefik's load balancer at the node's address is for %s: %j", async ([name, findings]) => {
+  const node = await useNode();
+  const traefik = await node.startPod("traefik");
+  await node.startPod(name, { ports: [80] });
+  await shell(
+    node,
+    `iptables -t nat -N KUBE-SEP-A; iptables -t nat -A KUBE-SEP-A -p tcp -j DNAT --to ${traefik.address}:80
+     iptables -t nat -I PREROUTING -d ${NODE_ADDRESS.ipv4} -p tcp --dport 80 -m comment --comment "kube-system/traefik:web loadbalancer IP" -j KUBE-SEP-A`,
+  );
+  expect([await node.answer(80), await said(node)]).toEqual(["traefik", findings]);
+});
+
+test("a packet that is routed to Cilium's link is followed that far, and is no finding", async () => {
+  const node = await useNode({ bridge: { type: "ptp" } });
+  const { address, link } = await node.startPod("web", { ports: [80] });
+  // A second routing table stands for the BPF program that takes the packet to the pod.
+  await shell(
+    node,
+    `ip link add cilium_host up type veth peer name cilium_net; ip link set cilium_net up; ip address add 10.42.0.254/32 dev cilium_host
+     echo 0 | tee /proc/sys/net/ipv4/conf/*/rp_filter
+     ip route replace ${address} dev cilium_host; ip route add ${address} dev ${link} table 100; ip rule add iif uplink lookup 100
+     ip -netns $(ip netns | grep -o 'web-[0-9a-f]*') neigh replace 10.42.0.1 dev eth0 lladdr $(cat /sys/class/net/${link}/address)`,
+  );
+  expect([await node.answer(80), await said(node)]).toEqual(["web", ["cannot-tell"]]);
+  expect((await node.json("doctor")).notes[0].evidence.at(-1)).toContain("routed to cilium_host");
+});
+
+test("a container that has its port on two networks is no conflict", async () => {
+  const node = await useNode();
+  const web = await node.startPod("web", { ports: [80] });
+  const back = conflistWith({ name: "back", subnet: "10.44.0.0/24", bridge: { bridge: "cni1" } });
+  back.plugins[0].ipam.routes = [];
+  node.write("/etc/cni/net.d/20-back.conflist", JSON.stringify(back));
+  await node.cni("ADD", { ...web }, { conflist: back, ifname: "eth1" });
+  expect([await node.answer(80), await said(node)]).toEqual(["web", []]);
+});
