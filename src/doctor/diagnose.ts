@@ -65,7 +65,6 @@ export const coverageOf = (withServices: boolean) => ({
   notChecked: [
     ...(withServices ? [] : ["Services"]),
     "eBPF, tc and ebtables-legacy",
-    "routing by mark or source",
     "the inside of pods",
     "anything beyond this node",
   ],

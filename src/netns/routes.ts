@@ -4,15 +4,25 @@ import type { Family } from "../cni/address.ts";
 import { bytesOf, familyOf } from "../cni/address.ts";
 import { tolerate } from "../host/attempt.ts";
 import { readIfPresent, withDescriptor } from "../host/files.ts";
+import { int32 } from "../host/libc.ts";
 import { attribute, attributesIn, request } from "../host/netlink.ts";
 import { openRtnetlink } from "./links.ts";
 
 const RTM_GETROUTE = 26;
-const [RTA_DST, RTA_OIF] = [1, 4];
+const RTA_DST = 1;
+const RTA_SRC = 2;
+const RTA_IIF = 3;
+const RTA_OIF = 4;
+const RTA_MARK = 16;
+const RTA_IP_PROTO = 27;
+const RTA_SPORT = 28;
+const RTA_DPORT = 29;
+/** The kernel takes no question about SCTP. */
+const PROTOCOL_NUMBERS: Record<string, number> = { tcp: 6, udp: 17 };
 const [RTM_F_FIB_MATCH, RTN_LOCAL] = [0x2000, 2];
 const RTMSG_BYTES = 12;
-/** What it answers for no route, and for an unreachable, a prohibited and a blackhole one. */
-const NO_ROUTE = ["ENETUNREACH", "EHOSTUNREACH", "EACCES", "EINVAL"];
+/** What it answers for no route, for an unreachable, a prohibited and a blackhole one, and where rp_filter refuses. */
+const NO_ROUTE = ["ENETUNREACH", "EHOSTUNREACH", "EACCES", "EINVAL", "EXDEV"];
 
 export interface Route {
   linkIndex?: number;
@@ -22,20 +32,54 @@ export interface Route {
   prefixLength: number;
 }
 
-/** With `asInTable` it is the entry that matched, and else the way that one packet takes. */
-export function readRoute(address: string, { asInTable = false } = {}): Route | undefined {
-  const [header, destination] = [Buffer.alloc(RTMSG_BYTES), bytesOf(address)];
-  header.set([familyOf(address) === "ipv4" ? 2 : 10, destination.length * 8]);
+/** What `ip rule` and rp_filter look at in a packet that is being forwarded. */
+export interface Arrival {
+  source: string;
+  linkIndex: number;
+  mark: number;
+  protocol: string;
+  sourcePort?: number;
+  destinationPort?: number;
+}
+
+function selectorsOf({ source, linkIndex, mark, protocol, sourcePort = 0, destinationPort = 0 }: Arrival): Buffer[] {
+  const number = PROTOCOL_NUMBERS[protocol];
+  const portAttribute = (type: number, port: number) => attribute(type, Buffer.of(port >> 8, port));
+  return [
+    attribute(RTA_SRC, bytesOf(source)),
+    attribute(RTA_IIF, int32(linkIndex)),
+    attribute(RTA_MARK, int32(mark | 0)),
+    portAttribute(RTA_SPORT, sourcePort),
+    portAttribute(RTA_DPORT, destinationPort),
+    ...(number ? [attribute(RTA_IP_PROTO, Buffer.of(number))] : []),
+  ];
+}
+
+/** With `asInTable` it is the entry that matched, and else the way that one packet takes: the host's own, unless it has an `arrival`. */
+export function readRoute(
+  address: string,
+  { asInTable = false, arrival }: { asInTable?: boolean; arrival?: Arrival } = {},
+): Route | undefined {
+  const header = Buffer.alloc(RTMSG_BYTES);
+  const destination = bytesOf(address);
+  const bits = destination.length * 8;
+  header.set([familyOf(address) === "ipv4" ? 2 : 10, bits, arrival ? bits : 0]);
+  const selectors = arrival ? selectorsOf(arrival) : [];
   header.writeUInt32LE(asInTable ? RTM_F_FIB_MATCH : 0, 8);
   const reply = withDescriptor(openRtnetlink(), (socket) =>
-    tolerate(NO_ROUTE, () => request(socket, RTM_GETROUTE, [header, attribute(RTA_DST, destination)])),
+    tolerate(NO_ROUTE, () => request(socket, RTM_GETROUTE, [header, attribute(RTA_DST, destination), ...selectors])),
   );
   const [link] = attributesIn(reply, RTMSG_BYTES, [RTA_OIF]);
   return reply && { linkIndex: link?.readInt32LE(), isLocal: reply[7] === RTN_LOCAL, prefixLength: reply.readUInt8(1) };
 }
 
-export function isSysctlOn(setting: "forwarding" | "route_localnet", family: Family, link: string): boolean {
-  const isOn = (path: string) => Number(readIfPresent(`/proc/sys/net/${family}/conf/${path}`) ?? 0) !== 0;
+export type LinkSetting = "forwarding" | "route_localnet" | "rp_filter";
+
+/** rp_filter counts as on where it is strict. */
+export function isSysctlOn(setting: LinkSetting, family: Family, link: string): boolean {
+  const valueAt = (path: string) => Number(readIfPresent(`/proc/sys/net/${family}/conf/${path}`) ?? 0);
+  const isOn = (path: string) => valueAt(path) !== 0;
+  if (setting === "rp_filter") return Math.max(valueAt(`all/${setting}`), valueAt(`${link}/${setting}`)) === 1;
   if (setting === "route_localnet") return isOn(`all/${setting}`) || isOn(`${link}/${setting}`);
   // IPv6's own switch for each link is about router advertisements.
   return family === "ipv4" ? isOn(`${link}/forwarding`) : isOn("all/forwarding") || isOn(`${link}/force_forwarding`);

@@ -6,19 +6,18 @@ import { memoized } from "../host/collections.ts";
 import type { BaseChain, Hook } from "../netfilter/chains.ts";
 import type { Endpoint, Packet, Value } from "./packet.ts";
 import { ANYTHING, exactly, TCP_FLAGS } from "./packet.ts";
+import { type Connection, type Router, routeToClient, routeToServer } from "./routing.ts";
 import type { Ruleset } from "./ruleset.ts";
 import type { Branch, Tracking, Walker } from "./walk.ts";
 import { ending, isOver, merged, walkHook } from "./walk.ts";
 
-export interface Host {
+export interface Host extends Router {
   /** Each with its prefix length. */
   addresses: string[];
   /** The subnets of its own bridges, which no outside client is in. */
   podSubnets: string[];
-  /** Undefined if there is no route. */
-  routeTo(address: string): { link: string } | undefined;
-  /** Whether a sysctl of that link is on, by itself or through `all`. */
-  isOn(setting: "forwarding" | "route_localnet", family: Family, link: string): boolean;
+  /** The addresses by which routing is asked about the probe's client. */
+  clientsOf(probe: Probe): string[];
 }
 
 export interface Probe {
@@ -37,6 +36,8 @@ export interface TraceResult extends Pick<Branch, "steps" | "doubt" | "dnat"> {
   /** The destination after any DNAT, as far as it is known. */
   address?: string;
   port?: number;
+  /** The link by which it was sent on. */
+  outLink?: string;
 }
 
 /** Where operating systems take a client's port from. */
@@ -88,13 +89,8 @@ export function followerOf(ruleset: Ruleset, host: Host): (probe: Probe) => Trac
   };
 }
 
-function follow(
-  walker: Walker,
-  host: Host,
-  { protocol, address, link }: Probe,
-  client: Endpoint,
-  server: Endpoint,
-): TraceResult[] {
+function follow(walker: Walker, host: Host, probe: Probe, client: Endpoint, server: Endpoint): TraceResult[] {
+  const { protocol, address, link } = probe;
   const [family, isFromHost] = [familyOf(address), link === "lo"];
   const start: Packet = {
     family,
@@ -104,7 +100,7 @@ function follow(
     inLink: isFromHost ? "" : link,
     outLink: isFromHost ? link : "",
     // "Anybody" stands for the clients that are answered by the link that they come in on.
-    hasReversePath: (!isFromHost && (!client.text || host.routeTo(client.text)?.link === link)) || undefined,
+    hasReversePath: (!isFromHost && (!client.text || host.linkTo(client.text) === link)) || undefined,
     tcpFlags: SYN,
     mark: 0,
     ctMark: 0,
@@ -132,7 +128,6 @@ function follow(
     (branch) =>
       walkHook(walker, hook, branch, tracking);
   const forward = (at: ReturnType<typeof hooks>, from: string, to: string) => [
-    needs("forwarding", from),
     on(from, to),
     at("forward"),
     on("", to),
@@ -142,7 +137,7 @@ function follow(
     isFromHost ? [needs("route_localnet", to), on("", to), at("postrouting")] : forward(at, link, to);
 
   /** The replies and the later packets. Their steps are shown only if they stop one. */
-  function rest(first: Branch, outLink: string): Branch[] {
+  function rest(first: Branch, connection: Connection, outLink: string): Branch[] {
     const { source, destination, isDnat, isSnat } = first.packet;
     if (isFromHost && !isSnat)
       return [
@@ -172,8 +167,13 @@ function follow(
               hasReversePath: true as const,
             }),
           };
+          const back: Leg = (reply) => {
+            const routed = routeToClient(host, connection, outLink, reply.packet.mark);
+            if ("link" in routed) return through(forward(at, outLink, routed.link), reply);
+            return [ending(reply, routed.verdict, routed.step)];
+          };
           const legs = isReply
-            ? [at("prerouting"), ...(isFromHost ? [at("input")] : forward(at, outLink, link))]
+            ? [at("prerouting"), ...(isFromHost ? [at("input")] : [needs("forwarding", outLink), back])]
             : [at(isFromHost ? "output" : "prerouting"), ...onward(at, outLink)];
           const what = { place: "then", text: isReply ? "the reply" : "the client's next packet" };
           return through(legs, { ...branch, packet, steps: [...branch.steps, what] }).map((each) =>
@@ -193,14 +193,20 @@ function follow(
     if (isOver(branch)) return [resultOf(branch, "host")];
     if (isLocal) return through(isFromHost ? [] : [at("input")], branch).map((each) => resultOf(each, "host"));
     if (!text) return [resultOf(branch, "unknown")];
-    const route = host.routeTo(text);
-    if (!route)
-      return [resultOf(ending(branch, "drop", { place: "routing", text: `there is no route to ${text}` }), "host")];
-    const sent = through(onward(at, route.link), branch);
-    return sent
-      .flatMap((each) => (isOver(each) ? each : rest(each, route.link)))
-      .map((each) => resultOf(each, "forwarded"));
+    const [refused] = isFromHost ? [] : needs("forwarding", link)(branch).filter(isOver);
+    if (refused) return [resultOf(refused, "host")];
+    const port = portOf(branch.packet.destination);
+    const connection = { clients: host.clientsOf(probe), inLink: link, protocol, server: text, port };
+    const routed = routeToServer(host, connection, branch.packet.mark);
+    if (!("link" in routed)) return [resultOf(ending(branch, routed.verdict, routed.step), "host")];
+    return through(onward(at, routed.link), branch)
+      .flatMap((each) => (isOver(each) ? each : rest(each, connection, routed.link)))
+      .map((each) => ({ ...resultOf(each, "forwarded"), outLink: routed.link }));
   });
+}
+
+function portOf({ port: { range } }: Endpoint): number | undefined {
+  return range[0] === range[1] ? Number(range[0]) : undefined;
 }
 
 /** `end` is where it gets unless it was stopped. */
@@ -208,9 +214,12 @@ function resultOf(
   { verdict, steps, doubt, dnat, packet: { destination } }: Branch,
   end: TraceResult["end"],
 ): TraceResult {
-  const [first, last] = destination.port.range;
   return {
     end: verdict === "drop" ? "dropped" : verdict === "unknown" ? "unknown" : end,
-    ...{ address: destination.text, port: first === last ? Number(first) : undefined, steps, doubt, dnat },
+    address: destination.text,
+    port: portOf(destination),
+    steps,
+    doubt,
+    dnat,
   };
 }

@@ -1,11 +1,11 @@
 // Follows connections to the node's ports, and says whether each gets to the pod that it is meant for.
 
 import type { Family } from "../cni/address.ts";
-import { familyOf, isRoutable } from "../cni/address.ts";
+import { addressFrom, bytesOf, familyOf, isRoutable } from "../cni/address.ts";
 import type { Forward, HostPort } from "../cni/ports.ts";
 import { indexBy, memoized } from "../host/collections.ts";
 import type { InterfaceAddress, Link } from "../netns/netns.ts";
-import type { Route } from "../netns/routes.ts";
+import type { Arrival, Route } from "../netns/routes.ts";
 import type { Contender } from "../verdict/contests.ts";
 import { contestsOf, isLiveContender } from "../verdict/contests.ts";
 import { unread } from "../verdict/evidence.ts";
@@ -44,7 +44,7 @@ export const answerOf = ({ outcome }: Path) =>
 /** What a trace asks as it goes. */
 export interface Kernel extends Pick<Host, "isOn"> {
   ruleset: Ruleset;
-  routeTo(address: string): Route | undefined;
+  routeTo(address: string, arrival?: Arrival): Route | undefined;
 }
 
 /** The returned function gives a path from each of the addresses at which a client can ask for a port. */
@@ -55,17 +55,27 @@ export function tracerOf(survey: Survey, { ruleset, routeTo, isOn }: Kernel) {
   const linkAt = (index?: number) => facts.links.find((link) => link.index === index);
   const { outward, podSubnets } = sidesOf(survey, routeTo);
   const own = facts.view?.hostAddresses ?? [];
-  const follow = followerOf(ruleset, {
-    ...{ addresses: own.map(({ address }) => address), podSubnets, isOn },
-    routeTo: (address) => routeTo(address) && { link: linkAt(routeTo(address)?.linkIndex)?.name ?? "" },
-  });
+  const addresses = own.map(({ address }) => address);
+  const linkNamed = (wanted?: string) => facts.links.find(({ name }) => name === wanted);
+  const linkTo: Host["linkTo"] = (address, arrival) => {
+    const linkIndex = linkNamed(arrival?.link)?.index;
+    const route = routeTo(address, arrival && linkIndex ? { ...arrival, linkIndex } : undefined);
+    return route && (linkAt(route.linkIndex)?.name ?? "");
+  };
+  function clientsOf({ from, address, link }: Probe): string[] {
+    if (link === "lo") return [];
+    // The node and its pods do not come in by that link, so routing is not asked as if they did.
+    if (from) return addresses.includes(from) || !isRoutable(from) || facts.holdersOf(from).length > 0 ? [] : [from];
+    return standInsNear(address).filter((each) => !addresses.includes(each) && linkTo(each) === link);
+  }
+  const follow = followerOf(ruleset, { addresses, podSubnets, isOn, linkTo, clientsOf });
 
   function probesFor({ protocol, hostPort: port, hostIP, family }: TraceRequest, from?: string): Probe[] {
     if (hostIP && !isRoutable(hostIP)) return [{ protocol, port, address: hostIP, link: "lo" }];
-    const addresses = hostIP
+    const open = hostIP
       ? own.filter(({ address }) => address === hostIP)
       : outward.filter(({ address }) => familyOf(address) === family);
-    return addresses.map(({ address, linkIndex }) => {
+    return open.map(({ address, linkIndex }) => {
       // An address on lo or a dummy link is reached through another.
       const link = outward.find((each) => each.linkIndex === linkIndex) ?? outward[0];
       return {
@@ -77,14 +87,23 @@ export function tracerOf(survey: Survey, { ruleset, routeTo, isOn }: Kernel) {
       };
     });
   }
-  const lastHop = memoized((judgement: Judgement, address: string) =>
-    faultOfLink(judgement, address, routeTo(address), outward, facts),
+  const lastHop = memoized((judgement: Judgement, address: string, outLink?: string) =>
+    faultOfLink(judgement, address, linkNamed(outLink), outward, facts),
   );
   return (request: TraceRequest, from?: string): Path[] => {
     const { target } = request;
-    const linkFault = target && lastHop(target.judgement, target.forward.address);
-    return probesFor(request, from).map((probe) => pathOf(probe, follow(probe), target, linkFault));
+    const faultBehind = (outLink?: string) => target && lastHop(target.judgement, target.forward.address, outLink);
+    return probesFor(request, from).map((probe) => pathOf(probe, follow(probe), target, faultBehind));
   };
+}
+
+/** For "anybody": a client far away, at an address that is kept for documentation, and two neighbours of this address. */
+function standInsNear(address: string): string[] {
+  const bytes = bytesOf(address);
+  const neighbours = [1, 3].map((bits) =>
+    addressFrom(Buffer.from(bytes.with(-1, bytes.readUInt8(bytes.length - 1) ^ bits))),
+  );
+  return [familyOf(address) === "ipv4" ? "203.0.113.1" : "2001:db8:ffff::1", ...neighbours];
 }
 
 const INNER_KINDS = ["dummy", "vxlan", "geneve", "ipip"];
@@ -128,7 +147,7 @@ type LinkFault = { end: "dropped" | "unknown"; step: Step };
 function faultOfLink(
   { owner, interfaces }: Judgement,
   address: string,
-  route: Route | undefined,
+  out: Link | undefined,
   outward: InterfaceAddress[],
   facts: Facts,
 ): LinkFault | undefined {
@@ -136,7 +155,6 @@ function faultOfLink(
   const known = interfaces.find(({ addresses }) => addresses.includes(address))?.link;
   const holders = facts.holdersOf(address).filter((netns) => !facts.otherContainerIn(netns, owner.id));
   const links = known ? [known] : holders.flatMap(({ hostLinks }) => hostLinks);
-  const out = facts.links.find(({ index }) => index === route?.linkIndex);
   const link = links.find(({ index, master }) => index === out?.index || master === out?.index);
   if (!out || !links[0]) return fault("unknown", "no link of the host is known to lead to the pod");
   if (link) {
@@ -150,15 +168,20 @@ function faultOfLink(
   if (!known && hasOthers) return fault("unknown", `it is not known which of the pod's interfaces has ${address}`);
   if (out.kind === "bridge" && !links[0].master)
     return fault("dropped", `${links[0].name} is not on the bridge ${out.name}`);
-  const isAstray = out.kind === "bridge" || outward.some(({ linkIndex }) => linkIndex === out.index);
+  const isOnBridge = facts.links.some(({ index, kind }) => index === links[0]?.master && kind === "bridge");
+  const isTunnel = out.kind === "wireguard" || (out.kind === "tun" && isOnBridge);
+  const isAstray = out.kind === "bridge" || isTunnel || outward.some(({ linkIndex }) => linkIndex === out.index);
+  const text = `${address} is routed to ${out.name}, and the pod is behind ${links[0].name}`;
   // Cilium and Open vSwitch get it from there to the pod by means that we do not see.
-  return fault(
-    isAstray ? "dropped" : "unknown",
-    `${address} is routed to ${out.name}, and the pod is behind ${links[0].name}`,
-  );
+  return isAstray ? { end: "dropped", step: { place: "routing", text } } : fault("unknown", text);
 }
 
-function pathOf(probe: Probe, results: TraceResult[], target?: Target, linkFault?: LinkFault): Path {
+function pathOf(
+  probe: Probe,
+  results: TraceResult[],
+  target: Target | undefined,
+  faultBehind: (outLink?: string) => LinkFault | undefined,
+): Path {
   const paths = results.map((result): Path => {
     const isOwn = target && result.address === target.forward.address && result.port === target.forward.containerPort;
     // Once it is known to go elsewhere, where it ends is not this pod's concern.
@@ -167,6 +190,7 @@ function pathOf(probe: Probe, results: TraceResult[], target?: Target, linkFault
       return { probe, outcome: "taken", result };
     if (result.end === "host") return { probe, outcome: "unmapped", result };
     if (result.end !== "forwarded") return { probe, outcome: result.end, result };
+    const linkFault = faultBehind(result.outLink);
     return linkFault
       ? { probe, outcome: linkFault.end, result: { ...result, steps: [...result.steps, linkFault.step] } }
       : { probe, outcome: "reaches", result };

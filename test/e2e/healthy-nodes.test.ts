@@ -55,12 +55,14 @@ test.for([
 test("a packet that is routed to Cilium's link is followed that far, and is no finding", async () => {
   const node = await useNode({ bridge: { type: "ptp" } });
   const { address, link } = await node.startPod("web", { ports: [80] });
-  // A second routing table stands for the BPF program that takes the packet to the pod.
+  // An untracked second pass, from the other end of the link, stands for the BPF program that takes the packet to the pod.
   await shell(
     node,
     `ip link add cilium_host up type veth peer name cilium_net; ip link set cilium_net up; ip address add 10.42.0.254/32 dev cilium_host
      echo 0 | tee /proc/sys/net/ipv4/conf/*/rp_filter
-     ip route replace ${address} dev cilium_host; ip route add ${address} dev ${link} table 100; ip rule add iif uplink lookup 100
+     ip route replace ${address} dev cilium_host; ip route add ${address} dev ${link} table 100; ip rule add iif cilium_net lookup 100
+     ip neigh replace ${address} dev cilium_host lladdr $(cat /sys/class/net/cilium_net/address)
+     iptables -t raw -A PREROUTING -i cilium_net -j NOTRACK
      ip -netns $(ip netns | grep -o 'web-[0-9a-f]*') neigh replace 10.42.0.1 dev eth0 lladdr $(cat /sys/class/net/${link}/address)`,
   );
   expect([await node.answer(80), await said(node)]).toEqual(["web", ["cannot-tell"]]);

@@ -7,12 +7,14 @@ import { indent } from "./text.ts";
 export interface Followed {
   request: TraceRequest;
   path: Path;
+  /** What is amiss in the pod that it reaches. */
+  inPod?: string;
 }
 
 /** Addresses at which a port fares alike are told as one. */
 export function pathLines(followed: Followed[]): string[] {
-  const told = ({ request, path }: Followed) => [
-    describeOutcome(path, request.target),
+  const told = ({ request, path, inPod }: Followed) => [
+    `${describeOutcome(path, request.target)}${inPod ? `, ${inPod}` : ""}`,
     ...path.result.steps.map(describeStep),
   ];
   return [...Map.groupBy(followed, (each) => `${describePort(each.request)} ${told(each).join()}`).values()].flatMap(
@@ -29,7 +31,7 @@ export function pathLines(followed: Followed[]): string[] {
   );
 }
 
-export function pathJson({ request: { target }, path }: Followed) {
+export function pathJson({ request: { target }, path, inPod }: Followed) {
   const { probe, outcome, result } = path;
   return {
     ...probe,
@@ -38,5 +40,6 @@ export function pathJson({ request: { target }, path }: Followed) {
     outcome,
     to: { address: result.address, port: result.port },
     steps: result.steps,
+    inPod,
   };
 }

@@ -74,9 +74,9 @@ function resultsOn({ judgement, forward, jump }: Contender, all: Path[]): Result
       ? `${port} is blocked at ${where}`
       : `${port} never gets to its DNAT rule, so the host answers it`;
   const fixes: Record<string, string> = {
-    sysctl: `sysctl -w ${failing.result.steps.at(-1)?.text.replace(" is 0", "=1")}`,
+    sysctl: `sysctl -w ${failing.result.steps.at(-1)?.text.replace(" is 0", "=1").replace(" is 1", "=2")}`,
     "the pod's link": "delete the pod, so that it is made anew",
-    routing: "bring the pod's link and its bridge up, or delete the pod",
+    routing: "see `ip rule` and `ip route show table all`; if the pod's link or its bridge is down, bring it up",
   };
   return [
     {

@@ -1,12 +1,15 @@
 // Lets the pure trace ask the kernel.
 
+import { attempt } from "../../host/attempt.ts";
 import { distinct, memoized } from "../../host/collections.ts";
 import type { Programs } from "../../host/programs.ts";
 import { targetOf } from "../../netfilter/iptables/listing.ts";
-import { isSysctlOn, readRoute } from "../../netns/routes.ts";
+import { readInside } from "../../netns/listeners.ts";
+import { type Arrival, isSysctlOn, readRoute } from "../../netns/routes.ts";
 import type { Env } from "../../sweep/env.ts";
 import { surveyNode } from "../../sweep/gather.ts";
-import { liveRequests, type Path, type TraceRequest, tracerOf } from "../../trace/ports.ts";
+import { amissInside } from "../../trace/inside.ts";
+import { liveRequests, type Path, type Target, type TraceRequest, tracerOf } from "../../trace/ports.ts";
 import { contenderKey } from "../../verdict/contests.ts";
 import type { Survey } from "../../verdict/inquiry.ts";
 import type { Sources } from "../snapshot.ts";
@@ -21,14 +24,30 @@ async function followPorts(
 ): Promise<Path[][]> {
   if (requests.length === 0) return [];
   const { ruleset, settle } = openRuleSource(programs);
-  const trace = tracerOf(survey, { ruleset, routeTo: memoized(readRoute), isOn: memoized(isSysctlOn) });
+  const ownRouteTo = memoized((address: string) => readRoute(address));
+  const routeTo = (address: string, arrival?: Arrival) =>
+    arrival ? readRoute(address, { arrival }) : ownRouteTo(address);
+  const trace = tracerOf(survey, { ruleset, routeTo, isOn: memoized(isSysctlOn) });
   return settle(requests, (request) => trace(request, from));
 }
 
-/** Each path of each request, in one list. */
+/** Each path of each request, in one list, with what is amiss in a pod that it reaches. */
 export async function followAll(programs: Programs, survey: Survey, requests: TraceRequest[], from?: string) {
   const paths = await followPorts(programs, survey, requests, from);
-  return requests.flatMap((request, index) => (paths[index] ?? []).map((path) => ({ request, path })));
+  return requests.flatMap((request, index) =>
+    (paths[index] ?? []).map((path) => ({
+      request,
+      path,
+      inPod: path.outcome === "reaches" && request.target ? lookInside(request.target, survey) : undefined,
+    })),
+  );
+}
+
+function lookInside(target: Target, { facts }: Survey): string | undefined {
+  const [netns, ...others] = facts.holdersOf(target.forward.address);
+  const pid = others.length === 0 ? netns?.pids[0] : undefined;
+  const inside = pid === undefined ? undefined : attempt(() => readInside(pid));
+  return inside?.ok ? amissInside(target, inside.value) : undefined;
 }
 
 export async function followLivePorts(env: Env, survey: Survey): Promise<Sources["paths"]> {
