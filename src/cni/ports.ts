@@ -96,3 +96,5 @@ export function forwardsMissing(wanted: Forward[], present: Forward[]): Forward[
   const found = new Set(present.map(describeForward));
   return wanted.filter((forward) => !found.has(describeForward(forward)));
 }
+
+export const PROTOCOL_NUMBERS: Record<string, number> = { tcp: 6, udp: 17, sctp: 132 };

@@ -1,4 +1,5 @@
 import { distinct } from "../host/collections.ts";
+import { checkBridgeNetfilter } from "./checks/bridge-nf.ts";
 import { checkBypassedCni } from "./checks/bypassed-cni.ts";
 import { checkDamagedResults, checkOldResults } from "./checks/cache.ts";
 import { checkSubnets } from "./checks/cidr-drift.ts";
@@ -34,6 +35,7 @@ const CHECKS: Record<string, Check> = {
   "no-portmap": checkPortmap,
   "pinned-flow": checkFlows,
   "conntrack-full": checkConntrack,
+  "bridge-nf-off": checkBridgeNetfilter,
   "range-full": checkRanges,
   "duplicate-address": checkDuplicates,
   "wrong-network": checkNetworks,

@@ -24,6 +24,7 @@ const KINDS = {
   "conntrack-full": { reason: "ConntrackFull", alert: "HostPortDead", isDeadPort: true },
   "service-drift": { reason: "ServiceRulesDrift", alert: "ServiceRulesDrift", isServices: true },
   "pinned-flow": { reason: "UDPFlowPinned", alert: "PodTrafficLost" },
+  "bridge-nf-off": { reason: "BridgeBypassesNetfilter", alert: "PodTrafficLost" },
   "range-full": { reason: "PodRangeFull", alert: "PodsCannotStart" },
   "duplicate-address": { reason: "DuplicatePodAddress", alert: "PodTrafficLost" },
   "bypassed-cni": { reason: "CNIBypassed", alert: "PodTrafficLost" },

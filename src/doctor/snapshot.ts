@@ -11,6 +11,7 @@ import type { Mode } from "../config/settings.ts";
 import { attempt } from "../host/attempt.ts";
 import type { Reading } from "../host/reading.ts";
 import type { RuntimeStatus } from "../runtimes/status.ts";
+import type { Probe, TraceResult } from "../trace/connection.ts";
 import type { Path } from "../trace/ports.ts";
 import type { Contender } from "../verdict/contests.ts";
 import type { Survey } from "../verdict/inquiry.ts";
@@ -59,6 +60,7 @@ export interface Sources {
   pinnedFlows: Forward[];
   conntrackTable: { count: number; limit: number } | undefined;
   paths: { target: Contender; paths: Path[] }[];
+  bridgedServices: { probe: Probe; results: TraceResult[] }[];
   /** By ID, for the CRI sandboxes of which CNI has left no trace. */
   sandboxNetworks: Record<string, Reading<{ onHostNetwork: boolean; address: string }>>;
   listeners: HostPort[];

@@ -2,11 +2,11 @@
 // the rule. So flows are deleted over ctnetlink, in one pass through the kernel's table for each family and protocol.
 
 import type { Family } from "../cni/address.ts";
-import { addressFrom, FAMILIES, familyOf } from "../cni/address.ts";
-import type { Forward } from "../cni/ports.ts";
+import { addressFrom, FAMILIES, familyOf, joinHostPort } from "../cni/address.ts";
+import { type Forward, PROTOCOL_NUMBERS } from "../cni/ports.ts";
 import { tolerate } from "../host/attempt.ts";
 import type { Deadline } from "../host/clock.ts";
-import { indexBy, memoized } from "../host/collections.ts";
+import { distinctBy, indexBy, memoized } from "../host/collections.ts";
 import { readIfPresent } from "../host/files.ts";
 import { int32 } from "../host/libc.ts";
 import { attribute, attributesIn, nested, request, scan } from "../host/netlink.ts";
@@ -19,7 +19,8 @@ const [CTA_TUPLE_IP, CTA_TUPLE_PROTO] = [1, 2];
 const CTA_IP = { ipv4: [1, 2], ipv6: [3, 4] };
 const [CTA_PROTO_NUM, CTA_PROTO_SRC_PORT, CTA_PROTO_DST_PORT] = [1, 2, 3];
 const [CTA_FILTER_ORIG_FLAGS, CTA_FILTER_FLAG_PROTO_NUM] = [1, 1 << 3];
-const PROTOCOL_NUMBERS: Record<string, number> = { udp: 17, sctp: 132 };
+const CTA_STATUS = 3;
+const IPS_SEEN_REPLY = 2;
 
 /** Flows to these host ports that must be forgotten, so that their next packets meet the rules afresh. */
 export interface Flush {
@@ -65,7 +66,7 @@ export function readTranslatedFlows(
 ): Forward[] {
   const flows: Forward[] = [];
   for (const family of families) {
-    for (const protocol of Object.keys(PROTOCOL_NUMBERS)) {
+    for (const protocol of ["udp", "sctp"]) {
       scanFlows({ family, protocol, deadline }, (original, reply) => {
         const [hostIP, { source, sourcePort: containerPort = 0 }] = [original.destination(), reply()];
         const address = source();
@@ -75,6 +76,43 @@ export function readTranslatedFlows(
     }
   }
   return flows;
+}
+
+/** Without an address, it is that port at any address of the node's. */
+export interface Destination {
+  family: Family;
+  protocol: string;
+  port: number;
+  address?: string;
+}
+
+/** The flows that were addressed `to` one place and `went` to another, or the same. */
+export interface FlowCount {
+  to: string;
+  went: string;
+  flows: number;
+  unanswered: number;
+}
+
+/** Where the flows to these destinations went, for as long as the kernel remembers them. */
+export function countFlows(destinations: Destination[], deadline: Deadline): FlowCount[] {
+  const counts = new Map<string, FlowCount>();
+  const isLocal = memoized((address: string) => readRoute(address)?.isLocal);
+  for (const { family, protocol } of distinctBy(destinations, (each) => `${each.family} ${each.protocol}`)) {
+    const alike = destinations.filter((each) => each.family === family && each.protocol === protocol);
+    const destinationsOn = indexBy(alike, ({ port }) => [port]);
+    scanFlows({ family, protocol, deadline }, (original, reply, _, wasAnswered) => {
+      const wanted = destinationsOn(original.destinationPort);
+      const address = wanted.length > 0 ? original.destination() : undefined;
+      if (!address || !wanted.some((each) => (each.address ? each.address === address : isLocal(address)))) return;
+      const { source, sourcePort = 0 } = reply();
+      const to = `${joinHostPort(address, original.destinationPort ?? 0)}/${protocol}`;
+      const went = joinHostPort(source() ?? address, sourcePort);
+      const { flows = 0, unanswered = 0 } = counts.get(`${to} ${went}`) ?? {};
+      counts.set(`${to} ${went}`, { to, went, flows: flows + 1, unanswered: unanswered + Number(!wasAnswered) });
+    });
+  }
+  return [...counts.values()].sort((a, b) => b.flows - a.flows);
 }
 
 function deleteFlows(among: Scan, isDue: (original: Tuple, reply: () => Tuple) => boolean) {
@@ -88,7 +126,7 @@ function deleteFlows(among: Scan, isDue: (original: Tuple, reply: () => Tuple) =
 
 function scanFlows(
   { family, protocol, deadline }: Scan,
-  visit: (original: Tuple, reply: () => Tuple, key: () => Buffer[]) => void,
+  visit: (original: Tuple, reply: () => Tuple, key: () => Buffer[], wasAnswered: boolean) => void,
 ) {
   const number = PROTOCOL_NUMBERS[protocol] ?? 0;
   // Before Linux 5.8 the kernel ignores this filter, and sends every flow.
@@ -98,11 +136,12 @@ function scanFlows(
   ];
   const visitFlow = (flow: Buffer) => {
     if (deadline() === 0) throw new Error("time ran out");
-    const [original, reply, id, zone] = attributesIn(flow, NFGENMSG_BYTES, [
+    const [original, reply, id, zone, status] = attributesIn(flow, NFGENMSG_BYTES, [
       CTA_TUPLE_ORIG,
       CTA_TUPLE_REPLY,
       CTA_ID,
       CTA_ZONE,
+      CTA_STATUS,
     ]);
     // A deletion that names no tuple would empty the whole table.
     if (!original) return;
@@ -112,7 +151,8 @@ function scanFlows(
       [nested(CTA_TUPLE_ORIG, original), id && attribute(CTA_ID, id), zone && attribute(CTA_ZONE, zone)].filter(
         (part) => part !== undefined,
       );
-    if (tuple.protocol === number) visit(tuple, () => tupleIn(reply, family), key);
+    const wasAnswered = ((status?.readUInt32BE() ?? 0) & IPS_SEEN_REPLY) !== 0;
+    if (tuple.protocol === number) visit(tuple, () => tupleIn(reply, family), key, wasAnswered);
   };
   withNetfilter((listing) => scan(listing, IPCTNL_MSG_CT_GET, [nfgenmsg(family), ...filter], visitFlow));
 }

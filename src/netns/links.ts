@@ -19,11 +19,15 @@ import type { Link } from "./netns.ts";
 const NETLINK_ROUTE = 0;
 const [RTM_DELLINK, RTM_GETLINK] = [17, 18];
 const RTMGRP_LINK = 1;
-const [IFLA_IFNAME, IFLA_MASTER, IFLA_LINKINFO, IFLA_EXT_MASK, IFLA_LINK_NETNSID] = [3, 10, 18, 29, 37];
+const IFLA_IFNAME = 3;
+const IFLA_MASTER = 10;
+export const IFLA_LINKINFO = 18;
+const IFLA_EXT_MASK = 29;
+const IFLA_LINK_NETNSID = 37;
 const IFLA_INFO_KIND = 1;
 const RTEXT_FILTER_SKIP_STATS = 8;
 const IFF_LOWER_UP = 0x10000;
-const IFINFOMSG_BYTES = 16;
+export const IFINFOMSG_BYTES = 16;
 
 export const openRtnetlink = (): number => openNetlink(NETLINK_ROUTE);
 
@@ -36,12 +40,14 @@ export function linksOn(socket: number): Link[] {
   return dump(socket, RTM_GETLINK, [Buffer.alloc(IFINFOMSG_BYTES), withoutCounters]).map(parseLink);
 }
 
-export function readLink(name: string): Link | undefined {
+export function requestLink(name: string): Buffer | undefined {
   if (!isInterfaceName(name)) return undefined;
   const body = [Buffer.alloc(IFINFOMSG_BYTES), textAttribute(IFLA_IFNAME, name)];
-  const reply = withDescriptor(openRtnetlink(), (socket) =>
-    tolerate(["ENODEV"], () => request(socket, RTM_GETLINK, body)),
-  );
+  return withDescriptor(openRtnetlink(), (socket) => tolerate(["ENODEV"], () => request(socket, RTM_GETLINK, body)));
+}
+
+export function readLink(name: string): Link | undefined {
+  const reply = requestLink(name);
   return reply && parseLink(reply);
 }
 

@@ -2,6 +2,7 @@
 
 import type { Family } from "../cni/address.ts";
 import { bytesOf, familyOf } from "../cni/address.ts";
+import { PROTOCOL_NUMBERS } from "../cni/ports.ts";
 import { tolerate } from "../host/attempt.ts";
 import { readIfPresent, withDescriptor } from "../host/files.ts";
 import { int32 } from "../host/libc.ts";
@@ -17,8 +18,6 @@ const RTA_MARK = 16;
 const RTA_IP_PROTO = 27;
 const RTA_SPORT = 28;
 const RTA_DPORT = 29;
-/** The kernel takes no question about SCTP. */
-const PROTOCOL_NUMBERS: Record<string, number> = { tcp: 6, udp: 17 };
 const [RTM_F_FIB_MATCH, RTN_LOCAL] = [0x2000, 2];
 const RTMSG_BYTES = 12;
 /** What it answers for no route, for an unreachable, a prohibited and a blackhole one, and where rp_filter refuses. */
@@ -43,7 +42,8 @@ export interface Arrival {
 }
 
 function selectorsOf({ source, linkIndex, mark, protocol, sourcePort = 0, destinationPort = 0 }: Arrival): Buffer[] {
-  const number = PROTOCOL_NUMBERS[protocol];
+  // The kernel takes no question about SCTP.
+  const number = protocol === "sctp" ? undefined : PROTOCOL_NUMBERS[protocol];
   const portAttribute = (type: number, port: number) => attribute(type, Buffer.of(port >> 8, port));
   return [
     attribute(RTA_SRC, bytesOf(source)),

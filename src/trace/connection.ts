@@ -4,11 +4,12 @@ import type { Family } from "../cni/address.ts";
 import { familyOf, isRoutable, rangeOf, withoutPrefix } from "../cni/address.ts";
 import { memoized } from "../host/collections.ts";
 import type { BaseChain, Hook } from "../netfilter/chains.ts";
+import type { Turn } from "./hairpin.ts";
 import type { Endpoint, Packet, Value } from "./packet.ts";
 import { ANYTHING, exactly, TCP_FLAGS } from "./packet.ts";
 import { type Connection, type Router, routeToClient, routeToServer } from "./routing.ts";
 import type { Ruleset } from "./ruleset.ts";
-import type { Branch, Tracking, Walker } from "./walk.ts";
+import type { Branch, Stop, Tracking, Walker } from "./walk.ts";
 import { ending, isOver, merged, walkHook } from "./walk.ts";
 
 export interface Host extends Router {
@@ -18,13 +19,14 @@ export interface Host extends Router {
   podSubnets: string[];
   /** The addresses by which routing is asked about the probe's client. */
   clientsOf(probe: Probe): string[];
+  faultOfTurn(turn: Turn): Stop | undefined;
 }
 
 export interface Probe {
   protocol: string;
   address: string;
   port: number;
-  /** The link that has that address. From `lo`, the host itself connects. */
+  /** The link that it comes in by. From `lo`, the host itself connects. */
   link: string;
   /** The client's address. Without one it is anybody's outside this node. */
   from?: string;
@@ -91,7 +93,9 @@ export function followerOf(ruleset: Ruleset, host: Host): (probe: Probe) => Trac
 
 function follow(walker: Walker, host: Host, probe: Probe, client: Endpoint, server: Endpoint): TraceResult[] {
   const { protocol, address, link } = probe;
-  const [family, isFromHost] = [familyOf(address), link === "lo"];
+  const family = familyOf(address);
+  const isFromHost = link === "lo";
+  const isFromLoopback = isFromHost && !isRoutable(address);
   const start: Packet = {
     family,
     protocol,
@@ -134,15 +138,20 @@ function follow(walker: Walker, host: Host, probe: Probe, client: Endpoint, serv
     at("postrouting"),
   ];
   const onward = (at: ReturnType<typeof hooks>, to: string) =>
-    isFromHost ? [needs("route_localnet", to), on("", to), at("postrouting")] : forward(at, link, to);
+    isFromHost
+      ? [...(isFromLoopback ? [needs("route_localnet", to)] : []), on("", to), at("postrouting")]
+      : forward(at, link, to);
 
   /** The replies and the later packets. Their steps are shown only if they stop one. */
   function rest(first: Branch, connection: Connection, outLink: string): Branch[] {
     const { source, destination, isDnat, isSnat } = first.packet;
-    if (isFromHost && !isSnat)
+    if (isFromLoopback && !isSnat)
       return [
         ending(first, "drop", { place: "NAT", text: `no rule masquerades ${address}, so the pod cannot answer` }),
       ];
+    const turn = outLink === link && probe.from && { link, client: probe.from, server: connection.server, isSnat };
+    const fault = turn && host.faultOfTurn(turn);
+    if (fault) return [ending(first, fault.verdict, fault.step)];
     const packets = protocol === "tcp" ? [SYN | ACK, ACK, ACK] : [0];
     return packets.reduce<Branch[]>(
       (branches, tcpFlags, index) =>

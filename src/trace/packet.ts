@@ -5,6 +5,7 @@
 
 import type { Family, Range } from "../cni/address.ts";
 import { contains } from "../cni/address.ts";
+import { PROTOCOL_NUMBERS } from "../cni/ports.ts";
 
 /** Undefined where it is open. */
 export type Truth = boolean | undefined;
@@ -63,8 +64,6 @@ export interface Packet {
   isSnat: boolean;
   isReply: boolean;
 }
-
-const PROTOCOL_NUMBERS: Record<string, number> = { tcp: 6, udp: 17, sctp: 132 };
 
 export const hasProtocol = ({ protocol }: Packet, name: string | number): boolean =>
   name === protocol || Number(name) === PROTOCOL_NUMBERS[protocol];

@@ -14,6 +14,7 @@ import type { Survey } from "../verdict/inquiry.ts";
 import type { Judgement } from "../verdict/judge.ts";
 import type { Host, Probe, TraceResult } from "./connection.ts";
 import { followerOf } from "./connection.ts";
+import { type Bridges, faultOfTurn } from "./hairpin.ts";
 import type { Ruleset } from "./ruleset.ts";
 import type { Step } from "./walk.ts";
 
@@ -42,13 +43,18 @@ export const answerOf = ({ outcome }: Path) =>
   outcome === "reaches" ? "reaches" : outcome === "unknown" ? "cannot tell" : "does not";
 
 /** What a trace asks as it goes. */
-export interface Kernel extends Pick<Host, "isOn"> {
+export interface Kernel extends Pick<Host, "isOn">, Bridges {
   ruleset: Ruleset;
   routeTo(address: string, arrival?: Arrival): Route | undefined;
 }
 
-/** The returned function gives a path from each of the addresses at which a client can ask for a port. */
-export function tracerOf(survey: Survey, { ruleset, routeTo, isOn }: Kernel) {
+export interface Tracer {
+  /** A path from each of the addresses at which a client can ask for a port. */
+  pathsTo(request: TraceRequest, from?: string): Path[];
+  follow(probe: Probe): TraceResult[];
+}
+
+export function tracerOf(survey: Survey, { ruleset, routeTo, isOn, ...bridges }: Kernel): Tracer {
   const { facts } = survey;
   const failure = unread(facts.evidence, "links", "namespaces");
   if (failure) throw new Error(failure.reason);
@@ -64,37 +70,49 @@ export function tracerOf(survey: Survey, { ruleset, routeTo, isOn }: Kernel) {
   };
   function clientsOf({ from, address, link }: Probe): string[] {
     if (link === "lo") return [];
-    // The node and its pods do not come in by that link, so routing is not asked as if they did.
-    if (from) return addresses.includes(from) || !isRoutable(from) || facts.holdersOf(from).length > 0 ? [] : [from];
+    if (from) return [from];
     return standInsNear(address).filter((each) => !addresses.includes(each) && linkTo(each) === link);
   }
-  const follow = followerOf(ruleset, { addresses, podSubnets, isOn, linkTo, clientsOf });
+  const follow = followerOf(ruleset, {
+    addresses,
+    podSubnets,
+    isOn,
+    linkTo,
+    clientsOf,
+    faultOfTurn: (turn) => faultOfTurn(turn, facts, bridges),
+  });
 
-  function probesFor({ protocol, hostPort: port, hostIP, family }: TraceRequest, from?: string): Probe[] {
-    if (hostIP && !isRoutable(hostIP)) return [{ protocol, port, address: hostIP, link: "lo" }];
+  /** The link by which a client of this node's own comes in. */
+  function innerLinkOf(client: string): string | undefined {
+    if (addresses.includes(client) || !isRoutable(client)) return "lo";
+    const link = linkTo(client);
+    const isOutward = outward.some(({ linkIndex }) => linkAt(linkIndex)?.name === link);
+    return facts.holdersOf(client).length > 0 && !isOutward ? link : undefined;
+  }
+
+  function probesFor({ protocol, hostPort: port, hostIP, family }: TraceRequest, client?: string): Probe[] {
+    const from = client && familyOf(client) === family ? client : undefined;
+    const loopback = [hostIP ?? from].find((address) => address && !isRoutable(address));
+    if (loopback) return [{ protocol, port, address: loopback, link: "lo" }];
     const open = hostIP
       ? own.filter(({ address }) => address === hostIP)
       : outward.filter(({ address }) => familyOf(address) === family);
     return open.map(({ address, linkIndex }) => {
       // An address on lo or a dummy link is reached through another.
-      const link = outward.find((each) => each.linkIndex === linkIndex) ?? outward[0];
-      return {
-        protocol,
-        port,
-        address,
-        link: linkAt(link?.linkIndex)?.name ?? "",
-        from: from && familyOf(from) === family ? from : undefined,
-      };
+      const outer = outward.find((each) => each.linkIndex === linkIndex) ?? outward[0];
+      const link = (from && innerLinkOf(from)) ?? linkAt(outer?.linkIndex)?.name ?? "";
+      return { protocol, port, address, link, from };
     });
   }
   const lastHop = memoized((judgement: Judgement, address: string, outLink?: string) =>
     faultOfLink(judgement, address, linkNamed(outLink), outward, facts),
   );
-  return (request: TraceRequest, from?: string): Path[] => {
+  function pathsTo(request: TraceRequest, from?: string): Path[] {
     const { target } = request;
     const faultBehind = (outLink?: string) => target && lastHop(target.judgement, target.forward.address, outLink);
     return probesFor(request, from).map((probe) => pathOf(probe, follow(probe), target, faultBehind));
-  };
+  }
+  return { pathsTo, follow };
 }
 
 /** For "anybody": a client far away, at an address that is kept for documentation, and two neighbours of this address. */

@@ -2,7 +2,7 @@
 
 import { type Family, familyOf } from "../cni/address.ts";
 import type { Arrival, LinkSetting } from "../netns/routes.ts";
-import type { Step } from "./walk.ts";
+import type { Stop } from "./walk.ts";
 
 export interface Router {
   /** The link by which a packet leaves: one of the host's own, or one that has come in. Undefined if it gets no route. */
@@ -20,9 +20,9 @@ export interface Connection {
   port?: number;
 }
 
-export type Routed = { link: string } | { verdict: "drop" | "unknown"; step: Step };
+export type Routed = { link: string } | Stop;
 
-const routing = (verdict: "drop" | "unknown", text: string): Routed => ({ verdict, step: { place: "routing", text } });
+const routing = (verdict: Stop["verdict"], text: string): Routed => ({ verdict, step: { place: "routing", text } });
 
 const bestOf = (ways: Routed[]) =>
   ways.find((way) => "link" in way) ?? ways.find((way) => "verdict" in way && way.verdict === "unknown") ?? ways[0];

@@ -4,7 +4,7 @@ import type { Family } from "../cni/address.ts";
 import type { BaseChain, Hook, Ref } from "../netfilter/chains.ts";
 import type { Endpoint, Packet, Value } from "./packet.ts";
 import { isTracked } from "./packet.ts";
-import type { Effect, PathRule, Ruleset } from "./ruleset.ts";
+import type { Effect, NoChain, PathChain, PathRule, Ruleset } from "./ruleset.ts";
 import { EITHER, NEXT, SKIP } from "./ruleset.ts";
 
 export interface Step {
@@ -13,6 +13,14 @@ export interface Step {
   text: string;
   /** The chain could not be listed. */
   isUnread?: boolean;
+  /** For a policy: the program that has hooked its own chains into that one, and so has set it. */
+  setBy?: "ufw" | "Docker";
+}
+
+/** What ends a way outside of any chain. */
+export interface Stop {
+  verdict: "drop" | "unknown";
+  step: Step;
 }
 
 /** One of the ways that a packet may go. */
@@ -151,13 +159,19 @@ function translated(
 
 const ANY_PORT: Value = { range: [1024n, 65535n] };
 
+function managerOf(chain: PathChain | NoChain): Step["setBy"] {
+  const jumpsTo = (pattern: RegExp) => "rules" in chain && chain.rules.some(({ text }) => pattern.test(text));
+  if (jumpsTo(/ -j ufw6?-before-forward$/)) return "ufw";
+  return jumpsTo(/ -j DOCKER-USER$/) ? "Docker" : undefined;
+}
+
 function walkBaseChain(walker: Walker, base: BaseChain, branch: Branch): Branch[] {
   const chain = walker.ruleset.chainAt(base);
   const drops = base.drops ?? ("drops" in chain && chain.drops);
   const branches = walkChain(walker, base, branch, base.hook === "link").map((each): Branch => {
     if (isOver(each)) return each;
     return drops && each.verdict !== "accept"
-      ? ending(each, "drop", { place: placeOf(base), text: "its policy is to drop" })
+      ? ending(each, "drop", { place: placeOf(base), text: "its policy is to drop", setBy: managerOf(chain) })
       : { ...each, verdict: undefined };
   });
   const left = merged(branches);

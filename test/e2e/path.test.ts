@@ -2,7 +2,7 @@
 
 import { expect, test } from "vitest";
 import { useNode } from "../support/fixture.ts";
-import { IPSETS, randomRules } from "../support/random-rules.ts";
+import { IPSETS, randomRouting, randomRules } from "../support/random-rules.ts";
 import { LONG, reportFigures, SEED, sized } from "../support/sizes.ts";
 import { connectClient } from "../support/traffic.ts";
 
@@ -11,7 +11,8 @@ const LOAD = `cd /run/rules; for program in ip*; do "$program" <"$program"; done
 test("in random rule sets, no answer differs from what real traffic does", LONG, async () => {
   const node = await useNode({ dualStack: true });
   await node.startPod("web", { ports: ["8080:80", "53/udp", "127.0.0.1@9000:80"] });
-  await node.startPod("other");
+  const other = await node.startPod("other");
+  const inPod = connectClient(node, other);
   const onHost = connectClient(node, { isOnHost: true });
   const linesOf = async (save) =>
     (await node.must([save, "-t", "nat"])).split("\n").filter((line) => /^(-A|:CNI)/.test(line));
@@ -25,8 +26,10 @@ test("in random rule sets, no answer differs from what real traffic does", LONG,
     const rules = randomRules(SEED * 1_000_000 + set, nat);
     for (const [program, input] of Object.entries(rules)) node.write(`/run/rules/${program}`, input);
     await node.must(["sh", "-ec", LOAD]);
-    // Half of them are asked about the very client, and the others about anybody.
-    const { paths, problems } = await node.json("explain", "web", ...(set % 2 ? ["--from", "192.0.2.2"] : []));
+    await node.must(["sh", "-ec", randomRouting(SEED * 1_000_000 + set)]);
+    // They are asked in turn about anybody, about the very client, and about a pod.
+    const from = [undefined, "192.0.2.2", other.address][set % 3];
+    const { paths, problems } = await node.json("explain", "web", ...(from ? ["--from", from] : []));
     expect([problems, paths.length]).toEqual([[], 7]);
 
     await Promise.all(
@@ -35,7 +38,7 @@ test("in random rule sets, no answer differs from what real traffic does", LONG,
         if (answer === "cannot tell") return;
         // Silence can only be told by waiting, but an answer that is due may take its time on a busy machine.
         const timeout = answer === "reaches" ? 5000 : 250;
-        const answered = await (link === "lo" ? onHost : node).answer(`${port}/${protocol}`, {
+        const answered = await ({ lo: onHost, cni0: inPod }[link] ?? node).answer(`${port}/${protocol}`, {
           host: address,
           timeout,
         });

@@ -18,6 +18,7 @@ const BASICS = {
 const FOR_TESTS = {
   "/usr/sbin/runc": "runc",
   "/usr/sbin/ipset": "ipset",
+  "/usr/sbin/ufw": "ufw",
   "/usr/bin/podman": "podman",
   "/usr/share/doc/busybox-static": "busybox-static",
   "/usr/bin/qemu-aarch64": "qemu-user",

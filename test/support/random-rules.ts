@@ -224,3 +224,15 @@ export function randomRules(seed, nat) {
     nft: nftRules(dice),
   };
 }
+
+/** A script that replaces the last one's policy rules and settings. */
+export function randomRouting(seed) {
+  const { pick, oneIn } = diceOf(~seed);
+  const selector = () =>
+    pick("iif uplink", "iif cni0", "fwmark 0x1/0x1 iif cni0", "fwmark 0x1/0x1 iif uplink", "iif uplink ipproto udp");
+  const rules = ["-4", "-6"].flatMap((family) => [
+    `ip ${family} rule delete pref 100 2>/dev/null || true`,
+    oneIn(5) && `ip ${family} rule add pref 100 ${selector()} ${pick("prohibit", "blackhole", "lookup main")}`,
+  ]);
+  return [...rules, `sysctl -qw net.ipv4.conf.all.rp_filter=${pick(0, 0, 1, 2)}`].filter(Boolean).join("\n");
+}

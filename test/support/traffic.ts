@@ -5,10 +5,10 @@ import { sleep } from "./processes.ts";
 
 export const NODE_ADDRESS = { ipv4: "192.0.2.1", ipv6: "2001:db8::1", second: "192.0.2.3" };
 
-/** With `isOnHost` it connects from the node itself. */
-export function connectClient(node, { isOnHost } = {}) {
+/** With `isOnHost` it connects from the node itself, and with a pod's `netns` from there. */
+export function connectClient(node, { isOnHost, netns = "/run/netns/client" } = {}) {
   const { child } = node.start([
-    ...(isOnHost ? [] : ["nsenter", "--net=/run/netns/client"]),
+    ...(isOnHost ? [] : ["nsenter", `--net=${netns}`]),
     process.execPath,
     join(SUPPORT, "client.mjs"),
   ]);

@@ -2,8 +2,9 @@ import { FAMILIES } from "../../cni/address.ts";
 import { describePod } from "../../cni/args.ts";
 import { describeForward } from "../../cni/ports.ts";
 import { followAll } from "../../doctor/gather/paths.ts";
-import { attemptAsync } from "../../host/attempt.ts";
+import { attempt, attemptAsync } from "../../host/attempt.ts";
 import { distinct } from "../../host/collections.ts";
+import { countFlows } from "../../netfilter/conntrack.ts";
 import { redacted } from "../../store/formats.ts";
 import { surveyNode } from "../../sweep/gather.ts";
 import type { TraceRequest } from "../../trace/ports.ts";
@@ -12,9 +13,11 @@ import { readFailures } from "../../verdict/inquiry.ts";
 import type { Judgement } from "../../verdict/judge.ts";
 import { handleOf, nameOf } from "../../verdict/owners.ts";
 import { because } from "../../verdict/reason.ts";
+import { parseFrontendKey } from "../../writers/kube-proxy/rules.ts";
 import { describeTable } from "../../writers/rules.ts";
 import type { Command } from "../command.ts";
 import { explainServices } from "../explain-services.ts";
+import { flowLines } from "../render/flows.ts";
 import { historyTable } from "../render/history.ts";
 import { ownerJson, testimonyLines } from "../render/owners.ts";
 import type { Followed } from "../render/paths.ts";
@@ -49,13 +52,26 @@ export default {
     const [survey, proxied] = await Promise.all([surveyNode(context, "table"), explainServices(context, subject)]);
     const { services } = proxied;
     const topic = topicOf(subject, survey, context.store.readJournal);
+    const requests = topic ? requestsOn(topic) : [];
+    const destinations = [
+      ...requests.map(({ family, protocol, hostPort, hostIP }) => ({
+        family,
+        protocol,
+        port: hostPort,
+        address: hostIP,
+      })),
+      ...services.map(({ family, address }) => ({ family, ...parseFrontendKey(address) })),
+    ];
+    const counted = attempt(() => countFlows(destinations, context.programs.deadline));
+    const flows = counted.ok ? counted.value : [];
+    const flowWarnings = counted.ok ? [] : [because("source-failed", `cannot read conntrack: ${counted.why}`)];
     if (!topic && services.length > 0) {
-      const json = { paths: [], ports: [], owners: [], history: [], services };
+      const json = { paths: [], flows, ports: [], owners: [], history: [], services };
       return report(context, {
         json,
-        lines: () => proxied.lines(verbose),
+        lines: () => [...proxied.lines(verbose), ...flowLines(flows, verbose)],
         problems: proxied.failures,
-        warnings: proxied.warnings,
+        warnings: [...proxied.warnings, ...flowWarnings],
       });
     }
     if (!topic) {
@@ -65,7 +81,7 @@ export default {
 
     const isAboutServices = services.length > 0 || context.flags.kubeconfig !== undefined;
     const [contests, history] = [topic.contests, topic.history()];
-    const followed = await attemptAsync(() => followAll(context.programs, survey, requestsOn(topic), from));
+    const followed = await attemptAsync(() => followAll(context.programs, survey, requests, from));
     const paths = followed.ok ? followed.value : [];
     const judgements = distinct([
       ...topic.judgements,
@@ -74,6 +90,7 @@ export default {
     return report(context, {
       json: {
         paths: paths.map(pathJson),
+        flows,
         ports: contests.map((contest) => contestJson(contest, paths)),
         owners: judgements.map(ownerJson),
         history: history.map(redacted),
@@ -82,6 +99,7 @@ export default {
       lines: () => [
         ...pathLines(paths),
         ...proxied.lines(verbose),
+        ...flowLines(flows, verbose),
         ...(contests.length > 0
           ? contests.flatMap((contest) => contestLines(contest, paths))
           : [`No hostPort rule of portmap's matches ${subject}.`, ""]),
@@ -96,7 +114,12 @@ export default {
         ...(isAboutServices ? proxied.failures : []),
         ...(followed.ok ? [] : [because("source-failed", `cannot follow a packet: ${followed.why}`)]),
       ],
-      warnings: [...surveyWarnings(survey), ...proxied.warnings, ...(isAboutServices ? [] : proxied.failures)],
+      warnings: [
+        ...surveyWarnings(survey),
+        ...proxied.warnings,
+        ...flowWarnings,
+        ...(isAboutServices ? [] : proxied.failures),
+      ],
     });
   },
 } satisfies Command;

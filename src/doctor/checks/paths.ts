@@ -7,6 +7,7 @@ import type { Contender } from "../../verdict/contests.ts";
 import { subjectOf } from "../../verdict/removal.ts";
 import { portOf } from "../advice.ts";
 import type { Note, Result } from "../findings.ts";
+import { openingAt } from "../firewalls.ts";
 import { needing } from "../snapshot.ts";
 
 export const checkPaths = needing(["paths"], (_, sources) =>
@@ -62,7 +63,9 @@ function resultsOn({ judgement, forward, jump }: Contender, all: Path[]): Result
     return note("cannot-tell", unknown, message);
   }
 
-  const where = failing.result.steps.at(-1)?.place;
+  const last = failing.result.steps.at(-1);
+  const where = last?.place;
+  const opening = last && openingAt(last, forward);
   // A firewall that is open on one address, or portmap's own conditions, limit who may connect.
   if (
     paths.some(({ outcome }) => outcome === "reaches" || outcome === "unknown") ||
@@ -71,10 +74,10 @@ function resultsOn({ judgement, forward, jump }: Contender, all: Path[]): Result
     return note("partly-open", failing, `${port} is not open at ${failing.probe.address}`);
   const message =
     failing.outcome === "dropped"
-      ? `${port} is blocked at ${where}`
+      ? `${port} is blocked at ${where}${opening ? `, by ${opening.manager}` : ""}`
       : `${port} never gets to its DNAT rule, so the host answers it`;
   const fixes: Record<string, string> = {
-    sysctl: `sysctl -w ${failing.result.steps.at(-1)?.text.replace(" is 0", "=1").replace(" is 1", "=2")}`,
+    sysctl: `sysctl -w ${last?.text.replace(" is 0", "=1").replace(" is 1", "=2")}`,
     "the pod's link": "delete the pod, so that it is made anew",
     routing: "see `ip rule` and `ip route show table all`; if the pod's link or its bridge is down, bring it up",
   };
@@ -84,6 +87,7 @@ function resultsOn({ judgement, forward, jump }: Contender, all: Path[]): Result
       ...about(failing),
       message,
       fix:
+        opening?.command ??
         fixes[where ?? ""] ??
         `let the pod's traffic pass there; for the whole path: ledger explain ${forward.hostPort}/${forward.protocol}`,
     },

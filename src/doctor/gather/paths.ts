@@ -4,12 +4,13 @@ import { attempt } from "../../host/attempt.ts";
 import { distinct, memoized } from "../../host/collections.ts";
 import type { Programs } from "../../host/programs.ts";
 import { targetOf } from "../../netfilter/iptables/listing.ts";
+import * as bridges from "../../netns/bridges.ts";
 import { readInside } from "../../netns/listeners.ts";
 import { type Arrival, isSysctlOn, readRoute } from "../../netns/routes.ts";
 import type { Env } from "../../sweep/env.ts";
 import { surveyNode } from "../../sweep/gather.ts";
 import { amissInside } from "../../trace/inside.ts";
-import { liveRequests, type Path, type Target, type TraceRequest, tracerOf } from "../../trace/ports.ts";
+import { liveRequests, type Path, type Target, type TraceRequest, type Tracer, tracerOf } from "../../trace/ports.ts";
 import { contenderKey } from "../../verdict/contests.ts";
 import type { Survey } from "../../verdict/inquiry.ts";
 import type { Sources } from "../snapshot.ts";
@@ -23,12 +24,21 @@ async function followPorts(
   from?: string,
 ): Promise<Path[][]> {
   if (requests.length === 0) return [];
+  return traceEach(programs, survey, requests, (tracer, request) => tracer.pathsTo(request, from));
+}
+
+export function traceEach<Item, Result>(
+  programs: Programs,
+  survey: Survey,
+  items: Item[],
+  trace: (tracer: Tracer, item: Item) => Result,
+): Promise<Result[]> {
   const { ruleset, settle } = openRuleSource(programs);
   const ownRouteTo = memoized((address: string) => readRoute(address));
   const routeTo = (address: string, arrival?: Arrival) =>
     arrival ? readRoute(address, { arrival }) : ownRouteTo(address);
-  const trace = tracerOf(survey, { ruleset, routeTo, isOn: memoized(isSysctlOn) });
-  return settle(requests, (request) => trace(request, from));
+  const tracer = tracerOf(survey, { ruleset, routeTo, isOn: memoized(isSysctlOn), ...bridges });
+  return settle(items, (item) => trace(tracer, item));
 }
 
 /** Each path of each request, in one list, with what is amiss in a pod that it reaches. */

@@ -15,6 +15,7 @@ import { unread } from "../../verdict/evidence.ts";
 import type { Survey } from "../../verdict/inquiry.ts";
 import { untracedSandboxes } from "../checks/bypassed-cni.ts";
 import type { Snapshot, Sources } from "../snapshot.ts";
+import { followBridgedServices } from "./bridged-services.ts";
 import { readConfig, readLeasesByNetwork, readNetworks, readOutdatedChains, searchPlugins } from "./config.ts";
 import { followLivePorts, readNatEntries } from "./paths.ts";
 
@@ -26,6 +27,7 @@ export async function takeSnapshot(env: CommandEnv, survey: Survey, { withNotes 
   return {
     survey,
     paths: await take(() => followLivePorts(env, survey)),
+    bridgedServices: await take(() => followBridgedServices(programs, survey)),
     missingRules: await take(() => findMissingRules(env, survey)),
     pinnedFlows: await take(() => findPinnedFlows(env, survey)),
     conntrackTable: await take(readConntrackTable),

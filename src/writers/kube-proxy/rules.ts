@@ -55,6 +55,11 @@ const PROTOCOLS: Record<string, string> = { 6: "tcp", 17: "udp", 132: "sctp" };
 export const frontendKey = (protocol: string, port: number, address?: string): string =>
   `${address ? joinHostPort(address, port) : port}/${PROTOCOLS[protocol] ?? protocol}`;
 
+export function parseFrontendKey(key: string): { protocol: string; port: number; address?: string } {
+  const [, address, port, protocol = ""] = /^(?:\[?(.+?)\]?:)?(\d+)\/(\w+)$/.exec(key) ?? [];
+  return { protocol, port: Number(port), address };
+}
+
 export interface Reach {
   endpoints: Set<string>;
   /** Those to which an affinity rule leads. */

@@ -1,0 +1,51 @@
+// Follows a pod's connection to a Service whose endpoint is its neighbour, on each bridge that passes netfilter by.
+
+import { FAMILIES, familyOf, joinHostPort } from "../../cni/address.ts";
+import type { Programs } from "../../host/programs.ts";
+import { isFiltered } from "../../netns/bridges.ts";
+import type { Probe } from "../../trace/connection.ts";
+import type { Survey } from "../../verdict/inquiry.ts";
+import { readProxyRules } from "../../writers/kube-proxy/read-rules.ts";
+import { type ProxyRules, parseFrontendKey, reachOf } from "../../writers/kube-proxy/rules.ts";
+import type { Sources } from "../snapshot.ts";
+import { traceEach } from "./paths.ts";
+
+export async function followBridgedServices(programs: Programs, survey: Survey): Promise<Sources["bridgedServices"]> {
+  const bridges = unfilteredBridges(survey);
+  const tables = bridges.length > 0 ? await readProxyRules(programs) : [];
+  const trials = bridges.flatMap(({ link, pods }) => tables.flatMap((table) => trialIn(table, link, pods) ?? []));
+  if (trials.length === 0) return [];
+  return traceEach(programs, survey, trials, ({ follow }, { probe, endpoint }) => ({
+    probe,
+    results: follow(probe).filter(({ address }) => address === endpoint),
+  }));
+}
+
+/** With the addresses of their live Kubernetes pods, in one family. */
+function unfilteredBridges({ facts, judgements }: Survey) {
+  const addresses = judgements
+    .filter(({ verdict, owner }) => verdict === "live" && owner.pod)
+    .flatMap(({ owner }) => owner.addresses);
+  const isOn = (index: number) => (address: string) =>
+    facts.holdersOf(address).some(({ hostLinks }) => hostLinks.some(({ master }) => master === index));
+  return facts.links
+    .filter(({ kind }) => kind === "bridge")
+    .flatMap(({ name, index }) =>
+      FAMILIES.flatMap((family) => {
+        const pods = addresses.filter((address) => familyOf(address) === family).filter(isOn(index));
+        return pods.length > 1 && !isFiltered(name, family) ? { link: name, pods } : [];
+      }),
+    );
+}
+
+/** One Service stands for all, since kube-proxy masquerades the pods for each cluster IP or for none. */
+function trialIn(table: ProxyRules, link: string, pods: string[]): { probe: Probe; endpoint: string } | undefined {
+  for (const key of table.frontends.keys()) {
+    const { address, ...rest } = parseFrontendKey(key);
+    if (!address) continue;
+    const endpoints = [...reachOf(table, key, "outside").endpoints];
+    const endpoint = pods.find((pod) => endpoints.some((each) => each.startsWith(joinHostPort(pod, 0).slice(0, -1))));
+    if (endpoint) return { probe: { ...rest, address, link, from: pods.find((pod) => pod !== endpoint) }, endpoint };
+  }
+  return undefined;
+}
