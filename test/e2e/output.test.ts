@@ -11,12 +11,15 @@ test("doctor leads with the effect and tells of one dead pod once, and gc says w
   const { stdout } = await node.ledger("doctor");
   expect(stdout.match(/^[a-z-]+: .*/gm)).toEqual(["shadowed: 80/tcp is blocked by a dead pod, default/old"]);
   expect(stdout.trim().split("\n").at(-1)).toMatch(
-    /^4 findings. Checked in the network namespace net:\[\d+\]: .* Not checked: Services/,
+    /^1 finding. Checked in the network namespace net:\[\d+\]: .* Not checked: Services/,
   );
   expect(
     [stdout, (await node.ledger("doctor", "--verbose")).stdout].map((text) => text.includes("first in iptables-nft")),
   ).toEqual([false, true]);
-  expect((await node.ledger("gc")).stdout).toMatch(/^80\/tcp now reaches new\n80\/tcp \(IPv6\) now reaches new\n/);
+  expect((await node.ledger("gc", "--dry-run")).stdout).toMatch(/^default\/old .* stale +its link/m);
+  expect((await node.ledger("gc")).stdout).toMatch(
+    /^80\/tcp now reaches new\n80\/tcp \(IPv6\) now reaches new\n.*\ndefault\/old [^\n]* removed +its link/s,
+  );
 });
 
 test("gc does not say that a port is back while something else still blocks it", async () => {

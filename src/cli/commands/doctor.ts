@@ -6,7 +6,7 @@ import { surveyNode } from "../../sweep/gather.ts";
 import { readServices } from "../cluster.ts";
 import type { Command } from "../command.ts";
 import { EXIT } from "../exit.ts";
-import { findingLines, noteLines } from "../render/findings.ts";
+import { entriesOf, findingLines, noteLines } from "../render/findings.ts";
 import { lookedAt, lookedAtLines } from "../render/survey.ts";
 import { report } from "../render/text.ts";
 
@@ -34,7 +34,7 @@ export default {
     const servicesChecked = services.state === "read" ? countChecked(services.value) : 0;
     const coverage = coverageOf(servicesChecked > 0);
     const isHealthy = findings.length + unchecked.length === 0;
-    const tally = `${count(findings.length, "finding")}${unchecked.length > 0 ? `, and ${count(unchecked.length, "check")} could not run` : ""}.`;
+    const tally = `${count(entriesOf(findings).length, "finding")}${unchecked.length > 0 ? `, and ${count(unchecked.length, "check")} could not run` : ""}.`;
     const networkNamespace = `net:[${survey.facts.now.hostNamespace}]`;
     report(context, {
       json: {

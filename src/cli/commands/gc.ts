@@ -100,7 +100,7 @@ export default {
       },
       lines: () => [
         ...effects,
-        ...briefOwnerTable(shown, verbose),
+        ...briefOwnerTable(shown, removalsWith(outcome, "removed"), verbose),
         ...outcomeLines(outcome, flushed, { dryRun, verbose }),
         ...(force ? [] : advice(found, policyOf, verbose)),
         "",

@@ -9,12 +9,16 @@ import { indent } from "./text.ts";
 const ENTRIES_PER_KIND = 3;
 const LINES_PER_ENTRY = 3;
 
-export function findingLines(findings: Finding[], isVerbose: boolean): string[] {
+/** Findings of one cause are told as one. */
+export function entriesOf(findings: Finding[]): Finding[][] {
   const causeOf = (finding: Finding) =>
     (FINDINGS[finding.code].isOwners && (finding.causedBy ?? finding.id)) ||
     (finding.id ? `${finding.code} ${finding.id} ${finding.fix}` : finding);
-  const entries = [...Map.groupBy(findings, causeOf).values()];
-  return [...Map.groupBy(entries, ([first]) => first?.code)].flatMap(([code, kind]) => {
+  return [...Map.groupBy(findings, causeOf).values()];
+}
+
+export function findingLines(findings: Finding[], isVerbose: boolean): string[] {
+  return [...Map.groupBy(entriesOf(findings), ([first]) => first?.code)].flatMap(([code, kind]) => {
     const shown = isVerbose ? kind : kind.slice(0, ENTRIES_PER_KIND);
     const rest = kind.slice(shown.length);
     const fixes = fixesOf(rest.flat());

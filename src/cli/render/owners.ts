@@ -5,25 +5,29 @@ import { distinct } from "../../host/collections.ts";
 import { abridge } from "../../host/text.ts";
 import { type Judgement, VERDICTS } from "../../verdict/judge.ts";
 import { handleOf } from "../../verdict/owners.ts";
+import { textsIn } from "../../verdict/plan.ts";
 import type { Removal } from "../../verdict/removal.ts";
 import { describeTable, forwardsOf } from "../../writers/rules.ts";
 import { table } from "./text.ts";
 
 const portsOf = ({ owner }: Judgement) => distinct(forwardsOf(owner.groups).map(describePort));
 
-export function ownerTable(judgements: Judgement[]): string[] {
+export function ownerTable(
+  judgements: Judgement[],
+  standingOf = ({ verdict }: Judgement): string => verdict,
+): string[] {
   if (judgements.length === 0) return [];
   const rows = judgements
     .toSorted((a, b) => VERDICTS.indexOf(a.verdict) - VERDICTS.indexOf(b.verdict))
     .map((judgement) => {
-      const { owner, verdict, reason } = judgement;
+      const { owner, reason } = judgement;
       return [
         owner.pod ? describePod(owner.pod) : "",
         handleOf(owner),
         owner.network ?? "",
         abridge(portsOf(judgement), 4),
         abridge(owner.addresses, 2),
-        verdict,
+        standingOf(judgement),
         owner.held ? `held by ledger undo; ${reason}` : reason,
       ];
     });
@@ -33,13 +37,23 @@ export function ownerTable(judgements: Judgement[]): string[] {
 const OWNERS_PER_VERDICT = 6;
 
 /** Without `--verbose`, only a few of each verdict. */
-export function briefOwnerTable(judgements: Judgement[], isVerbose: boolean): string[] {
-  const kinds = [...Map.groupBy(judgements, ({ verdict }) => verdict)];
+export function briefOwnerTable(judgements: Judgement[], removed: Removal[], isVerbose: boolean): string[] {
+  const gone = textsIn(removed);
+  const goneIds = new Set(removed.flatMap(({ id, network }) => (id ? `${network} ${id}` : [])));
+  const isGone = ({ owner }: Judgement) =>
+    owner.id
+      ? goneIds.has(`${owner.network} ${owner.id}`)
+      : owner.groups.some(({ rules }) => rules.some(({ text }) => gone.has(text)));
+  const standingOf = (each: Judgement) => (each.verdict === "stale" && isGone(each) ? "removed" : each.verdict);
+  const kinds = [...Map.groupBy(judgements, standingOf)];
   const most = isVerbose ? judgements.length : OWNERS_PER_VERDICT;
   const hidden = kinds.flatMap(([verdict, some]) =>
     some.length > most ? `${some.length - most} more ${verdict}` : [],
   );
-  const rows = ownerTable(kinds.flatMap(([, some]) => some.slice(0, most)));
+  const rows = ownerTable(
+    kinds.flatMap(([, some]) => some.slice(0, most)),
+    standingOf,
+  );
   return hidden.length > 0 ? rows.toSpliced(-1, 0, `and ${hidden.join(", ")}, which --verbose lists`) : rows;
 }
 
