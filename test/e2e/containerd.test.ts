@@ -188,7 +188,7 @@ test("the first gc rescues a node in outage, and adopts its running pods", async
 
   expect(await node.ledger("gc")).toMatchObject({
     status: 0,
-    stdout: expect.stringMatching(/default\/old .* stale +containerd lists it as NOTREADY/),
+    stdout: expect.stringMatching(/default\/old .* removed +containerd lists it as NOTREADY/),
   });
   expect([await node.answer(80), await node.findings()]).toEqual(["new", ["not-in-chain", "leaked-namespace"]]);
   const { stdout } = await node.ledger("list", "--runtime-endpoint", "none", "--cache-dir", "/run/nothing");

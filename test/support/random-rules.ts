@@ -156,7 +156,7 @@ function nftRule({ pick, oneIn }, type, hook, callees) {
     oneIn(8) && `fib ${pick("daddr", "saddr")} type ${op()}local`,
     oneIn(9) && `meta l4proto . th dport { tcp . ${pick(...PORTS)}, udp . 53 }`,
     oneIn(3) && hook === "prerouting" && `fib saddr . ${pick("", "mark . ")}iif oif ${pick("missing", "exists", "0")}`,
-    oneIn(12) && "rt type 0",
+    oneIn(12) && family === "ipv6" && "rt type 0",
     oneIn(4) && "counter",
     oneIn(25) && pick("meta length < 70", "numgen random mod 2 0"),
   ];
