@@ -56,6 +56,6 @@ test("in random rule sets, no answer differs from what real traffic does", LONG,
   expect(wrong).toEqual([]);
   expect([tally.reaches > sets, tally["does not"] > sets / 2, tally["cannot tell"] > 0]).toEqual([true, true, true]);
   // Never being wrong is easy for one who never answers.
-  expect(tally["cannot tell"] / (7 * sets)).toBeLessThan(0.25);
+  expect(tally["cannot tell"] / (7 * sets)).toBeLessThan(0.1);
   reportFigures(`${sets} rule sets: ${JSON.stringify(tally)}`);
 });
