@@ -1,6 +1,6 @@
 // What `ledger explain` says of a Service's name, address or node port.
 
-import { canonicalAddress, joinHostPort } from "../cni/address.ts";
+import { canonicalAddress, hostPrefixOf } from "../cni/address.ts";
 import { describeClients, describeDifferences, notesOn } from "../doctor/services.ts";
 import { attemptAsync } from "../host/attempt.ts";
 import { contentOf } from "../host/reading.ts";
@@ -22,7 +22,7 @@ type Named = { service?: string; key: string };
 /** `NAME` or `NAMESPACE/NAME`; `ADDRESS` or `ADDRESS:PORT`; a node port. A port may have its protocol. */
 function matcherFor(subject: string): (frontend: Named) => boolean {
   const [wanted, address] = [subject.toLowerCase(), canonicalAddress(subject)];
-  const start = address ? joinHostPort(address, 0).slice(0, -1) : `${wanted}/`;
+  const start = address ? hostPrefixOf(address) : `${wanted}/`;
   return ({ service, key }) =>
     key === wanted || key.startsWith(start) || service === wanted || service?.split("/")[1] === wanted;
 }

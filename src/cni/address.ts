@@ -27,6 +27,9 @@ export function joinHostPort(address: string, port: number): string {
   return familyOf(address) === "ipv6" ? `[${address}]:${port}` : `${address}:${port}`;
 }
 
+/** What `joinHostPort` begins with for this address, whatever the port. */
+export const hostPrefixOf = (address: string): string => joinHostPort(address, 0).slice(0, -1);
+
 /** From the 4 or 16 bytes that the kernel keeps. */
 export function addressFrom(bytes: Buffer): string {
   if (bytes.length === 4) return bytes.join(".");

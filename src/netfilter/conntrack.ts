@@ -22,6 +22,8 @@ const [CTA_FILTER_ORIG_FLAGS, CTA_FILTER_FLAG_PROTO_NUM] = [1, 1 << 3];
 const CTA_STATUS = 3;
 const IPS_SEEN_REPLY = 2;
 
+const isNodeAddress = (address?: string) => address && readRoute(address)?.isLocal;
+
 /** Flows to these host ports that must be forgotten, so that their next packets meet the rules afresh. */
 export interface Flush {
   /** After a removal, those that the rules `forwarded` to their targets. After rules were put back, `all` the others. */
@@ -32,7 +34,7 @@ export interface Flush {
 /** Forgets the flows that `flush` names. Throws if the deadline cuts that short. */
 export function flushFlows({ which, forwards }: Flush, deadline: Deadline): void {
   // portmap's rules take only packets for the node's own addresses. Any other flow on that port is a Service's or a pod's.
-  const isLocal = memoized((address?: string) => address && readRoute(address)?.isLocal);
+  const isLocal = memoized(isNodeAddress);
   for (const family of FAMILIES) {
     const inFamily = forwards.filter(({ address }) => familyOf(address) === family);
     for (const [protocol, own] of Map.groupBy(inFamily, (forward) => forward.protocol)) {
@@ -97,7 +99,7 @@ export interface FlowCount {
 /** Where the flows to these destinations went, for as long as the kernel remembers them. */
 export function countFlows(destinations: Destination[], deadline: Deadline): FlowCount[] {
   const counts = new Map<string, FlowCount>();
-  const isLocal = memoized((address: string) => readRoute(address)?.isLocal);
+  const isLocal = memoized(isNodeAddress);
   for (const { family, protocol } of distinctBy(destinations, (each) => `${each.family} ${each.protocol}`)) {
     const alike = destinations.filter((each) => each.family === family && each.protocol === protocol);
     const destinationsOn = indexBy(alike, ({ port }) => [port]);

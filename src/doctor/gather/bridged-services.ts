@@ -1,6 +1,6 @@
 // Follows a pod's connection to a Service whose endpoint is its neighbour, on each bridge that passes netfilter by.
 
-import { FAMILIES, familyOf, joinHostPort } from "../../cni/address.ts";
+import { FAMILIES, familyOf, hostPrefixOf } from "../../cni/address.ts";
 import type { Programs } from "../../host/programs.ts";
 import { isFiltered } from "../../netns/bridges.ts";
 import type { Probe } from "../../trace/connection.ts";
@@ -44,7 +44,7 @@ function trialIn(table: ProxyRules, link: string, pods: string[]): { probe: Prob
     const { address, ...rest } = parseFrontendKey(key);
     if (!address) continue;
     const endpoints = [...reachOf(table, key, "outside").endpoints];
-    const endpoint = pods.find((pod) => endpoints.some((each) => each.startsWith(joinHostPort(pod, 0).slice(0, -1))));
+    const endpoint = pods.find((pod) => endpoints.some((each) => each.startsWith(hostPrefixOf(pod))));
     if (endpoint) return { probe: { ...rest, address, link, from: pods.find((pod) => pod !== endpoint) }, endpoint };
   }
   return undefined;
