@@ -32,14 +32,19 @@ const DEADLINE_MS = 120_000;
 /** A runtime that takes longer to say where CNI lives leaves that to the other sources. */
 const STATUS_MS = 1500;
 
-export interface Context extends CommandEnv {
+export interface Invocation {
   flags: Flags;
   stdio: Stdio;
 }
 
+export interface Context extends CommandEnv, Invocation {}
+
 /** `looksAtNode` is false for a command that needs the store alone. */
 export async function openContext(command: string, flags: Flags, stdio: Stdio, looksAtNode = true): Promise<Context> {
-  const [platform, deadline] = [detectPlatform(), deadlineIn(DEADLINE_MS)];
+  if (process.geteuid?.() !== 0)
+    throw new Error(`${command} needs root to read the firewall and the ledger; try: sudo ledger ${command}`);
+  const platform = detectPlatform();
+  const deadline = deadlineIn(DEADLINE_MS);
   const note = openNotes(flags["data-dir"] ?? DEFAULT_SETTINGS.dataDir).installation.read("current");
   const named = namedDirs(flags, note, platform);
   const installed = note && { confDir: note.confDir, binDirs: note.binDirs ?? [note.binDir] };

@@ -4,7 +4,7 @@ import { releaseJit } from "../host/bun.ts";
 import { isWhole, OWN_BINARY } from "../host/seal.ts";
 import type { Stdio } from "../host/stdio.ts";
 import { jsonLine } from "../host/text.ts";
-import type { Command, CommandRow } from "./command.ts";
+import type { CommandRow, Help } from "./command.ts";
 import { openContext } from "./context.ts";
 import { EXIT, UsageError } from "./exit.ts";
 import { COMMON_FLAGS, flagRows, parseFlags, positionalsIn } from "./flags.ts";
@@ -15,6 +15,7 @@ const COMMANDS: CommandRow[] = [
   ["list", "show every pod with its ports and its verdict", () => import("./commands/list.ts")],
   ["doctor", "name every fault, with its evidence and its fix", () => import("./commands/doctor.ts")],
   ["explain", "show who gets a port's packets, and why", () => import("./commands/explain.ts")],
+  ["snapshot", "save all that doctor reads, for a bug report", () => import("./commands/snapshot.ts")],
   ["repair", "bring back the missing rules of live pods", () => import("./commands/repair.ts")],
   ["undo", "reverse a removal or a reorder", () => import("./commands/undo.ts")],
   ["log", "print the journal", () => import("./commands/log.ts")],
@@ -61,9 +62,11 @@ export async function runCommand(args: string[], stdio: Stdio): Promise<number> 
     if (positionals.length !== (command.takesArgument ? 1 : 0) || positionals[0] === "") {
       throw new UsageError(`usage: ledger ${name} ${command.usage}`);
     }
-    if (process.geteuid?.() !== 0)
-      throw new Error(`${name} needs root to read the firewall and the ledger; try: sudo ledger ${name}`);
-    return await command.run(await openContext(name, flags, stdio, !command.needsStoreOnly), positionals[0] ?? "");
+    const [argument = ""] = positionals;
+    if ("run" in command)
+      return await command.run(await openContext(name, flags, stdio, !command.needsStoreOnly), argument);
+    const { openNode } = await import("./open-node.ts");
+    return await command.answer(await openNode(name, flags, stdio), { flags, stdio }, argument);
   } catch (error) {
     const hint = error instanceof UsageError ? [`Try: ledger ${chosen ? `${chosen[0]} ` : ""}--help`] : [];
     if (args.includes("--json")) stdio.out(jsonLine({ problems: [messageOf(error)], warnings: [] }));
@@ -100,7 +103,7 @@ function overview(): string[] {
 
 const commonFlagLines = () => ["Flags of every command:", ...table(flagRows(COMMON_FLAGS))];
 
-function helpOf(name: string, { usage, about, flags, examples }: Command): string[] {
+function helpOf(name: string, { usage, about, flags, examples }: Help): string[] {
   return [
     `Usage: ledger ${name} ${usage}`.trimEnd(),
     "",

@@ -1,6 +1,7 @@
 // What `ledger explain` says of a Service's name, address or node port.
 
 import { canonicalAddress, hostPrefixOf } from "../cni/address.ts";
+import type { NodeReader } from "../doctor/node-reader.ts";
 import { describeClients, describeDifferences, notesOn } from "../doctor/services.ts";
 import { attemptAsync } from "../host/attempt.ts";
 import { contentOf } from "../host/reading.ts";
@@ -8,11 +9,8 @@ import { abridge } from "../host/text.ts";
 import type { Trouble } from "../sweep/outcome.ts";
 import { because } from "../verdict/reason.ts";
 import type { ServiceCheck } from "../writers/kube-proxy/check.ts";
-import { readProxyRules } from "../writers/kube-proxy/read-rules.ts";
 import { CLIENTS, type Client, type ProxyRules, reachOf } from "../writers/kube-proxy/rules.ts";
 import { describeTable } from "../writers/rules.ts";
-import { readServices } from "./cluster.ts";
-import type { Context } from "./context.ts";
 import { indent } from "./render/text.ts";
 
 const ENDPOINTS_SHOWN = 8;
@@ -59,12 +57,12 @@ function frontendsIn(table: ProxyRules, matches: (frontend: Named) => boolean, c
 
 type Explained = ReturnType<typeof frontendsIn>[number];
 
-export async function explainServices(context: Context, subject: string) {
+export async function explainServices(node: NodeReader, subject: string) {
   const matches = matcherFor(subject);
-  const reading = await readServices(context, matches);
+  const reading = await node.services(matches);
   const check = contentOf(reading);
   // Without the API, the rules still show where a connection goes.
-  const tables = await attemptAsync(async () => check?.tables ?? readProxyRules(context.programs));
+  const tables = await attemptAsync(async () => check?.tables ?? node.proxyRules());
   const services = tables.ok ? tables.value.flatMap((table) => frontendsIn(table, matches, check)) : [];
   const failures = [...(reading.state === "failed" ? [reading.why] : []), ...(tables.ok ? [] : [tables.why])];
   const troubles = (texts: string[]): Trouble[] => texts.map((text) => because("source-failed", text));

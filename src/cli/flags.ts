@@ -37,6 +37,10 @@ function parseListen(text: string): { host?: string; port: number } | undefined 
 }
 
 const path = converted("must name a path", (text) => (text ? resolve(text) : undefined));
+const input = z.pipe(
+  z.transform((text) => (text === "-" ? "/dev/stdin" : text)),
+  path,
+);
 const endpoint = converted("must be unix:///PATH or none", (text) => {
   if (text === "none" || /^unix:\/\/\/./.test(text)) return text;
   return text.startsWith("/") ? `unix://${text}` : undefined;
@@ -130,6 +134,8 @@ const FLAGS = {
   ),
   stay: flag("go on trying, and then keep running, as a DaemonSet's pod must"),
   output: option("FILE", path, "replace this file instead of printing"),
+  snapshot: option("FILE", input, "read this file of `ledger snapshot` in place of the node; needs no root"),
+  rules: option("FILE", input, "read only this output of iptables-save or nft -j list ruleset; needs no root"),
 };
 
 type Name = keyof typeof FLAGS;

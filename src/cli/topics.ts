@@ -3,8 +3,8 @@
 import { canonicalAddress, withoutPrefix } from "../cni/address.ts";
 import { describePod } from "../cni/args.ts";
 import type { HostPort } from "../cni/ports.ts";
+import type { NodeReader } from "../doctor/node-reader.ts";
 import type { JournalEntry } from "../store/formats.ts";
-import type { Store } from "../store/store.ts";
 import type { Contest } from "../verdict/contests.ts";
 import { contestsOf } from "../verdict/contests.ts";
 import type { Survey } from "../verdict/inquiry.ts";
@@ -23,7 +23,9 @@ export interface Topic {
   history(): JournalEntry[];
 }
 
-export function topicOf(subject: string, survey: Survey, readJournal: Store["readJournal"]): Topic | undefined {
+type ReadJournal = NonNullable<NodeReader["journal"]>;
+
+export function topicOf(subject: string, survey: Survey, readJournal: ReadJournal): Topic | undefined {
   const port = byPort(subject, survey, readJournal);
   // An ID can start with digits, but a port that has rules is the likelier meaning.
   return port && (port.contests.length > 0 || subject.length < 4)
@@ -31,7 +33,7 @@ export function topicOf(subject: string, survey: Survey, readJournal: Store["rea
     : (byOwner(subject, survey, readJournal) ?? port);
 }
 
-function byPort(subject: string, survey: Survey, readJournal: Store["readJournal"]): Topic | undefined {
+function byPort(subject: string, survey: Survey, readJournal: ReadJournal): Topic | undefined {
   const [, number, protocol] = /^(\d{1,5})(?:\/(tcp|udp|sctp))?$/.exec(subject.toLowerCase()) ?? [];
   if (!number) return undefined;
   const matches = (port: HostPort) => port.hostPort === Number(number) && port.protocol === (protocol ?? port.protocol);
@@ -53,7 +55,7 @@ function byPort(subject: string, survey: Survey, readJournal: Store["readJournal
 
 type Candidate = Subject & { addresses?: string[] };
 
-function byOwner(subject: string, survey: Survey, readJournal: Store["readJournal"]): Topic | undefined {
+function byOwner(subject: string, survey: Survey, readJournal: ReadJournal): Topic | undefined {
   const address = canonicalAddress(subject);
   const namesOf = ({ pod }: Subject) => (pod ? [pod.name, describePod(pod)] : []);
   const isNamed = ({ id, network, pod, addresses = [] }: Candidate) => {

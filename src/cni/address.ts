@@ -79,3 +79,5 @@ export const prefixLengthOf = (cidr: string): number => Number(cidr.split("/")[1
 /** The subnet that an interface's address, given with its prefix length, lies in. */
 export const subnetOf = (cidr: string): string =>
   `${addressFrom(bytesFrom(rangeOf(cidr)[0], familyOf(cidr)))}/${prefixLengthOf(cidr)}`;
+
+export const UNSPECIFIED = { ipv4: "0.0.0.0", ipv6: "::" };

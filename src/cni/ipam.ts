@@ -1,12 +1,15 @@
 // What a network's configuration says of its addresses.
 
 import { existsSync } from "node:fs";
+import { join } from "node:path";
 import * as z from "zod/mini";
+import { attempt } from "../host/attempt.ts";
 import { distinct } from "../host/collections.ts";
 import { readIfPresent, readText } from "../host/files.ts";
 import type { Range } from "./address.ts";
 import { canonicalAddress, canonicalCidr, familyOf, numberOf, rangeOf, subnetOf } from "./address.ts";
 import type { Conflist } from "./conflist.ts";
+import { decode } from "./schema.ts";
 
 const mainPlugin = z.lazy(() => {
   const text = z.nullish(z.string());
@@ -15,10 +18,11 @@ const mainPlugin = z.lazy(() => {
     z.object({ ...range.shape, type: text, dataDir: text, ranges: z.nullish(z.array(z.array(range))) }),
   );
   const common = { type: text, bridge: text, ipam, ipMasq: z.nullish(z.boolean()), ipMasqBackend: text };
-  return z.object({ ...common, subnetFile: text, delegate: z.nullish(z.object(common)) });
+  return z.object({ ...common, subnetFile: text, dataDir: text, delegate: z.nullish(z.object(common)) });
 });
 
 const FLANNEL_SUBNET_FILE = "/run/flannel/subnet.env";
+const FLANNEL_DATA_DIR = "/var/lib/cni/flannel";
 
 /** The plugin that makes the interface. It need not be the first: Nomad's chain begins with loopback. */
 function mainPluginOf({ plugins }: Conflist) {
@@ -34,6 +38,7 @@ function mainPluginOf({ plugins }: Conflist) {
     type,
     ipam: { ...ipam, type: ipam?.type ?? "host-local" },
     subnetFile: main.subnetFile,
+    dataDir: main.dataDir,
     isFlannel: true,
   };
 }
@@ -86,8 +91,8 @@ export function addressingOf(conflist: Conflist): Addressing | undefined {
   const written = rangesIn(main.ipam);
   // `usePodCidr` is the Node's podCIDR, which Canal's flannel also writes down.
   const usesPodCidr = written.flat().some(isPodCidr);
-  const file = main.isFlannel ? (main.subnetFile ?? FLANNEL_SUBNET_FILE) : usesPodCidr && FLANNEL_SUBNET_FILE;
-  if (file && usesPodCidr && !existsSync(file)) return undefined;
+  const file = subnetFileOf(conflist) ?? (usesPodCidr && FLANNEL_SUBNET_FILE);
+  if (file && !existsSync(file)) return undefined;
 
   const pools = (file ? flannelRanges(file) : written).map((ranges) => ranges.flatMap(poolRangeOf));
   if (pools.length === 0 || pools.some((pool) => pool.length === 0)) return undefined;
@@ -120,13 +125,21 @@ function poolRangeOf(written: WrittenRange): Pool {
   return [{ subnet: subnetOf(cidr), range, gateway: numberOr(written.gateway, first + 1n) }];
 }
 
-/** The backend in which the main plugin masquerades each pod, if it does. */
-export function ipMasqOf(conflist: Conflist): "iptables" | "nftables" | undefined {
+export type IpMasqBackend = "iptables" | "nftables";
+
+/** Where the main plugin masquerades this container, if it does. */
+export function ipMasqOf(conflist: Conflist, id: string): IpMasqBackend | undefined {
   const main = mainPluginOf(conflist);
-  if (!main || (main.type !== "bridge" && main.type !== "ptp")) return undefined;
-  // flannel leaves it to the plugin only where its daemon does not do it.
-  const byDefault =
-    main.isFlannel && /^FLANNEL_IPMASQ=false/m.test(readIfPresent(main.subnetFile ?? FLANNEL_SUBNET_FILE) ?? "");
-  if (!(main.ipMasq ?? byDefault)) return undefined;
-  return main.ipMasqBackend === "nftables" ? "nftables" : "iptables";
+  // flannel decides at each ADD, by its daemon's word at the time, and keeps what it gave the bridge plugin.
+  const kept = main?.isFlannel ? readIfPresent(join(main.dataDir ?? FLANNEL_DATA_DIR, id)) : undefined;
+  const decoded = attempt(() => decode(mainPlugin, kept ?? ""));
+  const { type, ipMasq, ipMasqBackend } = (decoded.ok ? decoded.value : main) ?? {};
+  if (!ipMasq || (type !== "bridge" && type !== "ptp")) return undefined;
+  return ipMasqBackend === "nftables" ? "nftables" : "iptables";
+}
+
+/** The file that flannel's daemon writes, and without which its plugin fails every ADD. */
+export function subnetFileOf(conflist: Conflist): string | undefined {
+  const main = mainPluginOf(conflist);
+  return main?.isFlannel ? (main.subnetFile ?? FLANNEL_SUBNET_FILE) : undefined;
 }

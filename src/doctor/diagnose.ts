@@ -7,6 +7,7 @@ import { checkConflists } from "./checks/conflists.ts";
 import { checkConntrack } from "./checks/conntrack.ts";
 import { checkContests } from "./checks/contests.ts";
 import { checkDuplicates } from "./checks/duplicates.ts";
+import { checkSubnetFile } from "./checks/flannel.ts";
 import { checkFlows } from "./checks/flows.ts";
 import { checkLapsed } from "./checks/lapsed.ts";
 import { checkListeners } from "./checks/listeners.ts";
@@ -42,6 +43,7 @@ const CHECKS: Record<string, Check> = {
   "the result cache": checkDamagedResults,
   "split-backend": checkBackends,
   "the configuration": checkConflists,
+  "flannel's subnet file": checkSubnetFile,
   "the plugins": checkPlugins,
   "the loaded chain": checkLoadedChains,
   lapsed: checkLapsed,

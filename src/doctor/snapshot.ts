@@ -11,11 +11,11 @@ import type { Mode } from "../config/settings.ts";
 import { attempt } from "../host/attempt.ts";
 import type { Reading } from "../host/reading.ts";
 import type { RuntimeStatus } from "../runtimes/status.ts";
-import type { Probe, TraceResult } from "../trace/connection.ts";
-import type { Path } from "../trace/ports.ts";
+import type { BridgedService } from "../trace/bridged-services.ts";
+import type { Path } from "../trace/path.ts";
 import type { Contender } from "../verdict/contests.ts";
 import type { Survey } from "../verdict/inquiry.ts";
-import type { MissingRules } from "../verdict/repair.ts";
+import type { RepairReadings } from "../verdict/repair.ts";
 import type { Result } from "./findings.ts";
 
 export interface NodeConfig extends ConfDir {
@@ -33,6 +33,8 @@ export interface Network {
   /** Its value is undefined where the subnet is not on the node. */
   addressing: Reading<Addressing | undefined>;
   podCidrUse: "always" | "maybe" | "never";
+  /** flannel's, if it is not there. */
+  absentSubnetFile?: string;
 }
 
 /** A chain's programs, as one of its callers finds them. */
@@ -44,6 +46,7 @@ export interface PluginSearch {
   damaged?: { path: string; why: string };
 }
 
+/** What is read from the node, and saved as it is. */
 export interface Sources {
   config: NodeConfig;
   networks: Network[];
@@ -56,11 +59,11 @@ export interface Sources {
   tools: { path: string[]; installed: string[] };
   iptablesMode: string | undefined;
   watchedMode: Mode | undefined;
-  missingRules: MissingRules[];
+  repair: RepairReadings;
   pinnedFlows: Forward[];
   conntrackTable: { count: number; limit: number } | undefined;
-  paths: { target: Contender; paths: Path[] }[];
-  bridgedServices: { probe: Probe; results: TraceResult[] }[];
+  /** By `contenderKey`, the ports whose pods have left since the survey. Looked for only where one seems to be dead. */
+  departed: string[];
   /** By ID, for the CRI sandboxes of which CNI has left no trace. */
   sandboxNetworks: Record<string, Reading<{ onHostNetwork: boolean; address: string }>>;
   listeners: HostPort[];
@@ -68,15 +71,27 @@ export interface Sources {
   natEntries: string[];
 }
 
-export type Snapshot = { survey: Survey } & { [Name in keyof Sources]: Reading<Sources[Name]> };
+/** What follows from the rules and the kernel's answers. A saved snapshot has those, and these are worked out anew. */
+export interface Traces {
+  paths: { target: Contender; paths: Path[] }[];
+  bridgedServices: BridgedService[];
+}
+
+export type ReadingsOf<Values> = { [Name in keyof Values]: Reading<Values[Name]> };
+
+type Needs = Sources & Traces;
+
+export interface Snapshot extends ReadingsOf<Needs> {
+  survey: Survey;
+}
 
 /** `what` is its name in a word on why it could not run. One that throws could not run either. */
 export type Check = (snapshot: Snapshot, what: string) => Result[];
 
 /** A reading that was skipped was not asked for, so a check that needs it says nothing. */
-export function needing<const Name extends keyof Sources>(
+export function needing<const Name extends keyof Needs>(
   names: Name[],
-  check: (survey: Survey, sources: Pick<Sources, Name>) => Result[],
+  check: (survey: Survey, sources: Pick<Needs, Name>) => Result[],
 ): Check {
   return (snapshot, what) => {
     const sources: Partial<Record<Name, unknown>> = {};
@@ -85,7 +100,7 @@ export function needing<const Name extends keyof Sources>(
       if (reading.state !== "read") return withReading(what, reading, () => []);
       sources[name] = reading.value;
     }
-    const results = attempt(() => check(snapshot.survey, sources as Pick<Sources, Name>));
+    const results = attempt(() => check(snapshot.survey, sources as Pick<Needs, Name>));
     return results.ok ? results.value : [{ unchecked: `${what}: ${results.why}` }];
   };
 }

@@ -1,4 +1,5 @@
 import {
+  chmodSync,
   closeSync,
   constants,
   fstatSync,
@@ -88,6 +89,20 @@ export function replaceFile(path: string, text: string): void {
   withTemporary(path, (temporary) => {
     writePrivate(temporary, text);
     renameSync(temporary, path);
+  });
+}
+
+/** For a file that the user names. It is replaced whole, but a device or a pipe, such as /dev/stdout, is written to. */
+export function publishFile(path: string, content: string | Buffer, mode: number): void {
+  if (statSync(path, { throwIfNoEntry: false })?.isFile() === false) {
+    writeFileSync(path, content);
+    return;
+  }
+  const real = realPathOf(path);
+  withTemporary(real, (temporary) => {
+    writeFileSync(temporary, content, { flag: "wx", mode });
+    chmodSync(temporary, mode);
+    renameSync(temporary, real);
   });
 }
 

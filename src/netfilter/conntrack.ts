@@ -80,7 +80,7 @@ export function readTranslatedFlows(
   return flows;
 }
 
-/** Without an address, it is that port at any address of the node's. */
+/** Without an address it is any of the node's, and port 0 is any port. */
 export interface Destination {
   family: Family;
   protocol: string;
@@ -104,7 +104,7 @@ export function countFlows(destinations: Destination[], deadline: Deadline): Flo
     const alike = destinations.filter((each) => each.family === family && each.protocol === protocol);
     const destinationsOn = indexBy(alike, ({ port }) => [port]);
     scanFlows({ family, protocol, deadline }, (original, reply, _, wasAnswered) => {
-      const wanted = destinationsOn(original.destinationPort);
+      const wanted = [...destinationsOn(original.destinationPort), ...destinationsOn(0)];
       const address = wanted.length > 0 ? original.destination() : undefined;
       if (!address || !wanted.some((each) => (each.address ? each.address === address : isLocal(address)))) return;
       const { source, sourcePort = 0 } = reply();

@@ -4,7 +4,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { tolerate } from "../host/attempt.ts";
 import { readIfPresent } from "../host/files.ts";
 import { attributesIn, consistently, dump, request, scan, textAttribute, textIn } from "../host/netlink.ts";
-import type { BaseChain } from "./chains.ts";
+import { type BaseChain, HOOKS } from "./chains.ts";
 import type { NetfilterFamily } from "./nfnetlink.ts";
 import { NFGENMSG_BYTES, nfgenmsg, withNetfilter } from "./nfnetlink.ts";
 
@@ -16,7 +16,6 @@ const [NFTA_HOOK_HOOKNUM, NFTA_HOOK_PRIORITY] = [1, 2];
 const NF_DROP = 0;
 /** By the kernel's numbers. arp is left out, as it sees none of our packets. */
 const FAMILY_NAMES: Record<number, string> = { 1: "inet", 2: "ip", 5: "netdev", 7: "bridge", 10: "ip6" };
-const HOOKS = ["prerouting", "input", "forward", "output", "postrouting"] as const;
 
 export interface TableName {
   family: NetfilterFamily;
@@ -87,6 +86,3 @@ export function isNftablesLoaded(): boolean {
 /** A kernel without nf_tables refuses the question, and has no table either. */
 export const ifNftablesAnswers = <Value>(ask: () => Value): Value | undefined =>
   isNftablesLoaded() ? tolerate(["EPROTONOSUPPORT", "EINVAL"], ask) : undefined;
-
-/** As `nft` spells it. */
-export const nftFamilyOf = ({ family }: TableName): string => ({ ipv4: "ip", ipv6: "ip6", inet: "inet" })[family];

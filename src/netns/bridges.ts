@@ -4,6 +4,7 @@ import type { Family } from "../cni/address.ts";
 import { readIfPresent } from "../host/files.ts";
 import { attributesIn } from "../host/netlink.ts";
 import { IFINFOMSG_BYTES, IFLA_LINKINFO, requestLink } from "./links.ts";
+import { bridgeSysctlOf } from "./netns.ts";
 
 const IFLA_INFO_DATA = 2;
 const IFLA_INFO_SLAVE_DATA = 5;
@@ -19,7 +20,7 @@ function isSet(link: string, kindOfData: number, option: number): boolean {
 
 /** Whether the packets that it bridges meet netfilter. Without br_netfilter there is no sysctl, and its own switch is idle. */
 export function isFiltered(bridge: string, family: Family): boolean {
-  const setting = readIfPresent(`/proc/sys/net/bridge/bridge-nf-call-${family === "ipv4" ? "ip" : "ip6"}tables`);
+  const setting = readIfPresent(`/proc/sys/${bridgeSysctlOf(family).replaceAll(".", "/")}`);
   return setting !== undefined && (Number(setting) !== 0 || isSet(bridge, IFLA_INFO_DATA, IFLA_BR_NF_CALL[family]));
 }
 

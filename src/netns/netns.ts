@@ -1,3 +1,5 @@
+import type { Family } from "../cni/address.ts";
+
 export interface Link {
   name: string;
   index: number;
@@ -85,3 +87,7 @@ export function pidInPath(path: string): number | undefined {
   const [, pid] = /^\/proc\/(\d+)\/ns\/net$/.exec(path) ?? [];
   return pid ? Number(pid) : undefined;
 }
+
+/** Whether bridged packets meet netfilter. */
+export const bridgeSysctlOf = (family: Family): string =>
+  `net.bridge.bridge-nf-call-${family === "ipv4" ? "ip" : "ip6"}tables`;

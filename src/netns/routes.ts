@@ -1,12 +1,13 @@
 // Where the kernel sends a packet, and whether it may.
 
 import type { Family } from "../cni/address.ts";
-import { bytesOf, familyOf } from "../cni/address.ts";
+import { addressFrom, bytesOf, familyOf, subnetOf } from "../cni/address.ts";
 import { PROTOCOL_NUMBERS } from "../cni/ports.ts";
 import { tolerate } from "../host/attempt.ts";
+import { distinct } from "../host/collections.ts";
 import { readIfPresent, withDescriptor } from "../host/files.ts";
 import { int32 } from "../host/libc.ts";
-import { attribute, attributesIn, request } from "../host/netlink.ts";
+import { attribute, attributesIn, dump, request } from "../host/netlink.ts";
 import { openRtnetlink } from "./links.ts";
 
 const RTM_GETROUTE = 26;
@@ -83,4 +84,39 @@ export function isSysctlOn(setting: LinkSetting, family: Family, link: string): 
   if (setting === "route_localnet") return isOn(`all/${setting}`) || isOn(`${link}/${setting}`);
   // IPv6's own switch for each link is about router advertisements.
   return family === "ipv4" ? isOn(`${link}/forwarding`) : isOn("all/forwarding") || isOn(`${link}/force_forwarding`);
+}
+
+/** All that the routes and the rules of `ip rule` select on. Packets that these do not tell apart are routed alike. */
+export interface RouteSelectors {
+  prefixes: string[];
+  marks: { value: number; mask: number }[];
+  ports: { first: number; last: number }[];
+}
+
+const RTM_GETRULE = 34;
+const FRA = { fwmark: 10, fwmask: 16, sourcePorts: 23, destinationPorts: 24 };
+const ADDRESS_FAMILIES = [2, 10];
+/** The kernel treats these apart without any route's saying so. */
+const MARTIANS = ["0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/3", "::/127", "fe80::/10", "ff00::/8"];
+
+export function readRouteSelectors(): RouteSelectors {
+  const [routes = [], rules = []] = [RTM_GETROUTE, RTM_GETRULE].map((type) =>
+    withDescriptor(openRtnetlink(), (socket) => dump(socket, type, [Buffer.alloc(RTMSG_BYTES)])).filter((entry) =>
+      ADDRESS_FAMILIES.includes(entry.readUInt8()),
+    ),
+  );
+  // A rule's header and its first two attributes are laid out as a route's.
+  const prefixes = [...routes, ...rules].flatMap((entry) =>
+    attributesIn(entry, RTMSG_BYTES, [RTA_DST, RTA_SRC]).flatMap((bytes, side) =>
+      bytes ? subnetOf(`${addressFrom(bytes)}/${entry.readUInt8(1 + side)}`) : [],
+    ),
+  );
+  const marks = rules.flatMap((rule) => {
+    const [value, mask] = attributesIn(rule, RTMSG_BYTES, [FRA.fwmark, FRA.fwmask]);
+    return mask ? { value: value?.readUInt32LE() ?? 0, mask: mask.readUInt32LE() } : [];
+  });
+  const ports = rules
+    .flatMap((rule) => attributesIn(rule, RTMSG_BYTES, [FRA.sourcePorts, FRA.destinationPorts]))
+    .flatMap((range) => (range ? { first: range.readUInt16LE(), last: range.readUInt16LE(2) } : []));
+  return { prefixes: distinct([...MARTIANS, ...prefixes]), marks, ports };
 }

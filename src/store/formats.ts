@@ -10,10 +10,10 @@ import { BACKENDS } from "./record.ts";
 export const FORMAT_VERSION = 1;
 
 export const maybeText = () => z.optional(z.string());
-const address = () => z.string().check(z.refine((written) => canonicalAddress(written) === written));
-const cidr = () => z.string().check(z.refine((written) => canonicalCidr(written) === written));
-const pod = () => z.optional(z.object({ name: z.string(), namespace: maybeText() }));
-const mapping = () =>
+export const address = () => z.string().check(z.refine((written) => canonicalAddress(written) === written));
+export const cidr = () => z.string().check(z.refine((written) => canonicalCidr(written) === written));
+export const pod = () => z.optional(z.object({ name: z.string(), namespace: maybeText() }));
+export const mapping = () =>
   z.object({ protocol: z.string(), hostPort: z.int(), containerPort: z.int(), hostIP: z.optional(address()) });
 export const forward = () => z.extend(mapping(), { address: address() });
 /** The first release stored no codes. */
@@ -22,35 +22,34 @@ const subject = () => ({ id: z.optional(name()), network: z.optional(name()), po
 
 export const bootStamp = () => ({ boot: z.string(), hostNamespace: z.int(), uptime: z.number() });
 
-export const storedRecord = z.lazy(() =>
-  z.object({
-    version: z.literal(FORMAT_VERSION),
-    id: name(),
-    ifname: z.string(),
-    network: name(),
-    pod: pod(),
-    criSandbox: z.boolean(),
-    addresses: z.array(cidr()),
-    replaced: z.array(address()),
-    ports: z.array(mapping()),
-    netns: z.object({ path: maybeText(), inode: z.optional(z.int()), birth: maybeText(), cookie: maybeText() }),
-    link: z.optional(z.object({ name: z.string(), index: z.optional(z.int()) })),
-    pidNamespace: maybeText(),
-    caller: z.optional(z.object({ pid: z.int(), command: z.string() })),
-    ...bootStamp(),
-    time: z.string(),
-    origin: z.enum(["add", "check", "adoption"]),
-    mode: z.optional(z.enum(MODES)),
-    cniPath: maybeText(),
-    firewall: z.optional(z.object({ backend: z.enum(BACKENDS), program: z.string(), forwards: z.array(forward()) })),
-    unmapped: z.optional(z.boolean()),
-    deleted: z.optional(
-      z.object({ time: z.string(), boot: z.string(), uptime: z.number(), byPortmap: z.optional(z.boolean()) }),
-    ),
-  }),
-);
+export const recordFields = () => ({
+  id: name(),
+  ifname: z.string(),
+  network: name(),
+  pod: pod(),
+  criSandbox: z.boolean(),
+  addresses: z.array(cidr()),
+  replaced: z.array(address()),
+  ports: z.array(mapping()),
+  netns: z.object({ path: maybeText(), inode: z.optional(z.int()), birth: maybeText(), cookie: maybeText() }),
+  link: z.optional(z.object({ name: z.string(), index: z.optional(z.int()) })),
+  pidNamespace: maybeText(),
+  caller: z.optional(z.object({ pid: z.int(), command: z.string() })),
+  ...bootStamp(),
+  time: z.string(),
+  origin: z.enum(["add", "check", "adoption"]),
+  mode: z.optional(z.enum(MODES)),
+  cniPath: maybeText(),
+  firewall: z.optional(z.object({ backend: z.enum(BACKENDS), program: z.string(), forwards: z.array(forward()) })),
+  unmapped: z.optional(z.boolean()),
+  deleted: z.optional(
+    z.object({ time: z.string(), boot: z.string(), uptime: z.number(), byPortmap: z.optional(z.boolean()) }),
+  ),
+});
 
-const placedRule = () =>
+export const storedRecord = z.lazy(() => z.object({ version: z.literal(FORMAT_VERSION), ...recordFields() }));
+
+export const placedRule = () =>
   z.object({
     chain: z.string(),
     text: z.string(),

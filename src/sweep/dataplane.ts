@@ -77,7 +77,8 @@ export function openDataplane({ caller, settings, programs, budget, store, cni }
     write: {
       removeRules: async (tables: TableRules[], isolate: boolean) => (await firewall()).remove(tables, isolate),
       placeRules: async (how: Placing, tables: TableRules[]) => (await firewall()).place(how, tables),
-      runPortmap: async (missing: MissingRules) => (await import("./portmap.ts")).runPortmap(programs, cni(), missing),
+      rerunPlugins: async (missing: MissingRules) =>
+        (await import("./rerun.ts")).rerunPlugins(programs, cni(), missing),
       releaseLeases: async (leaked: DatedLease[]) =>
         (await leases()).releaseLeases(beforeSecondLook, settings.leaseDir, leaked),
       restoreLeases: async (released: Lease[]) =>

@@ -1,18 +1,16 @@
-// Missing rules come back through the real portmap, so they are what this node's portmap and settings would write.
+// Missing rules come back through the real plugins, so they are what this node's plugins and settings would write.
 
 import { familyOf, inSubnets, subnetOf, withoutPrefix } from "../cni/address.ts";
-import { addressingOf, ipMasqOf } from "../cni/ipam.ts";
+import { addressingOf } from "../cni/ipam.ts";
 import { attemptAsync, DONE } from "../host/attempt.ts";
-import { memoized } from "../host/collections.ts";
 import { selectedIptables } from "../netfilter/iptables/tools.ts";
 import type { Backend } from "../store/record.ts";
-import type { Survey } from "../verdict/inquiry.ts";
 import { nameOf } from "../verdict/owners.ts";
 import {
+  attachmentKey,
   describeMissing,
   familiesLacking,
   isOutdated,
-  liveAttachments,
   type MissingRules,
   missingRulesIn,
 } from "../verdict/repair.ts";
@@ -21,6 +19,7 @@ import type { TableRules } from "../writers/rules.ts";
 import { failureIn } from "../writers/rules.ts";
 import type { Env } from "./env.ts";
 import { surveyNode } from "./gather.ts";
+import { findMissingRules, SCOPE } from "./missing.ts";
 import { absorb, emptyOutcome, type Outcome, type Trouble } from "./outcome.ts";
 import { sweepThrough } from "./sweep.ts";
 import type { Writer } from "./writer.ts";
@@ -32,28 +31,16 @@ export interface Repair {
   failure?: string;
 }
 
-const SCOPE = { depth: "withMasquerade" } as const;
-
-export async function findMissingRules(env: Env, found: Survey): Promise<MissingRules[]> {
-  const suspects = missingRulesIn(
-    found.facts.evidence.rules,
-    liveAttachments(found, env.cni().chains, memoized(ipMasqOf)),
-  );
-  // The survey read the rules first, so a pod that was born during it seems to have none.
-  return suspects.length === 0 ? [] : missingRulesIn(await env.dataplane.readRules(SCOPE), suspects);
-}
-
 /** Mends those of `wanted` that still may be mended once the lock is ours. */
 export async function repair(env: Env, wanted: MissingRules[], outcome: Outcome): Promise<Repair[]> {
-  const keyOf = ({ record: { id, ifname } }: MissingRules) => `${id} ${ifname}`;
-  const keys = new Set(wanted.map(keyOf));
+  const keys = new Set(wanted.map(attachmentKey));
   if (keys.size === 0) return [];
 
   // A sweep forgets what earlier ones withheld or failed at, so the one below gets an outcome of its own.
   const own = emptyOutcome();
   return withWriter(env, own, async (writer) => {
     const due = (await findMissingRules(env, await surveyNode(env, SCOPE.depth))).filter(
-      (each) => !each.blockedBy && keys.has(keyOf(each)),
+      (each) => !each.blockedBy && keys.has(attachmentKey(each)),
     );
     const repairs: Repair[] = [];
     // Oldest first, so that of two pods on one port the same one wins as before.
@@ -81,7 +68,8 @@ export async function repair(env: Env, wanted: MissingRules[], outcome: Outcome)
     const left = new Map(
       missingRulesIn(
         rules,
-        repairs.map(({ missing }) => missing),
+        // The firewall plugin has answered for its own.
+        repairs.map(({ missing }) => ({ ...missing, unforwarded: [] })),
       ).map((each) => [each.record, each]),
     );
     const results = repairs.map(({ missing, failure }) => {
@@ -102,7 +90,7 @@ export async function repair(env: Env, wanted: MissingRules[], outcome: Outcome)
 /** Returns why it could not. */
 async function mend(writer: Writer, env: Env, missing: MissingRules): Promise<string | undefined> {
   const families = familiesLacking(missing);
-  const rewritten = families.length > 0 ? await writer.rewrite(missing) : DONE;
+  const rewritten = families.length + missing.unforwarded.length > 0 ? await writer.rewrite(missing) : DONE;
   const backend = missing.record.firewall?.backend ?? missing.groups[0]?.backend;
   const isSkipping = rewritten.ok && families.includes("ipv6") && backend === "iptables-legacy";
   const own = await attemptAsync(async () => [

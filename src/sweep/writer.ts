@@ -38,7 +38,7 @@ export interface Writer {
   unpin(flows: Forward[]): Promise<Attempt<void>>;
   /** Writes rules of a live pod's that no plugin can be made to write. */
   complete(missing: MissingRules, tables: TableRules[]): Promise<Attempt<void>>;
-  /** Has portmap write what is missing. */
+  /** Has the plugins write what is missing. */
   rewrite(missing: MissingRules): Promise<Attempt<void>>;
   /** Has kube-proxy rewrite its own rules. */
   resyncProxy(mode: IptablesMode, family: Family): Promise<Attempt<void>>;
@@ -84,7 +84,7 @@ export function withWriter<Value>(
             reason: `wrote ${tables.flatMap(({ rules }) => rules.map(({ text }) => text)).join("; ")}`,
           }),
         rewrite: (missing) =>
-          repairing(() => dataplane.write.runPortmap(missing), {
+          repairing(() => dataplane.write.rerunPlugins(missing), {
             ...subjectOf(missing.record),
             reason: describeMissing(missing),
           }),

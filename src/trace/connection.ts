@@ -1,7 +1,7 @@
 // A new connection to a port of the host: its first packet, and if that is forwarded, the ones that must follow.
 
 import type { Family } from "../cni/address.ts";
-import { familyOf, isRoutable, rangeOf, withoutPrefix } from "../cni/address.ts";
+import { familyOf, isRoutable, rangeOf, UNSPECIFIED, withoutPrefix } from "../cni/address.ts";
 import { memoized } from "../host/collections.ts";
 import type { BaseChain, Hook } from "../netfilter/chains.ts";
 import type { Turn } from "./hairpin.ts";
@@ -10,7 +10,7 @@ import { ANYTHING, exactly, TCP_FLAGS } from "./packet.ts";
 import { type Connection, type Router, routeToClient, routeToServer } from "./routing.ts";
 import type { Ruleset } from "./ruleset.ts";
 import type { Branch, Stop, Tracking, Walker } from "./walk.ts";
-import { ending, isOver, merged, walkHook } from "./walk.ts";
+import { ending, isOver, merged, sysctlStop, walkHook } from "./walk.ts";
 
 export interface Host extends Router {
   /** Each with its prefix length. */
@@ -24,6 +24,7 @@ export interface Host extends Router {
 
 export interface Probe {
   protocol: string;
+  /** An unspecified one, such as 0.0.0.0, stands for an address of the node that no rule names. */
   address: string;
   port: number;
   /** The link that it comes in by. From `lo`, the host itself connects. */
@@ -81,13 +82,13 @@ export function followerOf(ruleset: Ruleset, host: Host): (probe: Probe) => Trac
   return (probe) => {
     const from = probe.link === "lo" ? probe.address : probe.from;
     const client = from ? endpointAt(from, CLIENT_PORTS) : outsiders[familyOf(probe.address)];
-    return follow(
-      { ruleset, chainsAt, endpointAt },
-      host,
-      probe,
-      client,
-      endpointAt(probe.address, exactly(probe.port)),
-    );
+    const family = familyOf(probe.address);
+    const port = exactly(probe.port);
+    const server =
+      probe.address === UNSPECIFIED[family]
+        ? { address: { ...outsiders[family].address, isUnnamed: true }, port, isLocal: true }
+        : endpointAt(probe.address, port);
+    return follow({ ruleset, chainsAt, endpointAt }, host, probe, client, server);
   };
 }
 
@@ -124,7 +125,7 @@ function follow(walker: Walker, host: Host, probe: Probe, client: Endpoint, serv
     (branch) => [
       host.isOn(setting, family, name)
         ? branch
-        : ending(branch, "drop", { place: "sysctl", text: `net.${family}.conf.${name}.${setting} is 0` }),
+        : ending(branch, "drop", sysctlStop(`net.${family}.conf.${name}.${setting}`, 0, 1).step),
     ];
   const hooks =
     (tracking: Tracking) =>

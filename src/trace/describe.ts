@@ -1,7 +1,7 @@
-import { joinHostPort } from "../cni/address.ts";
+import { familyOf, joinHostPort, UNSPECIFIED } from "../cni/address.ts";
 import { nameOf } from "../verdict/owners.ts";
 import type { Probe, TraceResult } from "./connection.ts";
-import type { Path, Target } from "./ports.ts";
+import type { Path, Target } from "./path.ts";
 import type { Step } from "./walk.ts";
 
 /** By the names of their tables and chains. */
@@ -32,8 +32,14 @@ export function writerOf(steps: Step[]): string {
 
 export const describeStep = ({ place, text }: Step): string => `${place}: ${text.replace(/^-A \S+ /, "")}`;
 
-export const describeProbe = ({ address, port, protocol, link, from = "outside" }: Probe): string =>
-  `${joinHostPort(address, port)}/${protocol} from ${link === "lo" ? "the host itself" : `${from}, in at ${link}`}`;
+export function describeProbe({ address, port, protocol, link, from = "outside" }: Probe): string {
+  const family = familyOf(address);
+  const server =
+    address === UNSPECIFIED[family]
+      ? `an ${family} address of the node that no rule names,`
+      : `${joinHostPort(address, port)}/${protocol}`;
+  return `${server} from ${link === "lo" ? "the host itself" : `${from}, in at ${link}`}`;
+}
 
 export const describeEnd = ({ address, port }: TraceResult): string =>
   address ? (port ? joinHostPort(address, port) : address) : `the host's own port ${port ?? ""}`.trim();

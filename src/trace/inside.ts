@@ -2,7 +2,7 @@
 
 import { familyOf, isRoutable } from "../cni/address.ts";
 import type { Inside } from "../netns/listeners.ts";
-import type { Target } from "./ports.ts";
+import type { Target } from "./path.ts";
 
 /** In words that follow the pod's name. Undefined if nothing is seen to be amiss. */
 export function amissInside({ judgement, forward }: Target, { listeners, forwardsIpv4 }: Inside): string | undefined {

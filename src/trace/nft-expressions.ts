@@ -91,10 +91,11 @@ const META: Record<string, Field> = {
   l4proto: worded(hasProtocol),
   nfproto: worded(({ family }, name) => family === name),
   protocol: worded(({ family }, name) => IP_OF[family] === name),
-  ...{ iifname: link("inLink"), oifname: link("outLink") },
+  iifname: link("inLink"),
+  oifname: link("outLink"),
   // Without such a link, a match on its index fails or not by the kernel's version.
-  iif: worded(({ inLink }, name) => (inLink ? inLink === name : undefined)),
-  oif: worded(({ outLink }, name) => (outLink ? outLink === name : undefined)),
+  iif: worded(({ inLink }, name) => (inLink ? isLinkNamed(inLink, name, "*") : undefined)),
+  oif: worded(({ outLink }, name) => (outLink ? isLinkNamed(outLink, name, "*") : undefined)),
   mark: numeric(({ mark }) => markValue(mark)),
 };
 

@@ -1,4 +1,4 @@
-// The path of a packet through the node's rules. This directory is pure, but for read.ts.
+// The path of a packet through the node's rules. This directory is pure.
 //
 // Not all is known of the packet: the client can be anybody. Nor is every match understood. So a test has three answers,
 // and where it is open both ways are followed. Only if all ways end alike is there an answer, so none is a guess.
@@ -19,15 +19,18 @@ export const allOf = (truths: Truth[]): Truth => not(anyOf(truths.map(not)));
 export interface Value {
   range: Range;
   never?: Range[];
+  /** It is none of those that a rule names by itself. */
+  isUnnamed?: boolean;
 }
 
 export const exactly = (number: number | bigint): Value => ({ range: [BigInt(number), BigInt(number)] });
 export const ANYTHING: Value = { range: [0n, (1n << 128n) - 1n] };
 
-export function isAmong({ range, never = [] }: Value, ranges: Range[]): Truth {
+export function isAmong({ range, never = [], isUnnamed }: Value, ranges: Range[]): Truth {
   let isOpen = false;
   for (const each of ranges) {
     if (contains(each, range)) return true;
+    if (isUnnamed && each[0] === each[1]) continue;
     isOpen ||= each[0] <= range[1] && range[0] <= each[1] && !never.some((excluded) => contains(excluded, each));
   }
   return isOpen ? undefined : false;
@@ -68,9 +71,14 @@ export interface Packet {
 export const hasProtocol = ({ protocol }: Packet, name: string | number): boolean =>
   name === protocol || Number(name) === PROTOCOL_NUMBERS[protocol];
 
+/** In place of a link's name, where there is no telling which it is. It is not `lo`. No real link has a space in its name. */
+export const UNKNOWN_LINK = "some link";
+
 /** `wildcard` is the character by which a pattern's end stands for any rest. */
-export const isLinkNamed = (link: string, pattern: string, wildcard: string): boolean =>
-  pattern.endsWith(wildcard) ? link.startsWith(pattern.slice(0, -1)) : link === pattern;
+export function isLinkNamed(link: string, pattern: string, wildcard: string): Truth {
+  if (link === UNKNOWN_LINK) return pattern === "lo" ? false : undefined;
+  return pattern.endsWith(wildcard) ? link.startsWith(pattern.slice(0, -1)) : link === pattern;
+}
 
 /** As the routing table classes an address. Ours are the host's own or else unicast. */
 export function hasAddressType({ isLocal }: Endpoint, type: string): Truth {

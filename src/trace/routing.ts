@@ -1,14 +1,14 @@
 // The routing decisions on a forwarded connection. The kernel makes them, so they follow `ip rule`, marks and rp_filter.
 
-import { type Family, familyOf } from "../cni/address.ts";
-import type { Arrival, LinkSetting } from "../netns/routes.ts";
-import type { Stop } from "./walk.ts";
+import { familyOf } from "../cni/address.ts";
+import type { Arrival } from "../netns/routes.ts";
+import type { Kernel } from "./kernel.ts";
+import { UNKNOWN_LINK } from "./packet.ts";
+import { type Stop, sysctlStop } from "./walk.ts";
 
-export interface Router {
+export interface Router extends Pick<Kernel, "isOn"> {
   /** The link by which a packet leaves: one of the host's own, or one that has come in. Undefined if it gets no route. */
   linkTo(address: string, arrival?: Omit<Arrival, "linkIndex"> & { link: string }): string | undefined;
-  /** Whether a sysctl of that link is on, by itself or through `all`. */
-  isOn(setting: LinkSetting, family: Family, link: string): boolean;
 }
 
 export interface Connection {
@@ -38,7 +38,7 @@ export function routeToServer(router: Router, connection: Connection, mark?: num
     // This is the lookup that rp_filter makes.
     const back = router.linkTo(source, { source: server, link: usual, mark: 0, protocol, sourcePort: port });
     if (back !== inLink && router.isOn("rp_filter", familyOf(server), inLink))
-      return { verdict: "drop", step: { place: "sysctl", text: `net.ipv4.conf.${inLink}.rp_filter is 1` } };
+      return sysctlStop(`net.ipv4.conf.${inLink}.rp_filter`, 1, 2);
     return routing(
       "drop",
       back ? `there is no route to ${server} from ${inLink}` : `there is no route back to ${source}`,
@@ -54,6 +54,7 @@ export function routeToClient(router: Router, connection: Connection, link: stri
   const forClient = (client: string, known: number): Routed => {
     const back = router.linkTo(client, { source: server, link, mark: known, protocol, sourcePort: port });
     if (back === undefined) return routing("drop", `there is no route back to ${client} from ${server}`);
+    if (back === UNKNOWN_LINK) return routing("unknown", `the route back to ${client} is not among what was read`);
     // What the host itself sends to the client gets there. Whether another way does, only that network knows.
     const isKnown = back === inLink || back === router.linkTo(client);
     return isKnown ? { link: back } : routing("unknown", `the reply leaves by ${back}, and not by ${inLink}`);

@@ -2,7 +2,7 @@
 
 import type { Range } from "../cni/address.ts";
 import { distinct, indexBy } from "../host/collections.ts";
-import type { BaseChain, Ref } from "../netfilter/chains.ts";
+import type { BaseChain, NoChain, Ref } from "../netfilter/chains.ts";
 import type { Packet, Truth, Value } from "./packet.ts";
 
 /** What a statement does to a packet. `next` goes on with the rule, and `skip` with the next rule. */
@@ -68,13 +68,6 @@ export function chainOf(rules: PathRule[], drops = false): PathChain {
 
 export const singlePorts = (ranges: Range[]): bigint[] | undefined =>
   ranges.every(([first, last]) => first === last) ? ranges.map(([port]) => port) : undefined;
-
-/** Why a chain is not at hand. */
-export interface NoChain {
-  text: string;
-  /** It is there, and could not be listed. */
-  isUnread?: boolean;
-}
 
 export interface Ruleset {
   baseChains: BaseChain[];

@@ -1,10 +1,10 @@
 // One packet through one hook: its base chains in the order of their priority, and the chains that they jump to.
 
 import type { Family } from "../cni/address.ts";
-import type { BaseChain, Hook, Ref } from "../netfilter/chains.ts";
+import type { BaseChain, Hook, NoChain, Ref } from "../netfilter/chains.ts";
 import type { Endpoint, Packet, Value } from "./packet.ts";
 import { isTracked } from "./packet.ts";
-import type { Effect, NoChain, PathChain, PathRule, Ruleset } from "./ruleset.ts";
+import type { Effect, PathChain, PathRule, Ruleset } from "./ruleset.ts";
 import { EITHER, NEXT, SKIP } from "./ruleset.ts";
 
 export interface Step {
@@ -15,6 +15,8 @@ export interface Step {
   isUnread?: boolean;
   /** For a policy: the program that has hooked its own chains into that one, and so has set it. */
   setBy?: "ufw" | "Docker";
+  /** The sysctl that decided, and the value that would let the packet pass. */
+  sysctl?: { name: string; wanted: number };
 }
 
 /** What ends a way outside of any chain. */
@@ -22,6 +24,11 @@ export interface Stop {
   verdict: "drop" | "unknown";
   step: Step;
 }
+
+export const sysctlStop = (name: string, value: number, wanted: number): Stop => ({
+  verdict: "drop",
+  step: { place: "sysctl", text: `${name} is ${value}`, sysctl: { name, wanted } },
+});
 
 /** One of the ways that a packet may go. */
 export interface Branch {

@@ -83,6 +83,8 @@ export function unread(evidence: Readings, ...sources: Source[]): Reason | undef
   return undefined;
 }
 
+export const SOURCES = Object.keys(SOURCE_NAMES) as Source[];
+
 export function failedRuntimes({ runtimes }: Readings): Reason[] {
   return (contentOf(runtimes) ?? []).flatMap((answer) =>
     answer.outcome === "failed"

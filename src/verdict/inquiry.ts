@@ -61,6 +61,12 @@ export function nextStep(evidence: Evidence, inquiry: Inquiry): { read: Source[]
   return { facts, judgements };
 }
 
+/** The survey that a command has made of this evidence. */
+export function surveyOf(evidence: Evidence): Survey {
+  const facts = factsOf(evidence);
+  return { facts, judgements: assembleOwners(facts, true).map((owner) => judge(owner, facts)) };
+}
+
 function isSettledCheaply({ owner, verdict, del }: Judgement): boolean {
   // A record with a link is dropped when the link goes. One without needs the search, or it would stay for ever.
   if (owner.removable === "nothing") return owner.records.every(({ link }) => link);

@@ -1,7 +1,9 @@
 // Which live pods lack rules, and whether `repair` may write them. Writing needs a proof as much as removing does.
 
 import { FAMILIES, type Family, familyOf, withoutPrefix } from "../cni/address.ts";
+import type { CachedAttachment } from "../cni/attachment.ts";
 import { type Conflist, servesHostPorts } from "../cni/conflist.ts";
+import type { IpMasqBackend } from "../cni/ipam.ts";
 import { describeForward, expectedForwards, type Forward, forwardsMissing } from "../cni/ports.ts";
 import { distinct, indexBy } from "../host/collections.ts";
 import { abridge } from "../host/text.ts";
@@ -28,8 +30,12 @@ import { isBeingAdded } from "./witnesses/process.ts";
 export interface LiveAttachment {
   record: AttachmentRecord;
   judgement: Judgement;
-  /** Where its main plugin masquerades it, if it does. */
-  ipMasq?: "iptables" | "nftables";
+  /** What libcni kept of its ADD. */
+  cached?: CachedAttachment;
+  /** Where its main plugin has masqueraded it, if it has. */
+  ipMasq?: IpMasqBackend;
+  /** Its addresses, in CIDR form, that the firewall plugin's rules no longer let through. */
+  unforwarded: string[];
   /** Why its rules must not be written. */
   blockedBy?: Reason;
 }
@@ -46,12 +52,29 @@ export interface MissingRules extends LiveAttachment {
   unmasqueraded: string[];
 }
 
-/** Those that portmap should have written rules for. */
-export function liveAttachments(
-  survey: Survey,
-  conflists: Conflist[],
-  ipMasqOf: (conflist: Conflist) => LiveAttachment["ipMasq"],
-): LiveAttachment[] {
+/** What is read beside the survey. */
+export interface RepairReadings {
+  /** By `attachmentKey`. */
+  ipMasq: Record<string, IpMasqBackend>;
+  unforwarded: string[];
+  /** The survey read the rules first, so a pod that was born during it seems to have none. Read only if one does. */
+  laterRules?: RuleReading;
+}
+
+export const attachmentKey = ({ record: { id, ifname } }: LiveAttachment): string => `${id} ${ifname}`;
+
+export function missingRulesOf(survey: Survey, attachments: LiveAttachment[], read: RepairReadings): MissingRules[] {
+  const known = attachments.map((each) => ({
+    ...each,
+    ipMasq: read.ipMasq[attachmentKey(each)],
+    unforwarded: each.record.addresses.filter((cidr) => read.unforwarded.includes(cidr)),
+  }));
+  const suspects = missingRulesIn(survey.facts.evidence.rules, known);
+  return read.laterRules ? missingRulesIn(read.laterRules, suspects) : suspects;
+}
+
+/** Those that the plugins should have written rules for. */
+export function liveAttachments(survey: Survey, conflists: Conflist[]): LiveAttachment[] {
   const { facts, judgements } = survey;
   // Without the ledger we would know neither of a DEL nor of an operator's word.
   if (unread(facts.evidence, "ledger", "links")) return [];
@@ -68,12 +91,11 @@ export function liveAttachments(
       return [...records.filter((record) => isStillAttached(record, facts)), ...adoptedBy(`${network} ${id}`)].map(
         (record) => {
           const hadRules = !record.unmapped && (record.firewall || !isDisabled);
-          // The conflist may have changed since its ADD.
-          const conflist = judgement.owner.cached.find(({ ifname }) => ifname === record.ifname)?.conflist ?? named[0];
           return {
             record: hadRules ? record : { ...record, ports: [] },
             judgement,
-            ipMasq: conflist && ipMasqOf(conflist),
+            cached: judgement.owner.cached.find(({ ifname }) => ifname === record.ifname),
+            unforwarded: [],
             blockedBy: whyBlocked(record, judgement, isDisabled && Boolean(hadRules), facts),
           };
         },
@@ -153,18 +175,19 @@ export function missingRulesIn(rules: RuleReading, attachments: LiveAttachment[]
       .flatMap((table) =>
         table.missingSharedRules.map((rule) => ({ family: table.family, rule: `${describeTable(table)}: ${rule}` })),
       );
-    return forwards.length + missingSharedRules.length + unmasqueraded.length > 0
+    return forwards.length + missingSharedRules.length + unmasqueraded.length + attachment.unforwarded.length > 0
       ? { ...attachment, groups, forwards, missingSharedRules, unmasqueraded }
       : [];
   });
 }
 
-export const describeMissing = ({ forwards, missingSharedRules, unmasqueraded }: MissingRules): string =>
+export const describeMissing = ({ forwards, missingSharedRules, unmasqueraded, unforwarded }: MissingRules): string =>
   abridge(
     [
       ...forwards.map(describeForward),
       ...missingSharedRules.map(({ rule }) => rule),
       ...unmasqueraded.map((cidr) => `the ipMasq of ${withoutPrefix(cidr)}`),
+      ...unforwarded.map((cidr) => `the firewall plugin's for ${withoutPrefix(cidr)}, in CNI-FORWARD`),
     ],
     8,
     ", ",

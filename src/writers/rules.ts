@@ -129,8 +129,8 @@ export interface Driver {
   families: readonly Family[];
   program: string;
   read(scope: ListScope): Promise<Table[]>;
-  /** The lines of the firewall plugin's chain, which only iptables has. */
-  readForwardRules?(): Promise<string[]>;
+  /** The lines of the firewall plugin's chain, which only iptables has, and whether packets get there. */
+  readForwardRules?(): Promise<{ lines: string[]; isHooked: boolean }>;
   /** All or nothing. */
   remove(sets: TableRules[]): Promise<void>;
   /** Adds those of the rules that are absent. These three return how many writes that took. */

@@ -173,7 +173,7 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
         }
         return wasAbsent;
       },
-      async runPortmap({ record }) {
+      async rerunPlugins({ record }) {
         const attachment = { ...record, addresses: addressesOf(record), port: record.ports[0].hostPort };
         guard.repairing(attachment);
         for (const write of portmapWrites(world, attachment))

@@ -1,9 +1,7 @@
 // Evidence made by hand, for the tests of what is pure.
 
 import { INITIAL_PID_NAMESPACE } from "../../src/netns/netns.ts";
-import { factsOf } from "../../src/verdict/facts.ts";
-import { judge } from "../../src/verdict/judge.ts";
-import { assembleOwners } from "../../src/verdict/owners.ts";
+import * as inquiry from "../../src/verdict/inquiry.ts";
 import { plan } from "../../src/verdict/plan.ts";
 import { parseTable } from "../../src/writers/portmap/iptables/table.ts";
 import { parseListing } from "./listing.ts";
@@ -48,15 +46,8 @@ export function surveyOf({
     source === failed ? { state: "failed", why: "it broke" } : { state: "read", value },
   ]);
   const rules = { tables, failures: ruleFailures };
-  const facts = factsOf({
-    now: NOW,
-    graceSeconds: given.graceSeconds ?? 120,
-    calls,
-    rules,
-    order: [],
-    ...Object.fromEntries(readings),
-  });
-  return { facts, judgements: assembleOwners(facts, true).map((owner) => judge(owner, facts)) };
+  const graceSeconds = given.graceSeconds ?? 120;
+  return inquiry.surveyOf({ now: NOW, graceSeconds, calls, rules, order: [], ...Object.fromEntries(readings) });
 }
 
 /** What would go on a node on which provably nothing runs. */

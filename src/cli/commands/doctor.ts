@@ -1,34 +1,32 @@
 import { coverageOf, diagnose, withResults } from "../../doctor/diagnose.ts";
-import { takeSnapshot } from "../../doctor/gather/snapshot.ts";
 import { countChecked, serviceResults } from "../../doctor/services.ts";
 import { count } from "../../host/text.ts";
-import { surveyNode } from "../../sweep/gather.ts";
-import { readServices } from "../cluster.ts";
-import type { Command } from "../command.ts";
+import type { Query } from "../command.ts";
 import { EXIT } from "../exit.ts";
 import { entriesOf, findingLines, noteLines } from "../render/findings.ts";
 import { lookedAt, lookedAtLines } from "../render/survey.ts";
 import { report } from "../render/text.ts";
 
 export default {
-  usage: "[--kubeconfig FILE [--node-name NAME]]",
+  usage: "[--kubeconfig FILE [--node-name NAME] | --snapshot FILE]",
   about: [
     "Compares the node's rules, flows, leases, configuration and runtimes with its pods, and follows a packet to each",
     "hostPort. With --kubeconfig, or in a pod that may list them, it also checks kube-proxy's rules against the Services.",
     "Changes nothing. Exits with 1 on any finding, and on any check that could not run, but not on a note.",
   ].join("\n"),
-  flags: ["kubeconfig", "node-name"],
+  flags: ["kubeconfig", "node-name", "snapshot"],
   examples: [
     "ledger doctor",
     "ledger doctor --kubeconfig /etc/kubernetes/admin.conf",
+    "ledger doctor --snapshot node.json.gz",
     "ledger doctor --json | jq -r '.findings[].code'",
   ],
-  async run(context) {
+  async answer(node, context) {
     const { verbose = false } = context.flags;
     // Side by side, since each lists a whole table.
-    const readingServices = readServices(context);
-    const survey = await surveyNode(context, "table");
-    const snapshot = await takeSnapshot(context, survey, { withNotes: true });
+    const readingServices = node.services();
+    const survey = await node.survey();
+    const snapshot = await node.snapshot(survey);
     const services = await readingServices;
     const { findings, notes, unchecked } = withResults(diagnose(snapshot), serviceResults(services, snapshot));
     const servicesChecked = services.state === "read" ? countChecked(services.value) : 0;
@@ -40,7 +38,11 @@ export default {
       json: {
         findings: findings.map(({ details, ...finding }) => finding),
         notes: notes.map(({ note, ...rest }) => ({ code: note, ...rest })),
-        ...{ unchecked, ...coverage, servicesChecked, networkNamespace, lookedAt: lookedAt(survey) },
+        unchecked,
+        ...coverage,
+        servicesChecked,
+        networkNamespace,
+        lookedAt: lookedAt(survey),
       },
       lines: () => [
         ...findingLines(findings, verbose),
@@ -57,4 +59,4 @@ export default {
     });
     return isHealthy ? EXIT.ok : EXIT.trouble;
   },
-} satisfies Command;
+} satisfies Query;

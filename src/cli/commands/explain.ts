@@ -1,26 +1,23 @@
 import { FAMILIES } from "../../cni/address.ts";
 import { describePod } from "../../cni/args.ts";
 import { describeForward } from "../../cni/ports.ts";
-import { followAll } from "../../doctor/gather/paths.ts";
+import type { Followed } from "../../doctor/traces.ts";
 import { attempt, attemptAsync } from "../../host/attempt.ts";
 import { distinct } from "../../host/collections.ts";
-import { countFlows } from "../../netfilter/conntrack.ts";
-import { redacted } from "../../store/formats.ts";
-import { surveyNode } from "../../sweep/gather.ts";
-import type { TraceRequest } from "../../trace/ports.ts";
-import { type Contender, type Contest, isLiveContender } from "../../verdict/contests.ts";
+import { type JournalEntry, redacted } from "../../store/formats.ts";
+import { requestsFor, type TraceRequest } from "../../trace/ports.ts";
+import type { Contender, Contest } from "../../verdict/contests.ts";
 import { readFailures } from "../../verdict/inquiry.ts";
 import type { Judgement } from "../../verdict/judge.ts";
 import { handleOf, nameOf } from "../../verdict/owners.ts";
 import { because } from "../../verdict/reason.ts";
 import { parseFrontendKey } from "../../writers/kube-proxy/rules.ts";
 import { describeTable } from "../../writers/rules.ts";
-import type { Command } from "../command.ts";
+import type { Query } from "../command.ts";
 import { explainServices } from "../explain-services.ts";
 import { flowLines } from "../render/flows.ts";
 import { historyTable } from "../render/history.ts";
 import { ownerJson, testimonyLines } from "../render/owners.ts";
-import type { Followed } from "../render/paths.ts";
 import { pathJson, pathLines } from "../render/paths.ts";
 import { surveyWarnings } from "../render/survey.ts";
 import { indent, report, table } from "../render/text.ts";
@@ -37,7 +34,7 @@ export default {
     "for that port in order, each owner's evidence, and its history. The start of an ID or of a pod's name is enough.",
     "For a Service's name, address or node port it shows where kube-proxy's rules lead, and with credentials where they should.",
   ].join("\n"),
-  flags: ["from", "kubeconfig", "node-name"],
+  flags: ["from", "kubeconfig", "node-name", "snapshot", "rules"],
   takesArgument: true,
   examples: [
     "ledger explain 443",
@@ -45,13 +42,14 @@ export default {
     "ledger explain ingress-nginx/controller",
     "ledger explain 10.42.0.7",
     "ledger explain kube-system/kube-dns --kubeconfig /etc/kubernetes/admin.conf",
+    "ledger explain 443 --rules iptables-save.txt",
     "ledger explain CNI-DN-ff3905f57536228de6b29",
   ],
-  async run(context, subject) {
+  async answer(node, context, subject) {
     const { from, verbose = false } = context.flags;
-    const [survey, proxied] = await Promise.all([surveyNode(context, "table"), explainServices(context, subject)]);
+    const [survey, proxied] = await Promise.all([node.survey(), explainServices(node, subject)]);
     const { services } = proxied;
-    const topic = topicOf(subject, survey, context.store.readJournal);
+    const topic = topicOf(subject, survey, node.journal ?? (() => [].values()));
     const requests = topic ? requestsOn(topic) : [];
     const destinations = [
       ...requests.map(({ family, protocol, hostPort, hostIP }) => ({
@@ -62,7 +60,7 @@ export default {
       })),
       ...services.map(({ family, address }) => ({ family, ...parseFrontendKey(address) })),
     ];
-    const counted = attempt(() => countFlows(destinations, context.programs.deadline));
+    const counted = attempt(() => node.flows(destinations));
     const flows = counted.ok ? counted.value : [];
     const flowWarnings = counted.ok ? [] : [because("source-failed", `cannot read conntrack: ${counted.why}`)];
     if (!topic && services.length > 0) {
@@ -80,8 +78,9 @@ export default {
     }
 
     const isAboutServices = services.length > 0 || context.flags.kubeconfig !== undefined;
-    const [contests, history] = [topic.contests, topic.history()];
-    const followed = await attemptAsync(() => followAll(context.programs, survey, requests, from));
+    const { contests } = topic;
+    const history = topic.history();
+    const followed = await attemptAsync(() => node.follow(survey, requests, from));
     const paths = followed.ok ? followed.value : [];
     const judgements = distinct([
       ...topic.judgements,
@@ -104,10 +103,7 @@ export default {
           ? contests.flatMap((contest) => contestLines(contest, paths))
           : [`No hostPort rule of portmap's matches ${subject}.`, ""]),
         ...judgements.flatMap((judgement) => ownerLines(judgement, verbose)),
-        history.length > HISTORY_SHOWN
-          ? `History, the last ${HISTORY_SHOWN} of ${history.length} entries:`
-          : "History:",
-        ...indent(history.length > 0 ? historyTable(history.slice(-HISTORY_SHOWN)) : ["none in the journal"]),
+        ...(node.journal ? historyLines(history) : []),
       ],
       problems: [
         ...readFailures(survey),
@@ -122,19 +118,17 @@ export default {
       ],
     });
   },
-} satisfies Command;
+} satisfies Query;
 
-/** A port is meant for the live pod that has it, else for whichever pod's rule comes first. */
 function requestsOn({ contests, ports = [] }: Topic): TraceRequest[] {
-  const contested = contests.flatMap(({ table: { family }, contenders }) =>
-    [...Map.groupBy(contenders, ({ forward }) => forward.hostIP).values()].flatMap((rivals) =>
-      [rivals.find(isLiveContender) ?? rivals[0]].flatMap((target) =>
-        target ? { ...target.forward, family, target } : [],
-      ),
-    ),
-  );
+  const contested = requestsFor(contests);
   return contested.length > 0 ? contested : ports.flatMap((port) => FAMILIES.map((family) => ({ ...port, family })));
 }
+
+const historyLines = (history: JournalEntry[]): string[] => [
+  history.length > HISTORY_SHOWN ? `History, the last ${HISTORY_SHOWN} of ${history.length} entries:` : "History:",
+  ...indent(history.length > 0 ? historyTable(history.slice(-HISTORY_SHOWN)) : ["none in the journal"]),
+];
 
 /** An earlier rule for one host address, or with conditions, leaves this one the rest of the packets. */
 function standingOf({ beatenBy, forward, jump }: Contender, paths: Followed[]): "wins" | "wins in part" | "loses" {

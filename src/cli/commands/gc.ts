@@ -1,5 +1,4 @@
 import { portOf, whatWouldSettle } from "../../doctor/advice.ts";
-import { followAll } from "../../doctor/gather/paths.ts";
 import { attemptAsync } from "../../host/attempt.ts";
 import { distinct } from "../../host/collections.ts";
 import { count } from "../../host/text.ts";
@@ -29,6 +28,7 @@ import type { Removal } from "../../verdict/removal.ts";
 import type { Command } from "../command.ts";
 import type { Context } from "../context.ts";
 import { UsageError } from "../exit.ts";
+import { liveNode } from "../open-node.ts";
 import { outcomeLines } from "../render/outcome.ts";
 import { briefOwnerTable, ownerJson, testimonyLines } from "../render/owners.ts";
 import { lookedAt, lookedAtLines, surveyWarnings } from "../render/survey.ts";
@@ -124,13 +124,8 @@ async function effectsOf(context: Context, found: Survey, outcome: Outcome): Pro
   if (freed.size === 0) return [];
 
   const now = await surveyNode(context, "withMasquerade");
-  const followed = await attemptAsync(() =>
-    followAll(
-      context.programs,
-      now,
-      liveRequests(now).filter(({ target }) => freed.has(contenderKey(target))),
-    ),
-  );
+  const requests = liveRequests(now).filter(({ target }) => freed.has(contenderKey(target)));
+  const followed = await attemptAsync(() => liveNode(context).follow(now, requests));
   const lines = (followed.ok ? followed.value : []).map(({ request: { target }, path }) => {
     const outcome = describeOutcome(path, target);
     return `${target && portOf(target.forward)} ${path.outcome === "reaches" ? "now" : "is free of the dead rule, but"} ${outcome}`;

@@ -1,18 +1,17 @@
-import { surveyNode } from "../../sweep/gather.ts";
 import { readFailures } from "../../verdict/inquiry.ts";
-import type { Command } from "../command.ts";
+import type { Query } from "../command.ts";
 import { ownerJson, ownerTable } from "../render/owners.ts";
 import { lookedAt, lookedAtLines, surveyWarnings } from "../render/survey.ts";
 import { report } from "../render/text.ts";
 
 export default {
-  usage: "[--network NAME]",
+  usage: "[--network NAME] [--snapshot FILE]",
   about: "Shows every container that has rules, a record or a lease on this node, with its verdict. Changes nothing.",
-  flags: ["network"],
+  flags: ["network", "snapshot"],
   examples: ["ledger list", "ledger list --json | jq '.owners[] | select(.verdict != \"live\")'"],
-  async run(context) {
+  async answer(node, context) {
     const { network } = context.flags;
-    const survey = await surveyNode(context, "table");
+    const survey = await node.survey();
     const judgements = survey.judgements.filter(({ owner }) => !network || owner.network === network);
     return report(context, {
       json: { owners: judgements.map(ownerJson), lookedAt: lookedAt(survey) },
@@ -24,4 +23,4 @@ export default {
       warnings: surveyWarnings(survey),
     });
   },
-} satisfies Command;
+} satisfies Query;

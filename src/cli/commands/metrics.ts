@@ -1,7 +1,6 @@
-import { chmodSync, renameSync, writeFileSync } from "node:fs";
 import { collectMetrics } from "../../daemon/exporters/prometheus.ts";
 import { takeStatus } from "../../daemon/round.ts";
-import { withTemporary } from "../../host/files.ts";
+import { publishFile } from "../../host/files.ts";
 import { jsonLine } from "../../host/text.ts";
 import { surveyNode } from "../../sweep/gather.ts";
 import { readFailures } from "../../verdict/inquiry.ts";
@@ -21,19 +20,11 @@ export default {
     const registry = collectMetrics(store, await takeStatus(context, survey));
     const text = flags.json ? jsonLine({ metrics: await registry.getMetricsAsJSON() }, 2) : await registry.metrics();
 
-    if (flags.output && !flags["dry-run"]) publish(flags.output, text);
+    // The collector runs as another user.
+    if (flags.output && !flags["dry-run"]) publishFile(flags.output, text, 0o644);
     else stdio.out(text);
     const problems = readFailures(survey);
     stdio.err(asText(problems.map(({ reason }) => `ledger: ${reason}`)));
     return problems.length > 0 ? EXIT.trouble : EXIT.ok;
   },
 } satisfies Command;
-
-/** The collector runs as another user, and must never read half a file. */
-function publish(path: string, text: string): void {
-  withTemporary(path, (temporary) => {
-    writeFileSync(temporary, text);
-    chmodSync(temporary, 0o644);
-    renameSync(temporary, path);
-  });
-}

@@ -1,7 +1,8 @@
 import { withoutPrefix } from "../../cni/address.ts";
 import { surveyNode } from "../../sweep/gather.ts";
+import { findMissingRules } from "../../sweep/missing.ts";
 import { emptyOutcome, problemsOf } from "../../sweep/outcome.ts";
-import { findMissingRules, repair, repairFailures } from "../../sweep/repair.ts";
+import { repair, repairFailures } from "../../sweep/repair.ts";
 import { readFailures } from "../../verdict/inquiry.ts";
 import { nameOf } from "../../verdict/owners.ts";
 import { because } from "../../verdict/reason.ts";

@@ -1,21 +1,15 @@
 import { describePort } from "../../cni/ports.ts";
+import type { Followed } from "../../doctor/traces.ts";
 import { describeOutcome, describeProbe, describeStep } from "../../trace/describe.ts";
-import type { Path, TraceRequest } from "../../trace/ports.ts";
-import { answerOf } from "../../trace/ports.ts";
+import { answerOf } from "../../trace/path.ts";
 import { indent } from "./text.ts";
-
-export interface Followed {
-  request: TraceRequest;
-  path: Path;
-  /** What is amiss in the pod that it reaches. */
-  inPod?: string;
-}
 
 /** Addresses at which a port fares alike are told as one. */
 export function pathLines(followed: Followed[]): string[] {
   const told = ({ request, path, inPod }: Followed) => [
     `${describeOutcome(path, request.target)}${inPod ? `, ${inPod}` : ""}`,
     ...path.result.steps.map(describeStep),
+    ...(path.otherwise ? [`what does not get through is dropped at ${describeStep(path.otherwise)}`] : []),
   ];
   return [...Map.groupBy(followed, (each) => `${describePort(each.request)} ${told(each).join()}`).values()].flatMap(
     (alike) =>

@@ -3,7 +3,7 @@
 import { distinct } from "../../host/collections.ts";
 import { jsonLine, printable } from "../../host/text.ts";
 import type { Trouble } from "../../sweep/outcome.ts";
-import type { Context } from "../context.ts";
+import type { Invocation } from "../context.ts";
 import { EXIT } from "../exit.ts";
 import { coloured } from "./colour.ts";
 
@@ -33,7 +33,7 @@ export interface Report {
 }
 
 /** Prints a command's result, and returns its exit status. */
-export function report({ flags, stdio }: Context, { json, lines, ...troubles }: Report): number {
+export function report({ flags, stdio }: Invocation, { json, lines, ...troubles }: Report): number {
   const sentences = (some: Trouble[] = []) => distinct(some.map(({ reason }) => reason));
   const [problems, warnings] = [sentences(troubles.problems), sentences(troubles.warnings)];
   if (flags.json) stdio.out(jsonLine({ ...json, problems, warnings }, 2));

@@ -1,6 +1,6 @@
 import { familyOf } from "../../cni/address.ts";
+import { bridgeSysctlOf } from "../../netns/netns.ts";
 import { describeProbe, describeStep } from "../../trace/describe.ts";
-import { bridgeSysctlOf } from "../../trace/hairpin.ts";
 import { needing } from "../snapshot.ts";
 
 /** A bridge may pass netfilter by where the pods are masqueraded, so the sysctl alone is no finding. */
@@ -8,7 +8,7 @@ export const checkBridgeNetfilter = needing(["bridgedServices"], (_, { bridgedSe
   bridgedServices.flatMap(({ probe, results }) => {
     const sysctl = bridgeSysctlOf(familyOf(probe.address));
     const [first] = results;
-    if (!first || !results.every(({ steps }) => steps.at(-1)?.text.startsWith(sysctl))) return [];
+    if (!first || !results.every(({ steps }) => steps.at(-1)?.sysctl?.name === sysctl)) return [];
     return {
       code: "bridge-nf-off",
       message: `pods on ${probe.link} get no answer from a Service whose endpoint is on that bridge too, since ${sysctl} is off`,

@@ -6,20 +6,20 @@ import type { Survey } from "../../verdict/inquiry.ts";
 import { nameOf } from "../../verdict/owners.ts";
 import { subjectOf } from "../../verdict/removal.ts";
 import type { LiveAttachment } from "../../verdict/repair.ts";
-import { describeMissing, liveAttachments, type MissingRules } from "../../verdict/repair.ts";
+import { describeMissing, liveAttachments, type MissingRules, missingRulesOf } from "../../verdict/repair.ts";
 import { describeTable, whyUnclear } from "../../writers/rules.ts";
 import type { Finding } from "../findings.ts";
 import { needing } from "../snapshot.ts";
 
-export const checkMissingRules = needing(["config", "missingRules"], (survey, { config, missingRules }) => {
-  const attachments = liveAttachments(survey, config.chains, () => undefined);
+export const checkMissingRules = needing(["config", "repair"], (survey, { config, repair }) => {
+  const attachments = liveAttachments(survey, config.chains);
   const unclear = attachments.flatMap(({ record, judgement }) =>
     FAMILIES.flatMap((family) => {
       const why = whyUnclear(survey.facts.evidence.rules, record, family);
       return why ? { unchecked: `the rules of ${nameOf(judgement.owner)}: ${why}` } : [];
     }),
   );
-  return [...missingRules.map(findingOn), ...cutOff(survey, attachments), ...unclear];
+  return [...missingRulesOf(survey, attachments, repair).map(findingOn), ...cutOff(survey, attachments), ...unclear];
 });
 
 /** Without a shared rule no port works, also that of a pod of which too little is known to repair it. */

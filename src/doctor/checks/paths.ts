@@ -2,16 +2,16 @@
 
 import type { Pod } from "../../cni/args.ts";
 import { describeOutcome, describeProbe, describeStep, serviceIn } from "../../trace/describe.ts";
-import type { Path } from "../../trace/ports.ts";
-import type { Contender } from "../../verdict/contests.ts";
+import type { Path } from "../../trace/path.ts";
+import { contenderKey } from "../../verdict/contests.ts";
 import { subjectOf } from "../../verdict/removal.ts";
 import { portOf } from "../advice.ts";
 import type { Note, Result } from "../findings.ts";
 import { openingAt } from "../firewalls.ts";
-import { needing } from "../snapshot.ts";
+import { needing, type Traces } from "../snapshot.ts";
 
-export const checkPaths = needing(["paths"], (_, sources) =>
-  sources.paths.flatMap(({ target, paths }) => resultsOn(target, paths)),
+export const checkPaths = needing(["paths", "departed"], (_, { paths, departed }) =>
+  paths.filter(({ target }) => !departed.includes(contenderKey(target))).flatMap(resultsOnPort),
 );
 
 /**
@@ -23,7 +23,8 @@ function isOwnService({ outcome, result }: Path, pod?: Pod): boolean {
   return service !== undefined && pod?.name.startsWith(`svclb-${service.slice(0, 48).replace(/-+$/, "")}-`) === true;
 }
 
-function resultsOn({ judgement, forward, jump }: Contender, all: Path[]): Result[] {
+export function resultsOnPort({ target, paths: all }: Traces["paths"][number]): Result[] {
+  const { judgement, forward, jump } = target;
   const port = portOf(forward);
   const unread = all.flatMap(({ result }) => result.steps).find(({ isUnread }) => isUnread);
   if (unread) return [{ unchecked: `the path of a packet: ${describeStep(unread)}` }];
@@ -77,7 +78,6 @@ function resultsOn({ judgement, forward, jump }: Contender, all: Path[]): Result
       ? `${port} is blocked at ${where}${opening ? `, by ${opening.manager}` : ""}`
       : `${port} never gets to its DNAT rule, so the host answers it`;
   const fixes: Record<string, string> = {
-    sysctl: `sysctl -w ${last?.text.replace(" is 0", "=1").replace(" is 1", "=2")}`,
     "the pod's link": "delete the pod, so that it is made anew",
     routing: "see `ip rule` and `ip route show table all`; if the pod's link or its bridge is down, bring it up",
   };
@@ -88,6 +88,7 @@ function resultsOn({ judgement, forward, jump }: Contender, all: Path[]): Result
       message,
       fix:
         opening?.command ??
+        (last?.sysctl && `sysctl -w ${last.sysctl.name}=${last.sysctl.wanted}`) ??
         fixes[where ?? ""] ??
         `let the pod's traffic pass there; for the whole path: ledger explain ${forward.hostPort}/${forward.protocol}`,
     },

@@ -1,7 +1,8 @@
 // The chains, and the files and programs that they lead to.
 
+import { existsSync } from "node:fs";
 import { entryOf } from "../../cni/conflist.ts";
-import { addressingOf, leaseDirOf, pluginTypesOf, podCidrUseOf } from "../../cni/ipam.ts";
+import { addressingOf, leaseDirOf, pluginTypesOf, podCidrUseOf, subnetFileOf } from "../../cni/ipam.ts";
 import { readLeaseFiles } from "../../cni/leases.ts";
 import { findPlugin, ledgerFault } from "../../cni/plugins.ts";
 import type { Chain } from "../../config/chains.ts";
@@ -28,6 +29,7 @@ export const readNetworks = (survey: Survey, chains: Chain[]): Promise<Network[]
       chain,
       addressing: await take(() => addressingOf(chain)),
       podCidrUse: podCidrUseOf(chain),
+      absentSubnetFile: [subnetFileOf(chain)].find((path) => path && !existsSync(path)),
     })),
   );
 

@@ -1,7 +1,8 @@
 // Takes the readings for a diagnosis. Changes nothing.
 
 import { readCacheFiles } from "../../cni/cache.ts";
-import { SKIPPED, take } from "../../host/reading.ts";
+import { once } from "../../host/collections.ts";
+import { contentOf, SKIPPED, take } from "../../host/reading.ts";
 import { readConntrackTable } from "../../netfilter/conntrack.ts";
 import { selectedIptables } from "../../netfilter/iptables/tools.ts";
 import { readListeners } from "../../netns/listeners.ts";
@@ -9,26 +10,45 @@ import { withTimeout } from "../../runtimes/ask.ts";
 import { sandboxNetwork } from "../../runtimes/cri.ts";
 import { watchedMode } from "../../store/heartbeat.ts";
 import type { CommandEnv } from "../../sweep/env.ts";
+import { surveyNode } from "../../sweep/gather.ts";
+import { readForRepair } from "../../sweep/missing.ts";
 import { findPinnedFlows } from "../../sweep/pinned-flows.ts";
-import { findMissingRules } from "../../sweep/repair.ts";
+import type { Netfilter } from "../../trace/kernel.ts";
+import { liveRequests } from "../../trace/ports.ts";
+import { contenderKey } from "../../verdict/contests.ts";
 import { unread } from "../../verdict/evidence.ts";
 import type { Survey } from "../../verdict/inquiry.ts";
+import { readProxyRules } from "../../writers/kube-proxy/read-rules.ts";
+import type { ProxyRules } from "../../writers/kube-proxy/rules.ts";
 import { untracedSandboxes } from "../checks/bypassed-cni.ts";
-import type { Snapshot, Sources } from "../snapshot.ts";
-import { followBridgedServices } from "./bridged-services.ts";
+import { resultsOnPort } from "../checks/paths.ts";
+import type { Snapshot, Sources, Traces } from "../snapshot.ts";
+import { listNatEntries, takeTraces } from "../traces.ts";
 import { readConfig, readLeasesByNetwork, readNetworks, readOutdatedChains, searchPlugins } from "./config.ts";
-import { followLivePorts, readNatEntries } from "./paths.ts";
+import { openNetfilter } from "./netfilter.ts";
 
 const STATUS_TIMEOUT_MS = 3000;
 
-/** Without `withNotes`, what could only give a note is skipped. */
-export async function takeSnapshot(env: CommandEnv, survey: Survey, { withNotes = false } = {}): Promise<Snapshot> {
+interface Options {
+  /** Without it, what could only give a note is skipped. */
+  withNotes?: boolean;
+  netfilter?: () => Netfilter;
+  proxyRules?: () => Promise<ProxyRules[]>;
+}
+
+export async function takeSnapshot(env: CommandEnv, survey: Survey, options: Options = {}): Promise<Snapshot> {
   const { programs, settings, store } = env;
+  const {
+    withNotes,
+    netfilter = once(() => openNetfilter(programs)),
+    proxyRules = () => readProxyRules(programs),
+  } = options;
+  const traces = await takeTraces(survey, netfilter, proxyRules);
   return {
     survey,
-    paths: await take(() => followLivePorts(env, survey)),
-    bridgedServices: await take(() => followBridgedServices(programs, survey)),
-    missingRules: await take(() => findMissingRules(env, survey)),
+    ...traces,
+    departed: await take(() => findDeparted(env, contentOf(traces.paths) ?? [])),
+    repair: await take(() => readForRepair(env, survey)),
     pinnedFlows: await take(() => findPinnedFlows(env, survey)),
     conntrackTable: await take(readConntrackTable),
     config: await take(() => readConfig(env, survey)),
@@ -45,8 +65,17 @@ export async function takeSnapshot(env: CommandEnv, survey: Survey, { withNotes 
     watchedMode: await take(() => watchedMode(store, survey.facts.now)),
     sandboxNetworks: await take(() => askSandboxNetworks(survey)),
     listeners: withNotes ? await take(readListeners) : SKIPPED,
-    natEntries: withNotes ? await take(() => readNatEntries(programs)) : SKIPPED,
+    natEntries: withNotes ? await take(() => listNatEntries(netfilter())) : SKIPPED,
   };
+}
+
+/** The rules are newer than the survey, so a pod that has left in between seems to be cut off. */
+async function findDeparted(env: CommandEnv, followed: Traces["paths"]): Promise<string[]> {
+  const suspects = followed.filter((each) => resultsOnPort(each).some((result) => "code" in result));
+  if (suspects.length === 0) return [];
+  const later = liveRequests(await surveyNode(env, "withMasquerade"));
+  const stillLive = new Set(later.map(({ target }) => contenderKey(target)));
+  return followed.map(({ target }) => contenderKey(target)).filter((key) => !stillLive.has(key));
 }
 
 async function askSandboxNetworks(survey: Survey): Promise<Sources["sandboxNetworks"]> {

@@ -2,9 +2,10 @@
 
 import { FAMILIES, type Family } from "../../cni/address.ts";
 import { outputOf, type Programs } from "../../host/programs.ts";
+import { nftFamilyOf } from "../../netfilter/chains.ts";
 import { awaitCpuToCopy } from "../../netfilter/iptables/legacy-table.ts";
 import { companionOf, hasLegacyNat, type IptablesMode, iptablesIn } from "../../netfilter/iptables/tools.ts";
-import { chainsAmong, hasTable, ifNftablesAnswers, nftFamilyOf } from "../../netfilter/nf-tables.ts";
+import { chainsAmong, hasTable, ifNftablesAnswers } from "../../netfilter/nf-tables.ts";
 import { iptablesReader } from "./iptables.ts";
 import { nftablesReader } from "./nftables.ts";
 import type { ProxyRules } from "./rules.ts";
@@ -39,7 +40,7 @@ export async function readProxyRules(programs: Programs): Promise<ProxyRules[]> 
     const native = { family, name: "kube-proxy" };
     if (ifNftablesAnswers(() => hasTable(native)))
       tables.push(
-        await stream(programs, "nft", ["list", "table", nftFamilyOf(native), native.name], nftablesReader(family)),
+        await stream(programs, "nft", ["list", "table", nftFamilyOf(family), native.name], nftablesReader(family)),
       );
     if (ifNftablesAnswers(() => chainsAmong({ family, name: "nat" }, ["KUBE-SERVICES"]))?.length)
       tables.push(await readIptables(programs, "iptables-nft", family));

@@ -7,8 +7,8 @@ import { FORWARD_CHAIN, forwardedAddress } from "./iptables/shapes.ts";
 /** All backends as one. */
 export interface Firewall {
   read(scope: ListScope): Promise<RuleReading>;
-  /** The firewall plugin's rules, by table and pod address. */
-  readForwardRules(): Promise<{ address: string; table: TableRules }[]>;
+  /** The firewall plugin's rules, by table and pod address. `isWhole`: both are there, and packets get to them. */
+  readForwardRules(): Promise<{ address: string; table: TableRules; isWhole: boolean }[]>;
   /**
    * One transaction for each table. Returns why, for each set of rules that was not made. With `isolate`, a batch that fails
    * is halved until the sets at fault stand alone, so that one of them does not keep all other stale rules in place.
@@ -45,18 +45,13 @@ export function openFirewall(programs: Programs, modes: OtherModes): Firewall {
     },
     async readForwardRules() {
       const found = [];
-      for (const {
-        backend,
-        families: [family = "ipv4"],
-        readForwardRules,
-      } of (await discover()).drivers) {
-        const rules = ((await readForwardRules?.()) ?? []).map((text, index) => ({
-          chain: FORWARD_CHAIN,
-          text,
-          position: index + 1,
-        }));
+      for (const { backend, families, readForwardRules } of (await discover()).drivers) {
+        const [family = "ipv4"] = families;
+        const { lines = [], isHooked = false } = (await readForwardRules?.()) ?? {};
+        const rules = lines.map((text, index) => ({ chain: FORWARD_CHAIN, text, position: index + 1 }));
         for (const [address, own] of Map.groupBy(rules, ({ text }) => forwardedAddress(text)))
-          if (address) found.push({ address, table: { backend, family, rules: own } });
+          if (address)
+            found.push({ address, table: { backend, family, rules: own }, isWhole: isHooked && own.length > 1 });
       }
       return found;
     },

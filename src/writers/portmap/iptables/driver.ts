@@ -87,7 +87,12 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
     },
     async readForwardRules() {
       const hasFilter = iptables.mode === "iptables-nft" || legacyTables(family).includes("filter");
-      return hasFilter ? ((await filter.list([FORWARD_CHAIN])).get(FORWARD_CHAIN) ?? []) : [];
+      const listing: Listing = hasFilter
+        ? await filter.list(["FORWARD", FORWARD_CHAIN], { keepsAll: true })
+        : new Map();
+      // A FORWARD that iptables cannot show may well have the jump.
+      const isHooked = !listing.has("FORWARD") || jumpsTo(listing, "FORWARD", FORWARD_CHAIN);
+      return { lines: listing.get(FORWARD_CHAIN) ?? [], isHooked };
     },
     async remove(sets) {
       const { inNat, inFilter } = byTable(sets);

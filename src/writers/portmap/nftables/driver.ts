@@ -1,17 +1,21 @@
 import { FAMILIES } from "../../../cni/address.ts";
 import { outputOf, type Programs } from "../../../host/programs.ts";
+import { nftFamilyOf } from "../../../netfilter/chains.ts";
 import type { TableName } from "../../../netfilter/nf-tables.ts";
-import { hasTable, nftFamilyOf } from "../../../netfilter/nf-tables.ts";
+import { hasTable } from "../../../netfilter/nf-tables.ts";
+import { parseNftItems } from "../../../netfilter/nft-listing.ts";
 import type { Driver, TableRules } from "../../rules.ts";
 import { type Commands, copies, copyDeletions, deletions, insertions } from "./commands.ts";
-import { parseListing } from "./listing.ts";
+import { listingOf } from "./listing.ts";
 import { HOSTPORTS, MASQUERADE } from "./names.ts";
 import { MASQUERADE_CHAIN } from "./shapes.ts";
 import { parseTable } from "./table.ts";
 
 export function nftablesDriver(programs: Programs, program: string): Driver {
   const listTable = async (table: TableName) =>
-    parseListing(await outputOf(programs, program, ["-j", "list", "table", nftFamilyOf(table), table.name]));
+    listingOf(
+      parseNftItems(await outputOf(programs, program, ["-j", "list", "table", nftFamilyOf(table.family), table.name])),
+    );
   const listIfThere = (table: TableName) => (hasTable(table) ? listTable(table) : undefined);
 
   /** One transaction, as JSON: no text from outside is ever parsed as nft syntax. */
@@ -27,7 +31,7 @@ export function nftablesDriver(programs: Programs, program: string): Driver {
       const inTable = [...listing.rules.values()].flat();
       const rules = members.map(({ rule }) => rule);
       for (const [chain, inChain] of Map.groupBy(rules, (rule) => rule.chain)) {
-        const names = { family: nftFamilyOf(table), table: table.name, chain };
+        const names = { family: nftFamilyOf(table.family), table: table.name, chain };
         commands.push(commandsFor(inChain, { names, present: listing.rules.get(chain) ?? [], inTable }));
       }
     }

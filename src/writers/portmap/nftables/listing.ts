@@ -1,4 +1,4 @@
-import { type NftListing, type NftRule, parseNftListing } from "../../../netfilter/nft-listing.ts";
+import { type NftItems, type NftListing, type NftRule, nftListingOf } from "../../../netfilter/nft-listing.ts";
 import { type Shape, shapeOf } from "./shapes.ts";
 
 export interface ListedRule extends NftRule {
@@ -8,8 +8,8 @@ export interface ListedRule extends NftRule {
 
 export type Listing = NftListing<ListedRule>;
 
-export function parseListing(json: string): Listing {
-  const { chains, rules } = parseNftListing(json);
+export function listingOf(items: NftItems): Listing {
+  const { chains, rules } = nftListingOf(items);
   return { chains, rules: new Map([...rules].map(([chain, own]) => [chain, own.map(recognised)])) };
 }
 

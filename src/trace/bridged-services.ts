@@ -1,28 +1,36 @@
 // Follows a pod's connection to a Service whose endpoint is its neighbour, on each bridge that passes netfilter by.
 
-import { FAMILIES, familyOf, hostPrefixOf } from "../../cni/address.ts";
-import type { Programs } from "../../host/programs.ts";
-import { isFiltered } from "../../netns/bridges.ts";
-import type { Probe } from "../../trace/connection.ts";
-import type { Survey } from "../../verdict/inquiry.ts";
-import { readProxyRules } from "../../writers/kube-proxy/read-rules.ts";
-import { type ProxyRules, parseFrontendKey, reachOf } from "../../writers/kube-proxy/rules.ts";
-import type { Sources } from "../snapshot.ts";
-import { traceEach } from "./paths.ts";
+import { FAMILIES, familyOf, hostPrefixOf } from "../cni/address.ts";
+import type { Survey } from "../verdict/inquiry.ts";
+import { type ProxyRules, parseFrontendKey, reachOf } from "../writers/kube-proxy/rules.ts";
+import type { Probe, TraceResult } from "./connection.ts";
+import type { Kernel, Netfilter } from "./kernel.ts";
+import { tracerOf } from "./ports.ts";
 
-export async function followBridgedServices(programs: Programs, survey: Survey): Promise<Sources["bridgedServices"]> {
-  const bridges = unfilteredBridges(survey);
-  const tables = bridges.length > 0 ? await readProxyRules(programs) : [];
+export interface BridgedService {
+  probe: Probe;
+  /** The ways that lead to the neighbour. */
+  results: TraceResult[];
+}
+
+export async function followBridgedServices(
+  survey: Survey,
+  netfilter: Netfilter,
+  readProxyRules: () => Promise<ProxyRules[]>,
+): Promise<BridgedService[]> {
+  const bridges = unfilteredBridges(survey, netfilter.kernel);
+  const tables = bridges.length > 0 ? await readProxyRules() : [];
   const trials = bridges.flatMap(({ link, pods }) => tables.flatMap((table) => trialIn(table, link, pods) ?? []));
   if (trials.length === 0) return [];
-  return traceEach(programs, survey, trials, ({ follow }, { probe, endpoint }) => ({
+  const { follow } = tracerOf(survey, netfilter);
+  return netfilter.settle(trials, ({ probe, endpoint }) => ({
     probe,
     results: follow(probe).filter(({ address }) => address === endpoint),
   }));
 }
 
 /** With the addresses of their live Kubernetes pods, in one family. */
-function unfilteredBridges({ facts, judgements }: Survey) {
+function unfilteredBridges({ facts, judgements }: Survey, { isFiltered }: Kernel) {
   const addresses = judgements
     .filter(({ verdict, owner }) => verdict === "live" && owner.pod)
     .flatMap(({ owner }) => owner.addresses);

@@ -1,0 +1,36 @@
+import { gzipSync } from "node:zlib";
+import manifest from "../../../package.json" with { type: "json" };
+import { recordNode } from "../../doctor/gather/record.ts";
+import { encodeSnapshot, MOST_SNAPSHOT_MIB } from "../../doctor/saved/format.ts";
+import { publishFile } from "../../host/files.ts";
+import { nodeNameOf } from "../../kube/credentials.ts";
+import type { Command } from "../command.ts";
+import { EXIT } from "../exit.ts";
+import { liveNode } from "../open-node.ts";
+import { report } from "../render/text.ts";
+
+export default {
+  usage: "[--output FILE] [--kubeconfig FILE] [--node-name NAME]",
+  about: [
+    "Saves all that doctor, list and explain read, with the recent journal, as JSON. A name that ends in .gz is gzipped.",
+    "Those commands take the file with --snapshot, on any machine and without root. It holds the node's firewall rules,",
+    "addresses and pod names, and no token, annotation or unknown value of a conflist. Changes nothing.",
+  ].join("\n"),
+  flags: ["output", "kubeconfig", "node-name"],
+  examples: ["ledger snapshot --output node.json.gz", "ledger doctor --snapshot node.json.gz"],
+  async run(context) {
+    const { flags, programs, stdio } = context;
+    const node = nodeNameOf(flags["node-name"]);
+    const recorded = await recordNode(programs, (netfilter) => liveNode(context, netfilter));
+    const json = encodeSnapshot({ version: manifest.version, node, ...recorded });
+    if (Buffer.byteLength(json) > MOST_SNAPSHOT_MIB * 2 ** 20)
+      throw new Error(`the snapshot would hold more than ${MOST_SNAPSHOT_MIB} MiB, which ledger does not read`);
+    const { output } = flags;
+    if (!output || flags["dry-run"]) {
+      stdio.out(json);
+      return EXIT.ok;
+    }
+    publishFile(output, output.endsWith(".gz") ? gzipSync(json) : json, 0o600);
+    return report(context, { json: { output, node }, lines: () => [`Saved the node ${node} to ${output}.`] });
+  },
+} satisfies Command;

@@ -1,0 +1,45 @@
+// Chooses the node that a command which only reads is about.
+
+import { openNetfilter } from "../doctor/gather/netfilter.ts";
+import { takeSnapshot } from "../doctor/gather/snapshot.ts";
+import type { NodeReader } from "../doctor/node-reader.ts";
+import { followAll } from "../doctor/traces.ts";
+import { once } from "../host/collections.ts";
+import type { Stdio } from "../host/stdio.ts";
+import { countFlows } from "../netfilter/conntrack.ts";
+import { surveyNode } from "../sweep/gather.ts";
+import { readProxyRules } from "../writers/kube-proxy/read-rules.ts";
+import { readServices } from "./cluster.ts";
+import { type Context, openContext } from "./context.ts";
+import { UsageError } from "./exit.ts";
+import type { Flags } from "./flags.ts";
+import { asText } from "./render/text.ts";
+
+/** The others say where to look on a node. */
+const FLAGS_WITH_A_FILE = ["json", "verbose", "dry-run", "network", "from"];
+
+export async function openNode(command: string, flags: Flags, stdio: Stdio): Promise<NodeReader> {
+  const flag = flags.snapshot ? "snapshot" : "rules";
+  const path = flags[flag];
+  if (!path) return liveNode(await openContext(command, flags, stdio));
+  const misplaced = Object.keys(flags).find((key) => key !== flag && !FLAGS_WITH_A_FILE.includes(key));
+  if (misplaced) throw new UsageError(`--${misplaced} does not go with --${flag}`);
+  const { openRulesFile, openSnapshotFile } = await import("../doctor/gather/files.ts");
+  const { node, origin } = await (flags.snapshot ? openSnapshotFile : openRulesFile)(path);
+  stdio.err(asText([`ledger: ${origin}`]));
+  return node;
+}
+
+export function liveNode(context: Context, netfilter = once(() => openNetfilter(context.programs))): NodeReader {
+  const { programs, store } = context;
+  const proxyRules = once(() => readProxyRules(programs));
+  return {
+    survey: () => surveyNode(context, "table"),
+    snapshot: (survey) => takeSnapshot(context, survey, { withNotes: true, netfilter, proxyRules }),
+    follow: (survey, requests, from) => followAll(survey, netfilter, requests, from),
+    services: (only) => readServices(context, only),
+    proxyRules,
+    flows: (destinations) => countFlows(destinations, programs.deadline),
+    journal: store.readJournal,
+  };
+}

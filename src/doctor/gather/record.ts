@@ -1,0 +1,118 @@
+// Reads all that `doctor`, `list` and `explain` may later want of this node. Changes nothing.
+
+import { addressFrom, bytesOf, FAMILIES, familyOf, prefixLengthOf, withoutPrefix } from "../../cni/address.ts";
+import { PROTOCOL_NUMBERS } from "../../cni/ports.ts";
+import { attemptAsync } from "../../host/attempt.ts";
+import { distinctBy, once } from "../../host/collections.ts";
+import type { Programs } from "../../host/programs.ts";
+import { contentOf, requireContent, take } from "../../host/reading.ts";
+import type { ListedRules } from "../../netfilter/chains.ts";
+import { listTables } from "../../netfilter/list-chains.ts";
+import { type RouteSelectors, readRouteSelectors } from "../../netns/routes.ts";
+import type { JournalEntry } from "../../store/formats.ts";
+import type { Kernel, Netfilter } from "../../trace/kernel.ts";
+import { requestsFor, type TraceRequest } from "../../trace/ports.ts";
+import { contestsOf } from "../../verdict/contests.ts";
+import type { Survey } from "../../verdict/inquiry.ts";
+import { type ProxyRules, parseFrontendKey } from "../../writers/kube-proxy/rules.ts";
+import type { NodeReader } from "../node-reader.ts";
+import { longestPrefixIn, noAnswers, remembering } from "../saved/answers.ts";
+import type { SavedNode } from "../saved/format.ts";
+import { baseChainsOnly, openKernel, openNetfilter } from "./netfilter.ts";
+
+const JOURNAL_ENTRIES = 5000;
+/** Beyond the hostPorts, from outside. What is left out replays as "cannot tell". */
+const MOST_FURTHER_TRACES = 5000;
+
+/** `open` gives this node, as it is seen through a `Netfilter` that keeps what it is told. */
+export async function recordNode(
+  programs: Programs,
+  open: (netfilter: () => Netfilter) => NodeReader,
+): Promise<Omit<SavedNode, "version" | "node">> {
+  const recording = once(() => {
+    const { rules, answers } = requireContent(netfilter);
+    return openNetfilter(programs, remembering(answers, openKernel()), rules);
+  });
+  const node = open(recording);
+  const [survey, services] = await Promise.all([node.survey(), node.services()]);
+  const netfilter = await take(async () => {
+    const rules = baseChainsOnly();
+    await listTables(programs, rules);
+    return { rules, answers: noAnswers(readRouteSelectors()) };
+  });
+  const sources = await node.snapshot(survey);
+  const compared = contentOf(services);
+  const proxyRules = await take(() => (compared && !compared.notApplicable ? compared.tables : node.proxyRules()));
+  const frontends = frontendsIn(contentOf(proxyRules) ?? []);
+
+  // The answers are kept as they come. Whatever fails here fails alike in the replay, which then says why.
+  await attemptAsync(async () => {
+    const { rules, answers } = requireContent(netfilter);
+    askSwitches(recording().kernel, survey);
+    const hostPorts = requestsFor(contestsOf(survey));
+    const nodePorts = frontends.flatMap(({ address, port, ...rest }) => (address ? [] : { ...rest, hostPort: port }));
+    const others = distinctBy([...portsNamedIn(rules), ...nodePorts], (each) => Object.values(each).join());
+    await node.follow(survey, [...hostPorts, ...others.slice(0, MOST_FURTHER_TRACES)]);
+    for (const client of clientsOf(survey, answers.selectors).slice(0, MOST_FURTHER_TRACES / hostPorts.length))
+      await node.follow(
+        survey,
+        hostPorts.filter(({ family }) => family === familyOf(client)),
+        client,
+      );
+  });
+
+  const anyPort = FAMILIES.flatMap((family) =>
+    Object.keys(PROTOCOL_NUMBERS).map((protocol) => ({ family, protocol, port: 0 })),
+  );
+  return {
+    evidence: survey.facts.evidence,
+    sources,
+    netfilter,
+    proxyRules,
+    services,
+    flows: await take(() => node.flows([...anyPort, ...frontends])),
+    journal: await take(() => [...(node.journal?.() ?? [])].slice(-JOURNAL_ENTRIES).map(withoutFileTexts)),
+  };
+}
+
+const frontendsIn = (tables: ProxyRules[]) =>
+  tables.flatMap(({ family, frontends }) => [...frontends.keys()].map((key) => ({ family, ...parseFrontendKey(key) })));
+
+/** A result file holds the conflist and the pod's annotations. */
+const withoutFileTexts = (entry: JournalEntry): JournalEntry =>
+  "files" in entry ? { ...entry, files: entry.files?.map((file) => ({ ...file, text: "" })) } : entry;
+
+function askSwitches(kernel: Kernel, { facts }: Survey): void {
+  for (const { name, kind, master } of facts.links) {
+    if (master) kernel.hairpins(name);
+    if (kind === "bridge") kernel.isPromiscuous(name);
+    for (const family of FAMILIES) {
+      if (kind === "bridge") kernel.isFiltered(name, family);
+      for (const setting of ["forwarding", "route_localnet", "rp_filter"] as const) kernel.isOn(setting, family, name);
+    }
+  }
+}
+
+/** Such as Docker's, or those of a DNAT that was written by hand. */
+function portsNamedIn({ chains }: ListedRules): TraceRequest[] {
+  const texts = [...chains.values()].flatMap((chain) =>
+    "lines" in chain ? chain.lines : "rules" in chain ? chain.rules.map(({ text }) => text) : [],
+  );
+  return texts.flatMap((text) => {
+    const [, protocol, port] = /\b(tcp|udp|sctp) (?:--)?dport (\d+)/.exec(text) ?? [];
+    return protocol ? FAMILIES.map((family) => ({ family, protocol, hostPort: Number(port) })) : [];
+  });
+}
+
+/** One client of each kind that routing tells apart: the host, the pods, and one from each prefix. */
+function clientsOf({ facts }: Survey, selectors: RouteSelectors): string[] {
+  const held = [facts.view?.hostAddresses ?? [], ...facts.namespaces.map(({ addresses }) => addresses)].flat();
+  const strangers = selectors.prefixes.map((prefix) => {
+    const bytes = bytesOf(withoutPrefix(prefix));
+    const hostBits = Math.min(8, 8 * bytes.length - prefixLengthOf(prefix));
+    // High in the first 256, where neither a gateway nor a broadcast address is.
+    return addressFrom(Buffer.from(bytes.with(-1, bytes.readUInt8(bytes.length - 1) | Math.max(0, 2 ** hostBits - 3))));
+  });
+  const prefixOf = longestPrefixIn(selectors);
+  return [...distinctBy(["127.0.0.1", "::1", ...held.map(({ address }) => address)], prefixOf), ...strangers];
+}

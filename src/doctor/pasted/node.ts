@@ -1,0 +1,97 @@
+// A node of which nothing is known but its rules. So no owner is live or stale, and no packet is said to reach its pod.
+
+import { FAMILIES, familyOf, isRoutable, UNSPECIFIED } from "../../cni/address.ts";
+import { distinct } from "../../host/collections.ts";
+import { SKIPPED } from "../../host/reading.ts";
+import { iptablesChainOf, nftFamilyOf } from "../../netfilter/chains.ts";
+import { followerOf, type Probe } from "../../trace/connection.ts";
+import { SILENT_KERNEL } from "../../trace/kernel.ts";
+import { rulesetOf } from "../../trace/listed.ts";
+import { UNKNOWN_LINK } from "../../trace/packet.ts";
+import { pathOf } from "../../trace/path.ts";
+import { type TraceRequest, unrouted } from "../../trace/ports.ts";
+import { NOTHING_READ } from "../../verdict/evidence.ts";
+import { surveyOf } from "../../verdict/inquiry.ts";
+import { iptablesReader } from "../../writers/kube-proxy/iptables.ts";
+import * as iptables from "../../writers/portmap/iptables/table.ts";
+import { listingOf } from "../../writers/portmap/nftables/listing.ts";
+import { HOSTPORTS } from "../../writers/portmap/nftables/names.ts";
+import * as nftables from "../../writers/portmap/nftables/table.ts";
+import type { Table } from "../../writers/rules.ts";
+import type { NodeReader } from "../node-reader.ts";
+import type { Paste } from "./parse.ts";
+
+const NO_MOMENT = { boot: "", uptime: 0, hostNamespace: 0, time: new Date(0).toISOString() };
+
+export function pastedNode(paste: Paste): NodeReader {
+  const ruleset = rulesetOf(paste.rules, SILENT_KERNEL.isInIpset);
+  const rules = { tables: portmapTablesIn(paste), failures: [] };
+  const natTables = paste.iptables.filter(({ name }) => name === "nat");
+  const follow = (probe: Probe) =>
+    followerOf(ruleset, {
+      addresses: [probe.address],
+      podSubnets: [],
+      isOn: SILENT_KERNEL.isOn,
+      linkTo: () => UNKNOWN_LINK,
+      clientsOf: () => [],
+      faultOfTurn: () => undefined,
+    })(probe);
+
+  /** The node's addresses are not known. One that a DNAT for this port names may be among them, unless it is a cluster IP. */
+  function addressesFor({ family, protocol, hostPort, hostIP }: TraceRequest): string[] {
+    const hasNat = ruleset.baseChains.some((base) => base.isNat && base.family !== (family === "ipv4" ? "ip6" : "ip"));
+    if (hostIP || !hasNat) return hostIP ? [hostIP] : [];
+    const named = natTables
+      .flatMap(({ lines }) => lines)
+      .filter((line) => line.includes(` -m ${protocol} --dport ${hostPort} `))
+      .filter(
+        (line) =>
+          /-j (?:DNAT|REDIRECT|KUBE-(?:EXT|FW|XLB)-)|(?:loadbalancer|external) IP/.test(line) &&
+          !line.startsWith("-A CNI-"),
+      )
+      .flatMap((line) => /(?<!!) -d (\S+)\/(?:32|128) /.exec(line)?.[1] ?? []);
+    return [UNSPECIFIED[family], ...distinct(named).filter((address) => familyOf(address) === family)];
+  }
+
+  return {
+    survey: async () => surveyOf({ ...NOTHING_READ, now: NO_MOMENT, graceSeconds: 0, calls: [], order: [], rules }),
+    follow: async (_, requests, client) =>
+      requests.flatMap((request) =>
+        addressesFor(request).map((address) => {
+          const { protocol, hostPort: port, family, target } = request;
+          const from = client && familyOf(client) === family ? client : undefined;
+          const probe = { protocol, port, address, link: isRoutable(address) ? UNKNOWN_LINK : "lo", from };
+          return {
+            request,
+            path: pathOf(probe, follow(probe), target, () => target && unrouted(target.forward.address)),
+          };
+        }),
+      ),
+    snapshot: () => Promise.reject(new Error("a diagnosis needs more than the rules")),
+    services: async () => SKIPPED,
+    proxyRules: async () =>
+      natTables.flatMap(({ backend, family, lines }) => {
+        const reader = iptablesReader(backend, family);
+        for (const line of lines) reader.take(line);
+        return reader.end() ?? [];
+      }),
+    flows: () => [],
+  };
+}
+
+function portmapTablesIn(paste: Paste): Table[] {
+  const inIptables = paste.iptables
+    .filter(({ name }) => name === "nat")
+    .map(({ backend, family, listing }) => {
+      const rules = new Map([...listing].map(([chain, lines]) => [chain, iptablesChainOf(lines).lines]));
+      return iptables.parseTable(backend, family, rules);
+    });
+  const inNftables = FAMILIES.flatMap((family) => {
+    const own = paste.nft.filter(({ chain, rule }) => {
+      const place = chain ?? rule;
+      return place?.table === HOSTPORTS[family].name && place.family === nftFamilyOf(family);
+    });
+    return own.length > 0 ? nftables.parseTable(family, listingOf(own)) : [];
+  });
+  return [...inIptables, ...inNftables];
+}

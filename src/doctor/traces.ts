@@ -1,0 +1,79 @@
+// The packets that `doctor` and `explain` follow, through a live node's rules or through saved ones.
+
+import { distinct } from "../host/collections.ts";
+import { take } from "../host/reading.ts";
+import { targetOf } from "../netfilter/iptables/listing.ts";
+import { followBridgedServices } from "../trace/bridged-services.ts";
+import { amissInside } from "../trace/inside.ts";
+import type { Kernel, Netfilter } from "../trace/kernel.ts";
+import type { Path, Target } from "../trace/path.ts";
+import { liveRequests, type TraceRequest, tracerOf } from "../trace/ports.ts";
+import type { Survey } from "../verdict/inquiry.ts";
+import type { ProxyRules } from "../writers/kube-proxy/rules.ts";
+import type { ReadingsOf, Traces } from "./snapshot.ts";
+
+export interface Followed {
+  request: TraceRequest;
+  path: Path;
+  /** What is amiss in the pod that it reaches. */
+  inPod?: string;
+}
+
+/** For each request, a path from each of the addresses at which a client can ask for that port. */
+async function followPorts(survey: Survey, open: () => Netfilter, requests: TraceRequest[], from?: string) {
+  if (requests.length === 0) return [];
+  const { pathsTo } = tracerOf(survey, open());
+  return open().settle(requests, (request) => pathsTo(request, from));
+}
+
+/** Each path of each request, in one list. */
+export async function followAll(
+  survey: Survey,
+  open: () => Netfilter,
+  requests: TraceRequest[],
+  from?: string,
+): Promise<Followed[]> {
+  const paths = await followPorts(survey, open, requests, from);
+  return requests.flatMap((request, index) =>
+    (paths[index] ?? []).map((path) => ({
+      request,
+      path,
+      inPod:
+        path.outcome === "reaches" && request.target ? lookInside(request.target, survey, open().kernel) : undefined,
+    })),
+  );
+}
+
+function lookInside(target: Target, { facts }: Survey, kernel: Kernel): string | undefined {
+  const [netns, ...others] = facts.holdersOf(target.forward.address);
+  const pid = others.length === 0 ? netns?.pids[0] : undefined;
+  const inside = pid === undefined ? undefined : kernel.insideOf(pid);
+  return inside && amissInside(target, inside);
+}
+
+/** `open` gives the same each time. It may throw, which fails only the readings that need it. */
+export async function takeTraces(
+  survey: Survey,
+  open: () => Netfilter,
+  readProxyRules: () => Promise<ProxyRules[]>,
+): Promise<ReadingsOf<Traces>> {
+  return {
+    paths: await take(async () => {
+      const requests = liveRequests(survey);
+      const paths = await followPorts(survey, open, requests);
+      return requests.map(({ target }, index) => ({ target, paths: paths[index] ?? [] }));
+    }),
+    bridgedServices: await take(() => followBridgedServices(survey, open(), readProxyRules)),
+  };
+}
+
+export async function listNatEntries({ ruleset, settle }: Netfilter): Promise<string[]> {
+  const entries = ruleset.baseChains.filter(({ isNat, hook }) => isNat && hook === "prerouting");
+  const names = await settle(entries, (base) => {
+    // In nftables each writer has a table of its own.
+    if (base.backend === "nftables") return [base.table];
+    const chain = ruleset.chainAt(base);
+    return [base.table, ...("text" in chain ? [] : chain.rules.flatMap(({ text }) => targetOf(text) ?? []))];
+  });
+  return distinct(names.flat());
+}

@@ -1,0 +1,111 @@
+import { mkdtempSync, rmSync, symlinkSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { dirname, join } from "node:path";
+import { type Family, familyOf } from "../cni/address.ts";
+import { type Conflist, entryOf, type PluginEntry, servesHostPorts } from "../cni/conflist.ts";
+import { addressingOf } from "../cni/ipam.ts";
+import { findPlugin } from "../cni/plugins.ts";
+import { mappingsOf, type PortMapping } from "../cni/ports.ts";
+import type { CniConfig } from "../config/chains.ts";
+import { outputOf, type Programs, splitPath } from "../host/programs.ts";
+import { selectedIptables } from "../netfilter/iptables/tools.ts";
+import type { AttachmentRecord, Backend } from "../store/record.ts";
+import type { MissingRules } from "../verdict/repair.ts";
+import { familiesLacking } from "../verdict/repair.ts";
+
+/** Repeats the ADD of each plugin whose rules this attachment lacks. */
+export async function rerunPlugins(programs: Programs, cni: CniConfig, missing: MissingRules): Promise<void> {
+  const { record, judgement, groups, unforwarded } = missing;
+  const backend = record.firewall?.backend ?? groups[0]?.backend;
+  const run = (call: Call) => runAdd(programs, cni.binDirs, record, call);
+
+  const cached = judgement.owner.cached.flatMap(({ conflist }) => conflist ?? []);
+  const conflist = [...cni.chains, ...cached].find((list) => list.name === record.network && servesHostPorts(list));
+  const portmap = entryOf(conflist, "portmap");
+  const isNative = backend ? backend === "nftables" : portmap?.backend === "nftables";
+  for (const family of familiesLacking(missing)) {
+    if (!conflist || !portmap)
+      throw new Error(`no conflist in ${cni.confDir} has portmap's settings for the network ${record.network}`);
+    const { portMappings, ...overrides } = isNative
+      ? onlyWhatIsAbsent(missing, family)
+      : { portMappings: record.ports };
+    const cidrs = record.addresses.filter((cidr) => familyOf(cidr) === family).slice(0, 1);
+    await run({ conflist, entry: { ...portmap, ...overrides, runtimeConfig: { portMappings } }, cidrs, backend });
+  }
+
+  const own = missing.cached?.conflist;
+  const firewall = entryOf(own, "firewall");
+  if (!own || !firewall || unforwarded.length === 0) return;
+  // With an ingress policy it keeps other networks off the result's first interface.
+  const bridge = addressingOf(own)?.bridge;
+  if (!bridge && (firewall.ingressPolicy ?? "open") !== "open")
+    throw new Error("the firewall plugin has an ingress policy, and its bridge is not known");
+  await run({ conflist: own, entry: firewall, cidrs: unforwarded, backend, bridge });
+}
+
+interface Call {
+  conflist: Conflist;
+  entry: PluginEntry;
+  cidrs: string[];
+  backend?: Backend;
+  bridge?: string;
+}
+
+async function runAdd(programs: Programs, binDirs: string[], record: AttachmentRecord, call: Call): Promise<void> {
+  const { conflist, entry, cidrs, backend, bridge } = call;
+  const { name, cniVersion } = conflist;
+  const plugin = findPlugin([...splitPath(record.cniPath), ...binDirs], entry.type);
+  if (!plugin) throw new Error(`${entry.type} is in none of ${binDirs.join(", ")}; name its directory with --bin-dir`);
+  // These plugins demand a path, but never enter it.
+  const netns = record.netns.path ?? "/dev/null";
+  const interfaces = [...(bridge ? [{ name: bridge }] : []), { name: record.ifname, sandbox: netns }];
+  const ips = cidrs.map((address) => ({
+    address,
+    interface: interfaces.length - 1,
+    version: familyOf(address) === "ipv4" ? "4" : "6",
+  }));
+  const input = JSON.stringify({ ...entry, name, cniVersion, prevResult: { cniVersion, interfaces, ips } });
+  const env = {
+    CNI_COMMAND: "ADD",
+    CNI_CONTAINERID: record.id,
+    CNI_IFNAME: record.ifname,
+    CNI_NETNS: netns,
+    CNI_PATH: dirname(plugin),
+  };
+  await withPathFor(programs, backend, (PATH) => outputOf(programs, plugin, [], { input, env: { ...env, PATH } }));
+}
+
+/** portmap's iptables backend skips a rule that is there. Its nftables backend appends it again. */
+function onlyWhatIsAbsent(
+  { forwards, groups }: MissingRules,
+  family: Family,
+): { portMappings: PortMapping[] } & Record<string, unknown> {
+  const absent = mappingsOf(forwards.filter(({ address }) => familyOf(address) === family));
+  // A host address of the other family gets no rule, but portmap still sets up its shared chains.
+  const idle = { protocol: "tcp", hostPort: 1, containerPort: 1, hostIP: family === "ipv4" ? "::1" : "127.0.0.1" };
+  const masquerades = groups.some(
+    (group) => group.family === family && group.rules.some(({ role }) => role === "helper"),
+  );
+  return {
+    backend: "nftables",
+    portMappings: absent.length > 0 ? absent : [idle],
+    ...(masquerades && { snat: false }),
+  };
+}
+
+/** A plugin runs whichever `iptables` is on its PATH, and ours may select another mode than the runtime's did. */
+async function withPathFor(programs: Programs, backend: Backend | undefined, use: (path: string) => Promise<unknown>) {
+  if (!backend || backend === "nftables" || (await selectedIptables(programs))?.mode === backend)
+    return use(programs.path.join(":"));
+  const dir = mkdtempSync(join(tmpdir(), "ledger-"));
+  try {
+    for (const name of ["iptables", "ip6tables"]) {
+      const program = programs.find(backend.replace("iptables", name));
+      if (!program) throw new Error(`${backend.replace("iptables", name)} is not installed`);
+      symlinkSync(program, join(dir, name));
+    }
+    return await use([dir, ...programs.path].join(":"));
+  } finally {
+    rmSync(dir, { recursive: true });
+  }
+}

@@ -1,0 +1,76 @@
+// Which of the node's links face the outside, and whether the one that a packet leaves by leads to its pod.
+
+import { familyOf } from "../cni/address.ts";
+import { indexBy } from "../host/collections.ts";
+import type { InterfaceAddress, Link } from "../netns/netns.ts";
+import type { Facts } from "../verdict/facts.ts";
+import type { Survey } from "../verdict/inquiry.ts";
+import type { Judgement } from "../verdict/judge.ts";
+import type { Kernel } from "./kernel.ts";
+import type { LinkFault } from "./path.ts";
+
+const INNER_KINDS = ["dummy", "vxlan", "geneve", "ipip"];
+
+/** The host's addresses that face the outside, and the subnets of those that face containers. */
+export function sidesOf({ facts, judgements }: Survey, routeTo: Kernel["routeTo"]) {
+  const podLinks = new Set(judgements.flatMap(({ interfaces }) => interfaces.map(({ link }) => link?.index)));
+  const portsOf = indexBy(facts.links, ({ master }) => [master]);
+  // Cilium and Antrea route their pods to one such link, where BPF or Open vSwitch takes the packet on.
+  const isPodGateway = ({ index, kind, peerNetnsId }: Link) =>
+    (kind === "openvswitch" || (kind === "veth" && peerNetnsId === undefined)) &&
+    judgements.some(({ uses }) => uses.some(({ address, state }) => state === "served" && routeTo(address) === index));
+  const gateways = facts.links.filter(isPodGateway).map(({ index }) => index);
+  const isInward = ({ index, kind }: Link) =>
+    podLinks.has(index) ||
+    gateways.includes(index) ||
+    (kind === "bridge" &&
+      portsOf(index).length > 0 &&
+      portsOf(index).every(({ peerNetnsId }) => peerNetnsId !== undefined));
+  const addressesOn = (links: Link[]) =>
+    (facts.view?.hostAddresses ?? []).filter(({ linkIndex }) => links.some(({ index }) => index === linkIndex));
+  const others = facts.links.filter(
+    (link) => !isInward(link) && link.name !== "lo" && !INNER_KINDS.includes(link.kind ?? ""),
+  );
+  const working = addressesOn(
+    others.filter(({ isUp, kind, index }) => isUp && (kind !== "bridge" || portsOf(index).length > 0)),
+  );
+  return {
+    outward: working.length > 0 ? working : addressesOn(others),
+    podSubnets: addressesOn(facts.links.filter(isInward)).map(
+      ({ address, prefixLength }) => `${address}/${prefixLength}`,
+    ),
+  };
+}
+
+/** What may keep a packet that the host routes to this address from the pod's own link. */
+export function faultOfLink(
+  { owner, interfaces }: Judgement,
+  address: string,
+  out: Link | undefined,
+  outward: InterfaceAddress[],
+  facts: Facts,
+): LinkFault | undefined {
+  const fault = (end: LinkFault["end"], text: string) => ({ end, step: { place: "the pod's link", text } });
+  const known = interfaces.find(({ addresses }) => addresses.includes(address))?.link;
+  const holders = facts.holdersOf(address).filter((netns) => !facts.otherContainerIn(netns, owner.id));
+  const links = known ? [known] : holders.flatMap(({ hostLinks }) => hostLinks);
+  const link = links.find(({ index, master }) => index === out?.index || master === out?.index);
+  if (!out || !links[0]) return fault("unknown", "no link of the host is known to lead to the pod");
+  if (link) {
+    const down = [link, out].find(({ isUp }) => !isUp);
+    return down && fault("dropped", `${down.name} is down`);
+  }
+  // A pod with a second interface may have this address on one that is no veth.
+  const hasOthers = holders.some(
+    ({ addresses }) => addresses.filter((each) => familyOf(each.address) === familyOf(address)).length > 1,
+  );
+  if (!known && hasOthers) return fault("unknown", `it is not known which of the pod's interfaces has ${address}`);
+  if (out.kind === "bridge" && !links[0].master)
+    return fault("dropped", `${links[0].name} is not on the bridge ${out.name}`);
+  const isOnBridge = facts.links.some(({ index, kind }) => index === links[0]?.master && kind === "bridge");
+  const isTunnel = out.kind === "wireguard" || (out.kind === "tun" && isOnBridge);
+  const isAstray = out.kind === "bridge" || isTunnel || outward.some(({ linkIndex }) => linkIndex === out.index);
+  const text = `${address} is routed to ${out.name}, and the pod is behind ${links[0].name}`;
+  // Cilium and Open vSwitch get it from there to the pod by means that we do not see.
+  return isAstray ? { end: "dropped", step: { place: "routing", text } } : fault("unknown", text);
+}

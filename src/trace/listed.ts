@@ -1,0 +1,39 @@
+import { memoized } from "../host/collections.ts";
+import { type IptablesChain, keyOf, type ListedRules, type NativeChain, type Ref } from "../netfilter/chains.ts";
+import { type IpsetTest, parseIptablesRule } from "./iptables.ts";
+import { parseNftRule } from "./nftables.ts";
+import { chainOf, type PathChain, type Ruleset } from "./ruleset.ts";
+
+/** Parses each chain when a packet first meets it. `onMiss` hears of the chains and sets that are not listed. */
+export function rulesetOf(
+  listed: ListedRules,
+  isInIpset: IpsetTest,
+  onMiss: (kind: "chains" | "sets", ref: Ref) => void = () => undefined,
+): Ruleset {
+  const parsed = new Map<string, PathChain>();
+  const isInSet = memoized(isInIpset);
+
+  function setAt(ref: Ref): unknown[] | undefined {
+    if (!listed.sets.has(keyOf(ref))) onMiss("sets", ref);
+    return listed.sets.get(keyOf(ref)) ?? undefined;
+  }
+  function parse(ref: Ref, chain: IptablesChain | NativeChain): PathChain {
+    if ("rules" in chain)
+      return chainOf(chain.rules.map(({ text, expr }) => parseNftRule(text, expr, (name) => setAt({ ...ref, name }))));
+    const rules = chain.lines.map((line) => parseIptablesRule(line, isInSet, chain.mayHaveLostMatches));
+    return chainOf(rules, chain.drops);
+  }
+  return {
+    baseChains: listed.baseChains,
+    chainAt(ref) {
+      const key = keyOf(ref);
+      const chain = listed.chains.get(key);
+      if (!chain) onMiss("chains", ref);
+      if (!chain || "text" in chain)
+        return chain ?? { text: "it is no chain that was read, and no target that ledger knows" };
+      const known = parsed.get(key) ?? parse(ref, chain);
+      parsed.set(key, known);
+      return known;
+    },
+  };
+}
