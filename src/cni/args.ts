@@ -5,7 +5,7 @@ export interface Pod {
 
 export interface Workload {
   pod?: Pod;
-  /** Only a CRI sandbox can be expected in a runtime's list. */
+  /** It is a Kubernetes pod's sandbox. */
   criSandbox: boolean;
 }
 

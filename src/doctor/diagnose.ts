@@ -12,6 +12,7 @@ import { checkFlows } from "./checks/flows.ts";
 import { checkLapsed } from "./checks/lapsed.ts";
 import { checkListeners } from "./checks/listeners.ts";
 import { checkLoadedChains } from "./checks/loaded-chain.ts";
+import { checkMasquerade } from "./checks/masquerade.ts";
 import { checkMissingRules } from "./checks/missing.ts";
 import { checkNetworks } from "./checks/networks.ts";
 import { checkPortmap } from "./checks/no-portmap.ts";
@@ -37,6 +38,7 @@ const CHECKS: Record<string, Check> = {
   "pinned-flow": checkFlows,
   "conntrack-full": checkConntrack,
   "bridge-nf-off": checkBridgeNetfilter,
+  "masquerades-all": checkMasquerade,
   "range-full": checkRanges,
   "duplicate-address": checkDuplicates,
   "wrong-network": checkNetworks,

@@ -25,6 +25,7 @@ const KINDS = {
   "service-drift": { reason: "ServiceRulesDrift", alert: "ServiceRulesDrift", isServices: true },
   "pinned-flow": { reason: "UDPFlowPinned", alert: "PodTrafficLost" },
   "bridge-nf-off": { reason: "BridgeBypassesNetfilter", alert: "PodTrafficLost" },
+  "masquerades-all": { reason: "AllTrafficMasqueraded", alert: "PodTrafficLost" },
   "range-full": { reason: "PodRangeFull", alert: "PodsCannotStart" },
   "duplicate-address": { reason: "DuplicatePodAddress", alert: "PodTrafficLost" },
   "bypassed-cni": { reason: "CNIBypassed", alert: "PodTrafficLost" },

@@ -16,6 +16,7 @@ import type { Path } from "../trace/path.ts";
 import type { Contender } from "../verdict/contests.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import type { RepairReadings } from "../verdict/repair.ts";
+import type { TableRef } from "../writers/kube-proxy/compare.ts";
 import type { Result } from "./findings.ts";
 
 export interface NodeConfig extends ConfDir {
@@ -60,6 +61,8 @@ export interface Sources {
   iptablesMode: string | undefined;
   watchedMode: Mode | undefined;
   repair: RepairReadings;
+  /** The rules of portmap's shared chain that masquerade every packet. */
+  bareMasquerades: (TableRef & { position: number })[];
   pinnedFlows: Forward[];
   conntrackTable: { count: number; limit: number } | undefined;
   /** By `contenderKey`, the ports whose pods have left since the survey. Looked for only where one seems to be dead. */

@@ -124,3 +124,9 @@ export function attributesIn(payload: Buffer | undefined, start: number, wanted:
 }
 
 export const textIn = (value?: Buffer): string | undefined => value?.toString("utf8", 0, value.length - 1);
+
+/** The values in a list, whose attributes all have one type. */
+export function allAttributesIn(list: Buffer): Buffer[] {
+  const length = list.length < 4 ? 0 : list.readUInt16LE();
+  return length < 4 ? [] : [list.subarray(4, length), ...allAttributesIn(list.subarray((length + 3) & ~3))];
+}

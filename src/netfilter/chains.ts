@@ -22,8 +22,9 @@ export const keyOf = ({ backend, family, table, name }: Ref): string => `${backe
 
 /** A chain through which the kernel sends packets by itself. */
 export interface BaseChain extends Ref {
-  /** `link` is for the bridge and netdev families, whose chains see frames and not our packets. */
-  hook: Hook | "link";
+  /** `device` is a link's ingress or egress. Those chains and the bridge family's see frames, and not our packets. */
+  hook: Hook | "device";
+  devices?: string[];
   priority: number;
   isNat: boolean;
   /** Undefined if it is told by the listing. */

@@ -1,33 +1,61 @@
-// Asks the kernel whether an ipset has an address, so that neither the `ipset` program nor a listing is needed.
+// Asks the kernel whether an ipset has a member, so that neither the `ipset` program nor a listing is needed.
 
-import { bytesOf, familyOf } from "../cni/address.ts";
-import { attribute, nested, request, textAttribute } from "../host/netlink.ts";
-import { nfgenmsg, withNetfilter } from "./nfnetlink.ts";
+import { bytesOf, type Family } from "../cni/address.ts";
+import { PROTOCOL_NUMBERS } from "../cni/ports.ts";
+import { attribute, attributesIn, nested, request, textAttribute, textIn } from "../host/netlink.ts";
+import { NFGENMSG_BYTES, nfgenmsg, withNetfilter } from "./nfnetlink.ts";
 
-const IPSET_CMD_TEST = 0x60b;
-const IPSET_ATTR = { protocol: 1, setName: 2, data: 7, ip: 1, ipv4: 1, ipv6: 2 };
+const IPSET_CMD = { test: 0x60b, header: 0x60c };
+const IPSET_ATTR = { protocol: 1, setName: 2, typeName: 3, data: 7 };
+const IN_DATA = { ip: 1, port: 4, proto: 7 };
+const IN_IP = { ipv4: 1, ipv6: 2 };
 /** The oldest that every kernel since 2.6.39 speaks. */
 const IPSET_PROTOCOL = 6;
 const NLA_F_NET_BYTEORDER = 0x4000;
-/** The answer to a test of an address that is not in the set. */
-const IPSET_ERR_EXIST = 4103;
+/** The answers to a test of what is not in the set, and of a port outside a bitmap's range. */
+const NOT_A_MEMBER = [4103, 4352];
 
-/** Undefined if the kernel does not say, as for a set whose members are more than an address. */
-export function isInIpset(name: string, address: string): boolean | undefined {
-  const family = familyOf(address);
-  const body = [
-    nfgenmsg(family),
-    attribute(IPSET_ATTR.protocol, Buffer.from([IPSET_PROTOCOL])),
+/** What is known of a packet, on the sides that a rule names. */
+export interface IpsetProbe {
+  family: Family;
+  protocol: string;
+  /** On the first side. */
+  address?: string;
+  /** On the first side, and on the second. */
+  ports: (number | undefined)[];
+}
+
+/** Undefined if the kernel does not say, or if the set's members have parts that the probe lacks. */
+export function isInIpset(name: string, probe: IpsetProbe): boolean | undefined {
+  const about = [
+    nfgenmsg(probe.family),
+    attribute(IPSET_ATTR.protocol, Buffer.of(IPSET_PROTOCOL)),
     textAttribute(IPSET_ATTR.setName, name),
-    nested(
-      IPSET_ATTR.data,
-      nested(IPSET_ATTR.ip, attribute(IPSET_ATTR[family] | NLA_F_NET_BYTEORDER, bytesOf(address))),
-    ),
   ];
   try {
-    withNetfilter((socket) => request(socket, IPSET_CMD_TEST, body));
-    return true;
+    return withNetfilter((socket) => {
+      const [type] = attributesIn(request(socket, IPSET_CMD.header, about), NFGENMSG_BYTES, [IPSET_ATTR.typeName]);
+      const member = memberOf(textIn(type), probe);
+      if (!member?.every((part) => part !== undefined)) return undefined;
+      request(socket, IPSET_CMD.test, [...about, nested(IPSET_ATTR.data, ...member)]);
+      return true;
+    });
   } catch (error) {
-    return error instanceof Error && "errno" in error && error.errno === IPSET_ERR_EXIST ? false : undefined;
+    return error instanceof Error && "errno" in error && NOT_A_MEMBER.includes(Number(error.errno)) ? false : undefined;
   }
+}
+
+function memberOf(type: string | undefined, { family, protocol, address, ports }: IpsetProbe) {
+  const ip =
+    address === undefined
+      ? undefined
+      : nested(IN_DATA.ip, attribute(IN_IP[family] | NLA_F_NET_BYTEORDER, bytesOf(address)));
+  const [firstPort, secondPort] = ports.map((port) =>
+    port === undefined ? undefined : attribute(IN_DATA.port | NLA_F_NET_BYTEORDER, Buffer.of(port >> 8, port)),
+  );
+  if (type === "hash:ip" || type === "hash:net") return [ip];
+  if (type === "hash:ip,port" || type === "hash:net,port")
+    return [ip, secondPort, attribute(IN_DATA.proto, Buffer.of(PROTOCOL_NUMBERS[protocol] ?? 0))];
+  // A bitmap is of TCP's and UDP's ports alone.
+  return type === "bitmap:port" && protocol !== "sctp" ? [firstPort] : undefined;
 }

@@ -3,7 +3,16 @@
 import { existsSync, readFileSync } from "node:fs";
 import { tolerate } from "../host/attempt.ts";
 import { readIfPresent } from "../host/files.ts";
-import { attributesIn, consistently, dump, request, scan, textAttribute, textIn } from "../host/netlink.ts";
+import {
+  allAttributesIn,
+  attributesIn,
+  consistently,
+  dump,
+  request,
+  scan,
+  textAttribute,
+  textIn,
+} from "../host/netlink.ts";
 import { type BaseChain, HOOKS } from "./chains.ts";
 import type { NetfilterFamily } from "./nfnetlink.ts";
 import { NFGENMSG_BYTES, nfgenmsg, withNetfilter } from "./nfnetlink.ts";
@@ -12,7 +21,7 @@ const [NFT_MSG_GETTABLE, NFT_MSG_GETCHAIN, NFT_MSG_GETRULE] = [0xa01, 0xa04, 0xa
 const [NFTA_RULE_TABLE, NFTA_RULE_CHAIN] = [1, 2];
 const [NFTA_TABLE_NAME, NFTA_TABLE_FLAGS, NFT_TABLE_F_DORMANT] = [1, 2, 1];
 const [NFTA_CHAIN_TABLE, NFTA_CHAIN_NAME, NFTA_CHAIN_HOOK, NFTA_CHAIN_POLICY, NFTA_CHAIN_TYPE] = [1, 3, 4, 5, 7];
-const [NFTA_HOOK_HOOKNUM, NFTA_HOOK_PRIORITY] = [1, 2];
+const NFTA_HOOK = { number: 1, priority: 2, device: 3, devices: 4 };
 const NF_DROP = 0;
 /** By the kernel's numbers. arp is left out, as it sees none of our packets. */
 const FAMILY_NAMES: Record<number, string> = { 1: "inet", 2: "ip", 5: "netdev", 7: "bridge", 10: "ip6" };
@@ -62,11 +71,16 @@ export function readBaseChains(): Omit<BaseChain, "backend">[] {
         const [hook, table, name, policy, type] = attributesIn(chain, NFGENMSG_BYTES, wanted);
         const family = FAMILY_NAMES[chain.readUInt8()];
         if (!hook || !family || dormant.includes(`${chain[0]} ${textIn(table)}`)) return;
-        const [number, priority] = attributesIn(hook, 0, [NFTA_HOOK_HOOKNUM, NFTA_HOOK_PRIORITY]);
+        const [number, priority, device, devices] = attributesIn(hook, 0, Object.values(NFTA_HOOK));
         chains.push({
-          ...{ family, table: textIn(table) ?? "", name: textIn(name) ?? "", priority: priority?.readInt32BE() ?? 0 },
-          hook: (/^i/.test(family) && HOOKS[number?.readUInt32BE() ?? -1]) || "link",
-          ...{ isNat: textIn(type) === "nat", drops: policy?.readUInt32BE() === NF_DROP },
+          family,
+          table: textIn(table) ?? "",
+          name: textIn(name) ?? "",
+          priority: priority?.readInt32BE() ?? 0,
+          hook: (family !== "netdev" && HOOKS[number?.readUInt32BE() ?? -1]) || "device",
+          devices: (devices ? allAttributesIn(devices) : [device]).flatMap((each) => textIn(each) ?? []),
+          isNat: textIn(type) === "nat",
+          drops: policy?.readUInt32BE() === NF_DROP,
         });
       });
     });

@@ -68,7 +68,7 @@ export function listedRulesOf(items: NftItems, backend: Backend, texts?: Map<num
     if (!hook || family === "arp" || dormant.some((each) => each.family === family && each.name === table)) continue;
     listed.baseChains.push({
       ...ref,
-      hook: (/^i/.test(family) && HOOKS.find((each) => each === hook)) || "link",
+      hook: HOOKS.find((each) => each === hook) ?? "device",
       priority: prio,
       isNat: type === "nat",
       drops: policy === "drop",

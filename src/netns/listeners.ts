@@ -1,24 +1,40 @@
-import { readFileSync } from "node:fs";
+import { readFileSync, readlinkSync } from "node:fs";
 import { addressFrom } from "../cni/address.ts";
 import type { HostPort } from "../cni/ports.ts";
-import { readIfPresent } from "../host/files.ts";
+import { attempt, tolerate } from "../host/attempt.ts";
+import { namesIn, readIfPresent } from "../host/files.ts";
 
-const [TCP_LISTEN, UDP_UNCONNECTED] = ["0A", "07"];
+const TCP_LISTEN = "0A";
+const UDP_UNCONNECTED = "07";
+
+export interface Listener extends HostPort {
+  /** Its socket's. */
+  inode: number;
+}
 
 /** The ports that servers in a process's namespace have. From lines such as `0: 0100007F:0050 00000000:0000 0A …`. */
-export function readListeners(pid: number | "self" = "self"): HostPort[] {
+export function readListeners(pid: number | "self" = "self"): Listener[] {
   return ["tcp", "tcp6", "udp", "udp6"].flatMap((table) => {
-    const [protocol, state] = table.startsWith("tcp") ? ["tcp", TCP_LISTEN] : ["udp", UDP_UNCONNECTED];
+    const protocol = table.slice(0, 3);
+    const state = protocol === "tcp" ? TCP_LISTEN : UDP_UNCONNECTED;
     const lines = (readIfPresent(`/proc/${pid}/net/${table}`) ?? "").matchAll(
-      new RegExp(`: (\\w+):(\\w{4}) \\w+:0000 ${state} `, "g"),
+      new RegExp(String.raw`: (\w+):(\w{4}) \w+:0000 ${state}(?: +\S+){5} +(\d+)`, "g"),
     );
-    return [...lines].map(([, address = "", port = ""]) => ({
+    return [...lines].map(([, address = "", port = "", inode]) => ({
       protocol,
       hostPort: Number.parseInt(port, 16),
       hostIP: /^0+$/.test(address) ? undefined : addressFrom(Buffer.from(address, "hex").swap32()),
+      inode: Number(inode),
     }));
   });
 }
+
+/** The inodes of a process's sockets. None if it has ended. */
+export const socketsOf = (pid: number): number[] =>
+  (tolerate(["ESRCH", "EACCES"], () => namesIn(`/proc/${pid}/fd`)) ?? []).flatMap((descriptor) => {
+    const target = attempt(() => readlinkSync(`/proc/${pid}/fd/${descriptor}`));
+    return (target.ok && /^socket:\[(\d+)\]$/.exec(target.value)?.slice(1).map(Number)) || [];
+  });
 
 /** What a pod does with a packet that has got to it. */
 export interface Inside {

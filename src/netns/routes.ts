@@ -120,3 +120,14 @@ export function readRouteSelectors(): RouteSelectors {
     .flatMap((range) => (range ? { first: range.readUInt16LE(), last: range.readUInt16LE(2) } : []));
   return { prefixes: distinct([...MARTIANS, ...prefixes]), marks, ports };
 }
+
+/** That of the default route in a process's namespace. Undefined also if the process has ended. */
+export function readGateway(pid: number, family: Family): string | undefined {
+  const table = tolerate(["ESRCH", "EINVAL"], () =>
+    readIfPresent(`/proc/${pid}/net/${family === "ipv4" ? "route" : "ipv6_route"}`),
+  );
+  // `eth0 00000000 01002A0A 0003 …`, and `DESTINATION LENGTH SOURCE LENGTH GATEWAY …`.
+  const line = family === "ipv4" ? /^\S+\t0{8}\t(?!0{8})(\w{8})\t/m : /^0{32} 00 0{32} 00 (?!0{32})(\w{32}) /m;
+  const bytes = Buffer.from(line.exec(table ?? "")?.[1] ?? "", "hex");
+  return bytes.length === 0 ? undefined : addressFrom(family === "ipv4" ? bytes.reverse() : bytes);
+}

@@ -1,9 +1,25 @@
-// Field numbers are those of kubernetes/cri-api, where v1 and v1alpha2 agree on all that is used here.
-
 import { BinaryWriter, WireType } from "@bufbuild/protobuf/wire";
 import { fieldsOf } from "../host/protobuf.ts";
 import { callGrpc, Unimplemented } from "./grpc.ts";
 import type { RuntimeClient, Sandbox } from "./runtime.ts";
+
+// The fields that are read, by message, from kubernetes/cri-api. v1 and v1alpha2 agree on all of them.
+const ListPodSandboxResponse = { items: 1 };
+const PodSandbox = { id: 1, metadata: 2, state: 3, createdAt: 4 };
+const PodSandboxMetadata = { name: 1, namespace: 3 };
+const PodSandboxStatusRequest = { podSandboxId: 1 };
+const PodSandboxStatusResponse = { status: 1 };
+const PodSandboxStatus = { network: 5, linux: 6 };
+const PodSandboxNetworkStatus = { ip: 1 };
+const LinuxPodSandboxStatus = { namespaces: 1 };
+const Namespace = { options: 2 };
+const NamespaceOption = { network: 1 };
+const VersionResponse = { runtimeName: 2, runtimeVersion: 3 };
+const StatusRequest = { verbose: 1 };
+const StatusResponse = { status: 1, info: 2 };
+const RuntimeStatus = { conditions: 1 };
+const RuntimeCondition = { type: 1, status: 2, message: 4 };
+const MapEntry = { key: 1, value: 2 };
 
 const STATES = [
   { state: "running", stateName: "READY" },
@@ -18,41 +34,58 @@ export const list: RuntimeClient["list"] = async (socket, signal) => ({
 
 export function decodeSandboxes(reply: Uint8Array): Sandbox[] {
   return fieldsOf(reply)
-    .messages(1)
+    .messages(ListPodSandboxResponse.items)
     .map((item) => {
-      const [id, metadata] = [item.text(1), item.message(2)];
+      const [id, metadata] = [item.text(PodSandbox.id), item.message(PodSandbox.metadata)];
       if (!id) throw new Error("a listed sandbox has no ID");
       // proto3 leaves out a zero, so a sandbox without a state is READY.
-      const code = Number(item.number(3));
+      const code = Number(item.number(PodSandbox.state));
       const state = STATES[code] ?? { state: "changing", stateName: `state ${code}` };
-      const pod = metadata.text(1) ? { name: metadata.text(1), namespace: metadata.text(3) || undefined } : undefined;
-      return { id, ...state, pod, criSandbox: true, createdMs: Number(item.number(4) / 1_000_000n) };
+      const name = metadata.text(PodSandboxMetadata.name);
+      const pod = name ? { name, namespace: metadata.text(PodSandboxMetadata.namespace) || undefined } : undefined;
+      return { id, ...state, pod, criSandbox: true, createdMs: Number(item.number(PodSandbox.createdAt) / 1_000_000n) };
     });
 }
 
 /** Never from inside a CNI call: cri-dockerd answers this under the lock that it holds during ADD and DEL. */
 export async function sandboxNetwork(socket: string, id: string, signal: AbortSignal) {
-  const request = new BinaryWriter().tag(1, WireType.LengthDelimited).string(id).finish();
-  const status = fieldsOf(await call(socket, "PodSandboxStatus", request, signal)).message(1);
-  const networkOption = status.message(6).message(1).message(2).number(1);
-  return { onHostNetwork: networkOption === NODE_NAMESPACE, address: status.message(5).text(1) };
+  const request = new BinaryWriter()
+    .tag(PodSandboxStatusRequest.podSandboxId, WireType.LengthDelimited)
+    .string(id)
+    .finish();
+  const status = fieldsOf(await call(socket, "PodSandboxStatus", request, signal)).message(
+    PodSandboxStatusResponse.status,
+  );
+  const networkOption = status
+    .message(PodSandboxStatus.linux)
+    .message(LinuxPodSandboxStatus.namespaces)
+    .message(Namespace.options)
+    .number(NamespaceOption.network);
+  return {
+    onHostNetwork: networkOption === NODE_NAMESPACE,
+    address: status.message(PodSandboxStatus.network).text(PodSandboxNetworkStatus.ip),
+  };
 }
 
 /** Never from inside a CNI call: containerd answers this by running the plugins' STATUS. */
 export async function runtimeStatus(socket: string, signal: AbortSignal) {
-  const verbose = new BinaryWriter().tag(1, WireType.Varint).bool(true).finish();
+  const verbose = new BinaryWriter().tag(StatusRequest.verbose, WireType.Varint).bool(true).finish();
   const [version, status] = (
     await Promise.all([call(socket, "Version", new Uint8Array(), signal), call(socket, "Status", verbose, signal)])
   ).map((reply) => fieldsOf(reply));
   const network = status
-    ?.message(1)
-    .messages(1)
-    .find((condition) => condition.text(1) === "NetworkReady");
+    ?.message(StatusResponse.status)
+    .messages(RuntimeStatus.conditions)
+    .find((condition) => condition.text(RuntimeCondition.type) === "NetworkReady");
   return {
-    name: version?.text(2) ?? "",
-    version: version?.text(3) ?? "",
-    whyNotReady: network?.number(2) ? undefined : network?.text(4) || "it does not say why",
-    info: new Map(status?.messages(2).map((pair) => [pair.text(1), pair.text(2)])),
+    name: version?.text(VersionResponse.runtimeName) ?? "",
+    version: version?.text(VersionResponse.runtimeVersion) ?? "",
+    whyNotReady: network?.number(RuntimeCondition.status)
+      ? undefined
+      : network?.text(RuntimeCondition.message) || "it does not say why",
+    info: new Map(
+      status?.messages(StatusResponse.info).map((pair) => [pair.text(MapEntry.key), pair.text(MapEntry.value)]),
+    ),
   };
 }
 

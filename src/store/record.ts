@@ -82,3 +82,9 @@ export const goodRecords = (files: RecordFile[]): AttachmentRecord[] =>
   files.flatMap((file) => (file.state === "good" ? [file.record] : []));
 
 export const addressesOf = (record: AttachmentRecord): string[] => record.addresses.map(withoutPrefix);
+
+/** Docker, podman and Nomad start a container again under its ID. Kubernetes makes a new sandbox. */
+export const mayReuseId = ({ criSandbox }: Workload): boolean => !criSandbox;
+
+/** A CRI runtime lists each of its sandboxes, and none of the containers that `ctr` or nerdctl run on it. */
+export const mustBeListed = ({ criSandbox }: Workload): boolean => criSandbox;

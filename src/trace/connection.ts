@@ -1,24 +1,26 @@
 // A new connection to a port of the host: its first packet, and if that is forwarded, the ones that must follow.
 
 import type { Family } from "../cni/address.ts";
-import { familyOf, isRoutable, rangeOf, UNSPECIFIED, withoutPrefix } from "../cni/address.ts";
+import { familyOf, isRoutable, rangeOf, UNSPECIFIED } from "../cni/address.ts";
 import { memoized } from "../host/collections.ts";
 import type { BaseChain, Hook } from "../netfilter/chains.ts";
 import type { Turn } from "./hairpin.ts";
 import type { Endpoint, Packet, Value } from "./packet.ts";
-import { ANYTHING, exactly, TCP_FLAGS } from "./packet.ts";
+import { ANYTHING, exactly, singlePortOf, TCP_FLAGS } from "./packet.ts";
 import { type Connection, type Router, routeToClient, routeToServer } from "./routing.ts";
 import type { Ruleset } from "./ruleset.ts";
 import type { Branch, Stop, Tracking, Walker } from "./walk.ts";
-import { ending, isOver, merged, sysctlStop, walkHook } from "./walk.ts";
+import { ending, isOver, merged, seesFrames, sysctlStop, walkFrames, walkHook } from "./walk.ts";
 
 export interface Host extends Router {
-  /** Each with its prefix length. */
-  addresses: string[];
+  /** Each with the link that has it. */
+  addresses: Map<string, string | undefined>;
   /** The subnets of its own bridges, which no outside client is in. */
   podSubnets: string[];
   /** The addresses by which routing is asked about the probe's client. */
   clientsOf(probe: Probe): string[];
+  /** Whether a bridge's or a device's chain sees the frames that this link has with that address. */
+  meets(base: BaseChain, link: string, peer?: string): boolean;
   faultOfTurn(turn: Turn): Stop | undefined;
 }
 
@@ -31,6 +33,8 @@ export interface Probe {
   link: string;
   /** The client's address. Without one it is anybody's outside this node. */
   from?: string;
+  /** The address is on kube-ipvs0. */
+  isService?: boolean;
 }
 
 /** Where one of the branches ends. */
@@ -53,10 +57,12 @@ const { SYN, ACK } = TCP_FLAGS;
 
 /** Returns the function that follows a connection through these rules. */
 export function followerOf(ruleset: Ruleset, host: Host): (probe: Probe) => TraceResult[] {
-  const own = new Set(host.addresses.map(withoutPrefix));
+  const own = host.addresses;
   const rangeAt = memoized(rangeOf);
-  const chainsAt = memoized((hook: BaseChain["hook"], family: Family) =>
-    ruleset.baseChains.filter((base) => base.hook === hook && base.family !== (family === "ipv4" ? "ip6" : "ip")),
+  const chainsAt = memoized((hook: Hook, family: Family) =>
+    ruleset.baseChains.filter(
+      (base) => base.hook === hook && !seesFrames(base) && base.family !== (family === "ipv4" ? "ip6" : "ip"),
+    ),
   );
   const endpointAt = (address: string, port: Value): Endpoint =>
     address === "local" || address === "any"
@@ -66,9 +72,10 @@ export function followerOf(ruleset: Ruleset, host: Host): (probe: Probe) => Trac
           port,
           text: address,
           isLocal: own.has(address) || !isRoutable(address),
+          link: own.get(address),
         };
   const outsider = (family: Family): Endpoint => {
-    const never = [...NO_CLIENTS[family], ...own, ...host.podSubnets]
+    const never = [...NO_CLIENTS[family], ...own.keys(), ...host.podSubnets]
       .filter((cidr) => familyOf(cidr) === family)
       .map(rangeOf);
     return {
@@ -102,6 +109,7 @@ function follow(walker: Walker, host: Host, probe: Probe, client: Endpoint, serv
     protocol,
     source: client,
     destination: server,
+    original: { source: client, destination: server },
     inLink: isFromHost ? "" : link,
     outLink: isFromHost ? link : "",
     // "Anybody" stands for the clients that are answered by the link that they come in on.
@@ -129,9 +137,17 @@ function follow(walker: Walker, host: Host, probe: Probe, client: Endpoint, serv
     ];
   const hooks =
     (tracking: Tracking) =>
-    (hook: Hook | "link"): Leg =>
+    (hook: Hook): Leg =>
     (branch) =>
       walkHook(walker, hook, branch, tracking);
+  // A bridge's forward chain sees only frames between two of its ports.
+  const frames =
+    (name: string, peer?: string, staysOnLink = false): Leg =>
+    (branch) => {
+      const isMet = (base: BaseChain) =>
+        seesFrames(base) && (base.hook !== "forward" || staysOnLink) && host.meets(base, name, peer);
+      return walkFrames(walker, walker.ruleset.baseChains.filter(isMet), branch);
+    };
   const forward = (at: ReturnType<typeof hooks>, from: string, to: string) => [
     on(from, to),
     at("forward"),
@@ -197,26 +213,26 @@ function follow(walker: Walker, host: Host, probe: Probe, client: Endpoint, serv
   }
 
   const at = hooks({ state: { ctState: "new", ctMark: 0, isDnat: false, isSnat: false } });
-  const arrived = through(isFromHost ? [at("output")] : [at("link"), at("prerouting")], { packet: start, steps: [] });
+  const arrived = through(isFromHost ? [at("output")] : [frames(link, probe.from), at("prerouting")], {
+    packet: start,
+    steps: [],
+  });
   return arrived.flatMap((branch): TraceResult[] => {
     const { isLocal, text } = branch.packet.destination;
     if (isOver(branch)) return [resultOf(branch, "host")];
     if (isLocal) return through(isFromHost ? [] : [at("input")], branch).map((each) => resultOf(each, "host"));
     if (!text) return [resultOf(branch, "unknown")];
     const [refused] = isFromHost ? [] : needs("forwarding", link)(branch).filter(isOver);
-    if (refused) return [resultOf(refused, "host")];
-    const port = portOf(branch.packet.destination);
+    // A bridge that hands its packets to netfilter may take one back to another port without forwarding it.
+    if (refused) return [resultOf(host.linkTo(text) === link ? { ...refused, verdict: "unknown" } : refused, "host")];
+    const port = singlePortOf(branch.packet.destination);
     const connection = { clients: host.clientsOf(probe), inLink: link, protocol, server: text, port };
     const routed = routeToServer(host, connection, branch.packet.mark);
     if (!("link" in routed)) return [resultOf(ending(branch, routed.verdict, routed.step), "host")];
-    return through(onward(at, routed.link), branch)
+    return through([...onward(at, routed.link), frames(routed.link, text, routed.link === link)], branch)
       .flatMap((each) => (isOver(each) ? each : rest(each, connection, routed.link)))
       .map((each) => ({ ...resultOf(each, "forwarded"), outLink: routed.link }));
   });
-}
-
-function portOf({ port: { range } }: Endpoint): number | undefined {
-  return range[0] === range[1] ? Number(range[0]) : undefined;
 }
 
 /** `end` is where it gets unless it was stopped. */
@@ -227,7 +243,7 @@ function resultOf(
   return {
     end: verdict === "drop" ? "dropped" : verdict === "unknown" ? "unknown" : end,
     address: destination.text,
-    port: portOf(destination),
+    port: singlePortOf(destination),
     steps,
     doubt,
     dnat,

@@ -1,5 +1,6 @@
 import { familyOf, joinHostPort, UNSPECIFIED } from "../cni/address.ts";
 import { nameOf } from "../verdict/owners.ts";
+import { IPVS_LINK } from "../writers/kube-proxy/rules.ts";
 import type { Probe, TraceResult } from "./connection.ts";
 import type { Path, Target } from "./path.ts";
 import type { Step } from "./walk.ts";
@@ -32,12 +33,12 @@ export function writerOf(steps: Step[]): string {
 
 export const describeStep = ({ place, text }: Step): string => `${place}: ${text.replace(/^-A \S+ /, "")}`;
 
-export function describeProbe({ address, port, protocol, link, from = "outside" }: Probe): string {
+export function describeProbe({ address, port, protocol, link, from = "outside", isService }: Probe): string {
   const family = familyOf(address);
   const server =
     address === UNSPECIFIED[family]
       ? `an ${family} address of the node that no rule names,`
-      : `${joinHostPort(address, port)}/${protocol}`;
+      : `${joinHostPort(address, port)}/${protocol}${isService ? `, a Service's address on ${IPVS_LINK},` : ""}`;
   return `${server} from ${link === "lo" ? "the host itself" : `${from}, in at ${link}`}`;
 }
 
@@ -57,6 +58,8 @@ export function describeOutcome({ outcome, result }: Path, target?: Target): str
     case "dropped":
       return `is blocked at ${last}`;
     case "unknown":
+      if (result.end === "forwarded")
+        return `is sent on to ${describeEnd(result)}, but ledger cannot tell whether it gets there, because of ${last}`;
       return `may or may not get through: ledger cannot tell, because of ${last}`;
   }
 }

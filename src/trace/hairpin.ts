@@ -13,7 +13,7 @@ export interface Turn {
   isSnat: boolean;
 }
 
-const drop = (place: string, text: string): Stop => ({ verdict: "drop", step: { place, text } });
+const drop = (place: string, text: string, fix?: string): Stop => ({ verdict: "drop", step: { place, text, fix } });
 
 export function faultOfTurn({ link, client, server, isSnat }: Turn, facts: Facts, kernel: Kernel): Stop | undefined {
   if (client === server && !isSnat)
@@ -32,7 +32,11 @@ export function faultOfTurn({ link, client, server, isSnat }: Turn, facts: Facts
   const ports = client === server ? facts.holdersOf(server).flatMap(({ hostLinks }) => hostLinks) : [];
   const port = ports.find(({ master }) => master === bridge.index);
   if (!port || kernel.hairpins(port.name)) return undefined;
-  const fault = drop("the pod's link", `hairpin mode is off on ${port.name}`);
+  const fault = drop(
+    "the pod's link",
+    `hairpin mode is off on ${port.name}`,
+    `ip link set ${port.name} type bridge_slave hairpin on`,
+  );
   // A promiscuous bridge hands the packet to the host, and is meant to stand in for hairpin mode. That does not always work.
   return kernel.isPromiscuous(link) ? { ...fault, verdict: "unknown" } : fault;
 }

@@ -3,7 +3,8 @@
 
 import type { Range } from "../cni/address.ts";
 import { canonicalAddress, canonicalCidr, rangeOf } from "../cni/address.ts";
-import type { Packet, Truth } from "./packet.ts";
+import type { IpsetProbe } from "../netfilter/ipset.ts";
+import type { Packet, Side, Truth } from "./packet.ts";
 import {
   anyOf,
   hasAddressType,
@@ -13,6 +14,7 @@ import {
   isLinkNamed,
   isTracked,
   not,
+  singlePortOf,
   TCP_FLAGS,
 } from "./packet.ts";
 import type { PathRule, Statement } from "./ruleset.ts";
@@ -28,7 +30,7 @@ interface Option {
   isNegated: boolean;
 }
 
-export type IpsetTest = (name: string, address: string) => Truth;
+export type IpsetTest = (name: string, probe: IpsetProbe) => Truth;
 
 /** `mayHaveLostMatches` is for a rule of a later iptables, as an earlier one prints it. */
 export function parseIptablesRule(text: string, isInIpset: IpsetTest, mayHaveLostMatches = false): PathRule {
@@ -48,10 +50,11 @@ export function parseIptablesRule(text: string, isInIpset: IpsetTest, mayHaveLos
       return matches[index + 1]?.name.startsWith("--") || /^(tcp|udp|sctp)$/.test(option.module)
         ? []
         : [() => undefined];
-    const test =
-      option.name === "--match-set" && !own.includes("--return-nomatch")
-        ? ipsetTest(option, isInIpset)
-        : testFor(option);
+    const limit = option.module === "addrtype" ? own.find((name) => name.startsWith("--limit-iface-")) : undefined;
+    if (option.name === limit) return [];
+    const isLimited = limit && matches[index + 1]?.name === limit;
+    const isIpset = option.name === "--match-set" && !own.includes("--return-nomatch");
+    const test = isLimited ? localOnLinkTest(option, limit) : isIpset ? ipsetTest(option, isInIpset) : testFor(option);
     return [option.isNegated ? (packet: Packet) => not(test(packet)) : test];
   });
   const ports = matches.find(
@@ -103,7 +106,7 @@ function portRanges(list: string, separator = ":"): Range[] {
   });
 }
 
-function addressTest(side: "source" | "destination", text: string): Test {
+function addressTest(side: Side, text: string): Test {
   const [first = "", last = first] = text.split("-").map((part) => canonicalCidr(part) ?? canonicalAddress(part) ?? "");
   // A mask need not be a prefix.
   if (!first || !last) return () => undefined;
@@ -112,25 +115,47 @@ function addressTest(side: "source" | "destination", text: string): Test {
 }
 
 /** For IPv6 the match calls the host's own addresses unicast too, and a list with that type is no plain "or". */
-function addressTypeTest(side: "source" | "destination", types: string[]): Test {
+function addressTypeTest(side: Side, types: string[]): Test {
   return (packet) => {
     if (packet.family === "ipv6" && types.includes("unicast")) return types.length === 1 || undefined;
     return anyOf(types.map((type) => hasAddressType(packet[side], type)));
   };
 }
 
-/** `--match-set NAME src`. With several directions the set has ports or links too, which we do not ask about. */
-function ipsetTest({ values: [name = "", direction] }: Option, isInIpset: IpsetTest): Test {
-  return ({ source, destination }) => {
-    const address = direction === "src" ? source.text : direction === "dst" ? destination.text : undefined;
-    return address === undefined ? undefined : isInIpset(name, address);
+/** `--dst-type LOCAL --limit-iface-in` asks whether the address is that of the link by which the packet came. */
+function localOnLinkTest({ name, values: [type] }: Option, limit: string): Test {
+  return (packet) => {
+    const { isLocal, link } = name === "--src-type" ? packet.source : packet.destination;
+    const passed = limit === "--limit-iface-in" ? packet.inLink : packet.outLink;
+    if (type !== "LOCAL") return undefined;
+    return isLocal && (link && passed ? isLinkNamed(passed, link, "+") : undefined);
   };
 }
 
-function portTest(sides: ("source" | "destination")[], list: string): Test {
+/** `--match-set NAME dst,dst`, with a direction for each part of a member. */
+function ipsetTest({ values: [name = "", directions = ""] }: Option, isInIpset: IpsetTest): Test {
+  const [first = "source", second] = directions
+    .split(",")
+    .map((word): Side => (word === "src" ? "source" : "destination"));
+  return (packet) =>
+    isInIpset(name, {
+      family: packet.family,
+      protocol: packet.protocol,
+      address: packet[first].text,
+      ports: [singlePortOf(packet[first]), second && singlePortOf(packet[second])],
+    });
+}
+
+function portTest(sides: Side[], list: string): Test {
   const ranges = portRanges(list);
   return (packet) => anyOf(sides.map((side) => isAmong(packet[side].port, ranges)));
 }
+
+/** Without a connection, the match goes by its other options. */
+const ofOriginal =
+  (test: Test): Test =>
+  (packet) =>
+    isTracked(packet) ? test({ ...packet, ...packet.original }) : undefined;
 
 /** `VALUE[/MASK]` */
 function markIn(text: string): [value: number, mask: number] {
@@ -181,6 +206,18 @@ function testFor({ module, name, values: [value = "", second = ""] }: Option): T
         (ctState !== "invalid" &&
           ctState !== "untracked" &&
           ((isDnat && words.includes("dnat")) || (isSnat && words.includes("snat"))));
+    case "conntrack --ctorigsrc":
+      return ofOriginal(addressTest("source", value));
+    case "conntrack --ctorigdst":
+      return ofOriginal(addressTest("destination", value));
+    case "conntrack --ctorigsrcport":
+      return ofOriginal(portTest(["source"], value));
+    case "conntrack --ctorigdstport":
+      return ofOriginal(portTest(["destination"], value));
+    case "conntrack --ctproto":
+      return ofOriginal((packet) => hasProtocol(packet, value));
+    case "conntrack --ctdir":
+      return ofOriginal(({ isReply }) => isReply === (value === "REPLY"));
     case "addrtype --src-type":
       return addressTypeTest("source", words);
     case "addrtype --dst-type":

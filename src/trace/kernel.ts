@@ -1,4 +1,5 @@
 import type { Family } from "../cni/address.ts";
+import type { IpsetProbe } from "../netfilter/ipset.ts";
 import type { Inside } from "../netns/listeners.ts";
 import type { Arrival, LinkSetting } from "../netns/routes.ts";
 import type { Ruleset } from "./ruleset.ts";
@@ -12,7 +13,9 @@ export interface Kernel {
   isFiltered(bridge: string, family: Family): boolean;
   isPromiscuous(bridge: string): boolean;
   hairpins(port: string): boolean;
-  isInIpset(name: string, address: string): boolean | undefined;
+  isInIpset(name: string, probe: IpsetProbe): boolean | undefined;
+  /** That of the default route in a process's namespace. */
+  gatewayOf(pid: number, family: Family): string | undefined;
   insideOf(pid: number): Inside | undefined;
 }
 
@@ -24,6 +27,7 @@ export const SILENT_KERNEL: Kernel = {
   isPromiscuous: () => false,
   hairpins: () => true,
   isInIpset: () => undefined,
+  gatewayOf: () => undefined,
   insideOf: () => undefined,
 };
 

@@ -1,13 +1,15 @@
 // Which of the node's links face the outside, and whether the one that a packet leaves by leads to its pod.
 
-import { familyOf } from "../cni/address.ts";
+import { familyOf, inSubnets } from "../cni/address.ts";
 import { indexBy } from "../host/collections.ts";
 import type { InterfaceAddress, Link } from "../netns/netns.ts";
 import type { Facts } from "../verdict/facts.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import type { Judgement } from "../verdict/judge.ts";
+import { IPVS_LINK } from "../writers/kube-proxy/rules.ts";
 import type { Kernel } from "./kernel.ts";
-import type { LinkFault } from "./path.ts";
+import { routing } from "./routing.ts";
+import type { Stop } from "./walk.ts";
 
 const INNER_KINDS = ["dummy", "vxlan", "geneve", "ipip"];
 
@@ -29,7 +31,7 @@ export function sidesOf({ facts, judgements }: Survey, routeTo: Kernel["routeTo"
   const addressesOn = (links: Link[]) =>
     (facts.view?.hostAddresses ?? []).filter(({ linkIndex }) => links.some(({ index }) => index === linkIndex));
   const others = facts.links.filter(
-    (link) => !isInward(link) && link.name !== "lo" && !INNER_KINDS.includes(link.kind ?? ""),
+    (link) => !isInward(link) && !["lo", IPVS_LINK].includes(link.name) && !INNER_KINDS.includes(link.kind ?? ""),
   );
   const working = addressesOn(
     others.filter(({ isUp, kind, index }) => isUp && (kind !== "bridge" || portsOf(index).length > 0)),
@@ -49,8 +51,11 @@ export function faultOfLink(
   out: Link | undefined,
   outward: InterfaceAddress[],
   facts: Facts,
-): LinkFault | undefined {
-  const fault = (end: LinkFault["end"], text: string) => ({ end, step: { place: "the pod's link", text } });
+): Stop | undefined {
+  const fault = (verdict: Stop["verdict"], text: string): Stop => ({
+    verdict,
+    step: { place: "the pod's link", text, fix: "delete the pod, so that it is made anew" },
+  });
   const known = interfaces.find(({ addresses }) => addresses.includes(address))?.link;
   const holders = facts.holdersOf(address).filter((netns) => !facts.otherContainerIn(netns, owner.id));
   const links = known ? [known] : holders.flatMap(({ hostLinks }) => hostLinks);
@@ -58,7 +63,7 @@ export function faultOfLink(
   if (!out || !links[0]) return fault("unknown", "no link of the host is known to lead to the pod");
   if (link) {
     const down = [link, out].find(({ isUp }) => !isUp);
-    return down && fault("dropped", `${down.name} is down`);
+    return down && fault("drop", `${down.name} is down`);
   }
   // A pod with a second interface may have this address on one that is no veth.
   const hasOthers = holders.some(
@@ -66,11 +71,53 @@ export function faultOfLink(
   );
   if (!known && hasOthers) return fault("unknown", `it is not known which of the pod's interfaces has ${address}`);
   if (out.kind === "bridge" && !links[0].master)
-    return fault("dropped", `${links[0].name} is not on the bridge ${out.name}`);
+    return fault("drop", `${links[0].name} is not on the bridge ${out.name}`);
   const isOnBridge = facts.links.some(({ index, kind }) => index === links[0]?.master && kind === "bridge");
   const isTunnel = out.kind === "wireguard" || (out.kind === "tun" && isOnBridge);
   const isAstray = out.kind === "bridge" || isTunnel || outward.some(({ linkIndex }) => linkIndex === out.index);
   const text = `${address} is routed to ${out.name}, and the pod is behind ${links[0].name}`;
+  const twin = isOnBridge ? subnetOn(out, address, facts) : undefined;
+  if (twin)
+    return routing(
+      "drop",
+      `${text}: ${out.name} has ${twin}, which overlaps the pods' subnet`,
+      `give the pods another subnet; or if ${out.name} is left over: ip address delete ${twin} dev ${out.name}`,
+    );
   // Cilium and Open vSwitch get it from there to the pod by means that we do not see.
-  return isAstray ? { end: "dropped", step: { place: "routing", text } } : fault("unknown", text);
+  return isAstray ? routing("drop", text) : fault("unknown", text);
+}
+
+const subnetOn = ({ index }: Link, address: string, { view }: Facts) =>
+  view?.hostAddresses
+    .filter(({ linkIndex }) => linkIndex === index)
+    .map((own) => `${own.address}/${own.prefixLength}`)
+    .find((cidr) => inSubnets([cidr])(address));
+
+/** On a bridge of pods alone, only the host or another pod can answer for a pod's gateway. */
+export function lostGatewayOf(address: string, facts: Facts, kernel: Kernel): Stop | undefined {
+  const [netns, ...others] = facts.holdersOf(address);
+  const own = netns?.addresses.find((each) => each.address === address);
+  const [pid] = netns?.pids ?? [];
+  const [veth, ...moreVeths] = netns?.hostLinks ?? [];
+  const bridge = facts.links.find(({ index, kind }) => index === veth?.master && kind === "bridge");
+  if (!own || !pid || !bridge || others.length + moreVeths.length > 0) return undefined;
+  if (facts.links.some(({ master, peerNetnsId }) => master === bridge.index && peerNetnsId === undefined))
+    return undefined;
+  const gateway = kernel.gatewayOf(pid, familyOf(address));
+  if (!gateway || !inSubnets([`${address}/${own.prefixLength}`])(gateway)) return undefined;
+  if (facts.hostAddressesAt(gateway).length + facts.holdersOf(gateway).length > 0) return undefined;
+  return routing(
+    "drop",
+    `the pod's gateway ${gateway} is gone from ${bridge.name}`,
+    `ip address add ${gateway}/${own.prefixLength} dev ${bridge.name}`,
+  );
+}
+
+/** The devices that a packet to or from this address passes at this link: it, and of a bridge the port. */
+export function devicesAt(link: Link, address: string | undefined, facts: Facts): string[] {
+  const ofPod = facts.holdersOf(address).flatMap(({ hostLinks }) => hostLinks);
+  const ports = (ofPod.length > 0 ? ofPod : facts.links.filter(({ peerNetnsId }) => peerNetnsId === undefined)).filter(
+    ({ master }) => master === link.index,
+  );
+  return [link, ...ports].map(({ name }) => name);
 }

@@ -1,4 +1,3 @@
-import { memoized } from "../host/collections.ts";
 import { type IptablesChain, keyOf, type ListedRules, type NativeChain, type Ref } from "../netfilter/chains.ts";
 import { type IpsetTest, parseIptablesRule } from "./iptables.ts";
 import { parseNftRule } from "./nftables.ts";
@@ -11,7 +10,6 @@ export function rulesetOf(
   onMiss: (kind: "chains" | "sets", ref: Ref) => void = () => undefined,
 ): Ruleset {
   const parsed = new Map<string, PathChain>();
-  const isInSet = memoized(isInIpset);
 
   function setAt(ref: Ref): unknown[] | undefined {
     if (!listed.sets.has(keyOf(ref))) onMiss("sets", ref);
@@ -20,7 +18,7 @@ export function rulesetOf(
   function parse(ref: Ref, chain: IptablesChain | NativeChain): PathChain {
     if ("rules" in chain)
       return chainOf(chain.rules.map(({ text, expr }) => parseNftRule(text, expr, (name) => setAt({ ...ref, name }))));
-    const rules = chain.lines.map((line) => parseIptablesRule(line, isInSet, chain.mayHaveLostMatches));
+    const rules = chain.lines.map((line) => parseIptablesRule(line, isInIpset, chain.mayHaveLostMatches));
     return chainOf(rules, chain.drops);
   }
   return {

@@ -4,6 +4,7 @@
 import * as z from "zod/mini";
 import type { Range } from "../cni/address.ts";
 import { canonicalAddress, canonicalCidr, rangeOf } from "../cni/address.ts";
+import { nftFamilyOf } from "../netfilter/chains.ts";
 import type { Packet, Truth, Value } from "./packet.ts";
 import { ANYTHING, allOf, exactly, hasAddressType, hasProtocol, isAmong, isLinkNamed, isTracked } from "./packet.ts";
 
@@ -36,7 +37,7 @@ const reversePath = z.object({
 const REVERSE_PATH: Field = {
   applies: () => true,
   equals: ({ hasReversePath }, wanted) =>
-    hasReversePath && (typeof wanted === "boolean" || wanted === 0 ? Boolean(wanted) : undefined),
+    hasReversePath && (typeof wanted === "boolean" ? wanted : wanted === 0 || wanted === "0" ? false : undefined),
 };
 
 /** Whether the packet's field equals one thing from the right side. */
@@ -58,6 +59,9 @@ const OPAQUE: Field = { applies: always, equals: () => undefined };
 
 export function rangeIn(json: unknown): Range | undefined {
   if (typeof json === "number") return Number.isInteger(json) ? exactly(json).range : undefined;
+  // nft prints a port so where the rule names no protocol, as in firewalld's `ct original proto-dst`.
+  const [, untyped] = /^(0x[\da-f]+) \[invalid type\]$/.exec(String(json)) ?? [];
+  if (untyped) return exactly(BigInt(untyped)).range;
   if (typeof json === "string") return canonicalAddress(json) ? rangeOf(canonicalAddress(json) ?? "") : undefined;
   const subnet = under(json, "prefix", prefix);
   const cidr = subnet && canonicalCidr(`${subnet.addr}/${subnet.len}`);
@@ -85,12 +89,11 @@ const worded = (equals: (packet: Packet, word: string) => Truth, more?: Partial<
 
 const markValue = (mark?: number) => (mark === undefined ? ANYTHING : exactly(mark));
 const link = (side: "inLink" | "outLink") => worded((packet, name) => isLinkNamed(packet[side], name, "*"));
-const IP_OF = { ipv4: "ip", ipv6: "ip6" };
 
 const META: Record<string, Field> = {
   l4proto: worded(hasProtocol),
   nfproto: worded(({ family }, name) => family === name),
-  protocol: worded(({ family }, name) => IP_OF[family] === name),
+  protocol: worded(({ family }, name) => nftFamilyOf(family) === name),
   iifname: link("inLink"),
   oifname: link("outLink"),
   // Without such a link, a match on its index fails or not by the kernel's version.
@@ -109,11 +112,26 @@ const CT: Record<string, Field> = {
   mark: numeric(({ ctMark }) => markValue(ctMark), isTracked),
 };
 
+const original = z.object({ key: z.string(), dir: z.literal("original"), family: z.optional(z.string()) });
+
+/** `ct original ip daddr`, `ct original proto-dst` and the like. */
+function originalField({ key, family }: z.output<typeof original>): Field {
+  const [, ip = family, name] = /^(?:(ip6?) )?(.*)$/.exec(key) ?? [];
+  const applies = (packet: Packet) => isTracked(packet) && (!ip || ip === nftFamilyOf(packet.family));
+  const side = name === "saddr" || name === "proto-src" ? "source" : "destination";
+  if (name === "proto-src" || name === "proto-dst") return numeric(({ original }) => original[side].port, applies);
+  if (name === "protocol") return worded(hasProtocol, { applies });
+  // Without its family, an address of the other one is compared byte by byte.
+  return ip && (name === "saddr" || name === "daddr")
+    ? numeric(({ original }) => original[side].address, applies)
+    : OPAQUE;
+}
+
 function payloadField({ protocol, field }: z.output<typeof payload>): Field {
   const isNetwork = protocol === "ip" || protocol === "ip6";
   if (!isNetwork && !/^(th|tcp|udp|sctp|icmp|icmpv6|igmp|esp|ah|dccp|udplite)$/.test(protocol)) return OPAQUE;
   const applies = (packet: Packet) =>
-    isNetwork ? IP_OF[packet.family] === protocol : protocol === "th" || packet.protocol === protocol;
+    isNetwork ? nftFamilyOf(packet.family) === protocol : protocol === "th" || packet.protocol === protocol;
   if (field === "saddr") return numeric(({ source }) => source.address, applies);
   if (field === "daddr") return numeric(({ destination }) => destination.address, applies);
   if (field === "sport") return numeric(({ source }) => source.port, applies);
@@ -134,6 +152,8 @@ export function fieldFor(json: unknown): Field {
   const [inPayload, inFib] = [under(json, "payload", payload), under(json, "fib", fib)];
   const [random, parts] = [under(json, "numgen", numgen), under(json, "concat", list)?.map(fieldFor)];
   if (inPayload) return payloadField(inPayload);
+  const inOriginal = under(json, "ct", original);
+  if (inOriginal) return originalField(inOriginal);
   if (under(json, "fib", reversePath)) return REVERSE_PATH;
   // An ordinary packet has no routing header, and a rule that reads a field of one ends there.
   if (under(json, "exthdr", z.object({ name: z.literal("rt"), field: z.string() })))

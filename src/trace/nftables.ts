@@ -3,6 +3,7 @@
 
 import * as z from "zod/mini";
 import { canonicalAddress } from "../cni/address.ts";
+import { nftFamilyOf } from "../netfilter/chains.ts";
 import { bare, fieldFor, list, numberIn, pair, rangeIn, under } from "./nft-expressions.ts";
 import type { Packet, Truth } from "./packet.ts";
 import { ANYTHING, anyOf, isAmong, isTracked, not } from "./packet.ts";
@@ -101,7 +102,7 @@ function natFor(kind: "dnat" | "snat", json: unknown, sets: SetReader, fixed?: s
   const map = under(addr, "map", lookUp);
   const statement = map ? mapFor(map, sets, effectOf) : doing(effectOf(addr));
   // In an inet table, a translation is for one family.
-  return (packet) => (family && family !== (packet.family === "ipv4" ? "ip" : "ip6") ? SKIP : statement(packet));
+  return (packet) => (family && family !== nftFamilyOf(packet.family) ? SKIP : statement(packet));
 }
 
 function mangleFor({ key, value }: z.output<typeof assignment>): Statement {

@@ -43,7 +43,11 @@ export interface Endpoint {
   text?: string;
   /** Whether it is one of the host's own. */
   isLocal: Truth;
+  /** The link that has it, if it is. */
+  link?: string;
 }
+
+export type Side = "source" | "destination";
 
 export const TCP_FLAGS = { FIN: 1, SYN: 2, RST: 4, PSH: 8, ACK: 16, URG: 32 };
 
@@ -52,6 +56,8 @@ export interface Packet {
   protocol: string;
   source: Endpoint;
   destination: Endpoint;
+  /** The two ends of the connection's first packet, before any NAT. */
+  original: Record<Side, Endpoint>;
   /** Empty at a hook that has none. */
   inLink: string;
   outLink: string;
@@ -95,3 +101,6 @@ export function hasTcpFlags({ tcpFlags }: Packet, mask: number, wanted: number):
 }
 
 export const isTracked = ({ ctState }: Packet): boolean => ctState === "new" || ctState === "established";
+
+export const singlePortOf = ({ port: { range } }: Endpoint): number | undefined =>
+  range[0] === range[1] ? Number(range[0]) : undefined;

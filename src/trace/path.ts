@@ -3,7 +3,7 @@
 import type { Forward } from "../cni/ports.ts";
 import type { Judgement } from "../verdict/judge.ts";
 import type { Probe, TraceResult } from "./connection.ts";
-import type { Step } from "./walk.ts";
+import type { Step, Stop } from "./walk.ts";
 
 /** Where a connection should end. */
 export interface Target {
@@ -24,13 +24,19 @@ export interface Path {
 export const answerOf = ({ outcome }: Path) =>
   outcome === "reaches" ? "reaches" : outcome === "unknown" ? "cannot tell" : "does not";
 
-export type LinkFault = { end: "dropped" | "unknown"; step: Step };
+/** What is known of the way from the host to the pod. */
+export interface LastHop {
+  /** What may keep a packet that leaves by this link from the pod. */
+  faultBehind(outLink?: string): Stop | undefined;
+  /** A lost address takes its route along, so it is the cause of what routing then does. */
+  lostGateway?: Stop;
+}
 
 export function pathOf(
   probe: Probe,
   results: TraceResult[],
   target: Target | undefined,
-  faultBehind: (outLink?: string) => LinkFault | undefined,
+  lastHop: LastHop | undefined,
 ): Path {
   const paths = results.map((result): Path => {
     const isOwn = target && result.address === target.forward.address && result.port === target.forward.containerPort;
@@ -39,11 +45,13 @@ export function pathOf(
     if (isElsewhere && (target || result.end === "forwarded" || result.end === "host"))
       return { probe, outcome: "taken", result };
     if (result.end === "host") return { probe, outcome: "unmapped", result };
-    if (result.end !== "forwarded") return { probe, outcome: result.end, result };
-    const linkFault = faultBehind(result.outLink);
-    return linkFault
-      ? { probe, outcome: linkFault.end, result: { ...result, steps: [...result.steps, linkFault.step] } }
-      : { probe, outcome: "reaches", result };
+    const isRouted = result.end === "forwarded" || result.steps.at(-1)?.place === "routing";
+    const fault =
+      (isRouted ? lastHop?.lostGateway : undefined) ??
+      (result.end === "forwarded" ? lastHop?.faultBehind(result.outLink) : undefined);
+    if (!fault) return { probe, outcome: result.end === "forwarded" ? "reaches" : result.end, result };
+    const outcome = fault.verdict === "drop" ? "dropped" : "unknown";
+    return { probe, outcome, result: { ...result, steps: [...result.steps, fault.step] } };
   });
   const unknown = paths.find(({ outcome }) => outcome === "unknown");
   if (unknown) return unknown;

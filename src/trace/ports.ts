@@ -9,17 +9,22 @@ import { contestsOf, isLiveContender } from "../verdict/contests.ts";
 import { unread } from "../verdict/evidence.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import type { Judgement } from "../verdict/judge.ts";
+import { IPVS_LINK } from "../writers/kube-proxy/rules.ts";
 import type { Host, Probe, TraceResult } from "./connection.ts";
 import { followerOf } from "./connection.ts";
 import { faultOfTurn } from "./hairpin.ts";
 import type { Netfilter } from "./kernel.ts";
-import { faultOfLink, sidesOf } from "./links.ts";
+import { devicesAt, faultOfLink, lostGatewayOf, sidesOf } from "./links.ts";
 import { UNKNOWN_LINK } from "./packet.ts";
-import { type LinkFault, type Path, pathOf, type Target } from "./path.ts";
+import { type LastHop, type Path, pathOf, type Target } from "./path.ts";
+import { routing } from "./routing.ts";
+import type { Stop } from "./walk.ts";
 
 export interface TraceRequest extends HostPort {
   family: Family;
   target?: Target;
+  /** Ask at this address of kube-ipvs0, in place of the node's own. */
+  serviceAddress?: string;
 }
 
 export interface Tracer {
@@ -36,7 +41,7 @@ export function tracerOf(survey: Survey, { ruleset, kernel }: Netfilter): Tracer
   const linkAt = (index?: number) => facts.links.find((link) => link.index === index);
   const { outward, podSubnets } = sidesOf(survey, routeTo);
   const own = facts.view?.hostAddresses ?? [];
-  const addresses = own.map(({ address }) => address);
+  const addresses = new Map(own.map(({ address, linkIndex }) => [address, linkAt(linkIndex)?.name]));
   const linkNamed = (wanted?: string) => facts.links.find(({ name }) => name === wanted);
   const linkTo: Host["linkTo"] = (address, arrival) => {
     const linkIndex = linkNamed(arrival?.link)?.index;
@@ -46,7 +51,7 @@ export function tracerOf(survey: Survey, { ruleset, kernel }: Netfilter): Tracer
   function clientsOf({ from, address, link }: Probe): string[] {
     if (link === "lo") return [];
     if (from) return [from];
-    return standInsNear(address).filter((each) => !addresses.includes(each) && linkTo(each) === link);
+    return standInsNear(address).filter((each) => !addresses.has(each) && linkTo(each) === link);
   }
   const follow = followerOf(ruleset, {
     addresses,
@@ -54,20 +59,29 @@ export function tracerOf(survey: Survey, { ruleset, kernel }: Netfilter): Tracer
     isOn,
     linkTo,
     clientsOf,
+    meets(base, name, peer) {
+      const link = linkNamed(name);
+      if (!link) return false;
+      return base.family === "bridge"
+        ? link.kind === "bridge"
+        : devicesAt(link, peer, facts).some((each) => base.devices?.includes(each));
+    },
     faultOfTurn: (turn) => faultOfTurn(turn, facts, kernel),
   });
 
   /** The link by which a client of this node's own comes in. */
   function innerLinkOf(client: string): string | undefined {
-    if (addresses.includes(client) || !isRoutable(client)) return "lo";
+    if (addresses.has(client) || !isRoutable(client)) return "lo";
     const link = linkTo(client);
     const isOutward = outward.some(({ linkIndex }) => linkAt(linkIndex)?.name === link);
     return facts.holdersOf(client).length > 0 && !isOutward ? link : undefined;
   }
 
-  function probesFor({ protocol, hostPort: port, hostIP, family }: TraceRequest, client?: string): Probe[] {
+  function probesFor({ protocol, hostPort: port, family, ...request }: TraceRequest, client?: string): Probe[] {
+    const hostIP = request.serviceAddress ?? request.hostIP;
     const from = client && familyOf(client) === family ? client : undefined;
     const loopback = [hostIP ?? from].find((address) => address && !isRoutable(address));
+    if (loopback && request.serviceAddress) return [];
     if (loopback) return [{ protocol, port, address: loopback, link: "lo" }];
     const open = hostIP
       ? own.filter(({ address }) => address === hostIP)
@@ -76,27 +90,31 @@ export function tracerOf(survey: Survey, { ruleset, kernel }: Netfilter): Tracer
       // An address on lo or a dummy link is reached through another.
       const outer = outward.find((each) => each.linkIndex === linkIndex) ?? outward[0];
       const link = (from && innerLinkOf(from)) ?? linkAt(outer?.linkIndex)?.name ?? "";
-      return { protocol, port, address, link, from };
+      return { protocol, port, address, link, from, isService: request.serviceAddress ? true : undefined };
     });
   }
-  const lastHop = memoized((judgement: Judgement, address: string, outLink?: string) =>
-    outLink === UNKNOWN_LINK ? unrouted(address) : faultOfLink(judgement, address, linkNamed(outLink), outward, facts),
+  const lastHopTo = memoized(
+    (judgement: Judgement, address: string): LastHop => ({
+      lostGateway: lostGatewayOf(address, facts, kernel),
+      faultBehind: memoized((outLink) =>
+        outLink === UNKNOWN_LINK
+          ? unrouted(address)
+          : faultOfLink(judgement, address, linkNamed(outLink), outward, facts),
+      ),
+    }),
   );
   function pathsTo(request: TraceRequest, from?: string): Path[] {
-    const { target } = request;
-    const faultBehind = (outLink?: string) => target && lastHop(target.judgement, target.forward.address, outLink);
-    return probesFor(request, from).map((probe) => pathOf(probe, follow(probe), target, faultBehind));
+    const { target, serviceAddress } = request;
+    const lastHop = target && lastHopTo(target.judgement, target.forward.address);
+    const paths = probesFor(request, from).map((probe) => pathOf(probe, follow(probe), target, lastHop));
+    // What no DNAT takes at a Service's address is IPVS's, as it should be.
+    return serviceAddress ? paths.filter(({ result }) => result.dnat) : paths;
   }
   return { pathsTo, follow };
 }
 
-export const unrouted = (address: string): LinkFault => ({
-  end: "unknown",
-  step: {
-    place: "routing",
-    text: `the rules send it on to ${address}, and the route there is not among what was read`,
-  },
-});
+export const unrouted = (address: string): Stop =>
+  routing("unknown", `the rules send it on to ${address}, and the route there is not among what was read`);
 
 /** For "anybody": a client far away, at an address that is kept for documentation, and two neighbours of this address. */
 function standInsNear(address: string): string[] {
@@ -127,3 +145,16 @@ export const requestsFor = (contests: Contest[]): TraceRequest[] =>
       return target ? { ...target.forward, family, target } : [];
     }),
   );
+
+/** kube-proxy's ipvs mode makes each Service's address the node's own, so a hostPort takes its port there too. */
+export function atServiceAddresses(requests: TraceRequest[], { facts }: Survey): TraceRequest[] {
+  const [link] = facts.linksNamed(IPVS_LINK);
+  const addresses = (facts.view?.hostAddresses ?? []).filter(({ linkIndex }) => linkIndex === link?.index);
+  return requests
+    .filter(({ target, hostIP }) => target && !hostIP)
+    .flatMap((request) =>
+      addresses.flatMap(({ address }) =>
+        familyOf(address) === request.family ? { ...request, serviceAddress: address } : [],
+      ),
+    );
+}

@@ -22,7 +22,12 @@ export interface Connection {
 
 export type Routed = { link: string } | Stop;
 
-const routing = (verdict: Stop["verdict"], text: string): Routed => ({ verdict, step: { place: "routing", text } });
+const ROUTING_FIX = "see `ip rule` and `ip route show table all`; if the pod's link or its bridge is down, bring it up";
+
+export const routing = (verdict: Stop["verdict"], text: string, fix = ROUTING_FIX): Stop => ({
+  verdict,
+  step: { place: "routing", text, fix },
+});
 
 const bestOf = (ways: Routed[]) =>
   ways.find((way) => "link" in way) ?? ways.find((way) => "verdict" in way && way.verdict === "unknown") ?? ways[0];

@@ -15,8 +15,8 @@ export interface Step {
   isUnread?: boolean;
   /** For a policy: the program that has hooked its own chains into that one, and so has set it. */
   setBy?: "ufw" | "Docker";
-  /** The sysctl that decided, and the value that would let the packet pass. */
-  sysctl?: { name: string; wanted: number };
+  /** What would let the packet pass, where that is plain from this step alone. */
+  fix?: string;
 }
 
 /** What ends a way outside of any chain. */
@@ -27,7 +27,7 @@ export interface Stop {
 
 export const sysctlStop = (name: string, value: number, wanted: number): Stop => ({
   verdict: "drop",
-  step: { place: "sysctl", text: `${name} is ${value}`, sysctl: { name, wanted } },
+  step: { place: "sysctl", text: `${name} is ${value}`, fix: `sysctl -w ${name}=${wanted}` },
 });
 
 /** One of the ways that a packet may go. */
@@ -45,7 +45,7 @@ export interface Branch {
 
 export interface Walker {
   ruleset: Ruleset;
-  chainsAt(hook: BaseChain["hook"], family: Family): BaseChain[];
+  chainsAt(hook: Hook, family: Family): BaseChain[];
   endpointAt(address: string, port: Value): Endpoint;
 }
 
@@ -175,7 +175,7 @@ function managerOf(chain: PathChain | NoChain): Step["setBy"] {
 function walkBaseChain(walker: Walker, base: BaseChain, branch: Branch): Branch[] {
   const chain = walker.ruleset.chainAt(base);
   const drops = base.drops ?? ("drops" in chain && chain.drops);
-  const branches = walkChain(walker, base, branch, base.hook === "link").map((each): Branch => {
+  const branches = walkChain(walker, base, branch, seesFrames(base)).map((each): Branch => {
     if (isOver(each)) return each;
     return drops && each.verdict !== "accept"
       ? ending(each, "drop", { place: placeOf(base), text: "its policy is to drop", setBy: managerOf(chain) })
@@ -184,6 +184,15 @@ function walkBaseChain(walker: Walker, base: BaseChain, branch: Branch): Branch[
   const left = merged(branches);
   return left.length === 1 ? left.map((each) => ({ ...each, doubt: branch.doubt })) : left;
 }
+
+export const seesFrames = ({ family, hook }: BaseChain): boolean => family === "bridge" || hook === "device";
+
+/** Those chains see frames in both directions, which we do not follow. So each of their matches is open. */
+export const walkFrames = (walker: Walker, chains: BaseChain[], start: Branch): Branch[] =>
+  chains.reduce(
+    (branches, base) => merged(branches.flatMap((each) => (isOver(each) ? each : walkBaseChain(walker, base, each)))),
+    [start],
+  );
 
 interface Stage {
   name: string;
@@ -236,12 +245,7 @@ export interface Tracking {
   translate?(hook: Hook): Partial<Packet>;
 }
 
-export function walkHook(
-  walker: Walker,
-  hook: BaseChain["hook"],
-  branch: Branch,
-  { state, translate }: Tracking,
-): Branch[] {
+export function walkHook(walker: Walker, hook: Hook, branch: Branch, { state, translate }: Tracking): Branch[] {
   if (isOver(branch)) return [branch];
   const chains = walker.chainsAt(hook, branch.packet.family);
   const stageOf = (base: BaseChain): Stage => ({
@@ -256,7 +260,7 @@ export function walkHook(
     const run = (each: Branch) => (each.packet.ctState === "untracked" ? [each] : change(each, state));
     stages.push({ name: "connection tracking", priority: CONNTRACK_PRIORITY, run });
   }
-  if (hook !== "forward" && hook !== "link") {
+  if (hook !== "forward") {
     const isTranslated = ({ packet }: Branch) => (NAT_PRIORITY[hook] < 0 ? packet.isDnat : packet.isSnat);
     const run = (each: Branch) => {
       if (!translate)

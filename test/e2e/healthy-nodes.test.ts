@@ -2,6 +2,14 @@
 
 import { expect, test } from "vitest";
 import { useNode } from "../support/fixture.ts";
+import {
+  calicoInIptables,
+  calicoInNftables,
+  eks,
+  flanneld,
+  kubeRouter,
+  tailscale,
+} from "../support/network-plugins.ts";
 import { conflistWith } from "../support/pods.ts";
 import { NODE_ADDRESS } from "../support/traffic.ts";
 
@@ -12,26 +20,23 @@ async function said(node) {
   return [...[...findings, ...notes].map(({ code }) => code), ...unchecked];
 }
 
+const ROUTED = { type: "ptp" };
+const allowedByIpset = () => `ipset create allowed hash:net; ipset add allowed 10.42.0.0/30
+  iptables -A FORWARD -i uplink -m set ! --match-set allowed dst -j REJECT`;
+
 test.for([
-  [
-    "Calico's reverse-path test, in iptables",
-    `iptables -t raw -A PREROUTING -i veth+ -j MARK --set-xmark 0x40000/0x40000
-     iptables -t raw -A PREROUTING -m mark --mark 0x40000/0x40000 -m rpfilter --validmark --invert -j DROP`,
-  ],
-  [
-    "firewalld's, in nftables",
-    "nft 'table inet wall { chain pre { type filter hook prerouting priority 10; fib saddr . mark . iif oif missing drop; }; }'",
-  ],
-  ["ufw's rule against IPv6 routing headers", "ip6tables -A FORWARD -m rt --rt-type 0 -j DROP"],
-  [
-    "a network policy that allows the pod by an ipset",
-    `ipset create allowed hash:net; ipset add allowed 10.42.0.0/30
-     iptables -A FORWARD -i uplink -m set ! --match-set allowed dst -j REJECT`,
-  ],
-])("a port reaches its routed pod past %s", async ([, script]) => {
-  const node = await useNode({ dualStack: true, bridge: { type: "ptp" } });
-  await node.startPod("web", { ports: [80] });
-  await shell(node, script);
+  ["Calico in iptables mode", ROUTED, [calicoInIptables]],
+  ["Calico in nftables mode", ROUTED, [calicoInNftables]],
+  ["Canal in iptables mode", ROUTED, [calicoInIptables, flanneld]],
+  ["Canal in nftables mode", ROUTED, [calicoInNftables, flanneld]],
+  ["k3s with kube-router", {}, [kubeRouter, flanneld]],
+  ["EKS", ROUTED, [eks]],
+  ["Tailscale", {}, [tailscale]],
+  ["a policy that allows the pod by an ipset", ROUTED, [allowedByIpset]],
+])("a port reaches its pod under %s", async ([, bridge, agents]) => {
+  const node = await useNode({ dualStack: true, bridge });
+  const web = await node.startPod("web", { ports: [80] });
+  for (const rulesFor of agents) await shell(node, rulesFor(web));
   expect([await node.answer(80), await node.answer(80, { host: NODE_ADDRESS.ipv6 })]).toEqual(["web", "web"]);
   expect(await said(node)).toEqual([]);
   expect(new Set((await node.json("explain", "80")).paths.map(({ answer }) => answer))).toEqual(new Set(["reaches"]));

@@ -105,3 +105,22 @@ test("explain counts a hostPort's flows, and leaves out those that only pass the
     [{ to: "192.0.2.1:80/tcp", went: "10.42.0.2:80", flows: 2, unanswered: 1 }],
   ]);
 });
+
+test.for([
+  ["the hostPort takes it", "true", "web", ["10.43.0.1"]],
+  [
+    "kube-proxy keeps it for IPVS",
+    `ipset create KUBE-CLUSTER-IP hash:ip,port; ipset add KUBE-CLUSTER-IP 10.43.0.1,tcp:80
+     iptables -t nat -I PREROUTING -m set --match-set KUBE-CLUSTER-IP dst,dst -j ACCEPT`,
+    null,
+    [],
+  ],
+])("a pod connects to a Service's address on kube-ipvs0, and %s", async ([, script, answer, taken]) => {
+  const { node, app } = await withPods();
+  await shell(node, `ip link add kube-ipvs0 type bridge; ip address add 10.43.0.1/32 dev kube-ipvs0; ${script}`);
+  const { paths } = await node.json("explain", "80", "--from", app.address);
+  expect(paths.map(({ address, answer }) => [address, answer])).toEqual(
+    [NODE_ADDRESS.ipv4, NODE_ADDRESS.second, ...taken].map((address) => [address, "reaches"]),
+  );
+  expect(await connectClient(node, app).answer(80, { host: "10.43.0.1", timeout: answer ? 8000 : 300 })).toBe(answer);
+});

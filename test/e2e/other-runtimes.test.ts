@@ -74,6 +74,11 @@ test("podman: run, stop and restart take no time-out, and its container survives
 
   await podman("run", "--detach", "--name=web", "--network=cbr0", "--publish=80:80", BUSYBOX, ...webServer("podman"));
   await node.untilAnswers(80, "podman");
+  // conmon binds the port too, so that no server can.
+  expect([await node.must(["ss", "-Hltn", "sport = 80"]), (await node.json("doctor")).notes]).toEqual([
+    expect.stringContaining("LISTEN"),
+    [],
+  ]);
   await podman("restart", "--time=0", "web");
   await node.untilAnswers(80, "podman");
   await podman("stop", "--time=0", "web");

@@ -72,3 +72,36 @@ test("explain --from asks for the route back to that client", async () => {
     /^80.tcp is blocked at routing.*no route back to 198.51.100.7/s,
   );
 });
+
+test.for([
+  ["the pod's gateway 10.42.0.1 is gone from cni0", "ip address delete 10.42.0.1/20 dev cni0"],
+  ["the pod's gateway 10.42.0.1 is gone from cni0", "ip address flush dev cni0; ip address add 10.42.0.9/20 dev cni0"],
+  ["the pod's gateway 10.42.0.1 is gone from cni0", "ip address flush dev cni0; ip route add default via 192.0.2.2"],
+  [
+    "docker0 has 10.42.0.200/24, which overlaps the pods' subnet",
+    "ip link add docker0 up type bridge; ip address add 10.42.0.200/24 dev docker0",
+  ],
+])("%s, and the fix works: %#", async ([words, script]) => {
+  const node = await withWeb(script);
+  const { findings } = await node.json("doctor");
+  expect([await node.isSilent(80), findings.map(({ code }) => code)]).toEqual([true, ["blocked"]]);
+  expect(findings[0].evidence.at(-1)).toContain(words);
+  await shell(node, /ip address .*/.exec(findings[0].fix)[0]);
+  await node.untilAnswers(80, "web");
+  expect(await node.findings()).toEqual([]);
+});
+
+const dropping = (family, hook) =>
+  `nft 'table ${family} wall { chain pass { type filter hook ${hook} priority 0; policy drop; }; }'`;
+
+test.for([
+  ["a bridge's forward chain", dropping("bridge", "forward"), "web"],
+  ["a bridge's input chain", dropping("bridge", "input"), null],
+  ["the ingress of another link", `ip link add eth9 type bridge; ${dropping("netdev", "ingress device eth9")}`, "web"],
+  ["the ingress of the uplink", dropping("netdev", "ingress devices = { lo, uplink }"), null],
+])("a drop in %s counts only if the packet meets it", async ([, script, answer]) => {
+  const node = await withWeb(script);
+  const { findings, notes } = await node.json("doctor");
+  const answered = await node.answer(80, { timeout: answer ? 8000 : 300 });
+  expect([answered, findings.map(({ code }) => code), notes]).toEqual([answer, answer ? [] : ["blocked"], []]);
+});

@@ -127,7 +127,7 @@ function prepareRuntimes() {
 /** Needs apt alone. */
 export function prepareTests() {
   prepareRuntimes();
-  for (const suite of ["bullseye", "sid"]) unpackSuite(suite);
+  for (const suite of ["bullseye", "sid", "trixie-firewalld"]) unpackSuite(suite);
   exec(process.execPath, [join(ROOT, "build/pkg.ts")]);
 }
 

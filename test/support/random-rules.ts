@@ -55,10 +55,15 @@ function iptablesRule({ pick, oneIn }, family, table, hook, callees) {
       `-m conntrack ${not()}--ctstate ${pick("NEW", "RELATED,ESTABLISHED", "DNAT", "INVALID", "SNAT", "UNTRACKED")}`,
     oneIn(5) && `-m ${pick("mark", "mark", "connmark")} ${not()}--mark ${pick("0x1/0x1", "0x2000/0x2000", "0")}`,
     oneIn(7) && `-m addrtype ${not()}--${pick("dst", "src")}-type ${pick("LOCAL", "UNICAST")}`,
+    oneIn(9) && hook === "prerouting" && `-m addrtype ${not()}--dst-type LOCAL --limit-iface-in`,
     oneIn(9) &&
       protocol === "tcp" &&
       `-m tcp ${not()}${pick("--syn", "--tcp-flags ALL NONE", "--tcp-flags SYN,ACK SYN,ACK")}`,
     oneIn(6) && `-m set ${not()}--match-set hosts-${family} ${pick("src", "dst", "dst")}`,
+    oneIn(8) &&
+      `-m set ${not()}--match-set ${pick(`servers-${family} dst,dst`, `servers-${family} src,src`, "ports dst")}`,
+    oneIn(7) &&
+      `-m conntrack ${pick(`${not()}--ctorigdstport ${pick(...PORTS)}`, `${not()}--ctorigdst ${pick(...subnets)}`, `--ctdir ${pick("ORIGINAL", "REPLY")}`)}`,
     oneIn(3) &&
       hook === "prerouting" &&
       table !== "nat" &&
@@ -153,6 +158,8 @@ function nftRule({ pick, oneIn }, type, hook, callees) {
         "ct direction reply",
       ),
     oneIn(6) && pick(`meta mark & 0x1 ${pick("==", "!=")} 0x1`, "meta mark 0", "ct mark 1"),
+    oneIn(6) &&
+      `ct original ${pick(`proto-dst ${op()}${pick(...PORTS)}`, `${ip} ${pick("saddr", "daddr")} ${op()}${pick(...subnets)}`)}`,
     oneIn(8) && `fib ${pick("daddr", "saddr")} type ${op()}local`,
     oneIn(9) && `meta l4proto . th dport { tcp . ${pick(...PORTS)}, udp . 53 }`,
     oneIn(3) && hook === "prerouting" && `fib saddr . ${pick("", "mark . ")}iif oif ${pick("missing", "exists", "0")}`,
@@ -211,6 +218,13 @@ add hosts-ipv4 10.42.0.2
 create hosts-ipv6 hash:ip family inet6
 add hosts-ipv6 2001:db8::2
 add hosts-ipv6 fd00:42::2
+create servers-ipv4 hash:ip,port
+add servers-ipv4 192.0.2.1,tcp:8080
+add servers-ipv4 10.42.0.2,udp:53
+create servers-ipv6 hash:net,port family inet6
+add servers-ipv6 fd00:42::/64,tcp:80
+create ports bitmap:port range 60-65535
+add ports 8080
 `;
 
 /** By the program that loads it, its input. `nat` has, by family, portmap's lines in iptables-nft. */

@@ -4,7 +4,10 @@ import { unpackDebian } from "../../build/debian.ts";
 import { TOOLS } from "./paths.ts";
 
 const PACKAGES = {
-  bullseye: ["iptables", "nftables"],
+  // The last suite whose plugins have flannel's.
+  bullseye: ["iptables", "nftables", "containernetworking-plugins"],
+  // The first with StrictForwardPorts. It runs in a chroot, so it brings its own Python and D-Bus.
+  "trixie-firewalld": ["firewalld", "nftables", "iptables"],
   sid: ["iptables", "nftables", "containernetworking-plugins", "containerd"],
   // The whole of the guest that `npm run test:vm` boots.
   trixie:
@@ -28,7 +31,7 @@ export function unpackSuite(suite) {
     mkdirSync(join(root, "usr", dir), { recursive: true });
     symlinkSync(`usr/${dir}`, join(root, dir));
   }
-  unpackDebian({ suite, architecture: "amd64", packages: PACKAGES[suite] }, root);
+  unpackDebian({ suite: suite.replace(/-.*/, ""), architecture: "amd64", packages: PACKAGES[suite] }, root);
   writeWrappers(suite);
   writeFileSync(receipt, wanted);
 }

@@ -5,7 +5,7 @@ import type { Followed } from "../../doctor/traces.ts";
 import { attempt, attemptAsync } from "../../host/attempt.ts";
 import { distinct } from "../../host/collections.ts";
 import { type JournalEntry, redacted } from "../../store/formats.ts";
-import { requestsFor, type TraceRequest } from "../../trace/ports.ts";
+import { atServiceAddresses, requestsFor, type TraceRequest } from "../../trace/ports.ts";
 import type { Contender, Contest } from "../../verdict/contests.ts";
 import { readFailures } from "../../verdict/inquiry.ts";
 import type { Judgement } from "../../verdict/judge.ts";
@@ -80,12 +80,13 @@ export default {
     const isAboutServices = services.length > 0 || context.flags.kubeconfig !== undefined;
     const { contests } = topic;
     const history = topic.history();
-    const followed = await attemptAsync(() => node.follow(survey, requests, from));
+    const followed = await attemptAsync(() =>
+      node.follow(survey, [...requests, ...atServiceAddresses(requests, survey)], from),
+    );
     const paths = followed.ok ? followed.value : [];
-    const judgements = distinct([
-      ...topic.judgements,
-      ...contests.flatMap(({ contenders }) => contenders.map(({ judgement }) => judgement)),
-    ]);
+    const rivals = contests.flatMap(({ contenders }) => contenders.map(({ judgement }) => judgement));
+    // Beside pasted rules no witness was asked.
+    const judgements = context.flags.rules ? [] : distinct([...topic.judgements, ...rivals]);
     return report(context, {
       json: {
         paths: paths.map(pathJson),
@@ -96,7 +97,7 @@ export default {
         services,
       },
       lines: () => [
-        ...pathLines(paths),
+        ...pathLines(paths, verbose),
         ...proxied.lines(verbose),
         ...flowLines(flows, verbose),
         ...(contests.length > 0
@@ -133,7 +134,9 @@ const historyLines = (history: JournalEntry[]): string[] => [
 /** An earlier rule for one host address, or with conditions, leaves this one the rest of the packets. */
 function standingOf({ beatenBy, forward, jump }: Contender, paths: Followed[]): "wins" | "wins in part" | "loses" {
   // Being first among portmap's rules is worth nothing if no packet gets to them.
-  const own = paths.filter(({ request: { target } }) => target?.forward === forward).map(({ path }) => path);
+  const own = paths
+    .filter(({ request }) => request.target?.forward === forward && !request.serviceAddress)
+    .map(({ path }) => path);
   const missing = own.filter(
     ({ outcome, result }) => outcome === "taken" || outcome === "unmapped" || (outcome === "dropped" && !result.dnat),
   );

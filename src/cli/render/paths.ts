@@ -2,10 +2,10 @@ import { describePort } from "../../cni/ports.ts";
 import type { Followed } from "../../doctor/traces.ts";
 import { describeOutcome, describeProbe, describeStep } from "../../trace/describe.ts";
 import { answerOf } from "../../trace/path.ts";
-import { indent } from "./text.ts";
+import { firstOf, indent } from "./text.ts";
 
 /** Addresses at which a port fares alike are told as one. */
-export function pathLines(followed: Followed[]): string[] {
+export function pathLines(followed: Followed[], isVerbose: boolean): string[] {
   const told = ({ request, path, inPod }: Followed) => [
     `${describeOutcome(path, request.target)}${inPod ? `, ${inPod}` : ""}`,
     ...path.result.steps.map(describeStep),
@@ -18,7 +18,7 @@ export function pathLines(followed: Followed[]): string[] {
         const from = alike.map(({ path }) => `for ${describeProbe(path.probe)}`);
         return [
           `${describePort(first.request)} ${outcome}`,
-          ...indent([...from, ...steps.map((step, index) => `${index + 1}. ${step}`)]),
+          ...indent([...firstOf(from, isVerbose), ...steps.map((step, index) => `${index + 1}. ${step}`)]),
           "",
         ];
       }),

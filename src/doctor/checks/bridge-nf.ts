@@ -7,13 +7,14 @@ import { needing } from "../snapshot.ts";
 export const checkBridgeNetfilter = needing(["bridgedServices"], (_, { bridgedServices }) =>
   bridgedServices.flatMap(({ probe, results }) => {
     const sysctl = bridgeSysctlOf(familyOf(probe.address));
+    const fix = `sysctl -w ${sysctl}=1`;
     const [first] = results;
-    if (!first || !results.every(({ steps }) => steps.at(-1)?.sysctl?.name === sysctl)) return [];
+    if (!first || !results.every(({ steps }) => steps.at(-1)?.fix === fix)) return [];
     return {
       code: "bridge-nf-off",
       message: `pods on ${probe.link} get no answer from a Service whose endpoint is on that bridge too, since ${sysctl} is off`,
       evidence: [`a connection to ${describeProbe(probe)}`, ...first.steps.map(describeStep)],
-      fix: `modprobe br_netfilter; sysctl -w ${sysctl}=1`,
+      fix: `modprobe br_netfilter; ${fix}`,
     };
   }),
 );

@@ -77,20 +77,6 @@ export function resultsOnPort({ target, paths: all }: Traces["paths"][number]): 
     failing.outcome === "dropped"
       ? `${port} is blocked at ${where}${opening ? `, by ${opening.manager}` : ""}`
       : `${port} never gets to its DNAT rule, so the host answers it`;
-  const fixes: Record<string, string> = {
-    "the pod's link": "delete the pod, so that it is made anew",
-    routing: "see `ip rule` and `ip route show table all`; if the pod's link or its bridge is down, bring it up",
-  };
-  return [
-    {
-      code: "blocked",
-      ...about(failing),
-      message,
-      fix:
-        opening?.command ??
-        (last?.sysctl && `sysctl -w ${last.sysctl.name}=${last.sysctl.wanted}`) ??
-        fixes[where ?? ""] ??
-        `let the pod's traffic pass there; for the whole path: ledger explain ${forward.hostPort}/${forward.protocol}`,
-    },
-  ];
+  const otherwise = `let the pod's traffic pass there; for the whole path: ledger explain ${forward.hostPort}/${forward.protocol}`;
+  return [{ code: "blocked", ...about(failing), message, fix: opening?.command ?? last?.fix ?? otherwise }];
 }

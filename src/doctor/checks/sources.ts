@@ -14,6 +14,7 @@ export const checkSources = needing([], (survey) => {
   );
   const unchecked = [
     ...readFailures(survey).map(({ reason }) => reason),
+    ...(evidence.runtimes.state === "failed" ? [`cannot ask the runtimes: ${evidence.runtimes.why}`] : []),
     ...unseen.map(({ reason }) => `some pods: ${reason}`),
     ...(elsewhere.length > 0
       ? [`${elsewhere.length} of the records: they were made in another network namespace`]

@@ -9,7 +9,7 @@ import { isInIpset } from "../../netfilter/ipset.ts";
 import { findBaseChains, listChains, listSet } from "../../netfilter/list-chains.ts";
 import { hairpins, isFiltered, isPromiscuous } from "../../netns/bridges.ts";
 import { readInside } from "../../netns/listeners.ts";
-import { type Arrival, isSysctlOn, readRoute } from "../../netns/routes.ts";
+import { type Arrival, isSysctlOn, readGateway, readRoute } from "../../netns/routes.ts";
 import type { Kernel, Netfilter } from "../../trace/kernel.ts";
 import { rulesetOf } from "../../trace/listed.ts";
 
@@ -20,13 +20,19 @@ function linkIndexTo(address: string, arrival?: Arrival): number | undefined {
 
 export function openKernel(): Kernel {
   const ownRouteTo = memoized((address: string) => linkIndexTo(address));
+  const members = new Map<string, boolean | undefined>();
   return {
     routeTo: (address, arrival) => (arrival ? linkIndexTo(address, arrival) : ownRouteTo(address)),
     isOn: memoized(isSysctlOn),
     isFiltered,
     isPromiscuous,
     hairpins,
-    isInIpset,
+    isInIpset(name, probe) {
+      const key = JSON.stringify([name, probe]);
+      if (!members.has(key)) members.set(key, isInIpset(name, probe));
+      return members.get(key);
+    },
+    gatewayOf: readGateway,
     insideOf(pid) {
       const inside = attempt(() => readInside(pid));
       return inside.ok ? inside.value : undefined;

@@ -11,7 +11,7 @@ import { listTables } from "../../netfilter/list-chains.ts";
 import { type RouteSelectors, readRouteSelectors } from "../../netns/routes.ts";
 import type { JournalEntry } from "../../store/formats.ts";
 import type { Kernel, Netfilter } from "../../trace/kernel.ts";
-import { requestsFor, type TraceRequest } from "../../trace/ports.ts";
+import { atServiceAddresses, requestsFor, type TraceRequest } from "../../trace/ports.ts";
 import { contestsOf } from "../../verdict/contests.ts";
 import type { Survey } from "../../verdict/inquiry.ts";
 import { type ProxyRules, parseFrontendKey } from "../../writers/kube-proxy/rules.ts";
@@ -52,7 +52,8 @@ export async function recordNode(
     const hostPorts = requestsFor(contestsOf(survey));
     const nodePorts = frontends.flatMap(({ address, port, ...rest }) => (address ? [] : { ...rest, hostPort: port }));
     const others = distinctBy([...portsNamedIn(rules), ...nodePorts], (each) => Object.values(each).join());
-    await node.follow(survey, [...hostPorts, ...others.slice(0, MOST_FURTHER_TRACES)]);
+    const further = [...others, ...atServiceAddresses(hostPorts, survey)];
+    await node.follow(survey, [...hostPorts, ...further.slice(0, MOST_FURTHER_TRACES)]);
     for (const client of clientsOf(survey, answers.selectors).slice(0, MOST_FURTHER_TRACES / hostPorts.length))
       await node.follow(
         survey,

@@ -1,11 +1,13 @@
 // Takes the readings for a diagnosis. Changes nothing.
 
 import { readCacheFiles } from "../../cni/cache.ts";
+import type { HostPort } from "../../cni/ports.ts";
 import { once } from "../../host/collections.ts";
 import { contentOf, SKIPPED, take } from "../../host/reading.ts";
 import { readConntrackTable } from "../../netfilter/conntrack.ts";
 import { selectedIptables } from "../../netfilter/iptables/tools.ts";
-import { readListeners } from "../../netns/listeners.ts";
+import { readListeners, socketsOf } from "../../netns/listeners.ts";
+import { processName } from "../../netns/processes.ts";
 import { withTimeout } from "../../runtimes/ask.ts";
 import { sandboxNetwork } from "../../runtimes/cri.ts";
 import { watchedMode } from "../../store/heartbeat.ts";
@@ -25,6 +27,7 @@ import { resultsOnPort } from "../checks/paths.ts";
 import type { Snapshot, Sources, Traces } from "../snapshot.ts";
 import { listNatEntries, takeTraces } from "../traces.ts";
 import { readConfig, readLeasesByNetwork, readNetworks, readOutdatedChains, searchPlugins } from "./config.ts";
+import { findBareMasquerades } from "./masquerade.ts";
 import { openNetfilter } from "./netfilter.ts";
 
 const STATUS_TIMEOUT_MS = 3000;
@@ -49,6 +52,7 @@ export async function takeSnapshot(env: CommandEnv, survey: Survey, options: Opt
     ...traces,
     departed: await take(() => findDeparted(env, contentOf(traces.paths) ?? [])),
     repair: await take(() => readForRepair(env, survey)),
+    bareMasquerades: await take(() => findBareMasquerades(survey)),
     pinnedFlows: await take(() => findPinnedFlows(env, survey)),
     conntrackTable: await take(readConntrackTable),
     config: await take(() => readConfig(env, survey)),
@@ -64,7 +68,7 @@ export async function takeSnapshot(env: CommandEnv, survey: Survey, options: Opt
     iptablesMode: await take(async () => (await selectedIptables(programs))?.mode),
     watchedMode: await take(() => watchedMode(store, survey.facts.now)),
     sandboxNetworks: await take(() => askSandboxNetworks(survey)),
-    listeners: withNotes ? await take(readListeners) : SKIPPED,
+    listeners: withNotes ? await take(() => readServers(survey)) : SKIPPED,
     natEntries: withNotes ? await take(() => listNatEntries(netfilter())) : SKIPPED,
   };
 }
@@ -76,6 +80,15 @@ async function findDeparted(env: CommandEnv, followed: Traces["paths"]): Promise
   const later = liveRequests(await surveyNode(env, "withMasquerade"));
   const stillLive = new Set(later.map(({ target }) => contenderKey(target)));
   return followed.map(({ target }) => contenderKey(target)).filter((key) => !stillLive.has(key));
+}
+
+/** These bind a container's port so that no server can, and never accept on it. nerdctl leaves that to a `sleep`. */
+const RESERVERS = ["conmon", "podman", "crio", "cri-dockerd", "sleep"];
+
+function readServers({ facts }: Survey): HostPort[] {
+  const pids = contentOf(facts.evidence.processes)?.hostPids ?? [];
+  const reserved = new Set(pids.filter((pid) => RESERVERS.includes(processName(pid))).flatMap(socketsOf));
+  return readListeners().filter(({ inode }) => !reserved.has(inode));
 }
 
 async function askSandboxNetworks(survey: Survey): Promise<Sources["sandboxNetworks"]> {

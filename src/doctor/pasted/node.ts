@@ -29,11 +29,12 @@ export function pastedNode(paste: Paste): NodeReader {
   const natTables = paste.iptables.filter(({ name }) => name === "nat");
   const follow = (probe: Probe) =>
     followerOf(ruleset, {
-      addresses: [probe.address],
+      addresses: new Map([[probe.address, undefined]]),
       podSubnets: [],
       isOn: SILENT_KERNEL.isOn,
       linkTo: () => UNKNOWN_LINK,
       clientsOf: () => [],
+      meets: () => false,
       faultOfTurn: () => undefined,
     })(probe);
 
@@ -63,7 +64,12 @@ export function pastedNode(paste: Paste): NodeReader {
           const probe = { protocol, port, address, link: isRoutable(address) ? UNKNOWN_LINK : "lo", from };
           return {
             request,
-            path: pathOf(probe, follow(probe), target, () => target && unrouted(target.forward.address)),
+            path: pathOf(
+              probe,
+              follow(probe),
+              target,
+              target && { faultBehind: () => unrouted(target.forward.address) },
+            ),
           };
         }),
       ),

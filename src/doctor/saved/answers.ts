@@ -13,6 +13,7 @@ export interface Answers {
   routes: Map<string, number | null>;
   switches: Map<string, boolean>;
   ipsets: Map<string, boolean | null>;
+  gateways: Map<string, string | null>;
   insides: Map<string, Inside | null>;
 }
 
@@ -21,6 +22,7 @@ export const noAnswers = (selectors: RouteSelectors): Answers => ({
   routes: new Map(),
   switches: new Map(),
   ipsets: new Map(),
+  gateways: new Map(),
   insides: new Map(),
 });
 
@@ -39,7 +41,7 @@ export function longestPrefixIn({ prefixes }: RouteSelectors): (address: string)
 
 /** Answers from `answers`. What they lack it asks of `kernel`, and adds. */
 export function remembering(answers: Answers, kernel: Kernel): Kernel {
-  const { selectors, routes, switches, ipsets, insides } = answers;
+  const { selectors, routes, switches, ipsets, gateways, insides } = answers;
   const prefixOf = longestPrefixIn(selectors);
   const rangesWith = (port = 0) => selectors.ports.map(({ first, last }) => Number(first <= port && port <= last));
   const selectedIn = ({ source, linkIndex, mark, protocol, sourcePort, destinationPort }: Arrival) => [
@@ -61,7 +63,9 @@ export function remembering(answers: Answers, kernel: Kernel): Kernel {
     isFiltered: (...question) => recall(switches, ["nf-call", ...question], () => kernel.isFiltered(...question)),
     isPromiscuous: (bridge) => recall(switches, ["promisc", bridge], () => kernel.isPromiscuous(bridge)),
     hairpins: (port) => recall(switches, ["hairpin", port], () => kernel.hairpins(port)),
-    isInIpset: (...question) => recall(ipsets, question, () => kernel.isInIpset(...question) ?? null) ?? undefined,
+    isInIpset: (name, probe) =>
+      recall(ipsets, [name, ...Object.values(probe)], () => kernel.isInIpset(name, probe) ?? null) ?? undefined,
+    gatewayOf: (...question) => recall(gateways, question, () => kernel.gatewayOf(...question) ?? null) ?? undefined,
     insideOf: (pid) => recall(insides, [pid], () => kernel.insideOf(pid) ?? null) ?? undefined,
   };
 }

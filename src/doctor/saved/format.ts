@@ -6,7 +6,7 @@ import { type BaseChain, HOOKS, type IptablesChain, type ListedRules, type NoCha
 import type { FlowCount } from "../../netfilter/conntrack.ts";
 import type { Inside } from "../../netns/listeners.ts";
 import type { RouteSelectors } from "../../netns/routes.ts";
-import { cidr, journalEntry } from "../../store/formats.ts";
+import { address, cidr, journalEntry } from "../../store/formats.ts";
 import type { Answers } from "./answers.ts";
 import { backend, mapOf, maybeFlag, readingOf, shapeOf, text, texts } from "./codecs.ts";
 import { savedEvidence } from "./evidence.ts";
@@ -22,7 +22,8 @@ const baseChain = shapeOf<BaseChain>({
   family: text,
   table: text,
   name: text,
-  hook: z.enum([...HOOKS, "link"]),
+  hook: z.enum([...HOOKS, "device"]),
+  devices: z.optional(texts),
   priority: z.int(),
   isNat: z.boolean(),
   drops: maybeFlag,
@@ -49,6 +50,7 @@ const answers = shapeOf<Answers>({
   routes: mapOf(z.nullable(z.int())),
   switches: mapOf(z.boolean()),
   ipsets: mapOf(z.nullable(z.boolean())),
+  gateways: mapOf(z.nullable(address())),
   insides: mapOf(z.nullable(shapeOf<Inside>({ listeners, forwardsIpv4: z.boolean() }))),
 });
 
@@ -67,9 +69,9 @@ const savedNode = z.object({
 
 export type SavedNode = z.output<typeof savedNode>;
 
-/** A JSON parser's complaint quotes the text that it stumbled over. */
+/** Bun's and Node's complaints about JSON go on to quote the text that they stumbled over. */
 const withoutQuotes = (_key: string, value: unknown) =>
-  typeof value === "string" ? value.replace(/(is not valid JSON) \(.*/s, "$1") : value;
+  typeof value === "string" ? value.replace(/(?<=JSON Parse error|Unexpected token).*/s, "…") : value;
 
 export function encodeSnapshot(saved: SavedNode): string {
   const encoded = z.safeEncode(savedNode, saved);

@@ -11,7 +11,7 @@ import type { RuntimeStatus } from "../../runtimes/status.ts";
 import { address, cidr, forward } from "../../store/formats.ts";
 import type { RepairReadings } from "../../verdict/repair.ts";
 import type { Network, NodeConfig, PluginSearch, ReadingsOf, Sources } from "../snapshot.ts";
-import { bigNumber, maybeFlag, maybeText, readingOf, shapeOf, text, texts } from "./codecs.ts";
+import { backend, bigNumber, family, maybeFlag, maybeText, readingOf, shapeOf, text, texts } from "./codecs.ts";
 import { conflistShape, savedEntry } from "./conflist.ts";
 import { cachedAttachment, ruleReading } from "./evidence.ts";
 
@@ -113,6 +113,7 @@ export const savedSources = shapeOf<ReadingsOf<Sources>>({
   iptablesMode: readingOf(maybeText),
   watchedMode: readingOf(z.optional(z.enum(MODES))),
   repair: readingOf(repair),
+  bareMasquerades: readingOf(z.array(z.object({ backend, family, position: z.int() }))),
   pinnedFlows: readingOf(z.array(forward())),
   conntrackTable: readingOf(z.optional(z.object({ count: z.number(), limit: z.number() }))),
   departed: readingOf(texts),

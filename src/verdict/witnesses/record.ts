@@ -1,3 +1,4 @@
+import { mayReuseId } from "../../store/record.ts";
 import { type AddressUse, isInUse, isLost } from "../address-use.ts";
 import { doubtOnAbsence } from "../coverage.ts";
 import { unread } from "../evidence.ts";
@@ -14,7 +15,7 @@ export function askRecord(subject: Case, uses: AddressUse[], facts: Facts): Test
     // podman and nerdctl restart a container under the same ID and address, and that ADD may not have been recorded.
     // So the record's word stands only where each address is seen to be out of the container's use.
     // Only a lease or a cached result would show that it is back at another. A CRI runtime never uses an ID twice.
-    const mayBeBack = owner.records.some(({ criSandbox }) => !criSandbox);
+    const mayBeBack = owner.records.some(mayReuseId);
     const open =
       uses.find(isInUse) ??
       uses.find((use) => !isLost(use)) ??

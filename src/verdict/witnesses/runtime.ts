@@ -1,5 +1,5 @@
 import type { Sandbox } from "../../runtimes/runtime.ts";
-import type { AttachmentRecord } from "../../store/record.ts";
+import { type AttachmentRecord, mustBeListed } from "../../store/record.ts";
 import { type AddressUse, isLost } from "../address-use.ts";
 import { describeListed, wasMadeBy } from "../coverage.ts";
 import { failedRuntimes, unread } from "../evidence.ts";
@@ -68,7 +68,7 @@ function silenceOn({ id, records }: Owner, addedAt: number, facts: Facts): Reaso
 
   const own = current.find(
     (runtime) =>
-      records.length > 0 && records.every((record) => record.criSandbox && wasMadeBy(runtime, record, facts)),
+      records.length > 0 && records.every((record) => mustBeListed(record) && wasMadeBy(runtime, record, facts)),
   );
   if (!own) return because("runtime-silent", "no runtime lists it, and none is known to own it");
   if (records.every(({ caller }) => caller?.pid !== own.daemon?.pid)) {

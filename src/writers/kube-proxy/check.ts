@@ -9,10 +9,10 @@ import { readAgain } from "../../kube/list.ts";
 import { type ClusterState, keyOf, type Node, serviceKeyOf } from "../../kube/objects.ts";
 import { readLink } from "../../netns/links.ts";
 import { type CidrMismatch, type Comparison, compare, compareCidrs, type Mismatch, type TableRef } from "./compare.ts";
-import { FALLBACK_SINCE } from "./expected.ts";
+import { type Leeway, leewayOf } from "./expected.ts";
 import { askProxy, awaitSync } from "./proxy-status.ts";
 import { readProxyRules } from "./read-rules.ts";
-import type { ProxyRules } from "./rules.ts";
+import { IPVS_LINK, type ProxyRules } from "./rules.ts";
 
 /** kube-proxy syncs at most once a second by default, and a sync takes about as long as a few listings. */
 const [LEAST_WAIT_MS, LISTINGS_PER_SYNC] = [5000, 3];
@@ -61,12 +61,7 @@ export async function checkServices(sources: Sources, options: Options = {}): Pr
   const [firstState, firstTables, proxy] = await Promise.all([readState(), list(), askProxy()]);
   const notApplicable = whyNotApplicable(firstTables, proxy !== undefined);
   const look = (state: ClusterState, tables: ProxyRules[]) =>
-    readingOf(
-      state,
-      notApplicable ? [] : tables,
-      (proxy?.minor ?? state.node.kubeletMinor ?? 0) < FALLBACK_SINCE,
-      options,
-    );
+    readingOf(state, notApplicable ? [] : tables, leewayOf(state.node, proxy), options);
 
   let reading = look(firstState, firstTables);
   const confirmed = new Set(options.confirmed);
@@ -108,8 +103,8 @@ export async function checkServices(sources: Sources, options: Options = {}): Pr
 const WHOLE_TABLE = "the shared rules";
 
 /** Each fault has a `print`, which stays the same for as long as it and the objects behind it do. */
-function readingOf(state: ClusterState, tables: ProxyRules[], mayLackFallback: boolean, { only }: Options) {
-  const comparison = compare(state, tables, mayLackFallback);
+function readingOf(state: ClusterState, tables: ProxyRules[], leeway: Leeway, { only }: Options) {
+  const comparison = compare(state, tables, leeway);
   const cidrs = only ? [] : compareCidrs(state.node, tables);
   const missingSharedRules = tables.flatMap(({ backend, family, missingSharedRules }) =>
     missingSharedRules.length > 0 ? { backend, family, missingSharedRules } : [],
@@ -137,7 +132,7 @@ function readingOf(state: ClusterState, tables: ProxyRules[], mayLackFallback: b
 
 /** Throws where kube-proxy runs and has no rules. */
 function whyNotApplicable(tables: ProxyRules[], isRunning: boolean): string | undefined {
-  if (readLink("kube-ipvs0")) return "kube-proxy is in ipvs mode, or has left its link kube-ipvs0 behind";
+  if (readLink(IPVS_LINK)) return "kube-proxy is in ipvs mode, or has left its link kube-ipvs0 behind";
   if (!isRunning && readLink("cilium_host"))
     return "Cilium is here and kube-proxy does not answer, so Cilium may serve them";
   if (tables.length > 0) return undefined;

@@ -4,7 +4,7 @@ import { contains, type Family, familyOf, rangeOf } from "../../cni/address.ts";
 import { distinct, indexBy, once } from "../../host/collections.ts";
 import { type ClusterState, keyOf, type Node, serviceKeyOf } from "../../kube/objects.ts";
 import type { Backend } from "../../store/record.ts";
-import { type Frontend, frontendsOf } from "./expected.ts";
+import { type Frontend, frontendsOf, type Leeway } from "./expected.ts";
 import { CLIENTS, type Client, type ProxyRules, type Reach, reachOf } from "./rules.ts";
 
 export interface TableRef {
@@ -38,10 +38,10 @@ export interface Comparison {
   unknown: Map<string, string>;
 }
 
-export function compare(state: ClusterState, tables: ProxyRules[], mayLackFallback: boolean): Comparison {
+export function compare(state: ClusterState, tables: ProxyRules[], leeway: Leeway): Comparison {
   const slicesOf = indexBy(state.slices, (slice) => [serviceKeyOf(slice)]);
   const frontends = state.services.flatMap((service) =>
-    frontendsOf(service, slicesOf(keyOf(service)), state.node, mayLackFallback),
+    frontendsOf(service, slicesOf(keyOf(service)), state.node, leeway),
   );
   const comparison: Comparison = { frontends, mismatches: [], unknown: new Map() };
   for (const table of tables) compareTable(table, comparison);
@@ -53,6 +53,13 @@ function compareTable(table: ProxyRules, { frontends, mismatches, unknown }: Com
   const ofFamily = frontends.filter((frontend) => frontend.family === family);
   const claimants = Map.groupBy(ofFamily, ({ key }) => key);
   const siblingsOf = indexBy(ofFamily, ({ service, port }) => [`${service} ${port}`]);
+
+  // kube-proxy writes rules for all of a kind or for none.
+  const written = new Set(
+    ofFamily
+      .filter(({ key, isOptional }) => isOptional && table.frontends.has(key) && claimants.get(key)?.length === 1)
+      .map(({ kind }) => kind),
+  );
 
   for (const [key, rivals] of claimants) {
     const reaches = CLIENTS.map((client) => ({ client, reach: reachOf(table, key, client) }));
@@ -74,7 +81,9 @@ function compareTable(table: ProxyRules, { frontends, mismatches, unknown }: Com
       });
     };
     // Where two Services claim one external address, either may have it.
-    const claims = stranger ? [] : rivals.filter(({ isOptional }) => !isOptional || table.frontends.has(key));
+    const claims = stranger
+      ? []
+      : rivals.filter(({ isOptional, kind }) => !isOptional || table.frontends.has(key) || written.has(kind));
     const faults = claims.map(faultsOf);
     if (!claims[0] || faults.some(({ length }) => length === 0)) continue;
     const alike = Map.groupBy(faults[0] ?? [], ({ client, ...differences }) => JSON.stringify(differences));

@@ -15,7 +15,7 @@ export interface Frontend {
   /** For each kind of client, the sets of `address:port` that it may lead to. The first is what today's kube-proxy picks. */
   endpoints: Record<Client, string[][]>;
   isSticky: boolean;
-  /** Only older versions write rules for it. */
+  /** Only some versions or settings write rules for it. */
   isOptional: boolean;
 }
 
@@ -28,11 +28,28 @@ interface Endpoint {
   hints: NonNullable<Slice["endpoints"]>[number]["hints"];
 }
 
-/** kube-proxy falls back on terminating endpoints from 1.26 on. */
-export const FALLBACK_SINCE = 26;
+/** What this node's kube-proxy may leave out. */
+export interface Leeway {
+  /** It is older than 1.26, or of unknown age, and so may not fall back on terminating endpoints. */
+  mayLackFallback: boolean;
+  /** Its gate AllowServiceExternalIPs is off, or may be. */
+  mayLackExternalIps: boolean;
+}
 
-/** `mayLackFallback` is for a kube-proxy that is older than that, or of unknown age. */
-export function frontendsOf(service: Service, slices: Slice[], node: Node, mayLackFallback: boolean): Frontend[] {
+const FALLBACK_SINCE = 26;
+const EXTERNAL_IP_GATE_SINCE = 36;
+
+/** Where kube-proxy does not answer, the kubelet's version stands in for its own. */
+export function leewayOf(node: Node, proxy?: { minor?: number; servesExternalIps: boolean }): Leeway {
+  const minor = proxy?.minor ?? node.kubeletMinor ?? 0;
+  return {
+    mayLackFallback: minor < FALLBACK_SINCE,
+    mayLackExternalIps: proxy ? !proxy.servesExternalIps : minor >= EXTERNAL_IP_GATE_SINCE,
+  };
+}
+
+export function frontendsOf(service: Service, slices: Slice[], node: Node, leeway: Leeway): Frontend[] {
+  const { mayLackFallback, mayLackExternalIps } = leeway;
   const { spec, status } = service;
   const balancers = status?.loadBalancer?.ingress ?? [];
   return clusterIpsOf(service).flatMap((clusterIp) =>
@@ -61,7 +78,7 @@ export function frontendsOf(service: Service, slices: Slice[], node: Node, mayLa
       return [
         frontend("cluster IP", clusterIp),
         ...(nodePort ? [frontend("node port", undefined)] : []),
-        ...inFamily(spec.externalIPs).map((address) => frontend("external IP", address)),
+        ...inFamily(spec.externalIPs).map((address) => frontend("external IP", address, mayLackExternalIps)),
         ...balancers.flatMap(({ ip, ipMode }) =>
           inFamily([ip ?? ""]).map((address) => frontend("load balancer IP", address, ipMode === "Proxy")),
         ),

@@ -17,6 +17,7 @@ export interface ProxyStatus {
   /** When each family's latest sync ended, in seconds of the wall clock. */
   syncs: number[];
   hasQueue: boolean;
+  servesExternalIps: boolean;
 }
 
 export async function askProxy(): Promise<ProxyStatus | undefined> {
@@ -36,6 +37,7 @@ export async function askProxy(): Promise<ProxyStatus | undefined> {
   return {
     minor: minorOf(/^kubernetes_build_info.*git_version="([^"]*)"/m.exec(asked.value)?.[1]),
     syncs,
+    servesExternalIps: !/^kubernetes_feature_enabled\{name="AllowServiceExternalIPs".* 0$/m.test(asked.value),
     hasQueue:
       samples("last_queued_timestamp_seconds").some((queued, family) => queued > (syncs[family] ?? 0)) ||
       samples("\\w+_changes_pending").some((pending) => pending > 0),

@@ -1,11 +1,15 @@
 // kube-proxy's rules of either mode, reduced to where they send a new connection.
 
 import { type Family, joinHostPort } from "../../cni/address.ts";
+import { PROTOCOL_NUMBERS } from "../../cni/ports.ts";
 import type { Backend } from "../../store/record.ts";
 
 /** A connection comes from outside the node, or from the node itself. */
 export const CLIENTS = ["outside", "node"] as const;
 export type Client = (typeof CLIENTS)[number];
+
+/** In ipvs mode it holds the address of every Service. */
+export const IPVS_LINK = "kube-ipvs0";
 
 export type Step =
   | {
@@ -49,11 +53,11 @@ export function noteLocalCidr({ localCidrs }: ProxyRules, cidr?: string): void {
 }
 
 /** Without /etc/protocols, a listing has their numbers. */
-const PROTOCOLS: Record<string, string> = { 6: "tcp", 17: "udp", 132: "sctp" };
+const PROTOCOLS = new Map(Object.entries(PROTOCOL_NUMBERS).map(([name, number]) => [String(number), name]));
 
 /** Without an address, a node port. */
 export const frontendKey = (protocol: string, port: number, address?: string): string =>
-  `${address ? joinHostPort(address, port) : port}/${PROTOCOLS[protocol] ?? protocol}`;
+  `${address ? joinHostPort(address, port) : port}/${PROTOCOLS.get(protocol) ?? protocol}`;
 
 export function parseFrontendKey(key: string): { protocol: string; port: number; address?: string } {
   const [, address, port, protocol = ""] = /^(?:\[?(.+?)\]?:)?(\d+)\/(\w+)$/.exec(key) ?? [];

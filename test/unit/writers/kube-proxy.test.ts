@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { compare, compareCidrs } from "../../../src/writers/kube-proxy/compare.ts";
-import { frontendsOf } from "../../../src/writers/kube-proxy/expected.ts";
+import { frontendsOf, leewayOf } from "../../../src/writers/kube-proxy/expected.ts";
 import { emptyRules, reachOf } from "../../../src/writers/kube-proxy/rules.ts";
 import { serviceOf, sliceOf, TERMINATING, UNREADY } from "../../support/service-shapes.ts";
 
@@ -26,7 +26,7 @@ test.for([
   ["and by protocol", { ports: [{ name: "http", protocol: "UDP", port: 80 }] }, [[a]], [""]],
 ])("%s", ([, spec, slices, sets]) => {
   const service = serviceOf("web", { clusterIP: "10.96.0.1", ...spec });
-  const [{ endpoints }] = frontendsOf(service, slices.map((each) => sliceOf("web", each)), node, false);
+  const [{ endpoints }] = frontendsOf(service, slices.map((each) => sliceOf("web", each)), node, {});
   const sorted = (texts) => texts.map((text) => [...text].sort().join(""));
   expect(sorted(short(endpoints.outside))).toEqual(sorted(sets));
 });
@@ -66,7 +66,7 @@ test("an external address that two Services claim may lead to either, but not el
       { "10.96.0.1:80/tcp": "a", "10.96.0.2:80/tcp": "b", "192.0.2.9:80/tcp": chain },
       { a: to(a), b: to(b) },
     );
-    return compare(state, [table], false).mismatches.length;
+    return compare(state, [table], {}).mismatches.length;
   };
   expect(["a", "b", "neither"].map(driftWith)).toEqual([0, 0, 1]);
 });
@@ -74,4 +74,18 @@ test("an external address that two Services claim may lead to either, but not el
 test("the range of local pods must hold the podCIDR", () => {
   const misfits = (cidr) => compareCidrs(node, [{ ...tableOf({}, {}), localCidrs: new Set([cidr]) }]).length;
   expect(["10.244.0.0/16", "10.244.1.0/24", "10.244.2.0/24", "10.244.1.0/25"].map(misfits)).toEqual([0, 0, 1, 1]);
+});
+
+test.for([
+  ["with its gate on", { minor: 37, servesExternalIps: true }, 37, [], 2],
+  ["with its gate off", { minor: 37, servesExternalIps: false }, 37, [], 0],
+  ["that does not answer, and may have the gate", undefined, 37, [], 0],
+  ["that does not answer, and serves another", undefined, 37, ["192.0.2.8"], 1],
+  ["that does not answer, and is too old for the gate", undefined, 35, [], 2],
+])("external IPs without rules, under a kube-proxy %s", ([, proxy, kubeletMinor, served, drifted]) => {
+  const service = serviceOf("a", { clusterIP: "10.96.0.1", externalIPs: ["192.0.2.8", "192.0.2.9"] });
+  const frontends = Object.fromEntries(["10.96.0.1", ...served].map((address) => [`${address}:80/tcp`, "a"]));
+  const state = { node, services: [service], slices: [sliceOf("a", [a])] };
+  const leeway = leewayOf({ ...node, kubeletMinor }, proxy);
+  expect(compare(state, [tableOf(frontends, { a: to(a) })], leeway).mismatches).toHaveLength(drifted);
 });

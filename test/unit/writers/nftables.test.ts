@@ -1,11 +1,10 @@
 import { expect, test } from "vitest";
-import { parseNftItems } from "../../../src/netfilter/nft-listing.ts";
 import { instanceFingerprint } from "../../../src/writers/portmap/fingerprints.ts";
 import { listingOf } from "../../../src/writers/portmap/nftables/listing.ts";
 import { parseTable } from "../../../src/writers/portmap/nftables/table.ts";
 import { planForEmptyNode } from "../../support/evidence.ts";
 
-const listing = (...nftables) => listingOf(parseNftItems(JSON.stringify({ nftables })));
+const listing = (...nftables) => listingOf(nftables);
 const match = (op, field, right) => ({ match: { op, left: { payload: { protocol: "ip", field } }, right } });
 
 test("portmap 1.6.0's input hook counts as a way in", () => {

@@ -42,7 +42,10 @@ export function parseTable(backend: Backend, family: Family, listing: Listing): 
       }
     }
   }
-  const shared = [DNAT_CHAIN, SNAT_CHAIN, "POSTROUTING"].map((chain) => [chain, listing.get(chain) ?? []]);
+  const shared = [DNAT_CHAIN, SNAT_CHAIN, SETMARK_CHAIN, MASQ_CHAIN, "POSTROUTING"].map((chain) => [
+    chain,
+    listing.get(chain) ?? [],
+  ]);
   const foreign = listing.get(DNAT_CHAIN)?.filter((line) => !kindOf(targetOf(line))) ?? [];
   return {
     backend,
