@@ -52,13 +52,15 @@ export function writePackages(release: string, architecture: Architecture, nativ
 function writeDeb(root: string, architecture: Architecture, output: string): string {
   const name = `${NAME}_${manifest.version}_${architecture}.deb`;
   const control = {
-    ...{ Package: NAME, Version: manifest.version, Architecture: architecture, Section: "net", Priority: "optional" },
-    ...{
-      Maintainer: `The ${NAME} project`,
-      Depends: "libc6 (>= 2.17)",
-      Conflicts: "ledger",
-      Description: manifest.description,
-    },
+    Package: NAME,
+    Version: manifest.version,
+    Architecture: architecture,
+    Section: "net",
+    Priority: "optional",
+    Maintainer: `The ${NAME} project`,
+    Depends: "libc6 (>= 2.17)",
+    Conflicts: "ledger",
+    Description: manifest.description,
   };
   write(
     join(root, "DEBIAN/control"),
@@ -74,7 +76,8 @@ function writeDeb(root: string, architecture: Architecture, output: string): str
 }
 
 function writeRpm(root: string, architecture: Architecture, output: string): string {
-  const [work, name] = [dirname(root), `${NAME}-${manifest.version}-1.${ARCHITECTURES[architecture]}.rpm`];
+  const work = dirname(root);
+  const name = `${NAME}-${manifest.version}-1.${ARCHITECTURES[architecture]}.rpm`;
   const files = [
     "usr/bin/ledger",
     "usr/lib/systemd/system/ledger.*",
@@ -102,16 +105,15 @@ ${files.map((path) => `/${path}`).join("\n")}
 `;
   write(join(work, "package.spec"), spec);
   const macros = {
-    ...{
-      tree: root,
-      _topdir: work,
-      _rpmdir: output,
-      _rpmfilename: name,
-      _buildhost: "localhost",
-      _binary_payload: "w6.gzdio",
-    },
+    tree: root,
+    _topdir: work,
+    _rpmdir: output,
+    _rpmfilename: name,
+    _buildhost: "localhost",
+    _binary_payload: "w6.gzdio",
     // Stripping the binary would cut the program out of it.
-    ...{ __os_install_post: "%{nil}", _build_id_links: "none" },
+    __os_install_post: "%{nil}",
+    _build_id_links: "none",
   };
   const definitions = Object.entries(macros).flatMap(([macro, value]) => ["--define", `${macro} ${value}`]);
   execFileSync("rpmbuild", [

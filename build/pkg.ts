@@ -10,7 +10,8 @@ import { bundle, DIST, ROOT } from "./compile.ts";
 type Sea = (entry: string, options: object) => Promise<void>;
 const { default: sea }: { default: Sea } = createRequire(import.meta.url)("@yao-pkg/pkg/lib-es5/sea.js");
 
-const [script, output] = [join(DIST, "ledger.cjs"), join(DIST, "ledger-pkg")];
+const script = join(DIST, "ledger.cjs");
+const output = join(DIST, "ledger-pkg");
 bundle(["--target=node", "--format=cjs"], script);
 rmSync(output, { force: true });
 await sea(script, {

@@ -76,7 +76,8 @@ export async function openContext(command: string, flags: Flags, stdio: Stdio, l
   if (looksAtNode)
     layout.multusLoadsDropIns = await multusLoadsDropIns(programs, readConfDir(confDir, layout).chains, binDirs);
   const cni = () => {
-    const [{ chains, invalid }, cached] = [readConfDir(confDir, layout), cache()];
+    const { chains, invalid } = readConfDir(confDir, layout);
+    const cached = cache();
     return { confDir, binDirs, invalid, chains: [...chains, ...cachedChains(cached.ok ? cached.value : [], chains)] };
   };
 

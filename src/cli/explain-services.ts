@@ -19,7 +19,8 @@ type Named = { service?: string; key: string };
 
 /** `NAME` or `NAMESPACE/NAME`; `ADDRESS` or `ADDRESS:PORT`; a node port. A port may have its protocol. */
 function matcherFor(subject: string): (frontend: Named) => boolean {
-  const [wanted, address] = [subject.toLowerCase(), canonicalAddress(subject)];
+  const wanted = subject.toLowerCase();
+  const address = canonicalAddress(subject);
   const start = address ? hostPrefixOf(address) : `${wanted}/`;
   return ({ service, key }) =>
     key === wanted || key.startsWith(start) || service === wanted || service?.split("/")[1] === wanted;
@@ -38,7 +39,12 @@ function frontendsIn(table: ProxyRules, matches: (frontend: Named) => boolean, c
       !check || check.notApplicable || check.unknown.has(service ?? "") || check.changing.includes(service ?? key);
     const leadsTo = (client: Client) => [...reachOf(table, key, client).endpoints].sort();
     return {
-      ...{ service, port: expected.get(key)?.port, kind: expected.get(key)?.kind, address: key, backend, family },
+      service,
+      port: expected.get(key)?.port,
+      kind: expected.get(key)?.kind,
+      address: key,
+      backend,
+      family,
       leadsTo: { outside: leadsTo("outside"), node: leadsTo("node") },
       unknownRule: reachOf(table, key, "outside").unknown,
       gaps: table.missingSharedRules,

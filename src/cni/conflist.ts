@@ -25,7 +25,10 @@ export function parseConflist(text: string): Conflist {
   const lone = pluginEntry.safeParse(rest).data;
   const { name, cniVersion } = rest;
   return {
-    ...{ name, cniVersion, plugins: plugins ?? (lone ? [lone] : []), isList: plugins !== undefined },
+    name,
+    cniVersion,
+    plugins: plugins ?? (lone ? [lone] : []),
+    isList: plugins !== undefined,
     loadOnlyInlinedPlugins: /^true$/i.test(String(rest.loadOnlyInlinedPlugins)),
   };
 }

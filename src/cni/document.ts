@@ -31,7 +31,9 @@ export function decodeDocument(bytes: Buffer): Document {
 /** The source text of each top-level object or array with its key, refusing deep nesting before a parser meets it. */
 function nestedValues(text: string): { key: string; value: string }[] {
   const values = [];
-  let [depth, key, start] = [0, '""', 0];
+  let depth = 0;
+  let key = '""';
+  let start = 0;
   for (let at = 0; at < text.length; at++) {
     const char = text[at];
     if (char === '"') {

@@ -15,7 +15,8 @@ export const wireResult = z.object({
 });
 
 export function summarizeResult(result: z.output<typeof wireResult>, ifname: string): ResultSummary {
-  const [interfaces, ips] = [result.interfaces ?? [], result.ips ?? []];
+  const interfaces = result.interfaces ?? [];
+  const ips = result.ips ?? [];
   const podSide = interfaces.findIndex((link) => link.sandbox);
   // The veth stands just before the pod's interface: after the bridge, and before any ifb that bandwidth adds.
   const hostSide = podSide === -1 ? interfaces.find((link) => link.name !== ifname) : interfaces[podSide - 1];

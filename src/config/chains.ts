@@ -49,7 +49,12 @@ export interface CniConfig extends ConfDir {
 
 export const chainOf = (conflist: Conflist, kind: Chain["kind"], path: string): Chain => ({
   ...conflist,
-  ...{ kind, path, at: [], inline: conflist.plugins, dropIns: [], isActive: false },
+  kind,
+  path,
+  at: [],
+  inline: conflist.plugins,
+  dropIns: [],
+  isActive: false,
 });
 
 /** For each network that has no file, the chain of its latest ADD. */

@@ -18,7 +18,8 @@ export interface ServiceWatch {
 
 export function watchServices(api: Api, node: string, intervalMs: number): ServiceWatch {
   let latest: Reading<ServiceCheck> = SKIPPED;
-  let [path, hasNews]: [string[] | undefined, boolean] = [undefined, false];
+  let path: string[] | undefined;
+  let hasNews = false;
   const gistOf = (reading: Reading<ServiceCheck>) => [reading.state, ...(contentOf(reading)?.confirmed ?? [])].join();
 
   async function keepChecking(): Promise<never> {

@@ -20,7 +20,8 @@ import { HTTP, isRefusal } from "../kube/refusal.ts";
 const KIND = { group: "/apis/apps/v1", plural: "daemonsets", labels: "", schema: daemonSet };
 const ASK_MS = 5000;
 /** With these, a change is heard within two minutes, also over a connection that has died without a word. */
-const [LONGEST_PAUSE_MS, SILENCE_MS] = [10_000, 90_000];
+const LONGEST_PAUSE_MS = 10_000;
+const SILENCE_MS = 90_000;
 /** An API server that is starting refuses everybody for a moment. */
 const REFUSAL_MS = 60_000;
 const NODE_MS = 60_000;

@@ -55,7 +55,9 @@ export async function watchUntil(stopped: AbortSignal, intervalMs: number, watch
     },
   };
   const mounts = watch.isInPod ? trackMounts() : undefined;
-  let [nextWholeTable, wasTriggered, known] = [deadlineIn(0), false, new Set<string>()];
+  let nextWholeTable = deadlineIn(0);
+  let wasTriggered = false;
+  let known = new Set<string>();
   while (!stopped.aborted) {
     const lost = mounts?.lost();
     if (lost) throw new Error(`${lost} has become read-only in this pod, which must restart to have it mounted again`);

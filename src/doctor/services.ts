@@ -74,10 +74,8 @@ export function notesOn({ notApplicable, tables, frontends, unknown, changing }:
     evidence,
   });
   if (notApplicable) return [note("other-proxy", `Services were not checked: ${notApplicable}`)];
-  const [names, strangers] = [
-    [...unknown.keys()],
-    [...tables.flatMap((table) => table.strangers), ...unknown.values()],
-  ];
+  const names = [...unknown.keys()];
+  const strangers = [...tables.flatMap((table) => table.strangers), ...unknown.values()];
   const unserved = FAMILIES.filter(
     (family) => frontends.some((each) => each.family === family) && !tables.some((table) => table.family === family),
   );

@@ -7,7 +7,8 @@ import { sleep } from "./clock.ts";
 import { ABSENT, openFile, openToAppend, withDescriptor, withTemporary } from "./files.ts";
 import { libc } from "./libc.ts";
 
-const [LOCK_EX, LOCK_NB] = [2, 4];
+const LOCK_EX = 2;
+const LOCK_NB = 4;
 const RETRY_MS = 10;
 
 export const tryFlock = (descriptor: number): boolean =>

@@ -84,7 +84,8 @@ const errnoAddress = once(() => functionOf("__errno_location")());
 
 /** Throws, as `node:fs` does, an error whose `code` names the errno. */
 export function libc(name: Name, ...args: Argument[]): number {
-  const [call, address] = [functionOf(name), errnoAddress()];
+  const call = functionOf(name);
+  const address = errnoAddress();
   for (;;) {
     const result = call(...args);
     const errno = ffi().intAt(address);

@@ -4,10 +4,18 @@ import { tolerate } from "./attempt.ts";
 import { once } from "./collections.ts";
 import { libc, SOCK_CLOEXEC, systemError } from "./libc.ts";
 
-const [AF_NETLINK, SOCK_RAW, MSG_TRUNC, MSG_DONTWAIT] = [16, 3, 0x20, 0x40];
-const [NLMSG_ERROR, NLMSG_DONE] = [2, 3];
-const [NLM_F_REQUEST, NLM_F_ACK, NLM_F_DUMP_INTR, NLM_F_DUMP] = [0x1, 0x4, 0x10, 0x300];
-const [NLA_TYPE_MASK, NLA_F_NESTED] = [0x3fff, 0x8000];
+const AF_NETLINK = 16;
+const SOCK_RAW = 3;
+const MSG_TRUNC = 0x20;
+const MSG_DONTWAIT = 0x40;
+const NLMSG_ERROR = 2;
+const NLMSG_DONE = 3;
+const NLM_F_REQUEST = 0x1;
+const NLM_F_ACK = 0x4;
+const NLM_F_DUMP_INTR = 0x10;
+const NLM_F_DUMP = 0x300;
+const NLA_TYPE_MASK = 0x3fff;
+const NLA_F_NESTED = 0x8000;
 const HEADER_BYTES = 16;
 /** The kernel fills at most 32 KiB of a datagram, unless one message is larger. */
 const DATAGRAM_BYTES = 64 * 1024;

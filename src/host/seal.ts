@@ -10,7 +10,8 @@ const MARK = "\nledger sha256 ";
 const SEAL_BYTES = MARK.length + 64;
 
 function sealOf(file: number, bytes: number): string {
-  const [hash, block] = [createHash("sha256"), Buffer.alloc(1 << 20)];
+  const hash = createHash("sha256");
+  const block = Buffer.alloc(1 << 20);
   for (let at = 0; at < bytes; at += block.length)
     hash.update(block.subarray(0, readSync(file, block, 0, Math.min(block.length, bytes - at), at)));
   return MARK + hash.digest("hex");

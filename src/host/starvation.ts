@@ -28,7 +28,8 @@ export async function awaitCpuFor(cpuMs: () => number, deadline: Deadline): Prom
 }
 
 function getsShare(share: number): boolean {
-  const [before, end] = [process.cpuUsage(), performance.now() + TRIAL_MS / share];
+  const before = process.cpuUsage();
+  const end = performance.now() + TRIAL_MS / share;
   while (performance.now() < end) {
     const { user, system } = process.cpuUsage(before);
     if (user + system >= TRIAL_MS * 1000) return performance.now() < end;

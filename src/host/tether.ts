@@ -3,8 +3,11 @@ import { tolerate } from "./attempt.ts";
 import { O_CLOEXEC } from "./files.ts";
 import { libc } from "./libc.ts";
 
-const [F_SETFL, F_SETOWN, F_SETSIG] = [4, 8, 10];
-const [O_ASYNC, SIGKILL] = [0x2000, 9];
+const F_SETFL = 4;
+const F_SETOWN = 8;
+const F_SETSIG = 10;
+const O_ASYNC = 0x2000;
+const SIGKILL = 9;
 
 /**
  * Ties a process group to us: the kernel kills it when we end in any way, or call the returned function.

@@ -2,7 +2,8 @@
 
 import { libc } from "./libc.ts";
 
-const [CLOCK_MONOTONIC, SIGEV_THREAD] = [1, 2];
+const CLOCK_MONOTONIC = 1;
+const SIGEV_THREAD = 2;
 
 /** Sets the time from now, in place of any earlier one. Infinity stops it. */
 export type Timer = (milliseconds: number) => void;

@@ -40,7 +40,8 @@ const STARTING_PATIENCE_MS = 15_000;
 
 /** An ADD that took up the old chain just before the reload has yet to reach us. Returns false if one is still at work. */
 export async function awaitStartingPods(): Promise<boolean> {
-  const [isEarly, patience] = [deadlineIn(QUIET_MS), deadlineIn(STARTING_PATIENCE_MS)];
+  const isEarly = deadlineIn(QUIET_MS);
+  const patience = deadlineIn(STARTING_PATIENCE_MS);
   const old = new Set<string>();
   for (let quiet = deadlineIn(QUIET_MS); quiet() > 0; await sleep(100)) {
     const adds = readRunningCalls().flatMap(({ verb, id }) => (verb === "ADD" ? id : []));

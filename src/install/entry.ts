@@ -25,7 +25,9 @@ export function withEntry(text: string, entry: Entry, at: JsonPath = []): string
 export function withoutEntry(text: string, at: JsonPath = []): string {
   const plugins = pluginsIn(text, at);
   const index = plugins.findIndex((plugin) => typeOf(plugin) === "ledger");
-  const [previous, entry, next] = [plugins[index - 1], plugins[index], plugins[index + 1]];
+  const previous = plugins[index - 1];
+  const entry = plugins[index];
+  const next = plugins[index + 1];
   if (!entry) return text;
   const [from, to] = previous ? [endOf(previous), endOf(entry)] : [entry.offset, next?.offset ?? endOf(entry)];
   return withoutEntry(text.slice(0, from) + text.slice(to), at);
@@ -36,7 +38,8 @@ export function withEntriesOf(before: string, text: string, after: string): stri
   const parsed = attempt(() => [before, text, after].map(entriesIn));
   const [old, present, written] = parsed.ok ? parsed.value : [];
   return [...(present ?? [])].reduce((result, [network, { at, entry }]) => {
-    const [was, ours] = [old?.get(network)?.entry, written?.get(network)?.entry];
+    const was = old?.get(network)?.entry;
+    const ours = written?.get(network)?.entry;
     if (!isDeepStrictEqual(entry, ours) || isDeepStrictEqual(was, ours)) return result;
     return was ? withEntry(result, was, at) : withoutEntry(result, at);
   }, text);

@@ -87,7 +87,8 @@ async function commitNoted(
   isAutomatic: boolean,
 ): Promise<Confirmation> {
   const { rollback } = env.store;
-  const [last, now] = [rollback.read("current"), env.dataplane.now()];
+  const last = rollback.read("current");
+  const now = env.dataplane.now();
   const textsOf = (some: Edit[]) => some.map(({ path, after }) => [path, after]);
   if (
     isAutomatic &&

@@ -38,7 +38,10 @@ export function openApi({ server, authorize, forget }: Credentials) {
   async function open({ method, path, body, accept = "application/json" }: Call, signal: AbortSignal) {
     const options = await authorize();
     const headers = {
-      ...{ ...options.headers, accept, "accept-encoding": "gzip", "user-agent": `ledger/${manifest.version}` },
+      ...options.headers,
+      accept,
+      "accept-encoding": "gzip",
+      "user-agent": `ledger/${manifest.version}`,
       ...(body && { "content-type": `application/${method === "PATCH" ? "strategic-merge-patch+" : ""}json` }),
     };
     return new Promise<IncomingMessage>((resolve, reject) =>
@@ -52,7 +55,8 @@ export function openApi({ server, authorize, forget }: Credentials) {
   /** Lends `read` the response. The time limit covers that too, and a kubeconfig's `exec` plugin. */
   async function exchange<Value>(call: Call, read: (response: IncomingMessage) => Promise<Value>): Promise<Value> {
     const { method = "GET", path, timeoutMs = REQUEST_MS } = call;
-    const [what, over] = [`${method} ${server}${path.replace(/\?.*/, "")}`, new AbortController()];
+    const what = `${method} ${server}${path.replace(/\?.*/, "")}`;
+    const over = new AbortController();
     async function converse() {
       for (let tries = 1; ; tries++) {
         const response = await open(call, over.signal);

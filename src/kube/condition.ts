@@ -51,7 +51,8 @@ async function patch(api: Api, { path }: Bearer, condition?: object) {
 export function conditionWriter(api: Api, bearer: Bearer): (condition: Condition) => Promise<void> {
   let last: { text: string; at: number } | undefined;
   return async ({ status, reason, message }) => {
-    const [text, now] = [`${status} ${reason} ${message}`, new Date().toISOString()];
+    const text = `${status} ${reason} ${message}`;
+    const now = new Date().toISOString();
     if (last?.text === text && performance.now() - last.at < HEARTBEAT_MS) return;
     // A Node may have been made anew since our last write.
     const before = await patch(api, bearer);

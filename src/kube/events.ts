@@ -7,11 +7,13 @@ import { HTTP, isRefusal, unlessRefused } from "./refusal.ts";
 
 /** Events about a Node live here, as the kubelet's do. */
 const PATH = "/apis/events.k8s.io/v1/namespaces/default/events";
-const [BURST, REFILL_MS] = [25, 60_000];
+const BURST = 25;
+const REFILL_MS = 60_000;
 /** Repeats leave so much of the burst to news. */
 const KEPT_FOR_NEWS = 10;
 /** The pause between repeats doubles up to the second, which is well within the hour that an Event lasts. */
-const [FIRST_REPEAT_MS, SLOWEST_REPEAT_MS] = [30_000, 600_000];
+const FIRST_REPEAT_MS = 30_000;
+const SLOWEST_REPEAT_MS = 600_000;
 const MOST_WAITING = 100;
 const NOTE_BYTES = 1024;
 
@@ -31,8 +33,10 @@ interface Entry {
 }
 
 export function eventRecorder(api: Api, node: string, now = () => performance.now()) {
-  let [happened, lasting]: [Entry[], Map<string, Entry>] = [[], new Map()];
-  let [tokens, refilledAt] = [BURST, now()];
+  let happened: Entry[] = [];
+  let lasting = new Map<string, Entry>();
+  let tokens = BURST;
+  let refilledAt = now();
   const entryFor = (notice: Notice, time = new Date()): Entry => {
     const stem = node.slice(0, 200).replace(/[.-]+$/, "");
     return { notice, time, name: `${stem}.${crypto.randomUUID().slice(-12)}` };
@@ -56,13 +60,15 @@ export function eventRecorder(api: Api, node: string, now = () => performance.no
     // One that has expired is made anew.
     if (!patch || !(await unlessRefused(HTTP.notFound, patch))) {
       const body = {
-        ...{ apiVersion: "events.k8s.io/v1", kind: "Event", metadata: { name }, eventTime: microTime(time), series },
-        ...{
-          ...notice,
-          note: shortened(notice.note),
-          reportingController: "ledger",
-          reportingInstance: node.slice(0, 128),
-        },
+        apiVersion: "events.k8s.io/v1",
+        kind: "Event",
+        metadata: { name },
+        eventTime: microTime(time),
+        series,
+        ...notice,
+        note: shortened(notice.note),
+        reportingController: "ledger",
+        reportingInstance: node.slice(0, 128),
         // `kubectl describe node` takes the name for the UID, which spares us the right to read Nodes.
         regarding: { apiVersion: "v1", kind: "Node", name: node, uid: node },
       };

@@ -8,7 +8,8 @@ import { HTTP, unlessRefused } from "./refusal.ts";
 import { eventsIn, PROTOBUF, requireEventSize, serviceFrom, sliceFrom, versionOf } from "./wire.ts";
 
 /** The server ends a watch after between once and twice this. One that outlasts that by the second has lost its peer. */
-const [WATCH_SECONDS, GRACE_SECONDS] = [300, 30];
+const WATCH_SECONDS = 300;
+const GRACE_SECONDS = 30;
 const FIRST_PAUSE_MS = 1000;
 /** A watch that ends sooner than this was cut off. */
 const HASTY_MS = 60_000;

@@ -3,10 +3,12 @@
 import * as z from "zod/mini";
 import { canonicalAddress, canonicalCidr } from "../cni/address.ts";
 
-const [SERVICE_NAME, PROXY_NAME] = ["kubernetes.io/service-name", "service.kubernetes.io/service-proxy-name"];
+const SERVICE_NAME = "kubernetes.io/service-name";
+const PROXY_NAME = "service.kubernetes.io/service-proxy-name";
 const ZONE = "topology.kubernetes.io/zone";
 
-const [text, flag] = [z.nullish(z.string()), z.nullish(z.boolean())];
+const text = z.nullish(z.string());
+const flag = z.nullish(z.boolean());
 const listOf = <Item extends z.ZodMiniType>(item: Item) => z.nullish(z.array(item));
 const names = listOf(z.object({ name: z.string() }));
 
@@ -20,8 +22,13 @@ const metadata = z.object({
 export const service = z.object({
   metadata,
   spec: z.object({
-    ...{ type: text, clusterIP: text, clusterIPs: listOf(z.string()), externalIPs: listOf(z.string()) },
-    ...{ externalTrafficPolicy: text, internalTrafficPolicy: text, sessionAffinity: text },
+    type: text,
+    clusterIP: text,
+    clusterIPs: listOf(z.string()),
+    externalIPs: listOf(z.string()),
+    externalTrafficPolicy: text,
+    internalTrafficPolicy: text,
+    sessionAffinity: text,
     ports: listOf(z.object({ name: text, protocol: text, port: z.int(), nodePort: z.nullish(z.int()) })),
   }),
   status: z.nullish(

@@ -57,22 +57,19 @@ export function pageFrom(bytes: Uint8Array, itemFrom: (object: Fields) => unknow
 }
 
 export function serviceFrom(object: Fields): unknown {
-  const [spec, ingress] = [object.message(2), object.message(3).message(1).messages(1)];
+  const spec = object.message(2);
+  const ingress = object.message(3).message(1).messages(1);
   return {
     metadata: metadataOf(object),
     spec: {
       ports: spec.messages(1).map((port) => ({ ...portOf(port), name: textAt(port, 1), nodePort: numberAt(port, 5) })),
-      ...{
-        clusterIP: textAt(spec, 3),
-        type: textAt(spec, 4),
-        externalIPs: spec.texts(5),
-        sessionAffinity: textAt(spec, 7),
-      },
-      ...{
-        externalTrafficPolicy: textAt(spec, 11),
-        clusterIPs: spec.texts(18),
-        internalTrafficPolicy: textAt(spec, 22),
-      },
+      clusterIP: textAt(spec, 3),
+      type: textAt(spec, 4),
+      externalIPs: spec.texts(5),
+      sessionAffinity: textAt(spec, 7),
+      externalTrafficPolicy: textAt(spec, 11),
+      clusterIPs: spec.texts(18),
+      internalTrafficPolicy: textAt(spec, 22),
     },
     status: { loadBalancer: { ingress: ingress.map((each) => ({ ip: textAt(each, 1), ipMode: textAt(each, 3) })) } },
   };
@@ -80,7 +77,8 @@ export function serviceFrom(object: Fields): unknown {
 
 export function sliceFrom(object: Fields): unknown {
   const endpointOf = (endpoint: Fields) => {
-    const [conditions, hints] = [endpoint.message(2), endpoint.message(8)];
+    const conditions = endpoint.message(2);
+    const hints = endpoint.message(8);
     return {
       addresses: endpoint.texts(1),
       conditions: { ready: flagAt(conditions, 1), serving: flagAt(conditions, 2), terminating: flagAt(conditions, 3) },

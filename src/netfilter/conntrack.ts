@@ -13,12 +13,21 @@ import { attribute, attributesIn, nested, request, scan } from "../host/netlink.
 import { readRoute } from "../netns/routes.ts";
 import { NFGENMSG_BYTES, nfgenmsg, withNetfilter } from "./nfnetlink.ts";
 
-const [IPCTNL_MSG_CT_GET, IPCTNL_MSG_CT_DELETE] = [0x101, 0x102];
-const [CTA_TUPLE_ORIG, CTA_TUPLE_REPLY, CTA_ID, CTA_ZONE, CTA_FILTER] = [1, 2, 12, 18, 25];
-const [CTA_TUPLE_IP, CTA_TUPLE_PROTO] = [1, 2];
+const IPCTNL_MSG_CT_GET = 0x101;
+const IPCTNL_MSG_CT_DELETE = 0x102;
+const CTA_TUPLE_ORIG = 1;
+const CTA_TUPLE_REPLY = 2;
+const CTA_ID = 12;
+const CTA_ZONE = 18;
+const CTA_FILTER = 25;
+const CTA_TUPLE_IP = 1;
+const CTA_TUPLE_PROTO = 2;
 const CTA_IP = { ipv4: [1, 2], ipv6: [3, 4] };
-const [CTA_PROTO_NUM, CTA_PROTO_SRC_PORT, CTA_PROTO_DST_PORT] = [1, 2, 3];
-const [CTA_FILTER_ORIG_FLAGS, CTA_FILTER_FLAG_PROTO_NUM] = [1, 1 << 3];
+const CTA_PROTO_NUM = 1;
+const CTA_PROTO_SRC_PORT = 2;
+const CTA_PROTO_DST_PORT = 3;
+const CTA_FILTER_ORIG_FLAGS = 1;
+const CTA_FILTER_FLAG_PROTO_NUM = 1 << 3;
 const CTA_STATUS = 3;
 const IPS_SEEN_REPLY = 2;
 
@@ -70,7 +79,8 @@ export function readTranslatedFlows(
   for (const family of families) {
     for (const protocol of ["udp", "sctp"]) {
       scanFlows({ family, protocol, deadline }, (original, reply) => {
-        const [hostIP, { source, sourcePort: containerPort = 0 }] = [original.destination(), reply()];
+        const hostIP = original.destination();
+        const { source, sourcePort: containerPort = 0 } = reply();
         const address = source();
         if (address && address !== hostIP && isWanted(address))
           flows.push({ protocol, hostIP, hostPort: original.destinationPort ?? 0, address, containerPort });

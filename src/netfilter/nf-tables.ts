@@ -17,10 +17,19 @@ import { type BaseChain, HOOKS } from "./chains.ts";
 import type { NetfilterFamily } from "./nfnetlink.ts";
 import { NFGENMSG_BYTES, nfgenmsg, withNetfilter } from "./nfnetlink.ts";
 
-const [NFT_MSG_GETTABLE, NFT_MSG_GETCHAIN, NFT_MSG_GETRULE] = [0xa01, 0xa04, 0xa07];
-const [NFTA_RULE_TABLE, NFTA_RULE_CHAIN] = [1, 2];
-const [NFTA_TABLE_NAME, NFTA_TABLE_FLAGS, NFT_TABLE_F_DORMANT] = [1, 2, 1];
-const [NFTA_CHAIN_TABLE, NFTA_CHAIN_NAME, NFTA_CHAIN_HOOK, NFTA_CHAIN_POLICY, NFTA_CHAIN_TYPE] = [1, 3, 4, 5, 7];
+const NFT_MSG_GETTABLE = 0xa01;
+const NFT_MSG_GETCHAIN = 0xa04;
+const NFT_MSG_GETRULE = 0xa07;
+const NFTA_RULE_TABLE = 1;
+const NFTA_RULE_CHAIN = 2;
+const NFTA_TABLE_NAME = 1;
+const NFTA_TABLE_FLAGS = 2;
+const NFT_TABLE_F_DORMANT = 1;
+const NFTA_CHAIN_TABLE = 1;
+const NFTA_CHAIN_NAME = 3;
+const NFTA_CHAIN_HOOK = 4;
+const NFTA_CHAIN_POLICY = 5;
+const NFTA_CHAIN_TYPE = 7;
 const NFTA_HOOK = { number: 1, priority: 2, device: 3, devices: 4 };
 const NF_DROP = 0;
 /** By the kernel's numbers. arp is left out, as it sees none of our packets. */

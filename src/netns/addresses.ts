@@ -7,12 +7,20 @@ import { int32, libc } from "../host/libc.ts";
 import { attribute, attributesIn, dump, request } from "../host/netlink.ts";
 import type { InterfaceAddress } from "./netns.ts";
 
-const [RTM_GETADDR, RTM_GETNSID] = [22, 90];
-const [IFA_ADDRESS, IFA_LOCAL, IFA_CACHEINFO, IFA_TARGET_NETNSID] = [1, 2, 6, 10];
-const [NETNSA_NSID, NETNSA_FD] = [1, 3];
-const [SOL_NETLINK, NETLINK_GET_STRICT_CHK] = [270, 12];
-const [AF_INET, AF_INET6] = [2, 10];
-const [IFADDRMSG_BYTES, RTGENMSG_BYTES] = [8, 4];
+const RTM_GETADDR = 22;
+const RTM_GETNSID = 90;
+const IFA_ADDRESS = 1;
+const IFA_LOCAL = 2;
+const IFA_CACHEINFO = 6;
+const IFA_TARGET_NETNSID = 10;
+const NETNSA_NSID = 1;
+const NETNSA_FD = 3;
+const SOL_NETLINK = 270;
+const NETLINK_GET_STRICT_CHK = 12;
+const AF_INET = 2;
+const AF_INET6 = 10;
+const IFADDRMSG_BYTES = 8;
+const RTGENMSG_BYTES = 4;
 
 /** Before Linux 4.20 this fails. Such a kernel would ignore `netnsId`, and answer with our own addresses. */
 export const canTargetNamespaces = (socket: number): boolean =>

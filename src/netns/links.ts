@@ -17,7 +17,8 @@ import {
 import type { Link } from "./netns.ts";
 
 const NETLINK_ROUTE = 0;
-const [RTM_DELLINK, RTM_GETLINK] = [17, 18];
+const RTM_DELLINK = 17;
+const RTM_GETLINK = 18;
 const RTMGRP_LINK = 1;
 const IFLA_IFNAME = 3;
 const IFLA_MASTER = 10;

@@ -19,7 +19,8 @@ const RTA_MARK = 16;
 const RTA_IP_PROTO = 27;
 const RTA_SPORT = 28;
 const RTA_DPORT = 29;
-const [RTM_F_FIB_MATCH, RTN_LOCAL] = [0x2000, 2];
+const RTM_F_FIB_MATCH = 0x2000;
+const RTN_LOCAL = 2;
 const RTMSG_BYTES = 12;
 /** What it answers for no route, for an unreachable, a prohibited and a blackhole one, and where rp_filter refuses. */
 const NO_ROUTE = ["ENETUNREACH", "EHOSTUNREACH", "EACCES", "EINVAL", "EXDEV"];

@@ -36,7 +36,8 @@ export function readVisible(scan: ProcessScan, mounts: SeenMount[], known: Known
   const withProcesses = indexBy(scan.namespaces, ({ inode }) => [inode]);
   const mountsOf = indexBy(mounts, ({ inode }) => [inode]);
   const recordedAs = indexBy(known.recorded, ({ inode }) => [inode]);
-  const [ours, now] = [inodeOf("self"), readMoment()];
+  const ours = inodeOf("self");
+  const now = readMoment();
   const inodes = distinct([...scan.namespaces, ...mounts].map(({ inode }) => inode)).filter((inode) => inode !== ours);
 
   const timeForIdle = once(() => deadlineIn(known.idleMs));

@@ -20,10 +20,8 @@ export function answersFrom(
   const entries = contestsOf(latest, gone).flatMap((contest) =>
     contest.contenders.map((contender) => ({ contender, contest })),
   );
-  const [entriesAt, entriesOn] = [
-    indexBy(entries, ({ contender }) => [contender.forward.address]),
-    indexBy(entries, ({ contest }) => [contest.port]),
-  ];
+  const entriesAt = indexBy(entries, ({ contender }) => [contender.forward.address]);
+  const entriesOn = indexBy(entries, ({ contest }) => [contest.port]);
   const failed = failedRemovals(outcome);
   const withheld = [...removalsWith(outcome, "withheld"), ...outcome.withheldReorders];
   const failureOf = (id?: string) => failed.find(({ removal }) => removal.id === id)?.trouble.reason;

@@ -46,7 +46,12 @@ export async function observe(
   if (!sandbox.ok)
     outcome.problems.push({ code: "source-failed", reason: `cannot inspect the sandbox: ${sandbox.why}` });
   return {
-    ...{ id, ifname, network, pod, criSandbox, addresses },
+    id,
+    ifname,
+    network,
+    pod,
+    criSandbox,
+    addresses,
     replaced: replaced.slice(0, REPLACED_ADDRESSES_KEPT),
     ports: call.mappings ?? [],
     ...(sandbox.ok ? sandbox.value : { netns: { path: call.netns } }),

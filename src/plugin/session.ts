@@ -20,7 +20,8 @@ export interface Session extends PluginEnv {
 }
 
 export function openSession(call: Call, settings: Settings, variables: Environment, stdio: Stdio): Session {
-  const [{ budget, complaint }, outcome] = [budgetIn(variables), emptyOutcome()];
+  const { budget, complaint } = budgetIn(variables);
+  const outcome = emptyOutcome();
   if (complaint) outcome.warnings.push({ code: "bad-setting", reason: complaint });
   const env = openPluginEnv(
     { network: call.network, settings, variables, budget },

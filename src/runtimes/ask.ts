@@ -52,7 +52,8 @@ export async function askRuntimes(configured: string[] | undefined, options: Ask
 
 async function ask(endpoint: Endpoint, { timeoutMs, deadline, hung }: AskOptions): Promise<RuntimeAnswer> {
   const { socket, runtime } = endpoint;
-  const [now, key] = [readMoment(), shortHash(socket, 16)];
+  const now = readMoment();
+  const key = shortHash(socket, 16);
   const lastHung = hung?.read(key);
   if (lastHung && secondsSince(lastHung, now) < HUNG_SOCKET_REST_SECONDS) {
     return { socket, runtime, outcome: "failed", why: "timed out a moment ago, so it was not asked again" };

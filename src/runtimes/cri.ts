@@ -36,7 +36,8 @@ export function decodeSandboxes(reply: Uint8Array): Sandbox[] {
   return fieldsOf(reply)
     .messages(ListPodSandboxResponse.items)
     .map((item) => {
-      const [id, metadata] = [item.text(PodSandbox.id), item.message(PodSandbox.metadata)];
+      const id = item.text(PodSandbox.id);
+      const metadata = item.message(PodSandbox.metadata);
       if (!id) throw new Error("a listed sandbox has no ID");
       // proto3 leaves out a zero, so a sandbox without a state is READY.
       const code = Number(item.number(PodSandbox.state));

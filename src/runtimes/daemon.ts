@@ -4,7 +4,10 @@ import { libc, SOCK_CLOEXEC, socketOption } from "../host/libc.ts";
 import { daemonAt } from "../netns/identity.ts";
 import type { Daemon } from "../store/record.ts";
 
-const [AF_UNIX, SOCK_STREAM, SOCK_NONBLOCK, SO_PEERCRED] = [1, 1, 0x800, 17];
+const AF_UNIX = 1;
+const SOCK_STREAM = 1;
+const SOCK_NONBLOCK = 0x800;
+const SO_PEERCRED = 17;
 const UCRED_BYTES = 12;
 
 function listenerPid(path: string): number {

@@ -107,7 +107,8 @@ export function readJournalBetween(
 ) {
   const paths = recentIn(dataDir).paths();
   const first = paths.findIndex((path) => statSync(path, { throwIfNoEntry: false })?.ino === from.inode);
-  let [entries, cursor]: [JournalEntry[], Cursor] = [[], from];
+  let entries: JournalEntry[] = [];
+  let cursor = from;
   for (const path of paths.slice(Math.max(first, 0))) {
     const file = tolerate(ABSENT, () => openFile(path));
     if (file === undefined) continue;

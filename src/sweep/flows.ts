@@ -17,7 +17,8 @@ export function prepareFlush(
   which: Flush["which"],
   all: Forward[],
 ): () => Promise<Attempt<void>> {
-  const [key, forwards] = [uniqueSuffix(), all.filter(hasStickyFlows)];
+  const key = uniqueSuffix();
+  const forwards = all.filter(hasStickyFlows);
   if (forwards.length === 0) return async () => DONE;
   // A full disk must not stop a rescue.
   attempt(() => env.store.pending.write(key, { ...env.dataplane.now(), which, forwards }));

@@ -58,13 +58,15 @@ const READERS: { [Name in Source]: Reader<Sources[Name]> } = {
   links: ({ dataplane }) => dataplane.readLinks(),
   processes: ({ dataplane }) => dataplane.scanProcesses(),
   namespaces({ dataplane }, evidence) {
-    const [links, scan] = [contentOf(evidence.links), contentOf(evidence.processes)];
+    const links = contentOf(evidence.links);
+    const scan = contentOf(evidence.processes);
     if (!links || !scan) throw new Error("they are found by their links and processes");
     return dataplane.readNamespaces(links, scan, netnsToIdentify(factsOf(evidence)));
   },
   leases: ({ dataplane }) => dataplane.readLeases(),
   cache({ dataplane }, evidence, { removals = [] }) {
-    const [records, leases] = [goodRecords(contentOf(evidence.ledger)?.files ?? []), contentOf(evidence.leases) ?? []];
+    const records = goodRecords(contentOf(evidence.ledger)?.files ?? []);
+    const leases = contentOf(evidence.leases) ?? [];
     const groups = evidence.rules.tables.flatMap((table) => table.groups);
     return dataplane.readCache(
       [groups, records, leases, evidence.calls, removals].flat().flatMap(({ id }) => id ?? []),

@@ -32,7 +32,8 @@ export async function lastLook(
   const idsIn = (wanted: string) =>
     (running.ok ? running.value : []).flatMap(({ id, verb }) => (verb === wanted ? id : []));
   const awaited = (records.ok ? records.value : []).filter((record) => awaitsPortmap(record, now)).map(({ id }) => id);
-  const [adding, deleting] = [new Set(idsIn("ADD")), new Set([...idsIn("DEL"), ...awaited])];
+  const adding = new Set(idsIn("ADD"));
+  const deleting = new Set([...idsIn("DEL"), ...awaited]);
   // A call that we serve goes on to portmap only after our write.
   const served = new Set(calls?.().map(({ id }) => id));
   return removals.filter((removal) => {

@@ -59,7 +59,8 @@ function rangesInUse(chain: Chain, { facts, judgements }: Survey): Pool {
 /** A routed pod's route dies with it, so a wider route says nothing. Any other must lead to a bridge of pods alone. */
 function wouldBeHere(address: string, { subnet, range }: Pool[number], facts: Facts): boolean {
   if (familyOf(subnet) !== familyOf(address) || !contains(range, rangeOf(address))) return false;
-  const [route, bridge] = [readRoute(address, { asInTable: true }), facts.bridgeFor(address)];
+  const route = readRoute(address, { asInTable: true });
+  const bridge = facts.bridgeFor(address);
   if (!route || route.prefixLength < prefixLengthOf(subnet)) return true;
   return bridge?.hasOnlyVeths === true && bridge.index === route.linkIndex;
 }

@@ -11,7 +11,8 @@ import { withWriter } from "./writer.ts";
 const PAUSE_SECONDS = 600;
 
 function requireRest({ store, dataplane }: Env, key: string): void {
-  const [last, now] = [store.last.read(key), dataplane.now()];
+  const last = store.last.read(key);
+  const now = dataplane.now();
   const wait = last?.boot === now.boot && !isFromElsewhere(last, now) ? PAUSE_SECONDS - secondsSince(last, now) : 0;
   if (wait > 0)
     throw new Error(

@@ -84,7 +84,8 @@ const PORT_MODULES = /^(tcp|udp|sctp|multiport)$/;
 function optionsIn(text: string): Option[] {
   const words = (text.match(/"(?:[^"\\]|\\.)*"|\S+/gs) ?? []).slice(2);
   const options: Option[] = [];
-  let [module, isNegated] = ["", false];
+  let module = "";
+  let isNegated = false;
   for (const [index, word] of words.entries()) {
     const last = options.at(-1);
     const isValue = last?.values.length === 0 && FREE_TEXT.test(last.name);

@@ -20,14 +20,12 @@ export function under<Schema extends z.ZodMiniType>(
 const object = z.record(z.string(), z.unknown());
 export const list = z.array(z.unknown());
 export const pair = z.tuple([z.unknown(), z.unknown()]);
-const [payload, keyed, fib, prefix, element, numgen] = [
-  z.object({ protocol: z.string(), field: z.string() }),
-  z.strictObject({ key: z.string() }),
-  z.object({ result: z.literal("type"), flags: z.tuple([z.enum(["saddr", "daddr"])]) }),
-  z.object({ addr: z.string(), len: z.int() }),
-  z.object({ val: z.unknown() }),
-  z.object({ mod: z.int(), offset: z.int() }),
-];
+const payload = z.object({ protocol: z.string(), field: z.string() });
+const keyed = z.strictObject({ key: z.string() });
+const fib = z.object({ result: z.literal("type"), flags: z.tuple([z.enum(["saddr", "daddr"])]) });
+const prefix = z.object({ addr: z.string(), len: z.int() });
+const element = z.object({ val: z.unknown() });
+const numgen = z.object({ mod: z.int(), offset: z.int() });
 
 /** `fib saddr . iif oif`, with or without the mark. Later versions print `check` for a test of whether there is one. */
 const reversePath = z.object({
@@ -149,8 +147,10 @@ const OPERATORS: Record<string, (a: bigint, b: bigint) => bigint> = {
 
 export function fieldFor(json: unknown): Field {
   if (typeof json === "number") return numeric(() => exactly(json));
-  const [inPayload, inFib] = [under(json, "payload", payload), under(json, "fib", fib)];
-  const [random, parts] = [under(json, "numgen", numgen), under(json, "concat", list)?.map(fieldFor)];
+  const inPayload = under(json, "payload", payload);
+  const inFib = under(json, "fib", fib);
+  const random = under(json, "numgen", numgen);
+  const parts = under(json, "concat", list)?.map(fieldFor);
   if (inPayload) return payloadField(inPayload);
   const inOriginal = under(json, "ct", original);
   if (inOriginal) return originalField(inOriginal);
@@ -179,7 +179,8 @@ export function fieldFor(json: unknown): Field {
 
 function computed(a: Field, b: Field, apply: (a: bigint, b: bigint) => bigint): Field {
   const valueIn = (packet: Packet) => {
-    const [left, right] = [numberIn(a, packet), numberIn(b, packet)];
+    const left = numberIn(a, packet);
+    const right = numberIn(b, packet);
     return left === undefined || right === undefined ? ANYTHING : exactly(apply(left, right));
   };
   return numeric(valueIn, (packet) => a.applies(packet) && b.applies(packet));

@@ -40,7 +40,8 @@ function elementsOf(json: unknown, sets: SetReader): () => unknown[] | undefined
 }
 
 function matchFor({ op, left, right }: z.output<typeof match>, sets: SetReader): Statement {
-  const [field, elements] = [fieldFor(left), elementsOf(right, sets)];
+  const field = fieldFor(left);
+  const elements = elementsOf(right, sets);
   const isAny = (packet: Packet) => {
     const all = elements();
     return all && anyOf(all.map((each) => field.equals(packet, bare(each))));
@@ -68,7 +69,8 @@ function mapFor(
   sets: SetReader,
   effectOf: (value: unknown) => Effect,
 ): Statement {
-  const [field, elements] = [fieldFor(key), elementsOf(data, sets)];
+  const field = fieldFor(key);
+  const elements = elementsOf(data, sets);
   return (packet) => {
     if (!field.applies(packet)) return SKIP;
     const pairs = elements()?.flatMap((each) => (pair.safeParse(each).data ? [pair.parse(each)] : []));
@@ -106,7 +108,9 @@ function natFor(kind: "dnat" | "snat", json: unknown, sets: SetReader, fixed?: s
 }
 
 function mangleFor({ key, value }: z.output<typeof assignment>): Statement {
-  const [meta, ct, field] = [under(key, "meta", named)?.key, under(key, "ct", named)?.key, fieldFor(value)];
+  const meta = under(key, "meta", named)?.key;
+  const ct = under(key, "ct", named)?.key;
+  const field = fieldFor(value);
   const markIn = (packet: Packet) => {
     const number = numberIn(field, packet);
     return number === undefined ? undefined : Number(number);
@@ -123,11 +127,9 @@ function mangleFor({ key, value }: z.output<typeof assignment>): Statement {
 
 function statementFor(json: unknown, sets: SetReader): Statement {
   const [name = "", body] = Object.entries(Object(json))[0] ?? [];
-  const [test, vmap, mangle] = [
-    under(json, "match", match),
-    under(json, "vmap", lookUp),
-    under(json, "mangle", assignment),
-  ];
+  const test = under(json, "match", match);
+  const vmap = under(json, "vmap", lookUp);
+  const mangle = under(json, "mangle", assignment);
   if (test) return matchFor(test, sets);
   if (vmap) return mapFor(vmap, sets, verdictIn);
   if (mangle) return mangleFor(mangle);

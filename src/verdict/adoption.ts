@@ -88,7 +88,14 @@ function recordOf(
 ): AttachmentRecord {
   const { id, ifname, network, pod, criSandbox, cidrs, mappings, sandboxPath } = found;
   return {
-    ...{ id, ifname, network, pod, criSandbox, addresses: cidrs, replaced: [], ports: mappings },
+    id,
+    ifname,
+    network,
+    pod,
+    criSandbox,
+    addresses: cidrs,
+    replaced: [],
+    ports: mappings,
     netns: { path: sandboxPath ?? netns.mounts[0], inode: netns.inode, birth: netns.births[0], cookie: netns.cookie },
     link: link && { name: link.name, index: link.index },
     ...facts.now,

@@ -114,10 +114,8 @@ export const netnsToIdentify = ({ records, now, linkOf }: Indexes): AttachmentRe
 /** Link names and paths are both used again, so it takes two signs, one of which points at the namespace. */
 function byCachedResult(cached: CachedAttachment, look: Look): Claim[] {
   const { id, hostLink, sandboxPath } = cached;
-  const [byLink, byPath] = [
-    look.linksNamed(hostLink).flatMap(({ index }) => look.behind(index)),
-    at(sandboxPath, look),
-  ];
+  const byLink = look.linksNamed(hostLink).flatMap(({ index }) => look.behind(index));
+  const byPath = at(sandboxPath, look);
   const isRunning = look.listedAs(id).some(({ sandbox }) => sandbox.state === "running");
   const byAddress = cached.cidrs
     .flatMap((cidr) => look.holdersOf(withoutPrefix(cidr)))

@@ -67,7 +67,8 @@ export const covers = ({ forward }: DnatPath, { hostIP }: Forward): boolean =>
 
 /** Jumps with different conditions are taken to be meant for different packets. */
 export function competes(a: DnatPath, b: DnatPath): boolean {
-  const [mine, theirs] = [a.jump?.conditions, b.jump?.conditions];
+  const mine = a.jump?.conditions;
+  const theirs = b.jump?.conditions;
   return overlap(a.forward, b.forward) && (!mine || !theirs || mine === theirs);
 }
 

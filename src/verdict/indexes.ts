@@ -72,7 +72,8 @@ export function indexesOf(evidence: Evidence): Indexes {
   const links = contentOf(evidence.links);
   const view = contentOf(evidence.namespaces);
   const namespaces = (view ?? contentOf(evidence.processes))?.namespaces ?? [];
-  const [leases, cache] = [contentOf(evidence.leases) ?? [], contentOf(evidence.cache) ?? []];
+  const leases = contentOf(evidence.leases) ?? [];
+  const cache = contentOf(evidence.cache) ?? [];
   const past = contentOf(evidence.journal) ?? [];
   const listings = (contentOf(evidence.runtimes) ?? []).filter((answer) => answer.outcome === "listed");
   const listed = listings.flatMap((runtime) => runtime.sandboxes.map((sandbox): Listed => ({ runtime, sandbox })));
@@ -81,7 +82,16 @@ export function indexesOf(evidence: Evidence): Indexes {
   return {
     evidence,
     now,
-    ...{ files, records, leases, cache, past, listings, sightings, view, namespaces, links: links ?? [] },
+    files,
+    records,
+    leases,
+    cache,
+    past,
+    listings,
+    sightings,
+    view,
+    namespaces,
+    links: links ?? [],
     ...endingsOf(records, links, now),
     elsewhere: stored.filter((record) => isFromElsewhere(record, now)),
     unseen: namespaces.filter(({ inode }) => inode === undefined),

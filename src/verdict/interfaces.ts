@@ -52,7 +52,9 @@ export const isAttachedAt = (address: string, interfaces: Interface[]): boolean 
 
 function interfaceNamed(ifname: string, owner: Owner, facts: Facts): Interface {
   const isThis = (item: { ifname?: string }) => item.ifname === ifname;
-  const [record, cached, leases] = [owner.records.find(isThis), owner.cached.find(isThis), owner.leases.filter(isThis)];
+  const record = owner.records.find(isThis);
+  const cached = owner.cached.find(isThis);
+  const leases = owner.leases.filter(isThis);
   // An interface has one record, so if it is not this owner's, the interface has been added to another network.
   const latest = record ?? facts.recordsOf(owner.id).find(isThis);
   // An ID can come back without our ADD being recorded. A lease that is newer than the record shows that, and so does a
@@ -66,7 +68,10 @@ function interfaceNamed(ifname: string, owner: Owner, facts: Facts): Interface {
   const link = (record && facts.linkOf(record)) ?? (isCacheOutdated ? undefined : cachedLink(cached, facts));
   const isCachedLinkGone = !record && cached?.hostLink !== undefined && !link && !unread(facts.evidence, "links");
   return {
-    ...{ ifname, record, link, ending },
+    ifname,
+    record,
+    link,
+    ending,
     addresses: [
       ...(record ? addressesOf(record) : []),
       ...leases.map(({ address }) => address),

@@ -51,7 +51,12 @@ export function judge(owner: Owner, facts: Facts): Judgement {
   const death = testimony.find(({ says }) => says === "dead");
   const conclude = (verdict: Verdict, { code, reason }: Reason, more?: Partial<Judgement>): Judgement => ({
     ...subject,
-    ...{ verdict, code, reason, testimony, uses, outdated: [] },
+    verdict,
+    code,
+    reason,
+    testimony,
+    uses,
+    outdated: [],
     ...more,
   });
   const keep = (doubt: Reason, more?: Partial<Judgement>) => conclude(life ? "live" : "unsure", life ?? doubt, more);

@@ -72,10 +72,8 @@ export function planLeftovers(
   const empty = leaseFiles.filter(
     (file) => file.text.trim() === "" && isOlderThan(facts.evidence.graceSeconds, file, facts),
   );
-  const [emptyAt, rulesAt] = [
-    indexBy(empty, ({ address }) => [address]),
-    indexBy(forwardRules, ({ address }) => [address]),
-  ];
+  const emptyAt = indexBy(empty, ({ address }) => [address]);
+  const rulesAt = indexBy(forwardRules, ({ address }) => [address]);
   const free = distinct([...empty, ...forwardRules].map(({ address }) => address)).filter((address) =>
     isAddressFree(address, facts),
   );

@@ -106,7 +106,11 @@ function ownerNamed(name: Name, groups: RuleGroup[], facts: Facts): Owner {
     facts.listedAs(id).map(({ sandbox }) => sandbox),
   ];
   return {
-    ...{ id, network, groups, records, leases },
+    id,
+    network,
+    groups,
+    records,
+    leases,
     pod: labelled.flat().find(({ pod }) => pod)?.pod,
     cached: facts.cacheOf(id).filter((cached) => isOnNetworkOf(name, cached)),
     addresses: distinct([

@@ -36,7 +36,8 @@ export function planReorders(survey: Survey, gone: Set<string>, isWanted: (pass:
     ({ rule }) => [rule],
   );
   const isEntitled = (later: DnatPath, first: DnatPath) => {
-    const [[live], [blocker]] = [contenderAt(later.rule), contenderAt(first.rule)];
+    const [live] = contenderAt(later.rule);
+    const [blocker] = contenderAt(first.rule);
     return live !== undefined && blocker !== undefined && mayPass(live, blocker, survey.facts);
   };
   const moves = [...Map.groupBy(wanted, ({ table }) => table)].flatMap(([table, passes]) =>

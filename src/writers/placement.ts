@@ -30,6 +30,7 @@ export function copyAhead({ rule, forward }: DnatPath, blocker: DnatPath): Place
   const { chain, position, text, json } = blocker.rule;
   const place = { chain, position, before: text };
   if (chain === rule.chain || forward.hostIP || !rule.json) return { ...place, text: rule.text, json: rule.json };
-  const [match, expr] = [text.split(" ", 3).join(" "), [json?.expr[0], ...rule.json.expr]];
+  const match = text.split(" ", 3).join(" ");
+  const expr = [json?.expr[0], ...rule.json.expr];
   return { ...place, text: `${match} ${rule.text}`, json: { ...rule.json, expr } };
 }

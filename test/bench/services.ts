@@ -7,12 +7,14 @@ import { nodeOf } from "../support/service-shapes.ts";
 import { addServices, hookServices, kubeProxyRules, objectsFor } from "../support/services.ts";
 import { repeated, withNode } from "./bench-node.ts";
 
-const [SERVICES, ENDPOINTS] = [1500, 14_000];
+const SERVICES = 1500;
+const ENDPOINTS = 14_000;
 
 /** With `replays`, a copy of the listing takes iptables-save's place, which leaves our own share. */
 const measure = (variant, factor, replays) =>
   withNode(variant, async (node) => {
-    const [services, endpoints] = [factor * SERVICES, factor * ENDPOINTS];
+    const services = factor * SERVICES;
+    const endpoints = factor * ENDPOINTS;
     const api = await startFakeApi(node, {
       node: nodeOf("test-node", ["10.42.0.0/20"]),
       ...objectsFor(services, endpoints),
@@ -37,7 +39,8 @@ const measure = (variant, factor, replays) =>
 
 export async function services(variant) {
   const [ms, peakMiB, bare] = await measure(variant, 1, false);
-  const [[own], [tenfold]] = [await measure(variant, 1, true), await measure(variant, 10, true)];
+  const [own] = await measure(variant, 1, true);
+  const [tenfold] = await measure(variant, 10, true);
   return [
     ["doctor with 1,500 Services and 14,000 endpoints", ms, "a bare listing of the rules", bare, 2],
     ["Peak MiB of that doctor, with its children", peakMiB, "the limit", 256, 1],

@@ -8,7 +8,9 @@ import { objectsFor } from "../support/services.ts";
 import { reportFigures, sized } from "../support/sizes.ts";
 import { fetchFrom, sampleOf } from "../support/watch.ts";
 
-const [SERVICES, ENDPOINTS, CHANGES] = [sized(60, 1500), sized(560, 14_000), sized(50, 300)];
+const SERVICES = sized(60, 1500);
+const ENDPOINTS = sized(560, 14_000);
+const CHANGES = sized(50, 300);
 /** The two frame their streams differently. */
 const FRAMING = 1.05;
 
@@ -28,7 +30,8 @@ test("following the Services takes no more from the API server than kube-proxy d
   const { apply, kubectl, connect, kubeconfig } = await useApiServer();
   const objects = objectsFor(SERVICES + 2, ENDPOINTS);
   // The first two have addresses that the server keeps for itself.
-  const [services, slices] = [objects.services.slice(2), objects.endpointslices.slice(2)];
+  const services = objects.services.slice(2);
+  const slices = objects.endpointslices.slice(2);
   const send = (verb, items) =>
     kubectl([verb, "--filename=-"], { input: JSON.stringify({ apiVersion: "v1", kind: "List", items }) });
   await apply(nodeOf("here"));

@@ -15,7 +15,8 @@ test("a fleet is rescued, installed, enforced, upgraded and removed with helm an
   timeout: 1_200_000,
 }, async () => {
   await succeed(run([process.execPath, join(ROOT, "build/image.ts")]));
-  const [next, first] = [nextImage(), await firstRelease()];
+  const next = nextImage();
+  const first = await firstRelease();
   const cluster = await useCluster({ installed: false });
   const { workers, kubectl, apply } = cluster;
   const [one, two] = workers;

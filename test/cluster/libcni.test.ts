@@ -8,7 +8,8 @@ test("a whole conflist runs through libcni", async () => {
     CAP_ARGS: '{"portMappings":[{"hostPort":80,"containerPort":80,"protocol":"tcp"}]}',
   };
   const cnitool = (verb, pod) => node.must(["cnitool", verb, "cbr0", pod.netns], { env });
-  const [old, successor] = [await node.sandbox("old"), await node.sandbox("new")];
+  const old = await node.sandbox("old");
+  const successor = await node.sandbox("new");
   old.link = JSON.parse(await cnitool("add", old)).interfaces[1].name;
   await node.kill(old);
   expect(await node.rules()).toContain("10.42.0.2:80");

@@ -67,7 +67,8 @@ test(
     const watches = workers.map((worker) =>
       worker.start([worker.binary, "watch", "--check-services", "--interval=1s", ...flagsFor(worker)]),
     );
-    let [isChurning, scalings] = [true, 0];
+    let isChurning = true;
+    let scalings = 0;
     const churn = (async () => {
       // Pauses on either side of the wait between two readings.
       for (const end = Date.now() + CHURN_MS; Date.now() < end; await sleep([500, 2000, 7000][scalings % 3]))

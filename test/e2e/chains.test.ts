@@ -27,7 +27,8 @@ describe.each([
 ])("%s", (_, suite) => {
   test("tells install its own directories, and is made to notice a conflist behind a symlink", async () => {
     const node = await useNode({ containers: true, installed: false, suite });
-    const [binDir, confDir] = ["/var/lib/plugins", "/var/lib/net.d"];
+    const binDir = "/var/lib/plugins";
+    const confDir = "/var/lib/net.d";
     node.providePlugins(binDir);
     node.write(`${confDir}/.keep`, "");
     node.write("/var/lib/real.json", node.read(CONFLIST));
@@ -81,10 +82,8 @@ describe("drop-ins", () => {
   test("one that was written by hand is loaded by install, and keeps its mode", async () => {
     const node = await useNode({ containers: true, installed: false, suite: "sid" });
     const containerd = await startContainerd(node);
-    const [path, text] = [
-      "/etc/cni/net.d/cbr0/50-mine.conf",
-      JSON.stringify({ ...ENTRY, mode: "report" }, undefined, 2),
-    ];
+    const path = "/etc/cni/net.d/cbr0/50-mine.conf";
+    const text = JSON.stringify({ ...ENTRY, mode: "report" }, undefined, 2);
     symlinkSync(node.binary, node.path(BINARY));
     node.write(path, text);
     expect((await node.json("doctor")).findings).toMatchObject([
@@ -199,10 +198,8 @@ test.each(["its conflist", "its cached config"])(
     const node = await useNode();
     const conflist = conflistWith({ name: "other", subnet: "10.44.0.0/24", bridge: { bridge: "other0" } });
     conflist.plugins[0].ipam.dataDir = "/var/run/cni";
-    const [live, dead] = [
-      await node.startPod("live", { conflist, idle: true, ifname: "net1" }),
-      await node.deadPod("dead", { conflist }),
-    ];
+    const live = await node.startPod("live", { conflist, idle: true, ifname: "net1" });
+    const dead = await node.deadPod("dead", { conflist });
     if (where === "its conflist") node.write("/etc/cni/net.d/20-other.conflist", JSON.stringify(conflist));
     else node.cache(live, { conflist, ifname: "net1" });
     const leased = () => [live, dead].map(({ address }) => node.exists(`/run/cni/other/${address}`));

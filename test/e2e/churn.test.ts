@@ -12,9 +12,11 @@ test("under churn in bursts no probe, ADD or DEL fails, and no stale chain is le
   ];
   const stopProbing = node.keepProbing({ 80: "recorded", "53/udp": "recorded", 443: "older" });
   const gc = node.loop("gc", "--all");
-  const [lifetimes, burst] = [sized(120, 10_010), sized(30, 110)];
+  const lifetimes = sized(120, 10_010);
+  const burst = sized(30, 110);
   const fates = { clean: 0, lost: 0, wrong: 0 };
-  let [complaints, retries] = [0, 0];
+  let complaints = 0;
+  let retries = 0;
   const failedDels = [];
   /** portmap takes a listing that fails for an empty one, and then cannot delete its chain. Only a put-back makes that ours. */
   async function retryDel(pod, error) {
@@ -42,7 +44,8 @@ test("under churn in bursts no probe, ADD or DEL fails, and no stale chain is le
     }
 
     await inParallel(burst, burst, async (index) => {
-      const [pod, how] = [pods[index], ["lost", "wrong"][seeded(SEED + first + index, 1)[0] % 6] ?? "clean"];
+      const pod = pods[index];
+      const how = ["lost", "wrong"][seeded(SEED + first + index, 1)[0] % 6] ?? "clean";
       fates[how]++;
       if (how === "clean") await node.cni("DEL", pod).catch((error) => retryDel(pod, error));
       await node.kill(pod, { waits: false });

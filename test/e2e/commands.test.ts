@@ -120,10 +120,8 @@ test("commands use the directories that the conflist's entry names", async () =>
 
 test("gc --id --force removes one unsure owner after showing its evidence, and refuses an ambiguous prefix", async () => {
   const node = await useNode();
-  const [stuck, other] = [
-    await node.startPod("stuck", { id: "abc1", ports: [80] }),
-    await node.startPod("other", { id: "abc2", ports: [81] }),
-  ];
+  const stuck = await node.startPod("stuck", { id: "abc1", ports: [80] });
+  const other = await node.startPod("other", { id: "abc2", ports: [81] });
   await node.stopProcess(stuck);
   await node.startPod("new", { ports: [80] });
   expect(await node.ledger("gc", "--id", "abc", "--force")).toMatchObject({
@@ -198,10 +196,8 @@ test("explain shows the rules in order, the winner, the evidence and the history
 
 test("log filters by time and by ID", async () => {
   const node = await useNode();
-  const [first, second] = [
-    await node.deadPod("first", { ports: [80] }),
-    await node.startPod("second", { ports: [80], idle: true }),
-  ];
+  const first = await node.deadPod("first", { ports: [80] });
+  const second = await node.startPod("second", { ports: [80], idle: true });
   const log = async (...args) =>
     (await node.ledger("log", "--json", ...args)).stdout
       .split("\n")
@@ -240,10 +236,8 @@ test("gc --all collects a young lease of which only the journal still knows the 
 
 test("with collectAll, a DEL collects them too, but leaves its own to the plugins before it", async () => {
   const node = await useNode({ bridge: { ipMasq: true }, ledger: { collectAll: true } });
-  const [web, dead] = [
-    await node.startPod("web", { ports: [80], idle: true }),
-    await node.deadPod("dead", { ports: [81] }),
-  ];
+  const web = await node.startPod("web", { ports: [80], idle: true });
+  const dead = await node.deadPod("dead", { ports: [81] });
   await node.cni("DEL", web, { only: ["ledger"] });
   expect([node.exists(node.leaseOf(web)), node.exists(node.leaseOf(dead))]).toEqual([true, false]);
   expect(await node.rules()).not.toContain(dead.id);

@@ -18,7 +18,8 @@ async function startedNode(options) {
 
 test("successors and DELs that come at once are all served, by a few sweeps", async () => {
   const node = await startedNode();
-  const [dead, leaving] = [absentPods(sized(40, 110)), absentPods(sized(20, 40), 20_000)];
+  const dead = absentPods(sized(40, 110));
+  const leaving = absentPods(sized(20, 40), 20_000);
   await litter(node, [...dead, ...leaving]);
   const successors = await crowdOf(node, dead.length);
 
@@ -158,10 +159,8 @@ describe("an ordinary DEL", () => {
     [
       "another record looks dead just after an earlier DEL has found the node quiet",
       async (node) => {
-        const [earlier, dying] = [
-          await node.startPod("earlier", { ports: [82], idle: true }),
-          await node.startPod("dying", { ports: [81], idle: true }),
-        ];
+        const earlier = await node.startPod("earlier", { ports: [82], idle: true });
+        const dying = await node.startPod("dying", { ports: [81], idle: true });
         await node.cni("DEL", earlier);
         await node.kill(dying);
       },
@@ -169,7 +168,8 @@ describe("an ordinary DEL", () => {
     [
       "the last sweep is old",
       (node) => {
-        const [path, stamp] = [`${DATA_DIR}/sweeps/any.json`, JSON.parse(node.read(`${DATA_DIR}/sweeps/any.json`))];
+        const path = `${DATA_DIR}/sweeps/any.json`;
+        const stamp = JSON.parse(node.read(`${DATA_DIR}/sweeps/any.json`));
         node.write(path, JSON.stringify({ ...stamp, uptime: stamp.uptime - 61 }));
       },
     ],

@@ -193,10 +193,8 @@ describe("missing rules are found, and repair brings them back", () => {
   test("but never a dead, an unsure or a departing pod's", async () => {
     const { node, web } = await healthyNode();
     const healthy = await node.rules();
-    const [idle, leaving] = [
-      await node.startPod("idle", { ports: [82], idle: true }),
-      await node.startPod("leaving", { ports: [83], idle: true }),
-    ];
+    const idle = await node.startPod("idle", { ports: [82], idle: true });
+    const leaving = await node.startPod("leaving", { ports: [83], idle: true });
     await node.stopProcess(idle);
     await node.cni("DEL", leaving, { only: ["ledger"] });
     await node.deadPod("dead", { ports: [81] });

@@ -7,7 +7,8 @@ import { sleep } from "../support/processes.ts";
 import { expectNoSweepToChangeAnything } from "../support/sweeps.ts";
 import { BESIDE_ANOTHER_RUNTIME, BLIND } from "../support/vantages.ts";
 
-const [LEASES, CACHE] = ["/var/lib/cni/networks", "/var/lib/cni/results"];
+const LEASES = "/var/lib/cni/networks";
+const CACHE = "/var/lib/cni/results";
 const judged = async (node, { id }) => (await node.json("list")).owners.find((owner) => owner.id === id);
 
 describe.each(["bun", "pkg"])("from a PID namespace of its own, the %s binary", (binary) => {
@@ -149,10 +150,8 @@ test.each([
 
 test("a runtime that does not answer keeps an unrecorded owner unsure, but not one whose recorded link is gone", async () => {
   const node = await useNode();
-  const [recorded, older] = [
-    await node.startPod("recorded", { ports: [80] }),
-    await node.deadPod("older", { ports: [81], recorded: false }),
-  ];
+  const recorded = await node.startPod("recorded", { ports: [80] });
+  const older = await node.deadPod("older", { ports: [81], recorded: false });
   await node.kill(recorded);
   const { status, stdout } = await node.ledger("gc", "--runtime-endpoint", "unix:///run/down.sock");
   expect([status, stdout]).toEqual([1, expect.stringContaining("bring the runtime back")]);

@@ -38,7 +38,8 @@ async function journalled(node, event) {
 
 test("SIGKILL at random moments loses no record and no journal entry", LONG, async () => {
   const { node, web } = await servingNode();
-  const [wanted, everyone] = [sized(25, 500), []];
+  const wanted = sized(25, 500);
+  const everyone = [];
   // The span over which kills are spread adjusts until one call in five survives, so they reach a call's very end.
   let span = 200;
   let kills = 0;
@@ -174,7 +175,8 @@ test("a data directory that is a file fails no pod", async () => {
 
 test("a record that is cut short anywhere is set aside, and what is set aside stays bounded", async () => {
   const { node, web } = await servingNode();
-  const [file, text] = [node.recordFileOf(web), node.read(node.recordFileOf(web))];
+  const file = node.recordFileOf(web);
+  const text = node.read(node.recordFileOf(web));
   for (let length = 0; length < text.length - 1; length += 13)
     node.write(file.replace(/-\w+\.json$/, `-${length}.json`), text.slice(0, length));
   node.write(file, text.slice(0, 100));

@@ -36,13 +36,15 @@ test("the plugin's removals reach the log and the Events once, also those from b
     },
   ]);
   expect(eventsOf(watch).find(({ event }) => event === "remove")).toEqual({
-    ...{ time: expect.any(String), node: "n1", event: "remove", trigger: "ADD", hostPorts: "80/tcp" },
-    ...{
-      id: old.id,
-      pod: { name: "old", namespace: "default" },
-      reason: expect.any(String),
-      reasonCode: expect.any(String),
-    },
+    time: expect.any(String),
+    node: "n1",
+    event: "remove",
+    trigger: "ADD",
+    hostPorts: "80/tcp",
+    id: old.id,
+    pod: { name: "old", namespace: "default" },
+    reason: expect.any(String),
+    reasonCode: expect.any(String),
   });
 
   node.signal(watch, "SIGTERM");

@@ -60,10 +60,8 @@ test.for(["the successor's ADD", "an ordinary DEL", "gc, once the rule has gone"
   "an SCTP association is moved by %s",
   async (trigger) => {
     const node = await useNode();
-    const [old, bystander] = [
-      await node.startPod("old", { ports: ["3868/sctp"], idle: true }),
-      await node.startPod("other", { idle: true }),
-    ];
+    const old = await node.startPod("old", { ports: ["3868/sctp"], idle: true });
+    const bystander = await node.startPod("other", { idle: true });
     // The kernel may lack SCTP sockets, so the associations are written as a peer's packets would leave them.
     for (const [port, { address }] of [old, bystander].entries()) {
       const original = ["-s", "192.0.2.2", "-d", "192.0.2.1", "--sport", `${5000 + port}`, "--dport", "3868"];

@@ -17,7 +17,8 @@ import { afterRounds, eventsOf, fetchFrom, LISTEN, probe, SOON, sampleOf } from 
 
 const BINARY = "/opt/cni/bin/ledger";
 const DROP_IN = "/etc/cni/net.d/cbr0/99-ledger.conf";
-const [BIN, CONF] = ["/var/lib/plugins", "/var/lib/net.d"];
+const BIN = "/var/lib/plugins";
+const CONF = "/var/lib/net.d";
 
 /** The standard directories stay as they are, as a decoy. */
 async function nodeWithOwnDirs() {

@@ -84,7 +84,8 @@ test("install is idempotent, keeps the mode and the symlink, and a dry run write
 });
 
 test("an upgrade replaces the binary while it runs, and disturbs no pod", async () => {
-  const [node, other] = [await useNode({ installed: false }), await useNode({ binary: "pkg" })];
+  const node = await useNode({ installed: false });
+  const other = await useNode({ binary: "pkg" });
   await node.startPod("web", { ports: [80] });
   await node.must([other.binary, "install"]);
   const watch = node.start([BINARY, "watch"], { readsLines: true });
@@ -244,7 +245,8 @@ test.each(["install", "uninstall"])(
 
 test("uninstall waits for a live pod whose runtime may replay its chain, but not for a dead one", async () => {
   const node = await useNode();
-  const [live, dead] = [await node.startPod("live", { idle: true }), await node.deadPod("dead", { ports: [80] })];
+  const live = await node.startPod("live", { idle: true });
+  const dead = await node.deadPod("dead", { ports: [80] });
   for (const pod of [live, dead]) node.cache(pod);
   expect(await node.ledger("uninstall")).toMatchObject({
     status: 0,

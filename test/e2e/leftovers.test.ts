@@ -43,13 +43,12 @@ test("an empty result file fails containerd's DEL and is `bad-cache`, until gc -
 
 test("dead pods' result files are a note, go with gc --all, and come back by undo", async () => {
   const node = await useNode();
-  const [web, dead] = [await node.startPod("web", { idle: true }), await node.deadPod("dead")];
+  const web = await node.startPod("web", { idle: true });
+  const dead = await node.deadPod("dead");
   const others = Array.from({ length: 20 }, () => ({ ...dead, id: newId() }));
   for (const pod of [web, dead, ...others]) node.cache(pod);
-  const [path, text] = [
-    `/var/lib/cni/results/cbr0-${dead.id}-eth0`,
-    node.read(`/var/lib/cni/results/cbr0-${dead.id}-eth0`),
-  ];
+  const path = `/var/lib/cni/results/cbr0-${dead.id}-eth0`;
+  const text = node.read(`/var/lib/cni/results/cbr0-${dead.id}-eth0`);
   await node.must([node.binary, "gc", "--all"]);
   expect(node.list("/var/lib/cni/results")).toHaveLength(22);
 

@@ -135,7 +135,8 @@ test.each(["nft", "legacy"])(
     const web = await node.startPod("web", { ports: PORTS });
     const tampered = await node.deadPod("tampered", { ports: [81] });
     const nat = (...args) => node.must(["iptables", "-t", "nat", ...args]);
-    const [unowned, forged] = ["CNI-DN-000000000000000000000", "CNI-DN-111111111111111111111"];
+    const unowned = "CNI-DN-000000000000000000000";
+    const forged = "CNI-DN-111111111111111111111";
     for (const chain of [unowned, forged, "KUBE-SERVICES"]) {
       await nat("-N", chain);
       await nat("-A", chain, "-p", "tcp", "--dport", "99", "-j", "DNAT", "--to-destination", "10.42.0.99:80");
@@ -214,7 +215,8 @@ test("of two interfaces in one chain, a DEL takes only its own rules", async () 
 
 test("a DEL with a live pod's ID but another pod's namespace is not held against it", async () => {
   const node = await useNode();
-  const [pod, other] = [await node.startPod("web", { ports: PORTS }), await node.startPod("other", { idle: true })];
+  const pod = await node.startPod("web", { ports: PORTS });
+  const other = await node.startPod("other", { idle: true });
   expect(await node.cni("DEL", pod, { netns: other.netns, only: ["ledger"] })).toContain("another pod's namespace");
   expect(await answers(node)).toEqual(["web", "web"]);
 });
@@ -223,7 +225,8 @@ test.each(["1970-01-02T00:00:00.000Z", "2099-01-01T00:00:00.000Z"])(
   "a wall clock that once read %s changes no verdict",
   async (time) => {
     const node = await useNode();
-    const [pod, idle] = [await node.startPod("web", { ports: PORTS }), await node.sandbox("idle", { ports: [81] })];
+    const pod = await node.startPod("web", { ports: PORTS });
+    const idle = await node.sandbox("idle", { ports: [81] });
     await node.cni("ADD", idle);
     // The wall clock is the machine's, so the jump is made in all that was written before it.
     for (const file of node.recordFiles()) node.write(file, JSON.stringify({ ...JSON.parse(node.read(file)), time }));
@@ -318,7 +321,8 @@ test("a pod whose host link was renamed is kept", async () => {
 test("a record of a newer format is left alone, and its rules kept", async () => {
   const node = await useNode();
   const pod = await node.deadPod("future", { ports: PORTS });
-  const [file, newer] = [node.recordFileOf(pod), '{"version":2,"shape":"unknown"}'];
+  const file = node.recordFileOf(pod);
+  const newer = '{"version":2,"shape":"unknown"}';
   node.write(file, newer);
   await expectNoSweepToChangeAnything(node);
   expect(await node.cni("DEL", pod, { only: ["ledger"] })).toContain("from a newer ledger");

@@ -106,7 +106,8 @@ test("a dead pod that was never recorded gives way to a successor, in both famil
 
 test("in the host's PID namespace, a nested node's pod at the same address does not keep the rule", async () => {
   const options = { hostPids: true, installed: false, subnet: "10.77.0.0/24" };
-  const [node, nested] = [await useNode(options), await useNode(options)];
+  const node = await useNode(options);
+  const nested = await useNode(options);
   const twin = await nested.startPod("twin", { ports: [80] });
   const { old } = await outage(node);
   expect(twin.address).toBe(old.address);
@@ -249,10 +250,8 @@ test.each(["CHECK", "GC"])("%s sweeps too", async (verb) => {
 
 test("a DEL takes its own chain although nothing jumps to it, and gc a dead pod's", async () => {
   const node = await useNode();
-  const [leaving, dead] = [
-    await node.startPod("leaving", { ports: [80] }),
-    await node.deadPod("dead", { ports: [81] }),
-  ];
+  const leaving = await node.startPod("leaving", { ports: [80] });
+  const dead = await node.deadPod("dead", { ports: [81] });
   await node.must(["iptables", "-t", "nat", "-F", "CNI-HOSTPORT-DNAT"]);
   await node.cni("DEL", leaving, { mappings: [] });
   expect(await node.rules()).not.toContain(chainOf(leaving));

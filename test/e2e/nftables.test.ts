@@ -92,7 +92,8 @@ describe.each(["1.6.2", "1.9.1"])("portmap %s's nftables layout", (version) => {
 
 test("a dead pod's rules go with the one masquerade rule of masqAll, which matches any source", async () => {
   const node = await useNode();
-  const [id, table] = [newId(), "ip cni_hostport"];
+  const id = newId();
+  const table = "ip cni_hostport";
   const rules = [
     `add table ${table}; add chain ${table} hostports; add chain ${table} masquerading { type nat hook postrouting priority 100; }`,
     `add rule ${table} hostports tcp dport 81 dnat to 10.42.0.9:80 comment "${id}"`,
@@ -108,7 +109,8 @@ test("a dead pod's rules go with the one masquerade rule of masqAll, which match
 
 test("in portmap 1.6.2's layout, a pod passes an unsure rule for one host address, which stands in an earlier chain", async () => {
   const node = await useNode({ portmap: { backend: "nftables" } });
-  const [old, successor] = [await node.sandbox("old"), await node.sandbox("new")];
+  const old = await node.sandbox("old");
+  const successor = await node.sandbox("new");
   for (const pod of [old, successor]) await node.cni("ADD", pod, { only: ["bridge"] });
   await node.serve(successor);
   const dnat = ({ address, id }) => `tcp dport 80 dnat to ${address}:80 comment "${id}"`;

@@ -36,7 +36,8 @@ describe("a flow is flushed only if its target would be on this node:", () => {
   ])("not by %s", async ([, arrange, subnet = "10.42.0.0/24"]) => {
     const node = await useNode({ subnet });
     await arrange(node, await node.startPod("client", { idle: true }));
-    const [remote, local] = [await flowTo(node, "10.42.1.5"), await flowTo(node, "10.42.0.200", 5001)];
+    const remote = await flowTo(node, "10.42.1.5");
+    const local = await flowTo(node, "10.42.0.200", 5001);
     await node.must([node.binary, "watch", "--once"]);
     expect([await remote(), await local()]).toEqual([true, false]);
   });
@@ -164,7 +165,8 @@ test("a sweep spares an ID whose ADD has begun since its verdict", async () => {
 
 test("gc --all deletes only files that are named as libcni names its results", async () => {
   const node = await useNode();
-  const [old, results] = [await node.deadPod("old", { ports: [80] }), "/var/lib/cni/results"];
+  const old = await node.deadPod("old", { ports: [80] });
+  const results = "/var/lib/cni/results";
   node.cache(old);
   const kept = {
     loopback: "\x7fELF",

@@ -52,7 +52,8 @@ async function repository() {
 }
 
 describe("the release", { timeout: SLOW }, () => {
-  const [release, { version }] = [join(ROOT, "build/dist/release"), manifest];
+  const release = join(ROOT, "build/dist/release");
+  const { version } = manifest;
   const [amd64, arm64] = ["amd64", "arm64"].map((architecture) => `ledger-${version}-linux-${architecture}`);
   beforeAll(() => inDirectory(ROOT, "npm", "run", "release"), SLOW);
 
@@ -135,7 +136,8 @@ describe("the release", { timeout: SLOW }, () => {
 });
 
 test("the tarball of npm pack installs a working ledger", { timeout: SLOW }, async () => {
-  const [dir, checkout] = [useDirectory(), await repository()];
+  const dir = useDirectory();
+  const checkout = await repository();
   symlinkSync(join(ROOT, "node_modules"), join(checkout, "node_modules"));
   await inDirectory(checkout, "npm", "pack", "--pack-destination", dir);
   await inDirectory(dir, "npm", "install", "--global", "--prefix", dir, `./cni-ledger-${manifest.version}.tgz`);

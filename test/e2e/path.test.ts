@@ -21,7 +21,8 @@ test("in random rule sets, no answer differs from what real traffic does", LONG,
   await node.must(["ipset", "restore"], { input: IPSETS });
 
   const sets = sized(25, 2000);
-  const [tally, wrong] = [{ reaches: 0, "does not": 0, "cannot tell": 0 }, []];
+  const tally = { reaches: 0, "does not": 0, "cannot tell": 0 };
+  const wrong = [];
   for (let set = 0; set < sets && wrong.length < 5; set++) {
     const rules = randomRules(SEED * 1_000_000 + set, nat);
     for (const [program, input] of Object.entries(rules)) node.write(`/run/rules/${program}`, input);

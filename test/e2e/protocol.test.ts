@@ -135,7 +135,8 @@ test("a malformed call gets the specification's error, and nothing is written", 
 
 test("a bad setting fails ADD alone, and stops removals", async () => {
   const node = await useNode();
-  const [pod, dead] = [await node.startPod("web", { ports: [80] }), await node.deadPod("dead", { ports: [81] })];
+  const pod = await node.startPod("web", { ports: [80] });
+  const dead = await node.deadPod("dead", { ports: [81] });
   const conflist = conflistWith({ ledger: { graceSeconds: "soon" } });
   await expect(node.cni("ADD", pod, { conflist, only: ["ledger"] })).rejects.toThrow(
     "graceSeconds must be of type number",
@@ -147,10 +148,8 @@ test("a bad setting fails ADD alone, and stops removals", async () => {
 
 test("CHECK fails only for rules that the pod had at ADD, and never in report mode or when it cannot look", async () => {
   const node = await useNode();
-  const [pod, older] = [
-    await node.startPod("web", { ports: [80, "53/udp"] }),
-    await node.startPod("older", { ports: [81], recorded: false }),
-  ];
+  const pod = await node.startPod("web", { ports: [80, "53/udp"] });
+  const older = await node.startPod("older", { ports: [81], recorded: false });
   const check = (subject, conflist) => node.plugin("CHECK", subject, "ledger", conflist && { conflist });
   expect((await check(pod)).status).toBe(0);
   await node.must(["iptables", "-t", "nat", "-D", "CNI-HOSTPORT-DNAT", "2"]);
@@ -171,7 +170,11 @@ test("the record and the journal hold the attachment, the evidence and the rule 
   const node = await useNode();
   const pod = await node.startPod("web", { ports: [80], idle: true });
   expect(JSON.parse(node.read(node.recordFileOf(pod)))).toMatchObject({
-    ...{ version: 1, id: pod.id, ifname: "eth0", network: "cbr0", pod: { namespace: "default", name: "web" } },
+    version: 1,
+    id: pod.id,
+    ifname: "eth0",
+    network: "cbr0",
+    pod: { namespace: "default", name: "web" },
     addresses: ["10.42.0.2/20"],
     ports: [{ protocol: "tcp", hostPort: 80, containerPort: 80 }],
     netns: { path: pod.netns, inode: Number(await node.must(["stat", "-c", "%i", pod.netns])) },

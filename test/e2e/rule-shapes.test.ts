@@ -35,7 +35,9 @@ describe.each(["nft", "legacy"])("in %s mode", (iptables) => {
   test("so do the shapes of portmap 0.6, 0.7 and 1.2, and undo brings each back as it was", async () => {
     const node = await useNode({ iptables });
     const web = await node.startPod("web", { ports: [80] });
-    const [v06, v07, v12] = [newId(), newId(), newId()];
+    const v06 = newId();
+    const v07 = newId();
+    const v12 = newId();
     const [dn06, dn07, dn12] = [v06, v07, v12].map((id) => chainOf({ id }));
     const sn06 = dn06.replace("-DN-", "-SN-");
     const comment = (kind, id) => `-m comment --comment "${kind} name: \\"cbr0\\" id: \\"${id}\\""`;
@@ -123,7 +125,8 @@ test("gc removes rules in the mode that PATH does not select, and doctor names t
 });
 
 test("commands do not load a mode that is not in use", async () => {
-  const [nft, legacy] = [await useNode(), await useNode({ iptables: "legacy" })];
+  const nft = await useNode();
+  const legacy = await useNode({ iptables: "legacy" });
   for (const node of [nft, legacy]) {
     await node.deadPod("old", { ports: [80] });
     expect((await node.json("gc")).removed).toHaveLength(1);
@@ -135,10 +138,8 @@ test("commands do not load a mode that is not in use", async () => {
 test("plugin calls never list the whole table, and an ADD without ports runs no program", async () => {
   const node = await useNode();
   await node.deadPod("old", { ports: [80] });
-  const [portless, web] = [
-    await node.startPod("portless", { recorded: false }),
-    await node.startPod("web", { ports: [80], recorded: false }),
-  ];
+  const portless = await node.startPod("portless", { recorded: false });
+  const web = await node.startPod("web", { ports: [80], recorded: false });
   for (const program of ["iptables", "iptables-save", "ip6tables-save", "nft", "nsenter", "ip"]) {
     node.shim(program, `echo "${program} $*" >>/run/ran; exec $real "$@"`);
   }
@@ -154,10 +155,8 @@ test("plugin calls never list the whole table, and an ADD without ports runs no 
 test("gc --network leaves other networks alone", async () => {
   const node = await useNode();
   const conflist = conflistWith({ name: "second", subnet: "10.43.0.0/24", bridge: { bridge: "cni1" } });
-  const [first, second] = [
-    await node.deadPod("first", { ports: [80] }),
-    await node.deadPod("second", { ports: [81], conflist }),
-  ];
+  const first = await node.deadPod("first", { ports: [80] });
+  const second = await node.deadPod("second", { ports: [81], conflist });
   await node.ledger("gc", "--network", "second");
   expect([await node.hasRules(first), await node.hasRules(second)]).toEqual([true, false]);
   expect(node.recordFileOf(first)).toBeDefined();

@@ -104,12 +104,14 @@ describe.each(["bun", "pkg"])("the %s binary", (binary) => {
 
 test("silence condemns no running pod, and an idle sandbox only if that runtime has listed it and all have answered", async () => {
   const node = await useNode();
-  const [web, idle] = [await node.startPod("web", { ports: ["81:80"] }), await unsettled(node)];
+  const web = await node.startPod("web", { ports: ["81:80"] });
+  const idle = await unsettled(node);
   const verdicts = async () => [
     await node.verdictOf(web, "--grace-seconds", "0"),
     await node.verdictOf(idle, "--grace-seconds", "0"),
   ];
-  let [dockerStatus, listed] = [200, []];
+  let dockerStatus = 200;
+  let listed = [];
   await listen(
     node,
     DOCKER,

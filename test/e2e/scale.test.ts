@@ -58,7 +58,8 @@ test("log and explain go through a full journal without holding it", async () =>
     node.write(`${DATA_DIR}/journal-${String(segment).padStart(10, "0")}-a.jsonl`, `${other}\n`.repeat(lines));
 
   const weighed = (...args) => node.run(["/usr/bin/time", "-f", "%M", node.binary, ...args]);
-  const [log, explain] = [await weighed("log"), await weighed("explain", "80", "--json")];
+  const log = await weighed("log");
+  const explain = await weighed("explain", "80", "--json");
   expect(log.stdout.trim().split("\n")).toHaveLength(1 + CLOSED_SEGMENTS.journal * lines + 1);
   expect(JSON.parse(explain.stdout).history).toEqual([added]);
   for (const { stderr } of [log, explain]) expect(Number(stderr) / 1024).toBeLessThan(150);

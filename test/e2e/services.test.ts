@@ -24,7 +24,8 @@ async function useServices(options, amount = 5) {
 }
 
 const notChecked = (why) => ({
-  ...{ findings: [], unchecked: [expect.stringMatching(why)] },
+  findings: [],
+  unchecked: [expect.stringMatching(why)],
   notChecked: expect.arrayContaining(["Services"]),
 });
 
@@ -85,7 +86,8 @@ test.for(["bun", "pkg"])(
 
 test("a kubeconfig that cannot be used says why and is not quoted, and a server that its CA does not vouch for gets no token", async () => {
   const { node, api } = await useServices();
-  const [good, secret] = [node.read(api.kubeconfig), "hunter2"];
+  const good = node.read(api.kubeconfig);
+  const secret = "hunter2";
   await makeCertificate(node, "/run/other.key", "/run/other.crt", ["127.0.0.1"]);
   for (const [text, why] of [
     ["{ not: yaml", "cannot use the kubeconfig"],
@@ -157,7 +159,8 @@ describe("a mismatch is no finding", () => {
       api.set(objects);
     }, 500);
     expect(await doctor().finally(() => clearInterval(changes))).toMatchObject({
-      ...{ findings: [], servicesChecked: 4 },
+      findings: [],
+      servicesChecked: 4,
       notes: [{ code: "changing", message: expect.stringContaining("default/service-1") }],
     });
     expect((await doctor()).findings).toMatchObject([
@@ -269,7 +272,8 @@ test("watch asks the API nothing for a check, nor again for a drift that lasts, 
 
   api.set({ fault: undefined });
   await eventually("it has found the drift", () => eventsOf(watch).some(({ code }) => code === "service-drift"), 90);
-  const [asked, listed] = [api.requests().length, node.read("/run/listings").length];
+  const asked = api.requests().length;
+  const listed = node.read("/run/listings").length;
   await eventually("it has checked again", () => node.read("/run/listings").length > listed, 90);
   await afterRounds(node, 10);
   expect(api.requests().slice(asked)).toEqual([]);

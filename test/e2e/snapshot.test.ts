@@ -25,7 +25,8 @@ async function savedOf(node, ...flags) {
 async function expectAlike(node, away, commands, liveFlags = []) {
   for (const command of commands) {
     const args = [...command.split(" "), "--json"];
-    const [here, there] = [await node.ledger(...args, ...liveFlags), await away(...args)];
+    const here = await node.ledger(...args, ...liveFlags);
+    const there = await away(...args);
     expect([there.status, JSON.parse(there.stdout)], command).toEqual([here.status, JSON.parse(here.stdout)]);
   }
 }
@@ -62,7 +63,8 @@ test.for([
     ...["80", "53/udp", "443", "9090", "2222", "7000", "1234", "old", web.address].map((what) => `explain ${what}`),
     ...clients.map((client) => `explain 8080 --from ${client}`),
   ]);
-  const [here, there] = [await node.ledger("doctor"), await away("doctor")];
+  const here = await node.ledger("doctor");
+  const there = await away("doctor");
   expect([there.stdout, here.stdout]).toEqual([here.stdout, expect.stringContaining("shadowed")]);
   expect(there.stderr).toMatch(/^ledger: this is the node test-node at \S+, as ledger \S+ saved it\n$/);
 });
@@ -84,7 +86,8 @@ test("no secret of a conflist, a result file, a broken file or the journal gets 
     kubernetes: { k8s_auth_token: "hunter2" },
   };
   const node = await useNode({ bridge: { token: "hunter2" }, portmap: secrets, ledger: { pasword: "hunter2" } });
-  const [old, web] = [await node.deadPod("old", { ports: [80] }), await node.startPod("web", { ports: [81] })];
+  const old = await node.deadPod("old", { ports: [80] });
+  const web = await node.startPod("web", { ports: [81] });
   for (const pod of [old, web]) node.cache(pod, { result: { ...pod.result, note: "hunter2" } });
   await node.must([node.binary, "gc", "--all", "--grace-seconds=0"]);
   expect(node.events("remove").some(({ files }) => files?.[0]?.text.includes("hunter2"))).toBe(true);

@@ -47,10 +47,8 @@ test("watch obeys each network's own mode", async () => {
     ledger: { mode: "report" },
   });
   node.write("/etc/cni/net.d/20-second.conflist", JSON.stringify(conflist));
-  const [enforced, reported] = [
-    await node.deadPod("first", { ports: [80] }),
-    await node.deadPod("second", { ports: [81], conflist, recorded: false }),
-  ];
+  const enforced = await node.deadPod("first", { ports: [80] });
+  const reported = await node.deadPod("second", { ports: [81], conflist, recorded: false });
   for (const _ of ["once", "twice"]) expect((await node.ledger("watch", "--once")).status).toBe(0);
   expect([await node.hasRules(enforced), await node.hasRules(reported)]).toEqual([false, true]);
   expect(node.journal().filter(({ event }) => event === "would-remove")).toHaveLength(1);

@@ -76,7 +76,8 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
     now: () => momentOf(world),
     netnsInodeAt: (path) => netnsAt(path)?.inode,
     inspectSandbox: step("", (path, hostLink) => {
-      const [netns, link] = [netnsAt(path), veths().find(({ name }) => name === hostLink)];
+      const netns = netnsAt(path);
+      const link = veths().find(({ name }) => name === hostLink);
       return {
         netns: {
           path,
@@ -134,7 +135,9 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
           ...gateways.map(([address, prefixLength]) => ({ address, prefixLength, linkIndex: BRIDGE.index })),
           ...world.hostAddresses.map((address) => ({ address, prefixLength: 32 })),
         ],
-        ...{ runningAdds, pidNamespace, isNodeContainer: climate.inContainer && !isBlind },
+        runningAdds,
+        pidNamespace,
+        isNodeContainer: climate.inContainer && !isBlind,
       };
     }),
     readRunningCalls: step("", () => (isBlind ? [] : [...world.runningAdds].map(({ id }) => ({ verb: "ADD", id })))),

@@ -43,8 +43,15 @@ const climates = fc.record({
   mishaps: some(3, ...MISHAPS),
   commands: some(2, ...COMMANDS),
   hostLocal: oneIn(4).map((rarely) => !rarely),
-  ...{ caches: oneIn(2), collectAll: oneIn(2), duplicates: oneIn(2), guests: oneIn(3), unrecorded: oneIn(2) },
-  ...{ dualStack: oneIn(4), inContainer: oneIn(3), oldKernel: oneIn(3), crowded: oneIn(3) },
+  caches: oneIn(2),
+  collectAll: oneIn(2),
+  duplicates: oneIn(2),
+  guests: oneIn(3),
+  unrecorded: oneIn(2),
+  dualStack: oneIn(4),
+  inContainer: oneIn(3),
+  oldKernel: oneIn(3),
+  crowded: oneIn(3),
 });
 
 const KINDS = { start: 8, end: 5, sweep: 5, advance: 6, mishap: 4, command: 3, check: 1, wait: 2, run: 1, crash: 1 };
@@ -62,17 +69,27 @@ function actionOf([first, ...numbers], climate) {
   const count = pick(32);
   const steps = [Number.POSITIVE_INFINITY, Number.POSITIVE_INFINITY, count, count, "until it writes"][pick(5)];
   return {
-    ...{ kind: WEIGHTED_KINDS[first], steps, slot: pick(3), task: pick(6), address: pick(3), how: ENDINGS[pick(8)] },
-    ...{ fault: pick(2) ? climate.faults[pick(2)] : undefined, late: pick(4) === 3, thorough: pick(2) === 0 },
-    ...{ mishap: climate.mishaps[pick(3)], command: climate.commands[pick(2)], seconds: pick(2) ? 130 : 700 },
-    ...{
-      unrecorded: climate.unrecorded && pick(2) === 1,
-      uncached: pick(4) === 3,
-      withMappings: pick(2) === 0,
-      repeated: pick(4) === 3,
-    },
-    ...{ guest: pick(2) === 1, slow: pick(4) === 3, second: pick(2) === 1 },
-    ...{ givesUp: pick(3) === 2, diesAfter: climate.crowded && pick(4) === 3 ? count : undefined },
+    kind: WEIGHTED_KINDS[first],
+    steps,
+    slot: pick(3),
+    task: pick(6),
+    address: pick(3),
+    how: ENDINGS[pick(8)],
+    fault: pick(2) ? climate.faults[pick(2)] : undefined,
+    late: pick(4) === 3,
+    thorough: pick(2) === 0,
+    mishap: climate.mishaps[pick(3)],
+    command: climate.commands[pick(2)],
+    seconds: pick(2) ? 130 : 700,
+    unrecorded: climate.unrecorded && pick(2) === 1,
+    uncached: pick(4) === 3,
+    withMappings: pick(2) === 0,
+    repeated: pick(4) === 3,
+    guest: pick(2) === 1,
+    slow: pick(4) === 3,
+    second: pick(2) === 1,
+    givesUp: pick(3) === 2,
+    diesAfter: climate.crowded && pick(4) === 3 ? count : undefined,
   };
 }
 

@@ -121,7 +121,8 @@ export function watchWrites(world, kind, fault, isBlind) {
     reorder(family, write) {
       const rules = () => [...world.tables[family].values()].flat().sort().join();
       const wins = (each) => rulesOf(each).some(({ text }) => text === winnerOf(world, family, each.port));
-      const [before, winners] = [rules(), world.everAttached.filter(wins)];
+      const before = rules();
+      const winners = world.everAttached.filter(wins);
       // A plan cannot allow for a reorder that another sweep makes between our last listing and our write.
       const isOvertaken = world.displaced.length > reordersAtRead;
       const written = write();
@@ -152,7 +153,8 @@ export function watchWrites(world, kind, fault, isBlind) {
     putBack(family, write) {
       if (kind !== "undo") return write();
       const wins = (each) => rulesOf(each).some(({ text }) => text === winnerOf(world, family, each.port));
-      const [winners, before] = [settled().filter(wins), [...world.tables[family].values()].flat()];
+      const winners = settled().filter(wins);
+      const before = [...world.tables[family].values()].flat();
       const written = write();
       for (const each of winners.filter((winner) => winner.hasHadRulesSince < began.tick && !wins(winner))) {
         broke(`undo: it took port ${each.port} from ${each.id}`);
@@ -174,8 +176,10 @@ export function watchWrites(world, kind, fault, isBlind) {
 
 /** Call it as an ADD begins, and the result as it ends. A rule that had its port all that time must have been named. */
 export function watchPort(world, iface) {
-  const [blocker, earlier] = [winnerOf(world, "ipv4", iface.port), world.removedTexts.length];
-  const [own, passedEarlier] = [rulesOf(iface), world.displaced.length];
+  const blocker = winnerOf(world, "ipv4", iface.port);
+  const earlier = world.removedTexts.length;
+  const own = rulesOf(iface);
+  const passedEarlier = world.displaced.length;
   return ({ warnings }) => {
     const removed = world.removedTexts.slice(earlier);
     const isIntact = !iface.wasFlushed && own.every((rule) => hasRule(world, rule) && !removed.includes(rule.text));

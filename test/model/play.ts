@@ -80,7 +80,8 @@ function commandsOn(world) {
 export async function play({ climate, actions }) {
   const world = newWorld(climate);
   const { tasks, spawn, advance } = scheduler(world);
-  const [runtimes, commands] = [runtimesOf(world), commandsOn(world)];
+  const runtimes = runtimesOf(world);
+  const commands = commandsOn(world);
 
   function begin(action) {
     const { kind, slot } = action;

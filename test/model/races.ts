@@ -1,8 +1,14 @@
 // Races that need too many steps in the right order for chance to find them. Every run plays these first.
 
 const climate = {
-  ...{ main: "bridge", second: "none", runtimes: ["podman", "podman"], faults: [], mishaps: [], commands: [] },
-  ...{ hostLocal: true, crowded: true },
+  main: "bridge",
+  second: "none",
+  runtimes: ["podman", "podman"],
+  faults: [],
+  mishaps: [],
+  commands: [],
+  hostLocal: true,
+  crowded: true,
 };
 /** A race that hangs on one step is played at each, so that it outlasts a change in how many steps a sweep takes. */
 const EVERY_STEP = Array.from({ length: 48 }, (_, index) => index);

@@ -50,8 +50,15 @@ export function runtimesOf(world) {
       network,
       outcome: emptyOutcome(),
       call: {
-        ...{ verb, id, ifname, network, netns: pod.netns.path, criSandbox: pod.runtime !== "podman" },
-        ...{ mappings: mappingsOf(iface), result: { cidrs: cidrsOf(iface), hostLink: iface.link?.name }, ...overrides },
+        verb,
+        id,
+        ifname,
+        network,
+        netns: pod.netns.path,
+        criSandbox: pod.runtime !== "podman",
+        mappings: mappingsOf(iface),
+        result: { cidrs: cidrsOf(iface), hostLink: iface.link?.name },
+        ...overrides,
       },
     };
     const checkPort = verb === "ADD" && watchPort(world, iface);

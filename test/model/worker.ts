@@ -31,5 +31,6 @@ const result = await fc.check(holds, {
   examples: RACES.map((race) => [race]),
   endOnFailure: Boolean(mutant),
 });
-const [violation, history] = [result.errorInstance?.message, result.counterexample?.[0]];
+const violation = result.errorInstance?.message;
+const history = result.counterexample?.[0];
 console.log(JSON.stringify({ played: result.numRuns, seen, violation, history }));

@@ -136,7 +136,8 @@ export function restore(world, family, commands) {
   const table = copyOf(world.tables[family]);
   for (const command of commands) {
     const [, verb, chain, position, spec] = /^(-\w) (\S+)(?: (\d+))?(?: (.*))?$/.exec(command);
-    const [lines, text] = [table.get(chain), `-A ${chain} ${spec}`];
+    const lines = table.get(chain);
+    const text = `-A ${chain} ${spec}`;
     const target = / -j (CNI-DN-\w+)$/.exec(command)?.[1];
     if (verb === "-N" ? lines : !lines || (target && !table.has(target))) return false;
     if (verb === "-N") table.set(chain, []);

@@ -8,7 +8,8 @@ import { newId } from "./pods.ts";
 import { eventually, run, succeed } from "./processes.ts";
 
 const API_ADDRESS = "10.88.6.1";
-export const [POD_CIDR, SERVICE_CIDR] = ["10.244.0.0/16", "10.96.0.0/16"];
+export const POD_CIDR = "10.244.0.0/16";
+export const SERVICE_CIDR = "10.96.0.0/16";
 
 /** With no controller, so objects stay as a test writes them. */
 export async function useApiServer(serviceCidrs = SERVICE_CIDR) {
@@ -23,7 +24,9 @@ export async function useApiServer(serviceCidrs = SERVICE_CIDR) {
   const token = newId();
   writeFileSync(tokens, `${token},admin,admin,system:masters\n`);
   const config = {
-    ...{ apiVersion: "v1", kind: "Config", "current-context": "test" },
+    apiVersion: "v1",
+    kind: "Config",
+    "current-context": "test",
     contexts: [{ name: "test", context: { cluster: "test", user: "admin" } }],
     clusters: [
       { name: "test", cluster: { server: `https://${API_ADDRESS}:6443`, "certificate-authority": certificate } },
@@ -38,24 +41,18 @@ export async function useApiServer(serviceCidrs = SERVICE_CIDR) {
 
   daemon("etcd", { "data-dir": "/dev/shm/etcd" });
   daemon("kube-apiserver", {
-    ...{
-      "etcd-servers": "http://127.0.0.1:2379",
-      "advertise-address": API_ADDRESS,
-      "service-cluster-ip-range": serviceCidrs,
-    },
-    ...{
-      "tls-cert-file": certificate,
-      "tls-private-key-file": key,
-      "token-auth-file": tokens,
-      "authorization-mode": "RBAC",
-      "allow-privileged": true,
-      "kubelet-preferred-address-types": "InternalIP",
-    },
-    ...{
-      "service-account-issuer": "test",
-      "service-account-key-file": certificate,
-      "service-account-signing-key-file": key,
-    },
+    "etcd-servers": "http://127.0.0.1:2379",
+    "advertise-address": API_ADDRESS,
+    "service-cluster-ip-range": serviceCidrs,
+    "tls-cert-file": certificate,
+    "tls-private-key-file": key,
+    "token-auth-file": tokens,
+    "authorization-mode": "RBAC",
+    "allow-privileged": true,
+    "kubelet-preferred-address-types": "InternalIP",
+    "service-account-issuer": "test",
+    "service-account-key-file": certificate,
+    "service-account-signing-key-file": key,
   });
   await eventually("the API server is ready", () => kubectl(["get", "--raw", "/readyz"]), 180);
 
@@ -64,7 +61,8 @@ export async function useApiServer(serviceCidrs = SERVICE_CIDR) {
   let joined = 0;
   /** Cables another node to it, and gives that a name and an address. */
   async function connect(other) {
-    const [name, address] = [`worker-${++joined}`, `10.88.6.1${joined}`];
+    const name = `worker-${++joined}`;
+    const address = `10.88.6.1${joined}`;
     const cable = `link add ${name} up master lan type veth peer name lan netns ${other.pid}\n`;
     await succeed(run(["nsenter", "--target", node.pid, "--net", "ip", "-batch", "-"], { input: cable }));
     await other.must(["ip", "-batch", "-"], {

@@ -18,12 +18,13 @@ async function startControlPlane() {
   const single = { kubeconfig, "leader-elect": false, "secure-port": 0 };
   daemon("kube-scheduler", single);
   daemon("kube-controller-manager", {
-    ...{ ...single, "allocate-node-cidrs": true, "cluster-cidr": POD_CIDR, "service-cluster-ip-range": SERVICE_CIDR },
-    ...{
-      "service-account-private-key-file": key,
-      "root-ca-file": certificate,
-      "flex-volume-plugin-dir": "/var/lib/flex",
-    },
+    ...single,
+    "allocate-node-cidrs": true,
+    "cluster-cidr": POD_CIDR,
+    "service-cluster-ip-range": SERVICE_CIDR,
+    "service-account-private-key-file": key,
+    "root-ca-file": certificate,
+    "flex-volume-plugin-dir": "/var/lib/flex",
   });
   return plane;
 }
@@ -86,6 +87,8 @@ export function webDaemonSet(name, hostPort) {
 }
 
 export const nodePortService = (name, nodePort) => ({
-  ...{ apiVersion: "v1", kind: "Service", metadata: { name } },
+  apiVersion: "v1",
+  kind: "Service",
+  metadata: { name },
   spec: { type: "NodePort", externalTrafficPolicy: "Local", selector: { app: name }, ports: [{ port: 80, nodePort }] },
 });

@@ -39,7 +39,10 @@ export function surveyOf({
     processes: { namespaces, hostPids: [] },
     namespaces: { namespaces, hostAddresses: [], runningAdds: [], pidNamespace: INITIAL_PID_NAMESPACE, ...view },
     links: [...links, ...namespaces.flatMap(({ hostLinks }) => hostLinks)],
-    ...{ leases, cache, runtimes, journal: [] },
+    leases,
+    cache,
+    runtimes,
+    journal: [],
   };
   const readings = Object.entries(values).map(([source, value]) => [
     source,

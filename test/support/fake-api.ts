@@ -57,7 +57,9 @@ users: [{ name: test, user: { tokenFile: token } }]
   const server = node.start([process.execPath, join(SUPPORT, "fake-api.mjs"), DIR], { readsLines: true });
   await server.line();
   return {
-    ...{ set, rotate, kubeconfig: `${DIR}/kubeconfig` },
+    set,
+    rotate,
+    kubeconfig: `${DIR}/kubeconfig`,
     /** As the image's launcher leaves it. */
     podEnv: { KUBERNETES_SERVICE_HOST: "127.0.0.1", KUBERNETES_SERVICE_PORT: "6443", LEDGER_POD_ROOT: POD_ROOT },
     requests: () =>

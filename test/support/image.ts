@@ -12,7 +12,8 @@ export function busyboxImage(node) {
     copyFileSync("/bin/busybox", join(root, "bin/busybox"));
     for (const applet of ["sh", "sleep", "httpd", "cp", "chroot"]) symlinkSync("busybox", join(root, "bin", applet));
   }
-  const [path, config] = [join(node.dir, "busybox.tar"), { Env: ["PATH=/bin"], Cmd: ["/bin/sleep", "86400"] }];
+  const path = join(node.dir, "busybox.tar");
+  const config = { Env: ["PATH=/bin"], Cmd: ["/bin/sleep", "86400"] };
   writeArchive({ name: BUSYBOX, architecture: "amd64", config, fill }, path);
   return path;
 }

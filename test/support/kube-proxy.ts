@@ -5,9 +5,14 @@ export async function startKubeProxy(node, { kubeconfig, name, program = "kube-p
   // With any other `conntrack`, kube-proxy would resize the whole machine's table.
   const conntrack = { maxPerCore: 0, min: 0, tcpEstablishedTimeout: "0s", tcpCloseWaitTimeout: "0s" };
   const config = {
-    ...{ apiVersion: "kubeproxy.config.k8s.io/v1alpha1", kind: "KubeProxyConfiguration" },
-    ...{ clientConnection: { kubeconfig }, hostnameOverride: name, nodePortAddresses: ["0.0.0.0/0", "::/0"] },
-    ...{ oomScoreAdj: 0, conntrack, ...keys },
+    apiVersion: "kubeproxy.config.k8s.io/v1alpha1",
+    kind: "KubeProxyConfiguration",
+    clientConnection: { kubeconfig },
+    hostnameOverride: name,
+    nodePortAddresses: ["0.0.0.0/0", "::/0"],
+    oomScoreAdj: 0,
+    conntrack,
+    ...keys,
   };
   node.write("/run/kube-proxy.json", JSON.stringify(config));
   const daemon = node.start([program, "--config=/run/kube-proxy.json"]);

@@ -5,8 +5,12 @@ import { chainOf, newId } from "./pods.ts";
 /** Pods at addresses that nothing holds. */
 export function absentPods(amount, firstPort = 10_000) {
   return Array.from({ length: amount }, (_, index) => ({
-    ...{ id: newId(), name: `absent-${index}`, netns: "", network: "cbr0" },
-    ...{ address: `10.50.${index >> 8}.${index & 255}`, ports: [firstPort + index] },
+    id: newId(),
+    name: `absent-${index}`,
+    netns: "",
+    network: "cbr0",
+    address: `10.50.${index >> 8}.${index & 255}`,
+    ports: [firstPort + index],
   }));
 }
 

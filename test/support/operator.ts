@@ -32,7 +32,12 @@ export function operatorOf({ kubectl, helm, node, kubeconfig }) {
     return release("upgrade", "--install", "ledger", CHART, "--values", file, ...more);
   }
   return {
-    ...{ inSystem, json, release, podsOf, ledgerPods, upgrade },
+    inSystem,
+    json,
+    release,
+    podsOf,
+    ledgerPods,
+    upgrade,
     /** As from a shell in the project's root. */
     paste: (line) => node.must(["sh", "-c", `cd "$0" && ${line}`, ROOT], { env: { KUBECONFIG: kubeconfig } }),
     podOn: async ({ name }) => (await ledgerPods(`--field-selector=spec.nodeName=${name}`))[0].metadata.name,
@@ -49,7 +54,8 @@ export async function loseDel({ kubectl }, { podsOf }, worker) {
   const ingress = () => podsOf("app=ingress", `--field-selector=spec.nodeName=${worker.name}`);
   const { name } = (await ingress())[0].metadata;
   for (const type of ["portmap", "ledger"].filter((each) => worker.list("/opt/cni/bin").includes(each))) {
-    const [path, real] = [`/opt/cni/bin/${type}`, `/opt/cni/${name}/${type}`];
+    const path = `/opt/cni/bin/${type}`;
+    const real = `/opt/cni/${name}/${type}`;
     const script = `#!/bin/sh\ncase "$CNI_COMMAND $CNI_ARGS" in DEL*${name}*) cat >/dev/null ;; *) exec ${real} "$@" ;; esac\n`;
     worker.write(`/opt/cni/${name}/deaf`, script, 0o755);
     await worker.must(["ln", path, real]);

@@ -50,12 +50,18 @@ export function podActions(node) {
     const hasResult = verb !== "DEL" || !conflist.cniVersion.startsWith("0.3");
     const config = {
       ...entry,
-      ...{ name: conflist.name, cniVersion: conflist.cniVersion, prevResult: hasResult ? result : undefined },
+      name: conflist.name,
+      cniVersion: conflist.cniVersion,
+      prevResult: hasResult ? result : undefined,
       runtimeConfig: entry.capabilities?.portMappings ? { portMappings } : undefined,
     };
     const labels = `K8S_POD_NAMESPACE=default;K8S_POD_NAME=${name};K8S_POD_INFRA_CONTAINER_ID=${id}`;
     const env = {
-      ...{ CNI_COMMAND: verb, CNI_CONTAINERID: id, CNI_NETNS: netns, CNI_IFNAME: ifname, CNI_PATH: "/opt/cni/bin" },
+      CNI_COMMAND: verb,
+      CNI_CONTAINERID: id,
+      CNI_NETNS: netns,
+      CNI_IFNAME: ifname,
+      CNI_PATH: "/opt/cni/bin",
       CNI_ARGS: `IgnoreUnknown=1;${labels}${ip ? `;IP=${ip}` : ""}`,
       ...call.env,
     };
@@ -157,14 +163,12 @@ export function podActions(node) {
   /** What libcni stores once the whole ADD has succeeded. */
   function cache(pod, { ifname = "eth0", conflist = node.conflist, result = pod.result } = {}) {
     const file = {
-      ...{
-        kind: "cniCacheV1",
-        containerId: pod.id,
-        ifName: ifname,
-        networkName: conflist.name,
-        netns: pod.netns,
-        result,
-      },
+      kind: "cniCacheV1",
+      containerId: pod.id,
+      ifName: ifname,
+      networkName: conflist.name,
+      netns: pod.netns,
+      result,
       config: Buffer.from(JSON.stringify(conflist)).toString("base64"),
       cniArgs: [["K8S_POD_NAME", pod.name]],
       capabilityArgs: { portMappings: pod.ports.map(mappingOf) },

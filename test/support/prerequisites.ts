@@ -87,7 +87,8 @@ const FROM_CONDA_FORGE = {
 };
 
 function installFromCondaForge(dir, packagesByProgram) {
-  const [prefix, packages] = [join(TOOLS, dir), Object.values(packagesByProgram)];
+  const prefix = join(TOOLS, dir);
+  const packages = Object.values(packagesByProgram);
   if (Object.keys(packagesByProgram).every((name) => existsSync(join(prefix, "bin", name)))) return;
   let manager = ["micromamba", "mamba", "conda"].find((name) => works(name, "--version"));
   if (!manager) {

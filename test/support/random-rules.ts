@@ -21,10 +21,8 @@ const ADDRESSES = {
     targets: ["[fd00:42::2]", "[fd00:42::3]", "[fd00:42::99]"],
   },
 };
-const [PORTS, LINKS] = [
-  [80, 8080, 53, 9000, 22],
-  ["uplink", "cni0", "lo", "eth9"],
-];
+const PORTS = [80, 8080, 53, 9000, 22];
+const LINKS = ["uplink", "cni0", "lo", "eth9"];
 const SERVER_PORT = { tcp: 80, udp: 53 };
 
 function diceOf(seed) {
@@ -38,7 +36,8 @@ const linkSides = (hook) => ({ prerouting: ["i"], input: ["i"], forward: ["i", "
 
 function iptablesRule({ pick, oneIn }, family, table, hook, callees) {
   const { subnets, targets } = ADDRESSES[family];
-  const [not, protocol] = [() => (oneIn(4) ? "! " : ""), pick("tcp", "tcp", "udp")];
+  const not = () => (oneIn(4) ? "! " : "");
+  const protocol = pick("tcp", "tcp", "udp");
   const port = () =>
     pick(
       `-m ${protocol} ${not()}--dport ${pick(...PORTS, "1:1024")}`,
@@ -111,7 +110,9 @@ function iptablesRules(dice, family, nat = []) {
   return Object.entries(HOOKS)
     .map(([table, hooks]) => {
       const chains = hooks.map((hook) => {
-        const [base, outer, inner] = [hook.toUpperCase(), `OUTER-${hook}`, `INNER-${hook}`];
+        const base = hook.toUpperCase();
+        const outer = `OUTER-${hook}`;
+        const inner = `INNER-${hook}`;
         const isUsed = oneIn(table === "filter" || table === "nat" ? 5 : 9);
         const rules = (chain, callees) =>
           isUsed
@@ -135,12 +136,11 @@ function iptablesRules(dice, family, nat = []) {
 }
 
 function nftRule({ pick, oneIn }, type, hook, callees) {
-  const [family, protocol, op] = [
-    pick("ipv4", "ipv4", "ipv6"),
-    pick("tcp", "tcp", "udp"),
-    () => (oneIn(4) ? "!= " : ""),
-  ];
-  const [ip, { subnets, targets }] = [family === "ipv4" ? "ip" : "ip6", ADDRESSES[family]];
+  const family = pick("ipv4", "ipv4", "ipv6");
+  const protocol = pick("tcp", "tcp", "udp");
+  const op = () => (oneIn(4) ? "!= " : "");
+  const ip = family === "ipv4" ? "ip" : "ip6";
+  const { subnets, targets } = ADDRESSES[family];
   const matches = [
     oneIn(3) && `${ip} ${pick("saddr", "daddr", "daddr")} ${op()}${pick(...subnets, `@hosts_${ip}`)}`,
     oneIn(4) &&

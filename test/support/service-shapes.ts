@@ -1,7 +1,9 @@
 // Services and EndpointSlices as the API has them, written by hand so that every shape is there at once.
 
 export const serviceOf = (name, spec = {}, metadata = {}) => ({
-  ...{ apiVersion: "v1", kind: "Service", metadata: { name, namespace: "default", ...metadata } },
+  apiVersion: "v1",
+  kind: "Service",
+  metadata: { name, namespace: "default", ...metadata },
   spec: { ports: [{ name: "http", protocol: "TCP", port: 80 }], ...spec },
 });
 
@@ -13,7 +15,9 @@ export function sliceOf(
 ) {
   const listed = endpoints.map((each) => (each.address ? each : { address: each }));
   return {
-    ...{ apiVersion: "discovery.k8s.io/v1", kind: "EndpointSlice", ports },
+    apiVersion: "discovery.k8s.io/v1",
+    kind: "EndpointSlice",
+    ports,
     metadata: { name, namespace: "default", labels: { "kubernetes.io/service-name": service } },
     addressType: listed[0]?.address.includes(":") ? "IPv6" : "IPv4",
     endpoints: listed.map(({ address, ...fields }) => ({ addresses: [address], ...fields })),
@@ -21,7 +25,9 @@ export function sliceOf(
 }
 
 export const nodeOf = (name, podCIDRs = ["10.244.0.0/24"]) => ({
-  ...{ apiVersion: "v1", kind: "Node", metadata: { name, labels: { "topology.kubernetes.io/zone": "east" } } },
+  apiVersion: "v1",
+  kind: "Node",
+  metadata: { name, labels: { "topology.kubernetes.io/zone": "east" } },
   spec: { podCIDRs },
   // Without an address, kube-proxy waits half a minute for one.
   status: { addresses: [{ type: "InternalIP", address: "192.0.2.1" }], nodeInfo: { kubeletVersion: "v1.34.3" } },
@@ -33,10 +39,8 @@ const inZone = (name) => ({ zone: name, hints: { forZones: [{ name }] } });
 
 /** `here` is the name of the node on which some endpoints are. */
 export function everyShape(here) {
-  const [local, remote] = [
-    { address: "10.244.0.2", nodeName: here },
-    { address: "10.244.9.2", nodeName: "other" },
-  ];
+  const local = { address: "10.244.0.2", nodeName: here };
+  const remote = { address: "10.244.9.2", nodeName: "other" };
   const both = [local, remote, { address: "10.244.9.3", ...UNREADY }];
   const nodePort = (number, more) => ({
     type: "NodePort",

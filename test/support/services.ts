@@ -17,7 +17,8 @@ function* planOf(services, endpoints) {
 export function kubeProxyRules(services, endpoints) {
   const lines = ["-N KUBE-SERVICES", "-N KUBE-MARK-MASQ"];
   for (const { number, name, address, pods } of planOf(services, endpoints)) {
-    const [chain, comment] = [`KUBE-SVC-${number}`, `-m comment --comment "default/${name}"`];
+    const chain = `KUBE-SVC-${number}`;
+    const comment = `-m comment --comment "default/${name}"`;
     const match = `-d ${address}/32 -p tcp ${comment} -m tcp --dport 80`;
     lines.push(
       `-N ${chain}`,
@@ -42,7 +43,9 @@ export function kubeProxyRules(services, endpoints) {
 export function objectsFor(services, endpoints) {
   const plan = [...planOf(services, endpoints)];
   const endpointOf = ({ number, address }) => ({
-    ...{ address, nodeName: `node-${number % 300}`, conditions: { ready: true, serving: true, terminating: false } },
+    address,
+    nodeName: `node-${number % 300}`,
+    conditions: { ready: true, serving: true, terminating: false },
     targetRef: { kind: "Pod", namespace: "default", name: `workload-7d9c8b6f5-${number}`, uid: crypto.randomUUID() },
   });
   return {

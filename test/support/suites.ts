@@ -22,7 +22,9 @@ export const suiteRoot = (suite) => join(TOOLS, suite, "root");
 export const suiteTools = (suite) => join(TOOLS, suite, "tools");
 
 export function unpackSuite(suite) {
-  const [home, root, wanted] = [join(TOOLS, suite), suiteRoot(suite), PACKAGES[suite].join(" ")];
+  const home = join(TOOLS, suite);
+  const root = suiteRoot(suite);
+  const wanted = PACKAGES[suite].join(" ");
   const receipt = join(home, "packages");
   if (existsSync(receipt) && readFileSync(receipt, "utf8") === wanted) return;
   console.error(`==> unpacking from Debian ${suite} into build/tools: ${wanted}`);

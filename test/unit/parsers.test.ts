@@ -111,7 +111,8 @@ describe("what the kernel shows", LONG, () => {
       fc.tuple(address.map(canonicalAddress), address.map(canonicalAddress), fc.nat(bits));
     const ipv6 = fc.ipV6().filter((address) => !canonicalAddress(address).startsWith("::ffff:"));
     holds(fc.oneof(pair(fc.ipV4(), 32), pair(ipv6, 128)), ([address, base, length]) => {
-      const [reference, family] = [new BlockList(), familyOf(base)];
+      const reference = new BlockList();
+      const family = familyOf(base);
       reference.addSubnet(base, length, family);
       const isInside = inSubnets([`${base}/${length}`]);
       expect([isInside(address), isInside(base)]).toEqual([reference.check(address, family), true]);

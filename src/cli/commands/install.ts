@@ -38,8 +38,18 @@ export default {
     const isUnproven = flags["drop-in"] && layout.loadsDropIns === undefined && !layout.multusLoadsDropIns;
     return report(context, {
       json: {
-        ...{ dryRun, platform: layout.source, network, conflist, dropIn, entry, diff: edits.map(diffOf).join("") },
-        ...{ binaries, copied: copies.length > 0, confirmation, adopted: adopted.length, keepers },
+        dryRun,
+        platform: layout.source,
+        network,
+        conflist,
+        dropIn,
+        entry,
+        diff: edits.map(diffOf).join(""),
+        binaries,
+        copied: copies.length > 0,
+        confirmation,
+        adopted: adopted.length,
+        keepers,
       },
       lines: () => [
         `Platform: ${layout.source} (${layout.confDir}, ${binaries.map((path) => dirname(path)).join(", ")})`,

@@ -25,7 +25,8 @@ export default {
     const { id: prefix, since = 0, pod, event: events } = flags;
     const mentioned = () => store.readJournal({ mentioning: prefix }).map((entry) => entry.id);
     const id = prefix && (resolveId(prefix, distinct(mentioned())) ?? prefix);
-    let [printed, unreadable] = [0, 0];
+    let printed = 0;
+    let unreadable = 0;
     const entries = store
       .readJournal({ mentioning: prefix, onUnreadable: () => unreadable++ })
       .filter((entry) => Date.parse(entry.time) >= since && (!id || entry.id === id))

@@ -34,8 +34,14 @@ export default {
     const { edits, confirmation, binaries, callers, obstacles, isComplete } = result;
     return report(context, {
       json: {
-        ...{ dryRun, conflists: edits.map(({ path }) => path), diff: edits.map(diffOf).join(""), confirmation },
-        ...{ binaries, removed: binaries.length > 0 && isComplete, complete: isComplete, callers },
+        dryRun,
+        conflists: edits.map(({ path }) => path),
+        diff: edits.map(diffOf).join(""),
+        confirmation,
+        binaries,
+        removed: binaries.length > 0 && isComplete,
+        complete: isComplete,
+        callers,
       },
       lines: () => [
         ...(edits.length > 0

@@ -62,7 +62,8 @@ export function outcomeLines(
 
 function totals(gone: Removal[]): string[] {
   const withRules = distinct(gone.filter(({ tables }) => tables.length > 0).map(label));
-  const [leases, files] = [gone.flatMap((removal) => removal.leases), gone.flatMap((removal) => removal.files ?? [])];
+  const leases = gone.flatMap((removal) => removal.leases);
+  const files = gone.flatMap((removal) => removal.files ?? []);
   const parts = [
     ...(withRules.length > 0 ? [`the rules of ${count(withRules.length, "owner")}`] : []),
     ...(leases.length > 0 ? [count(leases.length, "lease")] : []),

@@ -35,7 +35,8 @@ export interface Report {
 /** Prints a command's result, and returns its exit status. */
 export function report({ flags, stdio }: Invocation, { json, lines, ...troubles }: Report): number {
   const sentences = (some: Trouble[] = []) => distinct(some.map(({ reason }) => reason));
-  const [problems, warnings] = [sentences(troubles.problems), sentences(troubles.warnings)];
+  const problems = sentences(troubles.problems);
+  const warnings = sentences(troubles.warnings);
   if (flags.json) stdio.out(jsonLine({ ...json, problems, warnings }, 2));
   else stdio.out((stdio.wantsColour() ? coloured : String)(asText(lines())));
   stdio.err(

@@ -43,7 +43,8 @@ export function kubernetesExporter(stopped: AbortSignal, api: Api, node: string,
 
   return {
     roundEnded({ status, journalled, outcome }) {
-      const [findings, now] = [status?.findings ?? [], performance.now()];
+      const findings = status?.findings ?? [];
+      const now = performance.now();
       const since = (identity: string) => firstSeen.get(identity) ?? now;
       const lasting = findings.filter((finding) => now - since(identityOf(finding)) >= LASTING_MS);
       // A round that broke off has not shown that any finding is over.
@@ -62,7 +63,9 @@ export function kubernetesExporter(stopped: AbortSignal, api: Api, node: string,
 
 /** Runs `send` one at a time, once more if it was started meanwhile, and not too soon after a failure. */
 function inBackground(what: string, send: () => Promise<unknown>) {
-  let [isRunning, isWanted, pause] = [false, false, deadlineIn(0)];
+  let isRunning = false;
+  let isWanted = false;
+  let pause = deadlineIn(0);
   let failure: string | undefined;
   return {
     failure: () => failure,

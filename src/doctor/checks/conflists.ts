@@ -29,7 +29,11 @@ export const checkConflists = needing(["config"], (survey, { config }) => {
 function findingsOn(chain: Chain, isExposed: boolean): Finding[] {
   const { name: network, path } = chain;
   const finding = (code: Finding["code"], message: string, fix = installCommand(chain)) => ({
-    ...{ code, network, message, evidence: [describeChain(chain)], fix },
+    code,
+    network,
+    message,
+    evidence: [describeChain(chain)],
+    fix,
   });
   if (!entryOf(chain, "ledger")) {
     const unloaded =

@@ -11,11 +11,16 @@ import { hasLegacyNat, legacyTables } from "./tools.ts";
 
 const SOCK_DGRAM = 2;
 const SOCKETS = { ipv4: { domain: 2, level: 0 }, ipv6: { domain: 10, level: 41 } };
-const [IPT_SO_GET_INFO, IPT_SO_GET_ENTRIES] = [64, 65];
+const IPT_SO_GET_INFO = 64;
+const IPT_SO_GET_ENTRIES = 65;
 /** Both requests begin with the table's name. ipt_getinfo ends with the block's size, and ipt_get_entries takes it. */
-const [INFO_BYTES, INFO_SIZE_AT, ENTRIES_SIZE_AT, ENTRIES_AT] = [84, 80, 32, 40];
+const INFO_BYTES = 84;
+const INFO_SIZE_AT = 80;
+const ENTRIES_SIZE_AT = 32;
+const ENTRIES_AT = 40;
 /** A chain begins with an entry whose target is ERROR, with the chain's name so far behind that word. */
-const [CHAIN_HEAD, NAME_AT] = ["ERROR\0", 30];
+const CHAIN_HEAD = "ERROR\0";
+const NAME_AT = 30;
 /** How fast the kernel copies, on a small virtual machine. */
 const BYTES_PER_MS = 300_000;
 

@@ -19,7 +19,8 @@ export interface ListingOptions {
  */
 export function listingReader({ keepsAll, only }: ListingOptions = {}) {
   const listing: Listing = new Map();
-  let [unfinished, isIncompatible] = ["", false];
+  let unfinished = "";
+  let isIncompatible = false;
 
   function take(line: string): void {
     if (line.startsWith("# Table ") && line.includes(" is incompatible")) isIncompatible = true;

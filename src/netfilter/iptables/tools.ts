@@ -48,7 +48,8 @@ export const hasLegacyNat = (family: Family): boolean => legacyTables(family).in
 
 /** The program for one mode: the selected one if it is of that mode. */
 export async function iptablesIn(programs: Programs, mode: IptablesMode): Promise<Iptables | undefined> {
-  const [selected, program] = [await selectedIptables(programs), programs.find(mode)];
+  const selected = await selectedIptables(programs);
+  const program = programs.find(mode);
   return selected?.mode === mode ? selected : program ? { mode, program } : undefined;
 }
 

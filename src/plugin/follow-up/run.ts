@@ -18,7 +18,8 @@ import { unserved, WHOLE_NODE } from "../requests.ts";
 import { isReporting, sweepForAll } from "../sweep.ts";
 
 /** As multiples of a call's budget: how long one sweep may take, and for how long a request is tried. */
-const [SWEEP_BUDGETS, REQUEST_BUDGETS] = [4, 12];
+const SWEEP_BUDGETS = 4;
+const REQUEST_BUDGETS = 12;
 const POLL_MS = 100;
 const FIRST_RETRY_MS = 250;
 
@@ -27,7 +28,8 @@ const STDIN = 0;
 export async function runFollowUp(entryText: string, variables: Environment): Promise<number> {
   releaseJit();
   const entry = decode(z.looseObject({ name: name() }), entryText);
-  const [{ settings }, { budget }] = [parseSettings(entry), budgetIn(variables)];
+  const { settings } = parseSettings(entry);
+  const { budget } = budgetIn(variables);
   // There is no stderr to fall back on.
   const journal = openJournal(settings.dataDir, "follow-up", () => undefined);
   const watchdog = exitTimer();
@@ -59,7 +61,8 @@ interface Left {
 async function workOff(backlog: Backlog, open: () => PluginEnv): Promise<void> {
   const patienceFor = new Map<string, Deadline>();
   const tried = new Set<string>();
-  let [retryMs, retry] = [FIRST_RETRY_MS, deadlineIn(0)];
+  let retryMs = FIRST_RETRY_MS;
+  let retry = deadlineIn(0);
   for (let keys = backlog.keys(); keys.length > 0; keys = backlog.keys()) {
     const env = open();
     const left = keys.flatMap((key): Left[] => {

@@ -15,7 +15,8 @@ import { readProxyRules } from "./read-rules.ts";
 import { IPVS_LINK, type ProxyRules } from "./rules.ts";
 
 /** kube-proxy syncs at most once a second by default, and a sync takes about as long as a few listings. */
-const [LEAST_WAIT_MS, LISTINGS_PER_SYNC] = [5000, 3];
+const LEAST_WAIT_MS = 5000;
+const LISTINGS_PER_SYNC = 3;
 const MOST_READINGS = 3;
 const LONGEST_LISTING_MS = 120_000;
 
@@ -68,10 +69,8 @@ export async function checkServices(sources: Sources, options: Options = {}): Pr
   let suspects = reading.faults.filter(({ print }) => !confirmed.has(print));
   for (let readings = 1; suspects.length > 0 && readings < MOST_READINGS; readings++) {
     await awaitSync(Math.max(LEAST_WAIT_MS, LISTINGS_PER_SYNC * listingMs));
-    const [prints, subjects] = [
-      new Set(suspects.map(({ print }) => print)),
-      new Set(suspects.map(({ subject }) => subject)),
-    ];
+    const prints = new Set(suspects.map(({ print }) => print));
+    const subjects = new Set(suspects.map(({ subject }) => subject));
     // The objects come second, so that they were the same all through both listings.
     const tables = await list();
     const state = isCopy ? await readState() : reading.state;
@@ -89,12 +88,14 @@ export async function checkServices(sources: Sources, options: Options = {}): Pr
   const isLasting = (fault: object) => lastingFaults.has(fault);
   const { comparison, tables, cidrs, missingSharedRules, state } = reading;
   return {
-    ...{ ...comparison, node: state.node, notApplicable, tables, listingMs },
-    ...{
-      mismatches: comparison.mismatches.filter(isLasting),
-      cidrs: cidrs.filter(isLasting),
-      missingSharedRules: missingSharedRules.filter(isLasting),
-    },
+    ...comparison,
+    node: state.node,
+    notApplicable,
+    tables,
+    listingMs,
+    mismatches: comparison.mismatches.filter(isLasting),
+    cidrs: cidrs.filter(isLasting),
+    missingSharedRules: missingSharedRules.filter(isLasting),
     changing: distinct(suspects.map(({ subject }) => subject)),
     confirmed: new Set(lasting.map(({ print }) => print)),
   };
@@ -109,10 +110,8 @@ function readingOf(state: ClusterState, tables: ProxyRules[], leeway: Leeway, { 
   const missingSharedRules = tables.flatMap(({ backend, family, missingSharedRules }) =>
     missingSharedRules.length > 0 ? { backend, family, missingSharedRules } : [],
   );
-  const [services, slices] = [
-    indexBy(state.services, (each) => [keyOf(each)]),
-    indexBy(state.slices, (each) => [serviceKeyOf(each)]),
-  ];
+  const services = indexBy(state.services, (each) => [keyOf(each)]);
+  const slices = indexBy(state.slices, (each) => [serviceKeyOf(each)]);
   const versionsOf = (key?: string) =>
     [...services(key), ...slices(key)].map(({ metadata }) => `${metadata.name}@${metadata.resourceVersion}`).sort();
   const faults: { fault: object; subject: string; print: string }[] = [

@@ -124,7 +124,8 @@ function differencesOf(
   const nearest = sets.reduce((best, set) => (distanceTo(set) < distanceTo(best) ? set : best));
   const wrongAffinity = nearest.filter((each) => endpoints.has(each) && sticky.has(each) !== isSticky).sort();
   if (distanceTo(nearest) + wrongAffinity.length === 0 && sticky.size <= endpoints.size) return undefined;
-  const [wanted, absent] = [new Set(nearest), nearest.filter((each) => !endpoints.has(each)).sort()];
+  const wanted = new Set(nearest);
+  const absent = nearest.filter((each) => !endpoints.has(each)).sort();
   return {
     missing: absent.filter((each) => !isLedTo().has(each)),
     unreachable: absent.filter((each) => isLedTo().has(each)),

@@ -54,7 +54,8 @@ export function frontendsOf(service: Service, slices: Slice[], node: Node, leewa
   const balancers = status?.loadBalancer?.ingress ?? [];
   return clusterIpsOf(service).flatMap((clusterIp) =>
     (spec.ports ?? []).flatMap(({ name, port, nodePort, protocol: written }) => {
-      const [family, protocol] = [familyOf(clusterIp), written ?? "TCP"];
+      const family = familyOf(clusterIp);
+      const protocol = written ?? "TCP";
       const readings = readingsOf(endpointsOf(slices, family, name ?? "", protocol, node.name));
       const cluster = readings.flatMap((endpoints) => clusterSets(endpoints, node, mayLackFallback));
       const local = readings.flatMap((endpoints) =>
@@ -68,7 +69,11 @@ export function frontendsOf(service: Service, slices: Slice[], node: Node, leewa
       const external = { outside: spec.externalTrafficPolicy === "Local" ? local : cluster, node: cluster };
 
       const frontend = (kind: Frontend["kind"], address: string | undefined, isOptional = false): Frontend => ({
-        ...{ service: keyOf(service), port: `${name || port}/${protocol.toLowerCase()}`, family, kind, isOptional },
+        service: keyOf(service),
+        port: `${name || port}/${protocol.toLowerCase()}`,
+        family,
+        kind,
+        isOptional,
         key: frontendKey(protocol.toLowerCase(), address ? port : (nodePort ?? 0), address),
         endpoints: kind === "cluster IP" ? { outside: internal, node: internal } : external,
         isSticky: spec.sessionAffinity === "ClientIP",

@@ -36,7 +36,8 @@ function stepOf(chain: string, spec: string, line: string): Step | undefined {
 export function iptablesReader(backend: IptablesMode, family: Family) {
   const rules = emptyRules(backend, family);
   const hooked = new Set<string>();
-  let [isKubeProxys, fault]: [boolean, string?] = [false, undefined];
+  let isKubeProxys = false;
+  let fault: string | undefined;
 
   function takeFrontend(chain: string, spec: string, line: string): void {
     // The twin of a node port that counts connections to loopback.

@@ -39,7 +39,8 @@ function stepOf(rule: string): Step | undefined {
 
 export function nftablesReader(family: Family) {
   const rules = emptyRules("nftables", family);
-  const [hooked, consulted] = [new Set<string>(), new Set<string>()];
+  const hooked = new Set<string>();
+  const consulted = new Set<string>();
   let block = { kind: "", name: "", hook: "" };
 
   function takeElements(line: string): void {

@@ -49,7 +49,8 @@ export async function askProxy(): Promise<ProxyStatus | undefined> {
  * of which the second began since. A busy cluster always has something queued.
  */
 export async function awaitSync(leastMs: number): Promise<void> {
-  const [least, most] = [deadlineIn(leastMs), deadlineIn(leastMs + PATIENCE_MS)];
+  const least = deadlineIn(leastMs);
+  const most = deadlineIn(leastMs + PATIENCE_MS);
   const ends = new Set<number>();
   for (; most() > 0; await sleep(POLL_MS)) {
     const status = await askProxy();

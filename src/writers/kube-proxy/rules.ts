@@ -38,8 +38,14 @@ export interface ProxyRules {
 }
 
 export const emptyRules = (backend: Backend, family: Family): ProxyRules => ({
-  ...{ backend, family, frontends: new Map(), chains: new Map(), localCidrs: new Set() },
-  ...{ missingSharedRules: [], servesNodePorts: false, strangers: [] },
+  backend,
+  family,
+  frontends: new Map(),
+  chains: new Map(),
+  localCidrs: new Set(),
+  missingSharedRules: [],
+  servesNodePorts: false,
+  strangers: [],
 });
 
 export function append({ chains }: ProxyRules, chain: string, step?: Step): void {

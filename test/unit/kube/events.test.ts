@@ -8,7 +8,8 @@ const MINUTE = 60_000;
 const notice = (note) => ({ type: "Warning", action: "Diagnose", reason: "Test", note });
 
 function recording(refuse = () => undefined) {
-  const [calls, clock] = [[], { now: 0 }];
+  const calls = [];
+  const clock = { now: 0 };
   async function call(request) {
     calls.push({ ...request, at: clock.now });
     const status = refuse(request);

@@ -5,7 +5,8 @@ import { askEach } from "../../../src/runtimes/ask.ts";
 import { useDirectory } from "../../support/fixture.ts";
 
 test("a runtime is not blamed, nor noted as hung, for time that ledger has spent", async () => {
-  const [socket, hung] = [join(useDirectory(), "cri.sock"), { read: () => undefined, write: vi.fn() }];
+  const socket = join(useDirectory(), "cri.sock");
+  const hung = { read: () => undefined, write: vi.fn() };
   writeFileSync(socket, "");
   const answers = await askEach([{ socket, runtime: "containerd" }], { timeoutMs: 1000, deadline: () => 0, hung });
   expect([answers, hung.write.mock.calls]).toMatchObject([

@@ -13,8 +13,16 @@ import { changesSinceAdd } from "../../../src/sweep/undo.ts";
 import { useDirectory } from "../../support/fixture.ts";
 
 const removal = (id, more) => ({
-  ...{ event: "remove", id, cause: "stale", reason: "it is gone" },
-  ...{ evidence: [], addresses: [], forwards: [], cuts: [], leases: [], ...more },
+  event: "remove",
+  id,
+  cause: "stale",
+  reason: "it is gone",
+  evidence: [],
+  addresses: [],
+  forwards: [],
+  cuts: [],
+  leases: [],
+  ...more,
 });
 const attachment = (event, id, netns) => ({ event, id, ifname: "eth0", addresses: [], ports: [], chain: "", netns });
 const bytesIn = (dir) => readdirSync(dir).reduce((sum, name) => sum + statSync(join(dir, name)).size, 0);
@@ -59,7 +67,8 @@ test("the archive is bounded too", () => {
 });
 
 test("a journal that cannot be written goes to stderr without the text of files", () => {
-  const [file, said] = [join(useDirectory(), "file"), []];
+  const file = join(useDirectory(), "file");
+  const said = [];
   writeFileSync(file, "");
   const files = [{ path: "/result", text: "hunter2", writtenMs: 0 }];
   openJournal(file, "gc", (text) => said.push(text))([removal("dead", { files })]);

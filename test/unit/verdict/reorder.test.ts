@@ -11,7 +11,8 @@ import { NOW, surveyOf, tableFrom } from "../../support/evidence.ts";
 function nodeOf(pods, { startedAt = {}, extra = [], detached }) {
   const parts = pods.map((pod, index) => {
     const [id, ports, hostIP] = pod.split(" ");
-    const [chain, address] = [dnatChainName("cbr0", id), `10.42.0.${index + 2}`];
+    const chain = dnatChainName("cbr0", id);
+    const address = `10.42.0.${index + 2}`;
     const link = { name: `veth-${id}`, index: index + 2, kind: "veth", peerNetnsId: index };
     const comment = String.raw`-m comment --comment "dnat name: \"cbr0\" id: \"${id}\""`;
     const host = hostIP ? `-d ${hostIP}/32 ` : "";
@@ -24,8 +25,17 @@ function nodeOf(pods, { startedAt = {}, extra = [], detached }) {
           .map((port) => `-A ${chain} ${host}-p tcp -m tcp --dport ${port} -j DNAT --to-destination ${address}:80`),
       ],
       record: {
-        ...{ ...NOW, uptime: startedAt[id] ?? 1000 + index, id, ifname: "eth0", network: "cbr0", origin: "add" },
-        ...{ addresses: [`${address}/24`], replaced: [], ports: [], netns: { inode: index + 100 }, link },
+        ...NOW,
+        uptime: startedAt[id] ?? 1000 + index,
+        id,
+        ifname: "eth0",
+        network: "cbr0",
+        origin: "add",
+        addresses: [`${address}/24`],
+        replaced: [],
+        ports: [],
+        netns: { inode: index + 100 },
+        link,
       },
       netns: {
         ...emptyNetns(index + 100),

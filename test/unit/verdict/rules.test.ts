@@ -10,8 +10,10 @@ import { dnatChainName } from "../../../src/writers/portmap/fingerprints.ts";
 import { NOW, surveyOf, tableFrom, wallMsAt } from "../../support/evidence.ts";
 import { ROOT } from "../../support/paths.ts";
 
-const [OLD, NEW] = ["4fc25ef58ce1", "f170c9b76c2c"];
-const [ADDRESS, OTHER_ADDRESS] = ["10.42.0.2", "10.42.0.3"];
+const OLD = "4fc25ef58ce1";
+const NEW = "f170c9b76c2c";
+const ADDRESS = "10.42.0.2";
+const OTHER_ADDRESS = "10.42.0.3";
 const CHAIN = dnatChainName("cbr0", OLD);
 const JUMP = String.raw`-A CNI-HOSTPORT-DNAT -p tcp -m comment --comment "dnat name: \"cbr0\" id: \"${OLD}\"" -m multiport --dports 80 -j ${CHAIN}`;
 const MASQUERADE = String.raw`-A ${CHAIN.replace("DN-", "")}000 -d 10.42.0.0/24 -m comment --comment "name: \"cbr0\" id: \"${OLD}\"" -j ACCEPT`;
@@ -25,13 +27,29 @@ const holding = (...addresses) => addresses.map((address) => ({ address, assigne
 const netns = (more) => ({ ...emptyNetns(100), pids: [144], hostLinks: [veth], addresses: holding(ADDRESS), ...more });
 const attachment = { id: OLD, ifname: "eth0", network: "cbr0" };
 const record = (more) => ({
-  ...{ ...attachment, ...NOW, uptime: 1002, time: new Date(wallMsAt(1002)).toISOString() },
-  ...{ addresses: [`${ADDRESS}/24`], replaced: [], ports: [], netns: { inode: 100 }, link: veth },
-  ...{ origin: "add", criSandbox: true, caller: daemon, pidNamespace: "initial", ...more },
+  ...attachment,
+  ...NOW,
+  uptime: 1002,
+  time: new Date(wallMsAt(1002)).toISOString(),
+  addresses: [`${ADDRESS}/24`],
+  replaced: [],
+  ports: [],
+  netns: { inode: 100 },
+  link: veth,
+  origin: "add",
+  criSandbox: true,
+  caller: daemon,
+  pidNamespace: "initial",
+  ...more,
 });
 const lease = (more) => ({ ...attachment, address: ADDRESS, writtenMs: wallMsAt(1000), ...more });
 const runtime = (state, more) => ({
-  ...{ outcome: "listed", socket: "cri", runtime: "containerd", uptime: NOW.uptime, daemon, ...more },
+  outcome: "listed",
+  socket: "cri",
+  runtime: "containerd",
+  uptime: NOW.uptime,
+  daemon,
+  ...more,
   sandboxes: state ? [{ id: OLD, state, stateName: state }] : [],
 });
 const call = (verb, more) => ({ ...attachment, verb, addresses: [], ...more });

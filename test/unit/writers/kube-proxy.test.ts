@@ -5,7 +5,8 @@ import { emptyRules, reachOf } from "../../../src/writers/kube-proxy/rules.ts";
 import { serviceOf, sliceOf, TERMINATING, UNREADY } from "../../support/service-shapes.ts";
 
 const node = { name: "here", zone: "east", podCidrs: ["10.244.1.0/24"] };
-const [a, b] = [{ address: "10.0.0.1", nodeName: "here" }, { address: "10.0.0.2" }];
+const a = { address: "10.0.0.1", nodeName: "here" };
+const b = { address: "10.0.0.2" };
 const hinted = (endpoint, name) => ({ ...endpoint, hints: { forZones: [{ name }] } });
 const short = (sets) =>
   sets.map((set) => set.map((target) => ({ "10.0.0.1:8080": "a", "10.0.0.2:8080": "b" })[target]).join(""));

@@ -19,7 +19,8 @@ test("portmap 1.6.0's input hook counts as a way in", () => {
 });
 
 test("an ipMasq comment that cuts the ID short is tied to its owner by the hash", () => {
-  const [network, id] = ["k8s-pod-network", "0123456789abcdef".repeat(4)];
+  const network = "k8s-pod-network";
+  const id = "0123456789abcdef".repeat(4);
   const comment = `${instanceFingerprint(network, id, "eth0")}, net: ${network}, if: eth0, id: ${id}`.slice(0, 128);
   const expr = [
     match("==", "saddr", "10.0.0.2"),

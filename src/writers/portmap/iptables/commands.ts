@@ -64,7 +64,8 @@ export function restoreOrderCommands(sets: TableRules[], present: Listing): stri
   const chains = new Map([...present].map(([chain, lines]) => [chain, [...lines]]));
   return inChainOrder(sets).flatMap((rule) => {
     const lines = chains.get(rule.chain) ?? [];
-    const [from, to] = [lines.indexOf(rule.text), indexToReinsert(rule, lines)];
+    const from = lines.indexOf(rule.text);
+    const to = indexToReinsert(rule, lines);
     if (rule.before === undefined || from <= to) return [];
     lines.splice(to, 0, ...lines.splice(from, 1));
     return [`-D ${rule.chain} ${specOf(rule)}`, `-I ${rule.chain} ${to + 1} ${specOf(rule)}`];

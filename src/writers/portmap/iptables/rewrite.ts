@@ -20,7 +20,8 @@ export function ipMasqRules(
   address: string,
   subnet: string,
 ): TableRules {
-  const [family, chain] = [familyOf(address), `CNI-${shortHash(network + id, 24)}`];
+  const family = familyOf(address);
+  const chain = `CNI-${shortHash(network + id, 24)}`;
   const comment = String.raw`-m comment --comment "name: \"${network}\" id: \"${id}\""`;
   const [host, multicast] = family === "ipv4" ? [32, "224.0.0.0/4"] : [128, "ff00::/8"];
   const rules = placed([
@@ -38,7 +39,8 @@ export function ipMasqRules(
  */
 export function skippedPortRules(group: RuleGroup, missing: Forward[]): TableRules | undefined {
   const { backend, family, chain, rules } = group;
-  const [dnat, jump] = [rules.find(({ forward }) => forward), rules.find(({ role }) => role === "jump")];
+  const dnat = rules.find(({ forward }) => forward);
+  const jump = rules.find(({ role }) => role === "jump");
   if (!chain || !dnat || !jump || missing.length === 0) return undefined;
   const marks = rules.filter(({ role, ports }) => role === "helper" && ports?.[0] === dnat.ports?.[0]);
   const lines = missing.flatMap(({ protocol, hostPort, hostIP, address, containerPort }) => {

@@ -63,7 +63,8 @@ function dnatBody(spec: string): Shape | undefined {
   if (markedProtocol && markedPort) return { role: "helper", ports: [portKey(markedProtocol, markedPort)] };
 
   const [, host, protocol, hostPort, target = "", containerPort] = DNAT.exec(spec) ?? [];
-  const [address, hostIP] = [canonicalAddress(target), host && canonicalAddress(host)];
+  const address = canonicalAddress(target);
+  const hostIP = host && canonicalAddress(host);
   if (!protocol || !address || (host && !hostIP)) return undefined;
   const forward = { protocol, hostPort: Number(hostPort), hostIP, address, containerPort: Number(containerPort) };
   return { role: "dnat", address, forward, ports: [portKey(protocol, forward.hostPort)] };

@@ -54,7 +54,9 @@ function dnatShape(expr: unknown[]): Shape | undefined {
   ];
   if (!matched || !target) return undefined;
   const { addr: address, port: containerPort } = target.dnat;
-  const [protocol, hostPort, hostIP] = [matched.match.left.payload.protocol, matched.match.right, host?.match.right];
+  const protocol = matched.match.left.payload.protocol;
+  const hostPort = matched.match.right;
+  const hostIP = host?.match.right;
   const prefix = hostIP ? `${ip(hostIP)} daddr ${hostIP} ` : "";
   return {
     role: "dnat",
@@ -72,7 +74,8 @@ function masqueradeShape(chain: string, expr: unknown[]): Shape | undefined {
   if (!from || !to) return undefined;
   const written = (right: z.output<typeof subnet> | string) =>
     typeof right === "string" ? right : `${right.prefix.addr}/${right.prefix.len}`;
-  const [saddr, daddr] = [written(from.match.right), written(to.match.right)];
+  const saddr = written(from.match.right);
+  const daddr = written(to.match.right);
   const text = `${ip(saddr)} saddr ${saddr} ${ip(saddr)} daddr ${isOutbound ? "!= " : ""}${daddr} masquerade`;
   return { role: "helper", address: isOutbound ? saddr : daddr, text };
 }
