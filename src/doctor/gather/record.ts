@@ -16,7 +16,7 @@ import { contestsOf } from "../../verdict/contests.ts";
 import type { Survey } from "../../verdict/inquiry.ts";
 import { type ProxyRules, parseFrontendKey } from "../../writers/kube-proxy/rules.ts";
 import type { NodeReader } from "../node-reader.ts";
-import { longestPrefixIn, noAnswers, remembering } from "../saved/answers.ts";
+import { type Answers, longestPrefixIn, noAnswers, remembering } from "../saved/answers.ts";
 import type { SavedNode } from "../saved/format.ts";
 import { baseChainsOnly, openKernel, openNetfilter } from "./netfilter.ts";
 
@@ -29,20 +29,19 @@ export async function recordNode(
   programs: Programs,
   open: (netfilter: () => Netfilter) => NodeReader,
 ): Promise<Omit<SavedNode, "version" | "node">> {
-  const recording = once(() => {
+  const recording = once((): Netfilter => {
     const { rules, answers } = requireContent(netfilter);
     return openNetfilter(programs, remembering(answers, openKernel()), rules);
   });
   const node = open(recording);
   const [survey, services] = await Promise.all([node.survey(), node.services()]);
-  const netfilter = await take(async () => {
-    const rules = baseChainsOnly();
-    await listTables(programs, rules);
-    return { rules, answers: noAnswers(readRouteSelectors()) };
-  });
-  const sources = await node.snapshot(survey);
   const compared = contentOf(services);
-  const proxyRules = await take(() => (compared && !compared.notApplicable ? compared.tables : node.proxyRules()));
+  // Side by side, since each lists a whole table.
+  const [netfilter, proxyRules] = await Promise.all([
+    take(() => listEverything(programs)),
+    take(() => (compared && !compared.notApplicable ? compared.tables : node.proxyRules())),
+  ]);
+  const sources = await node.snapshot(survey);
   const frontends = frontendsIn(contentOf(proxyRules) ?? []);
 
   // The answers are kept as they come. Whatever fails here fails alike in the replay, which then says why.
@@ -74,6 +73,12 @@ export async function recordNode(
     flows: await take(() => node.flows([...anyPort, ...frontends])),
     journal: await take(() => [...(node.journal?.() ?? [])].slice(-JOURNAL_ENTRIES).map(withoutFileTexts)),
   };
+}
+
+async function listEverything(programs: Programs): Promise<{ rules: ListedRules; answers: Answers }> {
+  const rules = baseChainsOnly();
+  await listTables(programs, rules);
+  return { rules, answers: noAnswers(readRouteSelectors()) };
 }
 
 const frontendsIn = (tables: ProxyRules[]) =>
