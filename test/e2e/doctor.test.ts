@@ -104,6 +104,7 @@ test("doctor finds cidr-drift against flannel's subnet file, and says so when th
   await node.startPod("web", { ports: PORTS });
   node.setConflist(flannel);
   node.write("/opt/cni/bin/flannel", "");
+  node.write("/run/flannel/subnet.env", "");
   expect(await node.ledger("doctor")).toMatchObject({
     status: 1,
     stdout: expect.stringContaining("unchecked: cidr-drift of cbr0"),

@@ -147,6 +147,7 @@ test.each(readdirSync(join(ROOT, "conflist-examples")))("the example %s is sound
   // flannel and Calico need a cluster, so bridge makes the pods in their place. tuning and bandwidth have nothing to do.
   const main = conflist.plugins[0].type === "bridge" ? conflist.plugins[0] : node.conflist.plugins[0];
   for (const type of ["flannel", "calico"]) node.write(`/opt/cni/bin/${type}`, "");
+  node.write("/run/flannel/subnet.env", "FLANNEL_SUBNET=10.42.0.1/20\n");
   node.setConflist(conflist);
   expect((await node.json("doctor")).findings).toEqual([]);
 

@@ -4,7 +4,7 @@ import { needing } from "../snapshot.ts";
 /** The file is in /run, so a reboot takes it, and it stays away for as long as flannel's daemon cannot start. */
 export const checkSubnetFile = needing(["networks"], (_, { networks }) =>
   networks
-    .filter(({ absentSubnetFile }) => absentSubnetFile)
+    .filter(({ chain, absentSubnetFile }) => chain.isActive && absentSubnetFile)
     .map(({ chain, absentSubnetFile }) => ({
       code: "bad-config",
       network: chain.name,

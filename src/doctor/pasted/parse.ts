@@ -33,7 +33,7 @@ const OTHER_OUTPUTS: [RegExp, string][] = [
 ];
 
 export function parsePaste(written: string): Paste {
-  const lines = written.split("\n").map((line) => line.trim());
+  const lines = written.split(/\r\n?|\n/).map((line) => line.trim());
   const text = lines.join("\n");
   const iptables = tablesIn(lines);
   const json = /^\{\s*"nftables".*\]\s*\}/ms.exec(text)?.[0];
