@@ -76,14 +76,15 @@ export async function openContext(command: string, flags: Flags, stdio: Stdio, l
   if (looksAtNode)
     layout.multusLoadsDropIns = await multusLoadsDropIns(programs, readConfDir(confDir, layout).chains, binDirs);
   const cni = () => {
-    const { chains, invalid } = readConfDir(confDir, layout);
+    const { chains, ...rest } = readConfDir(confDir, layout);
     const cached = cache();
-    return { confDir, binDirs, invalid, chains: [...chains, ...cachedChains(cached.ok ? cached.value : [], chains)] };
+    return { confDir, binDirs, ...rest, chains: [...chains, ...cachedChains(cached.ok ? cached.value : [], chains)] };
   };
 
   const journal = flags["dry-run"] ? () => undefined : openJournal(settings.dataDir, command, stdio.err);
   const store = openStore(settings.dataDir, journal);
-  const base = { caller: "command", settings, store, programs, budget: budgetOf(), cni } as const;
+  const runRoot = sources.statuses.answered.find(({ cni }) => cni?.runRoot)?.cni?.runRoot;
+  const base = { caller: "command", settings, store, programs, budget: budgetOf(), cni, runRoot } as const;
   return { ...base, dataplane: openDataplane(base), layout, flags, stdio };
 }
 

@@ -4,6 +4,7 @@ import { canonicalAddress, withoutPrefix } from "../cni/address.ts";
 import { describePod } from "../cni/args.ts";
 import type { HostPort } from "../cni/ports.ts";
 import type { NodeReader } from "../doctor/node-reader.ts";
+import { idStartsWith } from "../host/text.ts";
 import type { JournalEntry } from "../store/formats.ts";
 import type { Contest } from "../verdict/contests.ts";
 import { contestsOf } from "../verdict/contests.ts";
@@ -12,6 +13,7 @@ import type { Judgement } from "../verdict/judge.ts";
 import type { Subject } from "../verdict/removal.ts";
 import { subjectOf } from "../verdict/removal.ts";
 import { dnatChainName } from "../writers/portmap/fingerprints.ts";
+import { forwardsOf } from "../writers/rules.ts";
 import { resolveId } from "./select.ts";
 
 export interface Topic {
@@ -48,7 +50,13 @@ function byPort(subject: string, survey: Survey, readJournal: ReadJournal): Topi
     ports: [{ protocol: protocol ?? "tcp", hostPort: Number(number) }],
     contests: contestsOf(survey).filter(({ contenders }) => contenders.some(({ forward }) => matches(forward))),
     // A pod that should have the port but has no rule is the likeliest reason for asking.
-    judgements: survey.judgements.filter(({ owner }) => owner.records.some(({ ports }) => ports.some(matches))),
+    judgements: survey.judgements.filter(({ owner }) =>
+      [
+        ...owner.records.flatMap(({ ports }) => ports),
+        ...forwardsOf(owner.groups),
+        ...survey.facts.publicationsOf(owner.id).flatMap(({ mappings }) => mappings),
+      ].some(matches),
+    ),
     history: () => [...readJournal().filter((entry) => (entry.id ? ids.has(entry.id) : mentions(entry)))],
   };
 }
@@ -70,7 +78,7 @@ function byOwner(subject: string, survey: Survey, readJournal: ReadJournal): Top
     ...present,
     // A pod's namespace and name stand apart in the journal.
     ...readJournal({ mentioning: address ?? subject.split("/").at(-1) })
-      .filter((entry) => isNamed(entry) || startsSo(entry) || entry.id?.startsWith(subject))
+      .filter((entry) => isNamed(entry) || startsSo(entry) || idStartsWith(entry.id, subject))
       .map((entry): Candidate => ({ ...subjectOf(entry), addresses: "addresses" in entry ? entry.addresses : [] })),
   ];
   const idsOf = (some: Subject[]) => some.map(({ id }) => id);
@@ -83,7 +91,9 @@ function byOwner(subject: string, survey: Survey, readJournal: ReadJournal): Top
   ids.delete(undefined);
 
   const judgements = survey.judgements.filter(
-    ({ owner }) => ids.has(owner.id) || owner.groups.some(({ chain }) => chain === subject),
+    ({ owner }) =>
+      ids.has(owner.id) ||
+      owner.groups.some(({ chain, target }) => chain === subject || (address && target === address)),
   );
   if (ids.size + judgements.length === 0) return undefined;
   return {
@@ -91,6 +101,6 @@ function byOwner(subject: string, survey: Survey, readJournal: ReadJournal): Top
       contenders.some(({ judgement }) => judgements.includes(judgement)),
     ),
     judgements,
-    history: () => [...readJournal().filter(({ id }) => ids.has(id))],
+    history: () => [...readJournal().filter((entry) => ids.has(entry.id) || (address && !entry.id && isNamed(entry)))],
   };
 }

@@ -47,3 +47,7 @@ export const takesPorts = (plugin?: PluginEntry): boolean => capable.safeParse(p
 
 /** A runtime gives portmap the pod's ports only if its entry has the capability. */
 export const servesHostPorts = (conflist?: Conflist): boolean => takesPorts(entryOf(conflist, "portmap"));
+
+/** The plugin beside which `ledger` is installed: portmap, or where the runtime maps the ports, the first. */
+export const neighbourOf = (conflist: Conflist): string =>
+  entryOf(conflist, "portmap")?.type ?? conflist.plugins[0]?.type ?? "portmap";

@@ -1,5 +1,6 @@
-// Removes and restores whole files of host-local's and libcni's.
+// Removes and restores whole files of host-local's, libcni's and netavark's.
 
+import { utimesSync } from "node:fs";
 import { dirname, join } from "node:path";
 import type { Deadline } from "../host/clock.ts";
 import { createIfAbsent, readDated, removeIfPresent } from "../host/files.ts";
@@ -10,6 +11,8 @@ import type { CniFile } from "./attachment.ts";
 export interface RemovedFile extends CniFile {
   /** host-local's directory is changed only under its lock. */
   isLease?: boolean;
+  /** The lock of a writer that makes rules from this file. */
+  lock?: string;
 }
 
 async function each(
@@ -18,8 +21,8 @@ async function each(
   change: (file: RemovedFile) => boolean,
 ): Promise<RemovedFile[]> {
   const changed = [];
-  for (const [lock, some] of Map.groupBy(files, ({ path, isLease }) =>
-    isLease ? join(dirname(path), "lock") : undefined,
+  for (const [lock, some] of Map.groupBy(files, ({ path, isLease, lock }) =>
+    isLease ? join(dirname(path), "lock") : lock,
   ))
     changed.push(...(lock ? await withFlock(lock, deadline, () => some.filter(change)) : some.filter(change)));
   return changed;
@@ -35,4 +38,9 @@ export const removeFiles = (deadline: Deadline, files: RemovedFile[]): Promise<R
 
 /** A newer file of the same name stays. Returns those that were absent. */
 export const restoreFiles = (deadline: Deadline, files: RemovedFile[]): Promise<RemovedFile[]> =>
-  each(deadline, files, ({ path, text }) => createIfAbsent(path, text));
+  each(deadline, files, ({ path, text, writtenMs, lock }) => {
+    const wasAbsent = createIfAbsent(path, text);
+    // Its time tells which container had an address last.
+    if (wasAbsent && lock) utimesSync(path, writtenMs / 1000, writtenMs / 1000);
+    return wasAbsent;
+  });

@@ -6,7 +6,7 @@
 import type { CachedAttachment } from "../cni/attachment.ts";
 import type { Conflist, PluginEntry } from "../cni/conflist.ts";
 import { entryOf } from "../cni/conflist.ts";
-import type { JsonPath } from "../cni/multus.ts";
+import { isMultus, type JsonPath } from "../cni/multus.ts";
 
 export interface DropIn {
   path: string;
@@ -25,6 +25,8 @@ export interface Chain extends Conflist {
   dropInDir?: string;
   /** A Kubernetes runtime runs it for every new pod. */
   isActive: boolean;
+  /** That runtime writes the rules of hostPorts itself, so the chain needs no portmap. */
+  runtimeMapsPorts?: boolean;
 }
 
 export interface InvalidFile {
@@ -39,6 +41,8 @@ export interface InvalidFile {
 export interface ConfDir {
   chains: Chain[];
   invalid: InvalidFile[];
+  /** The host has only podman with netavark, so it needs no chain. */
+  callsNoPlugin?: boolean;
 }
 
 /** The node's chains, and where their plugins are. */
@@ -69,6 +73,11 @@ export function cachedChains(cache: CachedAttachment[], known: Chain[]): Chain[]
 /** The entry whose settings count. A drop-in's does so even where it is not loaded, since it is the operator's word. */
 export const ledgerEntryOf = (chain: Chain): PluginEntry | undefined =>
   ledgerDropIns(chain)[0]?.entry ?? entryOf(chain, "ledger");
+
+/** Whether its pods get port rules, and it can take our entry. Multus's delegate takes that, and not Multus itself. */
+export const wantsLedger = (chain: Chain): boolean =>
+  entryOf(chain, "portmap") !== undefined ||
+  (chain.runtimeMapsPorts === true && chain.isList && !chain.plugins.some(isMultus));
 
 export const ledgerDropIns = ({ dropIns }: Chain): DropIn[] => dropIns.filter(({ entry }) => entry.type === "ledger");
 

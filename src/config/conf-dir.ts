@@ -37,21 +37,27 @@ export interface Readers {
   /** Undefined if no runtime tells. */
   loadsDropIns?: boolean;
   multusLoadsDropIns?: boolean;
+  /** Undefined if no runtime tells. */
+  mapsPorts?: boolean;
+  hasOnlyNetavark?: boolean;
 }
 
 export function readConfDir(confDir: string, readers: Readers = {}): ConfDir {
-  const { defaultNetwork, loadsDropIns = true, multusLoadsDropIns = false } = readers;
+  const { defaultNetwork, loadsDropIns = true, multusLoadsDropIns = false, mapsPorts, hasOnlyNetavark } = readers;
   const found: ConfDir = { chains: [], invalid: [] };
   const topLevel = configPathsIn(confDir);
   const files = [...topLevel, ...inSubdirectories(confDir, NERDCTL_FILE)].map((path) => ({
     path,
     parsed: attempt(() => parseConflist(readText(path))),
   }));
+  // podman's package brings a conflist, whichever backend podman uses.
+  const first = topLevel.find((path) => !hasOnlyNetavark || !basename(path).includes("podman"));
+  if (hasOnlyNetavark && !first) found.callsNoPlugin = true;
   // A file that cannot be parsed may be the one that the runtime waits for.
   const active = defaultNetwork
     ? (files.find(({ parsed }) => parsed.ok && parsed.value.name === defaultNetwork) ??
       files.find(({ parsed }) => !parsed.ok))
-    : files.find(({ path }) => path === topLevel[0]);
+    : files.find(({ path }) => path === first);
   const delegate = active?.parsed.ok ? clusterNetworkOf(active.parsed.value) : undefined;
   const ofMultus = files.find(
     ({ path, parsed }) =>
@@ -77,9 +83,12 @@ export function readConfDir(confDir: string, readers: Readers = {}): ConfDir {
       return [];
     });
     const plugins = [...conflist.plugins, ...(isLoaded ? dropIns.map(({ entry }) => entry) : [])];
+    // While CRI-O is down, our entry in its stock network shows that it was there.
+    const wasCrios = conflist.name === "crio" && plugins.some(({ type }) => type === "ledger");
+    const use = { isActive, runtimeMapsPorts: (isActive && (mapsPorts ?? wasCrios)) || undefined };
     found.chains.push(
-      { ...chainOf(conflist, kind, path), plugins, dropIns, dropInDir, isActive },
-      ...delegatesOf(conflist).map(({ at, conflist }) => ({ ...chainOf(conflist, "multus", path), at, isActive })),
+      { ...chainOf(conflist, kind, path), plugins, dropIns, dropInDir, ...use },
+      ...delegatesOf(conflist).map(({ at, conflist }) => ({ ...chainOf(conflist, "multus", path), at, ...use })),
     );
   }
   return found;

@@ -1,7 +1,7 @@
 // `watch --keep-installed`, at the start of each round.
 
 import { isDeepStrictEqual } from "node:util";
-import { type Protection, withoutPortmap } from "../doctor/protection.ts";
+import { type Protection, withoutChainToGuard } from "../doctor/protection.ts";
 import type { Entry } from "../install/entry.ts";
 import { install } from "../install/install.ts";
 import { type InstallRequest, planInstall } from "../install/plan.ts";
@@ -34,7 +34,7 @@ export async function keepInstalled(
   { install: place, keys, byDaemonSet, progress, dryRun }: InstallOptions & { progress: Progress },
   outcome: Outcome,
 ): Promise<Protection | undefined> {
-  if (!place || (!place.network && withoutPortmap(env.cni().chains))) return undefined;
+  if (!place || (!place.network && withoutChainToGuard(env.cni()))) return undefined;
   const isNew = !isDeepStrictEqual(progress.installed, keys) || !env.store.installation.read("current");
   const request = { ...place, byDaemonSet, keys: isNew ? keys : {}, upgrades: isNew };
   if (dryRun) return void (await planInstall(env, request));

@@ -20,9 +20,9 @@ import { flushPinnedFlows } from "../sweep/pinned-flows.ts";
 import { networkPolicies, type Policy } from "../sweep/policy.ts";
 import { repair, repairFailures } from "../sweep/repair.ts";
 import { sweep } from "../sweep/sweep.ts";
-import { isLeftToPortmap } from "../verdict/calls/del.ts";
+import { isLeftToPlugin } from "../verdict/calls/del.ts";
 import type { Survey } from "../verdict/inquiry.ts";
-import type { Verdict } from "../verdict/judge.ts";
+import { type Verdict, verdictsByContainer } from "../verdict/judge.ts";
 import type { ListScope } from "../writers/rules.ts";
 import { type InstallOptions, keepInstalled, type Progress } from "./keep-installed.ts";
 import type { ServiceWatch } from "./services.ts";
@@ -54,7 +54,7 @@ export async function takeStatus(
   options: Partial<RoundOptions> = {},
 ): Promise<NodeStatus> {
   const { sweepsOnly, install } = options;
-  const { chains } = env.cni();
+  const config = env.cni();
   const snapshot = await takeSnapshot(env, found);
   const diagnosis = diagnose(snapshot);
   if (sweepsOnly) diagnosis.findings = diagnosis.findings.filter(({ code }) => code !== "not-in-chain");
@@ -67,11 +67,11 @@ export async function takeStatus(
     ...withResults(diagnosis, ofServices),
     doubt: diagnosis.unchecked[0],
     servicesChecked: services && (services.state === "read" ? countChecked(services.value) : 0),
-    verdicts: found.judgements.map(({ verdict }) => verdict),
-    mode: policiesOf(env, options)(mainChainOf(chains, install?.network)?.name).mode,
+    verdicts: verdictsByContainer(found.judgements),
+    mode: policiesOf(env, options)(mainChainOf(config.chains, install?.network)?.name).mode,
     protection: sweepsOnly
       ? { state: "declined", reason: "it sweeps without an entry, as --sweep-only asks" }
-      : protectionOf(chains, diagnosis.findings, install?.network),
+      : protectionOf(config, diagnosis.findings, install?.network),
     unread: found.facts.evidence.rules.failures[0]?.why,
   };
 }
@@ -123,7 +123,7 @@ export async function runRound(
   );
   const { facts, judgements } = hasChanged ? await surveyNode(env, "withMasquerade") : found;
   // A pod in the middle of an ordinary DEL is no finding.
-  const settled = judgements.filter((judgement) => !isLeftToPortmap(judgement, facts.links, facts.now));
+  const settled = judgements.filter((judgement) => !isLeftToPlugin(judgement, facts.links, facts.now));
   const status = await takeStatus(env, { facts, judgements: settled }, options);
   if (installed.ok && installed.value) status.protection = installed.value;
 

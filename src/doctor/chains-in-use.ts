@@ -3,9 +3,13 @@ import { chainsNamed } from "../config/chains.ts";
 import { distinctBy } from "../host/collections.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 
-/** The active chains, and those of which any pod has left a trace. */
+/** The active chains, and those of which any pod has left a trace. A network of netavark's may share its name with one. */
 export function chainsInUse({ judgements }: Survey, chains: Chain[]): Chain[] {
-  const used = new Set(judgements.map(({ owner }) => owner.network));
+  const used = new Set(
+    judgements
+      .filter(({ owner }) => !owner.groups.some(({ writer }) => writer === "netavark"))
+      .map(({ owner }) => owner.network),
+  );
   return chains.filter(
     (chain) => chain.isActive || (used.has(chain.name) && chainsNamed(chains, chain.name).includes(chain)),
   );

@@ -16,10 +16,11 @@ import { checkMasquerade } from "./checks/masquerade.ts";
 import { checkMissingRules } from "./checks/missing.ts";
 import { checkNetworks } from "./checks/networks.ts";
 import { checkPortmap } from "./checks/no-portmap.ts";
-import { checkOtherWriters } from "./checks/other-writers.ts";
 import { checkOwners } from "./checks/owners.ts";
 import { checkPaths } from "./checks/paths.ts";
 import { checkPlugins } from "./checks/plugins.ts";
+import { checkPortHolders } from "./checks/port-holders.ts";
+import { checkPublishedPorts } from "./checks/published.ts";
 import { checkRanges } from "./checks/ranges.ts";
 import { checkSources } from "./checks/sources.ts";
 import { checkBackends } from "./checks/split-backend.ts";
@@ -34,6 +35,7 @@ const CHECKS: Record<string, Check> = {
   ports: checkContests,
   "the path of a packet": checkPaths,
   missing: checkMissingRules,
+  "the runtimes' own rules": checkPublishedPorts,
   "no-portmap": checkPortmap,
   "pinned-flow": checkFlows,
   "conntrack-full": checkConntrack,
@@ -53,7 +55,7 @@ const CHECKS: Record<string, Check> = {
   "cidr-drift": checkSubnets,
   "bypassed-cni": checkBypassedCni,
   "old result files": checkOldResults,
-  "other writers": checkOtherWriters,
+  "leaked-port-holder": checkPortHolders,
   "servers on the host": checkListeners,
 };
 

@@ -27,6 +27,7 @@ const KINDS = {
   "bridge-nf-off": { reason: "BridgeBypassesNetfilter", alert: "PodTrafficLost" },
   "masquerades-all": { reason: "AllTrafficMasqueraded", alert: "PodTrafficLost" },
   "range-full": { reason: "PodRangeFull", alert: "PodsCannotStart" },
+  "leaked-port-holder": { reason: "LeakedPortHolder", alert: "PodsCannotStart" },
   "duplicate-address": { reason: "DuplicatePodAddress", alert: "PodTrafficLost" },
   "bypassed-cni": { reason: "CNIBypassed", alert: "PodTrafficLost" },
   "wrong-network": { reason: "WrongPodNetwork", alert: "PodTrafficLost" },
@@ -84,7 +85,6 @@ export interface Note extends Pick<Finding, "id" | "network" | "pod" | "message"
     | "partly-open"
     | "conntrack-filling"
     | "hidden-server"
-    | "other-writer"
     | "unused-config"
     | "old-cache"
     | "other-proxy"

@@ -10,6 +10,7 @@ import type { Chain, ConfDir } from "../config/chains.ts";
 import type { Mode } from "../config/settings.ts";
 import { attempt } from "../host/attempt.ts";
 import type { Reading } from "../host/reading.ts";
+import type { PortHolder } from "../runtimes/nerdctl.ts";
 import type { RuntimeStatus } from "../runtimes/status.ts";
 import type { BridgedService } from "../trace/bridged-services.ts";
 import type { Path } from "../trace/path.ts";
@@ -70,8 +71,7 @@ export interface Sources {
   /** By ID, for the CRI sandboxes of which CNI has left no trace. */
   sandboxNetworks: Record<string, Reading<{ onHostNetwork: boolean; address: string }>>;
   listeners: HostPort[];
-  /** The tables and chains that a packet meets first for its DNAT. */
-  natEntries: string[];
+  portHolders: PortHolder[];
 }
 
 /** What follows from the rules and the kernel's answers. A saved snapshot has those, and these are worked out anew. */

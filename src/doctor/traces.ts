@@ -1,8 +1,6 @@
 // The packets that `doctor` and `explain` follow, through a live node's rules or through saved ones.
 
-import { distinct } from "../host/collections.ts";
 import { take } from "../host/reading.ts";
-import { targetOf } from "../netfilter/iptables/listing.ts";
 import { followBridgedServices } from "../trace/bridged-services.ts";
 import { amissInside } from "../trace/inside.ts";
 import type { Kernel, Netfilter } from "../trace/kernel.ts";
@@ -65,15 +63,4 @@ export async function takeTraces(
     }),
     bridgedServices: await take(() => followBridgedServices(survey, open(), readProxyRules)),
   };
-}
-
-export async function listNatEntries({ ruleset, settle }: Netfilter): Promise<string[]> {
-  const entries = ruleset.baseChains.filter(({ isNat, hook }) => isNat && hook === "prerouting");
-  const names = await settle(entries, (base) => {
-    // In nftables each writer has a table of its own.
-    if (base.backend === "nftables") return [base.table];
-    const chain = ruleset.chainAt(base);
-    return [base.table, ...("text" in chain ? [] : chain.rules.flatMap(({ text }) => targetOf(text) ?? []))];
-  });
-  return distinct(names.flat());
 }

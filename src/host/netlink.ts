@@ -135,6 +135,8 @@ export const textIn = (value?: Buffer): string | undefined => value?.toString("u
 
 /** The values in a list, whose attributes all have one type. */
 export function allAttributesIn(list: Buffer): Buffer[] {
-  const length = list.length < 4 ? 0 : list.readUInt16LE();
-  return length < 4 ? [] : [list.subarray(4, length), ...allAttributesIn(list.subarray((length + 3) & ~3))];
+  const values = [];
+  for (let at = 0; at + 4 <= list.length; at += Math.max(4, (list.readUInt16LE(at) + 3) & ~3))
+    values.push(list.subarray(at + 4, at + list.readUInt16LE(at)));
+  return values;
 }

@@ -15,7 +15,13 @@ export function jsonLine(value: unknown, indent?: number): string {
   return `${/[^\n -~]/.test(json) ? json.split("\n").map(printable).join("\n") : json}\n`;
 }
 
-export const shortId = (id: string): string => id.slice(0, 12);
+/** nerdctl gives CNI its containerd namespace ahead of the ID that it shows. */
+const asShown = (id: string) => /-([0-9a-f]{64})$/.exec(id)?.[1] ?? id;
+
+export const shortId = (id: string): string => asShown(id).slice(0, 12);
+
+export const idStartsWith = (id: string | undefined, prefix: string): boolean =>
+  id !== undefined && (id.startsWith(prefix) || asShown(id).startsWith(prefix));
 
 export const count = (amount: number, noun: string): string => `${amount} ${noun}${amount === 1 ? "" : "s"}`;
 

@@ -2,7 +2,7 @@
 
 import { chmodSync, copyFileSync, fsyncSync, renameSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { entryOf } from "../cni/conflist.ts";
+import { entryOf, neighbourOf } from "../cni/conflist.ts";
 import { pluginTypesOf } from "../cni/ipam.ts";
 import { findPlugin, ledgerFault } from "../cni/plugins.ts";
 import type { Chain } from "../config/chains.ts";
@@ -15,7 +15,7 @@ import { isSameDir } from "../runtimes/layout.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 
 /**
- * Where `ledger` must be for this chain: beside each portmap that a caller would find, and in place of any other `ledger`
+ * Where `ledger` must be for this chain: beside each portmap, or other neighbour, that a caller would find, and in place of any other `ledger`
  * that one would find first. Throws where a new entry could stop pods, as it does if the runtime cannot find its plugin.
  */
 export function binariesFor({ layout }: CommandEnv, chain: Chain): string[] {
@@ -26,12 +26,12 @@ export function binariesFor({ layout }: CommandEnv, chain: Chain): string[] {
   // Multus looks in a directory of its own as well.
   const lacking = (searchPath: string[]) =>
     types.filter((type) => !findPlugin(chain.kind === "multus" ? everywhere : searchPath, type));
-  const hasPortmap = (searchPath: string[]) => findPlugin(searchPath, "portmap") !== undefined;
+  const hasNeighbour = (searchPath: string[]) => findPlugin(searchPath, neighbourOf(chain)) !== undefined;
   const isNamed = (searchPath: string[]) => searchPath.length === 1 && searchPath[0] === binDir;
   // A chain that has the entry runs no new risk, and its operator must always be able to switch it to report mode.
   const isNew = !entryOf(chain, "ledger");
-  const likely = [...known, ...possible.filter((searchPath) => lacking(searchPath).length === 0)].filter(hasPortmap);
-  const served = isNew || likely.length > 0 ? likely : possible.filter(hasPortmap);
+  const likely = [...known, ...possible.filter((searchPath) => lacking(searchPath).length === 0)].filter(hasNeighbour);
+  const served = isNew || likely.length > 0 ? likely : possible.filter(hasNeighbour);
 
   function whyUnsafe(): string | undefined {
     const doubt = known.length === 0 && layout.whyInDoubt();
@@ -50,7 +50,10 @@ export function binariesFor({ layout }: CommandEnv, chain: Chain): string[] {
 
   const besides = (searchPath: string[]) => {
     const dir = searchPath.find((each) => binDir && isSameDir(each, binDir));
-    return findPlugin(searchPath, "ledger") ?? join(dir ?? dirname(findPlugin(searchPath, "portmap") ?? ""), "ledger");
+    return (
+      findPlugin(searchPath, "ledger") ??
+      join(dir ?? dirname(findPlugin(searchPath, neighbourOf(chain)) ?? ""), "ledger")
+    );
   };
   return withoutAliases([...(binDir ? [join(binDir, "ledger")] : []), ...served.map(besides)]);
 }

@@ -12,14 +12,15 @@ export type Entry = Record<string, unknown>;
 
 export const PLAIN_ENTRY: Entry = { type: "ledger", capabilities: { portMappings: true } };
 
-/** With `entry` right after portmap, in place of any that it had. `at` leads to a chain within the file. */
+/** With `entry` right after portmap or else last, in place of any that it had. `at` leads to a chain within the file. */
 export function withEntry(text: string, entry: Entry, at: JsonPath = []): string {
   const bare = withoutEntry(text, at);
-  const portmap = pluginsIn(bare, at).findLast((plugin) => typeOf(plugin) === "portmap");
-  if (!portmap) throw new Error("it has no portmap entry");
-  // The entry is laid out as portmap's is: on a line of its own with the same indentation and line end, or not.
-  const gap = bare.slice(bare.slice(0, portmap.offset).trimEnd().length, portmap.offset);
-  return `${bare.slice(0, endOf(portmap))},${gap}${render(entry)}${bare.slice(endOf(portmap))}`;
+  const plugins = pluginsIn(bare, at);
+  const previous = plugins.findLast((plugin) => typeOf(plugin) === "portmap") ?? plugins.at(-1);
+  if (!previous) throw new Error("it has no plugin");
+  // The entry is laid out as that one is: on a line of its own with the same indentation and line end, or not.
+  const gap = bare.slice(bare.slice(0, previous.offset).trimEnd().length, previous.offset);
+  return `${bare.slice(0, endOf(previous))},${gap}${render(entry)}${bare.slice(endOf(previous))}`;
 }
 
 export function withoutEntry(text: string, at: JsonPath = []): string {

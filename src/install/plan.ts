@@ -5,7 +5,7 @@ import { isDeepStrictEqual } from "node:util";
 import { entryOf, isMisordered } from "../cni/conflist.ts";
 import { SUPPORTED_VERSIONS } from "../cni/versions.ts";
 import type { Chain, CniConfig } from "../config/chains.ts";
-import { chainsNamed, ledgerDropIns, ledgerEntryOf } from "../config/chains.ts";
+import { chainsNamed, ledgerDropIns, ledgerEntryOf, wantsLedger } from "../config/chains.ts";
 import { parseSettings } from "../config/settings.ts";
 import type { Layout } from "../runtimes/layout.ts";
 import { DROP_INS_SINCE } from "../runtimes/multus-version.ts";
@@ -69,7 +69,7 @@ export async function planInstall(env: CommandEnv, request: InstallRequest): Pro
     request.dropIn ||
     note?.dropIn ||
     ledgerDropIns(chain).length > 0 ||
-    !chain.inline.some(({ type }) => type === "portmap");
+    chain.dropIns.some(({ entry }) => entry.type === "portmap");
   const dropInOf = (chain: Chain) =>
     wantsDropIn(chain) && !whyNoDropIn(chain, env.layout) ? dropInPathFor(chain) : undefined;
   const edits = planEdits(chains.flatMap((chain) => changesFor(chain, entry, dropInOf(chain))));
@@ -106,14 +106,16 @@ const refusal = ({ path }: { path: string }, why: string) => new Error(`${path} 
 
 /** Multus's copy of a chain is made anew from the original at its next start, so both get the entry. */
 function chooseChains(
-  { chains, invalid, confDir }: CniConfig,
+  { chains, invalid, confDir, callsNoPlugin }: CniConfig,
   network: string | undefined,
   { loadsDropIns = true, defaultNetwork }: Layout,
 ): [Chain, ...Chain[]] {
+  if (callsNoPlugin && !network)
+    throw new Error("podman uses netavark here, which calls no plugin, so nothing needs installing; run: ledger watch");
   const broken = invalid.find((file) => (network ? loadsDropIns && file.network === network : file.isActive));
   if (broken) throw refusal(broken, broken.why);
   const active = chains.filter(({ isActive }) => isActive);
-  const name = network ?? (active.find((chain) => entryOf(chain, "portmap")) ?? active[0])?.name;
+  const name = network ?? (active.find(wantsLedger) ?? active[0])?.name;
   const [first, ...more] = chainsNamed(chains, name ?? "");
   if (first?.kind === "cached")
     throw new Error(`the chain of ${name} is built into its runtime, and cannot take an entry; run: ledger watch`);
@@ -124,13 +126,13 @@ function chooseChains(
     );
   }
 
-  const hasPortmap = (chain: Chain) => chain.isList && entryOf(chain, "portmap") !== undefined;
-  if (!hasPortmap(first))
+  const takesEntry = (chain: Chain) => chain.isList && wantsLedger(chain);
+  if (!takesEntry(first))
     throw refusal(
       first,
       `it has no portmap entry${chains.length > 1 ? "; choose another network with --network" : ""}`,
     );
-  const chosen: [Chain, ...Chain[]] = [first, ...more.filter(hasPortmap)];
+  const chosen: [Chain, ...Chain[]] = [first, ...more.filter(takesEntry)];
   const tooOld = chosen.find(({ cniVersion = "" }) => !SUPPORTED_VERSIONS.includes(cniVersion));
   if (tooOld) throw refusal(tooOld, `its cniVersion must be one of ${SUPPORTED_VERSIONS.join(", ")}`);
   return chosen;

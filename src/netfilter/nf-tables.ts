@@ -20,6 +20,8 @@ import { NFGENMSG_BYTES, nfgenmsg, withNetfilter } from "./nfnetlink.ts";
 const NFT_MSG_GETTABLE = 0xa01;
 const NFT_MSG_GETCHAIN = 0xa04;
 const NFT_MSG_GETRULE = 0xa07;
+const NFT_MSG_GETSETELEM = 0xa0d;
+const NFTA_SET_ELEM_LIST = { table: 1, set: 2, elements: 3 };
 const NFTA_RULE_TABLE = 1;
 const NFTA_RULE_CHAIN = 2;
 const NFTA_TABLE_NAME = 1;
@@ -61,6 +63,21 @@ export function withRawRules<Value>(
   const table = [nfgenmsg(family), textAttribute(NFTA_RULE_TABLE, name)];
   return withNetfilter((socket) =>
     use((chain) => dump(socket, NFT_MSG_GETRULE, [...table, textAttribute(NFTA_RULE_CHAIN, chain)])),
+  );
+}
+
+/** Each element of a set or a map, as the kernel sends it. An absent set has none. */
+export function readRawElements({ family, name }: TableName, set: string): Buffer[] {
+  const body = [
+    nfgenmsg(family),
+    textAttribute(NFTA_SET_ELEM_LIST.table, name),
+    textAttribute(NFTA_SET_ELEM_LIST.set, set),
+  ];
+  const lists = withNetfilter((socket) => tolerate(["ENOENT"], () => dump(socket, NFT_MSG_GETSETELEM, body))) ?? [];
+  return lists.flatMap((list) =>
+    attributesIn(list, NFGENMSG_BYTES, [NFTA_SET_ELEM_LIST.elements]).flatMap((all) =>
+      all ? allAttributesIn(all) : [],
+    ),
   );
 }
 

@@ -39,6 +39,8 @@ export interface Netns {
   births: string[];
   /** On the boot clock, when it was mounted or its oldest process started. It was made no later. */
   bornAt?: number;
+  /** The container that its first process's cgroup names. Read only where rules name none. */
+  containerId?: string;
   /** Why its addresses are not known. */
   unreadable?: string;
 }

@@ -1,7 +1,7 @@
 import { expectedForwards, type PortMapping } from "../cni/ports.ts";
 import { attemptAsync } from "../host/attempt.ts";
 import type { SweepRequest } from "../store/queue.ts";
-import type { AttachmentRecord } from "../store/record.ts";
+import { type AttachmentRecord, addressesOf, goodRecords } from "../store/record.ts";
 import { attachmentEvent } from "../sweep/events.ts";
 import { addNeedsSweep, expectedButIncomplete, probeCallsForSweep, withRules } from "../verdict/calls/add.ts";
 import type { OwnRules } from "../writers/rules.ts";
@@ -23,10 +23,29 @@ export async function add(session: Session): Promise<void> {
   const record = rules ? withRules(observed, rules, call.mappings !== undefined) : observed;
   if (record !== observed) slot.store(record);
 
-  if (addNeedsSweep(record, { previous: slot.previous, rules }) || (await mayHaveUnseenRival(session, record))) {
+  const hasOrphans = await mayHaveOrphanedMappings(session);
+  if (
+    hasOrphans ||
+    addNeedsSweep(record, { previous: slot.previous, rules }) ||
+    (await mayHaveUnseenRival(session, record))
+  ) {
     const { haveSwept } = await import("./queue.ts");
-    await haveSwept(session, requestFor(session, record.ports), record);
+    await haveSwept(session, { ...requestFor(session, record.ports), reach: hasOrphans ? "all" : "rivals" }, record);
   }
+}
+
+/** CRI-O fails a pod whose port a dead one's element still has, and tells us no port. So every such element must go now. */
+async function mayHaveOrphanedMappings({ call, dataplane, store }: Session): Promise<boolean> {
+  const found = await attemptAsync(async () => {
+    const mappings = await dataplane.probeMappings();
+    if (mappings.length === 0) return false;
+    const { endingsOf } = await import("../verdict/endings.ts");
+    const others = goodRecords(store.readRecords()).filter(({ id }) => id !== call.id);
+    const { isActive } = endingsOf(others, await dataplane.readLinks(), dataplane.now());
+    const inUse = others.filter((record) => record.link && isActive(record)).flatMap(addressesOf);
+    return mappings.some((leadsTo) => !inUse.some(leadsTo));
+  });
+  return !found.ok || found.value;
 }
 
 async function mayHaveUnseenRival({ dataplane }: Session, record: AttachmentRecord): Promise<boolean> {

@@ -78,5 +78,5 @@ export async function lookAtOwnRules({ dataplane, outcome }: Session, record: At
 export function currentCall<Verb extends CurrentCall["verb"]>({ call }: Session, verb: Verb) {
   const { id, ifname, network, result, mappings } = call;
   const addresses = result?.cidrs.map(withoutPrefix) ?? [];
-  return { verb, id, ifname, network, addresses, isServedByPortmap: Boolean(mappings?.length) };
+  return { verb, id, ifname, network, addresses, isServedByPlugin: Boolean(mappings?.length) };
 }

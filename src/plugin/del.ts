@@ -4,7 +4,7 @@ import type { Moment } from "../host/boot-stamp.ts";
 import { once } from "../host/collections.ts";
 import type { Link } from "../netns/netns.ts";
 import type { SweepRequest } from "../store/queue.ts";
-import { idKey } from "../store/record.ts";
+import { addressesOf, idKey } from "../store/record.ts";
 import { secondsSinceSweep } from "../store/store.ts";
 import { attachmentEvent } from "../sweep/events.ts";
 import { anyLooksDead, hadNoRules, isSweepFresh, namesAnotherNetns } from "../verdict/calls/del.ts";
@@ -55,6 +55,9 @@ export async function del(session: Session): Promise<void> {
     await (await import("./queue.ts")).haveSwept(session, request, record);
   };
   if (!record || !(call.mappings?.length ? byPortmap : hadNoRules(record))) return sweep("all");
+  // In an ordinary stop, CRI-O has removed its own rules by now.
+  const left = byPortmap ? undefined : await attemptAsync(dataplane.probeMappings);
+  if (left && (!left.ok || left.value.some((leadsTo) => addressesOf(record).some(leadsTo)))) return sweep("all");
 
   // From here on the DEL is an ordinary one, whose rules portmap removes. But portmap moves no flows, and a steady sender
   // would be pinned again by a rule that is still there, so UDP and SCTP rules go here.

@@ -77,7 +77,7 @@ function optionsFor(env: PluginEnv, requests: SweepRequest[]): SweepOptions {
   const { collectAll } = env.settings;
   const reaches = new Set(requests.map(({ reach }) => reach));
   const ids = new Set(requests.flatMap(({ call }) => call?.id ?? []));
-  const adds = requests.filter(({ reach }) => reach === "rivals");
+  const adds = requests.filter(({ reach, call }) => reach === "rivals" || call?.verb === "ADD");
   const isRival = interferesWith(
     adds.flatMap(({ forwards }) => forwards),
     adds.flatMap(({ call }) => call?.addresses ?? []),

@@ -14,6 +14,12 @@ export interface CniSetup {
   defaultNetwork?: string;
   /** What it has loaded. Only containerd tells. */
   chains?: { name: string; plugins: PluginEntry[] }[];
+  /** It writes the rules of hostPorts itself, and tells no plugin of them. */
+  mapsPorts?: boolean;
+  /** Where it keeps its sandboxes' state. */
+  runRoot?: string;
+  /** Where a chain lacks a plugin, it puts pods on the next file's network. */
+  skipsBrokenChains?: boolean;
 }
 
 const cniconfig = z.object({
@@ -36,6 +42,8 @@ export function containerdSetup(json: string): CniSetup {
 
 const crioConfig = z.object({
   crio: z.object({
+    runroot: z.optional(z.string()),
+    runtime: z.optional(z.object({ disable_hostport_mapping: z.optional(z.boolean()) })),
     network: z.object({
       network_dir: z.string(),
       plugin_dirs: z.array(z.string()),
@@ -49,11 +57,14 @@ export async function crioSetup(socket: string, signal: AbortSignal): Promise<Cn
   const [{ httpGet }, { parse }] = await Promise.all([import("./http.ts"), import("smol-toml")]);
   const { body } = await httpGet(socket, "/config", signal);
   // Some of its limits are 64-bit numbers.
-  const { network } = validate(crioConfig, parse(body, { integersAsBigInt: "asNeeded" })).crio;
+  const { network, runroot, runtime } = validate(crioConfig, parse(body, { integersAsBigInt: "asNeeded" })).crio;
   return absolute({
     confDir: network.network_dir,
     binDirs: network.plugin_dirs,
     defaultNetwork: network.cni_default_network || undefined,
+    mapsPorts: !runtime?.disable_hostport_mapping,
+    runRoot: runroot || undefined,
+    skipsBrokenChains: !network.cni_default_network,
   });
 }
 

@@ -1,5 +1,6 @@
 // Where CNI lives on this node: by the operator's word, else the runtime's, else what ADDs recorded, else the platform's.
 
+import { neighbourOf } from "../cni/conflist.ts";
 import { findPlugin } from "../cni/plugins.ts";
 import type { Chain } from "../config/chains.ts";
 import type { Readers } from "../config/conf-dir.ts";
@@ -10,6 +11,7 @@ import { distinct } from "../host/collections.ts";
 import { realPathOf } from "../host/files.ts";
 import { splitPath } from "../host/programs.ts";
 import type { AttachmentRecord } from "../store/record.ts";
+import { usesNetavark } from "./podman.ts";
 import { describeRuntime } from "./runtime.ts";
 import type { RuntimeStatus, Statuses } from "./status.ts";
 import { askStatuses } from "./status.ts";
@@ -78,9 +80,17 @@ export function locate(sources: Sources): Layout {
   const given = named.binDir ? [[named.binDir]] : [];
   const guessed = named.binDir ? [] : distinct([...(installed?.binDirs ?? []), ...platform.binDirs]);
 
+  // Docker brings an idle containerd, which calls no plugin.
+  const hasCniCaller =
+    Boolean(platform.ownsRuntime || named.confDir) ||
+    records.length + statuses.silent.length > 0 ||
+    statuses.answered.some(({ runsPods, mayBeIncidental }) => runsPods || !mayBeIncidental);
+
   function searchPathsOf(chain: Chain): SearchPaths {
     const recorded = recordedBy(records.filter(({ network }) => network === chain.name));
-    const offered = chain.isActive ? toldBy(runtimes.answered).filter((path) => findPlugin(path, "portmap")) : [];
+    const offered = chain.isActive
+      ? toldBy(runtimes.answered).filter((path) => findPlugin(path, neighbourOf(chain)))
+      : [];
     // An idle containerd is believed only where nothing speaks for another caller.
     const isAlone =
       (runtimes.sockets === 1 || runtimes.answered.some(({ mayBeIncidental }) => !mayBeIncidental)) &&
@@ -121,6 +131,8 @@ export function locate(sources: Sources): Layout {
     searchPathsOf,
     whyInDoubt,
     defaultNetwork: deciding.find(({ cni }) => cni?.defaultNetwork)?.cni?.defaultNetwork,
+    mapsPorts: deciding.length > 0 ? deciding.some(({ cni }) => cni?.mapsPorts) : undefined,
+    hasOnlyNetavark: !hasCniCaller && usesNetavark(),
     binDirs: distinct([given, toldBy(busy), recordedBy(records), toldBy(runtimes.answered), [guessed]].flat(2)),
     loadsDropIns: deciding.length > 0 ? deciding.every(({ loadsDropIns }) => loadsDropIns) : undefined,
   };

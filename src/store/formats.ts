@@ -5,7 +5,7 @@ import * as z from "zod/mini";
 import { canonicalAddress, canonicalCidr, FAMILIES } from "../cni/address.ts";
 import { name } from "../cni/schema.ts";
 import { MODES } from "../config/settings.ts";
-import { BACKENDS } from "./record.ts";
+import { BACKENDS, RUNTIME_WRITERS } from "./record.ts";
 
 export const FORMAT_VERSION = 1;
 
@@ -55,14 +55,16 @@ export const placedRule = () =>
     text: z.string(),
     position: z.int(),
     before: maybeText(),
-    json: z.optional(z.object({ comment: z.string(), expr: z.array(z.unknown()) })),
+    json: z.optional(z.object({ comment: maybeText(), expr: z.array(z.unknown()) })),
   });
 
 const tableRules = () =>
   z.array(
     z.object({
+      writer: z.optional(z.enum(RUNTIME_WRITERS)),
       backend: z.enum(BACKENDS),
       family: z.enum(FAMILIES),
+      isShared: z.optional(z.boolean()),
       rules: z.array(placedRule()),
       dropsChain: maybeText(),
     }),
@@ -86,7 +88,13 @@ export const storedRemoval = () =>
     cuts: tableRules(),
     files: z.optional(
       z.array(
-        z.object({ path: z.string(), text: z.string(), writtenMs: z.number(), isLease: z.optional(z.boolean()) }),
+        z.object({
+          path: z.string(),
+          text: z.string(),
+          writtenMs: z.number(),
+          isLease: z.optional(z.boolean()),
+          lock: maybeText(),
+        }),
       ),
     ),
     leases: z.array(
@@ -159,7 +167,7 @@ export const sweepRequest = z.lazy(() =>
         ifname: z.string(),
         network: name(),
         addresses: z.array(address()),
-        isServedByPortmap: z.boolean(),
+        isServedByPlugin: z.boolean(),
       }),
     ),
     /** For an ADD, the rules that portmap should have written. */

@@ -10,6 +10,10 @@ import { shortHash } from "../host/hash.ts";
 export const BACKENDS = ["iptables-nft", "iptables-legacy", "nftables"] as const;
 export type Backend = (typeof BACKENDS)[number];
 
+/** The programs that write port rules outside of any CNI call. Where rules name none, they are portmap's or ipMasq's. */
+export const RUNTIME_WRITERS = ["netavark", "CRI-O"] as const;
+export type RuntimeWriter = (typeof RUNTIME_WRITERS)[number];
+
 /** The process that calls CNI plugins or serves a runtime's socket. */
 export interface Daemon {
   pid: number;
@@ -88,3 +92,6 @@ export const mayReuseId = ({ criSandbox }: Workload): boolean => !criSandbox;
 
 /** A CRI runtime lists each of its sandboxes, and none of the containers that `ctr` or nerdctl run on it. */
 export const mustBeListed = ({ criSandbox }: Workload): boolean => criSandbox;
+
+/** It has had a DEL that the port plugin was about to serve itself. */
+export const leavesRulesToPlugin = ({ deleted }: AttachmentRecord): boolean => deleted?.byPortmap === true;

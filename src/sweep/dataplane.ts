@@ -17,7 +17,7 @@ import type { RecordedNetns } from "../netns/visible.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import type { Store } from "../store/store.ts";
 import type { MissingRules } from "../verdict/repair.ts";
-import type { Placing } from "../writers/portmap/firewall.ts";
+import type { Placing } from "../writers/firewall.ts";
 import type { ListScope, TableRules } from "../writers/rules.ts";
 import type { Budget } from "./budget.ts";
 import { leaving } from "./budget.ts";
@@ -35,15 +35,15 @@ export interface BaseEnv {
   budget: Budget;
   /** Read afresh at each call: `watch` changes the conflist, and most plugin calls never need it. */
   cni(): CniConfig;
+  /** Where CRI-O keeps its sandboxes' state, if it has told. */
+  runRoot?: string;
 }
 
 export type Dataplane = ReturnType<typeof openDataplane>;
 
-export function openDataplane({ caller, settings, programs, budget, store, cni }: BaseEnv) {
+export function openDataplane({ caller, settings, programs, budget, store, cni, runRoot }: BaseEnv) {
   const inPlugin = caller === "plugin";
-  const firewall = once(async () =>
-    (await import("../writers/portmap/firewall.ts")).openFirewall(programs, inPlugin ? "withHostPorts" : "loaded"),
-  );
+  const firewall = once(async () => (await import("../writers/firewall.ts")).openFirewall(programs, inPlugin));
   const leases = () => import("../cni/leases.ts");
   const beforeSecondLook = leaving(budget.secondLookMs / 2, programs.deadline);
 
@@ -55,6 +55,7 @@ export function openDataplane({ caller, settings, programs, budget, store, cni }
     readOwnRules: async (record: AttachmentRecord) =>
       (await import("../writers/portmap/own-rules.ts")).readOwnRules(programs, record),
     probeRules: async (record: AttachmentRecord) => (await import("../writers/portmap/probe.ts")).probeRules(record),
+    probeMappings: async () => (await import("../writers/crio/probe.ts")).probeMappings(),
 
     readRules: async (scope: ListScope) => (await firewall()).read(scope),
     readLinks: async () => (await import("../netns/links.ts")).readLinks(),
@@ -62,9 +63,14 @@ export function openDataplane({ caller, settings, programs, budget, store, cni }
     readRunningCalls: async () => (await import("../netns/processes.ts")).readRunningCalls(),
     readNamespaces: async (links: Link[], scan: ProcessScan, recorded: RecordedNetns[]) =>
       (await import("../netns/namespaces.ts")).readNamespaces(links, scan, recorded, IDLE_NAMESPACES_MS[caller]),
+    podmanContainerOf: async (pid?: number) => (await import("../runtimes/podman.ts")).containerOf(pid),
     readLeases: async () => (await leases()).readLeases(settings.leaseDir, cni().chains),
     readCache: async (ids: string[]) =>
       (await import("../cni/cache.ts")).readResultCache(settings.cacheDirs, inPlugin ? ids : undefined),
+    readPublications: async (ids: string[]) => [
+      ...(await import("../writers/netavark/state.ts")).readPublications(),
+      ...(await import("../writers/crio/sandboxes.ts")).readPublications(new Set(ids), runRoot),
+    ],
     readForwardRules: async () => (await firewall()).readForwardRules(),
     askRuntimes: async () =>
       (await import("../runtimes/ask.ts")).askRuntimes(settings.runtimeEndpoints, {

@@ -57,11 +57,15 @@ const READERS: { [Name in Source]: Reader<Sources[Name]> } = {
   },
   links: ({ dataplane }) => dataplane.readLinks(),
   processes: ({ dataplane }) => dataplane.scanProcesses(),
-  namespaces({ dataplane }, evidence) {
+  async namespaces({ dataplane }, evidence) {
     const links = contentOf(evidence.links);
     const scan = contentOf(evidence.processes);
     if (!links || !scan) throw new Error("they are found by their links and processes");
-    return dataplane.readNamespaces(links, scan, netnsToIdentify(factsOf(evidence)));
+    const view = await dataplane.readNamespaces(links, scan, netnsToIdentify(factsOf(evidence)));
+    // netavark's DNAT rules name no container, and before 1.9 it keeps no file that does.
+    if (evidence.rules.tables.some(({ writer }) => writer === "netavark"))
+      for (const netns of view.namespaces) netns.containerId = await dataplane.podmanContainerOf(netns.pids[0]);
+    return view;
   },
   leases: ({ dataplane }) => dataplane.readLeases(),
   cache({ dataplane }, evidence, { removals = [] }) {
@@ -71,6 +75,11 @@ const READERS: { [Name in Source]: Reader<Sources[Name]> } = {
     return dataplane.readCache(
       [groups, records, leases, evidence.calls, removals].flat().flatMap(({ id }) => id ?? []),
     );
+  },
+  publications({ dataplane }, evidence) {
+    const { records, leases, cache, listings } = factsOf(evidence);
+    const listed = listings.flatMap(({ sandboxes }) => sandboxes);
+    return dataplane.readPublications([records, leases, cache, listed].flat().map(({ id }) => id));
   },
   journal({ store }, evidence) {
     const wanted = new Set(fingerprintsToRecall(factsOf(evidence)));

@@ -7,7 +7,7 @@
 import { attempt, attemptAsync } from "../host/attempt.ts";
 import { deadlineIn, sleep } from "../host/clock.ts";
 import { goodRecords } from "../store/record.ts";
-import { awaitsPortmap } from "../verdict/calls/del.ts";
+import { awaitsPlugin } from "../verdict/calls/del.ts";
 import type { Inquiry } from "../verdict/inquiry.ts";
 import type { Removal } from "../verdict/removal.ts";
 import type { Env } from "./env.ts";
@@ -31,7 +31,7 @@ export async function lastLook(
   const now = dataplane.now();
   const idsIn = (wanted: string) =>
     (running.ok ? running.value : []).flatMap(({ id, verb }) => (verb === wanted ? id : []));
-  const awaited = (records.ok ? records.value : []).filter((record) => awaitsPortmap(record, now)).map(({ id }) => id);
+  const awaited = (records.ok ? records.value : []).filter((record) => awaitsPlugin(record, now)).map(({ id }) => id);
   const adding = new Set(idsIn("ADD"));
   const deleting = new Set([...idsIn("DEL"), ...awaited]);
   // A call that we serve goes on to portmap only after our write.

@@ -9,6 +9,7 @@ import { once } from "../host/collections.ts";
 import { contentOf } from "../host/reading.ts";
 import { processName } from "../netns/processes.ts";
 import type { Survey } from "../verdict/inquiry.ts";
+import { lostIn, owedForwards } from "../verdict/published.ts";
 import type { LiveAttachment, MissingRules, RepairReadings } from "../verdict/repair.ts";
 import { attachmentKey, liveAttachments, missingRulesOf } from "../verdict/repair.ts";
 import type { Env } from "./env.ts";
@@ -28,7 +29,9 @@ export async function readForRepair(env: Env, found: Survey): Promise<RepairRead
     return backend ? [[attachmentKey(each), backend]] : [];
   });
   const read = { ipMasq: Object.fromEntries(ipMasq), unforwarded: await findUnforwarded(env, found, attachments) };
-  const isSuspect = missingRulesOf(found, attachments, read).length > 0;
+  const isSuspect =
+    missingRulesOf(found, attachments, read).length + lostIn(found.facts.evidence.rules, owedForwards(found)).length >
+    0;
   return { ...read, laterRules: isSuspect ? await env.dataplane.readRules(SCOPE) : undefined };
 }
 

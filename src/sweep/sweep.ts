@@ -2,7 +2,7 @@
 
 import { attempt, attemptAsync, DONE } from "../host/attempt.ts";
 import { inBlocks } from "../host/collections.ts";
-import { isLeftToPortmap } from "../verdict/calls/del.ts";
+import { isLeftToPlugin } from "../verdict/calls/del.ts";
 import { failedRuntimes } from "../verdict/evidence.ts";
 import { type Inquiry, readFailures, type Survey } from "../verdict/inquiry.ts";
 import type { Owner } from "../verdict/owners.ts";
@@ -93,7 +93,11 @@ export async function sweepThrough(writer: Writer, env: Env, options: SweepOptio
 
     // During teardown a namespace has a process and no address, as a VM's has. The second look then restores its rules,
     // so judge again. Do so after a reorder too, since another pod may now pass.
-    const isSettled = failedRemovals(outcome).length + reorders.length === 0 && withStatus("put-back").length === 0;
+    // And after taking a runtime's rules: CRI-O rewrites its chains from a listing of its own, which may be older.
+    const mayBeBack = withStatus("removed").filter(({ tables }) => tables.some(({ writer }) => writer));
+    const isSettled = [failedRemovals(outcome), reorders, withStatus("put-back"), mayBeBack].every(
+      ({ length }) => length === 0,
+    );
     if (!isSettled && !isLast && !writer.closedBy()) continue;
     if (failure)
       outcome.problems.push({ code: "write-failed", reason: `cannot put a live pod's rules ahead: ${failure}` });
@@ -137,7 +141,7 @@ async function surveyAndPlan(env: Env, options: SweepOptions): Promise<{ found: 
   const { urgent = [], other = [] } = Object.groupBy(found.judgements, ({ owner }) =>
     isUrgent(owner) ? "urgent" : "other",
   );
-  const ours = other.filter((judgement) => !(links?.ok && isLeftToPortmap(judgement, links.value, found.facts.now)));
+  const ours = other.filter((judgement) => !(links?.ok && isLeftToPlugin(judgement, links.value, found.facts.now)));
   const chosen = { ...found, judgements: [...urgent, ...ours] };
   return { found, planned: plan(chosen, (network) => options.policyOf(network).collectAll) };
 }

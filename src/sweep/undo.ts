@@ -4,7 +4,7 @@ import type { JournalEntry } from "../store/formats.ts";
 import { idKey } from "../store/record.ts";
 import { handleOfRemoval } from "../verdict/leftovers.ts";
 import type { Removal } from "../verdict/removal.ts";
-import type { Reorder } from "../verdict/reorder.ts";
+import { handleOfReorder, type Reorder } from "../verdict/reorder.ts";
 import { planUndo, type Restoration } from "../verdict/undo.ts";
 import type { Env } from "./env.ts";
 import { surveyNode } from "./gather.ts";
@@ -20,7 +20,7 @@ export interface UndoOptions {
 }
 
 export const undoKeyOf = (entry: JournalEntry): string | undefined =>
-  "cuts" in entry ? handleOfRemoval(fromStored(entry)) : entry.id;
+  "cuts" in entry ? handleOfRemoval(fromStored(entry)) : "moves" in entry ? handleOfReorder(entry) : entry.id;
 
 /** One container's, oldest first. */
 export interface Changes {
@@ -50,7 +50,10 @@ export async function undo(
     const restorations = await decide();
     const allowed = restorations.filter(({ refusal }) => !refusal);
     const [first] = allowed.map(({ removal }) => removal);
-    const id = first?.cause === "unused" ? handleOfRemoval(first) : (first ?? reorders[0])?.id;
+    const id =
+      first?.cause === "unused" || first?.tables[0]?.writer
+        ? handleOfRemoval(first)
+        : (first?.id ?? (reorders[0] && handleOfReorder(reorders[0])));
     // The hold comes first, or a sweep could take the rules again as soon as they are back.
     if (id) env.store.overrides.write(idKey(id), { ...env.dataplane.now(), id });
     for (const made of reorders.toReversed()) noted(outcome, await writer.restoreOrder(made));

@@ -4,7 +4,7 @@ import type { Family } from "../cni/address.ts";
 import type { Forward } from "../cni/ports.ts";
 import { describeForward } from "../cni/ports.ts";
 import { type Attempt, attemptAsync, DONE } from "../host/attempt.ts";
-import { distinct } from "../host/collections.ts";
+import { distinct, distinctBy } from "../host/collections.ts";
 import { abridge, shortId } from "../host/text.ts";
 import type { IptablesMode } from "../netfilter/iptables/tools.ts";
 import type { Reason } from "../verdict/reason.ts";
@@ -98,7 +98,7 @@ export function withWriter<Value>(
       const rescues = removalsWith(outcome, "removed").filter(
         (removal) => !earlier.has(removal) && !removal.isRoutine && removal.cause !== "unused",
       );
-      store.raiseTally("removed", rescues.length);
+      store.raiseTally("removed", distinctBy(rescues, (removal) => removal.id ?? removal).length);
     }
   });
 }
@@ -125,31 +125,34 @@ async function remove(env: Env, outcome: Outcome, removals: Removal[], batch: st
   );
 
   const failures = new Map<Removal, string>();
+  // A file that was written after it was judged stays, and must not be reported as gone.
+  const gone = new Set<object>();
+  const pending = () => removals.filter((removal) => !failures.has(removal));
+  async function take<Item extends object>(
+    itemsOf: (removal: Removal) => Item[],
+    act: (items: Item[]) => Promise<Item[]>,
+  ) {
+    const some = pending().filter((removal) => itemsOf(removal).length > 0);
+    const done = some.length > 0 ? await attemptAsync(() => act(some.flatMap(itemsOf))) : undefined;
+    if (done?.ok) for (const item of done.value) gone.add(item);
+    else if (done) for (const removal of some) failures.set(removal, done.why);
+  }
+
+  // Ahead of the rules, which their writer could else bring back from these files at once.
+  await take(({ files = [] }) => files.filter(({ lock }) => lock), write.removeFiles);
   const taken = await attemptAsync(() =>
     write.removeRules(
-      removals.flatMap(({ tables }) => tables),
+      pending().flatMap(({ tables }) => tables),
       isolate,
     ),
   );
-  for (const removal of removals) {
+  for (const removal of pending()) {
     const why = taken.ok ? removal.tables.map((table) => taken.value.get(table)).find(Boolean) : taken.why;
     if (why) failures.set(removal, why);
   }
   // After the rules, so that an address is never handed out while a rule still leads to it.
-  const leasing = removals.filter((removal) => removal.leases.length > 0 && !failures.has(removal));
-  const released =
-    leasing.length > 0
-      ? await attemptAsync(() => write.releaseLeases(leasing.flatMap(({ leases }) => leases)))
-      : undefined;
-  if (released?.ok === false) for (const removal of leasing) failures.set(removal, released.why);
-  const filed = removals.filter((removal) => removal.files?.length && !failures.has(removal));
-  const unlinked =
-    filed.length > 0
-      ? await attemptAsync(() => write.removeFiles(filed.flatMap(({ files = [] }) => files)))
-      : undefined;
-  if (unlinked?.ok === false) for (const removal of filed) failures.set(removal, unlinked.why);
-  // A file that was written after it was judged has stayed, and must not be reported as gone.
-  const gone = new Set<object>([released, unlinked].flatMap<object>((done) => (done?.ok ? done.value : [])));
+  await take(({ leases }) => leases, write.releaseLeases);
+  await take(({ files = [] }) => files.filter(({ lock }) => !lock), write.removeFiles);
   const asDone = (removal: Removal): Removal => ({
     ...removal,
     leases: removal.leases.filter((lease) => gone.has(lease)),
@@ -196,5 +199,8 @@ async function putBack(
   }
   const failures = [rules, leases].flatMap((restored) => (restored.ok ? [] : restored.why));
   if (failures.length === 0) return DONE;
-  return { ok: false, why: `cannot put back all of ${shortId(removal.id ?? "a chain")}: ${failures.join("; ")}` };
+  return {
+    ok: false,
+    why: `cannot put back all of ${shortId(removal.id ?? "an unnamed owner")}: ${failures.join("; ")}`,
+  };
 }

@@ -264,7 +264,7 @@ function statementFor({ name, values: [target = ""] }: Option, settings: Option[
     case "RETURN":
       return doing({ kind: "return" });
     case "DNAT":
-      return doing({ kind: "dnat", ...translationIn(setting("--to-destination") ?? "") });
+      return dnatTo(setting("--to-destination") ?? "");
     case "SNAT":
       return doing({ kind: "snat", ...translationIn(setting("--to-source") ?? "") });
     case "REDIRECT":
@@ -288,6 +288,18 @@ function statementFor({ name, values: [target = ""] }: Option, settings: Option[
         settings.length > 0 ? { kind: "unknown" } : { kind: name === "-g" ? "goto" : "jump", chain: target },
       );
   }
+}
+
+/** `10.0.0.2:9000-9002/7000` shifts a range: port 7000 becomes 9000, 7001 becomes 9001, and so on. */
+function dnatTo(text: string): Statement {
+  const [target = "", base] = text.split("/");
+  const { address, port } = translationIn(target);
+  if (!base || !port) return doing({ kind: "dnat", address, port });
+  return ({ destination }) => {
+    const offset = (singlePortOf(destination) ?? -1) - Number(base);
+    const shifted = offset < 0 ? undefined : port[0] + (BigInt(offset) % (port[1] - port[0] + 1n));
+    return [{ kind: "dnat", address, port: shifted === undefined ? port : [shifted, shifted] }];
+  };
 }
 
 /** `10.0.0.2:80`, `[fd00::2]:80`, `fd00::2` or `:80-90`. */

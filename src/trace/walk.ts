@@ -13,6 +13,8 @@ export interface Step {
   text: string;
   /** The chain could not be listed. */
   isUnread?: boolean;
+  /** It is no rule, but chains of one priority. */
+  isTie?: boolean;
   /** For a policy: the program that has hooked its own chains into that one, and so has set it. */
   setBy?: "ufw" | "Docker";
   /** What would let the packet pass, where that is plain from this step alone. */
@@ -226,6 +228,7 @@ function inOrder(stages: Stage[], start: Branch, isDone: (branch: Branch) => boo
     const doubt = {
       place: tied.map(({ name }) => name).join(" and "),
       text: "they have one priority, so either may be first",
+      isTie: true,
     };
     return orders.every((branches) => branches.length === all.length) ? all : all.map((each) => ({ ...each, doubt }));
   }

@@ -64,7 +64,9 @@ function fromRuntime({ id, network, leases, groups }: Owner, facts: Facts): Atta
     // A lease may be left from an earlier life of the ID.
     const addresses = own.map(({ address }) => address).filter((address) => holdsAddress(claim.netns, address));
     const cidrs = addresses.map((address) => `${address}/${familyOf(address) === "ipv4" ? 32 : 128}`);
-    const mappings = mappingsOf(forwardsOf(groups).filter(({ address }) => addresses.includes(address)));
+    const mappings = mappingsOf(
+      forwardsOf(groups.filter(({ writer }) => !writer)).filter(({ address }) => addresses.includes(address)),
+    );
     // Beside a second interface, such as a macvlan, we cannot tell which of the two a veth belongs to. One without
     // a lease shows only by its address.
     const isAlone =

@@ -1,6 +1,7 @@
 // For each port, the rules that want it, in the order in which a packet meets them.
 
 import { describeForward, type Forward, overlap } from "../cni/ports.ts";
+import { distinctBy } from "../host/collections.ts";
 import { type DnatPath, dnatPathsOf, portKey, type RuleGroup, type Table } from "../writers/rules.ts";
 import type { Survey } from "./inquiry.ts";
 import type { Judgement } from "./judge.ts";
@@ -38,9 +39,11 @@ export function contestsOf({ facts, judgements }: Survey, gone = new Set<string>
 
 /** A rule that has gone ahead as a copy counts once. */
 export function pathsByPort({ groups }: Table, gone: Set<string>): Map<string, DnatPath[]> {
-  const seen = new Set(gone);
   const left = groups.filter(({ rules }) => rules.some(({ text }) => !gone.has(text)));
-  const paths = dnatPathsOf(left).filter(({ rule }) => !seen.has(rule.text) && seen.add(rule.text));
+  const paths = distinctBy(
+    dnatPathsOf(left).filter(({ rule }) => !gone.has(rule.text)),
+    ({ rule, forward }) => `${forward.hostPort} ${rule.text}`,
+  );
   return Map.groupBy(paths, ({ forward }) => portKey(forward.protocol, forward.hostPort));
 }
 

@@ -9,7 +9,7 @@ import { contentOf, type Reading, SKIPPED } from "../host/reading.ts";
 import type { Link, NetnsView, ProcessScan } from "../netns/netns.ts";
 import { describeRuntime, type RuntimeAnswer } from "../runtimes/runtime.ts";
 import type { AttachmentRecord, LedgerState, PastAttachment } from "../store/record.ts";
-import type { RuleReading } from "../writers/rules.ts";
+import type { Publication, RuleReading } from "../writers/rules.ts";
 import { because, type Reason } from "./reason.ts";
 
 /** A CNI call that is being served. */
@@ -19,8 +19,8 @@ export interface CurrentCall extends Attachment {
   addresses: string[];
   /** The record as this call leaves it, even if the disk did not take it. */
   record?: AttachmentRecord;
-  /** A DEL with mappings, on which portmap removes this network's rules by itself. */
-  isServedByPortmap?: boolean;
+  /** A DEL with mappings, on which the port plugin removes this network's rules by itself. */
+  isServedByPlugin?: boolean;
   /** It is another process's, which waits for this sweep and may give up at any moment. */
   isDelegated?: boolean;
 }
@@ -32,6 +32,7 @@ export interface Sources {
   namespaces: NetnsView;
   leases: DatedLease[];
   cache: CachedAttachment[];
+  publications: Publication[];
   journal: PastAttachment[];
   runtimes: RuntimeAnswer[];
 }
@@ -56,6 +57,7 @@ export const NOTHING_READ: Readings = {
   namespaces: SKIPPED,
   leases: SKIPPED,
   cache: SKIPPED,
+  publications: SKIPPED,
   journal: SKIPPED,
   runtimes: SKIPPED,
 };
@@ -67,6 +69,7 @@ const SOURCE_NAMES: Record<Source, string> = {
   namespaces: "the namespaces",
   leases: "the leases",
   cache: "the result cache",
+  publications: "the runtimes' own files",
   journal: "the journal",
   runtimes: "the runtimes",
 };

@@ -9,6 +9,7 @@ import type { InterfaceAddress, Link, Netns, NetnsView, RunningAdd } from "../ne
 import type { RuntimeListing, Sandbox } from "../runtimes/runtime.ts";
 import type { PastAttachment, RecordFile, Sighting } from "../store/record.ts";
 import { type AttachmentRecord, addressesOf, goodRecords, idKey, idKeyOfFile } from "../store/record.ts";
+import type { Publication } from "../writers/rules.ts";
 import { type Endings, endingsOf } from "./endings.ts";
 import type { CurrentCall, Evidence } from "./evidence.ts";
 
@@ -30,6 +31,7 @@ export interface Indexes extends Endings {
   elsewhere: AttachmentRecord[];
   leases: DatedLease[];
   cache: CachedAttachment[];
+  publications: Publication[];
   past: PastAttachment[];
   listings: RuntimeListing[];
   sightings: Sighting[];
@@ -46,6 +48,7 @@ export interface Indexes extends Endings {
   recordsOf: Index<AttachmentRecord>;
   leasesOf: Index<DatedLease>;
   cacheOf: Index<CachedAttachment>;
+  publicationsOf: Index<Publication>;
   pastOf: Index<PastAttachment>;
   sightingsOf: Index<Sighting>;
   addsOf: Index<RunningAdd>;
@@ -53,6 +56,8 @@ export interface Indexes extends Endings {
   recordsAt: Index<AttachmentRecord>;
   cacheAt: Index<CachedAttachment>;
   leasesAt: Index<DatedLease>;
+  /** The newest first. */
+  publicationsAt: Index<Publication>;
   holdersOf: Index<Netns>;
   hostAddressesAt: Index<InterfaceAddress>;
 }
@@ -74,6 +79,7 @@ export function indexesOf(evidence: Evidence): Indexes {
   const namespaces = (view ?? contentOf(evidence.processes))?.namespaces ?? [];
   const leases = contentOf(evidence.leases) ?? [];
   const cache = contentOf(evidence.cache) ?? [];
+  const publications = (contentOf(evidence.publications) ?? []).toSorted((a, b) => b.writtenMs - a.writtenMs);
   const past = contentOf(evidence.journal) ?? [];
   const listings = (contentOf(evidence.runtimes) ?? []).filter((answer) => answer.outcome === "listed");
   const listed = listings.flatMap((runtime) => runtime.sandboxes.map((sandbox): Listed => ({ runtime, sandbox })));
@@ -86,6 +92,7 @@ export function indexesOf(evidence: Evidence): Indexes {
     records,
     leases,
     cache,
+    publications,
     past,
     listings,
     sightings,
@@ -104,6 +111,8 @@ export function indexesOf(evidence: Evidence): Indexes {
     recordsOf: byId(records),
     leasesOf: byId(leases),
     cacheOf: byId(cache),
+    publicationsOf: byId(publications),
+    publicationsAt: indexBy(publications, ({ addresses }) => addresses),
     pastOf: byId(past),
     sightingsOf: byId(sightings),
     addsOf: byId(view?.runningAdds ?? []),

@@ -3,6 +3,7 @@
 import type { Family } from "../cni/address.ts";
 import { FAMILIES } from "../cni/address.ts";
 import { addressesOf } from "../store/record.ts";
+import type { TableRef } from "../writers/rules.ts";
 import { type CurrentCall, type Evidence, type Source, unread } from "./evidence.ts";
 import { type Facts, factsOf } from "./facts.ts";
 import { type Judgement, judge } from "./judge.ts";
@@ -39,9 +40,14 @@ const DEEP: Source[] = [...SEARCH, "cache"];
 export function nextStep(evidence: Evidence, inquiry: Inquiry): { read: Source[] } | Survey {
   const lacks = (source: Source) => evidence[source].state === "skipped";
   if (lacks("ledger")) {
-    if (inquiry.thorough) return { read: ["runtimes", ...CHEAP, ...DEEP, "journal"] };
+    if (inquiry.thorough) return { read: ["runtimes", ...CHEAP, ...DEEP, "publications", "journal"] };
     return { read: inquiry.withLeases || inquiry.removals ? [...CHEAP, ...SEARCH] : CHEAP };
   }
+  // Whose a runtime's own rule is depends on who has its target, so that must be known before any owner is.
+  const sets: TableRef[] =
+    inquiry.removals?.flatMap(({ tables }) => tables) ?? evidence.rules.tables.flatMap(({ groups }) => groups);
+  if (lacks("publications") && sets.some(({ writer }) => writer))
+    return { read: [...DEEP.filter(lacks), "publications"] };
   // A container may have started between the scan and the runtime's word that its sandbox has stopped.
   const isScanOutdated = evidence.order.lastIndexOf("processes") < evidence.order.lastIndexOf("runtimes");
 
@@ -97,7 +103,7 @@ export function readFailures({ facts: { evidence } }: Survey, families: readonly
     ...evidence.rules.failures.flatMap(({ family, why }) =>
       !family || families.includes(family) ? because("source-failed", why) : [],
     ),
-    ...[...CHEAP, ...DEEP, "journal" as const].flatMap(
+    ...[...CHEAP, ...DEEP, "publications" as const, "journal" as const].flatMap(
       (source) => (evidence[source].state === "failed" && unread(evidence, source)) || [],
     ),
   ];

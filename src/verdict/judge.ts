@@ -85,3 +85,10 @@ function openQuestion(testimony: Testimony[]): Reason {
   const open = telling.length > 0 ? telling : testimony;
   return because(open[0]?.code ?? "no-record", distinct(open.map(({ reason }) => reason)).join("; "));
 }
+
+/** One for each container. A pod under Multus is an owner on each of its networks, and lives if it does on any. */
+export function verdictsByContainer(judgements: Judgement[]): Verdict[] {
+  return [...Map.groupBy(judgements, ({ owner }) => owner.id ?? owner).values()].map(
+    (own) => (["live", "unsure"] as const).find((wanted) => own.some(({ verdict }) => verdict === wanted)) ?? "stale",
+  );
+}

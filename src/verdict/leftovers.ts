@@ -100,4 +100,7 @@ const basename = (path: string) => path.slice(path.lastIndexOf("/") + 1);
 
 /** What `undo` and a hold know a removal by: its container, else its chain, its address or its file. */
 export const handleOfRemoval = ({ id, tables, addresses, files }: Removal): string | undefined =>
-  id ?? tables[0]?.dropsChain ?? addresses[0] ?? (files?.[0] && basename(files[0].path));
+  id ??
+  (tables[0]?.writer ? undefined : tables[0]?.dropsChain) ??
+  addresses[0] ??
+  (files?.[0] && basename(files[0].path));

@@ -19,6 +19,9 @@ export function obstacleOf(owner: Owner, facts: Facts): Reason | undefined {
 function ruleObstacle({ id, network, groups }: Owner, isKnown: boolean): Reason | undefined {
   const [first] = groups;
   if (!first) return undefined;
+  const doubt = groups.find(({ doubts }) => doubts.length > 0)?.doubts[0];
+  // Such rules need no name: their shape shows their writer, and their target shows whether anybody needs them.
+  if (groups.every(({ target }) => target)) return doubt ? because("foreign-rule", doubt) : undefined;
   if (!id)
     return because(
       "unnamed-chain",
@@ -26,7 +29,6 @@ function ruleObstacle({ id, network, groups }: Owner, isKnown: boolean): Reason 
     );
   if (!network && !isKnown && !looksGenerated(id))
     return because("foreign-rule", "its comment is not known to be a container ID");
-  const doubt = groups.find(({ doubts }) => doubts.length > 0)?.doubts[0];
   if (doubt) return because("foreign-rule", doubt);
   const isBare = groups.every(({ rules }) => rules.every(({ role, address }) => role === "helper" && !address));
   return isBare && !isKnown ? because("empty-chain", "its chain names no address yet") : undefined;

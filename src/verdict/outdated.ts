@@ -25,7 +25,7 @@ export function outdatedAddresses({ owner, interfaces }: Case, uses: AddressUse[
       .claimsBy(owner.id)
       .some(({ record, netns }) => record && verified.includes(record) && holdsAddress(netns, address));
 
-  // Without a record: portmap appends, so of two targets of one container the later is the newer. A namespace with a
+  // Without a record: rules are appended, so of two targets of one container the later is the newer. A namespace with a
   // single interface cannot have both.
   const targets = forwardsOf(owner.groups).map(({ address }) => address);
   const isRestartedAt = (old: string) => (use: AddressUse) =>

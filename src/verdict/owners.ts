@@ -3,17 +3,18 @@
 import { withoutPrefix } from "../cni/address.ts";
 import { describePod, type Pod } from "../cni/args.ts";
 import type { CachedAttachment, DatedLease } from "../cni/attachment.ts";
-import { distinct, indexBy } from "../host/collections.ts";
+import { distinct } from "../host/collections.ts";
 import { shortId } from "../host/text.ts";
 import { type AttachmentRecord, addressesOf } from "../store/record.ts";
-import { chainFingerprint, instanceFingerprint } from "../writers/portmap/fingerprints.ts";
+import { fingerprintOf, markReader } from "../writers/marks.ts";
 import type { RuleGroup } from "../writers/rules.ts";
 import type { Facts } from "./facts.ts";
 import type { Removal } from "./removal.ts";
+import { asksFor, sharedRuleOf, usersOf } from "./targets.ts";
 
 /** One container on one network, with all that the node keeps for it. */
 export interface Owner {
-  /** Undefined for a chain that nothing ties to a container. */
+  /** Undefined for rules that nothing ties to a container. */
   id?: string;
   /** An nftables rule names no network, so an owner may have none. */
   network?: string;
@@ -39,7 +40,7 @@ export const hasHostPorts = ({ groups }: Owner): boolean => groups.some(({ purpo
 
 /** How an operator names this owner on the command line. */
 export const handleOf = ({ id, groups }: Owner): string =>
-  id ? shortId(id) : (groups[0]?.chain ?? groups[0]?.fingerprint ?? "");
+  id ? shortId(id) : (groups[0]?.target ?? groups[0]?.chain ?? groups[0]?.fingerprint ?? "");
 
 export const nameOf = (owner: Owner): string => (owner.pod ? describePod(owner.pod) : handleOf(owner));
 
@@ -55,7 +56,7 @@ export function assembleOwners(facts: Facts, withLeases: boolean): Owner[] {
   const identify = identifier(groups, facts);
   for (const group of groups) {
     const name = identify(group);
-    entryFor(name, name.id ? undefined : group.fingerprint).groups.push(group);
+    entryFor(name, name.id ? undefined : (group.target ?? group.fingerprint)).groups.push(group);
   }
   for (const record of facts.records) if (!record.deleted) entryFor(record);
   if (withLeases) for (const lease of facts.leases) entryFor(lease);
@@ -119,28 +120,42 @@ function ownerNamed(name: Name, groups: RuleGroup[], facts: Facts): Owner {
       ...leases.map(({ address }) => address),
     ]),
     removable: "rules",
-    held: facts.isHeld(id),
+    held: facts.isHeld(id ?? groups[0]?.target),
   };
 }
 
 /** Finds whose a group is, where its comments do not say it all. */
 function identifier(groups: RuleGroup[], facts: Facts): (group: RuleGroup) => Name {
   const commented = groups.flatMap(({ id, network }) => (id && network ? { id, network } : []));
-  const hashedTo = indexBy<{ id: string; network: string; ifname?: string }, string>(
-    [commented, facts.records, facts.leases, facts.cache, facts.past].flat(),
-    ({ network, id, ifname }) => [chainFingerprint(network, id), ifname && instanceFingerprint(network, id, ifname)],
-  );
+  const markedBy = markReader([commented, facts.records, facts.leases, facts.cache, facts.past].flat());
+  const listed = facts.listings.flatMap(({ sandboxes }) => sandboxes);
+  const likelyAt = (address?: string) =>
+    [facts.recordsAt(address), facts.leasesAt(address), facts.cacheAt(address), facts.evidence.calls, listed].flat();
   return (group) => {
-    if (group.id) return { id: group.id, network: group.network ?? networkOf(group, facts) };
-    const { id = group.idPrefix, network = group.network } = hashedTo(group.fingerprint)[0] ?? {};
+    if (group.writer) return byTarget(group, markedBy(group, likelyAt(group.target))?.id, facts);
+    if (group.id) return { id: group.id, network: group.network ?? networkOf(group.id, group, facts) };
+    const { id = group.idPrefix, network = group.network } = markedBy(group) ?? {};
     return { id, network };
   };
 }
 
-function networkOf({ id, rules }: RuleGroup, facts: Facts): string | undefined {
+/** For a runtime's own rules. `marked` is the container that their hash names, which need not be the one that they serve. */
+function byTarget(group: RuleGroup, marked: string | undefined, facts: Facts): Name {
+  const shared = sharedRuleOf(group);
+  const published = facts.publicationsAt(group.target).find((each) => shared && asksFor(each, shared));
+  const named = marked ?? published?.id;
+  // What is not understood is never removed, so it may as well go by its target.
+  const sought = shared ?? (group.doubts.length > 0 && group.target ? { address: group.target } : undefined);
+  const users = sought ? usersOf(sought, facts) : [];
+  const id = named && users.includes(named) ? named : (users.find(Boolean) ?? named);
+  const network = facts.publicationsAt(group.target).find((each) => each.id === id)?.network;
+  return { id, network: network ?? group.network ?? networkOf(id, group, facts) };
+}
+
+function networkOf(id: string | undefined, { target, rules }: RuleGroup, facts: Facts): string | undefined {
   const attachments = attachmentsOf(id, facts);
   const [only, ...others] = distinct(attachments.map(({ network }) => network));
-  const withTarget = attachments.find(({ addresses }) => addresses.includes(rules[0]?.address ?? ""));
+  const withTarget = attachments.find(({ addresses }) => addresses.includes(target ?? rules[0]?.address ?? ""));
   return withTarget?.network ?? (others.length === 0 ? only : undefined);
 }
 
@@ -161,10 +176,10 @@ const place = ({ network, ifname }: { network: string; ifname?: string }) => ({ 
 export function fingerprintsToRecall(facts: Facts): string[] {
   return [
     ...facts.evidence.rules.tables.flatMap(({ groups }) =>
-      groups.flatMap(({ id, fingerprint }) => (!id && fingerprint) || []),
+      groups.flatMap(({ id, writer, fingerprint }) => (!id && !writer && fingerprint) || []),
     ),
     ...facts.leases
       .filter(({ id }) => facts.recordsOf(id).length + facts.cacheOf(id).length === 0)
-      .map(({ network, id }) => chainFingerprint(network, id)),
+      .map(({ network, id }) => fingerprintOf({ id, network })),
   ];
 }

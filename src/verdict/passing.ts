@@ -3,7 +3,7 @@
 
 import { familyOf } from "../cni/address.ts";
 import { uptimeAt } from "../host/boot-stamp.ts";
-import type { Table } from "../writers/rules.ts";
+import { hasPlace, type Table } from "../writers/rules.ts";
 import { isLost } from "./address-use.ts";
 import { blockersOf, type Contender, type Contest, covers, isLiveContender } from "./contests.ts";
 import type { Facts } from "./facts.ts";
@@ -34,7 +34,7 @@ export function mayPass(live: Contender, blocker: Contender, facts: Facts): bool
   const { ledger, links, processes, namespaces } = facts.evidence;
   // Then every owner is unsure, the live ones too, and any may be held.
   const isBlind = [ledger, links, processes, namespaces].some(({ state }) => state === "failed");
-  if (isBlind || owner.held || obstacle || !isServing(live)) return false;
+  if (isBlind || owner.held || obstacle || !isServing(live) || !hasPlace(blocker)) return false;
   if (verdict === "live") {
     // A live container yields only an address that it has given up. If that may still be in use, then only to itself.
     const isGivenUp = blocker.judgement.uses.some((use) => use.address === blocker.forward.address && isLost(use));
@@ -56,10 +56,10 @@ function isServing(contender: Contender): boolean {
 
 /** A pod has no process between its ADD and its start, and so is unsure. If it is the later one, the port is its own. */
 function mayBeStarting(owner: Owner, rival: Owner, facts: Facts): boolean {
-  const lastAdd = ({ records, leases, cached }: Owner) =>
+  const lastAdd = ({ id, records, leases, cached }: Owner) =>
     Math.max(
       ...records.map((record) => addedAtOf(record, facts)),
-      ...[...leases, ...cached].map(({ writtenMs }) => uptimeAt(writtenMs, facts.now)),
+      ...[...leases, ...cached, ...facts.publicationsOf(id)].map(({ writtenMs }) => uptimeAt(writtenMs, facts.now)),
     );
   // The ADD of a second interface does not make the rival the later pod.
   const recorded = rival.records.filter((record) => record.origin === "add" && facts.isActive(record));

@@ -1,14 +1,18 @@
 import type { DatedLease } from "../cni/attachment.ts";
+import type { RemovedFile } from "../cni/files.ts";
 import { hasStickyFlows } from "../cni/ports.ts";
+import { distinctBy } from "../host/collections.ts";
 import { nextSurvivors } from "../writers/placement.ts";
-import { describeTable, type Rule, type RuleGroup, type Table, type TableRules } from "../writers/rules.ts";
+import { describeTable, type Rule, type RuleGroup, type Table, type TableRules, tableRefOf } from "../writers/rules.ts";
 import type { Facts } from "./facts.ts";
 import type { Survey } from "./inquiry.ts";
 import type { Judgement } from "./judge.ts";
 import { isWithin } from "./obstacles.ts";
+import type { Owner } from "./owners.ts";
 import { because } from "./reason.ts";
 import type { Removal } from "./removal.ts";
 import { subjectOf } from "./removal.ts";
+import { servesAnother, sharedRuleOf } from "./targets.ts";
 
 /** `collectsAll` tells for a network whether ipMasq rules and leases go too. */
 export function plan({ judgements, facts }: Survey, collectsAll: (network?: string) => boolean): Removal[] {
@@ -16,21 +20,21 @@ export function plan({ judgements, facts }: Survey, collectsAll: (network?: stri
     .filter(({ owner, verdict, outdated }) => !owner.held && (verdict === "stale" || outdated.length > 0))
     // On the owner's own DEL the plugins before us are about to release the rest, in their own order.
     .map((judgement) => removalOf(judgement, !judgement.del && collectsAll(judgement.owner.network), facts))
-    .filter((removal) => !mayCrossPortmap(removal));
+    .filter((removal) => !mayCrossPlugin(removal));
   return finish(removals, facts.evidence.rules.tables);
 }
 
 /**
- * A DEL that gives up on our sweep goes on to portmap, whose DEL fails if a second look then puts the rules back. So we
- * leave them to portmap, unless there are flows to move.
+ * A DEL that gives up on our sweep goes on to the port plugin, whose DEL fails if a second look then puts the rules back. So we
+ * leave them to that, unless there are flows to move.
  */
-const mayCrossPortmap = ({ isRoutine, delegated, forwards }: Removal) =>
+const mayCrossPlugin = ({ isRoutine, delegated, forwards }: Removal) =>
   isRoutine && delegated && !forwards.some(hasStickyFlows);
 
 /** All that is understood of owners that an operator has judged dead. */
 export function planForced({ judgements, facts }: Survey, collectAll: boolean): Removal[] {
   const removals = judgements.map((judgement) => ({
-    ...removalOf({ ...judgement, verdict: "stale" }, collectAll, facts),
+    ...removalOf({ ...judgement, verdict: "stale" }, collectAll, facts, true),
     ...because("forced", `forced by an operator; the verdict was ${judgement.verdict}`),
     cause: "forced" as const,
   }));
@@ -57,12 +61,27 @@ export function leakedLeases(judgement: Judgement, facts: Facts): DatedLease[] {
   );
 }
 
-function removalOf(judgement: Judgement, collectAll: boolean, facts: Facts): Removal {
+function mayServeAnother(group: RuleGroup, { id }: Owner, facts: Facts): boolean {
+  const shared = sharedRuleOf(group);
+  return shared !== undefined && servesAnother(shared, id, facts);
+}
+
+/** A writer's file goes with the rules that it would bring back. */
+function filesOf({ id, network }: Owner, dead: string[], facts: Facts): RemovedFile[] | undefined {
+  const files = facts
+    .publicationsOf(id)
+    .filter((each) => each.network === network && each.addresses.some((address) => dead.includes(address)))
+    .flatMap(({ file, writtenMs }) => (file ? { ...file, writtenMs } : []));
+  return files.length > 0 ? files : undefined;
+}
+
+function removalOf(judgement: Judgement, collectAll: boolean, facts: Facts, isForced = false): Removal {
   const { owner, verdict, outdated, del } = judgement;
   const isWhole = verdict === "stale";
   const isOwnCall = facts.callsOf(owner.id).some(({ isDelegated }) => !isDelegated);
   const parts = owner.groups
     .filter(({ purpose }) => purpose === "hostport" || collectAll)
+    .filter((group) => isForced || !mayServeAnother(group, owner, facts))
     .map((group) => ({
       group,
       rules: isWhole ? group.rules : rulesServing(group, outdated, isOwnCall),
@@ -81,14 +100,15 @@ function removalOf(judgement: Judgement, collectAll: boolean, facts: Facts): Rem
     forwards: parts.flatMap(({ rules }) => rules.flatMap(({ forward }) => forward ?? [])),
     tables: parts.flatMap(({ group, rules }) => takenFrom(group, rules, isWhole)),
     leases: collectAll ? leakedLeases(judgement, facts) : [],
+    files: filesOf(owner, deadAddresses(judgement), facts),
     delegated: del?.isDelegated,
-    isRoutine: del?.isServedByPortmap && del.network === owner.network,
+    isRoutine: del?.isServedByPlugin && del.network === owner.network,
   };
 }
 
 /**
  * The rules that name these addresses. The marks and jumps that no other rule needs go too, but only in the container's
- * own call: at any other time portmap may be adding a rule that needs them.
+ * own call: at any other time the plugin may be adding a rule that needs them.
  */
 function rulesServing({ rules }: RuleGroup, addresses: string[], isOwnCall: boolean): Rule[] {
   const isGoing = ({ address }: Rule) => address !== undefined && addresses.includes(address);
@@ -104,7 +124,8 @@ function takenFrom(group: RuleGroup, rules: Rule[], isWhole: boolean): TableRule
   const dropsChain = empties ? group.chain : undefined;
   if (rules.length === 0 && !dropsChain) return [];
   const removed = rules.map(({ chain, text, position, json }) => ({ chain, text, position, json }));
-  return [{ backend: group.backend, family: group.family, rules: removed, dropsChain }];
+  const once = distinctBy(removed, ({ chain, position }) => `${chain} ${position}`);
+  return [{ ...tableRefOf(group), rules: once, dropsChain, isShared: group.isShared }];
 }
 
 /** Drops removals that take nothing, and notes each rule's place among those that stay. */

@@ -1,5 +1,6 @@
 import type { Pod } from "../cni/args.ts";
-import type { CniFile, DatedLease } from "../cni/attachment.ts";
+import type { DatedLease } from "../cni/attachment.ts";
+import type { RemovedFile } from "../cni/files.ts";
 import type { Forward } from "../cni/ports.ts";
 import type { TableRules } from "../writers/rules.ts";
 import type { Reason, Testimony } from "./reason.ts";
@@ -21,9 +22,9 @@ export interface Removal extends Subject, Reason<string> {
   forwards: Forward[];
   tables: TableRules[];
   leases: DatedLease[];
-  /** Empty lease files, and result files. */
-  files?: (CniFile & { isLease?: boolean })[];
-  /** portmap was about to remove these rules itself, so this is no rescue. */
+  /** Empty lease files, result files, and those from which a writer would bring the rules back. */
+  files?: RemovedFile[];
+  /** Their plugin was about to remove these rules itself, so this is no rescue. */
   isRoutine?: boolean;
   /** It rests on a DEL that another process was serving. */
   delegated?: boolean;

@@ -1,4 +1,4 @@
-// The writes that put a live pod's rule ahead of a blocker's. Each must let portmap's DEL of either pod succeed at the
+// The writes that put a live pod's rule ahead of a blocker's. Each must let the writer's removal of either pod succeed at the
 // same moment. In iptables that deletes by text, so the blocker's rule moves to the end. In nftables it deletes by handle,
 // which a move would change, so a copy of the live pod's rule goes ahead.
 
@@ -6,7 +6,14 @@ import { describePorts, type Forward } from "../cni/ports.ts";
 import { distinct, distinctBy, indexBy } from "../host/collections.ts";
 import { abridge } from "../host/text.ts";
 import { copyAhead } from "../writers/placement.ts";
-import type { DnatPath, PlacedRule, Rule, Table, TableRules } from "../writers/rules.ts";
+import {
+  type DnatPath,
+  type PlacedRule,
+  type Rule,
+  type Table,
+  type TableRules,
+  tableRefOf,
+} from "../writers/rules.ts";
 import { competes, contested, contestsOf, covers, pathsByPort } from "./contests.ts";
 import type { Survey } from "./inquiry.ts";
 import { nameOf } from "./owners.ts";
@@ -24,6 +31,10 @@ export interface Reorder extends Subject, Reason<string> {
   ahead: Subject[];
   moves: TableRules[];
 }
+
+/** What `undo` and a hold know it by: its container, else its address. */
+export const handleOfReorder = ({ id, addresses }: Pick<Reorder, "id" | "addresses">): string | undefined =>
+  id ?? addresses[0];
 
 /** `gone` has the text of rules that were removed after the survey. */
 export function planReorders(survey: Survey, gone: Set<string>, isWanted: (pass: Pass) => boolean): Reorder[] {
@@ -69,13 +80,14 @@ interface Move extends Pass {
   rules: PlacedRule[];
 }
 
-function rulesIn({ backend, family }: Table, moves: Move[]): TableRules {
+function rulesIn(table: Table, moves: Move[]): TableRules {
   const moved = moves.flatMap(({ rules }) => rules);
-  return { backend, family, rules: distinctBy(moved, ({ text }) => text) };
+  return { ...tableRefOf(table), rules: distinctBy(moved, ({ text }) => text) };
 }
 
-/** The rule whose place decides between two paths: the jump, or within one container's chain the DNAT itself. */
-const deciding = (path: DnatPath, rival: DnatPath): Rule => (path.group !== rival.group && path.jump) || path.rule;
+/** The rule whose place decides between two paths: the jump, or within one chain the DNAT itself. */
+const deciding = (path: DnatPath, rival: DnatPath): Rule =>
+  (path.rule.chain !== rival.rule.chain && path.jump) || path.rule;
 
 /**
  * A jump serves several ports, and must lose none of them to a rule that may not pass it. So such a rule moves to the end

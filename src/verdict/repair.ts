@@ -8,7 +8,7 @@ import { describeForward, expectedForwards, type Forward, forwardsMissing } from
 import { distinct, indexBy } from "../host/collections.ts";
 import { abridge } from "../host/text.ts";
 import { type AttachmentRecord, addressesOf, type RecordFile } from "../store/record.ts";
-import { chainFingerprint } from "../writers/portmap/fingerprints.ts";
+import { fingerprintOf } from "../writers/marks.ts";
 import {
   describeTable,
   failureIn,
@@ -121,7 +121,7 @@ function whyBlocked(
 ): Reason | undefined {
   if (facts.isForced(record.id)) return because("forced", "an operator removed them with ledger gc --force");
   if (isDisabled)
-    return because("ports-disabled", `the conflist of ${record.network} no longer gives portmap the ports`);
+    return because("ports-disabled", `the conflist of ${record.network} no longer gives any plugin the ports`);
   const taken = uses.find(({ address, state }) => state === "taken" && addressesOf(record).includes(address));
   return taken && because("leads-to-another", taken.reason);
 }
@@ -135,7 +135,9 @@ export function isOutdated(judged: AttachmentRecord, stored?: RecordFile): boole
 }
 
 export function missingRulesIn(rules: RuleReading, attachments: LiveAttachment[]): MissingRules[] {
-  const hostPortGroups = rules.tables.flatMap(({ groups }) => groups.filter(({ purpose }) => purpose === "hostport"));
+  const hostPortGroups = rules.tables.flatMap(({ groups }) =>
+    groups.filter(({ purpose, writer }) => purpose === "hostport" && !writer),
+  );
   const groupsOf = indexBy(hostPortGroups, ({ fingerprint, id }) => [fingerprint ?? id]);
   const read = FAMILIES.filter(
     (family) => rules.tables.some((table) => table.family === family) && !failureIn(rules, [family]),
@@ -150,13 +152,13 @@ export function missingRulesIn(rules: RuleReading, attachments: LiveAttachment[]
     masqueradesAt(address).some(
       ({ chain, fingerprint, rules, doubts }) =>
         !chain ||
-        (fingerprint === chainFingerprint(record.network, record.id) &&
+        (fingerprint === fingerprintOf(record) &&
           (doubts.length > 0 || rules.some(({ text }) => text.endsWith(" MASQUERADE")))),
     );
 
   return attachments.flatMap((attachment) => {
     const { record } = attachment;
-    // A rule that cannot be read is not missing, and portmap would write it a second time.
+    // A rule that cannot be read is not missing, and the plugin would write it a second time.
     const clear = read.filter((family) => !whyUnclear(rules, record, family));
     const expected = expectedForwards(record.ports, record.addresses).filter(({ address }) =>
       clear.includes(familyOf(address)),
@@ -164,8 +166,7 @@ export function missingRulesIn(rules: RuleReading, attachments: LiveAttachment[]
     const unmasqueraded = record.addresses.filter(
       (cidr) => attachment.ipMasq && read.includes(familyOf(cidr)) && !isMasqueraded(withoutPrefix(cidr), attachment),
     );
-    const groups =
-      expected.length > 0 ? [...groupsOf(chainFingerprint(record.network, record.id)), ...groupsOf(record.id)] : [];
+    const groups = expected.length > 0 ? [...groupsOf(fingerprintOf(record)), ...groupsOf(record.id)] : [];
     const forwards = forwardsMissing(expected, reachableForwards(groups));
     const missingSharedRules = rules.tables
       .filter(
@@ -193,6 +194,6 @@ export const describeMissing = ({ forwards, missingSharedRules, unmasqueraded, u
     ", ",
   );
 
-/** The families in which portmap has to run. */
+/** The families in which the port plugin has to run. */
 export const familiesLacking = ({ forwards, missingSharedRules }: MissingRules): Family[] =>
   distinct([...forwards.map(({ address }) => familyOf(address)), ...missingSharedRules.map(({ family }) => family)]);

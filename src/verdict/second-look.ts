@@ -1,4 +1,4 @@
-// portmap writes outside our lock, so an ID can come back between a verdict and its removal.
+// Writers write outside our lock, so an ID can come back between a verdict and its removal.
 // That race is closed from both sides: by the sweep's second look, and by the ADD's look at its own rules.
 
 import { withoutPrefix } from "../cni/address.ts";
@@ -11,19 +11,30 @@ import type { Facts } from "./facts.ts";
 import { identityVerified } from "./facts.ts";
 import type { Judgement } from "./judge.ts";
 import type { Removal } from "./removal.ts";
+import { servesAnother } from "./targets.ts";
 
 /** An operator's word is not overruled by evidence, nor is a DEL that is sure to outlast its removal. */
 export const needsSecondLook = ({ cause, delegated, tables }: Removal): boolean =>
-  (cause === "unused" && tables.length > 0) || cause === "stale" || cause === "replaced" || delegated === true;
+  (cause === "unused" && tables.length > 0) ||
+  cause === "stale" ||
+  cause === "replaced" ||
+  delegated === true ||
+  (cause === "del" && tables.some(({ isShared }) => isShared));
 
 /** Whether a removal has lost its proof, by a judgement that is newer than it. */
 export function mustGoBack(
-  { id, cause, addresses, leases }: Removal,
+  { id, cause, addresses, forwards, tables, leases }: Removal,
   { owner, verdict, outdated, uses }: Judgement,
   facts: Facts,
 ): boolean {
   // The firewall plugin writes nothing for a new pod at that address if it finds these rules there.
   if (cause === "unused") return addresses.some((address) => isAddressClaimed(address, facts));
+  // Nor does the writer of a shared rule, for a new container at its target.
+  const shared =
+    forwards.length > 0
+      ? forwards.map((forward) => ({ address: forward.address, forward }))
+      : addresses.map((address) => ({ address }));
+  if (tables.some(({ isShared }) => isShared) && shared.some((rule) => servesAnother(rule, id, facts))) return true;
   if (verdict === "stale" || facts.isForced(id)) return false;
   // An ID that is back at another address has no use for rules that lead to the old one. A lease, though, may be for
   // an address that is on no interface.

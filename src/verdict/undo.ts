@@ -9,6 +9,7 @@ import {
   describeTable,
   dnatPathsOf,
   HOST_IP_CHAIN,
+  hasPlace,
   type PlacedRule,
   portKey,
 } from "../writers/rules.ts";
@@ -118,7 +119,8 @@ function behind(rivals: Rival[], removal: Removal, survey: Survey): Restoration 
 /** The end of a chain is behind the rival only in the same table, and if no earlier jump or chain leads the packet to us. */
 function canStandBehind(rival: Rival, removal: Removal, { judgements }: Survey): boolean {
   const ours = removal.tables.filter(({ family }) => family === rival.group.family);
-  if (ours.some(({ backend }) => backend !== rival.group.backend)) return false;
+  if (ours.some((table) => describeTable(table) !== describeTable(rival.group))) return false;
+  if (rival.group.isShared) return hasPlace(rival) && ours.every(({ rules }) => rules[0]?.chain === rival.rule.chain);
   if (!rival.jump) {
     const isInEarlierChain = ({ chain }: PlacedRule) => chain === HOST_IP_CHAIN && rival.rule.chain !== HOST_IP_CHAIN;
     const isForOneHostIP = removal.forwards.some((forward) => forward.hostIP && overlap(forward, rival.forward));

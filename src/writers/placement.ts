@@ -26,8 +26,12 @@ export function indexToReinsert({ before, position }: PlacedRule, chain: string[
  * An nftables rule's copy, placed just before a blocker. One in the chain for single host addresses gets the blocker's
  * address, since no other check stands before that chain.
  */
-export function copyAhead({ rule, forward }: DnatPath, blocker: DnatPath): PlacedRule {
-  const { chain, position, text, json } = blocker.rule;
+export function copyAhead(live: DnatPath, blocker: DnatPath): PlacedRule {
+  const { forward } = live;
+  // Between the chains of two networks, the jumps decide.
+  const isApart = live.rule.chain !== blocker.rule.chain;
+  const rule = (isApart && live.jump) || live.rule;
+  const { chain, position, text, json } = (isApart && blocker.jump) || blocker.rule;
   const place = { chain, position, before: text };
   if (chain === rule.chain || forward.hostIP || !rule.json) return { ...place, text: rule.text, json: rule.json };
   const match = text.split(" ", 3).join(" ");

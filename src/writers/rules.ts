@@ -1,10 +1,20 @@
-// What every backend's rules come to once they are read.
+// What every writer's rules come to once they are read, in either backend.
+//
+// A writer is a program that writes port rules. Each has a folder here, with a parser that turns its rules into groups, and
+// a driver that lists and changes them. The verdicts, the journal and the path of a packet know only these types.
 
 import type { Family } from "../cni/address.ts";
-import type { Forward } from "../cni/ports.ts";
+import type { Forward, PortMapping } from "../cni/ports.ts";
 import { indexBy } from "../host/collections.ts";
-import type { AttachmentRecord, Backend } from "../store/record.ts";
-import { chainFingerprint } from "./portmap/fingerprints.ts";
+import type { AttachmentRecord, Backend, RuntimeWriter } from "../store/record.ts";
+import { fingerprintOf } from "./marks.ts";
+
+/** One writer's rules in one backend and family. */
+export interface TableRef {
+  writer?: RuntimeWriter;
+  backend: Backend;
+  family: Family;
+}
 
 /** A rule with its place in its chain. */
 export interface PlacedRule {
@@ -14,15 +24,15 @@ export interface PlacedRule {
   position: number;
   /** The rule that it belongs just ahead of: the next one that stayed when it went, or the one that it passes. */
   before?: string;
-  /** nftables only: the rule as `nft -j` printed it. */
-  json?: { comment: string; expr: unknown[] };
+  /** nftables only: the rule as `nft -j` printed it. For an element of the set `chain`, its key and any value. */
+  json?: { comment?: string; expr: unknown[] };
 }
 
 /** The rules of one owner that are taken from one table, or put back. */
-export interface TableRules {
-  backend: Backend;
-  family: Family;
+export interface TableRules extends TableRef {
   rules: PlacedRule[];
+  /** They serve whichever container has their target. */
+  isShared?: boolean;
   /** The owner's own chain, if it goes too. */
   dropsChain?: string;
 }
@@ -37,12 +47,14 @@ export interface Rule extends PlacedRule {
   ports?: string[];
   /** A jump's further matches, from portmap's `conditionsV4` or `conditionsV6`. */
   conditions?: string;
+  /** For a DNAT in a chain that a whole network shares, the first jump that leads its port there. That is never removed. */
+  via?: Rule;
+  /** It is in such a chain, and no jump does. */
+  isCutOff?: boolean;
 }
 
-/** What one plugin wrote for one container in one table. */
-export interface RuleGroup {
-  backend: Backend;
-  family: Family;
+/** What one writer wrote for one container in one table. A rule for a range of ports is in `rules` once for each. */
+export interface RuleGroup extends TableRef {
   purpose: "hostport" | "masquerade";
   /** The container's own chain. nftables has none. */
   chain?: string;
@@ -50,6 +62,12 @@ export interface RuleGroup {
   fingerprint?: string;
   id?: string;
   network?: string;
+  /** What else went into that hash, if it is of more than the owner. Any one of these. */
+  salts?: string[];
+  /** The one address that it leads to. With it, a group that names no known owner is judged by that address alone. */
+  target?: string;
+  /** Its writer writes equal rules once, so it may serve a later container at that address, whatever owner it names. */
+  isShared?: boolean;
   /** The start of an ID that the comment cuts short. */
   idPrefix?: string;
   rules: Rule[];
@@ -57,9 +75,7 @@ export interface RuleGroup {
   doubts: string[];
 }
 
-export interface Table {
-  backend: Backend;
-  family: Family;
+export interface Table extends TableRef {
   groups: RuleGroup[];
   /** Missing shared rules, without which no pod's hostPort works. */
   missingSharedRules: string[];
@@ -69,6 +85,19 @@ export interface Table {
   unclear: Map<string, string>;
   /** The text of all rules in each chain that pods share, in order. */
   shared: Record<string, string[]>;
+}
+
+/** The ports of one container, as a writer that no CNI call tells of keeps them on disk. */
+export interface Publication {
+  writer: RuntimeWriter;
+  id: string;
+  network?: string;
+  /** Empty where CNI gave them out. */
+  addresses: string[];
+  mappings: PortMapping[];
+  writtenMs: number;
+  /** The file from which the writer would bring a dead container's rules back, and the lock that guards it. */
+  file?: { path: string; text: string; lock: string };
 }
 
 /** A table that could not be read. Without `family` it may be of either. */
@@ -88,7 +117,7 @@ export const failureIn = ({ failures }: RuleReading, families: Family[]): RuleFa
 
 /** Why some of this attachment's rules in this family may be there unseen. */
 export function whyUnclear({ tables }: RuleReading, { id, network }: { id: string; network: string }, family: Family) {
-  const keys = [id, chainFingerprint(network, id)];
+  const keys = [id, fingerprintOf({ id, network })];
   return tables.flatMap((table) =>
     table.family === family ? keys.flatMap((key) => table.unclear.get(key) ?? []) : [],
   )[0];
@@ -123,14 +152,18 @@ export interface Probe {
   isTarget: boolean;
 }
 
-/** One way to reach the kernel's rules. */
-export interface Driver {
+/** One way to reach one writer's rules. */
+export interface Driver extends Writes {
+  writer?: RuntimeWriter;
   backend: Backend;
   families: readonly Family[];
   program: string;
   read(scope: ListScope): Promise<Table[]>;
   /** The lines of the firewall plugin's chain, which only iptables has, and whether packets get there. */
   readForwardRules?(): Promise<{ lines: string[]; isHooked: boolean }>;
+}
+
+export interface Writes {
   /** All or nothing. */
   remove(sets: TableRules[]): Promise<void>;
   /** Adds those of the rules that are absent. These three return how many writes that took. */
@@ -164,8 +197,8 @@ export function dnatPathsOf(groups: RuleGroup[]): DnatPath[] {
     const forAllPorts = jumps.find(({ ports }) => !ports);
     return group.rules.flatMap((rule): DnatPath[] => {
       const { forward } = rule;
-      if (!forward) return [];
-      if (!group.chain) return [{ group, rule, forward }];
+      if (!forward || rule.isCutOff) return [];
+      if (!group.chain) return [{ group, rule, forward, jump: rule.via }];
       const [forPort] = jumpsFor(portKey(forward.protocol, forward.hostPort));
       const jump = forAllPorts && (!forPort || forAllPorts.position < forPort.position) ? forAllPorts : forPort;
       return jump ? [{ group, rule, forward, jump }] : [];
@@ -180,4 +213,10 @@ export const forwardsOf = (groups: RuleGroup[]): Forward[] =>
 
 export const reachableForwards = (groups: RuleGroup[]): Forward[] => dnatPathsOf(groups).map(({ forward }) => forward);
 
-export const describeTable = ({ backend, family }: Pick<Table, "backend" | "family">): string => `${backend} ${family}`;
+export const describeTable = ({ writer, backend, family }: TableRef): string =>
+  `${writer ? `${writer}'s ` : ""}${backend} ${family}`;
+
+export const tableRefOf = ({ writer, backend, family }: TableRef): TableRef => ({ writer, backend, family });
+
+/** Whether a packet meets this rule at a place of its own in a chain. An element of a map has none. */
+export const hasPlace = ({ group, jump }: DnatPath): boolean => !group.isShared || jump !== undefined;

@@ -153,7 +153,7 @@ test("explain names the rule that it cannot judge, and --from settles one that a
   expect(paths.map(({ answer }) => answer)).toEqual(["cannot tell", "does not", "reaches"]);
 });
 
-test("a port that no pod has is explained too, and netavark's rules and a hidden server are notes", async () => {
+test("a port that no pod has is explained too, and a hidden server is a note", async () => {
   const { node } = await withWeb();
   await shell(
     node,
@@ -167,7 +167,7 @@ test("a port that no pod has is explained too, and netavark's rules and a hidden
   expect((await node.ledger("explain", "443")).stdout).toContain("goes to the host itself");
   expect(await node.ledger("doctor")).toMatchObject({
     status: 0,
-    stdout: expect.stringMatching(/note: netavark.*note: a server on the host listens on 80\/tcp/s),
+    stdout: expect.stringMatching(/note: a server on the host listens on 80\/tcp/s),
   });
 });
 

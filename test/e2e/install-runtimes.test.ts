@@ -49,6 +49,30 @@ describe("CRI-O", () => {
     expect(await node.findings()).toEqual(["tool-missing"]);
   });
 
+  test("gets the entry in its stock network, which has no portmap", async () => {
+    const node = await useNode({ installed: false, name: "crio" });
+    node.setConflist({ ...node.conflist, plugins: node.conflist.plugins.slice(0, 1) });
+    const stock = node.read(CONFLIST);
+    await startCrio(node, { binDirs: ["/opt/cni/bin/"] });
+    expect(await node.findings()).toEqual(["not-in-chain"]);
+    expect((await node.json("install")).binaries).toEqual([BINARY]);
+    const types = JSON.parse(node.read(CONFLIST)).plugins.map(({ type }) => type);
+    expect([types, await node.findings()]).toEqual([["bridge", "ledger"], []]);
+    await node.must([node.binary, "uninstall"]);
+    expect(node.read(CONFLIST)).toBe(stock);
+  });
+
+  test("passes over a network that lacks a plugin, and takes a sample network that it is told to", async () => {
+    const node = await useNode();
+    node.write("/etc/cni/net.d/20-crio-bridge.conflist", JSON.stringify(conflistWith({ name: "crio" })));
+    await startCrio(node, { binDirs: ["/opt/cni/bin/"] });
+    expect(await node.findings()).toEqual([]);
+    node.setConflist(conflistWith({ bridge: { type: "calico" } }));
+    expect((await node.json("doctor")).findings[0].message).toContain("passes over a network that lacks a plugin");
+    node.write(`${CRIO_SOCKET}.config`, node.read(`${CRIO_SOCKET}.config`).replace('network = ""', 'network = "crio"'));
+    expect(await node.findings()).not.toContain("wrong-network");
+  });
+
   test("may be given the plugin in any of its plugin_dirs, and in no directory that it does not search", async () => {
     const node = await useNode({ installed: false });
     for (const dir of ["/var/lib/mine", "/var/lib/slip"]) node.write(`${dir}/.keep`, "");

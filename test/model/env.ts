@@ -4,13 +4,14 @@ import { DEFAULT_SETTINGS } from "../../src/config/settings.ts";
 import { emptyNetns, INITIAL_PID_NAMESPACE } from "../../src/netns/netns.ts";
 import { addressesOf } from "../../src/store/record.ts";
 import { budgetOf } from "../../src/sweep/budget.ts";
-import { chainFingerprint } from "../../src/writers/portmap/fingerprints.ts";
 import {
   putBackCommands,
   removalCommands,
   reorderCommands,
   restoreOrderCommands,
-} from "../../src/writers/portmap/iptables/commands.ts";
+} from "../../src/writers/iptables-commands.ts";
+import { chainFingerprint } from "../../src/writers/portmap/fingerprints.ts";
+import { GRAMMAR } from "../../src/writers/portmap/iptables/shapes.ts";
 import { parseTable } from "../../src/writers/portmap/iptables/table.ts";
 import { reachableForwards } from "../../src/writers/rules.ts";
 import { watchWrites } from "./invariants.ts";
@@ -103,6 +104,8 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
       const isTarget = reachableForwards(others).some(({ address }) => addressesOf(record).includes(address));
       return { backends: groups.length > 0 ? ["iptables-nft"] : [], isTarget };
     }),
+    probeMappings: async () => [],
+    readPublications: async () => [],
     readRules: step("", () => {
       guard.readsRules();
       const read = fails("ipv4") ? families.slice(1) : families;
@@ -159,7 +162,7 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
         for (const [family, batch] of Map.groupBy(tables, (table) => table.family)) {
           await step("writing", () => {
             hasWritten = true;
-            if (restore(world, family, removalCommands(batch))) guard.removed(batch);
+            if (restore(world, family, removalCommands(GRAMMAR, batch))) guard.removed(batch);
             else for (const table of batch) failures.set(table, "the batch failed");
           })();
         }
@@ -169,7 +172,7 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
         let wasAbsent = false;
         for (const [family, batch] of Map.groupBy(tables, (table) => table.family)) {
           const commands = await step(how === "reorder" ? "writing" : "", () =>
-            COMMANDS[how](batch, world.tables[family]),
+            COMMANDS[how](GRAMMAR, batch, world.tables[family]),
           )();
           if (!guard[how](family, () => restore(world, family, commands))) throw new Error("the batch failed");
           wasAbsent ||= commands.length > 0;

@@ -42,6 +42,7 @@ export function surveyOf({
     leases,
     cache,
     runtimes,
+    publications: given.publications ?? [],
     journal: [],
   };
   const readings = Object.entries(values).map(([source, value]) => [

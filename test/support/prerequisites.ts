@@ -39,6 +39,7 @@ const FOR_TESTS = {
 const UNPACKED = {
   "usr/bin/containerd": ["containerd"],
   "usr/sbin/dockerd": ["docker.io"],
+  "usr/lib/podman/netavark": ["netavark"],
   "usr/bin/promtool": ["promtool", "prometheus"],
 };
 
@@ -135,6 +136,7 @@ export function prepareTests() {
 export function prepareCluster() {
   prepareRuntimes();
   installFromCondaForge("conda", FROM_CONDA_FORGE);
+  installFromCondaForge("podman", { podman: "podman=5.8", "../lib/podman/netavark": "netavark=1.17" });
   for (const version of ["1.24", "1.32"])
     installFromCondaForge(`kubernetes-${version}`, { "kube-proxy": `kubernetes-node=${version}` });
 }

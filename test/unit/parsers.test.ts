@@ -13,7 +13,8 @@ import { attribute, attributesIn } from "../../src/host/netlink.ts";
 import { parseNetnsMounts } from "../../src/netns/mounts.ts";
 import { decodeSandboxes } from "../../src/runtimes/cri.ts";
 import { parseRecordFile } from "../../src/store/records.ts";
-import { removalCommands } from "../../src/writers/portmap/iptables/commands.ts";
+import { removalCommands } from "../../src/writers/iptables-commands.ts";
+import { GRAMMAR } from "../../src/writers/portmap/iptables/shapes.ts";
 import { parseTable } from "../../src/writers/portmap/iptables/table.ts";
 import { shapeOf as nftShapeOf } from "../../src/writers/portmap/nftables/shapes.ts";
 import { planForEmptyNode } from "../support/evidence.ts";
@@ -43,13 +44,16 @@ describe("iptables rule lines", LONG, () => {
   const planOf = (text) => planForEmptyNode(parseTable("iptables-nft", "ipv4", parseListing(text)));
 
   test("the undamaged text is planned for removal whole", () => {
-    expect(removalCommands(planOf(sound)[0].tables)).toHaveLength(5);
+    expect(removalCommands(GRAMMAR, planOf(sound)[0].tables)).toHaveLength(5);
   });
 
   test("whatever is planned from damaged text deletes only the owner's own, listed lines", () => {
     holds(damaged(sound), (text) => {
       const listed = text.split("\n").map((line) => line.trimEnd());
-      for (const command of removalCommands(planOf(text).flatMap(({ tables }) => tables))) {
+      for (const command of removalCommands(
+        GRAMMAR,
+        planOf(text).flatMap(({ tables }) => tables),
+      )) {
         expect(command).toMatch(
           new RegExp(`^(-X ${chainOf(pod)}|-D ${chainOf(pod)} [ -~]+|-D CNI-HOSTPORT-DNAT [ -~]+ -j ${chainOf(pod)})$`),
         );
@@ -76,9 +80,9 @@ describe("iptables rule lines", LONG, () => {
     const [cut] = planOf(sound)[0].tables;
     holds(fc.constantFrom(...cut.rules), fc.constantFrom("\n-F", " -t filter\n", "\nCOMMIT"), (rule, injection) => {
       for (const field of ["text", "chain"]) {
-        expect(() => removalCommands([{ ...cut, rules: [{ ...rule, [field]: rule[field] + injection }] }])).toThrow(
-          "no plugin writes",
-        );
+        expect(() =>
+          removalCommands(GRAMMAR, [{ ...cut, rules: [{ ...rule, [field]: rule[field] + injection }] }]),
+        ).toThrow("no plugin writes");
       }
     });
   });

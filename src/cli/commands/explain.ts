@@ -102,7 +102,7 @@ export default {
         ...flowLines(flows, verbose),
         ...(contests.length > 0
           ? contests.flatMap((contest) => contestLines(contest, paths))
-          : [`No hostPort rule of portmap's matches ${subject}.`, ""]),
+          : [`No hostPort rule matches ${subject}.`, ""]),
         ...judgements.flatMap((judgement) => ownerLines(judgement, verbose)),
         ...(node.journal ? historyLines(history) : []),
       ],
@@ -132,8 +132,11 @@ const historyLines = (history: JournalEntry[]): string[] => [
 ];
 
 /** An earlier rule for one host address, or with conditions, leaves this one the rest of the packets. */
-function standingOf({ beatenBy, forward, jump }: Contender, paths: Followed[]): "wins" | "wins in part" | "loses" {
-  // Being first among portmap's rules is worth nothing if no packet gets to them.
+function standingOf(
+  { beatenBy, forward, jump }: Contender,
+  paths: Followed[],
+): "wins" | "wins in part" | "may win" | "loses" {
+  // Being first among one writer's rules is worth nothing if no packet gets to them.
   const own = paths
     .filter(({ request }) => request.target?.forward === forward && !request.serviceAddress)
     .map(({ path }) => path);
@@ -141,6 +144,9 @@ function standingOf({ beatenBy, forward, jump }: Contender, paths: Followed[]): 
     ({ outcome, result }) => outcome === "taken" || outcome === "unmapped" || (outcome === "dropped" && !result.dnat),
   );
   if (!beatenBy && missing.length > 0) return missing.length === own.length ? "loses" : "wins in part";
+  // Two tables of one priority both have the port, and no listing shows which is first.
+  if (!beatenBy && own.some(({ outcome, result }) => outcome === "unknown" && result.steps.at(-1)?.isTie))
+    return "may win";
   if (!beatenBy) return "wins";
   return (beatenBy.forward.hostIP && !forward.hostIP) || (beatenBy.jump?.conditions && !jump?.conditions)
     ? "wins in part"
@@ -168,7 +174,7 @@ function contestLines({ table: where, port, contenders }: Contest, paths: Follow
     ...indent([
       ...where.missingSharedRules.map((rule) => `broken: ${rule}`),
       ...table(rows),
-      ...where.foreign.map((text) => `not portmap's, and may match first: ${text}`),
+      ...where.foreign.map((text) => `not ${where.writer ?? "portmap"}'s, and may match first: ${text}`),
     ]),
     "",
   ];
@@ -185,14 +191,15 @@ function ownerLines(judgement: Judgement, isVerbose: boolean): string[] {
 }
 
 function contestJson(
-  { table: { backend, family, missingSharedRules, foreign }, port, contenders }: Contest,
+  { table: { writer, backend, family, missingSharedRules, foreign }, port, contenders }: Contest,
   paths: Followed[],
 ) {
   const rules = contenders.map((contender) => {
     const { judgement, forward, rule, jump } = contender;
     const { id, network, pod } = judgement.owner;
+    const standing = standingOf(contender, paths);
     return {
-      wins: standingOf(contender, paths) !== "loses",
+      wins: standing === "may win" ? null : standing !== "loses",
       id,
       network,
       pod,
@@ -202,5 +209,5 @@ function contestJson(
       rule: rule.text,
     };
   });
-  return { port, backend, family, rules, gaps: missingSharedRules, foreign };
+  return { port, writer, backend, family, rules, gaps: missingSharedRules, foreign };
 }

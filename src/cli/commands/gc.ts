@@ -22,6 +22,7 @@ import { describeOutcome } from "../../trace/describe.ts";
 import { liveRequests } from "../../trace/ports.ts";
 import { contenderKey, contestsOf, isLiveContender } from "../../verdict/contests.ts";
 import { readFailures, type Survey } from "../../verdict/inquiry.ts";
+import { verdictsByContainer } from "../../verdict/judge.ts";
 import { hasHostPorts, nameOf, type Owner } from "../../verdict/owners.ts";
 import { hasDeadMasquerade, leakedLeases, planForced } from "../../verdict/plan.ts";
 import type { Removal } from "../../verdict/removal.ts";
@@ -38,7 +39,7 @@ import { selectOwners, selectorOf } from "../select.ts";
 export default {
   usage: "[--dry-run] [--network NAME] [--all] [--id ID [--force]]",
   about: [
-    "Removes the hostPort rules of provably dead pods, in every network, family and backend.",
+    "Removes the hostPort rules of provably dead pods, whether portmap, netavark or CRI-O wrote them.",
     "It puts a live pod's rules ahead of those of a pod that may be dead.",
     "It also flushes UDP and SCTP flows that lead to no pod.",
     "It needs no conflist entry and no ledger. `ledger undo ID` takes a change back.",
@@ -161,7 +162,9 @@ function advice({ judgements, facts }: Survey, policyOf: (network?: string) => P
       isVerbose,
     ),
     ...(leftOver.length > 0
-      ? [`Leases or ipMasq rules of ${count(leftOver.length, "dead pod")} remain. To collect them: ledger gc --all`]
+      ? [
+          `Leases or ipMasq rules of ${count(verdictsByContainer(leftOver).length, "dead pod")} remain. To collect them: ledger gc --all`,
+        ]
       : []),
   ];
 }

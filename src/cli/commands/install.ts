@@ -1,4 +1,5 @@
 import { dirname } from "node:path";
+import { distinctBy } from "../../host/collections.ts";
 import { count } from "../../host/text.ts";
 import { findKeepers } from "../../install/callers.ts";
 import { diffOf } from "../../install/edits.ts";
@@ -9,6 +10,7 @@ import { surveyNode } from "../../sweep/gather.ts";
 import { storeAdoptions } from "../../sweep/housekeeping.ts";
 import { adoptions } from "../../verdict/adoption.ts";
 import { readFailures } from "../../verdict/inquiry.ts";
+import { verdictsByContainer } from "../../verdict/judge.ts";
 import { hasHostPorts } from "../../verdict/owners.ts";
 import type { Command } from "../command.ts";
 import { keysOf } from "../flags.ts";
@@ -19,6 +21,7 @@ export default {
   usage: "[--dry-run] [--mode report] [--all] [--network NAME] [--drop-in]",
   about: [
     "Copies this binary beside portmap, chains it after portmap, has the runtime load that, and adopts the running pods.",
+    "Under CRI-O, which writes the port rules itself, the chain needs no portmap.",
     "If the runtime can then start no pod, the change is taken back. It removes no rule.",
     "Run it again to upgrade, to mend the plugin or to change a setting: the flags that you give become the entry's keys.",
   ].join("\n"),
@@ -31,8 +34,10 @@ export default {
     const result: Installed = await (dryRun ? planInstall : installByHand)(context, request);
 
     const survey = await surveyNode(context, "withMasquerade");
-    const adopted = dryRun ? adoptions(survey) : storeAdoptions(store, survey);
-    const stale = survey.judgements.filter(({ verdict, owner }) => verdict === "stale" && hasHostPorts(owner)).length;
+    const adopted = distinctBy(dryRun ? adoptions(survey) : storeAdoptions(store, survey), ({ id }) => id);
+    const stale = verdictsByContainer(
+      survey.judgements.filter(({ verdict, owner }) => verdict === "stale" && hasHostPorts(owner)),
+    ).length;
     const { edits, binaries, copies, network, conflist, dropIn, entry, confirmation } = result;
     const keepers = await findKeepers(context, survey);
     const isUnproven = flags["drop-in"] && layout.loadsDropIns === undefined && !layout.multusLoadsDropIns;

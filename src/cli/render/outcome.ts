@@ -6,7 +6,7 @@ import { count, shortId } from "../../host/text.ts";
 import { type Outcome, problemsOf, removalsWith } from "../../sweep/outcome.ts";
 import { handleOfRemoval } from "../../verdict/leftovers.ts";
 import type { Removal } from "../../verdict/removal.ts";
-import type { Reorder } from "../../verdict/reorder.ts";
+import { handleOfReorder, type Reorder } from "../../verdict/reorder.ts";
 import { describeRemoval, removalLines } from "./owners.ts";
 import { firstOf, indent } from "./text.ts";
 
@@ -20,7 +20,8 @@ export function outcomeLines(
 ): string[] {
   const { reordered, withheldReorders } = outcome;
   const gone = removalsWith(outcome, "removed");
-  const behind = ({ id = "", reason }: Reorder) => `the rules of ${shortId(id)} behind a live pod's: ${reason}.`;
+  const handleOf = (reorder: Reorder) => (reorder.id ? shortId(reorder.id) : handleOfReorder(reorder));
+  const behind = (reorder: Reorder) => `the rules of ${handleOf(reorder)} behind a live pod's: ${reorder.reason}.`;
   const planned = removalsWith(outcome, "withheld").flatMap((removal) => [
     `Would remove for ${label(removal)}, since ${removal.reason}: ${describeRemoval(removal)}`,
     ...(verbose ? indent(removalLines(removal)) : []),
@@ -46,9 +47,7 @@ export function outcomeLines(
     ...firstOf(
       [
         ...withheldReorders.map((reorder) => `Would put ${behind(reorder)}`),
-        ...reordered.map(
-          (reorder) => `Put ${behind(reorder)} To take it back: ledger undo ${shortId(reorder.id ?? "")}`,
-        ),
+        ...reordered.map((reorder) => `Put ${behind(reorder)} To take it back: ledger undo ${handleOf(reorder)}`),
       ],
       verbose,
     ),

@@ -11,7 +11,8 @@ import { table } from "./text.ts";
 
 export function lookedAt({ facts }: Survey) {
   return {
-    tables: facts.evidence.rules.tables.map(({ backend, family, groups }) => ({
+    tables: facts.evidence.rules.tables.map(({ writer, backend, family, groups }) => ({
+      writer,
       backend,
       family,
       rules: groups.flatMap((group) => group.rules).length,
@@ -40,7 +41,7 @@ export function lookedAtLines(survey: Survey): string[] {
     (answer) =>
       `${describeRuntime(answer)} (${answer.outcome === "listed" ? count(answer.sandboxes.length, "container") : answer.why})`,
   );
-  const backends = [...Map.groupBy(tables, ({ backend }) => backend)].map(
+  const backends = [...Map.groupBy(tables, ({ writer, backend }) => (writer ? `${writer}'s ${backend}` : backend))].map(
     ([backend, own]) => `${backend} (${own.map(({ family, rules }) => `${family}: ${rules}`).join(", ")})`,
   );
   return [

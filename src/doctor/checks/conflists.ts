@@ -1,19 +1,22 @@
 import * as z from "zod/mini";
-import { type Conflist, entryOf, isMisordered, servesHostPorts } from "../../cni/conflist.ts";
+import { entryOf, isMisordered, servesHostPorts } from "../../cni/conflist.ts";
 import { SUPPORTED_VERSIONS } from "../../cni/versions.ts";
 import type { Chain } from "../../config/chains.ts";
-import { ledgerDropIns } from "../../config/chains.ts";
+import { ledgerDropIns, wantsLedger } from "../../config/chains.ts";
 import { describeUnknownKey, parseSettings } from "../../config/settings.ts";
-import { hasHostPorts } from "../../verdict/owners.ts";
 import { chainsInUse, describeChain, installCommand } from "../chains-in-use.ts";
 import type { Finding, Result } from "../findings.ts";
 import { needing } from "../snapshot.ts";
 
 export const checkConflists = needing(["config"], (survey, { config }) => {
-  const { confDir, chains, invalid, runsNomad, loadsDropIns } = config;
-  if (chains.length + invalid.length === 0 && !runsNomad)
+  const { confDir, chains, invalid, runsNomad, callsNoPlugin, loadsDropIns } = config;
+  if (chains.length + invalid.length === 0 && !runsNomad && !callsNoPlugin)
     throw new Error(`${confDir} has none; name the directory with --conf-dir`);
-  const withPorts = new Set(survey.judgements.flatMap(({ owner }) => (hasHostPorts(owner) ? owner.network : [])));
+  const withPorts = new Set(
+    survey.judgements.flatMap(({ owner }) =>
+      owner.groups.some(({ purpose, writer }) => purpose === "hostport" && !writer) ? owner.network : [],
+    ),
+  );
   const inUse = chainsInUse(survey, chains);
   const exposed = inUse.filter(({ isActive, name }) => isActive || withPorts.has(name));
   return [
@@ -40,8 +43,9 @@ function findingsOn(chain: Chain, isExposed: boolean): Finding[] {
       ledgerDropIns(chain).length > 0
         ? `, since ${chain.kind === "multus" ? "Multus" : "its runtime"} loads no drop-ins`
         : "";
-    return isExposed && entryOf(chain, "portmap")
-      ? [finding("not-in-chain", `network ${network} has portmap but not ledger${unloaded}`)]
+    const has = chain.runtimeMapsPorts ? "hostPorts from its runtime," : "portmap";
+    return isExposed && wantsLedger(chain)
+      ? [finding("not-in-chain", `network ${network} has ${has} but not ledger${unloaded}`)]
       : [];
   }
   const isDoubled = chain.plugins.filter(({ type }) => type === "ledger").length > 1;
@@ -54,7 +58,7 @@ function findingsOn(chain: Chain, isExposed: boolean): Finding[] {
 
 const capabilityNames = z.object({ capabilities: z.record(z.string(), z.unknown()) });
 
-function faultsIn(conflist: Conflist): string[] {
+function faultsIn(conflist: Chain): string[] {
   const entries = conflist.plugins.filter(({ type }) => type === "ledger");
   const portmap = entryOf(conflist, "portmap");
   const faults = entries.flatMap((entry) => {
@@ -67,8 +71,10 @@ function faultsIn(conflist: Conflist): string[] {
       ...misspelt.map((name) => `the capability ${name} should be portMappings`),
     ];
   });
-  if (!portmap) faults.push("ledger is chained without portmap");
-  else if (!servesHostPorts(conflist)) faults.push("portmap lacks the portMappings capability, so it writes no rule");
+  if (!conflist.runtimeMapsPorts && !servesHostPorts(conflist))
+    faults.push(
+      portmap ? "portmap lacks the portMappings capability, so it writes no rule" : "ledger is chained without portmap",
+    );
   if (!SUPPORTED_VERSIONS.includes(conflist.cniVersion ?? "")) {
     faults.push(`ledger does not speak cniVersion ${conflist.cniVersion ?? "(none)"}`);
   }

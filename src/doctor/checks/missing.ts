@@ -8,6 +8,7 @@ import { subjectOf } from "../../verdict/removal.ts";
 import type { LiveAttachment } from "../../verdict/repair.ts";
 import { describeMissing, liveAttachments, type MissingRules, missingRulesOf } from "../../verdict/repair.ts";
 import { describeTable, whyUnclear } from "../../writers/rules.ts";
+import { howToRestore } from "../advice.ts";
 import type { Finding } from "../findings.ts";
 import { needing } from "../snapshot.ts";
 
@@ -29,7 +30,9 @@ function cutOff(survey: Survey, known: LiveAttachment[]): Finding[] {
     contenders
       .filter(
         ({ judgement }) =>
-          table.missingSharedRules.length > 0 && judgement.verdict !== "stale" && !repairable.has(judgement),
+          table.missingSharedRules.length > 0 &&
+          judgement.verdict !== "stale" &&
+          (table.writer || !repairable.has(judgement)),
       )
       .map(
         ({ judgement }): Finding => ({
@@ -37,7 +40,9 @@ function cutOff(survey: Survey, known: LiveAttachment[]): Finding[] {
           ...subjectOf(judgement.owner),
           message: `a rule that every hostPort needs is gone from ${describeTable(table)}: ${table.missingSharedRules.join(", ")}`,
           evidence: [judgement.reason],
-          fix: "start any pod that has a hostPort, for which portmap writes that rule again",
+          fix: table.writer
+            ? howToRestore(table.writer)
+            : "start any pod that has a hostPort, for which portmap writes that rule again",
         }),
       ),
   );

@@ -8,48 +8,65 @@ import { needing } from "../snapshot.ts";
 /** What the packages and guides of CRI-O, containerd, podman and nerdctl put in the conf directory. */
 const SAMPLE_FILE = /(crio-bridge|crio-ipv4-bridge|containerd-net|podman|nerdctl-bridge)[^/]*$/;
 
-export const checkNetworks = needing(["config"], ({ facts, judgements }, { config: { chains, runtimes } }) => {
-  const active = chains.filter(({ isActive }) => isActive);
-  const [first] = active;
-  // Multus may take the cluster's network from the API, where we do not look.
-  if (!first || (first.plugins.some(isMultus) && active.length === 1)) return [];
-  const loaded = runtimes.flatMap(({ cni }) => cni?.chains ?? []);
-  const names = [...active, ...loaded].map(({ name }) => name);
+export const checkNetworks = needing(
+  ["config", "plugins"],
+  ({ facts, judgements }, { config: { chains, runtimes }, plugins }) => {
+    const active = chains.filter(({ isActive }) => isActive);
+    const [first] = active;
+    // Multus may take the cluster's network from the API, where we do not look.
+    if (!first || (first.plugins.some(isMultus) && active.length === 1)) return [];
+    const [absent] = plugins.flatMap(({ chain, absent }) => (chain.path === first.path ? absent : []));
+    const next = chains.find(({ kind, path }) => kind === "conflist" && path > first.path);
+    const skipping = runtimes.find(({ cni }) => cni?.skipsBrokenChains);
+    if (absent && next && skipping)
+      return [
+        {
+          code: "wrong-network",
+          network: first.name,
+          message: `new pods do not go on ${first.name}, since ${skipping.runtime} passes over a network that lacks a plugin`,
+          evidence: [`${first.path} needs ${absent}`, `the next file is ${next.path}`],
+          fix: `bring ${absent} back, then delete the pods that are not on ${first.name}`,
+        },
+      ];
+    const loaded = runtimes.flatMap(({ cni }) => cni?.chains ?? []);
+    const names = [...active, ...loaded].map(({ name }) => name);
 
-  const primaries = judgements.filter(
-    ({ verdict, owner }) =>
-      verdict === "live" &&
-      [...owner.records.filter(facts.isActive), ...owner.cached].some(
-        ({ criSandbox, ifname }) => criSandbox && ifname === "eth0",
-      ),
-  );
-  const strays = primaries
-    .filter(({ owner }) => !names.includes(owner.network ?? ""))
-    .map(
-      ({ owner }): Finding => ({
-        code: "wrong-network",
-        ...subjectOf(owner),
-        message: `a pod is on the network ${owner.network}, while new pods go on ${first.name}`,
-        evidence: [describeChain(first)],
-        fix: "delete the pod, so that it is made anew",
-      }),
+    const primaries = judgements.filter(
+      ({ verdict, owner }) =>
+        verdict === "live" &&
+        [...owner.records.filter(facts.isActive), ...owner.cached].some(
+          ({ criSandbox, ifname }) => criSandbox && ifname === "eth0",
+        ),
     );
+    const strays = primaries
+      .filter(({ owner }) => !names.includes(owner.network ?? ""))
+      .map(
+        ({ owner }): Finding => ({
+          code: "wrong-network",
+          ...subjectOf(owner),
+          message: `a pod is on the network ${owner.network}, while new pods go on ${first.name}`,
+          evidence: [describeChain(first)],
+          fix: "delete the pod, so that it is made anew",
+        }),
+      );
 
-  const isSample = ({ path }: Chain) => SAMPLE_FILE.test(path);
-  const hidden = chains.find(
-    (chain) => chain.kind === "conflist" && !isSample(chain) && chain.plugins.some(({ type }) => type !== "loopback"),
-  );
-  const runsKubernetes = primaries.length > 0 || runtimes.some(({ runsPods }) => runsPods);
-  if (!isSample(first) || !hidden || !runsKubernetes) return strays;
-  // Pods on the cluster's network are then the ones that are right.
-  return [
-    {
-      code: "wrong-network",
-      network: first.name,
-      message: `new pods go on ${first.name}, a runtime's sample network, and not on ${hidden.name}`,
-      evidence: [`${first.path} sorts ahead of ${hidden.path}`],
-      fix: `move ${first.path} away, then delete the pods that are on ${first.name}`,
-    },
-    ...strays.filter(({ network }) => network !== hidden.name),
-  ];
-});
+    const isSample = ({ path }: Chain) => SAMPLE_FILE.test(path);
+    const hidden = chains.find(
+      (chain) => chain.kind === "conflist" && !isSample(chain) && chain.plugins.some(({ type }) => type !== "loopback"),
+    );
+    const runsKubernetes = primaries.length > 0 || runtimes.some(({ runsPods }) => runsPods);
+    const isChosen = runtimes.some(({ cni }) => cni?.defaultNetwork === first.name);
+    if (!isSample(first) || isChosen || !hidden || !runsKubernetes) return strays;
+    // Pods on the cluster's network are then the ones that are right.
+    return [
+      {
+        code: "wrong-network",
+        network: first.name,
+        message: `new pods go on ${first.name}, a runtime's sample network, and not on ${hidden.name}`,
+        evidence: [`${first.path} sorts ahead of ${hidden.path}`],
+        fix: `move ${first.path} away, then delete the pods that are on ${first.name}`,
+      },
+      ...strays.filter(({ network }) => network !== hidden.name),
+    ];
+  },
+);

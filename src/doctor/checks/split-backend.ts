@@ -4,8 +4,8 @@ import { needing } from "../snapshot.ts";
 
 /** portmap's DEL cleans only the backend that it would write to now. */
 export const checkBackends = needing(["iptablesMode"], ({ facts }, { iptablesMode }) => {
-  const inUse = facts.evidence.rules.tables.filter(({ groups }) =>
-    groups.some(({ purpose }) => purpose === "hostport"),
+  const inUse = facts.evidence.rules.tables.filter(
+    ({ writer, groups }) => !writer && groups.some(({ purpose }) => purpose === "hostport"),
   );
   const latest = facts.records.filter(({ firewall }) => firewall).toSorted((a, b) => a.time.localeCompare(b.time));
   const withRules = distinct<string>(inUse.map(({ backend }) => backend));

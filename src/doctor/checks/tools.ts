@@ -1,5 +1,5 @@
 import { entryOf } from "../../cni/conflist.ts";
-import { withoutPortmap } from "../protection.ts";
+import { withoutChainToGuard } from "../protection.ts";
 import { needing } from "../snapshot.ts";
 
 export const checkTools = needing(["config", "tools"], ({ facts }, { config, tools }) => {
@@ -7,7 +7,9 @@ export const checkTools = needing(["config", "tools"], ({ facts }, { config, too
     config.chains.some((chain) => chain.isActive && entryOf(chain, "portmap")?.backend === "nftables") ||
     facts.records.some(({ firewall }) => firewall?.backend === "nftables");
   const [name, from] = usesNftables ? ["nft", "nftables"] : ["iptables", "iptables"];
-  if (tools.installed.includes(name) || withoutPortmap(config.chains)?.state === "needless") return [];
+  // CRI-O takes whichever of the two it finds.
+  const takesEither = tools.installed.length > 0 && config.chains.some(({ runtimeMapsPorts }) => runtimeMapsPorts);
+  if (takesEither || tools.installed.includes(name) || withoutChainToGuard(config)?.state === "needless") return [];
   return [
     {
       code: "tool-missing",

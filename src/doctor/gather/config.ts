@@ -1,7 +1,7 @@
 // The chains, and the files and programs that they lead to.
 
 import { existsSync } from "node:fs";
-import { entryOf } from "../../cni/conflist.ts";
+import { entryOf, neighbourOf } from "../../cni/conflist.ts";
 import { addressingOf, leaseDirOf, pluginTypesOf, podCidrUseOf, subnetFileOf } from "../../cni/ipam.ts";
 import { readLeaseFiles } from "../../cni/leases.ts";
 import { findPlugin, ledgerFault } from "../../cni/plugins.ts";
@@ -17,10 +17,10 @@ import { chainsInUse, networksInUse } from "../chains-in-use.ts";
 import type { Network, NodeConfig, PluginSearch, Sources } from "../snapshot.ts";
 
 export function readConfig({ cni, layout }: CommandEnv, { facts }: Survey): NodeConfig {
-  const { confDir, chains, invalid } = cni();
-  const hostPids = chains.length === 0 ? contentOf(facts.evidence.processes)?.hostPids : undefined;
+  const { binDirs, ...found } = cni();
+  const hostPids = found.chains.length === 0 ? contentOf(facts.evidence.processes)?.hostPids : undefined;
   const runsNomad = hostPids?.some((pid) => processName(pid) === "nomad");
-  return { confDir, chains, invalid, runsNomad, loadsDropIns: layout.loadsDropIns, runtimes: layout.runtimes.answered };
+  return { ...found, runsNomad, loadsDropIns: layout.loadsDropIns, runtimes: layout.runtimes.answered };
 }
 
 export const readNetworks = (survey: Survey, chains: Chain[]): Promise<Network[]> =>
@@ -67,12 +67,14 @@ export async function searchPlugins({ cni, layout, programs }: CommandEnv, surve
   return searches;
 }
 
-/** Where none is known, the likeliest that has portmap. */
+/** Where none is known, the likeliest that has our neighbour. */
 function searchPathsToCheck(layout: Layout, chain: Chain): string[][] {
   const { known, possible } = layout.searchPathsOf(chain);
   // Multus looks in a directory of its own as well.
   if (chain.kind === "multus") return [distinct([...known, ...possible].flat())];
-  return known.length > 0 ? known : [possible.find((path) => findPlugin(path, "portmap")) ?? distinct(possible.flat())];
+  return known.length > 0
+    ? known
+    : [possible.find((path) => findPlugin(path, neighbourOf(chain))) ?? distinct(possible.flat())];
 }
 
 export async function readOutdatedChains(env: CommandEnv): Promise<Sources["outdatedChains"]> {

@@ -10,6 +10,7 @@ import { readListeners, socketsOf } from "../../netns/listeners.ts";
 import { processName } from "../../netns/processes.ts";
 import { withTimeout } from "../../runtimes/ask.ts";
 import { sandboxNetwork } from "../../runtimes/cri.ts";
+import { readPortHolders } from "../../runtimes/nerdctl.ts";
 import { watchedMode } from "../../store/heartbeat.ts";
 import type { CommandEnv } from "../../sweep/env.ts";
 import { surveyNode } from "../../sweep/gather.ts";
@@ -25,7 +26,7 @@ import type { ProxyRules } from "../../writers/kube-proxy/rules.ts";
 import { untracedSandboxes } from "../checks/bypassed-cni.ts";
 import { resultsOnPort } from "../checks/paths.ts";
 import type { Snapshot, Sources, Traces } from "../snapshot.ts";
-import { listNatEntries, takeTraces } from "../traces.ts";
+import { takeTraces } from "../traces.ts";
 import { readConfig, readLeasesByNetwork, readNetworks, readOutdatedChains, searchPlugins } from "./config.ts";
 import { findBareMasquerades } from "./masquerade.ts";
 import { openNetfilter } from "./netfilter.ts";
@@ -69,7 +70,7 @@ export async function takeSnapshot(env: CommandEnv, survey: Survey, options: Opt
     watchedMode: await take(() => watchedMode(store, survey.facts.now)),
     sandboxNetworks: await take(() => askSandboxNetworks(survey)),
     listeners: withNotes ? await take(() => readServers(survey)) : SKIPPED,
-    natEntries: withNotes ? await take(() => listNatEntries(netfilter())) : SKIPPED,
+    portHolders: await take(readPortHolders),
   };
 }
 

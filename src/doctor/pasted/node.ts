@@ -1,9 +1,8 @@
 // A node of which nothing is known but its rules. So no owner is live or stale, and no packet is said to reach its pod.
 
-import { FAMILIES, familyOf, isRoutable, UNSPECIFIED } from "../../cni/address.ts";
+import { familyOf, isRoutable, UNSPECIFIED } from "../../cni/address.ts";
 import { distinct } from "../../host/collections.ts";
 import { SKIPPED } from "../../host/reading.ts";
-import { iptablesChainOf, nftFamilyOf } from "../../netfilter/chains.ts";
 import { followerOf, type Probe } from "../../trace/connection.ts";
 import { SILENT_KERNEL } from "../../trace/kernel.ts";
 import { rulesetOf } from "../../trace/listed.ts";
@@ -13,19 +12,15 @@ import { type TraceRequest, unrouted } from "../../trace/ports.ts";
 import { NOTHING_READ } from "../../verdict/evidence.ts";
 import { surveyOf } from "../../verdict/inquiry.ts";
 import { iptablesReader } from "../../writers/kube-proxy/iptables.ts";
-import * as iptables from "../../writers/portmap/iptables/table.ts";
-import { listingOf } from "../../writers/portmap/nftables/listing.ts";
-import { HOSTPORTS } from "../../writers/portmap/nftables/names.ts";
-import * as nftables from "../../writers/portmap/nftables/table.ts";
-import type { Table } from "../../writers/rules.ts";
 import type { NodeReader } from "../node-reader.ts";
 import type { Paste } from "./parse.ts";
+import { writersTablesIn } from "./tables.ts";
 
 const NO_MOMENT = { boot: "", uptime: 0, hostNamespace: 0, time: new Date(0).toISOString() };
 
 export function pastedNode(paste: Paste): NodeReader {
   const ruleset = rulesetOf(paste.rules, SILENT_KERNEL.isInIpset);
-  const rules = { tables: portmapTablesIn(paste), failures: [] };
+  const rules = { tables: writersTablesIn(paste), failures: [] };
   const natTables = paste.iptables.filter(({ name }) => name === "nat");
   const follow = (probe: Probe) =>
     followerOf(ruleset, {
@@ -48,7 +43,7 @@ export function pastedNode(paste: Paste): NodeReader {
       .filter(
         (line) =>
           /-j (?:DNAT|REDIRECT|KUBE-(?:EXT|FW|XLB)-)|(?:loadbalancer|external) IP/.test(line) &&
-          !line.startsWith("-A CNI-"),
+          !/^-A (?:CNI|NETAVARK)-/.test(line),
       )
       .flatMap((line) => /(?<!!) -d (\S+)\/(?:32|128) /.exec(line)?.[1] ?? []);
     return [UNSPECIFIED[family], ...distinct(named).filter((address) => familyOf(address) === family)];
@@ -83,21 +78,4 @@ export function pastedNode(paste: Paste): NodeReader {
       }),
     flows: () => [],
   };
-}
-
-function portmapTablesIn(paste: Paste): Table[] {
-  const inIptables = paste.iptables
-    .filter(({ name }) => name === "nat")
-    .map(({ backend, family, listing }) => {
-      const rules = new Map([...listing].map(([chain, lines]) => [chain, iptablesChainOf(lines).lines]));
-      return iptables.parseTable(backend, family, rules);
-    });
-  const inNftables = FAMILIES.flatMap((family) => {
-    const own = paste.nft.filter(({ chain, rule }) => {
-      const place = chain ?? rule;
-      return place?.table === HOSTPORTS[family].name && place.family === nftFamilyOf(family);
-    });
-    return own.length > 0 ? nftables.parseTable(family, listingOf(own)) : [];
-  });
-  return [...inIptables, ...inNftables];
 }

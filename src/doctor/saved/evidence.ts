@@ -6,9 +6,9 @@ import type { Moment } from "../../host/boot-stamp.ts";
 import type { InterfaceAddress, Link, Netns, NetnsView, ProcessScan } from "../../netns/netns.ts";
 import type { RuntimeListing, Sandbox } from "../../runtimes/runtime.ts";
 import { address, bootStamp, cidr, forward, mapping, placedRule, pod, recordFields } from "../../store/formats.ts";
-import type { LedgerState, PastAttachment, Sighting } from "../../store/record.ts";
+import { type LedgerState, type PastAttachment, RUNTIME_WRITERS, type Sighting } from "../../store/record.ts";
 import { type Evidence, SOURCES } from "../../verdict/evidence.ts";
-import type { Rule, RuleFailure, RuleGroup, RuleReading, Table } from "../../writers/rules.ts";
+import type { Publication, Rule, RuleFailure, RuleGroup, RuleReading, Table } from "../../writers/rules.ts";
 import {
   backend,
   family,
@@ -25,16 +25,20 @@ import {
 } from "./codecs.ts";
 import { savedConflist } from "./conflist.ts";
 
-const rule = shapeOf<Rule>({
+const ruleShape = {
   ...placedRule().shape,
   role: z.enum(["jump", "dnat", "helper"]),
   address: z.optional(address()),
   forward: z.optional(forward()),
   ports: z.optional(texts),
   conditions: maybeText,
-});
+  isCutOff: maybeFlag,
+};
+const rule = shapeOf<Rule>({ ...ruleShape, via: z.optional(z.object(ruleShape)) });
+const writer = z.enum(RUNTIME_WRITERS);
 
 const group = shapeOf<RuleGroup>({
+  writer: z.optional(writer),
   backend,
   family,
   purpose: z.enum(["hostport", "masquerade"]),
@@ -42,12 +46,16 @@ const group = shapeOf<RuleGroup>({
   fingerprint: maybeText,
   id: maybeText,
   network: maybeText,
+  salts: z.optional(texts),
+  target: z.optional(address()),
+  isShared: maybeFlag,
   idPrefix: maybeText,
   rules: z.array(rule),
   doubts: texts,
 });
 
 const table = shapeOf<Table>({
+  writer: z.optional(writer),
   backend,
   family,
   groups: z.array(group),
@@ -104,6 +112,7 @@ const namespaces = z.array(
     cookie: maybeText,
     births: texts,
     bornAt: maybeNumber,
+    containerId: maybeText,
     unreadable: maybeText,
   }),
 );
@@ -139,6 +148,16 @@ export const cachedAttachment = shapeOf<CachedAttachment>({
   askedFor: z.optional(z.array(mapping())),
   conflist: z.optional(savedConflist),
   writtenMs: z.number(),
+});
+
+const publication = shapeOf<Publication>({
+  writer,
+  id: text,
+  network: maybeText,
+  addresses: z.array(address()),
+  mappings: z.array(mapping()),
+  writtenMs: z.number(),
+  file: z.optional(z.object({ path: text, text: withheld, lock: text })),
 });
 
 const sandbox = shapeOf<Sandbox>({
@@ -178,6 +197,7 @@ export const savedEvidence = shapeOf<Evidence>({
   namespaces: readingOf(view),
   leases: readingOf(z.array(lease)),
   cache: readingOf(z.array(cachedAttachment)),
+  publications: readingOf(z.array(publication)),
   journal: readingOf(z.array(shapeOf<PastAttachment>({ id: text, network: text, pod: pod(), time: text }))),
   runtimes: readingOf(z.array(runtimeAnswer)),
 });

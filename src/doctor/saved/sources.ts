@@ -7,6 +7,7 @@ import type { HostPort } from "../../cni/ports.ts";
 import type { Chain, InvalidFile } from "../../config/chains.ts";
 import { MODES } from "../../config/settings.ts";
 import type { CniSetup } from "../../runtimes/cni-setup.ts";
+import type { PortHolder } from "../../runtimes/nerdctl.ts";
 import type { RuntimeStatus } from "../../runtimes/status.ts";
 import { address, cidr, forward } from "../../store/formats.ts";
 import type { RepairReadings } from "../../verdict/repair.ts";
@@ -23,6 +24,7 @@ const chain = shapeOf<Chain>({
   inline: z.array(savedEntry),
   dropIns: z.array(z.object({ path: text, entry: savedEntry })),
   dropInDir: maybeText,
+  runtimeMapsPorts: maybeFlag,
   isActive: z.boolean(),
 });
 
@@ -30,6 +32,9 @@ const cniSetup = shapeOf<CniSetup>({
   confDir: text,
   binDirs: texts,
   defaultNetwork: maybeText,
+  mapsPorts: maybeFlag,
+  runRoot: maybeText,
+  skipsBrokenChains: maybeFlag,
   chains: z.optional(z.array(z.object({ name: text, plugins: z.array(savedEntry) }))),
 });
 
@@ -51,6 +56,7 @@ const config = shapeOf<NodeConfig>({
   invalid: z.array(shapeOf<InvalidFile>({ path: text, why: text, isActive: z.boolean(), network: maybeText })),
   loadsDropIns: maybeFlag,
   runsNomad: maybeFlag,
+  callsNoPlugin: maybeFlag,
   runtimes: z.array(runtimeStatus),
 });
 
@@ -119,5 +125,7 @@ export const savedSources = shapeOf<ReadingsOf<Sources>>({
   departed: readingOf(texts),
   sandboxNetworks: readingOf(z.record(text, readingOf(z.object({ onHostNetwork: z.boolean(), address: text })))),
   listeners: readingOf(listeners),
-  natEntries: readingOf(texts),
+  portHolders: readingOf(
+    z.array(shapeOf<PortHolder>({ id: text, pid: z.int(), ports: listeners, writtenMs: z.number() })),
+  ),
 });

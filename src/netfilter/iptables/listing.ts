@@ -3,8 +3,8 @@ export type Listing = Map<string, string[]>;
 
 const QUOTED = / "(?:[^"\\]|\\.)*"/gs;
 
-/** The chains through which packets enter the nat table, and those of the CNI plugins. */
-const OF_INTEREST = /^(?:PREROUTING|OUTPUT|POSTROUTING|CNI-.*)$/;
+/** The chains through which packets enter the nat table, and those of the programs that write port rules. */
+const OF_INTEREST = /^(?:PREROUTING|OUTPUT|POSTROUTING|KUBE-HOSTPORTS|(?:CNI|NETAVARK|CRIO|KUBE-HP)-.*)$/;
 
 export interface ListingOptions {
   /** Keeps every chain, and a built-in one's `-P` line ahead of its rules. */
@@ -57,3 +57,13 @@ export function listingReader({ keepsAll, only }: ListingOptions = {}) {
 const endsInsideComment = (line: string) => line.startsWith("-A ") && line.replace(QUOTED, "").includes(' "');
 
 export const targetOf = (line: string): string | undefined => / -[jg] (\S+)$/.exec(line)?.[1];
+
+export const jumpsTo = (listing: Listing, from: string, to: string): boolean =>
+  listing.get(from)?.some((line) => targetOf(line) === to) ?? false;
+
+/** In words, each of these chains that was listed and does not jump there. */
+export const lackingJumps = (listing: Listing, chains: string[], to: string): string[] =>
+  chains.flatMap((from) => (listing.has(from) && !jumpsTo(listing, from, to) ? `${from} does not jump to ${to}` : []));
+
+/** Those through which a connection to one of the node's ports enters the nat table. */
+export const ENTRY_CHAINS = ["PREROUTING", "OUTPUT"];

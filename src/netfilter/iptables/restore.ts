@@ -20,6 +20,8 @@ const NO_SUCH_CHAIN = /is incompatible|No chain\/target\/match|does not exist|li
  */
 const PRIVATE_LOCK = { XTABLES_LOCKFILE: "/proc/self/status" };
 
+export type IptablesTable = ReturnType<typeof openTable>;
+
 export function openTable(programs: Programs, iptables: Iptables, family: Family, table: string) {
   const restoreProgram = companionOf(programs, iptables, family, "restore");
   const isLegacy = iptables.mode === "iptables-legacy";

@@ -39,13 +39,13 @@ export function interferesWith(forwards: Forward[], podAddresses: string[]): (ow
   return ({ groups }) => forwardsOf(groups).some(collides);
 }
 
-/** The rules that portmap should have written for this record, if any of them was not seen. */
+/** The rules that the port plugin should have written for this record, if any of them was not seen. */
 export function expectedButIncomplete(record: AttachmentRecord, rules: OwnRules): Forward[] | undefined {
   const expected = expectedForwards(record.ports, record.addresses);
   return forwardsMissing(expected, rules.firewall?.forwards ?? []).length > 0 ? expected : undefined;
 }
 
-/** The record, with what portmap was seen to have written. Without the capability, that also gives its ports. */
+/** The record, with what the port plugin was seen to have written. Without the capability, that also gives its ports. */
 export function withRules(
   record: AttachmentRecord,
   { firewall, failures }: OwnRules,

@@ -2,13 +2,13 @@
 
 import { type BootStamp, isFromElsewhere, secondsSince } from "../../host/boot-stamp.ts";
 import type { Link } from "../../netns/netns.ts";
-import { type AttachmentRecord, goodRecords, type RecordFile } from "../../store/record.ts";
+import { type AttachmentRecord, goodRecords, leavesRulesToPlugin, type RecordFile } from "../../store/record.ts";
 import { endingsOf } from "../endings.ts";
 import type { Judgement } from "../judge.ts";
 
 const FRESH_SWEEP_SECONDS = 60;
-/** portmap is next in the chain, but in a drain it can wait long for its turn. */
-const PORTMAP_SECONDS = 30;
+/** The port plugin is next in the chain, but in a drain it can wait long for its turn. */
+const PLUGIN_SECONDS = 30;
 
 /** Whether this DEL, which is about to take the interface of the namespace `inode`, carries another pod's ID. */
 export const namesAnotherNetns = ({ netns, deleted }: AttachmentRecord, inode?: number): boolean =>
@@ -24,20 +24,20 @@ export function anyLooksDead(files: RecordFile[], links: Link[], now: BootStamp)
   const records = goodRecords(files).filter((record) => !isFromElsewhere(record, now));
   const { linkOf } = endingsOf(records, links, now);
   const looksDead = (record: AttachmentRecord) =>
-    record.ports.length > 0 && (record.deleted ? !record.deleted.byPortmap : !linkOf(record));
+    record.ports.length > 0 && (record.deleted ? !leavesRulesToPlugin(record) : !linkOf(record));
   return files.some(({ state }) => state === "corrupt") || records.some(looksDead);
 }
 
 /**
- * Whether portmap may be removing this owner's rules right now, so that our batch would fail on them. The main plugin
- * takes the link after portmap has ended, so `links` must be older than the rules.
+ * Whether the port plugin may be removing this owner's rules right now, so that our batch would fail on them. The main plugin
+ * takes the link after that has ended, so `links` must be older than the rules.
  */
-export function isLeftToPortmap({ owner, del }: Judgement, links: Link[], now: BootStamp): boolean {
+export function isLeftToPlugin({ owner, del }: Judgement, links: Link[], now: BootStamp): boolean {
   const isUnderWay = (record: AttachmentRecord) =>
-    awaitsPortmap(record, now) && (!record.link || links.some(({ index }) => index === record.link?.index));
+    awaitsPlugin(record, now) && (!record.link || links.some(({ index }) => index === record.link?.index));
   return !del && owner.records.some(isUnderWay);
 }
 
-/** It has had a DEL with mappings so lately that portmap may not have had its turn. */
-export const awaitsPortmap = ({ deleted }: AttachmentRecord, now: BootStamp): boolean =>
-  Boolean(deleted?.byPortmap && secondsSince(deleted, now) < PORTMAP_SECONDS);
+/** It has had a DEL with mappings so lately that the port plugin may not have had its turn. */
+export const awaitsPlugin = (record: AttachmentRecord, now: BootStamp): boolean =>
+  Boolean(record.deleted && leavesRulesToPlugin(record) && secondsSince(record.deleted, now) < PLUGIN_SECONDS);

@@ -22,7 +22,7 @@ export interface Release {
 }
 
 /**
- * portmap keeps all interfaces of a container on one network in one chain, so any sign of a second interface narrows a
+ * All interfaces of a container on one network may have their rules in one chain, so any sign of a second interface narrows a
  * DEL to its own addresses.
  */
 export function releaseOf(owner: Owner, facts: Facts): Release | undefined {

@@ -1,16 +1,12 @@
 // Compares one reading of the rules with one of the objects. What it finds may be a change that is under way.
 
-import { contains, type Family, familyOf, rangeOf } from "../../cni/address.ts";
+import { contains, familyOf, rangeOf } from "../../cni/address.ts";
 import { distinct, indexBy, once } from "../../host/collections.ts";
 import { type ClusterState, keyOf, type Node, serviceKeyOf } from "../../kube/objects.ts";
-import type { Backend } from "../../store/record.ts";
 import { type Frontend, frontendsOf, type Leeway } from "./expected.ts";
 import { CLIENTS, type Client, type ProxyRules, type Reach, reachOf } from "./rules.ts";
 
-export interface TableRef {
-  backend: Backend;
-  family: Family;
-}
+export type TableRef = Pick<ProxyRules, "backend" | "family">;
 
 export interface Differences {
   /** No rule of the Service's leads to these. */

@@ -3,8 +3,9 @@ import { expect, test } from "vitest";
 import { emptyNetns } from "../../../src/netns/netns.ts";
 import { idKey } from "../../../src/store/record.ts";
 import { planReorders } from "../../../src/verdict/reorder.ts";
+import { reorderCommands } from "../../../src/writers/iptables-commands.ts";
 import { dnatChainName } from "../../../src/writers/portmap/fingerprints.ts";
-import { reorderCommands } from "../../../src/writers/portmap/iptables/commands.ts";
+import { GRAMMAR } from "../../../src/writers/portmap/iptables/shapes.ts";
 import { NOW, surveyOf, tableFrom } from "../../support/evidence.ts";
 
 /** A pod is written as `name ports [hostIP]`. It is live if its name starts with "live", and else has no process. */
@@ -83,7 +84,7 @@ const ROWS = [
 test.for(ROWS)("%s", ([, pods, expected, more = {}]) => {
   const node = nodeOf(pods, more);
   const moves = planReorders(surveyOf({ ...node, ...more }), new Set(), () => true).flatMap((reorder) => reorder.moves);
-  const appended = reorderCommands(moves, new Map(Object.entries(node.tables[0].shared)))
+  const appended = reorderCommands(GRAMMAR, moves, new Map(Object.entries(node.tables[0].shared)))
     .filter((command) => command.startsWith("-A"))
     .map((command) => /id: \\"(\w+)/.exec(command)[1]);
   const staying = pods.map((pod) => pod.split(" ")[0]).filter((id) => !appended.includes(id));
@@ -94,5 +95,5 @@ test("a plan is not carried out once another sweep has changed the order of its 
   const node = nodeOf(["a 80", "b 80", "live 80"], {});
   const moves = planReorders(surveyOf(node), new Set(), () => true).flatMap((reorder) => reorder.moves);
   const present = new Map(Object.entries(node.tables[0].shared).map(([chain, rules]) => [chain, rules.toReversed()]));
-  expect(() => reorderCommands(moves, present)).toThrow("has changed since it was read");
+  expect(() => reorderCommands(GRAMMAR, moves, present)).toThrow("has changed since it was read");
 });

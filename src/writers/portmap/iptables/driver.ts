@@ -1,21 +1,22 @@
 import type { Family } from "../../../cni/address.ts";
 import { distinct } from "../../../host/collections.ts";
 import type { Programs } from "../../../host/programs.ts";
-import { type Listing, targetOf } from "../../../netfilter/iptables/listing.ts";
+import { ENTRY_CHAINS, jumpsTo, type Listing, targetOf } from "../../../netfilter/iptables/listing.ts";
 import { openTable } from "../../../netfilter/iptables/restore.ts";
 import { hasLegacyNat, type Iptables, legacyTables } from "../../../netfilter/iptables/tools.ts";
+import { iptablesWrites, removalCommands } from "../../iptables-commands.ts";
 import { DNAT_CHAIN, type Driver, type ListScope, type TableRules } from "../../rules.ts";
-import { putBackCommands, removalCommands, reorderCommands, restoreOrderCommands } from "./commands.ts";
-import { FORWARD_CHAIN, kindOf, MASQ_CHAIN, SETMARK_CHAIN, SNAT_CHAIN } from "./shapes.ts";
-import { jumpsTo, parseTable } from "./table.ts";
+import { FORWARD_CHAIN, GRAMMAR, kindOf, MASQ_CHAIN, SETMARK_CHAIN, SNAT_CHAIN } from "./shapes.ts";
+import { parseTable } from "./table.ts";
 
-const ENTRY_CHAINS = ["PREROUTING", "OUTPUT"];
 const HUGE_BATCH = 1000;
 
 export function iptablesDriver(programs: Programs, iptables: Iptables, family: Family): Driver {
-  const { list, save, commit, restoreProgram } = openTable(programs, iptables, family, "nat");
-
+  const nat = openTable(programs, iptables, family, "nat");
   const filter = openTable(programs, iptables, family, "filter");
+  const { list, save, commit, restoreProgram } = nat;
+  const natWrites = iptablesWrites(GRAMMAR, nat);
+  const filterWrites = iptablesWrites(GRAMMAR, filter);
   /** The sets of the nat table, and those of the filter table. */
   const byTable = (sets: TableRules[]) =>
     Object.groupBy(sets, ({ rules }) => (rules[0]?.chain === FORWARD_CHAIN ? "inFilter" : "inNat"));
@@ -68,13 +69,6 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
     return isIncompatible ? listReachable(scope) : listing;
   }
 
-  /** Those that these rules stand in or lead to. */
-  function listChainsOf(sets: TableRules[]): Promise<Listing> {
-    const chains = sets.flatMap((set) => set.rules.flatMap((rule) => [rule.chain, targetOf(rule.text) ?? ""]));
-    const isOurs = (chain: string) => kindOf(chain) || [DNAT_CHAIN, SNAT_CHAIN, "POSTROUTING"].includes(chain);
-    return list(distinct(chains).filter(isOurs));
-  }
-
   const isLoaded = () => iptables.mode !== "iptables-legacy" || hasLegacyNat(family);
 
   return {
@@ -94,21 +88,18 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
       const isHooked = !listing.has("FORWARD") || jumpsTo(listing, "FORWARD", FORWARD_CHAIN);
       return { lines: listing.get(FORWARD_CHAIN) ?? [], isHooked };
     },
+    ...natWrites,
     async remove(sets) {
       const { inNat, inFilter } = byTable(sets);
       // iptables-nft fetches the chains of a batch in quadratic time, unless a listing has made it fetch them all.
       const isHuge = iptables.mode === "iptables-nft" && sets.length > HUGE_BATCH;
-      if (inNat) await commit([...(isHuge ? ["-S"] : []), ...removalCommands(inNat)]);
-      if (inFilter) await filter.commit(removalCommands(inFilter));
+      if (inNat) await commit([...(isHuge ? ["-S"] : []), ...removalCommands(GRAMMAR, inNat)]);
+      if (inFilter) await filterWrites.remove(inFilter);
     },
     async putBack(sets) {
-      const { inNat = [], inFilter } = byTable(sets);
-      const written = await commit(putBackCommands(inNat, await listChainsOf(inNat)));
-      const accepts = inFilter ? putBackCommands(inFilter, await filter.list([FORWARD_CHAIN])) : [];
-      return written + (await filter.commit(accepts));
+      const { inNat, inFilter } = byTable(sets);
+      return (inNat ? await natWrites.putBack(inNat) : 0) + (inFilter ? await filterWrites.putBack(inFilter) : 0);
     },
-    reorder: async (sets) => commit(reorderCommands(sets, await listChainsOf(sets))),
-    restoreOrder: async (sets) => commit(restoreOrderCommands(sets, await listChainsOf(sets))),
   };
 }
 

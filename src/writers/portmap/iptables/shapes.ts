@@ -4,6 +4,7 @@
 import { canonicalAddress } from "../../../cni/address.ts";
 import { isName } from "../../../cni/schema.ts";
 import { targetOf } from "../../../netfilter/iptables/listing.ts";
+import type { Grammar } from "../../iptables-commands.ts";
 import { DNAT_CHAIN, portKey, type Rule } from "../../rules.ts";
 
 export const SNAT_CHAIN = "CNI-HOSTPORT-SNAT";
@@ -103,3 +104,8 @@ function namesIn(spec: string): Shape["names"] {
   const [, network = "", id = ""] = /name: \\"([^\\]+)\\" id: \\"([^\\]+)\\"" /.exec(spec) ?? [];
   return isName(network) && isName(id) ? { network, id } : undefined;
 }
+
+export const GRAMMAR: Grammar = {
+  writes: (line) => shapeOf(line) !== undefined || forwardedAddress(line) !== undefined,
+  makes: (chain) => kindOf(chain) !== undefined,
+};

@@ -1,5 +1,5 @@
 import type { Family } from "../../../cni/address.ts";
-import { type Listing, targetOf } from "../../../netfilter/iptables/listing.ts";
+import { ENTRY_CHAINS, jumpsTo, type Listing, lackingJumps, targetOf } from "../../../netfilter/iptables/listing.ts";
 import type { Backend } from "../../../store/record.ts";
 import { DNAT_CHAIN, type RuleGroup, type Table } from "../../rules.ts";
 import { CHAIN_DIGITS, chainFingerprint } from "../fingerprints.ts";
@@ -64,12 +64,7 @@ const doubtOn = (text: string) =>
     ? `this rule shows no port, as when an iptables before 1.8.8 prints a later one's: ${text}`
     : `no plugin writes this rule: ${text}`;
 
-export const jumpsTo = (listing: Listing, from: string, to: string): boolean =>
-  listing.get(from)?.some((line) => targetOf(line) === to) ?? false;
-
 function missingSharedRulesIn(listing: Listing): string[] {
-  const lacksJump = (from: string, to: string) =>
-    listing.has(from) && !jumpsTo(listing, from, to) ? [`${from} does not jump to ${to}`] : [];
   const lacksRule = (chain: string, target: string) => {
     const lines = listing.get(chain);
     if (!lines || lines.some((line) => line.includes(` -j ${target}`))) return [];
@@ -77,11 +72,10 @@ function missingSharedRulesIn(listing: Listing): string[] {
   };
   const marksInUse = [...listing.keys()].some((chain) => jumpsTo(listing, chain, SETMARK_CHAIN));
   return [
-    ...lacksJump("PREROUTING", DNAT_CHAIN),
-    ...lacksJump("OUTPUT", DNAT_CHAIN),
+    ...lackingJumps(listing, ENTRY_CHAINS, DNAT_CHAIN),
     ...(marksInUse
       ? [
-          ...lacksJump("POSTROUTING", MASQ_CHAIN),
+          ...lackingJumps(listing, ["POSTROUTING"], MASQ_CHAIN),
           ...lacksRule(SETMARK_CHAIN, "MARK"),
           ...lacksRule(MASQ_CHAIN, "MASQUERADE"),
         ]

@@ -1,5 +1,6 @@
 import { type NftItems, type NftListing, type NftRule, nftListingOf } from "../../../netfilter/nft-listing.ts";
-import { type Shape, shapeOf } from "./shapes.ts";
+import type { Shape } from "../../nft-shapes.ts";
+import { shapeOf } from "./shapes.ts";
 
 export interface ListedRule extends NftRule {
   text: string;

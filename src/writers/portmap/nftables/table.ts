@@ -1,6 +1,6 @@
-import * as z from "zod/mini";
 import { type Family, familyOf } from "../../../cni/address.ts";
 import { isName } from "../../../cni/schema.ts";
+import { lackingHooks } from "../../nft-shapes.ts";
 import type { RuleGroup, Table } from "../../rules.ts";
 import { instanceFingerprint } from "../fingerprints.ts";
 import type { Listing } from "./listing.ts";
@@ -32,7 +32,7 @@ export function parseTable(family: Family, hostports?: Listing, masquerade?: Lis
     backend: "nftables",
     family,
     groups: [...groups.values()],
-    missingSharedRules: hostports ? missingSharedRulesIn(hostports) : [],
+    missingSharedRules: hostports ? lackingHooks(hostports, "hostports") : [],
     foreign: foreign.map(({ text }) => text),
     unclear: new Map(foreign.map(({ comment = "", text }) => [comment, `no plugin writes this rule: ${text}`])),
     shared: Object.fromEntries(chains.map(([chain, rules]) => [chain, rules.map(({ text }) => text)])),
@@ -52,19 +52,4 @@ function ownerIn(chain: string, comment: string): Commented | undefined {
   if (instanceFingerprint(network, id, ifname) === fingerprint)
     return { purpose: "masquerade", fingerprint, network, id };
   return { purpose: "masquerade", fingerprint, ...(comment.length === COMMENT_BYTES && { network, idPrefix: id }) };
-}
-
-const jump = z.object({ jump: z.object({ target: z.string() }) });
-
-function missingSharedRulesIn({ chains, rules }: Listing): string[] {
-  const leadsToHostports = (chain: string): boolean =>
-    chain === "hostports" ||
-    (rules.get(chain) ?? []).some(({ expr }) => {
-      const target = jump.safeParse(expr.at(-1)).data?.jump.target;
-      return target !== undefined && leadsToHostports(target);
-    });
-  // portmap 1.6.0 hooks in at input, and later ones at prerouting.
-  return [["prerouting", "input"], ["output"]]
-    .filter((hooks) => !chains.some(({ name, hook = "" }) => hooks.includes(hook) && leadsToHostports(name)))
-    .map(([hook]) => `the ${hook} hook does not lead to hostports`);
 }

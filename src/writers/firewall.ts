@@ -1,10 +1,14 @@
-import { attemptAsync } from "../../host/attempt.ts";
-import type { Programs } from "../../host/programs.ts";
-import { type Driver, describeTable, type ListScope, type RuleReading, type TableRules } from "../rules.ts";
-import { type Drivers, findDrivers, type OtherModes } from "./drivers.ts";
-import { FORWARD_CHAIN, forwardedAddress } from "./iptables/shapes.ts";
+import { attemptAsync } from "../host/attempt.ts";
+import { distinct, once } from "../host/collections.ts";
+import type { Programs } from "../host/programs.ts";
+import { RUNTIME_WRITERS, type RuntimeWriter } from "../store/record.ts";
+import { findDrivers } from "./portmap/drivers.ts";
+import { FORWARD_CHAIN, forwardedAddress } from "./portmap/iptables/shapes.ts";
+import { readWith } from "./read.ts";
+import { type Driver, describeTable, type ListScope, type RuleReading, type TableRules } from "./rules.ts";
+import { findRuntimeDrivers } from "./runtime-writers.ts";
 
-/** All backends as one. */
+/** All writers and backends as one. */
 export interface Firewall {
   read(scope: ListScope): Promise<RuleReading>;
   /** The firewall plugin's rules, by table and pod address. `isWhole`: both are there, and packets get to them. */
@@ -22,14 +26,23 @@ export type Placing = "putBack" | "reorder" | "restoreOrder";
 
 const MOST_ISOLATING_BATCHES = 64;
 
-export function openFirewall(programs: Programs, modes: OtherModes): Firewall {
-  let found: Promise<Drivers> | undefined;
-  const discover = () => (found ??= findDrivers(programs, modes));
+/** A plugin call has no business with netavark, which calls no plugin, unless it must put a removal back. */
+export function openFirewall(programs: Programs, inPlugin: boolean): Firewall {
+  const discover = once(() => findDrivers(programs, inPlugin ? "withHostPorts" : "loaded"));
+  /** Afresh each time, since a runtime makes its tables when it first needs them. */
+  const driversOf = (writer: RuntimeWriter | undefined, isThorough: boolean) =>
+    writer ? findRuntimeDrivers(programs, writer, isThorough) : discover();
 
   async function byDriver(sets: TableRules[]): Promise<[Driver, TableRules[]][]> {
-    const { drivers } = await discover();
+    const writers = distinct(sets.map(({ writer }) => writer));
+    const found = (await Promise.all(writers.map((writer) => driversOf(writer, true)))).flatMap(
+      ({ drivers }) => drivers,
+    );
     const driverOf = (set: TableRules) => {
-      const driver = drivers.find(({ backend, families }) => backend === set.backend && families.includes(set.family));
+      const driver = found.find(
+        ({ writer, backend, families }) =>
+          writer === set.writer && backend === set.backend && families.includes(set.family),
+      );
       if (!driver) throw new Error(`no installed program can change ${describeTable(set)}`);
       return driver;
     };
@@ -38,10 +51,17 @@ export function openFirewall(programs: Programs, modes: OtherModes): Firewall {
 
   return {
     async read(scope) {
-      const discovery = await attemptAsync(discover);
+      const writers = [undefined, ...RUNTIME_WRITERS.filter((writer) => !inPlugin || writer !== "netavark")];
+      const discovery = await attemptAsync(() =>
+        Promise.all(writers.map((writer) => driversOf(writer, scope.depth === "table"))),
+      );
       if (!discovery.ok) return { tables: [], failures: [{ why: discovery.why }] };
-      const reading = await readWith(discovery.value.drivers, scope);
-      return { ...reading, failures: [...discovery.value.unreachable.map((why) => ({ why })), ...reading.failures] };
+      const reading = await readWith(
+        discovery.value.flatMap(({ drivers }) => drivers),
+        scope,
+      );
+      const unreachable = discovery.value.flatMap((found) => found.unreachable.map((why) => ({ why })));
+      return { ...reading, failures: [...unreachable, ...reading.failures] };
     },
     async readForwardRules() {
       const found = [];
@@ -78,17 +98,4 @@ export function openFirewall(programs: Programs, modes: OtherModes): Firewall {
       return outcomes.some((outcome) => outcome.ok && outcome.value > 0);
     },
   };
-}
-
-export async function readWith(drivers: Driver[], scope: ListScope): Promise<RuleReading> {
-  const readings = await Promise.all(
-    drivers.map(async (driver): Promise<RuleReading> => {
-      const read = await attemptAsync(() => driver.read(scope));
-      if (read.ok) return { tables: read.value, failures: [] };
-      const why = `cannot read ${driver.backend} ${driver.families.join(" and ")}: ${read.why}`;
-      const family = driver.families.length === 1 ? driver.families[0] : undefined;
-      return { tables: [], failures: [{ backend: driver.backend, family, why }] };
-    }),
-  );
-  return { tables: readings.flatMap(({ tables }) => tables), failures: readings.flatMap(({ failures }) => failures) };
 }

@@ -1,0 +1,28 @@
+import { familyOf } from "../../cni/address.ts";
+import { describeForward } from "../../cni/ports.ts";
+import { abridge } from "../../host/text.ts";
+import { lostIn, owedForwards } from "../../verdict/published.ts";
+import { subjectOf } from "../../verdict/removal.ts";
+import { howToRestore } from "../advice.ts";
+import type { Result } from "../findings.ts";
+import { needing } from "../snapshot.ts";
+
+export const checkPublishedPorts = needing(["config", "repair"], (survey, { config, repair }) => {
+  const { rules } = survey.facts.evidence;
+  const isSwitchedOff = config.runtimes.some(({ cni }) => cni?.mapsPorts === false);
+  const owed = owedForwards(survey).filter(({ writer }) => writer !== "CRI-O" || !isSwitchedOff);
+  return lostIn(repair.laterRules ?? rules, lostIn(rules, owed)).map(({ writer, forwards, ...owner }): Result => {
+    const lost = abridge(forwards.map(describeForward), 8, ", ");
+    const [stranger] = rules.tables
+      .filter((table) => table.writer === writer && forwards.some(({ address }) => familyOf(address) === table.family))
+      .flatMap(({ foreign }) => foreign);
+    if (stranger) return { unchecked: `${lost} may be served by a rule that ledger does not understand: ${stranger}` };
+    return {
+      code: "missing",
+      ...subjectOf(owner),
+      message: `a live container's rules are gone: ${lost}`,
+      evidence: [`no rule of ${writer}'s leads there`],
+      fix: howToRestore(writer, owner.id),
+    };
+  });
+});

@@ -1,0 +1,32 @@
+// nerdctl has a `sleep` hold each container's published ports. That can outlive the container, and then keeps the ports from any other.
+
+import { join } from "node:path";
+import type { HostPort } from "../cni/ports.ts";
+import { once } from "../host/collections.ts";
+import { namesIn, readDated } from "../host/files.ts";
+import { readListeners, socketsOf } from "../netns/listeners.ts";
+import { processName } from "../netns/processes.ts";
+
+const STATE_DIR = "/run/nerdctl";
+
+export interface PortHolder {
+  /** Its container's, as CNI has it. */
+  id: string;
+  pid: number;
+  ports: HostPort[];
+  writtenMs: number;
+}
+
+export function readPortHolders(): PortHolder[] {
+  const listeners = once(readListeners);
+  return namesIn(STATE_DIR).flatMap((namespace) =>
+    namesIn(join(STATE_DIR, namespace)).flatMap((id) => {
+      const { text, writtenMs = 0 } = readDated(join(STATE_DIR, namespace, id, "port-reserver.pid")) ?? {};
+      const pid = Number(text);
+      // The PID may be another process's by now.
+      const sockets = Number.isInteger(pid) && processName(pid) === "sleep" ? socketsOf(pid) : [];
+      const ports = sockets.length > 0 ? listeners().filter(({ inode }) => sockets.includes(inode)) : [];
+      return ports.length > 0 ? { id: `${namespace}-${id}`, pid, ports, writtenMs } : [];
+    }),
+  );
+}

@@ -1,0 +1,65 @@
+import { FAMILIES, type Family } from "../../cni/address.ts";
+import { attemptAsync } from "../../host/attempt.ts";
+import { distinct } from "../../host/collections.ts";
+import type { Programs } from "../../host/programs.ts";
+import { ENTRY_CHAINS, targetOf } from "../../netfilter/iptables/listing.ts";
+import { openTable } from "../../netfilter/iptables/restore.ts";
+import type { Iptables } from "../../netfilter/iptables/tools.ts";
+import { listNftTableIfThere, runNft } from "../../netfilter/nft.ts";
+import { iptablesWrites } from "../iptables-commands.ts";
+import type { Driver, TableRules } from "../rules.ts";
+import * as inIptables from "./iptables.ts";
+import { DNAT_ENTRY, MASQ_ENTRY, TABLES } from "./names.ts";
+import { elementCommands, parseTable } from "./nftables.ts";
+
+export function iptablesDriver(programs: Programs, iptables: Iptables, family: Family): Driver {
+  const nat = openTable(programs, iptables, family, "nat");
+  return {
+    writer: "CRI-O",
+    backend: iptables.mode,
+    families: [family],
+    program: iptables.program,
+    async read() {
+      const listing = await nat.list([...ENTRY_CHAINS, DNAT_ENTRY, MASQ_ENTRY]);
+      if (!listing.has(DNAT_ENTRY)) throw new Error(`${nat.restoreProgram} cannot list ${DNAT_ENTRY}`);
+      const targets = [...listing.values()].flat().flatMap((line) => targetOf(line) ?? []);
+      const own = await nat.list(distinct(targets).filter(inIptables.GRAMMAR.makes));
+      return [inIptables.parseTable(iptables.mode, family, new Map([...listing, ...own])) ?? []].flat();
+    },
+    ...iptablesWrites(inIptables.GRAMMAR, nat),
+  };
+}
+
+export function nftablesDriver(programs: Programs, program: string): Driver {
+  async function read() {
+    const tables = FAMILIES.map(async (family) => {
+      const items = await listNftTableIfThere(programs, TABLES[family]);
+      return items ? parseTable(family, items) : [];
+    });
+    return (await Promise.all(tables)).flat();
+  }
+  async function putBack(sets: TableRules[]): Promise<number> {
+    // The mark is left out, since an element serves alike under any.
+    const unmarked = ({ text }: { text: string }) => text.replace(/ comment "\w+"/, "");
+    const present = new Set((await read()).flatMap(({ groups }) => groups.flatMap(({ rules }) => rules.map(unmarked))));
+    const absent = sets.map((set) => ({ ...set, rules: set.rules.filter((rule) => !present.has(unmarked(rule))) }));
+    // One by one, since a key that another pod has taken meanwhile must not keep the others away.
+    const added = [];
+    for (const command of elementCommands(["add"], absent))
+      added.push(await attemptAsync(() => runNft(programs, [command])));
+    for (const each of added) if (!each.ok) throw new Error(each.why);
+    return added.length;
+  }
+  const hasNoOrder = () => Promise.reject(new Error("the elements of a map have no order"));
+  return {
+    writer: "CRI-O",
+    backend: "nftables",
+    families: FAMILIES,
+    program,
+    read,
+    remove: async (sets) => void (await runNft(programs, elementCommands(["add", "delete"], sets))),
+    putBack,
+    reorder: hasNoOrder,
+    restoreOrder: hasNoOrder,
+  };
+}

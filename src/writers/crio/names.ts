@@ -1,0 +1,19 @@
+import type { Family } from "../../cni/address.ts";
+import { base32Hash } from "../../host/hash.ts";
+import type { TableName } from "../../netfilter/nf-tables.ts";
+
+export const TABLES: Record<Family, TableName> = {
+  ipv4: { family: "ipv4", name: "crio-hostports" },
+  ipv6: { family: "ipv6", name: "crio-hostports" },
+};
+
+/** In the order in which a packet meets them. */
+export const SETS = ["hostipports", "hostports", "hairpins"];
+
+export const DNAT_ENTRY = "KUBE-HOSTPORTS";
+export const MASQ_ENTRY = "CRIO-HOSTPORTS-MASQ";
+
+export const RUN_DIR = "/run/crio";
+
+/** An element's comment, from the sandbox's ID. A chain's name, from that and its mapping. */
+export const crioMark = (text: string): string => base32Hash(text, 16);

@@ -1,0 +1,28 @@
+// The ports of CRI-O's sandboxes, from the OCI configuration that it writes for each after its rules.
+
+import { join } from "node:path";
+import * as z from "zod/mini";
+import { mappingsFrom, wireMappings } from "../../cni/ports.ts";
+import { decode } from "../../cni/schema.ts";
+import { attempt } from "../../host/attempt.ts";
+import { namesIn, readDated } from "../../host/files.ts";
+import type { Publication } from "../rules.ts";
+
+const DEFAULT_RUN_ROOT = "/run/containers/storage";
+const PORT_MAPPINGS = "io.kubernetes.cri-o.PortMappings";
+
+const config = z.object({ annotations: z.object({ [PORT_MAPPINGS]: z.string() }) });
+
+/** Of those among these IDs that are CRI-O's. A file that is half written, or is podman's, says nothing. */
+export function readPublications(ids: Set<string>, runRoot = DEFAULT_RUN_ROOT): Publication[] {
+  // The directory is named for the storage driver.
+  const dirs = namesIn(runRoot).flatMap((name) => (name.endsWith("-containers") ? join(runRoot, name) : []));
+  return dirs.flatMap((dir) =>
+    namesIn(dir).flatMap((id): Publication[] => {
+      const file = ids.has(id) ? readDated(join(dir, id, "userdata/config.json")) : undefined;
+      const ports = file && attempt(() => decode(wireMappings, decode(config, file.text).annotations[PORT_MAPPINGS]));
+      if (!file || !ports?.ok) return [];
+      return [{ writer: "CRI-O", id, addresses: [], mappings: mappingsFrom(ports.value), writtenMs: file.writtenMs }];
+    }),
+  );
+}

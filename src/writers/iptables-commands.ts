@@ -1,0 +1,105 @@
+// Rules in, iptables-restore lines out. They may come from the journal, so each line is checked again.
+
+import { distinct, distinctBy } from "../host/collections.ts";
+import { type Listing, targetOf } from "../netfilter/iptables/listing.ts";
+import type { IptablesTable } from "../netfilter/iptables/restore.ts";
+import { indexToReinsert } from "./placement.ts";
+import type { PlacedRule, TableRules, Writes } from "./rules.ts";
+
+/** What one writer writes. */
+export interface Grammar {
+  /** Whether the line is one of its shapes, from end to end. */
+  writes(line: string): boolean;
+  /** Whether it makes such a chain for one container or network. */
+  makes(chain?: string): boolean;
+}
+
+/**
+ * Each rule by its exact text, then the chain, and never a flush: if the ID has come back with new rules meanwhile,
+ * the chain is not empty, the batch fails and nothing is lost.
+ */
+export function removalCommands(grammar: Grammar, sets: TableRules[]): string[] {
+  return [
+    // From the top down, because iptables searches for each rule from the top.
+    ...inChainOrder(sets).map((rule) => `-D ${rule.chain} ${specOf(grammar, rule)}`),
+    ...sets.flatMap(({ dropsChain }) => (grammar.makes(dropsChain) ? `-X ${dropsChain}` : [])),
+  ];
+}
+
+const inChainOrder = (sets: TableRules[]) => sets.flatMap(({ rules }) => rules).sort((a, b) => a.position - b.position);
+
+export function putBackCommands(grammar: Grammar, sets: TableRules[], present: Listing): string[] {
+  const commands = [];
+  const chains = new Map([...present].map(([chain, lines]) => [chain, [...lines]]));
+  const texts = new Set([...present.values()].flat());
+  const linesOf = (chain: string) => {
+    // `-N`, since declaring the chain with `:` would flush it if it has just been made by someone else.
+    if (!chains.has(chain)) commands.push(`-N ${chain}`);
+    const lines = chains.get(chain) ?? [];
+    chains.set(chain, lines);
+    return lines;
+  };
+  for (const rule of inChainOrder(sets)) {
+    const spec = specOf(grammar, rule);
+    const target = targetOf(rule.text);
+    if (target && grammar.makes(target)) linesOf(target);
+    const lines = linesOf(rule.chain);
+    if (texts.has(rule.text)) continue;
+    texts.add(rule.text);
+    const index = indexToReinsert(rule, lines);
+    commands.push(index === lines.length ? `-A ${rule.chain} ${spec}` : `-I ${rule.chain} ${index + 1} ${spec}`);
+    lines.splice(index, 0, rule.text);
+  }
+  return commands;
+}
+
+/**
+ * Each rule goes to the end of its chain. If one has gone meanwhile, the batch fails, and so brings nothing back. If one
+ * has passed another, a later sweep has given it a port, which it would lose.
+ */
+export function reorderCommands(grammar: Grammar, sets: TableRules[], present: Listing): string[] {
+  const rules = distinctBy(inChainOrder(sets), ({ text }) => text);
+  for (const [chain, planned] of Map.groupBy(rules, (rule) => rule.chain)) {
+    const texts = new Set(planned.map(({ text }) => text));
+    const found = distinct(present.get(chain) ?? []).filter((line) => texts.has(line));
+    if (found.join() !== [...texts].join()) throw new Error(`${chain} has changed since it was read`);
+  }
+  return rules.flatMap((rule) => ["-D", "-A"].map((verb) => `${verb} ${rule.chain} ${specOf(grammar, rule)}`));
+}
+
+/** Those that were passed go ahead again. The ones that only followed them are then behind them, as they were. */
+export function restoreOrderCommands(grammar: Grammar, sets: TableRules[], present: Listing): string[] {
+  const chains = new Map([...present].map(([chain, lines]) => [chain, [...lines]]));
+  return inChainOrder(sets).flatMap((rule) => {
+    const lines = chains.get(rule.chain) ?? [];
+    const from = lines.indexOf(rule.text);
+    const to = indexToReinsert(rule, lines);
+    if (rule.before === undefined || from <= to) return [];
+    lines.splice(to, 0, ...lines.splice(from, 1));
+    return [`-D ${rule.chain} ${specOf(grammar, rule)}`, `-I ${rule.chain} ${to + 1} ${specOf(grammar, rule)}`];
+  });
+}
+
+function specOf(grammar: Grammar, { chain, text }: PlacedRule): string {
+  const head = `-A ${chain} `;
+  if (!text.startsWith(head) || !grammar.writes(text)) throw new Error(`no plugin writes this rule: ${text}`);
+  return text.slice(head.length);
+}
+
+/** A driver's writes to one table. */
+export function iptablesWrites(grammar: Grammar, { list, commit }: IptablesTable): Writes {
+  /** Those that these rules stand in or lead to. */
+  function listChainsOf(sets: TableRules[]): Promise<Listing> {
+    const known = sets.flatMap(({ rules }) => rules).filter(({ text }) => grammar.writes(text));
+    const targets = known.flatMap(({ text }) => targetOf(text) ?? []).filter(grammar.makes);
+    return list(distinct([...known.flatMap(({ text }) => text.split(" ")[1] ?? []), ...targets]));
+  }
+  const placing = (commandsFor: typeof putBackCommands) => async (sets: TableRules[]) =>
+    commit(commandsFor(grammar, sets, await listChainsOf(sets)));
+  return {
+    remove: async (sets) => void (await commit(removalCommands(grammar, sets))),
+    putBack: placing(putBackCommands),
+    reorder: placing(reorderCommands),
+    restoreOrder: placing(restoreOrderCommands),
+  };
+}

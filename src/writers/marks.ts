@@ -1,0 +1,33 @@
+// Whose rules are, where they name their container by a hash.
+
+import { indexBy } from "../host/collections.ts";
+import { crioMark } from "./crio/names.ts";
+import { chainFingerprint, instanceFingerprint } from "./portmap/fingerprints.ts";
+
+export interface Named {
+  id: string;
+  network?: string;
+  ifname?: string;
+}
+
+interface Marked {
+  writer?: string;
+  fingerprint?: string;
+  salts?: string[];
+}
+
+/** That of the rules which the CNI plugins write for an attachment. */
+export const fingerprintOf = ({ id, network }: { id: string; network: string }): string =>
+  chainFingerprint(network, id);
+
+/** Finds a group's owner. A runtime's mark must be hashed anew for each group, so it is tried only on the `likely` ones. */
+export function markReader(attachments: (Named & { network: string })[]) {
+  const hashedTo = indexBy(attachments, ({ network, id, ifname }) => [
+    chainFingerprint(network, id),
+    ifname && instanceFingerprint(network, id, ifname),
+  ]);
+  return ({ writer, fingerprint, salts = [""] }: Marked, likely: Named[] = []): Named | undefined =>
+    writer && fingerprint
+      ? likely.find(({ id }) => salts.some((salt) => crioMark(id + salt) === fingerprint))
+      : hashedTo(fingerprint)[0];
+}

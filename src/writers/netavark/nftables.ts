@@ -1,0 +1,96 @@
+// netavark's nftables driver. One table has both families, and a range has a DNAT rule for each port:
+//
+//   chain NETAVARK-HOSTPORT-DNAT { tcp dport 8080 jump nv_2f259bab_10_88_0_0_nm16_dnat }
+//   chain nv_2f259bab_10_88_0_0_nm16_dnat { tcp dport 8080 dnat ip to 10.88.0.5:80 }
+
+import * as z from "zod/mini";
+import { FAMILIES, type Family } from "../../cni/address.ts";
+import { type NftItems, nftListingOf } from "../../netfilter/nft-listing.ts";
+import type { Grammar } from "../nft-commands.ts";
+import { destination, dnatShape, ip, lackingHooks, match } from "../nft-shapes.ts";
+import type { PlacedRule, Table } from "../rules.ts";
+import { DNAT_ENTRY, SETMARK_CHAIN, TABLE } from "./names.ts";
+import { type Dnat, type Jump, tableOf } from "./table.ts";
+
+const OWN_CHAIN = /^nv_[0-9a-f]{8}_[\da-f_-]+_nm\d+_dnat$/;
+
+/** An IPv6 subnet has hyphens in a chain's name, and an IPv4 one has underscores. */
+const familyOfChain = (chain: string): Family => (chain.includes("-") ? "ipv6" : "ipv4");
+
+const range = z.strictObject({ range: z.tuple([z.int(), z.int()]) });
+const ports = match("==", ["tcp", "udp", "sctp"], "dport", z.union([z.int(), range]));
+const jump = z.strictObject({ jump: z.strictObject({ target: z.string().check(z.regex(OWN_CHAIN)) }) });
+const anyHostJump = z.tuple([ports, jump]);
+const oneHostJump = z.tuple([destination, ports, jump]);
+
+/** From 2.1 it stands just ahead of the DNAT. */
+const CT_MARK = JSON.stringify({
+  mangle: { key: { ct: { key: "mark" } }, value: { "|": [{ meta: { key: "mark" } }, 0x1000] } },
+});
+
+type Unplaced<Rule> = Omit<Rule, "chain" | "position">;
+
+function jumpIn(expr: unknown[]): Unplaced<Jump> | undefined {
+  const [host, matched, target] = oneHostJump.safeParse(expr).data ?? [
+    undefined,
+    ...(anyHostJump.safeParse(expr).data ?? []),
+  ];
+  if (!matched || !target) return undefined;
+  const { left, right } = matched.match;
+  const [first, last] = typeof right === "number" ? [right, right] : right.range;
+  const { protocol } = left.payload;
+  const hostIP = host?.match.right;
+  const to = target.jump.target;
+  const text = `${hostIP ? `${ip(hostIP)} daddr ${hostIP} ` : ""}${protocol} dport ${first}${last > first ? `-${last}` : ""} jump ${to}`;
+  return { text, json: { expr }, to, protocol, first, last, hostIP };
+}
+
+function dnatIn(expr: unknown[]): Unplaced<Dnat> | undefined {
+  const isMarked = JSON.stringify(expr.at(-2)) === CT_MARK;
+  const { forward, text } = dnatShape(isMarked ? expr.toSpliced(-2, 1) : expr) ?? {};
+  return forward && text ? { text, json: { expr }, forwards: [forward] } : undefined;
+}
+
+function shapeOf(chain: string, { expr, comment }: NonNullable<PlacedRule["json"]>) {
+  if (comment !== undefined) return undefined;
+  return chain === DNAT_ENTRY ? jumpIn(expr) : OWN_CHAIN.test(chain) ? dnatIn(expr) : undefined;
+}
+
+export const GRAMMAR: Grammar = { tableOf: () => TABLE, textOf: (chain, json) => shapeOf(chain, json)?.text };
+
+/** The marks for hairpin connections, and the DNAT that sends a network's DNS to aardvark-dns. Neither is a container's. */
+const isNetworks = ({ chain, text }: PlacedRule) =>
+  text.includes(`"target":"${SETMARK_CHAIN}"`) || (chain === DNAT_ENTRY && text.includes('"right":53}},{"dnat"'));
+
+export function parseTables(items: NftItems): Table[] {
+  const listing = nftListingOf(items);
+  const own = [...listing.rules].filter(([chain]) => chain === DNAT_ENTRY || OWN_CHAIN.test(chain));
+  const all = own.flatMap(([chain, rules]) =>
+    rules.map((rule, index) => ({
+      ...(shapeOf(chain, rule) ?? { text: JSON.stringify(rule.expr) }),
+      chain,
+      position: index + 1,
+    })),
+  );
+  const jumps = all.filter((rule): rule is Jump => "to" in rule);
+  const dnats = all.filter((rule): rule is Dnat => "forwards" in rule);
+  const strangers = all.filter((rule) => !("json" in rule) && !isNetworks(rule));
+  const shared = [...Map.groupBy(all, ({ chain }) => chain)].map(([chain, rules]) => [
+    chain,
+    rules.map(({ text }) => text),
+  ]);
+  return FAMILIES.map((family) =>
+    tableOf(
+      { writer: "netavark", backend: "nftables", family },
+      {
+        jumps: jumps.filter(({ to }) => familyOfChain(to) === family),
+        dnats: dnats.filter(({ chain }) => familyOfChain(chain) === family),
+        missingSharedRules: lackingHooks(listing, DNAT_ENTRY),
+        foreign: strangers
+          .filter(({ chain }) => chain === DNAT_ENTRY || familyOfChain(chain) === family)
+          .map(({ text }) => text),
+        shared: Object.fromEntries(shared),
+      },
+    ),
+  );
+}

@@ -1,0 +1,50 @@
+// The file that netavark keeps for each container on each network, from 1.9. It is written after the container has its
+// address and before its rules, and it outlives a leak. `netavark firewall-reload` writes the rules again from it.
+
+import { join } from "node:path";
+import * as z from "zod/mini";
+import { canonicalAddress } from "../../cni/address.ts";
+import { decode, name } from "../../cni/schema.ts";
+import { attempt } from "../../host/attempt.ts";
+import { namesIn, readDated, readIfPresent } from "../../host/files.ts";
+import type { Publication } from "../rules.ts";
+import { RUN_DIR } from "./names.ts";
+
+const STATE_DIR = `${RUN_DIR}/firewall`;
+
+const port = z.int().check(z.minimum(0), z.maximum(65535));
+const state = z.object({
+  container_id: name(),
+  network_name: name(),
+  container_ip_v4: z.nullish(z.string()),
+  container_ip_v6: z.nullish(z.string()),
+  port_mappings: z.nullish(
+    z.array(
+      z.object({ host_ip: z.string(), host_port: port, container_port: port, protocol: z.string(), range: port }),
+    ),
+  ),
+});
+
+/** A file that is half written says nothing. */
+export function readPublications(): Publication[] {
+  // With another driver, such as firewalld, its rules are not where we look.
+  if (/^(firewalld|none)$/.test(readIfPresent(`${STATE_DIR}/firewall-driver`) ?? "")) return [];
+  return namesIn(`${STATE_DIR}/ports`).flatMap((entry): Publication[] => {
+    const path = join(STATE_DIR, "ports", entry);
+    const { text = "", writtenMs = 0 } = readDated(path) ?? {};
+    const parsed = attempt(() => decode(state, text));
+    if (!parsed.ok) return [];
+    const { container_id: id, network_name: network, container_ip_v4, container_ip_v6, port_mappings } = parsed.value;
+    const addresses = [container_ip_v4, container_ip_v6].flatMap((address) => canonicalAddress(address ?? "") ?? []);
+    const mappings = (port_mappings ?? []).flatMap(({ host_ip, host_port, container_port, protocol, range }) =>
+      Array.from({ length: Math.max(range, 1) }, (_, offset) => ({
+        protocol,
+        hostPort: host_port + offset,
+        containerPort: container_port + offset,
+        hostIP: canonicalAddress(host_ip),
+      })),
+    );
+    const file = { path, text, lock: `${STATE_DIR}/firewall-reload.lock` };
+    return [{ writer: "netavark", id, network, addresses, mappings, writtenMs, file }];
+  });
+}

@@ -1,0 +1,20 @@
+// Debian's podman with netavark. test/cluster has the same with a later one, on both of its drivers.
+
+import { expect, test } from "vitest";
+import { useNode } from "../support/fixture.ts";
+import { testNetavark } from "../support/netavark.ts";
+import { CONFLIST } from "../support/node.ts";
+
+testNetavark({ build: "debian", driver: "iptables" });
+
+test("the conflist that podman's package brings is not in use under netavark", async () => {
+  const node = await useNode({ installed: false, name: "podman" });
+  await node.must(["mv", CONFLIST, "/etc/cni/net.d/87-podman-bridge.conflist"]);
+  node.write("/var/lib/containers/storage/defaultNetworkBackend", "cni");
+  expect(await node.findings()).toEqual(["not-in-chain"]);
+  node.write("/var/lib/containers/storage/defaultNetworkBackend", "netavark");
+  expect([(await node.ledger("doctor")).status, (await node.ledger("install")).stderr]).toEqual([
+    0,
+    expect.stringContaining("nothing needs installing"),
+  ]);
+});
