@@ -5,6 +5,7 @@ import { familyOf } from "../cni/address.ts";
 import { INITIAL_PID_NAMESPACE, type Link, type Netns } from "../netns/netns.ts";
 import type { RuntimeListing } from "../runtimes/runtime.ts";
 import type { AttachmentRecord } from "../store/record.ts";
+import { mayHideAddress, nodeBlindSpot, outOfSight } from "./blind-spots.ts";
 import type { Bridge } from "./bridges.ts";
 import { isNested } from "./claims.ts";
 import { failedRuntimes, unread } from "./evidence.ts";
@@ -13,18 +14,6 @@ import type { Listed } from "./indexes.ts";
 import type { Case, Interface } from "./interfaces.ts";
 import type { Owner } from "./owners.ts";
 import { because, type Reason } from "./reason.ts";
-
-const outOfSight = (reason: string) => because("out-of-sight", reason);
-
-/** Why some of the node's processes and mounts may be missing from the view. */
-export function nodeBlindSpot(facts: Facts): Reason | undefined {
-  const { view } = facts;
-  if (!view || view.blindSpot)
-    return unread(facts.evidence, "processes", "namespaces") ?? outOfSight(view?.blindSpot ?? "");
-  // A node in a container has one veth that leads out of sight, which is its uplink.
-  const isWhole = view.pidNamespace === INITIAL_PID_NAMESPACE || (view.isNodeContainer && facts.unseen.length <= 1);
-  return isWhole ? undefined : outOfSight("this PID namespace may not show all of the node's processes");
-}
 
 /** Why this owner's processes and mounts may be. */
 export function processBlindSpot(owner: Owner, facts: Facts): Reason | undefined {
@@ -87,13 +76,6 @@ function mayServe(link: Link, interfaces: Interface[], bridge: Bridge | undefine
     const recorded = record?.boot === facts.now.boot ? record.link?.index : undefined;
     return recorded === undefined || (!present && link.index > recorded);
   });
-}
-
-/** gVisor and virtual machines take the address off the interface. That takes a process, or a tap that one holds open. */
-function mayHideAddress({ unreadable, hostLinks, kinds, pids, inode }: Netns, blindSpot?: Reason): boolean {
-  if (unreadable) return true;
-  const mayHaveGuest = pids.length > 0 || kinds.includes("tun") || inode === undefined || blindSpot !== undefined;
-  return hostLinks.length + kinds.length > 0 && mayHaveGuest;
 }
 
 export function describeNetns({ pids: [pid], mounts: [mount], hostLinks: [link] }: Netns): string {

@@ -3,6 +3,7 @@
 
 import { describeForward, expectedForwards, type Forward } from "../cni/ports.ts";
 import type { Publication, RuleGroup } from "../writers/rules.ts";
+import { possibleGuestsAt } from "./blind-spots.ts";
 import { isNested } from "./claims.ts";
 import { unread } from "./evidence.ts";
 import type { Facts } from "./facts.ts";
@@ -22,9 +23,16 @@ export function usersOf(rule: Shared, facts: Facts): (string | undefined)[] {
   const { address } = rule;
   if (unread(facts.evidence, "namespaces")) return [undefined];
   const holders = facts.holdersOf(address).filter((netns) => !isNested(netns) || facts.otherContainerIn(netns));
-  // A guest shows its address on no interface, but its record does.
-  const recorded = facts.recordsAt(address).filter((record) => facts.isActive(record) && record.link);
-  const ids = [...holders.map((netns) => facts.otherContainerIn(netns)), ...recorded.map(({ id }) => id)];
+  // A guest shows its address on no interface. A known container's files show it, and an unknown one may have any.
+  const strangers = possibleGuestsAt(address, facts).filter((netns) => !facts.otherContainerIn(netns));
+  const recorded = facts.recordsAt(address).filter((record) => facts.isActive(record));
+  const given = [...recorded, ...facts.cacheAt(address), ...facts.leasesAt(address)].filter(({ id }) =>
+    facts.claimsBy(id).some(({ isProven }) => isProven),
+  );
+  const ids = [
+    ...[...holders, ...strangers].map((netns) => facts.otherContainerIn(netns)),
+    ...[...recorded.filter(({ link }) => link), ...given].map(({ id }) => id),
+  ];
   return ids.filter((id) => !id || mayWant(id, rule, facts));
 }
 

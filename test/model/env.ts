@@ -14,6 +14,7 @@ import { chainFingerprint } from "../../src/writers/portmap/fingerprints.ts";
 import { GRAMMAR } from "../../src/writers/portmap/iptables/shapes.ts";
 import { parseTable } from "../../src/writers/portmap/iptables/table.ts";
 import { reachableForwards } from "../../src/writers/rules.ts";
+import { elementsOf } from "./elements.ts";
 import { watchWrites } from "./invariants.ts";
 import { simulatedQueue } from "./queue.ts";
 import { simulatedStore } from "./store.ts";
@@ -28,8 +29,14 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
   const { climate } = world;
   const guard = watchWrites(world, kind, late ? undefined : fault, fault === "blind");
   const queue = simulatedQueue(world, pause, { givesUp });
+  const elements = elementsOf(world, kind);
   let hasWritten = false;
-  const fails = (source) => fault === source && (hasWritten || !late || source === "blind" || source === "writing");
+  let readAt;
+  function fails(source) {
+    const strikes = fault === source && (hasWritten || !late || source === "blind" || source === "writing");
+    if (strikes) world.lastFaultAt = world.tick;
+    return strikes;
+  }
   const isBlind = fails("blind");
   const step =
     (source, act) =>
@@ -104,14 +111,15 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
       const isTarget = reachableForwards(others).some(({ address }) => addressesOf(record).includes(address));
       return { backends: groups.length > 0 ? ["iptables-nft"] : [], isTarget };
     }),
-    probeMappings: async () => [],
-    readPublications: async () => [],
+    probeMappings: climate.sharesRules ? step("", elements.probe) : async () => [],
+    readPublications: climate.sharesRules ? step("", elements.publications) : async () => [],
     readRules: step("", () => {
       guard.readsRules();
+      readAt = world.tick;
       const read = fails("ipv4") ? families.slice(1) : families;
       const tables = read.map((family) => parseTable("iptables-nft", family, copyOf(world.tables[family])));
       return {
-        tables,
+        tables: climate.sharesRules && !fails("ipv4") ? [...tables, elements.table()] : tables,
         failures: read === families ? [] : [{ backend: "iptables-nft", family: "ipv4", why: "ipv4 failed" }],
       };
     }),
@@ -162,13 +170,17 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
         for (const [family, batch] of Map.groupBy(tables, (table) => table.family)) {
           await step("writing", () => {
             hasWritten = true;
-            if (restore(world, family, removalCommands(GRAMMAR, batch))) guard.removed(batch);
+            const isDone = climate.sharesRules
+              ? elements.remove(batch, readAt)
+              : restore(world, family, removalCommands(GRAMMAR, batch));
+            if (isDone) guard.removed(batch);
             else for (const table of batch) failures.set(table, "the batch failed");
           })();
         }
         return failures;
       },
       async placeRules(how, tables) {
+        if (climate.sharesRules) return step("", elements.putBack)(tables);
         let wasAbsent = false;
         for (const [family, batch] of Map.groupBy(tables, (table) => table.family)) {
           const commands = await step(how === "reorder" ? "writing" : "", () =>

@@ -98,3 +98,9 @@ const numbers = fc.noBias(fc.tuple(fc.nat(WEIGHTED_KINDS.length - 1), fc.nat(), 
 export const histories = fc
   .tuple(fc.noBias(climates), fc.noBias(fc.array(numbers, { minLength: 8, maxLength: 32, size: "max" })))
   .map(([climate, drawn]) => ({ climate, actions: drawn.map((each) => actionOf(each, climate)) }));
+
+/** The same on a node where CRI-O maps the ports. */
+export const historiesWithSharedRules = histories.map(({ climate, actions }) => ({
+  climate: { ...climate, sharesRules: true, runtimes: ["crio", "crio"], second: "none" },
+  actions,
+}));

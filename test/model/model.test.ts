@@ -43,6 +43,16 @@ test("no history breaks an invariant", { timeout: sized(LONG.timeout, 0) }, asyn
   reportFigures(`${total} histories: ${JSON.stringify(seen)}`);
 });
 
+test("no history breaks one where pods share rules", { timeout: sized(LONG.timeout, 0) }, async () => {
+  const numRuns = sized(3000, 100_000);
+  const { violation, history, seen } = await playHistories({ numRuns, seed: SEED, sharesRules: true });
+  expect(violation, JSON.stringify(history)).toBeUndefined();
+  expect(Object.keys(seen)).toEqual(
+    expect.arrayContaining(["remove: own-del", "remove: link-gone", "put-back", "undo"]),
+  );
+  reportFigures(`${numRuns} histories with shared rules: ${JSON.stringify(seen)}`);
+});
+
 test.concurrent.for(Object.keys(MUTANTS))("the model catches a product without %s", LONG, async (rule, { expect }) => {
   const { violation, played } = await playHistories({ numRuns: 100_000, seed: SEED, mutant: MUTANTS[rule] });
   expect(violation).toMatch(new RegExp(`^${MUTANTS[rule].invariant}`));

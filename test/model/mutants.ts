@@ -1,5 +1,6 @@
 // The product without one rule of docs/verdicts.md each. `invariant` is the one that must then break.
 const mutant = (invariant, file, original, mutation) => ({ invariant, file, original, mutation });
+const onSharedRules = (...parts) => ({ ...mutant(...parts), sharesRules: true });
 
 const EVIDENCE_FIRST = `
   const { facts } = await gather(env, { ...inquiry, thorough: true }, { rules: { tables: [], failures: [] } });
@@ -13,12 +14,7 @@ export const MUTANTS = {
     "return gather(env, inquiry, { now, rules:",
     EVIDENCE_FIRST,
   ),
-  "judging again what was put back": mutant(
-    "dead rules",
-    "sweep/sweep.ts",
-    ' && withStatus("put-back").length === 0',
-    "",
-  ),
+  "judging again what was put back": mutant("dead rules", "sweep/sweep.ts", 'withStatus("put-back"), ', ""),
   "a cached result at the second look": mutant(
     "live",
     "verdict/second-look.ts",
@@ -73,7 +69,7 @@ export const MUTANTS = {
   ),
   "an absence yielding to a possible guest": mutant(
     "live",
-    "verdict/coverage.ts",
+    "verdict/blind-spots.ts",
     "kinds.length > 0 && mayHaveGuest",
     "0 < 0",
   ),
@@ -205,6 +201,31 @@ export const MUTANTS = {
     "rescue",
     "plugin/check.ts",
     "isSameAttachment(slot.previous, seen)",
+    "true",
+  ),
+
+  "a shared rule staying for an unknown user": onSharedRules(
+    "live",
+    "verdict/plan.ts",
+    "shared !== undefined &&",
+    "false &&",
+  ),
+  "a shared rule going back to a new user": onSharedRules(
+    "live",
+    "verdict/second-look.ts",
+    "servesAnother(rule, id, facts)",
+    "false",
+  ),
+  "a guest's cached result making it the user of a shared rule": onSharedRules(
+    "live",
+    "verdict/targets.ts",
+    ", ...given]",
+    "]",
+  ),
+  "an ADD clearing every dead element": onSharedRules(
+    "rescue: \\w+ failed",
+    "plugin/add.ts",
+    "mappings.length === 0",
     "true",
   ),
 };

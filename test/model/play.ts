@@ -6,6 +6,7 @@ import { emptyOutcome } from "../../src/sweep/outcome.ts";
 import { repair } from "../../src/sweep/repair.ts";
 import { sweep } from "../../src/sweep/sweep.ts";
 import { changesSinceAdd, undo } from "../../src/sweep/undo.ts";
+import { checkLiveElements, checkNoDeadElementIsLeft } from "./elements.ts";
 import { simulatedEnv } from "./env.ts";
 import { checkLivePods, checkNothingDeadIsLeft, checkNoUnsureOwnerBlocks } from "./invariants.ts";
 import { MISHAPS } from "./mishaps.ts";
@@ -122,7 +123,7 @@ export async function play({ climate, actions }) {
   const alone = async () => letTimePass(world);
   const healthySweep = () => commands.sweep(alone, { thorough: true, collectAll: true });
   if (world.needsSweep) await healthySweep();
-  checkLivePods(world, "once all calls have returned");
+  for (const check of [checkLivePods, checkLiveElements]) check(world, "once all calls have returned");
 
   // Its pods run, beside what is left of the dead ones.
   const inUse = [...world.pods.values()].map(({ netns }) => netns);
@@ -146,7 +147,7 @@ export async function play({ climate, actions }) {
   }
   letTimePass(world, 130);
   await healthySweep();
-  checkLivePods(world, "after a healthy sweep");
+  for (const check of [checkLivePods, checkLiveElements]) check(world, "after a healthy sweep");
   const isEveryoneKnown = [...world.pods.values()].every(({ netns }) => isAt(netns, netns.path));
   // Without a link, a pod that was added from another PID namespace can be found dead only from the initial one.
   const isOutOfSight =
@@ -156,7 +157,8 @@ export async function play({ climate, actions }) {
   // A cached result has no birth time by which to tell its process from a stranger that has the same PID.
   const isPidReused =
     world.cache.size > 0 && climate.runtimes.includes("docker") && climate.mishaps.includes("stranger");
-  if (isEveryoneKnown && !isOutOfSight && !isPidReused) checkNothingDeadIsLeft(world);
+  if (isEveryoneKnown && !isOutOfSight && !isPidReused)
+    for (const check of [checkNothingDeadIsLeft, checkNoDeadElementIsLeft]) check(world);
   const events = world.journal.map(({ event, code }) => (event === "remove" ? `remove: ${code}` : event));
   return { violations: world.violations, events: [...events, ...world.events] };
 }

@@ -185,7 +185,27 @@ const interfacesSwappedUnlisted = {
   ],
 };
 
+/** A guest that has only a cached result gets a dead pod's address, and is served by its element. */
+const guestOnASharedRule = {
+  climate: {
+    ...climate,
+    runtimes: ["crio", "crio"],
+    sharesRules: true,
+    guests: true,
+    caches: true,
+    hostLocal: false,
+    crowded: false,
+  },
+  actions: [
+    act("start", { slot: 0, address: 0 }),
+    act("end", { slot: 0, how: "lost" }),
+    act("start", { slot: 0, address: 0, unrecorded: true, guest: true }),
+    act("sweep", { thorough: true }),
+  ],
+};
+
 export const RACES = [
+  guestOnASharedRule,
   interfacesSwappedUnlisted,
   leaseOfALaterLife,
   undoneDuringItsDel,

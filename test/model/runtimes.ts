@@ -5,6 +5,7 @@ import { add } from "../../src/plugin/add.ts";
 import { check } from "../../src/plugin/check.ts";
 import { del } from "../../src/plugin/del.ts";
 import { emptyOutcome } from "../../src/sweep/outcome.ts";
+import { mapPort, unmapPort } from "./elements.ts";
 import { simulatedEnv } from "./env.ts";
 import { watchPort, wordOn } from "./invariants.ts";
 import { recordPath } from "./store.ts";
@@ -187,6 +188,7 @@ export function runtimesOf(world) {
     world.namespaces = world.namespaces.filter((other) => other !== netns);
     for (const pod of world.pods.values()) if (pod.netns === netns) world.pods.delete(pod.slot);
     for (const iface of netns.interfaces) iface.knownDeadAt ??= world.tick;
+    world.publications.delete(netns.id);
     if (netns.id) world.runtimes[netns.runtime]?.listed.delete(netns.id);
   }
 
@@ -218,8 +220,13 @@ export function runtimesOf(world) {
       world.pods.set(slot, pod);
 
       const kind = climate.main === "macvlan" ? "macvlan" : "veth";
-      if (!(await attach(pause, pod, { ifname: "eth0", network: "net", kind, port: slot === 2 ? 81 : 80 }, action)))
+      const port = climate.sharesRules ? undefined : slot === 2 ? 81 : 80;
+      if (!(await attach(pause, pod, { ifname: "eth0", network: "net", kind, port }, action))) return destroy(netns);
+      const isHealthy = !(action.unrecorded || action.fault || action.givesUp) && action.diesAfter === undefined;
+      if (climate.sharesRules && !(await mapPort(world, pause, pod, action, isHealthy))) {
+        await detach(pause, pod, netns.interfaces[0], action);
         return destroy(netns);
+      }
       const second = {
         dpdk: { network: "fast", kind: "dpdk" },
         macvlan: { network: "fast", kind: "macvlan" },
@@ -249,6 +256,7 @@ export function runtimesOf(world) {
         return action.how === "stopped" ? listed.set(pod.id, "stopped") : listed.delete(pod.id);
       }
       if (action.how === "clean" || action.how === "paused") {
+        unmapPort(world, pod);
         for (const iface of netns.interfaces) iface.isLeaving = true;
         for (const iface of netns.interfaces.toReversed()) await detach(pause, pod, iface, action);
         if (action.repeated && first && !action.unrecorded) await call(pause, "DEL", pod, first, { result: undefined });

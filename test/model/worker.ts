@@ -3,7 +3,7 @@ import { registerHooks } from "node:module";
 import fc from "fast-check";
 import { RACES } from "./races.ts";
 
-const { numRuns, seed, mutant } = JSON.parse(process.argv[2]);
+const { numRuns, seed, mutant, sharesRules = mutant?.sharesRules } = JSON.parse(process.argv[2]);
 if (mutant) {
   registerHooks({
     load(url, context, next) {
@@ -16,10 +16,13 @@ if (mutant) {
     },
   });
 }
-const [{ histories }, { play }] = await Promise.all([import("./histories.ts"), import("./play.ts")]);
+const [{ histories, historiesWithSharedRules }, { play }] = await Promise.all([
+  import("./histories.ts"),
+  import("./play.ts"),
+]);
 
 const seen = {};
-const holds = fc.asyncProperty(histories, async (history) => {
+const holds = fc.asyncProperty(sharesRules ? historiesWithSharedRules : histories, async (history) => {
   const { violations, events } = await play(history);
   for (const event of events) seen[event] = (seen[event] ?? 0) + 1;
   const relevant = violations.filter((violation) => new RegExp(`^${mutant?.invariant ?? ""}`).test(violation));
@@ -28,7 +31,7 @@ const holds = fc.asyncProperty(histories, async (history) => {
 const result = await fc.check(holds, {
   numRuns,
   seed,
-  examples: RACES.map((race) => [race]),
+  examples: RACES.filter(({ climate }) => !climate.sharesRules === !sharesRules).map((race) => [race]),
   endOnFailure: Boolean(mutant),
 });
 const violation = result.errorInstance?.message;

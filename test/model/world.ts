@@ -16,6 +16,9 @@ export function bootedKernel() {
     uptime: 10,
     nextIndex: 2,
     tables: { ipv4: new Map([[DNAT, []]]), ipv6: new Map([[DNAT, []]]) },
+    /** CRI-O's map, by port, and its file on each sandbox, by ID. */
+    elements: new Map(),
+    publications: new Map(),
     namespaces: [],
     hostAddresses: [],
     /** By slot: the container that runs there, or is starting. */

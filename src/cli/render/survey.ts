@@ -4,7 +4,7 @@ import { contentOf } from "../../host/reading.ts";
 import { count } from "../../host/text.ts";
 import { describeRuntime } from "../../runtimes/runtime.ts";
 import type { Trouble } from "../../sweep/outcome.ts";
-import { nodeBlindSpot } from "../../verdict/coverage.ts";
+import { nodeBlindSpot } from "../../verdict/blind-spots.ts";
 import type { Facts } from "../../verdict/facts.ts";
 import type { Survey } from "../../verdict/inquiry.ts";
 import { table } from "./text.ts";
