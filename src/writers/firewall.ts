@@ -52,9 +52,12 @@ export function openFirewall(programs: Programs, inPlugin: boolean): Firewall {
   return {
     async read(scope) {
       const writers = [undefined, ...RUNTIME_WRITERS.filter((writer) => !inPlugin || writer !== "netavark")];
-      const discovery = await attemptAsync(() =>
-        Promise.all(writers.map((writer) => driversOf(writer, scope.depth === "table"))),
-      );
+      const discovery = await attemptAsync(async () => {
+        const found = [];
+        // In turn, since each may have a whole legacy table copied.
+        for (const writer of writers) found.push(await driversOf(writer, scope.depth === "table"));
+        return found;
+      });
       if (!discovery.ok) return { tables: [], failures: [{ why: discovery.why }] };
       const reading = await readWith(
         discovery.value.flatMap(({ drivers }) => drivers),

@@ -3,8 +3,8 @@
 import { existsSync } from "node:fs";
 import { FAMILIES, type Family } from "../cni/address.ts";
 import type { Programs } from "../host/programs.ts";
-import { awaitCpuToCopy, readLegacyNat } from "../netfilter/iptables/legacy-table.ts";
-import { type Iptables, type IptablesMode, iptablesIn } from "../netfilter/iptables/tools.ts";
+import { openTable } from "../netfilter/iptables/restore.ts";
+import { hasLegacyNat, type Iptables, type IptablesMode, iptablesIn } from "../netfilter/iptables/tools.ts";
 import { chainsAmong, hasTable, ifNftablesAnswers, type TableName } from "../netfilter/nf-tables.ts";
 import type { RuntimeWriter } from "../store/record.ts";
 import * as crio from "./crio/names.ts";
@@ -49,9 +49,10 @@ export async function findRuntimeDrivers(
   const found: Drivers = { drivers: [], unreachable: [] };
   async function hasChain(mode: IptablesMode, family: Family) {
     if (mode === "iptables-nft") return ifNftablesAnswers(() => chainsAmong({ family, name: "nat" }, [chain]).length);
-    if (!isThorough && !existsSync(runDir)) return false;
-    await awaitCpuToCopy(family, "nat", programs.deadline);
-    return readLegacyNat(family)?.has(`${chain}\0`);
+    if (!hasLegacyNat(family) || (!isThorough && !existsSync(runDir))) return false;
+    // By a child, whose copy is freed when it ends. Without that program, portmap's drivers say that the table is out of reach.
+    const legacy = await iptablesIn(programs, mode);
+    return legacy && (await openTable(programs, legacy, family, "nat").list([chain])).has(chain);
   }
 
   for (const mode of ["iptables-nft", "iptables-legacy"] as const) {

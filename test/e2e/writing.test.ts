@@ -105,7 +105,7 @@ describe("repair", () => {
     await node.startPod("web", { ports: [80] });
     node.setConflist(withoutHostPorts);
     await flush(node);
-    expect((await node.ledger("repair")).stderr).toContain("no longer gives portmap the ports");
+    expect((await node.ledger("repair")).stderr).toContain("no longer gives any plugin the ports");
     expect([await node.isSilent(80), await node.findings()]).toEqual([true, ["missing", "bad-config"]]);
   });
 
