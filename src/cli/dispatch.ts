@@ -1,7 +1,6 @@
 import manifest from "../../package.json" with { type: "json" };
 import { messageOf } from "../host/attempt.ts";
 import { releaseJit } from "../host/bun.ts";
-import { isWhole, OWN_BINARY } from "../host/seal.ts";
 import type { Stdio } from "../host/stdio.ts";
 import { jsonLine } from "../host/text.ts";
 import type { CommandRow, Help } from "./command.ts";
@@ -40,10 +39,7 @@ export async function runCommand(args: string[], stdio: Stdio): Promise<number> 
   try {
     if (args[0] === "--version" || args[0] === "-v" || args[0] === "version")
       return print([`ledger ${manifest.version}`]);
-    if (args[0] === "--verify") {
-      if (!isWhole(OWN_BINARY)) throw new Error("this binary is damaged or cut short: it does not have its checksum");
-      return print(["This binary is whole."]);
-    }
+    if (args[0] === "--verify") return print([(await import("./verify.ts")).verify()]);
     if (args[0] === "completion")
       return print(await (await import("./completion.ts")).completionFor(args[1], COMMANDS));
     const wantsHelp = args[0] === "help" || args.some(isHelp);
@@ -95,8 +91,8 @@ function overview(): string[] {
     "",
     ...commonFlagLines(),
     "",
-    "`ledger COMMAND --help` tells more. `ledger --version` prints the version, `ledger --verify` checks this binary",
-    "against its checksum, and `ledger completion bash|zsh|fish` prints a shell's completions.",
+    "`ledger COMMAND --help` tells more. `ledger --version` prints the version, `ledger --verify` checks that this",
+    "binary is whole and can work here, and `ledger completion bash|zsh|fish` prints a shell's completions.",
     "Exit status: 0 success, 1 something could not be read or changed or doctor found a fault, 2 bad usage.",
   ];
 }

@@ -1,10 +1,11 @@
 // The plugins' programs.
 
 import { statSync } from "node:fs";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import * as z from "zod/mini";
 import { attemptAsync, tolerate } from "../host/attempt.ts";
-import { ABSENT } from "../host/files.ts";
+import { ABSENT, stateOf } from "../host/files.ts";
+import { libcFilesIn } from "../host/own-files.ts";
 import type { Programs } from "../host/programs.ts";
 import { failureOf, outputOf } from "../host/programs.ts";
 import { decode } from "./schema.ts";
@@ -17,19 +18,21 @@ const versions = z.lazy(() => z.object({ supportedVersions: z.array(z.string()) 
 /** What the first release answers to `--verify`, which it does not know. */
 const BAD_USAGE = 2;
 
-/** Hashing a binary takes a while, so `watch` checks it once for each state of the file. */
+const UNFIT_HARDWARE = "without SSE4.2 or with 64 KiB pages, install ledger-pkg";
+
+/** Hashing a binary takes a while, so `watch` checks it once for each state of its files. */
 const verified = new Map<string, string>();
 
-/** Why the `ledger` at this path could fail a pod. A binary that is cut short or damaged can still answer VERSION. */
+/** Why the `ledger` at this path could fail a pod, or not do its work. A binary that is cut short or damaged can still answer VERSION. */
 export async function ledgerFault(programs: Programs, path: string): Promise<string | undefined> {
   const checked = await attemptAsync(async () => {
     if (!programs.find(path)) throw new Error("it may not be executed");
-    const { ino, size, ctimeMs } = statSync(path);
-    if (verified.get(path) === `${ino} ${size} ${ctimeMs}`) return;
+    const state = [path, ...libcFilesIn(dirname(path))].map(stateOf).join();
+    if (verified.get(path) === state) return;
     decode(versions, await outputOf(programs, path, [], { env: { CNI_COMMAND: "VERSION" } }));
     const exit = await programs.run(path, ["--verify"]);
     if (exit.status !== 0 && exit.status !== BAD_USAGE) throw failureOf(path, exit);
-    verified.set(path, `${ino} ${size} ${ctimeMs}`);
+    verified.set(path, state);
   });
-  return checked.ok ? undefined : checked.why;
+  return checked.ok ? undefined : checked.why.replace(/ended by SIG(ILL|ABRT)$/, `$&; ${UNFIT_HARDWARE}`);
 }

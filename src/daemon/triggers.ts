@@ -1,9 +1,10 @@
 // What makes `watch` look before its next round is due.
 
-import { statSync } from "node:fs";
 import { join } from "node:path";
 import { chainFilesIn } from "../config/conf-dir.ts";
 import { attempt } from "../host/attempt.ts";
+import { stateOf } from "../host/files.ts";
+import { libcFilesIn } from "../host/own-files.ts";
 import { tallyPath } from "../store/tally.ts";
 import type { Env } from "../sweep/env.ts";
 
@@ -15,10 +16,6 @@ export type Trigger = () => boolean;
  * replaced or made later.
  */
 export function onFileChange(paths: () => string[]): Trigger {
-  const stateOf = (path: string) => {
-    const stats = attempt(() => statSync(path, { throwIfNoEntry: false }));
-    return stats.ok ? [path, stats.value?.ino, stats.value?.size, stats.value?.ctimeMs] : [path, stats.why];
-  };
   const current = () => JSON.stringify(attempt(() => paths().map(stateOf)));
   let last = current();
   return () => {
@@ -33,5 +30,5 @@ export function filesToWatch({ cni, settings }: Env): () => string[] {
   const { confDir, binDirs } = cni();
   const plugins = binDirs.flatMap((dir) => [join(dir, "portmap"), join(dir, "ledger")]);
   const tallies = (["removed", "reordered", "repaired"] as const).map((tally) => tallyPath(settings.dataDir, tally));
-  return () => [...chainFilesIn(confDir), ...plugins, ...tallies];
+  return () => [...chainFilesIn(confDir), ...plugins, ...binDirs.flatMap(libcFilesIn), ...tallies];
 }

@@ -126,3 +126,9 @@ export function realPathOf(path: string): string {
   const real = attempt(() => realpathSync(path));
   return real.ok ? real.value : path;
 }
+
+/** It differs once the file or the directory's list has been changed or replaced. */
+export function stateOf(path: string): string {
+  const stats = attempt(() => statSync(path, { throwIfNoEntry: false }));
+  return `${path} ${stats.ok ? [stats.value?.ino, stats.value?.size, stats.value?.ctimeMs] : stats.why}`;
+}

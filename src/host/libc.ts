@@ -1,3 +1,4 @@
+import { attempt } from "./attempt.ts";
 import { once } from "./collections.ts";
 
 type CType = "i32" | "i64" | "u64" | "pointer";
@@ -29,6 +30,9 @@ const LIBRARIES: Partial<Record<Name, string>> = {
   timer_create: "librt.so.1",
   timer_settime: "librt.so.1",
 };
+const NO_JIT =
+  "ledger may not make memory executable here, which it needs to ask the kernel; " +
+  "exempt it and the runtime from MemoryDenyWriteExecute, SELinux's deny_execmem or PaX";
 const EINTR = 4;
 /** Answers that are expected on a hot path, where loading `node:util` for their names would cost milliseconds. */
 const COMMON_ERRORS: Record<number, string> = { 2: "ENOENT", 11: "EAGAIN" };
@@ -75,7 +79,11 @@ const bound: Functions = {};
 /** Each function is bound at its first use, because binding takes longer than any of these calls. */
 function functionOf(name: Name): Functions[string] {
   const [returns, ...args] = SIGNATURES[name];
-  if (!bound[name]) Object.assign(bound, ffi().bind(LIBRARIES[name] ?? LIBC, name, returns, args));
+  if (!bound[name]) {
+    const found = attempt(() => ffi().bind(LIBRARIES[name] ?? LIBC, name, returns, args));
+    if (!found.ok) throw new Error(/JIT|executable memory/i.test(found.why) ? NO_JIT : found.why);
+    Object.assign(bound, found.value);
+  }
   if (!bound[name]) throw new Error(`${LIBC} has no ${name}`);
   return bound[name];
 }

@@ -1,10 +1,8 @@
 // The build appends the binary's SHA-256 to it, so that a copy can tell whether it is whole.
 
-import { appendFileSync, fstatSync, readSync } from "node:fs";
+import { appendFileSync, fstatSync, readSync, statSync } from "node:fs";
 import { createHash } from "./bun.ts";
 import { openFile, withDescriptor } from "./files.ts";
-
-export const OWN_BINARY = "/proc/self/exe";
 
 const MARK = "\nledger sha256 ";
 const SEAL_BYTES = MARK.length + 64;
@@ -17,10 +15,11 @@ function sealOf(file: number, bytes: number): string {
   return MARK + hash.digest("hex");
 }
 
-function lastBytesOf(file: number): string {
-  const tail = Buffer.alloc(SEAL_BYTES);
-  readSync(file, tail, 0, SEAL_BYTES, Math.max(0, fstatSync(file).size - SEAL_BYTES));
-  return tail.toString();
+/** What stands where a file of this size has its seal. */
+function sealAt(file: number, size = fstatSync(file).size): string {
+  const bytes = Buffer.alloc(SEAL_BYTES);
+  readSync(file, bytes, 0, SEAL_BYTES, Math.max(0, size - SEAL_BYTES));
+  return bytes.toString();
 }
 
 export const seal = (path: string): void =>
@@ -30,8 +29,11 @@ export const seal = (path: string): void =>
   );
 
 export const isWhole = (path: string): boolean =>
-  withDescriptor(openFile(path), (file) => lastBytesOf(file) === sealOf(file, fstatSync(file).size - SEAL_BYTES));
+  withDescriptor(openFile(path), (file) => sealAt(file) === sealOf(file, fstatSync(file).size - SEAL_BYTES));
 
-/** Whether two binaries are of one build, without reading them. It does not say that they are whole. */
-export const isSameBuild = (a: string, b: string): boolean =>
-  withDescriptor(openFile(a), lastBytesOf) === withDescriptor(openFile(b), lastBytesOf);
+/** Whether `copy` was made from this build, perhaps with more appended, without reading either. It may not be whole. */
+export function isCopyOf(original: string, copy: string): boolean {
+  const { size } = statSync(original);
+  const sealOfBuild = (path: string) => withDescriptor(openFile(path), (file) => sealAt(file, size));
+  return sealOfBuild(original) === sealOfBuild(copy);
+}

@@ -9,14 +9,17 @@ import type { Chain } from "../config/chains.ts";
 import { attempt, messageOf } from "../host/attempt.ts";
 import { distinct } from "../host/collections.ts";
 import { openFile, realPathOf, removeIfPresent, temporaryFor, withDescriptor } from "../host/files.ts";
+import { libcFilesIn, ownFiles } from "../host/own-files.ts";
 import type { Programs } from "../host/programs.ts";
-import { isSameBuild, OWN_BINARY } from "../host/seal.ts";
+import { isCopyOf } from "../host/seal.ts";
 import { isSameDir } from "../runtimes/layout.ts";
 import type { CommandEnv } from "../sweep/env.ts";
+import { linkToCopyOf, removeUnusedLibcs } from "./libc.ts";
 
 /**
- * Where `ledger` must be for this chain: beside each portmap, or other neighbour, that a caller would find, and in place of any other `ledger`
- * that one would find first. Throws where a new entry could stop pods, as it does if the runtime cannot find its plugin.
+ * Where `ledger` must be for this chain: beside each portmap, or other neighbour, that a caller would find, and in place of
+ * any other `ledger` that one would find first. Throws where a new entry could stop pods, as it does if the runtime cannot
+ * find its plugin.
  */
 export function binariesFor({ layout }: CommandEnv, chain: Chain): string[] {
   const { known, possible } = layout.searchPathsOf(chain);
@@ -64,22 +67,31 @@ export const withoutAliases = (paths: string[]): string[] =>
 
 /** With `upgrades`, a sound `ledger` of another build is replaced too. */
 export async function needsCopy(programs: Programs, path: string, upgrades: boolean): Promise<boolean> {
-  if (!findPlugin([dirname(path)], "ledger") || (upgrades && !isSameBuild(path, OWN_BINARY))) return true;
+  if (!findPlugin([dirname(path)], "ledger") || (upgrades && !isCopyOf(ownFiles().binary, path))) return true;
   return (await ledgerFault(programs, path)) !== undefined;
 }
 
 /** By rename, once the copy has run there: a running plugin keeps its old file, and no runtime meets half a binary. */
 export async function placeOwnBinary(programs: Programs, path: string): Promise<void> {
+  const { binary, libc } = ownFiles();
   const temporary = temporaryFor(path);
   try {
-    copyFileSync(OWN_BINARY, temporary);
+    // Before the old plugin goes, since a call of it that is just starting has yet to load its library.
+    attempt(() => removeUnusedLibcs(path));
+    copyFileSync(binary, temporary);
     chmodSync(temporary, 0o755);
-    withDescriptor(openFile(temporary), fsyncSync);
-    const fault = await ledgerFault(programs, temporary);
+    // The node's own glibc comes first, since the node's updates keep that one safe.
+    let fault = await ledgerFault(programs, temporary);
+    if (fault && libc) {
+      linkToCopyOf(libc, temporary);
+      fault = await ledgerFault(programs, temporary);
+    }
     if (fault) throw new Error(fault);
+    for (const file of [temporary, ...libcFilesIn(dirname(path))]) withDescriptor(openFile(file), fsyncSync);
     renameSync(temporary, path);
   } catch (error) {
     attempt(() => removeIfPresent(temporary));
+    attempt(() => removeUnusedLibcs(path));
     throw new Error(`cannot put the plugin in ${dirname(path)}, where a runtime may look for it: ${messageOf(error)}`);
   }
 }

@@ -14,6 +14,7 @@ import { awaitStartingPods, findKeepers, replayingPods } from "./callers.ts";
 import type { Edit } from "./edits.ts";
 import { planEdits } from "./edits.ts";
 import type { Entry } from "./entry.ts";
+import { removeUnusedLibcs } from "./libc.ts";
 import { removalsFrom } from "./plan.ts";
 import type { Confirmation } from "./reload.ts";
 import { commit, exclusively } from "./transaction.ts";
@@ -60,6 +61,7 @@ export async function uninstall(
     for (const path of result.binaries) {
       if (result.isComplete) {
         removeIfPresent(path);
+        removeUnusedLibcs(path);
         store.journal([{ event: "uninstall", reason: `removed ${path}` }]);
       } else if (lstatSync(path).isSymbolicLink()) {
         // What it leads to may be about to go with its package.

@@ -2,7 +2,6 @@ import { closeSync } from "node:fs";
 import type { Environment } from "../../cni/environment.ts";
 import { raisePriority } from "../../host/priority.ts";
 import { inheritedVariables } from "../../host/programs.ts";
-import { OWN_BINARY } from "../../host/seal.ts";
 import type { SweepRequest } from "../../store/queue.ts";
 import type { PluginEnv } from "../env.ts";
 
@@ -23,7 +22,7 @@ export async function startFollowUp(
   // The runtime waits until our stdout and stderr are closed, so the child has neither. Its stdin is the claim.
   const child = process
     .getBuiltinModule("node:child_process")
-    .spawn(OWN_BINARY, ["follow-up", JSON.stringify({ name: env.network, ...env.settings })], {
+    .spawn("/proc/self/exe", ["follow-up", JSON.stringify({ name: env.network, ...env.settings })], {
       argv0: "ledger",
       env: { PATH, CNI_PATH, LEDGER_BUDGET_MS, ...inheritedVariables() },
       cwd: "/",
