@@ -1,7 +1,7 @@
 import { defineConfig } from "vitest/config";
 
 /** These take every core on purpose, which would use up other tests' plugin calls' time. */
-const HEAVY = ["test/e2e/{churn,faults,packaging,path}.test.ts", "test/model/*.test.ts"];
+const HEAVY = ["test/e2e/{churn,faults,path}.test.ts", "test/model/*.test.ts"];
 
 /** These fill the machine, or depend on how much a call gets done in its time, so nothing runs beside them. */
 const ALONE = ["test/e2e/{crowd,deadline,scale}.test.ts"];
@@ -23,6 +23,10 @@ export default defineConfig({
       {
         extends: true,
         test: { name: "cluster", include: ["test/cluster/*.test.ts"], maxWorkers: 2, sequence: { groupOrder: 3 } },
+      },
+      {
+        extends: true,
+        test: { name: "release", include: ["test/release/*.test.ts"], testTimeout: 1_200_000, hookTimeout: 1_200_000 },
       },
       { extends: true, test: { name: "vm", include: ["test/vm/*.test.ts"] } },
     ],

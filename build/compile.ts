@@ -1,29 +1,43 @@
-import { execFileSync } from "node:child_process";
-import { mkdirSync, renameSync } from "node:fs";
-import { dirname, join } from "node:path";
+// The two binaries. Each is the same program, sealed with its checksum.
+
+import { mkdirSync, renameSync, rmSync } from "node:fs";
+import { dirname } from "node:path";
 import { seal } from "../src/host/seal.ts";
+import { ARCHITECTURES, type Architecture, HOST } from "./architectures.ts";
+import { exec } from "./exec.ts";
+import { ROOT } from "./paths.ts";
+import { programOf } from "./toolchain.ts";
 
-export const ROOT = join(import.meta.dirname, "..");
-export const DIST = join(ROOT, "build/dist");
+export const bundle = (flags: string[]): Promise<string> =>
+  exec(programOf("bun"), ["build", "src/main.ts", "--minify", ...flags], { cwd: ROOT });
 
-/** The baseline build runs on CPUs without AVX2. */
-const BUN = join(ROOT, "node_modules/@oven/bun-linux-x64-baseline/bin/bun");
-
-export function bundle(flags: string[], output: string, finish?: (path: string) => void): void {
+/** By rename, since a test may be running the old one. */
+async function place(output: string, write: (temporary: string) => Promise<unknown>): Promise<void> {
   mkdirSync(dirname(output), { recursive: true });
-  const args = ["build", "src/main.ts", "--minify", ...flags];
-  execFileSync(BUN, [...args, "--outfile", `${output}.new`], { cwd: ROOT, stdio: ["ignore", "ignore", "inherit"] });
-  finish?.(`${output}.new`);
+  await write(`${output}.new`);
+  seal(`${output}.new`);
   renameSync(`${output}.new`, output);
 }
 
-/** `runtime` is the Bun that the output is made from. Root must not obey a .env or bunfig.toml in its directory. */
-export function compile(output: string, target = "bun-linux-x64-baseline", runtime = BUN): void {
+function withBun(output: string, architecture: Architecture = HOST): Promise<void> {
+  // Root must not obey a .env or bunfig.toml in its directory.
   const closed = ["--no-compile-autoload-dotenv", "--no-compile-autoload-bunfig"];
   // Split, so that a plugin call does not load the command line. For the JIT policy, see src/host/bun.ts.
   const startUp = ["--bytecode", "--format=esm", "--splitting", "--compile-jit-policy=100"];
   // Bun exits before `main` if its working directory was deleted, unless it is told one. This one changes nothing.
   const cwd = "--compile-exec-argv=--cwd=/proc/self/cwd";
-  const platform = [`--target=${target}`, `--compile-executable-path=${runtime}`];
-  bundle(["--compile", ...startUp, ...closed, cwd, ...platform], output, seal);
+  const { target } = ARCHITECTURES[architecture].bun;
+  const platform = [`--target=${target}`, `--compile-executable-path=${programOf("bun", architecture)}`];
+  return place(output, (path) => bundle(["--compile", ...startUp, ...closed, cwd, ...platform, `--outfile=${path}`]));
 }
+
+const withPkg = (output: string, architecture: Architecture = HOST): Promise<void> =>
+  place(output, async (path) => {
+    await bundle(["--target=node", "--format=cjs", `--outfile=${output}.cjs`]);
+    await exec(programOf("node-with-ffi"), ["build/sea.ts", `${output}.cjs`, architecture, path], { cwd: ROOT });
+    rmSync(`${output}.cjs`);
+  });
+
+/** By the name of each binary, what builds it. */
+export const BINARIES = { ledger: withBun, "ledger-pkg": withPkg };
+export type Binary = keyof typeof BINARIES;

@@ -1,10 +1,23 @@
-// Fetches and unpacks Debian's packages, of any suite and architecture. Nothing is installed, and no package script runs.
+// Debian's packages: installed on this machine, or of any suite and architecture and only unpacked.
 
 import { execFileSync } from "node:child_process";
 import { existsSync, globSync, mkdirSync, openSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { STANDARD_PATH } from "../src/host/programs.ts";
 
-export const DEBIAN_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg";
+const DEBIAN_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg";
+
+/** Installs each package whose file this machine lacks, and says so. */
+export function installMissing(packagesByFile: Record<string, string>): void {
+  const missing = Object.entries(packagesByFile).flatMap(([file, name]) => (existsSync(file) ? [] : name));
+  if (missing.length === 0) return;
+  console.error(`==> installing with apt-get: ${missing.join(" ")}`);
+  const command = ["DEBIAN_FRONTEND=noninteractive", `PATH=${STANDARD_PATH.join(":")}`, "apt-get", "-qq"];
+  for (const args of [["update"], ["install", "--yes", "--no-install-recommends", ...missing]])
+    execFileSync(process.getuid?.() === 0 ? "env" : "sudo", [...command, ...args], {
+      stdio: ["ignore", "ignore", "inherit"],
+    });
+}
 
 interface Wanted {
   suite: string;
@@ -38,10 +51,9 @@ function download({ suite, architecture, packages }: Wanted, state: string): str
   return globSync(join(state, "archives/*.deb"));
 }
 
-/** Into `root`, which must exist. Returns each package's name and version. */
+/** Into `root`, which must exist, and without running any script of theirs. Returns each package's name and version. */
 export function unpackDebian(wanted: Wanted, root: string): string[] {
-  if (!existsSync(DEBIAN_KEYRING))
-    throw new Error(`fetching ${wanted.packages[0]} needs Debian or Ubuntu, with the package debian-archive-keyring`);
+  installMissing({ [DEBIAN_KEYRING]: "debian-archive-keyring" });
   const state = `${root}-apt`;
   const names = download(wanted, state).map((archive) => {
     const tar = join(state, "data.tar");

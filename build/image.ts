@@ -1,7 +1,8 @@
 import { join } from "node:path";
-import manifest from "../package.json" with { type: "json" };
-import { DIST } from "./compile.ts";
-import { writeImage } from "./container.ts";
+import { HOST } from "./architectures.ts";
+import { tagOf, writeImage } from "./container.ts";
+import { DIST } from "./paths.ts";
 
-writeImage(join(DIST, "ledger"), "amd64", join(DIST, "image.tar"));
-console.error(`built build/dist/image.tar, which holds localhost/ledger:${manifest.version}`);
+const built = { binary: "ledger", architecture: HOST, path: join(DIST, "ledger") } as const;
+await writeImage([built], tagOf("ledger"), join(DIST, "image.tar"));
+console.error(`built build/dist/image.tar, which holds localhost/ledger:${tagOf("ledger")}`);

@@ -3,7 +3,7 @@
 import { execFileSync } from "node:child_process";
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { ROOT } from "./compile.ts";
+import { ROOT } from "./paths.ts";
 
 const CHART = join(ROOT, "deploy/helm/ledger");
 const HEAD = "# Written by `npm run manifests` from deploy/helm/ledger. See docs/rollout.md.\n";

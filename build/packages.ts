@@ -1,16 +1,19 @@
 // The .deb and the .rpm. Both hold one tree, and their scripts do the same.
 
-import { execFileSync } from "node:child_process";
-import { cpSync, mkdirSync, mkdtempSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { cpSync, mkdirSync, mkdtempSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
+import { gzipSync } from "node:zlib";
 import manifest from "../package.json" with { type: "json" };
-
-/** By Debian's name for each, RPM's. */
-export const ARCHITECTURES = { amd64: "x86_64", arm64: "aarch64" };
-export type Architecture = keyof typeof ARCHITECTURES;
+import { ARCHITECTURES, type Architecture } from "./architectures.ts";
+import { exec } from "./exec.ts";
 
 /** Debian and Fedora each have an accounting program that is called `ledger`. */
 const NAME = manifest.name;
+
+const MAINTAINER = `The ${NAME} project <maintainers@${NAME}.example>`;
+const DESCRIPTION = `When a pod's DEL is lost, its hostPort rule stays and swallows the traffic of
+the next pod. ledger removes such a rule once the pod is proven to be dead,
+and tells an operator why a port does not answer.`;
 
 const COMPLETIONS = {
   bash: "usr/share/bash-completion/completions/ledger",
@@ -25,31 +28,46 @@ const BEFORE_REMOVAL = `if [ -d /run/systemd/system ]; then
   fi
   /usr/bin/ledger uninstall || true`;
 
-function write(path: string, text: string, mode = 0o644): void {
+/** A binary that this hardware cannot run is killed before it can say so. */
+const AFTER_INSTALL = `/usr/bin/ledger --version >/dev/null 2>&1 ||
+  echo "ledger cannot start on this machine. Without SSE4.2 or with 64 KiB pages, use the tarball ledger-pkg." >&2`;
+
+const LINTIAN_OVERRIDES = `# The binary is Bun with the program appended. It is static but for glibc, and stripping would cut the program out.
+embedded-library
+unstripped-binary-or-object
+`;
+
+function write(path: string, text: string | Buffer, mode = 0o644): void {
   mkdirSync(dirname(path), { recursive: true });
   writeFileSync(path, text, { mode });
 }
 
 /** From the files of the tarball in `release`. `native` is a binary that runs here. Returns the packages' names. */
-export function writePackages(release: string, architecture: Architecture, native: string, output: string): string[] {
+export async function writePackages(
+  release: string,
+  architecture: Architecture,
+  native: string,
+  output: string,
+): Promise<string[]> {
   const work = mkdtempSync(join(output, "package-"));
   const root = join(work, "root");
   cpSync(join(release, "ledger"), join(root, "usr/bin/ledger"));
-  for (const path of ["README.md", "CHANGELOG.md", "LICENSE", "THIRD-PARTY-NOTICES", "docs"])
+  for (const path of ["README.md", "CHANGELOG.md", "SECURITY.md", "LICENSE", "THIRD-PARTY-NOTICES", "docs"])
     cpSync(join(release, path), join(root, "usr/share/doc", NAME, path), { recursive: true });
   for (const unit of ["ledger.service", "ledger.timer"]) {
     const text = readFileSync(join(release, "deploy/systemd", unit), "utf8");
     write(join(root, "usr/lib/systemd/system", unit), text.replace("/usr/local/bin/", "/usr/bin/"));
   }
   for (const [shell, path] of Object.entries(COMPLETIONS))
-    write(join(root, path), execFileSync(native, ["completion", shell], { encoding: "utf8" }));
+    write(join(root, path), await exec(native, ["completion", shell]));
+  await exec("chmod", ["-R", "u+w,go=u-w", root]);
 
-  const names = [writeRpm(root, architecture, output), writeDeb(root, architecture, output)];
+  const names = [await writeRpm(root, architecture, output), await writeDeb(root, architecture, output)];
   rmSync(work, { recursive: true });
   return names;
 }
 
-function writeDeb(root: string, architecture: Architecture, output: string): string {
+async function writeDeb(root: string, architecture: Architecture, output: string): Promise<string> {
   const name = `${NAME}_${manifest.version}_${architecture}.deb`;
   const control = {
     Package: NAME,
@@ -57,10 +75,11 @@ function writeDeb(root: string, architecture: Architecture, output: string): str
     Architecture: architecture,
     Section: "net",
     Priority: "optional",
-    Maintainer: `The ${NAME} project`,
+    Maintainer: MAINTAINER,
+    "Installed-Size": Math.ceil(statSync(join(root, "usr/bin/ledger")).size / 1024),
     Depends: "libc6 (>= 2.17)",
     Conflicts: "ledger",
-    Description: manifest.description,
+    Description: `${manifest.description.replace(/^A /, "")}\n${DESCRIPTION.replace(/^/gm, " ")}`,
   };
   write(
     join(root, "DEBIAN/control"),
@@ -68,16 +87,31 @@ function writeDeb(root: string, architecture: Architecture, output: string): str
       .map(([key, value]) => `${key}: ${value}\n`)
       .join(""),
   );
-  write(join(root, "DEBIAN/prerm"), `#!/bin/sh\nif [ "$1" = remove ]; then\n  ${BEFORE_REMOVAL}\nfi\n`, 0o755);
+  write(join(root, "DEBIAN/prerm"), `#!/bin/sh\nset -e\nif [ "$1" = remove ]; then\n  ${BEFORE_REMOVAL}\nfi\n`, 0o755);
+  write(join(root, "DEBIAN/postinst"), `#!/bin/sh\nset -e\n${AFTER_INSTALL}\n`, 0o755);
+  write(join(root, "usr/share/lintian/overrides", NAME), LINTIAN_OVERRIDES);
+  writePolicyDocs(join(root, "usr/share/doc", NAME));
   // Debian's zsh looks elsewhere.
   renameSync(join(root, dirname(COMPLETIONS.zsh)), join(root, "usr/share/zsh/vendor-completions"));
-  execFileSync("dpkg-deb", ["--root-owner-group", "-Zgzip", "-z6", "--build", root, join(output, name)]);
+  await exec("dpkg-deb", ["--root-owner-group", "-Zgzip", "-z6", "--build", root, join(output, name)]);
   return name;
 }
 
-function writeRpm(root: string, architecture: Architecture, output: string): string {
+/** The two files that Debian's policy asks of every package. */
+function writePolicyDocs(dir: string): void {
+  const date = new Date(Number(process.env.SOURCE_DATE_EPOCH) * 1000).toUTCString().replace("GMT", "+0000");
+  const entry = `${NAME} (${manifest.version}) stable; urgency=medium\n\n  * See CHANGELOG.md.\n\n -- ${MAINTAINER}  ${date}\n`;
+  write(join(dir, "changelog.gz"), gzipSync(entry, { level: 9 }));
+  write(
+    join(dir, "copyright"),
+    `Copyright the ${NAME} project. Its licence is /usr/share/common-licenses/Apache-2.0.\n` +
+      "THIRD-PARTY-NOTICES has those of what is compiled into the binary.\n",
+  );
+}
+
+async function writeRpm(root: string, architecture: Architecture, output: string): Promise<string> {
   const work = dirname(root);
-  const name = `${NAME}-${manifest.version}-1.${ARCHITECTURES[architecture]}.rpm`;
+  const name = `${NAME}-${manifest.version}-1.${ARCHITECTURES[architecture].gnu}.rpm`;
   const files = [
     "usr/bin/ledger",
     "usr/lib/systemd/system/ledger.*",
@@ -93,9 +127,11 @@ Requires: glibc >= 2.17
 Conflicts: ledger
 AutoReqProv: no
 %description
-${manifest.description}.
+${DESCRIPTION}
 %install
 cp -al "%{tree}/." "%{buildroot}"
+%post
+${AFTER_INSTALL}
 %preun
 if [ "$1" = 0 ]; then
   ${BEFORE_REMOVAL}
@@ -110,17 +146,19 @@ ${files.map((path) => `/${path}`).join("\n")}
     _rpmdir: output,
     _rpmfilename: name,
     _buildhost: "localhost",
+    use_source_date_epoch_as_buildtime: "1",
+    clamp_mtime_to_source_date_epoch: "1",
     _binary_payload: "w6.gzdio",
     // Stripping the binary would cut the program out of it.
     __os_install_post: "%{nil}",
     _build_id_links: "none",
   };
   const definitions = Object.entries(macros).flatMap(([macro, value]) => ["--define", `${macro} ${value}`]);
-  execFileSync("rpmbuild", [
+  await exec("rpmbuild", [
     "-bb",
     "--quiet",
     "--target",
-    `${ARCHITECTURES[architecture]}-linux`,
+    `${ARCHITECTURES[architecture].gnu}-linux`,
     ...definitions,
     join(work, "package.spec"),
   ]);

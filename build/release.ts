@@ -1,64 +1,81 @@
-// Writes a tarball, a .deb, an .rpm and a container image for each architecture, and SHA256SUMS, to build/dist/release.
+// Writes all that is released to build/dist/release. Two runs on one commit give the same bytes.
 
-import { execFileSync, spawnSync } from "node:child_process";
-import { createHash } from "node:crypto";
-import { cpSync, existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { basename, join } from "node:path";
+import { cpSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
+import { basename, dirname, join } from "node:path";
 import manifest from "../package.json" with { type: "json" };
+import { ALL_ARCHITECTURES, ARCHITECTURES, type Architecture, HOST } from "./architectures.ts";
 import { sha256Of } from "./archive.ts";
-import { compile, DIST, ROOT } from "./compile.ts";
-import { writeImage } from "./container.ts";
-import { thirdPartyNotices } from "./notices.ts";
-import type { Architecture } from "./packages.ts";
+import { BINARIES, type Binary } from "./compile.ts";
+import { type Built, tagOf, writeImage } from "./container.ts";
+import { installMissing } from "./debian.ts";
+import { exec, tar } from "./exec.ts";
+import { writeLibc } from "./libc.ts";
+import { noticesFor } from "./notices.ts";
 import { writePackages } from "./packages.ts";
+import { DIST, ROOT } from "./paths.ts";
+import { sbom } from "./sbom.ts";
 
-/** npm will not install a package for another CPU, so this one cannot be in the lockfile. It is pinned here instead. */
-const ARM64_BUN = {
-  spec: `@oven/bun-linux-aarch64@${manifest.devDependencies["@oven/bun-linux-x64-baseline"]}`,
-  sha512: "4BXmsSKnjOrlGWqZV4x/oWa7AVoR+B6lCXddMzOAXBIm3t50eslg9wb66gmtW1AamEQ1l1CDvmmruysEhqOWMg==",
-};
-const SHIPPED = ["README.md", "CHANGELOG.md", "LICENSE", "docs", "deploy", "conflist-examples"];
-
-function arm64Bun(): string {
-  const dir = join(ROOT, "build/tools/bun-arm64");
-  mkdirSync(dir, { recursive: true });
-  const archive = join(dir, `${ARM64_BUN.spec.slice(1).replace(/[/@]/g, "-")}.tgz`);
-  if (!existsSync(archive)) execFileSync("npm", ["pack", "--silent", ARM64_BUN.spec], { cwd: dir });
-  if (createHash("sha512").update(readFileSync(archive)).digest("base64") !== ARM64_BUN.sha512) {
-    throw new Error(`${archive} does not have the pinned checksum`);
-  }
-  execFileSync("tar", ["-xzf", archive], { cwd: dir });
-  return join(dir, "package/bin/bun");
-}
-
-for (const [program, from] of [
-  ["dpkg-deb", "dpkg"],
-  ["rpmbuild", "rpm"],
-] as const) {
-  if (spawnSync(program, ["--version"]).status === 0) continue;
-  console.error(`a release needs ${program}; on Debian and Ubuntu it is in the package ${from}`);
-  process.exit(1);
-}
-
+const SHIPPED = ["README.md", "CHANGELOG.md", "SECURITY.md", "LICENSE", "docs", "deploy", "conflist-examples"];
+const { version } = manifest;
 const output = join(DIST, "release");
-rmSync(output, { recursive: true, force: true });
-const stageOf = (architecture: Architecture) => join(output, `ledger-${manifest.version}-linux-${architecture}`);
-const native = join(stageOf("amd64"), "ledger");
-compile(native);
-compile(join(stageOf("arm64"), "ledger"), "bun-linux-arm64", arm64Bun());
+const stages = join(output, "stages");
 
-const architectures = ["amd64", "arm64"] as const;
-const files = architectures.flatMap((architecture) => {
-  const stage = stageOf(architecture);
-  const tarball = `${basename(stage)}.tar.gz`;
-  for (const path of SHIPPED) cpSync(join(ROOT, path), join(stage, path), { recursive: true });
-  writeFileSync(join(stage, "THIRD-PARTY-NOTICES"), thirdPartyNotices());
-  execFileSync("tar", ["--owner=0", "--group=0", "--sort=name", "-czf", tarball, basename(stage)], { cwd: output });
-  const image = `${basename(stage)}-image.tar`;
-  writeImage(join(stage, "ledger"), architecture, join(output, image));
-  return [tarball, image, ...writePackages(stage, architecture, native, output)];
+const stageOf = (binary: Binary, architecture: Architecture) =>
+  join(stages, `${binary}-${version}-linux-${architecture}`);
+
+/** All that its tarball holds. The binary is called `ledger` in either. */
+async function stage(binary: Binary, architecture: Architecture): Promise<Built> {
+  const dir = stageOf(binary, architecture);
+  const path = join(dir, "ledger");
+  await BINARIES[binary](path, architecture);
+  for (const each of SHIPPED) cpSync(join(ROOT, each), join(dir, each), { recursive: true });
+  cpSync(join(ROOT, "build/ledger-with-libc"), join(dir, "ledger-with-libc"));
+  writeLibc(binary, architecture, dir);
+  writeFileSync(join(dir, "THIRD-PARTY-NOTICES"), await noticesFor(binary));
+  return { binary, architecture, path };
+}
+
+/** Each of these returns the names of what it wrote. */
+async function tarball({ path }: Built): Promise<string> {
+  const name = basename(dirname(path));
+  await tar(["-czf", join(output, `${name}.tar.gz`), name], stages);
+  return `${name}.tar.gz`;
+}
+
+async function image(name: string, binary: Binary, builds: Built[]): Promise<string> {
+  await writeImage(builds, tagOf(binary), join(output, `${name}-image.tar`));
+  return `${name}-image.tar`;
+}
+
+async function release(binary: Binary): Promise<string[]> {
+  const builds = await Promise.all(ALL_ARCHITECTURES.map((architecture) => stage(binary, architecture)));
+  const native = join(stageOf(binary, HOST), "ledger");
+  const perArchitecture = (built: Built) => [
+    image(basename(dirname(built.path)), binary, [built]),
+    writePackages(dirname(built.path), built.architecture, native, output),
+  ];
+  const written = await Promise.all([
+    image(`${binary}-${version}`, binary, builds),
+    ...builds.map(tarball),
+    ...(binary === "ledger" ? builds.flatMap(perArchitecture) : []),
+  ]);
+  return written.flat();
+}
+
+installMissing({
+  "/usr/bin/rpmbuild": "rpm",
+  "/usr/bin/git": "git",
+  [`/usr/lib/${ARCHITECTURES[HOST].gnu}-linux-gnu/libatomic.so.1`]: "libatomic1",
 });
-for (const architecture of architectures) rmSync(stageOf(architecture), { recursive: true });
-const sums = files.map((file) => `${sha256Of(join(output, file))}  ${file}\n`);
+process.umask(0o022);
+process.env.SOURCE_DATE_EPOCH ??= (await exec("git", ["log", "-1", "--format=%ct"], { cwd: ROOT })).trim();
+rmSync(output, { recursive: true, force: true });
+mkdirSync(stages, { recursive: true });
+
+const bill = `ledger-${version}.cdx.json`;
+writeFileSync(join(output, bill), await sbom());
+const files = [bill, ...(await Promise.all([release("ledger"), release("ledger-pkg")])).flat()];
+rmSync(stages, { recursive: true });
+const sums = files.sort().map((file) => `${sha256Of(join(output, file))}  ${file}\n`);
 writeFileSync(join(output, "SHA256SUMS"), sums.join(""));
 console.error(`wrote to build/dist/release:\n${sums.join("")}`);

@@ -5,12 +5,13 @@ import { existsSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { ROOT } from "./support/paths.ts";
-import { prepareCluster, prepareTests, prepareVm } from "./support/prerequisites.ts";
+import { prepareCluster, prepareRelease, prepareTests, prepareVm } from "./support/prerequisites.ts";
 
 const SUITES = {
   unit: { projects: ["unit"] },
   main: { projects: ["unit", "e2e", "load", "alone"], prepare: prepareTests },
   cluster: { projects: ["cluster"], prepare: prepareCluster },
+  release: { projects: ["release"], prepare: prepareRelease },
   vm: { projects: ["vm"], prepare: prepareVm },
 };
 const [suite, ...args] = process.argv.slice(2);

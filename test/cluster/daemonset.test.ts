@@ -22,7 +22,7 @@ test("the DaemonSet's pod reports a stale port, heals it once enforcing, and nev
   const [container] = spec.containers;
   container.args = container.args.filter((arg) => !/^--(events|daemon-set|pod-condition)/.test(arg));
   const containerd = await startContainerd(node);
-  const { archive, name } = imageOf(node.binary, container.image.split(":")[1]);
+  const { archive, name } = await imageOf(node.binary, container.image.split(":")[1]);
   await containerd.load(archive, name);
 
   // Neither is recorded, the successor runs as another user, and a third namespace has no process: each needs a capability.

@@ -3,7 +3,7 @@
 
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { isSameBuild } from "../../src/host/seal.ts";
+import { isCopyOf } from "../../src/host/seal.ts";
 import { useCluster, webDaemonSet } from "../support/cluster.ts";
 import { CONFLIST } from "../support/node.ts";
 import { IMAGE, loseDel, operatorOf, PLUGIN } from "../support/operator.ts";
@@ -15,7 +15,7 @@ test("a fleet is rescued, installed, enforced, upgraded and removed with helm an
   timeout: 1_200_000,
 }, async () => {
   await succeed(run([process.execPath, join(ROOT, "build/image.ts")]));
-  const next = nextImage();
+  const next = await nextImage();
   const first = await firstRelease();
   const cluster = await useCluster({ installed: false });
   const { workers, kubectl, apply } = cluster;
@@ -26,7 +26,7 @@ test("a fleet is rescued, installed, enforced, upgraded and removed with helm an
     for (const { archive, name } of [{ archive: join(ROOT, "build/dist/image.tar"), name: IMAGE }, next, first])
       await containerd.load(archive, name);
   const conflists = () => workers.map((worker) => worker.read(CONFLIST));
-  const runs = (binary) => workers.map((worker) => isSameBuild(worker.path(PLUGIN), binary));
+  const runs = (binary) => workers.map((worker) => isCopyOf(binary, worker.path(PLUGIN)));
   const originals = conflists();
 
   await apply(webDaemonSet("ingress", 80), webDaemonSet("steady", 81));

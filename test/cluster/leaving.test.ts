@@ -14,7 +14,7 @@ const within = (seconds) => ({ timeout: seconds * 1000, interval: 500 });
 test("a fleet is switched off and left in each way, also with a node that is down", {
   timeout: 1_200_000,
 }, async () => {
-  const { archive } = imageOf(BINARIES.bun, manifest.version);
+  const { archive } = await imageOf(BINARIES.bun, manifest.version);
   const cluster = await useCluster({ installed: false, modes: ["iptables", "nftables", "iptables"] });
   const { workers, kubectl, apply } = cluster;
   const [canary, other, failing] = workers;

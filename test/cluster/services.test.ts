@@ -97,7 +97,7 @@ test(
     for (const [index, worker] of workers.entries()) worker.signal(watches[index], "SIGTERM");
     await kubectl(["delete", "deployment/busy", "--cascade=foreground"]);
 
-    const { archive, name } = imageOf(BINARIES.bun, manifest.version);
+    const { archive, name } = await imageOf(BINARIES.bun, manifest.version);
     await onEach((worker) => worker.containerd.load(archive, name));
     await succeed(
       helm("install", "ledger", CHART, "--wait", "--set", "checkServices=true,interval=1s,minReadySeconds=0"),

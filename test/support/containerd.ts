@@ -108,7 +108,7 @@ export async function startContainerd(
     },
   };
   await containerd.start();
-  containerd.image = busyboxImage(node);
+  containerd.image = await busyboxImage(node);
   await containerd.load(containerd.image, BUSYBOX);
   return containerd;
 }

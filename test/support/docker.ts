@@ -15,7 +15,7 @@ export async function startDocker(node) {
   node.start(["dockerd", "--config-file=/run/daemon.json", "--group=root", ...network, ...storage]);
   const docker = async (...args) => (await node.must(["docker", ...args])).trim();
   await eventually("dockerd answers", () => docker("version"), 60);
-  await docker("load", "--input", busyboxImage(node));
+  await docker("load", "--input", await busyboxImage(node));
 
   async function pause(name, mode = "none") {
     const labels = [

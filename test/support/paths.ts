@@ -1,10 +1,12 @@
 import { join } from "node:path";
+import { ARCHITECTURES, HOST } from "../../build/architectures.ts";
+import { ROOT, TOOLS } from "../../build/paths.ts";
 
-export const ROOT = join(import.meta.dirname, "../..");
+export { ROOT, TOOLS };
 export const SUPPORT = import.meta.dirname;
 export const FIXTURES = join(ROOT, "test/fixtures");
 export const CHART = join(ROOT, "deploy/helm/ledger");
-export const TOOLS = join(ROOT, "build/tools");
+export const LIBRARIES = `/usr/lib/${ARCHITECTURES[HOST].gnu}-linux-gnu`;
 export const PLUGINS = "/usr/lib/cni";
 export const BINARIES = { bun: join(ROOT, "build/dist/ledger"), pkg: join(ROOT, "build/dist/ledger-pkg") };
 

@@ -36,6 +36,6 @@ export async function startPodman(node, { build = "debian", driver } = {}) {
   node.shim("podman", `${settings} exec ${program === "podman" ? "$real" : program} "$@"`);
   node.shim("netavark", `exec ${helpers}/netavark "$@"`);
   const podman = async (...args) => (await node.must(["podman", ...args])).trim();
-  await podman("load", "--quiet", "--input", busyboxImage(node));
+  await podman("load", "--quiet", "--input", await busyboxImage(node));
   return podman;
 }

@@ -3,8 +3,8 @@
 import { execFileSync, spawnSync } from "node:child_process";
 import { existsSync, mkdirSync, mkdtempSync, readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { DEBIAN_KEYRING } from "../../build/debian.ts";
-import { PLUGINS, ROOT, SYSTEM_PATH, TOOLS } from "./paths.ts";
+import { installMissing } from "../../build/debian.ts";
+import { LIBRARIES, PLUGINS, ROOT, SYSTEM_PATH, TOOLS } from "./paths.ts";
 import { unpackSuite } from "./suites.ts";
 
 /** Debian or Ubuntu package, by a file that it brings. */
@@ -21,19 +21,15 @@ const FOR_TESTS = {
   "/usr/sbin/ufw": "ufw",
   "/usr/bin/podman": "podman",
   "/usr/share/doc/busybox-static": "busybox-static",
-  "/usr/bin/qemu-aarch64": "qemu-user",
-  "/usr/aarch64-linux-gnu/lib/libc.so.6": "libc6-arm64-cross",
   "/usr/bin/systemd-analyze": "systemd",
   "/usr/bin/git": "git",
   "/usr/bin/time": "time",
-  "/usr/lib/x86_64-linux-gnu/libatomic.so.1": "libatomic1",
+  [`${LIBRARIES}/libatomic.so.1`]: "libatomic1",
   "/bin/ps": "procps",
-  "/usr/bin/rpmbuild": "rpm",
   "/usr/bin/strace": "strace",
   "/usr/bin/openssl": "openssl",
   "/usr/bin/zsh": "zsh",
   "/usr/bin/fish": "fish",
-  [DEBIAN_KEYRING]: "debian-archive-keyring",
 };
 /** Unpacked and not installed: installing would start their daemons, and dockerd would change the host's firewall. */
 const UNPACKED = {
@@ -52,14 +48,6 @@ let isUpdated = false;
 function updateApt() {
   if (!isUpdated) exec("apt-get", ["update", "-qq"]);
   isUpdated = true;
-}
-
-function install(packagesByFile) {
-  const missing = Object.entries(packagesByFile).flatMap(([file, name]) => (existsSync(file) ? [] : name));
-  if (missing.length === 0) return;
-  say(`installing with apt-get: ${missing.join(" ")}`);
-  updateApt();
-  exec("apt-get", ["install", "-y", "-qq", "--no-install-recommends", ...missing]);
 }
 
 function unpack(file, candidates) {
@@ -98,7 +86,7 @@ function installFromCondaForge(dir, packagesByProgram) {
       say("these tests need micromamba, mamba or conda, to install Kubernetes and Nomad from conda-forge");
       process.exit(1);
     }
-    install({ "/usr/bin/micromamba": (manager = "micromamba") });
+    installMissing({ "/usr/bin/micromamba": (manager = "micromamba") });
   }
   say(`installing from conda-forge into build/tools, with ${manager}: ${packages.join(" ")}`);
   rmSync(prefix, { recursive: true, force: true });
@@ -117,12 +105,12 @@ function becomeRoot() {
 
 export function prepareBasics() {
   becomeRoot();
-  install(BASICS);
+  installMissing(BASICS);
 }
 
 function prepareRuntimes() {
   prepareBasics();
-  install(FOR_TESTS);
+  installMissing(FOR_TESTS);
   for (const [file, candidates] of Object.entries(UNPACKED)) unpack(file, candidates);
 }
 
@@ -141,8 +129,19 @@ export function prepareCluster() {
     installFromCondaForge(`kubernetes-${version}`, { "kube-proxy": `kubernetes-node=${version}` });
 }
 
+export function prepareRelease() {
+  prepareRuntimes();
+  installMissing({ "/usr/bin/qemu-aarch64": "qemu-user", "/usr/bin/lintian": "lintian", "/usr/bin/skopeo": "skopeo" });
+}
+
 export function prepareVm() {
   prepareBasics();
-  install({ ...FOR_TESTS, "/usr/bin/qemu-system-x86_64": "qemu-system-x86", "/sbin/mke2fs": "e2fsprogs" });
-  unpackSuite("trixie");
+  installMissing({
+    ...FOR_TESTS,
+    "/usr/bin/qemu-system-x86_64": "qemu-system-x86",
+    "/usr/bin/qemu-system-aarch64": "qemu-system-arm",
+    "/sbin/mke2fs": "e2fsprogs",
+    "/sbin/depmod": "kmod",
+  });
+  for (const suite of ["trixie-amd64", "trixie-arm64"]) unpackSuite(suite);
 }

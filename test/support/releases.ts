@@ -1,8 +1,9 @@
 // Images of today's ledger, of another build of it, and of the first release.
 
 import { execFileSync } from "node:child_process";
-import { copyFileSync, mkdirSync, symlinkSync } from "node:fs";
+import { copyFileSync, mkdirSync, statSync, symlinkSync, truncateSync } from "node:fs";
 import { join } from "node:path";
+import { HOST } from "../../build/architectures.ts";
 import { writeImage } from "../../build/container.ts";
 import { seal } from "../../src/host/seal.ts";
 import { useDirectory } from "./fixture.ts";
@@ -13,9 +14,9 @@ const FIRST_RELEASE = "9d24e00";
 
 const git = (...args) => execFileSync("git", ["-c", "safe.directory=*", ...args], { cwd: ROOT, encoding: "utf8" });
 
-export function imageOf(binary, tag) {
+export async function imageOf(binary, tag) {
   const archive = join(useDirectory(), "image.tar");
-  writeImage(binary, "amd64", archive, tag);
+  await writeImage([{ binary: "ledger", architecture: HOST, path: binary }], tag, archive);
   return { archive, name: `localhost/ledger:${tag}`, binary };
 }
 
@@ -23,6 +24,7 @@ export function imageOf(binary, tag) {
 export function nextImage() {
   const binary = join(useDirectory(), "ledger");
   copyFileSync(BINARIES.bun, binary);
+  truncateSync(binary, statSync(binary).size - 1);
   seal(binary);
   return imageOf(binary, "next");
 }
@@ -41,5 +43,5 @@ export async function firstRelease() {
   await succeed(run([process.execPath, "build/bun.ts"], { cwd }));
   // Its DaemonSet copies the binary out of the image, which today's image has no program for.
   const daemonSet = git("show", `${FIRST_RELEASE}:deploy/daemonset.yaml`).replace("[cp,", "[busybox, cp,");
-  return { ...imageOf(join(cwd, "build/dist/ledger"), "0.1.0"), daemonSet };
+  return { ...(await imageOf(join(cwd, "build/dist/ledger"), "0.1.0")), daemonSet };
 }

@@ -1,7 +1,14 @@
 import { existsSync, mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { ALL_ARCHITECTURES, ARCHITECTURES, HOST } from "../../build/architectures.ts";
 import { unpackDebian } from "../../build/debian.ts";
-import { TOOLS } from "./paths.ts";
+import { LIBRARIES, TOOLS } from "./paths.ts";
+
+const GUEST =
+  `containernetworking-plugins iptables nftables iproute2 util-linux procps mount kmod busybox-static bash dash coreutils
+  diffutils findutils grep sed tar hostname base-files base-passwd libc-bin libstdc++6 conntrack dpkg systemd systemd-sysv udev`.split(
+    /\s+/,
+  );
 
 const PACKAGES = {
   // The last suite whose plugins have flannel's.
@@ -9,11 +16,9 @@ const PACKAGES = {
   // The first with StrictForwardPorts. It runs in a chroot, so it brings its own Python and D-Bus.
   "trixie-firewalld": ["firewalld", "nftables", "iptables"],
   sid: ["iptables", "nftables", "containernetworking-plugins", "containerd"],
-  // The whole of the guest that `npm run test:vm` boots.
-  trixie:
-    `systemd systemd-sysv udev dpkg containerd runc containernetworking-plugins iptables nftables iproute2 util-linux procps
-    mount kmod busybox-static bash dash coreutils diffutils findutils grep sed tar hostname base-files base-passwd libc-bin
-    libstdc++6 conntrack linux-image-cloud-amd64`.split(/\s+/),
+  // The whole of each guest that `npm run test:vm` boots.
+  "trixie-amd64": [...GUEST, "containerd", "runc", "linux-image-cloud-amd64"],
+  "trixie-arm64": [...GUEST, "linux-image-cloud-arm64"],
 };
 
 export const suiteRoot = (suite) => join(TOOLS, suite, "root");
@@ -33,19 +38,20 @@ export function unpackSuite(suite) {
     mkdirSync(join(root, "usr", dir), { recursive: true });
     symlinkSync(`usr/${dir}`, join(root, dir));
   }
-  unpackDebian({ suite: suite.replace(/-.*/, ""), architecture: "amd64", packages: PACKAGES[suite] }, root);
+  const architecture = ALL_ARCHITECTURES.find((each) => suite.endsWith(each)) ?? HOST;
+  unpackDebian({ suite: suite.replace(/-.*/, ""), architecture, packages: PACKAGES[suite] }, root);
   writeWrappers(suite);
   writeFileSync(receipt, wanted);
 }
 
 /** Each program runs on its own suite's loader and libraries. */
 function writeWrappers(suite) {
-  const lib = join(suiteRoot(suite), "usr/lib/x86_64-linux-gnu");
+  const lib = join(suiteRoot(suite), LIBRARIES);
   const iptables = ["iptables", "ip6tables"].flatMap((base) => [base, `${base}-save`, `${base}-restore`]);
   mkdirSync(suiteTools(suite));
   for (const name of ["nft", ...iptables]) {
     const program = `"${suiteRoot(suite)}/usr/sbin/${name === "nft" ? 'nft"' : `xtables-nft-multi" ${name}`}`;
-    const script = `#!/bin/sh\nXTABLES_LIBDIR="${lib}/xtables" exec "${lib}/ld-linux-x86-64.so.2" --library-path "${lib}" ${program} "$@"\n`;
+    const script = `#!/bin/sh\nXTABLES_LIBDIR="${lib}/xtables" exec "${lib}/${ARCHITECTURES[HOST].loader}" --library-path "${lib}" ${program} "$@"\n`;
     writeFileSync(join(suiteTools(suite), name), script, { mode: 0o755 });
   }
 }

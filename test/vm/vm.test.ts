@@ -1,28 +1,37 @@
 import { join } from "node:path";
-import { expect, test } from "vitest";
+import { beforeAll, expect, test } from "vitest";
 import manifest from "../../package.json" with { type: "json" };
-import { useDirectory } from "../support/fixture.ts";
 import { ROOT } from "../support/paths.ts";
 import { run, succeed } from "../support/processes.ts";
-
 import { bootGuest } from "./machine.ts";
 
 const SECONDS = 2400;
+const LONG = { timeout: (SECONDS + 600) * 1000 };
+const debOf = (architecture) => join(ROOT, `build/dist/release/cni-ledger_${manifest.version}_${architecture}.deb`);
 
-test("under systemd and cgroup v2, the .deb's timer mends the node, and sweeps after a real reboot", {
-  timeout: (SECONDS + 600) * 1000,
-}, async () => {
-  await succeed(run([process.execPath, join(ROOT, "build/release.ts")]));
-  const output = await bootGuest(
-    useDirectory(),
-    join(ROOT, `build/dist/release/cni-ledger_${manifest.version}_amd64.deb`),
-    SECONDS,
-  );
-  const seen = Object.fromEntries(
-    [...output.matchAll(/^(\w+)=(.*?)\r?$/gm)].map(([, name, value]) => [name, JSON.parse(value)]),
-  );
+beforeAll(() => succeed(run([process.execPath, join(ROOT, "build/release.ts")])), 600_000);
 
-  expect(seen, output).toEqual({
+test(
+  "on arm64 the project builds, and the released binary passes the demo, sweeps as a plugin and diagnoses",
+  LONG,
+  async () => {
+    const { seen, text } = await bootGuest("arm64", { "cni-ledger.deb": debOf("arm64") }, SECONDS);
+    expect(seen, text).toEqual({
+      machine: "aarch64",
+      built: 0,
+      tests: 0,
+      demo: 0,
+      before: [null, ["shadowed", "stale", "leaked-lease"]],
+      swept: ["DEL link-gone"],
+      after: ["new", "new"],
+      findings: [],
+    });
+  },
+);
+
+test("under systemd and cgroup v2, the .deb's timer mends the node, and sweeps after a real reboot", LONG, async () => {
+  const { seen, text } = await bootGuest("amd64", { "cni-ledger.deb": debOf("amd64") }, SECONDS);
+  expect(seen, text).toEqual({
     cgroups: "cgroup2fs",
     untouched: [true, "disabled"],
     installed: [["/usr/lib/cni/ledger"], "loaded"],

@@ -30,7 +30,7 @@ async function firstBoot() {
   say("cgroups", (await must("stat", "-fc", "%T", "/sys/fs/cgroup")).trim());
   const original = JSON.stringify(guest.conflist);
   writeFileSync(CONFLIST, original);
-  await containerd.load(busyboxImage(guest), BUSYBOX);
+  await containerd.load(await busyboxImage(guest), BUSYBOX);
   await containerd.runPod("before", ["81:80"]);
 
   await must("dpkg", "--force-depends", "--install", "/cni-ledger.deb");
