@@ -181,7 +181,7 @@ spec:
                 - CHOWN # keeping a conflist's owner
                 - FOWNER # replacing another's file in a sticky directory
                 - SYS_ADMIN # entering a namespace that has no process
-                - SYS_CHROOT # running on the node's own libc and iptables
+                - SYS_CHROOT # running the node's own iptables
           volumeMounts:
             - { name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer }
             - { name: state, mountPath: /host/var/lib/cni }

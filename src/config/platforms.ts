@@ -30,7 +30,7 @@ const STANDARD: Platform = {
   binDirs: ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"],
 };
 
-// The specific come first: k3s and MicroK8s ignore whatever another installation left in /etc/cni/net.d.
+// The specific come first: k3s, MicroK8s and OpenShift ignore whatever another installation left in /etc/cni/net.d.
 export const PLATFORMS: Platform[] = [
   {
     name: "k3s",
@@ -45,6 +45,7 @@ export const PLATFORMS: Platform[] = [
     binDirs: [`${MICROK8S}/opt/cni/bin`],
     ownsRuntime: true,
   },
+  { name: "OpenShift", confDir: "/etc/kubernetes/cni/net.d", binDirs: ["/var/lib/cni/bin"] },
   { ...STANDARD, name: "k3s without flannel", marker: `${K3S}/agent`, spareTools: K3S_TOOLS, ownsRuntime: true },
   { ...STANDARD, name: "k0s", marker: "/var/lib/k0s/bin", ownTools: "/var/lib/k0s/bin" },
   { ...STANDARD, name: "GKE", marker: "/home/kubernetes/bin", binDirs: ["/home/kubernetes/bin", ...STANDARD.binDirs] },

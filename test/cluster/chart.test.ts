@@ -56,6 +56,8 @@ test.for([
   ["kind", "kind"],
   ["gke", "GKE"],
   ["microk8s", "MicroK8s"],
+  ["openshift", "OpenShift"],
+  ...["talos", "bottlerocket", "flatcar"].map((platform) => [platform, "standard paths"]),
 ])("on %s the pod can write where ledger looks", ([platform, name]) => {
   const { confDir, binDirs } = PLATFORMS.find((each) => each.name === name);
   const { containers, volumes } = podOf(`platform=${platform}`).spec;
@@ -63,6 +65,23 @@ test.for([
   const paths = writable.map((mount) => volumes.find((volume) => volume.name === mount.name).hostPath.path);
   expect(writable.map(({ mountPath }) => mountPath)).toEqual([...new Set(paths)].map((path) => `/host${path}`));
   expect([confDir, binDirs[0]].filter((dir) => !paths.some((path) => `${dir}/`.startsWith(`${path}/`)))).toEqual([]);
+});
+
+test("OpenShift's pods may use its constraint and want no entry, and Talos's have no SELinux type", () => {
+  const containerOn = (platform) => podOf(`platform=${platform}`).spec.containers[0];
+  const usersOfScc = (platform) =>
+    objectsOf(`platform=${platform},nodeCondition=true`).flatMap(({ rules, metadata }) =>
+      rules?.some(({ verbs }) => verbs.includes("use")) ? metadata.name : [],
+    );
+  expect([usersOfScc("openshift"), usersOfScc("standard")]).toEqual([["ledger", "ledger-clear-conditions"], []]);
+  expect([containerOn("openshift").args[0], containerOn("talos").args[0]]).toEqual([
+    "--sweep-only",
+    "--keep-installed",
+  ]);
+  expect(["talos", "bottlerocket"].map((each) => containerOn(each).securityContext.seLinuxOptions)).toEqual([
+    {},
+    { type: "spc_t" },
+  ]);
 });
 
 test("values reach the pod", () => {

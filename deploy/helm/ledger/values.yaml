@@ -16,7 +16,8 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Where CNI lives: standard, kubeadm, kind, rke, rke2, k0s, k3s, k3s-without-flannel, microk8s or gke.
+# Where CNI lives: standard, kubeadm, kind, rke, rke2, k0s, k3s, k3s-without-flannel, microk8s, gke, talos,
+# bottlerocket, flatcar or openshift.
 platform: standard
 # Each takes the place of the platform's directory, as binDir: /usr/lib/cni does for Debian's containerd.
 confDir: ""

@@ -1,7 +1,8 @@
-# By platform, the directories that the pod may write. Those that are not named have the standard ones.
+# By platform, the directories that the pod may write, and what else differs. What is not named is standard.
 standard:
   conf: /etc/cni/net.d
   bin: /opt/cni/bin
+  seLinuxType: spc_t
 gke:
   bin: /home/kubernetes/bin
 # These two reach their directories through a link, `current`, that moves at each upgrade. So its parent is mounted.
@@ -11,3 +12,12 @@ k3s:
 microk8s:
   conf: /var/snap/microk8s
   bin: /var/snap/microk8s
+# Its SELinux policy has no spc_t.
+talos:
+  seLinuxType: none
+# Multus writes the only chain anew from a file that is no list, so there is no place for an entry.
+openshift:
+  conf: /etc/kubernetes/cni/net.d
+  bin: /var/lib/cni/bin
+  sweepOnly: true
+  scc: privileged

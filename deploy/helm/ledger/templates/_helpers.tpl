@@ -50,6 +50,24 @@ subjects:
 {{ if or .Values.nodeCondition (include "ledger.hasPodCondition" .) }}true{{ end }}
 {{- end }}
 
+{{- define "ledger.platform" -}}
+{{- $platforms := .Files.Get "files/platforms.yaml" | fromYaml -}}
+{{ merge (get $platforms .Values.platform | default dict) $platforms.standard | toYaml }}
+{{- end }}
+
+{{/* An item of `securityContext`. */}}
+{{- define "ledger.seLinux" -}}
+{{- $type := (include "ledger.platform" . | fromYaml).seLinuxType -}}
+seLinuxOptions: {{ eq $type "none" | ternary "{}" (printf "{ type: %s }" $type) }}
+{{- end }}
+
+{{/* An item of a role's `rules`, on a platform that admits the host's namespaces only by a constraint of its own. */}}
+{{- define "ledger.sccRule" -}}
+{{- with (include "ledger.platform" . | fromYaml).scc }}
+  - { apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [{{ . }}], verbs: [use] }
+{{- end }}
+{{- end }}
+
 {{- define "ledger.image" -}}
 {{- $tagged := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) -}}
 image: {{ list $tagged .Values.image.digest | compact | join "@" | quote }}

@@ -3,7 +3,7 @@
 {{- fail (printf "extraArgs cannot have %s, which the chart sets from its other values" .) }}
 {{- end }}
 {{- end }}
-{{- if and .Values.sweepOnly .Values.dropIn }}
+{{- if and (or .Values.sweepOnly (include "ledger.platform" . | fromYaml).sweepOnly) .Values.dropIn }}
 {{- fail "dropIn says where the entry goes, and with sweepOnly there is none" }}
 {{- end }}
 {{- if and .Values.podMonitor.enabled (regexMatch "^(127\\.|::1$)" (.Values.listenAddress | default "")) }}

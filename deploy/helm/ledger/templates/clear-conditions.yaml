@@ -14,6 +14,7 @@ kind: ClusterRole
 rules:
   - { apiGroups: [""], resources: [nodes], verbs: [list] }
   - { apiGroups: [""], resources: [nodes/status], verbs: [patch] }
+  {{- include "ledger.sccRule" . }}
 ---
 {{ include "ledger.binding" (list . $name "" $name) }}
   {{ printf $hook 0 }}
@@ -50,7 +51,7 @@ spec:
             {{- toYaml .Values.resources | nindent 12 }}
           securityContext:
             readOnlyRootFilesystem: true
-            seLinuxOptions: { type: spc_t }
+            {{- include "ledger.seLinux" . | nindent 12 }}
             capabilities: { drop: [ALL], add: [SYS_CHROOT] }
           volumeMounts:
             - { name: host, mountPath: /host, readOnly: true }

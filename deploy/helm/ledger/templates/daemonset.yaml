@@ -1,5 +1,4 @@
-{{- $platforms := .Files.Get "files/platforms.yaml" | fromYaml }}
-{{- $platform := merge (get $platforms .Values.platform | default dict) $platforms.standard }}
+{{- $platform := include "ledger.platform" . | fromYaml }}
 {{- $conf := .Values.confDir | default $platform.conf }}
 {{- $bin := .Values.binDir | default $platform.bin }}
 {{- $hasAppArmorField := include "ledger.isFrom130" . }}
@@ -61,7 +60,7 @@ spec:
           {{- else }}
           command: [ledger, watch]
           args:
-            - --{{ .Values.sweepOnly | default false | ternary "sweep-only" "keep-installed" }}
+            - --{{ or .Values.sweepOnly $platform.sweepOnly | default false | ternary "sweep-only" "keep-installed" }}
             - --mode={{ .Values.mode }}
             - --daemon-set=$(POD_NAMESPACE)/ledger
             - --interval={{ .Values.interval }}
@@ -119,7 +118,7 @@ spec:
             {{- if $hasAppArmorField }}
             appArmorProfile: { type: Unconfined }
             {{- end }}
-            seLinuxOptions: { type: spc_t }
+            {{- include "ledger.seLinux" . | nindent 12 }}
             capabilities:
               drop: [ALL]
               add:
@@ -130,7 +129,7 @@ spec:
                 - CHOWN # keeping a conflist's owner
                 - FOWNER # replacing another's file in a sticky directory
                 - SYS_ADMIN # entering a namespace that has no process
-                - SYS_CHROOT # running on the node's own libc and iptables
+                - SYS_CHROOT # running the node's own iptables
           volumeMounts:
             - { name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer }
             - { name: state, mountPath: /host/var/lib/cni }

@@ -8,6 +8,7 @@ kind: Role
 rules:
   # From its DaemonSet a pod learns that it is to stop enforcing, or to leave its node.
   - { apiGroups: [apps], resources: [daemonsets], resourceNames: [ledger], verbs: [list, watch] }
+  {{- include "ledger.sccRule" . }}
   {{- if include "ledger.hasPodCondition" . }}
   - { apiGroups: [""], resources: [pods/status], verbs: [patch] }
   {{- end }}
