@@ -4,7 +4,7 @@ import { statSync } from "node:fs";
 import { dirname, join } from "node:path";
 import * as z from "zod/mini";
 import { attemptAsync, tolerate } from "../host/attempt.ts";
-import { ABSENT, stateOf } from "../host/files.ts";
+import { ABSENT, statesUnder } from "../host/files.ts";
 import { libcFilesIn } from "../host/own-files.ts";
 import type { Programs } from "../host/programs.ts";
 import { failureOf, outputOf } from "../host/programs.ts";
@@ -27,7 +27,7 @@ const verified = new Map<string, string>();
 export async function ledgerFault(programs: Programs, path: string): Promise<string | undefined> {
   const checked = await attemptAsync(async () => {
     if (!programs.find(path)) throw new Error("it may not be executed");
-    const state = [path, ...libcFilesIn(dirname(path))].map(stateOf).join();
+    const state = JSON.stringify([path, ...libcFilesIn(dirname(path))].flatMap((file) => statesUnder(file)));
     if (verified.get(path) === state) return;
     decode(versions, await outputOf(programs, path, [], { env: { CNI_COMMAND: "VERSION" } }));
     const exit = await programs.run(path, ["--verify"]);

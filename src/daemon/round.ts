@@ -5,10 +5,12 @@ import type { Mode } from "../config/settings.ts";
 import { parseSettings } from "../config/settings.ts";
 import { type Diagnosis, diagnose, withResults } from "../doctor/diagnose.ts";
 import type { Finding, Result } from "../doctor/findings.ts";
+import { openKernel, openNetfilter } from "../doctor/gather/netfilter.ts";
 import { takeSnapshot } from "../doctor/gather/snapshot.ts";
 import { mainChainOf, type Protection, protectionOf } from "../doctor/protection.ts";
 import { countChecked, serviceResults } from "../doctor/services.ts";
 import { attempt, attemptAsync } from "../host/attempt.ts";
+import { once } from "../host/collections.ts";
 import { inForce, watchedMode } from "../store/heartbeat.ts";
 import { goodRecords } from "../store/record.ts";
 import type { CommandEnv } from "../sweep/env.ts";
@@ -25,6 +27,7 @@ import type { Survey } from "../verdict/inquiry.ts";
 import { type Verdict, verdictsByContainer } from "../verdict/judge.ts";
 import type { ListScope } from "../writers/rules.ts";
 import { type InstallOptions, keepInstalled, type Progress } from "./keep-installed.ts";
+import { noting, type Question } from "./questions.ts";
 import type { ServiceWatch } from "./services.ts";
 
 export interface RoundOptions extends InstallOptions {
@@ -48,14 +51,22 @@ export interface NodeStatus extends Diagnosis {
   servicesChecked?: number;
 }
 
+export interface Round {
+  status: NodeStatus;
+  /** What it was taken from. */
+  survey: Survey;
+  questions: Question[];
+}
+
 export async function takeStatus(
   env: CommandEnv,
   found: Survey,
   options: Partial<RoundOptions> = {},
+  kernel = openKernel(),
 ): Promise<NodeStatus> {
   const { sweepsOnly, install } = options;
   const config = env.cni();
-  const snapshot = await takeSnapshot(env, found);
+  const snapshot = await takeSnapshot(env, found, { netfilter: once(() => openNetfilter(env.programs, kernel)) });
   const diagnosis = diagnose(snapshot);
   if (sweepsOnly) diagnosis.findings = diagnosis.findings.filter(({ code }) => code !== "not-in-chain");
   const services = options.services?.latest(env.programs.path);
@@ -102,7 +113,7 @@ export async function runRound(
   env: CommandEnv,
   options: RoundOptions & { progress: Progress; depth: ListScope["depth"] },
   outcome: Outcome,
-): Promise<NodeStatus> {
+): Promise<Round> {
   const { dryRun } = options;
   const installed = await attemptAsync(() => keepInstalled(env, options, outcome));
   const policyOf = policiesOf(env, options);
@@ -124,7 +135,8 @@ export async function runRound(
   const { facts, judgements } = hasChanged ? await surveyNode(env, "withMasquerade") : found;
   // A pod in the middle of an ordinary DEL is no finding.
   const settled = judgements.filter((judgement) => !isLeftToPlugin(judgement, facts.links, facts.now));
-  const status = await takeStatus(env, { facts, judgements: settled }, options);
+  const { kernel, questions } = noting(openKernel());
+  const status = await takeStatus(env, { facts, judgements: settled }, options, kernel);
   if (installed.ok && installed.value) status.protection = installed.value;
 
   // The flows are read a second time only where the diagnosis has met any that are pinned.
@@ -134,5 +146,6 @@ export async function runRound(
     mayFlush && status.findings.some(isPinned)
       ? await flushPinnedFlows(env, { facts, judgements }, false, outcome)
       : [];
-  return flushed.length > 0 ? { ...status, findings: status.findings.filter((finding) => !isPinned(finding)) } : status;
+  if (flushed.length > 0) status.findings = status.findings.filter((finding) => !isPinned(finding));
+  return { status, survey: { facts, judgements }, questions };
 }

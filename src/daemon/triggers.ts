@@ -3,10 +3,16 @@
 import { join } from "node:path";
 import { chainFilesIn } from "../config/conf-dir.ts";
 import { attempt } from "../host/attempt.ts";
-import { stateOf } from "../host/files.ts";
+import { readMoment } from "../host/clock.ts";
+import { statesUnder } from "../host/files.ts";
 import { libcFilesIn } from "../host/own-files.ts";
+import { hasLargeLegacyTable } from "../netfilter/iptables/legacy-table.ts";
+import { addressesOf, goodRecords } from "../store/record.ts";
+import type { Store } from "../store/store.ts";
 import { tallyPath } from "../store/tally.ts";
 import type { Env } from "../sweep/env.ts";
+import { probeMappings } from "../writers/crio/probe.ts";
+import { probeRules } from "../writers/portmap/probe.ts";
 
 /** Returns whether anything has happened since the last call, or since the first. */
 export type Trigger = () => boolean;
@@ -16,7 +22,7 @@ export type Trigger = () => boolean;
  * replaced or made later.
  */
 export function onFileChange(paths: () => string[]): Trigger {
-  const current = () => JSON.stringify(attempt(() => paths().map(stateOf)));
+  const current = () => JSON.stringify(attempt(() => paths().map((path) => attempt(() => statesUnder(path)))));
   let last = current();
   return () => {
     const before = last;
@@ -31,4 +37,20 @@ export function filesToWatch({ cni, settings }: Env): () => string[] {
   const plugins = binDirs.flatMap((dir) => [join(dir, "portmap"), join(dir, "ledger")]);
   const tallies = (["removed", "reordered", "repaired"] as const).map((tally) => tallyPath(settings.dataDir, tally));
   return () => [...chainFilesIn(confDir), ...plugins, ...binDirs.flatMap(libcFilesIn), ...tallies];
+}
+
+/** Whether each of these links was that of a pod which has had its DEL, and to whose addresses no rule leads any more. */
+export function haveLeftCleanly(linkIndexes: number[], store: Store): boolean {
+  const { boot } = readMoment();
+  const ended = goodRecords(store.readRecords()).filter((record) => record.deleted && record.boot === boot);
+  const records = linkIndexes.map((index) => ended.find(({ link }) => link?.index === index));
+  if (records.includes(undefined) || hasLargeLegacyTable()) return false;
+  const mappings = probeMappings();
+  return records.every(
+    (record) =>
+      record &&
+      // Under no ID, so that its own rules count too.
+      !probeRules({ ...record, id: "-" }).isTarget &&
+      !mappings.some((leadsTo) => addressesOf(record).some(leadsTo)),
+  );
 }

@@ -1,24 +1,28 @@
-import { identityOf } from "../doctor/findings.ts";
+import { FINDINGS, identityOf } from "../doctor/findings.ts";
 import { attempt, attemptAsync } from "../host/attempt.ts";
 import { deadlineIn, readMoment, sleep } from "../host/clock.ts";
+import { distinct } from "../host/collections.ts";
 import { watchLinks } from "../netns/links.ts";
 import type { Journal } from "../store/journal.ts";
 import { type Store, secondsSinceSweep } from "../store/store.ts";
 import type { CommandEnv, Env } from "../sweep/env.ts";
+import { noteGoodSweep } from "../sweep/housekeeping.ts";
 import type { Outcome, Trouble } from "../sweep/outcome.ts";
 import { emptyOutcome, problemsOf } from "../sweep/outcome.ts";
 import type { ListScope } from "../writers/rules.ts";
+import { type Calm, calmAfter, isStillCalm, readSigns } from "./calm.ts";
 import type { Exporter, RoundReport } from "./exporters/exporter.ts";
 import { followJournal } from "./follow.ts";
 import type { Progress } from "./keep-installed.ts";
 import { trackMounts } from "./mounts.ts";
 import { type RoundOptions, runRound } from "./round.ts";
 import type { Trigger } from "./triggers.ts";
-import { filesToWatch, onFileChange } from "./triggers.ts";
+import { filesToWatch, haveLeftCleanly, onFileChange } from "./triggers.ts";
 
 const JITTER = 0.1;
 const WHOLE_TABLE_SECONDS = 3600;
-const POLL_MS = 200;
+/** Merely waking costs a virtual machine half a millisecond, so a node at rest is polled more seldom. */
+const POLL_MS = { soonAfterRound: 200, atRest: 1000 };
 /** The least time between a round and one that a trigger starts. It merges a burst, such as a drain, into few rounds. */
 const LEAST_REST_MS = 1000;
 /**
@@ -41,6 +45,8 @@ export interface Watch extends Omit<RoundOptions, "keys"> {
 
 /** What a watch remembers between rounds. */
 interface Memory extends Progress {
+  last?: RoundReport;
+  calm?: Calm;
   journal?: { dataDir: string; follow: ReturnType<typeof followJournal> };
 }
 
@@ -65,17 +71,19 @@ export async function watchUntil(stopped: AbortSignal, intervalMs: number, watch
     if (depth === "table") nextWholeTable = deadlineIn(WHOLE_TABLE_SECONDS * 1000);
 
     // Set before the round reads anything, so that no change falls between the two.
-    const triggers: Trigger[] = links.ok ? [links.value] : [];
+    const triggers: Trigger[] = links.ok ? [() => needsRound(links.value(), memory)] : [];
     const started = performance.now();
     const { mode } = watch.keys();
     triggers.push(() => watch.keys().mode !== mode || mounts?.lost() !== undefined);
-    const { status } = await reportedRound(untilStopped, memory, depth, (env, outcome) => {
-      for (const drain of triggers) drain();
+    if (wasTriggered || depth === "table") memory.calm = undefined;
+    memory.last = await reportedRound(untilStopped, memory, depth, (env, outcome) => {
+      if (links.ok) links.value();
       mounts?.note(env);
       triggers.push(onFileChange(filesToWatch(env)), () => watch.services?.hasNews() ?? false);
       if (!links.ok) outcome.warnings.push({ code: "source-failed", reason: `cannot watch the links: ${links.why}` });
     });
 
+    const { status } = memory.last;
     // Triggered rounds take at most a third of the time, however slow the node is.
     const restMs = Math.max(LEAST_REST_MS, depth === "table" ? 0 : 2 * (performance.now() - started));
     const periodMs = intervalMs * (1 + JITTER * (2 * Math.random() - 1));
@@ -84,17 +92,36 @@ export async function watchUntil(stopped: AbortSignal, intervalMs: number, watch
       found.some((finding) => !known.has(finding)) || (wasTriggered && (status?.verdicts.includes("unsure") ?? true));
     known = new Set(found);
     const soonMs = Math.min(periodMs, Math.max(restMs, FOLLOW_UP_MS));
-    wasTriggered = await waitForRound(stopped, triggers, restMs, isOpen ? soonMs : periodMs);
+    wasTriggered = await waitForRound(stopped, triggers, {
+      leastMs: restMs,
+      mostMs: isOpen ? soonMs : periodMs,
+      isCalm: memory.calm !== undefined,
+    });
   }
 }
 
+/** After these links have gone. An ordinary stop needs none, unless it may be the end of a dead port. */
+function needsRound(gone: number[] | undefined, { last }: Memory): boolean {
+  if (gone?.length === 0) return false;
+  if (!gone || !last?.status || last.status.findings.some(({ code }) => FINDINGS[code].isDeadPort)) return true;
+  const isClean = attempt(() => haveLeftCleanly(distinct(gone), last.store));
+  return !isClean.ok || !isClean.value;
+}
+
+interface Wait {
+  leastMs: number;
+  mostMs: number;
+  isCalm: boolean;
+}
+
 /** Returns whether it was a trigger that ended the wait. */
-async function waitForRound(stopped: AbortSignal, triggers: Trigger[], leastMs: number, mostMs: number) {
+async function waitForRound(stopped: AbortSignal, triggers: Trigger[], { leastMs, mostMs, isCalm }: Wait) {
   const due = deadlineIn(mostMs);
+  const isSoon = deadlineIn(isCalm ? 0 : FOLLOW_UP_MS);
   await sleep(Math.min(leastMs, mostMs), stopped);
   while (due() > 0 && !stopped.aborted) {
     if (triggers.some((hasFired) => hasFired())) return true;
-    await sleep(Math.min(POLL_MS, due()), stopped);
+    await sleep(Math.min(isSoon() > 0 ? POLL_MS.soonAfterRound : POLL_MS.atRest, due()), stopped);
   }
   return false;
 }
@@ -127,11 +154,8 @@ async function reportedRound(
       memory.journal = opened.ok ? { dataDir, follow: opened.value } : undefined;
       if (!opened.ok) report.outcome.warnings.push(unfollowed(opened.why));
     }
-    report.status = await runRound(
-      { ...env, store: { ...env.store, journal } },
-      { ...watch, keys: watch.keys(), progress: memory, depth },
-      report.outcome,
-    );
+    const options = { ...watch, keys: watch.keys(), progress: memory, depth };
+    report.status = await takeRound({ ...env, store: { ...env.store, journal } }, options, memory, report.outcome);
   });
   if (!ran.ok) report.outcome.problems.push({ code: "cut-short", reason: ran.why });
   const followed = await attemptAsync(async () => (await memory.journal?.follow()) ?? []);
@@ -142,6 +166,25 @@ async function reportedRound(
   if (!watch.dryRun) report.store.raiseTally("errors", problemsOf(report.outcome).length);
   for (const exporter of watch.exporters) exporter.roundEnded(report);
   return report;
+}
+
+/** A full round, unless nothing has changed since the last one. */
+async function takeRound(env: CommandEnv, options: Parameters<typeof runRound>[1], memory: Memory, outcome: Outcome) {
+  const started = performance.now();
+  const { calm } = memory;
+  memory.calm = undefined;
+  const signs = attempt(() => readSigns(env, options));
+  if (calm && signs.ok && (await isStillCalm(env, calm, signs.value))) {
+    const { removals, withheldReorders, warnings } = calm.outcome;
+    Object.assign(outcome, { removals, withheldReorders, warnings: [...warnings] });
+    const seconds = (performance.now() - started) / 1000;
+    if (!options.dryRun) noteGoodSweep(env, { scope: { depth: options.depth }, seconds });
+    memory.calm = calm;
+    return calm.status;
+  }
+  const round = await runRound(env, options, outcome);
+  memory.calm = signs.ok ? calmAfter(round, signs.value, outcome) : undefined;
+  return round.status;
 }
 
 const unfollowed = (why: string): Trouble => ({ code: "store-failed", reason: `cannot follow the journal: ${why}` });

@@ -127,8 +127,21 @@ export function realPathOf(path: string): string {
   return real.ok ? real.value : path;
 }
 
-/** It differs once the file or the directory's list has been changed or replaced. */
-export function stateOf(path: string): string {
-  const stats = attempt(() => statSync(path, { throwIfNoEntry: false }));
-  return `${path} ${stats.ok ? [stats.value?.ino, stats.value?.size, stats.value?.ctimeMs] : stats.why}`;
+/** It differs once the file, or the list of a directory, has been changed or replaced. */
+export interface FileState {
+  path: string;
+  inode: number;
+  bytes: number;
+  changedMs: number;
+}
+
+/** That of `path` if there is one, and of all that is up to `depth` levels below it. Links are followed. */
+export function statesUnder(path: string, depth = 0): FileState[] {
+  const stats = tolerate(ABSENT, () => statSync(path, { throwIfNoEntry: false }));
+  if (!stats) return [];
+  const names = depth > 0 && stats.isDirectory() ? namesIn(path).sort() : [];
+  return [
+    { path, inode: stats.ino, bytes: stats.size, changedMs: stats.ctimeMs },
+    ...names.flatMap((name) => statesUnder(`${path}/${name}`, depth - 1)),
+  ];
 }

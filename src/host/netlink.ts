@@ -56,18 +56,18 @@ export function scan(socket: number, type: number, body: Buffer[], visit: Visit)
   return receive(socket, Buffer.allocUnsafe(DATAGRAM_BYTES), visit);
 }
 
-/** Joins multicast groups. The returned function gives the types of the messages that have come since its last call. */
-export function subscribe(socket: number, groups: number): () => Set<number> {
+/** Joins multicast groups. The returned function gives the messages that have come since its last call, cut to `bytes`. */
+export function subscribe(socket: number, groups: number, bytes: number): () => { type: number; payload: Buffer }[] {
   const address = Buffer.alloc(12);
   address.writeUInt16LE(AF_NETLINK);
   address.writeUInt32LE(groups, 8);
   libc("bind", socket, address, address.length);
-  const header = Buffer.alloc(HEADER_BYTES);
-  const next = () => tolerate(["EAGAIN"], () => libc("recv", socket, header, BigInt(HEADER_BYTES), MSG_DONTWAIT));
+  const head = Buffer.alloc(HEADER_BYTES + bytes);
+  const next = () => tolerate(["EAGAIN"], () => libc("recv", socket, head, BigInt(head.length), MSG_DONTWAIT));
   return () => {
-    const types = new Set<number>();
-    while (next()) types.add(header.readUInt16LE(4));
-    return types;
+    const messages = [];
+    while (next()) messages.push({ type: head.readUInt16LE(4), payload: Buffer.from(head.subarray(HEADER_BYTES)) });
+    return messages;
   };
 }
 

@@ -21,6 +21,8 @@ const NFT_MSG_GETTABLE = 0xa01;
 const NFT_MSG_GETCHAIN = 0xa04;
 const NFT_MSG_GETRULE = 0xa07;
 const NFT_MSG_GETSETELEM = 0xa0d;
+const NFT_MSG_GETGEN = 0xa10;
+const NFTA_GEN_ID = 1;
 const NFTA_SET_ELEM_LIST = { table: 1, set: 2, elements: 3 };
 const NFTA_RULE_TABLE = 1;
 const NFTA_RULE_CHAIN = 2;
@@ -79,6 +81,14 @@ export function readRawElements({ family, name }: TableName, set: string): Buffe
       all ? allAttributesIn(all) : [],
     ),
   );
+}
+
+/** The kernel raises it at each transaction. */
+export function readNftGeneration(): number {
+  const reply = withNetfilter((socket) => request(socket, NFT_MSG_GETGEN, [Buffer.alloc(NFGENMSG_BYTES)]));
+  const [id] = attributesIn(reply, NFGENMSG_BYTES, [NFTA_GEN_ID]);
+  if (!id) throw new Error("nf_tables did not tell its generation");
+  return id.readUInt32BE();
 }
 
 /** Every chain that is hooked into the kernel, in any table. */

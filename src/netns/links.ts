@@ -52,11 +52,16 @@ export function readLink(name: string): Link | undefined {
   return reply && parseLink(reply);
 }
 
-/** A test of whether any link has gone since it was last asked. The socket lasts as long as the process. */
-export function watchLinks(): () => boolean {
-  const received = subscribe(openRtnetlink(), RTMGRP_LINK);
-  // ENOBUFS says that the kernel has dropped messages, of which any may have been a deletion.
-  return () => tolerate(["ENOBUFS"], () => received().has(RTM_DELLINK)) ?? true;
+/**
+ * The returned function gives the index of each link that has gone since its last call, or undefined if the kernel has
+ * dropped messages. The socket lasts as long as the process.
+ */
+export function watchLinks(): () => number[] | undefined {
+  const received = subscribe(openRtnetlink(), RTMGRP_LINK, IFINFOMSG_BYTES);
+  return () =>
+    tolerate(["ENOBUFS"], received)?.flatMap(({ type, payload }) =>
+      type === RTM_DELLINK ? payload.readInt32LE(4) : [],
+    );
 }
 
 export function parseLink(payload: Buffer): Link {

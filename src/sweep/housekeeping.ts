@@ -23,7 +23,7 @@ interface Run extends Pick<Inquiry, "only"> {
 }
 
 export function pruneStore(env: Env, found: Survey, outcome: Outcome, run: Run): void {
-  const { store, caller } = env;
+  const { store } = env;
   const isComplete = !run.only && readFailures(found).length === 0;
   const withheld = removalsWith(outcome, "withheld").filter(({ isRoutine }) => !isRoutine);
   journalWithheld(
@@ -44,8 +44,12 @@ export function pruneStore(env: Env, found: Survey, outcome: Outcome, run: Run):
 
   prune(store, found, outcome);
   if (problemsOf(outcome).length > 0) return;
-  const kinds = ["any", ...(caller === "command" ? ["node"] : []), ...(run.scope.depth === "table" ? ["whole"] : [])];
-  for (const kind of kinds) store.last.write(kind, { ...env.dataplane.now(), seconds: run.seconds });
+  noteGoodSweep(env, run);
+}
+
+export function noteGoodSweep({ store, caller, dataplane }: Env, { scope, seconds }: Run): void {
+  const kinds = ["any", ...(caller === "command" ? ["node"] : []), ...(scope.depth === "table" ? ["whole"] : [])];
+  for (const kind of kinds) store.last.write(kind, { ...dataplane.now(), seconds });
 }
 
 export function storeAdoptions(store: Store, found: Survey): AttachmentRecord[] {

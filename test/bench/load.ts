@@ -74,7 +74,7 @@ export const onePod = (variant) =>
       await lifetime(WHOLE_DEL),
       await lifetime(WHOLE_DEL.slice(1)),
     ]);
-    return [["One pod's ADD and DEL through the whole chain", ours, "the same without ledger", theirs, 1.3]];
+    return [["One pod's ADD and DEL through the whole chain", ours, "the same without ledger", theirs, 1.2]];
   });
 
 export const reaction = (variant) =>

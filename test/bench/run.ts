@@ -4,6 +4,7 @@ import { prepareTests } from "../support/prerequisites.ts";
 import * as load from "./load.ts";
 import * as scenarios from "./scenarios.ts";
 import { services } from "./services.ts";
+import { watchCpu } from "./watch.ts";
 
 prepareTests();
 
@@ -18,13 +19,13 @@ function chosenFrom(all) {
   return named.length > 0 ? named : Object.entries(all);
 }
 
-const figure = (value) => value.toLocaleString("en", { maximumFractionDigits: value < 100 ? 1 : 0 });
+const figure = (value) => value.toLocaleString("en", { maximumFractionDigits: value < 10 ? 2 : value < 100 ? 1 : 0 });
 
 console.log(`${cpus().length} x ${cpus()[0].model}, Linux ${release()}. Medians, in ms unless named.`);
 for (const [, variant] of chosenFrom(VARIANTS)) {
   console.log(`\n### The ${variant.binary} binary, iptables-${variant.iptables}\n`);
   console.log("| Work | ledger | Compared with | | Ratio | Limit |\n|---|--:|---|--:|--:|---|");
-  for (const [name, scenario] of chosenFrom({ ...scenarios, ...load, services })) {
+  for (const [name, scenario] of chosenFrom({ ...scenarios, ...load, services, watchCpu })) {
     const rows = await scenario(variant).catch((error) => {
       console.log(`| ${name} could not be measured: ${error.message.trim()} |`);
       process.exitCode = 1;

@@ -39,12 +39,28 @@ export const add = (variant) =>
       return [await node.peakMiB("DEL", stray())];
     });
     return [
-      ["ADD with two hostPorts", withPorts, "portmap's ADD", portmap, 0.5],
+      ["ADD with two hostPorts", withPorts, "portmap's ADD", portmap, 0.45],
       ["ADD without ports", without, "bridge's ADD", bridge, 1.25],
       ["Peak MiB: ADD with ports", adding, "the limit", 48, 1],
       ["Peak MiB: DEL that sweeps a dead pod", sweeping, "the limit", 48, 1],
       ["Peak MiB: the same, loading the CRI client", asking, "the limit", 48, 1],
     ];
+  });
+
+/** After a boot, or once the page cache has let the binary go. */
+export const coldStart = (variant) =>
+  withNode(variant, async (node) => {
+    const pod = await node.sandbox("measured", { ports: [80] });
+    await node.cni("ADD", pod, { skip: ["ledger"] });
+    await node.must(["cp", "--remove-destination", node.binary, "/opt/cni/bin/ledger"]);
+    await node.must(["dd", "of=/opt/cni/bin/ledger", "oflag=nocache", "conv=notrunc,fdatasync", "count=0"]);
+    await node.timePlugin("ADD", pod, "ledger");
+    const sizes = await node.must(["fincore", "--bytes", "--noheadings", "--output=RES,SIZE", "/opt/cni/bin/ledger"]);
+    const [read, whole] = sizes
+      .trim()
+      .split(/\s+/)
+      .map((bytes) => bytes / 1e6);
+    return [["MB of the binary that a first ADD reads from disk", read, "its size", whole]];
   });
 
 export const largeTable = (variant) =>

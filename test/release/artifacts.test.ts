@@ -6,6 +6,7 @@ import { programOf } from "../../build/toolchain.ts";
 import manifest from "../../package.json";
 import { isWhole } from "../../src/host/seal.ts";
 import { loaderOf } from "../../src/install/elf.ts";
+import { linkToCopyOf } from "../../src/install/libc.ts";
 import { makeBareRoot, podOn } from "../support/bare-root.ts";
 import { expectToRescue, inDirectory, repository } from "../support/checkout.ts";
 import { useDirectory, useNode } from "../support/fixture.ts";
@@ -100,6 +101,12 @@ test.for([
     starts.push((await run(emulated(dir, architecture, ...flags), { cwd: dir })).status === 0);
   }
   expect(starts).toEqual([false, true]);
+});
+
+test.for(BINARIES)("%s for arm64 runs once it is pointed at its C library", async (binary) => {
+  const dir = await unpackTarball(binary, "arm64");
+  linkToCopyOf(join(dir, "libc"), join(dir, "ledger"));
+  expect(await inDirectory(dir, "qemu-aarch64", join(dir, "ledger"), "--version")).toBe(`ledger ${version}\n`);
 });
 
 test("the SBOM has the version of each runtime and library, and of every package in the notices", async () => {

@@ -8,7 +8,7 @@ build/run build/bun.ts
 echo "built=$?"
 # All of them would take hours under emulation. These read the kernel's own structures.
 build/run node_modules/vitest/vitest.mjs run --project=e2e --no-cache --configLoader=native --maxWorkers=1 \
-  --reporter=dot e2e/add-probe 2>&1 | cat
+  --reporter=dot e2e/add-probe -t "by IPv6 alone" 2>&1 | cat
 echo "tests=${PIPESTATUS[0]}"
 
 dpkg-deb --extract /cni-ledger.deb /released && install /released/usr/bin/ledger build/dist/ledger

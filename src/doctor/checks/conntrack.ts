@@ -2,7 +2,7 @@ import { needing } from "../snapshot.ts";
 
 /** The count moves with every packet, so a table that overflows is seldom met at its very limit. */
 const FULL = 0.99;
-const NEARLY_FULL = 0.9;
+export const NEARLY_FULL = 0.9;
 
 /** A hostPort is NAT, and NAT needs an entry for each new connection. */
 export const checkConntrack = needing(["conntrackTable"], (_, { conntrackTable }) => {

@@ -1,7 +1,8 @@
 // A legacy table as the kernel keeps it: one block of entries, which getsockopt(2) copies out.
 
-import type { Family } from "../../cni/address.ts";
+import { FAMILIES, type Family } from "../../cni/address.ts";
 import { tolerate } from "../../host/attempt.ts";
+import { createHash } from "../../host/bun.ts";
 import type { Deadline } from "../../host/clock.ts";
 import { withDescriptor } from "../../host/files.ts";
 import { int32, libc, SOCK_CLOEXEC } from "../../host/libc.ts";
@@ -21,13 +22,18 @@ const ENTRIES_AT = 40;
 /** A chain begins with an entry whose target is ERROR, with the chain's name so far behind that word. */
 const CHAIN_HEAD = "ERROR\0";
 const NAME_AT = 30;
+/** In ipt_entry and ip6t_entry: the entry's length, and 6 bytes on its two counters. */
+const NEXT_OFFSET_AT = { ipv4: 90, ipv6: 142 };
+const COUNTERS = { after: 6, bytes: 16 };
+/** A copy of this size is over in a few milliseconds. */
+const SMALL_BYTES = 1 << 20;
 /** How fast the kernel copies, on a small virtual machine. */
 const BYTES_PER_MS = 300_000;
 
 /** Undefined if there is none. */
 export function readLegacyNat(family: Family) {
   if (!hasLegacyNat(family)) return undefined;
-  const block = readBlock(family);
+  const block = readBlock(family, "nat");
   function chainAround(offset: number): string {
     const start = block.lastIndexOf(CHAIN_HEAD, offset) + NAME_AT;
     return block.toString("latin1", start, block.indexOf(0, start));
@@ -49,14 +55,25 @@ export function readLegacyNat(family: Family) {
 export const awaitCpuToCopy = (family: Family, table: string, deadline: Deadline): Promise<void> =>
   awaitCpuFor(() => (legacyTables(family).includes(table) ? sizeOf(family, table) / BYTES_PER_MS : 0), deadline);
 
-function readBlock(family: Family): Buffer {
+export const hasLargeLegacyTable = (): boolean =>
+  FAMILIES.some((family) => legacyTables(family).some((table) => table && sizeOf(family, table) > SMALL_BYTES));
+
+/** Of its rules, without their counters. */
+export function digestOfLegacy(family: Family, table: string): string {
+  const block = readBlock(family, table);
+  for (let at = ENTRIES_AT + NEXT_OFFSET_AT[family]; at < block.length; at += block.readUInt16LE(at))
+    block.fill(0, at + COUNTERS.after, at + COUNTERS.after + COUNTERS.bytes);
+  return createHash("sha256").update(block).digest("hex");
+}
+
+function readBlock(family: Family, table: string): Buffer {
   let block = Buffer.alloc(0);
   consistently(() => {
-    const size = sizeOf(family, "nat");
+    const size = sizeOf(family, table);
     block = Buffer.alloc(ENTRIES_AT + size);
     block.writeUInt32LE(size, ENTRIES_SIZE_AT);
     // The kernel refuses if the size has changed since.
-    return tolerate(["EAGAIN"], () => get(family, "nat", IPT_SO_GET_ENTRIES, block)) !== undefined;
+    return tolerate(["EAGAIN"], () => get(family, table, IPT_SO_GET_ENTRIES, block)) !== undefined;
   });
   return block;
 }
