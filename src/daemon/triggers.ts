@@ -1,9 +1,9 @@
 // What makes `watch` look before its next round is due.
 
 import { join } from "node:path";
-import { chainFilesIn } from "../config/conf-dir.ts";
 import { attempt } from "../host/attempt.ts";
 import { readMoment } from "../host/clock.ts";
+import { distinct } from "../host/collections.ts";
 import { statesUnder } from "../host/files.ts";
 import { libcFilesIn } from "../host/own-files.ts";
 import { hasLargeLegacyTable } from "../netfilter/iptables/legacy-table.ts";
@@ -21,8 +21,8 @@ export type Trigger = () => boolean;
  * Files are compared, not watched. inotify follows an inode, so it misses a symlink's target, and a directory that is
  * replaced or made later.
  */
-export function onFileChange(paths: () => string[]): Trigger {
-  const current = () => JSON.stringify(attempt(() => paths().map((path) => attempt(() => statesUnder(path)))));
+export function onFileChange(paths: string[]): Trigger {
+  const current = () => JSON.stringify(paths.map((path) => attempt(() => statesUnder(path))));
   let last = current();
   return () => {
     const before = last;
@@ -31,12 +31,13 @@ export function onFileChange(paths: () => string[]): Trigger {
   };
 }
 
-/** The chains, the two plugins, and the counters that changes to the rules raise. */
-export function filesToWatch({ cni, settings }: Env): () => string[] {
+/** The chains, the two plugins, and the counters that changes to the rules raise. A new file shows in its directory. */
+export function filesToWatch({ cni, settings }: Env): string[] {
   const { confDir, binDirs } = cni();
   const plugins = binDirs.flatMap((dir) => [join(dir, "portmap"), join(dir, "ledger")]);
   const tallies = (["removed", "reordered", "repaired"] as const).map((tally) => tallyPath(settings.dataDir, tally));
-  return () => [...chainFilesIn(confDir), ...plugins, ...binDirs.flatMap(libcFilesIn), ...tallies];
+  const listed = attempt(() => [...statesUnder(confDir, 2).map(({ path }) => path), ...binDirs.flatMap(libcFilesIn)]);
+  return distinct([confDir, ...(listed.ok ? listed.value : []), ...plugins, ...tallies]);
 }
 
 /** Whether each of these links was that of a pod which has had its DEL, and to whose addresses no rule leads any more. */

@@ -1,11 +1,12 @@
-// What `watch` costs a node, with the flags that the chart gives it. The rows are as those of scenarios.ts.
+// What `watch` costs a node. The rows are as those of scenarios.ts.
 
 import { readFileSync } from "node:fs";
 import { deadlineIn, sleep } from "../../src/host/clock.ts";
-import { afterRounds, LISTEN } from "../support/watch.ts";
+import { LISTEN } from "../support/watch.ts";
 import { fillNode, withNode } from "./bench-node.ts";
 
-const SECONDS = 120;
+/** At rest it takes in one full round, which comes every ten minutes, and none of those that follow its start. */
+const SECONDS = { toSettle: 45, atRest: 630, underChurn: 120 };
 const TICKS_PER_SECOND = 100;
 
 /** With that of the children that it has waited for. */
@@ -18,16 +19,16 @@ export const watchCpu = (variant) =>
   withNode(variant, async (node) => {
     await fillNode(node);
     const watch = node.start([node.binary, "watch", "--keep-installed", "--repair", LISTEN]);
-    await afterRounds(node, 2);
+    await sleep(SECONDS.toSettle * 1000);
     const pid = node.signal(watch, 0);
     /** Every 2 s, it calls `act`. */
-    async function percentOfCore(act) {
+    async function percentOfCore(seconds, act) {
       const [before, began] = [cpuSecondsOf(pid), performance.now()];
-      for (const end = deadlineIn(SECONDS * 1000); end() > 0; ) await Promise.all([act(), sleep(2000)]);
+      for (const end = deadlineIn(seconds * 1000); end() > 0; ) await Promise.all([act(), sleep(2000)]);
       return (100 * (cpuSecondsOf(pid) - before)) / ((performance.now() - began) / 1000);
     }
-    const atRest = await percentOfCore(() => undefined);
-    const underChurn = await percentOfCore(async () => {
+    const atRest = await percentOfCore(SECONDS.atRest, () => undefined);
+    const underChurn = await percentOfCore(SECONDS.underChurn, async () => {
       const pod = await node.startPod("passing", { ports: [80], idle: true });
       await sleep(500);
       await node.cni("DEL", pod);
