@@ -23,7 +23,8 @@ function withBun(output: string, architecture: Architecture = HOST): Promise<voi
   // Root must not obey a .env or bunfig.toml in its directory.
   const closed = ["--no-compile-autoload-dotenv", "--no-compile-autoload-bunfig"];
   // Split, so that a plugin call does not load the command line. For the JIT policy, see src/host/bun.ts.
-  const startUp = ["--bytecode", "--format=esm", "--splitting", "--compile-jit-policy=100"];
+  // Linking a chunk costs more than passing over code that is not called, so the small ones are merged.
+  const startUp = ["--bytecode", "--format=esm", "--splitting", "--min-chunk-size=200000", "--compile-jit-policy=100"];
   // Bun exits before `main` if its working directory was deleted, unless it is told one. This one changes nothing.
   const cwd = "--compile-exec-argv=--cwd=/proc/self/cwd";
   const { target } = ARCHITECTURES[architecture].bun;

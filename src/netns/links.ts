@@ -32,9 +32,16 @@ export const IFINFOMSG_BYTES = 16;
 
 export const openRtnetlink = (): number => openNetlink(NETLINK_ROUTE);
 
-/** Without the veths that the kernel is about to remove: it gives -1 for the number of a namespace that has ended. */
-export const readLinks = (): Link[] =>
-  withDescriptor(openRtnetlink(), linksOn).filter(({ peerNetnsId }) => peerNetnsId !== -1);
+/** Not a veth that the kernel is about to remove: it gives -1 for the number of a namespace that has ended. */
+const isLasting = ({ peerNetnsId }: Link) => peerNetnsId !== -1;
+
+export const readLinks = (): Link[] => withDescriptor(openRtnetlink(), linksOn).filter(isLasting);
+
+/** Whether `readLinks` would have it. */
+export function stands(name: string, index: number): boolean {
+  const link = readLink(name);
+  return link?.index === index && isLasting(link);
+}
 
 export function linksOn(socket: number): Link[] {
   const withoutCounters = attribute(IFLA_EXT_MASK, int32(RTEXT_FILTER_SKIP_STATS));

@@ -9,7 +9,7 @@ import { clearOverride, currentCall, lookAtOwnRules, observe, openSlot } from ".
 import type { Session } from "./session.ts";
 
 export async function add(session: Session): Promise<void> {
-  const { call, store } = session;
+  const { call, store, dataplane } = session;
   // Until we have looked, any pod may have a dead one's rule before it or leading to it.
   await session.handover.owe(requestFor(session, call.mappings ?? []));
   const slot = openSlot(session);
@@ -19,16 +19,16 @@ export async function add(session: Session): Promise<void> {
   clearOverride(session);
   store.journal([attachmentEvent("add", observed)]);
 
-  const rules = call.mappings?.length === 0 ? undefined : await ownRules(session, observed);
+  const [rules, hasOrphans, probe] = await Promise.all([
+    call.mappings?.length === 0 ? undefined : ownRules(session, observed),
+    mayHaveOrphanedMappings(session),
+    attemptAsync(() => dataplane.probeRules(observed)),
+  ]);
   const record = rules ? withRules(observed, rules, call.mappings !== undefined) : observed;
   if (record !== observed) slot.store(record);
 
-  const hasOrphans = await mayHaveOrphanedMappings(session);
-  if (
-    hasOrphans ||
-    addNeedsSweep(record, { previous: slot.previous, rules }) ||
-    (await mayHaveUnseenRival(session, record))
-  ) {
+  const mayHaveUnseenRival = !probe.ok || probeCallsForSweep(record, probe.value);
+  if (hasOrphans || mayHaveUnseenRival || addNeedsSweep(record, { previous: slot.previous, rules })) {
     const { haveSwept } = await import("./queue.ts");
     await haveSwept(session, { ...requestFor(session, record.ports), reach: hasOrphans ? "all" : "rivals" }, record);
   }
@@ -46,11 +46,6 @@ async function mayHaveOrphanedMappings({ call, dataplane, store }: Session): Pro
     return mappings.some((leadsTo) => !inUse.some(leadsTo));
   });
   return !found.ok || found.value;
-}
-
-async function mayHaveUnseenRival({ dataplane }: Session, record: AttachmentRecord): Promise<boolean> {
-  const probe = await attemptAsync(() => dataplane.probeRules(record));
-  return !probe.ok || probeCallsForSweep(record, probe.value);
 }
 
 const requestFor = (session: Session, ports: PortMapping[]): SweepRequest => ({

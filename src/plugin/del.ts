@@ -62,7 +62,7 @@ export async function del(session: Session): Promise<void> {
   // From here on the DEL is an ordinary one, whose rules portmap removes. But portmap moves no flows, and a steady sender
   // would be pinned again by a rule that is still there, so UDP and SCTP rules go here.
   const isDue = async () =>
-    !isSweepFresh(secondsSinceSweep(store, "any", now)) || !isQuiet(session, await readLinks(), now);
+    !isSweepFresh(secondsSinceSweep(store, "any", now)) || !(await isQuiet(session, readLinks, now));
   if (record.ports.some(hasStickyFlows)) return sweep((await isDue()) ? "all" : "own");
   // Whether a sweep is due is the same question for every DEL of a drain, so one asks it for all that overlap with it. Its
   // link goes when its whole chain has had the DEL, so a DEL that comes after that asks anew.
@@ -71,10 +71,12 @@ export async function del(session: Session): Promise<void> {
 }
 
 /** Whether a sweep would find nothing that the last one did not. */
-function isQuiet(session: Session, links: Link[] | undefined, now: Moment): boolean {
-  const { store } = session;
-  if (!links) return false;
-  const check = () =>
-    store.pending.keys().length === 0 && !anyLooksDead(store.readRecordsInDoubt(links, now), links, now);
-  return tryTo(session, "read the ledger", check) ?? false;
+async function isQuiet(session: Session, readLinks: () => Promise<Link[] | undefined>, now: Moment): Promise<boolean> {
+  const { store, dataplane } = session;
+  const stands = await dataplane.linkTest();
+  const read = () => (store.pending.keys().length > 0 ? undefined : store.readRecordsInDoubt(stands, now));
+  const inDoubt = tryTo(session, "read the ledger", read);
+  if (!inDoubt) return false;
+  const links = inDoubt.length > 0 ? await readLinks() : [];
+  return links !== undefined && !anyLooksDead(inDoubt, links, now);
 }

@@ -40,22 +40,20 @@ export const readRecordFiles = (dataDir: string): RecordFile[] =>
   recordPaths(dataDir).flatMap((path) => readRecordFile(path) ?? []);
 
 /**
- * At least the records with ports that had a DEL which portmap does not serve, or whose link is not among these. Every DEL
+ * At least the records with ports that had a DEL which portmap does not serve, or whose link no longer stands. Every DEL
  * asks this, so a file whose text cannot be such a record's is not parsed.
  */
-export function readRecordsInDoubt(
-  dataDir: string,
-  links: { name: string; index: number }[],
-  { boot }: BootStamp,
-): RecordFile[] {
-  const standing = new Set(links.map(({ name, index }) => JSON.stringify({ name, index })));
+export function readRecordsInDoubt(dataDir: string, stands: LinkTest, { boot }: BootStamp): RecordFile[] {
   const mayMatter = (text: string) => {
     const has = (field: string) => text.includes(field);
     if (has('"ports":[]') || has('"byPortmap":true')) return false;
-    return has('"deleted":{') || !has(`"boot":"${boot}"`) || !standing.has(/"link":(\{.*?\})/.exec(text)?.[1] ?? "");
+    const [, name, index] = /"link":\{"name":"([^"]+)","index":(\d+)\}/.exec(text) ?? [];
+    return has('"deleted":{') || !has(`"boot":"${boot}"`) || !name || !stands(name, Number(index));
   };
   return recordPaths(dataDir).flatMap((path) => readRecordFile(path, mayMatter) ?? []);
 }
+
+export type LinkTest = (name: string, index: number) => boolean;
 
 function readRecordFile(path: string, mayMatter?: (text: string) => boolean): RecordFile | undefined {
   const read = attempt(() => readIfPresent(path));

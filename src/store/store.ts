@@ -10,6 +10,7 @@ import { openNotes } from "./notes.ts";
 import type { AttachmentRecord } from "./record.ts";
 import {
   createRecord,
+  type LinkTest,
   readRecordFiles,
   readRecordOf,
   readRecordsInDoubt,
@@ -32,8 +33,7 @@ export function openStore(dataDir: string, journal: Journal) {
     readJournal: (filter?: JournalFilter) => readJournal(dataDir, filter),
 
     readRecords: () => readRecordFiles(dataDir),
-    readRecordsInDoubt: (links: { name: string; index: number }[], now: BootStamp) =>
-      readRecordsInDoubt(dataDir, links, now),
+    readRecordsInDoubt: (stands: LinkTest, now: BootStamp) => readRecordsInDoubt(dataDir, stands, now),
     readRecord: (attachment: Attachment) => readRecordOf(dataDir, attachment),
     writeRecord: (record: AttachmentRecord) => writeRecord(dataDir, record),
     createRecord: (record: AttachmentRecord) => createRecord(dataDir, record),

@@ -27,6 +27,9 @@ const RUNTIME_DEADLINE_MS = { plugin: 1000, command: 3000 };
 /** How long one search enters namespaces that have no process, of which thousands can have leaked. */
 const IDLE_NAMESPACES_MS = { plugin: 300, command: 30_000 };
 
+/** A probe blocks. So it lets the caller start iptables first, which then runs beside it. */
+const nextTurn = () => new Promise((resolve) => setImmediate(resolve));
+
 export interface BaseEnv {
   caller: "plugin" | "command";
   settings: Settings;
@@ -54,11 +57,13 @@ export function openDataplane({ caller, settings, programs, budget, store, cni, 
       (await import("../netns/inspect.ts")).inspectSandbox(path, hostLink),
     readOwnRules: async (record: AttachmentRecord) =>
       (await import("../writers/portmap/own-rules.ts")).readOwnRules(programs, record),
-    probeRules: async (record: AttachmentRecord) => (await import("../writers/portmap/probe.ts")).probeRules(record),
-    probeMappings: async () => (await import("../writers/crio/probe.ts")).probeMappings(),
+    probeRules: (record: AttachmentRecord) =>
+      nextTurn().then(async () => (await import("../writers/portmap/probe.ts")).probeRules(record)),
+    probeMappings: () => nextTurn().then(async () => (await import("../writers/crio/probe.ts")).probeMappings()),
 
     readRules: async (scope: ListScope) => (await firewall()).read(scope),
     readLinks: async () => (await import("../netns/links.ts")).readLinks(),
+    linkTest: async () => (await import("../netns/links.ts")).stands,
     scanProcesses: async () => (await import("../netns/processes.ts")).scanProcesses(),
     readRunningCalls: async () => (await import("../netns/processes.ts")).readRunningCalls(),
     readNamespaces: async (links: Link[], scan: ProcessScan, recorded: RecordedNetns[]) =>

@@ -123,6 +123,7 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
         failures: read === families ? [] : [{ backend: "iptables-nft", family: "ipv4", why: "ipv4 failed" }],
       };
     }),
+    linkTest: async () => (name, index) => veths().some((link) => link.name === name && link.index === index),
     readLinks: step("links", () => [BRIDGE, ...veths()]),
     scanProcesses: step("processes", () => ({
       namespaces: world.namespaces.flatMap(({ inode, pids }) =>
