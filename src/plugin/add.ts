@@ -19,10 +19,10 @@ export async function add(session: Session): Promise<void> {
   clearOverride(session);
   store.journal([attachmentEvent("add", observed)]);
 
-  const [rules, hasOrphans, probe] = await Promise.all([
-    call.mappings?.length === 0 ? undefined : ownRules(session, observed),
+  const [hasOrphans, probe, rules] = await Promise.all([
     mayHaveOrphanedMappings(session),
     attemptAsync(() => dataplane.probeRules(observed)),
+    call.mappings?.length === 0 ? undefined : ownRules(session, observed),
   ]);
   const record = rules ? withRules(observed, rules, call.mappings !== undefined) : observed;
   if (record !== observed) slot.store(record);

@@ -38,14 +38,20 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
     return strikes;
   }
   const isBlind = fails("blind");
+  // A run has one place in the schedule, so the looks that it starts together are taken in turn.
+  let latest = Promise.resolve();
   const step =
     (source, act) =>
-    async (...args) => {
-      await pause(source === "writing" || source === "portmap");
-      if (fails(source)) throw new Error(`${source} failed`);
-      const result = await act(...args);
-      await pause();
-      return result;
+    (...args) => {
+      const take = async () => {
+        await pause(source === "writing" || source === "portmap");
+        if (fails(source)) throw new Error(`${source} failed`);
+        const result = await act(...args);
+        await pause();
+        return result;
+      };
+      latest = latest.then(take, take);
+      return latest;
     };
 
   const families = climate.dualStack ? ["ipv4", "ipv6"] : ["ipv4"];
