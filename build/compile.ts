@@ -1,7 +1,8 @@
 // The two binaries. Each is the same program, sealed with its checksum.
 
-import { mkdirSync, renameSync, rmSync } from "node:fs";
-import { dirname } from "node:path";
+import { mkdirSync, mkdtempSync, renameSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { dirname, join } from "node:path";
 import { seal } from "../src/host/seal.ts";
 import { ARCHITECTURES, type Architecture, HOST } from "./architectures.ts";
 import { exec } from "./exec.ts";
@@ -34,9 +35,11 @@ function withBun(output: string, architecture: Architecture = HOST): Promise<voi
 
 const withPkg = (output: string, architecture: Architecture = HOST): Promise<void> =>
   place(output, async (path) => {
-    await bundle(["--target=node", "--format=cjs", `--outfile=${output}.cjs`]);
-    await exec(programOf("node-with-ffi"), ["build/sea.ts", `${output}.cjs`, architecture, path], { cwd: ROOT });
-    rmSync(`${output}.cjs`);
+    const work = mkdtempSync(join(tmpdir(), "ledger-sea-"));
+    const script = join(work, "ledger.cjs");
+    await bundle(["--target=node", "--format=cjs", `--outfile=${script}`]);
+    await exec(programOf("node-with-ffi"), ["build/sea.ts", script, architecture, path], { cwd: ROOT });
+    rmSync(work, { recursive: true });
   });
 
 /** By the name of each binary, what builds it. */
