@@ -13,11 +13,12 @@ async function replaceIngress(node) {
   };
   console.log("   ingress-old starts on hostPorts 80 and 443");
   const old = await node.startPod("ingress-old", { ports: [80, 443] });
+  node.cache(old);
   await probe();
   console.log("   it dies, its DEL carries another ID, and ingress-new starts");
   await node.kill(old);
   await node.cni("DEL", old, { id: newId(), netns: "", result: undefined, name: "another" });
-  await node.startPod("ingress-new", { ports: [80, 443] });
+  node.cache(await node.startPod("ingress-new", { ports: [80, 443] }));
   return { answer: await probe(2000), probe };
 }
 
@@ -33,8 +34,9 @@ async function onNode(options, act) {
 console.log("\n1. Without ledger");
 const [without, rescued] = await onNode({ installed: false }, async (node) => {
   const { answer, probe } = await replaceIngress(node);
-  console.log("\n2. The rescue, with nothing installed: ledger gc\n");
-  console.log((await node.ledger("gc")).stdout.replace(/^(?=.)/gm, "   "));
+  console.log("\n2. The rescue, with nothing installed");
+  for (const command of ["doctor", "gc"])
+    console.log(`\n$ ledger ${command}\n${(await node.ledger(command)).stdout}`.replace(/^(?=.)/gm, "   "));
   return [answer, await probe()];
 });
 console.log("\n3. With ledger in the conflist");
