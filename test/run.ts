@@ -1,4 +1,5 @@
-// Usage: run.ts SUITE [VITEST ARGUMENTS]. Installs what the suite lacks, runs it, and closes with the count.
+// Usage: run.ts SUITE [--prepare-only | VITEST ARGUMENTS].
+// Installs what the suite lacks, runs it, and closes with the count.
 
 import { spawnSync } from "node:child_process";
 import { existsSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
@@ -17,6 +18,7 @@ const SUITES = {
 const [suite, ...args] = process.argv.slice(2);
 const { projects, prepare } = SUITES[suite];
 prepare?.();
+if (args.includes("--prepare-only")) process.exit(0);
 
 const scratch = mkdtempSync(join(tmpdir(), "ledger-results-"));
 const results = join(scratch, "results.json");
