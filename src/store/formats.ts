@@ -1,4 +1,4 @@
-// Everything that is stored. docs/on-disk-format.md describes it, and test/fixtures/formats has a sample of each version.
+// Everything that is stored. docs/reference/on-disk-format.md describes it, and test/fixtures/formats has a sample of each version.
 // Schemas are built on first use: most calls only write, and building them all takes as long as starting the process.
 
 import * as z from "zod/mini";

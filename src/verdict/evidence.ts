@@ -1,4 +1,4 @@
-// All that a verdict is made from. docs/verdicts.md is the specification of this directory.
+// All that a verdict is made from. docs/design/verdicts.md is the specification of this directory.
 //
 // Evidence is a set of readings, each taken at its own moment while pods come and go, and any of which can fail. So the
 // code here never asks "was it found?" alone. It asks whether a fact about this very attachment proves its end, and

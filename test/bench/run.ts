@@ -1,4 +1,4 @@
-// `npm run bench [-- VARIANT|SCENARIO ...]`: prints the tables of docs/performance.md.
+// `npm run bench [-- VARIANT|SCENARIO ...]`: prints the tables of docs/design/performance.md.
 import { cpus, release } from "node:os";
 import { prepareTests } from "../support/prerequisites.ts";
 import * as load from "./load.ts";

@@ -1,5 +1,5 @@
 import { execFileSync } from "node:child_process";
-import { readdirSync, readFileSync } from "node:fs";
+import { globSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { load, loadAll } from "js-yaml";
 import { expect, test } from "vitest";
@@ -172,7 +172,7 @@ test("the Prometheus operator gets the alerts, and each pod's address in its fam
 });
 
 test("no printed `helm upgrade` forgets the release's values, and none is followed unasked by a step that undoes or enforces", () => {
-  const pages = ["README.md", ...readdirSync(join(ROOT, "docs")).map((name) => `docs/${name}`)];
+  const pages = globSync(["README.md", "docs/**/*.md"], { cwd: ROOT });
   const blocks = pages.flatMap((page) => readFileSync(join(ROOT, page), "utf8").match(/(?<=```sh\n)[^`]+/g) ?? []);
   const notes = readFileSync(join(CHART, "templates/NOTES.txt"), "utf8");
   const upgrades = [...blocks, notes].join("\n").match(/^ *helm upgrade .*/gm);

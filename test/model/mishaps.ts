@@ -1,4 +1,4 @@
-// What happens to a node that nobody meant to happen. Where one is left out, docs/promises.md lists that as a limit.
+// What happens to a node that nobody meant to happen. Where one is left out, docs/design/promises.md lists that as a limit.
 import { recordPath } from "./store.ts";
 import { bootedKernel, copyOf, makeNetns, POOLS, startProcess } from "./world.ts";
 

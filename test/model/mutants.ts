@@ -1,4 +1,4 @@
-// The product without one rule of docs/verdicts.md each. `invariant` is the one that must then break.
+// The product without one rule of docs/design/verdicts.md each. `invariant` is the one that must then break.
 const mutant = (invariant, file, original, mutation) => ({ invariant, file, original, mutation });
 const onSharedRules = (...parts) => ({ ...mutant(...parts), sharesRules: true });
 

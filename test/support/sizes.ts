@@ -9,7 +9,7 @@ export const LONG = { timeout: sized(300_000, 7_200_000) };
 
 export const SEED = Number(process.env.LEDGER_SEED ?? 1);
 
-/** Figures for docs/promises.md. */
+/** Figures for docs/design/promises.md. */
 export const reportFigures = (text) => isSoak && console.log(`soak, seed ${SEED}: ${text}`);
 
 /** The same few numbers for the same seed. */

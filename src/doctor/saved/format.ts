@@ -1,4 +1,4 @@
-// The file that `ledger snapshot` writes. docs/on-disk-format.md describes it, and test/fixtures/snapshots has samples.
+// The file that `ledger snapshot` writes. docs/reference/on-disk-format.md describes it, and test/fixtures/snapshots has samples.
 
 import * as z from "zod/mini";
 import { decode, describeInvalid, validate } from "../../cni/schema.ts";

@@ -1,4 +1,4 @@
-// One row for each rule of "The live pod goes first" in docs/verdicts.md: the pods in their order, and the order after a sweep.
+// One row for each rule of "The live pod goes first" in docs/design/verdicts.md: the pods in their order, and the order after a sweep.
 import { expect, test } from "vitest";
 import { emptyNetns } from "../../../src/netns/netns.ts";
 import { idKey } from "../../../src/store/record.ts";

@@ -1,4 +1,4 @@
-// One row for each rule of docs/verdicts.md: a node, the verdict on the pod `old`, and what a sweep would take from it.
+// One row for each rule of docs/design/verdicts.md: a node, the verdict on the pod `old`, and what a sweep would take from it.
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
@@ -160,7 +160,7 @@ test.for(ROWS)("%s", ([, node, verdict, code, taken = []]) => {
 });
 
 test("the specification names every reason's code", () => {
-  const specification = readFileSync(join(ROOT, "docs/verdicts.md"), "utf8");
+  const specification = readFileSync(join(ROOT, "docs/design/verdicts.md"), "utf8");
   const codes = Object.values(REASON_CODES).flat();
   expect(codes.filter((code) => !specification.includes(`\`${code}\``))).toEqual([]);
 });
