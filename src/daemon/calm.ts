@@ -18,6 +18,7 @@ import { inodeOf } from "../netns/identity.ts";
 import { openRtnetlink } from "../netns/links.ts";
 import type { InterfaceAddress, Netns } from "../netns/netns.ts";
 import { followVeths } from "../netns/veths.ts";
+import { readPortHolders } from "../runtimes/nerdctl.ts";
 import type { RuntimeAnswer } from "../runtimes/runtime.ts";
 import { watchedMode } from "../store/heartbeat.ts";
 import type { CommandEnv } from "../sweep/env.ts";
@@ -29,7 +30,7 @@ import type { Round, RoundOptions } from "./round.ts";
 
 /** A full round comes this often whatever the signs say, also to prune the store. */
 const LONGEST_CALM_MS = 600_000;
-/** Some checks allow a file this long to be written, and so may change their minds while it stays as it is. */
+/** Some checks allow a file this long to be written. */
 const SETTLING_MS = 10_000;
 /** Those of the data directory that bear on a verdict. */
 const EVIDENCE_DIRS = ["records", "holds", "forced", "pending", "install", "rollback"];
@@ -58,6 +59,7 @@ export function readSigns(env: CommandEnv, { keys }: RoundOptions) {
     keys,
     rules: readGeneration(),
     files: distinct(dirs).flatMap((dir) => statesUnder(dir, 2)),
+    portHolders: readPortHolders(),
     tools: tools.flatMap((tool) => [tool, dirname(tool)]).flatMap((path) => statesUnder(path)),
     runtimes: layout.runtimes,
     watchedMode: watchedMode(store, dataplane.now()),
@@ -69,8 +71,6 @@ export function readSigns(env: CommandEnv, { keys }: RoundOptions) {
 export function calmAfter(round: Round, signs: Signs, outcome: Outcome): Calm | undefined {
   const { status, survey } = round;
   const { facts, judgements } = survey;
-  const nowMs = Date.parse(facts.now.time);
-  const unrecorded = facts.listings.flatMap(({ sandboxes }) => sandboxes).filter(({ id }) => !facts.recordsOf(id)[0]);
   const mayChangeByItself = [
     signs.rules === undefined || signs.isConntrackFilling,
     [...outcome.removals.values()].some(({ status }) => status !== "withheld"),
@@ -80,19 +80,28 @@ export function calmAfter(round: Round, signs: Signs, outcome: Outcome): Calm | 
     status.protection.state === "unprotected" || status.protection.state === "impossible",
     status.findings.some(({ code }) => code === "pinned-flow"),
     judgements.some((each) => each.verdict === "unsure" || isLeftToPlugin(each, facts.links, facts.now)),
-    signs.files.some(({ changedMs }) => changedMs > nowMs - SETTLING_MS),
-    unrecorded.some(({ createdMs = 0 }) => createdMs > nowMs - 1000 * facts.evidence.graceSeconds),
     // Only through a veth can a pod's addresses be read cheaply.
     facts.namespaces.some(({ addresses, hostLinks }) => addresses.length > 0 && hostLinks.length === 0),
   ];
-  return mayChangeByItself.includes(true)
-    ? undefined
-    : {
-        ...round,
-        signs,
-        outcome: { ...outcome, warnings: [...outcome.warnings] },
-        timeLeft: deadlineIn(LONGEST_CALM_MS),
-      };
+  if (mayChangeByItself.includes(true)) return undefined;
+  const timeLeft = deadlineIn(Math.min(LONGEST_CALM_MS, msUntilPatienceEnds(signs, survey)));
+  return { ...round, signs, outcome: { ...outcome, warnings: [...outcome.warnings] }, timeLeft };
+}
+
+/** Checks are patient with what is new, and so may change their minds while it stays as it is. */
+export function msUntilPatienceEnds({ files, portHolders }: Signs, { facts, judgements }: Survey): number {
+  const graceMs = 1000 * facts.evidence.graceSeconds;
+  // The grace is for a lease that is empty, or whose pod is not seen.
+  const inGrace = judgements.every(({ verdict }) => verdict === "live") ? files.filter(({ bytes }) => !bytes) : files;
+  const unrecorded = facts.listings.flatMap(({ sandboxes }) => sandboxes).filter(({ id }) => !facts.recordsOf(id)[0]);
+  const nowMs = Date.parse(facts.now.time);
+  const ends = [
+    ...files.map(({ changedMs }) => changedMs + SETTLING_MS),
+    ...portHolders.map(({ writtenMs }) => writtenMs + SETTLING_MS),
+    ...inGrace.map(({ changedMs }) => changedMs + graceMs),
+    ...unrecorded.map(({ createdMs = 0 }) => createdMs + graceMs),
+  ];
+  return ends.reduce((first, end) => (end > nowMs ? Math.min(first, end) : first), Number.POSITIVE_INFINITY) - nowMs;
 }
 
 /** Whatever cannot be read counts as changed. */

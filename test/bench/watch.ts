@@ -6,7 +6,7 @@ import { LISTEN } from "../support/watch.ts";
 import { fillNode, withNode } from "./bench-node.ts";
 
 /** At rest it takes in one full round, which comes every ten minutes, and none of those that follow its start. */
-const SECONDS = { toSettle: 45, atRest: 630, underChurn: 120 };
+const SECONDS = { toSettle: 130, atRest: 630, underChurn: 120 };
 const TICKS_PER_SECOND = 100;
 
 /** With that of the children that it has waited for. */

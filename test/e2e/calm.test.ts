@@ -25,7 +25,7 @@ async function watchedNode(options, interval) {
 const shell = (script) => (node, pod) =>
   node.must(["sh", "-ec", script.replaceAll("POD", pod.netns).replaceAll("VETH", pod.link)]);
 
-/** The finding, what causes it, and what ends it. Those that change a file come last, since a calm is slow to follow them. */
+/** The finding, what causes it, and what ends it. */
 const FAULTS = {
   rule: ["blocked", shell("iptables -P FORWARD DROP"), shell("iptables -P FORWARD ACCEPT")],
   sysctl: ["blocked", ...[0, 1].map((value) => shell(`sysctl -w net.ipv4.ip_forward=${value}`))],
