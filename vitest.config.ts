@@ -11,7 +11,7 @@ export default defineConfig({
     // Limits against a hang. No test asserts a speed.
     testTimeout: 150_000,
     hookTimeout: 180_000,
-    maxWorkers: 3,
+    maxWorkers: 4,
     maxConcurrency: 2,
     expect: { requireAssertions: true },
     server: { deps: { inline: ["jsonc-parser"] } },
