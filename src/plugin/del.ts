@@ -65,8 +65,9 @@ export async function del(session: Session): Promise<void> {
     !isSweepFresh(secondsSinceSweep(store, "any", now)) || !(await isQuiet(session, readLinks, now));
   if (record.ports.some(hasStickyFlows)) return sweep((await isDue()) ? "all" : "own");
   // Whether a sweep is due is the same question for every DEL of a drain, so one asks it for all that overlap with it. Its
-  // link goes when its whole chain has had the DEL, so a DEL that comes after that asks anew.
-  const sign = record.link ? `/sys/class/net/${record.link.name}` : call.netns;
+  // link goes when its whole chain has had the DEL, so a DEL that comes after that asks anew. /sys would show the links of
+  // whoever mounted it, and /proc/sys shows ours.
+  const sign = record.link ? `/proc/sys/net/ipv4/conf/${record.link.name}` : call.netns;
   if (store.takeTurn(session.view(), sign) && (await isDue())) await sweep("all");
 }
 

@@ -182,6 +182,17 @@ describe("an ordinary DEL", () => {
     expect(await withRulesAmong(node, dead)).toEqual([]);
   });
 
+  test("shows other DELs that it is under way until its link goes, even where /sys is another namespace's", async () => {
+    const { node, pod } = await quietNode();
+    await node.cni("DEL", pod, { only: ["ledger"] });
+    const sign = await node.must(["find", `${DATA_DIR}/queue`, "-name", "*.turn", "-exec", "cat", "{}", "+"]);
+    await node.must(["mount", "-t", "tmpfs", "none", "/sys/class/net"]);
+    const isUnderWay = async () => (await node.run(["test", "-e", sign])).status === 0;
+    expect(await isUnderWay()).toBe(true);
+    await node.cni("DEL", pod, { skip: ["ledger"] });
+    expect(await isUnderWay()).toBe(false);
+  });
+
   test("moves its UDP flows, and judges nobody else", async () => {
     const { node, pod } = await quietNode(["53/udp"]);
     await node.startPod("new", { ports: ["53/udp"] });
