@@ -18,3 +18,23 @@ test("the conflist that podman's package brings is not in use under netavark", a
     expect.stringContaining("nothing needs installing"),
   ]);
 });
+
+test("a DNAT rule in a chain that no known netavark makes is named by doctor, and stays", async () => {
+  const node = await useNode();
+  const input = `table inet netavark {
+    chain nv_later_dnat { tcp dport 3001 dnat ip to 10.88.0.9:80; }
+    chain PREROUTING { type nat hook prerouting priority dstnat; fib daddr type local jump nv_later_dnat; }
+  }`;
+  await node.must(["nft", "-f", "-"], { input });
+  await node.ledger("gc");
+  expect(await node.json("doctor")).toMatchObject({
+    findings: [],
+    notes: [
+      {
+        code: "unknown-rule",
+        message: expect.stringContaining("1 rule among netavark's"),
+        evidence: [expect.stringContaining("10.88.0.9")],
+      },
+    ],
+  });
+});

@@ -1,10 +1,14 @@
 // What the survey could not see. Whether those pods' rules and leases are in order is open.
 
+import { distinct } from "../../host/collections.ts";
 import { contentOf } from "../../host/reading.ts";
+import { count } from "../../host/text.ts";
 import { describeRuntime } from "../../runtimes/runtime.ts";
 import { readFailures } from "../../verdict/inquiry.ts";
-import type { Finding } from "../findings.ts";
+import type { Finding, Note } from "../findings.ts";
 import { needing } from "../snapshot.ts";
+
+const RULES_SHOWN = 3;
 
 export const checkSources = needing([], (survey) => {
   const { evidence, elsewhere } = survey.facts;
@@ -30,5 +34,15 @@ export const checkSources = needing([], (survey) => {
         fix: "start the runtime, or name the right socket with --runtime-endpoint",
       }),
     );
-  return [...unchecked.map((why) => ({ unchecked: why })), ...unreachable];
+  const notUnderstood = [...Map.groupBy(evidence.rules.tables, ({ writer }) => writer ?? "portmap")]
+    .map(([writer, tables]) => ({ writer, rules: distinct(tables.flatMap(({ foreign }) => foreign)) }))
+    .filter(({ rules }) => rules.length > 0)
+    .map(
+      ({ writer, rules }): Note => ({
+        note: "unknown-rule",
+        message: `ledger does not understand ${count(rules.length, "rule")} among ${writer}'s, and never removes such rules`,
+        evidence: rules.slice(0, RULES_SHOWN),
+      }),
+    );
+  return [...unchecked.map((why) => ({ unchecked: why })), ...unreachable, ...notUnderstood];
 });

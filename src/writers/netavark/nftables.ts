@@ -13,6 +13,7 @@ import { DNAT_ENTRY, SETMARK_CHAIN, TABLE } from "./names.ts";
 import { type Dnat, type Jump, tableOf } from "./table.ts";
 
 const OWN_CHAIN = /^nv_[0-9a-f]{8}_[\da-f_-]+_nm\d+_dnat$/;
+const isOwn = (chain: string) => chain === DNAT_ENTRY || OWN_CHAIN.test(chain);
 
 /** An IPv6 subnet has hyphens in a chain's name, and an IPv4 one has underscores. */
 const familyOfChain = (chain: string): Family => (chain.includes("-") ? "ipv6" : "ipv4");
@@ -64,7 +65,7 @@ const isNetworks = ({ chain, text }: PlacedRule) =>
 
 export function parseTables(items: NftItems): Table[] {
   const listing = nftListingOf(items);
-  const own = [...listing.rules].filter(([chain]) => chain === DNAT_ENTRY || OWN_CHAIN.test(chain));
+  const own = [...listing.rules].filter(([chain]) => isOwn(chain));
   const all = own.flatMap(([chain, rules]) =>
     rules.map((rule, index) => ({
       ...(shapeOf(chain, rule) ?? { text: JSON.stringify(rule.expr) }),
@@ -75,6 +76,11 @@ export function parseTables(items: NftItems): Table[] {
   const jumps = all.filter((rule): rule is Jump => "to" in rule);
   const dnats = all.filter((rule): rule is Dnat => "forwards" in rule);
   const strangers = all.filter((rule) => !("json" in rule) && !isNetworks(rule));
+  // Another version may name its chains otherwise.
+  const elsewhere = [...listing.rules]
+    .flatMap(([chain, rules]) => (isOwn(chain) ? [] : rules))
+    .map(({ expr }) => JSON.stringify(expr))
+    .filter((text) => text.includes('{"dnat":'));
   const shared = [...Map.groupBy(all, ({ chain }) => chain)].map(([chain, rules]) => [
     chain,
     rules.map(({ text }) => text),
@@ -88,7 +94,8 @@ export function parseTables(items: NftItems): Table[] {
         missingSharedRules: lackingHooks(listing, DNAT_ENTRY),
         foreign: strangers
           .filter(({ chain }) => chain === DNAT_ENTRY || familyOfChain(chain) === family)
-          .map(({ text }) => text),
+          .map(({ text }) => text)
+          .concat(elsewhere),
         shared: Object.fromEntries(shared),
       },
     ),
