@@ -8,6 +8,7 @@ import { weighWatch } from "../support/memory.ts";
 import { DATA_DIR } from "../support/node.ts";
 import { newId, stray } from "../support/pods.ts";
 import { addServices } from "../support/services.ts";
+import { LONG, sized } from "../support/sizes.ts";
 
 test("a plugin call on an iptables node never runs nft, which may fetch every rule", async () => {
   const node = await useNode();
@@ -19,19 +20,20 @@ test("a plugin call on an iptables node never runs nft, which may fetch every ru
   expect([await node.answer(80), node.exists("/run/ran")]).toEqual(["new", false]);
 });
 
-test.for(["legacy", "nft"])(
-  "watch heals a port beside 200,000 rules of iptables-%s within its memory limit",
-  async (iptables) => {
-    const node = await useNode({ iptables });
-    await node.deadPod("old", { ports: [80] });
-    await node.startPod("new", { ports: [80], recorded: false });
-    await addServices(node, 6000, 60_700);
-    const { ownMiB, totalMiB } = await weighWatch(node);
-    expect(await node.answer(80)).toBe("new");
-    expect(ownMiB).toBeLessThan(150);
-    expect(totalMiB).toBeLessThan(512);
-  },
-);
+// In nft mode iptables-save is quadratic in chains, and takes two minutes at the full size.
+test.for([
+  ["legacy", 200_000],
+  ["nft", sized(100_000, 200_000)],
+])("watch heals a port within its memory limit in iptables-%s, beside %i rules", LONG, async ([iptables, rules]) => {
+  const node = await useNode({ iptables });
+  await node.deadPod("old", { ports: [80] });
+  await node.startPod("new", { ports: [80], recorded: false });
+  await addServices(node, rules * 0.03, Math.round(rules * 0.3035));
+  const { ownMiB, totalMiB } = await weighWatch(node);
+  expect(await node.answer(80)).toBe("new");
+  expect(ownMiB).toBeLessThan(150);
+  expect(totalMiB).toBeLessThan(512);
+});
 
 test("removals that keep failing are journalled once, and again when they succeed", async () => {
   const node = await useNode();
