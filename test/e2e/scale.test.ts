@@ -8,7 +8,7 @@ import { weighWatch } from "../support/memory.ts";
 import { DATA_DIR } from "../support/node.ts";
 import { newId, stray } from "../support/pods.ts";
 import { addServices } from "../support/services.ts";
-import { LONG, sized } from "../support/sizes.ts";
+import { sized } from "../support/sizes.ts";
 
 test("a plugin call on an iptables node never runs nft, which may fetch every rule", async () => {
   const node = await useNode();
@@ -21,14 +21,18 @@ test("a plugin call on an iptables node never runs nft, which may fetch every ru
 });
 
 // In nft mode iptables-save is quadratic in chains, and takes two minutes at the full size.
+const FULL = { rules: 200_000, services: 6000, endpoints: 60_700 };
+const HALF = { rules: 100_000, services: 3000, endpoints: 30_350 };
+
 test.for([
-  ["legacy", 200_000],
-  ["nft", sized(100_000, 200_000)],
-])("watch heals a port within its memory limit in iptables-%s, beside %i rules", LONG, async ([iptables, rules]) => {
+  { iptables: "legacy", ...FULL },
+  { iptables: "nft", ...sized(HALF, FULL) },
+])("watch heals a port within its memory limit beside $rules rules in $iptables mode", async (table) => {
+  const { iptables, services, endpoints } = table;
   const node = await useNode({ iptables });
   await node.deadPod("old", { ports: [80] });
   await node.startPod("new", { ports: [80], recorded: false });
-  await addServices(node, rules * 0.03, Math.round(rules * 0.3035));
+  await addServices(node, services, endpoints);
   const { ownMiB, totalMiB } = await weighWatch(node);
   expect(await node.answer(80)).toBe("new");
   expect(ownMiB).toBeLessThan(150);

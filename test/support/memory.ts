@@ -34,7 +34,7 @@ export async function weighWatch(node) {
     await eventually(
       "its round has ended",
       () => watch.output.stdout.includes('"event":"remove"') && node.exists(`${DATA_DIR}/sweeps/whole.json`),
-      190,
+      140,
     );
     await sleep(2000);
     return peaks();
