@@ -85,7 +85,8 @@ test("a DEL that has no time for all removals says so, and the follow-up makes t
     "iptables-restore",
     'input=$(cat); [[ $input == *-X* ]] && mkdir /run/slow && sleep 600; $real "$@" <<<"$input"',
   );
-  expect(await node.cni("DEL", stray(), { only: ["ledger"], ...within(3) })).toMatch(/and 19 more: time ran out/);
+  // The watchdog leaves a call 6% of its time to sum up, and a busy machine needs more than 0.2 s for 520 removals.
+  expect(await node.cni("DEL", stray(), { only: ["ledger"], ...within(20) })).toMatch(/and 19 more: time ran out/);
   await untilItEnds(node);
   expect(await withRulesAmong(node, dead)).toEqual([]);
 });
