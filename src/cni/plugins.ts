@@ -3,7 +3,8 @@
 import { statSync } from "node:fs";
 import { dirname, join } from "node:path";
 import * as z from "zod/mini";
-import { attemptAsync, tolerate } from "../host/attempt.ts";
+import { hasCode, messageOf, tolerate } from "../host/attempt.ts";
+import { OutOfTime } from "../host/clock.ts";
 import { ABSENT, statesUnder } from "../host/files.ts";
 import { libcFilesIn } from "../host/own-files.ts";
 import type { Programs } from "../host/programs.ts";
@@ -23,16 +24,34 @@ const UNFIT_HARDWARE = "without SSE4.2 or with 64 KiB pages, install ledger-pkg"
 /** Hashing a binary takes a while, so `watch` checks it once for each state of its files. */
 const verified = new Map<string, string>();
 
-/** Why the `ledger` at this path could fail a pod, or not do its work. A binary that is cut short or damaged can still answer VERSION. */
+/** A sound binary answers within this, even from a cold and slow disk. */
+const HANG_MS = 60_000;
+
+/** With these, it is we who cannot start a program. */
+const OUT_OF_RESOURCES = ["EAGAIN", "ENOMEM", "EMFILE", "ENFILE"];
+
+/**
+ * Why the `ledger` at this path could fail a pod, or not do its work. Throws if it could not be tried, which says nothing
+ * about the binary.
+ */
 export async function ledgerFault(programs: Programs, path: string): Promise<string | undefined> {
-  const checked = await attemptAsync(async () => {
-    if (!programs.find(path)) throw new Error("it may not be executed");
-    const state = JSON.stringify([path, ...libcFilesIn(dirname(path))].flatMap((file) => statesUnder(file)));
-    if (verified.get(path) === state) return;
-    decode(versions, await outputOf(programs, path, [], { env: { CNI_COMMAND: "VERSION" } }));
-    const exit = await programs.run(path, ["--verify"]);
-    if (exit.status !== 0 && exit.status !== BAD_USAGE) throw failureOf(path, exit);
-    verified.set(path, state);
-  });
-  return checked.ok ? undefined : checked.why.replace(/ended by SIG(ILL|ABRT)$/, `$&; ${UNFIT_HARDWARE}`);
+  const hasTime = programs.deadline() >= HANG_MS;
+  try {
+    await verify(programs, path);
+    return undefined;
+  } catch (error) {
+    if (error instanceof OutOfTime ? !hasTime : hasCode(error, ...OUT_OF_RESOURCES)) throw error;
+    return messageOf(error).replace(/ended by SIG(ILL|ABRT)$/, `$&; ${UNFIT_HARDWARE}`);
+  }
+}
+
+/** A binary that is cut short or damaged can still answer VERSION. */
+async function verify(programs: Programs, path: string): Promise<void> {
+  if (!programs.find(path)) throw new Error("it may not be executed");
+  const state = JSON.stringify([path, ...libcFilesIn(dirname(path))].flatMap((file) => statesUnder(file)));
+  if (verified.get(path) === state) return;
+  decode(versions, await outputOf(programs, path, [], { env: { CNI_COMMAND: "VERSION" } }));
+  const exit = await programs.run(path, ["--verify"]);
+  if (exit.status !== 0 && exit.status !== BAD_USAGE) throw failureOf(path, exit);
+  verified.set(path, state);
 }
