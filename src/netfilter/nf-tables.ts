@@ -57,6 +57,21 @@ export function chainsAmong({ family, name }: TableName, chains: string[]): stri
   );
 }
 
+export function readChainNames({ family, name }: TableName): string[] {
+  const names: string[] = [];
+  withNetfilter((socket) =>
+    consistently(() => {
+      names.length = 0;
+      // The kernel sends the chains of all the family's tables.
+      return scan(socket, NFT_MSG_GETCHAIN, [nfgenmsg(family)], (chain) => {
+        const [table, own = ""] = attributesIn(chain, NFGENMSG_BYTES, [NFTA_CHAIN_TABLE, NFTA_CHAIN_NAME]).map(textIn);
+        if (table === name) names.push(own);
+      });
+    }),
+  );
+  return names;
+}
+
 /** Lends `use` a reader of single chains' rules, as the kernel sends them. An absent chain has none. */
 export function withRawRules<Value>(
   { family, name }: TableName,

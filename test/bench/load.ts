@@ -122,7 +122,16 @@ export const hugeTable = (variant) =>
     const { ownMiB, totalMiB } = await weighWatch(node);
     if ((await node.must(["iptables", "-t", "nat", "-S", "CNI-HOSTPORT-DNAT"])).includes("--dports 10000 "))
       throw new Error("the dead chain was left");
+    await litter(node, absentPods(1));
+    const gc = await node.time({ command: [node.binary, "gc"] });
+    const snapshot = await node.time({
+      command: ["/usr/bin/time", "-f%M", node.binary, "snapshot", "--output=/run/node.json"],
+    });
+    const save = await node.time({ command: ["iptables-save", "-t", "nat"] });
     return [
+      ["gc beside 200,000 rules", gc.ms, "iptables-save", save.ms],
+      ["snapshot there", snapshot.ms, "iptables-save", save.ms],
+      ["Peak MiB of that snapshot", Number(snapshot.stderr) / 1024, "the chart's limit", 1024, 1],
       ["Peak MiB of watch beside 200,000 rules, with its children", totalMiB, "the limit", 512, 1],
       ["Peak MiB of that watch alone", ownMiB, "the limit", 150, 1],
     ];

@@ -8,7 +8,6 @@ import { weighWatch } from "../support/memory.ts";
 import { DATA_DIR } from "../support/node.ts";
 import { newId, stray } from "../support/pods.ts";
 import { addServices } from "../support/services.ts";
-import { sized } from "../support/sizes.ts";
 
 test("a plugin call on an iptables node never runs nft, which may fetch every rule", async () => {
   const node = await useNode();
@@ -20,24 +19,19 @@ test("a plugin call on an iptables node never runs nft, which may fetch every ru
   expect([await node.answer(80), node.exists("/run/ran")]).toEqual(["new", false]);
 });
 
-// In nft mode iptables-save is quadratic in chains, and takes two minutes at the full size.
-const FULL = { rules: 200_000, services: 6000, endpoints: 60_700 };
-const HALF = { rules: 100_000, services: 3000, endpoints: 30_350 };
-
-test.for([
-  { iptables: "legacy", ...FULL },
-  { iptables: "nft", ...sized(HALF, FULL) },
-])("watch heals a port within its memory limit beside $rules rules in $iptables mode", async (table) => {
-  const { iptables, services, endpoints } = table;
-  const node = await useNode({ iptables });
-  await node.deadPod("old", { ports: [80] });
-  await node.startPod("new", { ports: [80], recorded: false });
-  await addServices(node, services, endpoints);
-  const { ownMiB, totalMiB } = await weighWatch(node);
-  expect(await node.answer(80)).toBe("new");
-  expect(ownMiB).toBeLessThan(150);
-  expect(totalMiB).toBeLessThan(512);
-});
+test.for(["legacy", "nft"])(
+  "watch heals a port within its memory limit beside 200,000 rules in %s mode",
+  async (iptables) => {
+    const node = await useNode({ iptables });
+    await node.deadPod("old", { ports: [80] });
+    await node.startPod("new", { ports: [80], recorded: false });
+    await addServices(node, 6000, 60_700);
+    const { ownMiB, totalMiB } = await weighWatch(node);
+    expect(await node.answer(80)).toBe("new");
+    expect(ownMiB).toBeLessThan(150);
+    expect(totalMiB).toBeLessThan(512);
+  },
+);
 
 test("removals that keep failing are journalled once, and again when they succeed", async () => {
   const node = await useNode();

@@ -1,10 +1,10 @@
 // Evidence made by hand, for the tests of what is pure.
 
+import { parseListing } from "../../src/netfilter/iptables/listing.ts";
 import { INITIAL_PID_NAMESPACE } from "../../src/netns/netns.ts";
 import * as inquiry from "../../src/verdict/inquiry.ts";
 import { plan } from "../../src/verdict/plan.ts";
 import { parseTable } from "../../src/writers/portmap/iptables/table.ts";
-import { parseListing } from "./listing.ts";
 
 export const NOW = { boot: "this-boot", hostNamespace: 1, uptime: 5000, time: "2030-01-01T12:00:00.000Z" };
 

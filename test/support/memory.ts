@@ -12,7 +12,12 @@ const mibOf = (pid, field) => Number(read(`/proc/${pid}/status`).match(`${field}
 export function weigh(pid) {
   const peaks = { ownMiB: 0, totalMiB: 0 };
   const scales = setInterval(() => {
-    const family = [pid, ...read(`/proc/${pid}/task/${pid}/children`).split(" ").filter(Boolean)];
+    const children = read(`/proc/${pid}/task/${pid}/children`).split(" ").filter(Boolean);
+    // Until its exec, a child shares its parent's memory and command line.
+    const family = [
+      pid,
+      ...children.filter((child) => read(`/proc/${child}/cmdline`) !== read(`/proc/${pid}/cmdline`)),
+    ];
     const total = family.reduce((sum, member) => sum + mibOf(member, "VmRSS"), 0);
     Object.assign(peaks, {
       ownMiB: Math.max(peaks.ownMiB, mibOf(pid, "VmHWM")),

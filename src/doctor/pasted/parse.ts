@@ -2,7 +2,7 @@
 
 import type { Family } from "../../cni/address.ts";
 import { builtInChains, iptablesChainOf, keyOf, type ListedRules, nftFamilyOf } from "../../netfilter/chains.ts";
-import { type Listing, listingReader } from "../../netfilter/iptables/listing.ts";
+import { type Listing, parseListing } from "../../netfilter/iptables/listing.ts";
 import type { IptablesMode } from "../../netfilter/iptables/tools.ts";
 import { listedRulesOf, type NftItems, parseNftItems } from "../../netfilter/nft-listing.ts";
 
@@ -82,10 +82,9 @@ function tablesIn(lines: string[]): SavedTable[] {
     else if (open) {
       const isIpv6 = header ? header.includes("ip6tables") : open.lines.some((each) => OF_IPV6.test(each));
       const backend = !header || /nf_tables|nft/.test(header) ? "iptables-nft" : "iptables-legacy";
-      const reader = listingReader({ keepsAll: true });
-      reader.read(open.lines.join("\n"));
+      const listing = parseListing(open.lines.join("\n"), { keepsAll: true });
       const family = isIpv6 ? "ipv6" : "ipv4";
-      tables.set(`${backend} ${family} ${open.name}`, { ...open, backend, family, listing: reader.end().listing });
+      tables.set(`${backend} ${family} ${open.name}`, { ...open, backend, family, listing });
       open = undefined;
     }
   }

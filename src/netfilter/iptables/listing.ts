@@ -4,7 +4,7 @@ export type Listing = Map<string, string[]>;
 const QUOTED = / "(?:[^"\\]|\\.)*"/gs;
 
 /** The chains through which packets enter the nat table, and those of the programs that write port rules. */
-const OF_INTEREST = /^(?:PREROUTING|OUTPUT|POSTROUTING|KUBE-HOSTPORTS|(?:CNI|NETAVARK|CRIO|KUBE-HP)-.*)$/;
+export const OF_INTEREST = /^(?:PREROUTING|OUTPUT|POSTROUTING|KUBE-HOSTPORTS|(?:CNI|NETAVARK|CRIO|KUBE-HP)-.*)$/;
 
 export interface ListingOptions {
   /** Keeps every chain, and a built-in one's `-P` line ahead of its rules. */
@@ -13,27 +13,11 @@ export interface ListingOptions {
   only?: Set<string>;
 }
 
-/**
- * Reads the output of `iptables -S` or `iptables-save` as it comes. Of other chains it keeps only the jumps into
- * the plugins', so its memory does not grow with kube-proxy's rules.
- */
-export function listingReader({ keepsAll, only }: ListingOptions = {}) {
-  const listing: Listing = new Map();
+export type TakeLine = (line: string) => void;
+
+/** Cuts a program's output into lines as it comes. */
+export function lineReader(take: TakeLine) {
   let unfinished = "";
-  let isIncompatible = false;
-
-  function take(line: string): void {
-    if (line.startsWith("# Table ") && line.includes(" is incompatible")) isIncompatible = true;
-    const [, verb, chain, policy] = /^(-[APN] |:)(\S+)(?: (ACCEPT|DROP)\b)?/.exec(line) ?? [];
-    if (!chain || only?.has(chain) === false) return;
-    if (!(keepsAll || OF_INTEREST.test(chain) || (line.includes(" CNI-") && targetOf(line)?.startsWith("CNI-"))))
-      return;
-    const rules = listing.get(chain) ?? [];
-    listing.set(chain, rules);
-    if (verb === "-A ") rules.push(line.trimEnd());
-    else if (keepsAll && policy) rules.push(`-P ${chain} ${policy}`);
-  }
-
   return {
     read(text: string): void {
       const pieces = text.split("\n");
@@ -41,16 +25,39 @@ export function listingReader({ keepsAll, only }: ListingOptions = {}) {
       for (const piece of pieces) {
         const line = unfinished + piece;
         unfinished = endsInsideComment(line) ? `${line}\n` : "";
-        if (!unfinished) take(line);
+        if (!unfinished) take(line.trimEnd());
       }
       unfinished += last;
     },
-    /** `isIncompatible`: one native nftables rule makes iptables-save print a comment in place of the table. */
-    end(): { listing: Listing; isIncompatible: boolean } {
-      take(unfinished);
-      return { listing, isIncompatible };
-    },
+    end: (): void => take(unfinished.trimEnd()),
   };
+}
+
+/**
+ * Takes the lines of `iptables -S` or `iptables-save`. Of other chains it keeps only the jumps into the plugins', so its
+ * memory does not grow with kube-proxy's rules.
+ */
+export function listingReader({ keepsAll, only }: ListingOptions = {}): { listing: Listing; take: TakeLine } {
+  const listing: Listing = new Map();
+  function take(line: string): void {
+    const [, verb, chain, policy] = /^(-[APN] |:)(\S+)(?: (ACCEPT|DROP)\b)?/.exec(line) ?? [];
+    if (!chain || only?.has(chain) === false) return;
+    if (!(keepsAll || OF_INTEREST.test(chain) || (line.includes(" CNI-") && targetOf(line)?.startsWith("CNI-"))))
+      return;
+    const rules = listing.get(chain) ?? [];
+    listing.set(chain, rules);
+    if (verb === "-A ") rules.push(line);
+    else if (keepsAll && policy) rules.push(`-P ${chain} ${policy}`);
+  }
+  return { listing, take };
+}
+
+export function parseListing(text: string, options?: ListingOptions): Listing {
+  const { listing, take } = listingReader(options);
+  const lines = lineReader(take);
+  lines.read(text);
+  lines.end();
+  return listing;
 }
 
 /** A comment may hold a line break, and what follows that must not pass for a rule. */

@@ -6,13 +6,17 @@ import { OutOfTime } from "../../host/clock.ts";
 import { once } from "../../host/collections.ts";
 import type { Programs } from "../../host/programs.ts";
 import { failureOf, outputOf } from "../../host/programs.ts";
+import { blocksOf, printBlocks } from "./large-table.ts";
 import { awaitCpuToCopy } from "./legacy-table.ts";
-import type { Listing, ListingOptions } from "./listing.ts";
-import { listingReader } from "./listing.ts";
+import type { Listing, ListingOptions, TakeLine } from "./listing.ts";
+import { lineReader, listingReader } from "./listing.ts";
 import type { Iptables } from "./tools.ts";
 import { companionOf, isBefore18, isXtablesLocked } from "./tools.ts";
 
 const NO_SUCH_CHAIN = /is incompatible|No chain\/target\/match|does not exist|line \d+ failed/;
+
+/** One native nftables rule makes iptables-save print this comment in place of the table. */
+const INCOMPATIBLE = /^# Table .* is incompatible/;
 
 /**
  * A legacy listing is one copy from the kernel and needs no lock, but iptables-restore holds the xtables lock all the
@@ -48,33 +52,57 @@ export function openTable(programs: Programs, iptables: Iptables, family: Family
     return commands.length;
   }
 
-  /** iptables-save prints the whole table, and takes no lock. */
-  async function save(options?: ListingOptions) {
-    await awaitCpu();
-    const reader = listingReader(options);
-    await outputOf(programs, companionOf(programs, iptables, family, "save"), ["-t", table], { onOutput: reader.read });
-    return reader.end();
-  }
-
-  /** One process lists many chains. It stops at a chain that it cannot list, so we go on behind that one. */
-  async function list(chains: string[], options?: ListingOptions): Promise<Listing> {
-    if (await insistsOnLock()) return (await save({ ...options, only: new Set(chains) })).listing;
-    const listing: Listing = new Map();
+  /** One process prints many chains. It stops at a chain that it cannot list, so we go on behind that one. Returns those. */
+  async function print(chains: string[], take: TakeLine): Promise<string[]> {
+    const unlisted: string[] = [];
     for (let wanted = chains; wanted.length > 0; ) {
-      const reader = listingReader(options);
+      const printed = new Set<string | undefined>();
+      const lines = lineReader((line) => {
+        printed.add(/^-[PN] (\S+)/.exec(line)?.[1]);
+        take(line);
+      });
       const exit = await restore(
         wanted.map((chain) => `-S ${chain}`),
-        { env: PRIVATE_LOCK, onOutput: reader.read },
+        { env: PRIVATE_LOCK, onOutput: lines.read },
       );
-      for (const [chain, lines] of reader.end().listing) listing.set(chain, lines);
-      const stoppedAt = wanted.findIndex((chain) => !listing.has(chain));
-      if (exit.status === 0 && stoppedAt === -1) break;
-      if (exit.status !== 1 || stoppedAt === -1 || !NO_SUCH_CHAIN.test(exit.stderr))
-        throw failureOf(restoreProgram, exit);
-      wanted = wanted.slice(stoppedAt + 1);
+      lines.end();
+      const stoppedAt = wanted.find((chain) => !printed.has(chain));
+      if (exit.status === 0 && !stoppedAt) break;
+      if (exit.status !== 1 || !stoppedAt || !NO_SUCH_CHAIN.test(exit.stderr)) throw failureOf(restoreProgram, exit);
+      unlisted.push(stoppedAt);
+      wanted = wanted.slice(wanted.indexOf(stoppedAt) + 1);
     }
+    return unlisted;
+  }
+
+  /** Prints the whole table, and takes no lock. It `isIncompatible` if a native nftables rule hides some or all of it. */
+  async function printAll(take: TakeLine): Promise<{ isIncompatible: boolean }> {
+    const blocks = isLegacy ? undefined : blocksOf({ family, name: table });
+    // An older iptables fetches the whole table for each block.
+    if (blocks && !(await isBefore18(7, programs, iptables))) return printBlocks(blocks, print, take);
+
+    await awaitCpu();
+    let isIncompatible = false;
+    const lines = lineReader((line) => {
+      isIncompatible ||= INCOMPATIBLE.test(line);
+      take(line);
+    });
+    await outputOf(programs, companionOf(programs, iptables, family, "save"), ["-t", table], { onOutput: lines.read });
+    lines.end();
+    return { isIncompatible };
+  }
+
+  async function save(options?: ListingOptions) {
+    const { listing, take } = listingReader(options);
+    return { listing, ...(await printAll(take)) };
+  }
+
+  async function list(chains: string[], options?: ListingOptions): Promise<Listing> {
+    if (await insistsOnLock()) return (await save({ ...options, only: new Set(chains) })).listing;
+    const { listing, take } = listingReader(options);
+    await print(chains, take);
     return listing;
   }
 
-  return { list, save, commit, restoreProgram };
+  return { list, save, printAll, commit, restoreProgram };
 }

@@ -59,9 +59,7 @@ export function iptablesReader(backend: IptablesMode, family: Family) {
     take(written: string): void {
       const line = written.trimEnd();
       const chain = /^-A (\S+)/.exec(line)?.[1];
-      if (line.startsWith(":KUBE-SERVICES ")) isKubeProxys = true;
-      else if (line.startsWith("# Table ") && line.includes(" is incompatible"))
-        fault = "iptables cannot show the nat table";
+      if (line.startsWith(":KUBE-SERVICES ") || line === "-N KUBE-SERVICES") isKubeProxys = true;
       else if (!chain) return;
       else if (line.endsWith(" -j KUBE-MARK-MASQ")) noteLocalCidr(rules, LOCAL_CIDR.exec(line)?.[1]);
       else if (line.endsWith(" -j KUBE-SERVICES")) hooked.add(chain);

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { listingReader } from "../../../src/netfilter/iptables/listing.ts";
+import { lineReader, listingReader } from "../../../src/netfilter/iptables/listing.ts";
 
 const SAVED = `*nat
 :PREROUTING ACCEPT [0:0]
@@ -16,9 +16,10 @@ COMMIT
 
 test("a listing keeps the plugins' chains and the ways into them, wherever its text is cut into pieces", () => {
   for (let at = 0; at <= SAVED.length; at++) {
-    const reader = listingReader();
+    const { listing, take } = listingReader();
+    const reader = lineReader(take);
     for (const piece of [SAVED.slice(0, at), SAVED.slice(at)]) reader.read(piece);
-    expect(Object.fromEntries(reader.end().listing)).toEqual({
+    expect(Object.fromEntries(listing)).toEqual({
       PREROUTING: ["-A PREROUTING -j KUBE-SERVICES"],
       CUSTOM: ["-A CUSTOM -j CNI-DN-1"],
       "CNI-DN-1": ["-A CNI-DN-1 -p tcp -m tcp --dport 80 -j DNAT --to-destination 10.42.0.2:80"],

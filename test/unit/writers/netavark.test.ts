@@ -1,9 +1,9 @@
 import { expect, test } from "vitest";
 import { describeForward } from "../../../src/cni/ports.ts";
+import { parseListing } from "../../../src/netfilter/iptables/listing.ts";
 import { parseTable } from "../../../src/writers/netavark/iptables.ts";
 import { parseTables } from "../../../src/writers/netavark/nftables.ts";
 import { reachableForwards } from "../../../src/writers/rules.ts";
-import { parseListing } from "../../support/listing.ts";
 import { fixture } from "../../support/saved.ts";
 
 const natOf = (name) => /^\*nat\n(.*?)^COMMIT/ms.exec(fixture(`rules/netavark-1.17.2-iptables-dual.${name}`))[1];
