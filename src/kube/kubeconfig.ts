@@ -57,6 +57,7 @@ const user = z.object({
 export function loadKubeconfig(path: string): Credentials {
   if (statSync(path).size > MOST_MIB * 2 ** 20) throw new Error(`it is larger than ${MOST_MIB} MiB`);
   const content = readText(path);
+  if (!content.trim()) throw new Error("it is empty");
   try {
     return credentialsIn(validate(file, load(content)), dirname(path));
   } catch (error) {

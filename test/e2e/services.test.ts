@@ -90,6 +90,7 @@ test("a kubeconfig that cannot be used says why and is not quoted, and a server 
   const secret = "hunter2";
   await makeCertificate(node, "/run/other.key", "/run/other.crt", ["127.0.0.1"]);
   for (const [text, why] of [
+    ["", "it is empty"],
     ["{ not: yaml", "cannot use the kubeconfig"],
     [`users:\n- user:\n    token: ${secret}\n   oops: 1\n`, "not valid YAML at line 4"],
     [`token: *${secret}`, "not valid YAML at line 1"],
