@@ -1,6 +1,7 @@
 // Routes, sysctls and ipsets give no sign of a change. So what the paths of a round asked of them is asked again.
 
 import { isDeepStrictEqual } from "node:util";
+import { memoizedByValue } from "../host/collections.ts";
 import type { Kernel } from "../trace/kernel.ts";
 
 /** Whether this kernel answers as the earlier one did. */
@@ -10,16 +11,11 @@ export type Question = (kernel: Kernel) => boolean;
 export function noting(kernel: Kernel): { kernel: Kernel; questions: Question[] } {
   const questions: Question[] = [];
   function noted<Args extends unknown[], Answer>(method: (kernel: Kernel) => (...args: Args) => Answer) {
-    const answers = new Map<string, Answer>();
-    return (...args: Args): Answer => {
-      const key = JSON.stringify(args);
-      if (!answers.has(key)) {
-        const answer = method(kernel)(...args);
-        answers.set(key, answer);
-        questions.push((later) => isDeepStrictEqual(method(later)(...args), answer));
-      }
-      return answers.get(key) as Answer;
-    };
+    return memoizedByValue((...args: Args) => {
+      const answer = method(kernel)(...args);
+      questions.push((later) => isDeepStrictEqual(method(later)(...args), answer));
+      return answer;
+    });
   }
   return {
     questions,

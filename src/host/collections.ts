@@ -50,3 +50,16 @@ export function memoized<Args extends unknown[], Value>(compute: (...args: Args)
     return result();
   };
 }
+
+/** The same for arguments that are plain data, and made anew for each call. */
+export function memoizedByValue<Args extends unknown[], Value>(
+  compute: (...args: Args) => Value,
+): (...args: Args) => Value {
+  const results = new Map<string, { value: Value }>();
+  return (...args) => {
+    const key = JSON.stringify(args);
+    const result = results.get(key) ?? { value: compute(...args) };
+    results.set(key, result);
+    return result.value;
+  };
+}

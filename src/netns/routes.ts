@@ -100,12 +100,21 @@ const ADDRESS_FAMILIES = [2, 10];
 /** The kernel treats these apart without any route's saying so. */
 const MARTIANS = ["0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/3", "::/127", "fe80::/10", "ff00::/8"];
 
-export function readRouteSelectors(): RouteSelectors {
-  const [routes = [], rules = []] = [RTM_GETROUTE, RTM_GETRULE].map((type) =>
-    withDescriptor(openRtnetlink(), (socket) => dump(socket, type, [Buffer.alloc(RTMSG_BYTES)])).filter((entry) =>
-      ADDRESS_FAMILIES.includes(entry.readUInt8()),
-    ),
+const readEntries = (type: number) =>
+  withDescriptor(openRtnetlink(), (socket) => dump(socket, type, [Buffer.alloc(RTMSG_BYTES)])).filter((entry) =>
+    ADDRESS_FAMILIES.includes(entry.readUInt8()),
   );
+
+const portRangesIn = (rules: Buffer[]) =>
+  rules
+    .flatMap((rule) => attributesIn(rule, RTMSG_BYTES, [FRA.sourcePorts, FRA.destinationPorts]))
+    .flatMap((range) => (range ? { first: range.readUInt16LE(), last: range.readUInt16LE(2) } : []));
+
+export const isRoutedByPort = (): boolean => portRangesIn(readEntries(RTM_GETRULE)).length > 0;
+
+export function readRouteSelectors(): RouteSelectors {
+  const routes = readEntries(RTM_GETROUTE);
+  const rules = readEntries(RTM_GETRULE);
   // A rule's header and its first two attributes are laid out as a route's.
   const prefixes = [...routes, ...rules].flatMap((entry) =>
     attributesIn(entry, RTMSG_BYTES, [RTA_DST, RTA_SRC]).flatMap((bytes, side) =>
@@ -116,10 +125,7 @@ export function readRouteSelectors(): RouteSelectors {
     const [value, mask] = attributesIn(rule, RTMSG_BYTES, [FRA.fwmark, FRA.fwmask]);
     return mask ? { value: value?.readUInt32LE() ?? 0, mask: mask.readUInt32LE() } : [];
   });
-  const ports = rules
-    .flatMap((rule) => attributesIn(rule, RTMSG_BYTES, [FRA.sourcePorts, FRA.destinationPorts]))
-    .flatMap((range) => (range ? { first: range.readUInt16LE(), last: range.readUInt16LE(2) } : []));
-  return { prefixes: distinct([...MARTIANS, ...prefixes]), marks, ports };
+  return { prefixes: distinct([...MARTIANS, ...prefixes]), marks, ports: portRangesIn(rules) };
 }
 
 /** That of the default route in a process's namespace. Undefined also if the process has ended. */

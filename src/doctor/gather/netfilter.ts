@@ -2,14 +2,14 @@
 // grows with kube-proxy's endpoints.
 
 import { attempt } from "../../host/attempt.ts";
-import { memoized } from "../../host/collections.ts";
+import { memoized, memoizedByValue, once } from "../../host/collections.ts";
 import type { Programs } from "../../host/programs.ts";
 import { keyOf, type ListedRules, noRules, type Ref } from "../../netfilter/chains.ts";
 import { isInIpset } from "../../netfilter/ipset.ts";
 import { findBaseChains, listChains, listSet } from "../../netfilter/list-chains.ts";
 import { hairpins, isFiltered, isPromiscuous } from "../../netns/bridges.ts";
 import { readInside } from "../../netns/listeners.ts";
-import { type Arrival, isSysctlOn, readGateway, readRoute } from "../../netns/routes.ts";
+import { type Arrival, isRoutedByPort, isSysctlOn, readGateway, readRoute } from "../../netns/routes.ts";
 import type { Kernel, Netfilter } from "../../trace/kernel.ts";
 import { rulesetOf } from "../../trace/listed.ts";
 
@@ -19,19 +19,20 @@ function linkIndexTo(address: string, arrival?: Arrival): number | undefined {
 }
 
 export function openKernel(): Kernel {
-  const ownRouteTo = memoized((address: string) => linkIndexTo(address));
-  const members = new Map<string, boolean | undefined>();
+  const routeTo = memoizedByValue(linkIndexTo);
+  const byPort = once(() => attempt(isRoutedByPort));
+  /** Few nodes route by port. On the others, one answer serves thousands of ports. */
+  function whatRoutingSees(arrival: Arrival): Arrival {
+    const known = byPort();
+    return known.ok && !known.value ? { ...arrival, sourcePort: 0, destinationPort: 0 } : arrival;
+  }
   return {
-    routeTo: (address, arrival) => (arrival ? linkIndexTo(address, arrival) : ownRouteTo(address)),
+    routeTo: (address, arrival) => routeTo(address, arrival && whatRoutingSees(arrival)),
     isOn: memoized(isSysctlOn),
     isFiltered,
     isPromiscuous,
     hairpins,
-    isInIpset(name, probe) {
-      const key = JSON.stringify([name, probe]);
-      if (!members.has(key)) members.set(key, isInIpset(name, probe));
-      return members.get(key);
-    },
+    isInIpset: memoizedByValue(isInIpset),
     gatewayOf: readGateway,
     insideOf(pid) {
       const inside = attempt(() => readInside(pid));
