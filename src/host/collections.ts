@@ -42,22 +42,17 @@ export function* inBlocks<Item>(items: Iterable<Item>, size: number): Generator<
 /** Runs `compute` once for each list of arguments. */
 export function memoized<Args extends unknown[], Value>(compute: (...args: Args) => Value): (...args: Args) => Value {
   const ids = new Map<unknown, number>();
-  const results = new Map<string, () => Value>();
-  return (...args) => {
-    const key = args.map((arg) => ids.get(arg) ?? ids.set(arg, ids.size).size - 1).join();
-    const result = results.get(key) ?? once(() => compute(...args));
-    results.set(key, result);
-    return result();
-  };
+  return memoizedByValue(compute, (args) => args.map((arg) => ids.get(arg) ?? ids.set(arg, ids.size).size - 1).join());
 }
 
 /** The same for arguments that are plain data, and made anew for each call. */
 export function memoizedByValue<Args extends unknown[], Value>(
   compute: (...args: Args) => Value,
+  keyOf: (args: Args) => string = JSON.stringify,
 ): (...args: Args) => Value {
   const results = new Map<string, { value: Value }>();
   return (...args) => {
-    const key = JSON.stringify(args);
+    const key = keyOf(args);
     const result = results.get(key) ?? { value: compute(...args) };
     results.set(key, result);
     return result.value;
