@@ -57,19 +57,26 @@ export function chainsAmong({ family, name }: TableName, chains: string[]): stri
   );
 }
 
+/** What `pick` makes of each chain in all of a family's tables. There may be too many to keep their messages. */
+function pickFromChains<Value>(socket: number, family: Buffer[], pick: (chain: Buffer) => Value | undefined): Value[] {
+  let picked: Value[] = [];
+  consistently(() => {
+    picked = [];
+    return scan(socket, NFT_MSG_GETCHAIN, family, (chain) => {
+      const value = pick(chain);
+      if (value !== undefined) picked.push(value);
+    });
+  });
+  return picked;
+}
+
 export function readChainNames({ family, name }: TableName): string[] {
-  const names: string[] = [];
-  withNetfilter((socket) =>
-    consistently(() => {
-      names.length = 0;
-      // The kernel sends the chains of all the family's tables.
-      return scan(socket, NFT_MSG_GETCHAIN, [nfgenmsg(family)], (chain) => {
-        const [table, own = ""] = attributesIn(chain, NFGENMSG_BYTES, [NFTA_CHAIN_TABLE, NFTA_CHAIN_NAME]).map(textIn);
-        if (table === name) names.push(own);
-      });
+  return withNetfilter((socket) =>
+    pickFromChains(socket, [nfgenmsg(family)], (chain) => {
+      const [table, own = ""] = attributesIn(chain, NFGENMSG_BYTES, [NFTA_CHAIN_TABLE, NFTA_CHAIN_NAME]).map(textIn);
+      return table === name ? own : undefined;
     }),
   );
-  return names;
 }
 
 /** Lends `use` a reader of single chains' rules, as the kernel sends them. An absent chain has none. */
@@ -109,34 +116,29 @@ export function readNftGeneration(): number {
 /** Every chain that is hooked into the kernel, in any table. */
 export function readBaseChains(): Omit<BaseChain, "backend">[] {
   const everyFamily = [Buffer.alloc(NFGENMSG_BYTES)];
-  const chains: Omit<BaseChain, "backend">[] = [];
-  withNetfilter((socket) => {
+  return withNetfilter((socket) => {
     const dormant = dump(socket, NFT_MSG_GETTABLE, everyFamily).flatMap((table) => {
       const [name, flags] = attributesIn(table, NFGENMSG_BYTES, [NFTA_TABLE_NAME, NFTA_TABLE_FLAGS]);
       return (flags?.readUInt32BE() ?? 0) & NFT_TABLE_F_DORMANT ? `${table[0]} ${textIn(name)}` : [];
     });
     const wanted = [NFTA_CHAIN_HOOK, NFTA_CHAIN_TABLE, NFTA_CHAIN_NAME, NFTA_CHAIN_POLICY, NFTA_CHAIN_TYPE];
-    consistently(() => {
-      chains.length = 0;
-      return scan(socket, NFT_MSG_GETCHAIN, everyFamily, (chain) => {
-        const [hook, table, name, policy, type] = attributesIn(chain, NFGENMSG_BYTES, wanted);
-        const family = FAMILY_NAMES[chain.readUInt8()];
-        if (!hook || !family || dormant.includes(`${chain[0]} ${textIn(table)}`)) return;
-        const [number, priority, device, devices] = attributesIn(hook, 0, Object.values(NFTA_HOOK));
-        chains.push({
-          family,
-          table: textIn(table) ?? "",
-          name: textIn(name) ?? "",
-          priority: priority?.readInt32BE() ?? 0,
-          hook: (family !== "netdev" && HOOKS[number?.readUInt32BE() ?? -1]) || "device",
-          devices: (devices ? allAttributesIn(devices) : [device]).flatMap((each) => textIn(each) ?? []),
-          isNat: textIn(type) === "nat",
-          drops: policy?.readUInt32BE() === NF_DROP,
-        });
-      });
+    return pickFromChains<Omit<BaseChain, "backend">>(socket, everyFamily, (chain) => {
+      const [hook, table, name, policy, type] = attributesIn(chain, NFGENMSG_BYTES, wanted);
+      const family = FAMILY_NAMES[chain.readUInt8()];
+      if (!hook || !family || dormant.includes(`${chain[0]} ${textIn(table)}`)) return undefined;
+      const [number, priority, device, devices] = attributesIn(hook, 0, Object.values(NFTA_HOOK));
+      return {
+        family,
+        table: textIn(table) ?? "",
+        name: textIn(name) ?? "",
+        priority: priority?.readInt32BE() ?? 0,
+        hook: (family !== "netdev" && HOOKS[number?.readUInt32BE() ?? -1]) || "device",
+        devices: (devices ? allAttributesIn(devices) : [device]).flatMap((each) => textIn(each) ?? []),
+        isNat: textIn(type) === "nat",
+        drops: policy?.readUInt32BE() === NF_DROP,
+      };
     });
   });
-  return chains;
 }
 
 /** Whether nf_tables can be asked without the kernel loading it for us. */
