@@ -1,9 +1,10 @@
 // In nft mode, iptables-save takes time in the square of a table's chains: minutes beside 60,000 endpoints. It also starts
 // over at each change. So a large table is printed in blocks of named chains, which takes seconds.
 
+import type { Family } from "../../cni/address.ts";
 import { attempt } from "../../host/attempt.ts";
 import { distinct, inBlocks } from "../../host/collections.ts";
-import { IPTABLES_TABLES } from "../chains.ts";
+import { builtInChains } from "../chains.ts";
 import { chainsAmong, readChainNames, type TableName } from "../nf-tables.ts";
 import { OF_INTEREST, type TakeLine, targetOf } from "./listing.ts";
 
@@ -23,12 +24,11 @@ interface Blocks {
 }
 
 /** Undefined where iptables-save serves better. */
-export function blocksOf(table: TableName): Blocks | undefined {
+export function blocksOf(table: TableName & { family: Family }): Blocks | undefined {
   const read = attempt(() => readChainNames(table));
   // We give up on a table that changes without pause, and iptables-save waits for one.
   if (!read.ok) return undefined;
-  const [, hooks = []] = IPTABLES_TABLES.get(table.name) ?? [];
-  const builtIn = hooks.map((hook) => hook.toUpperCase());
+  const builtIn = builtInChains("iptables-nft", table.family, table.name).map(({ name }) => name);
   const names = distinct([...builtIn, ...read.value.sort()]);
   const { first = [], others = [] } = Object.groupBy(names, (name) =>
     builtIn.includes(name) || OF_INTEREST.test(name) ? "first" : "others",

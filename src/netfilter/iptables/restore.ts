@@ -78,7 +78,7 @@ export function openTable(programs: Programs, iptables: Iptables, family: Family
   /** Prints the whole table, and takes no lock. It `isIncompatible` if a native nftables rule hides some or all of it. */
   async function printAll(take: TakeLine): Promise<{ isIncompatible: boolean }> {
     const blocks = isLegacy ? undefined : blocksOf({ family, name: table });
-    // An older iptables fetches the whole table for each block.
+    // Blocks gain only if iptables fetches no more than the named chains, which is tested from 1.8.7 on.
     if (blocks && !(await isBefore18(7, programs, iptables))) return printBlocks(blocks, print, take);
 
     await awaitCpu();
