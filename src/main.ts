@@ -1,9 +1,11 @@
 import { messageOf } from "./host/attempt.ts";
+import { handleIgnoredSignals } from "./host/signals.ts";
 import { stdio } from "./host/stdio.ts";
 import { printable } from "./host/text.ts";
 
 // Each side is loaded only when it is used: a plugin call must not pay for the command line.
 async function main(): Promise<number> {
+  handleIgnoredSignals();
   if (process.env.CNI_COMMAND) return (await import("./plugin/dispatch.ts")).runPlugin(process.env, stdio);
   const args = process.argv.slice(2);
   if (args[0] === "follow-up")

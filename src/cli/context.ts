@@ -6,6 +6,7 @@ import type { Platform } from "../config/platforms.ts";
 import { detectPlatform } from "../config/platforms.ts";
 import { DEFAULT_SETTINGS, parseSettings } from "../config/settings.ts";
 import { attempt } from "../host/attempt.ts";
+import { oldestFirst } from "../host/boot-stamp.ts";
 import { deadlineIn } from "../host/clock.ts";
 import { distinct, once } from "../host/collections.ts";
 import { programsOn, STANDARD_PATH, splitPath } from "../host/programs.ts";
@@ -61,7 +62,7 @@ export async function openContext(command: string, flags: Flags, stdio: Stdio, l
 
   // What cannot be read is reported by the survey. Here it only costs us hints.
   const stored = attempt(() => goodRecords(readRecordFiles(settings.dataDir)));
-  const records = (stored.ok ? stored.value : []).toSorted((a, b) => b.time.localeCompare(a.time));
+  const records = (stored.ok ? stored.value : []).toSorted((a, b) => oldestFirst(b, a));
   const cache = once(() => attempt(() => readResultCache(settings.cacheDirs)));
 
   const writers = distinct([

@@ -25,6 +25,8 @@ export interface Lease {
 
 export interface DatedLease extends Lease {
   writtenMs: number;
+  /** Its time was ahead of the wall clock when it was read. */
+  isAhead?: boolean;
 }
 
 /** libcni's copy of an ADD's result, written once the whole chain has succeeded. */

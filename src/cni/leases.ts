@@ -50,7 +50,8 @@ function readLeaseFile(leaseDir: string, { network, dir, address }: Place): Leas
 /** An empty file is one that host-local is writing this instant, or that a power cut has left. */
 function leaseIn({ network, dir, address, text, writtenMs }: LeaseFile): DatedLease | undefined {
   const [id = "", ifname] = text.trim().split(/\r?\n/);
-  return isName(id) ? { network, address, id, ifname, dir, writtenMs } : undefined;
+  const isAhead = writtenMs > Date.now() + 1 || undefined;
+  return isName(id) ? { network, address, id, ifname, dir, writtenMs, isAhead } : undefined;
 }
 
 function readLease(leaseDir: string, place: Place): DatedLease | undefined {

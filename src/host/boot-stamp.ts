@@ -23,3 +23,16 @@ export function isFromElsewhere(then: BootStamp, now: BootStamp): boolean {
 
 /** A file's time on the boot clock. It is wrong by as much as the wall clock has jumped since. */
 export const uptimeAt = (fileMs: number, now: Moment): number => now.uptime + (fileMs - Date.parse(now.time)) / 1000;
+
+/** Longer than any command runs, so a file that was written while it ran is not that far ahead of its `now`. */
+const LONGEST_RUN_MS = 180_000;
+
+/** Such a file was written before the wall clock went back. To wait until it is old could take years. */
+export const isFromFuture = (fileMs: number, now: Moment): boolean => fileMs > Date.parse(now.time) + LONGEST_RUN_MS;
+
+export const isOlderThan = (seconds: number, fileMs: number, now: Moment): boolean =>
+  fileMs < Date.parse(now.time) - seconds * 1000 || isFromFuture(fileMs, now);
+
+/** Within one boot, by the clock that cannot go back. */
+export const oldestFirst = (a: Moment, b: Moment): number =>
+  a.boot === b.boot && a.uptime !== b.uptime ? a.uptime - b.uptime : a.time.localeCompare(b.time);

@@ -10,10 +10,11 @@ const UNPRINTABLE = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
 export const printable = (text: string): string => text.replace(UNPRINTABLE, escapeUnits);
 
 /** JSON that is as safe to `cat` as it is to parse. */
-export function jsonLine(value: unknown, indent?: number): string {
-  const json = JSON.stringify(value, undefined, indent);
-  return `${/[^\n -~]/.test(json) ? json.split("\n").map(printable).join("\n") : json}\n`;
-}
+export const printableJson = (json: string): string =>
+  `${/[^\n -~]/.test(json) ? json.split("\n").map(printable).join("\n") : json}\n`;
+
+export const jsonLine = (value: unknown, indent?: number): string =>
+  printableJson(JSON.stringify(value, undefined, indent));
 
 /** nerdctl gives CNI its containerd namespace ahead of the ID that it shows. */
 const asShown = (id: string) => /-([0-9a-f]{64})$/.exec(id)?.[1] ?? id;

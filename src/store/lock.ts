@@ -1,11 +1,12 @@
 // The ledger's lock keeps sweeps from piling up. It is a lease, which a holder that is stopped or stuck loses. So it can
 // have two holders: safety never rests on it, and a caller that cannot get it goes on.
 
-import { mkdirSync, statSync } from "node:fs";
+import { closeSync, constants, fstatSync, mkdirSync, openSync, rmdirSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { lockSync } from "proper-lockfile";
 import { attempt, attemptAsync, tolerate } from "../host/attempt.ts";
 import { deadlineIn, sleep } from "../host/clock.ts";
+import { O_CLOEXEC } from "../host/files.ts";
 
 const STALE_AFTER_MS = 3000;
 const RETRY_MS = 20;
@@ -27,13 +28,15 @@ export async function withLock<Value>(
   if (!release.ok) return action({ trouble: `going on without the lock: ${release.why}`, lost: () => false });
 
   // The library learns of a takeover only at its next heartbeat, and a holder that wakes up writes before that.
-  const ours = identityOf(path);
-  const lost = () => identityOf(path) !== ours;
+  // While our directory is open, the next holder's cannot get the same inode.
+  const ours = attempt(() => openSync(path, constants.O_DIRECTORY | O_CLOEXEC));
+  const lost = () => ours.ok && !isAt(path, ours.value);
   try {
     return await action({ lost });
   } finally {
     // A lease that cannot be released runs out by itself.
     if (!lost()) attempt(release.value);
+    if (ours.ok) closeSync(ours.value);
   }
 }
 
@@ -45,12 +48,19 @@ async function acquire(dataDir: string, lockfilePath: string, patienceMs: number
   for (const patience = deadlineIn(patienceMs); ; await sleep(RETRY_MS)) {
     const release = tolerate(["ELOCKED"], () => lockSync(dataDir, options));
     if (release) return release;
+    if (removeIfFromFuture(lockfilePath)) continue;
     if (patience() === 0) throw new Error("another process holds it");
   }
 }
 
-/** The next holder's directory may get the same inode. */
-function identityOf(path: string): string | undefined {
-  const stats = attempt(() => statSync(path));
-  return stats.ok ? `${stats.value.ino} ${stats.value.birthtimeMs}` : undefined;
+/** After the clock went back, the library would wait until it has caught up. It dates a new lock up to a second ahead. */
+function removeIfFromFuture(path: string): boolean {
+  const isAhead = (statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0) > Date.now() + STALE_AFTER_MS;
+  if (isAhead) tolerate(["ENOENT"], () => rmdirSync(path));
+  return isAhead;
+}
+
+function isAt(path: string, descriptor: number): boolean {
+  const same = attempt(() => statSync(path).ino === fstatSync(descriptor).ino);
+  return same.ok && same.value;
 }

@@ -76,6 +76,6 @@ function removeAbandoned(dataDir: string): void {
   const isTransient = (path: string) => path.endsWith(TEMPORARY) || basename(dirname(path)) === "queue";
   for (const path of paths.filter(isTransient)) {
     const changed = tolerate(ABSENT, () => statSync(path).ctimeMs) ?? Date.now();
-    if (Date.now() - changed > TEMPORARY_SECONDS * 1000) removeIfPresent(path);
+    if (Math.abs(Date.now() - changed) > TEMPORARY_SECONDS * 1000) removeIfPresent(path);
   }
 }

@@ -1,6 +1,7 @@
 import type { Chain } from "../config/chains.ts";
 import { ledgerEntryOf } from "../config/chains.ts";
 import { type Mode, parseSettings, type Settings } from "../config/settings.ts";
+import { oldestFirst } from "../host/boot-stamp.ts";
 import { inForce } from "../store/heartbeat.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 
@@ -17,7 +18,7 @@ export function networkPolicies(
   fallback?: Policy,
 ) {
   const policies = new Map<string | undefined, Policy>();
-  for (const { network, mode } of records.toSorted((a, b) => a.time.localeCompare(b.time))) {
+  for (const { network, mode } of records.toSorted(oldestFirst)) {
     if (mode) policies.set(network, { mode, collectAll: false });
   }
   for (const chain of chains.toReversed()) {

@@ -8,7 +8,7 @@ export function toStored({ tables, leases, isRoutine, ...rest }: Removal): Store
     ...rest,
     routine: isRoutine || undefined,
     cuts: tables,
-    leases: leases.map(({ writtenMs, ...lease }) => lease),
+    leases: leases.map(({ writtenMs, isAhead, ...lease }) => lease),
   };
 }
 

@@ -2,6 +2,7 @@
 // flows. Each goes on the same proofs as a pod's rules.
 
 import type { CacheFile, CniFile, LeaseFile } from "../cni/attachment.ts";
+import { isOlderThan } from "../host/boot-stamp.ts";
 import { distinct, indexBy } from "../host/collections.ts";
 import type { TableRules } from "../writers/rules.ts";
 import { failedRuntimes, unread } from "./evidence.ts";
@@ -28,21 +29,18 @@ export function isAddressFree(address: string, facts: Facts): boolean {
   return uses.every(({ state }) => state === "free") && testimony.some(({ code }) => code === "address-free");
 }
 
-const isOlderThan = (seconds: number, { writtenMs }: Pick<CniFile, "writtenMs">, { now }: Facts) =>
-  writtenMs < Date.parse(now.time) - seconds * 1000;
-
 /** Why no runtime can still need this result file. Undefined if one may. */
 export function whyUnneeded(file: CacheFile, facts: Facts): Reason<string> | undefined {
   const { id, cached, damage } = file;
   if (facts.isHeld(id)) return undefined;
   if (damage)
-    return isOlderThan(WRITING_SECONDS, file, facts)
+    return isOlderThan(WRITING_SECONDS, file.writtenMs, facts.now)
       ? { code: "unreadable-file", reason: "no runtime can read its result file" }
       : undefined;
   // A runtime sends a DEL, which reads the file, for whatever it lists.
   const mayBeListed =
     unread(facts.evidence, "runtimes") || failedRuntimes(facts.evidence).length > 0 || facts.listedAs(id).length > 0;
-  if (!cached || mayBeListed || !isOlderThan(facts.evidence.graceSeconds, file, facts)) return undefined;
+  if (!cached || mayBeListed || !isOlderThan(facts.evidence.graceSeconds, file.writtenMs, facts.now)) return undefined;
   // The loopback's result names no address, so it goes with the container's others.
   const attachments =
     cached.ifname === "lo" ? facts.cacheOf(id) : facts.cacheOf(id).filter(({ network }) => network === cached.network);
@@ -70,7 +68,7 @@ export function planLeftovers(
   const nothing = { cause: "unused" as const, evidence: [], addresses: [], forwards: [], tables: [], leases: [] };
   const formerAt = indexBy(formerOwners, ({ addresses }) => addresses);
   const empty = leaseFiles.filter(
-    (file) => file.text.trim() === "" && isOlderThan(facts.evidence.graceSeconds, file, facts),
+    (file) => file.text.trim() === "" && isOlderThan(facts.evidence.graceSeconds, file.writtenMs, facts.now),
   );
   const emptyAt = indexBy(empty, ({ address }) => [address]);
   const rulesAt = indexBy(forwardRules, ({ address }) => [address]);

@@ -1,5 +1,6 @@
 // What keeps an owner from being removed, whatever the witnesses say.
 import type { DatedLease } from "../cni/attachment.ts";
+import { isFromFuture } from "../host/boot-stamp.ts";
 import type { Facts } from "./facts.ts";
 import type { Owner } from "./owners.ts";
 import { because, type Reason } from "./reason.ts";
@@ -53,9 +54,12 @@ function leaseObstacle({ id, leases: all }: Owner, isKnown: boolean, facts: Fact
     : undefined;
 }
 
-/** Whether the lease was written since so many seconds before the gathering began. */
-export const isWithin = (seconds: number, { writtenMs }: DatedLease, { now }: Facts): boolean =>
-  writtenMs > Date.parse(now.time) - seconds * 1000 - FILE_CLOCK_MS;
+/**
+ * Whether the lease was written since so many seconds before the gathering began. One from the future must have been
+ * ahead of the clock at its reading too, since the clock may have jumped forward during the gathering.
+ */
+export const isWithin = (seconds: number, { writtenMs, isAhead }: DatedLease, { now }: Facts): boolean =>
+  writtenMs > Date.parse(now.time) - seconds * 1000 - FILE_CLOCK_MS && !(isAhead && isFromFuture(writtenMs, now));
 
 export const isNewerThan = ({ time }: { time: string }, { writtenMs }: DatedLease): boolean =>
   writtenMs > Date.parse(time) + 1;

@@ -2,7 +2,7 @@
 // two containers, so a later ADD is its word that the earlier one is done with it. If that is wrong, the rules still stand.
 
 import { familyOf } from "../cni/address.ts";
-import { uptimeAt } from "../host/boot-stamp.ts";
+import { isFromFuture, uptimeAt } from "../host/boot-stamp.ts";
 import { hasPlace, type Table } from "../writers/rules.ts";
 import { isLost } from "./address-use.ts";
 import { blockersOf, type Contender, type Contest, covers, isLiveContender } from "./contests.ts";
@@ -59,7 +59,9 @@ function mayBeStarting(owner: Owner, rival: Owner, facts: Facts): boolean {
   const lastAdd = ({ id, records, leases, cached }: Owner) =>
     Math.max(
       ...records.map((record) => addedAtOf(record, facts)),
-      ...[...leases, ...cached, ...facts.publicationsOf(id)].map(({ writtenMs }) => uptimeAt(writtenMs, facts.now)),
+      ...[...leases, ...cached, ...facts.publicationsOf(id)]
+        .filter(({ writtenMs }) => !isFromFuture(writtenMs, facts.now))
+        .map(({ writtenMs }) => uptimeAt(writtenMs, facts.now)),
     );
   // The ADD of a second interface does not make the rival the later pod.
   const recorded = rival.records.filter((record) => record.origin === "add" && facts.isActive(record));

@@ -1,3 +1,4 @@
+import { isFromFuture } from "../../host/boot-stamp.ts";
 import { SKIPPED } from "../../host/reading.ts";
 import { describeRuntime, type Sandbox } from "../../runtimes/runtime.ts";
 import type { Listed } from "../../verdict/indexes.ts";
@@ -41,5 +42,5 @@ function bypassesCni({ networkMode, createdMs = 0 }: Sandbox, { facts: { now, ev
   if (networkMode === undefined || networkMode === "host" || networkMode.startsWith("container:")) return false;
   // The pause container starts without a network, and its ADD follows. It may be newer than the survey's clock.
   const ageMs = Math.max(0, Date.parse(now.time) - createdMs);
-  return networkMode !== "none" || ageMs >= evidence.graceSeconds * 1000;
+  return networkMode !== "none" || ageMs >= evidence.graceSeconds * 1000 || isFromFuture(createdMs, now);
 }

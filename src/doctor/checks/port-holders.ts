@@ -1,9 +1,10 @@
 import { describePorts } from "../../cni/ports.ts";
+import { isOlderThan } from "../../host/boot-stamp.ts";
 import { unread } from "../../verdict/evidence.ts";
 import { needing } from "../snapshot.ts";
 
 /** The holder starts just ahead of the container's ADD. */
-const STARTING_MS = 10_000;
+const STARTING_SECONDS = 10;
 
 export const checkPortHolders = needing(["portHolders"], ({ facts, judgements }, { portHolders }) => {
   // Without those a live container may leave no trace. That they failed is reported by itself.
@@ -11,7 +12,7 @@ export const checkPortHolders = needing(["portHolders"], ({ facts, judgements },
   const mayLive = (id: string) =>
     facts.claimsBy(id).length > 0 || judgements.some(({ owner, verdict }) => owner.id === id && verdict !== "stale");
   return portHolders
-    .filter(({ id, writtenMs }) => !mayLive(id) && writtenMs < Date.parse(facts.now.time) - STARTING_MS)
+    .filter(({ id, writtenMs }) => !mayLive(id) && isOlderThan(STARTING_SECONDS, writtenMs, facts.now))
     .map(({ id, pid, ports }) => ({
       code: "leaked-port-holder",
       id,

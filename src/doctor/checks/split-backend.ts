@@ -1,3 +1,4 @@
+import { oldestFirst } from "../../host/boot-stamp.ts";
 import { distinct } from "../../host/collections.ts";
 import { describeTable } from "../../writers/rules.ts";
 import { needing } from "../snapshot.ts";
@@ -7,7 +8,7 @@ export const checkBackends = needing(["iptablesMode"], ({ facts }, { iptablesMod
   const inUse = facts.evidence.rules.tables.filter(
     ({ writer, groups }) => !writer && groups.some(({ purpose }) => purpose === "hostport"),
   );
-  const latest = facts.records.filter(({ firewall }) => firewall).toSorted((a, b) => a.time.localeCompare(b.time));
+  const latest = facts.records.filter(({ firewall }) => firewall).toSorted(oldestFirst);
   const withRules = distinct<string>(inUse.map(({ backend }) => backend));
   const next = latest.at(-1)?.firewall?.backend ?? (withRules.includes("nftables") ? undefined : iptablesMode);
   const backends = distinct([...withRules, ...(next ? [next] : [])]);

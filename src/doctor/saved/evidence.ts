@@ -133,6 +133,7 @@ const lease = shapeOf<DatedLease>({
   ifname: maybeText,
   dir: maybeText,
   writtenMs: z.number(),
+  isAhead: maybeFlag,
 });
 
 export const cachedAttachment = shapeOf<CachedAttachment>({

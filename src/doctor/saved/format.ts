@@ -2,6 +2,7 @@
 
 import * as z from "zod/mini";
 import { decode, describeInvalid, validate } from "../../cni/schema.ts";
+import { printableJson } from "../../host/text.ts";
 import { type BaseChain, HOOKS, type IptablesChain, type ListedRules, type NoChain } from "../../netfilter/chains.ts";
 import type { FlowCount } from "../../netfilter/conntrack.ts";
 import type { Inside } from "../../netns/listeners.ts";
@@ -76,7 +77,7 @@ const withoutQuotes = (_key: string, value: unknown) =>
 export function encodeSnapshot(saved: SavedNode): string {
   const encoded = z.safeEncode(savedNode, saved);
   if (!encoded.success) throw new Error(`what was read cannot be saved: ${describeInvalid(encoded.error)}`);
-  return `${JSON.stringify({ ledgerSnapshot: FORMAT, ...encoded.data }, withoutQuotes)}\n`;
+  return printableJson(JSON.stringify({ ledgerSnapshot: FORMAT, ...encoded.data }, withoutQuotes));
 }
 
 export function decodeSnapshot(json: string): SavedNode {

@@ -139,6 +139,9 @@ const ROWS = [
   ["a chain with another writer's rule stays", { tables: rules(JUMP, dnatTo(ADDRESS), `-A ${CHAIN} -j LOG`) }, "unsure", "foreign-rule"],
   ["a chain that names no address yet stays", { tables: [tableFrom(MASQUERADE)] }, "unsure", "empty-chain"],
   ["a young lease stays", { tables: [], leases: [lease({ writtenMs: wallMsAt(NOW.uptime - 60) })] }, "unsure", "young-lease"],
+  ["a lease that only a forward jump during the search dates ahead stays", { tables: [], leases: [lease({ writtenMs: wallMsAt(NOW.uptime + 3600) })] }, "unsure", "young-lease"],
+  ["a lease that a backward jump during the search dates ahead stays", { tables: [], leases: [lease({ writtenMs: wallMsAt(NOW.uptime + 1), isAhead: true })] }, "unsure", "young-lease"],
+  ["a lease from before the clock went back is not young", { tables: [], leases: [lease({ writtenMs: wallMsAt(NOW.uptime + 3600), isAhead: true })] }, "stale", "address-free", ["lease"]],
   ["a manual reservation stays", { tables: [], leases: [lease({ id: "printer", ifname: undefined })] }, "unsure", "manual-lease"],
   ["a lease of another network namespace stays", { tables: [], leases: [lease()], records: [record({ hostNamespace: 2 })] }, "unsure", "other-netns"],
 ];
