@@ -4,8 +4,7 @@ import { isDeepStrictEqual } from "node:util";
 import { type Protection, withoutChainToGuard } from "../doctor/protection.ts";
 import type { Entry } from "../install/entry.ts";
 import { install } from "../install/install.ts";
-import { type InstallRequest, planInstall } from "../install/plan.ts";
-import { TakenBack } from "../install/take-back.ts";
+import { type InstallRequest, NoEntryPossible, planInstall } from "../install/plan.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 import type { Outcome } from "../sweep/outcome.ts";
 
@@ -37,15 +36,15 @@ export async function keepInstalled(
   if (!place || (!place.network && withoutChainToGuard(env.cni()))) return undefined;
   const isNew = !isDeepStrictEqual(progress.installed, keys) || !env.store.installation.read("current");
   const request = { ...place, byDaemonSet, keys: isNew ? keys : {}, upgrades: isNew };
-  if (dryRun) return void (await planInstall(env, request));
   try {
+    if (dryRun) return void (await planInstall(env, request));
     const { confirmation, advice } = await install(env, request, true);
     progress.installed = keys;
     outcome.warnings.push(...advice.map((reason) => ({ code: "install-failed" as const, reason })));
     if (confirmation?.state === "doubtful") throw new Error(confirmation.reason);
     return undefined;
   } catch (error) {
-    if (error instanceof TakenBack) return { state: "impossible", reason: error.message };
+    if (error instanceof NoEntryPossible) return { state: "impossible", reason: error.message };
     throw error;
   }
 }

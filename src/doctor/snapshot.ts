@@ -25,6 +25,8 @@ export interface NodeConfig extends ConfDir {
   loadsDropIns?: boolean;
   /** Asked only where there is no chain. Nomad's is compiled in, and shows only while it has an allocation. */
   runsNomad?: boolean;
+  /** Why `install` adds no entry to thick Multus's chain, with the remedy. */
+  multusMemoryFault?: string;
   /** Those that may read the conf directory. */
   runtimes: RuntimeStatus[];
 }

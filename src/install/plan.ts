@@ -8,6 +8,7 @@ import type { Chain, CniConfig } from "../config/chains.ts";
 import { chainsNamed, ledgerDropIns, ledgerEntryOf, wantsLedger } from "../config/chains.ts";
 import { parseSettings } from "../config/settings.ts";
 import type { Layout } from "../runtimes/layout.ts";
+import { multusMemoryFault } from "../runtimes/multus-memory.ts";
 import { DROP_INS_SINCE } from "../runtimes/multus-version.ts";
 import { watchedMode } from "../store/heartbeat.ts";
 import type { Installation } from "../store/notes.ts";
@@ -19,9 +20,6 @@ import type { Entry } from "./entry.ts";
 import { dropInText, PLAIN_ENTRY, withEntry, withoutEntry } from "./entry.ts";
 
 const DROP_IN_NAME = "99-ledger.conf";
-
-const THICK_MULTUS =
-  "thick Multus runs ledger within its own pod's limits, and its stock 50Mi is too little; give it a memory limit of 512Mi";
 
 export interface InstallRequest {
   /** The active chain's network if undefined. */
@@ -53,6 +51,9 @@ export interface InstallPlan {
   advice: string[];
 }
 
+/** The node cannot keep an entry until its operator changes something. `watch` says why, and sweeps without one. */
+export class NoEntryPossible extends Error {}
+
 /** Throws, with the cause, if the node cannot take `ledger`. */
 export async function planInstall(env: CommandEnv, request: InstallRequest): Promise<InstallPlan> {
   const chains = chooseChains(env.cni(), request.network, env.layout);
@@ -62,6 +63,11 @@ export async function planInstall(env: CommandEnv, request: InstallRequest): Pro
   const entry = request.entry ?? entryFor(env, found ?? note?.entry ?? PLAIN_ENTRY, request, note);
   const [fault] = parseSettings(entry).errors;
   if (fault) throw refusal(first, `in its ledger entry, ${fault}`);
+
+  // An entry that runs already stays changeable, since that is how an operator stops it.
+  const memoryFault = first.kind === "multus" ? multusMemoryFault(env.cni().chains) : undefined;
+  if (memoryFault && !entryOf(first, "ledger"))
+    throw new NoEntryPossible(`${first.path} gets no entry: ${memoryFault}`);
 
   const whyNot = whyNoDropIn(first, env.layout);
   if (request.dropIn && whyNot) throw refusal(first, `it cannot take a drop-in, since ${whyNot}`);
@@ -77,8 +83,7 @@ export async function planInstall(env: CommandEnv, request: InstallRequest): Pro
   const binaries = withoutAliases(chains.flatMap((chain) => binariesFor(env, chain)));
   const copies = [];
   for (const path of binaries) if (await needsCopy(env.programs, path, request.upgrades)) copies.push(path);
-  const isThick = env.cni().chains.some((chain) => chain.isActive && entryOf(chain, "multus-shim"));
-  const advice = isThick && first.kind === "multus" ? [THICK_MULTUS] : [];
+  const advice = memoryFault ? [memoryFault] : [];
   const dropIn = dropInOf(first);
   return { network: first.name, conflist: first.path, dropIn, entry, found, edits, binaries, copies, advice };
 }

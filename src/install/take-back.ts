@@ -4,14 +4,14 @@ import { isDeepStrictEqual } from "node:util";
 import { type Chain, chainsNamed, ledgerEntryOf } from "../config/chains.ts";
 import { type Moment, secondsSince } from "../host/boot-stamp.ts";
 import type { Installation } from "../store/notes.ts";
-import type { InstallPlan } from "./plan.ts";
+import { type InstallPlan, NoEntryPossible } from "./plan.ts";
 
 /** An entry that has stayed so long is no longer being fought over. */
 const SETTLED_SECONDS = 60;
 /** By the number of writes that did not last. One is no fight: flannel and Calico write the file whenever they start. */
 const PAUSE_SECONDS = [0, 0, 10, 60, 600, 3600];
 
-export class TakenBack extends Error {
+export class TakenBack extends NoEntryPossible {
   constructor({ conflist, dropIn }: InstallPlan) {
     const remedies = [
       ...(dropIn ? [] : ["put the entry in a drop-in, with --drop-in (containerd 2.1, CRI-O 1.33 or Multus 4.2.1)"]),

@@ -4,6 +4,7 @@ import { statSync, symlinkSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { startContainerd } from "../support/containerd.ts";
 import { useNode } from "../support/fixture.ts";
+import { startMultusDaemon } from "../support/multus.ts";
 import { CONFLIST } from "../support/node.ts";
 import { conflistWith } from "../support/pods.ts";
 
@@ -159,7 +160,8 @@ test.each([
   ["thin", (delegate) => ({ type: "multus", delegates: [delegate] }), 1],
   ["thick", () => ({ type: "multus-shim", clusterNetwork: "/host/etc/cni/net.d/10-test.conflist" }), 0],
 ])("under %s Multus, the entry goes into its delegate and comes out again", async (_, entryFor, copies) => {
-  const node = await useNode({ installed: false });
+  const node = await useNode({ installed: false, containers: true });
+  await startMultusDaemon(node);
   const multus = "/etc/cni/net.d/00-multus.conf";
   node.write(multus, JSON.stringify({ cniVersion: "1.0.0", name: "multus", ...entryFor(node.conflist) }, undefined, 2));
   const originals = [multus, CONFLIST].map(node.read);

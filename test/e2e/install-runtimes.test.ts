@@ -3,6 +3,7 @@
 import { describe, expect, test } from "vitest";
 import { startContainerd } from "../support/containerd.ts";
 import { useNode } from "../support/fixture.ts";
+import { inCgroup, startMultusDaemon } from "../support/multus.ts";
 import { CONFLIST, DATA_DIR } from "../support/node.ts";
 import { conflistWith } from "../support/pods.ts";
 import {
@@ -187,7 +188,7 @@ test("an install is rolled back also when Linkerd has reformatted the file", asy
 
 describe("thick Multus", () => {
   async function underMultus(version, clusterNetwork = "/host/etc/cni/net.d/10-test.conflist") {
-    const node = await useNode({ installed: false });
+    const node = await useNode({ installed: false, containers: true });
     const config = { cniVersion: "1.0.0", name: "multus", type: "multus-shim", clusterNetwork };
     node.write("/etc/cni/net.d/00-multus.conf", JSON.stringify(config));
     node.write(
@@ -198,20 +199,47 @@ describe("thick Multus", () => {
     return node;
   }
 
-  test("from 4.2.1 takes a drop-in, whatever the runtime is, and needs more memory", async () => {
+  test("from 4.2.1 takes a drop-in, whatever the runtime is", async () => {
     const node = await underMultus("v4.2.1");
-    await startCriDockerd(node, []);
-    expect(await node.json("install", "--drop-in", "--dry-run")).toMatchObject({
-      dropIn: DROP_IN,
-      warnings: [expect.stringMatching(/50Mi.*memory limit/)],
-    });
+    await Promise.all([startCriDockerd(node, []), startMultusDaemon(node)]);
+    expect(await node.json("install", "--drop-in", "--dry-run")).toMatchObject({ dropIn: DROP_IN, warnings: [] });
     node.write(DROP_IN, JSON.stringify({ type: "ledger" }));
     node.write(BINARY, `#!/bin/sh\nexec ${node.binary} "$@"`, 0o755);
     expect(await node.findings()).toEqual([]);
   });
 
+  test("gets no entry until its memory limit is known to be enough, and watch sweeps meanwhile", async () => {
+    const node = await underMultus("v4.2.1");
+    await expectRefusal(node, /no multus-daemon runs/);
+    const setLimit = await startMultusDaemon(node);
+    await setLimit("container", 50);
+    await expectRefusal(node, /limit of 50Mi.*to 768Mi/);
+    expect((await node.json("doctor")).findings).toMatchObject([
+      { code: "not-in-chain", fix: expect.stringMatching(/to 768Mi; then run: ledger install$/) },
+    ]);
+
+    await setLimit("container", 768);
+    await setLimit("pod", 767);
+    const dead = await node.deadPod("dead", { ports: [80] });
+    // As the chart's pod, whose cgroup namespace does not hold Multus's cgroup.
+    const pod = [...(await inCgroup(node, "kubepods/ledger/watch")), "unshare", "--cgroup"];
+    const watch = node.start([...pod, node.binary, "watch", "--interval=100ms", "--keep-installed", LISTEN]);
+    await afterRounds(node, 1);
+    expect(await probe(node, "/readyz")).toMatch(/^200 .*limit of 767Mi/);
+    expect([await node.hasRules(dead), node.exists(BINARY)]).toEqual([false, false]);
+    await setLimit("pod", 768);
+    await expect.poll(() => node.read(CONFLIST), SOON).toContain('"ledger"');
+    node.signal(watch, "SIGTERM");
+    await watch.exited;
+
+    await setLimit("container", 50);
+    expect((await node.json("install", "--mode=report")).warnings).toEqual([expect.stringContaining("50Mi")]);
+    expect(JSON.parse(node.read(CONFLIST)).plugins[2].mode).toBe("report");
+  });
+
   test.for([["v4.2.0"], ["master@git"], ["v4.3.0", "cbr0"]])("%s %s takes none", async ([version, clusterNetwork]) => {
     const node = await underMultus(version, clusterNetwork);
+    await startMultusDaemon(node);
     await expectRefusal(node, /needs a Multus whose --version says 4.2.1/, "--drop-in");
     node.write(DROP_IN, JSON.stringify({ type: "ledger" }));
     expect(await node.findings()).toEqual(["not-in-chain"]);

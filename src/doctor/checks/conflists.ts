@@ -6,7 +6,7 @@ import { ledgerDropIns, wantsLedger } from "../../config/chains.ts";
 import { describeUnknownKey, parseSettings } from "../../config/settings.ts";
 import { chainsInUse, describeChain, installCommand } from "../chains-in-use.ts";
 import type { Finding, Result } from "../findings.ts";
-import { needing } from "../snapshot.ts";
+import { type NodeConfig, needing } from "../snapshot.ts";
 
 export const checkConflists = needing(["config"], (survey, { config }) => {
   const { confDir, chains, invalid, runsNomad, callsNoPlugin, loadsDropIns } = config;
@@ -25,11 +25,11 @@ export const checkConflists = needing(["config"], (survey, { config }) => {
       const isUsed = isActive || (loadsDropIns !== false && inUse.some(({ name }) => name === network));
       return isUsed ? { code: "bad-config", ...about, fix: `edit ${path}` } : { note: "unused-config", ...about };
     }),
-    ...chains.flatMap((chain) => (chain.kind === "cached" ? [] : findingsOn(chain, exposed.includes(chain)))),
+    ...chains.flatMap((chain) => (chain.kind === "cached" ? [] : findingsOn(chain, exposed.includes(chain), config))),
   ];
 });
 
-function findingsOn(chain: Chain, isExposed: boolean): Finding[] {
+function findingsOn(chain: Chain, isExposed: boolean, { multusMemoryFault }: NodeConfig): Finding[] {
   const { name: network, path } = chain;
   const finding = (code: Finding["code"], message: string, fix = installCommand(chain)) => ({
     code,
@@ -44,8 +44,15 @@ function findingsOn(chain: Chain, isExposed: boolean): Finding[] {
         ? `, since ${chain.kind === "multus" ? "Multus" : "its runtime"} loads no drop-ins`
         : "";
     const has = chain.runtimeMapsPorts ? "hostPorts from its runtime," : "portmap";
+    const first = chain.kind === "multus" && multusMemoryFault ? `${multusMemoryFault}; then run: ` : "";
     return isExposed && wantsLedger(chain)
-      ? [finding("not-in-chain", `network ${network} has ${has} but not ledger${unloaded}`)]
+      ? [
+          finding(
+            "not-in-chain",
+            `network ${network} has ${has} but not ledger${unloaded}`,
+            first + installCommand(chain),
+          ),
+        ]
       : [];
   }
   const isDoubled = chain.plugins.filter(({ type }) => type === "ledger").length > 1;

@@ -10,6 +10,7 @@ import { distinct } from "../../host/collections.ts";
 import { contentOf, take } from "../../host/reading.ts";
 import { processName } from "../../netns/processes.ts";
 import { askReaders, isSameDir, type Layout } from "../../runtimes/layout.ts";
+import { multusMemoryFault } from "../../runtimes/multus-memory.ts";
 import { outdatedIn, type Statuses } from "../../runtimes/status.ts";
 import type { CommandEnv } from "../../sweep/env.ts";
 import type { Survey } from "../../verdict/inquiry.ts";
@@ -20,7 +21,13 @@ export function readConfig({ cni, layout }: CommandEnv, { facts }: Survey): Node
   const { binDirs, ...found } = cni();
   const hostPids = found.chains.length === 0 ? contentOf(facts.evidence.processes)?.hostPids : undefined;
   const runsNomad = hostPids?.some((pid) => processName(pid) === "nomad");
-  return { ...found, runsNomad, loadsDropIns: layout.loadsDropIns, runtimes: layout.runtimes.answered };
+  return {
+    ...found,
+    runsNomad,
+    multusMemoryFault: multusMemoryFault(found.chains),
+    loadsDropIns: layout.loadsDropIns,
+    runtimes: layout.runtimes.answered,
+  };
 }
 
 export const readNetworks = (survey: Survey, chains: Chain[]): Promise<Network[]> =>

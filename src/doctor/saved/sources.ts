@@ -56,6 +56,7 @@ const config = shapeOf<NodeConfig>({
   invalid: z.array(shapeOf<InvalidFile>({ path: text, why: text, isActive: z.boolean(), network: maybeText })),
   loadsDropIns: maybeFlag,
   runsNomad: maybeFlag,
+  multusMemoryFault: maybeText,
   callsNoPlugin: maybeFlag,
   runtimes: z.array(runtimeStatus),
 });
