@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: ledger
     app.kubernetes.io/name: ledger
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -17,7 +17,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: ledger
     app.kubernetes.io/name: ledger
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 rules:
   # The labels and taints that say whether the DaemonSet still wants a node.
   - { apiGroups: [""], resources: [nodes], verbs: [get] }
@@ -34,7 +34,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: ledger
     app.kubernetes.io/name: ledger
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -44,7 +44,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: ledger
     app.kubernetes.io/name: ledger
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 rules:
   # From its DaemonSet a pod learns that it is to stop enforcing, or to leave its node.
   - { apiGroups: [apps], resources: [daemonsets], resourceNames: [ledger], verbs: [list, watch] }
@@ -59,7 +59,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: ledger
     app.kubernetes.io/name: ledger
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 rules:
   - { apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch] }
 ---
@@ -74,7 +74,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: ledger
     app.kubernetes.io/name: ledger
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -87,7 +87,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: ledger
     app.kubernetes.io/name: ledger
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 ---
 # A pod that this no longer wants takes ledger off its node. One that is only replaced leaves it there.
 apiVersion: apps/v1
@@ -98,7 +98,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: ledger
     app.kubernetes.io/name: ledger
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   selector:
     matchLabels:
@@ -111,7 +111,7 @@ spec:
       labels:
         app.kubernetes.io/instance: ledger
         app.kubernetes.io/name: ledger
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
     spec:
       hostNetwork: true # the node's firewall and links
       hostPID: true # the pods' processes, which are the proof of life
@@ -124,7 +124,7 @@ spec:
       terminationGracePeriodSeconds: 55 # to uninstall; a pod that stays installed ends at once
       containers:
         - name: ledger
-          image: "localhost/ledger:0.2.0"
+          image: "localhost/ledger:0.3.0"
           imagePullPolicy: IfNotPresent
           command: [ledger, watch]
           args:
@@ -201,7 +201,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: ledger
     app.kubernetes.io/name: ledger
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -236,7 +236,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: ledger
     app.kubernetes.io/name: ledger
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   policyName: ledger-own-node
   validationActions: [Deny]

@@ -12,7 +12,11 @@ import { run, succeed } from "./processes.ts";
 
 const FIRST_RELEASE = "9d24e00";
 
-const git = (...args) => execFileSync("git", ["-c", "safe.directory=*", ...args], { cwd: ROOT, encoding: "utf8" });
+/** The commit of each release, oldest first. Add one as soon as it is released. */
+export const RELEASES = [FIRST_RELEASE, "9b8f96a", "c023a88"];
+
+export const git = (...args) =>
+  execFileSync("git", ["-c", "safe.directory=*", ...args], { cwd: ROOT, encoding: "utf8" });
 
 export async function imageOf(binary, tag) {
   const archive = join(useDirectory(), "image.tar");
