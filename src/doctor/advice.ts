@@ -1,11 +1,10 @@
 import { familyOf } from "../cni/address.ts";
 import type { Forward } from "../cni/ports.ts";
 import { describePort } from "../cni/ports.ts";
-import { shortId } from "../host/text.ts";
-import type { RuntimeWriter } from "../store/record.ts";
 import type { Judgement } from "../verdict/judge.ts";
 import { handleOf, hasHostPorts, type Owner } from "../verdict/owners.ts";
 import type { ReasonCode, Testimony } from "../verdict/reason.ts";
+import { WRITERS } from "../writers/port-writers.ts";
 
 /** `prefix` says whose witnesses they are. */
 export function evidenceOf({ testimony }: Judgement, prefix = ""): { evidence: string[]; details: string[] } {
@@ -26,8 +25,8 @@ const STEPS: [ReasonCode, string][] = [
 export function whatWouldSettle({ owner, obstacle, code, testimony }: Judgement): string {
   const force = `if you know that it is dead: ${forceCommand(owner)}`;
   if (obstacle) return force;
-  if (code === "address-idle" && owner.groups.some(({ writer }) => writer === "netavark"))
-    return `if podman still lists it, remove it there; or ${force}`;
+  const [removal] = owner.groups.flatMap(({ writer }) => WRITERS[writer].howToRemove?.(owner.id) ?? []);
+  if (code === "address-idle" && removal) return `${removal}; or ${force}`;
   const codes = [code, ...testimony.map((each) => each.code)];
   const [, step = "wait for the pod to start, or for its DEL"] = STEPS.find(([cause]) => codes.includes(cause)) ?? [];
   return `${step}; or ${force}`;
@@ -37,11 +36,3 @@ export const portOf = (forward: Forward): string =>
   `${describePort(forward)}${familyOf(forward.address) === "ipv6" && !forward.hostIP ? " (IPv6)" : ""}`;
 
 export const RESTART_PROXY = "restart kube-proxy on this node";
-
-/** For rules that a runtime has written, and only it can write again. Without an ID it is for all containers. */
-export function howToRestore(writer: RuntimeWriter, id?: string): string {
-  if (writer === "netavark") return `podman network reload ${id ? shortId(id) : "--all"}`;
-  return id
-    ? "delete the pod, so that it is made anew"
-    : "start any pod that has a hostPort, for which CRI-O writes that rule again";
-}

@@ -65,7 +65,7 @@ export interface Sources {
   watchedMode: Mode | undefined;
   repair: RepairReadings;
   /** The rules of portmap's shared chain that masquerade every packet. */
-  bareMasquerades: (TableRef & { position: number })[];
+  bareMasquerades: (Omit<TableRef, "writer"> & { position: number })[];
   pinnedFlows: Forward[];
   conntrackTable: { count: number; limit: number } | undefined;
   /** By `contenderKey`, the ports whose pods have left since the survey. Looked for only where one seems to be dead. */

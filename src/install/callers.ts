@@ -4,6 +4,7 @@ import { describePod } from "../cni/args.ts";
 import type { CachedAttachment } from "../cni/attachment.ts";
 import { isMultus, ledgerEntriesIn } from "../cni/multus.ts";
 import type { Chain } from "../config/chains.ts";
+import { knownPlugins } from "../config/plugins.ts";
 import { attemptAsync } from "../host/attempt.ts";
 import { deadlineIn, sleep } from "../host/clock.ts";
 import { distinct } from "../host/collections.ts";
@@ -39,12 +40,13 @@ const QUIET_MS = 1000;
 const STARTING_PATIENCE_MS = 15_000;
 
 /** An ADD that took up the old chain just before the reload has yet to reach us. Returns false if one is still at work. */
-export async function awaitStartingPods(): Promise<boolean> {
+export async function awaitStartingPods({ cni }: Env): Promise<boolean> {
+  const plugins = knownPlugins(cni);
   const isEarly = deadlineIn(QUIET_MS);
   const patience = deadlineIn(STARTING_PATIENCE_MS);
   const old = new Set<string>();
   for (let quiet = deadlineIn(QUIET_MS); quiet() > 0; await sleep(100)) {
-    const adds = readRunningCalls().flatMap(({ verb, id }) => (verb === "ADD" ? id : []));
+    const adds = readRunningCalls(plugins).flatMap(({ verb, id }) => (verb === "ADD" ? id : []));
     for (const id of isEarly() > 0 ? adds : []) old.add(id);
     if (adds.some((id) => old.has(id))) quiet = deadlineIn(QUIET_MS);
     if (patience() === 0) return false;

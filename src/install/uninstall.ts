@@ -55,7 +55,7 @@ export async function uninstall(
     // Also without edits, since a run that was killed may have made them and not had them loaded.
     const confirmation = await commit(env, edits, distinct(chainsWithOurs().map(({ name }) => name)));
     store.journal(edits.map(({ path }) => ({ event: "uninstall", reason: `took the entry out of ${path}` })));
-    const isQuiet = edits.length === 0 || (await awaitStartingPods());
+    const isQuiet = edits.length === 0 || (await awaitStartingPods(env));
 
     const result = await takeStock(env, edits, confirmation, isQuiet);
     for (const path of result.binaries) {

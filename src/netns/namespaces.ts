@@ -1,6 +1,7 @@
 // Finds namespaces in two ways, and joins the two: by following each of our veths, and by their processes and mounts.
 // The first needs nothing of /proc, so it also finds a namespace that is outside our PID namespace, or only held open.
 
+import type { KnownPlugins } from "../config/plugins.ts";
 import { attempt } from "../host/attempt.ts";
 import { readMoment } from "../host/clock.ts";
 import { withDescriptor } from "../host/files.ts";
@@ -17,10 +18,9 @@ import { type RecordedNetns, readVisible } from "./visible.ts";
 export async function readNamespaces(
   links: Link[],
   scan: ProcessScan,
-  recorded: RecordedNetns[],
-  idleMs: number,
+  { recorded, plugins, idleMs }: { recorded: RecordedNetns[]; plugins: KnownPlugins; idleMs: number },
 ): Promise<NetnsView> {
-  const adds = runningAdds(scan);
+  const adds = runningAdds(scan, plugins);
   const clock = addressClock(readMoment());
   const behindVeths = await followVeths(links, clock);
   const mounts = attempt(() => readNetnsMounts(scan));

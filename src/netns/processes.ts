@@ -1,4 +1,6 @@
 import { existsSync, readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
+import { basename, dirname } from "node:path";
+import type { KnownPlugins } from "../config/plugins.ts";
 import { attempt, hasCode, messageOf, tolerate } from "../host/attempt.ts";
 import { inodeAt, inodeOf } from "./identity.ts";
 import { emptyNetns, type ProcessScan, type RunningAdd } from "./netns.ts";
@@ -70,23 +72,39 @@ export function isNodeContainer({ hostPids }: ProcessScan): boolean {
   return !isMachines && hostPids.includes(1) && hostPids.some((pid) => RUNTIME_DAEMON.test(processName(pid)));
 }
 
-export const runningAdds = ({ hostPids }: ProcessScan): RunningAdd[] =>
-  readRunningCalls(hostPids).flatMap(({ id, verb, netns }) => (verb === "ADD" ? { id, inode: inodeAt(netns) } : []));
+export const runningAdds = ({ hostPids }: ProcessScan, plugins: KnownPlugins): RunningAdd[] =>
+  readRunningCalls(plugins, hostPids).flatMap(({ id, verb, netns }) =>
+    verb === "ADD" ? { id, inode: inodeAt(netns) } : [],
+  );
 
 /**
- * The CNI calls that other processes serve. Best effort, since it can only spare a pod. Only programs from a CNI directory
- * are read, because reading the environment of a process that is stuck in the kernel would hang us with it.
+ * The CNI calls that other processes serve. Only plugins are read, because reading the environment of a process that is
+ * stuck in the kernel would hang us with it.
  */
-export function readRunningCalls(pids = readPids()): RunningCall[] {
+export function readRunningCalls({ types, binDirs }: KnownPlugins, pids = readPids()): RunningCall[] {
+  function isPlugin(pid: number): boolean {
+    const program = readlinkSync(`/proc/${pid}/exe`).replace(/ \(deleted\)$/, "");
+    // k3s has one program for all plugins, which is named cni.
+    return program.includes("cni") || binDirs.includes(dirname(program)) || types.includes(basename(program));
+  }
   return pids.flatMap((pid) => {
-    const call = attempt(() =>
-      pid !== process.pid && /cni/.test(readlinkSync(`/proc/${pid}/exe`)) ? callOf(pid) : [],
-    );
+    const call = attempt(() => (pid !== process.pid && isPlugin(pid) ? callOf(pid) : []));
     return call.ok ? call.value : [];
   });
 }
 
-interface RunningCall {
+/** The processes of these programs in our network namespace. One whose namespace is hidden from us counts. */
+export function readCommands(programs: string[]): { program: string; args: string[] }[] {
+  const ours = inodeOf("self");
+  return readPids().flatMap((pid) => {
+    const program = processName(pid);
+    if (!programs.includes(program)) return [];
+    const netns = attempt(() => inodeOf(pid));
+    return netns.ok && netns.value !== ours ? [] : { program, args: argumentsOf(pid).slice(1) };
+  });
+}
+
+export interface RunningCall {
   verb: string;
   id: string;
   netns: string;

@@ -46,7 +46,7 @@ export async function del(session: Session): Promise<void> {
   };
   if (record && !previous.deleted) slot.store(record);
   if (byPortmap && previous?.firewall?.backend === "nftables")
-    await (await import("../sweep/last-look.ts")).outlastRemovals(session, call.id);
+    await (await import("../sweep/defer.ts")).waitForRemoval(session, call.id);
 
   // A DEL also takes its chain when nothing jumps to it, under the name that the network had at ADD.
   const sweep = async (reach: SweepRequest["reach"]) => {

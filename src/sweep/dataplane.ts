@@ -14,10 +14,11 @@ import type { IptablesMode } from "../netfilter/iptables/tools.ts";
 import { inodeAt } from "../netns/identity.ts";
 import type { Link, ProcessScan } from "../netns/netns.ts";
 import type { RecordedNetns } from "../netns/visible.ts";
-import type { AttachmentRecord } from "../store/record.ts";
+import type { AttachmentRecord, WriterName } from "../store/record.ts";
 import type { Store } from "../store/store.ts";
 import type { MissingRules } from "../verdict/repair.ts";
 import type { Placing } from "../writers/firewall.ts";
+import { WRITERS } from "../writers/port-writers.ts";
 import type { ListScope, TableRules } from "../writers/rules.ts";
 import type { Budget } from "./budget.ts";
 import { leaving } from "./budget.ts";
@@ -48,6 +49,7 @@ export function openDataplane({ caller, settings, programs, budget, store, cni, 
   const inPlugin = caller === "plugin";
   const firewall = once(async () => (await import("../writers/firewall.ts")).openFirewall(programs, inPlugin));
   const leases = () => import("../cni/leases.ts");
+  const plugins = async () => (await import("../config/plugins.ts")).knownPlugins(cni);
   const beforeSecondLook = leaving(budget.secondLookMs / 2, programs.deadline);
 
   return {
@@ -65,17 +67,25 @@ export function openDataplane({ caller, settings, programs, budget, store, cni, 
     readLinks: async () => (await import("../netns/links.ts")).readLinks(),
     linkTest: async () => (await import("../netns/links.ts")).stands,
     scanProcesses: async () => (await import("../netns/processes.ts")).scanProcesses(),
-    readRunningCalls: async () => (await import("../netns/processes.ts")).readRunningCalls(),
+    async readRunning() {
+      const { readCommands, readRunningCalls } = await import("../netns/processes.ts");
+      const programs = Object.values(WRITERS).flatMap(({ program }) => program ?? []);
+      return { calls: readRunningCalls(await plugins()), commands: readCommands(programs) };
+    },
     readNamespaces: async (links: Link[], scan: ProcessScan, recorded: RecordedNetns[]) =>
-      (await import("../netns/namespaces.ts")).readNamespaces(links, scan, recorded, IDLE_NAMESPACES_MS[caller]),
-    podmanContainerOf: async (pid?: number) => (await import("../runtimes/podman.ts")).containerOf(pid),
+      (await import("../netns/namespaces.ts")).readNamespaces(links, scan, {
+        recorded,
+        plugins: await plugins(),
+        idleMs: IDLE_NAMESPACES_MS[caller],
+      }),
+    containerOf: async (writer: WriterName, pid?: number) => WRITERS[writer].containerOf?.(pid),
     readLeases: async () => (await leases()).readLeases(settings.leaseDir, cni().chains),
     readCache: async (ids: string[]) =>
       (await import("../cni/cache.ts")).readResultCache(settings.cacheDirs, inPlugin ? ids : undefined),
-    readPublications: async (ids: string[]) => [
-      ...(await import("../writers/netavark/state.ts")).readPublications(),
-      ...(await import("../writers/crio/sandboxes.ts")).readPublications(new Set(ids), runRoot),
-    ],
+    async readPublications(ids: string[]) {
+      const reading = Object.values(WRITERS).map((writer) => writer.readPublications?.(ids, runRoot) ?? []);
+      return (await Promise.all(reading)).flat();
+    },
     readForwardRules: async () => (await firewall()).readForwardRules(),
     askRuntimes: async () =>
       (await import("../runtimes/ask.ts")).askRuntimes(settings.runtimeEndpoints, {

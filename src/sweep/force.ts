@@ -6,20 +6,26 @@ import { uniqueSuffix } from "../host/files.ts";
 import { idKey } from "../store/record.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import { planForced } from "../verdict/plan.ts";
+import { removalsToDefer } from "./defer.ts";
 import type { Env } from "./env.ts";
 import type { Outcome } from "./outcome.ts";
+import { forget, settle } from "./outcome.ts";
 import { withWriter } from "./writer.ts";
 
 /** Removes all that is understood of the survey's owners. */
 export function forceRemoval(env: Env, chosen: Survey, collectAll: boolean, outcome: Outcome): Promise<void> {
+  const removals = planForced(chosen, collectAll);
+  if (removals.length === 0) return Promise.resolve();
   return withWriter(env, outcome, async (writer) => {
+    forget(outcome, "deferred");
+    const deferred = await removalsToDefer(env, removals);
+    if (deferred.length > 0) return settle(outcome, "deferred", deferred);
     // The word comes first, or a second look or a repair could bring the rules back as soon as they are gone.
     for (const id of distinct(chosen.judgements.flatMap(({ owner }) => owner.id ?? []))) {
       const noted = attempt(() => env.store.overrides.write(idKey(id), { ...env.dataplane.now(), id, forced: true }));
       if (!noted.ok)
         outcome.warnings.push({ code: "store-failed", reason: `repair may bring these rules back: ${noted.why}` });
     }
-    const removals = planForced(chosen, collectAll);
-    if (removals.length > 0) await writer.remove(removals, uniqueSuffix(), true);
+    await writer.remove(removals, uniqueSuffix(), true);
   });
 }

@@ -1,3 +1,4 @@
+import { distinct } from "../host/collections.ts";
 import { contentOf, take } from "../host/reading.ts";
 import { goodRecords } from "../store/record.ts";
 import { netnsToIdentify } from "../verdict/claims.ts";
@@ -5,6 +6,7 @@ import { type Evidence, NOTHING_READ, type Source, type Sources } from "../verdi
 import { factsOf } from "../verdict/facts.ts";
 import { type Inquiry, nextStep, type Survey } from "../verdict/inquiry.ts";
 import { fingerprintsToRecall } from "../verdict/owners.ts";
+import { WRITERS } from "../writers/port-writers.ts";
 import type { ListScope } from "../writers/rules.ts";
 import type { Env } from "./env.ts";
 
@@ -62,9 +64,10 @@ const READERS: { [Name in Source]: Reader<Sources[Name]> } = {
     const scan = contentOf(evidence.processes);
     if (!links || !scan) throw new Error("they are found by their links and processes");
     const view = await dataplane.readNamespaces(links, scan, netnsToIdentify(factsOf(evidence)));
-    // netavark's DNAT rules name no container, and before 1.9 it keeps no file that does.
-    if (evidence.rules.tables.some(({ writer }) => writer === "netavark"))
-      for (const netns of view.namespaces) netns.containerId = await dataplane.podmanContainerOf(netns.pids[0]);
+    for (const writer of distinct(evidence.rules.tables.map((table) => table.writer))) {
+      if (!WRITERS[writer].containerOf) continue;
+      for (const netns of view.namespaces) netns.containerId ??= await dataplane.containerOf(writer, netns.pids[0]);
+    }
     return view;
   },
   leases: ({ dataplane }) => dataplane.readLeases(),

@@ -12,7 +12,7 @@ import { attachmentEvent } from "./events.ts";
 import type { Outcome } from "./outcome.ts";
 import { problemsOf, removalsWith } from "./outcome.ts";
 import { journalWithheld } from "./repeats.ts";
-import { toStored } from "./stored.ts";
+import { storedReorder, toStored } from "./stored.ts";
 
 /** Its sweep has ended by then, and a later one has taken the second look or tried the flush. */
 const PENDING_SECONDS = 120;
@@ -30,7 +30,7 @@ export function pruneStore(env: Env, found: Survey, outcome: Outcome, run: Run):
     env,
     [
       ...withheld.map((removal) => ({ event: "would-remove" as const, ...toStored(removal) })),
-      ...outcome.withheldReorders.map((reorder) => ({ event: "would-reorder" as const, ...reorder })),
+      ...outcome.withheldReorders.map((reorder) => ({ event: "would-reorder" as const, ...storedReorder(reorder) })),
     ],
     isComplete,
   );

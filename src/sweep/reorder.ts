@@ -8,11 +8,13 @@ import type { Env } from "./env.ts";
 import { prepareFlush } from "./flows.ts";
 import type { Outcome } from "./outcome.ts";
 import { openRetries } from "./repeats.ts";
+import { storedReorder } from "./stored.ts";
 
 export async function reorder(env: Env, outcome: Outcome, reorders: Reorder[]): Promise<void> {
   const { store, dataplane } = env;
   const { isRetry, remember } = openRetries(env, ({ id, forwards, ahead }: Reorder) => [id, forwards, ahead]);
-  const journal = (some: Reorder[]) => store.journal(some.map((each) => ({ event: "reorder", ...each })));
+  const journal = (some: Reorder[]) =>
+    store.journal(some.map((each) => ({ event: "reorder", ...storedReorder(each) })));
   const fresh = reorders.filter((each) => !isRetry(each));
   journal(fresh);
   const flush = prepareFlush(

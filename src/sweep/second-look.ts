@@ -10,9 +10,9 @@ import type { Inquiry, Survey } from "../verdict/inquiry.ts";
 import { because } from "../verdict/reason.ts";
 import type { Removal } from "../verdict/removal.ts";
 import { mustGoBack, needsSecondLook, removalThatRacedAdd } from "../verdict/second-look.ts";
+import { removalsToDefer } from "./defer.ts";
 import type { Env } from "./env.ts";
 import { gather } from "./gather.ts";
-import { lastLook } from "./last-look.ts";
 import type { Outcome } from "./outcome.ts";
 import { noted, settle } from "./outcome.ts";
 import { fromStored, removalsIn, toStored } from "./stored.ts";
@@ -35,7 +35,7 @@ export async function removeAndLookAgain(
   if (risky.length > 0)
     attempt(() => pending.write(batch, { ...env.dataplane.now(), ids, removals: risky.map(toStored) }));
 
-  const deferred = new Set(await lastLook(env, risky, calls));
+  const deferred = new Set(await removalsToDefer(env, planned, calls));
   const removals = planned.filter((removal) => !deferred.has(removal));
   settle(outcome, "deferred", deferred);
   if (removals.length > 0) await writer.remove(removals, batch, isolate);

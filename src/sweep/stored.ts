@@ -1,14 +1,27 @@
-// A removal as the journal, `pending/` and JSON output have it. Those names are public, and never change.
+// A removal or a reorder as the journal, `pending/` and JSON output have it. Those names are public, and never change.
+
 import { type JournalEntry, redacted, type StoredRemoval } from "../store/formats.ts";
 import type { Removal } from "../verdict/removal.ts";
 import type { Reorder } from "../verdict/reorder.ts";
+import type { TableRules } from "../writers/rules.ts";
+import { writerShown } from "../writers/rules.ts";
+
+type StoredTables = StoredRemoval["cuts"];
+
+const storedTables = (tables: TableRules[]): StoredTables =>
+  tables.map((table) => ({ ...table, writer: writerShown(table.writer) }));
+
+const tablesFrom = (stored: StoredTables): TableRules[] =>
+  stored.map((table) => ({ ...table, writer: table.writer ?? "portmap" }));
+
+export const storedReorder = (reorder: Reorder) => ({ ...reorder, moves: storedTables(reorder.moves) });
 
 export function toStored({ tables, leases, isRoutine, ...rest }: Removal): StoredRemoval {
   return {
     ...rest,
     routine: isRoutine || undefined,
-    cuts: tables,
     leases: leases.map(({ writtenMs, isAhead, ...lease }) => lease),
+    cuts: storedTables(tables),
   };
 }
 
@@ -35,7 +48,7 @@ export function fromStored(stored: StoredRemoval): Removal {
     evidence,
     addresses,
     forwards,
-    tables: cuts,
+    tables: tablesFrom(cuts),
     leases,
     files,
   };
@@ -48,6 +61,6 @@ export function reordersIn(entries: JournalEntry[]): Reorder[] {
   return entries.flatMap((entry) => {
     if (entry.event !== "reorder") return [];
     const { version, time, trigger, event, code = UNCODED, evidence, ...reorder } = entry;
-    return { ...reorder, code, evidence: coded(evidence) };
+    return { ...reorder, code, evidence: coded(evidence), moves: tablesFrom(reorder.moves) };
   });
 }

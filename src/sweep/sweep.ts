@@ -7,9 +7,11 @@ import { failedRuntimes } from "../verdict/evidence.ts";
 import { type Inquiry, readFailures, type Survey } from "../verdict/inquiry.ts";
 import type { Owner } from "../verdict/owners.ts";
 import type { Pass } from "../verdict/passing.ts";
-import { plan, textsIn } from "../verdict/plan.ts";
+import { plan } from "../verdict/plan.ts";
 import type { Removal, Subject } from "../verdict/removal.ts";
+import { textsIn } from "../verdict/removal.ts";
 import { planReorders, type Reorder } from "../verdict/reorder.ts";
+import { isByPlugin } from "../writers/port-writers.ts";
 import type { ListScope } from "../writers/rules.ts";
 import type { Env } from "./env.ts";
 import { survey } from "./gather.ts";
@@ -47,7 +49,7 @@ export interface Swept extends Survey {
 export async function sweep(env: Env, options: SweepOptions, outcome: Outcome): Promise<Survey> {
   if (!options.dryRun) return withWriter(env, outcome, (writer) => sweepAndPrune(writer, env, options, outcome));
   const found = await survey(env, options.scope, options);
-  const planned = plan(found, (network) => options.policyOf(network).collectAll);
+  const planned = plan(found, (network) => options.policyOf(network).collectAll, !options.only);
   settle(outcome, "withheld", planned);
   outcome.withheldReorders = planReorders(found, textsIn(planned), () => true);
   noteFailures(found, outcome);
@@ -94,7 +96,7 @@ export async function sweepThrough(writer: Writer, env: Env, options: SweepOptio
     // During teardown a namespace has a process and no address, as a VM's has. The second look then restores its rules,
     // so judge again. Do so after a reorder too, since another pod may now pass.
     // And after taking a runtime's rules: CRI-O rewrites its chains from a listing of its own, which may be older.
-    const mayBeBack = withStatus("removed").filter(({ tables }) => tables.some(({ writer }) => writer));
+    const mayBeBack = withStatus("removed").filter(({ tables }) => !tables.every(isByPlugin));
     const isSettled = [failedRemovals(outcome), reorders, withStatus("put-back"), mayBeBack].every(
       ({ length }) => length === 0,
     );
@@ -143,7 +145,7 @@ async function surveyAndPlan(env: Env, options: SweepOptions): Promise<{ found: 
   );
   const ours = other.filter((judgement) => !(links?.ok && isLeftToPlugin(judgement, links.value, found.facts.now)));
   const chosen = { ...found, judgements: [...urgent, ...ours] };
-  return { found, planned: plan(chosen, (network) => options.policyOf(network).collectAll) };
+  return { found, planned: plan(chosen, (network) => options.policyOf(network).collectAll, !options.only) };
 }
 
 /** A runtime that failed is a problem only if that left something unsettled. */

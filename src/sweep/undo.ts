@@ -6,6 +6,7 @@ import { handleOfRemoval } from "../verdict/leftovers.ts";
 import type { Removal } from "../verdict/removal.ts";
 import { handleOfReorder, type Reorder } from "../verdict/reorder.ts";
 import { planUndo, type Restoration } from "../verdict/undo.ts";
+import { isByPlugin } from "../writers/port-writers.ts";
 import type { Env } from "./env.ts";
 import { surveyNode } from "./gather.ts";
 import type { Outcome } from "./outcome.ts";
@@ -51,7 +52,7 @@ export async function undo(
     const allowed = restorations.filter(({ refusal }) => !refusal);
     const [first] = allowed.map(({ removal }) => removal);
     const id =
-      first?.cause === "unused" || first?.tables[0]?.writer
+      first && (first.cause === "unused" || !first.tables.every(isByPlugin))
         ? handleOfRemoval(first)
         : (first?.id ?? (reorders[0] && handleOfReorder(reorders[0])));
     // The hold comes first, or a sweep could take the rules again as soon as they are back.

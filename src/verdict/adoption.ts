@@ -6,6 +6,7 @@ import { mappingsOf } from "../cni/ports.ts";
 import { distinct, indexBy } from "../host/collections.ts";
 import type { Link, Netns } from "../netns/netns.ts";
 import { type AttachmentRecord, addressesOf } from "../store/record.ts";
+import { isByPlugin } from "../writers/port-writers.ts";
 import { forwardsOf } from "../writers/rules.ts";
 import type { Claim } from "./claims.ts";
 import { unread } from "./evidence.ts";
@@ -65,7 +66,7 @@ function fromRuntime({ id, network, leases, groups }: Owner, facts: Facts): Atta
     const addresses = own.map(({ address }) => address).filter((address) => holdsAddress(claim.netns, address));
     const cidrs = addresses.map((address) => `${address}/${familyOf(address) === "ipv4" ? 32 : 128}`);
     const mappings = mappingsOf(
-      forwardsOf(groups.filter(({ writer }) => !writer)).filter(({ address }) => addresses.includes(address)),
+      forwardsOf(groups.filter(isByPlugin)).filter(({ address }) => addresses.includes(address)),
     );
     // Beside a second interface, such as a macvlan, we cannot tell which of the two a veth belongs to. One without
     // a lease shows only by its address.

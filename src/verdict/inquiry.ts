@@ -3,6 +3,7 @@
 import type { Family } from "../cni/address.ts";
 import { FAMILIES } from "../cni/address.ts";
 import { addressesOf } from "../store/record.ts";
+import { isByPlugin } from "../writers/port-writers.ts";
 import type { TableRef } from "../writers/rules.ts";
 import { type CurrentCall, type Evidence, type Source, unread } from "./evidence.ts";
 import { type Facts, factsOf } from "./facts.ts";
@@ -46,8 +47,7 @@ export function nextStep(evidence: Evidence, inquiry: Inquiry): { read: Source[]
   // Whose a runtime's own rule is depends on who has its target, so that must be known before any owner is.
   const sets: TableRef[] =
     inquiry.removals?.flatMap(({ tables }) => tables) ?? evidence.rules.tables.flatMap(({ groups }) => groups);
-  if (lacks("publications") && sets.some(({ writer }) => writer))
-    return { read: [...DEEP.filter(lacks), "publications"] };
+  if (lacks("publications") && !sets.every(isByPlugin)) return { read: [...DEEP.filter(lacks), "publications"] };
   // A container may have started between the scan and the runtime's word that its sandbox has stopped.
   const isScanOutdated = evidence.order.lastIndexOf("processes") < evidence.order.lastIndexOf("runtimes");
 

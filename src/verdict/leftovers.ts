@@ -4,6 +4,7 @@
 import type { CacheFile, CniFile, LeaseFile } from "../cni/attachment.ts";
 import { isOlderThan } from "../host/boot-stamp.ts";
 import { distinct, indexBy } from "../host/collections.ts";
+import { isByPlugin } from "../writers/port-writers.ts";
 import type { TableRules } from "../writers/rules.ts";
 import { failedRuntimes, unread } from "./evidence.ts";
 import type { Facts } from "./facts.ts";
@@ -13,7 +14,7 @@ import { ownerAt, ownerOfCached } from "./owners.ts";
 import type { Reason } from "./reason.ts";
 import { because } from "./reason.ts";
 import type { Removal } from "./removal.ts";
-import { subjectOf } from "./removal.ts";
+import { NOTHING_USED, subjectOf } from "./removal.ts";
 
 /** libcni writes a result in one go, so a file that is still cut short after this long will stay so. */
 const WRITING_SECONDS = 10;
@@ -65,7 +66,6 @@ export function planLeftovers(
   facts: Facts,
   formerOwners: Removal[],
 ): Removal[] {
-  const nothing = { cause: "unused" as const, evidence: [], addresses: [], forwards: [], tables: [], leases: [] };
   const formerAt = indexBy(formerOwners, ({ addresses }) => addresses);
   const empty = leaseFiles.filter(
     (file) => file.text.trim() === "" && isOlderThan(facts.evidence.graceSeconds, file.writtenMs, facts.now),
@@ -77,7 +77,7 @@ export function planLeftovers(
   );
   return [
     ...free.map((address) => ({
-      ...nothing,
+      ...NOTHING_USED,
       ...subjectOf(formerAt(address)[0] ?? { network: emptyAt(address)[0]?.network }),
       ...because("address-free", `${address} is held by nothing`),
       addresses: [address],
@@ -88,7 +88,14 @@ export function planLeftovers(
       const { path, text, writtenMs, id, cached } = file;
       const why = whyUnneeded(file, facts);
       return why
-        ? { ...nothing, id, network: cached?.network, pod: cached?.pod, ...why, files: [{ path, text, writtenMs }] }
+        ? {
+            ...NOTHING_USED,
+            id,
+            network: cached?.network,
+            pod: cached?.pod,
+            ...why,
+            files: [{ path, text, writtenMs }],
+          }
         : [];
     }),
   ];
@@ -98,7 +105,4 @@ const basename = (path: string) => path.slice(path.lastIndexOf("/") + 1);
 
 /** What `undo` and a hold know a removal by: its container, else its chain, its address or its file. */
 export const handleOfRemoval = ({ id, tables, addresses, files }: Removal): string | undefined =>
-  id ??
-  (tables[0]?.writer ? undefined : tables[0]?.dropsChain) ??
-  addresses[0] ??
-  (files?.[0] && basename(files[0].path));
+  id ?? tables.find(isByPlugin)?.dropsChain ?? addresses[0] ?? (files?.[0] && basename(files[0].path));

@@ -7,6 +7,7 @@ import { distinct } from "../host/collections.ts";
 import { shortId } from "../host/text.ts";
 import { type AttachmentRecord, addressesOf } from "../store/record.ts";
 import { fingerprintOf, markReader } from "../writers/marks.ts";
+import { isByPlugin } from "../writers/port-writers.ts";
 import type { RuleGroup } from "../writers/rules.ts";
 import type { Facts } from "./facts.ts";
 import type { Removal } from "./removal.ts";
@@ -132,7 +133,7 @@ function identifier(groups: RuleGroup[], facts: Facts): (group: RuleGroup) => Na
   const likelyAt = (address?: string) =>
     [facts.recordsAt(address), facts.leasesAt(address), facts.cacheAt(address), facts.evidence.calls, listed].flat();
   return (group) => {
-    if (group.writer) return byTarget(group, markedBy(group, likelyAt(group.target))?.id, facts);
+    if (!isByPlugin(group)) return byTarget(group, markedBy(group, likelyAt(group.target))?.id, facts);
     if (group.id) return { id: group.id, network: group.network ?? networkOf(group.id, group, facts) };
     const { id = group.idPrefix, network = group.network } = markedBy(group) ?? {};
     return { id, network };
@@ -176,7 +177,7 @@ const place = ({ network, ifname }: { network: string; ifname?: string }) => ({ 
 export function fingerprintsToRecall(facts: Facts): string[] {
   return [
     ...facts.evidence.rules.tables.flatMap(({ groups }) =>
-      groups.flatMap(({ id, writer, fingerprint }) => (!id && !writer && fingerprint) || []),
+      groups.filter(isByPlugin).flatMap(({ id, fingerprint }) => (!id && fingerprint) || []),
     ),
     ...facts.leases
       .filter(({ id }) => facts.recordsOf(id).length + facts.cacheOf(id).length === 0)

@@ -3,10 +3,12 @@ import type { RemovedFile } from "../cni/files.ts";
 import { hasStickyFlows } from "../cni/ports.ts";
 import { distinctBy } from "../host/collections.ts";
 import { nextSurvivors } from "../writers/placement.ts";
-import { describeTable, type Rule, type RuleGroup, type Table, type TableRules, tableRefOf } from "../writers/rules.ts";
+import { describeTable, type Rule, type RuleGroup, type TableRules, tableRefOf } from "../writers/rules.ts";
+import { isInUse } from "./address-use.ts";
 import type { Facts } from "./facts.ts";
 import type { Survey } from "./inquiry.ts";
 import type { Judgement } from "./judge.ts";
+import { withDeadJumps } from "./jumps.ts";
 import { isWithin } from "./obstacles.ts";
 import type { Owner } from "./owners.ts";
 import { because } from "./reason.ts";
@@ -14,14 +16,21 @@ import type { Removal } from "./removal.ts";
 import { subjectOf } from "./removal.ts";
 import { servesAnother, sharedRuleOf } from "./targets.ts";
 
-/** `collectsAll` tells for a network whether ipMasq rules and leases go too. */
-export function plan({ judgements, facts }: Survey, collectsAll: (network?: string) => boolean): Removal[] {
+/**
+ * `collectsAll` tells for a network whether ipMasq rules and leases go too. `withOrphans` adds the jumps of containers
+ * of which nothing else is left.
+ */
+export function plan(
+  { judgements, facts }: Survey,
+  collectsAll: (network?: string) => boolean,
+  withOrphans = false,
+): Removal[] {
   const removals = judgements
     .filter(({ owner, verdict, outdated }) => !owner.held && (verdict === "stale" || outdated.length > 0))
     // On the owner's own DEL the plugins before us are about to release the rest, in their own order.
     .map((judgement) => removalOf(judgement, !judgement.del && collectsAll(judgement.owner.network), facts))
     .filter((removal) => !mayCrossPlugin(removal));
-  return finish(removals, facts.evidence.rules.tables);
+  return finish(removals, facts, withOrphans);
 }
 
 /**
@@ -38,17 +47,26 @@ export function planForced({ judgements, facts }: Survey, collectAll: boolean): 
     ...because("forced", `forced by an operator; the verdict was ${judgement.verdict}`),
     cause: "forced" as const,
   }));
-  return finish(removals, facts.evidence.rules.tables);
+  return finish(removals, facts, false);
 }
 
 /** The addresses whose rules should go. */
 export const deadAddresses = ({ owner, verdict, outdated }: Judgement): string[] =>
   verdict === "stale" ? owner.addresses : outdated;
 
+/** While a namespace of the owner's has the address, the main plugin's DEL will delete these rules, and fail without them. */
+function awaitsMainPlugin({ purpose, rules }: RuleGroup, judgement: Judgement): boolean {
+  if (purpose !== "masquerade") return false;
+  const held = judgement.uses.filter((use) => use.state === "released" || isInUse(use)).map(({ address }) => address);
+  return rules.some(({ address = "" }) => held.includes(address) && deadAddresses(judgement).includes(address));
+}
+
 export const hasDeadMasquerade = (judgement: Judgement): boolean =>
   judgement.owner.groups.some(
-    ({ purpose, rules }) =>
-      purpose === "masquerade" && rules.some(({ address = "" }) => deadAddresses(judgement).includes(address)),
+    (group) =>
+      group.purpose === "masquerade" &&
+      !awaitsMainPlugin(group, judgement) &&
+      group.rules.some(({ address = "" }) => deadAddresses(judgement).includes(address)),
   );
 
 /** While anything holds an address it answers ARP for it, and a new pod must not be given it. */
@@ -81,7 +99,7 @@ function removalOf(judgement: Judgement, collectAll: boolean, facts: Facts, isFo
   const isOwnCall = facts.callsOf(owner.id).some(({ isDelegated }) => !isDelegated);
   const parts = owner.groups
     .filter(({ purpose }) => purpose === "hostport" || collectAll)
-    .filter((group) => isForced || !mayServeAnother(group, owner, facts))
+    .filter((group) => isForced || !(mayServeAnother(group, owner, facts) || awaitsMainPlugin(group, judgement)))
     .map((group) => ({
       group,
       rules: isWhole ? group.rules : rulesServing(group, outdated, isOwnCall),
@@ -128,13 +146,15 @@ function takenFrom(group: RuleGroup, rules: Rule[], isWhole: boolean): TableRule
   return [{ ...tableRefOf(group), rules: once, dropsChain, isShared: group.isShared }];
 }
 
-/** Drops removals that take nothing, and notes each rule's place among those that stay. */
-function finish(removals: Removal[], tables: Table[]): Removal[] {
+/** Adds the dead jumps, drops removals that take nothing, and notes each rule's place among those that stay. */
+function finish(judged: Removal[], facts: Facts, withOrphans: boolean): Removal[] {
+  const { removals: extended, orphans } = withDeadJumps(judged, facts);
+  const removals = withOrphans ? [...extended, ...orphans] : extended;
   const taken = Map.groupBy(
     removals.flatMap((removal) => removal.tables),
     describeTable,
   );
-  for (const table of tables) {
+  for (const table of facts.evidence.rules.tables) {
     const leaving = taken.get(describeTable(table))?.flatMap(({ rules }) => rules) ?? [];
     for (const [chain, texts] of Object.entries(table.shared)) {
       const rules = leaving.filter((rule) => rule.chain === chain);
@@ -144,7 +164,3 @@ function finish(removals: Removal[], tables: Table[]): Removal[] {
   }
   return removals.filter(({ tables, leases }) => tables.length + leases.length > 0);
 }
-
-/** The text of every rule that these take. */
-export const textsIn = (removals: Removal[]): Set<string> =>
-  new Set(removals.flatMap(({ tables }) => tables.flatMap(({ rules }) => rules.map(({ text }) => text))));

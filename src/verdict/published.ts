@@ -3,7 +3,8 @@
 import { familyOf } from "../cni/address.ts";
 import { describeForward, expectedForwards, type Forward, forwardsMissing } from "../cni/ports.ts";
 import { distinctBy, memoized } from "../host/collections.ts";
-import type { RuntimeWriter } from "../store/record.ts";
+import type { WriterName } from "../store/record.ts";
+import { isByPlugin } from "../writers/port-writers.ts";
 import { failureIn, type Publication, type RuleReading, reachableForwards } from "../writers/rules.ts";
 import type { Facts } from "./facts.ts";
 import type { Survey } from "./inquiry.ts";
@@ -11,7 +12,7 @@ import { attachmentsOf } from "./owners.ts";
 import type { Subject } from "./removal.ts";
 
 export interface Owed extends Subject {
-  writer: RuntimeWriter;
+  writer: WriterName;
   forwards: Forward[];
 }
 
@@ -31,7 +32,7 @@ export function owedForwards({ facts, judgements }: Survey): Owed[] {
       const forwards = groups.flatMap(({ rules }) =>
         rules.flatMap(({ forward, isCutOff }) => (isCutOff && forward) || []),
       );
-      const writer = groups[0]?.writer;
+      const writer = groups.find((group) => !isByPlugin(group))?.writer;
       return writer ? { writer, id, network, pod, forwards } : [];
     });
   return [...byFile, ...byRules];
@@ -46,7 +47,7 @@ function addressesOf({ id, addresses }: Publication, facts: Facts): string[] {
 
 /** A rule in a table that could not be read is not lost. */
 export function lostIn(rules: RuleReading, owed: Owed[]): Owed[] {
-  const present = memoized((writer: RuntimeWriter) =>
+  const present = memoized((writer: WriterName) =>
     rules.tables.flatMap((table) => (table.writer === writer ? reachableForwards(table.groups) : [])),
   );
   return owed.flatMap((each) => {

@@ -36,6 +36,7 @@ export const REASON_CODES = {
     "manual-lease",
     "young-lease",
   ],
+  leftover: ["jump-unused"],
   write: ["forced", "behind-live-pod", "leads-to-another", "would-take-port", "ports-disabled"],
 } as const;
 

@@ -12,6 +12,20 @@ export interface Subject {
   pod?: Pod;
 }
 
+/** The start of a removal of what no container uses. */
+export const NOTHING_USED = {
+  cause: "unused" as const,
+  evidence: [],
+  addresses: [],
+  forwards: [],
+  tables: [],
+  leases: [],
+};
+
+/** The text of every rule that these take. */
+export const textsIn = (removals: Removal[]): Set<string> =>
+  new Set(removals.flatMap(({ tables }) => tables.flatMap(({ rules }) => rules.map(({ text }) => text))));
+
 export const subjectOf = ({ id, network, pod }: Subject): Subject => ({ id, network, pod });
 
 /** What is taken from one owner, and why. It is all that the journal needs to put it back. */

@@ -9,6 +9,7 @@ import { distinct, indexBy } from "../host/collections.ts";
 import { abridge } from "../host/text.ts";
 import { type AttachmentRecord, addressesOf, type RecordFile } from "../store/record.ts";
 import { fingerprintOf } from "../writers/marks.ts";
+import { isByPlugin } from "../writers/port-writers.ts";
 import {
   describeTable,
   failureIn,
@@ -136,7 +137,7 @@ export function isOutdated(judged: AttachmentRecord, stored?: RecordFile): boole
 
 export function missingRulesIn(rules: RuleReading, attachments: LiveAttachment[]): MissingRules[] {
   const hostPortGroups = rules.tables.flatMap(({ groups }) =>
-    groups.filter(({ purpose, writer }) => purpose === "hostport" && !writer),
+    groups.filter((group) => group.purpose === "hostport" && isByPlugin(group)),
   );
   const groupsOf = indexBy(hostPortGroups, ({ fingerprint, id }) => [fingerprint ?? id]);
   const read = FAMILIES.filter(

@@ -1,12 +1,11 @@
 import { attemptAsync } from "../host/attempt.ts";
 import { distinct, once } from "../host/collections.ts";
 import type { Programs } from "../host/programs.ts";
-import { RUNTIME_WRITERS, type RuntimeWriter } from "../store/record.ts";
-import { findDrivers } from "./portmap/drivers.ts";
+import { WRITER_NAMES, type WriterName } from "../store/record.ts";
+import { WRITERS } from "./port-writers.ts";
 import { FORWARD_CHAIN, forwardedAddress } from "./portmap/iptables/shapes.ts";
 import { readWith } from "./read.ts";
 import { type Driver, describeTable, type ListScope, type RuleReading, type TableRules } from "./rules.ts";
-import { findRuntimeDrivers } from "./runtime-writers.ts";
 
 /** All writers and backends as one. */
 export interface Firewall {
@@ -26,12 +25,11 @@ export type Placing = "putBack" | "reorder" | "restoreOrder";
 
 const MOST_ISOLATING_BATCHES = 64;
 
-/** A plugin call has no business with netavark, which calls no plugin, unless it must put a removal back. */
 export function openFirewall(programs: Programs, inPlugin: boolean): Firewall {
-  const discover = once(() => findDrivers(programs, inPlugin ? "withHostPorts" : "loaded"));
-  /** Afresh each time, since a runtime makes its tables when it first needs them. */
-  const driversOf = (writer: RuntimeWriter | undefined, isThorough: boolean) =>
-    writer ? findRuntimeDrivers(programs, writer, isThorough) : discover();
+  const pluginDrivers = once(() => WRITERS.portmap.findDrivers(programs, { inPlugin, isThorough: false }));
+  /** A runtime's are found afresh each time, since it makes its tables when it first needs them. */
+  const driversOf = (writer: WriterName, isThorough: boolean) =>
+    WRITERS[writer].isPlugin ? pluginDrivers() : WRITERS[writer].findDrivers(programs, { inPlugin, isThorough });
 
   async function byDriver(sets: TableRules[]): Promise<[Driver, TableRules[]][]> {
     const writers = distinct(sets.map(({ writer }) => writer));
@@ -51,7 +49,7 @@ export function openFirewall(programs: Programs, inPlugin: boolean): Firewall {
 
   return {
     async read(scope) {
-      const writers = [undefined, ...RUNTIME_WRITERS.filter((writer) => !inPlugin || writer !== "netavark")];
+      const writers = WRITER_NAMES.filter((writer) => !inPlugin || WRITERS[writer].usesCni);
       const discovery = await attemptAsync(async () => {
         const found = [];
         // In turn, since each may have a whole legacy table copied.
@@ -68,13 +66,17 @@ export function openFirewall(programs: Programs, inPlugin: boolean): Firewall {
     },
     async readForwardRules() {
       const found = [];
-      for (const { backend, families, readForwardRules } of (await discover()).drivers) {
+      for (const { writer, backend, families, readForwardRules } of (await pluginDrivers()).drivers) {
         const [family = "ipv4"] = families;
         const { lines = [], isHooked = false } = (await readForwardRules?.()) ?? {};
         const rules = lines.map((text, index) => ({ chain: FORWARD_CHAIN, text, position: index + 1 }));
         for (const [address, own] of Map.groupBy(rules, ({ text }) => forwardedAddress(text)))
           if (address)
-            found.push({ address, table: { backend, family, rules: own }, isWhole: isHooked && own.length > 1 });
+            found.push({
+              address,
+              table: { writer, backend, family, rules: own },
+              isWhole: isHooked && own.length > 1,
+            });
       }
       return found;
     },

@@ -1,7 +1,9 @@
 // Whose rules are, where they name their container by a hash.
 
 import { indexBy } from "../host/collections.ts";
+import type { WriterName } from "../store/record.ts";
 import { crioMark } from "./crio/names.ts";
+import { WRITERS } from "./port-writers.ts";
 import { chainFingerprint, instanceFingerprint } from "./portmap/fingerprints.ts";
 
 export interface Named {
@@ -11,7 +13,7 @@ export interface Named {
 }
 
 interface Marked {
-  writer?: string;
+  writer: WriterName;
   fingerprint?: string;
   salts?: string[];
 }
@@ -27,7 +29,7 @@ export function markReader(attachments: (Named & { network: string })[]) {
     ifname && instanceFingerprint(network, id, ifname),
   ]);
   return ({ writer, fingerprint, salts = [""] }: Marked, likely: Named[] = []): Named | undefined =>
-    writer && fingerprint
+    fingerprint && !WRITERS[writer].isPlugin
       ? likely.find(({ id }) => salts.some((salt) => crioMark(id + salt) === fingerprint))
       : hashedTo(fingerprint)[0];
 }

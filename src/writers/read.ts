@@ -1,5 +1,6 @@
 import { attemptAsync } from "../host/attempt.ts";
 import type { Driver, ListScope, RuleReading } from "./rules.ts";
+import { describeBackend } from "./rules.ts";
 
 /** One table that cannot be read does not hide the others. */
 export async function readWith(drivers: Driver[], scope: ListScope): Promise<RuleReading> {
@@ -7,7 +8,7 @@ export async function readWith(drivers: Driver[], scope: ListScope): Promise<Rul
     drivers.map(async (driver): Promise<RuleReading> => {
       const read = await attemptAsync(() => driver.read(scope));
       if (read.ok) return { tables: read.value, failures: [] };
-      const why = `cannot read ${driver.writer ? `${driver.writer}'s ` : ""}${driver.backend} ${driver.families.join(" and ")}: ${read.why}`;
+      const why = `cannot read ${describeBackend(driver)} ${driver.families.join(" and ")}: ${read.why}`;
       const family = driver.families.length === 1 ? driver.families[0] : undefined;
       return { tables: [], failures: [{ backend: driver.backend, family, why }] };
     }),

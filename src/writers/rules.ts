@@ -1,17 +1,17 @@
 // What every writer's rules come to once they are read, in either backend.
 //
-// A writer is a program that writes port rules. Each has a folder here, with a parser that turns its rules into groups, and
-// a driver that lists and changes them. The verdicts, the journal and the path of a packet know only these types.
+// Each writer of port-writers.ts has a parser that turns its rules into groups, and a driver that lists and changes them.
+// The verdicts, the journal and the path of a packet know only these types.
 
 import type { Family } from "../cni/address.ts";
 import type { Forward, PortMapping } from "../cni/ports.ts";
 import { indexBy } from "../host/collections.ts";
-import type { AttachmentRecord, Backend, RuntimeWriter } from "../store/record.ts";
-import { fingerprintOf } from "./marks.ts";
+import type { AttachmentRecord, Backend, WriterName } from "../store/record.ts";
+import { chainFingerprint } from "./portmap/fingerprints.ts";
 
 /** One writer's rules in one backend and family. */
 export interface TableRef {
-  writer?: RuntimeWriter;
+  writer: WriterName;
   backend: Backend;
   family: Family;
 }
@@ -47,7 +47,7 @@ export interface Rule extends PlacedRule {
   ports?: string[];
   /** A jump's further matches, from portmap's `conditionsV4` or `conditionsV6`. */
   conditions?: string;
-  /** For a DNAT in a chain that a whole network shares, the first jump that leads its port there. That is never removed. */
+  /** For a DNAT in a chain that a whole network shares, the first jump that leads its port there. */
   via?: Rule;
   /** It is in such a chain, and no jump does. */
   isCutOff?: boolean;
@@ -75,6 +75,13 @@ export interface RuleGroup extends TableRef {
   doubts: string[];
 }
 
+export interface NamedJump extends PlacedRule {
+  id: string;
+  network: string;
+  /** The positions in `groups` of the DNAT rules that it leads to. */
+  leadsTo: number[];
+}
+
 export interface Table extends TableRef {
   groups: RuleGroup[];
   /** Missing shared rules, without which no pod's hostPort works. */
@@ -83,13 +90,15 @@ export interface Table extends TableRef {
   foreign: string[];
   /** By an owner's fingerprint or ID, why a DNAT rule or a jump of its may be there and yet not be among `groups`. */
   unclear: Map<string, string>;
+  /** The jumps into a network's shared chain that name the container they were written for. */
+  namedJumps?: NamedJump[];
   /** The text of all rules in each chain that pods share, in order. */
   shared: Record<string, string[]>;
 }
 
 /** The ports of one container, as a writer that no CNI call tells of keeps them on disk. */
 export interface Publication {
-  writer: RuntimeWriter;
+  writer: WriterName;
   id: string;
   network?: string;
   /** Empty where CNI gave them out. */
@@ -117,7 +126,7 @@ export const failureIn = ({ failures }: RuleReading, families: Family[]): RuleFa
 
 /** Why some of this attachment's rules in this family may be there unseen. */
 export function whyUnclear({ tables }: RuleReading, { id, network }: { id: string; network: string }, family: Family) {
-  const keys = [id, fingerprintOf({ id, network })];
+  const keys = [id, chainFingerprint(network, id)];
   return tables.flatMap((table) =>
     table.family === family ? keys.flatMap((key) => table.unclear.get(key) ?? []) : [],
   )[0];
@@ -154,13 +163,19 @@ export interface Probe {
 
 /** One way to reach one writer's rules. */
 export interface Driver extends Writes {
-  writer?: RuntimeWriter;
+  writer: WriterName;
   backend: Backend;
   families: readonly Family[];
   program: string;
   read(scope: ListScope): Promise<Table[]>;
   /** The lines of the firewall plugin's chain, which only iptables has, and whether packets get there. */
   readForwardRules?(): Promise<{ lines: string[]; isHooked: boolean }>;
+}
+
+export interface Drivers {
+  drivers: Driver[];
+  /** Tables that may hold rules but that no installed program can read. */
+  unreachable: string[];
 }
 
 export interface Writes {
@@ -180,9 +195,6 @@ export interface DnatPath {
   forward: Forward;
   jump?: Rule;
 }
-
-/** The iptables chain that every hostPort packet passes. */
-export const DNAT_CHAIN = "CNI-HOSTPORT-DNAT";
 
 /** Before portmap 1.9, packets meet this nftables chain ahead of `hostports`. */
 export const HOST_IP_CHAIN = "hostip_hostports";
@@ -213,8 +225,14 @@ export const forwardsOf = (groups: RuleGroup[]): Forward[] =>
 
 export const reachableForwards = (groups: RuleGroup[]): Forward[] => dnatPathsOf(groups).map(({ forward }) => forward);
 
-export const describeTable = ({ writer, backend, family }: TableRef): string =>
-  `${writer ? `${writer}'s ` : ""}${backend} ${family}`;
+/** Messages and stored rules name no writer where it is portmap. */
+export const writerShown = (writer?: WriterName): WriterName | undefined => (writer === "portmap" ? undefined : writer);
+
+export const describeBackend = ({ writer, backend }: { writer?: WriterName; backend: Backend }): string =>
+  writerShown(writer) ? `${writer}'s ${backend}` : backend;
+
+export const describeTable = (table: { writer?: WriterName; backend: Backend; family: Family }): string =>
+  `${describeBackend(table)} ${table.family}`;
 
 export const tableRefOf = ({ writer, backend, family }: TableRef): TableRef => ({ writer, backend, family });
 

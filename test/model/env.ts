@@ -158,7 +158,10 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
         isNodeContainer: climate.inContainer && !isBlind,
       };
     }),
-    readRunningCalls: step("", () => (isBlind ? [] : [...world.runningAdds].map(({ id }) => ({ verb: "ADD", id })))),
+    readRunning: step("", () => ({
+      calls: isBlind ? [] : [...world.runningAdds].map(({ id }) => ({ verb: "ADD", id })),
+      commands: [],
+    })),
     readLeases: step("leases", () => [...world.leases.values()]),
     readCache: step("cache", () => [...world.cache.values()]),
     askRuntimes: step("", () =>

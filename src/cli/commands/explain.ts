@@ -12,7 +12,7 @@ import type { Judgement } from "../../verdict/judge.ts";
 import { handleOf, nameOf } from "../../verdict/owners.ts";
 import { because } from "../../verdict/reason.ts";
 import { parseFrontendKey } from "../../writers/kube-proxy/rules.ts";
-import { describeTable } from "../../writers/rules.ts";
+import { describeTable, writerShown } from "../../writers/rules.ts";
 import type { Query } from "../command.ts";
 import { explainServices } from "../explain-services.ts";
 import { flowLines } from "../render/flows.ts";
@@ -174,7 +174,7 @@ function contestLines({ table: where, port, contenders }: Contest, paths: Follow
     ...indent([
       ...where.missingSharedRules.map((rule) => `broken: ${rule}`),
       ...table(rows),
-      ...where.foreign.map((text) => `not ${where.writer ?? "portmap"}'s, and may match first: ${text}`),
+      ...where.foreign.map((text) => `not ${where.writer}'s, and may match first: ${text}`),
     ]),
     "",
   ];
@@ -209,5 +209,5 @@ function contestJson(
       rule: rule.text,
     };
   });
-  return { port, writer, backend, family, rules, gaps: missingSharedRules, foreign };
+  return { port, writer: writerShown(writer), backend, family, rules, gaps: missingSharedRules, foreign };
 }

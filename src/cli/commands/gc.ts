@@ -2,6 +2,7 @@ import { portOf, whatWouldSettle } from "../../doctor/advice.ts";
 import { attemptAsync } from "../../host/attempt.ts";
 import { distinct } from "../../host/collections.ts";
 import { count } from "../../host/text.ts";
+import { retryingDeferred } from "../../sweep/defer.ts";
 import { forceRemoval } from "../../sweep/force.ts";
 import { surveyNode } from "../../sweep/gather.ts";
 import { collectLeftovers } from "../../sweep/leftovers.ts";
@@ -16,7 +17,7 @@ import {
 } from "../../sweep/outcome.ts";
 import { flushPinnedFlows } from "../../sweep/pinned-flows.ts";
 import { networkPolicies, type Policy } from "../../sweep/policy.ts";
-import { toPublic } from "../../sweep/stored.ts";
+import { storedReorder, toPublic } from "../../sweep/stored.ts";
 import { sweep } from "../../sweep/sweep.ts";
 import { describeOutcome } from "../../trace/describe.ts";
 import { liveRequests } from "../../trace/ports.ts";
@@ -68,7 +69,9 @@ export default {
     const found =
       chosen && force
         ? await runForced(context, chosen, outcome)
-        : await sweep(context, { ...options, only: network || id ? only : undefined }, outcome);
+        : await retryingDeferred(context, outcome, () =>
+            sweep(context, { ...options, only: network || id ? only : undefined }, outcome),
+          );
     const isWanted = (removal: Removal) =>
       policyOf(removal.network).collectAll &&
       (!network || removal.network === network) &&
@@ -89,8 +92,8 @@ export default {
         planned: removalsWith(outcome, "withheld").map(toPublic),
         putBack: removalsWith(outcome, "put-back").map(toPublic),
         deferred: removalsWith(outcome, "deferred").map(toPublic),
-        reordered: outcome.reordered,
-        plannedReorders: outcome.withheldReorders,
+        reordered: outcome.reordered.map(storedReorder),
+        plannedReorders: outcome.withheldReorders.map(storedReorder),
         failed: failedRemovals(outcome).map(({ removal, trouble }) => ({
           removal: toPublic(removal),
           code: trouble.code,

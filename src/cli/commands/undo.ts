@@ -2,7 +2,7 @@ import { describePorts } from "../../cni/ports.ts";
 import { distinct } from "../../host/collections.ts";
 import { shortId } from "../../host/text.ts";
 import { emptyOutcome, removalsWith, withoutRepeats } from "../../sweep/outcome.ts";
-import { toPublic } from "../../sweep/stored.ts";
+import { storedReorder, toPublic } from "../../sweep/stored.ts";
 import { changesSinceAdd, undo, undoKeyOf } from "../../sweep/undo.ts";
 import type { Command } from "../command.ts";
 import { removalLines } from "../render/owners.ts";
@@ -44,7 +44,7 @@ export default {
         dryRun,
         putBack: removalsWith(outcome, "put-back").map(toPublic),
         planned: dryRun ? allowed.map(toPublic) : [],
-        reversed,
+        reversed: reversed.map(storedReorder),
         refusals,
         notices,
       },

@@ -40,7 +40,8 @@ export function outcomeLines(
     ),
     ...firstOf(
       removalsWith(outcome, "deferred").map(
-        (removal) => `Left the rules of ${label(removal)} for now: a CNI call for it is under way.`,
+        (removal) =>
+          `Left the rules of ${label(removal)} for now, since the program that wrote them is at work. Run ledger gc again.`,
       ),
       verbose,
     ),

@@ -5,8 +5,8 @@ import { distinct } from "../../host/collections.ts";
 import { abridge } from "../../host/text.ts";
 import { type Judgement, VERDICTS } from "../../verdict/judge.ts";
 import { handleOf } from "../../verdict/owners.ts";
-import { textsIn } from "../../verdict/plan.ts";
 import type { Removal } from "../../verdict/removal.ts";
+import { textsIn } from "../../verdict/removal.ts";
 import { describeTable, forwardsOf } from "../../writers/rules.ts";
 import { table } from "./text.ts";
 
@@ -100,7 +100,7 @@ export function describeRemoval({
   tables,
   leases,
   files = [],
-}: Pick<Removal, "forwards" | "tables" | "files"> & { leases: Lease[] }): string {
+}: Pick<Removal, "forwards" | "files"> & { tables: unknown[]; leases: Lease[] }): string {
   const rules = forwards.length > 0 ? forwards.map(describeForward) : tables.length > 0 ? ["its rules"] : [];
   return abridge(
     [...rules, ...leases.map(({ address }) => `the lease of ${address}`), ...files.map(({ path }) => path)],

@@ -7,12 +7,13 @@ import type { Trouble } from "../../sweep/outcome.ts";
 import { nodeBlindSpot } from "../../verdict/blind-spots.ts";
 import type { Facts } from "../../verdict/facts.ts";
 import type { Survey } from "../../verdict/inquiry.ts";
+import { describeBackend, writerShown } from "../../writers/rules.ts";
 import { table } from "./text.ts";
 
 export function lookedAt({ facts }: Survey) {
   return {
     tables: facts.evidence.rules.tables.map(({ writer, backend, family, groups }) => ({
-      writer,
+      writer: writerShown(writer),
       backend,
       family,
       rules: groups.flatMap((group) => group.rules).length,
@@ -41,7 +42,7 @@ export function lookedAtLines(survey: Survey): string[] {
     (answer) =>
       `${describeRuntime(answer)} (${answer.outcome === "listed" ? count(answer.sandboxes.length, "container") : answer.why})`,
   );
-  const backends = [...Map.groupBy(tables, ({ writer, backend }) => (writer ? `${writer}'s ${backend}` : backend))].map(
+  const backends = [...Map.groupBy(tables, describeBackend)].map(
     ([backend, own]) => `${backend} (${own.map(({ family, rules }) => `${family}: ${rules}`).join(", ")})`,
   );
   return [

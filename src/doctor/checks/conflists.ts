@@ -4,6 +4,7 @@ import { SUPPORTED_VERSIONS } from "../../cni/versions.ts";
 import type { Chain } from "../../config/chains.ts";
 import { ledgerDropIns, wantsLedger } from "../../config/chains.ts";
 import { describeUnknownKey, parseSettings } from "../../config/settings.ts";
+import { isByPlugin } from "../../writers/port-writers.ts";
 import { chainsInUse, describeChain, installCommand } from "../chains-in-use.ts";
 import type { Finding, Result } from "../findings.ts";
 import { type NodeConfig, needing } from "../snapshot.ts";
@@ -14,7 +15,7 @@ export const checkConflists = needing(["config"], (survey, { config }) => {
     throw new Error(`${confDir} has none; name the directory with --conf-dir`);
   const withPorts = new Set(
     survey.judgements.flatMap(({ owner }) =>
-      owner.groups.some(({ purpose, writer }) => purpose === "hostport" && !writer) ? owner.network : [],
+      owner.groups.some((group) => group.purpose === "hostport" && isByPlugin(group)) ? owner.network : [],
     ),
   );
   const inUse = chainsInUse(survey, chains);

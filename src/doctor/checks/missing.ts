@@ -7,8 +7,8 @@ import { nameOf } from "../../verdict/owners.ts";
 import { subjectOf } from "../../verdict/removal.ts";
 import type { LiveAttachment } from "../../verdict/repair.ts";
 import { describeMissing, liveAttachments, type MissingRules, missingRulesOf } from "../../verdict/repair.ts";
+import { isByPlugin, WRITERS } from "../../writers/port-writers.ts";
 import { describeTable, whyUnclear } from "../../writers/rules.ts";
-import { howToRestore } from "../advice.ts";
 import type { Finding } from "../findings.ts";
 import { needing } from "../snapshot.ts";
 
@@ -32,7 +32,7 @@ function cutOff(survey: Survey, known: LiveAttachment[]): Finding[] {
         ({ judgement }) =>
           table.missingSharedRules.length > 0 &&
           judgement.verdict !== "stale" &&
-          (table.writer || !repairable.has(judgement)),
+          (!isByPlugin(table) || !repairable.has(judgement)),
       )
       .map(
         ({ judgement }): Finding => ({
@@ -40,9 +40,7 @@ function cutOff(survey: Survey, known: LiveAttachment[]): Finding[] {
           ...subjectOf(judgement.owner),
           message: `a rule that every hostPort needs is gone from ${describeTable(table)}: ${table.missingSharedRules.join(", ")}`,
           evidence: [judgement.reason],
-          fix: table.writer
-            ? howToRestore(table.writer)
-            : "start any pod that has a hostPort, for which portmap writes that rule again",
+          fix: WRITERS[table.writer].howToRestore(),
         }),
       ),
   );

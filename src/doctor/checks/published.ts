@@ -3,14 +3,15 @@ import { describeForward } from "../../cni/ports.ts";
 import { abridge } from "../../host/text.ts";
 import { lostIn, owedForwards } from "../../verdict/published.ts";
 import { subjectOf } from "../../verdict/removal.ts";
-import { howToRestore } from "../advice.ts";
+import { WRITERS } from "../../writers/port-writers.ts";
 import type { Result } from "../findings.ts";
 import { needing } from "../snapshot.ts";
 
 export const checkPublishedPorts = needing(["config", "repair"], (survey, { config, repair }) => {
   const { rules } = survey.facts.evidence;
+  // A CRI runtime that writes the rules itself can be told not to.
   const isSwitchedOff = config.runtimes.some(({ cni }) => cni?.mapsPorts === false);
-  const owed = owedForwards(survey).filter(({ writer }) => writer !== "CRI-O" || !isSwitchedOff);
+  const owed = owedForwards(survey).filter(({ writer }) => !(isSwitchedOff && WRITERS[writer].usesCni));
   return lostIn(repair.laterRules ?? rules, lostIn(rules, owed)).map(({ writer, forwards, ...owner }): Result => {
     const lost = abridge(forwards.map(describeForward), 8, ", ");
     const [stranger] = rules.tables
@@ -22,7 +23,7 @@ export const checkPublishedPorts = needing(["config", "repair"], (survey, { conf
       ...subjectOf(owner),
       message: `a live container's rules are gone: ${lost}`,
       evidence: [`no rule of ${writer}'s leads there`],
-      fix: howToRestore(writer, owner.id),
+      fix: WRITERS[writer].howToRestore(owner.id),
     };
   });
 });

@@ -34,7 +34,7 @@ export const checkSources = needing([], (survey) => {
         fix: "start the runtime, or name the right socket with --runtime-endpoint",
       }),
     );
-  const notUnderstood = [...Map.groupBy(evidence.rules.tables, ({ writer }) => writer ?? "portmap")]
+  const notUnderstood = [...Map.groupBy(evidence.rules.tables, ({ writer }) => writer)]
     .map(([writer, tables]) => ({ writer, rules: distinct(tables.flatMap(({ foreign }) => foreign)) }))
     .filter(({ rules }) => rules.length > 0)
     .map(

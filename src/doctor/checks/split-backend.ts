@@ -1,12 +1,13 @@
 import { oldestFirst } from "../../host/boot-stamp.ts";
 import { distinct } from "../../host/collections.ts";
+import { isByPlugin } from "../../writers/port-writers.ts";
 import { describeTable } from "../../writers/rules.ts";
 import { needing } from "../snapshot.ts";
 
 /** portmap's DEL cleans only the backend that it would write to now. */
 export const checkBackends = needing(["iptablesMode"], ({ facts }, { iptablesMode }) => {
   const inUse = facts.evidence.rules.tables.filter(
-    ({ writer, groups }) => !writer && groups.some(({ purpose }) => purpose === "hostport"),
+    (table) => isByPlugin(table) && table.groups.some(({ purpose }) => purpose === "hostport"),
   );
   const latest = facts.records.filter(({ firewall }) => firewall).toSorted(oldestFirst);
   const withRules = distinct<string>(inUse.map(({ backend }) => backend));

@@ -4,6 +4,7 @@ import { createReadStream, statSync } from "node:fs";
 import { buffer } from "node:stream/consumers";
 import { gunzipSync } from "node:zlib";
 import { attemptAsync, hasCode, messageOf } from "../../host/attempt.ts";
+import { WRITERS } from "../../writers/port-writers.ts";
 import type { NodeReader } from "../node-reader.ts";
 import { pastedNode } from "../pasted/node.ts";
 import { parsePaste } from "../pasted/parse.ts";
@@ -27,12 +28,14 @@ export const openSnapshotFile = (path: string): Promise<Opened> =>
     return { node: replay(saved), origin };
   });
 
-export const openRulesFile = (path: string): Promise<Opened> =>
-  open(path, MOST_RULES_MIB, (text) => {
+export async function openRulesFile(path: string): Promise<Opened> {
+  const writers = await Promise.all(Object.values(WRITERS).map((writer) => writer.loadParsers()));
+  return open(path, MOST_RULES_MIB, (text) => {
     const paste = parsePaste(text);
     const origin = `this goes by ${paste.tables.join(", ")} alone, and not by other rules, routes, sysctls or pods`;
-    return { node: pastedNode(paste), origin };
+    return { node: pastedNode(paste, writers), origin };
   });
+}
 
 async function open(path: string, mostMib: number, parse: (text: string) => Opened): Promise<Opened> {
   const opened = await attemptAsync(async () => parse(new TextDecoder().decode(await readUpTo(path, mostMib))));

@@ -12,15 +12,16 @@ import { type TraceRequest, unrouted } from "../../trace/ports.ts";
 import { NOTHING_READ } from "../../verdict/evidence.ts";
 import { surveyOf } from "../../verdict/inquiry.ts";
 import { iptablesReader } from "../../writers/kube-proxy/iptables.ts";
+import type { Parsers } from "../../writers/port-writer.ts";
 import type { NodeReader } from "../node-reader.ts";
 import type { Paste } from "./parse.ts";
 import { writersTablesIn } from "./tables.ts";
 
 const NO_MOMENT = { boot: "", uptime: 0, hostNamespace: 0, time: new Date(0).toISOString() };
 
-export function pastedNode(paste: Paste): NodeReader {
+export function pastedNode(paste: Paste, writers: Parsers[]): NodeReader {
   const ruleset = rulesetOf(paste.rules, SILENT_KERNEL.isInIpset);
-  const rules = { tables: writersTablesIn(paste), failures: [] };
+  const rules = { tables: writersTablesIn(paste, writers), failures: [] };
   const natTables = paste.iptables.filter(({ name }) => name === "nat");
   const follow = (probe: Probe) =>
     followerOf(ruleset, {

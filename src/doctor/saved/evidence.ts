@@ -6,9 +6,10 @@ import type { Moment } from "../../host/boot-stamp.ts";
 import type { InterfaceAddress, Link, Netns, NetnsView, ProcessScan } from "../../netns/netns.ts";
 import type { RuntimeListing, Sandbox } from "../../runtimes/runtime.ts";
 import { address, bootStamp, cidr, forward, mapping, placedRule, pod, recordFields } from "../../store/formats.ts";
-import { type LedgerState, type PastAttachment, RUNTIME_WRITERS, type Sighting } from "../../store/record.ts";
+import { type LedgerState, type PastAttachment, type Sighting, WRITER_NAMES } from "../../store/record.ts";
 import { type Evidence, SOURCES } from "../../verdict/evidence.ts";
-import type { Publication, Rule, RuleFailure, RuleGroup, RuleReading, Table } from "../../writers/rules.ts";
+import type { NamedJump, Publication, Rule, RuleFailure, RuleGroup, RuleReading, Table } from "../../writers/rules.ts";
+import { writerShown } from "../../writers/rules.ts";
 import {
   backend,
   family,
@@ -35,10 +36,13 @@ const ruleShape = {
   isCutOff: maybeFlag,
 };
 const rule = shapeOf<Rule>({ ...ruleShape, via: z.optional(z.object(ruleShape)) });
-const writer = z.enum(RUNTIME_WRITERS);
+const writer = z.codec(z.optional(z.enum(WRITER_NAMES)), z.enum(WRITER_NAMES), {
+  decode: (name) => name ?? "portmap",
+  encode: writerShown,
+});
 
 const group = shapeOf<RuleGroup>({
-  writer: z.optional(writer),
+  writer,
   backend,
   family,
   purpose: z.enum(["hostport", "masquerade"]),
@@ -55,13 +59,16 @@ const group = shapeOf<RuleGroup>({
 });
 
 const table = shapeOf<Table>({
-  writer: z.optional(writer),
+  writer,
   backend,
   family,
   groups: z.array(group),
   missingSharedRules: texts,
   foreign: texts,
   unclear: mapOf(text),
+  namedJumps: z.optional(
+    z.array(shapeOf<NamedJump>({ ...placedRule().shape, id: text, network: text, leadsTo: z.array(z.int()) })),
+  ),
   shared: z.record(text, texts),
 });
 

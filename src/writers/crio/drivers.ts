@@ -7,10 +7,19 @@ import { openTable } from "../../netfilter/iptables/restore.ts";
 import type { Iptables } from "../../netfilter/iptables/tools.ts";
 import { listNftTableIfThere, runNft } from "../../netfilter/nft.ts";
 import { iptablesWrites } from "../iptables-commands.ts";
+import type { Parsers } from "../port-writer.ts";
 import type { Driver, TableRules } from "../rules.ts";
 import * as inIptables from "./iptables.ts";
 import { DNAT_ENTRY, MASQ_ENTRY, TABLES } from "./names.ts";
 import { elementCommands, parseTable } from "./nftables.ts";
+
+export const parseIptables = inIptables.parseTable;
+
+export const parseNftables: Parsers["parseNftables"] = (itemsIn) =>
+  FAMILIES.flatMap((family) => {
+    const items = itemsIn(TABLES[family]);
+    return items ? parseTable(family, items) : [];
+  });
 
 export function iptablesDriver(programs: Programs, iptables: Iptables, family: Family): Driver {
   const nat = openTable(programs, iptables, family, "nat");

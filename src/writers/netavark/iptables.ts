@@ -16,7 +16,7 @@ const CHAIN = "NETAVARK-DN-[0-9A-F]{13}";
 const NAME = String.raw`[a-zA-Z0-9][\w.-]*`;
 const PORTS = String.raw`(?:-d (?<host>[\da-f.:]+)/(?:32|128) )?-p (?<protocol>tcp|udp|sctp) -m \k<protocol> --dport (?<first>\d{1,5})(?::(?<last>\d{1,5}))?`;
 const JUMP = new RegExp(
-  `^-A ${DNAT_ENTRY} ${PORTS} -m comment --comment "dnat name: (?<network>${NAME}) id: ${NAME}" -j (?<to>${CHAIN})$`,
+  `^-A ${DNAT_ENTRY} ${PORTS} -m comment --comment "dnat name: (?<network>${NAME}) id: (?<id>${NAME})" -j (?<to>${CHAIN})$`,
 );
 const DNAT = new RegExp(
   String.raw`^-A ${CHAIN} ${PORTS} -j DNAT --to-destination \[?(?<target>[\da-f.:]+?)\]?:(?<port>\d{1,5})(?:-(?<lastPort>\d{1,5})/\k<first>)?$`,
@@ -28,11 +28,11 @@ export const GRAMMAR: Grammar = {
   makes: (chain = "") => OWN_CHAIN.test(chain),
 };
 
-function jumpIn(rule: PlacedRule): Jump | undefined {
-  const { host, protocol, first, last = first, network, to } = JUMP.exec(rule.text)?.groups ?? {};
+export function jumpIn(rule: PlacedRule): Jump | undefined {
+  const { host, protocol, first, last = first, network, id, to } = JUMP.exec(rule.text)?.groups ?? {};
   if (!protocol || !to) return undefined;
   const hostIP = host && canonicalAddress(host);
-  return { ...rule, to, protocol, first: Number(first), last: Number(last), hostIP, network };
+  return { ...rule, to, protocol, first: Number(first), last: Number(last), hostIP, network, id };
 }
 
 function dnatIn(rule: PlacedRule): Dnat | undefined {

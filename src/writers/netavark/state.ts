@@ -16,6 +16,8 @@ const port = z.int().check(z.minimum(0), z.maximum(65535));
 const state = z.object({
   container_id: name(),
   network_name: name(),
+  /** After 2.1.0. A container on an internal network has its ports in the file, and gets no rule for them. */
+  internal: z.optional(z.boolean()),
   container_ip_v4: z.nullish(z.string()),
   container_ip_v6: z.nullish(z.string()),
   port_mappings: z.nullish(
@@ -36,13 +38,14 @@ export function readPublications(): Publication[] {
     if (!parsed.ok) return [];
     const { container_id: id, network_name: network, container_ip_v4, container_ip_v6, port_mappings } = parsed.value;
     const addresses = [container_ip_v4, container_ip_v6].flatMap((address) => canonicalAddress(address ?? "") ?? []);
-    const mappings = (port_mappings ?? []).flatMap(({ host_ip, host_port, container_port, protocol, range }) =>
-      Array.from({ length: Math.max(range, 1) }, (_, offset) => ({
-        protocol,
-        hostPort: host_port + offset,
-        containerPort: container_port + offset,
-        hostIP: canonicalAddress(host_ip),
-      })),
+    const mappings = ((!parsed.value.internal && port_mappings) || []).flatMap(
+      ({ host_ip, host_port, container_port, protocol, range }) =>
+        Array.from({ length: Math.max(range, 1) }, (_, offset) => ({
+          protocol,
+          hostPort: host_port + offset,
+          containerPort: container_port + offset,
+          hostIP: canonicalAddress(host_ip),
+        })),
     );
     const file = { path, text, lock: `${STATE_DIR}/firewall-reload.lock` };
     return [{ writer: "netavark", id, network, addresses, mappings, writtenMs, file }];

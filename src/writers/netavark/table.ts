@@ -1,7 +1,7 @@
 // What netavark's two drivers have in common. A network has one chain for the DNAT rules of all its containers, and no
 // DNAT rule names its container. So each is a group by itself, which is judged by its target.
 
-import type { Forward } from "../../cni/ports.ts";
+import type { Forward, HostPort } from "../../cni/ports.ts";
 import { indexBy } from "../../host/collections.ts";
 import { type PlacedRule, portKey, type Rule, type RuleGroup, type Table, type TableRef } from "../rules.ts";
 
@@ -12,8 +12,9 @@ export interface Jump extends PlacedRule {
   first: number;
   last: number;
   hostIP?: string;
-  /** Only iptables has it, in a comment. The ID beside it does not tell which DNAT rule is that container's. */
+  /** Only iptables has these two, in a comment. The ID does not tell which DNAT rule is that container's. */
   network?: string;
+  id?: string;
 }
 
 export interface Dnat extends PlacedRule {
@@ -26,22 +27,30 @@ interface Parts extends Pick<Table, "missingSharedRules" | "foreign" | "shared">
   dnats: Dnat[];
 }
 
+/** Whether the jump leads this port's packets to a rule in that chain. */
+export function leadsTo({ to, protocol, first, last, hostIP }: Jump, chain: string, port?: HostPort): boolean {
+  const isInRange = port?.protocol === protocol && first <= port.hostPort && port.hostPort <= last;
+  return to === chain && isInRange && (!hostIP || hostIP === port.hostIP);
+}
+
 export function tableOf(ref: TableRef, { jumps, dnats, ...rest }: Parts): Table {
   const ways = jumps.map((jump) => {
     const { chain, text, position, json } = jump;
     return { jump, via: { chain, text, position, json, role: "jump" } satisfies Rule };
   });
-  const waysInto = indexBy(ways, ({ jump }) => [`${jump.to} ${jump.protocol}`]);
+  const waysTo = indexBy(ways, ({ jump: { protocol, first, last } }) =>
+    Array.from({ length: last - first + 1 }, (_, offset) => portKey(protocol, first + offset)),
+  );
+  const groupsBehind = new Map(jumps.map((jump) => [jump, new Set<number>()]));
   const networks = new Map(jumps.map(({ to, network }) => [to, network]));
-  const groups = dnats.map(({ forwards, ...placed }): RuleGroup => {
+  const groups = dnats.map(({ forwards, ...placed }, index): RuleGroup => {
     const [{ address }] = forwards;
     const rules = forwards.map((forward): Rule => {
-      const { protocol, hostPort, hostIP } = forward;
-      const way = waysInto(`${placed.chain} ${protocol}`).find(
-        ({ jump }) => jump.first <= hostPort && hostPort <= jump.last && (!jump.hostIP || jump.hostIP === hostIP),
-      );
-      const ports = [portKey(protocol, hostPort)];
-      return { ...placed, role: "dnat", address, forward, ports, via: way?.via, isCutOff: !way || undefined };
+      const port = portKey(forward.protocol, forward.hostPort);
+      const own = waysTo(port).filter(({ jump }) => leadsTo(jump, placed.chain, forward));
+      for (const { jump } of own) groupsBehind.get(jump)?.add(index);
+      const [way] = own;
+      return { ...placed, role: "dnat", address, forward, ports: [port], via: way?.via, isCutOff: !way || undefined };
     });
     return {
       ...ref,
@@ -53,5 +62,8 @@ export function tableOf(ref: TableRef, { jumps, dnats, ...rest }: Parts): Table 
       doubts: [],
     };
   });
-  return { ...ref, ...rest, groups, unclear: new Map() };
+  const namedJumps = [...groupsBehind].flatMap(([{ chain, text, position, id, network }, behind]) =>
+    id && network ? { chain, text, position, id, network, leadsTo: [...behind] } : [],
+  );
+  return { ...ref, ...rest, groups, namedJumps, unclear: new Map() };
 }

@@ -3,16 +3,11 @@ import type { Programs } from "../../host/programs.ts";
 import { companionOf, hasIpv6, hasLegacyNat, type Iptables, selectedIptables } from "../../netfilter/iptables/tools.ts";
 import type { TableName } from "../../netfilter/nf-tables.ts";
 import { hasTable, ifNftablesAnswers, isNftablesLoaded } from "../../netfilter/nf-tables.ts";
-import type { Driver } from "../rules.ts";
+import type { DriverSearch } from "../port-writer.ts";
+import type { Driver, Drivers } from "../rules.ts";
 import { iptablesDriver } from "./iptables/driver.ts";
 import { HOSTPORTS } from "./nftables/names.ts";
 import { hasHostPortRules } from "./probe.ts";
-
-export interface Drivers {
-  drivers: Driver[];
-  /** Tables that may hold rules but that no installed program can read. */
-  unreachable: string[];
-}
 
 /** The iptables mode that portmap would use, which is the first that a plugin call looks at. */
 export async function selectedDrivers(programs: Programs): Promise<Driver[]> {
@@ -27,10 +22,8 @@ export async function nativeDrivers(programs: Programs): Promise<Driver[]> {
   return [nftablesDriver(programs, program)];
 }
 
-/** Which iptables modes count beside the selected one. */
-export type OtherModes = "loaded" | "withHostPorts";
-
-export async function findDrivers(programs: Programs, modes: OtherModes): Promise<Drivers> {
+/** Beside the selected iptables mode, a plugin call takes one that has port rules, and a command any that is loaded. */
+export async function findDrivers(programs: Programs, { inPlugin }: DriverSearch): Promise<Drivers> {
   const drivers = await selectedDrivers(programs);
   const unreachable = [];
   const isLoaded = { "iptables-nft": isNftablesLoaded(), "iptables-legacy": FAMILIES.some(hasLegacyNat) };
@@ -38,7 +31,7 @@ export async function findDrivers(programs: Programs, modes: OtherModes): Promis
     if (!isLoaded[mode] || drivers.some(({ backend }) => backend === mode)) continue;
     const program = programs.find(mode);
     // Most nodes load nf_tables for something else, but a legacy nat table is there for its rules.
-    const isWanted = modes === "loaded" && (program || mode === "iptables-legacy");
+    const isWanted = !inPlugin && (program || mode === "iptables-legacy");
     if (!isWanted && !hasHostPortRules(mode)) continue;
     if (program) drivers.push(...driversOf(programs, { mode, program }));
     else unreachable.push(`${mode} has a nat table, but is not installed`);

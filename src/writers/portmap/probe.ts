@@ -6,8 +6,9 @@ import { distinct } from "../../host/collections.ts";
 import { readLegacyNat } from "../../netfilter/iptables/legacy-table.ts";
 import { ifNftablesAnswers, withRawRules } from "../../netfilter/nf-tables.ts";
 import { type AttachmentRecord, addressesOf, type Backend } from "../../store/record.ts";
-import { DNAT_CHAIN, HOST_IP_CHAIN, type Probe } from "../rules.ts";
+import { HOST_IP_CHAIN, type Probe } from "../rules.ts";
 import { dnatChainName } from "./fingerprints.ts";
+import { DNAT_CHAIN } from "./iptables/names.ts";
 import { HOSTPORTS } from "./nftables/names.ts";
 
 /** One table that has rules of portmap's. */

@@ -5,7 +5,8 @@ import { ENTRY_CHAINS, jumpsTo, type Listing, targetOf } from "../../../netfilte
 import { openTable } from "../../../netfilter/iptables/restore.ts";
 import { hasLegacyNat, type Iptables, legacyTables } from "../../../netfilter/iptables/tools.ts";
 import { iptablesWrites, removalCommands } from "../../iptables-commands.ts";
-import { DNAT_CHAIN, type Driver, type ListScope, type TableRules } from "../../rules.ts";
+import type { Driver, ListScope, TableRules } from "../../rules.ts";
+import { DNAT_CHAIN } from "./names.ts";
 import { FORWARD_CHAIN, GRAMMAR, kindOf, MASQ_CHAIN, SETMARK_CHAIN, SNAT_CHAIN } from "./shapes.ts";
 import { parseTable } from "./table.ts";
 
@@ -72,6 +73,7 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
   const isLoaded = () => iptables.mode !== "iptables-legacy" || hasLegacyNat(family);
 
   return {
+    writer: "portmap",
     backend: iptables.mode,
     families: [family],
     program: iptables.program,

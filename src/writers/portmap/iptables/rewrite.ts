@@ -8,7 +8,7 @@ import { shortHash } from "../../../host/hash.ts";
 import type { Backend } from "../../../store/record.ts";
 import { LAST } from "../../placement.ts";
 import type { PlacedRule, RuleGroup, TableRules } from "../../rules.ts";
-import { portKey } from "../../rules.ts";
+import { portKey, tableRefOf } from "../../rules.ts";
 
 const placed = (lines: string[]): PlacedRule[] =>
   lines.map((text, index) => ({ chain: text.split(" ")[1] ?? "", text, position: LAST + index }));
@@ -30,7 +30,12 @@ export function ipMasqRules(
     `-A POSTROUTING -s ${address}/${host} ${comment} -j ${chain}`,
   ]);
   // The exception must stand ahead of a MASQUERADE that is still there.
-  return { backend, family, rules: rules.map((rule, index) => (index === 0 ? { ...rule, position: 1 } : rule)) };
+  return {
+    writer: "portmap",
+    backend,
+    family,
+    rules: rules.map((rule, index) => (index === 0 ? { ...rule, position: 1 } : rule)),
+  };
 }
 
 /**
@@ -38,7 +43,7 @@ export function ipMasqRules(
  * first. The others are made after its pattern. Undefined if there is none.
  */
 export function skippedPortRules(group: RuleGroup, missing: Forward[]): TableRules | undefined {
-  const { backend, family, chain, rules } = group;
+  const { chain, rules } = group;
   const dnat = rules.find(({ forward }) => forward);
   const jump = rules.find(({ role }) => role === "jump");
   if (!chain || !dnat || !jump || missing.length === 0) return undefined;
@@ -56,5 +61,5 @@ export function skippedPortRules(group: RuleGroup, missing: Forward[]): TableRul
         : [jump.text.replace(/-p \w+ /, `-p ${protocol} `).replace(/--dports \S+/, `--dports ${hostPort}`)]),
     ];
   });
-  return { backend, family, rules: placed(distinct(lines)) };
+  return { ...tableRefOf(group), rules: placed(distinct(lines)) };
 }

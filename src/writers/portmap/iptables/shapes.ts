@@ -5,7 +5,8 @@ import { canonicalAddress } from "../../../cni/address.ts";
 import { isName } from "../../../cni/schema.ts";
 import { targetOf } from "../../../netfilter/iptables/listing.ts";
 import type { Grammar } from "../../iptables-commands.ts";
-import { DNAT_CHAIN, portKey, type Rule } from "../../rules.ts";
+import { portKey, type Rule } from "../../rules.ts";
+import { DNAT_CHAIN } from "./names.ts";
 
 export const SNAT_CHAIN = "CNI-HOSTPORT-SNAT";
 export const SETMARK_CHAIN = "CNI-HOSTPORT-SETMARK";

@@ -1,12 +1,14 @@
 import type { Family } from "../../../cni/address.ts";
 import { ENTRY_CHAINS, jumpsTo, type Listing, lackingJumps, targetOf } from "../../../netfilter/iptables/listing.ts";
 import type { Backend } from "../../../store/record.ts";
-import { DNAT_CHAIN, type RuleGroup, type Table } from "../../rules.ts";
+import type { RuleGroup, Table } from "../../rules.ts";
 import { CHAIN_DIGITS, chainFingerprint } from "../fingerprints.ts";
+import { DNAT_CHAIN } from "./names.ts";
 import { kindOf, MASQ_CHAIN, SETMARK_CHAIN, SNAT_CHAIN, shapeOf } from "./shapes.ts";
 
 /** Sorts the lines of a listing by the container whose chain they stand in or lead to. */
 export function parseTable(backend: Backend, family: Family, listing: Listing): Table {
+  const ref = { writer: "portmap", backend, family } as const;
   const groups = new Map<string, RuleGroup>();
   const unclear = new Map<string, string>();
   const groupOf = (chain = "") => {
@@ -16,7 +18,7 @@ export function parseTable(backend: Backend, family: Family, listing: Listing): 
       const fingerprint = kind.purpose === "masquerade" ? digits?.slice(0, CHAIN_DIGITS) : digits;
       const doubts = listing.has(chain) ? [] : [`${chain} could not be listed`];
       if (doubts[0] && fingerprint && kind.purpose === "hostport") unclear.set(fingerprint, doubts[0]);
-      groups.set(chain, { backend, family, purpose: kind.purpose, chain, fingerprint, rules: [], doubts });
+      groups.set(chain, { ...ref, purpose: kind.purpose, chain, fingerprint, rules: [], doubts });
     }
     return groups.get(chain);
   };
@@ -48,8 +50,7 @@ export function parseTable(backend: Backend, family: Family, listing: Listing): 
   ]);
   const foreign = listing.get(DNAT_CHAIN)?.filter((line) => !kindOf(targetOf(line))) ?? [];
   return {
-    backend,
-    family,
+    ...ref,
     groups: [...groups.values()],
     missingSharedRules: missingSharedRulesIn(listing),
     foreign,

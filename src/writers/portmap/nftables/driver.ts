@@ -15,6 +15,7 @@ export function nftablesDriver(programs: Programs, program: string): Driver {
     return items && listingOf(items);
   }
   return {
+    writer: "portmap",
     backend: "nftables",
     families: FAMILIES,
     program,

@@ -8,6 +8,7 @@ import { DNAT_CHAINS, MASQUERADE_CHAIN } from "./shapes.ts";
 
 /** One family's view of portmap's table and of ipMasq's, which holds both families. */
 export function parseTable(family: Family, hostports?: Listing, masquerade?: Listing): Table {
+  const ref = { writer: "portmap", backend: "nftables", family } as const;
   const chains = [...(hostports?.rules ?? []), ...(masquerade?.rules ?? [])];
   // A comment names the container but not its network, so each address is a group: each can be another attachment.
   const groups = new Map<string, RuleGroup>();
@@ -16,7 +17,7 @@ export function parseTable(family: Family, hostports?: Listing, masquerade?: Lis
       const owner = shape && familyOf(shape.address) === family && ownerIn(chain, comment);
       if (!shape || !owner) continue;
       const key = `${comment} ${shape.address}`;
-      const group = groups.get(key) ?? { backend: "nftables", family, ...owner, rules: [], doubts: [] };
+      const group = groups.get(key) ?? { ...ref, ...owner, rules: [], doubts: [] };
       groups.set(key, group);
       group.rules.push({ ...shape, chain, position: index + 1 });
     }
@@ -29,8 +30,7 @@ export function parseTable(family: Family, hostports?: Listing, masquerade?: Lis
   }
   const foreign = strange.filter(({ chain }) => DNAT_CHAINS.includes(chain));
   return {
-    backend: "nftables",
-    family,
+    ...ref,
     groups: [...groups.values()],
     missingSharedRules: hostports ? lackingHooks(hostports, "hostports") : [],
     foreign: foreign.map(({ text }) => text),

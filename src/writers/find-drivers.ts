@@ -1,4 +1,4 @@
-// Finds the tables of the writers that no CNI call tells of. The kernel is asked first, so a node without them pays little.
+// Finds the tables of a writer that is no plugin. The kernel is asked first, so a node without that writer pays little.
 
 import { existsSync } from "node:fs";
 import { FAMILIES, type Family } from "../cni/address.ts";
@@ -6,46 +6,31 @@ import type { Programs } from "../host/programs.ts";
 import { openTable } from "../netfilter/iptables/restore.ts";
 import { hasLegacyNat, type Iptables, type IptablesMode, iptablesIn } from "../netfilter/iptables/tools.ts";
 import { chainsAmong, hasTable, ifNftablesAnswers, type TableName } from "../netfilter/nf-tables.ts";
-import type { RuntimeWriter } from "../store/record.ts";
-import * as crio from "./crio/names.ts";
-import * as netavark from "./netavark/names.ts";
-import type { Drivers } from "./portmap/drivers.ts";
-import type { Driver } from "./rules.ts";
+import type { WriterName } from "../store/record.ts";
+import type { DriverSearch } from "./port-writer.ts";
+import type { Driver, Drivers } from "./rules.ts";
 
-interface Writer {
-  /** Its tables in nftables, and its first chain in iptables. */
-  tables: TableName[];
-  chain: string;
+/** What shows that a writer is in use on a node. */
+interface Traces {
+  entryChain: string;
+  nftTables: TableName[];
   /** There on any node on which it has run since the boot. */
   runDir: string;
-  load(): Promise<{
-    iptablesDriver(programs: Programs, iptables: Iptables, family: Family): Driver;
-    nftablesDriver(programs: Programs, program: string): Driver;
-  }>;
 }
 
-const WRITERS: Record<RuntimeWriter, Writer> = {
-  netavark: {
-    tables: [netavark.TABLE],
-    chain: netavark.DNAT_ENTRY,
-    runDir: netavark.RUN_DIR,
-    load: () => import("./netavark/drivers.ts"),
-  },
-  "CRI-O": {
-    tables: Object.values(crio.TABLES),
-    chain: crio.DNAT_ENTRY,
-    runDir: crio.RUN_DIR,
-    load: () => import("./crio/drivers.ts"),
-  },
-};
+interface DriverModule {
+  iptablesDriver(programs: Programs, iptables: Iptables, family: Family): Driver;
+  nftablesDriver(programs: Programs, program: string): Driver;
+}
 
-/** The kernel copies a legacy table out whole. So unless it `isThorough`, it looks there only if the writer has left a trace. */
-export async function findRuntimeDrivers(
+/** The kernel copies a legacy table out whole, so only a thorough search looks there for a writer that has not run. */
+export async function findDriversBy(
+  name: WriterName,
+  { entryChain: chain, nftTables: tables, runDir }: Traces,
+  load: () => Promise<DriverModule>,
   programs: Programs,
-  name: RuntimeWriter,
-  isThorough: boolean,
+  { isThorough }: DriverSearch,
 ): Promise<Drivers> {
-  const { tables, chain, runDir, load } = WRITERS[name];
   const found: Drivers = { drivers: [], unreachable: [] };
   async function hasChain(mode: IptablesMode, family: Family) {
     if (mode === "iptables-nft") return ifNftablesAnswers(() => chainsAmong({ family, name: "nat" }, [chain]).length);

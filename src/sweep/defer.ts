@@ -1,0 +1,68 @@
+// Writers take no lock of ours, and fail their container if a rule goes between two of their steps. A verdict can be a
+// second old, so just before a removal each writer is asked whether it is at work.
+//
+// A DEL marks its record and then reads `pending/`. A sweep writes there and then reads the records. So one of the two
+// sees the other, also before portmap has started.
+
+import { attempt, attemptAsync } from "../host/attempt.ts";
+import { deadlineIn, sleep } from "../host/clock.ts";
+import { goodRecords } from "../store/record.ts";
+import { awaitsPlugin } from "../verdict/calls/del.ts";
+import type { Inquiry } from "../verdict/inquiry.ts";
+import type { Removal } from "../verdict/removal.ts";
+import { WRITERS } from "../writers/port-writers.ts";
+import type { Env } from "./env.ts";
+import type { Outcome } from "./outcome.ts";
+import { removalsWith } from "./outcome.ts";
+
+/** A removal that takes longer has been killed, or is stuck. */
+const LONGEST_REMOVAL_MS = 1000;
+/** How long a command waits for a writer to end its work. */
+const WRITER_PATIENCE_MS = 10_000;
+const POLL_MS = { removal: 10, writer: 100 };
+
+/** Those of the removals that would fail a writer's present operation. If the processes cannot be read, any might. */
+export async function removalsToDefer(
+  { store, dataplane }: Env,
+  removals: Removal[],
+  calls?: Inquiry["calls"],
+): Promise<Removal[]> {
+  // A call that we serve goes on to portmap only after our write.
+  function unserved(): Removal[] {
+    const served = new Set<string | undefined>(calls?.().map(({ id }) => id));
+    return removals.filter(({ id, tables }) => tables.length > 0 && !served.has(id));
+  }
+  if (unserved().length === 0) return [];
+  const records = attempt(() => goodRecords(store.readRecords()));
+  const running = await attemptAsync(dataplane.readRunning);
+  const now = dataplane.now();
+  const awaiting = (records.ok ? records.value : []).filter((record) => awaitsPlugin(record, now));
+  const activity = running.ok && { ...running.value, awaitingPortmap: awaiting.map(({ id }) => id) };
+  return unserved().filter(
+    ({ id, tables }) => !activity || tables.some((rules) => WRITERS[rules.writer].isAtWork(activity, rules, id)),
+  );
+}
+
+/** Runs `change` again each time that the writers for which it has deferred a removal are idle. It waits without the lock. */
+export async function retryingDeferred<Value>(
+  env: Env,
+  outcome: Outcome,
+  change: () => Promise<Value>,
+): Promise<Value> {
+  const first = await change();
+  const patience = deadlineIn(WRITER_PATIENCE_MS);
+  while (patience() > 0) {
+    const deferred = removalsWith(outcome, "deferred");
+    if (deferred.length === 0) break;
+    await sleep(POLL_MS.writer);
+    if ((await removalsToDefer(env, deferred)).length < deferred.length) await change();
+  }
+  return first;
+}
+
+/** For a DEL that has marked its record: waits for a sweep that asked the writers before that mark. */
+export async function waitForRemoval({ store: { pending } }: Env, id: string): Promise<void> {
+  const isUnderWay = (key: string) => pending.read(key)?.ids?.includes(id);
+  for (const patience = deadlineIn(LONGEST_REMOVAL_MS); patience() > 0 && pending.keys().some(isUnderWay); )
+    await sleep(POLL_MS.removal);
+}

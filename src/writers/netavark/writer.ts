@@ -1,0 +1,31 @@
+import { shortId } from "../../host/text.ts";
+import type { PortWriter } from "../port-writer.ts";
+import { DNAT_ENTRY, RUN_DIR, TABLE } from "./names.ts";
+
+const PROGRAM = "netavark";
+/** Its other subcommands write no port rule, or are services that never end. */
+const WRITING_COMMANDS = ["setup", "teardown", "firewall-reload"];
+
+const reload = (id?: string) => `podman network reload ${id ? shortId(id) : "--all"}`;
+
+export const netavark: PortWriter = {
+  isPlugin: false,
+  usesCni: false,
+  entryChain: DNAT_ENTRY,
+  program: PROGRAM,
+  // A teardown deletes the link and the state file first, and then fails on a rule that has gone. Its arguments do not
+  // name the container.
+  isAtWork: ({ commands }) =>
+    commands.some(({ program, args }) => program === PROGRAM && args.some((arg) => WRITING_COMMANDS.includes(arg))),
+  howToRestore: reload,
+  // With nftables, the teardown of one container deletes the jump of every container on the same port.
+  howToRemove: (id) => `${id ? `podman rm --force ${shortId(id)}` : "remove it in podman"}, then: ${reload()}`,
+  async findDrivers(programs, search) {
+    const traces = { entryChain: DNAT_ENTRY, nftTables: [TABLE], runDir: RUN_DIR };
+    const { findDriversBy } = await import("../find-drivers.ts");
+    return findDriversBy("netavark", traces, () => import("./drivers.ts"), programs, search);
+  },
+  loadParsers: () => import("./drivers.ts"),
+  readPublications: async () => (await import("./state.ts")).readPublications(),
+  containerOf: async (pid) => (await import("../../runtimes/podman.ts")).containerOf(pid),
+};
