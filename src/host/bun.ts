@@ -25,10 +25,11 @@ declare const Bun:
 export function spawnWithBun(
   program: string,
   args: string[],
-  { env, input = "" }: { env: object; input?: string },
+  { env, input = "" }: { env: object; input?: string | number },
 ): Child | undefined {
   if (typeof Bun === "undefined") return undefined;
-  const child = Bun.spawn([program, ...args], { env, stdin: Buffer.from(input), stderr: "pipe", detached: true });
+  const stdin = typeof input === "number" ? input : Buffer.from(input);
+  const child = Bun.spawn([program, ...args], { env, stdin, stderr: "pipe", detached: true });
   const { pid, stdout, stderr } = child;
   return { pid, stdout, stderr, ended: child.exited.then((status) => child.signalCode ?? status) };
 }

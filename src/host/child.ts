@@ -10,7 +10,8 @@ export interface Exit {
 }
 
 export interface RunOptions {
-  input?: string;
+  /** Text, or the descriptor of an open file. */
+  input?: string | number;
   env?: Record<string, string>;
   /** Takes the output piece by piece, in place of `stdout`, so that a long listing is never held whole. */
   onOutput?(text: string): void;
@@ -58,12 +59,13 @@ async function textOf(stream: AsyncIterable<Uint8Array>, take?: (text: string) =
 }
 
 async function spawnWithNode(program: string, args: string[], { env, input }: ChildOptions): Promise<Child> {
-  const child = process.getBuiltinModule("node:child_process").spawn(program, args, { env, detached: true });
+  const { spawn } = process.getBuiltinModule("node:child_process");
+  const child = spawn(program, args, { env, detached: true, stdio: [typeof input === "number" ? input : "pipe"] });
   await new Promise((resolve, reject) => child.on("spawn", resolve).on("error", reject));
   // A child that quits before it has read its input breaks the pipe; its exit status tells why.
-  child.stdin.on("error", () => undefined).end(input);
+  child.stdin?.on("error", () => undefined).end(input);
   const { pid, stdout, stderr } = child;
-  if (pid === undefined) throw new Error(`${program} did not start`);
+  if (pid === undefined || !stdout || !stderr) throw new Error(`${program} did not start`);
   const ended = new Promise<number | string>((resolve) =>
     child.on("exit", (status, signal) => resolve(status ?? `${signal}`)),
   );

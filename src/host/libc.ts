@@ -49,6 +49,7 @@ const SIGNATURES = {
   setsockopt: ["i32", "i32", "i32", "i32", "pointer", "i32"],
   setns: ["i32", "i32", "i32"],
   flock: ["i32", "i32", "i32"],
+  memfd_create: ["i32", "pointer", "i32"],
   pipe2: ["i32", "pointer", "i32"],
   fcntl: ["i32", "i32", "i32", "i32"],
   poll: ["i32", "pointer", "u64", "i32"],
