@@ -49,13 +49,13 @@ export function pathsByPort({ groups }: Table, gone: Set<string>): Map<string, D
 
 /** All earlier rules that would take a packet of this one's to another address. */
 export function blockersOf(loser: Contender, { contenders }: Contest): Contender[] {
-  const ahead = contenders.slice(0, contenders.indexOf(loser)).filter((first) => competes(first, loser));
-  const own = ahead.filter(
-    ({ judgement, forward }) => judgement === loser.judgement && forward.address === loser.forward.address,
-  );
-  const isBeatenByOwn = (other: Contender) =>
-    own.some((first) => ahead.indexOf(first) < ahead.indexOf(other) && covers(first, contested(other, loser)));
-  return ahead.filter((other) => !own.includes(other) && !isBeatenByOwn(other));
+  const own: Contender[] = [];
+  const blockers: Contender[] = [];
+  for (const first of contenders.slice(0, contenders.indexOf(loser)).filter((each) => competes(each, loser))) {
+    if (first.judgement === loser.judgement && first.forward.address === loser.forward.address) own.push(first);
+    else if (!own.some((earlier) => covers(earlier, contested(first, loser)))) blockers.push(first);
+  }
+  return blockers;
 }
 
 /** The blocker's rule, narrowed to the packets that the loser wants too. */

@@ -23,7 +23,8 @@ export function passesIn(contests: Contest[], facts: Facts): Pass[] {
       const blockers = live.beatenBy && isServing(live) ? blockersOf(live, contest) : [];
       const firm = blockers.filter((blocker) => !mayPass(live, blocker, facts));
       if (firm.some((blocker) => covers(blocker, live.forward))) return [];
-      const passable = blockers.slice(blockers.findLastIndex((blocker) => firm.includes(blocker)) + 1);
+      const lastFirm = firm.at(-1);
+      const passable = lastFirm ? blockers.slice(blockers.indexOf(lastFirm) + 1) : blockers;
       return passable.map((blocker) => ({ table: contest.table, live, blocker }));
     }),
   );

@@ -1,7 +1,7 @@
 // What `undo` may put back, and where. An operator who undoes a removal does not mean to break a pod that works.
 
-import { describeForward, describePort, overlap } from "../cni/ports.ts";
-import { distinct, indexBy } from "../host/collections.ts";
+import { describeForward, describePort, type Forward, overlap } from "../cni/ports.ts";
+import { distinct, indexBy, memoized } from "../host/collections.ts";
 import { abridge } from "../host/text.ts";
 import { LAST } from "../writers/placement.ts";
 import {
@@ -10,8 +10,8 @@ import {
   dnatPathsOf,
   HOST_IP_CHAIN,
   hasPlace,
-  type PlacedRule,
   portKey,
+  type TableRules,
 } from "../writers/rules.ts";
 import type { Claim } from "./claims.ts";
 import type { Facts } from "./facts.ts";
@@ -46,16 +46,14 @@ export function planUndo(removals: Removal[], survey: Survey): Restoration[] {
         ? [{ ...path, owner: judgement.owner }]
         : [];
     });
-  const livePathsOn = indexBy(livePaths, ({ forward }) => [forward.hostPort]);
+  const livePathsOn = overlapping(livePaths, ({ forward }) => forward);
 
   return removals.map((removal, index) => {
     const refusal = failure ?? anotherUser(removal, survey) ?? laterLife(removal, removals.slice(index + 1), facts);
     if (refusal) return { removal, refusal };
     const rivals = removal.forwards.flatMap((forward) =>
-      livePathsOn(forward.hostPort).filter(
-        (rival) =>
-          overlap(rival.forward, forward) &&
-          !(rival.owner.id === removal.id && rival.forward.address === forward.address),
+      livePathsOn(forward).filter(
+        (rival) => !(rival.owner.id === removal.id && rival.forward.address === forward.address),
       ),
     );
     return rivals.length > 0 ? behind(rivals, removal, survey) : { removal };
@@ -64,6 +62,12 @@ export function planUndo(removals: Removal[], survey: Survey): Restoration[] {
 
 interface Rival extends DnatPath {
   owner: Owner;
+}
+
+/** A look-up from a forward to the items that want some of its packets. */
+function overlapping<Item>(items: Item[], forwardOf: (item: Item) => Forward): (forward: Forward) => Item[] {
+  const onPort = indexBy(items, (item) => [forwardOf(item).hostPort]);
+  return (forward) => onPort(forward.hostPort).filter((item) => overlap(forwardOf(item), forward));
 }
 
 /** To refuse needs less than to remove: any sign that the address is another's will do, unless the owner is proven to serve it. */
@@ -87,17 +91,19 @@ function anotherUser(removal: Removal, { facts, judgements }: Survey): Reason | 
 
 /** An ID can come back without our ADD, and lose its rules again. Then the older ones would shadow those of its present life. */
 function laterLife({ forwards }: Removal, later: Removal[], facts: Facts): Reason | undefined {
+  const olderOn = overlapping(forwards, (forward) => forward);
   const shadowed = later
     .filter((removal) => judge(ownerOfRemoval(removal, facts), facts).verdict !== "stale")
     .flatMap((removal) => removal.forwards)
-    .find((newer) => forwards.some((older) => overlap(older, newer) && older.address !== newer.address));
+    .find((newer) => olderOn(newer).some((older) => older.address !== newer.address));
   return shadowed && because("would-take-port", `its older rules would shadow its own ${describeForward(shadowed)}`);
 }
 
 function behind(rivals: Rival[], removal: Removal, survey: Survey): Restoration {
   const describe = (some: Rival[]) =>
     abridge(distinct(some.map(({ owner, forward }) => `${describePort(forward)} of ${nameOf(owner)}`)), 4, ", ");
-  const unbeatable = rivals.filter((rival) => !canStandBehind(rival, removal, survey));
+  const canStandBehind = standingBehind(removal, survey);
+  const unbeatable = rivals.filter((rival) => !canStandBehind(rival));
   if (unbeatable.length > 0) {
     return {
       removal,
@@ -108,8 +114,9 @@ function behind(rivals: Rival[], removal: Removal, survey: Survey): Restoration 
     ...table,
     rules: table.rules.map((rule) => ({ ...rule, before: undefined, position: LAST + rule.position })),
   }));
+  const rivalsOn = overlapping(rivals, ({ forward }) => forward);
   // Only the flows of ports that it does get are moved to it.
-  const forwards = removal.forwards.filter((forward) => !rivals.some((rival) => overlap(rival.forward, forward)));
+  const forwards = removal.forwards.filter((forward) => rivalsOn(forward).length === 0);
   return {
     removal: { ...removal, tables, forwards },
     notice: because("behind-live-pod", `its rules stand behind those for ${describe(rivals)}, which keeps the traffic`),
@@ -117,21 +124,26 @@ function behind(rivals: Rival[], removal: Removal, survey: Survey): Restoration 
 }
 
 /** The end of a chain is behind the rival only in the same table, and if no earlier jump or chain leads the packet to us. */
-function canStandBehind(rival: Rival, removal: Removal, { judgements }: Survey): boolean {
-  const ours = removal.tables.filter(({ family }) => family === rival.group.family);
-  if (ours.some((table) => describeTable(table) !== describeTable(rival.group))) return false;
-  if (rival.group.isShared) return hasPlace(rival) && ours.every(({ rules }) => rules[0]?.chain === rival.rule.chain);
-  if (!rival.jump) {
-    const isInEarlierChain = ({ chain }: PlacedRule) => chain === HOST_IP_CHAIN && rival.rule.chain !== HOST_IP_CHAIN;
-    const isForOneHostIP = removal.forwards.some((forward) => forward.hostIP && overlap(forward, rival.forward));
-    return !(isForOneHostIP && ours.some(({ rules }) => rules.some(isInEarlierChain)));
-  }
-  const port = portKey(rival.forward.protocol, rival.forward.hostPort);
-  const remaining = judgements
+function standingBehind(removal: Removal, { judgements }: Survey): (rival: Rival) => boolean {
+  const forwardsOn = overlapping(removal.forwards, (forward) => forward);
+  const hasHostIpRule = memoized(({ rules }: TableRules) => rules.some(({ chain }) => chain === HOST_IP_CHAIN));
+  const remainingJumps = judgements
     .filter(({ owner }) => owner.id === removal.id && owner.network === removal.network)
-    .flatMap(({ owner }) => owner.groups.filter((group) => describeTable(group) === describeTable(rival.group)));
-  const { position } = rival.jump;
-  return !remaining.some(({ rules }) =>
-    rules.some((rule) => rule.role === "jump" && rule.position < position && (rule.ports?.includes(port) ?? true)),
-  );
+    .flatMap(({ owner }) => owner.groups)
+    .flatMap((group) => group.rules.flatMap((rule) => (rule.role === "jump" ? { group, rule } : [])));
+  const jumpsFor = indexBy(remainingJumps, ({ rule }) => rule.ports ?? ["all"]);
+
+  return (rival) => {
+    const { group, rule, forward, jump } = rival;
+    const ours = removal.tables.filter(({ family }) => family === group.family);
+    if (ours.some((table) => describeTable(table) !== describeTable(group))) return false;
+    if (group.isShared) return hasPlace(rival) && ours.every(({ rules }) => rules[0]?.chain === rule.chain);
+    if (!jump) {
+      const isForOneHostIP = forwardsOn(forward).some(({ hostIP }) => hostIP);
+      return !(isForOneHostIP && rule.chain !== HOST_IP_CHAIN && ours.some((table) => hasHostIpRule(table)));
+    }
+    return ![...jumpsFor(portKey(forward.protocol, forward.hostPort)), ...jumpsFor("all")].some(
+      (own) => describeTable(own.group) === describeTable(group) && own.rule.position < jump.position,
+    );
+  };
 }

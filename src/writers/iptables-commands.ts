@@ -1,9 +1,9 @@
 // Rules in, iptables-restore lines out. They may come from the journal, so each line is checked again.
 
-import { distinct, distinctBy } from "../host/collections.ts";
+import { distinct, distinctBy, memoized } from "../host/collections.ts";
 import { type Listing, targetOf } from "../netfilter/iptables/listing.ts";
 import type { IptablesTable } from "../netfilter/iptables/restore.ts";
-import { indexToReinsert } from "./placement.ts";
+import { chainCursor } from "./placement.ts";
 import type { PlacedRule, TableRules, Writes } from "./rules.ts";
 
 /** What one writer writes. */
@@ -28,27 +28,28 @@ export function removalCommands(grammar: Grammar, sets: TableRules[]): string[] 
 
 const inChainOrder = (sets: TableRules[]) => sets.flatMap(({ rules }) => rules).sort((a, b) => a.position - b.position);
 
+const cursorsIn = (present: Listing) =>
+  memoized((chain: string) => chainCursor((present.get(chain) ?? []).map((text) => ({ text }))));
+
 export function putBackCommands(grammar: Grammar, sets: TableRules[], present: Listing): string[] {
   const commands = [];
-  const chains = new Map([...present].map(([chain, lines]) => [chain, [...lines]]));
-  const texts = new Set([...present.values()].flat());
-  const linesOf = (chain: string) => {
+  const cursorIn = cursorsIn(present);
+  const chains = new Set(present.keys());
+  function ensure(chain: string): void {
     // `-N`, since declaring the chain with `:` would flush it if it has just been made by someone else.
     if (!chains.has(chain)) commands.push(`-N ${chain}`);
-    const lines = chains.get(chain) ?? [];
-    chains.set(chain, lines);
-    return lines;
-  };
+    chains.add(chain);
+  }
   for (const rule of inChainOrder(sets)) {
     const spec = specOf(grammar, rule);
     const target = targetOf(rule.text);
-    if (target && grammar.makes(target)) linesOf(target);
-    const lines = linesOf(rule.chain);
-    if (texts.has(rule.text)) continue;
-    texts.add(rule.text);
-    const index = indexToReinsert(rule, lines);
-    commands.push(index === lines.length ? `-A ${rule.chain} ${spec}` : `-I ${rule.chain} ${index + 1} ${spec}`);
-    lines.splice(index, 0, rule.text);
+    if (target && grammar.makes(target)) ensure(target);
+    ensure(rule.chain);
+    const cursor = cursorIn(rule.chain);
+    if (cursor.has(rule.text)) continue;
+    const index = cursor.seek(rule);
+    commands.push(cursor.next() ? `-I ${rule.chain} ${index + 1} ${spec}` : `-A ${rule.chain} ${spec}`);
+    cursor.insert(rule.text);
   }
   return commands;
 }
@@ -69,13 +70,15 @@ export function reorderCommands(grammar: Grammar, sets: TableRules[], present: L
 
 /** Those that were passed go ahead again. The ones that only followed them are then behind them, as they were. */
 export function restoreOrderCommands(grammar: Grammar, sets: TableRules[], present: Listing): string[] {
-  const chains = new Map([...present].map(([chain, lines]) => [chain, [...lines]]));
+  const cursorIn = cursorsIn(present);
   return inChainOrder(sets).flatMap((rule) => {
-    const lines = chains.get(rule.chain) ?? [];
-    const from = lines.indexOf(rule.text);
-    const to = indexToReinsert(rule, lines);
-    if (rule.before === undefined || from <= to) return [];
-    lines.splice(to, 0, ...lines.splice(from, 1));
+    const { text } = rule;
+    const cursor = cursorIn(rule.chain);
+    if (rule.before === undefined || !cursor.has(text)) return [];
+    const to = cursor.seek(rule);
+    if (cursor.hasAhead(text) || cursor.next()?.text === text) return [];
+    cursor.delete(text);
+    cursor.insert(text);
     return [`-D ${rule.chain} ${specOf(grammar, rule)}`, `-I ${rule.chain} ${to + 1} ${specOf(grammar, rule)}`];
   });
 }

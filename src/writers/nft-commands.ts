@@ -1,11 +1,11 @@
 // Rules in, `nft -j` commands out. They may come from the journal, so each rule is checked again.
 
-import { distinctBy } from "../host/collections.ts";
+import { distinctBy, indexBy } from "../host/collections.ts";
 import type { Programs } from "../host/programs.ts";
 import { nftFamilyOf } from "../netfilter/chains.ts";
 import type { TableName } from "../netfilter/nf-tables.ts";
 import { listNftTable, runNft } from "../netfilter/nft.ts";
-import { indexToReinsert } from "./placement.ts";
+import { type ChainCursor, chainCursor, type ListedRule } from "./placement.ts";
 import type { PlacedRule, TableRules, Writes } from "./rules.ts";
 
 /** What one writer writes. */
@@ -15,18 +15,13 @@ export interface Grammar {
   textOf(chain: string, json: NonNullable<PlacedRule["json"]>): string | undefined;
 }
 
-interface ListedRule {
-  text: string;
-  handle: number;
-}
-
 /** One chain, as it is now. */
 interface Place {
   /** Its family, table and name, as a command has them. */
   names: object;
   present: ListedRule[];
-  /** The rules of all chains of its table. */
-  inTable: ListedRule[];
+  /** The rules with this text in all chains of its table. */
+  inTable(text: string): ListedRule[];
   textOf: Grammar["textOf"];
 }
 
@@ -43,37 +38,41 @@ const deletions: Commands = (rules, { names, present }) => {
   });
 };
 
-const insertions: Commands = (rules, place) => insert(rules, place, (at) => at !== -1);
+const insertions: Commands = (rules, place) => insert(rules, place, (chain, text) => chain.has(text));
 
 /** A copy of a rule that has gone would lead to a dead pod. */
 const copies: Commands = (rules, place) => {
+  const present = textsIn(place);
   for (const { text, before } of rules) {
     if (likenessesOf(text, place) === 0) throw noLongerThere(text);
-    if (!place.present.some((listed) => listed.text === before)) throw noLongerThere(before);
+    if (before === undefined || !present.has(before)) throw noLongerThere(before);
   }
-  return insert(rules, place, (at, due) => at !== -1 && at < due);
+  return insert(rules, place, (chain, text) => chain.hasAhead(text));
 };
 
 /** Never a pod's only rule, as after its ID has come back. */
 const copyDeletions: Commands = (rules, place) => {
-  const isThere = ({ text }: PlacedRule) => place.present.some((listed) => listed.text === text);
+  const present = textsIn(place);
   const each = distinctBy(rules, ({ text }) => text);
   return deletions(
-    each.filter((rule) => isThere(rule) && likenessesOf(rule.text, place) > 1),
+    each.filter(({ text }) => present.has(text) && likenessesOf(text, place) > 1),
     place,
   );
 };
 
-/** A copy and its original. The copy may begin with a host address. */
-const likenessesOf = (copy: string, { inTable }: Place) => inTable.filter(({ text }) => copy.endsWith(text)).length;
+const textsIn = ({ present }: Place) => new Set(present.map(({ text }) => text));
 
-/** `isServed` is told where such a rule first stands, and where this one is due. */
+/** A copy and its original. The copy may begin with the three words that match a host address. */
+const likenessesOf = (copy: string, { inTable }: Place) =>
+  inTable(copy).length + inTable(copy.split(" ").slice(3).join(" ")).length;
+
+/** `isServed` is asked with the cursor at the place where the rule is due. */
 function insert(
   rules: PlacedRule[],
   { names, present, textOf }: Place,
-  isServed: (at: number, due: number) => boolean,
+  isServed: (chain: ChainCursor, text: string) => boolean,
 ) {
-  const chain: { text: string; handle?: number }[] = [...present];
+  const chain = chainCursor(present);
   return rules
     .toSorted((a, b) => a.position - b.position)
     .flatMap((rule) => {
@@ -81,11 +80,10 @@ function insert(
       if (!json || textOf(rule.chain, json) !== text) {
         throw new Error(`no plugin writes this rule: ${text}`);
       }
-      const texts = chain.map((listed) => listed.text);
-      const index = indexToReinsert(rule, texts);
-      if (isServed(texts.indexOf(text), index)) return [];
-      const handle = chain.slice(index).find((listed) => listed.handle !== undefined)?.handle;
-      chain.splice(index, 0, { text });
+      chain.seek(rule);
+      if (isServed(chain, text)) return [];
+      const handle = chain.next((listed) => listed.handle !== undefined)?.handle;
+      chain.insert(text);
       return [{ [handle === undefined ? "add" : "insert"]: { rule: { ...names, handle, ...json } } }];
     });
 }
@@ -97,14 +95,15 @@ export function nftWrites(programs: Programs, { tableOf, textOf }: Grammar): Wri
     const placed = sets.flatMap((set) => set.rules.map((rule) => ({ table: tableOf(set, rule), rule })));
     for (const [table, members] of Map.groupBy(placed, (each) => each.table)) {
       // Listed afresh: a table that was made anew since the sweep read it hands the same handles to other rules.
-      const inTable = (await listNftTable(programs, table)).flatMap(({ rule }) =>
+      const listed = (await listNftTable(programs, table)).flatMap(({ rule }) =>
         rule ? { ...rule, text: textOf(rule.chain, rule) ?? JSON.stringify(rule.expr) } : [],
       );
+      const inTable = indexBy(listed, ({ text }) => [text]);
+      const presentIn = indexBy(listed, ({ chain }) => [chain]);
       const rules = members.map(({ rule }) => rule);
       for (const [chain, inChain] of Map.groupBy(rules, (rule) => rule.chain)) {
         const names = { family: nftFamilyOf(table.family), table: table.name, chain };
-        const present = inTable.filter((rule) => rule.chain === chain);
-        commands.push(commandsFor(inChain, { names, present, inTable, textOf }));
+        commands.push(commandsFor(inChain, { names, present: presentIn(chain), inTable, textOf }));
       }
     }
     return runNft(programs, commands.flat());
