@@ -1,10 +1,11 @@
 // The packets that `doctor` and `explain` follow, through a live node's rules or through saved ones.
 
+import { memoized } from "../host/collections.ts";
 import { take } from "../host/reading.ts";
 import { followBridgedServices } from "../trace/bridged-services.ts";
 import { amissInside } from "../trace/inside.ts";
-import type { Kernel, Netfilter } from "../trace/kernel.ts";
-import type { Path, Target } from "../trace/path.ts";
+import type { Netfilter } from "../trace/kernel.ts";
+import type { Path } from "../trace/path.ts";
 import { liveRequests, type TraceRequest, tracerOf } from "../trace/ports.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import type { ProxyRules } from "../writers/kube-proxy/rules.ts";
@@ -32,21 +33,23 @@ export async function followAll(
   from?: string,
 ): Promise<Followed[]> {
   const paths = await followPorts(survey, open, requests, from);
+  // Once for each pod: the kernel walks all of its sockets to list those of one namespace.
+  const amissAt = memoized((address: string) => {
+    const [netns, ...others] = survey.facts.holdersOf(address);
+    const pid = others.length === 0 ? netns?.pids[0] : undefined;
+    const inside = pid === undefined ? undefined : open().kernel.insideOf(pid);
+    return inside && amissInside(inside);
+  });
   return requests.flatMap((request, index) =>
-    (paths[index] ?? []).map((path) => ({
-      request,
-      path,
-      inPod:
-        path.outcome === "reaches" && request.target ? lookInside(request.target, survey, open().kernel) : undefined,
-    })),
+    (paths[index] ?? []).map((path) => {
+      const { target } = request;
+      return {
+        request,
+        path,
+        inPod: path.outcome === "reaches" && target ? amissAt(target.forward.address)?.(target) : undefined,
+      };
+    }),
   );
-}
-
-function lookInside(target: Target, { facts }: Survey, kernel: Kernel): string | undefined {
-  const [netns, ...others] = facts.holdersOf(target.forward.address);
-  const pid = others.length === 0 ? netns?.pids[0] : undefined;
-  const inside = pid === undefined ? undefined : kernel.insideOf(pid);
-  return inside && amissInside(target, inside);
 }
 
 /** `open` gives the same each time. It may throw, which fails only the readings that need it. */

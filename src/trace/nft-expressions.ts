@@ -14,10 +14,11 @@ export function under<Schema extends z.ZodMiniType>(
   key: string,
   schema: Schema,
 ): z.output<Schema> | undefined {
-  return schema.safeParse(object.safeParse(json).data?.[key]).data;
+  // Most keys that are asked for are absent, and a parse that fails takes far longer than this test.
+  return isObject(json) && Object.hasOwn(json, key) ? schema.safeParse(json[key]).data : undefined;
 }
 
-const object = z.record(z.string(), z.unknown());
+const isObject = (json: unknown): json is Record<string, unknown> => typeof json === "object" && json !== null;
 export const list = z.array(z.unknown());
 export const pair = z.tuple([z.unknown(), z.unknown()]);
 const payload = z.object({ protocol: z.string(), field: z.string() });
@@ -25,6 +26,7 @@ const keyed = z.strictObject({ key: z.string() });
 const fib = z.object({ result: z.literal("type"), flags: z.tuple([z.enum(["saddr", "daddr"])]) });
 const prefix = z.object({ addr: z.string(), len: z.int() });
 const element = z.object({ val: z.unknown() });
+const routingHeader = z.object({ name: z.literal("rt"), field: z.string() });
 const numgen = z.object({ mod: z.int(), offset: z.int() });
 
 /** `fib saddr . iif oif`, with or without the mark. Later versions print `check` for a test of whether there is one. */
@@ -49,9 +51,11 @@ export interface Field {
   valueIn?(packet: Packet): Value;
   /** It is a set of flags, of which the operator `in` asks for any. */
   isFlags?: boolean;
-  isDestinationPort?: boolean;
+  /** The only destination port at which the field can equal this thing from the right side, if there is just one. */
+  portIn?(wanted: unknown): number | undefined;
 }
 
+const numberOnly = (json: unknown) => (typeof json === "number" && Number.isInteger(json) ? json : undefined);
 const always = () => true;
 const OPAQUE: Field = { applies: always, equals: () => undefined };
 
@@ -133,7 +137,7 @@ function payloadField({ protocol, field }: z.output<typeof payload>): Field {
   if (field === "saddr") return numeric(({ source }) => source.address, applies);
   if (field === "daddr") return numeric(({ destination }) => destination.address, applies);
   if (field === "sport") return numeric(({ source }) => source.port, applies);
-  if (field === "dport") return { ...numeric(({ destination }) => destination.port, applies), isDestinationPort: true };
+  if (field === "dport") return { ...numeric(({ destination }) => destination.port, applies), portIn: numberOnly };
   return isNetwork && (field === "protocol" || field === "nexthdr")
     ? worded(hasProtocol, { applies })
     : { ...OPAQUE, applies };
@@ -156,8 +160,7 @@ export function fieldFor(json: unknown): Field {
   if (inOriginal) return originalField(inOriginal);
   if (under(json, "fib", reversePath)) return REVERSE_PATH;
   // An ordinary packet has no routing header, and a rule that reads a field of one ends there.
-  if (under(json, "exthdr", z.object({ name: z.literal("rt"), field: z.string() })))
-    return { ...OPAQUE, applies: () => false };
+  if (under(json, "exthdr", routingHeader)) return { ...OPAQUE, applies: () => false };
   if (inFib)
     return worded((packet, type) =>
       hasAddressType(inFib.flags[0] === "saddr" ? packet.source : packet.destination, type),
@@ -168,7 +171,9 @@ export function fieldFor(json: unknown): Field {
       const each = under(wanted, "concat", list);
       return each && allOf(parts.map((part, index) => part.equals(packet, each[index])));
     };
-    return { applies: (packet) => parts.every(({ applies }) => applies(packet)), equals };
+    const portAt = parts.findIndex(({ portIn }) => portIn);
+    const portIn = (wanted: unknown) => parts[portAt]?.portIn?.(under(wanted, "concat", list)?.[portAt]);
+    return { applies: (packet) => parts.every(({ applies }) => applies(packet)), equals, portIn };
   }
   for (const [operator, apply] of Object.entries(OPERATORS)) {
     const operands = under(json, operator, list)?.map(fieldFor);

@@ -4,11 +4,11 @@
 import * as z from "zod/mini";
 import { canonicalAddress } from "../cni/address.ts";
 import { nftFamilyOf } from "../netfilter/chains.ts";
-import { bare, fieldFor, list, numberIn, pair, rangeIn, under } from "./nft-expressions.ts";
+import { bare, type Field, fieldFor, list, numberIn, pair, rangeIn, under } from "./nft-expressions.ts";
 import type { Packet, Truth } from "./packet.ts";
 import { ANYTHING, anyOf, isAmong, isTracked, not } from "./packet.ts";
 import type { Effect, PathRule, Statement } from "./ruleset.ts";
-import { changing, doing, EITHER, matching, NEXT, NOTRACK, SKIP } from "./ruleset.ts";
+import { byPort, changing, doing, EITHER, matching, NEXT, NOTRACK, SKIP } from "./ruleset.ts";
 
 /** The elements of a named set or map. Undefined if they are not at hand, or if packets add to them. */
 export type SetReader = (name: string) => unknown[] | undefined;
@@ -25,26 +25,48 @@ const named = z.object({ key: z.optional(z.string()), type: z.optional(z.string(
 export function parseNftRule(text: string, expr: unknown[], sets: SetReader): PathRule {
   const statements = expr.map((json) => statementFor(json, sets));
   const firstAction = expr.findIndex((json) => !under(json, "match", match));
-  const ports = expr
+  const port = expr
     .slice(0, firstAction === -1 ? undefined : firstAction)
     .flatMap((json) => under(json, "match", match) ?? [])
-    .find(({ op, left, right }) => op === "==" && typeof right === "number" && fieldFor(left).isDestinationPort);
-  return { text, statements, ports: ports && [BigInt(Number(ports.right))] };
+    .map(({ op, left, right }) => (op === "==" ? fieldFor(left).portIn?.(right) : undefined))
+    .find((each) => each !== undefined);
+  return { text, statements, ports: port === undefined ? undefined : [port] };
 }
 
-/** The things on the right of a match, or the pairs of a map. A named set is read only once a packet gets that far. */
-function elementsOf(json: unknown, sets: SetReader): () => unknown[] | undefined {
-  if (typeof json === "string" && json.startsWith("@")) return () => sets(json.slice(1));
-  const elements = under(json, "set", list) ?? list.safeParse(json).data ?? [json];
-  return () => elements;
+/**
+ * Of the things on the right of a match, or the pairs of a map, those that the packet's field may equal. A named set is
+ * read only once a packet gets that far.
+ */
+function elementsOf(json: unknown, field: Field, sets: SetReader, isMap = false) {
+  const name = typeof json === "string" && json.startsWith("@") ? json.slice(1) : undefined;
+  const index = (elements: unknown[]) =>
+    byPort(
+      elements.flatMap((each) => {
+        const [key, value] = isMap ? (pair.safeParse(each).data ?? []) : [each];
+        return key === undefined ? [] : { key: bare(key), value };
+      }),
+      ({ key }) => {
+        const port = field.portIn?.(key);
+        return port === undefined ? undefined : [port];
+      },
+    );
+  let indexed: ReturnType<typeof index> | undefined;
+  return ({ destination }: Packet) => {
+    if (!indexed) {
+      const elements =
+        name === undefined ? (under(json, "set", list) ?? (Array.isArray(json) ? json : [json])) : sets(name);
+      indexed = elements && index(elements);
+    }
+    return indexed?.(destination.port);
+  };
 }
 
 function matchFor({ op, left, right }: z.output<typeof match>, sets: SetReader): Statement {
   const field = fieldFor(left);
-  const elements = elementsOf(right, sets);
+  const elements = elementsOf(right, field, sets);
   const isAny = (packet: Packet) => {
-    const all = elements();
-    return all && anyOf(all.map((each) => field.equals(packet, bare(each))));
+    const all = elements(packet);
+    return all && anyOf(all.map(({ key }) => field.equals(packet, key)));
   };
   const [first, last] = rangeIn(right) ?? [];
   const isIn = (from?: bigint, to?: bigint) => (packet: Packet) =>
@@ -70,13 +92,13 @@ function mapFor(
   effectOf: (value: unknown) => Effect,
 ): Statement {
   const field = fieldFor(key);
-  const elements = elementsOf(data, sets);
+  const elements = elementsOf(data, field, sets, true);
   return (packet) => {
     if (!field.applies(packet)) return SKIP;
-    const pairs = elements()?.flatMap((each) => (pair.safeParse(each).data ? [pair.parse(each)] : []));
+    const pairs = elements(packet);
     if (!pairs) return [{ kind: "unknown" }];
     const hits = pairs
-      .map(([each, value]) => ({ truth: field.equals(packet, bare(each)), value }))
+      .map(({ key, value }) => ({ truth: field.equals(packet, key), value }))
       .filter(({ truth }) => truth !== false);
     const [first = 0n, last = -1n] = field.valueIn?.(packet).range ?? [];
     const isCovered = hits.some(({ truth }) => truth) || BigInt(hits.length) === last - first + 1n;

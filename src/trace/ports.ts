@@ -3,7 +3,7 @@
 import type { Family } from "../cni/address.ts";
 import { addressFrom, bytesOf, familyOf, isRoutable } from "../cni/address.ts";
 import type { HostPort } from "../cni/ports.ts";
-import { memoized } from "../host/collections.ts";
+import { indexBy, memoized } from "../host/collections.ts";
 import type { Contender, Contest } from "../verdict/contests.ts";
 import { contestsOf, isLiveContender } from "../verdict/contests.ts";
 import { unread } from "../verdict/evidence.ts";
@@ -38,20 +38,23 @@ export function tracerOf(survey: Survey, { ruleset, kernel }: Netfilter): Tracer
   const { routeTo, isOn } = kernel;
   const failure = unread(facts.evidence, "links", "namespaces");
   if (failure) throw new Error(failure.reason);
-  const linkAt = (index?: number) => facts.links.find((link) => link.index === index);
+  const linksAt = indexBy(facts.links, ({ index }) => [index]);
+  const linkAt = (index?: number) => linksAt(index)[0];
   const { outward, podSubnets } = sidesOf(survey, routeTo);
   const own = facts.view?.hostAddresses ?? [];
   const addresses = new Map(own.map(({ address, linkIndex }) => [address, linkAt(linkIndex)?.name]));
-  const linkNamed = (wanted?: string) => facts.links.find(({ name }) => name === wanted);
+  const linkNamed = (wanted?: string) => facts.linksNamed(wanted)[0];
   const linkTo: Host["linkTo"] = (address, arrival) => {
     const linkIndex = linkNamed(arrival?.link)?.index;
     const index = routeTo(address, arrival && linkIndex ? { ...arrival, linkIndex } : undefined);
     return index === undefined ? undefined : (linkAt(index)?.name ?? UNKNOWN_LINK);
   };
+  const standInsAt = memoized((address: string, link: string) =>
+    standInsNear(address).filter((each) => !addresses.has(each) && linkTo(each) === link),
+  );
   function clientsOf({ from, address, link }: Probe): string[] {
     if (link === "lo") return [];
-    if (from) return [from];
-    return standInsNear(address).filter((each) => !addresses.has(each) && linkTo(each) === link);
+    return from ? [from] : standInsAt(address, link);
   }
   const follow = followerOf(ruleset, {
     addresses,

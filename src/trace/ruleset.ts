@@ -42,7 +42,7 @@ export interface PathRule {
   text: string;
   statements: Statement[];
   /** The only destination ports for which it does anything, if that is plain to see. */
-  ports?: bigint[];
+  ports?: number[];
 }
 
 export interface PathChain {
@@ -52,22 +52,30 @@ export interface PathChain {
   rulesFor(port: Value): PathRule[];
 }
 
-/** Indexed by port, or a node with thousands of ports would take quadratic time. */
-export function chainOf(rules: PathRule[], drops = false): PathChain {
-  const placed = rules.map((rule, place) => ({ rule, place }));
-  const forAny = placed.filter(({ rule }) => !rule.ports);
-  const general = forAny.map(({ rule }) => rule);
-  const forPort = indexBy(placed, ({ rule }) => distinct(rule.ports ?? []));
-  function rulesFor({ range: [first, last] }: Value) {
-    if (first !== last) return rules;
-    const own = forPort(first);
-    return own.length === 0 ? general : [...forAny, ...own].sort((a, b) => a.place - b.place).map(({ rule }) => rule);
-  }
-  return { drops, rules, rulesFor };
+export const chainOf = (rules: PathRule[], drops = false): PathChain => ({
+  drops,
+  rules,
+  rulesFor: byPort(rules, ({ ports }) => ports),
+});
+
+/**
+ * A look-up from a destination port to the items that may match it, in order. Without it, a node with thousands of ports
+ * would take quadratic time. `portsOf` gives undefined for an item that may match any port.
+ */
+export function byPort<Item>(items: Item[], portsOf: (item: Item) => number[] | undefined): (port: Value) => Item[] {
+  const placed = items.map((item, place) => ({ item, place, ports: portsOf(item) }));
+  const forAny = placed.filter(({ ports }) => !ports);
+  const general = forAny.map(({ item }) => item);
+  const forPort = indexBy(placed, ({ ports }) => distinct(ports ?? []));
+  return ({ range: [first, last] }) => {
+    if (first !== last) return items;
+    const own = forPort(Number(first));
+    return own.length === 0 ? general : [...forAny, ...own].sort((a, b) => a.place - b.place).map(({ item }) => item);
+  };
 }
 
-export const singlePorts = (ranges: Range[]): bigint[] | undefined =>
-  ranges.every(([first, last]) => first === last) ? ranges.map(([port]) => port) : undefined;
+export const singlePorts = (ranges: Range[]): number[] | undefined =>
+  ranges.every(([first, last]) => first === last) ? ranges.map(([port]) => Number(port)) : undefined;
 
 export interface Ruleset {
   baseChains: BaseChain[];

@@ -69,7 +69,7 @@ const placeOf = ({ backend, family, table, name }: Ref) =>
 export function merged(branches: Branch[]): Branch[] {
   if (branches.length < 2) return branches;
   const stateOf = ({ verdict, dnat, packet: { mark, ctMark, ctState, isSnat, destination } }: Branch) =>
-    [verdict, dnat?.text, mark, ctMark, ctState, isSnat, destination.text, destination.port.range].join(" ");
+    `${verdict} ${dnat?.text} ${mark} ${ctMark} ${ctState} ${isSnat} ${destination.text} ${destination.port.range[0]} ${destination.port.range[1]}`;
   return [...Map.groupBy(branches, stateOf).values()].flatMap(
     (alike) => alike.at(alike[0]?.verdict === "drop" ? -1 : 0) ?? [],
   );
