@@ -18,7 +18,7 @@ import {
   TCP_FLAGS,
 } from "./packet.ts";
 import type { PathRule, Statement } from "./ruleset.ts";
-import { changing, doing, matching, NEXT, NOTRACK, singlePorts } from "./ruleset.ts";
+import { changing, doing, matching, NEXT, NOTRACK, requiring } from "./ruleset.ts";
 
 type Test = (packet: Packet) => Truth;
 
@@ -73,7 +73,14 @@ export function parseIptablesRule(text: string, isInIpset: IpsetTest, mayHaveLos
   return {
     text,
     statements: [matching(test), ...(target ? [statementFor(target, settings)] : [])],
-    ports: ports && singlePorts(portRanges(ports.values[0] ?? "")),
+    requires: [
+      ...(ports ? requiring("port", portRanges(ports.values[0] ?? "")) : []),
+      ...matches.flatMap(({ name, isNegated, values: [value = ""] }) =>
+        /^-[sd]$/.test(name) && !isNegated
+          ? requiring(name === "-s" ? "source" : "destination", [addressRange(value)])
+          : [],
+      ),
+    ],
   };
 }
 
@@ -107,12 +114,15 @@ function portRanges(list: string, separator = ":"): Range[] {
   });
 }
 
-function addressTest(side: Side, text: string): Test {
+/** Undefined for a mask that is no prefix. */
+function addressRange(text: string): Range | undefined {
   const [first = "", last = first] = text.split("-").map((part) => canonicalCidr(part) ?? canonicalAddress(part) ?? "");
-  // A mask need not be a prefix.
-  if (!first || !last) return () => undefined;
-  const ranges: Range[] = [[rangeOf(first)[0], rangeOf(last)[1]]];
-  return (packet) => isAmong(packet[side].address, ranges);
+  return first && last ? [rangeOf(first)[0], rangeOf(last)[1]] : undefined;
+}
+
+function addressTest(side: Side, text: string): Test {
+  const range = addressRange(text);
+  return (packet) => range && isAmong(packet[side].address, [range]);
 }
 
 /** For IPv6 the match calls the host's own addresses unicast too, and a list with that type is no plain "or". */

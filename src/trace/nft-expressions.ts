@@ -7,6 +7,7 @@ import { canonicalAddress, canonicalCidr, rangeOf } from "../cni/address.ts";
 import { nftFamilyOf } from "../netfilter/chains.ts";
 import type { Packet, Truth, Value } from "./packet.ts";
 import { ANYTHING, allOf, exactly, hasAddressType, hasProtocol, isAmong, isLinkNamed, isTracked } from "./packet.ts";
+import { type Key, type Requirement, requiring, valueAt } from "./ruleset.ts";
 
 /** What `{KEY: VALUE}` has under `key`, if that fits the schema. */
 export function under<Schema extends z.ZodMiniType>(
@@ -51,11 +52,10 @@ export interface Field {
   valueIn?(packet: Packet): Value;
   /** It is a set of flags, of which the operator `in` asks for any. */
   isFlags?: boolean;
-  /** The only destination port at which the field can equal this thing from the right side, if there is just one. */
-  portIn?(wanted: unknown): number | undefined;
+  /** What a packet needs for the field to equal this thing from the right side. */
+  requires?(wanted: unknown): Requirement[];
 }
 
-const numberOnly = (json: unknown) => (typeof json === "number" && Number.isInteger(json) ? json : undefined);
 const always = () => true;
 const OPAQUE: Field = { applies: always, equals: () => undefined };
 
@@ -134,10 +134,14 @@ function payloadField({ protocol, field }: z.output<typeof payload>): Field {
   if (!isNetwork && !/^(th|tcp|udp|sctp|icmp|icmpv6|igmp|esp|ah|dccp|udplite)$/.test(protocol)) return OPAQUE;
   const applies = (packet: Packet) =>
     isNetwork ? nftFamilyOf(packet.family) === protocol : protocol === "th" || packet.protocol === protocol;
-  if (field === "saddr") return numeric(({ source }) => source.address, applies);
-  if (field === "daddr") return numeric(({ destination }) => destination.address, applies);
+  const indexed = (key: Key): Field => ({
+    ...numeric((packet) => valueAt(key, packet), applies),
+    requires: (wanted) => requiring(key, [rangeIn(wanted)]),
+  });
+  if (field === "saddr") return indexed("source");
+  if (field === "daddr") return indexed("destination");
   if (field === "sport") return numeric(({ source }) => source.port, applies);
-  if (field === "dport") return { ...numeric(({ destination }) => destination.port, applies), portIn: numberOnly };
+  if (field === "dport") return indexed("port");
   return isNetwork && (field === "protocol" || field === "nexthdr")
     ? worded(hasProtocol, { applies })
     : { ...OPAQUE, applies };
@@ -171,9 +175,9 @@ export function fieldFor(json: unknown): Field {
       const each = under(wanted, "concat", list);
       return each && allOf(parts.map((part, index) => part.equals(packet, each[index])));
     };
-    const portAt = parts.findIndex(({ portIn }) => portIn);
-    const portIn = (wanted: unknown) => parts[portAt]?.portIn?.(under(wanted, "concat", list)?.[portAt]);
-    return { applies: (packet) => parts.every(({ applies }) => applies(packet)), equals, portIn };
+    const requires = (wanted: unknown) =>
+      parts.flatMap((part, index) => part.requires?.(under(wanted, "concat", list)?.[index]) ?? []);
+    return { applies: (packet) => parts.every(({ applies }) => applies(packet)), equals, requires };
   }
   for (const [operator, apply] of Object.entries(OPERATORS)) {
     const operands = under(json, operator, list)?.map(fieldFor);

@@ -8,7 +8,7 @@ import { bare, type Field, fieldFor, list, numberIn, pair, rangeIn, under } from
 import type { Packet, Truth } from "./packet.ts";
 import { ANYTHING, anyOf, isAmong, isTracked, not } from "./packet.ts";
 import type { Effect, PathRule, Statement } from "./ruleset.ts";
-import { byPort, changing, doing, EITHER, matching, NEXT, NOTRACK, SKIP } from "./ruleset.ts";
+import { candidatesAmong, changing, doing, EITHER, matching, NEXT, NOTRACK, SKIP } from "./ruleset.ts";
 
 /** The elements of a named set or map. Undefined if they are not at hand, or if packets add to them. */
 export type SetReader = (name: string) => unknown[] | undefined;
@@ -25,12 +25,11 @@ const named = z.object({ key: z.optional(z.string()), type: z.optional(z.string(
 export function parseNftRule(text: string, expr: unknown[], sets: SetReader): PathRule {
   const statements = expr.map((json) => statementFor(json, sets));
   const firstAction = expr.findIndex((json) => !under(json, "match", match));
-  const port = expr
+  const requires = expr
     .slice(0, firstAction === -1 ? undefined : firstAction)
     .flatMap((json) => under(json, "match", match) ?? [])
-    .map(({ op, left, right }) => (op === "==" ? fieldFor(left).portIn?.(right) : undefined))
-    .find((each) => each !== undefined);
-  return { text, statements, ports: port === undefined ? undefined : [port] };
+    .flatMap(({ op, left, right }) => (op === "==" && fieldFor(left).requires?.(right)) || []);
+  return { text, statements, requires };
 }
 
 /**
@@ -40,24 +39,21 @@ export function parseNftRule(text: string, expr: unknown[], sets: SetReader): Pa
 function elementsOf(json: unknown, field: Field, sets: SetReader, isMap = false) {
   const name = typeof json === "string" && json.startsWith("@") ? json.slice(1) : undefined;
   const index = (elements: unknown[]) =>
-    byPort(
+    candidatesAmong(
       elements.flatMap((each) => {
-        const [key, value] = isMap ? (pair.safeParse(each).data ?? []) : [each];
-        return key === undefined ? [] : { key: bare(key), value };
+        const [wrapped, value] = isMap ? (pair.safeParse(each).data ?? []) : [each];
+        const key = bare(wrapped);
+        return key === undefined ? [] : { key, value, requires: field.requires?.(key) ?? [] };
       }),
-      ({ key }) => {
-        const port = field.portIn?.(key);
-        return port === undefined ? undefined : [port];
-      },
     );
   let indexed: ReturnType<typeof index> | undefined;
-  return ({ destination }: Packet) => {
+  return (packet: Packet) => {
     if (!indexed) {
       const elements =
         name === undefined ? (under(json, "set", list) ?? (Array.isArray(json) ? json : [json])) : sets(name);
       indexed = elements && index(elements);
     }
-    return indexed?.(destination.port);
+    return indexed?.(packet);
   };
 }
 

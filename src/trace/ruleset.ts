@@ -1,9 +1,9 @@
 // What iptables' and nftables' rules both come to.
 
 import type { Range } from "../cni/address.ts";
-import { distinct, indexBy } from "../host/collections.ts";
+import { distinct, indexBy, memoized } from "../host/collections.ts";
 import type { BaseChain, NoChain, Ref } from "../netfilter/chains.ts";
-import type { Packet, Truth, Value } from "./packet.ts";
+import { isAmong, type Packet, type Truth, type Value } from "./packet.ts";
 
 /** What a statement does to a packet. `next` goes on with the rule, and `skip` with the next rule. */
 export type Effect =
@@ -38,44 +38,70 @@ export const changing =
 
 export const NOTRACK = changing(({ ctState }) => (ctState === "invalid" ? { ctState: "untracked" } : {}));
 
+/** The fields by which rules are indexed, from the one that sets the most rules apart. None changes in the middle of a chain. */
+const KEYS = ["port", "destination", "source"] as const;
+export type Key = (typeof KEYS)[number];
+
+export const valueAt = (key: Key, packet: Packet): Value =>
+  key === "port" ? packet.destination.port : packet[key].address;
+
+/** A packet can match only if this field of it has one of these values. */
+export interface Requirement {
+  key: Key;
+  values: bigint[];
+}
+
+/** None unless each range is a single value. */
+export const requiring = (key: Key, ranges: (Range | undefined)[]): Requirement[] =>
+  ranges.every((range) => range && range[0] === range[1])
+    ? [{ key, values: ranges.flatMap((range) => range?.[0] ?? []) }]
+    : [];
+
 export interface PathRule {
   text: string;
   statements: Statement[];
-  /** The only destination ports for which it does anything, if that is plain to see. */
-  ports?: number[];
+  /** What a packet needs for the rule to do anything, as far as that is plain to see. */
+  requires: Requirement[];
 }
 
 export interface PathChain {
   drops: boolean;
   rules: PathRule[];
-  /** Those that may match this destination port, in order. */
-  rulesFor(port: Value): PathRule[];
+  /** The rules that may match this packet, in order. */
+  rulesFor(packet: Packet): PathRule[];
 }
 
 export const chainOf = (rules: PathRule[], drops = false): PathChain => ({
   drops,
   rules,
-  rulesFor: byPort(rules, ({ ports }) => ports),
+  rulesFor: candidatesAmong(rules),
 });
 
-/**
- * A look-up from a destination port to the items that may match it, in order. Without it, a node with thousands of ports
- * would take quadratic time. `portsOf` gives undefined for an item that may match any port.
- */
-export function byPort<Item>(items: Item[], portsOf: (item: Item) => number[] | undefined): (port: Value) => Item[] {
-  const placed = items.map((item, place) => ({ item, place, ports: portsOf(item) }));
-  const forAny = placed.filter(({ ports }) => !ports);
+/** A look-up from a packet to the items that may match it, in order. Without it, each port would cost a pass over every pod's rules. */
+export function candidatesAmong<Item extends { requires: Requirement[] }>(items: Item[]): (packet: Packet) => Item[] {
+  const placed = items.map((item, place) => {
+    const [required] = KEYS.flatMap((key) => item.requires.filter((each) => each.key === key));
+    return { item, place, key: required?.key, values: distinct(required?.values ?? []) };
+  });
+  const byKey = Map.groupBy(placed, ({ key }) => key);
+  const forAny = byKey.get(undefined) ?? [];
   const general = forAny.map(({ item }) => item);
-  const forPort = indexBy(placed, ({ ports }) => distinct(ports ?? []));
-  return ({ range: [first, last] }) => {
-    if (first !== last) return items;
-    const own = forPort(Number(first));
+  const lookUps = [...byKey].flatMap(([key, keyed]) => {
+    if (!key) return [];
+    const at = indexBy(keyed, ({ values }) => values);
+    const within = memoized((value: Value) =>
+      keyed.filter(({ values }) => values.some((each) => isAmong(value, [[each, each]]) !== false)),
+    );
+    return (packet: Packet) => {
+      const value = valueAt(key, packet);
+      return value.range[0] === value.range[1] ? at(value.range[0]) : within(value);
+    };
+  });
+  return (packet) => {
+    const own = lookUps.flatMap((lookUp) => lookUp(packet));
     return own.length === 0 ? general : [...forAny, ...own].sort((a, b) => a.place - b.place).map(({ item }) => item);
   };
 }
-
-export const singlePorts = (ranges: Range[]): number[] | undefined =>
-  ranges.every(([first, last]) => first === last) ? ranges.map(([port]) => Number(port)) : undefined;
 
 export interface Ruleset {
   baseChains: BaseChain[];

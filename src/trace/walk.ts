@@ -132,7 +132,7 @@ function walkChain(walker: Walker, ref: Ref, start: Branch, isBlind: boolean, de
 
   const ended: Branch[] = [];
   let going = [start];
-  for (const rule of isBlind ? chain.rules : chain.rulesFor(start.packet.destination.port)) {
+  for (const rule of isBlind ? chain.rules : chain.rulesFor(start.packet)) {
     const branches = going.flatMap((branch) => apply(rule, branch, 0));
     if (branches.length === 1 && branches[0] === going[0]) continue;
     ended.push(...branches.filter(({ verdict }) => verdict));
