@@ -5,6 +5,7 @@ import { callsFor, crowdOf, withRulesAmong } from "../support/crowd.ts";
 import { absentPods, litter } from "../support/litter.ts";
 import { weighWatch } from "../support/memory.ts";
 import { eventually, inParallel } from "../support/processes.ts";
+import { podWithRange, record } from "../support/ranges.ts";
 import { addServices } from "../support/services.ts";
 import { fillNode, repeated, withNode } from "./bench-node.ts";
 
@@ -102,12 +103,7 @@ export const reaction = (variant) =>
 export async function manyPorts(variant) {
   const timeDoctor = (amount) =>
     withNode(variant, async (node) => {
-      const ports = Array.from({ length: amount }, (_, index) => 10_000 + index);
-      const pod = await node.sandbox("big", { ports, byPid: true, idle: true });
-      await node.cni("ADD", pod, { only: ["bridge"] });
-      await litter(node, [pod]);
-      pod.ports = ports.map((port) => `${port}:80`);
-      await node.cni("ADD", pod, { only: ["ledger"] });
+      await record(node, await podWithRange(node, "big", amount));
       return (await repeated(3, async () => [(await node.time({ command: [node.binary, "doctor"] })).ms]))[0];
     });
   return [

@@ -2,6 +2,7 @@
 import { cpus, release } from "node:os";
 import { prepareTests } from "../support/prerequisites.ts";
 import * as load from "./load.ts";
+import * as ranges from "./ranges.ts";
 import * as scenarios from "./scenarios.ts";
 import { services } from "./services.ts";
 import { watchCpu } from "./watch.ts";
@@ -25,7 +26,7 @@ console.log(`${cpus().length} x ${cpus()[0].model}, Linux ${release()}. Medians,
 for (const [, variant] of chosenFrom(VARIANTS)) {
   console.log(`\n### The ${variant.binary} binary, iptables-${variant.iptables}\n`);
   console.log("| Work | ledger | Compared with | | Ratio | Limit |\n|---|--:|---|--:|--:|---|");
-  for (const [name, scenario] of chosenFrom({ ...scenarios, ...load, services, watchCpu })) {
+  for (const [name, scenario] of chosenFrom({ ...scenarios, ...load, ...ranges, services, watchCpu })) {
     const rows = await scenario(variant).catch((error) => {
       console.log(`| ${name} could not be measured: ${error.message.trim()} |`);
       process.exitCode = 1;
