@@ -186,7 +186,7 @@ describe("an element with a dead pod's mark", () => {
     node.remove(`/run/containers/storage/overlay-containers/${web.id}`);
     node.shim(
       "nft",
-      `case "$*" in *'"delete"'*) [ -e /run/swapped ] || { touch /run/swapped; $real '${swap}'; } ;; esac; exec $real "$@"`,
+      `[[ $* == *"-f -" && ! -e /run/swapped ]] && { touch /run/swapped; $real '${swap}'; }; exec $real "$@"`,
     );
     await node.must([node.binary, "gc"]);
     expect([node.exists("/run/swapped"), await node.answer(8080), await node.leadsTo(DEAD_ADDRESS)]).toEqual([
