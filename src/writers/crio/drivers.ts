@@ -52,12 +52,18 @@ export function nftablesDriver(programs: Programs, program: string): Driver {
     const unmarked = ({ text }: { text: string }) => text.replace(/ comment "\w+"/, "");
     const present = new Set((await read()).flatMap(({ groups }) => groups.flatMap(({ rules }) => rules.map(unmarked))));
     const absent = sets.map((set) => ({ ...set, rules: set.rules.filter((rule) => !present.has(unmarked(rule))) }));
-    // One by one, since a key that another pod has taken meanwhile must not keep the others away.
-    const added = [];
-    for (const command of elementCommands(["add"], absent))
-      added.push(await attemptAsync(() => runNft(programs, [command])));
-    for (const each of added) if (!each.ok) throw new Error(each.why);
-    return added.length;
+    const commands = elementCommands(["add"], absent);
+    const [failure] = await addElements(commands);
+    if (failure !== undefined) throw new Error(failure);
+    return commands.length;
+  }
+  /** Returns the failures. A batch that fails is halved, since a key that another pod has taken must not keep the others away. */
+  async function addElements(commands: object[]): Promise<string[]> {
+    const added = await attemptAsync(() => runNft(programs, commands));
+    if (added.ok) return [];
+    if (commands.length === 1) return [added.why];
+    const half = commands.length >> 1;
+    return [...(await addElements(commands.slice(0, half))), ...(await addElements(commands.slice(half)))];
   }
   const hasNoOrder = () => Promise.reject(new Error("the elements of a map have no order"));
   return {
