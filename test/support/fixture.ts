@@ -2,6 +2,7 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { onTestFinished } from "vitest";
+import { keepDiagnosesOf } from "./diagnoses.ts";
 import { startNode } from "./node.ts";
 import { conflistWith } from "./pods.ts";
 
@@ -9,6 +10,7 @@ import { conflistWith } from "./pods.ts";
 export async function useNode(options) {
   const node = await startNode(options);
   onTestFinished(() => node.stop(), 60_000);
+  if (process.env.LEDGER_KEEP_DIAGNOSES) keepDiagnosesOf(node);
   return node;
 }
 
