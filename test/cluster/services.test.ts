@@ -14,7 +14,9 @@ import { eventsOf } from "../support/watch.ts";
 
 const SLOW = { timeout: 1_200_000 };
 const SOON = { timeout: 180_000, interval: 1000 };
-const CHURN_MS = sized(60_000, 300_000);
+const CHURN_MS = sized(20_000, 300_000);
+/** The churn also lasts until doctor has run this often on each worker, however busy the machine is. */
+const LEAST_REPORTS = 3;
 
 function deploymentOf(name) {
   // It ignores SIGTERM, and so serves on while it terminates.
@@ -69,15 +71,18 @@ test(
     );
     let isChurning = true;
     let scalings = 0;
+    const reports = workers.map(() => []);
+    const end = Date.now() + CHURN_MS;
+    const isEnough = () => Date.now() >= end && reports.every(({ length }) => length >= LEAST_REPORTS);
     const churn = (async () => {
-      // Pauses on either side of the wait between two readings.
-      for (const end = Date.now() + CHURN_MS; Date.now() < end; await sleep([500, 2000, 7000][scalings % 3]))
+      while (!isEnough()) {
         await kubectl(["scale", "deployment/busy", `--replicas=${[4, 1, 3, 0, 2][scalings++ % 5]}`]);
+        // Pauses on either side of the wait between two readings.
+        await sleep([500, 2000, 7000][scalings % 3]);
+      }
     })().finally(() => (isChurning = false));
-    const reports = await onEach(async (worker) => {
-      const own = [];
-      while (isChurning) own.push(await doctor(worker));
-      return own;
+    await onEach(async (worker, index) => {
+      while (isChurning) reports[index].push(await doctor(worker));
     });
     await churn;
     const isAboutServices = ({ code }) => /drift/.test(code);

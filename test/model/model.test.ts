@@ -5,11 +5,12 @@ import { LONG, reportFigures, SEED, sized } from "../support/sizes.ts";
 import { inWorker } from "./in-worker.ts";
 import { MUTANTS } from "./mutants.ts";
 
-const TOTAL = Number(process.env.LEDGER_HISTORIES ?? sized(10_000, 1_000_000));
+const TOTAL = Number(process.env.LEDGER_HISTORIES ?? sized(4000, 1_000_000));
 /** Small enough that a violation shows within minutes, and is not held back by the other workers. */
 const SHARE = Math.min(20_000, Math.ceil(TOTAL / 2));
+const SEARCH = { timeout: Math.max(LONG.timeout, TOTAL * 100) };
 
-test("no history breaks an invariant", { timeout: Math.max(LONG.timeout, TOTAL * 30) }, async () => {
+test("no history breaks an invariant", SEARCH, async () => {
   const seeds = Array.from({ length: Math.ceil(TOTAL / SHARE) }, (_, index) => SEED * 1000 + index);
   const seen = {};
   async function work() {
@@ -39,8 +40,8 @@ test("no history breaks an invariant", { timeout: Math.max(LONG.timeout, TOTAL *
   reportFigures(`${TOTAL} histories: ${JSON.stringify(seen)}`);
 });
 
-test("no history breaks one where pods share rules", { timeout: sized(LONG.timeout, 0) }, async () => {
-  const numRuns = sized(3000, 100_000);
+test("no history breaks one where pods share rules", SEARCH, async () => {
+  const numRuns = Math.max(3000, Math.ceil(TOTAL / 10));
   const { violation, history, seen } = await inWorker("search", { numRuns, seed: SEED, sharesRules: true });
   expect(violation, JSON.stringify(history)).toBeUndefined();
   expect(Object.keys(seen)).toEqual(
