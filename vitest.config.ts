@@ -1,24 +1,25 @@
 import { defineConfig } from "vitest/config";
 
 /** These take every core on purpose, which would use up other tests' plugin calls' time. */
-const HEAVY = ["test/e2e/{churn,faults,path}.test.ts", "test/model/*.test.ts"];
+const HEAVY = ["test/e2e/{churn,faults,path,scale}.test.ts", "test/model/*.test.ts"];
 
-/** These fill the machine, or depend on how much a call gets done in its time, so nothing runs beside them. */
-const ALONE = ["test/e2e/{crowd,deadline,scale}.test.ts"];
+/** These depend on how much a call gets done in its time, so nothing runs beside them. */
+const ALONE = ["test/e2e/{crowd,deadline}.test.ts"];
 
 export default defineConfig({
   test: {
     // Limits against a hang. No test asserts a speed.
     testTimeout: 150_000,
     hookTimeout: 180_000,
-    maxWorkers: 4,
+    // More than there are cores: an end-to-end test mostly waits for a grace period, a retry or a runtime.
+    maxWorkers: 6,
     maxConcurrency: 2,
     expect: { requireAssertions: true },
     server: { deps: { inline: ["jsonc-parser"] } },
     projects: [
       { extends: true, test: { name: "unit", include: ["test/unit/**/*.test.ts"] } },
       { extends: true, test: { name: "e2e", include: ["test/e2e/*.test.ts"], exclude: [...HEAVY, ...ALONE] } },
-      { extends: true, test: { name: "load", include: HEAVY, sequence: { groupOrder: 1 } } },
+      { extends: true, test: { name: "load", include: HEAVY, maxWorkers: 4, sequence: { groupOrder: 1 } } },
       { extends: true, test: { name: "alone", include: ALONE, maxWorkers: 1, sequence: { groupOrder: 2 } } },
       {
         extends: true,
