@@ -34,6 +34,8 @@ export interface InvalidFile {
   why: string;
   /** The runtime would use it, and so can start no pod. */
   isActive: boolean;
+  /** It is the active file, or could not be read, or names `ledger`. */
+  mayHaveEntry?: boolean;
   /** For a drop-in, the network whose whole chain it fails. */
   network?: string;
 }

@@ -68,7 +68,9 @@ export function readConfDir(confDir: string, readers: Readers = {}): ConfDir {
     const { path, parsed } = file;
     const isActive = file === active || file === ofMultus;
     if (!parsed.ok) {
-      found.invalid.push({ path, why: parsed.why, isActive });
+      const text = attempt(() => readText(path));
+      const mayHaveEntry = isActive || !text.ok || text.value.includes("ledger");
+      found.invalid.push({ path, why: parsed.why, isActive, mayHaveEntry });
       continue;
     }
     const conflist = parsed.value;

@@ -38,6 +38,8 @@ export interface ParsedSettings {
   settings: Settings;
   errors: string[];
   unknownKeys: string[];
+  /** An unknown key that looks like an attempt to set the mode. */
+  misspeltMode?: string;
 }
 
 /** Each key stands alone, so that one bad value does not send a DEL to the wrong data directory. */
@@ -50,12 +52,28 @@ export function parseSettings(entry: Record<string, unknown>, base = DEFAULT_SET
     if (parsed.success) Object.assign(settings, parsed.data);
     else errors.push(describeInvalid(parsed.error));
   }
-  // We cannot tell what the operator meant, so nothing is removed on their behalf.
-  if (errors.length > 0) settings.mode = "report";
   const isKnown = (key: string) =>
     Object.hasOwn(KEYS, key) || PROTOCOL_KEYS.includes(key) || key.startsWith("cni.dev/");
-  return { settings, errors, unknownKeys: Object.keys(entry).filter((key) => !isKnown(key)) };
+  const unknownKeys = Object.keys(entry).filter((key) => !isKnown(key));
+  const misspeltMode = unknownKeys.find((key) => mayMeanReport(key, entry[key]));
+  // We cannot tell what the operator meant, so nothing is removed on their behalf.
+  if (errors.length > 0 || misspeltMode !== undefined) settings.mode = "report";
+  return { settings, errors, unknownKeys, misspeltMode };
 }
 
-export const describeUnknownKey = (key: string): string =>
-  `unknown key ${JSON.stringify(key)} is ignored; ledger's keys are ${Object.keys(KEYS).join(", ")}`;
+/** Any key with the value `report`, or one spelt like `mode` whose value is not `enforce`. */
+function mayMeanReport(key: string, value: unknown): boolean {
+  const said = typeof value === "string" ? value.trim().toLowerCase() : undefined;
+  return said === "report" || (/^\W*[mode]{3,5}s?\W*$/i.test(key) && said !== "enforce");
+}
+
+/** An entry with `requireWatch` enforces only while the DaemonSet's watch does. */
+export const modeUnderWatch = ({ mode, requireWatch }: Settings, watched?: Mode): Mode =>
+  requireWatch && watched !== "enforce" ? "report" : mode;
+
+export function describeUnknownKeys({ unknownKeys, misspeltMode }: ParsedSettings): string[] {
+  return unknownKeys.map((key) => {
+    const effect = key === misspeltMode ? "may be meant as mode, so nothing is removed" : "is ignored";
+    return `unknown key ${JSON.stringify(key)} ${effect}; ledger's keys are ${Object.keys(KEYS).join(", ")}`;
+  });
+}

@@ -33,7 +33,7 @@ const LONGEST_CALM_MS = 600_000;
 /** Some checks allow a file this long to be written. */
 const SETTLING_MS = 10_000;
 /** Those of the data directory that bear on a verdict. */
-const EVIDENCE_DIRS = ["records", "holds", "forced", "pending", "install", "rollback"];
+const EVIDENCE_DIRS = ["records", "holds", "forced", "pending", "mode", "install", "rollback"];
 
 /** What a full round found, with the signs from just before it. */
 export interface Calm extends Round {

@@ -1,25 +1,22 @@
 // One round of `ledger watch`: stay installed, sweep, repair, and take stock.
 
-import { ledgerEntryOf } from "../config/chains.ts";
 import type { Mode } from "../config/settings.ts";
-import { parseSettings } from "../config/settings.ts";
+import { MODES } from "../config/settings.ts";
 import { type Diagnosis, diagnose, withResults } from "../doctor/diagnose.ts";
 import type { Finding, Result } from "../doctor/findings.ts";
 import { openKernel, openNetfilter } from "../doctor/gather/netfilter.ts";
 import { takeSnapshot } from "../doctor/gather/snapshot.ts";
 import { mainChainOf, type Protection, protectionOf } from "../doctor/protection.ts";
 import { countChecked, serviceResults } from "../doctor/services.ts";
-import { attempt, attemptAsync } from "../host/attempt.ts";
+import { attemptAsync } from "../host/attempt.ts";
 import { once } from "../host/collections.ts";
-import { inForce, watchedMode } from "../store/heartbeat.ts";
-import { goodRecords } from "../store/record.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 import { surveyNode } from "../sweep/gather.ts";
 import { findMissingRules } from "../sweep/missing.ts";
 import type { Outcome } from "../sweep/outcome.ts";
 import { removalsWith } from "../sweep/outcome.ts";
 import { flushPinnedFlows } from "../sweep/pinned-flows.ts";
-import { networkPolicies, type Policy } from "../sweep/policy.ts";
+import { type Policy, policiesOf } from "../sweep/policy.ts";
 import { repair, repairFailures } from "../sweep/repair.ts";
 import { sweep } from "../sweep/sweep.ts";
 import { isLeftToPlugin } from "../verdict/calls/del.ts";
@@ -79,7 +76,7 @@ export async function takeStatus(
     doubt: diagnosis.unchecked[0],
     servicesChecked: services && (services.state === "read" ? countChecked(services.value) : 0),
     verdicts: verdictsByContainer(found.judgements),
-    mode: policiesOf(env, options)(mainChainOf(config.chains, install?.network)?.name).mode,
+    mode: policiesOfWatch(env, options)(mainChainOf(config.chains, install?.network)?.name).mode,
     protection: sweepsOnly
       ? { state: "declined", reason: "it sweeps without an entry, as --sweep-only asks" }
       : protectionOf(config, diagnosis.findings, install?.network),
@@ -87,26 +84,16 @@ export async function takeStatus(
   };
 }
 
-function policiesOf(env: CommandEnv, options: Partial<RoundOptions>): (network?: string) => Policy {
+function policiesOfWatch(env: CommandEnv, options: Partial<RoundOptions>): (network?: string) => Policy {
   const { keys = {}, install, byDaemonSet } = options;
-  const { chains } = env.cni();
-  const remembered = env.store.installation.read("current")?.entry;
-  const records = attempt(() => goodRecords(env.store.readRecords()));
+  const flag = MODES.find((mode) => mode === keys.mode);
+  const network = mainChainOf(env.cni().chains, install?.network)?.name;
   // Our own heartbeat may be lost to a full disk, and we know that we live.
-  const watched = () => (byDaemonSet ? "enforce" : watchedMode(env.store, env.dataplane.now()));
-  const fallback = remembered && inForce(parseSettings(remembered).settings, watched);
-  const configured = networkPolicies(chains, records.ok ? records.value : [], watched, fallback);
-
-  // Where the main chain has no entry, the one that it should have is a later word than the mode of some old ADD.
-  const main = mainChainOf(chains, install?.network);
-  const isBare = (network?: string) => main !== undefined && main.name === network && !ledgerEntryOf(main);
-  const intended = install ? fallback : keys.mode === "enforce" && ({ mode: "enforce" } as const);
-  return (network) => ({
-    ...configured(network),
-    ...(isBare(network) && intended),
-    ...(keys.collectAll === true && !install && { collectAll: true }),
-    ...(keys.mode === "report" && { mode: "report" }),
-  });
+  const watched = byDaemonSet ? "enforce" : undefined;
+  const policyOf = policiesOf(env, { watch: { flag, network, keepsInstalled: install !== undefined } }, watched);
+  // With an entry to keep, `--all` goes into that entry.
+  const collectAll = keys.collectAll === true && !install;
+  return (name) => ({ ...policyOf(name), ...(collectAll && { collectAll }) });
 }
 
 export async function runRound(
@@ -116,7 +103,7 @@ export async function runRound(
 ): Promise<Round> {
   const { dryRun } = options;
   const installed = await attemptAsync(() => keepInstalled(env, options, outcome));
-  const policyOf = policiesOf(env, options);
+  const policyOf = policiesOfWatch(env, options);
   const found = await sweep(
     env,
     { scope: { depth: options.depth }, policyOf, dryRun, isAutomatic: true, thorough: true, withLeases: true },

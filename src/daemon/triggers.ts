@@ -31,13 +31,19 @@ export function onFileChange(paths: string[]): Trigger {
   };
 }
 
-/** The chains, the two plugins, and the counters that changes to the rules raise. A new file shows in its directory. */
+/** The chains, the two plugins, the stored mode, and the counters that changes to the rules raise. A new file shows in its directory. */
 export function filesToWatch({ cni, settings }: Env): string[] {
   const { confDir, binDirs } = cni();
   const plugins = binDirs.flatMap((dir) => [join(dir, "portmap"), join(dir, "ledger")]);
   const tallies = (["removed", "reordered", "repaired"] as const).map((tally) => tallyPath(settings.dataDir, tally));
   const listed = attempt(() => [...statesUnder(confDir, 2).map(({ path }) => path), ...binDirs.flatMap(libcFilesIn)]);
-  return distinct([confDir, ...(listed.ok ? listed.value : []), ...plugins, ...tallies]);
+  return distinct([
+    confDir,
+    ...(listed.ok ? listed.value : []),
+    ...plugins,
+    ...tallies,
+    join(settings.dataDir, "mode"),
+  ]);
 }
 
 /** Whether each of these links was that of a pod which has had its DEL, and to whose addresses no rule leads any more. */

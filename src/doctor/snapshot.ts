@@ -16,6 +16,7 @@ import type { BridgedService } from "../trace/bridged-services.ts";
 import type { Path } from "../trace/path.ts";
 import type { Contender } from "../verdict/contests.ts";
 import type { Survey } from "../verdict/inquiry.ts";
+import type { ModeInForce } from "../verdict/mode.ts";
 import type { RepairReadings } from "../verdict/repair.ts";
 import type { TableRef } from "../writers/kube-proxy/compare.ts";
 import type { Result } from "./findings.ts";
@@ -50,6 +51,11 @@ export interface PluginSearch {
   damaged?: { path: string; why: string };
 }
 
+/** The mode in which the plugin and the timer treat a network, or on a host that uses none, any container. */
+export interface NetworkMode extends ModeInForce {
+  network?: string;
+}
+
 /** What is read from the node, and saved as it is. */
 export interface Sources {
   config: NodeConfig;
@@ -63,6 +69,7 @@ export interface Sources {
   tools: { path: string[]; installed: string[] };
   iptablesMode: string | undefined;
   watchedMode: Mode | undefined;
+  modes: NetworkMode[];
   repair: RepairReadings;
   /** The rules of portmap's shared chain that masquerade every packet. */
   bareMasquerades: (Omit<TableRef, "writer"> & { position: number })[];

@@ -4,6 +4,7 @@ import { secondsSince } from "../host/boot-stamp.ts";
 import { outdatedIn } from "../runtimes/status.ts";
 import type { Installation } from "../store/notes.ts";
 import type { CommandEnv } from "../sweep/env.ts";
+import { UNINSTALLED } from "../sweep/policy.ts";
 import { placeOwnBinary } from "./binary.ts";
 import type { Edit } from "./edits.ts";
 import type { Entry } from "./entry.ts";
@@ -45,6 +46,7 @@ export function install(env: CommandEnv, request: InstallRequest, isAutomatic = 
     const note = { ...noteOn(plan, request, known), confDir: layout.confDir, named: layout.named, rewrites };
     if (!isDeepStrictEqual(JSON.parse(JSON.stringify({ ...known, ...note })), known))
       store.installation.write("current", note);
+    store.last.remove(UNINSTALLED);
     if (edits.length > 0) {
       requireInPlace(plan, env.cni().chains);
       journal(`changed the entry in ${edits.map(({ path }) => path).join(", ")}`);

@@ -7,6 +7,7 @@ import { SUPPORTED_VERSIONS } from "../cni/versions.ts";
 import type { Chain, CniConfig } from "../config/chains.ts";
 import { chainsNamed, ledgerDropIns, ledgerEntryOf, wantsLedger } from "../config/chains.ts";
 import { parseSettings } from "../config/settings.ts";
+import { attempt } from "../host/attempt.ts";
 import type { Layout } from "../runtimes/layout.ts";
 import { multusMemoryFault } from "../runtimes/multus-memory.ts";
 import { DROP_INS_SINCE } from "../runtimes/multus-version.ts";
@@ -60,7 +61,7 @@ export async function planInstall(env: CommandEnv, request: InstallRequest): Pro
   const [first] = chains;
   const note = env.store.installation.read("current");
   const [found] = chains.flatMap((chain) => ledgerEntryOf(chain) ?? []);
-  const entry = request.entry ?? entryFor(env, found ?? note?.entry ?? PLAIN_ENTRY, request, note);
+  const entry = request.entry ?? entryFor(env, found ?? lastEntry(env), request, note);
   const [fault] = parseSettings(entry).errors;
   if (fault) throw refusal(first, `in its ledger entry, ${fault}`);
 
@@ -86,6 +87,12 @@ export async function planInstall(env: CommandEnv, request: InstallRequest): Pro
   const advice = memoryFault ? [memoryFault] : [];
   const dropIn = dropInOf(first);
   return { network: first.name, conflist: first.path, dropIn, entry, found, edits, binaries, copies, advice };
+}
+
+/** A note that cannot be read may have been of an entry in report mode. */
+function lastEntry({ store }: CommandEnv): Entry {
+  const note = attempt(() => store.installation.readOrThrow("current"));
+  return note.ok ? (note.value?.entry ?? PLAIN_ENTRY) : { ...PLAIN_ENTRY, mode: "report" };
 }
 
 function entryFor(

@@ -2,12 +2,14 @@ import { existsSync, lstatSync } from "node:fs";
 import { findPlugin } from "../cni/plugins.ts";
 import { ledgerEntryOf } from "../config/chains.ts";
 import { chainFilesIn } from "../config/conf-dir.ts";
+import { attempt } from "../host/attempt.ts";
 import { distinct } from "../host/collections.ts";
 import { readIfPresent, realPathOf, removeIfPresent } from "../host/files.ts";
 import { dropBacklogs } from "../store/backlog.ts";
 import { HEARTBEAT } from "../store/heartbeat.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 import { surveyNode } from "../sweep/gather.ts";
+import { UNINSTALLED } from "../sweep/policy.ts";
 import { unread } from "../verdict/evidence.ts";
 import { placeOwnBinary, withoutAliases } from "./binary.ts";
 import { awaitStartingPods, findKeepers, replayingPods } from "./callers.ts";
@@ -48,8 +50,10 @@ export async function uninstall(
   const isUntouched = !existsSync(settings.dataDir) && planRemoval().length + binariesOf(env).length === 0;
   if (dryRun || isUntouched) return takeStock(env, planRemoval());
   return exclusively(env, async () => {
-    // A runtime may yet replay the entry, and a follow-up may be at work. Without these, neither changes a rule.
+    // A runtime may yet replay the entry, and a follow-up may be at work. After these three steps, neither changes a rule.
     store.last.remove(HEARTBEAT);
+    // A full disk must not keep the entry in the chain.
+    attempt(() => store.last.write(UNINSTALLED, env.dataplane.now()));
     dropBacklogs(settings.dataDir);
     const edits = planRemoval();
     // Also without edits, since a run that was killed may have made them and not had them loaded.
@@ -68,7 +72,10 @@ export async function uninstall(
         await placeOwnBinary(programs, path);
       }
     }
-    if (result.isComplete) for (const notes of [store.installation, store.rollback]) notes.remove("current");
+    if (result.isComplete) {
+      for (const notes of [store.installation, store.rollback]) notes.remove("current");
+      store.last.remove(UNINSTALLED);
+    }
     return result;
   });
 }

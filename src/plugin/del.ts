@@ -1,17 +1,15 @@
 import { hasStickyFlows } from "../cni/ports.ts";
 import { attemptAsync } from "../host/attempt.ts";
-import type { Moment } from "../host/boot-stamp.ts";
-import { once } from "../host/collections.ts";
-import type { Link } from "../netns/netns.ts";
 import type { SweepRequest } from "../store/queue.ts";
 import { addressesOf, idKey } from "../store/record.ts";
 import { secondsSinceSweep } from "../store/store.ts";
 import { attachmentEvent } from "../sweep/events.ts";
-import { anyLooksDead, hadNoRules, isSweepFresh, namesAnotherNetns } from "../verdict/calls/del.ts";
+import { hadNoRules, isSweepFresh, namesAnotherNetns } from "../verdict/calls/del.ts";
 import { endingsOf } from "../verdict/endings.ts";
 import { chainFingerprint } from "../writers/portmap/fingerprints.ts";
 import { clearOverride, currentCall, openSlot } from "./attachment.ts";
-import { type Session, tryTo } from "./session.ts";
+import type { Session } from "./session.ts";
+import { findSuspects } from "./suspects.ts";
 
 export async function del(session: Session): Promise<void> {
   const { call, store, dataplane } = session;
@@ -24,11 +22,10 @@ export async function del(session: Session): Promise<void> {
   ]);
 
   const now = dataplane.now();
-  // Read only on demand: in a drain, a hundred DELs would each list a hundred links.
-  const readLinks = once(async () => {
+  async function readLinks() {
     const read = await attemptAsync(dataplane.readLinks);
     return read.ok ? read.value : undefined;
-  });
+  }
   const isMisdirected =
     previous &&
     namesAnotherNetns(previous, dataplane.netnsInodeAt(call.netns)) &&
@@ -62,22 +59,11 @@ export async function del(session: Session): Promise<void> {
   // From here on the DEL is an ordinary one, whose rules portmap removes. But portmap moves no flows, and a steady sender
   // would be pinned again by a rule that is still there, so UDP and SCTP rules go here.
   const isDue = async () =>
-    !isSweepFresh(secondsSinceSweep(store, "any", now)) || !(await isQuiet(session, readLinks, now));
+    !isSweepFresh(secondsSinceSweep(store, "any", now)) || (await findSuspects(session, now))?.length !== 0;
   if (record.ports.some(hasStickyFlows)) return sweep((await isDue()) ? "all" : "own");
   // Whether a sweep is due is the same question for every DEL of a drain, so one asks it for all that overlap with it. Its
   // link goes when its whole chain has had the DEL, so a DEL that comes after that asks anew. /sys would show the links of
   // whoever mounted it, and /proc/sys shows ours.
   const sign = record.link ? `/proc/sys/net/ipv4/conf/${record.link.name}` : call.netns;
   if (store.takeTurn(session.view(), sign) && (await isDue())) await sweep("all");
-}
-
-/** Whether a sweep would find nothing that the last one did not. */
-async function isQuiet(session: Session, readLinks: () => Promise<Link[] | undefined>, now: Moment): Promise<boolean> {
-  const { store, dataplane } = session;
-  const stands = await dataplane.linkTest();
-  const read = () => (store.pending.keys().length > 0 ? undefined : store.readRecordsInDoubt(stands, now));
-  const inDoubt = tryTo(session, "read the ledger", read);
-  if (!inDoubt) return false;
-  const links = inDoubt.length > 0 ? await readLinks() : [];
-  return links !== undefined && !anyLooksDead(inDoubt, links, now);
 }

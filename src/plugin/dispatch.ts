@@ -3,7 +3,7 @@ import { decodeDocument, MAX_BYTES } from "../cni/document.ts";
 import { type Environment, parseEnvironment } from "../cni/environment.ts";
 import { CniError, ErrorCode, errorDocument } from "../cni/errors.ts";
 import { LATEST_VERSION, SUPPORTED_VERSIONS } from "../cni/versions.ts";
-import { describeUnknownKey, parseSettings } from "../config/settings.ts";
+import { describeUnknownKeys, parseSettings } from "../config/settings.ts";
 import { attempt, messageOf } from "../host/attempt.ts";
 import type { Stdio } from "../host/stdio.ts";
 import type { Trouble } from "../sweep/outcome.ts";
@@ -33,7 +33,8 @@ export async function runPlugin(env: Environment, stdio: Stdio): Promise<number>
     // No trouble of ours keeps us from serving an ADD.
     if (verb === "STATUS") return 0;
 
-    const { settings, errors, unknownKeys } = parseSettings(document.fields);
+    const parsed = parseSettings(document.fields);
+    const { settings, errors } = parsed;
     if (verb === "ADD" && errors.length > 0)
       throw new CniError(ErrorCode.badConfig, "invalid ledger setting", errors.join("; "));
     const session = openSession(call, settings, env, stdio);
@@ -41,7 +42,7 @@ export async function runPlugin(env: Environment, stdio: Stdio): Promise<number>
     session.outcome.problems.push(
       ...errors.map((error) => trouble(`${error}; nothing is removed until that is mended`)),
     );
-    session.outcome.warnings.push(...unknownKeys.map(describeUnknownKey).map(trouble));
+    session.outcome.warnings.push(...describeUnknownKeys(parsed).map(trouble));
 
     // The result comes first, so that it is there however the call ends.
     if (verb === "ADD") stdio.out(`${document.prevResultText}\n`);

@@ -5,12 +5,13 @@ import type { Environment } from "../cni/environment.ts";
 import { readConfDir } from "../config/conf-dir.ts";
 import { detectPlatform } from "../config/platforms.ts";
 import type { Mode, Settings } from "../config/settings.ts";
+import { modeUnderWatch } from "../config/settings.ts";
 import { attempt } from "../host/attempt.ts";
 import { type Deadline, readMoment } from "../host/clock.ts";
 import { shortHash } from "../host/hash.ts";
 import { programsOn, STANDARD_PATH, splitPath } from "../host/programs.ts";
 import { inodeOf } from "../netns/identity.ts";
-import { HEARTBEAT, inForce, watchedMode } from "../store/heartbeat.ts";
+import { HEARTBEAT, watchedMode } from "../store/heartbeat.ts";
 import type { Journal } from "../store/journal.ts";
 import { openStore, type Store } from "../store/store.ts";
 import { type Budget, budgetOf } from "../sweep/budget.ts";
@@ -37,7 +38,8 @@ export function openPluginEnv(
   deadline: Deadline,
 ): PluginEnv {
   const store = openStore(configured.dataDir, journal);
-  const settings = inForce(configured, () => watchedOrLapsed(store));
+  const watched = configured.requireWatch ? watchedOrLapsed(store) : undefined;
+  const settings = { ...configured, mode: modeUnderWatch(configured, watched) };
   // portmap was given this same PATH, so it leads to the iptables that portmap used.
   const path = splitPath(variables.PATH);
   const programs = programsOn(path.length > 0 ? path : STANDARD_PATH, deadline);

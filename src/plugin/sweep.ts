@@ -1,25 +1,18 @@
 // The part of a plugin call that most ADDs never load.
 
-import { chainsNamed, ledgerEntryOf } from "../config/chains.ts";
-import { parseSettings } from "../config/settings.ts";
-import { attempt } from "../host/attempt.ts";
-import { distinct, once } from "../host/collections.ts";
-import { inForce, watchedMode } from "../store/heartbeat.ts";
+import { distinct } from "../host/collections.ts";
 import type { Queue, SweepAnswer, SweepRequest, Waiter } from "../store/queue.ts";
 import type { AttachmentRecord } from "../store/record.ts";
-import { goodRecords } from "../store/record.ts";
 import type { Outcome } from "../sweep/outcome.ts";
-import { networkPolicies, type Policy } from "../sweep/policy.ts";
-import { type SweepOptions, sweep, sweepAndPrune } from "../sweep/sweep.ts";
+import { policiesOf } from "../sweep/policy.ts";
+import { type SweepOptions, sweepAndPrune } from "../sweep/sweep.ts";
 import { withWriter } from "../sweep/writer.ts";
 import { interferesWith } from "../verdict/calls/add.ts";
-import type { CurrentCall } from "../verdict/evidence.ts";
-import type { Survey } from "../verdict/inquiry.ts";
+import type { Actor } from "../verdict/mode.ts";
 import type { Owner } from "../verdict/owners.ts";
 import { answersFrom } from "./answer.ts";
 import type { PluginEnv } from "./env.ts";
 import { WHOLE_NODE } from "./requests.ts";
-import type { Session } from "./session.ts";
 import { tryTo } from "./session.ts";
 
 /** Those whom one sweep serves. */
@@ -63,10 +56,6 @@ export function sweepForAll(
   });
 }
 
-/** CHECK needs the survey itself, so it shares no sweep. */
-export const sweepAlone = (session: Session, call: CurrentCall): Promise<Survey> =>
-  sweep(session, { ...optionsFor(session, [WHOLE_NODE]), calls: () => [call] }, session.outcome);
-
 /** The judge hears one DEL for a container, so a call for its second interface waits for the next sweep. */
 function onePerContainer(own: SweepRequest | undefined, waiters: Waiter[]): Waiter[] {
   const seen = new Set([own?.call?.id]);
@@ -83,6 +72,7 @@ function optionsFor(env: PluginEnv, requests: SweepRequest[]): SweepOptions {
     adds.flatMap(({ call }) => call?.addresses ?? []),
   );
   const isUrgent = (owner: Owner) => ids.has(owner.id ?? "") || isRival(owner);
+  const hasAdd = requests.some(({ call }) => call?.verb === "ADD");
   const needsOthers = reaches.has("rivals") || reaches.has("all");
   return {
     scope: {
@@ -94,39 +84,14 @@ function optionsFor(env: PluginEnv, requests: SweepRequest[]): SweepOptions {
     isAutomatic: true,
     thorough: false,
     withLeases: collectAll && needsOthers,
-    policyOf: policiesOf(
-      env,
-      requests.some(({ call }) => call?.verb === "ADD"),
-    ),
+    policyOf: policiesOf(env, actorOf(env, hasAdd)),
   };
 }
 
-/** Conflists are read only when something is about to go. `isCurrent` says that our entry comes straight from one. */
-function policiesOf(env: PluginEnv, isCurrent: boolean): (network?: string) => Policy {
-  const { network: own, settings, store, dataplane, cni } = env;
-  const isStopped = once(() => !isCurrent && isReporting(env));
-  const ofOthers = once(() =>
-    attempt(() =>
-      networkPolicies(
-        cni().chains,
-        goodRecords(store.readRecords()).filter(({ network }) => network !== own),
-        () => watchedMode(store, dataplane.now()),
-      ),
-    ),
-  );
-  return (network) => {
-    if (settings.mode === "report" || isStopped()) return { ...settings, mode: "report" };
-    if (network === own) return settings;
-    const policies = ofOthers();
-    return policies.ok ? policies.value(network) : { mode: "report", collectAll: false };
-  };
-}
+const actorOf = ({ network, settings: { mode } }: PluginEnv, isPresentEntry: boolean): Actor => ({
+  call: { network, mode, isPresentEntry },
+});
 
-/** CRI-O, podman and Multus replay the entry of a pod's ADD for its DEL. An operator may have stopped all changes since. */
-export function isReporting({ cni, network, settings, store, dataplane }: PluginEnv): boolean {
-  const entries = attempt(() => chainsNamed(cni().chains, network).flatMap((chain) => ledgerEntryOf(chain) ?? []));
-  const present = entries.ok ? entries.value.map((entry) => parseSettings(entry).settings) : [];
-  return [settings, ...present].some(
-    (each) => inForce(each, () => watchedMode(store, dataplane.now())).mode === "report",
-  );
-}
+/** For a call whose entry may have been replayed, and for the follow-up. */
+export const isReporting = (env: PluginEnv): boolean =>
+  policiesOf(env, actorOf(env, false))(env.network).mode === "report";

@@ -162,7 +162,7 @@ export const sweepRequest = z.lazy(() =>
   z.object({
     call: z.optional(
       z.object({
-        verb: z.enum(["ADD", "DEL"]),
+        verb: z.enum(["ADD", "DEL", "CHECK"]),
         id: name(),
         ifname: z.string(),
         network: name(),

@@ -1,7 +1,7 @@
 // The dead man's switch. A DaemonSet can be deleted while a node is down, and nothing would then tell that node's plugin
 // to stop. So an entry with `requireWatch` enforces only while its watch keeps saying that it may.
 
-import type { Mode, Settings } from "../config/settings.ts";
+import type { Mode } from "../config/settings.ts";
 import type { BootStamp } from "../host/boot-stamp.ts";
 import type { Store } from "./store.ts";
 
@@ -18,7 +18,3 @@ export function watchedMode({ last }: Pick<Store, "last">, now: BootStamp): Mode
   const isRecent = beat?.boot === now.boot ? now.uptime - beat.uptime < LAPSE_SECONDS : now.uptime < BOOT_SECONDS;
   return isRecent ? beat?.mode : undefined;
 }
-
-/** An entry's settings as they hold now. `watched` is asked only of an entry that depends on it. */
-export const inForce = (settings: Settings, watched: () => Mode | undefined): Settings =>
-  settings.requireWatch && watched() !== "enforce" ? { ...settings, mode: "report" } : settings;

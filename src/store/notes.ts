@@ -7,15 +7,17 @@ import { decode } from "../cni/schema.ts";
 import { MODES } from "../config/settings.ts";
 import { attempt } from "../host/attempt.ts";
 import { distinct, once } from "../host/collections.ts";
-import { filesIn, readText, removeIfPresent, replaceFile } from "../host/files.ts";
+import { filesIn, readIfPresent, removeIfPresent, replaceFile, statesUnder } from "../host/files.ts";
 import { jsonLine } from "../host/text.ts";
 import { bootStamp, FORMAT_VERSION, forward, maybeText, storedRemoval } from "./formats.ts";
 
 export interface Notes<Note> {
   /** Throws if they cannot be listed. */
   keys(): string[];
-  /** Undefined if absent, damaged or of a newer format: every note has a safe meaning for "none". */
+  /** Undefined if absent, damaged or of a newer format. For a caller to whom "none" is safe. */
   read(key: string): Note | undefined;
+  /** Undefined only if absent. */
+  readOrThrow(key: string): Note | undefined;
   write(key: string, note: Note): void;
   remove(key: string): void;
 }
@@ -29,14 +31,23 @@ function notes<Schema extends z.ZodMiniObject>(
   const stored = once(() => z.intersection(z.object({ version: z.literal(FORMAT_VERSION) }), schema()));
   const dirs = [dir, ...Object.keys(formerly).map((name) => join(dirname(dir), name))];
   const pathsOf = (key: string) => dirs.map((each) => `${each}/${key}.json`);
+
+  function readOrThrow(key: string) {
+    const [path] = pathsOf(key).flatMap((each) => statesUnder(each).map((state) => state.path));
+    const text = path && readIfPresent(path);
+    if (!path || text === undefined) return undefined;
+    const note = attempt(() => decode(stored(), text));
+    if (!note.ok) throw new Error(`${path}: ${note.why}`);
+    return { ...note.value, ...formerly[basename(dirname(path))] };
+  }
+
   return {
     keys: () => distinct(dirs.flatMap(filesIn).flatMap((name) => /^(.*)\.json$/.exec(name)?.[1] ?? [])),
     read(key) {
-      const path = pathsOf(key).find(existsSync);
-      if (!path) return undefined;
-      const note = attempt(() => decode(stored(), readText(path)));
-      return note.ok ? { ...note.value, ...formerly[basename(dirname(path))] } : undefined;
+      const note = attempt(() => readOrThrow(key));
+      return note.ok ? note.value : undefined;
     },
+    readOrThrow,
     write: (key, note) => replaceFile(`${dir}/${key}.json`, jsonLine({ version: FORMAT_VERSION, ...note })),
     remove: (key) => pathsOf(key).filter(existsSync).forEach(removeIfPresent),
   };
@@ -81,7 +92,8 @@ export const openNotes = (dataDir: string) => ({
   ),
   /**
    * When something last happened: a good sweep (`any` one, a `node`-wide one, one of the `whole` table), the time-out of
-   * a runtime's socket, a resync of kube-proxy, or the `heartbeat` of a DaemonSet's watch.
+   * a runtime's socket, a resync of kube-proxy, the `heartbeat` of a DaemonSet's watch, the sweep of a `check`, or an
+   * `uninstall` that has left the binary.
    */
   last: notes(
     `${dataDir}/sweeps`,
@@ -92,9 +104,13 @@ export const openNotes = (dataDir: string) => ({
         socket: maybeText(),
         mode: z.optional(z.enum(MODES)),
         veto: maybeText(),
+        /** What looked dead when a CHECK swept. */
+        suspects: z.optional(z.array(z.string())),
       }),
     { hung: {}, resyncs: {} },
   ),
+  /** The mode of a host that has no conflist to hold one. */
+  hostMode: notes(`${dataDir}/mode`, () => z.object({ mode: z.enum(MODES) })),
   /** Which runtime has listed which recorded container. */
   listed: notes(`${dataDir}/listed`, () =>
     z.object({

@@ -63,7 +63,7 @@ function takeTurn(path: string, sign: string): boolean {
   return true;
 }
 
-export function secondsSinceSweep({ last }: Store, kind: "any" | "whole", now: BootStamp): number {
+export function secondsSinceSweep({ last }: Store, kind: "any" | "whole" | "check", now: BootStamp): number {
   const stamp = last.read(kind);
   return stamp && !isFromElsewhere(stamp, now) ? secondsSince(stamp, now) : Number.POSITIVE_INFINITY;
 }

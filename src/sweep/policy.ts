@@ -1,32 +1,51 @@
+// Reads what decides how a sweep treats each network.
+
 import type { Chain } from "../config/chains.ts";
 import { ledgerEntryOf } from "../config/chains.ts";
-import { type Mode, parseSettings, type Settings } from "../config/settings.ts";
-import { oldestFirst } from "../host/boot-stamp.ts";
-import { inForce } from "../store/heartbeat.ts";
-import type { AttachmentRecord } from "../store/record.ts";
+import type { Mode } from "../config/settings.ts";
+import { parseSettings } from "../config/settings.ts";
+import { attempt } from "../host/attempt.ts";
+import { memoized, once } from "../host/collections.ts";
+import { watchedMode } from "../store/heartbeat.ts";
+import { goodRecords } from "../store/record.ts";
+import type { Actor, ModeInForce, ModeSources } from "../verdict/mode.ts";
+import { effectiveMode } from "../verdict/mode.ts";
+import type { Env } from "./env.ts";
 
-export type Policy = Pick<Settings, "mode" | "collectAll">;
+export interface Policy extends ModeInForce {
+  collectAll: boolean;
+}
 
-/**
- * What each network's own entry asks for. Where the entry is gone, as when flannel has rewritten its conflist,
- * the network's latest ADD remembers the mode. A network that nothing speaks for is in report mode if any other is.
- */
-export function networkPolicies(
-  chains: Chain[],
-  records: AttachmentRecord[],
-  watched: () => Mode | undefined,
-  fallback?: Policy,
-) {
-  const policies = new Map<string | undefined, Policy>();
-  for (const { network, mode } of records.toSorted(oldestFirst)) {
-    if (mode) policies.set(network, { mode, collectAll: false });
-  }
-  for (const chain of chains.toReversed()) {
-    // A cached entry may be older than the operator's last word.
-    const entry = chain.kind !== "cached" && ledgerEntryOf(chain);
-    if (entry) policies.set(chain.name, inForce(parseSettings(entry).settings, watched));
-  }
-  const anyReports = [...policies.values(), fallback].some((policy) => policy?.mode === "report");
-  return (network?: string): Policy =>
-    policies.get(network) ?? { mode: anyReports ? "report" : "enforce", collectAll: false };
+/** The key in `store.last` that keeps a replayed entry from changing rules, until the next install. */
+export const UNINSTALLED = "uninstall";
+
+/** Nothing is read until a policy is asked for, which most sweeps never do. `watched` overrules the stored heartbeat. */
+export function policiesOf(env: Env, actor: Actor, watched?: Mode): (network?: string) => Policy {
+  const { store, dataplane, cni, settings } = env;
+  const readSources = once(
+    (): ModeSources => ({
+      conf: attempt(cni),
+      records: attempt(() => goodRecords(store.readRecords())),
+      hostMode: attempt(() => store.hostMode.readOrThrow("current")?.mode),
+      installed: attempt(() => ({
+        entry: store.installation.readOrThrow("current")?.entry,
+        isUninstalled: store.last.readOrThrow(UNINSTALLED) !== undefined,
+      })),
+      watched: watched ?? watchedMode(store, dataplane.now()),
+    }),
+  );
+  return memoized((network?: string) => {
+    const sources = readSources();
+    const { conf } = sources;
+    const isCalls = actor.call !== undefined && network === actor.call.network;
+    const collectAll = isCalls ? settings.collectAll : conf.ok && collectsAll(conf.value.chains, network);
+    return { ...effectiveMode(network, actor, sources), collectAll };
+  });
+}
+
+export function collectsAll(chains: Chain[], network?: string): boolean {
+  const [entry] = chains.flatMap(
+    (chain) => (chain.name === network && chain.kind !== "cached" && ledgerEntryOf(chain)) || [],
+  );
+  return entry !== undefined && parseSettings(entry).settings.collectAll;
 }

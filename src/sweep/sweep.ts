@@ -27,7 +27,7 @@ const BATCH_OWNERS = 500;
 
 export interface SweepOptions extends Inquiry {
   scope: ListScope;
-  policyOf(network?: string): Policy;
+  policyOf(network?: string): Pick<Policy, "mode" | "collectAll">;
   /** A sweep that nobody asked for removes in batches, and leaves to portmap what that is about to remove. */
   isAutomatic?: boolean;
   /** A call waits for this owner's rules to go, so they go first. */

@@ -20,9 +20,12 @@ import { simulatedQueue } from "./queue.ts";
 import { simulatedStore } from "./store.ts";
 import { BRIDGE, copyOf, isAt, momentOf, portmapWrites, restore } from "./world.ts";
 
-const CONFLIST = { name: "net", plugins: [{ type: "portmap", capabilities: { portMappings: true } }] };
+const CONFLIST = {
+  name: "net",
+  plugins: [{ type: "portmap", capabilities: { portMappings: true } }, { type: "ledger" }],
+};
 const COMMANDS = { putBack: putBackCommands, reorder: reorderCommands, restoreOrder: restoreOrderCommands };
-const CNI = { chains: [{ ...CONFLIST, dropIns: [] }] };
+const CNI = { chains: [{ ...CONFLIST, dropIns: [] }], invalid: [] };
 
 /** `fault` is a source that fails, or `blind` for a PID namespace of its own. With `late`, only from its first write on. */
 export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp }) {

@@ -2,7 +2,7 @@
 import { idKey } from "../../src/store/record.ts";
 import { momentOf } from "./world.ts";
 
-const NOTES = ["pending", "overrides", "journalled", "last", "listed", "installation"];
+const NOTES = ["pending", "overrides", "journalled", "last", "listed", "installation", "hostMode"];
 
 export const recordPath = ({ id, ifname }) => `/${idKey(id)}-${ifname}`;
 
@@ -22,6 +22,7 @@ export function simulatedStore(world, fails, writer, queue) {
   const notes = (kind) => ({
     keys: listing(() => [...notesIn(world, kind).keys()]),
     read: (key) => notesIn(world, kind).get(key),
+    readOrThrow: (key) => notesIn(world, kind).get(key),
     write: (key, note) => notesIn(world, kind).set(key, note),
     remove: (key) => notesIn(world, kind).delete(key),
   });

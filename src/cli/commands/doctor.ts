@@ -1,6 +1,8 @@
 import { coverageOf, diagnose, withResults } from "../../doctor/diagnose.ts";
 import { countChecked, serviceResults } from "../../doctor/services.ts";
-import { count } from "../../host/text.ts";
+import type { NetworkMode } from "../../doctor/snapshot.ts";
+import { contentOf } from "../../host/reading.ts";
+import { abridge, count } from "../../host/text.ts";
 import type { Query } from "../command.ts";
 import { EXIT } from "../exit.ts";
 import { entriesOf, findingLines, noteLines } from "../render/findings.ts";
@@ -31,6 +33,7 @@ export default {
     const { findings, notes, unchecked } = withResults(diagnose(snapshot), serviceResults(services, snapshot));
     const servicesChecked = services.state === "read" ? countChecked(services.value) : 0;
     const coverage = coverageOf(servicesChecked > 0);
+    const modes = contentOf(snapshot.modes) ?? [];
     const isHealthy = findings.length + unchecked.length === 0;
     const tally = `${count(entriesOf(findings).length, "finding")}${unchecked.length > 0 ? `, and ${count(unchecked.length, "check")} could not run` : ""}.`;
     const networkNamespace = `net:[${survey.facts.now.hostNamespace}]`;
@@ -40,6 +43,7 @@ export default {
         notes: notes.map(({ note, ...rest }) => ({ code: note, ...rest })),
         unchecked,
         ...coverage,
+        modes,
         servicesChecked,
         networkNamespace,
         lookedAt: lookedAt(survey),
@@ -48,6 +52,7 @@ export default {
         ...findingLines(findings, verbose),
         ...noteLines(notes, verbose),
         ...unchecked.map((why) => `unchecked: ${why}`),
+        ...modeLines(modes),
         ...lookedAtLines(survey),
         ...(services.state === "skipped"
           ? ["Services were not checked. That needs --kubeconfig, or a pod that may list them."]
@@ -60,3 +65,10 @@ export default {
     return isHealthy ? EXIT.ok : EXIT.trouble;
   },
 } satisfies Query;
+
+function modeLines(modes: NetworkMode[]): string[] {
+  return [...Map.groupBy(modes, ({ mode, because }) => `${mode}, because ${because}`)].map(([sentence, alike]) => {
+    const networks = alike.flatMap(({ network }) => network ?? []);
+    return `Mode${networks.length > 0 ? ` of ${abridge(networks, 4, ", ")}` : ""}: ${sentence}.`;
+  });
+}

@@ -16,8 +16,9 @@ import {
   settle,
 } from "../../sweep/outcome.ts";
 import { flushPinnedFlows } from "../../sweep/pinned-flows.ts";
-import { networkPolicies, type Policy } from "../../sweep/policy.ts";
+import { collectsAll } from "../../sweep/policy.ts";
 import { storedReorder, toPublic } from "../../sweep/stored.ts";
+import type { SweepOptions } from "../../sweep/sweep.ts";
 import { sweep } from "../../sweep/sweep.ts";
 import { describeOutcome } from "../../trace/describe.ts";
 import { liveRequests } from "../../trace/ports.ts";
@@ -61,8 +62,8 @@ export default {
     const only = (owner: Owner) =>
       (!network || owner.network === network) && (!selector || selectorOf(owner) === selector);
     // An operator's own gc removes in report mode too.
-    const configured = networkPolicies(context.cni().chains, [], () => "enforce");
-    const policyOf = (name?: string): Policy => ({ mode: "enforce", collectAll: all || configured(name).collectAll });
+    const { chains } = context.cni();
+    const policyOf = (name?: string) => ({ mode: "enforce" as const, collectAll: all || collectsAll(chains, name) });
 
     const outcome = emptyOutcome();
     const options = { scope: { depth: "table" } as const, thorough: true, withLeases: true, dryRun, policyOf };
@@ -76,7 +77,7 @@ export default {
       policyOf(removal.network).collectAll &&
       (!network || removal.network === network) &&
       (!selector || removal.id === selector);
-    const collects = all || context.cni().chains.some(({ name }) => policyOf(name).collectAll);
+    const collects = all || chains.some(({ name }) => policyOf(name).collectAll);
     if (collects) await collectLeftovers(context, isWanted, dryRun, outcome);
     const flushed = id || network ? [] : await flushPinnedFlows(context, found, dryRun, outcome);
     const effects = flags.json ? [] : await effectsOf(context, found, outcome);
@@ -154,7 +155,7 @@ async function runForced(context: Context, chosen: Survey, outcome: Outcome): Pr
   return chosen;
 }
 
-function advice({ judgements, facts }: Survey, policyOf: (network?: string) => Policy, isVerbose: boolean): string[] {
+function advice({ judgements, facts }: Survey, policyOf: SweepOptions["policyOf"], isVerbose: boolean): string[] {
   const unsure = judgements.filter(({ verdict, owner }) => verdict === "unsure" && hasHostPorts(owner));
   const leftOver = judgements
     .filter(({ owner }) => !owner.held && !policyOf(owner.network).collectAll)

@@ -1,8 +1,10 @@
 import { dirname } from "node:path";
+import type { Mode } from "../../config/settings.ts";
 import { distinctBy } from "../../host/collections.ts";
 import { count } from "../../host/text.ts";
 import { findKeepers } from "../../install/callers.ts";
 import { diffOf } from "../../install/edits.ts";
+import { hasNoConflist, storeHostMode } from "../../install/host-mode.ts";
 import type { Installed } from "../../install/install.ts";
 import { installByHand } from "../../install/install.ts";
 import { planInstall } from "../../install/plan.ts";
@@ -13,6 +15,7 @@ import { readFailures } from "../../verdict/inquiry.ts";
 import { verdictsByContainer } from "../../verdict/judge.ts";
 import { hasHostPorts } from "../../verdict/owners.ts";
 import type { Command } from "../command.ts";
+import type { Context } from "../context.ts";
 import { keysOf } from "../flags.ts";
 import { editLines } from "../render/edits.ts";
 import { report } from "../render/text.ts";
@@ -24,15 +27,20 @@ export default {
     "Under CRI-O, which writes the port rules itself, the chain needs no portmap.",
     "If the runtime can then start no pod, the change is taken back. It removes no rule.",
     "Run it again to upgrade, to mend the plugin or to change a setting: the flags that you give become the entry's keys.",
+    "On a host without a conflist, as with podman and netavark, --mode stores a mode that the timer and watch obey.",
   ].join("\n"),
   flags: ["mode", "all", "no-all", "network", "drop-in"],
   examples: ["ledger install --dry-run", "ledger install --mode report", "ledger install --mode enforce --drop-in"],
   async run(context) {
     const { flags, store, layout } = context;
     const dryRun = flags["dry-run"] ?? false;
+    const { mode } = flags;
+    if (mode && !flags.network && hasNoConflist(context.cni())) return installMode(context, mode, dryRun);
     const request = { network: flags.network, keys: keysOf(flags), dropIn: flags["drop-in"], upgrades: true };
     const result: Installed = await (dryRun ? planInstall : installByHand)(context, request);
 
+    // The entry has the mode now, and one that was stored before the host had a conflist would overrule it.
+    if (mode && !dryRun) store.hostMode.remove("current");
     const survey = await surveyNode(context, "withMasquerade");
     const adopted = distinctBy(dryRun ? adoptions(survey) : storeAdoptions(store, survey), ({ id }) => id);
     const stale = verdictsByContainer(
@@ -83,6 +91,20 @@ export default {
     });
   },
 } satisfies Command;
+
+function installMode(context: Context, mode: Mode, dryRun: boolean): number {
+  const { confDir, callsNoPlugin } = context.cni();
+  if (!dryRun) storeHostMode(context, mode);
+  const noPlugin = `${confDir} has no conflist, so the plugin is not installed; if yours is elsewhere, use --conf-dir`;
+  return report(context, {
+    json: { dryRun, hostMode: mode },
+    lines: () => [
+      `${dryRun ? "Would store" : "Stored"} ${mode} mode for this host. The timer and ledger watch obey it.`,
+      "To start the timer: systemctl enable --now ledger.timer",
+    ],
+    warnings: callsNoPlugin ? [] : [{ code: "install-failed", reason: noPlugin }],
+  });
+}
 
 const unkept = (dropIn?: string) => [
   dropIn

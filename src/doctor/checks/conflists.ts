@@ -3,7 +3,7 @@ import { entryOf, isMisordered, servesHostPorts } from "../../cni/conflist.ts";
 import { SUPPORTED_VERSIONS } from "../../cni/versions.ts";
 import type { Chain } from "../../config/chains.ts";
 import { ledgerDropIns, wantsLedger } from "../../config/chains.ts";
-import { describeUnknownKey, parseSettings } from "../../config/settings.ts";
+import { describeUnknownKeys, parseSettings } from "../../config/settings.ts";
 import { isByPlugin } from "../../writers/port-writers.ts";
 import { chainsInUse, describeChain, installCommand } from "../chains-in-use.ts";
 import type { Finding, Result } from "../findings.ts";
@@ -70,12 +70,12 @@ function faultsIn(conflist: Chain): string[] {
   const entries = conflist.plugins.filter(({ type }) => type === "ledger");
   const portmap = entryOf(conflist, "portmap");
   const faults = entries.flatMap((entry) => {
-    const { errors, unknownKeys } = parseSettings(entry);
+    const parsed = parseSettings(entry);
     const capabilities = Object.keys(capabilityNames.safeParse(entry).data?.capabilities ?? {});
     const misspelt = capabilities.filter((name) => /^port/i.test(name) && name !== "portMappings");
     return [
-      ...errors,
-      ...unknownKeys.map(describeUnknownKey),
+      ...parsed.errors,
+      ...describeUnknownKeys(parsed),
       ...misspelt.map((name) => `the capability ${name} should be portMappings`),
     ];
   });

@@ -2,7 +2,8 @@
 
 import { readCacheFiles } from "../../cni/cache.ts";
 import type { HostPort } from "../../cni/ports.ts";
-import { once } from "../../host/collections.ts";
+import { attempt } from "../../host/attempt.ts";
+import { distinct, once } from "../../host/collections.ts";
 import { contentOf, SKIPPED, take } from "../../host/reading.ts";
 import { readConntrackTable } from "../../netfilter/conntrack.ts";
 import { selectedIptables } from "../../netfilter/iptables/tools.ts";
@@ -16,13 +17,16 @@ import type { CommandEnv } from "../../sweep/env.ts";
 import { surveyNode } from "../../sweep/gather.ts";
 import { readForRepair } from "../../sweep/missing.ts";
 import { findPinnedFlows } from "../../sweep/pinned-flows.ts";
+import { policiesOf } from "../../sweep/policy.ts";
 import type { Netfilter } from "../../trace/kernel.ts";
 import { liveRequests } from "../../trace/ports.ts";
 import { contenderKey } from "../../verdict/contests.ts";
 import { unread } from "../../verdict/evidence.ts";
 import type { Survey } from "../../verdict/inquiry.ts";
+import { hasHostPorts } from "../../verdict/owners.ts";
 import { readProxyRules } from "../../writers/kube-proxy/read-rules.ts";
 import type { ProxyRules } from "../../writers/kube-proxy/rules.ts";
+import { networksInUse } from "../chains-in-use.ts";
 import { untracedSandboxes } from "../checks/bypassed-cni.ts";
 import { resultsOnPort } from "../checks/paths.ts";
 import type { Snapshot, Sources, Traces } from "../snapshot.ts";
@@ -68,6 +72,7 @@ export async function takeSnapshot(env: CommandEnv, survey: Survey, options: Opt
     tools: await take(() => ({ path: programs.path, installed: ["iptables", "nft"].filter(programs.find) })),
     iptablesMode: await take(async () => (await selectedIptables(programs))?.mode),
     watchedMode: await take(() => watchedMode(store, survey.facts.now)),
+    modes: await take(() => readModes(env, survey)),
     sandboxNetworks: await take(() => askSandboxNetworks(survey)),
     listeners: withNotes ? await take(() => readServers(survey)) : SKIPPED,
     portHolders: await take(readPortHolders),
@@ -81,6 +86,19 @@ async function findDeparted(env: CommandEnv, followed: Traces["paths"]): Promise
   const later = liveRequests(await surveyNode(env, "withMasquerade"));
   const stillLive = new Set(later.map(({ target }) => contenderKey(target)));
   return followed.map(({ target }) => contenderKey(target)).filter((key) => !stillLive.has(key));
+}
+
+function readModes(env: CommandEnv, survey: Survey): Sources["modes"] {
+  const policyOf = policiesOf(env, {});
+  const chains = attempt(() => networksInUse(survey, env.cni().chains));
+  const networks = distinct([
+    ...(chains.ok ? chains.value : []).map(({ name }) => name),
+    ...survey.judgements.flatMap(({ owner }) => (hasHostPorts(owner) && owner.network) || []),
+  ]);
+  return (networks.length > 0 ? networks : [undefined]).map((network) => {
+    const { mode, because } = policyOf(network);
+    return { network, mode, because };
+  });
 }
 
 /** These bind a container's port so that no server can, and never accept on it. nerdctl leaves that to a `sleep`. */

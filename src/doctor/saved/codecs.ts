@@ -4,6 +4,7 @@
 import * as z from "zod/mini";
 import { FAMILIES } from "../../cni/address.ts";
 import type { Reading } from "../../host/reading.ts";
+import { SKIPPED } from "../../host/reading.ts";
 import { BACKENDS } from "../../store/record.ts";
 
 /** Must name every field of the type, so that one which is added there is not left out here unnoticed. */
@@ -25,6 +26,10 @@ export const readingOf = <Value>(value: z.ZodMiniType<Value>) =>
     z.object({ state: z.literal("failed"), why: text }),
     z.object({ state: z.literal("skipped") }),
   ]) as z.ZodMiniType<Reading<Value>>;
+
+/** A reading that earlier releases did not take. In their snapshots it counts as skipped. */
+export const addedLater = <Value>(value: z.ZodMiniType<Value>) =>
+  z._default(readingOf(value), SKIPPED) as z.ZodMiniType<Reading<Value>>;
 
 export const mapOf = <Value>(value: z.ZodMiniType<Value>) =>
   z.codec(z.array(z.tuple([text, z.unknown()])), z.map(text, value), {

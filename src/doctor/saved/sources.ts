@@ -11,8 +11,19 @@ import type { PortHolder } from "../../runtimes/nerdctl.ts";
 import type { RuntimeStatus } from "../../runtimes/status.ts";
 import { address, cidr, forward } from "../../store/formats.ts";
 import type { RepairReadings } from "../../verdict/repair.ts";
-import type { Network, NodeConfig, PluginSearch, ReadingsOf, Sources } from "../snapshot.ts";
-import { backend, bigNumber, family, maybeFlag, maybeText, readingOf, shapeOf, text, texts } from "./codecs.ts";
+import type { Network, NetworkMode, NodeConfig, PluginSearch, ReadingsOf, Sources } from "../snapshot.ts";
+import {
+  addedLater,
+  backend,
+  bigNumber,
+  family,
+  maybeFlag,
+  maybeText,
+  readingOf,
+  shapeOf,
+  text,
+  texts,
+} from "./codecs.ts";
 import { conflistShape, savedEntry } from "./conflist.ts";
 import { cachedAttachment, ruleReading } from "./evidence.ts";
 
@@ -53,7 +64,9 @@ const runtimeStatus = shapeOf<RuntimeStatus>({
 const config = shapeOf<NodeConfig>({
   confDir: text,
   chains: z.array(chain),
-  invalid: z.array(shapeOf<InvalidFile>({ path: text, why: text, isActive: z.boolean(), network: maybeText })),
+  invalid: z.array(
+    shapeOf<InvalidFile>({ path: text, why: text, isActive: z.boolean(), mayHaveEntry: maybeFlag, network: maybeText }),
+  ),
   loadsDropIns: maybeFlag,
   runsNomad: maybeFlag,
   multusMemoryFault: maybeText,
@@ -119,6 +132,7 @@ export const savedSources = shapeOf<ReadingsOf<Sources>>({
   tools: readingOf(z.object({ path: texts, installed: texts })),
   iptablesMode: readingOf(maybeText),
   watchedMode: readingOf(z.optional(z.enum(MODES))),
+  modes: addedLater(z.array(shapeOf<NetworkMode>({ network: maybeText, mode: z.enum(MODES), because: text }))),
   repair: readingOf(repair),
   bareMasquerades: readingOf(z.array(z.object({ backend, family, position: z.int() }))),
   pinnedFlows: readingOf(z.array(forward())),

@@ -19,13 +19,16 @@ export const hadNoRules = ({ ports, firewall, replaced }: AttachmentRecord): boo
 
 export const isSweepFresh = (secondsAgo: number): boolean => secondsAgo <= FRESH_SWEEP_SECONDS;
 
-/** Whether the ledger and the links suggest that a sweep would find something to do. */
-export function anyLooksDead(files: RecordFile[], links: Link[], now: BootStamp): boolean {
+/** A key for each record that is corrupt, or that suggests by its link or its DEL that rules were left behind. */
+export function lookingDead(files: RecordFile[], links: Link[], now: BootStamp): string[] {
   const records = goodRecords(files).filter((record) => !isFromElsewhere(record, now));
   const { linkOf } = endingsOf(records, links, now);
   const looksDead = (record: AttachmentRecord) =>
     record.ports.length > 0 && (record.deleted ? !leavesRulesToPlugin(record) : !linkOf(record));
-  return files.some(({ state }) => state === "corrupt") || records.some(looksDead);
+  return [
+    ...files.flatMap(({ state, path }) => (state === "corrupt" ? path : [])),
+    ...records.filter(looksDead).map(({ id, ifname, time }) => `${id} ${ifname} ${time}`),
+  ];
 }
 
 /**

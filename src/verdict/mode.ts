@@ -1,0 +1,112 @@
+// Whether `ledger` may change a network's rules unasked. This is the only place that decides it.
+//
+// An operator can say `report` in several places, and any of them can be unreadable. A place that cannot be read may say
+// `report`, so it counts as if it did.
+
+import type { Chain, ConfDir } from "../config/chains.ts";
+import { chainsNamed, ledgerDropIns, ledgerEntryOf } from "../config/chains.ts";
+import type { Mode } from "../config/settings.ts";
+import { modeUnderWatch, parseSettings } from "../config/settings.ts";
+import type { Attempt } from "../host/attempt.ts";
+import { oldestFirst } from "../host/boot-stamp.ts";
+import type { AttachmentRecord } from "../store/record.ts";
+
+export interface ModeInForce {
+  mode: Mode;
+  /** Words that follow "because". */
+  because: string;
+}
+
+/** Who is about to act. */
+export interface Actor {
+  /** A plugin call, with the mode of the entry that it was given. Only an ADD's is sure to be the present entry. */
+  call?: { network: string; mode: Mode; isPresentEntry: boolean };
+  /** A watch: its `--mode`, the network that it serves, and whether it keeps the entry there. */
+  watch?: { flag?: Mode; network?: string; keepsInstalled: boolean };
+}
+
+export interface ModeSources {
+  conf: Attempt<ConfDir>;
+  records: Attempt<AttachmentRecord[]>;
+  /** What `install --mode` has stored on a host without a conflist. */
+  hostMode: Attempt<Mode | undefined>;
+  /** The entry of the last `install`, and whether an `uninstall` has come since. */
+  installed: Attempt<{ entry?: Record<string, unknown>; isUninstalled: boolean }>;
+  /** What the DaemonSet's watch allows. Undefined if none has run lately. */
+  watched?: Mode;
+}
+
+const report = (because: string): ModeInForce => ({ mode: "report", because });
+const unread = (what: string, { why }: { why: string }) => report(`${what} cannot be read: ${why}`);
+
+export function effectiveMode(network: string | undefined, actor: Actor, sources: ModeSources): ModeInForce {
+  const { call, watch } = actor;
+  const { hostMode } = sources;
+  if (watch?.flag === "report") return report("this watch was told to report");
+  if (!hostMode.ok) return unread("the host's stored mode", hostMode);
+  if (hostMode.value === "report") return report("ledger install --mode report has stored that for this host");
+  if (!call) return modeOfNetwork(network, actor, sources);
+
+  // A call that may not change its own network changes no other. CRI-O, podman and Multus replay the entry of a pod's ADD
+  // for its DEL and CHECK, and an operator may have stopped all changes since.
+  const given = { mode: call.mode, because: `the entry of this call is in ${call.mode} mode` };
+  const own = call.mode === "report" || call.isPresentEntry ? given : modeOfNetwork(call.network, actor, sources);
+  return own.mode === "report" || network === call.network ? own : modeOfNetwork(network, actor, sources);
+}
+
+function modeOfNetwork(network: string | undefined, { call, watch }: Actor, sources: ModeSources): ModeInForce {
+  const { conf, records, installed, watched } = sources;
+  if (!conf.ok) return unread("the CNI configuration", conf);
+  const { chains, invalid } = conf.value;
+  const present = modeOfChains(chainsNamed(chains, network ?? ""), watched);
+  if (present?.mode === "report") return present;
+  const hasFile = chains.some(({ name, kind }) => name === network && kind !== "cached");
+  const broken = invalid.find((file) => (file.network ? file.network === network : !hasFile && file.mayHaveEntry));
+  if (broken) return unread(broken.path, broken);
+  if (present) return present;
+
+  // The network has no entry, as when flannel has rewritten its conflist.
+  if (!installed.ok) return unread("the note of the last install", installed);
+  const { entry, isUninstalled } = installed.value;
+  if (call && isUninstalled) return report("ledger was uninstalled");
+  const last = entry && modeOfEntry(entry, "the entry of the last install", watched);
+  if (watch && network !== undefined && network === watch.network) {
+    if (watch.keepsInstalled && last) return last;
+    if (!watch.keepsInstalled && watch.flag)
+      return { mode: watch.flag, because: `this watch was told to ${watch.flag}` };
+  }
+  if (last?.mode === "report") return last;
+
+  if (!records.ok) return unread("the ledger", records);
+  const modes = new Map<string | undefined, Mode>();
+  for (const record of records.value.toSorted(oldestFirst)) if (record.mode) modes.set(record.network, record.mode);
+  const recorded = modes.get(network);
+  if (recorded) return { mode: recorded, because: `its latest ADD was in ${recorded} mode` };
+
+  for (const [name, named] of Map.groupBy(chains, (chain) => chain.name)) {
+    const other = modeOfChains(chainsNamed(named, name), watched);
+    if (other) modes.set(name, other.mode);
+  }
+  const [reporting] = [...modes].find(([, mode]) => mode === "report") ?? [];
+  return reporting
+    ? report(`it has no entry, and the network ${reporting} is in report mode`)
+    : { mode: "enforce", because: "that is the default" };
+}
+
+/** Multus's copy of a chain has an entry of its own. A cached one may be older than the operator's last word. */
+function modeOfChains(chains: Chain[], watched?: Mode): ModeInForce | undefined {
+  const modes = chains.flatMap((chain) => {
+    const entry = chain.kind !== "cached" && ledgerEntryOf(chain);
+    return entry ? modeOfEntry(entry, `the entry in ${ledgerDropIns(chain)[0]?.path ?? chain.path}`, watched) : [];
+  });
+  return modes.find(({ mode }) => mode === "report") ?? modes[0];
+}
+
+function modeOfEntry(entry: Record<string, unknown>, where: string, watched?: Mode): ModeInForce {
+  const { settings, errors, misspeltMode } = parseSettings(entry);
+  if (errors[0]) return report(`in ${where}, ${errors[0]}`);
+  if (misspeltMode) return report(`${where} has the key ${JSON.stringify(misspeltMode)}, which may be meant as mode`);
+  const mode = modeUnderWatch(settings, watched);
+  if (mode === settings.mode) return { mode, because: `${where} ${entry.mode ? "says so" : "sets no other mode"}` };
+  return report(`${where} needs the DaemonSet's watch, which ${watched ? "reports" : "has not run lately"}`);
+}
