@@ -1,9 +1,13 @@
 // One round of `ledger watch`: stay installed, sweep, repair, and take stock.
 
+import { describeForward } from "../cni/ports.ts";
+import { ledgerEntryOf } from "../config/chains.ts";
 import type { Mode } from "../config/settings.ts";
 import { MODES } from "../config/settings.ts";
 import { type Diagnosis, diagnose, withResults } from "../doctor/diagnose.ts";
 import type { Finding, Result } from "../doctor/findings.ts";
+import type { PinnedFlow } from "../doctor/gather/flows.ts";
+import { freePinnedFlows } from "../doctor/gather/flows.ts";
 import { openKernel, openNetfilter } from "../doctor/gather/netfilter.ts";
 import { takeSnapshot } from "../doctor/gather/snapshot.ts";
 import { mainChainOf, type Protection, protectionOf } from "../doctor/protection.ts";
@@ -15,17 +19,21 @@ import { surveyNode } from "../sweep/gather.ts";
 import { findMissingRules } from "../sweep/missing.ts";
 import type { Outcome } from "../sweep/outcome.ts";
 import { removalsWith } from "../sweep/outcome.ts";
-import { flushPinnedFlows } from "../sweep/pinned-flows.ts";
 import { type Policy, policiesOf } from "../sweep/policy.ts";
 import { repair, repairFailures } from "../sweep/repair.ts";
 import { sweep } from "../sweep/sweep.ts";
 import { isLeftToPlugin } from "../verdict/calls/del.ts";
 import type { Survey } from "../verdict/inquiry.ts";
+import type { Judgement } from "../verdict/judge.ts";
 import { type Verdict, verdictsByContainer } from "../verdict/judge.ts";
+import { textsIn } from "../verdict/removal.ts";
 import type { ListScope } from "../writers/rules.ts";
 import { type InstallOptions, keepInstalled, type Progress } from "./keep-installed.ts";
 import { noting, type Question } from "./questions.ts";
 import type { ServiceWatch } from "./services.ts";
+
+/** No sweep runs during a repair. What one round leaves, the next takes up, since each repair triggers one. */
+const REPAIR_TURN_MS = 5000;
 
 export interface RoundOptions extends InstallOptions {
   repairs: boolean;
@@ -87,12 +95,13 @@ export async function takeStatus(
 function policiesOfWatch(env: CommandEnv, options: Partial<RoundOptions>): (network?: string) => Policy {
   const { keys = {}, install, byDaemonSet } = options;
   const flag = MODES.find((mode) => mode === keys.mode);
-  const network = mainChainOf(env.cni().chains, install?.network)?.name;
+  const main = mainChainOf(env.cni().chains, install?.network);
+  const network = main?.name;
   // Our own heartbeat may be lost to a full disk, and we know that we live.
   const watched = byDaemonSet ? "enforce" : undefined;
   const policyOf = policiesOf(env, { watch: { flag, network, keepsInstalled: install !== undefined } }, watched);
-  // With an entry to keep, `--all` goes into that entry.
-  const collectAll = keys.collectAll === true && !install;
+  // Where it keeps an entry, `--all` has gone into that.
+  const collectAll = keys.collectAll === true && !(install && main && ledgerEntryOf(main));
   return (name) => ({ ...policyOf(name), ...(collectAll && { collectAll }) });
 }
 
@@ -114,25 +123,31 @@ export async function runRound(
 
   const allMissing = options.repairs && !dryRun ? await findMissingRules(env, found) : [];
   const due = allMissing.filter(({ record, blockedBy }) => !blockedBy && policyOf(record.network).mode === "enforce");
-  outcome.problems.push(...repairFailures(await repair(env, due, outcome)));
+  outcome.problems.push(...repairFailures(await repair(env, due, outcome, REPAIR_TURN_MS)));
 
   const hasChanged = [removalsWith(outcome, "removed", "put-back"), outcome.reordered, due].some(
     ({ length }) => length > 0,
   );
   const { facts, judgements } = hasChanged ? await surveyNode(env, "withMasquerade") : found;
-  // A pod in the middle of an ordinary DEL is no finding.
-  const settled = judgements.filter((judgement) => !isLeftToPlugin(judgement, facts.links, facts.now));
+  // A container in the middle of an ordinary stop is no finding. If its rule blocks a live pod, that pod's path shows it.
+  const deferred = textsIn(removalsWith(outcome, "deferred"));
+  const isBeingRemoved = (judgement: Judgement) =>
+    isLeftToPlugin(judgement, facts.links, facts.now) ||
+    (judgement.verdict === "stale" &&
+      judgement.owner.groups.some(({ rules }) => rules.some(({ text }) => deferred.has(text))));
+  const settled = judgements.filter((judgement) => !isBeingRemoved(judgement));
   const { kernel, questions } = noting(openKernel());
   const status = await takeStatus(env, { facts, judgements: settled }, options, kernel);
   if (installed.ok && installed.value) status.protection = installed.value;
 
   // The flows are read a second time only where the diagnosis has met any that are pinned.
   const isPinned = ({ code }: Finding) => code === "pinned-flow";
-  const mayFlush = !dryRun && env.cni().chains.every(({ name }) => policyOf(name).mode === "enforce");
-  const flushed =
-    mayFlush && status.findings.some(isPinned)
-      ? await flushPinnedFlows(env, { facts, judgements }, false, outcome)
-      : [];
-  if (flushed.length > 0) status.findings = status.findings.filter((finding) => !isPinned(finding));
+  const isWanted = ({ network }: PinnedFlow) => policyOf(network).mode === "enforce";
+  const mayFree = !dryRun && status.findings.some(isPinned);
+  const freed = mayFree ? await freePinnedFlows(env, { facts, judgements }, { isWanted }, outcome) : [];
+  const gone = new Set(freed.map(describeForward));
+  status.findings = status.findings.filter(
+    (finding) => !(isPinned(finding) && finding.forwards?.every((flow) => gone.has(describeForward(flow)))),
+  );
   return { status, survey: { facts, judgements }, questions };
 }

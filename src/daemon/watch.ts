@@ -8,7 +8,7 @@ import { type Store, secondsSinceSweep } from "../store/store.ts";
 import type { CommandEnv, Env } from "../sweep/env.ts";
 import { noteGoodSweep } from "../sweep/housekeeping.ts";
 import type { Outcome, Trouble } from "../sweep/outcome.ts";
-import { emptyOutcome, problemsOf } from "../sweep/outcome.ts";
+import { emptyOutcome, problemsOf, removalsWith } from "../sweep/outcome.ts";
 import type { ListScope } from "../writers/rules.ts";
 import { type Calm, calmAfter, isStillCalm, readSigns } from "./calm.ts";
 import type { Exporter, RoundReport } from "./exporters/exporter.ts";
@@ -26,8 +26,8 @@ const POLL_MS = { soonAfterRound: 200, atRest: 1000 };
 /** The least time between a round and one that a trigger starts. It merges a burst, such as a drain, into few rounds. */
 const LEAST_REST_MS = 1000;
 /**
- * Another round follows soon on a new finding, to see whether it lasts, and on a trigger's round that left an owner unsure,
- * since a runtime learns of a death later than the kernel does.
+ * Another round follows soon on a new finding, to see whether it lasts; on a removal that had to wait for a writer; and on
+ * a trigger's round that left an owner unsure, since a runtime learns of a death later than the kernel does.
  */
 const FOLLOW_UP_MS = 5000;
 
@@ -67,7 +67,9 @@ export async function watchUntil(stopped: AbortSignal, intervalMs: number, watch
   while (!stopped.aborted) {
     const lost = mounts?.lost();
     if (lost) throw new Error(`${lost} has become read-only in this pod, which must restart to have it mounted again`);
-    const depth = nextWholeTable() === 0 ? "table" : "withMasquerade";
+    // Only a listing of the whole table shows whether iptables can list it again.
+    const isIncompatible = memory.last?.status?.findings.some(({ code }) => code === "incompatible-table");
+    const depth = nextWholeTable() === 0 || isIncompatible ? "table" : "withMasquerade";
     if (depth === "table") nextWholeTable = deadlineIn(WHOLE_TABLE_SECONDS * 1000);
 
     // Set before the round reads anything, so that no change falls between the two.
@@ -89,7 +91,9 @@ export async function watchUntil(stopped: AbortSignal, intervalMs: number, watch
     const periodMs = intervalMs * (1 + JITTER * (2 * Math.random() - 1));
     const found = status?.findings.map(identityOf) ?? [];
     const isOpen: boolean =
-      found.some((finding) => !known.has(finding)) || (wasTriggered && (status?.verdicts.includes("unsure") ?? true));
+      found.some((finding) => !known.has(finding)) ||
+      removalsWith(memory.last.outcome, "deferred").length > 0 ||
+      (wasTriggered && (status?.verdicts.includes("unsure") ?? true));
     known = new Set(found);
     const soonMs = Math.min(periodMs, Math.max(restMs, FOLLOW_UP_MS));
     wasTriggered = await waitForRound(stopped, triggers, {

@@ -1,10 +1,12 @@
 import { familyOf } from "../cni/address.ts";
 import type { Forward } from "../cni/ports.ts";
 import { describePort } from "../cni/ports.ts";
+import type { Facts } from "../verdict/facts.ts";
 import type { Judgement } from "../verdict/judge.ts";
 import { handleOf, hasHostPorts, type Owner } from "../verdict/owners.ts";
 import type { ReasonCode, Testimony } from "../verdict/reason.ts";
 import { WRITERS } from "../writers/port-writers.ts";
+import { describeTable } from "../writers/rules.ts";
 
 /** `prefix` says whose witnesses they are. */
 export function evidenceOf({ testimony }: Judgement, prefix = ""): { evidence: string[]; details: string[] } {
@@ -22,7 +24,18 @@ const STEPS: [ReasonCode, string][] = [
   ["out-of-sight", "run ledger on the host itself"],
 ];
 
-export function whatWouldSettle({ owner, obstacle, code, testimony }: Judgement): string {
+export const MEND_TABLE = "mend the nat table, which iptables calls incompatible; ledger doctor says how";
+
+/** Whether iptables cannot show some of its rules, so that not even a forced gc can remove them. */
+export const isInIncompatibleTable = ({ groups }: Owner, { evidence }: Facts): boolean =>
+  groups.some(
+    (group) =>
+      group.doubts.length > 0 &&
+      evidence.rules.tables.some((table) => table.isIncompatible && describeTable(table) === describeTable(group)),
+  );
+
+export function whatWouldSettle({ owner, obstacle, code, testimony }: Judgement, facts: Facts): string {
+  if (isInIncompatibleTable(owner, facts)) return MEND_TABLE;
   const force = `if you know that it is dead: ${forceCommand(owner)}`;
   if (obstacle) return force;
   const [removal] = owner.groups.flatMap(({ writer }) => WRITERS[writer].howToRemove?.(owner.id) ?? []);

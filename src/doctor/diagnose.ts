@@ -14,6 +14,7 @@ import { checkListeners } from "./checks/listeners.ts";
 import { checkLoadedChains } from "./checks/loaded-chain.ts";
 import { checkMasquerade } from "./checks/masquerade.ts";
 import { checkMissingRules } from "./checks/missing.ts";
+import { checkNativeRules } from "./checks/native-rules.ts";
 import { checkNetworks } from "./checks/networks.ts";
 import { checkPortmap } from "./checks/no-portmap.ts";
 import { checkOwners } from "./checks/owners.ts";
@@ -29,16 +30,22 @@ import type { Note, Result } from "./findings.ts";
 import { FINDINGS, type Finding } from "./findings.ts";
 import type { Check, Snapshot } from "./snapshot.ts";
 
-const CHECKS: Record<string, Check> = {
-  "what was read": checkSources,
-  owners: checkOwners,
+/** Those that can show why a port with a live pod is dead. */
+const PORT_CHECKS: Record<string, Check> = {
   ports: checkContests,
   "the path of a packet": checkPaths,
   missing: checkMissingRules,
   "the runtimes' own rules": checkPublishedPorts,
-  "no-portmap": checkPortmap,
   "pinned-flow": checkFlows,
   "conntrack-full": checkConntrack,
+};
+
+const CHECKS: Record<string, Check> = {
+  "what was read": checkSources,
+  owners: checkOwners,
+  ...PORT_CHECKS,
+  "no-portmap": checkPortmap,
+  "incompatible-table": checkNativeRules,
   "bridge-nf-off": checkBridgeNetfilter,
   "masquerades-all": checkMasquerade,
   "range-full": checkRanges,
@@ -85,11 +92,16 @@ export interface Diagnosis {
   unchecked: string[];
 }
 
-export const diagnose = (snapshot: Snapshot): Diagnosis =>
-  withResults(
-    { findings: [], notes: [], unchecked: [] },
-    Object.entries(CHECKS).flatMap(([what, check]) => check(snapshot, what)),
-  );
+const diagnosing =
+  (checks: Record<string, Check>) =>
+  (snapshot: Snapshot): Diagnosis =>
+    withResults(
+      { findings: [], notes: [], unchecked: [] },
+      Object.entries(checks).flatMap(([what, check]) => check(snapshot, what)),
+    );
+
+export const diagnose = diagnosing(CHECKS);
+export const diagnosePorts = diagnosing(PORT_CHECKS);
 
 export function withResults({ findings, notes, unchecked }: Diagnosis, results: Result[]): Diagnosis {
   const rankOf = ({ code }: Finding) => Object.keys(FINDINGS).indexOf(code);

@@ -1,4 +1,5 @@
 import type { Pod } from "../cni/args.ts";
+import type { Forward } from "../cni/ports.ts";
 
 interface Kind {
   /** Its reason in Events and conditions. */
@@ -27,6 +28,7 @@ const KINDS = {
   "bridge-nf-off": { reason: "BridgeBypassesNetfilter", alert: "PodTrafficLost" },
   "masquerades-all": { reason: "AllTrafficMasqueraded", alert: "PodTrafficLost" },
   "range-full": { reason: "PodRangeFull", alert: "PodsCannotStart" },
+  "incompatible-table": { reason: "NatTableIncompatible", alert: "PodsMayNotStart" },
   "leaked-port-holder": { reason: "LeakedPortHolder", alert: "PodsCannotStart" },
   "duplicate-address": { reason: "DuplicatePodAddress", alert: "PodTrafficLost" },
   "bypassed-cni": { reason: "CNIBypassed", alert: "PodTrafficLost" },
@@ -63,6 +65,8 @@ export interface Finding {
   evidence: string[];
   /** Those lines of the evidence that only `--verbose` prints: raw rules, and witnesses that know nothing. */
   details?: string[];
+  /** The ports that it keeps from their pod, where it is about only some. They are never printed. */
+  forwards?: Forward[];
   /** The dead or unsure container that causes it, where that is not the one that suffers. */
   causedBy?: string;
   /** The command, or the step, that mends it. */

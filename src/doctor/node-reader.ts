@@ -13,7 +13,7 @@ import type { Followed } from "./traces.ts";
 /** All that `list`, `doctor` and `explain` know of a node: of this one, of a saved one, or of one whose rules were pasted. */
 export interface NodeReader {
   survey(): Promise<Survey>;
-  snapshot(survey: Survey): Promise<Snapshot>;
+  snapshot(survey: Survey): Promise<Required<Snapshot>>;
   follow(survey: Survey, requests: TraceRequest[], from?: string): Promise<Followed[]>;
   /** `only` picks the mismatches that are worth a second reading. */
   services(only?: (mismatch: Mismatch) => boolean): Promise<Reading<ServiceCheck>>;

@@ -3,6 +3,7 @@
 import { FAMILIES } from "../cni/address.ts";
 import { distinct } from "../host/collections.ts";
 import type { Reading } from "../host/reading.ts";
+import { SKIPPED } from "../host/reading.ts";
 import { abridge, count } from "../host/text.ts";
 import type { ServiceCheck } from "../writers/kube-proxy/check.ts";
 import type { Differences, Mismatch, TableRef } from "../writers/kube-proxy/compare.ts";
@@ -16,7 +17,9 @@ export const serviceResults = (reading: Reading<ServiceCheck>, snapshot: Snapsho
   withReading("Services", reading, (check) => [
     ...driftIn(check),
     ...notesOn(check),
-    ...withReading("the podCIDR", snapshot.networks, (networks) => checkPodCidr(check, snapshot.survey, networks)),
+    ...withReading("the podCIDR", snapshot.networks ?? SKIPPED, (networks) =>
+      checkPodCidr(check, snapshot.survey, networks),
+    ),
   ]);
 
 const fixFor = (tables: TableRef[]) =>

@@ -3,6 +3,7 @@
 // A check names the readings that it needs, and runs only if all of them succeeded. So no check can take "could not look"
 // for "found nothing", and none decides for itself what a failure means. gather/ has all of the I/O.
 
+import type { Family } from "../cni/address.ts";
 import type { CacheFile, LeaseFile } from "../cni/attachment.ts";
 import type { Addressing } from "../cni/ipam.ts";
 import type { Forward, HostPort } from "../cni/ports.ts";
@@ -10,6 +11,7 @@ import type { Chain, ConfDir } from "../config/chains.ts";
 import type { Mode } from "../config/settings.ts";
 import { attempt } from "../host/attempt.ts";
 import type { Reading } from "../host/reading.ts";
+import { SKIPPED } from "../host/reading.ts";
 import type { PortHolder } from "../runtimes/nerdctl.ts";
 import type { RuntimeStatus } from "../runtimes/status.ts";
 import type { BridgedService } from "../trace/bridged-services.ts";
@@ -56,6 +58,16 @@ export interface NetworkMode extends ModeInForce {
   network?: string;
 }
 
+/** What keeps iptables from listing a nat table. */
+export interface NativeRules {
+  family: Family;
+  /** Some port writer has its chain in this table. */
+  hasPortRules: boolean;
+  rules: { chain: string; handle: number }[];
+  /** Base chains that iptables does not know. */
+  chains: string[];
+}
+
 /** What is read from the node, and saved as it is. */
 export interface Sources {
   config: NodeConfig;
@@ -67,7 +79,9 @@ export interface Sources {
   /** Where a runtime runs another entry than the file has. */
   outdatedChains: { runtime: RuntimeStatus; network: string }[];
   tools: { path: string[]; installed: string[] };
+  /** The one that the runtime uses, if that is known. */
   iptablesMode: string | undefined;
+  nativeRules: NativeRules[];
   watchedMode: Mode | undefined;
   modes: NetworkMode[];
   repair: RepairReadings;
@@ -93,7 +107,8 @@ export type ReadingsOf<Values> = { [Name in keyof Values]: Reading<Values[Name]>
 
 type Needs = Sources & Traces;
 
-export interface Snapshot extends ReadingsOf<Needs> {
+/** A reading that it lacks counts as skipped. */
+export interface Snapshot extends Partial<ReadingsOf<Needs>> {
   survey: Survey;
 }
 
@@ -108,7 +123,7 @@ export function needing<const Name extends keyof Needs>(
   return (snapshot, what) => {
     const sources: Partial<Record<Name, unknown>> = {};
     for (const name of names) {
-      const reading: Reading<unknown> = snapshot[name];
+      const reading: Reading<unknown> = snapshot[name] ?? SKIPPED;
       if (reading.state !== "read") return withReading(what, reading, () => []);
       sources[name] = reading.value;
     }

@@ -3,7 +3,7 @@
 
 import type { Family } from "../cni/address.ts";
 import { addressFrom, FAMILIES, familyOf, joinHostPort } from "../cni/address.ts";
-import { type Forward, PROTOCOL_NUMBERS } from "../cni/ports.ts";
+import { describeForward, type Forward, PROTOCOL_NUMBERS } from "../cni/ports.ts";
 import { tolerate } from "../host/attempt.ts";
 import type { Deadline } from "../host/clock.ts";
 import { distinctBy, indexBy, memoized } from "../host/collections.ts";
@@ -48,7 +48,7 @@ export function flushFlows({ which, forwards }: Flush, deadline: Deadline): void
     const inFamily = forwards.filter(({ address }) => familyOf(address) === family);
     for (const [protocol, own] of Map.groupBy(inFamily, (forward) => forward.protocol)) {
       const forwardsOn = indexBy(own, ({ hostPort }) => [hostPort]);
-      deleteFlows({ family, protocol, deadline }, (original, reply) => {
+      deleteWhere({ family, protocol, deadline }, (original, reply) => {
         const matching = forwardsOn(original.destinationPort).filter(({ hostIP }) =>
           hostIP ? hostIP === original.destination() : isLocal(original.destination()),
         );
@@ -69,25 +69,45 @@ interface Scan {
   deadline: Deadline;
 }
 
-/** The flows that a DNAT has sent to one of the wanted addresses, each as the rule that would have done so. */
-export function readTranslatedFlows(
+/** One sender's packets, as the rule that would send them where they go. Without a DNAT, `address` is `hostIP`. */
+export interface Flow extends Forward {
+  hostIP: string;
+  from: string;
+}
+
+function forwardOf(protocol: string, original: Tuple, reply: Tuple) {
+  const { destinationPort: hostPort = 0 } = original;
+  const { sourcePort: containerPort = 0 } = reply;
+  return { protocol, hostIP: original.destination() ?? "", hostPort, address: reply.source() ?? "", containerPort };
+}
+
+/** The wanted ones among the UDP and SCTP flows. */
+export function readFlows(
   families: Family[],
   deadline: Deadline,
-  isWanted: (address: string) => boolean,
-): Forward[] {
-  const flows: Forward[] = [];
+  isWanted: (flow: Omit<Flow, "from">) => boolean,
+): Flow[] {
+  const flows: Flow[] = [];
   for (const family of families) {
     for (const protocol of ["udp", "sctp"]) {
       scanFlows({ family, protocol, deadline }, (original, reply) => {
-        const hostIP = original.destination();
-        const { source, sourcePort: containerPort = 0 } = reply();
-        const address = source();
-        if (address && address !== hostIP && isWanted(address))
-          flows.push({ protocol, hostIP, hostPort: original.destinationPort ?? 0, address, containerPort });
+        const forward = forwardOf(protocol, original, reply());
+        if (isWanted(forward)) flows.push({ ...forward, from: original.source() ?? "" });
       });
     }
   }
   return flows;
+}
+
+/** Those of the same senders that still go the same way. Throws if the deadline cuts that short. */
+export function deleteFlows(flows: Flow[], deadline: Deadline): void {
+  const keyOf = (from: string | undefined, forward: Forward) => `${from} ${describeForward(forward)}`;
+  const keys = new Set(flows.map((flow) => keyOf(flow.from, flow)));
+  for (const { address, protocol } of distinctBy(flows, (flow) => `${familyOf(flow.address)} ${flow.protocol}`)) {
+    deleteWhere({ family: familyOf(address), protocol, deadline }, (original, reply) =>
+      keys.has(keyOf(original.source(), forwardOf(protocol, original, reply()))),
+    );
+  }
 }
 
 /** Without an address it is any of the node's, and port 0 is any port. */
@@ -127,7 +147,7 @@ export function countFlows(destinations: Destination[], deadline: Deadline): Flo
   return [...counts.values()].sort((a, b) => b.flows - a.flows);
 }
 
-function deleteFlows(among: Scan, isDue: (original: Tuple, reply: () => Tuple) => boolean) {
+function deleteWhere(among: Scan, isDue: (original: Tuple, reply: () => Tuple) => boolean) {
   withNetfilter((deleting) =>
     scanFlows(among, (original, reply, key) => {
       if (isDue(original, reply))

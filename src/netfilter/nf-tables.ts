@@ -26,6 +26,9 @@ const NFTA_GEN_ID = 1;
 const NFTA_SET_ELEM_LIST = { table: 1, set: 2, elements: 3 };
 const NFTA_RULE_TABLE = 1;
 const NFTA_RULE_CHAIN = 2;
+const NFTA_RULE_HANDLE = 3;
+const NFTA_RULE_EXPRESSIONS = 4;
+const NFTA_EXPR_NAME = 1;
 const NFTA_TABLE_NAME = 1;
 const NFTA_TABLE_FLAGS = 2;
 const NFT_TABLE_F_DORMANT = 1;
@@ -57,13 +60,18 @@ export function chainsAmong({ family, name }: TableName, chains: string[]): stri
   );
 }
 
-/** What `pick` makes of each chain in all of a family's tables. There may be too many to keep their messages. */
-function pickFromChains<Value>(socket: number, family: Buffer[], pick: (chain: Buffer) => Value | undefined): Value[] {
+/** What `pick` makes of each chain or rule of a dump. There may be too many to keep their messages. */
+function pickFrom<Value>(
+  socket: number,
+  type: number,
+  body: Buffer[],
+  pick: (item: Buffer) => Value | undefined,
+): Value[] {
   let picked: Value[] = [];
   consistently(() => {
     picked = [];
-    return scan(socket, NFT_MSG_GETCHAIN, family, (chain) => {
-      const value = pick(chain);
+    return scan(socket, type, body, (item) => {
+      const value = pick(item);
       if (value !== undefined) picked.push(value);
     });
   });
@@ -72,7 +80,7 @@ function pickFromChains<Value>(socket: number, family: Buffer[], pick: (chain: B
 
 export function readChainNames({ family, name }: TableName): string[] {
   return withNetfilter((socket) =>
-    pickFromChains(socket, [nfgenmsg(family)], (chain) => {
+    pickFrom(socket, NFT_MSG_GETCHAIN, [nfgenmsg(family)], (chain) => {
       const [table, own = ""] = attributesIn(chain, NFGENMSG_BYTES, [NFTA_CHAIN_TABLE, NFTA_CHAIN_NAME]).map(textIn);
       return table === name ? own : undefined;
     }),
@@ -87,6 +95,20 @@ export function withRawRules<Value>(
   const table = [nfgenmsg(family), textAttribute(NFTA_RULE_TABLE, name)];
   return withNetfilter((socket) =>
     use((chain) => dump(socket, NFT_MSG_GETRULE, [...table, textAttribute(NFTA_RULE_CHAIN, chain)])),
+  );
+}
+
+/** The rules of a table that have an expression which is not among these. */
+export function readRulesBeyond({ family, name }: TableName, known: string[]): { chain: string; handle: number }[] {
+  const wanted = [NFTA_RULE_CHAIN, NFTA_RULE_HANDLE, NFTA_RULE_EXPRESSIONS];
+  const isKnown = (expression: Buffer) =>
+    known.includes(textIn(attributesIn(expression, 0, [NFTA_EXPR_NAME])[0]) ?? "");
+  return withNetfilter((socket) =>
+    pickFrom(socket, NFT_MSG_GETRULE, [nfgenmsg(family), textAttribute(NFTA_RULE_TABLE, name)], (rule) => {
+      const [chain, handle, expressions] = attributesIn(rule, NFGENMSG_BYTES, wanted);
+      if (!handle || !expressions || allAttributesIn(expressions).every(isKnown)) return undefined;
+      return { chain: textIn(chain) ?? "", handle: Number(handle.readBigUInt64BE()) };
+    }),
   );
 }
 
@@ -122,7 +144,7 @@ export function readBaseChains(): Omit<BaseChain, "backend">[] {
       return (flags?.readUInt32BE() ?? 0) & NFT_TABLE_F_DORMANT ? `${table[0]} ${textIn(name)}` : [];
     });
     const wanted = [NFTA_CHAIN_HOOK, NFTA_CHAIN_TABLE, NFTA_CHAIN_NAME, NFTA_CHAIN_POLICY, NFTA_CHAIN_TYPE];
-    return pickFromChains<Omit<BaseChain, "backend">>(socket, everyFamily, (chain) => {
+    return pickFrom<Omit<BaseChain, "backend">>(socket, NFT_MSG_GETCHAIN, everyFamily, (chain) => {
       const [hook, table, name, policy, type] = attributesIn(chain, NFGENMSG_BYTES, wanted);
       const family = FAMILY_NAMES[chain.readUInt8()];
       if (!hook || !family || dormant.includes(`${chain[0]} ${textIn(table)}`)) return undefined;

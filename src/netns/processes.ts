@@ -110,10 +110,13 @@ export interface RunningCall {
   netns: string;
 }
 
-function callOf(pid: number): RunningCall[] {
+/** A look-up in a process's environment. Ask only of a process that you expect, as with its arguments. */
+export function variablesOf(pid: number): (name: string) => string | undefined {
   const variables = readFileSync(`/proc/${pid}/environ`, "utf8").split("\0");
-  const [verb, id, netns = ""] = ["CNI_COMMAND=", "CNI_CONTAINERID=", "CNI_NETNS="].map((name) =>
-    variables.find((variable) => variable.startsWith(name))?.slice(name.length),
-  );
+  return (name) => variables.find((variable) => variable.startsWith(`${name}=`))?.slice(name.length + 1);
+}
+
+function callOf(pid: number): RunningCall[] {
+  const [verb, id, netns = ""] = ["CNI_COMMAND", "CNI_CONTAINERID", "CNI_NETNS"].map(variablesOf(pid));
   return verb && id ? [{ verb, id, netns }] : [];
 }

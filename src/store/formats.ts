@@ -112,6 +112,8 @@ export function redacted<Entry extends object>(entry: Entry & Pick<StoredRemoval
 const PLAIN_EVENTS = [
   "remove-failed",
   "reorder-failed",
+  "repair-failed",
+  "flush-failed",
   "put-back",
   "undo",
   "repair",

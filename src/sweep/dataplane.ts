@@ -9,7 +9,7 @@ import type { Settings } from "../config/settings.ts";
 import { readMoment } from "../host/clock.ts";
 import { once } from "../host/collections.ts";
 import type { Programs } from "../host/programs.ts";
-import type { Flush } from "../netfilter/conntrack.ts";
+import type { Flow, Flush } from "../netfilter/conntrack.ts";
 import type { IptablesMode } from "../netfilter/iptables/tools.ts";
 import { inodeAt } from "../netns/identity.ts";
 import type { Link, ProcessScan } from "../netns/netns.ts";
@@ -87,6 +87,8 @@ export function openDataplane({ caller, settings, programs, budget, store, cni, 
       return (await Promise.all(reading)).flat();
     },
     readForwardRules: async () => (await firewall()).readForwardRules(),
+    readIptablesModes: async (hostPids: number[]) =>
+      (await import("../netfilter/iptables/modes.ts")).readIptablesModes(programs, hostPids),
     askRuntimes: async () =>
       (await import("../runtimes/ask.ts")).askRuntimes(settings.runtimeEndpoints, {
         timeoutMs: RUNTIME_DEADLINE_MS[caller],
@@ -94,12 +96,12 @@ export function openDataplane({ caller, settings, programs, budget, store, cni, 
         hung: inPlugin ? store.last : undefined,
       }),
 
-    /** For writer.ts alone. */
+    /** Only for what writer.ts runs. */
     write: {
       removeRules: async (tables: TableRules[], isolate: boolean) => (await firewall()).remove(tables, isolate),
       placeRules: async (how: Placing, tables: TableRules[]) => (await firewall()).place(how, tables),
-      rerunPlugins: async (missing: MissingRules) =>
-        (await import("./rerun.ts")).rerunPlugins(programs, cni(), missing),
+      rerunPlugins: async (missing: MissingRules, mode?: IptablesMode) =>
+        (await import("./rerun.ts")).rerunPlugins(programs, cni(), missing, mode),
       releaseLeases: async (leaked: DatedLease[]) =>
         (await leases()).releaseLeases(beforeSecondLook, settings.leaseDir, leaked),
       restoreLeases: async (released: Lease[]) =>
@@ -110,6 +112,8 @@ export function openDataplane({ caller, settings, programs, budget, store, cni, 
         (await import("../cni/files.ts")).restoreFiles(programs.deadline, files),
       deleteCanary: async (mode: IptablesMode, family: Family) =>
         (await import("../writers/kube-proxy/canary.ts")).deleteCanary(programs, mode, family),
+      deleteFlows: async (flows: Flow[]) =>
+        (await import("../netfilter/conntrack.ts")).deleteFlows(flows, programs.deadline),
       flushFlows: async (flush: Flush) =>
         (await import("../netfilter/conntrack.ts")).flushFlows(flush, beforeSecondLook),
     },

@@ -5,17 +5,15 @@ import { distinct } from "../host/collections.ts";
 import { uniqueSuffix } from "../host/files.ts";
 import { idKey } from "../store/record.ts";
 import type { Survey } from "../verdict/inquiry.ts";
-import { planForced } from "../verdict/plan.ts";
+import type { Removal } from "../verdict/removal.ts";
 import { removalsToDefer } from "./defer.ts";
 import type { Env } from "./env.ts";
 import type { Outcome } from "./outcome.ts";
 import { forget, settle } from "./outcome.ts";
 import { withWriter } from "./writer.ts";
 
-/** Removes all that is understood of the survey's owners. */
-export function forceRemoval(env: Env, chosen: Survey, collectAll: boolean, outcome: Outcome): Promise<void> {
-  const removals = planForced(chosen, collectAll);
-  if (removals.length === 0) return Promise.resolve();
+/** `removals` are all that is understood of the chosen owners. */
+export function forceRemoval(env: Env, chosen: Survey, removals: Removal[], outcome: Outcome): Promise<void> {
   return withWriter(env, outcome, async (writer) => {
     forget(outcome, "deferred");
     const deferred = await removalsToDefer(env, removals);

@@ -14,7 +14,7 @@ import { problemsOf, removalsWith } from "./outcome.ts";
 import { journalWithheld } from "./repeats.ts";
 import { storedReorder, toStored } from "./stored.ts";
 
-/** Its sweep has ended by then, and a later one has taken the second look or tried the flush. */
+/** Its sweep has ended by then, and a later one has taken the second look or tried the flush. A failed put-back renews its note. */
 const PENDING_SECONDS = 120;
 
 interface Run extends Pick<Inquiry, "only"> {

@@ -1,10 +1,11 @@
 // What every sweep would say again is journalled once, or it would push the real removals out of the journal.
 
-import { attempt } from "../host/attempt.ts";
+import { attempt, attemptAsync, DONE } from "../host/attempt.ts";
 import { secondsSince } from "../host/boot-stamp.ts";
 import { distinct } from "../host/collections.ts";
 import { shortHash } from "../host/hash.ts";
 import type { JournalEvent } from "../store/formats.ts";
+import { subjectOf } from "../verdict/removal.ts";
 import type { Env } from "./env.ts";
 
 /** Then it is journalled anew, since the journal may have lost the first entry. */
@@ -37,16 +38,58 @@ export function journalWithheld(env: Env, events: WithheldEvent[], isAll: boolea
 
 type WithheldEvent = JournalEvent & { addresses: string[] };
 
-/** `marksOf` gives what tells one change from another. */
-export function openRetries<Change>(env: Env, marksOf: (change: Change) => unknown) {
-  const { known, remember } = openRepeats(env, "current");
-  const hashOf = (change: Change) => shortHash(JSON.stringify(marksOf(change)), 16);
-  return {
-    /** Whether this very change is in the journal already, as one that failed. */
-    isRetry: (change: Change) => known.size > 0 && known.has(hashOf(change)),
-    remember(made: Change[], failed: Change[]): void {
-      const ended = new Set(known.size > 0 ? made.map(hashOf) : []);
-      remember(failed.map(hashOf), (mark) => ended.has(mark));
-    },
-  };
+type ChangeEvent = JournalEvent & { event: "remove" | "reorder" | "repair" | "flush"; batch?: string };
+
+interface Journalling<Change> {
+  entryOf(change: Change): ChangeEvent;
+  /** What tells this change from another. */
+  identityOf(change: Change): unknown;
 }
+
+/**
+ * Journals the changes, makes them, and journals those that failed. `write` returns why each did. A change that failed
+ * last time is in the journal already, so it gets another entry only once it has succeeded.
+ */
+export async function journalAndWrite<Change>(
+  env: Env,
+  changes: Change[],
+  { entryOf, identityOf }: Journalling<Change>,
+  write: () => Promise<Map<Change, string>>,
+): Promise<Map<Change, string>> {
+  const { journal } = env.store;
+  const { known, remember } = openRepeats(env, "current");
+  const hashOf = (change: Change) => shortHash(JSON.stringify(identityOf(change)), 16);
+  const { retried = [], fresh = [] } = Object.groupBy(changes, (change) =>
+    known.size > 0 && known.has(hashOf(change)) ? "retried" : "fresh",
+  );
+  journal(fresh.map(entryOf));
+
+  const written = await attemptAsync(write);
+  const failures = written.ok ? written.value : new Map(changes.map((change) => [change, written.why]));
+
+  const failureEntries = fresh.flatMap((change): JournalEvent[] => {
+    const reason = failures.get(change);
+    if (reason === undefined) return [];
+    const entry = entryOf(change);
+    return [{ event: `${entry.event}-failed`, batch: entry.batch, ...subjectOf(entry), code: "write-failed", reason }];
+  });
+  const mended = retried.filter((change) => !failures.has(change));
+  journal([...failureEntries, ...mended.map(entryOf)]);
+  const ended = new Set(mended.map(hashOf));
+  remember([...failures.keys()].map(hashOf), (mark) => ended.has(mark));
+  return failures;
+}
+
+/** For changes that are made all at once or not at all, and whose entries say all that there is to them. */
+export async function journalAndAttempt(env: Env, entries: ChangeEvent[], write: () => Promise<unknown>) {
+  const journalling = { entryOf: (entry: ChangeEvent) => entry, identityOf: identityOfEntry };
+  const failures = await journalAndWrite(env, entries, journalling, () => write().then(() => new Map()));
+  const [why] = failures.values();
+  return why === undefined ? DONE : { ok: false as const, why };
+}
+
+/** A reorder's reason quotes evidence, which can change while the reorder stays the same. */
+const identityOfEntry = (entry: ChangeEvent) =>
+  "ahead" in entry
+    ? [entry.id, entry.forwards, entry.ahead]
+    : [entry.event, entry.id, "reason" in entry && entry.reason];

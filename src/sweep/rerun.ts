@@ -8,16 +8,32 @@ import { findPlugin } from "../cni/plugins.ts";
 import { mappingsOf, type PortMapping } from "../cni/ports.ts";
 import type { CniConfig } from "../config/chains.ts";
 import { outputOf, type Programs, splitPath } from "../host/programs.ts";
+import type { IptablesMode } from "../netfilter/iptables/tools.ts";
 import { selectedIptables } from "../netfilter/iptables/tools.ts";
-import type { AttachmentRecord, Backend } from "../store/record.ts";
+import type { AttachmentRecord } from "../store/record.ts";
 import type { MissingRules } from "../verdict/repair.ts";
 import { familiesLacking } from "../verdict/repair.ts";
+import { patternPorts } from "../writers/portmap/iptables/rewrite.ts";
 
-/** Repeats the ADD of each plugin whose rules this attachment lacks. */
-export async function rerunPlugins(programs: Programs, cni: CniConfig, missing: MissingRules): Promise<void> {
+export const UNKNOWN_IPTABLES_MODE =
+  "it is not known which iptables mode the runtime uses; start any pod that has a hostPort, and try again";
+
+/** Repeats the ADD of each plugin whose rules this attachment lacks. Those that run iptables get it in `mode`. */
+export async function rerunPlugins(
+  programs: Programs,
+  cni: CniConfig,
+  missing: MissingRules,
+  mode?: IptablesMode,
+): Promise<void> {
   const { record, judgement, groups, unforwarded } = missing;
   const backend = record.firewall?.backend ?? groups[0]?.backend;
-  const run = (call: Call) => runAdd(programs, cni.binDirs, record, call);
+  async function run(call: Call, usesIptables: boolean): Promise<void> {
+    // Without iptables, portmap takes to nftables by itself.
+    if (usesIptables && !mode && programs.find("iptables")) throw new Error(UNKNOWN_IPTABLES_MODE);
+    await withPathFor(programs, usesIptables ? mode : undefined, (path) =>
+      runAdd(programs, path, cni.binDirs, record, call),
+    );
+  }
 
   const cached = judgement.owner.cached.flatMap(({ conflist }) => conflist ?? []);
   const conflist = [...cni.chains, ...cached].find((list) => list.name === record.network && servesHostPorts(list));
@@ -28,9 +44,9 @@ export async function rerunPlugins(programs: Programs, cni: CniConfig, missing: 
       throw new Error(`no conflist in ${cni.confDir} has portmap's settings for the network ${record.network}`);
     const { portMappings, ...overrides } = isNative
       ? onlyWhatIsAbsent(missing, family)
-      : { portMappings: record.ports };
+      : { portMappings: patternPorts(record.ports, family) };
     const cidrs = record.addresses.filter((cidr) => familyOf(cidr) === family).slice(0, 1);
-    await run({ conflist, entry: { ...portmap, ...overrides, runtimeConfig: { portMappings } }, cidrs, backend });
+    await run({ conflist, entry: { ...portmap, ...overrides, runtimeConfig: { portMappings } }, cidrs }, !isNative);
   }
 
   const own = missing.cached?.conflist;
@@ -40,19 +56,24 @@ export async function rerunPlugins(programs: Programs, cni: CniConfig, missing: 
   const bridge = addressingOf(own)?.bridge;
   if (!bridge && (firewall.ingressPolicy ?? "open") !== "open")
     throw new Error("the firewall plugin has an ingress policy, and its bridge is not known");
-  await run({ conflist: own, entry: firewall, cidrs: unforwarded, backend, bridge });
+  await run({ conflist: own, entry: firewall, cidrs: unforwarded, bridge }, true);
 }
 
 interface Call {
   conflist: Conflist;
   entry: PluginEntry;
   cidrs: string[];
-  backend?: Backend;
   bridge?: string;
 }
 
-async function runAdd(programs: Programs, binDirs: string[], record: AttachmentRecord, call: Call): Promise<void> {
-  const { conflist, entry, cidrs, backend, bridge } = call;
+async function runAdd(
+  programs: Programs,
+  PATH: string,
+  binDirs: string[],
+  record: AttachmentRecord,
+  call: Call,
+): Promise<void> {
+  const { conflist, entry, cidrs, bridge } = call;
   const { name, cniVersion } = conflist;
   const plugin = findPlugin([...splitPath(record.cniPath), ...binDirs], entry.type);
   if (!plugin) throw new Error(`${entry.type} is in none of ${binDirs.join(", ")}; name its directory with --bin-dir`);
@@ -71,8 +92,9 @@ async function runAdd(programs: Programs, binDirs: string[], record: AttachmentR
     CNI_IFNAME: record.ifname,
     CNI_NETNS: netns,
     CNI_PATH: dirname(plugin),
+    PATH,
   };
-  await withPathFor(programs, backend, (PATH) => outputOf(programs, plugin, [], { input, env: { ...env, PATH } }));
+  await outputOf(programs, plugin, [], { input, env });
 }
 
 /** portmap's iptables backend skips a rule that is there. Its nftables backend appends it again. */
@@ -94,14 +116,17 @@ function onlyWhatIsAbsent(
 }
 
 /** A plugin runs whichever `iptables` is on its PATH, and ours may select another mode than the runtime's did. */
-async function withPathFor(programs: Programs, backend: Backend | undefined, use: (path: string) => Promise<unknown>) {
-  if (!backend || backend === "nftables" || (await selectedIptables(programs))?.mode === backend)
-    return use(programs.path.join(":"));
+async function withPathFor(
+  programs: Programs,
+  mode: IptablesMode | undefined,
+  use: (path: string) => Promise<unknown>,
+) {
+  if (!mode || (await selectedIptables(programs))?.mode === mode) return use(programs.path.join(":"));
   const dir = mkdtempSync(join(tmpdir(), "ledger-"));
   try {
     for (const name of ["iptables", "ip6tables"]) {
-      const program = programs.find(backend.replace("iptables", name));
-      if (!program) throw new Error(`${backend.replace("iptables", name)} is not installed`);
+      const program = programs.find(mode.replace("iptables", name));
+      if (!program) throw new Error(`${mode.replace("iptables", name)} is not installed`);
       symlinkSync(program, join(dir, name));
     }
     return await use([dir, ...programs.path].join(":"));

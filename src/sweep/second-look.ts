@@ -3,12 +3,15 @@
 import type { Forward } from "../cni/ports.ts";
 import { attempt } from "../host/attempt.ts";
 import { isFromElsewhere } from "../host/boot-stamp.ts";
+import { distinctBy } from "../host/collections.ts";
 import { uniqueSuffix } from "../host/files.ts";
+import { shortHash } from "../host/hash.ts";
 import { SKIPPED } from "../host/reading.ts";
 import type { Evidence } from "../verdict/evidence.ts";
 import type { Inquiry, Survey } from "../verdict/inquiry.ts";
 import { because } from "../verdict/reason.ts";
 import type { Removal } from "../verdict/removal.ts";
+import { identityOfRemoval } from "../verdict/removal.ts";
 import { mustGoBack, needsSecondLook, removalThatRacedAdd } from "../verdict/second-look.ts";
 import { removalsToDefer } from "./defer.ts";
 import type { Env } from "./env.ts";
@@ -47,17 +50,23 @@ export async function removeAndLookAgain(
   if (await lookAgain(writer, env, outcome, open, calls, facts.evidence.runtimes)) attempt(() => pending.remove(batch));
 }
 
-/** What other sweeps have begun and not ended: they were killed, or are still at it. */
+const keyOfRemoval = (removal: Removal) => shortHash(JSON.stringify(identityOfRemoval(removal)), 16);
+
+/** What other sweeps have begun and not ended: they were killed, are still at it, or could not put it back. */
 export function unendedRemovals({ store: { pending }, dataplane }: Env): Removal[] {
   const now = dataplane.now();
-  return pending
+  const removals = pending
     .keys()
     .flatMap((batch) => pending.read(batch) ?? [])
     .filter((note) => note.boot === now.boot && !isFromElsewhere(note, now))
     .flatMap(({ removals = [] }) => removals.map(fromStored));
+  return distinctBy(removals, keyOfRemoval);
 }
 
-/** Judges afresh, and puts back what no longer has a proof of death. Returns false if that failed. */
+/**
+ * Judges afresh, and puts back what no longer has a proof of death. Each failure renews a note of its own, so that sweeps
+ * go on trying. Returns false if such a note could not be written.
+ */
 export async function lookAgain(
   writer: Writer,
   env: Env,
@@ -69,14 +78,16 @@ export async function lookAgain(
   if (removals.length === 0) return true;
   const inquiry = { thorough: false, withLeases: false, calls, removals };
   const { judgements, facts } = await gather(env, inquiry, { rules: { tables: [], failures: [] }, runtimes });
-  let succeeded = true;
+  let isNoted = true;
   for (const [index, judgement] of judgements.entries()) {
     const removal = removals[index];
     if (!removal || !mustGoBack(removal, judgement, facts)) continue;
     const why = because(judgement.code, `on a second look it is ${judgement.verdict}: ${judgement.reason}`);
-    succeeded = noted(outcome, await writer.putBack(removal, "put-back", why)) && succeeded;
+    if (noted(outcome, await writer.putBack(removal, "put-back", why))) continue;
+    const note = { ...env.dataplane.now(), removals: [toStored(removal)] };
+    isNoted = attempt(() => env.store.pending.write(`put-back-${keyOfRemoval(removal)}`, note)).ok && isNoted;
   }
-  return succeeded;
+  return isNoted;
 }
 
 /** For an ADD that misses rules of its own: puts back what a sweep took from under portmap. Returns whether there was any. */

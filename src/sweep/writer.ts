@@ -1,24 +1,23 @@
 // Every change to a rule, a lease or a flow goes through here, and so is made under the lock, journalled and counted.
 
 import type { Family } from "../cni/address.ts";
-import type { Forward } from "../cni/ports.ts";
 import { describeForward } from "../cni/ports.ts";
 import { type Attempt, attemptAsync, DONE } from "../host/attempt.ts";
 import { distinct, distinctBy } from "../host/collections.ts";
 import { abridge, shortId } from "../host/text.ts";
+import type { Flow } from "../netfilter/conntrack.ts";
 import type { IptablesMode } from "../netfilter/iptables/tools.ts";
 import type { Reason } from "../verdict/reason.ts";
-import type { Removal, Subject } from "../verdict/removal.ts";
-import { subjectOf } from "../verdict/removal.ts";
+import type { Removal } from "../verdict/removal.ts";
+import { identityOfRemoval, subjectOf } from "../verdict/removal.ts";
 import type { Reorder } from "../verdict/reorder.ts";
 import { describeMissing, type MissingRules } from "../verdict/repair.ts";
-import type { TableRules } from "../writers/rules.ts";
 import { leaving } from "./budget.ts";
 import type { Env } from "./env.ts";
 import { finishFlushes, prepareFlush } from "./flows.ts";
 import { type Outcome, removalsWith, type Trouble } from "./outcome.ts";
 import { reorder, restoreOrder } from "./reorder.ts";
-import { openRetries } from "./repeats.ts";
+import { journalAndAttempt, journalAndWrite } from "./repeats.ts";
 import { toStored } from "./stored.ts";
 
 const LOCK_PATIENCE_MS = { plugin: 1000, command: 5000 };
@@ -34,12 +33,10 @@ export interface Writer {
   restoreOrder(reorder: Reorder): Promise<Attempt<void>>;
   /** Finishes the flushes that earlier runs left under these keys. */
   finishFlushes(keys: string[]): Promise<void>;
-  /** Forgets flows that no rule stands behind. */
-  unpin(flows: Forward[]): Promise<Attempt<void>>;
-  /** Writes rules of a live pod's that no plugin can be made to write. */
-  complete(missing: MissingRules, tables: TableRules[]): Promise<Attempt<void>>;
-  /** Has the plugins write what is missing. */
-  rewrite(missing: MissingRules): Promise<Attempt<void>>;
+  /** Deletes these flows, so that their next packets meet the rules afresh. */
+  deleteFlows(flows: Flow[]): Promise<Attempt<void>>;
+  /** Writes the rules that a live pod lacks. */
+  rewrite(missing: MissingRules, mode?: IptablesMode): Promise<Attempt<void>>;
   /** Has kube-proxy rewrite its own rules. */
   resyncProxy(mode: IptablesMode, family: Family): Promise<Attempt<void>>;
 }
@@ -52,11 +49,6 @@ export function withWriter<Value>(
 ): Promise<Value> {
   const { store, dataplane, programs, budget } = env;
   const patienceMs = Math.min(LOCK_PATIENCE_MS[env.caller], leaving(2 * budget.removalMs, programs.deadline)());
-  const repairing = (write: () => Promise<unknown>, what: Subject & { code?: string; reason: string }) =>
-    attemptAsync(async () => {
-      await write();
-      store.journal([{ event: "repair", ...what }]);
-    });
   return store.withLock(patienceMs, async (lock) => {
     if (lock.trouble) outcome.warnings.push({ code: "lock-not-held", reason: lock.trouble });
     const earlier = new Set(removalsWith(outcome, "removed"));
@@ -69,30 +61,26 @@ export function withWriter<Value>(
         },
         remove: (removals, batch, isolate) => remove(env, outcome, removals, batch, isolate),
         putBack: (removal, event, why) => putBack(env, outcome, removal, event, why),
-        reorder: (reorders) => attemptAsync(() => reorder(env, outcome, reorders)),
+        reorder: (reorders) => reorder(env, outcome, reorders),
         restoreOrder: (made) => attemptAsync(() => restoreOrder(env, outcome, made)),
         finishFlushes: (keys) => finishFlushes(env, outcome, keys),
-        async unpin(flows) {
-          const reason = `forgot the flows ${abridge(distinct(flows.map(describeForward)), 8, ", ")}, which led to no pod`;
-          const flushed = await prepareFlush(env, outcome, "forwarded", flows)();
-          if (flushed.ok) store.journal([{ event: "flush", code: "address-free", reason }]);
-          return flushed;
+        deleteFlows(flows) {
+          const described = abridge(distinct(flows.map(describeForward)), 8, ", ");
+          const reason = `deleted the flows ${described}, since no rule leads there`;
+          const entry = { event: "flush", code: "pinned-flow", reason } as const;
+          return journalAndAttempt(env, [entry], () => dataplane.write.deleteFlows(flows));
         },
-        complete: ({ record }, tables) =>
-          repairing(() => dataplane.write.placeRules("putBack", tables), {
-            ...subjectOf(record),
-            reason: `wrote ${tables.flatMap(({ rules }) => rules.map(({ text }) => text)).join("; ")}`,
-          }),
-        rewrite: (missing) =>
-          repairing(() => dataplane.write.rerunPlugins(missing), {
-            ...subjectOf(missing.record),
-            reason: describeMissing(missing),
-          }),
-        resyncProxy: (mode, family) =>
-          repairing(() => dataplane.write.deleteCanary(mode, family), {
-            code: "resync",
-            reason: `deleted kube-proxy's canary in ${mode} ${family}`,
-          }),
+        rewrite(missing, mode) {
+          const entry = { event: "repair", ...subjectOf(missing.record), reason: describeMissing(missing) } as const;
+          return journalAndAttempt(env, [entry], async () =>
+            (await import("./rewrite.ts")).rewriteRules(env, missing, mode),
+          );
+        },
+        resyncProxy(mode, family) {
+          const reason = `deleted kube-proxy's canary in ${mode} ${family}`;
+          const entry = { event: "repair", code: "resync", reason } as const;
+          return journalAndAttempt(env, [entry], () => dataplane.write.deleteCanary(mode, family));
+        },
       });
     } finally {
       const rescues = removalsWith(outcome, "removed").filter(
@@ -103,30 +91,38 @@ export function withWriter<Value>(
   });
 }
 
-const marksOf = ({ id, tables, leases, files = [] }: Removal) => [
-  id,
-  tables.map(({ rules }) => rules.map(({ text }) => text)),
-  leases,
-  ...files.map(({ path }) => path),
-];
-
 async function remove(env: Env, outcome: Outcome, removals: Removal[], batch: string, isolate: boolean) {
-  const { store } = env;
-  const { write } = env.dataplane;
-  const { isRetry, remember } = openRetries(env, marksOf);
-  const journal = (some: Removal[]) =>
-    store.journal(some.map((removal) => ({ event: "remove", batch, ...toStored(removal) })));
-  journal(removals.filter((removal) => !isRetry(removal)));
   const flush = prepareFlush(
     env,
     outcome,
     "forwarded",
     removals.flatMap(({ forwards }) => forwards),
   );
-
-  const failures = new Map<Removal, string>();
   // A file that was written after it was judged stays, and must not be reported as gone.
   const gone = new Set<object>();
+  const failures = await journalAndWrite(
+    env,
+    removals,
+    { entryOf: (removal) => ({ event: "remove", batch, ...toStored(removal) }), identityOf: identityOfRemoval },
+    () => takeAway(env, removals, isolate, gone),
+  );
+  for (const planned of removals) {
+    const reason = failures.get(planned);
+    const leases = planned.leases.filter((lease) => gone.has(lease));
+    const files = planned.files?.filter((file) => gone.has(file));
+    outcome.removals.set(
+      planned,
+      reason === undefined
+        ? { status: "removed", removal: { ...planned, leases, files } }
+        : { status: "failed", removal: planned, trouble: { code: "write-failed", reason } },
+    );
+  }
+  await flush();
+}
+
+/** Returns why each removal failed that did. The leases and files that went are added to `gone`. */
+async function takeAway({ dataplane: { write } }: Env, removals: Removal[], isolate: boolean, gone: Set<object>) {
+  const failures = new Map<Removal, string>();
   const pending = () => removals.filter((removal) => !failures.has(removal));
   async function take<Item extends object>(
     itemsOf: (removal: Removal) => Item[],
@@ -153,27 +149,7 @@ async function remove(env: Env, outcome: Outcome, removals: Removal[], batch: st
   // After the rules, so that an address is never handed out while a rule still leads to it.
   await take(({ leases }) => leases, write.releaseLeases);
   await take(({ files = [] }) => files.filter(({ lock }) => !lock), write.removeFiles);
-  const asDone = (removal: Removal): Removal => ({
-    ...removal,
-    leases: removal.leases.filter((lease) => gone.has(lease)),
-    files: removal.files?.filter((file) => gone.has(file)),
-  });
-
-  const failed = [...failures].map(([removal, reason]) => ({
-    removal,
-    trouble: { code: "write-failed" as const, reason },
-  }));
-  const removed = removals.filter((removal) => !failures.has(removal));
-  store.journal(
-    failed
-      .filter(({ removal }) => !isRetry(removal))
-      .map(({ removal, trouble }) => ({ event: "remove-failed", batch, ...subjectOf(removal), ...trouble })),
-  );
-  journal(removed.filter(isRetry));
-  remember(removed, [...failures.keys()]);
-  for (const removal of removed) outcome.removals.set(removal, { status: "removed", removal: asDone(removal) });
-  for (const each of failed) outcome.removals.set(each.removal, { status: "failed", ...each });
-  await flush();
+  return failures;
 }
 
 async function putBack(

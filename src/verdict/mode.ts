@@ -72,8 +72,7 @@ function modeOfNetwork(network: string | undefined, { call, watch }: Actor, sour
   const last = entry && modeOfEntry(entry, "the entry of the last install", watched);
   if (watch && network !== undefined && network === watch.network) {
     if (watch.keepsInstalled && last) return last;
-    if (!watch.keepsInstalled && watch.flag)
-      return { mode: watch.flag, because: `this watch was told to ${watch.flag}` };
+    if (watch.flag) return { mode: watch.flag, because: `this watch was told to ${watch.flag}` };
   }
   if (last?.mode === "report") return last;
 

@@ -22,6 +22,14 @@ export const NOTHING_USED = {
   leases: [],
 };
 
+/** The same in every plan that takes the same things, whatever the evidence. */
+export const identityOfRemoval = ({ id, tables, leases, files = [] }: Removal): unknown[] => [
+  id,
+  tables.map(({ rules }) => rules.map(({ text }) => text)),
+  leases.map(({ network, address }) => [network, address]),
+  files.map(({ path }) => path),
+];
+
 /** The text of every rule that these take. */
 export const textsIn = (removals: Removal[]): Set<string> =>
   new Set(removals.flatMap(({ tables }) => tables.flatMap(({ rules }) => rules.map(({ text }) => text))));

@@ -90,6 +90,8 @@ export interface Table extends TableRef {
   foreign: string[];
   /** By an owner's fingerprint or ID, why a DNAT rule or a jump of its may be there and yet not be among `groups`. */
   unclear: Map<string, string>;
+  /** iptables cannot list the whole table, because nft has written to it. Known only from a listing of depth `table`. */
+  isIncompatible?: boolean;
   /** The jumps into a network's shared chain that name the container they were written for. */
   namedJumps?: NamedJump[];
   /** The text of all rules in each chain that pods share, in order. */

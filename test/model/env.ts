@@ -165,6 +165,7 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
       calls: isBlind ? [] : [...world.runningAdds].map(({ id }) => ({ verb: "ADD", id })),
       commands: [],
     })),
+    readIptablesModes: async () => ({ ofDaemons: ["iptables-nft"], ofShells: [] }),
     readLeases: step("leases", () => [...world.leases.values()]),
     readCache: step("cache", () => [...world.cache.values()]),
     askRuntimes: step("", () =>

@@ -6,6 +6,7 @@ import { emptyOutcome } from "../../src/sweep/outcome.ts";
 import { repair } from "../../src/sweep/repair.ts";
 import { sweep } from "../../src/sweep/sweep.ts";
 import { changesSinceAdd, undo } from "../../src/sweep/undo.ts";
+import { planForced } from "../../src/verdict/plan.ts";
 import { checkLiveElements, checkNoDeadElementIsLeft } from "./elements.ts";
 import { simulatedEnv } from "./env.ts";
 import { checkLivePods, checkNothingDeadIsLeft, checkNoUnsureOwnerBlocks } from "./invariants.ts";
@@ -67,12 +68,8 @@ function commandsOn(world) {
       const env = envFor("force", pause, action);
       const found = await surveyNode(env, "table");
       const { id } = world.pods.get(action.slot) ?? {};
-      await forceRemoval(
-        env,
-        { ...found, judgements: found.judgements.filter(({ owner }) => id && owner.id === id) },
-        false,
-        emptyOutcome(),
-      );
+      const chosen = { ...found, judgements: found.judgements.filter(({ owner }) => id && owner.id === id) };
+      await forceRemoval(env, chosen, planForced(chosen, false), emptyOutcome());
     },
   };
 }

@@ -39,7 +39,7 @@ export default {
     const networkNamespace = `net:[${survey.facts.now.hostNamespace}]`;
     report(context, {
       json: {
-        findings: findings.map(({ details, ...finding }) => finding),
+        findings: findings.map(({ details, forwards, ...finding }) => finding),
         notes: notes.map(({ note, ...rest }) => ({ code: note, ...rest })),
         unchecked,
         ...coverage,

@@ -1,6 +1,6 @@
-import { portOf, whatWouldSettle } from "../../doctor/advice.ts";
-import { attemptAsync } from "../../host/attempt.ts";
-import { distinct } from "../../host/collections.ts";
+import { isInIncompatibleTable, MEND_TABLE, whatWouldSettle } from "../../doctor/advice.ts";
+import type { PinnedFlow } from "../../doctor/gather/flows.ts";
+import { freePinnedFlows } from "../../doctor/gather/flows.ts";
 import { count } from "../../host/text.ts";
 import { retryingDeferred } from "../../sweep/defer.ts";
 import { forceRemoval } from "../../sweep/force.ts";
@@ -15,14 +15,10 @@ import {
   removalsWith,
   settle,
 } from "../../sweep/outcome.ts";
-import { flushPinnedFlows } from "../../sweep/pinned-flows.ts";
 import { collectsAll } from "../../sweep/policy.ts";
 import { storedReorder, toPublic } from "../../sweep/stored.ts";
 import type { SweepOptions } from "../../sweep/sweep.ts";
 import { sweep } from "../../sweep/sweep.ts";
-import { describeOutcome } from "../../trace/describe.ts";
-import { liveRequests } from "../../trace/ports.ts";
-import { contenderKey, contestsOf, isLiveContender } from "../../verdict/contests.ts";
 import { readFailures, type Survey } from "../../verdict/inquiry.ts";
 import { verdictsByContainer } from "../../verdict/judge.ts";
 import { hasHostPorts, nameOf, type Owner } from "../../verdict/owners.ts";
@@ -30,10 +26,11 @@ import { hasDeadMasquerade, leakedLeases, planForced } from "../../verdict/plan.
 import type { Removal } from "../../verdict/removal.ts";
 import type { Command } from "../command.ts";
 import type { Context } from "../context.ts";
+import { checkCure, cureLines, overlapsAny, stillDead } from "../cure.ts";
 import { UsageError } from "../exit.ts";
-import { liveNode } from "../open-node.ts";
 import { outcomeLines } from "../render/outcome.ts";
 import { briefOwnerTable, ownerJson, testimonyLines } from "../render/owners.ts";
+import { pathSummary } from "../render/paths.ts";
 import { lookedAt, lookedAtLines, surveyWarnings } from "../render/survey.ts";
 import { asText, firstOf, indent, report } from "../render/text.ts";
 import { selectOwners, selectorOf } from "../select.ts";
@@ -43,7 +40,8 @@ export default {
   about: [
     "Removes the hostPort rules of provably dead pods, whether portmap, netavark or CRI-O wrote them.",
     "It puts a live pod's rules ahead of those of a pod that may be dead.",
-    "It also flushes UDP and SCTP flows that lead to no pod.",
+    "It also deletes UDP and SCTP flows that go where no rule leads.",
+    "Then it follows each port that it has touched, and exits with 1 if one is still dead.",
     "It needs no conflist entry and no ledger. `ledger undo ID` takes a change back.",
   ].join("\n"),
   flags: ["network", "all", "id", "force"],
@@ -79,12 +77,18 @@ export default {
       (!selector || removal.id === selector);
     const collects = all || chains.some(({ name }) => policyOf(name).collectAll);
     if (collects) await collectLeftovers(context, isWanted, dryRun, outcome);
-    const flushed = id || network ? [] : await flushPinnedFlows(context, found, dryRun, outcome);
-    const effects = flags.json ? [] : await effectsOf(context, found, outcome);
+
+    const changed = [...removalsWith(outcome, "removed"), ...outcome.reordered].flatMap(({ forwards }) => forwards);
+    const after = changed.length > 0 ? await surveyNode(context, "withMasquerade") : id ? undefined : found;
+    const isChanged = overlapsAny(changed);
+    const isFlowWanted = (flow: PinnedFlow) => isChanged(flow) || (!id && (!network || flow.network === network));
+    const flushed = after ? await freePinnedFlows(context, after, { isWanted: isFlowWanted, dryRun }, outcome) : [];
+    const touched = dryRun ? [] : [...changed, ...flushed];
+    const cure = after && touched.length > 0 ? await checkCure(context, after, touched) : undefined;
     if (!dryRun) recordTrouble(context.store, outcome);
 
-    const touched = new Set(removalsWith(outcome, "removed", "put-back", "withheld").map((removal) => removal.id));
-    const shown = found.judgements.filter(({ owner }) => id || hasHostPorts(owner) || touched.has(owner.id));
+    const affected = new Set(removalsWith(outcome, "removed", "put-back", "withheld").map((removal) => removal.id));
+    const shown = found.judgements.filter(({ owner }) => id || hasHostPorts(owner) || affected.has(owner.id));
     return report(context, {
       json: {
         dryRun,
@@ -101,42 +105,22 @@ export default {
           why: trouble.reason,
         })),
         flushed,
+        paths: cure?.ports.map(pathSummary) ?? [],
         lookedAt: lookedAt(found),
       },
       lines: () => [
-        ...effects,
+        ...(cure ? cureLines(cure, verbose) : []),
         ...briefOwnerTable(shown, removalsWith(outcome, "removed"), verbose),
         ...outcomeLines(outcome, flushed, { dryRun, verbose }),
         ...(force ? [] : advice(found, policyOf, verbose)),
         "",
         ...lookedAtLines(found),
       ],
-      problems: problemsOf(outcome),
-      warnings: [...outcome.warnings, ...surveyWarnings(found)],
+      problems: [...problemsOf(outcome), ...(cure ? [...stillDead(cure.causes, verbose), ...cure.problems] : [])],
+      warnings: [...outcome.warnings, ...(cure?.warnings ?? []), ...surveyWarnings(found)],
     });
   },
 } satisfies Command;
-
-/** What has become of the live pods' ports that a removed or passed rule had taken. */
-async function effectsOf(context: Context, found: Survey, outcome: Outcome): Promise<string[]> {
-  const ids = new Set([...removalsWith(outcome, "removed"), ...outcome.reordered].map(({ id }) => id));
-  const contenders = ids.size > 0 ? contestsOf(found).flatMap((contest) => contest.contenders) : [];
-  const freed = new Set(
-    contenders
-      .filter((each) => each.beatenBy && ids.has(each.beatenBy.judgement.owner.id) && isLiveContender(each))
-      .map(contenderKey),
-  );
-  if (freed.size === 0) return [];
-
-  const now = await surveyNode(context, "withMasquerade");
-  const requests = liveRequests(now).filter(({ target }) => freed.has(contenderKey(target)));
-  const followed = await attemptAsync(() => liveNode(context).follow(now, requests));
-  const lines = (followed.ok ? followed.value : []).map(({ request: { target }, path }) => {
-    const outcome = describeOutcome(path, target);
-    return `${target && portOf(target.forward)} ${path.outcome === "reaches" ? "now" : "is free of the dead rule, but"} ${outcome}`;
-  });
-  return lines.length > 0 ? [...firstOf(distinct(lines), context.flags.verbose), ""] : [];
-}
 
 async function runForced(context: Context, chosen: Survey, outcome: Outcome): Promise<Survey> {
   const { flags, stdio } = context;
@@ -150,9 +134,26 @@ async function runForced(context: Context, chosen: Survey, outcome: Outcome): Pr
       reason: `${nameOf(owner)} is live (${reason}); its ports are dead without these rules`,
     });
   }
-  if (flags["dry-run"]) settle(outcome, "withheld", planForced(chosen, flags.all ?? false));
-  else await forceRemoval(context, chosen, flags.all ?? false, outcome);
+  const removals = planForced(chosen, flags.all ?? false);
+  if (removals.length === 0)
+    outcome.problems.push({ code: "forced", reason: `nothing can be removed: ${whyNothing(chosen)}` });
+  else if (flags["dry-run"]) settle(outcome, "withheld", removals);
+  else await retryingDeferred(context, outcome, () => forceRemoval(context, chosen, removals, outcome));
+  if (removalsWith(outcome, "deferred").length > 0)
+    outcome.problems.push({
+      code: "forced",
+      reason: "nothing was removed, since the rules' writer is at work; try again",
+    });
   return chosen;
+}
+
+function whyNothing({ judgements, facts }: Survey): string {
+  const owners = judgements.map(({ owner }) => owner);
+  const [doubt] = owners.flatMap(({ groups }) => groups.flatMap(({ doubts }) => doubts));
+  if (owners.some((owner) => isInIncompatibleTable(owner, facts))) return `${doubt}; first ${MEND_TABLE}`;
+  if (doubt) return `${doubt}; delete that by hand`;
+  const isLeftToAll = planForced({ judgements, facts }, true).length > 0;
+  return `it has no hostPort rule${isLeftToAll ? "; for its leases and ipMasq rules, add --all" : ", and nothing else that may go"}`;
 }
 
 function advice({ judgements, facts }: Survey, policyOf: SweepOptions["policyOf"], isVerbose: boolean): string[] {
@@ -162,7 +163,9 @@ function advice({ judgements, facts }: Survey, policyOf: SweepOptions["policyOf"
     .filter((judgement) => hasDeadMasquerade(judgement) || leakedLeases(judgement, facts).length > 0);
   return [
     ...firstOf(
-      unsure.map((judgement) => `Kept ${nameOf(judgement.owner)}, unsure. To settle it, ${whatWouldSettle(judgement)}`),
+      unsure.map(
+        (judgement) => `Kept ${nameOf(judgement.owner)}, unsure. To settle it, ${whatWouldSettle(judgement, facts)}`,
+      ),
       isVerbose,
     ),
     ...(leftOver.length > 0

@@ -1,4 +1,7 @@
 import { withoutPrefix } from "../../cni/address.ts";
+import { expectedForwards, hasStickyFlows } from "../../cni/ports.ts";
+import { freePinnedFlows } from "../../doctor/gather/flows.ts";
+import { distinct } from "../../host/collections.ts";
 import { surveyNode } from "../../sweep/gather.ts";
 import { findMissingRules } from "../../sweep/missing.ts";
 import { emptyOutcome, problemsOf } from "../../sweep/outcome.ts";
@@ -9,7 +12,9 @@ import { because } from "../../verdict/reason.ts";
 import { subjectOf } from "../../verdict/removal.ts";
 import { describeMissing, type MissingRules } from "../../verdict/repair.ts";
 import type { Command } from "../command.ts";
+import { checkCure, cureLines, overlapsAny, stillDead } from "../cure.ts";
 import { UsageError } from "../exit.ts";
+import { pathSummary } from "../render/paths.ts";
 import { lookedAtLines, surveyWarnings } from "../render/survey.ts";
 import { report } from "../render/text.ts";
 
@@ -17,7 +22,8 @@ export default {
   usage: "[--dry-run] [--services [--kubeconfig FILE]]",
   about: [
     "Brings back the missing rules of provably live pods, as after a firewalld reload, by running the node's own",
-    "portmap with the network's settings and the recorded ports.",
+    "portmap with the network's settings and the recorded ports. It exits with 1 if one of those ports is still dead,",
+    "or if rules are missing that only their runtime can write, and then names the step that mends it.",
     "With --services it has kube-proxy rewrite its own rules instead, at most once in ten minutes.",
   ].join("\n"),
   flags: ["services", "kubeconfig", "node-name"],
@@ -25,31 +31,66 @@ export default {
   async run(context) {
     if (context.flags.services) return (await import("../repair-services.ts")).repairServices(context);
     if (context.flags.kubeconfig) throw new UsageError("--kubeconfig is for --services");
-    const dryRun = context.flags["dry-run"] ?? false;
+    const { "dry-run": dryRun = false, verbose } = context.flags;
     const survey = await surveyNode(context, "withMasquerade");
     const allMissing = await findMissingRules(context, survey);
     const due = allMissing.filter(({ blockedBy }) => !blockedBy);
     const outcome = emptyOutcome();
     const repairs = dryRun ? [] : await repair(context, due, outcome);
-    const repaired = repairs.flatMap(({ missing, failure }) => (failure ? [] : missing));
     const planned = dryRun ? due : [];
-    const sentence = (verb: string) => (missing: MissingRules) =>
-      `${verb} ${nameOf(missing.judgement.owner)}: ${describeMissing(missing)}`;
-    const blocked = allMissing.flatMap(({ blockedBy, judgement }) =>
-      blockedBy
+
+    // Packets that came while the rules were gone have left flows that would go on missing them.
+    const touched = repairs.flatMap(({ missing: { record } }) => expectedForwards(record.ports, record.addresses));
+    const after = repairs.length > 0 ? await surveyNode(context, "withMasquerade") : survey;
+    if (touched.some(hasStickyFlows))
+      await freePinnedFlows(context, after, { isWanted: overlapsAny(touched) }, outcome);
+    const cure = await checkCure(context, after, touched);
+
+    // A pod whose repair has failed, or is only planned, is told of as such.
+    const told = new Set<string | undefined>(
+      [...planned, ...repairs.flatMap(({ missing, failure }) => (failure ? missing : []))].map(
+        ({ record }) => record.id,
+      ),
+    );
+    const dead = distinct([...cure.causes, ...cure.missing]).filter(
+      ({ code, id }) => code !== "missing" || !told.has(id),
+    );
+    const isCured = ({ record }: MissingRules) => !cure.causes.some(({ id }) => id === undefined || id === record.id);
+    const { repaired = [], rewritten = [] } = Object.groupBy(
+      repairs.flatMap(({ missing, failure }) => (failure ? [] : missing)),
+      (missing) => (isCured(missing) ? "repaired" : "rewritten"),
+    );
+    const forced = allMissing.flatMap(({ blockedBy, judgement }) =>
+      blockedBy?.code === "forced"
         ? because(blockedBy.code, `the rules of ${nameOf(judgement.owner)} are left missing: ${blockedBy.reason}`)
         : [],
     );
-
+    const sentence = (verb: string) => (missing: MissingRules) =>
+      `${verb} ${nameOf(missing.judgement.owner)}: ${describeMissing(missing)}`;
+    const isIdle = allMissing.length + cure.missing.length === 0;
     return report(context, {
-      json: { dryRun, repaired: repaired.map(missingJson), planned: planned.map(missingJson) },
+      json: {
+        dryRun,
+        repaired: repaired.map(missingJson),
+        rewritten: rewritten.map(missingJson),
+        planned: planned.map(missingJson),
+        paths: cure.ports.map(pathSummary),
+      },
       lines: () => [
+        ...cureLines(cure, verbose),
         ...planned.map(sentence("Would repair")),
         ...repaired.map(sentence("Repaired")),
-        ...(planned.length + repairs.length === 0 ? ["Found nothing to repair.", "", ...lookedAtLines(survey)] : []),
+        ...rewritten.map(sentence("Wrote the missing rules of")),
+        ...(isIdle ? ["Found nothing to repair.", "", ...lookedAtLines(survey)] : []),
       ],
-      problems: [...readFailures(survey), ...problemsOf(outcome), ...repairFailures(repairs)],
-      warnings: [...blocked, ...outcome.warnings, ...surveyWarnings(survey)],
+      problems: [
+        ...readFailures(survey),
+        ...problemsOf(outcome),
+        ...repairFailures(repairs),
+        ...stillDead(dead, verbose),
+        ...cure.problems,
+      ],
+      warnings: [...forced, ...outcome.warnings, ...cure.warnings, ...surveyWarnings(survey)],
     });
   },
 } satisfies Command;

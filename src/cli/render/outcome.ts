@@ -53,7 +53,7 @@ export function outcomeLines(
       verbose,
     ),
     ...(flushed.length > 0
-      ? [`${dryRun ? "Would flush" : "Flushed"} ${count(flushed.length, "flow")} that led to no pod.`]
+      ? [`${dryRun ? "Would flush" : "Flushed"} ${count(flushed.length, "flow")} that went where no rule leads.`]
       : []),
     ...totals(gone),
   ];

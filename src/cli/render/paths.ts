@@ -25,6 +25,12 @@ export function pathLines(followed: Followed[], isVerbose: boolean): string[] {
   );
 }
 
+/** Without its steps, of which thousands of ports have too many. */
+export function pathSummary(followed: Followed) {
+  const { steps, ...summary } = pathJson(followed);
+  return summary;
+}
+
 export function pathJson({ request: { target }, path, inPod }: Followed) {
   const { probe, outcome, result } = path;
   return {

@@ -59,7 +59,11 @@ export function logExporter({ write, trouble }: Log): Exporter {
         ...(isSweepOnly ? [{ event: "no-entry", reason: protection.reason }] : []),
         ...removalsWith(outcome, "withheld").map((removal) => lineOf({ event: "would-remove", ...toStored(removal) })),
         ...outcome.withheldReorders.map((reorder) => lineOf({ event: "would-reorder", ...reorder })),
-        ...findings.map(({ message, details, evidence, ...rest }) => ({ event: "finding", reason: message, ...rest })),
+        ...findings.map(({ message, details, evidence, forwards, ...rest }) => ({
+          event: "finding",
+          reason: message,
+          ...rest,
+        })),
         ...unchecked.map((reason) => ({ event: "unchecked", reason })),
       ];
       const current = new Map(lines.map((line) => [`${line.event} ${line.id} ${line.reason}`, line]));

@@ -4,7 +4,6 @@ import { describePod } from "../../cni/args.ts";
 import { describePorts } from "../../cni/ports.ts";
 import { FINDINGS, type Finding, identityOf } from "../../doctor/findings.ts";
 import type { Protection } from "../../doctor/protection.ts";
-import { distinctBy } from "../../host/collections.ts";
 import { abridge, count, shortId } from "../../host/text.ts";
 import type { Condition } from "../../kube/condition.ts";
 import type { Notice } from "../../kube/events.ts";
@@ -55,12 +54,13 @@ function lastingIn(entries: JournalEntry[], kind: Change["event"], reversals: Jo
 const isRescue = (change: Change) =>
   "cuts" in change && !change.routine && change.cause !== "unused" && change.cuts.length > 0;
 
-/** One pod's repair can take several entries. A resync of kube-proxy is no pod's. */
-const repairsIn = (entries: JournalEntry[]) =>
-  distinctBy(
-    entries.flatMap((entry) => (entry.event === "repair" && entry.id ? entry : [])),
-    ({ id }) => id,
+/** Those that went through. A resync of kube-proxy is no pod's. */
+function repairsIn(entries: JournalEntry[]): Reasoned[] {
+  const latest = new Map(
+    entries.filter(({ event, id }) => id && event.startsWith("repair")).map((each) => [each.id, each]),
   );
+  return [...latest.values()].flatMap((entry) => (entry.event === "repair" ? entry : []));
+}
 
 export const changeNotices = (entries: JournalEntry[]): { notice: Notice; time: Date }[] => [
   ...noticesOf(lastingIn(entries, "remove", ["remove-failed", "put-back"]).filter(isRescue), "removed", {

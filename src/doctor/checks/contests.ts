@@ -23,6 +23,7 @@ export const checkContests = needing([], (survey) =>
       const rule = `first in ${describeTable(table)}: ${describeForward(winner.forward)}`;
       const about = {
         ...subjectOf(loser.judgement.owner),
+        forwards: [loser.forward],
         evidence: [rule, ...witnesses.evidence],
         details: [rule, ...witnesses.details],
       };
@@ -34,7 +35,7 @@ export const checkContests = needing([], (survey) =>
       const fix = judgement.owner.held
         ? forceCommand(judgement.owner)
         : isUnsure && !mayPass(loser, winner, survey.facts)
-          ? whatWouldSettle(judgement)
+          ? whatWouldSettle(judgement, survey.facts)
           : "ledger gc";
       const message = `${port} is blocked by ${isUnsure ? "a pod that may be dead" : "a dead pod"}, ${nameOf(judgement.owner)}`;
       return [{ code: "shadowed", ...about, causedBy: judgement.owner.id, message, fix }];

@@ -1,14 +1,28 @@
-import { describeForward, describePort } from "../../cni/ports.ts";
+import { describeForward, describePort, overlap } from "../../cni/ports.ts";
+import { indexBy } from "../../host/collections.ts";
 import { count } from "../../host/text.ts";
+import { liveRequests } from "../../trace/ports.ts";
+import { nameOf } from "../../verdict/owners.ts";
 import { needing } from "../snapshot.ts";
 
-export const checkFlows = needing(["pinnedFlows"], (_, { pinnedFlows }) =>
-  [...Map.groupBy(pinnedFlows, describeForward)].flatMap(([forward, flows]) =>
-    flows.slice(0, 1).map((flow) => ({
-      code: "pinned-flow",
-      message: `${describePort({ ...flow, hostIP: undefined })} is dead for ${count(flows.length, "steady sender")}, whose packets still go to ${flow.address}`,
-      evidence: [`connection tracking has ${forward}`, `nothing holds ${flow.address}`],
-      fix: "ledger gc",
-    })),
-  ),
-);
+export const checkFlows = needing(["pinnedFlows"], (survey, { pinnedFlows }) => {
+  const requestsOn = indexBy(pinnedFlows.length > 0 ? liveRequests(survey) : [], ({ hostPort }) => [hostPort]);
+  return [...Map.groupBy(pinnedFlows, describeForward)].flatMap(([forward, flows]) =>
+    flows.slice(0, 1).map((flow) => {
+      const target = requestsOn(flow.hostPort).find((request) => overlap(request.target.forward, flow))?.target;
+      const goesTo = flow.address === flow.hostIP ? "the host itself" : flow.address;
+      return {
+        code: "pinned-flow",
+        forwards: [flow],
+        message: `${describePort({ ...flow, hostIP: undefined })} is dead for ${count(flows.length, "steady sender")}, whose packets still go to ${goesTo}`,
+        evidence: [
+          `connection tracking has ${forward}`,
+          target
+            ? `the rules now lead to ${nameOf(target.judgement.owner)}, at ${target.forward.address}`
+            : `nothing holds ${flow.address}`,
+        ],
+        fix: "ledger gc",
+      };
+    }),
+  );
+});

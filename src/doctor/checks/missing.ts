@@ -1,4 +1,5 @@
 import { FAMILIES } from "../../cni/address.ts";
+import { expectedForwards } from "../../cni/ports.ts";
 import { distinctBy } from "../../host/collections.ts";
 import { shortId } from "../../host/text.ts";
 import { contestsOf } from "../../verdict/contests.ts";
@@ -8,7 +9,7 @@ import { subjectOf } from "../../verdict/removal.ts";
 import type { LiveAttachment } from "../../verdict/repair.ts";
 import { describeMissing, liveAttachments, type MissingRules, missingRulesOf } from "../../verdict/repair.ts";
 import { isByPlugin, WRITERS } from "../../writers/port-writers.ts";
-import { describeTable, whyUnclear } from "../../writers/rules.ts";
+import { describeTable, forwardsOf, whyUnclear } from "../../writers/rules.ts";
 import type { Finding } from "../findings.ts";
 import { needing } from "../snapshot.ts";
 
@@ -37,6 +38,7 @@ function cutOff(survey: Survey, known: LiveAttachment[]): Finding[] {
       .map(
         ({ judgement }): Finding => ({
           code: "missing",
+          forwards: forwardsOf(judgement.owner.groups),
           ...subjectOf(judgement.owner),
           message: `a rule that every hostPort needs is gone from ${describeTable(table)}: ${table.missingSharedRules.join(", ")}`,
           evidence: [judgement.reason],
@@ -62,6 +64,8 @@ function findingOn(missing: MissingRules): Finding {
       fix: `ledger undo ${shortId(record.id)}`,
     };
   }
-  const fix = blockedBy ? "delete the pod, so that it is made anew" : "ledger repair";
-  return { code: "missing", ...about, message: `a live pod's rules are gone: ${lacking}`, fix };
+  const fix = blockedBy ? "delete the pod, so that it is made anew" : WRITERS.portmap.howToRestore(record.id);
+  const isCutOff = missing.missingSharedRules.length + missing.unforwarded.length > 0;
+  const forwards = isCutOff ? expectedForwards(record.ports, record.addresses) : missing.forwards;
+  return { code: "missing", ...about, forwards, message: `a live pod's rules are gone: ${lacking}`, fix };
 }

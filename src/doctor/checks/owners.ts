@@ -25,7 +25,7 @@ function findingsOn(judgement: Judgement, facts: Facts): Finding[] {
     return finding("held", `ledger undo keeps sweeps off it; its verdict is ${verdict}`, forceCommand(owner));
   }
   if (verdict === "unsure" && hasHostPorts(owner)) {
-    return finding("unsure", `its rules are kept for want of proof: ${reason}`, whatWouldSettle(judgement));
+    return finding("unsure", `its rules are kept for want of proof: ${reason}`, whatWouldSettle(judgement, facts));
   }
   const dead = deadAddresses(judgement);
   const deadForwards = forwardsOf(owner.groups).filter(({ address }) => dead.includes(address));

@@ -49,6 +49,7 @@ export function resultsOnPort({ target, paths: all }: Traces["paths"][number]): 
     return [
       {
         code: "intercepted",
+        forwards: [forward],
         ...about(taken, taken.result.dnat),
         message,
         fix: "remove that rule or what made it, or give the pod another hostPort",
@@ -78,5 +79,13 @@ export function resultsOnPort({ target, paths: all }: Traces["paths"][number]): 
       ? `${port} is blocked at ${where}${opening ? `, by ${opening.manager}` : ""}`
       : `${port} never gets to its DNAT rule, so the host answers it`;
   const otherwise = `let the pod's traffic pass there; for the whole path: ledger explain ${forward.hostPort}/${forward.protocol}`;
-  return [{ code: "blocked", ...about(failing), message, fix: opening?.command ?? last?.fix ?? otherwise }];
+  return [
+    {
+      code: "blocked",
+      forwards: [forward],
+      ...about(failing),
+      message,
+      fix: opening?.command ?? last?.fix ?? otherwise,
+    },
+  ];
 }

@@ -20,6 +20,7 @@ export const checkPublishedPorts = needing(["config", "repair"], (survey, { conf
     if (stranger) return { unchecked: `${lost} may be served by a rule that ledger does not understand: ${stranger}` };
     return {
       code: "missing",
+      forwards,
       ...subjectOf(owner),
       message: `a live container's rules are gone: ${lost}`,
       evidence: [`no rule of ${writer}'s leads there`],

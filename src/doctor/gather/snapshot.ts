@@ -6,7 +6,6 @@ import { attempt } from "../../host/attempt.ts";
 import { distinct, once } from "../../host/collections.ts";
 import { contentOf, SKIPPED, take } from "../../host/reading.ts";
 import { readConntrackTable } from "../../netfilter/conntrack.ts";
-import { selectedIptables } from "../../netfilter/iptables/tools.ts";
 import { readListeners, socketsOf } from "../../netns/listeners.ts";
 import { processName } from "../../netns/processes.ts";
 import { withTimeout } from "../../runtimes/ask.ts";
@@ -15,8 +14,8 @@ import { readPortHolders } from "../../runtimes/nerdctl.ts";
 import { watchedMode } from "../../store/heartbeat.ts";
 import type { CommandEnv } from "../../sweep/env.ts";
 import { surveyNode } from "../../sweep/gather.ts";
+import { iptablesModeOfRuntime } from "../../sweep/iptables-mode.ts";
 import { readForRepair } from "../../sweep/missing.ts";
-import { findPinnedFlows } from "../../sweep/pinned-flows.ts";
 import { policiesOf } from "../../sweep/policy.ts";
 import type { Netfilter } from "../../trace/kernel.ts";
 import { liveRequests } from "../../trace/ports.ts";
@@ -32,7 +31,9 @@ import { resultsOnPort } from "../checks/paths.ts";
 import type { Snapshot, Sources, Traces } from "../snapshot.ts";
 import { takeTraces } from "../traces.ts";
 import { readConfig, readLeasesByNetwork, readNetworks, readOutdatedChains, searchPlugins } from "./config.ts";
+import { findPinnedFlows } from "./flows.ts";
 import { findBareMasquerades } from "./masquerade.ts";
+import { readNativeRules } from "./native-rules.ts";
 import { openNetfilter } from "./netfilter.ts";
 
 const STATUS_TIMEOUT_MS = 3000;
@@ -44,7 +45,11 @@ interface Options {
   proxyRules?: () => Promise<ProxyRules[]>;
 }
 
-export async function takeSnapshot(env: CommandEnv, survey: Survey, options: Options = {}): Promise<Snapshot> {
+export async function takeSnapshot(
+  env: CommandEnv,
+  survey: Survey,
+  options: Options = {},
+): Promise<Required<Snapshot>> {
   const { programs, settings, store } = env;
   const {
     withNotes,
@@ -55,12 +60,9 @@ export async function takeSnapshot(env: CommandEnv, survey: Survey, options: Opt
   return {
     survey,
     ...traces,
-    departed: await take(() => findDeparted(env, contentOf(traces.paths) ?? [])),
-    repair: await take(() => readForRepair(env, survey)),
+    ...(await takePortSources(env, survey, contentOf(traces.paths) ?? [], netfilter)),
     bareMasquerades: await take(() => findBareMasquerades(survey)),
-    pinnedFlows: await take(() => findPinnedFlows(env, survey)),
-    conntrackTable: await take(readConntrackTable),
-    config: await take(() => readConfig(env, survey)),
+    nativeRules: await take(() => readNativeRules(survey)),
     networks: await take(() => readNetworks(survey, env.cni().chains)),
     leaseFiles: await take(() => readLeasesByNetwork(env, survey)),
     // The survey has reported a cache that cannot be read.
@@ -70,7 +72,7 @@ export async function takeSnapshot(env: CommandEnv, survey: Survey, options: Opt
     plugins: await take(() => searchPlugins(env, survey)),
     outdatedChains: await take(() => readOutdatedChains(env)),
     tools: await take(() => ({ path: programs.path, installed: ["iptables", "nft"].filter(programs.find) })),
-    iptablesMode: await take(async () => (await selectedIptables(programs))?.mode),
+    iptablesMode: await take(() => iptablesModeOfRuntime(env, survey)),
     watchedMode: await take(() => watchedMode(store, survey.facts.now)),
     modes: await take(() => readModes(env, survey)),
     sandboxNetworks: await take(() => askSandboxNetworks(survey)),
@@ -78,6 +80,20 @@ export async function takeSnapshot(env: CommandEnv, survey: Survey, options: Opt
     portHolders: await take(readPortHolders),
   };
 }
+
+/** What the checks of ports need beside the paths. */
+export const takePortSources = async (
+  env: CommandEnv,
+  survey: Survey,
+  paths: Traces["paths"],
+  netfilter: () => Netfilter,
+) => ({
+  departed: await take(() => findDeparted(env, paths)),
+  repair: await take(() => readForRepair(env, survey)),
+  pinnedFlows: await take(() => findPinnedFlows(env, survey, netfilter)),
+  conntrackTable: await take(readConntrackTable),
+  config: await take(() => readConfig(env, survey)),
+});
 
 /** The rules are newer than the survey, so a pod that has left in between seems to be cut off. */
 async function findDeparted(env: CommandEnv, followed: Traces["paths"]): Promise<string[]> {

@@ -66,6 +66,7 @@ const table = shapeOf<Table>({
   missingSharedRules: texts,
   foreign: texts,
   unclear: mapOf(text),
+  isIncompatible: maybeFlag,
   namedJumps: z.optional(
     z.array(shapeOf<NamedJump>({ ...placedRule().shape, id: text, network: text, leadsTo: z.array(z.int()) })),
   ),

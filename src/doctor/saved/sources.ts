@@ -11,7 +11,7 @@ import type { PortHolder } from "../../runtimes/nerdctl.ts";
 import type { RuntimeStatus } from "../../runtimes/status.ts";
 import { address, cidr, forward } from "../../store/formats.ts";
 import type { RepairReadings } from "../../verdict/repair.ts";
-import type { Network, NetworkMode, NodeConfig, PluginSearch, ReadingsOf, Sources } from "../snapshot.ts";
+import type { NativeRules, Network, NetworkMode, NodeConfig, PluginSearch, ReadingsOf, Sources } from "../snapshot.ts";
 import {
   addedLater,
   backend,
@@ -132,6 +132,16 @@ export const savedSources = shapeOf<ReadingsOf<Sources>>({
   tools: readingOf(z.object({ path: texts, installed: texts })),
   iptablesMode: readingOf(maybeText),
   watchedMode: readingOf(z.optional(z.enum(MODES))),
+  nativeRules: addedLater(
+    z.array(
+      shapeOf<NativeRules>({
+        family,
+        hasPortRules: z.boolean(),
+        rules: z.array(z.object({ chain: text, handle: z.int() })),
+        chains: texts,
+      }),
+    ),
+  ),
   modes: addedLater(z.array(shapeOf<NetworkMode>({ network: maybeText, mode: z.enum(MODES), because: text }))),
   repair: readingOf(repair),
   bareMasquerades: readingOf(z.array(z.object({ backend, family, position: z.int() }))),

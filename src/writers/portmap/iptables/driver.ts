@@ -5,7 +5,7 @@ import { ENTRY_CHAINS, jumpsTo, type Listing, targetOf } from "../../../netfilte
 import { openTable } from "../../../netfilter/iptables/restore.ts";
 import { hasLegacyNat, type Iptables, legacyTables } from "../../../netfilter/iptables/tools.ts";
 import { iptablesWrites, removalCommands } from "../../iptables-commands.ts";
-import type { Driver, ListScope, TableRules } from "../../rules.ts";
+import type { Driver, ListScope, Table, TableRules } from "../../rules.ts";
 import { DNAT_CHAIN } from "./names.ts";
 import { FORWARD_CHAIN, GRAMMAR, kindOf, MASQ_CHAIN, SETMARK_CHAIN, SNAT_CHAIN } from "./shapes.ts";
 import { parseTable } from "./table.ts";
@@ -18,6 +18,7 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
   const { list, save, commit, restoreProgram } = nat;
   const natWrites = iptablesWrites(GRAMMAR, nat);
   const filterWrites = iptablesWrites(GRAMMAR, filter);
+  const parse = (listing: Listing) => parseTable(iptables.mode, family, listing);
   /** The sets of the nat table, and those of the filter table. */
   const byTable = (sets: TableRules[]) =>
     Object.groupBy(sets, ({ rules }) => (rules[0]?.chain === FORWARD_CHAIN ? "inFilter" : "inNat"));
@@ -58,16 +59,16 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
     }
   }
 
-  async function listTable(scope: ListScope): Promise<Listing> {
+  async function readTable(scope: ListScope): Promise<Table> {
     // ip6tables-save 1.8.2 fails where the table does not exist.
     if (
       family === "ipv6" &&
       iptables.mode === "iptables-nft" &&
       !(await import("../../../netfilter/nf-tables.ts")).hasTable({ family, name: "nat" })
     )
-      return new Map();
+      return parse(new Map());
     const { listing, isIncompatible } = await save();
-    return isIncompatible ? listReachable(scope) : listing;
+    return isIncompatible ? { ...parse(await listReachable(scope)), isIncompatible } : parse(listing);
   }
 
   const isLoaded = () => iptables.mode !== "iptables-legacy" || hasLegacyNat(family);
@@ -78,8 +79,8 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
     families: [family],
     program: iptables.program,
     async read(scope) {
-      if (!isLoaded()) return [parseTable(iptables.mode, family, new Map())];
-      return [parseTable(iptables.mode, family, await (scope.depth === "table" ? listTable : listReachable)(scope))];
+      if (!isLoaded()) return [parse(new Map())];
+      return [scope.depth === "table" ? await readTable(scope) : parse(await listReachable(scope))];
     },
     async readForwardRules() {
       const hasFilter = iptables.mode === "iptables-nft" || legacyTables(family).includes("filter");

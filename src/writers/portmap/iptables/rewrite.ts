@@ -1,14 +1,15 @@
-// The rules of a live pod that `repair` writes by itself, since no plugin can be made to.
+// The rules of a live pod that `repair` writes by itself, since no plugin can be made to, or not in time.
 
+import type { Family } from "../../../cni/address.ts";
 import { familyOf, joinHostPort } from "../../../cni/address.ts";
 import type { Attachment } from "../../../cni/attachment.ts";
-import type { Forward } from "../../../cni/ports.ts";
-import { distinct } from "../../../host/collections.ts";
+import type { Forward, PortMapping } from "../../../cni/ports.ts";
+import { distinct, distinctBy, inBlocks } from "../../../host/collections.ts";
 import { shortHash } from "../../../host/hash.ts";
 import type { Backend } from "../../../store/record.ts";
 import { LAST } from "../../placement.ts";
 import type { PlacedRule, RuleGroup, TableRules } from "../../rules.ts";
-import { portKey, tableRefOf } from "../../rules.ts";
+import { tableRefOf } from "../../rules.ts";
 
 const placed = (lines: string[]): PlacedRule[] =>
   lines.map((text, index) => ({ chain: text.split(" ")[1] ?? "", text, position: LAST + index }));
@@ -38,28 +39,48 @@ export function ipMasqRules(
   };
 }
 
+/** The most that one `multiport` match takes. */
+export const PORTS_PER_JUMP = 15;
+
+/** The mappings of each jump, as portmap divides them. Its CHECK looks for just these jumps. */
+const byJump = (mappings: PortMapping[]): PortMapping[][] =>
+  [...Map.groupBy(mappings, ({ protocol }) => protocol).values()].flatMap((alike) => [
+    ...inBlocks(alike, PORTS_PER_JUMP),
+  ]);
+
 /**
- * ip6tables-legacy 1.8.9 answers yes to `-C` for rules that differ only in their port, so portmap writes just a pod's
- * first. The others are made after its pattern. Undefined if there is none.
+ * portmap runs iptables six times for each port. So it gets only the mappings of each protocol's first jump that has a rule
+ * in this family, and `portRulesLike` makes the others.
  */
-export function skippedPortRules(group: RuleGroup, missing: Forward[]): TableRules | undefined {
-  const { chain, rules } = group;
+export function patternPorts(mappings: PortMapping[], family: Family): PortMapping[] {
+  const inFamily = byJump(mappings).filter((some) => some.some(({ hostIP }) => !hostIP || familyOf(hostIP) === family));
+  return distinctBy(inFamily, ([first]) => first?.protocol).flat();
+}
+
+/** The rules for the `missing` ports, after the pattern of one that the group has. Undefined if it has none. */
+export function portRulesLike(group: RuleGroup, missing: Forward[], mappings: PortMapping[]): TableRules | undefined {
+  const { chain, family, rules } = group;
+  const wanted = missing.filter(({ address }) => familyOf(address) === family);
   const dnat = rules.find(({ forward }) => forward);
-  const jump = rules.find(({ role }) => role === "jump");
-  if (!chain || !dnat || !jump || missing.length === 0) return undefined;
+  const jumps = rules.filter(({ role }) => role === "jump");
+  const [jump] = jumps;
+  if (!chain || !dnat || !jump || wanted.length === 0) return undefined;
+
   const marks = rules.filter(({ role, ports }) => role === "helper" && ports?.[0] === dnat.ports?.[0]);
-  const lines = missing.flatMap(({ protocol, hostPort, hostIP, address, containerPort }) => {
-    const match = `${hostIP ? `-d ${hostIP}/128 ` : ""}-p ${protocol} -m ${protocol} --dport ${hostPort}`;
-    const hasJump = rules.some(
-      ({ role, ports }) => role === "jump" && (ports?.includes(portKey(protocol, hostPort)) ?? true),
-    );
+  const inChain = wanted.flatMap(({ protocol, hostPort, hostIP, address, containerPort }) => {
+    const host = hostIP ? `-d ${hostIP}/${family === "ipv4" ? 32 : 128} ` : "";
+    const match = `${host}-p ${protocol} -m ${protocol} --dport ${hostPort}`;
     return [
       ...marks.map(({ text }) => text.replace(/(-d \S+ )?-p \w+ -m \w+ --dport \d+/, match)),
       `-A ${chain} ${match} -j DNAT --to-destination ${joinHostPort(address, containerPort)}`,
-      ...(hasJump
-        ? []
-        : [jump.text.replace(/-p \w+ /, `-p ${protocol} `).replace(/--dports \S+/, `--dports ${hostPort}`)]),
     ];
   });
-  return { ...tableRefOf(group), rules: placed(distinct(lines)) };
+
+  // The one jump of portmap 0.6 matches no port, and so stays as it is.
+  const allJumps = byJump(mappings).map((some) =>
+    jump.text
+      .replace(/-p \w+ /, `-p ${some[0]?.protocol} `)
+      .replace(/--dports \S+/, `--dports ${some.map(({ hostPort }) => hostPort).join()}`),
+  );
+  return { ...tableRefOf(group), rules: placed(distinct([...inChain, ...allJumps])) };
 }

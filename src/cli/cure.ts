@@ -1,0 +1,92 @@
+// After `gc` or `repair`: whether the ports that it touched now get to their pods. Rules that are in place are no cure.
+
+import { describePod } from "../cni/args.ts";
+import type { Forward } from "../cni/ports.ts";
+import { describeForward, overlap } from "../cni/ports.ts";
+import { portOf } from "../doctor/advice.ts";
+import { diagnosePorts } from "../doctor/diagnose.ts";
+import type { Finding } from "../doctor/findings.ts";
+import { openNetfilter } from "../doctor/gather/netfilter.ts";
+import { takePortSources } from "../doctor/gather/snapshot.ts";
+import type { Followed } from "../doctor/traces.ts";
+import { followAll } from "../doctor/traces.ts";
+import { attemptAsync } from "../host/attempt.ts";
+import { distinct, distinctBy, indexBy, once } from "../host/collections.ts";
+import { shortId } from "../host/text.ts";
+import type { Trouble } from "../sweep/outcome.ts";
+import { describeOutcome, describeStep } from "../trace/describe.ts";
+import { liveRequests } from "../trace/ports.ts";
+import type { Survey } from "../verdict/inquiry.ts";
+import { because } from "../verdict/reason.ts";
+import type { Context } from "./context.ts";
+import { firstOf } from "./render/text.ts";
+
+export interface Cure {
+  /** Each live pod's port among the touched ones. */
+  ports: Followed[];
+  /** Why some of those, or a touched port of a pod that has no rule, are still dead. */
+  causes: Finding[];
+  /** Lost rules, on any port. */
+  missing: Finding[];
+  problems: Trouble[];
+  warnings: Trouble[];
+}
+
+/** Tells whether a forward takes some of the same packets as one of these. */
+export function overlapsAny(forwards: Forward[]): (forward: Forward) => boolean {
+  const forwardsOn = indexBy(distinctBy(forwards, describeForward), ({ hostPort }) => [hostPort]);
+  return (forward) => forwardsOn(forward.hostPort).some((each) => overlap(each, forward));
+}
+
+/** `survey` must be newer than the changes. */
+export async function checkCure(context: Context, survey: Survey, touched: Forward[]): Promise<Cure> {
+  const isTouched = overlapsAny(touched);
+  const netfilter = once(() => openNetfilter(context.programs));
+  const requests = liveRequests(survey).filter(({ target }) => isTouched(target.forward));
+  const followed = await attemptAsync(() => followAll(survey, netfilter, requests));
+  const ports = followed.ok ? followed.value : [];
+  const pathsOf = Map.groupBy(ports, ({ request }) => request);
+  const paths = requests.flatMap((request) => {
+    const own = pathsOf.get(request)?.map(({ path }) => path);
+    return own ? { target: request.target, paths: own } : [];
+  });
+  const sources = await takePortSources(context, survey, paths, netfilter);
+  const { findings, unchecked } = diagnosePorts({ survey, paths: { state: "read", value: paths }, ...sources });
+
+  // Of two live pods on one port, one answers.
+  const causes = findings.filter(
+    ({ code, forwards }) => code !== "conflict" && (forwards?.some(isTouched) ?? requests.length > 0),
+  );
+  const unread = ports.flatMap(({ path }) => path.result.steps.filter(({ isUnread }) => isUnread).map(describeStep));
+  return {
+    ports,
+    causes,
+    missing: findings.filter(({ code }) => code === "missing"),
+    problems: (followed.ok ? unread : [followed.why]).map((why) =>
+      because("source-failed", `cannot tell whether the ports answer: ${why}`),
+    ),
+    warnings: unchecked.map((why) => because("source-failed", `cannot check ${why}`)),
+  };
+}
+
+/** One for each of the first few causes, with the step that ends it. */
+export function stillDead(findings: Finding[], isVerbose?: boolean): Trouble[] {
+  const sentences = findings.map(({ pod, id, message, fix }) => {
+    const whose = pod ? describePod(pod) : id && shortId(id);
+    return `still dead${whose ? ` for ${whose}` : ""}: ${message}; fix: ${fix}`;
+  });
+  return firstOf(distinct(sentences), isVerbose).map((reason) => ({ code: "port-blocked", reason }));
+}
+
+/** The ports for which no cause was found. Those that ledger cannot follow to the end say so. */
+export function cureLines({ ports, causes }: Cure, isVerbose?: boolean): string[] {
+  const isDead = overlapsAny(causes.flatMap(({ forwards = [] }) => forwards));
+  const isAllDead = causes.some(({ forwards }) => !forwards);
+  const lines = ports.flatMap(({ request: { target }, path, inPod }) => {
+    if (!target || isAllDead || isDead(target.forward)) return [];
+    const isOpen = path.outcome === "reaches";
+    const where = isOpen || path.outcome === "unknown" ? "" : ` at ${path.probe.address}`;
+    return `${portOf(target.forward)}${where} ${isOpen ? "now " : ""}${describeOutcome(path, target)}${inPod ? `, ${inPod}` : ""}`;
+  });
+  return lines.length > 0 ? [...firstOf(distinct(lines), isVerbose), ""] : [];
+}

@@ -1,0 +1,54 @@
+import { entryOf, servesHostPorts } from "../../cni/conflist.ts";
+import type { Chain } from "../../config/chains.ts";
+import { abridge } from "../../host/text.ts";
+import { HOOKS, nftFamilyOf } from "../../netfilter/chains.ts";
+import { OF_INTEREST } from "../../netfilter/iptables/listing.ts";
+import { type NativeRules, needing } from "../snapshot.ts";
+
+const PLACES_SHOWN = 8;
+/** nft reads any other name as syntax, and so may a shell. */
+const PLAIN_NAME = /^[a-zA-Z][\w-]*$/;
+
+/** A table named nat that only nft uses is no fault. It is one where iptables has port rules there, or is about to. */
+export const checkNativeRules = needing(["nativeRules", "iptablesMode", "config"], (_, sources) => {
+  const { nativeRules, iptablesMode, config } = sources;
+  const usesIptables = (chain: Chain) =>
+    chain.isActive && servesHostPorts(chain) && entryOf(chain, "portmap")?.backend !== "nftables";
+  const getsNewRules = iptablesMode === "iptables-nft" && config.chains.some(usesIptables);
+  return nativeRules
+    .filter(({ family, hasPortRules }) => hasPortRules || (family === "ipv4" && getsNewRules))
+    .map((found) => {
+      const table = `${nftFamilyOf(found.family)} nat`;
+      const places = [
+        ...found.chains.map((chain) => `the base chain ${chain}`),
+        ...found.rules.map(({ chain, handle }) => `the rule with handle ${handle} in ${chain}`),
+      ];
+      return {
+        code: "incompatible-table",
+        message: `iptables calls the table ${table} incompatible, since it has native nftables rules; older plugins then fail every pod with a hostPort`,
+        evidence: [
+          ...(places.length > 0 ? [`nft has written ${abridge(places, PLACES_SHOWN, ", ")}`] : []),
+          `to see them: nft -a list table ${table}`,
+        ],
+        fix: fixFor(found, table),
+      };
+    });
+});
+
+function fixFor({ rules, chains }: NativeRules, table: string): string {
+  // `nft -f` of a saved ruleset turns the writers' own rules into native ones, and they lose their comments.
+  if (rules.some(({ chain }) => isWritersChain(chain)))
+    return `take ${table} out of the ruleset that nft loads, and plan to restart whatever else writes to it; then: nft delete table ${table} && ledger repair`;
+  const names = [...chains, ...rules.map(({ chain }) => chain)];
+  const move = "copy what you need of them into a table with another name";
+  if (names.length === 0 || names.length > PLACES_SHOWN || !names.every((name) => PLAIN_NAME.test(name)))
+    return `${move}, and delete them from ${table}`;
+  const commands = [
+    ...rules.map(({ chain, handle }) => `nft delete rule ${table} ${chain} handle ${handle}`),
+    ...chains.map((chain) => `nft flush chain ${table} ${chain} && nft delete chain ${table} ${chain}`),
+  ];
+  return `${move}; then: ${commands.join(" && ")}`;
+}
+
+const isWritersChain = (chain: string) =>
+  OF_INTEREST.test(chain) && !HOOKS.some((hook) => hook.toUpperCase() === chain);

@@ -1,0 +1,173 @@
+// Finds the UDP and SCTP flows that go where no rule would send them now. A Service's flows look just like them, so each
+// needs a proof: that its target would be on this node and is free, or that the rules lead its packets to a live pod.
+
+import { contains, familyOf, inSubnets, isRoutable, prefixLengthOf, rangeOf } from "../../cni/address.ts";
+import type { Pool } from "../../cni/ipam.ts";
+import { addressingOf } from "../../cni/ipam.ts";
+import { describePort, hasStickyFlows, overlap } from "../../cni/ports.ts";
+import type { Chain } from "../../config/chains.ts";
+import { chainsNamed } from "../../config/chains.ts";
+import { attempt, attemptAsync } from "../../host/attempt.ts";
+import { distinct, indexBy, memoizedByValue, once } from "../../host/collections.ts";
+import type { Flow } from "../../netfilter/conntrack.ts";
+import { readFlows } from "../../netfilter/conntrack.ts";
+import { readRoute } from "../../netns/routes.ts";
+import type { Env } from "../../sweep/env.ts";
+import { surveyNode } from "../../sweep/gather.ts";
+import type { Outcome } from "../../sweep/outcome.ts";
+import { noted } from "../../sweep/outcome.ts";
+import { withWriter } from "../../sweep/writer.ts";
+import type { Netfilter } from "../../trace/kernel.ts";
+import { liveRequests, tracerOf } from "../../trace/ports.ts";
+import type { Contender } from "../../verdict/contests.ts";
+import { contestsOf, isLiveContender } from "../../verdict/contests.ts";
+import type { Facts } from "../../verdict/facts.ts";
+import type { Survey } from "../../verdict/inquiry.ts";
+import { isAddressFree } from "../../verdict/leftovers.ts";
+import { forwardsOf } from "../../writers/rules.ts";
+import { openNetfilter } from "./netfilter.ts";
+
+export interface PinnedFlow extends Flow {
+  /** The network whose mode decides whether `watch` may delete it. */
+  network?: string;
+}
+
+type LiveRequest = ReturnType<typeof liveRequests>[number];
+type Destination = Omit<Flow, "from">;
+
+export async function findPinnedFlows(
+  env: Env,
+  found: Survey,
+  netfilter = once(() => openNetfilter(env.programs)),
+): Promise<PinnedFlow[]> {
+  const { chains } = env.cni();
+  const ranges = chains.flatMap((chain) =>
+    chainsNamed(chains, chain.name).includes(chain) ? rangesInUse(chain, found) : [],
+  );
+  const live = liveRequests(found).filter(hasStickyFlows);
+  const families = distinct([...ranges.map(({ subnet }) => familyOf(subnet)), ...live.map(({ family }) => family)]);
+  const missedPortOf = missedPorts(live, found);
+  const freeRangeOf = freeRanges(ranges, found);
+  const suspects = readFlows(families, env.programs.deadline, (flow) =>
+    Boolean(freeRangeOf(flow) ?? missedPortOf(flow)),
+  );
+
+  // The flows are newer than the survey, so one may lead to a pod that was born in between.
+  const later = suspects.some(freeRangeOf) ? freeRanges(ranges, await surveyNode(env, "withMasquerade")) : undefined;
+  const toFreeAddresses = suspects.flatMap((flow) => {
+    const range = freeRangeOf(flow) && later?.(flow);
+    return range ? { ...flow, network: range.network } : [];
+  });
+  const others = suspects.flatMap((flow) => {
+    const request = freeRangeOf(flow) && later?.(flow) ? undefined : missedPortOf(flow);
+    return request ? { flow, request } : [];
+  });
+  return [...toFreeAddresses, ...(others.length > 0 ? await leadingToPods(others, found, netfilter()) : [])];
+}
+
+/** Gives the live pod's port that a flow was sent to, unless the flow goes to a live pod that has that port. */
+function missedPorts(live: LiveRequest[], found: Survey): (flow: Destination) => LiveRequest | undefined {
+  const requestsOn = indexBy(live, ({ hostPort }) => [hostPort]);
+  const servedOn = indexBy(
+    contestsOf(found).flatMap(({ contenders }) => contenders.filter(isLiveContender)),
+    ({ forward }) => [forward.hostPort],
+  );
+  const isNodes = (address: string) => !isRoutable(address) || found.facts.hostAddressesAt(address).length > 0;
+  return (flow) => {
+    const requests = requestsOn(flow.hostPort).filter(({ target }) => overlap(target.forward, flow));
+    const goesThere = ({ forward }: Contender) =>
+      forward.protocol === flow.protocol &&
+      forward.address === flow.address &&
+      forward.containerPort === flow.containerPort;
+    return requests[0] && isNodes(flow.hostIP) && !servedOn(flow.hostPort).some(goesThere) ? requests[0] : undefined;
+  };
+}
+
+/** The flows whose next packet, without its conntrack entry, would be sent to the pod that has the port. */
+async function leadingToPods(
+  suspects: { flow: Flow; request: LiveRequest }[],
+  found: Survey,
+  netfilter: Netfilter,
+): Promise<PinnedFlow[]> {
+  const { facts } = found;
+  const { pathsTo, follow } = tracerOf(found, netfilter);
+  type Suspect = (typeof suspects)[number];
+
+  /** Traces one flow of each group, and keeps the groups that pass. */
+  async function passing(some: Suspect[], bySender: boolean): Promise<Suspect[]> {
+    const groups = [...Map.groupBy(some, ({ flow }) => `${describePort(flow)} ${bySender && flow.from}`).values()];
+    const passed = await netfilter.settle(groups, ([first]) => {
+      if (!first) return false;
+      const { flow, request } = first;
+      const [path] = pathsTo({ ...request, hostIP: flow.hostIP }, bySender ? flow.from : undefined);
+      if (path?.outcome !== "unknown" || !bySender) return path?.outcome === "reaches";
+      // A filter that ledger cannot judge, such as a network policy, does not change where the packet is sent.
+      return follow(path.probe).every(
+        ({ end, address }) => end === "dropped" || address === request.target.forward.address,
+      );
+    });
+    return groups.filter((_, index) => passed[index]).flat();
+  }
+
+  // One trace serves all senders outside the node, unless the rules tell them apart.
+  const isOutside = ({ flow: { from } }: Suspect) =>
+    isRoutable(from) && facts.hostAddressesAt(from).length + facts.holdersOf(from).length === 0;
+  const ofAnybody = new Set(await passing(suspects.filter(isOutside), false));
+  const rest = suspects.filter((suspect) => !ofAnybody.has(suspect));
+  return [...ofAnybody, ...(await passing(rest, true))].map(({ flow, request }) => ({
+    ...flow,
+    network: request.target.judgement.owner.network,
+  }));
+}
+
+type PodRange = Pool[number] & { network: string };
+
+/** Gives the range of this node's pods into which a DNAT once sent a flow, if nothing holds that address now. */
+function freeRanges(ranges: PodRange[], { judgements, facts }: Survey): (flow: Destination) => PodRange | undefined {
+  const ruled = new Set(judgements.flatMap(({ owner }) => forwardsOf(owner.groups).map(({ address }) => address)));
+  const rangeAt = memoizedByValue((address: string) => {
+    const range = ruled.has(address) ? undefined : ranges.find((each) => wouldBeHere(address, each, facts));
+    return range && isAddressFree(address, facts) ? range : undefined;
+  }, String);
+  return ({ hostIP, address }) => (address === hostIP ? undefined : rangeAt(address));
+}
+
+/** A file or a cached result can name any range. One is in use if the network's bridge or a live pod of its is in it. */
+function rangesInUse(chain: Chain, { facts, judgements }: Survey): PodRange[] {
+  const addressing = attempt(() => addressingOf(chain));
+  if (!addressing.ok || !addressing.value) return [];
+  const [bridge] = facts.linksNamed(addressing.value.bridge);
+  const used = [
+    ...(facts.view?.hostAddresses ?? []).filter(({ linkIndex }) => linkIndex === bridge?.index),
+    ...judgements.flatMap(({ owner, uses }) =>
+      owner.network === chain.name ? uses.filter(({ state }) => state === "served") : [],
+    ),
+  ].map(({ address }) => address);
+  return addressing.value.pools
+    .flat()
+    .filter(({ subnet }) => used.some(inSubnets([subnet])))
+    .map((range) => ({ ...range, network: chain.name }));
+}
+
+/** A routed pod's route dies with it, so a wider route says nothing. Any other must lead to a bridge of pods alone. */
+function wouldBeHere(address: string, { subnet, range }: Pool[number], facts: Facts): boolean {
+  if (familyOf(subnet) !== familyOf(address) || !contains(range, rangeOf(address))) return false;
+  const route = readRoute(address, { asInTable: true });
+  const bridge = facts.bridgeFor(address);
+  if (!route || route.prefixLength < prefixLengthOf(subnet)) return true;
+  return bridge?.hasOnlyVeths === true && bridge.index === route.linkIndex;
+}
+
+/** Deletes the wanted ones among the pinned flows. Returns those that it has deleted, or with `dryRun` would. */
+export async function freePinnedFlows(
+  env: Env,
+  found: Survey,
+  { isWanted, dryRun }: { isWanted(flow: PinnedFlow): boolean; dryRun?: boolean },
+  outcome: Outcome,
+): Promise<PinnedFlow[]> {
+  const pinned = await attemptAsync(() => findPinnedFlows(env, found));
+  if (!pinned.ok) outcome.warnings.push({ code: "source-failed", reason: `cannot read the flows: ${pinned.why}` });
+  const flows = pinned.ok ? pinned.value.filter(isWanted) : [];
+  if (flows.length === 0 || dryRun) return flows;
+  return noted(outcome, await withWriter(env, outcome, (writer) => writer.deleteFlows(flows))) ? flows : [];
+}
