@@ -29,7 +29,7 @@ async function startControlPlane() {
   return plane;
 }
 
-async function joinWorker({ kubeconfig, kubectl }, node, mode, installed) {
+async function joinWorker({ kubeconfig, kubectl }, node, mode, chain) {
   const { name, address } = node;
   node.remove(CONFLIST);
   const containerd = await startContainerd(node);
@@ -43,7 +43,7 @@ async function joinWorker({ kubeconfig, kubectl }, node, mode, installed) {
     () => kubectl(["get", "node", name, "--output=jsonpath={.spec.podCIDR}"]),
     120,
   );
-  node.setConflist(conflistWith({ subnet: podCidr, installed }));
+  node.setConflist(conflistWith({ subnet: podCidr, ...chain }));
   const launchProxy = (keys) => startKubeProxy(node, { kubeconfig, name, mode, clusterCIDR: POD_CIDR, ...keys });
   let proxy = await launchProxy();
   async function restartProxy(keys) {
@@ -53,12 +53,14 @@ async function joinWorker({ kubeconfig, kubectl }, node, mode, installed) {
   return Object.assign(node, { podCidr, mode, containerd, kubelet, restartProxy });
 }
 
-/** It ends with the current test. */
-export async function useCluster({ modes = ["iptables", "nftables"], installed = true } = {}) {
+/** It ends with the current test. `bridge` adds keys to that entry of the conflist. */
+export async function useCluster({ modes = ["iptables", "nftables"], installed = true, bridge } = {}) {
   const plane = await startControlPlane();
   const nodes = [];
   for (const _ of modes) nodes.push(await plane.connect(await useNode({ containers: true, installed })));
-  const workers = await Promise.all(modes.map((mode, index) => joinWorker(plane, nodes[index], mode, installed)));
+  const workers = await Promise.all(
+    modes.map((mode, index) => joinWorker(plane, nodes[index], mode, { installed, bridge })),
+  );
   for (const worker of workers)
     for (const other of workers.filter((each) => each !== worker))
       await worker.must(["ip", "route", "add", other.podCidr, "via", other.address]);

@@ -27,6 +27,9 @@ export function driveContainerd(node) {
       AbortSignal.timeout(120_000),
     );
 
+  /** By sandbox ID. CreateContainer wants its sandbox's again. */
+  const configs = new Map();
+
   const containerd = {
     list: async () => decodeSandboxes(await call("ListPodSandbox", {})),
     stateOf: async ({ id }) => (await containerd.list()).find((sandbox) => sandbox.id === id)?.stateName,
@@ -51,19 +54,37 @@ export function driveContainerd(node) {
         8: { 1: "/pods", 2: { 1: namespaces } },
       };
       const pod = { name, id: firstText(await call("RunPodSandbox", { 1: config })), network: node.conflist.name };
+      configs.set(pod.id, { config, namespaces });
       if (bare) return pod;
-      const container = { 1: { 1: "web" }, 2: { 1: BUSYBOX }, 3: webServer(name), 15: { 2: { 3: namespaces } } };
-      pod.container = firstText(await call("CreateContainer", { 1: pod.id, 2: container, 3: config }));
-      await call("StartContainer", { 1: pod.container });
+      await containerd.startContainer(pod, webServer(name));
       await eventually("its server listens", async () => {
         const [, pid] = new RegExp(`${pod.container} +(\\d+)`).exec(await containerd.ctr("tasks", "list"));
         return (await node.must(["cat", `/proc/${pid}/net/tcp`, `/proc/${pid}/net/tcp6`])).includes(":0050 ");
       });
       return pod;
     },
-    async removePod({ id }) {
-      await call("StopPodSandbox", { 1: id });
-      await call("RemovePodSandbox", { 1: id });
+    /** `mounts` are the node's directories that it gets, read-only. */
+    async startContainer(pod, command, mounts = []) {
+      const { config, namespaces } = configs.get(pod.id);
+      const container = {
+        1: { 1: "web" },
+        2: { 1: BUSYBOX },
+        3: command,
+        7: mounts.map((path) => ({ 1: path, 2: path, 3: 1 })),
+        15: { 2: { 3: namespaces } },
+      };
+      pod.container = firstText(await call("CreateContainer", { 1: pod.id, 2: container, 3: config }));
+      await call("StartContainer", { 1: pod.container });
+    },
+    killContainer: ({ container }) => call("StopContainer", { 1: container }),
+    stopPod: ({ id }) => call("StopPodSandbox", { 1: id }),
+    async removePod(pod) {
+      await containerd.stopPod(pod);
+      await call("RemovePodSandbox", { 1: pod.id });
+    },
+    async netnsOf({ id }) {
+      const { Spec } = JSON.parse(await containerd.ctr("containers", "info", id));
+      return Spec.linux.namespaces.find(({ type }) => type === "network").path;
     },
     /** Kills the pause process, and the workload unless it is spared. containerd sends no DEL for that. */
     async crash(pod, { sparesWorkload } = {}) {
