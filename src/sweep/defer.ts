@@ -18,7 +18,7 @@ import { removalsWith } from "./outcome.ts";
 /** A removal that takes longer has been killed, or is stuck. */
 const LONGEST_REMOVAL_MS = 1000;
 /** How long a command waits for a writer to end its work. */
-const WRITER_PATIENCE_MS = 10_000;
+const WRITER_PATIENCE_MS = 5000;
 const POLL_MS = { removal: 10, writer: 100 };
 
 /** Those of the removals that would fail a writer's present operation. If the processes cannot be read, any might. */

@@ -1,8 +1,8 @@
-// netavark's iptables driver writes a jump for each container into the chain that its network shares. It deletes that
-// chain once it is empty, and fails the container's stop or restart if a dead container's jump still leads there.
+// netavark writes a jump for each container into the chain that its network shares. It deletes that chain with the network's
+// last container, and fails that one's stop or restart if a dead container's jump still leads there.
 
 import { indexBy } from "../host/collections.ts";
-import type { NamedJump, Table } from "../writers/rules.ts";
+import type { NetworkJump, Table } from "../writers/rules.ts";
 import { tableRefOf } from "../writers/rules.ts";
 import { unread } from "./evidence.ts";
 import type { Facts } from "./facts.ts";
@@ -11,7 +11,7 @@ import type { Removal } from "./removal.ts";
 import { NOTHING_USED, textsIn } from "./removal.ts";
 import { sharedRuleOf, usersOf } from "./targets.ts";
 
-/** Adds each jump that nothing needs to the removal of a DNAT rule behind it. The others become removals of their own. */
+/** Adds each jump that nothing needs to the removal of a DNAT rule behind it. Any other that names its container goes by itself. */
 export function withDeadJumps(removals: Removal[], facts: Facts): { removals: Removal[]; orphans: Removal[] } {
   const extended = removals.map((removal) => ({ ...removal, tables: [...removal.tables] }));
   const removalsOf = indexBy(extended, (removal) => [...textsIn([removal])]);
@@ -24,7 +24,7 @@ export function withDeadJumps(removals: Removal[], facts: Facts): { removals: Re
       const candidates = leadsTo.flatMap((index) => removalOfGroup(index) ?? []);
       const removal = candidates.find((each) => each.id === id) ?? candidates[0];
       if (removal) removal.tables.push(taken);
-      else orphans.push({ ...NOTHING_USED, id, network, ...UNUSED_JUMP, tables: [taken] });
+      else if (id) orphans.push({ ...NOTHING_USED, id, network, ...UNUSED_JUMP, tables: [taken] });
     }
   }
   return { removals: extended, orphans };
@@ -34,18 +34,18 @@ const UNUSED_JUMP = because("jump-unused", "no container needs its jump");
 
 /** A jump is dead if its container is in no namespace, and whoever uses a DNAT rule behind it has a jump of their own. */
 function deadJumpsIn(
-  { groups, namedJumps = [] }: Table,
+  { groups, networkJumps = [] }: Table,
   facts: Facts,
   isGoing: (group: number) => boolean,
-): NamedJump[] {
-  if (namedJumps.length === 0 || unread(facts.evidence, "ledger", "namespaces")) return [];
-  const jumpsTo = indexBy(namedJumps, ({ leadsTo }) => leadsTo);
-  function canDoWithout({ id }: NamedJump, index: number): boolean {
+): NetworkJump[] {
+  if (networkJumps.length === 0 || unread(facts.evidence, "ledger", "namespaces")) return [];
+  const jumpsTo = indexBy(networkJumps, ({ leadsTo }) => leadsTo);
+  function canDoWithout({ id }: NetworkJump, index: number): boolean {
     const rule = groups[index] && sharedRuleOf(groups[index]);
     const users = rule ? usersOf(rule, facts) : [];
     return users.length > 0 && users.every((user) => user !== id && jumpsTo(index).some((own) => own.id === user));
   }
-  return namedJumps
+  return networkJumps
     .filter(({ id }) => facts.claimsBy(id).length === 0 && !facts.isHeld(id))
     .filter((jump) => jump.leadsTo.every((index) => isGoing(index) || canDoWithout(jump, index)));
 }

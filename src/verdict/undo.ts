@@ -137,7 +137,9 @@ function standingBehind(removal: Removal, { judgements }: Survey): (rival: Rival
     const { group, rule, forward, jump } = rival;
     const ours = removal.tables.filter(({ family }) => family === group.family);
     if (ours.some((table) => describeTable(table) !== describeTable(group))) return false;
-    if (group.isShared) return hasPlace(rival) && ours.every(({ rules }) => rules[0]?.chain === rule.chain);
+    // Within one network's chain the order of the DNAT rules decides, wherever the jumps stand.
+    const isBeside = ({ rules: [first] }: TableRules) => first?.chain === rule.chain || first?.chain === jump?.chain;
+    if (group.isShared) return hasPlace(rival) && ours.every(isBeside);
     if (!jump) {
       const isForOneHostIP = forwardsOn(forward).some(({ hostIP }) => hostIP);
       return !(isForOneHostIP && rule.chain !== HOST_IP_CHAIN && ours.some((table) => hasHostIpRule(table)));

@@ -75,9 +75,11 @@ export interface RuleGroup extends TableRef {
   doubts: string[];
 }
 
-export interface NamedJump extends PlacedRule {
-  id: string;
-  network: string;
+/** One that was written for one container, and leads into a chain that its whole network shares. */
+export interface NetworkJump extends PlacedRule {
+  /** Only a comment in iptables names these. */
+  id?: string;
+  network?: string;
   /** The positions in `groups` of the DNAT rules that it leads to. */
   leadsTo: number[];
 }
@@ -92,8 +94,7 @@ export interface Table extends TableRef {
   unclear: Map<string, string>;
   /** iptables cannot list the whole table, because nft has written to it. Known only from a listing of depth `table`. */
   isIncompatible?: boolean;
-  /** The jumps into a network's shared chain that name the container they were written for. */
-  namedJumps?: NamedJump[];
+  networkJumps?: NetworkJump[];
   /** The text of all rules in each chain that pods share, in order. */
   shared: Record<string, string[]>;
 }

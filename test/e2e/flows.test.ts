@@ -1,9 +1,11 @@
 // UDP flows, which outlive the rule that sent them on their way.
 
-import { expect, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { useNode } from "../support/fixture.ts";
 import { absentPods, litter } from "../support/litter.ts";
 import { DATA_DIR } from "../support/node.ts";
+import { conflistWith } from "../support/pods.ts";
+import { NODE_ADDRESS } from "../support/traffic.ts";
 
 const SENDER = { sourcePort: 40_000 };
 
@@ -102,3 +104,79 @@ test.for(["the successor's ADD", "an ordinary DEL", "gc, once the rule has gone"
     ]);
   },
 );
+
+describe("a flow to a live port that goes elsewhere than the rules lead is found and freed,", () => {
+  /** The sender's packet comes while a firewall's reload has taken the rules. */
+  async function sendDuringReload(node, sender, tool = "iptables") {
+    const reload = `${tool} -A INPUT -m conntrack --ctstate ESTABLISHED -j ACCEPT; ${tool}-save -t nat >/run/saved; ${tool} -t nat -F`;
+    await node.must(["sh", "-ec", reload]);
+    await node.isSilent("53/udp", sender);
+    await node.must([`${tool}-restore`, "/run/saved"]);
+  }
+
+  test.for([
+    ["by gc, without a translation", ["gc"], "iptables", NODE_ADDRESS.ipv4],
+    ["by watch, in IPv6", ["watch", "--once"], "ip6tables", NODE_ADDRESS.ipv6],
+  ])("%s", async ([, command, tool, host]) => {
+    const node = await useNode({ dualStack: true });
+    await node.startPod("dns", { ports: ["53/udp"] });
+    const sender = { ...SENDER, host };
+    await sendDuringReload(node, sender, tool);
+    await node.must([node.binary, "watch", "--once", "--mode=report"]);
+    expect([await node.isSilent("53/udp", sender), await node.findings()]).toEqual([true, ["pinned-flow"]]);
+    await node.must([node.binary, ...command]);
+    expect([await node.answer("53/udp", sender), await node.findings(), node.events("flush").length]).toEqual([
+      "dns",
+      [],
+      1,
+    ]);
+  });
+
+  test("under an IPAM that has no range", async () => {
+    const node = await useNode({ installed: false });
+    function useAddress(address) {
+      const ipam = { type: "static", addresses: [{ address, gateway: "10.42.0.1" }], routes: [{ dst: "0.0.0.0/0" }] };
+      node.setConflist(conflistWith({ installed: false, bridge: { ipam } }));
+    }
+    useAddress("10.42.0.50/24");
+    const old = await node.startPod("old", { ports: ["53/udp"] });
+    useAddress("10.42.0.51/24");
+    await node.startPod("new", { ports: ["53/udp"] });
+    expect(await node.answer("53/udp", SENDER)).toBe("old");
+    await node.cni("DEL", old);
+    await node.kill(old);
+    expect([await node.isSilent("53/udp", SENDER), await node.findings()]).toEqual([
+      true,
+      ["pinned-flow", "not-in-chain"],
+    ]);
+    await node.must([node.binary, "gc"]);
+    expect(await node.answer("53/udp", SENDER)).toBe("new");
+  });
+
+  test("and the other flows on that port number stay", async () => {
+    const node = await useNode({ portmap: { conditionsV4: ["!", "-s", "192.0.2.9"] } });
+    const { address } = await node.startPod("dns", { ports: ["53/udp"] });
+    await node.must("iptables -t nat -I PREROUTING -d 192.0.2.3 -p udp --dport 53 -j DNAT --to 10.9.9.9".split(" "));
+    const flows = {
+      "of SCTP": ["sctp", "192.0.2.2", "192.0.2.1", "192.0.2.1"],
+      "to the pod": ["udp", "192.0.2.4", "192.0.2.1", address],
+      "to another host": ["udp", address, "192.0.2.2", "192.0.2.2"],
+      "to a Service that takes the port at one address": ["udp", "192.0.2.5", "192.0.2.3", "10.9.9.8"],
+      "of a sender that the pod's rule leaves out": ["udp", "192.0.2.9", "192.0.2.1", "192.0.2.1"],
+      stale: ["udp", "192.0.2.6", "192.0.2.1", "192.0.2.1"],
+    };
+    for (const [protocol, from, to, went] of Object.values(flows)) {
+      const state = protocol === "sctp" ? "--state ESTABLISHED --orig-vtag 1 --reply-vtag 2 " : "";
+      const reply = `-r ${went} -q ${from} --reply-port-src 53 --reply-port-dst 40000`;
+      await node.must(
+        `conntrack -I -p ${protocol} ${state}-t 300 -s ${from} -d ${to} --sport 40000 --dport 53 ${reply}`.split(" "),
+      );
+    }
+    const { flushed } = await node.json("gc");
+    const left = await node.must(["conntrack", "-L"]);
+    const gone = Object.keys(flows).filter(
+      (name) => !left.includes(`src=${flows[name][1]} dst=${flows[name][2]} sport=40000`),
+    );
+    expect([gone, flushed.length, await node.findings()]).toEqual([["stale"], 1, ["intercepted"]]);
+  });
+});

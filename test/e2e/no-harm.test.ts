@@ -127,7 +127,7 @@ describe("portmap's DEL on its nftables backend succeeds with a sweep between it
 
     await node.cni("DEL", pod, { only: ["portmap"] });
     expect([node.read("/run/swept"), await node.must(["nft", "list", "ruleset"])]).toEqual([
-      expect.stringMatching(/a CNI call for it is under way|"removed":0/),
+      expect.stringMatching(/the program that wrote them is at work|"removed":0/),
       expect.not.stringContaining(pod.id),
     ]);
   });
@@ -141,6 +141,36 @@ describe("portmap's DEL on its nftables backend succeeds with a sweep between it
     const { command, ...call } = node.callFor("DEL", pod, "ledger");
     await node.must(["strace", "-fo/run/trace", "-eopenat", ...command], call);
     expect(node.read("/run/trace").match(/pending\/sweep\.json/g).length).toBeGreaterThan(5);
+  });
+});
+
+describe("the main plugin's DEL finds its ipMasq rules, with gc --all", () => {
+  async function leavingPod(options) {
+    const node = await useNode({ ...options, bridge: { ipMasq: true } });
+    const pod = await node.leakedPod("old", { ports: [80] });
+    await node.cni("DEL", pod, { skip: ["bridge"] });
+    return { node, pod };
+  }
+
+  test("just before it starts", async () => {
+    const { node, pod } = await leavingPod();
+    await node.must([node.binary, "gc", "--all"]);
+    expect(await node.rules()).toContain(pod.id);
+    await node.cni("DEL", pod, { only: ["bridge"] });
+    expect([(await node.rules()).includes(pod.id), await node.findings()]).toEqual([false, []]);
+  });
+
+  test.for([
+    ["its link", "nft", " -s 10.42.0.2 "],
+    ["its jump", "legacy", " -s 10.42.0.2/20 "],
+  ])("after it has deleted %s, from a directory of any name, in %s", async ([, iptables, source]) => {
+    const { node, pod } = await leavingPod({ iptables });
+    await node.must(["install", "-D", "/opt/cni/bin/bridge", "/run/kubernetes/bin/bridge"]);
+    const gc = `env -i PATH=\${PATH#*:} ${node.binary} watch --once --all >/run/swept`;
+    node.shim("iptables", `[[ $* != *"-D POSTROUTING${source}"* || -e /run/swept ]] || ${gc}; exec $real "$@"`);
+    const { command, ...call } = node.callFor("DEL", pod, "bridge");
+    const { status, stdout } = await node.run(["/run/kubernetes/bin/bridge"], call);
+    expect([status, stdout, node.read("/run/swept")]).toEqual([0, "", expect.stringContaining('"removed":0')]);
   });
 });
 
@@ -158,7 +188,7 @@ test("a sweep spares an ID whose ADD has begun since its verdict", async () => {
 
   await node.must(["kill", "-CONT", (await node.must(["pgrep", "-x", "ledger"])).trim()]);
   expect([(await gc.exited).stdout, await node.hasRules(old)]).toEqual([
-    expect.stringContaining("a CNI call for it is under way"),
+    expect.stringContaining("the program that wrote them is at work"),
     true,
   ]);
 });

@@ -114,6 +114,8 @@ export function testNetavark(options) {
     await node.untilAnswers(8080, "new");
     expect([node.events("remove"), node.events("reorder").length, await node.findings()]).toEqual([[], 1, ["unsure"]]);
 
+    expect((await node.json("doctor")).findings[0].fix).toMatch(/podman.*, then: podman network reload --all; or/);
+
     // In nftables that takes the successor's jump along, if the two have one chain.
     await node.run(["podman", "rm", "--force", "old"]);
     const { findings } = await node.json("doctor");
@@ -137,6 +139,44 @@ export function testNetavark(options) {
     await isHealthy();
   });
 
+  test("a network's last container stops after the gc of a leak on another port", async () => {
+    const { node, podman, run, crash } = await usePodmanHost(options);
+    await run("last", "--publish=9090:80");
+    await crash(await run("old", "--publish=8080:80"));
+    await node.run(["podman", "rm", "--force", "old"]);
+    await node.must([node.binary, "gc"]);
+    expect(await node.run(["podman", "restart", "last"])).toMatchObject({ status: 0, stderr: "" });
+    await node.untilAnswers(9090, "last");
+    await podman("rm", "--force", "last");
+  });
+
+  test("a restart works after the gc of a leak, and with a sweep in the middle of its teardown", async () => {
+    const { node, podman, run, crash, isHealthy } = await usePodmanHost(options);
+    const old = await run("old", "--publish=8080:80");
+    await crash(old);
+    await node.run(["podman", "rm", "--force", "old"]);
+    await run("new", "--publish=8080:80");
+    await node.must([node.binary, "gc"]);
+    expect(await node.rules()).not.toContain(old.id);
+    await podman("restart", "new");
+
+    // netavark has deleted the link, and has found the rule that it is about to delete.
+    await node.must(["sh", "-c", "cp /bin/sleep /run/containerd; setsid /run/containerd infinity >/dev/null 2>&1 &"]);
+    const sweep = `[[ $(</proc/$PPID/comm) != netavark ]] || PATH=\${PATH#*:} ${node.binary} watch --once >>/run/swept`;
+    node.shim("iptables", `[[ $* != *" -D "*" DNAT "* ]] || ${sweep}; exec $real "$@"`);
+    node.shim(
+      "nft",
+      `[[ $* == *"-f -"* ]] || exec $real "$@"; input=$(cat); [[ $input != *'"delete"'* ]] || ${sweep}; $real "$@" <<<"$input"`,
+    );
+    await podman("restart", "new");
+    await node.untilAnswers(8080, "new");
+    expect(node.read("/run/swept").trim().split("\n").map(JSON.parse)).toContainEqual(
+      expect.objectContaining({ event: "sweep", removed: 0 }),
+    );
+    expect(node.read("/run/swept")).not.toContain('"finding"');
+    await isHealthy();
+  });
+
   test("a live container's lost jump is found, and the fix works", async () => {
     const { node, run, isHealthy } = await usePodmanHost(options);
     await run("web", "--publish=8080:80");
@@ -144,6 +184,11 @@ export function testNetavark(options) {
     await node.must([...flush.split(" "), "NETAVARK-HOSTPORT-DNAT"]);
     const { findings } = await node.json("doctor");
     expect([await node.isSilent(8080), findings.map(({ code }) => code)]).toEqual([true, ["missing"]]);
+    expect(await node.ledger("repair")).toMatchObject({
+      status: 1,
+      stdout: expect.not.stringContaining("nothing to repair"),
+      stderr: expect.stringContaining(findings[0].fix),
+    });
     await node.must(findings[0].fix.split(" "));
     await node.untilAnswers(8080, "web");
     await isHealthy();

@@ -78,7 +78,9 @@ export default {
     const collects = all || chains.some(({ name }) => policyOf(name).collectAll);
     if (collects) await collectLeftovers(context, isWanted, dryRun, outcome);
 
-    const changed = [...removalsWith(outcome, "removed"), ...outcome.reordered].flatMap(({ forwards }) => forwards);
+    const changed = [...removalsWith(outcome, "removed", "deferred"), ...outcome.reordered].flatMap(
+      ({ forwards }) => forwards,
+    );
     const after = changed.length > 0 ? await surveyNode(context, "withMasquerade") : id ? undefined : found;
     const isChanged = overlapsAny(changed);
     const isFlowWanted = (flow: PinnedFlow) => isChanged(flow) || (!id && (!network || flow.network === network));

@@ -21,6 +21,8 @@ export function readNativeRules({ facts }: Survey): NativeRules[] {
         )
         .map(({ name }) => name);
       const rules = readRulesBeyond(table, IPTABLES_EXPRESSIONS).filter(({ chain }) => !chains.includes(chain));
-      return { family, hasPortRules: chainsAmong(table, entryChains).length > 0, rules, chains };
+      const hasPortRules = chainsAmong(table, entryChains).length > 0;
+      // From 1.8.9, iptables ignores a base chain that it does not know. So one is named only if no rule is the cause.
+      return { family, hasPortRules, rules, chains: rules.length > 0 ? [] : chains };
     });
 }

@@ -8,7 +8,15 @@ import type { RuntimeListing, Sandbox } from "../../runtimes/runtime.ts";
 import { address, bootStamp, cidr, forward, mapping, placedRule, pod, recordFields } from "../../store/formats.ts";
 import { type LedgerState, type PastAttachment, type Sighting, WRITER_NAMES } from "../../store/record.ts";
 import { type Evidence, SOURCES } from "../../verdict/evidence.ts";
-import type { NamedJump, Publication, Rule, RuleFailure, RuleGroup, RuleReading, Table } from "../../writers/rules.ts";
+import type {
+  NetworkJump,
+  Publication,
+  Rule,
+  RuleFailure,
+  RuleGroup,
+  RuleReading,
+  Table,
+} from "../../writers/rules.ts";
 import { writerShown } from "../../writers/rules.ts";
 import {
   backend,
@@ -67,8 +75,10 @@ const table = shapeOf<Table>({
   foreign: texts,
   unclear: mapOf(text),
   isIncompatible: maybeFlag,
-  namedJumps: z.optional(
-    z.array(shapeOf<NamedJump>({ ...placedRule().shape, id: text, network: text, leadsTo: z.array(z.int()) })),
+  networkJumps: z.optional(
+    z.array(
+      shapeOf<NetworkJump>({ ...placedRule().shape, id: maybeText, network: maybeText, leadsTo: z.array(z.int()) }),
+    ),
   ),
   shared: z.record(text, texts),
 });

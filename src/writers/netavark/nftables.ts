@@ -31,7 +31,7 @@ const CT_MARK = JSON.stringify({
 
 type Unplaced<Rule> = Omit<Rule, "chain" | "position">;
 
-function jumpIn(expr: unknown[]): Unplaced<Jump> | undefined {
+function jumpOf(expr: unknown[]): Unplaced<Jump> | undefined {
   const [host, matched, target] = oneHostJump.safeParse(expr).data ?? [
     undefined,
     ...(anyHostJump.safeParse(expr).data ?? []),
@@ -54,7 +54,12 @@ function dnatIn(expr: unknown[]): Unplaced<Dnat> | undefined {
 
 function shapeOf(chain: string, { expr, comment }: NonNullable<PlacedRule["json"]>) {
   if (comment !== undefined) return undefined;
-  return chain === DNAT_ENTRY ? jumpIn(expr) : OWN_CHAIN.test(chain) ? dnatIn(expr) : undefined;
+  return chain === DNAT_ENTRY ? jumpOf(expr) : OWN_CHAIN.test(chain) ? dnatIn(expr) : undefined;
+}
+
+export function jumpIn(rule: PlacedRule): Jump | undefined {
+  const jump = jumpOf(rule.json?.expr ?? []);
+  return jump && { ...rule, ...jump };
 }
 
 export const GRAMMAR: Grammar = { tableOf: () => TABLE, textOf: (chain, json) => shapeOf(chain, json)?.text };

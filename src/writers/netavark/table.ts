@@ -62,8 +62,14 @@ export function tableOf(ref: TableRef, { jumps, dnats, ...rest }: Parts): Table 
       doubts: [],
     };
   });
-  const namedJumps = [...groupsBehind].flatMap(([{ chain, text, position, id, network }, behind]) =>
-    id && network ? { chain, text, position, id, network, leadsTo: [...behind] } : [],
-  );
-  return { ...ref, ...rest, groups, namedJumps, unclear: new Map() };
+  const networkJumps = [...groupsBehind].map(([{ chain, text, position, json, id, network }, behind]) => ({
+    chain,
+    text,
+    position,
+    json,
+    id,
+    network,
+    leadsTo: [...behind],
+  }));
+  return { ...ref, ...rest, groups, networkJumps, unclear: new Map() };
 }

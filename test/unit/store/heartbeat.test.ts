@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { DEFAULT_SETTINGS } from "../../../src/config/settings.ts";
-import { inForce, watchedMode } from "../../../src/store/heartbeat.ts";
+import { DEFAULT_SETTINGS, modeUnderWatch } from "../../../src/config/settings.ts";
+import { watchedMode } from "../../../src/store/heartbeat.ts";
 
 const beat = { boot: "a", uptime: 1000, mode: "enforce" };
 
@@ -13,6 +13,6 @@ test.for([
   ["after a boot, if its pod had left before", undefined, { boot: "b", uptime: 10 }, "report"],
 ])("a DaemonSet's entry %s", ([, last, now, mode]) => {
   const modeOf = (requireWatch) =>
-    inForce({ ...DEFAULT_SETTINGS, requireWatch }, () => watchedMode({ last: { read: () => last } }, now)).mode;
+    modeUnderWatch({ ...DEFAULT_SETTINGS, requireWatch }, watchedMode({ last: { read: () => last } }, now));
   expect([modeOf(true), modeOf(false)]).toEqual([mode, "enforce"]);
 });

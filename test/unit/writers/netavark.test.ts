@@ -3,6 +3,7 @@ import { describeForward } from "../../../src/cni/ports.ts";
 import { parseListing } from "../../../src/netfilter/iptables/listing.ts";
 import { parseTable } from "../../../src/writers/netavark/iptables.ts";
 import { parseTables } from "../../../src/writers/netavark/nftables.ts";
+import { WRITERS } from "../../../src/writers/port-writers.ts";
 import { reachableForwards } from "../../../src/writers/rules.ts";
 import { fixture } from "../../support/saved.ts";
 
@@ -42,4 +43,13 @@ test("in nftables, a DNAT rule is understood with the mark of 2.1, and with no o
   expect(forwardsIn(read())).toHaveLength(1);
   expect(forwardsIn(read(mark))).toEqual(forwardsIn(read()));
   expect(read({ log: null })).toMatchObject({ groups: [], foreign: [expect.stringContaining("log")] });
+});
+
+test.for([
+  [["--config", "/run/containers/networks", "teardown", "/run/netns/netns-1"], true],
+  [["firewall-reload"], true],
+  [["firewalld-reload"], false],
+  [["dhcp-proxy", "-a", "30"], false],
+])("netavark %j is at work on its rules: %s", ([args, isAtWork]) => {
+  expect(WRITERS.netavark.isAtWork({ commands: [{ program: "netavark", args }] })).toBe(isAtWork);
 });
