@@ -1,0 +1,21 @@
+// What a failure of the bystander test prints.
+
+import { DATA_DIR } from "../node.ts";
+import { SEED } from "../sizes.ts";
+
+const RECENT_EVENTS = 25;
+
+export const describeStep = ({ number, operation, container, history }) =>
+  `operation ${number}, ${operation} of ${container.name} (${container.ports.join(" ")}; ${history.join(", ")})`;
+
+const describeEvent = ({ time, trigger, event, network, id, pod, addresses, code, reason }) =>
+  [time, trigger, event, network, id?.slice(0, 12), pod?.name, addresses, code, reason].filter(Boolean).join(" ");
+
+export function describeFailure(node, what, error) {
+  const events = node.exists(`${DATA_DIR}/journal.jsonl`) ? node.journal().slice(-RECENT_EVENTS) : [];
+  return [
+    `seed ${SEED}, ${what}: ${error.message.trim()}`,
+    `The journal at ${new Date().toISOString()}:`,
+    ...events.map(describeEvent),
+  ].join("\n");
+}

@@ -1,0 +1,94 @@
+// The bystander test: beside ledger, no operation fails that succeeds without it, and each running container answers.
+
+import { expect, onTestFinished } from "vitest";
+import { reportFigures, SEED, sized } from "../sizes.ts";
+import { useControl } from "./control.ts";
+import { describeFailure, describeStep } from "./failure.ts";
+import { slowFirewall } from "./firewall.ts";
+import { isServing, planRounds, portOf } from "./plan.ts";
+import { startProbes } from "./probes.ts";
+import { startSweepers } from "./sweepers.ts";
+
+/** Nobody operates on it, so it must answer at every moment. Returns a function that ends the probing, and judges. */
+async function startResident({ node, operations }, probes, port) {
+  const resident = { name: "resident", ports: [`${port}:80`] };
+  await operations.run(resident);
+  await probes.untilAnswers(resident);
+  const stopProbing = node.keepProbing({ [port]: resident.name });
+  return async () => expect((await stopProbing()).failures.join()).toBe("");
+}
+
+/**
+ * `startRuntime({ installed })` is the adapter. It resolves with the `node`, the `operations` of plan.ts that the runtime
+ * has, and `restartDaemon` if it has one. An operation takes a container, on which it may note what it needs later.
+ * `quick` is the number of operations outside a soak, and `lanes` how many containers are operated on at once.
+ */
+export async function playBystander(startRuntime, { quick, lanes }) {
+  const count = Number(process.env.LEDGER_OPERATIONS ?? sized(quick, 2000));
+  const runtime = await startRuntime({ installed: true });
+  const { node, operations, restartDaemon } = runtime;
+  const rounds = planRounds({ seed: SEED, count, lanes, supported: Object.keys(operations) });
+  const ended = new AbortController();
+  const probes = startProbes(node, [...Array(lanes).keys()].map(portOf), ended.signal);
+  const failsWithoutUs = useControl(startRuntime);
+  const serving = new Set();
+  const paused = new Set();
+  const failures = [];
+  const ownFailures = [];
+  onTestFinished(async () => {
+    ended.abort();
+    // Under cgroup v1 not even SIGKILL ends a frozen process, so the node could not stop.
+    await Promise.all([...paused].map(operations.unpause));
+  });
+
+  /** The first failure ends all lanes. `step` is given if the runtime may have failed by itself. */
+  async function attempt(what, action, step) {
+    if (ended.signal.aborted) return;
+    try {
+      await action();
+    } catch (error) {
+      const failure = describeFailure(node, what, error);
+      if (step && (await failsWithoutUs(step, error))) return ownFailures.push(`${step.operation} when ${step.from}`);
+      failures.push(failure);
+      ended.abort();
+    }
+  }
+
+  async function playStep(step) {
+    const { operation, container, to } = step;
+    const what = describeStep(step);
+    if (serving.delete(container)) await attempt(`before ${what}`, () => probes.stillAnswers(container));
+    async function operate() {
+      await operations[operation](container);
+      if (to === "paused") paused.add(container);
+      else paused.delete(container);
+    }
+    await attempt(what, operate, step);
+    if (!isServing(to)) return;
+    await attempt(`after ${what}`, () => probes.untilAnswers(container));
+    serving.add(container);
+  }
+
+  async function playLane(steps) {
+    for (const step of steps) await playStep(step);
+  }
+
+  const judgeResident = await startResident(runtime, probes, portOf(lanes));
+  const stalls = slowFirewall(node);
+  const sweepers = await startSweepers(node);
+  const started = performance.now();
+  for (const [index, round] of rounds.entries()) {
+    if (index > 0 && restartDaemon) await attempt(`the daemon's restart before round ${index + 1}`, restartDaemon);
+    await Promise.all(round.map(playLane));
+    await attempt(`after round ${index + 1}`, () => Promise.all([...serving].map(probes.stillAnswers)));
+  }
+  await attempt("the resident container", judgeResident);
+
+  if (failures.length > 0) expect.fail(failures.join("\n\n"));
+  expect([sweepers.isWatching(), sweepers.successfulGcs() > 0]).toEqual([true, true]);
+  reportFigures(
+    `${count} operations in ${Math.round((performance.now() - started) / 1000)} s, beside ${sweepers.successfulGcs()} ` +
+      `runs of gc, with ${stalls()} stalled deletions. ${ownFailures.length} failed as they do without ledger: ` +
+      `${[...new Set(ownFailures)].join(", ") || "none"}`,
+  );
+}
