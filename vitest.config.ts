@@ -1,7 +1,7 @@
 import { defineConfig } from "vitest/config";
 
 /** These take every core on purpose, which would use up other tests' plugin calls' time. */
-const HEAVY = ["test/e2e/{churn,faults,path,scale}.test.ts", "test/model/*.test.ts"];
+const HEAVY = ["test/e2e/{bystander,churn,faults,path,scale}.test.ts", "test/model/*.test.ts"];
 
 /** These depend on how much a call gets done in its time, so nothing runs beside them. */
 const ALONE = ["test/e2e/{crowd,deadline}.test.ts"];
