@@ -27,7 +27,7 @@ groups:
         annotations:
           summary: "New pods get no network on {{ $labels.instance }} ({{ $labels.code }}). Run: ledger doctor"
       - alert: PodsMayNotStart
-        expr: ledger_findings{code=~"bad-config|bad-cache"} > 0
+        expr: ledger_findings{code=~"bad-config|bad-cache|incompatible-table"} > 0
         for: 5m
         labels: { severity: warning }
         annotations:
