@@ -6,6 +6,7 @@ import { describeForward, overlap } from "../cni/ports.ts";
 import { portOf } from "../doctor/advice.ts";
 import { diagnosePorts } from "../doctor/diagnose.ts";
 import type { Finding } from "../doctor/findings.ts";
+import { FINDINGS } from "../doctor/findings.ts";
 import { openNetfilter } from "../doctor/gather/netfilter.ts";
 import { takePortSources } from "../doctor/gather/snapshot.ts";
 import type { Followed } from "../doctor/traces.ts";
@@ -54,9 +55,8 @@ export async function checkCure(context: Context, survey: Survey, touched: Forwa
   const { findings, unchecked } = diagnosePorts({ survey, paths: { state: "read", value: paths }, ...sources });
 
   // Of two live pods on one port, one answers.
-  const causes = findings.filter(
-    ({ code, forwards }) => code !== "conflict" && (forwards?.some(isTouched) ?? requests.length > 0),
-  );
+  const isCause = ({ code }: Finding) => code === "pinned-flow" || (FINDINGS[code].isDeadPort && code !== "conflict");
+  const causes = findings.filter(isCause).filter(({ forwards }) => forwards?.some(isTouched) ?? requests.length > 0);
   const unread = ports.flatMap(({ path }) => path.result.steps.filter(({ isUnread }) => isUnread).map(describeStep));
   return {
     ports,

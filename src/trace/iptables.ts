@@ -4,6 +4,8 @@
 import type { Range } from "../cni/address.ts";
 import { canonicalAddress, canonicalCidr, rangeOf } from "../cni/address.ts";
 import type { IpsetProbe } from "../netfilter/ipset.ts";
+import type { Option } from "../netfilter/iptables/options.ts";
+import { optionsIn } from "../netfilter/iptables/options.ts";
 import type { Packet, Side, Truth } from "./packet.ts";
 import {
   anyOf,
@@ -21,14 +23,6 @@ import type { PathRule, Statement } from "./ruleset.ts";
 import { changing, doing, matching, NEXT, NOTRACK, requiring } from "./ruleset.ts";
 
 type Test = (packet: Packet) => Truth;
-
-interface Option {
-  /** The `-m` or `-j` that it belongs to. */
-  module: string;
-  name: string;
-  values: string[];
-  isNegated: boolean;
-}
 
 export type IpsetTest = (name: string, probe: IpsetProbe) => Truth;
 
@@ -84,28 +78,7 @@ export function parseIptablesRule(text: string, isInIpset: IpsetTest, mayHaveLos
   };
 }
 
-/** Options that take any text, which may look like an option. */
-const FREE_TEXT = /^--(comment|(nf)?log-prefix|string|name)$/;
 const PORT_MODULES = /^(tcp|udp|sctp|multiport)$/;
-
-function optionsIn(text: string): Option[] {
-  const words = (text.match(/"(?:[^"\\]|\\.)*"|\S+/gs) ?? []).slice(2);
-  const options: Option[] = [];
-  let module = "";
-  let isNegated = false;
-  for (const [index, word] of words.entries()) {
-    const last = options.at(-1);
-    const isValue = last?.values.length === 0 && FREE_TEXT.test(last.name);
-    if (!isValue && word === "!") isNegated = true;
-    else if (isValue || !word.startsWith("-")) last?.values.push(word);
-    else {
-      if (word === "-m") module = words[index + 1] ?? "";
-      options.push({ module: word.startsWith("--") || word === "-m" ? module : "", name: word, values: [], isNegated });
-      isNegated = false;
-    }
-  }
-  return options;
-}
 
 function portRanges(list: string, separator = ":"): Range[] {
   return list.split(",").map((item) => {

@@ -27,9 +27,11 @@ test("gc does not say that a port is back while something else still blocks it",
   await node.deadPod("old", { ports: [80] });
   await node.startPod("new", { ports: [80], recorded: false, idle: true });
   await node.must(["iptables", "-P", "FORWARD", "DROP"]);
-  expect((await node.ledger("gc")).stdout).toMatch(
-    /^80\/tcp is free of the dead rule, but is blocked at iptables-nft filter FORWARD/,
-  );
+  expect(await node.ledger("gc")).toMatchObject({
+    status: 1,
+    stdout: expect.not.stringContaining("reaches"),
+    stderr: expect.stringContaining("80/tcp is blocked at iptables-nft filter FORWARD"),
+  });
 });
 
 test("many findings of a kind fit on a screen, and JSON has them all", async () => {

@@ -67,5 +67,11 @@ function findingOn(missing: MissingRules): Finding {
   const fix = blockedBy ? "delete the pod, so that it is made anew" : WRITERS.portmap.howToRestore(record.id);
   const isCutOff = missing.missingSharedRules.length + missing.unforwarded.length > 0;
   const forwards = isCutOff ? expectedForwards(record.ports, record.addresses) : missing.forwards;
-  return { code: "missing", ...about, forwards, message: `a live pod's rules are gone: ${lacking}`, fix };
+  return {
+    code: "missing",
+    ...about,
+    forwards,
+    message: `a live pod's rules are gone: ${lacking}${blockedBy ? `, and ${blockedBy.reason}` : ""}`,
+    fix,
+  };
 }

@@ -25,7 +25,7 @@ export const checkNativeRules = needing(["nativeRules", "iptablesMode", "config"
       ];
       return {
         code: "incompatible-table",
-        message: `iptables calls the table ${table} incompatible, since it has native nftables rules; older plugins then fail every pod with a hostPort`,
+        message: `the table ${table} is incompatible with iptables, since it has native nftables rules; older plugins then fail every pod with a hostPort`,
         evidence: [
           ...(places.length > 0 ? [`nft has written ${abridge(places, PLACES_SHOWN, ", ")}`] : []),
           `to see them: nft -a list table ${table}`,

@@ -1,7 +1,9 @@
+import { QUOTED_WORD } from "./options.ts";
+
 /** The `-A` lines of each listed chain, in order. */
 export type Listing = Map<string, string[]>;
 
-const QUOTED = / "(?:[^"\\]|\\.)*"/gs;
+const QUOTED = new RegExp(` ${QUOTED_WORD}`, "gs");
 
 /** The chains through which packets enter the nat table, and those of the programs that write port rules. */
 export const OF_INTEREST = /^(?:PREROUTING|OUTPUT|POSTROUTING|KUBE-HOSTPORTS|(?:CNI|NETAVARK|CRIO|KUBE-HP)-.*)$/;

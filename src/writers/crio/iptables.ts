@@ -5,9 +5,10 @@
 //   -A CRIO-HOSTPORTS-MASQ -m comment --comment "…" -j CRIO-MASQ-X
 //   -A CRIO-MASQ-X -s 10.88.7.5/32 -d 10.88.7.5/32 -p tcp -m comment --comment "…" -m conntrack --ctorigdstport 8080 -m tcp --dport 80 -j MASQUERADE
 
-import { canonicalAddress, type Family, UNSPECIFIED } from "../../cni/address.ts";
+import { canonicalAddress, type Family, UNSPECIFIED, withoutPrefix } from "../../cni/address.ts";
 import { indexBy } from "../../host/collections.ts";
 import { ENTRY_CHAINS, type Listing, lackingJumps, targetOf } from "../../netfilter/iptables/listing.ts";
+import { optionsIn } from "../../netfilter/iptables/options.ts";
 import type { Backend } from "../../store/record.ts";
 import type { Grammar } from "../iptables-commands.ts";
 import { portKey, type Rule, type RuleGroup, type Table } from "../rules.ts";
@@ -87,13 +88,17 @@ export function parseTable(backend: Backend, family: Family, listing: Listing): 
 
 /** From the rules of one chain and its jump. Only the DNAT of the same mapping has the host's address. */
 function mappingIn(lines: string[], dnatLines: string[] = []) {
-  const find = (pattern: RegExp, among = lines) => among.flatMap((line) => pattern.exec(line)?.[1] ?? [])[0];
-  const target = find(/--to-destination \[?([\da-f.:]+?)\]?:\d+$/) ?? find(/^-A CRIO-MASQ-\w+ -s ([\da-f.:]+)\//);
+  const valueIn = (some: string[], name: string) =>
+    some.flatMap(optionsIn).find((option) => option.name === name && !option.isNegated)?.values[0] ?? "";
+  const addressIn = (some: string[], name: string) => canonicalAddress(withoutPrefix(valueIn(some, name)));
+  const [, target = "", containerPort] = /^\[?(.+?)\]?:(\d+)$/.exec(valueIn(lines, "--to-destination")) ?? [];
+  const hairpins = lines.filter((line) => line.startsWith("-A CRIO-MASQ-"));
+  const dnats = dnatLines.filter((line) => valueIn([line], "-j") === "DNAT");
   return {
-    protocol: find(/ -p (tcp|udp|sctp) /),
-    hostPort: Number(find(/ hostport (\d+)"/)),
-    hostIP: canonicalAddress(find(/^-A \S+ -d ([\da-f.:]+)\/.* -j DNAT /, dnatLines) ?? ""),
-    target: canonicalAddress(target ?? ""),
-    containerPort: Number(find(/--to-destination \S+:(\d+)$/)),
+    protocol: /^(?:tcp|udp|sctp)$/.exec(valueIn(lines, "-p"))?.[0],
+    hostPort: Number(/ hostport (\d+)"$/.exec(valueIn(lines, "--comment"))?.[1]),
+    hostIP: addressIn(dnats, "-d"),
+    target: canonicalAddress(target) ?? addressIn(hairpins, "-s"),
+    containerPort: Number(containerPort),
   };
 }

@@ -6,10 +6,11 @@
 //   -A KUBE-SEP-… -p tcp -m tcp -j DNAT --to-destination 10.244.0.2:8080
 
 import type { Family } from "../../cni/address.ts";
+import { QUOTED_WORD } from "../../netfilter/iptables/options.ts";
 import type { IptablesMode } from "../../netfilter/iptables/tools.ts";
 import { append, emptyRules, frontendKey, noteLocalCidr, type ProxyRules, type Step } from "./rules.ts";
 
-const COMMENT = / -m comment --comment (?:"(?:[^"\\]|\\.)*"|\S+)/;
+const COMMENT = new RegExp(String.raw` -m comment --comment (?:${QUOTED_WORD}|\S+)`);
 const FRONTEND = /^(?: -d (\S+)\/(?:32|128))? -p (\w+)(?: -m \w+ --dport (\d+))? -j (KUBE-\S+)$/;
 const DNAT =
   /^ -p \w+(?: -m recent --set(?: --name \S+| --mask \S+| --rsource)+)?(?: -m (?:tcp|udp|sctp))? -j DNAT --to-destination (\S+)$/;
