@@ -44,7 +44,9 @@ export async function undo(
   outcome: Outcome,
 ): Promise<Restoration[]> {
   const decide = async (): Promise<Restoration[]> =>
-    force ? removals.map((removal) => ({ removal })) : planUndo(removals, await surveyNode(env, "table"));
+    force || removals.length === 0
+      ? removals.map((removal) => ({ removal }))
+      : planUndo(removals, await surveyNode(env, "table"));
   if (dryRun) return decide();
 
   return withWriter(env, outcome, async (writer) => {

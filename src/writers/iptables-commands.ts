@@ -14,16 +14,41 @@ export interface Grammar {
   makes(chain?: string): boolean;
 }
 
+/** The kernel's time to delete a chain's rules one by one grows with their square, and no other program can write meanwhile. */
+const MOST_SINGLE_DELETIONS = 1000;
+
 /**
- * Each rule by its exact text, then the chain, and never a flush: if the ID has come back with new rules meanwhile,
- * the chain is not empty, the batch fails and nothing is lost.
+ * Each rule by its exact text, then the chain. If the ID has come back with new rules meanwhile, the chain is not empty,
+ * the batch fails and nothing is lost. Only the `flushed` chains are emptied at once.
  */
-export function removalCommands(grammar: Grammar, sets: TableRules[]): string[] {
+export function removalCommands(grammar: Grammar, sets: TableRules[], flushed = new Set<string>()): string[] {
   return [
     // From the top down, because iptables searches for each rule from the top.
-    ...inChainOrder(sets).map((rule) => `-D ${rule.chain} ${specOf(grammar, rule)}`),
+    ...inChainOrder(sets).flatMap((rule) =>
+      flushed.has(rule.chain) ? [] : `-D ${rule.chain} ${specOf(grammar, rule)}`,
+    ),
+    ...[...flushed].map((chain) => `-F ${chain}`),
     ...sets.flatMap(({ dropsChain }) => (grammar.makes(dropsChain) ? `-X ${dropsChain}` : [])),
   ];
+}
+
+/**
+ * The long chains that go whole, and that a new listing shows to be as they were judged. An ADD that begins after it cannot
+ * write so many rules before our batch, so at worst it fails and is tried again.
+ */
+export async function chainsToFlush(
+  grammar: Grammar,
+  sets: TableRules[],
+  { list }: IptablesTable,
+): Promise<Set<string>> {
+  const long = sets.flatMap(({ rules, dropsChain: chain }) => {
+    const texts = rules.filter((rule) => rule.chain === chain).map(({ text }) => text);
+    return chain && grammar.makes(chain) && texts.length > MOST_SINGLE_DELETIONS ? { chain, texts } : [];
+  });
+  const present = long.length > 0 ? await list(long.map(({ chain }) => chain)) : undefined;
+  const changed = long.find(({ chain, texts }) => present?.get(chain)?.join("\n") !== texts.join("\n"));
+  if (changed) throw new Error(`${changed.chain} has changed since it was read`);
+  return new Set(long.map(({ chain }) => chain));
 }
 
 const inChainOrder = (sets: TableRules[]) => sets.flatMap(({ rules }) => rules).sort((a, b) => a.position - b.position);
@@ -79,7 +104,8 @@ export function restoreOrderCommands(grammar: Grammar, sets: TableRules[], prese
     if (cursor.hasAhead(text) || cursor.next()?.text === text) return [];
     cursor.delete(text);
     cursor.insert(text);
-    return [`-D ${rule.chain} ${specOf(grammar, rule)}`, `-I ${rule.chain} ${to + 1} ${specOf(grammar, rule)}`];
+    const spec = specOf(grammar, rule);
+    return [`-D ${rule.chain} ${spec}`, `-I ${rule.chain} ${to + 1} ${spec}`];
   });
 }
 
@@ -91,17 +117,18 @@ function specOf(grammar: Grammar, { chain, text }: PlacedRule): string {
 
 /** A driver's writes to one table. */
 export function iptablesWrites(grammar: Grammar, { list, commit }: IptablesTable): Writes {
-  /** Those that these rules stand in or lead to. */
-  function listChainsOf(sets: TableRules[]): Promise<Listing> {
-    const known = sets.flatMap(({ rules }) => rules).filter(({ text }) => grammar.writes(text));
-    const targets = known.flatMap(({ text }) => targetOf(text) ?? []).filter(grammar.makes);
-    return list(distinct([...known.flatMap(({ text }) => text.split(" ")[1] ?? []), ...targets]));
-  }
-  const placing = (commandsFor: typeof putBackCommands) => async (sets: TableRules[]) =>
-    commit(commandsFor(grammar, sets, await listChainsOf(sets)));
+  const placing =
+    (commandsFor: typeof putBackCommands, { withTargets = false } = {}) =>
+    async (sets: TableRules[]) => {
+      const known = sets.flatMap(({ rules }) => rules).filter(({ text }) => grammar.writes(text));
+      const chains = known.flatMap(({ text }) => text.split(" ")[1] ?? []);
+      const targets = withTargets ? known.flatMap(({ text }) => targetOf(text) ?? []).filter(grammar.makes) : [];
+      return commit(commandsFor(grammar, sets, await list(distinct([...chains, ...targets]))));
+    };
   return {
     remove: async (sets) => void (await commit(removalCommands(grammar, sets))),
-    putBack: placing(putBackCommands),
+    // It makes the chains that its jumps lead to, if they are gone.
+    putBack: placing(putBackCommands, { withTargets: true }),
     reorder: placing(reorderCommands),
     restoreOrder: placing(restoreOrderCommands),
   };

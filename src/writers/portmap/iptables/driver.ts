@@ -4,7 +4,7 @@ import type { Programs } from "../../../host/programs.ts";
 import { ENTRY_CHAINS, jumpsTo, type Listing, targetOf } from "../../../netfilter/iptables/listing.ts";
 import { openTable } from "../../../netfilter/iptables/restore.ts";
 import { hasLegacyNat, type Iptables, legacyTables } from "../../../netfilter/iptables/tools.ts";
-import { iptablesWrites, removalCommands } from "../../iptables-commands.ts";
+import { chainsToFlush, iptablesWrites, removalCommands } from "../../iptables-commands.ts";
 import type { Driver, ListScope, Table, TableRules } from "../../rules.ts";
 import { DNAT_CHAIN } from "./names.ts";
 import { FORWARD_CHAIN, GRAMMAR, kindOf, MASQ_CHAIN, SETMARK_CHAIN, SNAT_CHAIN } from "./shapes.ts";
@@ -96,7 +96,8 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
       const { inNat, inFilter } = byTable(sets);
       // iptables-nft fetches the chains of a batch in quadratic time, unless a listing has made it fetch them all.
       const isHuge = iptables.mode === "iptables-nft" && sets.length > HUGE_BATCH;
-      if (inNat) await commit([...(isHuge ? ["-S"] : []), ...removalCommands(GRAMMAR, inNat)]);
+      const commands = inNat ? removalCommands(GRAMMAR, inNat, await chainsToFlush(GRAMMAR, inNat, nat)) : [];
+      if (inNat) await commit([...(isHuge ? ["-S"] : []), ...commands]);
       if (inFilter) await filterWrites.remove(inFilter);
     },
     async putBack(sets) {
