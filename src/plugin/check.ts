@@ -13,6 +13,7 @@ import { WHOLE_NODE } from "./requests.ts";
 import type { Session } from "./session.ts";
 import { findSuspects } from "./suspects.ts";
 
+/** Stands for the suspects when the records cannot be read, so that a run of such CHECKs still sweeps only once. */
 const UNKNOWN = "unknown";
 
 export async function check(session: Session): Promise<void> {
