@@ -19,6 +19,22 @@ async function imitateDaemon(node) {
   node.start(["/run/stand-in/containerd", "infinity"]);
 }
 
+/** A reload frees its address and asks for it again, and fails if podman has given it to another container meanwhile. */
+function keepReloadsApart(operations) {
+  const allocations = [];
+  const reloads = [];
+  const after = (others, own, operate) => (container) => {
+    own.push(Promise.allSettled(others).then(() => operate(container)));
+    return own.at(-1);
+  };
+  const allocating = ["run", "start", "restart", "connect"];
+  return {
+    ...operations,
+    ...Object.fromEntries(allocating.map((name) => [name, after(reloads, allocations, operations[name])])),
+    reload: after(allocations, reloads, operations.reload),
+  };
+}
+
 /** The options are those of `startPodman`. */
 export const podmanWith = (options) => async (setup) => {
   const installed = setup.installed && !options.driver;
@@ -78,5 +94,5 @@ export const podmanWith = (options) => async (setup) => {
   };
   // That driver fails by itself to tear down a network's last container while a leaked jump is there.
   if (options.driver === "nftables") await operations.run({ name: "anchor", ports: [], isOnSideNetwork: true });
-  return { node, operations };
+  return { node, operations: keepReloadsApart(operations) };
 };
