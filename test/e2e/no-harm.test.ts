@@ -144,6 +144,18 @@ describe("portmap's DEL on its nftables backend succeeds with a sweep between it
   });
 });
 
+test("portmap's DEL in iptables keeps its chain, since iptables-nft fails on one that goes during the command", async () => {
+  const node = await useNode();
+  const pod = await node.deadPod("old", { ports: [80] });
+  const gc = `env -i PATH=\${PATH#*:} ${node.binary} gc >/run/swept`;
+  node.shim("iptables", `[[ $* != *"-F CNI-DN-"* || -e /run/swept ]] || ${gc}; exec $real "$@"`);
+  await node.cni("DEL", pod, { only: ["portmap"] });
+  expect([node.read("/run/swept"), await node.hasRules(pod)]).toEqual([
+    expect.stringContaining("the program that wrote them is at work"),
+    false,
+  ]);
+});
+
 describe("the main plugin's DEL finds its ipMasq rules, with gc --all", () => {
   async function leavingPod(options) {
     const node = await useNode({ ...options, bridge: { ipMasq: true } });

@@ -6,7 +6,7 @@ import { isName } from "../../../cni/schema.ts";
 import { targetOf } from "../../../netfilter/iptables/listing.ts";
 import type { Grammar } from "../../iptables-commands.ts";
 import { portKey, type Rule } from "../../rules.ts";
-import { DNAT_CHAIN, IP_MASQ_CHAIN } from "./names.ts";
+import { DNAT_CHAIN } from "./names.ts";
 
 export const SNAT_CHAIN = "CNI-HOSTPORT-SNAT";
 export const SETMARK_CHAIN = "CNI-HOSTPORT-SETMARK";
@@ -18,7 +18,7 @@ export const FORWARD_CHAIN = "CNI-FORWARD";
 const KINDS = [
   { pattern: /^CNI-DN-(\w+)$/, entry: DNAT_CHAIN, purpose: "hostport", label: "dnat name", body: dnatBody },
   { pattern: /^CNI-SN-(\w+)$/, entry: SNAT_CHAIN, purpose: "hostport", label: "snat name", body: snatBody },
-  { pattern: IP_MASQ_CHAIN, entry: "POSTROUTING", purpose: "masquerade", label: "name", body: masqBody },
+  { pattern: /^CNI-([0-9a-f]{24})$/, entry: "POSTROUTING", purpose: "masquerade", label: "name", body: masqBody },
 ] as const;
 
 /** What a container's own chain is for, or undefined for any other chain. */
