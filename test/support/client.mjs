@@ -3,9 +3,9 @@ import { createSocket } from "node:dgram";
 import { connect } from "node:net";
 import { createInterface } from "node:readline";
 
-function askTcp({ host, port, timeout }, reply) {
+function askTcp({ host, port, sourcePort, timeout }, reply) {
   let text = "";
-  const socket = connect({ host, port, timeout }, () => socket.write("GET / HTTP/1.0\r\n\r\n"));
+  const socket = connect({ host, port, localPort: sourcePort, timeout }, () => socket.write("GET / HTTP/1.0\r\n\r\n"));
   socket.on("data", (data) => (text += data));
   for (const event of ["timeout", "error"]) socket.on(event, () => socket.destroy());
   socket.on("close", () => reply(text.trim().split("\n").at(-1) || null));

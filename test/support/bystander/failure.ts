@@ -3,7 +3,12 @@
 import { DATA_DIR } from "../node.ts";
 import { SEED } from "../sizes.ts";
 
-const RECENT_EVENTS = 25;
+const RECENT_EVENTS = 100;
+const LISTINGS = [
+  ["iptables-save", "-t", "nat"],
+  ["ip", "neighbour"],
+  ["conntrack", "-L", "-p", "tcp", "--state", "SYN_SENT"],
+];
 
 export const describeStep = ({ number, operation, container, history }) =>
   `operation ${number}, ${operation} of ${container.name} (${container.ports.join(" ")}; ${history.join(", ")})`;
@@ -11,11 +16,13 @@ export const describeStep = ({ number, operation, container, history }) =>
 const describeEvent = ({ time, trigger, event, network, id, pod, addresses, code, reason }) =>
   [time, trigger, event, network, id?.slice(0, 12), pod?.name, addresses, code, reason].filter(Boolean).join(" ");
 
-export function describeFailure(node, what, error) {
+export async function describeFailure(node, what, error) {
   const events = node.exists(`${DATA_DIR}/journal.jsonl`) ? node.journal().slice(-RECENT_EVENTS) : [];
+  const listings = await Promise.all(LISTINGS.map((command) => node.run(command)));
   return [
     `seed ${SEED}, ${what}: ${error.message.trim()}`,
     `The journal at ${new Date().toISOString()}:`,
     ...events.map(describeEvent),
+    ...listings.map(({ stdout }) => stdout),
   ].join("\n");
 }

@@ -47,7 +47,7 @@ export async function playBystander(startRuntime, { quick, lanes }) {
     try {
       await action();
     } catch (error) {
-      const failure = describeFailure(node, what, error);
+      const failure = await describeFailure(node, what, error);
       if (step && (await failsWithoutUs(step, error))) return ownFailures.push(`${step.operation} when ${step.from}`);
       failures.push(failure);
       ended.abort();

@@ -16,9 +16,13 @@ function startSteadySender(node, port, stopped) {
 export function startProbes(node, udpPorts, stopped) {
   const senders = new Map(udpPorts.map((port) => [port, startSteadySender(node, port, stopped)]));
 
+  // A port that the kernel picks may be that of a SYN to a dead container, whose conntrack entry stays for two minutes.
+  let connections = 0;
+  const connect = (port, timeout) => node.answer(port, { timeout, sourcePort: 10_000 + (connections++ % 20_000) });
+
   async function requireAnswer(name, port, timeout) {
     const { hostPort, protocol } = mappingOf(port);
-    const answer = protocol === "udp" ? senders.get(hostPort).lastAnswer : await node.answer(hostPort, { timeout });
+    const answer = protocol === "udp" ? senders.get(hostPort).lastAnswer : await connect(hostPort, timeout);
     if (answer !== name) throw new Error(`${hostPort}/${protocol} is answered by ${answer ?? "nobody"}`);
     return true;
   }
