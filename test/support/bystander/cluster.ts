@@ -108,7 +108,7 @@ export async function kubernetes({ installed }) {
     start: replace,
     restart: replace,
     remove,
-    pause: ({ pod }) => containerd.ctr("tasks", "pause", pod.container),
+    pause: ({ pod }) => containerd.pause(pod),
     unpause: ({ pod }) => containerd.ctr("tasks", "resume", pod.container),
     crash: (container) => killTask(container, container.pod.id),
     leak(container) {

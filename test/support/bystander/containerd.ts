@@ -28,7 +28,7 @@ export async function containerdWithIpMasq({ installed }) {
     start: replace,
     restart: replace,
     remove,
-    pause: ({ pod }) => containerd.ctr("tasks", "pause", pod.container),
+    pause: ({ pod }) => containerd.pause(pod),
     unpause: ({ pod }) => containerd.ctr("tasks", "resume", pod.container),
     crash: ({ pod }) => containerd.crash(pod),
     /** Its DEL comes only at the next leak, when its ports have long had another owner. */

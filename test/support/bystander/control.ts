@@ -1,5 +1,7 @@
 // Tells a runtime's own failures from ours, by trying the same on a new node that has no ledger.
 
+import { onTestFinished } from "vitest";
+
 /** Without the IDs, addresses and times that differ between two nodes. */
 const gistOf = ({ message }) => message.replace(/[\da-f-]*\d[\da-f-]*/g, "#");
 
@@ -10,6 +12,8 @@ export function useControl(startRuntime) {
   async function failsAlike({ operation, container, history }, error) {
     const { operations } = await startRuntime({ installed: false });
     const twin = { ...container };
+    // A node cannot stop while it has a frozen process. The twin may have ended in any state, so this may fail.
+    if (history.includes("pause")) onTestFinished(() => Promise.allSettled([operations.unpause(twin)]));
     for (const earlier of history.slice(0, -1)) await operations[earlier](twin);
     return operations[operation](twin).then(
       () => false,
