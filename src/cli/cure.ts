@@ -2,7 +2,7 @@
 
 import { describePod } from "../cni/args.ts";
 import type { Forward } from "../cni/ports.ts";
-import { describeForward, overlap } from "../cni/ports.ts";
+import { describeForward, overlapping } from "../cni/ports.ts";
 import { portOf } from "../doctor/advice.ts";
 import { diagnosePorts } from "../doctor/diagnose.ts";
 import type { Finding } from "../doctor/findings.ts";
@@ -12,7 +12,7 @@ import { takePortSources } from "../doctor/gather/snapshot.ts";
 import type { Followed } from "../doctor/traces.ts";
 import { followAll } from "../doctor/traces.ts";
 import { attemptAsync } from "../host/attempt.ts";
-import { distinct, distinctBy, indexBy, once } from "../host/collections.ts";
+import { distinct, distinctBy, once } from "../host/collections.ts";
 import { shortId } from "../host/text.ts";
 import type { Trouble } from "../sweep/outcome.ts";
 import { describeOutcome, describeStep } from "../trace/describe.ts";
@@ -35,8 +35,8 @@ export interface Cure {
 
 /** Tells whether a forward takes some of the same packets as one of these. */
 export function overlapsAny(forwards: Forward[]): (forward: Forward) => boolean {
-  const forwardsOn = indexBy(distinctBy(forwards, describeForward), ({ hostPort }) => [hostPort]);
-  return (forward) => forwardsOn(forward.hostPort).some((each) => overlap(each, forward));
+  const forwardsOn = overlapping(distinctBy(forwards, describeForward), (each) => each);
+  return (forward) => forwardsOn(forward).length > 0;
 }
 
 /** `survey` must be newer than the changes. */

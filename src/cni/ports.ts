@@ -1,5 +1,5 @@
 import * as z from "zod/mini";
-import { distinct } from "../host/collections.ts";
+import { distinct, indexBy } from "../host/collections.ts";
 import { abridge } from "../host/text.ts";
 import { canonicalAddress, FAMILIES, familyOf, joinHostPort, withoutPrefix } from "./address.ts";
 
@@ -80,6 +80,12 @@ export function overlap(a: Forward, b: Forward): boolean {
     familyOf(a.address) === familyOf(b.address) &&
     (!a.hostIP || !b.hostIP || a.hostIP === b.hostIP)
   );
+}
+
+/** A look-up from a forward to the items that want some of its packets. */
+export function overlapping<Item>(items: Item[], forwardOf: (item: Item) => Forward): (forward: Forward) => Item[] {
+  const onPort = indexBy(items, (item) => [forwardOf(item).hostPort]);
+  return (forward) => onPort(forward.hostPort).filter((item) => overlap(forwardOf(item), forward));
 }
 
 export function describePort({ hostIP, hostPort, protocol }: HostPort): string {

@@ -1,6 +1,6 @@
 // What `undo` may put back, and where. An operator who undoes a removal does not mean to break a pod that works.
 
-import { describeForward, describePort, type Forward, overlap } from "../cni/ports.ts";
+import { describeForward, describePort, overlapping } from "../cni/ports.ts";
 import { distinct, indexBy, memoized } from "../host/collections.ts";
 import { abridge } from "../host/text.ts";
 import { LAST } from "../writers/placement.ts";
@@ -62,12 +62,6 @@ export function planUndo(removals: Removal[], survey: Survey): Restoration[] {
 
 interface Rival extends DnatPath {
   owner: Owner;
-}
-
-/** A look-up from a forward to the items that want some of its packets. */
-function overlapping<Item>(items: Item[], forwardOf: (item: Item) => Forward): (forward: Forward) => Item[] {
-  const onPort = indexBy(items, (item) => [forwardOf(item).hostPort]);
-  return (forward) => onPort(forward.hostPort).filter((item) => overlap(forwardOf(item), forward));
 }
 
 /** To refuse needs less than to remove: any sign that the address is another's will do, unless the owner is proven to serve it. */

@@ -1,15 +1,14 @@
-import { describeForward, describePort, overlap } from "../../cni/ports.ts";
-import { indexBy } from "../../host/collections.ts";
+import { describeForward, describePort, overlapping } from "../../cni/ports.ts";
 import { count } from "../../host/text.ts";
 import { liveRequests } from "../../trace/ports.ts";
 import { nameOf } from "../../verdict/owners.ts";
 import { needing } from "../snapshot.ts";
 
 export const checkFlows = needing(["pinnedFlows"], (survey, { pinnedFlows }) => {
-  const requestsOn = indexBy(pinnedFlows.length > 0 ? liveRequests(survey) : [], ({ hostPort }) => [hostPort]);
+  const requestsOn = overlapping(pinnedFlows.length > 0 ? liveRequests(survey) : [], ({ target }) => target.forward);
   return [...Map.groupBy(pinnedFlows, describeForward)].flatMap(([forward, flows]) =>
     flows.slice(0, 1).map((flow) => {
-      const target = requestsOn(flow.hostPort).find((request) => overlap(request.target.forward, flow))?.target;
+      const target = requestsOn(flow)[0]?.target;
       const goesTo = flow.address === flow.hostIP ? "the host itself" : flow.address;
       return {
         code: "pinned-flow",

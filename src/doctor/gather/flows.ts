@@ -4,7 +4,7 @@
 import { contains, familyOf, inSubnets, isRoutable, prefixLengthOf, rangeOf } from "../../cni/address.ts";
 import type { Pool } from "../../cni/ipam.ts";
 import { addressingOf } from "../../cni/ipam.ts";
-import { describePort, hasStickyFlows, overlap } from "../../cni/ports.ts";
+import { describePort, hasStickyFlows, overlapping } from "../../cni/ports.ts";
 import type { Chain } from "../../config/chains.ts";
 import { chainsNamed } from "../../config/chains.ts";
 import { attempt, attemptAsync } from "../../host/attempt.ts";
@@ -54,12 +54,13 @@ export async function findPinnedFlows(
 
   // The flows are newer than the survey, so one may lead to a pod that was born in between.
   const later = suspects.some(freeRangeOf) ? freeRanges(ranges, await surveyNode(env, "withMasquerade")) : undefined;
+  const stillFreeRangeOf = (flow: Flow) => freeRangeOf(flow) && later?.(flow);
   const toFreeAddresses = suspects.flatMap((flow) => {
-    const range = freeRangeOf(flow) && later?.(flow);
+    const range = stillFreeRangeOf(flow);
     return range ? { ...flow, network: range.network } : [];
   });
   const others = suspects.flatMap((flow) => {
-    const request = freeRangeOf(flow) && later?.(flow) ? undefined : missedPortOf(flow);
+    const request = stillFreeRangeOf(flow) ? undefined : missedPortOf(flow);
     return request ? { flow, request } : [];
   });
   return [...toFreeAddresses, ...(others.length > 0 ? await leadingToPods(others, found, netfilter()) : [])];
@@ -67,19 +68,19 @@ export async function findPinnedFlows(
 
 /** Gives the live pod's port that a flow was sent to, unless the flow goes to a live pod that has that port. */
 function missedPorts(live: LiveRequest[], found: Survey): (flow: Destination) => LiveRequest | undefined {
-  const requestsOn = indexBy(live, ({ hostPort }) => [hostPort]);
+  const requestsOn = overlapping(live, ({ target }) => target.forward);
   const servedOn = indexBy(
     contestsOf(found).flatMap(({ contenders }) => contenders.filter(isLiveContender)),
     ({ forward }) => [forward.hostPort],
   );
   const isNodes = (address: string) => !isRoutable(address) || found.facts.hostAddressesAt(address).length > 0;
   return (flow) => {
-    const requests = requestsOn(flow.hostPort).filter(({ target }) => overlap(target.forward, flow));
+    const [request] = requestsOn(flow);
     const goesThere = ({ forward }: Contender) =>
       forward.protocol === flow.protocol &&
       forward.address === flow.address &&
       forward.containerPort === flow.containerPort;
-    return requests[0] && isNodes(flow.hostIP) && !servedOn(flow.hostPort).some(goesThere) ? requests[0] : undefined;
+    return request && isNodes(flow.hostIP) && !servedOn(flow.hostPort).some(goesThere) ? request : undefined;
   };
 }
 

@@ -1,7 +1,6 @@
 // Whether an ADD has to sweep, and for whom. Most do not, and never load the judge.
 
-import { expectedForwards, type Forward, forwardsMissing, mappingsOf, overlap } from "../../cni/ports.ts";
-import { indexBy } from "../../host/collections.ts";
+import { expectedForwards, type Forward, forwardsMissing, mappingsOf, overlapping } from "../../cni/ports.ts";
 import { type AttachmentRecord, addressesOf } from "../../store/record.ts";
 import { forwardsOf, type OwnRules, type Probe, portKey, type RuleGroup } from "../../writers/rules.ts";
 import type { Owner } from "../owners.ts";
@@ -33,9 +32,8 @@ export const probeCallsForSweep = ({ ports, firewall }: AttachmentRecord, { isTa
 /** A test of whether an owner's rules could take the packets of these `forwards`, or lead to one of these addresses. */
 export function interferesWith(forwards: Forward[], podAddresses: string[]): (owner: Owner) => boolean {
   const addresses = new Set(podAddresses);
-  const wantedOn = indexBy(forwards, ({ hostPort }) => [hostPort]);
-  const collides = (forward: Forward) =>
-    addresses.has(forward.address) || wantedOn(forward.hostPort).some((own) => overlap(own, forward));
+  const wantedOn = overlapping(forwards, (forward) => forward);
+  const collides = (forward: Forward) => addresses.has(forward.address) || wantedOn(forward).length > 0;
   return ({ groups }) => forwardsOf(groups).some(collides);
 }
 
