@@ -19,10 +19,13 @@ const describeEvent = ({ time, trigger, event, network, id, pod, addresses, code
 export async function describeFailure(node, what, error) {
   const events = node.exists(`${DATA_DIR}/journal.jsonl`) ? node.journal().slice(-RECENT_EVENTS) : [];
   const listings = await Promise.all(LISTINGS.map((command) => node.run(command)));
+  const headline = `seed ${SEED}, ${what}: ${error.message.trim()}`;
+  // Also at the end, since a CI log may keep only its last lines.
   return [
-    `seed ${SEED}, ${what}: ${error.message.trim()}`,
+    headline,
     `The journal at ${new Date().toISOString()}:`,
     ...events.map(describeEvent),
     ...listings.map(({ stdout }) => stdout),
+    headline,
   ].join("\n");
 }
