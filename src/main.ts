@@ -1,4 +1,4 @@
-import { messageOf } from "./host/attempt.ts";
+import { messageOf } from "./host/failure.ts";
 import { handleIgnoredSignals } from "./host/signals.ts";
 import { stdio } from "./host/stdio.ts";
 import { printable } from "./host/text.ts";

@@ -1,13 +1,10 @@
-import { messageOf } from "../host/attempt.ts";
-import type { Reading } from "../host/reading.ts";
-import { SKIPPED } from "../host/reading.ts";
+import { Failure, failed, type Reading, succeeded } from "../host/failure.ts";
 import type { Api } from "../kube/api.ts";
 import { findCredentials, nodeNameOf } from "../kube/credentials.ts";
 import { HTTP, isRefusal } from "../kube/refusal.ts";
 import type { ServiceCheck } from "../writers/kube-proxy/check.ts";
 import type { Mismatch } from "../writers/kube-proxy/compare.ts";
 import type { Context } from "./context.ts";
-import { UsageError } from "./exit.ts";
 import type { Flags } from "./flags.ts";
 
 /** Undefined without credentials. The client is loaded only with them, since most commands never need it. */
@@ -19,7 +16,7 @@ async function findApi(flags: Flags): Promise<Api | undefined> {
 /** For the flag or command that cannot do without. */
 export async function requireApi(flags: Flags, what: string): Promise<Api> {
   const api = await findApi(flags);
-  if (!api) throw new UsageError(`${what} needs --kubeconfig, or a pod with a service account token`);
+  if (!api) throw new Failure("usage", `${what} needs --kubeconfig, or a pod with a service account token`);
   return api;
 }
 
@@ -33,14 +30,14 @@ export async function readServices(
 ): Promise<Reading<ServiceCheck>> {
   try {
     const api = await findApi(flags);
-    if (!api) return SKIPPED;
+    if (!api) return undefined;
     const [{ checkServices }, { readCluster }] = await Promise.all([
       import("../writers/kube-proxy/check.ts"),
       import("../kube/list.ts"),
     ]);
     const readState = () => readCluster(api, nodeNameOf(flags["node-name"]));
-    return { state: "read", value: await checkServices({ api, path: programs.path, readState }, { only }) };
+    return succeeded(await checkServices({ api, path: programs.path, readState }, { only }));
   } catch (error) {
-    return !flags.kubeconfig && isRefusal(error, HTTP.forbidden) ? SKIPPED : { state: "failed", why: messageOf(error) };
+    return !flags.kubeconfig && isRefusal(error, HTTP.forbidden) ? undefined : failed(error);
   }
 }

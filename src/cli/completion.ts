@@ -1,8 +1,8 @@
 // Shell completions, made from the table of commands so that they cannot fall behind it.
 
 import { MODES } from "../config/settings.ts";
+import { Failure } from "../host/failure.ts";
 import type { CommandRow } from "./command.ts";
-import { UsageError } from "./exit.ts";
 import { COMMON_FLAGS, describeFlags } from "./flags.ts";
 
 interface Completed {
@@ -56,7 +56,7 @@ const SHELLS = new Map(Object.entries({ bash, zsh, fish }));
 
 export async function completionFor(shell: string | undefined, rows: CommandRow[]): Promise<string[]> {
   const render = SHELLS.get(shell ?? "");
-  if (!render) throw new UsageError("usage: ledger completion bash|zsh|fish");
+  if (!render) throw new Failure("usage", "usage: ledger completion bash|zsh|fish");
   const describe = async ([name, summary, load]: CommandRow) => ({
     name,
     summary,

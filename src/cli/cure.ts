@@ -1,18 +1,15 @@
 // After `gc` or `repair`: whether the ports that it touched now get to their pods. Rules that are in place are no cure.
 
 import { describePod } from "../cni/args.ts";
-import type { Forward } from "../cni/ports.ts";
-import { describeForward, overlapping } from "../cni/ports.ts";
+import { describeForward, type Forward, overlapping } from "../cni/ports.ts";
 import { portOf } from "../doctor/advice.ts";
 import { diagnosePorts } from "../doctor/diagnose.ts";
-import type { Finding } from "../doctor/findings.ts";
-import { FINDINGS } from "../doctor/findings.ts";
+import { FINDINGS, type Finding } from "../doctor/findings.ts";
 import { openNetfilter } from "../doctor/gather/netfilter.ts";
 import { takePortSources } from "../doctor/gather/snapshot.ts";
-import type { Followed } from "../doctor/traces.ts";
-import { followAll } from "../doctor/traces.ts";
-import { attemptAsync } from "../host/attempt.ts";
+import { type Followed, followAll } from "../doctor/traces.ts";
 import { distinct, distinctBy, once } from "../host/collections.ts";
+import { attemptAsync, succeeded } from "../host/failure.ts";
 import { shortId } from "../host/text.ts";
 import type { Trouble } from "../sweep/outcome.ts";
 import { describeOutcome, describeStep } from "../trace/describe.ts";
@@ -52,7 +49,7 @@ export async function checkCure(context: Context, survey: Survey, touched: Forwa
     return own ? { target: request.target, paths: own } : [];
   });
   const sources = await takePortSources(context, survey, paths, netfilter);
-  const { findings, unchecked } = diagnosePorts({ survey, paths: { state: "read", value: paths }, ...sources });
+  const { findings, unchecked } = diagnosePorts({ survey, paths: succeeded(paths), ...sources });
 
   // Of two live pods on one port, one answers.
   const isCause = ({ code }: Finding) => code === "pinned-flow" || (FINDINGS[code].isDeadPort && code !== "conflict");
@@ -62,7 +59,7 @@ export async function checkCure(context: Context, survey: Survey, touched: Forwa
     ports,
     causes,
     missing: findings.filter(({ code }) => code === "missing"),
-    problems: (followed.ok ? unread : [followed.why]).map((why) =>
+    problems: (followed.ok ? unread : [followed.error.message]).map((why) =>
       because("source-failed", `cannot tell whether the ports answer: ${why}`),
     ),
     warnings: unchecked.map((why) => because("source-failed", `cannot check ${why}`)),

@@ -1,11 +1,11 @@
 import manifest from "../../package.json" with { type: "json" };
-import { messageOf } from "../host/attempt.ts";
 import { releaseJit } from "../host/bun.ts";
+import { Failure, hasCode, messageOf } from "../host/failure.ts";
 import type { Stdio } from "../host/stdio.ts";
 import { jsonLine } from "../host/text.ts";
 import type { CommandRow, Help } from "./command.ts";
 import { openContext } from "./context.ts";
-import { EXIT, UsageError } from "./exit.ts";
+import { EXIT } from "./exit.ts";
 import { COMMON_FLAGS, flagRows, parseFlags, positionalsIn } from "./flags.ts";
 import { asText, indent, table } from "./render/text.ts";
 
@@ -45,7 +45,7 @@ export async function runCommand(args: string[], stdio: Stdio): Promise<number> 
     const wantsHelp = args[0] === "help" || args.some(isHelp);
     if (!word || !chosen) {
       if (wantsHelp) return print(overview());
-      if (args.length > 0) throw new UsageError(word ? `unknown command ${word.value}` : "a command is needed");
+      if (args.length > 0) throw new Failure("usage", word ? `unknown command ${word.value}` : "a command is needed");
       stdio.err(asText(overview()));
       return EXIT.usage;
     }
@@ -56,7 +56,7 @@ export async function runCommand(args: string[], stdio: Stdio): Promise<number> 
 
     const { flags, positionals } = parseFlags(args.toSpliced(word.index, 1), command.flags);
     if (positionals.length !== (command.takesArgument ? 1 : 0) || positionals[0] === "") {
-      throw new UsageError(`usage: ledger ${name} ${command.usage}`);
+      throw new Failure("usage", `usage: ledger ${name} ${command.usage}`);
     }
     const [argument = ""] = positionals;
     if ("run" in command)
@@ -64,10 +64,10 @@ export async function runCommand(args: string[], stdio: Stdio): Promise<number> 
     const { openNode } = await import("./open-node.ts");
     return await command.answer(await openNode(name, flags, stdio), { flags, stdio }, argument);
   } catch (error) {
-    const hint = error instanceof UsageError ? [`Try: ledger ${chosen ? `${chosen[0]} ` : ""}--help`] : [];
+    const hint = hasCode(error, "usage") ? [`Try: ledger ${chosen ? `${chosen[0]} ` : ""}--help`] : [];
     if (args.includes("--json")) stdio.out(jsonLine({ problems: [messageOf(error)], warnings: [] }));
     stdio.err(asText([`ledger: ${messageOf(error)}`, ...hint]));
-    return error instanceof UsageError ? EXIT.usage : EXIT.trouble;
+    return hasCode(error, "usage") ? EXIT.usage : EXIT.trouble;
   }
 }
 

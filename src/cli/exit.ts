@@ -1,3 +1,1 @@
-export class UsageError extends Error {}
-
 export const EXIT = { ok: 0, trouble: 1, usage: 2 } as const;

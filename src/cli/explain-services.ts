@@ -3,8 +3,7 @@
 import { canonicalAddress, hostPrefixOf } from "../cni/address.ts";
 import type { NodeReader } from "../doctor/node-reader.ts";
 import { describeClients, describeDifferences, notesOn } from "../doctor/services.ts";
-import { attemptAsync } from "../host/attempt.ts";
-import { contentOf } from "../host/reading.ts";
+import { attemptAsync, okValue } from "../host/failure.ts";
 import { abridge } from "../host/text.ts";
 import type { Trouble } from "../sweep/outcome.ts";
 import { because } from "../verdict/reason.ts";
@@ -66,11 +65,14 @@ type Explained = ReturnType<typeof frontendsIn>[number];
 export async function explainServices(node: NodeReader, subject: string) {
   const matches = matcherFor(subject);
   const reading = await node.services(matches);
-  const check = contentOf(reading);
+  const check = okValue(reading);
   // Without the API, the rules still show where a connection goes.
   const tables = await attemptAsync(async () => check?.tables ?? node.proxyRules());
   const services = tables.ok ? tables.value.flatMap((table) => frontendsIn(table, matches, check)) : [];
-  const failures = [...(reading.state === "failed" ? [reading.why] : []), ...(tables.ok ? [] : [tables.why])];
+  const failures = [
+    ...(reading?.ok === false ? [reading.error.message] : []),
+    ...(tables.ok ? [] : [tables.error.message]),
+  ];
   const troubles = (texts: string[]): Trouble[] => texts.map((text) => because("source-failed", text));
   return {
     services,

@@ -4,9 +4,8 @@ import * as z from "zod/mini";
 import { canonicalAddress } from "../cni/address.ts";
 import { describeInvalid, name } from "../cni/schema.ts";
 import { MODES } from "../config/settings.ts";
-import { attempt } from "../host/attempt.ts";
+import { attempt, Failure } from "../host/failure.ts";
 import { EVENTS } from "../store/formats.ts";
-import { UsageError } from "./exit.ts";
 
 /** A string that `convert` must understand. */
 function converted<Value>(expectation: string, convert: (text: string) => Value | undefined) {
@@ -160,16 +159,16 @@ export function positionalsIn(args: string[]): { index: number; value: string }[
 export function parseFlags(args: string[], own: Name[]): { flags: Flags; positionals: string[] } {
   const options = optionsFor([...COMMON_FLAGS, ...own]);
   const parsed = attempt(() => parseArgs({ args, options, allowPositionals: true }));
-  if (!parsed.ok) throw new UsageError(parsed.why.replace(/\. To specify.*/s, ""));
+  if (!parsed.ok) throw new Failure("usage", parsed.error.message.replace(/\. To specify.*/s, ""));
 
   const flags: Flags = {};
   for (const [key, value] of Object.entries(parsed.value.values)) {
     if (!isFlagName(key)) continue;
     const checked = z.object({ [`--${key}`]: FLAGS[key].schema }).safeParse({ [`--${key}`]: value });
-    if (!checked.success) throw new UsageError(describeInvalid(checked.error).replace(/\.\d+ /, " "));
+    if (!checked.success) throw new Failure("usage", describeInvalid(checked.error).replace(/\.\d+ /, " "));
     Object.assign(flags, { [key]: checked.data[`--${key}`] });
   }
-  if (flags.all && flags["no-all"]) throw new UsageError("--all does not go with --no-all");
+  if (flags.all && flags["no-all"]) throw new Failure("usage", "--all does not go with --no-all");
   return { flags, positionals: parsed.value.positionals };
 }
 

@@ -5,13 +5,13 @@ import { takeSnapshot } from "../doctor/gather/snapshot.ts";
 import type { NodeReader } from "../doctor/node-reader.ts";
 import { followAll } from "../doctor/traces.ts";
 import { once } from "../host/collections.ts";
+import { Failure } from "../host/failure.ts";
 import type { Stdio } from "../host/stdio.ts";
 import { countFlows } from "../netfilter/conntrack.ts";
 import { surveyNode } from "../sweep/gather.ts";
 import { readProxyRules } from "../writers/kube-proxy/read-rules.ts";
 import { readServices } from "./cluster.ts";
 import { type Context, openContext } from "./context.ts";
-import { UsageError } from "./exit.ts";
 import type { Flags } from "./flags.ts";
 import { asText } from "./render/text.ts";
 
@@ -23,7 +23,7 @@ export async function openNode(command: string, flags: Flags, stdio: Stdio): Pro
   const path = flags[flag];
   if (!path) return liveNode(await openContext(command, flags, stdio));
   const misplaced = Object.keys(flags).find((key) => key !== flag && !FLAGS_WITH_A_FILE.includes(key));
-  if (misplaced) throw new UsageError(`--${misplaced} does not go with --${flag}`);
+  if (misplaced) throw new Failure("usage", `--${misplaced} does not go with --${flag}`);
   const { openRulesFile, openSnapshotFile } = await import("../doctor/gather/files.ts");
   const { node, origin } = await (flags.snapshot ? openSnapshotFile : openRulesFile)(path);
   stdio.err(asText([`ledger: ${origin}`]));

@@ -1,7 +1,6 @@
 import { RESTART_PROXY } from "../doctor/advice.ts";
 import { driftIn, notesOn } from "../doctor/services.ts";
-import { attemptAsync } from "../host/attempt.ts";
-import { contentOf } from "../host/reading.ts";
+import { attemptAsync, okValue } from "../host/failure.ts";
 import { emptyOutcome } from "../sweep/outcome.ts";
 import { resyncProxy } from "../sweep/resync.ts";
 import { because } from "../verdict/reason.ts";
@@ -15,8 +14,8 @@ import { firstOf, report } from "./render/text.ts";
 export async function repairServices(context: Context): Promise<number> {
   const { "dry-run": dryRun = false, verbose } = context.flags;
   const reading = await readServices(context);
-  if (reading.state === "failed") throw new Error(`cannot check the Services: ${reading.why}`);
-  const check = contentOf(reading);
+  if (reading?.ok === false) throw new Error(`cannot check the Services: ${reading.error.message}`);
+  const check = okValue(reading);
   const tables = check?.tables ?? (await readProxyRules(context.programs));
   if (check?.notApplicable || tables.length === 0)
     throw new Error(`nothing can be resynced: ${check?.notApplicable ?? "this node has no rules of kube-proxy's"}`);
@@ -33,7 +32,11 @@ export async function repairServices(context: Context): Promise<number> {
     });
     const table = describeTable({ backend, family });
     if (asked.ok) resynced.push(table);
-    else outcome.problems.push({ code: "write-failed", reason: `kube-proxy does not resync ${table}: ${asked.why}` });
+    else
+      outcome.problems.push({
+        code: "write-failed",
+        reason: `kube-proxy does not resync ${table}: ${asked.error.message}`,
+      });
   }
 
   const findings = check ? driftIn(check) : [];

@@ -1,15 +1,15 @@
 import { describePod, type Pod } from "../cni/args.ts";
 import { distinct } from "../host/collections.ts";
+import { Failure } from "../host/failure.ts";
 import { abridge, idStartsWith } from "../host/text.ts";
 import { readFailures, type Survey } from "../verdict/inquiry.ts";
 import { handleOf, type Owner } from "../verdict/owners.ts";
-import { UsageError } from "./exit.ts";
 
 /** The one ID that starts with `prefix`. A whole ID wins over longer ones. */
 export function resolveId(prefix: string, known: (string | undefined)[]): string | undefined {
   const matches = distinct(known.flatMap((id) => (id && idStartsWith(id, prefix) ? id : [])));
   if (matches.includes(prefix)) return prefix;
-  if (matches.length > 1) throw new UsageError(`${prefix} is ambiguous: it starts ${abridge(matches, 3, ", ")}`);
+  if (matches.length > 1) throw new Failure("usage", `${prefix} is ambiguous: it starts ${abridge(matches, 3, ", ")}`);
   return matches[0];
 }
 

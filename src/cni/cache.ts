@@ -3,8 +3,8 @@
 import { lstatSync } from "node:fs";
 import { join } from "node:path";
 import * as z from "zod/mini";
-import { attempt } from "../host/attempt.ts";
 import { memoized } from "../host/collections.ts";
+import { attempt, okValue } from "../host/failure.ts";
 import { namesIn, readDated } from "../host/files.ts";
 import { workloadOf } from "./args.ts";
 import type { CachedAttachment, CacheFile } from "./attachment.ts";
@@ -84,7 +84,7 @@ function readCacheFile(dir: string, name: string, conflistIn: typeof decodeConfl
 
 function decodeConflist(base64: string): Conflist | undefined {
   const decoded = attempt(() => parseConflist(Buffer.from(base64, "base64").toString()));
-  return decoded.ok ? decoded.value : undefined;
+  return okValue(decoded);
 }
 
 /** Undefined for a file that libcni is still writing, and for the bare result that it kept before 0.8. */

@@ -1,8 +1,8 @@
 import * as z from "zod/mini";
+import { Failure } from "../host/failure.ts";
 import { parseArgs, type Workload } from "./args.ts";
 import type { Document } from "./document.ts";
 import type { Invocation } from "./environment.ts";
-import { CniError, ErrorCode } from "./errors.ts";
 import { mappingsFrom, type PortMapping, wireMappings } from "./ports.ts";
 import { type ResultSummary, summarizeResult, wireResult } from "./result.ts";
 import { describeInvalid, isName, NAME_RULE } from "./schema.ts";
@@ -43,4 +43,4 @@ export function parseCall(invocation: Invocation, { fields }: Document): Call {
   };
 }
 
-const badConfig = (message: string, details: string) => new CniError(ErrorCode.badConfig, message, details);
+const badConfig = (message: string, hint: string) => new Failure("cni-config", message, { hint });

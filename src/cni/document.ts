@@ -1,5 +1,5 @@
 import * as z from "zod/mini";
-import { CniError, ErrorCode } from "./errors.ts";
+import { Failure } from "../host/failure.ts";
 
 export const MAX_BYTES = 4 * 1024 * 1024;
 const MAX_DEPTH = 64;
@@ -50,4 +50,4 @@ function nestedValues(text: string): { key: string; value: string }[] {
   return values;
 }
 
-const undecodable = (why: string) => new CniError(ErrorCode.undecodable, "cannot decode the configuration", why);
+const undecodable = (hint: string) => new Failure("cni-undecodable", "cannot decode the configuration", { hint });

@@ -1,4 +1,4 @@
-import { CniError, ErrorCode } from "./errors.ts";
+import { Failure } from "../host/failure.ts";
 import { isInterfaceName, isName, NAME_RULE } from "./schema.ts";
 
 export type Environment = Record<string, string | undefined>;
@@ -39,4 +39,4 @@ export function parseEnvironment(env: Environment): Invocation {
   return { verb, id, ifname, netns: env.CNI_NETNS ?? "", args: env.CNI_ARGS ?? "", cniPath: env.CNI_PATH ?? "" };
 }
 
-const refuse = (message: string, details?: string) => new CniError(ErrorCode.badEnvironment, message, details);
+const refuse = (message: string, hint?: string) => new Failure("cni-environment", message, { hint });

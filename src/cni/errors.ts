@@ -1,28 +1,23 @@
-export const ErrorCode = {
-  incompatibleVersion: 1,
-  badEnvironment: 4,
-  io: 5,
-  undecodable: 6,
-  badConfig: 7,
-  rulesMissing: 100,
-} as const;
+// The error document of the CNI specification.
 
-export class CniError extends Error {
-  readonly code: number;
-  readonly details: string;
+import type { Failure, FailureCode } from "../host/failure.ts";
 
-  constructor(code: number, message: string, details = "") {
-    super(message);
-    this.code = code;
-    this.details = details;
-  }
-}
+const NUMBERS: Partial<Record<FailureCode, number>> = {
+  "cni-version": 1,
+  "cni-environment": 4,
+  "cni-io": 5,
+  "cni-undecodable": 6,
+  "cni-config": 7,
+  "cni-rules-missing": 100,
+};
 
-export function errorDocument(error: CniError, cniVersion: string): string {
-  return JSON.stringify({ cniVersion, code: error.code, msg: reword(error.message), details: reword(error.details) });
-}
+/** Any other failure is our own trouble, which must not fail a pod. */
+export const failsTheCall = ({ code }: Failure): boolean => code in NUMBERS;
 
-/** containerd and cri-dockerd take a DEL error with one of these phrases for a success. */
+export const errorDocument = ({ code, message, hint = "" }: Failure, cniVersion: string): string =>
+  JSON.stringify({ cniVersion, code: NUMBERS[code], msg: reword(message), details: reword(hint) });
+
+/** containerd and cri-dockerd treat a DEL error that contains one of these phrases as a success. */
 function reword(text: string): string {
   return text.replace(/not found|no such file or directory/gi, (phrase) => phrase.replaceAll(" ", "-"));
 }

@@ -3,11 +3,10 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import * as z from "zod/mini";
-import { attempt } from "../host/attempt.ts";
 import { distinct } from "../host/collections.ts";
+import { attempt } from "../host/failure.ts";
 import { readIfPresent, readText } from "../host/files.ts";
-import type { Range } from "./address.ts";
-import { canonicalAddress, canonicalCidr, familyOf, numberOf, rangeOf, subnetOf } from "./address.ts";
+import { canonicalAddress, canonicalCidr, familyOf, numberOf, type Range, rangeOf, subnetOf } from "./address.ts";
 import type { Conflist } from "./conflist.ts";
 import { decode } from "./schema.ts";
 

@@ -2,8 +2,8 @@
 
 import { realpathSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { tolerate } from "../host/attempt.ts";
 import type { Deadline } from "../host/clock.ts";
+import { tolerate } from "../host/failure.ts";
 import { ABSENT, filesIn, namesIn, readDated, removeIfPresent } from "../host/files.ts";
 import { withFlock } from "../host/flock.ts";
 import { canonicalAddress } from "./address.ts";

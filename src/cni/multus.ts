@@ -1,9 +1,8 @@
 // Multus runs the cluster's real chain itself. The thin plugin holds a copy of it, and the thick one names its file.
 
 import * as z from "zod/mini";
-import { attempt } from "../host/attempt.ts";
-import type { Conflist, PluginEntry } from "./conflist.ts";
-import { parseConflist } from "./conflist.ts";
+import { attempt } from "../host/failure.ts";
+import { type Conflist, type PluginEntry, parseConflist } from "./conflist.ts";
 
 export const isMultus = ({ type }: PluginEntry): boolean => /^multus(-shim|-cni)?$/.test(type);
 

@@ -3,12 +3,10 @@
 import { statSync } from "node:fs";
 import { dirname, join } from "node:path";
 import * as z from "zod/mini";
-import { hasCode, messageOf, tolerate } from "../host/attempt.ts";
-import { OutOfTime } from "../host/clock.ts";
+import { type FailureCode, hasCode, messageOf, tolerate } from "../host/failure.ts";
 import { ABSENT, statesUnder } from "../host/files.ts";
 import { libcFilesIn } from "../host/own-files.ts";
-import type { Programs } from "../host/programs.ts";
-import { failureOf, outputOf } from "../host/programs.ts";
+import { exitFailure, outputOf, type Programs } from "../host/programs.ts";
 import { decode } from "./schema.ts";
 
 /** As libcni looks for one: the first regular file of that name along `CNI_PATH`. */
@@ -28,7 +26,7 @@ const verified = new Map<string, string>();
 const HANG_MS = 60_000;
 
 /** With these, it is we who cannot start a program. */
-const OUT_OF_RESOURCES = ["EAGAIN", "ENOMEM", "EMFILE", "ENFILE"];
+const OUT_OF_RESOURCES: FailureCode[] = ["EAGAIN", "ENOMEM", "EMFILE", "ENFILE"];
 
 /**
  * Why the `ledger` at this path could fail a pod, or not do its work. Throws if it could not be tried, which says nothing
@@ -40,7 +38,7 @@ export async function ledgerFault(programs: Programs, path: string): Promise<str
     await verify(programs, path);
     return undefined;
   } catch (error) {
-    if (error instanceof OutOfTime ? !hasTime : hasCode(error, ...OUT_OF_RESOURCES)) throw error;
+    if (hasCode(error, "out-of-time") ? !hasTime : hasCode(error, ...OUT_OF_RESOURCES)) throw error;
     return messageOf(error).replace(/ended by SIG(ILL|ABRT)$/, `$&; ${UNFIT_HARDWARE}`);
   }
 }
@@ -52,6 +50,6 @@ async function verify(programs: Programs, path: string): Promise<void> {
   if (verified.get(path) === state) return;
   decode(versions, await outputOf(programs, path, [], { env: { CNI_COMMAND: "VERSION" } }));
   const exit = await programs.run(path, ["--verify"]);
-  if (exit.status !== 0 && exit.status !== BAD_USAGE) throw failureOf(path, exit);
+  if (exit.status !== 0 && exit.status !== BAD_USAGE) throw exitFailure(path, exit);
   verified.set(path, state);
 }

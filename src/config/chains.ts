@@ -4,8 +4,7 @@
 // keeps some in subdirectories, and Nomad's is compiled in, so that only the result cache shows it.
 
 import type { CachedAttachment } from "../cni/attachment.ts";
-import type { Conflist, PluginEntry } from "../cni/conflist.ts";
-import { entryOf } from "../cni/conflist.ts";
+import { type Conflist, entryOf, type PluginEntry } from "../cni/conflist.ts";
 import { isMultus, type JsonPath } from "../cni/multus.ts";
 
 export interface DropIn {

@@ -4,7 +4,7 @@ import { basename, join } from "node:path";
 import { parseConflist, pluginEntry } from "../cni/conflist.ts";
 import { clusterNetworkOf, delegatesOf } from "../cni/multus.ts";
 import { decode } from "../cni/schema.ts";
-import { attempt } from "../host/attempt.ts";
+import { attempt } from "../host/failure.ts";
 import { namesIn, readText } from "../host/files.ts";
 import { type ConfDir, chainOf } from "./chains.ts";
 
@@ -70,7 +70,7 @@ export function readConfDir(confDir: string, readers: Readers = {}): ConfDir {
     if (!parsed.ok) {
       const text = attempt(() => readText(path));
       const mayHaveEntry = isActive || !text.ok || text.value.includes("ledger");
-      found.invalid.push({ path, why: parsed.why, isActive, mayHaveEntry });
+      found.invalid.push({ path, why: parsed.error.message, isActive, mayHaveEntry });
       continue;
     }
     const conflist = parsed.value;
@@ -81,7 +81,12 @@ export function readConfDir(confDir: string, readers: Readers = {}): ConfDir {
     const dropIns = (dropInDir ? pathsIn(dropInDir, DROP_IN_FILE) : []).flatMap((dropIn) => {
       const entry = attempt(() => decode(pluginEntry, readText(dropIn)));
       if (entry.ok) return { path: dropIn, entry: entry.value };
-      found.invalid.push({ path: dropIn, why: entry.why, isActive: isActive && isLoaded, network: conflist.name });
+      found.invalid.push({
+        path: dropIn,
+        why: entry.error.message,
+        isActive: isActive && isLoaded,
+        network: conflist.name,
+      });
       return [];
     });
     const plugins = [...conflist.plugins, ...(isLoaded ? dropIns.map(({ entry }) => entry) : [])];

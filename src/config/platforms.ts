@@ -1,7 +1,7 @@
 // Where each platform keeps CNI. This is the last resort, for what no runtime tells and no ADD has recorded.
 
 import { existsSync } from "node:fs";
-import { attempt } from "../host/attempt.ts";
+import { attempt } from "../host/failure.ts";
 import { readIfPresent } from "../host/files.ts";
 import { configPathsIn } from "./conf-dir.ts";
 

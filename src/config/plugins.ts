@@ -1,5 +1,5 @@
 import { pluginTypesOf } from "../cni/ipam.ts";
-import { attempt } from "../host/attempt.ts";
+import { attempt } from "../host/failure.ts";
 import { realPathOf } from "../host/files.ts";
 import type { CniConfig } from "./chains.ts";
 

@@ -7,11 +7,10 @@ import { leaseDirOf, subnetFileOf } from "../cni/ipam.ts";
 import { NEARLY_FULL } from "../doctor/checks/conntrack.ts";
 import { findPinnedFlows } from "../doctor/gather/flows.ts";
 import { openKernel } from "../doctor/gather/netfilter.ts";
-import { attempt, attemptAsync } from "../host/attempt.ts";
 import { type Deadline, deadlineIn } from "../host/clock.ts";
 import { distinct } from "../host/collections.ts";
+import { attempt, attemptAsync, okValue } from "../host/failure.ts";
 import { statesUnder, withDescriptor } from "../host/files.ts";
-import { contentOf } from "../host/reading.ts";
 import { readConntrackTable } from "../netfilter/conntrack.ts";
 import { readGeneration } from "../netfilter/generation.ts";
 import { addressClock, addressesOn } from "../netns/addresses.ts";
@@ -134,7 +133,7 @@ async function hasSamePods({ dataplane }: CommandEnv, { facts }: Survey): Promis
     facts.namespaces.every((netns) => netns.pids.length === 0 || hasProcess(netns)) &&
     isDeepStrictEqual(
       [links, byLink([...(await followVeths(links, clock)).values()]), listed(await dataplane.askRuntimes())],
-      [facts.links, byLink(facts.namespaces), listed(contentOf(facts.evidence.runtimes))],
+      [facts.links, byLink(facts.namespaces), listed(okValue(facts.evidence.runtimes))],
     ) &&
     isDeepStrictEqual(
       plain(withDescriptor(openRtnetlink(), (socket) => addressesOn(socket, clock))),

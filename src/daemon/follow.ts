@@ -1,7 +1,7 @@
 // Runtimes discard what a plugin prints, so `watch` reports the plugin's decisions from the journal.
 
 import { isDeepStrictEqual } from "node:util";
-import { attempt } from "../host/attempt.ts";
+import { attempt } from "../host/failure.ts";
 import type { JournalEntry } from "../store/formats.ts";
 import { type Cursor, journalEnd, readJournalBetween } from "../store/journal.ts";
 import type { Env } from "../sweep/env.ts";

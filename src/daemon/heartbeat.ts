@@ -1,8 +1,8 @@
 // Tells the plugin that its DaemonSet's watch lives, and whether it may enforce. See store/heartbeat.ts.
 
 import type { Mode } from "../config/settings.ts";
-import { attempt } from "../host/attempt.ts";
 import { deadlineIn, readMoment, sleep } from "../host/clock.ts";
+import { attempt } from "../host/failure.ts";
 import { HEARTBEAT } from "../store/heartbeat.ts";
 import type { Store } from "../store/store.ts";
 import type { Exporter } from "./exporters/exporter.ts";
@@ -38,7 +38,7 @@ export async function startHeartbeat(
     if (veto === before && next() > 0) return;
     const allowed = veto ? "report" : (mode ?? "enforce");
     const written = attempt(() => store.last.write(HEARTBEAT, { ...readMoment(), mode: allowed, veto }));
-    failure = written.ok ? undefined : `cannot tell the plugin that ledger watch lives: ${written.why}`;
+    failure = written.ok ? undefined : `cannot tell the plugin that ledger watch lives: ${written.error.message}`;
     next = deadlineIn(written.ok ? BEAT_MS : 0);
   }
 

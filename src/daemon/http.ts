@@ -1,6 +1,6 @@
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
-import { attemptAsync } from "../host/attempt.ts";
+import { attemptAsync } from "../host/failure.ts";
 
 export interface Address {
   host?: string;
@@ -21,7 +21,11 @@ export function servePages(address: Address, pages: Record<string, () => Page | 
   const unknown = (): Page => ({ status: 404, body: `see ${[...byPath.keys()].join(", ")}\n` });
   const server = createServer(async (request, response) => {
     const made = await attemptAsync(async () => (byPath.get(request.url?.split("?")[0] ?? "") ?? unknown)());
-    const { status, body, type = "text/plain" }: Page = made.ok ? made.value : { status: 500, body: `${made.why}\n` };
+    const {
+      status,
+      body,
+      type = "text/plain",
+    }: Page = made.ok ? made.value : { status: 500, body: `${made.error.message}\n` };
     response.writeHead(status, { "content-type": type }).end(body);
   });
   return new Promise<AddressInfo | string | null>((resolve, reject) =>

@@ -2,9 +2,10 @@
 
 import { isDeepStrictEqual } from "node:util";
 import { type Protection, withoutChainToGuard } from "../doctor/protection.ts";
+import { hasCode, messageOf } from "../host/failure.ts";
 import type { Entry } from "../install/entry.ts";
 import { install } from "../install/install.ts";
-import { type InstallRequest, NoEntryPossible, planInstall } from "../install/plan.ts";
+import { type InstallRequest, planInstall } from "../install/plan.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 import type { Outcome } from "../sweep/outcome.ts";
 
@@ -44,7 +45,8 @@ export async function keepInstalled(
     if (confirmation?.state === "doubtful") throw new Error(confirmation.reason);
     return undefined;
   } catch (error) {
-    if (error instanceof NoEntryPossible) return { state: "impossible", reason: error.message };
+    if (hasCode(error, "no-entry-possible", "entry-overwritten"))
+      return { state: "impossible", reason: messageOf(error) };
     throw error;
   }
 }

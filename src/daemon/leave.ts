@@ -1,8 +1,8 @@
 // The two ways in which a DaemonSet's pod takes ledger off its node.
 
 import { ledgerEntryOf } from "../config/chains.ts";
-import { attemptAsync } from "../host/attempt.ts";
 import { sleep } from "../host/clock.ts";
+import { attemptAsync } from "../host/failure.ts";
 import { abridge } from "../host/text.ts";
 import type { Entry } from "../install/entry.ts";
 import { install, isDaemonSets } from "../install/install.ts";
@@ -30,7 +30,10 @@ export async function leaveIfDismissed(daemonSet: OwnDaemonSet, departure: Depar
   const { open, log } = departure;
   const asked = await attemptAsync(daemonSet.ask);
   if (!asked.ok)
-    log.write({ event: "warning", reason: `stays installed, since it cannot tell why it stops: ${asked.why}` });
+    log.write({
+      event: "warning",
+      reason: `stays installed, since it cannot tell why it stops: ${asked.error.message}`,
+    });
   if (!asked.ok || !asked.value.dismissal) return;
 
   log.write({ event: "leave", reason: asked.value.dismissal });
@@ -39,7 +42,7 @@ export async function leaveIfDismissed(daemonSet: OwnDaemonSet, departure: Depar
   const tryToLeave = () => attemptAsync(async () => giveBack(await open(), network));
   let left = await tryToLeave();
   for (let tries = 1; !left.ok && tries < MOST_TRIES; tries++) left = await sleep(1000).then(tryToLeave);
-  log.write(left.ok ? { event: "uninstall", reason: left.value } : cannotUninstall(left.why));
+  log.write(left.ok ? { event: "uninstall", reason: left.value } : cannotUninstall(left.error.message));
   await leftCluster;
 }
 
@@ -74,7 +77,9 @@ export async function stayUninstalled(stopped: AbortSignal, departure: Departure
       if (result.obstacles.length > 0) throw new Error(result.obstacles.join("; "));
       return result;
     });
-    const line = tried.ok ? { event: "uninstall", reason: describe(tried.value) } : cannotUninstall(tried.why);
+    const line = tried.ok
+      ? { event: "uninstall", reason: describe(tried.value) }
+      : cannotUninstall(tried.error.message);
     fault = tried.ok ? undefined : line.reason;
     if (line.reason !== last) log.write(line);
     last = line.reason;
@@ -85,7 +90,8 @@ export async function stayUninstalled(stopped: AbortSignal, departure: Departure
 
 async function tryToLeaveCluster({ leaveCluster, log }: Departure): Promise<boolean> {
   const left = await attemptAsync(async () => leaveCluster?.());
-  if (!left.ok) log.write({ event: "warning", reason: `cannot take the condition off the Node: ${left.why}` });
+  if (!left.ok)
+    log.write({ event: "warning", reason: `cannot take the condition off the Node: ${left.error.message}` });
   return left.ok;
 }
 

@@ -3,7 +3,7 @@
 
 import { accessSync, constants } from "node:fs";
 import { dirname } from "node:path";
-import { hasCode } from "../host/attempt.ts";
+import { hasCode } from "../host/failure.ts";
 import { ABSENT } from "../host/files.ts";
 import type { Env } from "../sweep/env.ts";
 

@@ -2,30 +2,26 @@
 
 import { describeForward } from "../cni/ports.ts";
 import { ledgerEntryOf } from "../config/chains.ts";
-import type { Mode } from "../config/settings.ts";
-import { MODES } from "../config/settings.ts";
+import { MODES, type Mode } from "../config/settings.ts";
 import { type Diagnosis, diagnose, withResults } from "../doctor/diagnose.ts";
-import type { Finding, Result } from "../doctor/findings.ts";
-import type { PinnedFlow } from "../doctor/gather/flows.ts";
-import { freePinnedFlows } from "../doctor/gather/flows.ts";
+import type { CheckResult, Finding } from "../doctor/findings.ts";
+import { freePinnedFlows, type PinnedFlow } from "../doctor/gather/flows.ts";
 import { openKernel, openNetfilter } from "../doctor/gather/netfilter.ts";
 import { takeSnapshot } from "../doctor/gather/snapshot.ts";
 import { mainChainOf, type Protection, protectionOf } from "../doctor/protection.ts";
 import { countChecked, serviceResults } from "../doctor/services.ts";
-import { attemptAsync } from "../host/attempt.ts";
 import { once } from "../host/collections.ts";
+import { attemptAsync } from "../host/failure.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 import { surveyNode } from "../sweep/gather.ts";
 import { findMissingRules } from "../sweep/missing.ts";
-import type { Outcome } from "../sweep/outcome.ts";
-import { removalsWith } from "../sweep/outcome.ts";
+import { type Outcome, removalsWith } from "../sweep/outcome.ts";
 import { type Policy, policiesOf } from "../sweep/policy.ts";
 import { repair, repairFailures } from "../sweep/repair.ts";
 import { sweep } from "../sweep/sweep.ts";
 import { isLeftToPlugin } from "../verdict/calls/del.ts";
 import type { Survey } from "../verdict/inquiry.ts";
-import type { Judgement } from "../verdict/judge.ts";
-import { type Verdict, verdictsByContainer } from "../verdict/judge.ts";
+import { type Judgement, type Verdict, verdictsByContainer } from "../verdict/judge.ts";
 import { textsIn } from "../verdict/removal.ts";
 import type { ListScope } from "../writers/rules.ts";
 import { type InstallOptions, keepInstalled, type Progress } from "./keep-installed.ts";
@@ -76,13 +72,13 @@ export async function takeStatus(
   if (sweepsOnly) diagnosis.findings = diagnosis.findings.filter(({ code }) => code !== "not-in-chain");
   const services = options.services?.latest(env.programs.path);
   // A watch shows no notes, and these say what it was asked to check and could not.
-  const ofServices = (services ? serviceResults(services, snapshot) : []).flatMap((result): Result[] =>
+  const ofServices = (services ? serviceResults(services, snapshot) : []).flatMap((result): CheckResult[] =>
     "note" in result ? (result.note === "changing" ? [] : [{ unchecked: result.message }]) : [result],
   );
   return {
     ...withResults(diagnosis, ofServices),
     doubt: diagnosis.unchecked[0],
-    servicesChecked: services && (services.state === "read" ? countChecked(services.value) : 0),
+    servicesChecked: options.services && (services?.ok ? countChecked(services.value) : 0),
     verdicts: verdictsByContainer(found.judgements),
     mode: policiesOfWatch(env, options)(mainChainOf(config.chains, install?.network)?.name).mode,
     protection: sweepsOnly
@@ -119,7 +115,7 @@ export async function runRound(
     outcome,
   );
   if (!installed.ok)
-    outcome.problems.push({ code: "install-failed", reason: `cannot stay installed: ${installed.why}` });
+    outcome.problems.push({ code: "install-failed", reason: `cannot stay installed: ${installed.error.message}` });
 
   const allMissing = options.repairs && !dryRun ? await findMissingRules(env, found) : [];
   const due = allMissing.filter(({ record, blockedBy }) => !blockedBy && policyOf(record.network).mode === "enforce");

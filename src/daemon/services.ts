@@ -1,7 +1,7 @@
 // `watch --check-services`. It runs beside the rounds, so neither the API server nor a long listing delays a sweep.
 
 import { sleep } from "../host/clock.ts";
-import { contentOf, type Reading, SKIPPED, take } from "../host/reading.ts";
+import { attemptAsync, okValue, type Reading } from "../host/failure.ts";
 import type { Api } from "../kube/api.ts";
 import { mirrorCluster } from "../kube/mirror.ts";
 import { checkServices, type ServiceCheck } from "../writers/kube-proxy/check.ts";
@@ -17,19 +17,21 @@ export interface ServiceWatch {
 }
 
 export function watchServices(api: Api, node: string, intervalMs: number): ServiceWatch {
-  let latest: Reading<ServiceCheck> = SKIPPED;
+  let latest: Reading<ServiceCheck>;
   let path: string[] | undefined;
   let hasNews = false;
-  const gistOf = (reading: Reading<ServiceCheck>) => [reading.state, ...(contentOf(reading)?.confirmed ?? [])].join();
+  const gistOf = (reading: Reading<ServiceCheck>) => [reading?.ok, ...(okValue(reading)?.confirmed ?? [])].join();
 
   async function keepChecking(): Promise<never> {
     const readState = mirrorCluster(api, node);
     for (;;) {
-      const { confirmed } = contentOf(latest) ?? {};
+      const { confirmed } = okValue(latest) ?? {};
       const before = gistOf(latest);
-      latest = await take(() => checkServices({ api, path: path ?? [], readState, isCopy: true }, { confirmed }));
+      latest = await attemptAsync(() =>
+        checkServices({ api, path: path ?? [], readState, isCopy: true }, { confirmed }),
+      );
       hasNews ||= gistOf(latest) !== before;
-      await sleep(Math.max(intervalMs, REST_PER_LISTING * (contentOf(latest)?.listingMs ?? 0)));
+      await sleep(Math.max(intervalMs, REST_PER_LISTING * (okValue(latest)?.listingMs ?? 0)));
     }
   }
 

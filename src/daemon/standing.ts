@@ -1,8 +1,8 @@
 // A pod follows the DaemonSet that made it. A rollout stalls at the first node that is down, so it cannot be how a fleet
 // learns to stop. And a deleted release takes the pod's account along, after which only a watch that is open still hears.
 
-import { attemptAsync, messageOf } from "../host/attempt.ts";
 import { type Deadline, deadlineIn, sleep } from "../host/clock.ts";
+import { attemptAsync, messageOf } from "../host/failure.ts";
 import type { Api } from "../kube/api.ts";
 import {
   type DaemonSet,
@@ -87,7 +87,7 @@ export function followDaemonSet(api: Api, { namespace, name }: ObjectName, nodeN
       const sets = mirror.items();
       const standing = sets && (await standingUnder(sets, false));
       if (standing?.dismissal) return standing;
-      throw new Error(listed.why);
+      throw listed.error;
     },
     trouble: () => (mirror.failure() ? `cannot follow ${title}: ${messageOf(mirror.failure())}` : undefined),
   };

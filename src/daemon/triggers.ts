@@ -1,9 +1,9 @@
 // What makes `watch` look before its next round is due.
 
 import { join } from "node:path";
-import { attempt } from "../host/attempt.ts";
 import { readMoment } from "../host/clock.ts";
 import { distinct } from "../host/collections.ts";
+import { attempt } from "../host/failure.ts";
 import { statesUnder } from "../host/files.ts";
 import { libcFilesIn } from "../host/own-files.ts";
 import { hasLargeLegacyTable } from "../netfilter/iptables/legacy-table.ts";

@@ -1,14 +1,13 @@
 import { FINDINGS, identityOf } from "../doctor/findings.ts";
-import { attempt, attemptAsync } from "../host/attempt.ts";
 import { deadlineIn, readMoment, sleep } from "../host/clock.ts";
 import { distinct } from "../host/collections.ts";
+import { attempt, attemptAsync } from "../host/failure.ts";
 import { watchLinks } from "../netns/links.ts";
 import type { Journal } from "../store/journal.ts";
 import { type Store, secondsSinceSweep } from "../store/store.ts";
 import type { CommandEnv, Env } from "../sweep/env.ts";
 import { noteGoodSweep } from "../sweep/housekeeping.ts";
-import type { Outcome, Trouble } from "../sweep/outcome.ts";
-import { emptyOutcome, problemsOf, removalsWith } from "../sweep/outcome.ts";
+import { emptyOutcome, type Outcome, problemsOf, removalsWith, type Trouble } from "../sweep/outcome.ts";
 import type { ListScope } from "../writers/rules.ts";
 import { type Calm, calmAfter, isStillCalm, readSigns } from "./calm.ts";
 import type { Exporter, RoundReport } from "./exporters/exporter.ts";
@@ -16,8 +15,7 @@ import { followJournal } from "./follow.ts";
 import type { Progress } from "./keep-installed.ts";
 import { trackMounts } from "./mounts.ts";
 import { type RoundOptions, runRound } from "./round.ts";
-import type { Trigger } from "./triggers.ts";
-import { filesToWatch, haveLeftCleanly, onFileChange } from "./triggers.ts";
+import { filesToWatch, haveLeftCleanly, onFileChange, type Trigger } from "./triggers.ts";
 
 const JITTER = 0.1;
 const WHOLE_TABLE_SECONDS = 3600;
@@ -82,7 +80,8 @@ export async function watchUntil(stopped: AbortSignal, intervalMs: number, watch
       if (links.ok) links.value();
       mounts?.note(env);
       triggers.push(onFileChange(filesToWatch(env)), () => watch.services?.hasNews() ?? false);
-      if (!links.ok) outcome.warnings.push({ code: "source-failed", reason: `cannot watch the links: ${links.why}` });
+      if (!links.ok)
+        outcome.warnings.push({ code: "source-failed", reason: `cannot watch the links: ${links.error.message}` });
     });
 
     const { status } = memory.last;
@@ -156,15 +155,15 @@ async function reportedRound(
     if (!watch.dryRun && memory.journal?.dataDir !== dataDir) {
       const opened = attempt(() => followJournal(env));
       memory.journal = opened.ok ? { dataDir, follow: opened.value } : undefined;
-      if (!opened.ok) report.outcome.warnings.push(unfollowed(opened.why));
+      if (!opened.ok) report.outcome.warnings.push(unfollowed(opened.error.message));
     }
     const options = { ...watch, keys: watch.keys(), progress: memory, depth };
     report.status = await takeRound({ ...env, store: { ...env.store, journal } }, options, memory, report.outcome);
   });
-  if (!ran.ok) report.outcome.problems.push({ code: "cut-short", reason: ran.why });
+  if (!ran.ok) report.outcome.problems.push({ code: "cut-short", reason: ran.error.message });
   const followed = await attemptAsync(async () => (await memory.journal?.follow()) ?? []);
   if (followed.ok) report.journalled = followed.value;
-  else report.outcome.warnings.push(unfollowed(followed.why));
+  else report.outcome.warnings.push(unfollowed(followed.error.message));
   for (const reason of watch.exporters.flatMap((exporter) => exporter.trouble?.() ?? []))
     report.outcome.problems.push({ code: "export-failed", reason });
   if (!watch.dryRun) report.store.raiseTally("errors", problemsOf(report.outcome).length);

@@ -1,6 +1,5 @@
 import { familyOf } from "../cni/address.ts";
-import type { Forward } from "../cni/ports.ts";
-import { describePort } from "../cni/ports.ts";
+import { describePort, type Forward } from "../cni/ports.ts";
 import type { Facts } from "../verdict/facts.ts";
 import type { Judgement } from "../verdict/judge.ts";
 import { handleOf, hasHostPorts, type Owner } from "../verdict/owners.ts";

@@ -1,5 +1,4 @@
-import type { Chain } from "../config/chains.ts";
-import { chainsNamed } from "../config/chains.ts";
+import { type Chain, chainsNamed } from "../config/chains.ts";
 import { distinctBy } from "../host/collections.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import { WRITERS } from "../writers/port-writers.ts";

@@ -26,8 +26,7 @@ import { checkRanges } from "./checks/ranges.ts";
 import { checkSources } from "./checks/sources.ts";
 import { checkBackends } from "./checks/split-backend.ts";
 import { checkTools } from "./checks/tools.ts";
-import type { Note, Result } from "./findings.ts";
-import { FINDINGS, type Finding } from "./findings.ts";
+import { type CheckResult, FINDINGS, type Finding, type Note } from "./findings.ts";
 import type { Check, Snapshot } from "./snapshot.ts";
 
 /** Those that can show why a port with a live pod is dead. */
@@ -103,7 +102,7 @@ const diagnosing =
 export const diagnose = diagnosing(CHECKS);
 export const diagnosePorts = diagnosing(PORT_CHECKS);
 
-export function withResults({ findings, notes, unchecked }: Diagnosis, results: Result[]): Diagnosis {
+export function withResults({ findings, notes, unchecked }: Diagnosis, results: CheckResult[]): Diagnosis {
   const rankOf = ({ code }: Finding) => Object.keys(FINDINGS).indexOf(code);
   return {
     findings: [...findings, ...results.filter((result) => "code" in result)].sort((a, b) => rankOf(a) - rankOf(b)),

@@ -96,4 +96,4 @@ export interface Note extends Pick<Finding, "id" | "network" | "pod" | "message"
     | "changing";
 }
 
-export type Result = Finding | Note | Unchecked;
+export type CheckResult = Finding | Note | Unchecked;

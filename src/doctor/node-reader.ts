@@ -1,4 +1,4 @@
-import type { Reading } from "../host/reading.ts";
+import type { Reading } from "../host/failure.ts";
 import type { Destination, FlowCount } from "../netfilter/conntrack.ts";
 import type { JournalEntry } from "../store/formats.ts";
 import type { JournalFilter } from "../store/journal.ts";
@@ -13,7 +13,7 @@ import type { Followed } from "./traces.ts";
 /** All that `list`, `doctor` and `explain` know of a node: of this one, of a saved one, or of one whose rules were pasted. */
 export interface NodeReader {
   survey(): Promise<Survey>;
-  snapshot(survey: Survey): Promise<Required<Snapshot>>;
+  snapshot(survey: Survey): Promise<Snapshot>;
   follow(survey: Survey, requests: TraceRequest[], from?: string): Promise<Followed[]>;
   /** `only` picks the mismatches that are worth a second reading. */
   services(only?: (mismatch: Mismatch) => boolean): Promise<Reading<ServiceCheck>>;

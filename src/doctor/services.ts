@@ -2,24 +2,21 @@
 
 import { FAMILIES } from "../cni/address.ts";
 import { distinct } from "../host/collections.ts";
-import type { Reading } from "../host/reading.ts";
-import { SKIPPED } from "../host/reading.ts";
+import type { Reading } from "../host/failure.ts";
 import { abridge, count } from "../host/text.ts";
 import type { ServiceCheck } from "../writers/kube-proxy/check.ts";
 import type { Differences, Mismatch, TableRef } from "../writers/kube-proxy/compare.ts";
 import { describeTable } from "../writers/rules.ts";
 import { RESTART_PROXY } from "./advice.ts";
 import { checkPodCidr } from "./checks/pod-cidr.ts";
-import type { Finding, Note, Result } from "./findings.ts";
+import type { CheckResult, Finding, Note } from "./findings.ts";
 import { type Snapshot, withReading } from "./snapshot.ts";
 
-export const serviceResults = (reading: Reading<ServiceCheck>, snapshot: Snapshot): Result[] =>
+export const serviceResults = (reading: Reading<ServiceCheck>, snapshot: Snapshot): CheckResult[] =>
   withReading("Services", reading, (check) => [
     ...driftIn(check),
     ...notesOn(check),
-    ...withReading("the podCIDR", snapshot.networks ?? SKIPPED, (networks) =>
-      checkPodCidr(check, snapshot.survey, networks),
-    ),
+    ...withReading("the podCIDR", snapshot.networks, (networks) => checkPodCidr(check, snapshot.survey, networks)),
   ]);
 
 const fixFor = (tables: TableRef[]) =>

@@ -9,9 +9,7 @@ import type { Addressing } from "../cni/ipam.ts";
 import type { Forward, HostPort } from "../cni/ports.ts";
 import type { Chain, ConfDir } from "../config/chains.ts";
 import type { Mode } from "../config/settings.ts";
-import { attempt } from "../host/attempt.ts";
-import type { Reading } from "../host/reading.ts";
-import { SKIPPED } from "../host/reading.ts";
+import { attempt, type Reading, type Result } from "../host/failure.ts";
 import type { PortHolder } from "../runtimes/nerdctl.ts";
 import type { RuntimeStatus } from "../runtimes/status.ts";
 import type { BridgedService } from "../trace/bridged-services.ts";
@@ -21,7 +19,7 @@ import type { Survey } from "../verdict/inquiry.ts";
 import type { ModeInForce } from "../verdict/mode.ts";
 import type { RepairReadings } from "../verdict/repair.ts";
 import type { TableRef } from "../writers/kube-proxy/compare.ts";
-import type { Result } from "./findings.ts";
+import type { CheckResult } from "./findings.ts";
 
 export interface NodeConfig extends ConfDir {
   confDir: string;
@@ -103,37 +101,41 @@ export interface Traces {
   bridgedServices: BridgedService[];
 }
 
-export type ReadingsOf<Values> = { [Name in keyof Values]: Reading<Values[Name]> };
+export type ReadingsOf<Values> = { [Name in keyof Values]?: Result<Values[Name]> };
 
 type Needs = Sources & Traces;
 
 /** A reading that it lacks counts as skipped. */
-export interface Snapshot extends Partial<ReadingsOf<Needs>> {
+export interface Snapshot extends ReadingsOf<Needs> {
   survey: Survey;
 }
 
 /** `what` is its name in a word on why it could not run. One that throws could not run either. */
-export type Check = (snapshot: Snapshot, what: string) => Result[];
+export type Check = (snapshot: Snapshot, what: string) => CheckResult[];
 
 /** A reading that was skipped was not asked for, so a check that needs it says nothing. */
 export function needing<const Name extends keyof Needs>(
   names: Name[],
-  check: (survey: Survey, sources: Pick<Needs, Name>) => Result[],
+  check: (survey: Survey, sources: Pick<Needs, Name>) => CheckResult[],
 ): Check {
   return (snapshot, what) => {
     const sources: Partial<Record<Name, unknown>> = {};
     for (const name of names) {
-      const reading: Reading<unknown> = snapshot[name] ?? SKIPPED;
-      if (reading.state !== "read") return withReading(what, reading, () => []);
+      const reading: Reading<unknown> = snapshot[name];
+      if (!reading?.ok) return withReading(what, reading, () => []);
       sources[name] = reading.value;
     }
     const results = attempt(() => check(snapshot.survey, sources as Pick<Needs, Name>));
-    return results.ok ? results.value : [{ unchecked: `${what}: ${results.why}` }];
+    return results.ok ? results.value : [{ unchecked: `${what}: ${results.error.message}` }];
   };
 }
 
 /** For one of several readings, whose failure must not hide what the others show. */
-export function withReading<Value>(what: string, reading: Reading<Value>, check: (value: Value) => Result[]): Result[] {
-  if (reading.state === "read") return check(reading.value);
-  return reading.state === "failed" ? [{ unchecked: `${what}: ${reading.why}` }] : [];
+export function withReading<Value>(
+  what: string,
+  reading: Reading<Value>,
+  check: (value: Value) => CheckResult[],
+): CheckResult[] {
+  if (reading?.ok) return check(reading.value);
+  return reading ? [{ unchecked: `${what}: ${reading.error.message}` }] : [];
 }

@@ -1,7 +1,7 @@
 // The packets that `doctor` and `explain` follow, through a live node's rules or through saved ones.
 
 import { memoized } from "../host/collections.ts";
-import { take } from "../host/reading.ts";
+import { attemptAsync } from "../host/failure.ts";
 import { followBridgedServices } from "../trace/bridged-services.ts";
 import { amissInside } from "../trace/inside.ts";
 import type { Netfilter } from "../trace/kernel.ts";
@@ -59,11 +59,11 @@ export async function takeTraces(
   readProxyRules: () => Promise<ProxyRules[]>,
 ): Promise<ReadingsOf<Traces>> {
   return {
-    paths: await take(async () => {
+    paths: await attemptAsync(async () => {
       const requests = liveRequests(survey);
       const paths = await followPorts(survey, open, requests);
       return requests.map(({ target }, index) => ({ target, paths: paths[index] ?? [] }));
     }),
-    bridgedServices: await take(() => followBridgedServices(survey, open(), readProxyRules)),
+    bridgedServices: await attemptAsync(() => followBridgedServices(survey, open(), readProxyRules)),
   };
 }

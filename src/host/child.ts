@@ -1,6 +1,6 @@
 import { type Child, spawnWithBun } from "./bun.ts";
 import type { Deadline } from "./clock.ts";
-import { OutOfTime } from "./clock.ts";
+import { Failure } from "./failure.ts";
 import { tether } from "./tether.ts";
 
 export interface Exit {
@@ -33,7 +33,9 @@ export async function runChild(
   const timeout = Promise.withResolvers<never>();
   const timer = setTimeout(() => {
     // The time that it had tells a program that hung from one that was started too late.
-    timeout.reject(new OutOfTime(`${program} timed out in the ${(allowedMs / 1000).toFixed(1)} s that were left`));
+    timeout.reject(
+      new Failure("out-of-time", `${program} timed out in the ${(allowedMs / 1000).toFixed(1)} s that were left`),
+    );
   }, allowedMs);
   try {
     const finished = Promise.all([child.ended, textOf(child.stdout, options.onOutput), textOf(child.stderr)]);

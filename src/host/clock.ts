@@ -13,9 +13,6 @@ export function readMoment(): Moment {
 /** Returns the milliseconds that are left. */
 export type Deadline = () => number;
 
-/** The deadline came before the work was done. */
-export class OutOfTime extends Error {}
-
 export function deadlineIn(milliseconds: number): Deadline {
   const end = performance.now() + milliseconds;
   return () => Math.max(0, end - performance.now());

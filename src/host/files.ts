@@ -14,9 +14,9 @@ import {
   writeFileSync,
 } from "node:fs";
 import { basename, dirname } from "node:path";
-import { attempt, tolerate } from "./attempt.ts";
+import { attempt, type FailureCode, tolerate } from "./failure.ts";
 
-export const ABSENT = ["ENOENT", "ENOTDIR"];
+export const ABSENT: FailureCode[] = ["ENOENT", "ENOTDIR"];
 
 export const O_CLOEXEC = 0x80000;
 

@@ -1,9 +1,8 @@
 // flock(2). The lock belongs to the open file, so it ends when that is closed or its process dies.
 
 import { closeSync, constants, renameSync, writeFileSync } from "node:fs";
-import { tolerate } from "./attempt.ts";
-import type { Deadline } from "./clock.ts";
-import { sleep } from "./clock.ts";
+import { type Deadline, sleep } from "./clock.ts";
+import { tolerate } from "./failure.ts";
 import { ABSENT, openFile, openToAppend, withDescriptor, withTemporary } from "./files.ts";
 import { libc } from "./libc.ts";
 

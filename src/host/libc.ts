@@ -1,5 +1,5 @@
-import { attempt } from "./attempt.ts";
 import { once } from "./collections.ts";
+import { attempt } from "./failure.ts";
 
 type CType = "i32" | "i64" | "u64" | "pointer";
 type Argument = number | bigint | Buffer | null;
@@ -82,7 +82,7 @@ function functionOf(name: Name): Functions[string] {
   const [returns, ...args] = SIGNATURES[name];
   if (!bound[name]) {
     const found = attempt(() => ffi().bind(LIBRARIES[name] ?? LIBC, name, returns, args));
-    if (!found.ok) throw new Error(/JIT|executable memory/i.test(found.why) ? NO_JIT : found.why);
+    if (!found.ok) throw new Error(/JIT|executable memory/i.test(found.error.message) ? NO_JIT : found.error.message);
     Object.assign(bound, found.value);
   }
   if (!bound[name]) throw new Error(`${LIBC} has no ${name}`);

@@ -1,7 +1,7 @@
 // Netlink's framing, as in netlink(7). The kernel answers at once, so every call here is synchronous.
 
-import { tolerate } from "./attempt.ts";
 import { once } from "./collections.ts";
+import { tolerate } from "./failure.ts";
 import { libc, SOCK_CLOEXEC, systemError } from "./libc.ts";
 
 const AF_NETLINK = 16;

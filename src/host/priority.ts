@@ -1,4 +1,4 @@
-import { attempt } from "./attempt.ts";
+import { attempt } from "./failure.ts";
 import { libc } from "./libc.ts";
 
 const PRIO_PROCESS = 0;

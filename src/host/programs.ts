@@ -1,9 +1,8 @@
 import { accessSync, constants } from "node:fs";
 import { isAbsolute, join } from "node:path";
-import { attempt } from "./attempt.ts";
 import type { Exit, RunOptions } from "./child.ts";
 import type { Deadline } from "./clock.ts";
-import { OutOfTime } from "./clock.ts";
+import { attempt, Failure } from "./failure.ts";
 
 export const STANDARD_PATH = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
 
@@ -30,7 +29,7 @@ export function programsOn(path: string[], deadline: Deadline): Programs {
     async run(name, args, options = {}) {
       const program = find(name);
       if (!program) throw new Error(`${name} is not installed`);
-      if (deadline() === 0) throw new OutOfTime(`no time was left to run ${program}`);
+      if (deadline() === 0) throw new Failure("out-of-time", `no time was left to run ${program}`);
       const { runChild } = await import("./child.ts");
       const env = { PATH: path.join(":"), LC_ALL: "C", ...inheritedVariables(), ...options.env };
       return runChild(program, args, { ...options, env }, deadline);
@@ -44,7 +43,7 @@ export function inheritedVariables(): Record<string, string | undefined> {
   return { XTABLES_LOCKFILE, XTABLES_LIBDIR, LD_LIBRARY_PATH };
 }
 
-export function failureOf(name: string, { status, stderr, stdout }: Exit): Error {
+export function exitFailure(name: string, { status, stderr, stdout }: Exit): Error {
   const complaint = (stderr.replace(/^# Warning.*$/gm, "").trim() || stdout).replace(/\s+/g, " ").slice(0, 300);
   return new Error(`${name} exited with ${status}: ${complaint}`);
 }
@@ -57,6 +56,6 @@ export async function outputOf(
   options?: RunOptions,
 ): Promise<string> {
   const exit = await programs.run(name, args, options);
-  if (exit.status !== 0) throw failureOf(name, exit);
+  if (exit.status !== 0) throw exitFailure(name, exit);
   return exit.stdout;
 }

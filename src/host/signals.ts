@@ -3,7 +3,7 @@
 // - proper-lockfile listens for SIGHUP, and ends the process unless another listener exists. That would undo `nohup`.
 
 import { readFileSync, readlinkSync } from "node:fs";
-import { attempt } from "./attempt.ts";
+import { attempt } from "./failure.ts";
 
 const NUMBERS = { SIGHUP: 1, SIGCHLD: 17 };
 

@@ -1,7 +1,8 @@
 // Some work holds a lock of the kernel's from start to end. A process that gets a hundredth of a CPU holds it a hundred
 // times as long, so one that can wait first finds out how much CPU it gets.
 
-import { type Deadline, OutOfTime, sleep } from "./clock.ts";
+import { type Deadline, sleep } from "./clock.ts";
+import { Failure } from "./failure.ts";
 
 const LONGEST_HOLD_MS = 1000;
 /** Several of the scheduler's slices, since a process that has slept gets its first at once. */
@@ -22,7 +23,10 @@ export async function awaitCpuFor(cpuMs: () => number, deadline: Deadline): Prom
   const share = canWait ? Math.min(cpuMs() / LONGEST_HOLD_MS, SHARES.most) : 0;
   while (share > SHARES.least && !getsShare(share)) {
     if (deadline() <= RETRY_MS)
-      throw new OutOfTime("ledger gets so little CPU that it would hold up other programs; raise its CPU request");
+      throw new Failure(
+        "out-of-time",
+        "ledger gets so little CPU that it would hold up other programs; raise its CPU request",
+      );
     await sleep(RETRY_MS);
   }
 }

@@ -1,7 +1,7 @@
 // Plain descriptors, because `process.stdin` and `process.stdout` load the whole stream library.
 
 import { fstatSync, readSync, writeSync } from "node:fs";
-import { attempt, hasCode, tolerate } from "./attempt.ts";
+import { attempt, hasCode, tolerate } from "./failure.ts";
 import { int32, libc } from "./libc.ts";
 
 /** A pipe that polls as writable takes this many bytes without blocking. */

@@ -1,5 +1,5 @@
 import { closeSync } from "node:fs";
-import { tolerate } from "./attempt.ts";
+import { tolerate } from "./failure.ts";
 import { O_CLOEXEC } from "./files.ts";
 import { libc } from "./libc.ts";
 

@@ -5,11 +5,10 @@ import type { CachedAttachment } from "../cni/attachment.ts";
 import { isMultus, ledgerEntriesIn } from "../cni/multus.ts";
 import type { Chain } from "../config/chains.ts";
 import { knownPlugins } from "../config/plugins.ts";
-import { attemptAsync } from "../host/attempt.ts";
 import { deadlineIn, sleep } from "../host/clock.ts";
 import { distinct } from "../host/collections.ts";
+import { attemptAsync, okValue } from "../host/failure.ts";
 import { outputOf } from "../host/programs.ts";
-import { contentOf } from "../host/reading.ts";
 import { shortId } from "../host/text.ts";
 import { argumentsOf, processName, readRunningCalls } from "../netns/processes.ts";
 import type { Env } from "../sweep/env.ts";
@@ -58,7 +57,7 @@ export async function awaitStartingPods({ cni }: Env): Promise<boolean> {
 export async function findKeepers({ programs }: Env, { facts }: Survey): Promise<string[]> {
   const keeps = (args: string[]) =>
     args.includes("watch") && args.includes("--keep-installed") && !args.includes("--dry-run");
-  const pids = (contentOf(facts.evidence.processes)?.hostPids ?? []).filter(
+  const pids = (okValue(facts.evidence.processes)?.hostPids ?? []).filter(
     (pid) => pid !== process.pid && /^ledger/.test(processName(pid)) && keeps(argumentsOf(pid)),
   );
   // In a chroot, as in the DaemonSet's pod, systemctl would otherwise do nothing and exit with 0.

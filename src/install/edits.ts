@@ -3,7 +3,7 @@
 import { chmodSync, chownSync, mkdirSync, readFileSync, renameSync, rmdirSync, statSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { createTwoFilesPatch } from "diff";
-import { tolerate } from "../host/attempt.ts";
+import { Failure, hasCode, tolerate } from "../host/failure.ts";
 import {
   ABSENT,
   openFile,
@@ -26,16 +26,14 @@ export type Change = [path: string, change: (text: string) => string | undefined
 
 const MOST_TRIES = 5;
 
-class ChangedMeanwhile extends Error {}
-
-const contentOf = (path: string) =>
+const latin1At = (path: string) =>
   tolerate(ABSENT, () => withDescriptor(openFile(path), (file) => readFileSync(file, "latin1")));
 
 /** One edit for each file that the changes do change, in their order. */
 export function planEdits(changes: Change[]): Edit[] {
   return [...Map.groupBy(changes, ([path]) => realPathOf(path)).values()].flatMap((own) => {
     const path = own[0]?.[0] ?? "";
-    const before = contentOf(path);
+    const before = latin1At(path);
     const after = own.reduce((text, [, change]) => change(text ?? ""), before);
     return after === before ? [] : { path, before, after };
   });
@@ -49,7 +47,8 @@ export function diffOf({ path, before = "", after = "" }: Edit): string {
 /** By rename, since half a file fails every pod. Keeps the file's mode and owner, and a symlink to it. */
 export function applyEdit({ path, before, after }: Edit): void {
   const requireUnchanged = () => {
-    if (contentOf(path) !== before) throw new ChangedMeanwhile(`${path} changed while it was being edited; try again`);
+    if (latin1At(path) !== before)
+      throw new Failure("file-changed", `${path} changed while it was being edited; try again`);
   };
   if (after === undefined) {
     requireUnchanged();
@@ -72,14 +71,14 @@ export function applyEdit({ path, before, after }: Edit): void {
 /** Takes back an edit that was made. If somebody else has written the file since, only our entry goes back. */
 export function revertEdit(edit: Edit, triesLeft = MOST_TRIES): void {
   const { path, before, after } = edit;
-  const now = contentOf(path);
+  const now = latin1At(path);
   const reverted = now === after ? before : now && before && after ? withEntriesOf(before, now, after) : now;
   try {
     if (reverted !== now) applyEdit({ path, before: now, after: reverted });
     else if (now === undefined && before === undefined) removeDropIn(path);
   } catch (error) {
     // Linkerd rewrites the file whenever it changes, and so perhaps at this very moment.
-    if (!(error instanceof ChangedMeanwhile) || triesLeft === 1) throw error;
+    if (!hasCode(error, "file-changed") || triesLeft === 1) throw error;
     revertEdit(edit, triesLeft - 1);
   }
 }

@@ -5,7 +5,7 @@ import { isDeepStrictEqual } from "node:util";
 import { findNodeAtLocation, type Node, parseTree } from "jsonc-parser/lib/esm/main.js";
 import { entryOf, parseConflist } from "../cni/conflist.ts";
 import { delegatesOf, type JsonPath } from "../cni/multus.ts";
-import { attempt } from "../host/attempt.ts";
+import { attempt } from "../host/failure.ts";
 import { escapeUnits } from "../host/text.ts";
 
 export type Entry = Record<string, unknown>;

@@ -1,6 +1,7 @@
 import { dirname } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { secondsSince } from "../host/boot-stamp.ts";
+import { hasCode, messageOf } from "../host/failure.ts";
 import { outdatedIn } from "../runtimes/status.ts";
 import type { Installation } from "../store/notes.ts";
 import type { CommandEnv } from "../sweep/env.ts";
@@ -8,12 +9,10 @@ import { UNINSTALLED } from "../sweep/policy.ts";
 import { placeOwnBinary } from "./binary.ts";
 import type { Edit } from "./edits.ts";
 import type { Entry } from "./entry.ts";
-import type { InstallPlan, InstallRequest } from "./plan.ts";
-import { planInstall } from "./plan.ts";
-import type { Confirmation } from "./reload.ts";
-import { prod } from "./reload.ts";
-import { countRewrite, requireInPlace, TakenBack } from "./take-back.ts";
-import { commit, exclusively, RolledBack } from "./transaction.ts";
+import { type InstallPlan, type InstallRequest, planInstall } from "./plan.ts";
+import { type Confirmation, prod } from "./reload.ts";
+import { countRewrite, requireInPlace } from "./take-back.ts";
+import { commit, exclusively } from "./transaction.ts";
 
 /** Each try keeps pods from starting for a moment, so `watch` does not repeat one that was rolled back for so long. */
 const RETRY_SECONDS = 3600;
@@ -58,7 +57,7 @@ export function install(env: CommandEnv, request: InstallRequest, isAutomatic = 
 /** One entry that is lost may only have met its owner's start, so it takes two to blame the owner. */
 export const installByHand = (env: CommandEnv, request: InstallRequest): Promise<Installed> =>
   install(env, request).catch((error: unknown) =>
-    error instanceof TakenBack ? install(env, request) : Promise.reject(error),
+    hasCode(error, "entry-overwritten") ? install(env, request) : Promise.reject(error),
   );
 
 /** An earlier release's DaemonSet did not mark its entry, nor say in its note that it was one. */
@@ -106,7 +105,7 @@ async function commitNoted(
     rollback.remove("current");
     return confirmation;
   } catch (error) {
-    if (error instanceof RolledBack) rollback.write("current", { ...now, edits, failure: error.message });
+    if (hasCode(error, "rolled-back")) rollback.write("current", { ...now, edits, failure: messageOf(error) });
     throw error;
   }
 }

@@ -2,8 +2,8 @@
 
 import { mkdirSync, readFileSync, realpathSync, rmSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
-import { tolerate } from "../host/attempt.ts";
 import { createHash } from "../host/bun.ts";
+import { tolerate } from "../host/failure.ts";
 import { ABSENT, namesIn, publishFile, removeIfPresent, temporariesOf } from "../host/files.ts";
 import { LIBC_COPY, LOADER, libcCopiesIn } from "../host/own-files.ts";
 import { seal } from "../host/seal.ts";

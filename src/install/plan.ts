@@ -4,10 +4,16 @@ import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { entryOf, isMisordered } from "../cni/conflist.ts";
 import { SUPPORTED_VERSIONS } from "../cni/versions.ts";
-import type { Chain, CniConfig } from "../config/chains.ts";
-import { chainsNamed, ledgerDropIns, ledgerEntryOf, wantsLedger } from "../config/chains.ts";
+import {
+  type Chain,
+  type CniConfig,
+  chainsNamed,
+  ledgerDropIns,
+  ledgerEntryOf,
+  wantsLedger,
+} from "../config/chains.ts";
 import { parseSettings } from "../config/settings.ts";
-import { attempt } from "../host/attempt.ts";
+import { attempt, Failure } from "../host/failure.ts";
 import type { Layout } from "../runtimes/layout.ts";
 import { multusMemoryFault } from "../runtimes/multus-memory.ts";
 import { DROP_INS_SINCE } from "../runtimes/multus-version.ts";
@@ -15,10 +21,8 @@ import { watchedMode } from "../store/heartbeat.ts";
 import type { Installation } from "../store/notes.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 import { binariesFor, needsCopy, withoutAliases } from "./binary.ts";
-import type { Change, Edit } from "./edits.ts";
-import { planEdits } from "./edits.ts";
-import type { Entry } from "./entry.ts";
-import { dropInText, PLAIN_ENTRY, withEntry, withoutEntry } from "./entry.ts";
+import { type Change, type Edit, planEdits } from "./edits.ts";
+import { dropInText, type Entry, PLAIN_ENTRY, withEntry, withoutEntry } from "./entry.ts";
 
 const DROP_IN_NAME = "99-ledger.conf";
 
@@ -52,9 +56,6 @@ export interface InstallPlan {
   advice: string[];
 }
 
-/** The node cannot keep an entry until its operator changes something. `watch` says why, and sweeps without one. */
-export class NoEntryPossible extends Error {}
-
 /** Throws, with the cause, if the node cannot take `ledger`. */
 export async function planInstall(env: CommandEnv, request: InstallRequest): Promise<InstallPlan> {
   const chains = chooseChains(env.cni(), request.network, env.layout);
@@ -68,7 +69,7 @@ export async function planInstall(env: CommandEnv, request: InstallRequest): Pro
   // An entry that runs already stays changeable, since that is how an operator stops it.
   const memoryFault = first.kind === "multus" ? multusMemoryFault(env.cni().chains) : undefined;
   if (memoryFault && !entryOf(first, "ledger"))
-    throw new NoEntryPossible(`${first.path} gets no entry: ${memoryFault}`);
+    throw new Failure("no-entry-possible", `${first.path} gets no entry: ${memoryFault}`);
 
   const whyNot = whyNoDropIn(first, env.layout);
   if (request.dropIn && whyNot) throw refusal(first, `it cannot take a drop-in, since ${whyNot}`);

@@ -4,13 +4,12 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { delegatesOf } from "../cni/multus.ts";
 import type { Chain } from "../config/chains.ts";
-import { tolerate } from "../host/attempt.ts";
 import { deadlineIn, sleep } from "../host/clock.ts";
+import { tolerate } from "../host/failure.ts";
 import { ABSENT, withTemporary } from "../host/files.ts";
 import { askReaders } from "../runtimes/layout.ts";
 import { describeRuntime } from "../runtimes/runtime.ts";
-import type { RuntimeStatus, Statuses } from "../runtimes/status.ts";
-import { outdatedIn } from "../runtimes/status.ts";
+import { outdatedIn, type RuntimeStatus, type Statuses } from "../runtimes/status.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 
 /** containerd and CRI-O watch the directory, and so may a conflist's owner. cri-dockerd reads it every 5 s. */

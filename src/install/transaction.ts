@@ -6,16 +6,14 @@
 import { closeSync } from "node:fs";
 import { join } from "node:path";
 import { chainFilesIn } from "../config/conf-dir.ts";
-import { messageOf } from "../host/attempt.ts";
 import { deadlineIn } from "../host/clock.ts";
+import { Failure, hasCode, messageOf } from "../host/failure.ts";
 import { openToAppend, realPathOf, removeIfPresent, temporariesOf } from "../host/files.ts";
 import { withFlock } from "../host/flock.ts";
 import { askReaders } from "../runtimes/layout.ts";
 import type { CommandEnv } from "../sweep/env.ts";
-import type { Edit } from "./edits.ts";
-import { applyEdit, revertEdit } from "./edits.ts";
-import type { Confirmation } from "./reload.ts";
-import { prod, prodPathIn, reload } from "./reload.ts";
+import { applyEdit, type Edit, revertEdit } from "./edits.ts";
+import { type Confirmation, prod, prodPathIn, reload } from "./reload.ts";
 
 const LOCK_PATIENCE_MS = 60_000;
 
@@ -40,9 +38,6 @@ export function exclusively<Value>(env: CommandEnv, action: () => Promise<Value>
   });
 }
 
-/** The edits were made, and then taken back because a runtime could not start pods with them. */
-export class RolledBack extends Error {}
-
 /** Makes the edits, which are to `networks`, and has the runtimes load them. Takes them back, and throws, if that fails. */
 export async function commit(env: CommandEnv, edits: Edit[], networks: string[]): Promise<Confirmation> {
   const before = await askReaders(env);
@@ -50,12 +45,12 @@ export async function commit(env: CommandEnv, edits: Edit[], networks: string[])
     edits.forEach(applyEdit);
     const confirmation = await reload(env, before, networks);
     if (confirmation.state !== "broken") return confirmation;
-    throw new RolledBack(`the change was taken back, since ${confirmation.reason}`);
+    throw new Failure("rolled-back", `the change was taken back, since ${confirmation.reason}`);
   } catch (error) {
     revert(env, edits);
-    const after = error instanceof RolledBack ? await reload(env, before) : undefined;
+    const after = hasCode(error, "rolled-back") ? await reload(env, before) : undefined;
     throw after?.state === "broken"
-      ? new RolledBack(`${messageOf(error)}; that did not help, so the cause lies elsewhere`)
+      ? new Failure("rolled-back", `${messageOf(error)}; that did not help, so the cause lies elsewhere`)
       : error;
   }
 }

@@ -7,9 +7,9 @@ import { createGunzip } from "node:zlib";
 import * as z from "zod/mini";
 import manifest from "../../package.json" with { type: "json" };
 import { decode } from "../cni/schema.ts";
-import { attempt, messageOf } from "../host/attempt.ts";
 import { sleep } from "../host/clock.ts";
-import { HTTP, Refusal } from "./refusal.ts";
+import { asFailure, attempt, Failure, messageOf } from "../host/failure.ts";
+import { HTTP } from "./refusal.ts";
 
 const REQUEST_MS = 15_000;
 const MOST_BODY_MIB = 64;
@@ -65,7 +65,7 @@ export function openApi({ server, authorize, forget }: Credentials) {
         if (statusCode === HTTP.unauthorized) forget?.();
         const complaint = complaintIn(await textOf(response)) ?? response.statusMessage;
         if (statusCode !== HTTP.tooMany || tries === MOST_TRIES)
-          throw new Refusal(statusCode, `${what} was refused with ${statusCode}: ${complaint}`);
+          throw new Failure(`http-${statusCode}`, `${what} was refused with ${statusCode}: ${complaint}`);
         await sleep(1000 * Math.min(Number(headers["retry-after"]) || 1, LONGEST_RETRY_SECONDS));
       }
     }
@@ -75,7 +75,7 @@ export function openApi({ server, authorize, forget }: Credentials) {
     try {
       return await Promise.race([converse(), late]);
     } catch (error) {
-      throw error instanceof Refusal ? error : new Error(`${what} failed: ${messageOf(error)}`);
+      throw asFailure(error).code.startsWith("http-") ? error : new Error(`${what} failed: ${messageOf(error)}`);
     } finally {
       over.abort();
     }

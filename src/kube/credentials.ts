@@ -3,7 +3,7 @@
 import { existsSync } from "node:fs";
 import { hostname } from "node:os";
 import { joinHostPort } from "../cni/address.ts";
-import { attemptAsync } from "../host/attempt.ts";
+import { attemptAsync } from "../host/failure.ts";
 import { readText } from "../host/files.ts";
 import type { Credentials } from "./api.ts";
 
@@ -13,7 +13,7 @@ const SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount";
 export async function findCredentials(kubeconfig?: string): Promise<Credentials | undefined> {
   if (!kubeconfig) return podCredentials();
   const loaded = await attemptAsync(async () => (await import("./kubeconfig.ts")).loadKubeconfig(kubeconfig));
-  if (!loaded.ok) throw new Error(`cannot use the kubeconfig ${kubeconfig}: ${loaded.why}`);
+  if (!loaded.ok) throw new Error(`cannot use the kubeconfig ${kubeconfig}: ${loaded.error.message}`);
   return loaded.value;
 }
 

@@ -4,7 +4,7 @@ import { execFile } from "node:child_process";
 import { resolve } from "node:path";
 import { promisify } from "node:util";
 import * as z from "zod/mini";
-import { attempt } from "../host/attempt.ts";
+import { attempt } from "../host/failure.ts";
 
 const PATIENCE_MS = 14_000;
 /** A credential is not used in its last seconds, in which a request could outlast it. */

@@ -3,8 +3,7 @@
 import * as z from "zod/mini";
 import { decode, validate } from "../cni/schema.ts";
 import type { Fields } from "../host/protobuf.ts";
-import type { Api } from "./api.ts";
-import { wholeBodyOf } from "./api.ts";
+import { type Api, wholeBodyOf } from "./api.ts";
 import { type ClusterState, KINDS, keyOf, type Node, node, serviceKeyOf, sliceSelectorFor } from "./objects.ts";
 import { HTTP, isRefusal, unlessRefused } from "./refusal.ts";
 import { PROTOBUF, pageFrom } from "./wire.ts";

@@ -1,3 +1,5 @@
+import { hasCode } from "../host/failure.ts";
+
 export const HTTP = {
   unauthorized: 401,
   forbidden: 403,
@@ -8,17 +10,9 @@ export const HTTP = {
   tooMany: 429,
 };
 
-/** The server has answered, and not with success. */
-export class Refusal extends Error {
-  status: number;
-  constructor(status: number, message: string) {
-    super(message);
-    this.status = status;
-  }
-}
-
+/** Whether the server answered with one of these statuses. */
 export const isRefusal = (error: unknown, ...statuses: number[]): boolean =>
-  error instanceof Refusal && statuses.includes(error.status);
+  statuses.some((status) => hasCode(error, `http-${status}`));
 
 /** Undefined when the server refuses with that status. Any other error is thrown. */
 export const unlessRefused = <Value>(status: number, answer: Promise<Value>): Promise<Value | undefined> =>

@@ -1,12 +1,11 @@
 // A UDP flow or an SCTP association keeps its first NAT decision for as long as packets keep coming, whatever happens to
 // the rule. So flows are deleted over ctnetlink, in one pass through the kernel's table for each family and protocol.
 
-import type { Family } from "../cni/address.ts";
-import { addressFrom, FAMILIES, familyOf, joinHostPort } from "../cni/address.ts";
+import { addressFrom, FAMILIES, type Family, familyOf, joinHostPort } from "../cni/address.ts";
 import { describeForward, type Forward, PROTOCOL_NUMBERS } from "../cni/ports.ts";
-import { tolerate } from "../host/attempt.ts";
 import type { Deadline } from "../host/clock.ts";
 import { distinctBy, indexBy, memoized } from "../host/collections.ts";
+import { tolerate } from "../host/failure.ts";
 import { readIfPresent } from "../host/files.ts";
 import { int32 } from "../host/libc.ts";
 import { attribute, attributesIn, nested, request, scan } from "../host/netlink.ts";

@@ -1,11 +1,20 @@
 // Lists any chain, set or table of any backend, as plain data.
 
 import { FAMILIES } from "../cni/address.ts";
-import { attemptAsync } from "../host/attempt.ts";
 import { distinctBy } from "../host/collections.ts";
+import { attemptAsync } from "../host/failure.ts";
 import { outputOf, type Programs } from "../host/programs.ts";
-import type { BaseChain, IptablesChain, ListedRules, NoChain, Ref } from "./chains.ts";
-import { builtInChains, IPTABLES_TABLES, iptablesChainOf, keyOf } from "./chains.ts";
+import {
+  type BaseChain,
+  builtInChains,
+  IPTABLES_TABLES,
+  type IptablesChain,
+  iptablesChainOf,
+  keyOf,
+  type ListedRules,
+  type NoChain,
+  type Ref,
+} from "./chains.ts";
 import { openTable } from "./iptables/restore.ts";
 import { iptablesIn, isBefore18, legacyTables } from "./iptables/tools.ts";
 import { ifNftablesAnswers, readBaseChains } from "./nf-tables.ts";
@@ -44,7 +53,7 @@ async function listInTable(programs: Programs, refs: Ref[], into: ListedRules): 
     const failure = listed.ok ? ref.backend === "nftables" && native : listed;
     const none: NoChain =
       failure && !failure.ok
-        ? { text: `it cannot be listed: ${failure.why}`, isUnread: true }
+        ? { text: `it cannot be listed: ${failure.error.message}`, isUnread: true }
         : {
             text: "it is no chain, and no target that ledger knows",
             isUnread: into.baseChains.some((base) => keyOf(base) === key),

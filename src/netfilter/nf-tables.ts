@@ -1,7 +1,7 @@
 // Which tables and chains exist, asked of the kernel. Before nft 1.0.1, any `nft list` fetches all of kube-proxy's rules.
 
 import { existsSync, readFileSync } from "node:fs";
-import { tolerate } from "../host/attempt.ts";
+import { tolerate } from "../host/failure.ts";
 import { readIfPresent } from "../host/files.ts";
 import {
   allAttributesIn,
@@ -14,8 +14,7 @@ import {
   textIn,
 } from "../host/netlink.ts";
 import { type BaseChain, HOOKS } from "./chains.ts";
-import type { NetfilterFamily } from "./nfnetlink.ts";
-import { NFGENMSG_BYTES, nfgenmsg, withNetfilter } from "./nfnetlink.ts";
+import { type NetfilterFamily, NFGENMSG_BYTES, nfgenmsg, withNetfilter } from "./nfnetlink.ts";
 
 const NFT_MSG_GETTABLE = 0xa01;
 const NFT_MSG_GETCHAIN = 0xa04;

@@ -1,8 +1,8 @@
 // Addresses, over rtnetlink(7): our own, and without entering it those of any namespace that a veth leads to.
 
 import { addressFrom, isRoutable } from "../cni/address.ts";
-import { tolerate } from "../host/attempt.ts";
 import type { Moment } from "../host/boot-stamp.ts";
+import { tolerate } from "../host/failure.ts";
 import { int32, libc } from "../host/libc.ts";
 import { attribute, attributesIn, dump, request } from "../host/netlink.ts";
 import type { InterfaceAddress } from "./netns.ts";

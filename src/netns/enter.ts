@@ -1,5 +1,5 @@
 import { constants, openSync } from "node:fs";
-import { attempt, tolerate } from "../host/attempt.ts";
+import { attempt, tolerate } from "../host/failure.ts";
 import { withDescriptor } from "../host/files.ts";
 import { libc, socketOption } from "../host/libc.ts";
 import { openRtnetlink } from "./links.ts";

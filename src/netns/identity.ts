@@ -1,7 +1,7 @@
 // What tells a namespace or a process from the next one, which the kernel may give the same number.
 
 import { readFileSync, readlinkSync, statSync } from "node:fs";
-import { attempt } from "../host/attempt.ts";
+import { attempt, okValue } from "../host/failure.ts";
 import { shortHash } from "../host/hash.ts";
 import type { Daemon } from "../store/record.ts";
 import { INITIAL_PID_NAMESPACE, pidInPath } from "./netns.ts";
@@ -28,7 +28,7 @@ export function startTimeOf(pid: number): number {
 export function birthAt(path: string): string | undefined {
   const pid = pidInPath(path);
   const birth = attempt(() => String(pid ? startTimeOf(pid) : statSync(path).ctimeMs));
-  return birth.ok ? birth.value : undefined;
+  return okValue(birth);
 }
 
 export function ownPidNamespace(): string {

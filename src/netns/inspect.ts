@@ -1,4 +1,4 @@
-import { attemptAsync } from "../host/attempt.ts";
+import { attemptAsync, okValue } from "../host/failure.ts";
 import { birthAt, daemonAt, inodeAt, ownPidNamespace } from "./identity.ts";
 import { readLink } from "./links.ts";
 
@@ -10,7 +10,7 @@ export async function inspectSandbox(path: string, hostLink?: string) {
   const needsCookie = inode !== undefined && link?.peerNetnsId === undefined;
   const cookie = needsCookie ? await attemptAsync(async () => (await import("./enter.ts")).cookieAt(path)) : undefined;
   return {
-    netns: { path, inode, birth: birthAt(path), cookie: cookie?.ok ? cookie.value : undefined },
+    netns: { path, inode, birth: birthAt(path), cookie: okValue(cookie) },
     link: link && { name: link.name, index: link.index },
     pidNamespace: ownPidNamespace(),
     caller: daemonAt(process.ppid),

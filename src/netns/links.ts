@@ -1,7 +1,7 @@
 // Links, over rtnetlink(7).
 
 import { isInterfaceName } from "../cni/schema.ts";
-import { tolerate } from "../host/attempt.ts";
+import { tolerate } from "../host/failure.ts";
 import { withDescriptor } from "../host/files.ts";
 import { int32 } from "../host/libc.ts";
 import {

@@ -1,7 +1,7 @@
 import { readFileSync, readlinkSync } from "node:fs";
 import { addressFrom } from "../cni/address.ts";
 import type { HostPort } from "../cni/ports.ts";
-import { attempt, tolerate } from "../host/attempt.ts";
+import { attempt, tolerate } from "../host/failure.ts";
 import { namesIn, readIfPresent } from "../host/files.ts";
 
 const TCP_LISTEN = "0A";

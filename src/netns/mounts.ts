@@ -1,5 +1,5 @@
 import { readFileSync } from "node:fs";
-import { attempt, tolerate } from "../host/attempt.ts";
+import { attempt, tolerate } from "../host/failure.ts";
 import { inodeOf } from "./identity.ts";
 import type { ProcessScan } from "./netns.ts";
 import { ENDED } from "./processes.ts";

@@ -2,8 +2,8 @@
 // The first needs nothing of /proc, so it also finds a namespace that is outside our PID namespace, or only held open.
 
 import type { KnownPlugins } from "../config/plugins.ts";
-import { attempt } from "../host/attempt.ts";
 import { readMoment } from "../host/clock.ts";
+import { attempt } from "../host/failure.ts";
 import { withDescriptor } from "../host/files.ts";
 import { addressClock, addressesOn } from "./addresses.ts";
 import { ownPidNamespace } from "./identity.ts";
@@ -32,7 +32,7 @@ export async function readNamespaces(
   const unopened = visible.find(({ pids, bornAt }) => pids.length > 0 && bornAt === undefined);
   const blindSpots = [
     scan.blindSpot,
-    mounts.ok ? undefined : `the node's mounts cannot be read: ${mounts.why}`,
+    mounts.ok ? undefined : `the node's mounts cannot be read: ${mounts.error.message}`,
     unopened && `the namespace of process ${unopened.pids[0]} cannot be opened: ${unopened.unreadable}`,
   ];
   return {

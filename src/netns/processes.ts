@@ -1,12 +1,12 @@
 import { existsSync, readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
 import { basename, dirname } from "node:path";
 import type { KnownPlugins } from "../config/plugins.ts";
-import { attempt, hasCode, messageOf, tolerate } from "../host/attempt.ts";
+import { attempt, type FailureCode, hasCode, messageOf, tolerate } from "../host/failure.ts";
 import { inodeAt, inodeOf } from "./identity.ts";
 import { emptyNetns, type ProcessScan, type RunningAdd } from "./netns.ts";
 
 /** What reading /proc/PID gives once the process has ended. */
-export const ENDED = ["ENOENT", "ESRCH", "EINVAL"];
+export const ENDED: FailureCode[] = ["ENOENT", "ESRCH", "EINVAL"];
 
 export const RUNTIME_DAEMON = /^(containerd|dockerd|crio|cri-dockerd|k3s-server|k3s-agent|nomad)$/;
 

@@ -1,10 +1,9 @@
 // Where the kernel sends a packet, and whether it may.
 
-import type { Family } from "../cni/address.ts";
-import { addressFrom, bytesOf, familyOf, subnetOf } from "../cni/address.ts";
+import { addressFrom, bytesOf, type Family, familyOf, subnetOf } from "../cni/address.ts";
 import { PROTOCOL_NUMBERS } from "../cni/ports.ts";
-import { tolerate } from "../host/attempt.ts";
 import { distinct } from "../host/collections.ts";
+import { type FailureCode, tolerate } from "../host/failure.ts";
 import { readIfPresent, withDescriptor } from "../host/files.ts";
 import { int32 } from "../host/libc.ts";
 import { attribute, attributesIn, dump, request } from "../host/netlink.ts";
@@ -23,7 +22,7 @@ const RTM_F_FIB_MATCH = 0x2000;
 const RTN_LOCAL = 2;
 const RTMSG_BYTES = 12;
 /** What it answers for no route, for an unreachable, a prohibited and a blackhole one, and where rp_filter refuses. */
-const NO_ROUTE = ["ENETUNREACH", "EHOSTUNREACH", "EACCES", "EINVAL", "EXDEV"];
+const NO_ROUTE: FailureCode[] = ["ENETUNREACH", "EHOSTUNREACH", "EACCES", "EINVAL", "EXDEV"];
 
 export interface Route {
   linkIndex?: number;

@@ -1,5 +1,5 @@
-import { hasCode, messageOf } from "../host/attempt.ts";
 import { deadlineIn, sleep } from "../host/clock.ts";
+import { hasCode, messageOf } from "../host/failure.ts";
 import { withDescriptor } from "../host/files.ts";
 import { type AddressClock, addressesOn, canTargetNamespaces } from "./addresses.ts";
 import { openRtnetlink, readLinks } from "./links.ts";

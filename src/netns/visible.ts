@@ -1,10 +1,10 @@
 // The namespaces that have a process or a mount in our sight. One is entered only for what no veth has shown.
 
 import { fstatSync } from "node:fs";
-import { attempt, tolerate } from "../host/attempt.ts";
 import { type Moment, uptimeAt } from "../host/boot-stamp.ts";
 import { deadlineIn, readMoment } from "../host/clock.ts";
 import { distinct, indexBy, once } from "../host/collections.ts";
+import { attempt, tolerate } from "../host/failure.ts";
 import { withDescriptor } from "../host/files.ts";
 import { type AddressClock, addressesOn, netnsIdOf } from "./addresses.ts";
 import { cookieOn, openNetns, withSocketIn } from "./enter.ts";
@@ -58,7 +58,7 @@ export function readVisible(scan: ProcessScan, mounts: SeenMount[], known: Known
         if (addresses.length > 0 && recordedAs(inode).length === 0) return outside;
         const inside = attempt(() => withSocketIn(descriptor, (own) => contentsOn(own, known.clock)));
         if (inside.ok) return { ...outside, ...inside.value };
-        return addresses.length > 0 ? outside : { ...outside, unreadable: inside.why };
+        return addresses.length > 0 ? outside : { ...outside, unreadable: inside.error.message };
       });
     }),
   );
@@ -73,7 +73,7 @@ function byAnyPath(netns: Netns, paths: string[], read: (descriptor: number, cti
   let unreadable = "no path leads to it";
   for (const path of paths) {
     const opened = attempt(() => tolerate(ENDED, () => withDescriptor(openNetns(path), ifStillThere)));
-    if (!opened.ok) unreadable = opened.why;
+    if (!opened.ok) unreadable = opened.error.message;
     else if (opened.value) return opened.value;
   }
   return { ...netns, unreadable };

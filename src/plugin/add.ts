@@ -1,5 +1,5 @@
 import { expectedForwards, type PortMapping } from "../cni/ports.ts";
-import { attemptAsync } from "../host/attempt.ts";
+import { attemptAsync } from "../host/failure.ts";
 import type { SweepRequest } from "../store/queue.ts";
 import { type AttachmentRecord, addressesOf, goodRecords } from "../store/record.ts";
 import { attachmentEvent } from "../sweep/events.ts";

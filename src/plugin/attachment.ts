@@ -1,8 +1,8 @@
 // The record of the attachment that a call is about.
 
 import { withoutPrefix } from "../cni/address.ts";
-import { attemptAsync } from "../host/attempt.ts";
 import { distinct } from "../host/collections.ts";
+import { attemptAsync } from "../host/failure.ts";
 import { type AttachmentRecord, addressesOf, idKey } from "../store/record.ts";
 import type { CurrentCall } from "../verdict/evidence.ts";
 import type { OwnRules } from "../writers/rules.ts";
@@ -44,7 +44,7 @@ export async function observe(
   const replaced = distinct(earlier).filter((address) => !addresses.map(withoutPrefix).includes(address));
   const sandbox = await attemptAsync(() => dataplane.inspectSandbox(call.netns, result?.hostLink));
   if (!sandbox.ok)
-    outcome.problems.push({ code: "source-failed", reason: `cannot inspect the sandbox: ${sandbox.why}` });
+    outcome.problems.push({ code: "source-failed", reason: `cannot inspect the sandbox: ${sandbox.error.message}` });
   return {
     id,
     ifname,
@@ -69,7 +69,7 @@ export function clearOverride(session: Session): void {
 
 export async function lookAtOwnRules({ dataplane, outcome }: Session, record: AttachmentRecord): Promise<OwnRules> {
   const read = await attemptAsync(() => dataplane.readOwnRules(record));
-  const rules = read.ok ? read.value : { own: [], others: [], failures: [read.why] };
+  const rules = read.ok ? read.value : { own: [], others: [], failures: [read.error.message] };
   outcome.problems.push(...rules.failures.map((reason) => ({ code: "source-failed" as const, reason })));
   return rules;
 }

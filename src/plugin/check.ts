@@ -1,6 +1,5 @@
-import { CniError, ErrorCode } from "../cni/errors.ts";
 import { forwardsMissing, mappingsOf } from "../cni/ports.ts";
-import { attempt } from "../host/attempt.ts";
+import { attempt, Failure } from "../host/failure.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import { secondsSinceSweep } from "../store/store.ts";
 import { attachmentEvent } from "../sweep/events.ts";
@@ -62,11 +61,9 @@ async function failIfLost(session: Session, record: AttachmentRecord): Promise<v
   if (lost.length === 0) return;
   // A sweep that judged this ID's last life may have just taken them, and not yet looked again.
   if (!(await restoreOwnRules(session, record.id, record.firewall?.forwards ?? [], session.outcome))) {
-    throw new CniError(
-      ErrorCode.rulesMissing,
-      `the hostPort rules for ${lost.join(", ")} are gone`,
-      "run: ledger repair",
-    );
+    throw new Failure("cni-rules-missing", `the hostPort rules for ${lost.join(", ")} are gone`, {
+      hint: "run: ledger repair",
+    });
   }
 }
 

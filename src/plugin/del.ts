@@ -1,5 +1,5 @@
 import { hasStickyFlows } from "../cni/ports.ts";
-import { attemptAsync } from "../host/attempt.ts";
+import { attemptAsync, okValue } from "../host/failure.ts";
 import type { SweepRequest } from "../store/queue.ts";
 import { addressesOf, idKey } from "../store/record.ts";
 import { secondsSinceSweep } from "../store/store.ts";
@@ -24,7 +24,7 @@ export async function del(session: Session): Promise<void> {
   const now = dataplane.now();
   async function readLinks() {
     const read = await attemptAsync(dataplane.readLinks);
-    return read.ok ? read.value : undefined;
+    return okValue(read);
   }
   const isMisdirected =
     previous &&

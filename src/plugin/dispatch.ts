@@ -1,10 +1,10 @@
 import { parseCall } from "../cni/call.ts";
 import { decodeDocument, MAX_BYTES } from "../cni/document.ts";
 import { type Environment, parseEnvironment } from "../cni/environment.ts";
-import { CniError, ErrorCode, errorDocument } from "../cni/errors.ts";
+import { errorDocument, failsTheCall } from "../cni/errors.ts";
 import { LATEST_VERSION, SUPPORTED_VERSIONS } from "../cni/versions.ts";
 import { describeUnknownKeys, parseSettings } from "../config/settings.ts";
-import { attempt, messageOf } from "../host/attempt.ts";
+import { asFailure, attempt, Failure } from "../host/failure.ts";
 import type { Stdio } from "../host/stdio.ts";
 import type { Trouble } from "../sweep/outcome.ts";
 import { openSession, type Session, serve } from "./session.ts";
@@ -36,7 +36,7 @@ export async function runPlugin(env: Environment, stdio: Stdio): Promise<number>
     const parsed = parseSettings(document.fields);
     const { settings, errors } = parsed;
     if (verb === "ADD" && errors.length > 0)
-      throw new CniError(ErrorCode.badConfig, "invalid ledger setting", errors.join("; "));
+      throw new Failure("cni-config", "invalid ledger setting", { hint: errors.join("; ") });
     const session = openSession(call, settings, env, stdio);
     const trouble = (reason: string): Trouble => ({ code: "bad-setting", reason });
     session.outcome.problems.push(
@@ -49,8 +49,10 @@ export async function runPlugin(env: Environment, stdio: Stdio): Promise<number>
     await serve(session, HANDLERS[verb], stdio);
     return 0;
   } catch (error) {
-    const failure =
-      error instanceof CniError ? error : new CniError(ErrorCode.io, "cannot read the call", messageOf(error));
+    const thrown = asFailure(error);
+    const failure = failsTheCall(thrown)
+      ? thrown
+      : new Failure("cni-io", "cannot read the call", { hint: thrown.message });
     stdio.out(`${errorDocument(failure, cniVersion)}\n`);
     return 1;
   }

@@ -4,10 +4,9 @@ import * as z from "zod/mini";
 import type { Environment } from "../cni/environment.ts";
 import { readConfDir } from "../config/conf-dir.ts";
 import { detectPlatform } from "../config/platforms.ts";
-import type { Mode, Settings } from "../config/settings.ts";
-import { modeUnderWatch } from "../config/settings.ts";
-import { attempt } from "../host/attempt.ts";
+import { type Mode, modeUnderWatch, type Settings } from "../config/settings.ts";
 import { type Deadline, readMoment } from "../host/clock.ts";
+import { attempt, okValue } from "../host/failure.ts";
 import { shortHash } from "../host/hash.ts";
 import { programsOn, STANDARD_PATH, splitPath } from "../host/programs.ts";
 import { inodeOf } from "../netns/identity.ts";
@@ -65,7 +64,7 @@ function watchedOrLapsed(store: Store): Mode | undefined {
     store.journal([{ event: "warning", code: "lapsed", reason }]);
     return undefined;
   });
-  return watched.ok ? watched.value : undefined;
+  return okValue(watched);
 }
 
 /** A bad value must not fail a pod, so it gives the default and a complaint. */

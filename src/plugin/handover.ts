@@ -1,7 +1,7 @@
 // A call's side of the follow-up. The watchdog ends a call without notice, so one that runs late hands over in advance.
 
 import type { Environment } from "../cni/environment.ts";
-import { attempt, attemptAsync } from "../host/attempt.ts";
+import { attempt, attemptAsync } from "../host/failure.ts";
 import { printable } from "../host/text.ts";
 import { type Timer, warningTimer } from "../host/watchdog.ts";
 import type { SweepRequest } from "../store/queue.ts";
@@ -28,7 +28,7 @@ export function openHandover(env: PluginEnv, variables: Environment, outcome: Ou
       (await import("./follow-up/start.ts")).startFollowUp(env, request, variables),
     );
     if (started.ok) return started.value;
-    outcome.warnings.push({ code: "no-follow-up", reason: `cannot start a follow-up sweep: ${started.why}` });
+    outcome.warnings.push({ code: "no-follow-up", reason: `cannot start a follow-up sweep: ${started.error.message}` });
     return undefined;
   }
 

@@ -1,7 +1,7 @@
 // One sweep for a crowd. A call that needs a sweep either leads one for all who wait, or waits without loading the sweep.
 // A leader takes the requests before it reads the rules, so each is served by a sweep that began after its own writes.
 
-import { attemptAsync } from "../host/attempt.ts";
+import { attemptAsync } from "../host/failure.ts";
 import { raisePriority } from "../host/priority.ts";
 import type { Queue, SweepAnswer, SweepRequest } from "../store/queue.ts";
 import type { AttachmentRecord } from "../store/record.ts";

@@ -1,9 +1,9 @@
 import type { Call } from "../cni/call.ts";
 import type { Environment } from "../cni/environment.ts";
-import { CniError } from "../cni/errors.ts";
+import { failsTheCall } from "../cni/errors.ts";
 import type { Settings } from "../config/settings.ts";
-import { attempt, messageOf } from "../host/attempt.ts";
 import { deadlineIn } from "../host/clock.ts";
+import { asFailure, attempt, messageOf, okValue } from "../host/failure.ts";
 import type { Stdio } from "../host/stdio.ts";
 import { printable } from "../host/text.ts";
 import { exitTimer } from "../host/watchdog.ts";
@@ -38,8 +38,8 @@ export function tryTo<Value>(
   step: () => Value,
 ): Value | undefined {
   const done = attempt(step);
-  if (!done.ok) outcome.problems.push({ code: "store-failed", reason: `cannot ${what}: ${done.why}` });
-  return done.ok ? done.value : undefined;
+  if (!done.ok) outcome.problems.push({ code: "store-failed", reason: `cannot ${what}: ${done.error.message}` });
+  return okValue(done);
 }
 
 export async function serve(
@@ -50,13 +50,14 @@ export async function serve(
   const { call, store, outcome, budget, handover } = session;
   // A process that has waited that long for a CPU still needs the time to hand over.
   const armed = attempt(() => exitTimer()(Math.max(budget.watchdogMs - performance.now(), budget.lateMs)));
-  if (!armed.ok) outcome.warnings.push({ code: "no-watchdog", reason: `cannot set the watchdog: ${armed.why}` });
+  if (!armed.ok)
+    outcome.warnings.push({ code: "no-watchdog", reason: `cannot set the watchdog: ${armed.error.message}` });
   // A library's stray callback can throw where no `try` reaches.
   const stray = new Promise<never>((_, reject) => process.on("uncaughtException", reject));
   try {
     await Promise.race([handler(session), stray]);
   } catch (error) {
-    if (error instanceof CniError) throw error;
+    if (failsTheCall(asFailure(error))) throw error;
     outcome.problems.push({
       code: "cut-short",
       reason: `${call.verb} was cut short: ${messageOf(error)}`,

@@ -1,10 +1,9 @@
 // What a DEL or a CHECK can tell without a sweep: whether one would find anything to do.
 
-import { attemptAsync } from "../host/attempt.ts";
 import type { Moment } from "../host/boot-stamp.ts";
+import { attemptAsync } from "../host/failure.ts";
 import { lookingDead } from "../verdict/calls/del.ts";
-import type { Session } from "./session.ts";
-import { tryTo } from "./session.ts";
+import { type Session, tryTo } from "./session.ts";
 
 /** A key for each record that looks dead, and for each unfinished removal. Undefined if they cannot be read. */
 export async function findSuspects(session: Session, now: Moment): Promise<string[] | undefined> {

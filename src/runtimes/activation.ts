@@ -1,7 +1,7 @@
 // systemd goes on listening for a daemon that was stopped, and starts it for whoever connects.
 
 import { readdirSync, readFileSync, readlinkSync } from "node:fs";
-import { tolerate } from "../host/attempt.ts";
+import { type FailureCode, tolerate } from "../host/failure.ts";
 import { realPathOf } from "../host/files.ts";
 import { ENDED, processName, RUNTIME_DAEMON, readPids } from "../netns/processes.ts";
 
@@ -32,7 +32,7 @@ function listenersBeside(pid: number): { inode: string; path: string }[] {
 }
 
 function holdsAny(pid: number, sockets: string[]): boolean {
-  const unreadable = [...ENDED, "EACCES"];
+  const unreadable: FailureCode[] = [...ENDED, "EACCES"];
   const descriptors = tolerate(unreadable, () => readdirSync(`/proc/${pid}/fd`)) ?? [];
   return descriptors.some((fd) =>
     sockets.includes(tolerate(unreadable, () => readlinkSync(`/proc/${pid}/fd/${fd}`)) ?? ""),

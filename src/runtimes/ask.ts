@@ -1,13 +1,12 @@
-import { attempt, messageOf } from "../host/attempt.ts";
 import { secondsSince } from "../host/boot-stamp.ts";
-import type { Deadline } from "../host/clock.ts";
-import { readMoment } from "../host/clock.ts";
+import { type Deadline, readMoment } from "../host/clock.ts";
+import { attempt, Failure, hasCode, messageOf } from "../host/failure.ts";
 import { shortHash } from "../host/hash.ts";
 import type { Store } from "../store/store.ts";
 import { awaitingActivation } from "./activation.ts";
 import { daemonBehind, isListening } from "./daemon.ts";
 import { CLIENTS, type Endpoint, findEndpoints } from "./known.ts";
-import { type RuntimeAnswer, WrongProtocol } from "./runtime.ts";
+import type { RuntimeAnswer } from "./runtime.ts";
 
 const HUNG_SOCKET_REST_SECONDS = 30;
 
@@ -64,9 +63,9 @@ async function ask(endpoint: Endpoint, { timeoutMs, deadline, hung }: AskOptions
   try {
     return await withTimeout(allowedMs, (signal) => listBy(endpoint, signal, now.uptime));
   } catch (error) {
-    if (error instanceof TimedOut && allowedMs < timeoutMs) return outOfTime;
+    if (hasCode(error, "timed-out") && allowedMs < timeoutMs) return outOfTime;
     // The note only saves time, so a disk that does not take it is no matter.
-    if (error instanceof TimedOut) attempt(() => hung?.write(key, { ...now, socket }));
+    if (hasCode(error, "timed-out")) attempt(() => hung?.write(key, { ...now, socket }));
     return { socket, runtime, outcome: "failed", why: messageOf(error) };
   }
 }
@@ -81,10 +80,10 @@ async function listBy(endpoint: Endpoint, signal: AbortSignal, uptime: number): 
       if ("ignored" in reply) return { socket, runtime, outcome: "ignored", why: reply.ignored };
       return { socket, runtime, outcome: "listed", protocol, uptime, daemon: daemonBehind(socket), ...reply };
     } catch (error) {
-      if (error instanceof WrongProtocol && endpoint.protocol) {
+      if (hasCode(error, "unimplemented") && endpoint.protocol) {
         return { socket, runtime: endpoint.runtime, outcome: "ignored", why: `it does not serve ${protocol}` };
       }
-      if (error instanceof TimedOut) throw error;
+      if (hasCode(error, "timed-out")) throw error;
       failures.set(messageOf(error), protocol);
     }
   }
@@ -93,12 +92,10 @@ async function listBy(endpoint: Endpoint, signal: AbortSignal, uptime: number): 
   );
 }
 
-class TimedOut extends Error {}
-
 export async function withTimeout<Value>(milliseconds: number, call: (signal: AbortSignal) => Promise<Value>) {
   const controller = new AbortController();
   const timer = setTimeout(
-    () => controller.abort(new TimedOut(`timed out after ${Math.round(milliseconds)} ms`)),
+    () => controller.abort(new Failure("timed-out", `timed out after ${Math.round(milliseconds)} ms`)),
     milliseconds,
   );
   try {

@@ -1,6 +1,7 @@
 import { BinaryWriter, WireType } from "@bufbuild/protobuf/wire";
+import { hasCode } from "../host/failure.ts";
 import { fieldsOf } from "../host/protobuf.ts";
-import { callGrpc, Unimplemented } from "./grpc.ts";
+import { callGrpc } from "./grpc.ts";
 import type { RuntimeClient, Sandbox } from "./runtime.ts";
 
 // The fields that are read, by message, from kubernetes/cri-api. v1 and v1alpha2 agree on all of them.
@@ -94,7 +95,7 @@ async function call(socket: string, method: string, request: Uint8Array, signal:
   try {
     return await callGrpc(socket, `/runtime.v1.RuntimeService/${method}`, request, signal);
   } catch (error) {
-    if (!(error instanceof Unimplemented)) throw error;
+    if (!hasCode(error, "unimplemented")) throw error;
     return callGrpc(socket, `/runtime.v1alpha2.RuntimeService/${method}`, request, signal);
   }
 }

@@ -1,4 +1,4 @@
-import { attempt, tolerate } from "../host/attempt.ts";
+import { attempt, tolerate } from "../host/failure.ts";
 import { withDescriptor } from "../host/files.ts";
 import { libc, SOCK_CLOEXEC, socketOption } from "../host/libc.ts";
 import { daemonAt } from "../netns/identity.ts";

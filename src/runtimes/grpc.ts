@@ -2,12 +2,11 @@
 
 import { connect as connectHttp2 } from "node:http2";
 import { connect } from "node:net";
-import { MAX_REPLY_BYTES, WrongProtocol } from "./runtime.ts";
+import { Failure } from "../host/failure.ts";
+import { MAX_REPLY_BYTES } from "./runtime.ts";
 
 const UNIMPLEMENTED = "12";
 const FRAME_HEADER_BYTES = 5;
-
-export class Unimplemented extends WrongProtocol {}
 
 export function callGrpc(socket: string, path: string, request: Uint8Array, signal: AbortSignal): Promise<Buffer> {
   return new Promise<Buffer>((resolve, reject) => {
@@ -56,7 +55,7 @@ function messageIn(headers: Record<string, unknown>, body: Buffer): Buffer | Err
   const status = headers["grpc-status"];
   const complaint = `gRPC status ${status}: ${String(headers["grpc-message"] ?? "").replaceAll("%20", " ")}`;
   if (status === undefined) return new Error("the reply ended without a status");
-  if (status === UNIMPLEMENTED) return new Unimplemented(complaint);
+  if (status === UNIMPLEMENTED) return new Failure("unimplemented", complaint);
   if (status !== "0") return new Error(complaint);
   const isWhole =
     body.length >= FRAME_HEADER_BYTES && body[0] === 0 && body.readUInt32BE(1) === body.length - FRAME_HEADER_BYTES;

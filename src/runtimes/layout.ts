@@ -3,8 +3,7 @@
 import { neighbourOf } from "../cni/conflist.ts";
 import { findPlugin } from "../cni/plugins.ts";
 import type { Chain } from "../config/chains.ts";
-import type { Readers } from "../config/conf-dir.ts";
-import { configPathsIn } from "../config/conf-dir.ts";
+import { configPathsIn, type Readers } from "../config/conf-dir.ts";
 import { type Platform, signOfOtherDirs } from "../config/platforms.ts";
 import type { Settings } from "../config/settings.ts";
 import { distinct } from "../host/collections.ts";
@@ -13,8 +12,7 @@ import { splitPath } from "../host/programs.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import { usesNetavark } from "./podman.ts";
 import { describeRuntime } from "./runtime.ts";
-import type { RuntimeStatus, Statuses } from "./status.ts";
-import { askStatuses } from "./status.ts";
+import { askStatuses, type RuntimeStatus, type Statuses } from "./status.ts";
 
 /** The directories that an operator gave, now or at the install. */
 export interface NamedDirs {

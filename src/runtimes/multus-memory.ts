@@ -2,8 +2,8 @@
 
 import { entryOf } from "../cni/conflist.ts";
 import type { Chain } from "../config/chains.ts";
-import { attempt } from "../host/attempt.ts";
 import { readMemoryLimit } from "../host/cgroups.ts";
+import { attempt } from "../host/failure.ts";
 import { processName, scanProcesses } from "../netns/processes.ts";
 
 /**
@@ -20,7 +20,7 @@ export function multusMemoryFault(chains: Chain[]): string | undefined {
   const cause = "thick Multus runs ledger within its own memory limit";
   return limit.ok
     ? `${cause} of ${limit.value}Mi, and would be killed when many pods start; raise that limit to ${NEEDED_MIB}Mi`
-    : `${cause}, which cannot be read, since ${limit.why}; start multus-daemon with a limit of ${NEEDED_MIB}Mi or more, and run ledger where the node's processes and /sys/fs/cgroup are visible`;
+    : `${cause}, which cannot be read, since ${limit.error.message}; start multus-daemon with a limit of ${NEEDED_MIB}Mi or more, and run ledger where the node's processes and /sys/fs/cgroup are visible`;
 }
 
 function readDaemonLimitMiB(): number {

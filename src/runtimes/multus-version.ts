@@ -3,7 +3,7 @@
 import { clusterNetworkOf, isMultus } from "../cni/multus.ts";
 import { findPlugin } from "../cni/plugins.ts";
 import type { Chain } from "../config/chains.ts";
-import { attemptAsync } from "../host/attempt.ts";
+import { attemptAsync } from "../host/failure.ts";
 import type { Programs } from "../host/programs.ts";
 import { isAtLeast } from "../host/text.ts";
 

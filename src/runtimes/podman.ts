@@ -1,7 +1,7 @@
 // podman has no daemon, and a call of it can wait for ever on a container's lock. So only its files are read.
 
 import { existsSync } from "node:fs";
-import { tolerate } from "../host/attempt.ts";
+import { tolerate } from "../host/failure.ts";
 import { readIfPresent, readText } from "../host/files.ts";
 import { ENDED } from "../netns/processes.ts";
 

@@ -46,9 +46,6 @@ export type RuntimeAnswer =
   /** Working, but with nothing to say: podman, or a containerd that serves Docker alone. */
   | (Answered & { outcome: "ignored"; why: string });
 
-/** What answers on the socket does not speak this client's protocol. */
-export class WrongProtocol extends Error {}
-
 export const describeRuntime = ({ runtime, socket }: Answered): string => `${runtime} at ${socket}`;
 
 export const MAX_REPLY_BYTES = 80 * 1024 * 1024;

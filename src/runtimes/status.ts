@@ -3,7 +3,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { ledgerEntriesIn } from "../cni/multus.ts";
 import type { Chain } from "../config/chains.ts";
-import { attemptAsync } from "../host/attempt.ts";
+import { attemptAsync } from "../host/failure.ts";
 import { isAtLeast } from "../host/text.ts";
 import { askEach, withTimeout } from "./ask.ts";
 import { type CniSetup, containerdSetup, crioSetup, dockershimSetup } from "./cni-setup.ts";
@@ -49,7 +49,7 @@ export async function askStatuses(configured: string[] | undefined, timeoutMs: n
     if (answer.outcome !== "listed" || answer.protocol !== "CRI") continue;
     const status = await attemptAsync(() => withTimeout(timeoutMs, (signal) => statusOf(answer, signal)));
     if (status.ok) statuses.answered.push(status.value);
-    else statuses.silent.push({ runtime, socket, why: status.why });
+    else statuses.silent.push({ runtime, socket, why: status.error.message });
   }
   return statuses;
 }
@@ -74,7 +74,7 @@ async function statusOf(listing: RuntimeListing, signal: AbortSignal): Promise<R
     polls: name === "docker",
     loadsDropIns: since !== undefined && isAtLeast(version, since),
     whyNotReady: lastLoad === "OK" ? whyNotReady : lastLoad,
-    ...(setup.ok ? { cni: setup.value } : { whyUntold: setup.why }),
+    ...(setup.ok ? { cni: setup.value } : { whyUntold: setup.error.message }),
   };
 }
 

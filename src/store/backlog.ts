@@ -3,7 +3,7 @@
 
 import { closeSync } from "node:fs";
 import { decode } from "../cni/schema.ts";
-import { attempt } from "../host/attempt.ts";
+import { attempt } from "../host/failure.ts";
 import { filesIn, readIfPresent, removeIfPresent, uniqueSuffix } from "../host/files.ts";
 import { createFlocked, isFlocked, openFlocked } from "../host/flock.ts";
 import { jsonLine } from "../host/text.ts";

@@ -3,7 +3,7 @@
 import { fstatSync, readSync, statSync } from "node:fs";
 import * as z from "zod/mini";
 import { decode } from "../cni/schema.ts";
-import { attempt, tolerate } from "../host/attempt.ts";
+import { attempt, tolerate } from "../host/failure.ts";
 import { ABSENT, openFile, readIfPresent, removeIfPresent, withDescriptor } from "../host/files.ts";
 import { jsonLine } from "../host/text.ts";
 import { FORMAT_VERSION, type JournalEntry, type JournalEvent, journalEntry, redacted } from "./formats.ts";
@@ -23,7 +23,8 @@ export function openJournal(dataDir: string, trigger: string, fallback: (text: s
     const head = { version: FORMAT_VERSION, time: new Date().toISOString(), trigger };
     const linesOf = (some: object[]) => some.map((event) => jsonLine({ ...head, ...event })).join("");
     const written = attempt(() => recentIn(dataDir).append(linesOf(events), (path) => archive(dataDir, path)));
-    if (!written.ok) fallback(`ledger: cannot write the journal: ${written.why}\n${linesOf(events.map(redacted))}`);
+    if (!written.ok)
+      fallback(`ledger: cannot write the journal: ${written.error.message}\n${linesOf(events.map(redacted))}`);
   };
 }
 

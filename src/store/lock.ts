@@ -4,8 +4,8 @@
 import { closeSync, constants, fstatSync, mkdirSync, openSync, rmdirSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { lockSync } from "proper-lockfile";
-import { attempt, attemptAsync, tolerate } from "../host/attempt.ts";
 import { deadlineIn, sleep } from "../host/clock.ts";
+import { attempt, attemptAsync, tolerate } from "../host/failure.ts";
 import { O_CLOEXEC } from "../host/files.ts";
 
 const STALE_AFTER_MS = 3000;
@@ -25,7 +25,7 @@ export async function withLock<Value>(
 ): Promise<Value> {
   const path = join(dataDir, "lock");
   const release = await attemptAsync(() => acquire(dataDir, path, patienceMs));
-  if (!release.ok) return action({ trouble: `going on without the lock: ${release.why}`, lost: () => false });
+  if (!release.ok) return action({ trouble: `going on without the lock: ${release.error.message}`, lost: () => false });
 
   // The library learns of a takeover only at its next heartbeat, and a holder that wakes up writes before that.
   // While our directory is open, the next holder's cannot get the same inode.

@@ -5,8 +5,8 @@ import { basename, dirname, join } from "node:path";
 import * as z from "zod/mini";
 import { decode } from "../cni/schema.ts";
 import { MODES } from "../config/settings.ts";
-import { attempt } from "../host/attempt.ts";
 import { distinct, once } from "../host/collections.ts";
+import { attempt, okValue } from "../host/failure.ts";
 import { filesIn, readIfPresent, removeIfPresent, replaceFile, statesUnder } from "../host/files.ts";
 import { jsonLine } from "../host/text.ts";
 import { bootStamp, FORMAT_VERSION, forward, maybeText, storedRemoval } from "./formats.ts";
@@ -37,7 +37,7 @@ function notes<Schema extends z.ZodMiniObject>(
     const text = path && readIfPresent(path);
     if (!path || text === undefined) return undefined;
     const note = attempt(() => decode(stored(), text));
-    if (!note.ok) throw new Error(`${path}: ${note.why}`);
+    if (!note.ok) throw new Error(`${path}: ${note.error.message}`);
     return { ...note.value, ...formerly[basename(dirname(path))] };
   }
 
@@ -45,7 +45,7 @@ function notes<Schema extends z.ZodMiniObject>(
     keys: () => distinct(dirs.flatMap(filesIn).flatMap((name) => /^(.*)\.json$/.exec(name)?.[1] ?? [])),
     read(key) {
       const note = attempt(() => readOrThrow(key));
-      return note.ok ? note.value : undefined;
+      return okValue(note);
     },
     readOrThrow,
     write: (key, note) => replaceFile(`${dir}/${key}.json`, jsonLine({ version: FORMAT_VERSION, ...note })),

@@ -4,8 +4,8 @@
 import { closeSync, constants, fstatSync, writeFileSync } from "node:fs";
 import type * as z from "zod/mini";
 import { decode } from "../cni/schema.ts";
-import { attempt } from "../host/attempt.ts";
 import { sleep } from "../host/clock.ts";
+import { attempt } from "../host/failure.ts";
 import {
   filesIn,
   openFile,

@@ -2,8 +2,8 @@ import { linkSync, readFileSync, renameSync } from "node:fs";
 import { basename, join } from "node:path";
 import * as z from "zod/mini";
 import { describeInvalid } from "../cni/schema.ts";
-import { attempt, tolerate } from "../host/attempt.ts";
 import type { BootStamp } from "../host/boot-stamp.ts";
+import { attempt, tolerate } from "../host/failure.ts";
 import {
   filesIn,
   readIfPresent,
@@ -57,7 +57,7 @@ export type LinkTest = (name: string, index: number) => boolean;
 
 function readRecordFile(path: string, mayMatter?: (text: string) => boolean): RecordFile | undefined {
   const read = attempt(() => readIfPresent(path));
-  if (!read.ok) return { path, state: "sealed", why: `its record cannot be read: ${read.why}` };
+  if (!read.ok) return { path, state: "sealed", why: `its record cannot be read: ${read.error.message}` };
   const text = read.value;
   if (text === undefined || mayMatter?.(text) === false) return undefined;
   return parseRecordFile(path, text);
@@ -67,7 +67,7 @@ const newerFormat = z.lazy(() => z.object({ version: z.number().check(z.gt(FORMA
 
 export function parseRecordFile(path: string, text: string): RecordFile {
   const json = attempt((): unknown => JSON.parse(text));
-  if (!json.ok) return { path, state: "corrupt", text, why: json.why };
+  if (!json.ok) return { path, state: "corrupt", text, why: json.error.message };
   const parsed = storedRecord.safeParse(json.value);
   if (parsed.success) return { path, state: "good", text, record: parsed.data };
   const newer = newerFormat.safeParse(json.value).data;

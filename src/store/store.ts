@@ -1,8 +1,8 @@
 import { existsSync, statSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import type { Attachment } from "../cni/attachment.ts";
-import { attempt, tolerate } from "../host/attempt.ts";
 import { type BootStamp, isFromElsewhere, secondsSince } from "../host/boot-stamp.ts";
+import { attempt, okValue, tolerate } from "../host/failure.ts";
 import { ABSENT, filesIn, namesIn, readDated, removeIfPresent, replaceFile, TEMPORARY } from "../host/files.ts";
 import { type Journal, type JournalFilter, readJournal } from "./journal.ts";
 import type { Lock } from "./lock.ts";
@@ -57,7 +57,7 @@ export function openStore(dataDir: string, journal: Journal) {
  */
 function takeTurn(path: string, sign: string): boolean {
   const read = attempt(() => readDated(path));
-  const last = read.ok ? read.value : undefined;
+  const last = okValue(read);
   if (last && Math.abs(Date.now() - last.writtenMs) < TURN_MS && existsSync(last.text)) return false;
   attempt(() => replaceFile(path, sign));
   return true;

@@ -2,7 +2,7 @@
 
 import { statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { attempt, tolerate } from "../host/attempt.ts";
+import { attempt, tolerate } from "../host/failure.ts";
 import { ABSENT, openToAppend, removeIfPresent, withDescriptor } from "../host/files.ts";
 
 export type Tally = "removed" | "reordered" | "repaired" | "errors";

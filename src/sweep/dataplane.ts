@@ -20,8 +20,7 @@ import type { MissingRules } from "../verdict/repair.ts";
 import type { Placing } from "../writers/firewall.ts";
 import { WRITERS } from "../writers/port-writers.ts";
 import type { ListScope, TableRules } from "../writers/rules.ts";
-import type { Budget } from "./budget.ts";
-import { leaving } from "./budget.ts";
+import { type Budget, leaving } from "./budget.ts";
 
 const RUNTIME_DEADLINE_MS = { plugin: 1000, command: 3000 };
 

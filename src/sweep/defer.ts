@@ -4,16 +4,15 @@
 // A DEL marks its record and then reads `pending/`. A sweep writes there and then reads the records. So one of the two
 // sees the other, also before portmap has started.
 
-import { attempt, attemptAsync } from "../host/attempt.ts";
 import { deadlineIn, sleep } from "../host/clock.ts";
+import { attempt, attemptAsync } from "../host/failure.ts";
 import { goodRecords } from "../store/record.ts";
 import { awaitsPlugin } from "../verdict/calls/del.ts";
 import type { Inquiry } from "../verdict/inquiry.ts";
 import type { Removal } from "../verdict/removal.ts";
 import { WRITERS } from "../writers/port-writers.ts";
 import type { Env } from "./env.ts";
-import type { Outcome } from "./outcome.ts";
-import { removalsWith } from "./outcome.ts";
+import { type Outcome, removalsWith } from "./outcome.ts";
 
 /** A removal that takes longer has been killed, or is stuck. */
 const LONGEST_REMOVAL_MS = 1000;

@@ -1,8 +1,8 @@
 // A flush is noted in `pending/` until it has ended, so that a later sweep finishes one that was cut short.
 
 import { type Forward, hasStickyFlows } from "../cni/ports.ts";
-import { type Attempt, attempt, attemptAsync, DONE } from "../host/attempt.ts";
 import { isFromElsewhere } from "../host/boot-stamp.ts";
+import { attempt, attemptAsync, type Result, succeeded } from "../host/failure.ts";
 import { uniqueSuffix } from "../host/files.ts";
 import type { Flush } from "../netfilter/conntrack.ts";
 import type { Env } from "./env.ts";
@@ -16,10 +16,10 @@ export function prepareFlush(
   outcome: Outcome,
   which: Flush["which"],
   all: Forward[],
-): () => Promise<Attempt<void>> {
+): () => Promise<Result<void>> {
   const key = uniqueSuffix();
   const forwards = all.filter(hasStickyFlows);
-  if (forwards.length === 0) return async () => DONE;
+  if (forwards.length === 0) return async () => succeeded(undefined);
   // A full disk must not stop a rescue.
   attempt(() => env.store.pending.write(key, { ...env.dataplane.now(), which, forwards }));
   return () => flush(env, outcome, key, { which, forwards });
@@ -35,13 +35,13 @@ export async function finishFlushes(env: Env, outcome: Outcome, keys: string[]):
   }
 }
 
-async function flush({ store, dataplane }: Env, outcome: Outcome, key: string, due: Flush): Promise<Attempt<void>> {
+async function flush({ store, dataplane }: Env, outcome: Outcome, key: string, due: Flush): Promise<Result<void>> {
   const flushed = await attemptAsync(() => dataplane.write.flushFlows(due));
   if (flushed.ok) attempt(() => store.pending.remove(key));
   else
     outcome.warnings.push({
       code: "flows-not-moved",
-      reason: `flows may ${CONSEQUENCES[due.which]} until the next sweep: ${flushed.why}`,
+      reason: `flows may ${CONSEQUENCES[due.which]} until the next sweep: ${flushed.error.message}`,
       mayMend: true,
     });
   return flushed;

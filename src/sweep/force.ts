@@ -1,15 +1,14 @@
 // `ledger gc --id ID --force`: the one removal that rests on an operator's word.
 
-import { attempt } from "../host/attempt.ts";
 import { distinct } from "../host/collections.ts";
+import { attempt } from "../host/failure.ts";
 import { uniqueSuffix } from "../host/files.ts";
 import { idKey } from "../store/record.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import type { Removal } from "../verdict/removal.ts";
 import { removalsToDefer } from "./defer.ts";
 import type { Env } from "./env.ts";
-import type { Outcome } from "./outcome.ts";
-import { forget, settle } from "./outcome.ts";
+import { forget, type Outcome, settle } from "./outcome.ts";
 import { withWriter } from "./writer.ts";
 
 /** `removals` are all that is understood of the chosen owners. */
@@ -22,7 +21,10 @@ export function forceRemoval(env: Env, chosen: Survey, removals: Removal[], outc
     for (const id of distinct(chosen.judgements.flatMap(({ owner }) => owner.id ?? []))) {
       const noted = attempt(() => env.store.overrides.write(idKey(id), { ...env.dataplane.now(), id, forced: true }));
       if (!noted.ok)
-        outcome.warnings.push({ code: "store-failed", reason: `repair may bring these rules back: ${noted.why}` });
+        outcome.warnings.push({
+          code: "store-failed",
+          reason: `repair may bring these rules back: ${noted.error.message}`,
+        });
     }
     await writer.remove(removals, uniqueSuffix(), true);
   });

@@ -1,8 +1,8 @@
 import { distinct } from "../host/collections.ts";
-import { contentOf, take } from "../host/reading.ts";
+import { attemptAsync, okValue } from "../host/failure.ts";
 import { goodRecords } from "../store/record.ts";
 import { netnsToIdentify } from "../verdict/claims.ts";
-import { type Evidence, NOTHING_READ, type Source, type Sources } from "../verdict/evidence.ts";
+import type { Evidence, Source, Sources } from "../verdict/evidence.ts";
 import { factsOf } from "../verdict/facts.ts";
 import { type Inquiry, nextStep, type Survey } from "../verdict/inquiry.ts";
 import { fingerprintsToRecall } from "../verdict/owners.ts";
@@ -32,14 +32,13 @@ export async function gather(
     graceSeconds,
     calls: inquiry.calls?.() ?? [],
     order: [],
-    ...NOTHING_READ,
     ...known,
   };
   for (;;) {
     const step = nextStep(evidence, inquiry);
     if (!("read" in step)) return step;
     for (const source of step.read) {
-      const reading = await take<unknown>(() => READERS[source](env, evidence, inquiry));
+      const reading = await attemptAsync<unknown>(() => READERS[source](env, evidence, inquiry));
       evidence = { ...evidence, order: [...evidence.order, source], [source]: reading };
     }
   }
@@ -60,8 +59,8 @@ const READERS: { [Name in Source]: Reader<Sources[Name]> } = {
   links: ({ dataplane }) => dataplane.readLinks(),
   processes: ({ dataplane }) => dataplane.scanProcesses(),
   async namespaces({ dataplane }, evidence) {
-    const links = contentOf(evidence.links);
-    const scan = contentOf(evidence.processes);
+    const links = okValue(evidence.links);
+    const scan = okValue(evidence.processes);
     if (!links || !scan) throw new Error("they are found by their links and processes");
     const view = await dataplane.readNamespaces(links, scan, netnsToIdentify(factsOf(evidence)));
     for (const writer of distinct(evidence.rules.tables.map((table) => table.writer))) {
@@ -72,8 +71,8 @@ const READERS: { [Name in Source]: Reader<Sources[Name]> } = {
   },
   leases: ({ dataplane }) => dataplane.readLeases(),
   cache({ dataplane }, evidence, { removals = [] }) {
-    const records = goodRecords(contentOf(evidence.ledger)?.files ?? []);
-    const leases = contentOf(evidence.leases) ?? [];
+    const records = goodRecords(okValue(evidence.ledger)?.files ?? []);
+    const leases = okValue(evidence.leases) ?? [];
     const groups = evidence.rules.tables.flatMap((table) => table.groups);
     return dataplane.readCache(
       [groups, records, leases, evidence.calls, removals].flat().flatMap(({ id }) => id ?? []),

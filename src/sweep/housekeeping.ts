@@ -9,8 +9,7 @@ import { expiredRecords, isOverrideSpent, newSightings } from "../verdict/retent
 import type { ListScope } from "../writers/rules.ts";
 import type { Env } from "./env.ts";
 import { attachmentEvent } from "./events.ts";
-import type { Outcome } from "./outcome.ts";
-import { problemsOf, removalsWith } from "./outcome.ts";
+import { type Outcome, problemsOf, removalsWith } from "./outcome.ts";
 import { journalWithheld } from "./repeats.ts";
 import { storedReorder, toStored } from "./stored.ts";
 

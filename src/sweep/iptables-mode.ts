@@ -3,7 +3,7 @@
 
 import { oldestFirst } from "../host/boot-stamp.ts";
 import { distinct } from "../host/collections.ts";
-import { contentOf } from "../host/reading.ts";
+import { okValue } from "../host/failure.ts";
 import type { IptablesMode } from "../netfilter/iptables/tools.ts";
 import type { Backend } from "../store/record.ts";
 import type { Survey } from "../verdict/inquiry.ts";
@@ -19,7 +19,7 @@ export async function iptablesModeOfRuntime({ dataplane }: Env, { facts }: Surve
   const ofThisBoot = records.filter(({ boot }) => boot === now.boot).toSorted(oldestFirst);
   const recorded = ofThisBoot.flatMap(({ firewall }) => asIptablesMode(firewall?.backend) ?? []).at(-1);
   if (recorded) return recorded;
-  const { ofDaemons, ofShells } = await dataplane.readIptablesModes(contentOf(evidence.processes)?.hostPids ?? []);
+  const { ofDaemons, ofShells } = await dataplane.readIptablesModes(okValue(evidence.processes)?.hostPids ?? []);
   const withRules = evidence.rules.tables
     .filter((table) => isByPlugin(table) && table.groups.length > 0)
     .flatMap(({ backend }) => asIptablesMode(backend) ?? []);

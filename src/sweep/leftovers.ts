@@ -2,14 +2,13 @@
 
 import { readCacheFiles } from "../cni/cache.ts";
 import { readLeaseFiles } from "../cni/leases.ts";
-import { attemptAsync } from "../host/attempt.ts";
+import { attemptAsync } from "../host/failure.ts";
 import { readDated } from "../host/files.ts";
 import { planLeftovers } from "../verdict/leftovers.ts";
 import type { Removal } from "../verdict/removal.ts";
 import type { Env } from "./env.ts";
 import { surveyNode } from "./gather.ts";
-import type { Outcome } from "./outcome.ts";
-import { removalsWith, settle } from "./outcome.ts";
+import { type Outcome, removalsWith, settle } from "./outcome.ts";
 import { removeAndLookAgain } from "./second-look.ts";
 import { withWriter } from "./writer.ts";
 
@@ -30,7 +29,10 @@ export async function collectLeftovers(
     }),
   }));
   if (!read.ok)
-    return void outcome.problems.push({ code: "source-failed", reason: `cannot look for leftovers: ${read.why}` });
+    return void outcome.problems.push({
+      code: "source-failed",
+      reason: `cannot look for leftovers: ${read.error.message}`,
+    });
 
   const found = await surveyNode(env, "withMasquerade");
   const removals = planLeftovers(

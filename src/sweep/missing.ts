@@ -6,12 +6,18 @@ import { entryOf } from "../cni/conflist.ts";
 import { type IpMasqBackend, ipMasqOf } from "../cni/ipam.ts";
 import type { Chain } from "../config/chains.ts";
 import { once } from "../host/collections.ts";
-import { contentOf } from "../host/reading.ts";
+import { okValue } from "../host/failure.ts";
 import { processName } from "../netns/processes.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import { lostIn, owedForwards } from "../verdict/published.ts";
-import type { LiveAttachment, MissingRules, RepairReadings } from "../verdict/repair.ts";
-import { attachmentKey, liveAttachments, missingRulesOf } from "../verdict/repair.ts";
+import {
+  attachmentKey,
+  type LiveAttachment,
+  liveAttachments,
+  type MissingRules,
+  missingRulesOf,
+  type RepairReadings,
+} from "../verdict/repair.ts";
 import type { Env } from "./env.ts";
 import { surveyNode } from "./gather.ts";
 
@@ -49,7 +55,7 @@ function ipMasqAtAdd({ record, judgement, cached }: LiveAttachment, chains: Chai
 /** The firewall plugin may stand behind ours, so only a cached result shows that it has had its turn. */
 async function findUnforwarded(env: Env, { facts }: Survey, attachments: LiveAttachment[]): Promise<string[]> {
   const runsFirewalld = once(() =>
-    contentOf(facts.evidence.processes)?.hostPids.some((pid) => processName(pid) === "firewalld"),
+    okValue(facts.evidence.processes)?.hostPids.some((pid) => processName(pid) === "firewalld"),
   );
   const owed = attachments.filter(({ cached }) => {
     const entry = entryOf(cached?.conflist, "firewall");

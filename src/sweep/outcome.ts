@@ -1,4 +1,4 @@
-import type { Attempt } from "../host/attempt.ts";
+import type { Result } from "../host/failure.ts";
 import { shortId } from "../host/text.ts";
 import type { Store } from "../store/store.ts";
 import type { Reason, ReasonCode } from "../verdict/reason.ts";
@@ -85,8 +85,8 @@ export const hasWorkLeft = (outcome: Outcome): boolean =>
   failedRemovals(outcome).length > 0 || [...outcome.problems, ...outcome.warnings].some(({ mayMend }) => mayMend);
 
 /** For a write whose failure ends nothing. Returns whether it succeeded. */
-export function noted({ problems }: Outcome, write: Attempt<void>): boolean {
-  if (!write.ok) problems.push({ code: "write-failed", reason: write.why });
+export function noted({ problems }: Outcome, write: Result<void>): boolean {
+  if (!write.ok) problems.push({ code: "write-failed", reason: write.error.message });
   return write.ok;
 }
 

@@ -1,15 +1,12 @@
 // Reads what decides how a sweep treats each network.
 
-import type { Chain } from "../config/chains.ts";
-import { ledgerEntryOf } from "../config/chains.ts";
-import type { Mode } from "../config/settings.ts";
-import { parseSettings } from "../config/settings.ts";
-import { attempt } from "../host/attempt.ts";
+import { type Chain, ledgerEntryOf } from "../config/chains.ts";
+import { type Mode, parseSettings } from "../config/settings.ts";
 import { memoized, once } from "../host/collections.ts";
+import { attempt } from "../host/failure.ts";
 import { watchedMode } from "../store/heartbeat.ts";
 import { goodRecords } from "../store/record.ts";
-import type { Actor, ModeInForce, ModeSources } from "../verdict/mode.ts";
-import { effectiveMode } from "../verdict/mode.ts";
+import { type Actor, effectiveMode, type ModeInForce, type ModeSources } from "../verdict/mode.ts";
 import type { Env } from "./env.ts";
 
 export interface Policy extends ModeInForce {

@@ -1,7 +1,6 @@
 // The writer's side of a reorder: journal, write, move the flows.
 
-import type { Attempt } from "../host/attempt.ts";
-import { attemptAsync } from "../host/attempt.ts";
+import { attemptAsync, type Result } from "../host/failure.ts";
 import { shortId } from "../host/text.ts";
 import { subjectOf } from "../verdict/removal.ts";
 import type { Reorder } from "../verdict/reorder.ts";
@@ -11,7 +10,7 @@ import type { Outcome } from "./outcome.ts";
 import { journalAndAttempt } from "./repeats.ts";
 import { storedReorder } from "./stored.ts";
 
-export async function reorder(env: Env, outcome: Outcome, reorders: Reorder[]): Promise<Attempt<void>> {
+export async function reorder(env: Env, outcome: Outcome, reorders: Reorder[]): Promise<Result<void>> {
   const entries = reorders.map((each) => ({ event: "reorder" as const, ...storedReorder(each) }));
   const forwards = reorders.flatMap((each) => each.forwards);
   const moves = reorders.flatMap((each) => each.moves);
@@ -28,7 +27,8 @@ export async function reorder(env: Env, outcome: Outcome, reorders: Reorder[]): 
 
 export async function restoreOrder(env: Env, outcome: Outcome, made: Reorder): Promise<void> {
   const written = await attemptAsync(() => env.dataplane.write.placeRules("restoreOrder", made.moves));
-  if (!written.ok) throw new Error(`cannot put the rules of ${shortId(made.id ?? "")} ahead again: ${written.why}`);
+  if (!written.ok)
+    throw new Error(`cannot put the rules of ${shortId(made.id ?? "")} ahead again: ${written.error.message}`);
   if (!written.value) return;
   env.store.journal([{ event: "undo", ...subjectOf(made), code: made.code, reason: `reversed this: ${made.reason}` }]);
   outcome.reordered.push(made);

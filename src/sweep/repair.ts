@@ -51,7 +51,7 @@ export async function repair(
       const mode = asIptablesMode(record.firewall?.backend ?? groups[0]?.backend) ?? (await runtimeMode());
       if (isOutdated(record, env.store.readRecord(record))) continue;
       const written = await writer.rewrite(missing, mode);
-      repairs.push({ missing, failure: written.ok ? undefined : written.why });
+      repairs.push({ missing, failure: written.ok ? undefined : written.error.message });
     }
 
     // A DEL notes itself before it reads the rules, and we write the rules before we read its note. So if a pod has

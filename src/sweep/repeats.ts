@@ -1,8 +1,8 @@
 // What every sweep would say again is journalled once, or it would push the real removals out of the journal.
 
-import { attempt, attemptAsync, DONE } from "../host/attempt.ts";
 import { secondsSince } from "../host/boot-stamp.ts";
 import { distinct } from "../host/collections.ts";
+import { attempt, attemptAsync, failed, succeeded } from "../host/failure.ts";
 import { shortHash } from "../host/hash.ts";
 import type { JournalEvent } from "../store/formats.ts";
 import { subjectOf } from "../verdict/removal.ts";
@@ -65,7 +65,7 @@ export async function journalAndWrite<Change>(
   journal(fresh.map(entryOf));
 
   const written = await attemptAsync(write);
-  const failures = written.ok ? written.value : new Map(changes.map((change) => [change, written.why]));
+  const failures = written.ok ? written.value : new Map(changes.map((change) => [change, written.error.message]));
 
   const failureEntries = fresh.flatMap((change): JournalEvent[] => {
     const reason = failures.get(change);
@@ -85,7 +85,7 @@ export async function journalAndAttempt(env: Env, entries: ChangeEvent[], write:
   const journalling = { entryOf: (entry: ChangeEvent) => entry, identityOf: identityOfEntry };
   const failures = await journalAndWrite(env, entries, journalling, () => write().then(() => new Map()));
   const [why] = failures.values();
-  return why === undefined ? DONE : { ok: false as const, why };
+  return why === undefined ? succeeded(undefined) : failed(why);
 }
 
 /** A reorder's reason quotes evidence, which can change while the reorder stays the same. */

@@ -8,11 +8,9 @@ import { findPlugin } from "../cni/plugins.ts";
 import { mappingsOf, type PortMapping } from "../cni/ports.ts";
 import type { CniConfig } from "../config/chains.ts";
 import { outputOf, type Programs, splitPath } from "../host/programs.ts";
-import type { IptablesMode } from "../netfilter/iptables/tools.ts";
-import { selectedIptables } from "../netfilter/iptables/tools.ts";
+import { type IptablesMode, selectedIptables } from "../netfilter/iptables/tools.ts";
 import type { AttachmentRecord } from "../store/record.ts";
-import type { MissingRules } from "../verdict/repair.ts";
-import { familiesLacking } from "../verdict/repair.ts";
+import { familiesLacking, type MissingRules } from "../verdict/repair.ts";
 import { patternPorts } from "../writers/portmap/iptables/rewrite.ts";
 
 export const UNKNOWN_IPTABLES_MODE =

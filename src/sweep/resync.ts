@@ -31,6 +31,6 @@ export async function resyncProxy(env: Env, mode: IptablesMode, family: Family, 
     const asked = await writer.resyncProxy(mode, family);
     if (asked.ok) return;
     env.store.last.remove(key);
-    throw new Error(asked.why);
+    throw asked.error;
   });
 }

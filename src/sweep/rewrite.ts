@@ -3,10 +3,9 @@
 
 import { inSubnets, subnetOf, withoutPrefix } from "../cni/address.ts";
 import { addressingOf } from "../cni/ipam.ts";
-import { attemptAsync } from "../host/attempt.ts";
+import { attemptAsync } from "../host/failure.ts";
 import type { IptablesMode } from "../netfilter/iptables/tools.ts";
-import type { MissingRules } from "../verdict/repair.ts";
-import { familiesLacking, missingRulesIn } from "../verdict/repair.ts";
+import { familiesLacking, type MissingRules, missingRulesIn } from "../verdict/repair.ts";
 import { fingerprintOf } from "../writers/marks.ts";
 import { ipMasqRules, PORTS_PER_JUMP, portRulesLike } from "../writers/portmap/iptables/rewrite.ts";
 import type { TableRules } from "../writers/rules.ts";
@@ -23,7 +22,7 @@ export async function rewriteRules(env: Env, missing: MissingRules, mode?: Iptab
     await place(await portsLeftToUs(env, missing, mode));
   });
   const ipMasq = await attemptAsync(() => place(masquerades(env, missing, mode)));
-  for (const step of [ports, ipMasq]) if (!step.ok) throw new Error(step.why);
+  for (const step of [ports, ipMasq]) if (!step.ok) throw step.error;
 }
 
 /** portmap is given only the first ports of a large range. And under ip6tables-legacy 1.8.9 it skips all but the first. */

@@ -1,23 +1,20 @@
 // Removals are noted in `pending/` until they have had their second look, so that the next sweep can take it if we are killed.
 
 import type { Forward } from "../cni/ports.ts";
-import { attempt } from "../host/attempt.ts";
 import { isFromElsewhere } from "../host/boot-stamp.ts";
 import { distinctBy } from "../host/collections.ts";
+import { attempt } from "../host/failure.ts";
 import { uniqueSuffix } from "../host/files.ts";
 import { shortHash } from "../host/hash.ts";
-import { SKIPPED } from "../host/reading.ts";
 import type { Evidence } from "../verdict/evidence.ts";
 import type { Inquiry, Survey } from "../verdict/inquiry.ts";
 import { because } from "../verdict/reason.ts";
-import type { Removal } from "../verdict/removal.ts";
-import { identityOfRemoval } from "../verdict/removal.ts";
+import { identityOfRemoval, type Removal } from "../verdict/removal.ts";
 import { mustGoBack, needsSecondLook, removalThatRacedAdd } from "../verdict/second-look.ts";
 import { removalsToDefer } from "./defer.ts";
 import type { Env } from "./env.ts";
 import { gather } from "./gather.ts";
-import type { Outcome } from "./outcome.ts";
-import { noted, settle } from "./outcome.ts";
+import { noted, type Outcome, settle } from "./outcome.ts";
 import { fromStored, removalsIn, toStored } from "./stored.ts";
 import { type Writer, withWriter } from "./writer.ts";
 
@@ -73,7 +70,7 @@ export async function lookAgain(
   outcome: Outcome,
   removals: Removal[],
   calls?: Inquiry["calls"],
-  runtimes: Evidence["runtimes"] = SKIPPED,
+  runtimes?: Evidence["runtimes"],
 ): Promise<boolean> {
   if (removals.length === 0) return true;
   const inquiry = { thorough: false, withLeases: false, calls, removals };

@@ -3,8 +3,7 @@
 import { type JournalEntry, redacted, type StoredRemoval } from "../store/formats.ts";
 import type { Removal } from "../verdict/removal.ts";
 import type { Reorder } from "../verdict/reorder.ts";
-import type { TableRules } from "../writers/rules.ts";
-import { writerShown } from "../writers/rules.ts";
+import { type TableRules, writerShown } from "../writers/rules.ts";
 
 type StoredTables = StoredRemoval["cuts"];
 

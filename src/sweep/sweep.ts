@@ -1,15 +1,14 @@
 // read rules -> gather evidence -> judge -> plan -> journal -> remove -> move flows -> look again -> reorder
 
-import { attempt, attemptAsync, DONE } from "../host/attempt.ts";
 import { inBlocks } from "../host/collections.ts";
+import { attempt, attemptAsync, succeeded } from "../host/failure.ts";
 import { isLeftToPlugin } from "../verdict/calls/del.ts";
 import { failedRuntimes } from "../verdict/evidence.ts";
 import { type Inquiry, readFailures, type Survey } from "../verdict/inquiry.ts";
 import type { Owner } from "../verdict/owners.ts";
 import type { Pass } from "../verdict/passing.ts";
 import { plan } from "../verdict/plan.ts";
-import type { Removal, Subject } from "../verdict/removal.ts";
-import { textsIn } from "../verdict/removal.ts";
+import { type Removal, type Subject, textsIn } from "../verdict/removal.ts";
 import { planReorders, type Reorder } from "../verdict/reorder.ts";
 import { isByPlugin } from "../writers/port-writers.ts";
 import type { ListScope } from "../writers/rules.ts";
@@ -64,7 +63,8 @@ export async function sweepAndPrune(writer: Writer, env: Env, options: SweepOpti
   if (unflushed.ok) await writer.finishFlushes(unflushed.value);
   const seconds = (performance.now() - started) / 1000;
   const kept = unflushed.ok ? attempt(() => pruneStore(env, found, outcome, { ...options, seconds })) : unflushed;
-  if (!kept.ok) outcome.warnings.push({ code: "store-failed", reason: `cannot update the ledger: ${kept.why}` });
+  if (!kept.ok)
+    outcome.warnings.push({ code: "store-failed", reason: `cannot update the ledger: ${kept.error.message}` });
   return found;
 }
 
@@ -72,7 +72,11 @@ export async function sweepAndPrune(writer: Writer, env: Env, options: SweepOpti
 export async function sweepThrough(writer: Writer, env: Env, options: SweepOptions, outcome: Outcome): Promise<Swept> {
   const unended = attempt(() => unendedRemovals(env));
   if (unended.ok) await lookAgain(writer, env, outcome, unended.value, options.calls);
-  else outcome.problems.push({ code: "source-failed", reason: `cannot read the pending removals: ${unended.why}` });
+  else
+    outcome.problems.push({
+      code: "source-failed",
+      reason: `cannot read the pending removals: ${unended.error.message}`,
+    });
 
   // A batch fails when portmap or another sweep got there first. Then the plan is out of date: read and plan again.
   for (let round = 1, first: Survey | undefined; ; round++) {
@@ -90,8 +94,8 @@ export async function sweepThrough(writer: Writer, env: Env, options: SweepOptio
     const reorders = planReorders(found, gone, isReordering);
     outcome.withheldReorders = planReorders(found, textsIn(planned), (pass) => !isReordering(pass));
     const closed = reorders.length > 0 ? writer.closedBy() : undefined;
-    const moved = reorders.length > 0 && !closed ? await writer.reorder(reorders) : DONE;
-    const failure = moved.ok ? closed?.reason : moved.why;
+    const moved = reorders.length > 0 && !closed ? await writer.reorder(reorders) : succeeded(undefined);
+    const failure = moved.ok ? closed?.reason : moved.error.message;
 
     // During teardown a namespace has a process and no address, as a VM's has. The second look then restores its rules,
     // so judge again. Do so after a reorder too, since another pod may now pass.

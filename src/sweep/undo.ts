@@ -9,8 +9,7 @@ import { planUndo, type Restoration } from "../verdict/undo.ts";
 import { isByPlugin } from "../writers/port-writers.ts";
 import type { Env } from "./env.ts";
 import { surveyNode } from "./gather.ts";
-import type { Outcome } from "./outcome.ts";
-import { noted } from "./outcome.ts";
+import { noted, type Outcome } from "./outcome.ts";
 import { fromStored, removalsIn, reordersIn } from "./stored.ts";
 import { withWriter } from "./writer.ts";
 

@@ -2,14 +2,13 @@
 
 import type { Family } from "../cni/address.ts";
 import { describeForward } from "../cni/ports.ts";
-import { type Attempt, attemptAsync, DONE } from "../host/attempt.ts";
 import { distinct, distinctBy } from "../host/collections.ts";
+import { attemptAsync, failed, type Result, succeeded } from "../host/failure.ts";
 import { abridge, shortId } from "../host/text.ts";
 import type { Flow } from "../netfilter/conntrack.ts";
 import type { IptablesMode } from "../netfilter/iptables/tools.ts";
 import type { Reason } from "../verdict/reason.ts";
-import type { Removal } from "../verdict/removal.ts";
-import { identityOfRemoval, subjectOf } from "../verdict/removal.ts";
+import { identityOfRemoval, type Removal, subjectOf } from "../verdict/removal.ts";
 import type { Reorder } from "../verdict/reorder.ts";
 import { describeMissing, type MissingRules } from "../verdict/repair.ts";
 import { leaving } from "./budget.ts";
@@ -22,23 +21,23 @@ import { toStored } from "./stored.ts";
 
 const LOCK_PATIENCE_MS = { plugin: 1000, command: 5000 };
 
-/** No write throws. Each gives an `Attempt`, but for `remove`, which leaves a result for each removal in the outcome. */
+/** No write throws. Each gives an `Result`, but for `remove`, which leaves a result for each removal in the outcome. */
 export interface Writer {
   /** Why no further removal may begin. It never stops rules from being put back. */
   closedBy(): Trouble | undefined;
   /** With `isolate`, one that fails does not keep the others from going. */
   remove(removals: Removal[], batch: string, isolate: boolean): Promise<void>;
-  putBack(removal: Removal, event: "put-back" | "undo", why: Reason<string>): Promise<Attempt<void>>;
-  reorder(reorders: Reorder[]): Promise<Attempt<void>>;
-  restoreOrder(reorder: Reorder): Promise<Attempt<void>>;
+  putBack(removal: Removal, event: "put-back" | "undo", why: Reason<string>): Promise<Result<void>>;
+  reorder(reorders: Reorder[]): Promise<Result<void>>;
+  restoreOrder(reorder: Reorder): Promise<Result<void>>;
   /** Finishes the flushes that earlier runs left under these keys. */
   finishFlushes(keys: string[]): Promise<void>;
   /** Deletes these flows, so that their next packets meet the rules afresh. */
-  deleteFlows(flows: Flow[]): Promise<Attempt<void>>;
+  deleteFlows(flows: Flow[]): Promise<Result<void>>;
   /** Writes the rules that a live pod lacks. */
-  rewrite(missing: MissingRules, mode?: IptablesMode): Promise<Attempt<void>>;
+  rewrite(missing: MissingRules, mode?: IptablesMode): Promise<Result<void>>;
   /** Has kube-proxy rewrite its own rules. */
-  resyncProxy(mode: IptablesMode, family: Family): Promise<Attempt<void>>;
+  resyncProxy(mode: IptablesMode, family: Family): Promise<Result<void>>;
 }
 
 /** What is done through the writer is added to `outcome`. */
@@ -131,7 +130,7 @@ async function takeAway({ dataplane: { write } }: Env, removals: Removal[], isol
     const some = pending().filter((removal) => itemsOf(removal).length > 0);
     const done = some.length > 0 ? await attemptAsync(() => act(some.flatMap(itemsOf))) : undefined;
     if (done?.ok) for (const item of done.value) gone.add(item);
-    else if (done) for (const removal of some) failures.set(removal, done.why);
+    else if (done) for (const removal of some) failures.set(removal, done.error.message);
   }
 
   // Ahead of the rules, which their writer could else bring back from these files at once.
@@ -143,7 +142,7 @@ async function takeAway({ dataplane: { write } }: Env, removals: Removal[], isol
     ),
   );
   for (const removal of pending()) {
-    const why = taken.ok ? removal.tables.map((table) => taken.value.get(table)).find(Boolean) : taken.why;
+    const why = taken.ok ? removal.tables.map((table) => taken.value.get(table)).find(Boolean) : taken.error.message;
     if (why) failures.set(removal, why);
   }
   // After the rules, so that an address is never handed out while a rule still leads to it.
@@ -158,7 +157,7 @@ async function putBack(
   removal: Removal,
   event: "put-back" | "undo",
   { code, reason }: Reason<string>,
-): Promise<Attempt<void>> {
+): Promise<Result<void>> {
   const { store } = env;
   const { write } = env.dataplane;
   const rules = await attemptAsync(() => write.placeRules("putBack", removal.tables));
@@ -173,10 +172,7 @@ async function putBack(
     const told = event === "undo" ? removal : { ...removal, code, reason };
     outcome.removals.set(removal, { status: "put-back", removal: told });
   }
-  const failures = [rules, leases].flatMap((restored) => (restored.ok ? [] : restored.why));
-  if (failures.length === 0) return DONE;
-  return {
-    ok: false,
-    why: `cannot put back all of ${shortId(removal.id ?? "an unnamed owner")}: ${failures.join("; ")}`,
-  };
+  const failures = [rules, leases].flatMap((restored) => (restored.ok ? [] : restored.error.message));
+  if (failures.length === 0) return succeeded(undefined);
+  return failed(`cannot put back all of ${shortId(removal.id ?? "an unnamed owner")}: ${failures.join("; ")}`);
 }

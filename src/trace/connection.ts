@@ -1,16 +1,25 @@
 // A new connection to a port of the host: its first packet, and if that is forwarded, the ones that must follow.
 
-import type { Family } from "../cni/address.ts";
-import { familyOf, isRoutable, rangeOf, UNSPECIFIED } from "../cni/address.ts";
+import { type Family, familyOf, isRoutable, rangeOf, UNSPECIFIED } from "../cni/address.ts";
 import { memoized } from "../host/collections.ts";
 import type { BaseChain, Hook } from "../netfilter/chains.ts";
 import type { Turn } from "./hairpin.ts";
-import type { Endpoint, Packet, Value } from "./packet.ts";
-import { ANYTHING, exactly, singlePortOf, TCP_FLAGS } from "./packet.ts";
+import { ANYTHING, type Endpoint, exactly, type Packet, singlePortOf, TCP_FLAGS, type Value } from "./packet.ts";
 import { type Connection, type Router, routeToClient, routeToServer } from "./routing.ts";
 import type { Ruleset } from "./ruleset.ts";
-import type { Branch, Stop, Tracking, Walker } from "./walk.ts";
-import { ending, isOver, merged, seesFrames, sysctlStop, walkFrames, walkHook } from "./walk.ts";
+import {
+  type Branch,
+  ending,
+  isOver,
+  merged,
+  type Stop,
+  seesFrames,
+  sysctlStop,
+  type Tracking,
+  type Walker,
+  walkFrames,
+  walkHook,
+} from "./walk.ts";
 
 export interface Host extends Router {
   /** Each with the link that has it. */

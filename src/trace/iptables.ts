@@ -1,12 +1,9 @@
 // One line of `iptables -S`, such as:
 //   -A FORWARD ! -s 10.0.0.0/8 -p tcp -m comment --comment "web" -m multiport --dports 80,443 -j ACCEPT
 
-import type { Range } from "../cni/address.ts";
-import { canonicalAddress, canonicalCidr, rangeOf } from "../cni/address.ts";
+import { canonicalAddress, canonicalCidr, type Range, rangeOf } from "../cni/address.ts";
 import type { IpsetProbe } from "../netfilter/ipset.ts";
-import type { Option } from "../netfilter/iptables/options.ts";
-import { optionsIn } from "../netfilter/iptables/options.ts";
-import type { Packet, Side, Truth } from "./packet.ts";
+import { type Option, optionsIn } from "../netfilter/iptables/options.ts";
 import {
   anyOf,
   hasAddressType,
@@ -16,11 +13,13 @@ import {
   isLinkNamed,
   isTracked,
   not,
+  type Packet,
+  type Side,
   singlePortOf,
   TCP_FLAGS,
+  type Truth,
 } from "./packet.ts";
-import type { PathRule, Statement } from "./ruleset.ts";
-import { changing, doing, matching, NEXT, NOTRACK, requiring } from "./ruleset.ts";
+import { changing, doing, matching, NEXT, NOTRACK, type PathRule, requiring, type Statement } from "./ruleset.ts";
 
 type Test = (packet: Packet) => Truth;
 

@@ -36,5 +36,5 @@ export interface Netfilter {
   kernel: Kernel;
   ruleset: Ruleset;
   /** Runs `compute` on each item, again and again until it has had every chain and set that it asks for. */
-  settle<Item, Result>(items: Item[], compute: (item: Item) => Result): Promise<Result[]>;
+  settle<Item, Value>(items: Item[], compute: (item: Item) => Value): Promise<Value[]>;
 }

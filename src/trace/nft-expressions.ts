@@ -2,11 +2,21 @@
 //   {"left": {"payload": {"protocol": "tcp", "field": "dport"}}, "right": {"set": [80, {"range": [8000, 8080]}]}}
 
 import * as z from "zod/mini";
-import type { Range } from "../cni/address.ts";
-import { canonicalAddress, canonicalCidr, rangeOf } from "../cni/address.ts";
+import { canonicalAddress, canonicalCidr, type Range, rangeOf } from "../cni/address.ts";
 import { nftFamilyOf } from "../netfilter/chains.ts";
-import type { Packet, Truth, Value } from "./packet.ts";
-import { ANYTHING, allOf, exactly, hasAddressType, hasProtocol, isAmong, isLinkNamed, isTracked } from "./packet.ts";
+import {
+  ANYTHING,
+  allOf,
+  exactly,
+  hasAddressType,
+  hasProtocol,
+  isAmong,
+  isLinkNamed,
+  isTracked,
+  type Packet,
+  type Truth,
+  type Value,
+} from "./packet.ts";
 import { type Key, type Requirement, requiring, valueAt } from "./ruleset.ts";
 
 /** What `{KEY: VALUE}` has under `key`, if that fits the schema. */

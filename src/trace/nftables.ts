@@ -5,10 +5,20 @@ import * as z from "zod/mini";
 import { canonicalAddress } from "../cni/address.ts";
 import { nftFamilyOf } from "../netfilter/chains.ts";
 import { bare, type Field, fieldFor, list, numberIn, pair, rangeIn, under } from "./nft-expressions.ts";
-import type { Packet, Truth } from "./packet.ts";
-import { ANYTHING, anyOf, isAmong, isTracked, not } from "./packet.ts";
-import type { Effect, PathRule, Statement } from "./ruleset.ts";
-import { candidatesAmong, changing, doing, EITHER, matching, NEXT, NOTRACK, SKIP } from "./ruleset.ts";
+import { ANYTHING, anyOf, isAmong, isTracked, not, type Packet, type Truth } from "./packet.ts";
+import {
+  candidatesAmong,
+  changing,
+  doing,
+  type Effect,
+  EITHER,
+  matching,
+  NEXT,
+  NOTRACK,
+  type PathRule,
+  SKIP,
+  type Statement,
+} from "./ruleset.ts";
 
 /** The elements of a named set or map. Undefined if they are not at hand, or if packets add to them. */
 export type SetReader = (name: string) => unknown[] | undefined;

@@ -3,8 +3,7 @@
 // Not all is known of the packet: the client can be anybody. Nor is every match understood. So a test has three answers,
 // and where it is open both ways are followed. Only if all ways end alike is there an answer, so none is a guess.
 
-import type { Family, Range } from "../cni/address.ts";
-import { contains } from "../cni/address.ts";
+import { contains, type Family, type Range } from "../cni/address.ts";
 import { PROTOCOL_NUMBERS } from "../cni/ports.ts";
 
 /** Undefined where it is open. */

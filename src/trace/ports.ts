@@ -1,17 +1,14 @@
 // Follows connections to the node's ports, and says whether each gets to the pod that it is meant for.
 
-import type { Family } from "../cni/address.ts";
-import { addressFrom, bytesOf, familyOf, isRoutable } from "../cni/address.ts";
+import { addressFrom, bytesOf, type Family, familyOf, isRoutable } from "../cni/address.ts";
 import type { HostPort } from "../cni/ports.ts";
 import { indexBy, memoized } from "../host/collections.ts";
-import type { Contender, Contest } from "../verdict/contests.ts";
-import { contestsOf, isLiveContender } from "../verdict/contests.ts";
+import { type Contender, type Contest, contestsOf, isLiveContender } from "../verdict/contests.ts";
 import { unread } from "../verdict/evidence.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import type { Judgement } from "../verdict/judge.ts";
 import { IPVS_LINK } from "../writers/kube-proxy/rules.ts";
-import type { Host, Probe, TraceResult } from "./connection.ts";
-import { followerOf } from "./connection.ts";
+import { followerOf, type Host, type Probe, type TraceResult } from "./connection.ts";
 import { faultOfTurn } from "./hairpin.ts";
 import type { Netfilter } from "./kernel.ts";
 import { devicesAt, faultOfLink, lostGatewayOf, sidesOf } from "./links.ts";

@@ -2,10 +2,8 @@
 
 import type { Family } from "../cni/address.ts";
 import type { BaseChain, Hook, NoChain, Ref } from "../netfilter/chains.ts";
-import type { Endpoint, Packet, Value } from "./packet.ts";
-import { isTracked } from "./packet.ts";
-import type { Effect, PathChain, PathRule, Ruleset } from "./ruleset.ts";
-import { EITHER, NEXT, SKIP } from "./ruleset.ts";
+import { type Endpoint, isTracked, type Packet, type Value } from "./packet.ts";
+import { type Effect, EITHER, NEXT, type PathChain, type PathRule, type Ruleset, SKIP } from "./ruleset.ts";
 
 export interface Step {
   /** The chain, or what else decided. */

@@ -13,8 +13,7 @@ import { unread } from "./evidence.ts";
 import type { Facts } from "./facts.ts";
 import { holdsAddress } from "./indexes.ts";
 import type { Survey } from "./inquiry.ts";
-import type { Owner } from "./owners.ts";
-import { attachmentsOf } from "./owners.ts";
+import { attachmentsOf, type Owner } from "./owners.ts";
 
 export function adoptions({ judgements, facts }: Survey): AttachmentRecord[] {
   const candidates = [

@@ -1,7 +1,6 @@
 // An absence is a proof only where the search covers the attachment. These say why a search does not.
 
-import type { Family } from "../cni/address.ts";
-import { familyOf } from "../cni/address.ts";
+import { type Family, familyOf } from "../cni/address.ts";
 import { INITIAL_PID_NAMESPACE, type Link, type Netns } from "../netns/netns.ts";
 import type { RuntimeListing } from "../runtimes/runtime.ts";
 import type { AttachmentRecord } from "../store/record.ts";

@@ -1,16 +1,17 @@
-// All that a verdict is made from. docs/design/verdicts.md is the specification of this directory.
-//
-// Evidence is a set of readings, each taken at its own moment while pods come and go, and any of which can fail. So the
-// code here never asks "was it found?" alone. It asks whether a fact about this very attachment proves its end, and
-// otherwise whether the search that found nothing could have found it. Nothing here reads, writes or looks at a clock.
 import type { Attachment, CachedAttachment, DatedLease } from "../cni/attachment.ts";
 import type { Moment } from "../host/boot-stamp.ts";
-import { contentOf, type Reading, SKIPPED } from "../host/reading.ts";
+import { okValue, type Result } from "../host/failure.ts";
 import type { Link, NetnsView, ProcessScan } from "../netns/netns.ts";
 import { describeRuntime, type RuntimeAnswer } from "../runtimes/runtime.ts";
 import type { AttachmentRecord, LedgerState, PastAttachment } from "../store/record.ts";
 import type { Publication, RuleReading } from "../writers/rules.ts";
 import { because, type Reason } from "./reason.ts";
+
+// All that a verdict is made from. docs/design/verdicts.md is the specification of this directory.
+//
+// Evidence is a set of readings, each taken at its own moment while pods come and go, and any of which can fail. So the
+// code here never asks "was it found?" alone. It asks whether a fact about this very attachment proves its end, and
+// otherwise whether the search that found nothing could have found it. Nothing here reads, writes or looks at a clock.
 
 /** A CNI call that is being served. */
 export interface CurrentCall extends Attachment {
@@ -37,7 +38,7 @@ export interface Sources {
   runtimes: RuntimeAnswer[];
 }
 export type Source = keyof Sources;
-export type Readings = { readonly [Name in Source]: Reading<Sources[Name]> };
+export type Readings = { readonly [Name in Source]?: Result<Sources[Name]> };
 
 export interface Evidence extends Readings {
   /** Just before the first reading. */
@@ -49,18 +50,6 @@ export interface Evidence extends Readings {
   /** The sources, in the order in which they were read. */
   readonly order: Source[];
 }
-
-export const NOTHING_READ: Readings = {
-  ledger: SKIPPED,
-  links: SKIPPED,
-  processes: SKIPPED,
-  namespaces: SKIPPED,
-  leases: SKIPPED,
-  cache: SKIPPED,
-  publications: SKIPPED,
-  journal: SKIPPED,
-  runtimes: SKIPPED,
-};
 
 const SOURCE_NAMES: Record<Source, string> = {
   ledger: "the ledger",
@@ -78,10 +67,9 @@ const SOURCE_NAMES: Record<Source, string> = {
 export function unread(evidence: Readings, ...sources: Source[]): Reason | undefined {
   for (const source of sources) {
     const reading = evidence[source];
-    if (reading.state === "failed")
-      return because("source-failed", `cannot read ${SOURCE_NAMES[source]}: ${reading.why}`);
-    if (reading.state === "skipped")
-      return because("source-skipped", `there was no reading of ${SOURCE_NAMES[source]}`);
+    if (reading?.ok === false)
+      return because("source-failed", `cannot read ${SOURCE_NAMES[source]}: ${reading.error.message}`);
+    if (!reading) return because("source-skipped", `there was no reading of ${SOURCE_NAMES[source]}`);
   }
   return undefined;
 }
@@ -89,7 +77,7 @@ export function unread(evidence: Readings, ...sources: Source[]): Reason | undef
 export const SOURCES = Object.keys(SOURCE_NAMES) as Source[];
 
 export function failedRuntimes({ runtimes }: Readings): Reason[] {
-  return (contentOf(runtimes) ?? []).flatMap((answer) =>
+  return (okValue(runtimes) ?? []).flatMap((answer) =>
     answer.outcome === "failed"
       ? because("runtime-failed", `${describeRuntime(answer)} could not be asked: ${answer.why}`)
       : [],

@@ -4,11 +4,19 @@ import { withoutPrefix } from "../cni/address.ts";
 import type { CachedAttachment, DatedLease } from "../cni/attachment.ts";
 import { isFromElsewhere, type Moment } from "../host/boot-stamp.ts";
 import { indexBy } from "../host/collections.ts";
-import { contentOf } from "../host/reading.ts";
+import { okValue } from "../host/failure.ts";
 import type { InterfaceAddress, Link, Netns, NetnsView, RunningAdd } from "../netns/netns.ts";
 import type { RuntimeListing, Sandbox } from "../runtimes/runtime.ts";
-import type { PastAttachment, RecordFile, Sighting } from "../store/record.ts";
-import { type AttachmentRecord, addressesOf, goodRecords, idKey, idKeyOfFile } from "../store/record.ts";
+import {
+  type AttachmentRecord,
+  addressesOf,
+  goodRecords,
+  idKey,
+  idKeyOfFile,
+  type PastAttachment,
+  type RecordFile,
+  type Sighting,
+} from "../store/record.ts";
 import type { Publication } from "../writers/rules.ts";
 import { type Endings, endingsOf } from "./endings.ts";
 import type { CurrentCall, Evidence } from "./evidence.ts";
@@ -64,7 +72,7 @@ export interface Indexes extends Endings {
 
 export function indexesOf(evidence: Evidence): Indexes {
   const { now, calls } = evidence;
-  const { files = [], holds = [], forced = [], sightings = [] } = contentOf(evidence.ledger) ?? {};
+  const { files = [], holds = [], forced = [], sightings = [] } = okValue(evidence.ledger) ?? {};
   const stored = goodRecords(files);
   const current = new Map(calls.flatMap(({ record }) => (record ? [[`${record.id} ${record.ifname}`, record]] : [])));
   const records = [
@@ -74,14 +82,14 @@ export function indexesOf(evidence: Evidence): Indexes {
   const sealed = files.filter((file) => file.state === "sealed");
   const sealedAs = indexBy(sealed, ({ path }) => [idKeyOfFile(path)]);
 
-  const links = contentOf(evidence.links);
-  const view = contentOf(evidence.namespaces);
-  const namespaces = (view ?? contentOf(evidence.processes))?.namespaces ?? [];
-  const leases = contentOf(evidence.leases) ?? [];
-  const cache = contentOf(evidence.cache) ?? [];
-  const publications = (contentOf(evidence.publications) ?? []).toSorted((a, b) => b.writtenMs - a.writtenMs);
-  const past = contentOf(evidence.journal) ?? [];
-  const listings = (contentOf(evidence.runtimes) ?? []).filter((answer) => answer.outcome === "listed");
+  const links = okValue(evidence.links);
+  const view = okValue(evidence.namespaces);
+  const namespaces = (view ?? okValue(evidence.processes))?.namespaces ?? [];
+  const leases = okValue(evidence.leases) ?? [];
+  const cache = okValue(evidence.cache) ?? [];
+  const publications = (okValue(evidence.publications) ?? []).toSorted((a, b) => b.writtenMs - a.writtenMs);
+  const past = okValue(evidence.journal) ?? [];
+  const listings = (okValue(evidence.runtimes) ?? []).filter((answer) => answer.outcome === "listed");
   const listed = listings.flatMap((runtime) => runtime.sandboxes.map((sandbox): Listed => ({ runtime, sandbox })));
   const byId = <Item extends { id: string }>(items: Item[]) => indexBy(items, ({ id }) => [id]);
 

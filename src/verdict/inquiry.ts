@@ -1,7 +1,7 @@
 // Which evidence to fetch next. It is gathered from the cheapest up, and a plugin call stops once more could change nothing.
 
-import type { Family } from "../cni/address.ts";
-import { FAMILIES } from "../cni/address.ts";
+import { FAMILIES, type Family } from "../cni/address.ts";
+import { errorOf } from "../host/failure.ts";
 import { addressesOf } from "../store/record.ts";
 import { isByPlugin } from "../writers/port-writers.ts";
 import type { TableRef } from "../writers/rules.ts";
@@ -39,7 +39,7 @@ const SEARCH: Source[] = ["namespaces", "leases"];
 const DEEP: Source[] = [...SEARCH, "cache"];
 
 export function nextStep(evidence: Evidence, inquiry: Inquiry): { read: Source[] } | Survey {
-  const lacks = (source: Source) => evidence[source].state === "skipped";
+  const lacks = (source: Source) => !evidence[source];
   if (lacks("ledger")) {
     if (inquiry.thorough) return { read: ["runtimes", ...CHEAP, ...DEEP, "publications", "journal"] };
     return { read: inquiry.withLeases || inquiry.removals ? [...CHEAP, ...SEARCH] : CHEAP };
@@ -104,7 +104,7 @@ export function readFailures({ facts: { evidence } }: Survey, families: readonly
       !family || families.includes(family) ? because("source-failed", why) : [],
     ),
     ...[...CHEAP, ...DEEP, "publications" as const, "journal" as const].flatMap(
-      (source) => (evidence[source].state === "failed" && unread(evidence, source)) || [],
+      (source) => (errorOf(evidence[source]) && unread(evidence, source)) || [],
     ),
   ];
 }

@@ -2,13 +2,11 @@
 // last container, and fails that one's stop or restart if a dead container's jump still leads there.
 
 import { indexBy } from "../host/collections.ts";
-import type { NetworkJump, Table } from "../writers/rules.ts";
-import { tableRefOf } from "../writers/rules.ts";
+import { type NetworkJump, type Table, tableRefOf } from "../writers/rules.ts";
 import { unread } from "./evidence.ts";
 import type { Facts } from "./facts.ts";
 import { because } from "./reason.ts";
-import type { Removal } from "./removal.ts";
-import { NOTHING_USED, textsIn } from "./removal.ts";
+import { NOTHING_USED, type Removal, textsIn } from "./removal.ts";
 import { sharedRuleOf, usersOf } from "./targets.ts";
 
 /** Adds each jump that nothing needs to the removal of a DNAT rule behind it. Any other that names its container goes by itself. */

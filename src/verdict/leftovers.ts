@@ -9,12 +9,9 @@ import type { TableRules } from "../writers/rules.ts";
 import { failedRuntimes, unread } from "./evidence.ts";
 import type { Facts } from "./facts.ts";
 import { judge } from "./judge.ts";
-import type { Owner } from "./owners.ts";
-import { ownerAt, ownerOfCached } from "./owners.ts";
-import type { Reason } from "./reason.ts";
-import { because } from "./reason.ts";
-import type { Removal } from "./removal.ts";
-import { NOTHING_USED, subjectOf } from "./removal.ts";
+import { type Owner, ownerAt, ownerOfCached } from "./owners.ts";
+import { because, type Reason } from "./reason.ts";
+import { NOTHING_USED, type Removal, subjectOf } from "./removal.ts";
 
 /** libcni writes a result in one go, so a file that is still cut short after this long will stay so. */
 const WRITING_SECONDS = 10;

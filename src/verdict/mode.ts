@@ -3,12 +3,10 @@
 // An operator can say `report` in several places, and any of them can be unreadable. A place that cannot be read may say
 // `report`, so it counts as if it did.
 
-import type { Chain, ConfDir } from "../config/chains.ts";
-import { chainsNamed, ledgerDropIns, ledgerEntryOf } from "../config/chains.ts";
-import type { Mode } from "../config/settings.ts";
-import { modeUnderWatch, parseSettings } from "../config/settings.ts";
-import type { Attempt } from "../host/attempt.ts";
+import { type Chain, type ConfDir, chainsNamed, ledgerDropIns, ledgerEntryOf } from "../config/chains.ts";
+import { type Mode, modeUnderWatch, parseSettings } from "../config/settings.ts";
 import { oldestFirst } from "../host/boot-stamp.ts";
+import type { Result } from "../host/failure.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 
 export interface ModeInForce {
@@ -26,24 +24,24 @@ export interface Actor {
 }
 
 export interface ModeSources {
-  conf: Attempt<ConfDir>;
-  records: Attempt<AttachmentRecord[]>;
+  conf: Result<ConfDir>;
+  records: Result<AttachmentRecord[]>;
   /** What `install --mode` has stored on a host without a conflist. */
-  hostMode: Attempt<Mode | undefined>;
+  hostMode: Result<Mode | undefined>;
   /** The entry of the last `install`, and whether an `uninstall` has come since. */
-  installed: Attempt<{ entry?: Record<string, unknown>; isUninstalled: boolean }>;
+  installed: Result<{ entry?: Record<string, unknown>; isUninstalled: boolean }>;
   /** What the DaemonSet's watch allows. Undefined if none has run lately. */
   watched?: Mode;
 }
 
 const report = (because: string): ModeInForce => ({ mode: "report", because });
-const unread = (what: string, { why }: { why: string }) => report(`${what} cannot be read: ${why}`);
+const unread = (what: string, why: string) => report(`${what} cannot be read: ${why}`);
 
 export function effectiveMode(network: string | undefined, actor: Actor, sources: ModeSources): ModeInForce {
   const { call, watch } = actor;
   const { hostMode } = sources;
   if (watch?.flag === "report") return report("this watch was told to report");
-  if (!hostMode.ok) return unread("the host's stored mode", hostMode);
+  if (!hostMode.ok) return unread("the host's stored mode", hostMode.error.message);
   if (hostMode.value === "report") return report("ledger install --mode report has stored that for this host");
   if (!call) return modeOfNetwork(network, actor, sources);
 
@@ -56,17 +54,17 @@ export function effectiveMode(network: string | undefined, actor: Actor, sources
 
 function modeOfNetwork(network: string | undefined, { call, watch }: Actor, sources: ModeSources): ModeInForce {
   const { conf, records, installed, watched } = sources;
-  if (!conf.ok) return unread("the CNI configuration", conf);
+  if (!conf.ok) return unread("the CNI configuration", conf.error.message);
   const { chains, invalid } = conf.value;
   const present = modeOfChains(chainsNamed(chains, network ?? ""), watched);
   if (present?.mode === "report") return present;
   const hasFile = chains.some(({ name, kind }) => name === network && kind !== "cached");
   const broken = invalid.find((file) => (file.network ? file.network === network : !hasFile && file.mayHaveEntry));
-  if (broken) return unread(broken.path, broken);
+  if (broken) return unread(broken.path, broken.why);
   if (present) return present;
 
   // The network has no entry, as when flannel has rewritten its conflist.
-  if (!installed.ok) return unread("the note of the last install", installed);
+  if (!installed.ok) return unread("the note of the last install", installed.error.message);
   const { entry, isUninstalled } = installed.value;
   if (call && isUninstalled) return report("ledger was uninstalled");
   const last = entry && modeOfEntry(entry, "the entry of the last install", watched);
@@ -76,7 +74,7 @@ function modeOfNetwork(network: string | undefined, { call, watch }: Actor, sour
   }
   if (last?.mode === "report") return last;
 
-  if (!records.ok) return unread("the ledger", records);
+  if (!records.ok) return unread("the ledger", records.error.message);
   const modes = new Map<string | undefined, Mode>();
   for (const record of records.value.toSorted(oldestFirst)) if (record.mode) modes.set(record.network, record.mode);
   const recorded = modes.get(network);

@@ -9,8 +9,7 @@ import { type AddressUse, isInUse, isLost } from "./address-use.ts";
 import { unread } from "./evidence.ts";
 import { type Facts, identityVerified } from "./facts.ts";
 import { holdsAddress } from "./indexes.ts";
-import type { Case } from "./interfaces.ts";
-import { isAttachedAt } from "./interfaces.ts";
+import { type Case, isAttachedAt } from "./interfaces.ts";
 import { isBeingAdded } from "./witnesses/process.ts";
 
 export function outdatedAddresses({ owner, interfaces }: Case, uses: AddressUse[], facts: Facts): string[] {

@@ -3,6 +3,7 @@
 
 import { familyOf } from "../cni/address.ts";
 import { isFromFuture, uptimeAt } from "../host/boot-stamp.ts";
+import { errorOf } from "../host/failure.ts";
 import { hasPlace, type Table } from "../writers/rules.ts";
 import { isLost } from "./address-use.ts";
 import { blockersOf, type Contender, type Contest, covers, isLiveContender } from "./contests.ts";
@@ -34,7 +35,7 @@ export function mayPass(live: Contender, blocker: Contender, facts: Facts): bool
   const { owner, verdict, obstacle } = blocker.judgement;
   const { ledger, links, processes, namespaces } = facts.evidence;
   // Then every owner is unsure, the live ones too, and any may be held.
-  const isBlind = [ledger, links, processes, namespaces].some(({ state }) => state === "failed");
+  const isBlind = [ledger, links, processes, namespaces].some(errorOf);
   if (isBlind || owner.held || obstacle || !isServing(live) || !hasPlace(blocker)) return false;
   if (verdict === "live") {
     // A live container yields only an address that it has given up. If that may still be in use, then only to itself.

@@ -12,8 +12,7 @@ import { withDeadJumps } from "./jumps.ts";
 import { isWithin } from "./obstacles.ts";
 import type { Owner } from "./owners.ts";
 import { because } from "./reason.ts";
-import type { Removal } from "./removal.ts";
-import { subjectOf } from "./removal.ts";
+import { type Removal, subjectOf } from "./removal.ts";
 import { servesAnother, sharedRuleOf } from "./targets.ts";
 
 /**

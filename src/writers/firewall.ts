@@ -1,5 +1,5 @@
-import { attemptAsync } from "../host/attempt.ts";
 import { distinct, once } from "../host/collections.ts";
+import { attemptAsync } from "../host/failure.ts";
 import type { Programs } from "../host/programs.ts";
 import { WRITER_NAMES, type WriterName } from "../store/record.ts";
 import { WRITERS } from "./port-writers.ts";
@@ -56,7 +56,7 @@ export function openFirewall(programs: Programs, inPlugin: boolean): Firewall {
         for (const writer of writers) found.push(await driversOf(writer, scope.depth === "table"));
         return found;
       });
-      if (!discovery.ok) return { tables: [], failures: [{ why: discovery.why }] };
+      if (!discovery.ok) return { tables: [], failures: [{ why: discovery.error.message }] };
       const reading = await readWith(
         discovery.value.flatMap(({ drivers }) => drivers),
         scope,
@@ -87,7 +87,7 @@ export function openFirewall(programs: Programs, inPlugin: boolean): Firewall {
         const removed = await attemptAsync(() => driver.remove(batch));
         if (removed.ok) return;
         if (batch.length === 1 || spare-- <= 0) {
-          for (const set of batch) failures.set(set, removed.why);
+          for (const set of batch) failures.set(set, removed.error.message);
           return;
         }
         await removeBatch(driver, batch.slice(0, batch.length >> 1));
@@ -99,7 +99,7 @@ export function openFirewall(programs: Programs, inPlugin: boolean): Firewall {
     async place(how, sets) {
       const outcomes = [];
       for (const [driver, batch] of await byDriver(sets)) outcomes.push(await attemptAsync(() => driver[how](batch)));
-      for (const outcome of outcomes) if (!outcome.ok) throw new Error(outcome.why);
+      for (const outcome of outcomes) if (!outcome.ok) throw outcome.error;
       return outcomes.some((outcome) => outcome.ok && outcome.value > 0);
     },
   };

@@ -1,6 +1,6 @@
 // The container runtimes and the plugins before us. They call the product's real ADD, DEL and CHECK.
 
-import { CniError } from "../../src/cni/errors.ts";
+import { failsTheCall } from "../../src/cni/errors.ts";
 import { add } from "../../src/plugin/add.ts";
 import { check } from "../../src/plugin/check.ts";
 import { del } from "../../src/plugin/del.ts";
@@ -276,7 +276,7 @@ export function runtimesOf(world) {
         // A forced gc is about an ID, so it has also covered a life that we did not see begin.
         iface.mayLackRules ||= wordOn(world, "forced", iface.id) !== undefined;
         await call(pause, "CHECK", pod, iface, { fault: action.fault, late: action.late }).catch((error) => {
-          if (!(error instanceof CniError)) throw error;
+          if (!failsTheCall(error)) throw error;
           if (!iface.mayLackRules) world.violations.push(`check: it failed ${iface.id}, whose rules nobody took`);
         });
       }

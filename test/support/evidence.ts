@@ -47,7 +47,7 @@ export function surveyOf({
   };
   const readings = Object.entries(values).map(([source, value]) => [
     source,
-    source === failed ? { state: "failed", why: "it broke" } : { state: "read", value },
+    source === failed ? { ok: false, error: new Error("it broke") } : { ok: true, value },
   ]);
   const rules = { tables, failures: ruleFailures };
   const graceSeconds = given.graceSeconds ?? 120;

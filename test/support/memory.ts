@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
-import { tolerate } from "../../src/host/attempt.ts";
 import { sleep } from "../../src/host/clock.ts";
+import { tolerate } from "../../src/host/failure.ts";
 import { DATA_DIR } from "./node.ts";
 import { eventually } from "./processes.ts";
 

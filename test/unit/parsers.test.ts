@@ -7,8 +7,8 @@ import { canonicalAddress, familyOf, inSubnets } from "../../src/cni/address.ts"
 import { parseArgs } from "../../src/cni/args.ts";
 import { parseCacheFile } from "../../src/cni/cache.ts";
 import { decodeDocument } from "../../src/cni/document.ts";
-import { CniError } from "../../src/cni/errors.ts";
-import { attempt } from "../../src/host/attempt.ts";
+import { failsTheCall } from "../../src/cni/errors.ts";
+import { attempt } from "../../src/host/failure.ts";
 import { attribute, attributesIn } from "../../src/host/netlink.ts";
 import { parseListing } from "../../src/netfilter/iptables/listing.ts";
 import { parseNetnsMounts } from "../../src/netns/mounts.ts";
@@ -170,7 +170,7 @@ test("stdin yields prevResult's own text, or the specification's error", LONG, (
     try {
       decodeDocument(Buffer.from(text));
     } catch (error) {
-      expect(error).toBeInstanceOf(CniError);
+      expect(failsTheCall(error)).toBe(true);
     }
   });
 });

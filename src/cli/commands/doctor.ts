@@ -1,7 +1,7 @@
 import { coverageOf, diagnose, withResults } from "../../doctor/diagnose.ts";
 import { countChecked, serviceResults } from "../../doctor/services.ts";
 import type { NetworkMode } from "../../doctor/snapshot.ts";
-import { contentOf } from "../../host/reading.ts";
+import { okValue } from "../../host/failure.ts";
 import { abridge, count } from "../../host/text.ts";
 import type { Query } from "../command.ts";
 import { EXIT } from "../exit.ts";
@@ -31,9 +31,9 @@ export default {
     const snapshot = await node.snapshot(survey);
     const services = await readingServices;
     const { findings, notes, unchecked } = withResults(diagnose(snapshot), serviceResults(services, snapshot));
-    const servicesChecked = services.state === "read" ? countChecked(services.value) : 0;
+    const servicesChecked = services?.ok ? countChecked(services.value) : 0;
     const coverage = coverageOf(servicesChecked > 0);
-    const modes = contentOf(snapshot.modes) ?? [];
+    const modes = okValue(snapshot.modes) ?? [];
     const isHealthy = findings.length + unchecked.length === 0;
     const tally = `${count(entriesOf(findings).length, "finding")}${unchecked.length > 0 ? `, and ${count(unchecked.length, "check")} could not run` : ""}.`;
     const networkNamespace = `net:[${survey.facts.now.hostNamespace}]`;
@@ -54,9 +54,7 @@ export default {
         ...unchecked.map((why) => `unchecked: ${why}`),
         ...modeLines(modes),
         ...lookedAtLines(survey),
-        ...(services.state === "skipped"
-          ? ["Services were not checked. That needs --kubeconfig, or a pod that may list them."]
-          : []),
+        ...(!services ? ["Services were not checked. That needs --kubeconfig, or a pod that may list them."] : []),
         ...(servicesChecked > 0 ? [`Compared ${count(servicesChecked, "Service")} with kube-proxy's rules.`] : []),
         "",
         `${isHealthy ? "No findings." : tally} Checked in the network namespace ${networkNamespace}: ${coverage.checked.join(", ")}. Not checked: ${coverage.notChecked.join("; ")}.`,

@@ -2,8 +2,8 @@ import { FAMILIES } from "../../cni/address.ts";
 import { describePod } from "../../cni/args.ts";
 import { describeForward } from "../../cni/ports.ts";
 import type { Followed } from "../../doctor/traces.ts";
-import { attempt, attemptAsync } from "../../host/attempt.ts";
 import { distinct } from "../../host/collections.ts";
+import { attempt, attemptAsync } from "../../host/failure.ts";
 import { type JournalEntry, redacted } from "../../store/formats.ts";
 import { atServiceAddresses, requestsFor, type TraceRequest } from "../../trace/ports.ts";
 import type { Contender, Contest } from "../../verdict/contests.ts";
@@ -22,8 +22,7 @@ import { pathJson, pathLines } from "../render/paths.ts";
 import { surveyWarnings } from "../render/survey.ts";
 import { indent, report, table } from "../render/text.ts";
 import { notFound } from "../select.ts";
-import type { Topic } from "../topics.ts";
-import { topicOf } from "../topics.ts";
+import { type Topic, topicOf } from "../topics.ts";
 
 const HISTORY_SHOWN = 20;
 
@@ -62,7 +61,9 @@ export default {
     ];
     const counted = attempt(() => node.flows(destinations));
     const flows = counted.ok ? counted.value : [];
-    const flowWarnings = counted.ok ? [] : [because("source-failed", `cannot read conntrack: ${counted.why}`)];
+    const flowWarnings = counted.ok
+      ? []
+      : [because("source-failed", `cannot read conntrack: ${counted.error.message}`)];
     if (!topic && services.length > 0) {
       const json = { paths: [], flows, ports: [], owners: [], history: [], services };
       return report(context, {
@@ -109,7 +110,7 @@ export default {
       problems: [
         ...readFailures(survey),
         ...(isAboutServices ? proxied.failures : []),
-        ...(followed.ok ? [] : [because("source-failed", `cannot follow a packet: ${followed.why}`)]),
+        ...(followed.ok ? [] : [because("source-failed", `cannot follow a packet: ${followed.error.message}`)]),
       ],
       warnings: [
         ...surveyWarnings(survey),

@@ -1,6 +1,6 @@
 import { isInIncompatibleTable, MEND_TABLE, whatWouldSettle } from "../../doctor/advice.ts";
-import type { PinnedFlow } from "../../doctor/gather/flows.ts";
-import { freePinnedFlows } from "../../doctor/gather/flows.ts";
+import { freePinnedFlows, type PinnedFlow } from "../../doctor/gather/flows.ts";
+import { Failure } from "../../host/failure.ts";
 import { count } from "../../host/text.ts";
 import { retryingDeferred } from "../../sweep/defer.ts";
 import { forceRemoval } from "../../sweep/force.ts";
@@ -17,8 +17,7 @@ import {
 } from "../../sweep/outcome.ts";
 import { collectsAll } from "../../sweep/policy.ts";
 import { storedReorder, toPublic } from "../../sweep/stored.ts";
-import type { SweepOptions } from "../../sweep/sweep.ts";
-import { sweep } from "../../sweep/sweep.ts";
+import { type SweepOptions, sweep } from "../../sweep/sweep.ts";
 import { readFailures, type Survey } from "../../verdict/inquiry.ts";
 import { verdictsByContainer } from "../../verdict/judge.ts";
 import { hasHostPorts, nameOf, type Owner } from "../../verdict/owners.ts";
@@ -27,7 +26,6 @@ import type { Removal } from "../../verdict/removal.ts";
 import type { Command } from "../command.ts";
 import type { Context } from "../context.ts";
 import { checkCure, cureLines, overlapsAny, stillDead } from "../cure.ts";
-import { UsageError } from "../exit.ts";
 import { outcomeLines } from "../render/outcome.ts";
 import { briefOwnerTable, ownerJson, testimonyLines } from "../render/owners.ts";
 import { pathSummary } from "../render/paths.ts";
@@ -54,7 +52,7 @@ export default {
   async run(context) {
     const { flags } = context;
     const { network, id, force, all = false, verbose = false, "dry-run": dryRun = false } = flags;
-    if (force && !id) throw new UsageError("--force needs --id: it removes one owner that you have judged dead");
+    if (force && !id) throw new Failure("usage", "--force needs --id: it removes one owner that you have judged dead");
     const chosen = id ? selectOwners(await surveyNode(context, "table"), id, network) : undefined;
     const selector = chosen?.judgements.map(({ owner }) => selectorOf(owner))[0];
     const only = (owner: Owner) =>

@@ -2,6 +2,7 @@ import { withoutPrefix } from "../../cni/address.ts";
 import { expectedForwards, hasStickyFlows } from "../../cni/ports.ts";
 import { freePinnedFlows } from "../../doctor/gather/flows.ts";
 import { distinct } from "../../host/collections.ts";
+import { Failure } from "../../host/failure.ts";
 import { surveyNode } from "../../sweep/gather.ts";
 import { findMissingRules } from "../../sweep/missing.ts";
 import { emptyOutcome, problemsOf } from "../../sweep/outcome.ts";
@@ -13,7 +14,6 @@ import { subjectOf } from "../../verdict/removal.ts";
 import { describeMissing, type MissingRules } from "../../verdict/repair.ts";
 import type { Command } from "../command.ts";
 import { checkCure, cureLines, overlapsAny, stillDead } from "../cure.ts";
-import { UsageError } from "../exit.ts";
 import { pathSummary } from "../render/paths.ts";
 import { lookedAtLines, surveyWarnings } from "../render/survey.ts";
 import { report } from "../render/text.ts";
@@ -30,7 +30,7 @@ export default {
   examples: ["ledger repair --dry-run", "ledger repair", "ledger repair --services"],
   async run(context) {
     if (context.flags.services) return (await import("../repair-services.ts")).repairServices(context);
-    if (context.flags.kubeconfig) throw new UsageError("--kubeconfig is for --services");
+    if (context.flags.kubeconfig) throw new Failure("usage", "--kubeconfig is for --services");
     const { "dry-run": dryRun = false, verbose } = context.flags;
     const survey = await surveyNode(context, "withMasquerade");
     const allMissing = await findMissingRules(context, survey);

@@ -1,16 +1,15 @@
 import { logTo } from "../../daemon/exporters/log.ts";
 import { stayUninstalled } from "../../daemon/leave.ts";
+import { Failure } from "../../host/failure.ts";
 import { abridge, count } from "../../host/text.ts";
 import { diffOf } from "../../install/edits.ts";
-import type { Uninstalled } from "../../install/uninstall.ts";
-import { uninstall } from "../../install/uninstall.ts";
+import { type Uninstalled, uninstall } from "../../install/uninstall.ts";
 import { removeCondition } from "../../kube/condition.ts";
 import { nodeNameOf } from "../../kube/credentials.ts";
 import { requireApi } from "../cluster.ts";
 import type { Command } from "../command.ts";
-import type { Context } from "../context.ts";
-import { openContext } from "../context.ts";
-import { EXIT, UsageError } from "../exit.ts";
+import { type Context, openContext } from "../context.ts";
+import { EXIT } from "../exit.ts";
 import { editLines } from "../render/edits.ts";
 import { report } from "../render/text.ts";
 import { untilSignalled } from "../signals.ts";
@@ -27,7 +26,7 @@ export default {
     const dryRun = context.flags["dry-run"] ?? false;
     const { stay, listen, "node-condition": hasCondition } = context.flags;
     if (stay ? dryRun : listen || hasCondition)
-      throw new UsageError("--listen and --node-condition need --stay, which does not go with --dry-run");
+      throw new Failure("usage", "--listen and --node-condition need --stay, which does not go with --dry-run");
     if (stay) return untilSignalled((stopped) => runStaying(context, stopped));
 
     const result = await uninstall(context, dryRun);

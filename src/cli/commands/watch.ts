@@ -3,6 +3,7 @@ import { startHeartbeat } from "../../daemon/heartbeat.ts";
 import { leaveIfDismissed } from "../../daemon/leave.ts";
 import type { OwnDaemonSet } from "../../daemon/standing.ts";
 import { type Watch, watchOnce, watchUntil } from "../../daemon/watch.ts";
+import { Failure } from "../../host/failure.ts";
 import { yieldWhenStarved } from "../../host/starvation.ts";
 import type { Api } from "../../kube/api.ts";
 import { nodeBearer, podBearer, removeCondition, removeLeftCondition } from "../../kube/condition.ts";
@@ -11,7 +12,7 @@ import { problemsOf, removalsWith } from "../../sweep/outcome.ts";
 import { requireApi } from "../cluster.ts";
 import type { Command } from "../command.ts";
 import { type Context, openContext } from "../context.ts";
-import { EXIT, UsageError } from "../exit.ts";
+import { EXIT } from "../exit.ts";
 import { keysOf } from "../flags.ts";
 import { untilSignalled } from "../signals.ts";
 
@@ -52,16 +53,16 @@ export default {
   examples: ["ledger watch --once", "ledger watch --keep-installed --repair --listen 127.0.0.1:9659"],
   async run(context) {
     const { once, interval, listen, network, "keep-installed": keepInstalled } = context.flags;
-    if (once && (interval || listen)) throw new UsageError("--once goes with neither --interval nor --listen");
+    if (once && (interval || listen)) throw new Failure("usage", "--once goes with neither --interval nor --listen");
     if ((network || context.flags["drop-in"]) && !keepInstalled)
-      throw new UsageError("--network and --drop-in say where --keep-installed puts the entry, and need it");
+      throw new Failure("usage", "--network and --drop-in say where --keep-installed puts the entry, and need it");
     if (keepInstalled && context.flags["sweep-only"])
-      throw new UsageError("--sweep-only does not go with --keep-installed");
+      throw new Failure("usage", "--sweep-only does not go with --keep-installed");
 
     const asksCluster = CLUSTER_FLAGS.find((flag) => context.flags[flag]);
-    if (once && asksCluster) throw new UsageError(`--once does not go with --${asksCluster}`);
+    if (once && asksCluster) throw new Failure("usage", `--once does not go with --${asksCluster}`);
     if (context.flags.kubeconfig && !asksCluster)
-      throw new UsageError(`--kubeconfig is for ${CLUSTER_FLAGS.map((flag) => `--${flag}`).join(" or ")}`);
+      throw new Failure("usage", `--kubeconfig is for ${CLUSTER_FLAGS.map((flag) => `--${flag}`).join(" or ")}`);
 
     const api = asksCluster && (await requireApi(context.flags, `--${asksCluster}`));
     yieldWhenStarved();

@@ -1,5 +1,4 @@
-import type { Edit } from "../../install/edits.ts";
-import { diffOf } from "../../install/edits.ts";
+import { diffOf, type Edit } from "../../install/edits.ts";
 import type { Confirmation } from "../../install/reload.ts";
 
 export const editLines = (edits: Edit[], dryRun: boolean, confirmation?: Confirmation): string[] => [

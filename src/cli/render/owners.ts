@@ -5,8 +5,7 @@ import { distinct } from "../../host/collections.ts";
 import { abridge } from "../../host/text.ts";
 import { type Judgement, VERDICTS } from "../../verdict/judge.ts";
 import { handleOf } from "../../verdict/owners.ts";
-import type { Removal } from "../../verdict/removal.ts";
-import { textsIn } from "../../verdict/removal.ts";
+import { type Removal, textsIn } from "../../verdict/removal.ts";
 import { describeTable, forwardsOf } from "../../writers/rules.ts";
 import { table } from "./text.ts";
 

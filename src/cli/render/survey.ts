@@ -1,6 +1,6 @@
 // What a survey looked at.
 
-import { contentOf } from "../../host/reading.ts";
+import { okValue } from "../../host/failure.ts";
 import { count } from "../../host/text.ts";
 import { describeRuntime } from "../../runtimes/runtime.ts";
 import type { Trouble } from "../../sweep/outcome.ts";
@@ -56,7 +56,7 @@ export function lookedAtLines(survey: Survey): string[] {
   ];
 }
 
-const answersOf = ({ evidence }: Facts) => contentOf(evidence.runtimes) ?? [];
+const answersOf = ({ evidence }: Facts) => okValue(evidence.runtimes) ?? [];
 
 export function surveyWarnings({ facts: { elsewhere } }: Survey): Trouble[] {
   const reason = `${count(elsewhere.length, "record")} came from another network namespace; is this the node's own?`;

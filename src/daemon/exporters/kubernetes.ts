@@ -1,8 +1,8 @@
 // Events and conditions. They are sent between rounds, so no state of the API server can delay a sweep.
 
 import { identityOf } from "../../doctor/findings.ts";
-import { attemptAsync } from "../../host/attempt.ts";
 import { deadlineIn, sleep } from "../../host/clock.ts";
+import { attemptAsync } from "../../host/failure.ts";
 import type { Api } from "../../kube/api.ts";
 import { type Bearer, type Condition, conditionWriter, removeLeftCondition } from "../../kube/condition.ts";
 import { eventRecorder } from "../../kube/events.ts";
@@ -77,7 +77,7 @@ function inBackground(what: string, send: () => Promise<unknown>) {
         await sleep(pause());
         isWanted = false;
         const sent = await attemptAsync(send);
-        failure = sent.ok ? undefined : `cannot ${what}: ${sent.why}`;
+        failure = sent.ok ? undefined : `cannot ${what}: ${sent.error.message}`;
         pause = deadlineIn(sent.ok ? 0 : RETRY_MS);
       }
       isRunning = false;

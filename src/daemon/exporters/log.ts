@@ -1,5 +1,5 @@
 import { describePorts } from "../../cni/ports.ts";
-import { attempt } from "../../host/attempt.ts";
+import { attempt } from "../../host/failure.ts";
 import type { Stdio } from "../../host/stdio.ts";
 import { count, jsonLine } from "../../host/text.ts";
 import type { JournalEvent } from "../../store/formats.ts";
@@ -25,7 +25,7 @@ export function logTo(stdio: Stdio, node: string): Log {
       // The line break ends whatever part of a line the failure has left.
       const gap = lost && `\n${format({ event: "warning", reason: `lost ${count(lost.lines, "line")}: ${lost.why}` })}`;
       const written = attempt(() => stdio.outWithin(lost ? 0 : READER_PATIENCE_MS, `${gap ?? ""}${format(line)}`));
-      lost = written.ok ? undefined : { lines: (lost?.lines ?? 0) + 1, why: written.why };
+      lost = written.ok ? undefined : { lines: (lost?.lines ?? 0) + 1, why: written.error.message };
     },
     trouble: () => lost && `cannot write the log: ${lost.why}`,
   };

@@ -1,5 +1,4 @@
 import { isFromFuture } from "../../host/boot-stamp.ts";
-import { SKIPPED } from "../../host/reading.ts";
 import { describeRuntime, type Sandbox } from "../../runtimes/runtime.ts";
 import type { Listed } from "../../verdict/indexes.ts";
 import type { Survey } from "../../verdict/inquiry.ts";
@@ -32,7 +31,7 @@ export const checkBypassedCni = needing(["sandboxNetworks"], (survey, { sandboxN
     });
     if (runtime.protocol === "Docker")
       return bypassesCni(sandbox, survey) ? finding(`runs it in network mode ${sandbox.networkMode}`) : [];
-    return withReading("bypassed-cni", sandboxNetworks[sandbox.id] ?? SKIPPED, ({ onHostNetwork, address }) =>
+    return withReading("bypassed-cni", sandboxNetworks[sandbox.id], ({ onHostNetwork, address }) =>
       onHostNetwork ? [] : [finding(`gives it ${address || "no address"}, off the host network`)],
     );
   }),

@@ -1,12 +1,11 @@
 import * as z from "zod/mini";
 import { entryOf, isMisordered, servesHostPorts } from "../../cni/conflist.ts";
 import { SUPPORTED_VERSIONS } from "../../cni/versions.ts";
-import type { Chain } from "../../config/chains.ts";
-import { ledgerDropIns, wantsLedger } from "../../config/chains.ts";
+import { type Chain, ledgerDropIns, wantsLedger } from "../../config/chains.ts";
 import { describeUnknownKeys, parseSettings } from "../../config/settings.ts";
 import { isByPlugin } from "../../writers/port-writers.ts";
 import { chainsInUse, describeChain, installCommand } from "../chains-in-use.ts";
-import type { Finding, Result } from "../findings.ts";
+import type { CheckResult, Finding } from "../findings.ts";
 import { type NodeConfig, needing } from "../snapshot.ts";
 
 export const checkConflists = needing(["config"], (survey, { config }) => {
@@ -21,7 +20,7 @@ export const checkConflists = needing(["config"], (survey, { config }) => {
   const inUse = chainsInUse(survey, chains);
   const exposed = inUse.filter(({ isActive, name }) => isActive || withPorts.has(name));
   return [
-    ...invalid.map(({ path, why, network, isActive }): Result => {
+    ...invalid.map(({ path, why, network, isActive }): CheckResult => {
       const about = { network, message: `${path} is not a valid CNI configuration`, evidence: [why] };
       const isUsed = isActive || (loadsDropIns !== false && inUse.some(({ name }) => name === network));
       return isUsed ? { code: "bad-config", ...about, fix: `edit ${path}` } : { note: "unused-config", ...about };

@@ -6,8 +6,13 @@ import { contestsOf } from "../../verdict/contests.ts";
 import type { Survey } from "../../verdict/inquiry.ts";
 import { nameOf } from "../../verdict/owners.ts";
 import { subjectOf } from "../../verdict/removal.ts";
-import type { LiveAttachment } from "../../verdict/repair.ts";
-import { describeMissing, liveAttachments, type MissingRules, missingRulesOf } from "../../verdict/repair.ts";
+import {
+  describeMissing,
+  type LiveAttachment,
+  liveAttachments,
+  type MissingRules,
+  missingRulesOf,
+} from "../../verdict/repair.ts";
 import { isByPlugin, WRITERS } from "../../writers/port-writers.ts";
 import { describeTable, forwardsOf, whyUnclear } from "../../writers/rules.ts";
 import type { Finding } from "../findings.ts";

@@ -6,7 +6,7 @@ import type { Path } from "../../trace/path.ts";
 import { contenderKey } from "../../verdict/contests.ts";
 import { subjectOf } from "../../verdict/removal.ts";
 import { portOf } from "../advice.ts";
-import type { Note, Result } from "../findings.ts";
+import type { CheckResult, Note } from "../findings.ts";
 import { openingAt } from "../firewalls.ts";
 import { needing, type Traces } from "../snapshot.ts";
 
@@ -23,7 +23,7 @@ function isOwnService({ outcome, result }: Path, pod?: Pod): boolean {
   return service !== undefined && pod?.name.startsWith(`svclb-${service.slice(0, 48).replace(/-+$/, "")}-`) === true;
 }
 
-export function resultsOnPort({ target, paths: all }: Traces["paths"][number]): Result[] {
+export function resultsOnPort({ target, paths: all }: Traces["paths"][number]): CheckResult[] {
   const { judgement, forward, jump } = target;
   const port = portOf(forward);
   const unread = all.flatMap(({ result }) => result.steps).find(({ isUnread }) => isUnread);

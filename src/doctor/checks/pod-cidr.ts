@@ -1,7 +1,7 @@
 // Findings about the Node's podCIDR, which changes when the Node is made anew.
 
 import { contains, familyOf, inSubnets, rangeOf } from "../../cni/address.ts";
-import { contentOf } from "../../host/reading.ts";
+import { okValue } from "../../host/failure.ts";
 import type { Survey } from "../../verdict/inquiry.ts";
 import { subjectOf } from "../../verdict/removal.ts";
 import type { ServiceCheck } from "../../writers/kube-proxy/check.ts";
@@ -45,6 +45,6 @@ function followsPodCidr({ podCidrUse, addressing }: Network, { node, tables }: S
   const sizeOf = (cidr: string) => `${familyOf(cidr)}${cidr.replace(/.*\//, "/")}`;
   const isLocal = (subnet: string) =>
     tables.some(({ localCidrs }) => [...localCidrs].some((cidr) => contains(rangeOf(cidr), rangeOf(subnet))));
-  const subnets = contentOf(addressing)?.subnets ?? [];
+  const subnets = okValue(addressing)?.subnets ?? [];
   return subnets.some((subnet) => node.podCidrs.map(sizeOf).includes(sizeOf(subnet)) && isLocal(subnet));
 }

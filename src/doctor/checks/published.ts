@@ -4,7 +4,7 @@ import { abridge } from "../../host/text.ts";
 import { lostIn, owedForwards } from "../../verdict/published.ts";
 import { subjectOf } from "../../verdict/removal.ts";
 import { WRITERS } from "../../writers/port-writers.ts";
-import type { Result } from "../findings.ts";
+import type { CheckResult } from "../findings.ts";
 import { needing } from "../snapshot.ts";
 
 export const checkPublishedPorts = needing(["config", "repair"], (survey, { config, repair }) => {
@@ -12,7 +12,7 @@ export const checkPublishedPorts = needing(["config", "repair"], (survey, { conf
   // A CRI runtime that writes the rules itself can be told not to.
   const isSwitchedOff = config.runtimes.some(({ cni }) => cni?.mapsPorts === false);
   const owed = owedForwards(survey).filter(({ writer }) => !(isSwitchedOff && WRITERS[writer].usesCni));
-  return lostIn(repair.laterRules ?? rules, lostIn(rules, owed)).map(({ writer, forwards, ...owner }): Result => {
+  return lostIn(repair.laterRules ?? rules, lostIn(rules, owed)).map(({ writer, forwards, ...owner }): CheckResult => {
     const lost = abridge(forwards.map(describeForward), 8, ", ");
     const [stranger] = rules.tables
       .filter((table) => table.writer === writer && forwards.some(({ address }) => familyOf(address) === table.family))

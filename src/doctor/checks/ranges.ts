@@ -1,7 +1,7 @@
 import { contains, familyOf, numberOf, rangeOf } from "../../cni/address.ts";
 import type { LeaseFile } from "../../cni/attachment.ts";
 import type { Pool } from "../../cni/ipam.ts";
-import { contentOf } from "../../host/reading.ts";
+import { okValue } from "../../host/failure.ts";
 import type { Survey } from "../../verdict/inquiry.ts";
 import type { Finding } from "../findings.ts";
 import { needing } from "../snapshot.ts";
@@ -10,7 +10,7 @@ import { needing } from "../snapshot.ts";
 export const checkRanges = needing(["networks", "leaseFiles"], (survey, { networks, leaseFiles }) =>
   // A subnet that cannot be read is reported with `cidr-drift`.
   networks.flatMap(({ chain: { name }, addressing }) =>
-    (contentOf(addressing)?.pools ?? []).flatMap((pool) => findingOn(name, pool, leaseFiles[name] ?? [], survey)),
+    (okValue(addressing)?.pools ?? []).flatMap((pool) => findingOn(name, pool, leaseFiles[name] ?? [], survey)),
   ),
 );
 

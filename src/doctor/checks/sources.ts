@@ -1,7 +1,7 @@
 // What the survey could not see. Whether those pods' rules and leases are in order is open.
 
 import { distinct } from "../../host/collections.ts";
-import { contentOf } from "../../host/reading.ts";
+import { okValue } from "../../host/failure.ts";
 import { count } from "../../host/text.ts";
 import { describeRuntime } from "../../runtimes/runtime.ts";
 import { readFailures } from "../../verdict/inquiry.ts";
@@ -18,13 +18,13 @@ export const checkSources = needing([], (survey) => {
   );
   const unchecked = [
     ...readFailures(survey).map(({ reason }) => reason),
-    ...(evidence.runtimes.state === "failed" ? [`cannot ask the runtimes: ${evidence.runtimes.why}`] : []),
+    ...(evidence.runtimes?.ok === false ? [`cannot ask the runtimes: ${evidence.runtimes.error.message}`] : []),
     ...unseen.map(({ reason }) => `some pods: ${reason}`),
     ...(elsewhere.length > 0
       ? [`${elsewhere.length} of the records: they were made in another network namespace`]
       : []),
   ];
-  const unreachable = (contentOf(evidence.runtimes) ?? [])
+  const unreachable = (okValue(evidence.runtimes) ?? [])
     .filter((answer) => answer.outcome === "failed")
     .map(
       (answer): Finding => ({

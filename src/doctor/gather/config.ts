@@ -7,7 +7,7 @@ import { readLeaseFiles } from "../../cni/leases.ts";
 import { findPlugin, ledgerFault } from "../../cni/plugins.ts";
 import type { Chain } from "../../config/chains.ts";
 import { distinct } from "../../host/collections.ts";
-import { contentOf, take } from "../../host/reading.ts";
+import { attemptAsync, okValue } from "../../host/failure.ts";
 import { processName } from "../../netns/processes.ts";
 import { askReaders, isSameDir, type Layout } from "../../runtimes/layout.ts";
 import { multusMemoryFault } from "../../runtimes/multus-memory.ts";
@@ -19,7 +19,7 @@ import type { Network, NodeConfig, PluginSearch, Sources } from "../snapshot.ts"
 
 export function readConfig({ cni, layout }: CommandEnv, { facts }: Survey): NodeConfig {
   const { binDirs, ...found } = cni();
-  const hostPids = found.chains.length === 0 ? contentOf(facts.evidence.processes)?.hostPids : undefined;
+  const hostPids = found.chains.length === 0 ? okValue(facts.evidence.processes)?.hostPids : undefined;
   const runsNomad = hostPids?.some((pid) => processName(pid) === "nomad");
   return {
     ...found,
@@ -34,7 +34,7 @@ export const readNetworks = (survey: Survey, chains: Chain[]): Promise<Network[]
   Promise.all(
     networksInUse(survey, chains).map(async (chain) => ({
       chain,
-      addressing: await take(() => addressingOf(chain)),
+      addressing: await attemptAsync(() => addressingOf(chain)),
       podCidrUse: podCidrUseOf(chain),
       absentSubnetFile: [subnetFileOf(chain)].find((path) => path && !existsSync(path)),
     })),

@@ -3,7 +3,7 @@
 import { createReadStream, statSync } from "node:fs";
 import { buffer } from "node:stream/consumers";
 import { gunzipSync } from "node:zlib";
-import { attemptAsync, hasCode, messageOf } from "../../host/attempt.ts";
+import { attemptAsync, hasCode, messageOf } from "../../host/failure.ts";
 import { WRITERS } from "../../writers/port-writers.ts";
 import type { NodeReader } from "../node-reader.ts";
 import { pastedNode } from "../pasted/node.ts";
@@ -39,7 +39,7 @@ export async function openRulesFile(path: string): Promise<Opened> {
 
 async function open(path: string, mostMib: number, parse: (text: string) => Opened): Promise<Opened> {
   const opened = await attemptAsync(async () => parse(new TextDecoder().decode(await readUpTo(path, mostMib))));
-  if (!opened.ok) throw new Error(`cannot use ${path}: ${opened.why}`);
+  if (!opened.ok) throw new Error(`cannot use ${path}: ${opened.error.message}`);
   return opened.value;
 }
 

@@ -2,25 +2,20 @@
 // needs a proof: that its target would be on this node and is free, or that the rules lead its packets to a live pod.
 
 import { contains, familyOf, inSubnets, isRoutable, prefixLengthOf, rangeOf } from "../../cni/address.ts";
-import type { Pool } from "../../cni/ipam.ts";
-import { addressingOf } from "../../cni/ipam.ts";
+import { addressingOf, type Pool } from "../../cni/ipam.ts";
 import { describePort, hasStickyFlows, overlapping } from "../../cni/ports.ts";
-import type { Chain } from "../../config/chains.ts";
-import { chainsNamed } from "../../config/chains.ts";
-import { attempt, attemptAsync } from "../../host/attempt.ts";
+import { type Chain, chainsNamed } from "../../config/chains.ts";
 import { distinct, indexBy, memoizedByValue, once } from "../../host/collections.ts";
-import type { Flow } from "../../netfilter/conntrack.ts";
-import { readFlows } from "../../netfilter/conntrack.ts";
+import { attempt, attemptAsync } from "../../host/failure.ts";
+import { type Flow, readFlows } from "../../netfilter/conntrack.ts";
 import { readRoute } from "../../netns/routes.ts";
 import type { Env } from "../../sweep/env.ts";
 import { surveyNode } from "../../sweep/gather.ts";
-import type { Outcome } from "../../sweep/outcome.ts";
-import { noted } from "../../sweep/outcome.ts";
+import { noted, type Outcome } from "../../sweep/outcome.ts";
 import { withWriter } from "../../sweep/writer.ts";
 import type { Netfilter } from "../../trace/kernel.ts";
 import { liveRequests, tracerOf } from "../../trace/ports.ts";
-import type { Contender } from "../../verdict/contests.ts";
-import { contestsOf, isLiveContender } from "../../verdict/contests.ts";
+import { type Contender, contestsOf, isLiveContender } from "../../verdict/contests.ts";
 import type { Facts } from "../../verdict/facts.ts";
 import type { Survey } from "../../verdict/inquiry.ts";
 import { isAddressFree } from "../../verdict/leftovers.ts";
@@ -167,7 +162,8 @@ export async function freePinnedFlows(
   outcome: Outcome,
 ): Promise<PinnedFlow[]> {
   const pinned = await attemptAsync(() => findPinnedFlows(env, found));
-  if (!pinned.ok) outcome.warnings.push({ code: "source-failed", reason: `cannot read the flows: ${pinned.why}` });
+  if (!pinned.ok)
+    outcome.warnings.push({ code: "source-failed", reason: `cannot read the flows: ${pinned.error.message}` });
   const flows = pinned.ok ? pinned.value.filter(isWanted) : [];
   if (flows.length === 0 || dryRun) return flows;
   return noted(outcome, await withWriter(env, outcome, (writer) => writer.deleteFlows(flows))) ? flows : [];

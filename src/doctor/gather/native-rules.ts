@@ -1,5 +1,4 @@
-import type { Family } from "../../cni/address.ts";
-import { FAMILIES } from "../../cni/address.ts";
+import { FAMILIES, type Family } from "../../cni/address.ts";
 import { nftFamilyOf } from "../../netfilter/chains.ts";
 import { findBaseChains } from "../../netfilter/list-chains.ts";
 import { chainsAmong, readRulesBeyond } from "../../netfilter/nf-tables.ts";

@@ -1,8 +1,8 @@
 // Lets the pure trace ask the kernel. Only the chains that a packet meets are listed, so that neither time nor memory
 // grows with kube-proxy's endpoints.
 
-import { attempt } from "../../host/attempt.ts";
 import { memoized, memoizedByValue, once } from "../../host/collections.ts";
+import { attempt, okValue } from "../../host/failure.ts";
 import type { Programs } from "../../host/programs.ts";
 import { keyOf, type ListedRules, noRules, type Ref } from "../../netfilter/chains.ts";
 import { isInIpset } from "../../netfilter/ipset.ts";
@@ -36,7 +36,7 @@ export function openKernel(): Kernel {
     gatewayOf: readGateway,
     insideOf(pid) {
       const inside = attempt(() => readInside(pid));
-      return inside.ok ? inside.value : undefined;
+      return okValue(inside);
     },
   };
 }

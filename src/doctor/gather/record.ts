@@ -2,10 +2,9 @@
 
 import { addressFrom, bytesOf, FAMILIES, familyOf, prefixLengthOf, withoutPrefix } from "../../cni/address.ts";
 import { PROTOCOL_NUMBERS } from "../../cni/ports.ts";
-import { attemptAsync } from "../../host/attempt.ts";
 import { distinctBy, once } from "../../host/collections.ts";
+import { attemptAsync, okValue, unwrap } from "../../host/failure.ts";
 import type { Programs } from "../../host/programs.ts";
-import { contentOf, requireContent, take } from "../../host/reading.ts";
 import type { ListedRules } from "../../netfilter/chains.ts";
 import { listTables } from "../../netfilter/list-chains.ts";
 import { type RouteSelectors, readRouteSelectors } from "../../netns/routes.ts";
@@ -30,23 +29,23 @@ export async function recordNode(
   open: (netfilter: () => Netfilter) => NodeReader,
 ): Promise<Omit<SavedNode, "version" | "node">> {
   const recording = once((): Netfilter => {
-    const { rules, answers } = requireContent(netfilter);
+    const { rules, answers } = unwrap(netfilter);
     return openNetfilter(programs, remembering(answers, openKernel()), rules);
   });
   const node = open(recording);
   const [survey, services] = await Promise.all([node.survey(), node.services()]);
-  const compared = contentOf(services);
+  const compared = okValue(services);
   // Side by side, since each lists a whole table.
   const [netfilter, proxyRules] = await Promise.all([
-    take(() => listEverything(programs)),
-    take(() => (compared && !compared.notApplicable ? compared.tables : node.proxyRules())),
+    attemptAsync(() => listEverything(programs)),
+    attemptAsync(() => (compared && !compared.notApplicable ? compared.tables : node.proxyRules())),
   ]);
   const sources = await node.snapshot(survey);
-  const frontends = frontendsIn(contentOf(proxyRules) ?? []);
+  const frontends = frontendsIn(okValue(proxyRules) ?? []);
 
   // The answers are kept as they come. Whatever fails here fails alike in the replay, which then says why.
   await attemptAsync(async () => {
-    const { rules, answers } = requireContent(netfilter);
+    const { rules, answers } = unwrap(netfilter);
     askSwitches(recording().kernel, survey);
     const hostPorts = requestsFor(contestsOf(survey));
     const nodePorts = frontends.flatMap(({ address, port, ...rest }) => (address ? [] : { ...rest, hostPort: port }));
@@ -70,8 +69,8 @@ export async function recordNode(
     netfilter,
     proxyRules,
     services,
-    flows: await take(() => node.flows([...anyPort, ...frontends])),
-    journal: await take(() => [...(node.journal?.() ?? [])].slice(-JOURNAL_ENTRIES).map(withoutFileTexts)),
+    flows: await attemptAsync(() => node.flows([...anyPort, ...frontends])),
+    journal: await attemptAsync(() => [...(node.journal?.() ?? [])].slice(-JOURNAL_ENTRIES).map(withoutFileTexts)),
   };
 }
 

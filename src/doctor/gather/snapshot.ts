@@ -2,9 +2,8 @@
 
 import { readCacheFiles } from "../../cni/cache.ts";
 import type { HostPort } from "../../cni/ports.ts";
-import { attempt } from "../../host/attempt.ts";
 import { distinct, once } from "../../host/collections.ts";
-import { contentOf, SKIPPED, take } from "../../host/reading.ts";
+import { attempt, attemptAsync, okValue } from "../../host/failure.ts";
 import { readConntrackTable } from "../../netfilter/conntrack.ts";
 import { readListeners, socketsOf } from "../../netns/listeners.ts";
 import { processName } from "../../netns/processes.ts";
@@ -45,11 +44,7 @@ interface Options {
   proxyRules?: () => Promise<ProxyRules[]>;
 }
 
-export async function takeSnapshot(
-  env: CommandEnv,
-  survey: Survey,
-  options: Options = {},
-): Promise<Required<Snapshot>> {
+export async function takeSnapshot(env: CommandEnv, survey: Survey, options: Options = {}): Promise<Snapshot> {
   const { programs, settings, store } = env;
   const {
     withNotes,
@@ -60,24 +55,24 @@ export async function takeSnapshot(
   return {
     survey,
     ...traces,
-    ...(await takePortSources(env, survey, contentOf(traces.paths) ?? [], netfilter)),
-    bareMasquerades: await take(() => findBareMasquerades(survey)),
-    nativeRules: await take(() => readNativeRules(survey)),
-    networks: await take(() => readNetworks(survey, env.cni().chains)),
-    leaseFiles: await take(() => readLeasesByNetwork(env, survey)),
+    ...(await takePortSources(env, survey, okValue(traces.paths) ?? [], netfilter)),
+    bareMasquerades: await attemptAsync(() => findBareMasquerades(survey)),
+    nativeRules: await attemptAsync(() => readNativeRules(survey)),
+    networks: await attemptAsync(() => readNetworks(survey, env.cni().chains)),
+    leaseFiles: await attemptAsync(() => readLeasesByNetwork(env, survey)),
     // The survey has reported a cache that cannot be read.
     resultFiles: unread(survey.facts.evidence, "cache")
-      ? SKIPPED
-      : await take(() => readCacheFiles(settings.cacheDirs)),
-    plugins: await take(() => searchPlugins(env, survey)),
-    outdatedChains: await take(() => readOutdatedChains(env)),
-    tools: await take(() => ({ path: programs.path, installed: ["iptables", "nft"].filter(programs.find) })),
-    iptablesMode: await take(() => iptablesModeOfRuntime(env, survey)),
-    watchedMode: await take(() => watchedMode(store, survey.facts.now)),
-    modes: await take(() => readModes(env, survey)),
-    sandboxNetworks: await take(() => askSandboxNetworks(survey)),
-    listeners: withNotes ? await take(() => readServers(survey)) : SKIPPED,
-    portHolders: await take(readPortHolders),
+      ? undefined
+      : await attemptAsync(() => readCacheFiles(settings.cacheDirs)),
+    plugins: await attemptAsync(() => searchPlugins(env, survey)),
+    outdatedChains: await attemptAsync(() => readOutdatedChains(env)),
+    tools: await attemptAsync(() => ({ path: programs.path, installed: ["iptables", "nft"].filter(programs.find) })),
+    iptablesMode: await attemptAsync(() => iptablesModeOfRuntime(env, survey)),
+    watchedMode: await attemptAsync(() => watchedMode(store, survey.facts.now)),
+    modes: await attemptAsync(() => readModes(env, survey)),
+    sandboxNetworks: await attemptAsync(() => askSandboxNetworks(survey)),
+    listeners: withNotes ? await attemptAsync(() => readServers(survey)) : undefined,
+    portHolders: await attemptAsync(readPortHolders),
   };
 }
 
@@ -88,11 +83,11 @@ export const takePortSources = async (
   paths: Traces["paths"],
   netfilter: () => Netfilter,
 ) => ({
-  departed: await take(() => findDeparted(env, paths)),
-  repair: await take(() => readForRepair(env, survey)),
-  pinnedFlows: await take(() => findPinnedFlows(env, survey, netfilter)),
-  conntrackTable: await take(readConntrackTable),
-  config: await take(() => readConfig(env, survey)),
+  departed: await attemptAsync(() => findDeparted(env, paths)),
+  repair: await attemptAsync(() => readForRepair(env, survey)),
+  pinnedFlows: await attemptAsync(() => findPinnedFlows(env, survey, netfilter)),
+  conntrackTable: await attemptAsync(readConntrackTable),
+  config: await attemptAsync(() => readConfig(env, survey)),
 });
 
 /** The rules are newer than the survey, so a pod that has left in between seems to be cut off. */
@@ -121,7 +116,7 @@ function readModes(env: CommandEnv, survey: Survey): Sources["modes"] {
 const RESERVERS = ["conmon", "podman", "crio", "cri-dockerd", "sleep"];
 
 function readServers({ facts }: Survey): HostPort[] {
-  const pids = contentOf(facts.evidence.processes)?.hostPids ?? [];
+  const pids = okValue(facts.evidence.processes)?.hostPids ?? [];
   const reserved = new Set(pids.filter((pid) => RESERVERS.includes(processName(pid))).flatMap(socketsOf));
   return readListeners().filter(({ inode }) => !reserved.has(inode));
 }
@@ -131,7 +126,7 @@ async function askSandboxNetworks(survey: Survey): Promise<Sources["sandboxNetwo
     .filter(({ runtime }) => runtime.protocol === "CRI")
     .map(async ({ runtime: { socket }, sandbox: { id } }) => [
       id,
-      await take(() => withTimeout(STATUS_TIMEOUT_MS, (signal) => sandboxNetwork(socket, id, signal))),
+      await attemptAsync(() => withTimeout(STATUS_TIMEOUT_MS, (signal) => sandboxNetwork(socket, id, signal))),
     ]);
   return Object.fromEntries(await Promise.all(asked));
 }

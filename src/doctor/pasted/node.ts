@@ -2,14 +2,12 @@
 
 import { familyOf, isRoutable, UNSPECIFIED } from "../../cni/address.ts";
 import { distinct } from "../../host/collections.ts";
-import { SKIPPED } from "../../host/reading.ts";
 import { followerOf, type Probe } from "../../trace/connection.ts";
 import { SILENT_KERNEL } from "../../trace/kernel.ts";
 import { rulesetOf } from "../../trace/listed.ts";
 import { UNKNOWN_LINK } from "../../trace/packet.ts";
 import { pathOf } from "../../trace/path.ts";
 import { type TraceRequest, unrouted } from "../../trace/ports.ts";
-import { NOTHING_READ } from "../../verdict/evidence.ts";
 import { surveyOf } from "../../verdict/inquiry.ts";
 import { iptablesReader } from "../../writers/kube-proxy/iptables.ts";
 import type { Parsers } from "../../writers/port-writer.ts";
@@ -51,7 +49,7 @@ export function pastedNode(paste: Paste, writers: Parsers[]): NodeReader {
   }
 
   return {
-    survey: async () => surveyOf({ ...NOTHING_READ, now: NO_MOMENT, graceSeconds: 0, calls: [], order: [], rules }),
+    survey: async () => surveyOf({ now: NO_MOMENT, graceSeconds: 0, calls: [], order: [], rules }),
     follow: async (_, requests, client) =>
       requests.flatMap((request) =>
         addressesFor(request).map((address) => {
@@ -70,7 +68,7 @@ export function pastedNode(paste: Paste, writers: Parsers[]): NodeReader {
         }),
       ),
     snapshot: () => Promise.reject(new Error("a diagnosis needs more than the rules")),
-    services: async () => SKIPPED,
+    services: async () => undefined,
     proxyRules: async () =>
       natTables.flatMap(({ backend, family, lines }) => {
         const reader = iptablesReader(backend, family);

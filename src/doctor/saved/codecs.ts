@@ -3,8 +3,7 @@
 
 import * as z from "zod/mini";
 import { FAMILIES } from "../../cni/address.ts";
-import type { Reading } from "../../host/reading.ts";
-import { SKIPPED } from "../../host/reading.ts";
+import { failed, type Reading, succeeded } from "../../host/failure.ts";
 import { BACKENDS } from "../../store/record.ts";
 
 /** Must name every field of the type, so that one which is added there is not left out here unnoticed. */
@@ -20,16 +19,26 @@ export const maybeFlag = z.optional(z.boolean());
 export const family = z.enum(FAMILIES);
 export const backend = z.enum(BACKENDS);
 
-export const readingOf = <Value>(value: z.ZodMiniType<Value>) =>
-  z.discriminatedUnion("state", [
+/** A reading that is absent from the file counts as skipped. */
+export function readingOf<Value>(value: z.ZodMiniType<Value>): z.ZodMiniType<Reading<Value>> {
+  const saved = z.discriminatedUnion("state", [
     z.object({ state: z.literal("read"), value }),
     z.object({ state: z.literal("failed"), why: text }),
     z.object({ state: z.literal("skipped") }),
-  ]) as z.ZodMiniType<Reading<Value>>;
-
-/** A reading that earlier releases did not take. In their snapshots it counts as skipped. */
-export const addedLater = <Value>(value: z.ZodMiniType<Value>) =>
-  z._default(readingOf(value), SKIPPED) as z.ZodMiniType<Reading<Value>>;
+  ]);
+  return z.codec(z.prefault(saved, { state: "skipped" }), z.custom<Reading<Value>>(), {
+    decode(reading) {
+      if (reading.state === "skipped") return undefined;
+      return reading.state === "read" ? succeeded(reading.value) : failed(reading.why);
+    },
+    encode(reading) {
+      if (!reading) return { state: "skipped" } as const;
+      return reading.ok
+        ? { state: "read" as const, value: reading.value }
+        : { state: "failed" as const, why: reading.error.message };
+    },
+  });
+}
 
 export const mapOf = <Value>(value: z.ZodMiniType<Value>) =>
   z.codec(z.array(z.tuple([text, z.unknown()])), z.map(text, value), {

@@ -8,16 +8,16 @@ import type { RuntimeListing, Sandbox } from "../../runtimes/runtime.ts";
 import { address, bootStamp, cidr, forward, mapping, placedRule, pod, recordFields } from "../../store/formats.ts";
 import { type LedgerState, type PastAttachment, type Sighting, WRITER_NAMES } from "../../store/record.ts";
 import { type Evidence, SOURCES } from "../../verdict/evidence.ts";
-import type {
-  NetworkJump,
-  Publication,
-  Rule,
-  RuleFailure,
-  RuleGroup,
-  RuleReading,
-  Table,
+import {
+  type NetworkJump,
+  type Publication,
+  type Rule,
+  type RuleFailure,
+  type RuleGroup,
+  type RuleReading,
+  type Table,
+  writerShown,
 } from "../../writers/rules.ts";
-import { writerShown } from "../../writers/rules.ts";
 import {
   backend,
   family,

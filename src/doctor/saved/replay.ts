@@ -2,7 +2,7 @@
 
 import { familyOf, isRoutable } from "../../cni/address.ts";
 import { once } from "../../host/collections.ts";
-import { contentOf, requireContent } from "../../host/reading.ts";
+import { okValue, succeeded, unwrap } from "../../host/failure.ts";
 import { type Netfilter, SILENT_KERNEL } from "../../trace/kernel.ts";
 import { rulesetOf } from "../../trace/listed.ts";
 import type { Evidence } from "../../verdict/evidence.ts";
@@ -16,7 +16,7 @@ import type { SavedNode } from "./format.ts";
 export function replay(saved: SavedNode): NodeReader {
   const { evidence, sources, services } = saved;
   const netfilter = once((): Netfilter => {
-    const { rules, answers } = requireContent(saved.netfilter);
+    const { rules, answers } = unwrap(saved.netfilter);
     const kernel = remembering(answers, SILENT_KERNEL);
     return {
       kernel,
@@ -24,23 +24,20 @@ export function replay(saved: SavedNode): NodeReader {
       settle: async (items, compute) => items.map(compute),
     };
   });
-  const proxyRules = async () => requireContent(saved.proxyRules);
+  const proxyRules = async () => unwrap(saved.proxyRules);
   const isLocal = (address: string) =>
-    !isRoutable(address) || contentOf(evidence.namespaces)?.hostAddresses.some((own) => own.address === address);
+    !isRoutable(address) || okValue(evidence.namespaces)?.hostAddresses.some((own) => own.address === address);
   return {
     survey: async () => surveyOf(withSharedLinks(evidence)),
     snapshot: async (survey) => ({ survey, ...sources, ...(await takeTraces(survey, netfilter, proxyRules)) }),
     follow: (survey, requests, from) => followAll(survey, netfilter, requests, from),
     async services() {
-      if (services.state !== "read") return services;
-      return {
-        state: "read",
-        value: { ...services.value, tables: services.value.notApplicable ? [] : await proxyRules() },
-      };
+      if (!services?.ok) return services;
+      return succeeded({ ...services.value, tables: services.value.notApplicable ? [] : await proxyRules() });
     },
     proxyRules,
     flows: (destinations) =>
-      requireContent(saved.flows).filter(({ to }) => {
+      unwrap(saved.flows).filter(({ to }) => {
         const { protocol, port, address = "" } = parseFrontendKey(to);
         return destinations.some(
           (wanted) =>
@@ -50,14 +47,14 @@ export function replay(saved: SavedNode): NodeReader {
             (wanted.address ? wanted.address === address : isLocal(address)),
         );
       }),
-    journal: () => requireContent(saved.journal).values(),
+    journal: () => unwrap(saved.journal).values(),
   };
 }
 
 /** The verdicts know a namespace's link for one of the node's by identity, which JSON does not keep. */
 function withSharedLinks(evidence: Evidence): Evidence {
-  const links = new Map(contentOf(evidence.links)?.map((link) => [link.index, link]));
-  for (const netns of contentOf(evidence.namespaces)?.namespaces ?? [])
+  const links = new Map(okValue(evidence.links)?.map((link) => [link.index, link]));
+  for (const netns of okValue(evidence.namespaces)?.namespaces ?? [])
     netns.hostLinks = netns.hostLinks.map((link) => links.get(link.index) ?? link);
   return evidence;
 }

@@ -12,18 +12,7 @@ import type { RuntimeStatus } from "../../runtimes/status.ts";
 import { address, cidr, forward } from "../../store/formats.ts";
 import type { RepairReadings } from "../../verdict/repair.ts";
 import type { NativeRules, Network, NetworkMode, NodeConfig, PluginSearch, ReadingsOf, Sources } from "../snapshot.ts";
-import {
-  addedLater,
-  backend,
-  bigNumber,
-  family,
-  maybeFlag,
-  maybeText,
-  readingOf,
-  shapeOf,
-  text,
-  texts,
-} from "./codecs.ts";
+import { backend, bigNumber, family, maybeFlag, maybeText, readingOf, shapeOf, text, texts } from "./codecs.ts";
 import { conflistShape, savedEntry } from "./conflist.ts";
 import { cachedAttachment, ruleReading } from "./evidence.ts";
 
@@ -132,7 +121,7 @@ export const savedSources = shapeOf<ReadingsOf<Sources>>({
   tools: readingOf(z.object({ path: texts, installed: texts })),
   iptablesMode: readingOf(maybeText),
   watchedMode: readingOf(z.optional(z.enum(MODES))),
-  nativeRules: addedLater(
+  nativeRules: readingOf(
     z.array(
       shapeOf<NativeRules>({
         family,
@@ -142,7 +131,7 @@ export const savedSources = shapeOf<ReadingsOf<Sources>>({
       }),
     ),
   ),
-  modes: addedLater(z.array(shapeOf<NetworkMode>({ network: maybeText, mode: z.enum(MODES), because: text }))),
+  modes: readingOf(z.array(shapeOf<NetworkMode>({ network: maybeText, mode: z.enum(MODES), because: text }))),
   repair: readingOf(repair),
   bareMasquerades: readingOf(z.array(z.object({ backend, family, position: z.int() }))),
   pinnedFlows: readingOf(z.array(forward())),

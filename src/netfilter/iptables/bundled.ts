@@ -1,9 +1,9 @@
 // A runtime may bring its own iptables, whose rules an older one misprints. So commands use the one that wrote them.
 
 import { join } from "node:path";
-import { attemptAsync } from "../../host/attempt.ts";
 import type { Deadline } from "../../host/clock.ts";
 import { distinct } from "../../host/collections.ts";
+import { attemptAsync } from "../../host/failure.ts";
 import { realPathOf } from "../../host/files.ts";
 import { programsOn } from "../../host/programs.ts";
 import { openTable } from "./restore.ts";

@@ -2,8 +2,8 @@
 // over at each change. So a large table is printed in blocks of named chains, which takes seconds.
 
 import type { Family } from "../../cni/address.ts";
-import { attempt } from "../../host/attempt.ts";
 import { distinct, inBlocks } from "../../host/collections.ts";
+import { attempt } from "../../host/failure.ts";
 import { builtInChains } from "../chains.ts";
 import { chainsAmong, readChainNames, type TableName } from "../nf-tables.ts";
 import { OF_INTEREST, type TakeLine, targetOf } from "./listing.ts";

@@ -1,9 +1,9 @@
 // A legacy table as the kernel keeps it: one block of entries, which getsockopt(2) copies out.
 
 import { FAMILIES, type Family } from "../../cni/address.ts";
-import { tolerate } from "../../host/attempt.ts";
 import { createHash } from "../../host/bun.ts";
 import type { Deadline } from "../../host/clock.ts";
+import { tolerate } from "../../host/failure.ts";
 import { withDescriptor } from "../../host/files.ts";
 import { int32, libc, SOCK_CLOEXEC } from "../../host/libc.ts";
 import { consistently } from "../../host/netlink.ts";

@@ -1,12 +1,10 @@
 // The iptables modes that the programs on this host would select.
 
 import { statSync } from "node:fs";
-import { attempt, attemptAsync } from "../../host/attempt.ts";
-import type { Programs } from "../../host/programs.ts";
-import { programsOn, STANDARD_PATH, splitPath } from "../../host/programs.ts";
+import { attempt, attemptAsync, okValue } from "../../host/failure.ts";
+import { type Programs, programsOn, STANDARD_PATH, splitPath } from "../../host/programs.ts";
 import { processName, RUNTIME_DAEMON, variablesOf } from "../../netns/processes.ts";
-import type { IptablesMode } from "./tools.ts";
-import { selectedIptables } from "./tools.ts";
+import { type IptablesMode, selectedIptables } from "./tools.ts";
 
 /** `ofDaemons` are by each runtime's own PATH. `ofShells` are by ours and by the standard one, for a runtime without a daemon. */
 export async function readIptablesModes(programs: Programs, hostPids: number[]) {
@@ -27,5 +25,5 @@ function searchPathOf(pid: number): string[] {
     const [ours, theirs] = ["/", `/proc/${pid}/root/`].map((root) => statSync(root));
     return ours?.dev === theirs?.dev && ours?.ino === theirs?.ino ? variablesOf(pid)("PATH") : undefined;
   });
-  return splitPath(path.ok ? path.value : undefined);
+  return splitPath(okValue(path));
 }

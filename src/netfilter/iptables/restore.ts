@@ -2,16 +2,13 @@
 
 import type { Family } from "../../cni/address.ts";
 import type { Exit, RunOptions } from "../../host/child.ts";
-import { OutOfTime } from "../../host/clock.ts";
 import { once } from "../../host/collections.ts";
-import type { Programs } from "../../host/programs.ts";
-import { failureOf, outputOf } from "../../host/programs.ts";
+import { Failure, hasCode, messageOf } from "../../host/failure.ts";
+import { exitFailure, outputOf, type Programs } from "../../host/programs.ts";
 import { blocksOf, printBlocks } from "./large-table.ts";
 import { awaitCpuToCopy } from "./legacy-table.ts";
-import type { Listing, ListingOptions, TakeLine } from "./listing.ts";
-import { lineReader, listingReader } from "./listing.ts";
-import type { Iptables } from "./tools.ts";
-import { companionOf, isBefore18, isXtablesLocked } from "./tools.ts";
+import { type Listing, type ListingOptions, lineReader, listingReader, type TakeLine } from "./listing.ts";
+import { companionOf, type Iptables, isBefore18, isXtablesLocked } from "./tools.ts";
 
 const NO_SUCH_CHAIN = /is incompatible|No chain\/target\/match|does not exist|line \d+ failed/;
 
@@ -45,10 +42,10 @@ export function openTable(programs: Programs, iptables: Iptables, family: Family
   async function commit(commands: string[]): Promise<number> {
     if (commands.length === 0) return 0;
     const exit = await restore(commands, { onOutput: () => undefined }).catch(async (error: unknown) => {
-      const isLocked = error instanceof OutOfTime && isLegacy && (await isXtablesLocked());
-      throw isLocked ? new OutOfTime(`${error.message}, and the xtables lock is held`) : error;
+      const isLocked = hasCode(error, "out-of-time") && isLegacy && (await isXtablesLocked());
+      throw isLocked ? new Failure("out-of-time", `${messageOf(error)}, and the xtables lock is held`) : error;
     });
-    if (exit.status !== 0) throw failureOf(restoreProgram, exit);
+    if (exit.status !== 0) throw exitFailure(restoreProgram, exit);
     return commands.length;
   }
 
@@ -68,7 +65,7 @@ export function openTable(programs: Programs, iptables: Iptables, family: Family
       lines.end();
       const stoppedAt = wanted.find((chain) => !printed.has(chain));
       if (exit.status === 0 && !stoppedAt) break;
-      if (exit.status !== 1 || !stoppedAt || !NO_SUCH_CHAIN.test(exit.stderr)) throw failureOf(restoreProgram, exit);
+      if (exit.status !== 1 || !stoppedAt || !NO_SUCH_CHAIN.test(exit.stderr)) throw exitFailure(restoreProgram, exit);
       unlisted.push(stoppedAt);
       wanted = wanted.slice(wanted.indexOf(stoppedAt) + 1);
     }

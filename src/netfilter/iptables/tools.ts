@@ -1,7 +1,7 @@
 import { existsSync, realpathSync } from "node:fs";
 import { basename, join } from "node:path";
 import type { Family } from "../../cni/address.ts";
-import { attempt } from "../../host/attempt.ts";
+import { attempt } from "../../host/failure.ts";
 import { readIfPresent } from "../../host/files.ts";
 import { outputOf, type Programs } from "../../host/programs.ts";
 

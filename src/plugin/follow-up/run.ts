@@ -5,9 +5,9 @@ import * as z from "zod/mini";
 import type { Environment } from "../../cni/environment.ts";
 import { decode, name } from "../../cni/schema.ts";
 import { parseSettings } from "../../config/settings.ts";
-import { attemptAsync } from "../../host/attempt.ts";
 import { releaseJit } from "../../host/bun.ts";
 import { type Deadline, deadlineIn, sleep } from "../../host/clock.ts";
+import { attemptAsync } from "../../host/failure.ts";
 import { exitTimer } from "../../host/watchdog.ts";
 import type { Backlog } from "../../store/backlog.ts";
 import { openJournal } from "../../store/journal.ts";
@@ -92,7 +92,7 @@ async function sweepFor(env: PluginEnv, left: Left[], queue?: Queue): Promise<Le
     sweepForAll(env, outcome, { left: left.map(({ request }) => request), queue }),
   );
   const ended = left.flatMap((each) => {
-    const answer = swept.ok ? swept.value(each.request) : [unserved(each.request, swept.why)];
+    const answer = swept.ok ? swept.value(each.request) : [unserved(each.request, swept.error.message)];
     const isOpen = hasWorkLeft({ ...outcome, warnings: [...outcome.warnings, ...answer] });
     return isOpen && each.patience() > 0 ? [] : { ...each, answer };
   });

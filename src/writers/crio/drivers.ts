@@ -1,6 +1,6 @@
 import { FAMILIES, type Family } from "../../cni/address.ts";
-import { attemptAsync } from "../../host/attempt.ts";
 import { distinct } from "../../host/collections.ts";
+import { attemptAsync } from "../../host/failure.ts";
 import type { Programs } from "../../host/programs.ts";
 import { ENTRY_CHAINS, targetOf } from "../../netfilter/iptables/listing.ts";
 import { openTable } from "../../netfilter/iptables/restore.ts";
@@ -61,7 +61,7 @@ export function nftablesDriver(programs: Programs, program: string): Driver {
   async function addElements(commands: object[]): Promise<string[]> {
     const added = await attemptAsync(() => runNft(programs, commands));
     if (added.ok) return [];
-    if (commands.length === 1) return [added.why];
+    if (commands.length === 1) return [added.error.message];
     const half = commands.length >> 1;
     return [...(await addElements(commands.slice(0, half))), ...(await addElements(commands.slice(half)))];
   }

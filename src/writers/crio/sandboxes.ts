@@ -4,7 +4,7 @@ import { join } from "node:path";
 import * as z from "zod/mini";
 import { mappingsFrom, wireMappings } from "../../cni/ports.ts";
 import { decode } from "../../cni/schema.ts";
-import { attempt } from "../../host/attempt.ts";
+import { attempt } from "../../host/failure.ts";
 import { namesIn, readDated } from "../../host/files.ts";
 import type { Publication } from "../rules.ts";
 

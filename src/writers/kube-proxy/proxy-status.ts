@@ -2,8 +2,8 @@
 
 import { get, type IncomingMessage } from "node:http";
 import { text } from "node:stream/consumers";
-import { attemptAsync } from "../../host/attempt.ts";
 import { deadlineIn, sleep } from "../../host/clock.ts";
+import { attemptAsync } from "../../host/failure.ts";
 import { minorOf } from "../../kube/objects.ts";
 
 const METRICS = "http://127.0.0.1:10249/metrics";

@@ -10,8 +10,7 @@ import type { Driver, PlacedRule } from "../rules.ts";
 import * as inIptables from "./iptables.ts";
 import { TABLE } from "./names.ts";
 import * as inNftables from "./nftables.ts";
-import type { Jump } from "./table.ts";
-import { leadsTo } from "./table.ts";
+import { type Jump, leadsTo } from "./table.ts";
 
 export const parseIptables = inIptables.parseTable;
 

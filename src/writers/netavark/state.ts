@@ -5,7 +5,7 @@ import { join } from "node:path";
 import * as z from "zod/mini";
 import { canonicalAddress } from "../../cni/address.ts";
 import { decode, name } from "../../cni/schema.ts";
-import { attempt } from "../../host/attempt.ts";
+import { attempt } from "../../host/failure.ts";
 import { namesIn, readDated, readIfPresent } from "../../host/files.ts";
 import type { Publication } from "../rules.ts";
 import { RUN_DIR } from "./names.ts";

@@ -1,8 +1,7 @@
 import { FAMILIES } from "../../cni/address.ts";
 import type { Programs } from "../../host/programs.ts";
 import { companionOf, hasIpv6, hasLegacyNat, type Iptables, selectedIptables } from "../../netfilter/iptables/tools.ts";
-import type { TableName } from "../../netfilter/nf-tables.ts";
-import { hasTable, ifNftablesAnswers, isNftablesLoaded } from "../../netfilter/nf-tables.ts";
+import { hasTable, ifNftablesAnswers, isNftablesLoaded, type TableName } from "../../netfilter/nf-tables.ts";
 import type { DriverSearch } from "../port-writer.ts";
 import type { Driver, Drivers } from "../rules.ts";
 import { iptablesDriver } from "./iptables/driver.ts";

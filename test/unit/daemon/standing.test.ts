@@ -1,7 +1,7 @@
 import { PassThrough, Readable } from "node:stream";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { followDaemonSet } from "../../../src/daemon/standing.ts";
-import { Refusal } from "../../../src/kube/refusal.ts";
+import { Failure } from "../../../src/host/failure.ts";
 
 const daemonSet = {
   metadata: { namespace: "kube-system", name: "ledger", uid: "1", generation: 1 },
@@ -14,7 +14,7 @@ function follow() {
   onTestFinished(() => void vi.useRealTimers());
   const server = { watches: 0, status: 200 };
   async function exchange({ path }, read) {
-    if (server.status !== 200) throw new Refusal(server.status, "no");
+    if (server.status !== 200) throw new Failure(`http-${server.status}`, "no");
     const isWatch = path.includes("watch=true");
     server.watches += Number(isWatch);
     const list = JSON.stringify({ metadata: { resourceVersion: "1" }, items: [daemonSet] });

@@ -1,8 +1,8 @@
 import { expect, test } from "vitest";
 import { changeNotices, conditionOf, findingNotices } from "../../../src/daemon/exporters/notices.ts";
 import { FINDINGS } from "../../../src/doctor/findings.ts";
+import { Failure } from "../../../src/host/failure.ts";
 import { eventRecorder, shortened } from "../../../src/kube/events.ts";
-import { Refusal } from "../../../src/kube/refusal.ts";
 
 const MINUTE = 60_000;
 const notice = (note) => ({ type: "Warning", action: "Diagnose", reason: "Test", note });
@@ -13,7 +13,7 @@ function recording(refuse = () => undefined) {
   async function call(request) {
     calls.push({ ...request, at: clock.now });
     const status = refuse(request);
-    if (status) throw new Refusal(status, "refused");
+    if (status) throw new Failure(`http-${status}`, "refused");
     return {};
   }
   const recorder = eventRecorder({ call }, "node", () => clock.now);

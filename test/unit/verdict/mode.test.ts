@@ -6,7 +6,7 @@ import { effectiveMode } from "../../../src/verdict/mode.ts";
 import { NOW } from "../../support/evidence.ts";
 
 const REPORT = { mode: "report" };
-const FAILED = { ok: false, why: "EIO" };
+const FAILED = { ok: false, error: new Error("EIO") };
 const read = (value) => ({ ok: true, value });
 
 /** Without `keys` the chain has no entry. */

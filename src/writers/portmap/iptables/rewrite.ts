@@ -1,15 +1,13 @@
 // The rules of a live pod that `repair` writes by itself, since no plugin can be made to, or not in time.
 
-import type { Family } from "../../../cni/address.ts";
-import { familyOf, joinHostPort } from "../../../cni/address.ts";
+import { type Family, familyOf, joinHostPort } from "../../../cni/address.ts";
 import type { Attachment } from "../../../cni/attachment.ts";
 import type { Forward, PortMapping } from "../../../cni/ports.ts";
 import { distinct, distinctBy, inBlocks } from "../../../host/collections.ts";
 import { shortHash } from "../../../host/hash.ts";
 import type { Backend } from "../../../store/record.ts";
 import { LAST } from "../../placement.ts";
-import type { PlacedRule, RuleGroup, TableRules } from "../../rules.ts";
-import { tableRefOf } from "../../rules.ts";
+import { type PlacedRule, type RuleGroup, type TableRules, tableRefOf } from "../../rules.ts";
 
 const placed = (lines: string[]): PlacedRule[] =>
   lines.map((text, index) => ({ chain: text.split(" ")[1] ?? "", text, position: LAST + index }));
