@@ -9,7 +9,7 @@ async function main(): Promise<number> {
   if (process.env.CNI_COMMAND) return (await import("./plugin/dispatch.ts")).runPlugin(process.env, stdio);
   const args = process.argv.slice(2);
   if (args[0] === "follow-up")
-    return (await import("./plugin/follow-up/run.ts")).runFollowUp(args[1] ?? "", process.env);
+    return (await import("./plugin/follow-up-process.ts")).runFollowUp(args[1] ?? "", process.env);
   return (await import("./cli/dispatch.ts")).runCommand(args, stdio);
 }
 

@@ -7,7 +7,7 @@ import { DEFAULT_SETTINGS, parseSettings } from "../config/settings.ts";
 import { oldestFirst } from "../host/boot-stamp.ts";
 import { deadlineIn } from "../host/clock.ts";
 import { distinct, once } from "../host/collections.ts";
-import { attempt } from "../host/failure.ts";
+import { attempt, FailureLog } from "../host/failure.ts";
 import { programsOn, STANDARD_PATH, splitPath } from "../host/programs.ts";
 import type { Stdio } from "../host/stdio.ts";
 import { withWriterFirst } from "../netfilter/iptables/bundled.ts";
@@ -18,7 +18,7 @@ import { openJournal } from "../store/journal.ts";
 import { openNotes } from "../store/notes.ts";
 import { goodRecords } from "../store/record.ts";
 import { readRecordFiles } from "../store/records.ts";
-import { openStore, type Store } from "../store/store.ts";
+import { openReadOnlyStore, openStore, type Store } from "../store/store.ts";
 import { budgetOf } from "../sweep/budget.ts";
 import { openDataplane } from "../sweep/dataplane.ts";
 import type { CommandEnv } from "../sweep/env.ts";
@@ -33,9 +33,10 @@ const STATUS_MS = 1500;
 export interface Invocation {
   flags: Flags;
   stdio: Stdio;
+  failures?: FailureLog;
 }
 
-export interface Context extends CommandEnv, Invocation {}
+export interface Context extends CommandEnv, Omit<Invocation, "failures"> {}
 
 /** `looksAtNode` is false for a command that needs the store alone. */
 export async function openContext(command: string, flags: Flags, stdio: Stdio, looksAtNode = true): Promise<Context> {
@@ -79,10 +80,21 @@ export async function openContext(command: string, flags: Flags, stdio: Stdio, l
     return { confDir, binDirs, ...rest, chains: [...chains, ...cachedChains(cached.ok ? cached.value : [], chains)] };
   };
 
-  const journal = flags["dry-run"] ? () => undefined : openJournal(settings.dataDir, command, stdio.err);
-  const store = openStore(settings.dataDir, journal);
+  const isDryRun = flags["dry-run"];
+  const { dataDir } = settings;
+  const store = isDryRun ? openReadOnlyStore(dataDir) : openStore(dataDir, openJournal(dataDir, command, stdio.err));
   const runRoot = sources.statuses.answered.find(({ cni }) => cni?.runRoot)?.cni?.runRoot;
-  const base = { caller: "command", settings, store, programs, budget: budgetOf(), cni, runRoot } as const;
+  const base = {
+    caller: "command",
+    settings,
+    store,
+    programs,
+    budget: budgetOf(),
+    failures: new FailureLog(),
+    isDryRun,
+    cni,
+    runRoot,
+  } as const;
   return { ...base, dataplane: openDataplane(base), layout, flags, stdio };
 }
 

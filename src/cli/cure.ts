@@ -9,13 +9,11 @@ import { openNetfilter } from "../doctor/gather/netfilter.ts";
 import { takePortSources } from "../doctor/gather/snapshot.ts";
 import { type Followed, followAll } from "../doctor/traces.ts";
 import { distinct, distinctBy, once } from "../host/collections.ts";
-import { attemptAsync, succeeded } from "../host/failure.ts";
+import { attemptAsync, Failure, succeeded } from "../host/failure.ts";
 import { shortId } from "../host/text.ts";
-import type { Trouble } from "../sweep/outcome.ts";
 import { describeOutcome, describeStep } from "../trace/describe.ts";
 import { liveRequests } from "../trace/ports.ts";
 import type { Survey } from "../verdict/inquiry.ts";
-import { because } from "../verdict/reason.ts";
 import type { Context } from "./context.ts";
 import { firstOf } from "./render/text.ts";
 
@@ -26,8 +24,8 @@ export interface Cure {
   causes: Finding[];
   /** Lost rules, on any port. */
   missing: Finding[];
-  problems: Trouble[];
-  warnings: Trouble[];
+  problems: Failure[];
+  warnings: Failure[];
 }
 
 /** Tells whether a forward takes some of the same packets as one of these. */
@@ -59,20 +57,20 @@ export async function checkCure(context: Context, survey: Survey, touched: Forwa
     ports,
     causes,
     missing: findings.filter(({ code }) => code === "missing"),
-    problems: (followed.ok ? unread : [followed.error.message]).map((why) =>
-      because("source-failed", `cannot tell whether the ports answer: ${why}`),
+    problems: (followed.ok ? unread : [followed.error.message]).map(
+      (why) => new Failure("source-failed", `cannot tell whether the ports answer: ${why}`),
     ),
-    warnings: unchecked.map((why) => because("source-failed", `cannot check ${why}`)),
+    warnings: unchecked.map((why) => new Failure("source-failed", `cannot check ${why}`)),
   };
 }
 
 /** One for each of the first few causes, with the step that ends it. */
-export function stillDead(findings: Finding[], isVerbose?: boolean): Trouble[] {
+export function stillDead(findings: Finding[], isVerbose?: boolean): Failure[] {
   const sentences = findings.map(({ pod, id, message, fix }) => {
     const whose = pod ? describePod(pod) : id && shortId(id);
     return `still dead${whose ? ` for ${whose}` : ""}: ${message}; fix: ${fix}`;
   });
-  return firstOf(distinct(sentences), isVerbose).map((reason) => ({ code: "port-blocked", reason }));
+  return firstOf(distinct(sentences), isVerbose).map((message) => new Failure("port-blocked", message));
 }
 
 /** The ports for which no cause was found. Those that ledger cannot follow to the end say so. */

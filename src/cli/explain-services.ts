@@ -3,10 +3,8 @@
 import { canonicalAddress, hostPrefixOf } from "../cni/address.ts";
 import type { NodeReader } from "../doctor/node-reader.ts";
 import { describeClients, describeDifferences, notesOn } from "../doctor/services.ts";
-import { attemptAsync, okValue } from "../host/failure.ts";
+import { attemptAsync, Failure, okValue } from "../host/failure.ts";
 import { abridge } from "../host/text.ts";
-import type { Trouble } from "../sweep/outcome.ts";
-import { because } from "../verdict/reason.ts";
 import type { ServiceCheck } from "../writers/kube-proxy/check.ts";
 import { CLIENTS, type Client, type ProxyRules, reachOf } from "../writers/kube-proxy/rules.ts";
 import { describeTable } from "../writers/rules.ts";
@@ -73,7 +71,7 @@ export async function explainServices(node: NodeReader, subject: string) {
     ...(reading?.ok === false ? [reading.error.message] : []),
     ...(tables.ok ? [] : [tables.error.message]),
   ];
-  const troubles = (texts: string[]): Trouble[] => texts.map((text) => because("source-failed", text));
+  const troubles = (texts: string[]): Failure[] => texts.map((text) => new Failure("source-failed", text));
   return {
     services,
     failures: troubles(failures.map((why) => `cannot check the Services: ${why}`)),

@@ -1,9 +1,7 @@
 import { RESTART_PROXY } from "../doctor/advice.ts";
 import { driftIn, notesOn } from "../doctor/services.ts";
-import { attemptAsync, okValue } from "../host/failure.ts";
-import { emptyOutcome } from "../sweep/outcome.ts";
+import { attemptAsync, Failure, okValue } from "../host/failure.ts";
 import { resyncProxy } from "../sweep/resync.ts";
-import { because } from "../verdict/reason.ts";
 import { readProxyRules } from "../writers/kube-proxy/read-rules.ts";
 import { describeTable } from "../writers/rules.ts";
 import { readServices } from "./cluster.ts";
@@ -23,20 +21,15 @@ export async function repairServices(context: Context): Promise<number> {
     check ? [...check.mismatches, ...check.missingSharedRules].map(describeTable) : tables.map(describeTable),
   );
 
-  const outcome = emptyOutcome();
   const resynced: string[] = [];
   for (const { backend, family } of tables.filter((table) => drifted.has(describeTable(table)))) {
     const asked = await attemptAsync(async () => {
       if (backend === "nftables") throw new Error(`that mode has no canary, so ${RESTART_PROXY}`);
-      await resyncProxy(context, backend, family, dryRun, outcome);
+      await resyncProxy(context, backend, family);
     });
     const table = describeTable({ backend, family });
     if (asked.ok) resynced.push(table);
-    else
-      outcome.problems.push({
-        code: "write-failed",
-        reason: `kube-proxy does not resync ${table}: ${asked.error.message}`,
-      });
+    else context.failures.problem("write-failed", `kube-proxy does not resync ${table}: ${asked.error.message}`);
   }
 
   const findings = check ? driftIn(check) : [];
@@ -53,10 +46,7 @@ export async function repairServices(context: Context): Promise<number> {
         : []),
       ...(drifted.size === 0 ? ["Found no Service whose rules have drifted."] : []),
     ],
-    problems: outcome.problems,
-    warnings: [
-      ...outcome.warnings,
-      ...(check ? notesOn(check) : []).map(({ message }) => because("source-skipped", message)),
-    ],
+
+    warnings: [...(check ? notesOn(check) : []).map(({ message }) => new Failure("source-skipped", message))],
   });
 }

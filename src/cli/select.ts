@@ -1,6 +1,6 @@
 import { describePod, type Pod } from "../cni/args.ts";
 import { distinct } from "../host/collections.ts";
-import { Failure } from "../host/failure.ts";
+import { Failure, messageOf } from "../host/failure.ts";
 import { abridge, idStartsWith } from "../host/text.ts";
 import { readFailures, type Survey } from "../verdict/inquiry.ts";
 import { handleOf, type Owner } from "../verdict/owners.ts";
@@ -33,4 +33,4 @@ export function selectOwners(found: Survey, prefix: string, network?: string): S
 
 /** With what could not be read, which may be why. */
 export const notFound = (message: string, found: Survey): Error =>
-  new Error([message, ...readFailures(found).map(({ reason }) => reason)].join("; "));
+  new Error([message, ...readFailures(found).map(messageOf)].join("; "));

@@ -3,6 +3,7 @@
 import { canonicalAddress, withoutPrefix } from "../cni/address.ts";
 import { describePod } from "../cni/args.ts";
 import type { HostPort } from "../cni/ports.ts";
+import { dnatChainName } from "../cni/rule-names.ts";
 import type { NodeReader } from "../doctor/node-reader.ts";
 import { idStartsWith } from "../host/text.ts";
 import type { JournalEntry } from "../store/formats.ts";
@@ -10,7 +11,6 @@ import { type Contest, contestsOf } from "../verdict/contests.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import type { Judgement } from "../verdict/judge.ts";
 import { type Subject, subjectOf } from "../verdict/removal.ts";
-import { dnatChainName } from "../writers/portmap/fingerprints.ts";
 import { forwardsOf } from "../writers/rules.ts";
 import { resolveId } from "./select.ts";
 

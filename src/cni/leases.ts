@@ -71,25 +71,25 @@ export async function releaseLeases(deadline: Deadline, leaseDir: string, leases
   return released;
 }
 
-/** Returns whether any was absent. Fails for an address that has gone to another container. */
-export async function restoreLeases(deadline: Deadline, leaseDir: string, leases: Lease[]): Promise<boolean> {
-  let restored = false;
+/** Returns those that were absent. Fails for an address that has gone to another container. */
+export async function restoreLeases(deadline: Deadline, leaseDir: string, leases: DatedLease[]): Promise<DatedLease[]> {
+  const restored: DatedLease[] = [];
   await underHostLocalLock(deadline, leaseDir, leases, (lease) => {
     const { address, id, ifname } = lease;
     const holder = readLease(leaseDir, lease)?.id;
     if (holder === id) return;
     if (holder) throw new Error(`${address} is now leased to ${holder}`);
     writeFileSync(pathOf(leaseDir, lease), ifname ? `${id}\r\n${ifname}` : id, { flag: "wx", mode: 0o600 });
-    restored = true;
+    restored.push(lease);
   });
   return restored;
 }
 
-async function underHostLocalLock<Each extends Lease>(
+async function underHostLocalLock(
   deadline: Deadline,
   leaseDir: string,
-  leases: Each[],
-  change: (lease: Each) => void,
+  leases: DatedLease[],
+  change: (lease: DatedLease) => void,
 ) {
   for (const [directory, inNetwork] of Map.groupBy(leases, (lease) => directoryOf(leaseDir, lease))) {
     await withFlock(join(directory, "lock"), deadline, () => inNetwork.forEach(change));

@@ -9,7 +9,7 @@ import { findPinnedFlows } from "../doctor/gather/flows.ts";
 import { openKernel } from "../doctor/gather/netfilter.ts";
 import { type Deadline, deadlineIn } from "../host/clock.ts";
 import { distinct } from "../host/collections.ts";
-import { attempt, attemptAsync, okValue } from "../host/failure.ts";
+import { attempt, attemptAsync, type Failure, type FailureLog, okValue } from "../host/failure.ts";
 import { statesUnder, withDescriptor } from "../host/files.ts";
 import { readConntrackTable } from "../netfilter/conntrack.ts";
 import { readGeneration } from "../netfilter/generation.ts";
@@ -22,7 +22,6 @@ import { readPortHolders } from "../runtimes/nerdctl.ts";
 import type { RuntimeAnswer } from "../runtimes/runtime.ts";
 import { watchedMode } from "../store/heartbeat.ts";
 import type { CommandEnv } from "../sweep/env.ts";
-import { type Outcome, problemsOf } from "../sweep/outcome.ts";
 import { isLeftToPlugin } from "../verdict/calls/del.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import type { Round, RoundOptions } from "./round.ts";
@@ -37,7 +36,7 @@ const EVIDENCE_DIRS = ["records", "holds", "forced", "pending", "mode", "install
 /** What a full round found, with the signs from just before it. */
 export interface Calm extends Round {
   signs: Signs;
-  outcome: Outcome;
+  warnings: Failure[];
   timeLeft: Deadline;
 }
 
@@ -67,13 +66,13 @@ export function readSigns(env: CommandEnv, { keys }: RoundOptions) {
 }
 
 /** Undefined unless the round's result can only change when one of the signs does. */
-export function calmAfter(round: Round, signs: Signs, outcome: Outcome): Calm | undefined {
+export function calmAfter(round: Round, signs: Signs, { problems, warnings }: FailureLog): Calm | undefined {
   const { status, survey } = round;
   const { facts, judgements } = survey;
   const mayChangeByItself = [
     signs.rules === undefined || signs.isConntrackFilling,
-    [...outcome.removals.values()].some(({ status }) => status !== "withheld"),
-    problemsOf(outcome).length + status.unchecked.length > 0,
+    round.results.some(({ status }) => status !== "withheld"),
+    problems.length + status.unchecked.length > 0,
     // The Services are in the API, and are checked beside the rounds.
     status.servicesChecked !== undefined,
     status.protection.state === "unprotected" || status.protection.state === "impossible",
@@ -84,7 +83,7 @@ export function calmAfter(round: Round, signs: Signs, outcome: Outcome): Calm | 
   ];
   if (mayChangeByItself.includes(true)) return undefined;
   const timeLeft = deadlineIn(Math.min(LONGEST_CALM_MS, msUntilPatienceEnds(signs, survey)));
-  return { ...round, signs, outcome: { ...outcome, warnings: [...outcome.warnings] }, timeLeft };
+  return { ...round, signs, warnings: [...warnings], timeLeft };
 }
 
 /** Checks are patient with what is new, and so may change their minds while it stays as it is. */

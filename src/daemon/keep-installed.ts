@@ -7,10 +7,8 @@ import type { Entry } from "../install/entry.ts";
 import { install } from "../install/install.ts";
 import { type InstallRequest, planInstall } from "../install/plan.ts";
 import type { CommandEnv } from "../sweep/env.ts";
-import type { Outcome } from "../sweep/outcome.ts";
 
 export interface InstallOptions {
-  dryRun: boolean;
   /** The entry's keys that the flags stand for. `report` holds the watch back even while no entry says so. */
   keys: Entry;
   /** Set to keep the entry and the binary in place. */
@@ -31,17 +29,16 @@ export interface Progress {
  */
 export async function keepInstalled(
   env: CommandEnv,
-  { install: place, keys, byDaemonSet, progress, dryRun }: InstallOptions & { progress: Progress },
-  outcome: Outcome,
+  { install: place, keys, byDaemonSet, progress }: InstallOptions & { progress: Progress },
 ): Promise<Protection | undefined> {
   if (!place || (!place.network && withoutChainToGuard(env.cni()))) return undefined;
   const isNew = !isDeepStrictEqual(progress.installed, keys) || !env.store.installation.read("current");
   const request = { ...place, byDaemonSet, keys: isNew ? keys : {}, upgrades: isNew };
   try {
-    if (dryRun) return void (await planInstall(env, request));
+    if (env.isDryRun) return void (await planInstall(env, request));
     const { confirmation, advice } = await install(env, request, true);
     progress.installed = keys;
-    outcome.warnings.push(...advice.map((reason) => ({ code: "install-failed" as const, reason })));
+    for (const message of advice) env.failures.warn("install-failed", message);
     if (confirmation?.state === "doubtful") throw new Error(confirmation.reason);
     return undefined;
   } catch (error) {

@@ -15,9 +15,9 @@ import { attemptAsync } from "../host/failure.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 import { surveyNode } from "../sweep/gather.ts";
 import { findMissingRules } from "../sweep/missing.ts";
-import { type Outcome, removalsWith } from "../sweep/outcome.ts";
 import { type Policy, policiesOf } from "../sweep/policy.ts";
 import { repair, repairFailures } from "../sweep/repair.ts";
+import { type ChangeResult, changesIn, failuresIn } from "../sweep/results.ts";
 import { sweep } from "../sweep/sweep.ts";
 import { isLeftToPlugin } from "../verdict/calls/del.ts";
 import type { Survey } from "../verdict/inquiry.ts";
@@ -54,6 +54,7 @@ export interface NodeStatus extends Diagnosis {
 
 export interface Round {
   status: NodeStatus;
+  results: ChangeResult[];
   /** What it was taken from. */
   survey: Survey;
   questions: Question[];
@@ -104,29 +105,24 @@ function policiesOfWatch(env: CommandEnv, options: Partial<RoundOptions>): (netw
 export async function runRound(
   env: CommandEnv,
   options: RoundOptions & { progress: Progress; depth: ListScope["depth"] },
-  outcome: Outcome,
 ): Promise<Round> {
-  const { dryRun } = options;
-  const installed = await attemptAsync(() => keepInstalled(env, options, outcome));
+  const installed = await attemptAsync(() => keepInstalled(env, options));
   const policyOf = policiesOfWatch(env, options);
-  const found = await sweep(
-    env,
-    { scope: { depth: options.depth }, policyOf, dryRun, isAutomatic: true, thorough: true, withLeases: true },
-    outcome,
-  );
-  if (!installed.ok)
-    outcome.problems.push({ code: "install-failed", reason: `cannot stay installed: ${installed.error.message}` });
+  const scope = { depth: options.depth };
+  const swept = await sweep(env, { scope, policyOf, isAutomatic: true, thorough: true, withLeases: true });
+  const { found } = swept;
+  if (!installed.ok) env.failures.problem("install-failed", `cannot stay installed: ${installed.error.message}`);
 
-  const allMissing = options.repairs && !dryRun ? await findMissingRules(env, found) : [];
+  const allMissing = options.repairs && !env.isDryRun ? await findMissingRules(env, found) : [];
   const due = allMissing.filter(({ record, blockedBy }) => !blockedBy && policyOf(record.network).mode === "enforce");
-  outcome.problems.push(...repairFailures(await repair(env, due, outcome, REPAIR_TURN_MS)));
+  const repaired = await repair(env, due, REPAIR_TURN_MS);
+  const results = [...swept.results, ...repaired.results];
+  env.failures.problems.push(...repairFailures(repaired.repairs), ...failuresIn(results));
 
-  const hasChanged = [removalsWith(outcome, "removed", "put-back"), outcome.reordered, due].some(
-    ({ length }) => length > 0,
-  );
+  const hasChanged = due.length > 0 || results.some(({ status }) => status === "done" || status === "reverted");
   const { facts, judgements } = hasChanged ? await surveyNode(env, "withMasquerade") : found;
   // A container in the middle of an ordinary stop is no finding. If its rule blocks a live pod, that pod's path shows it.
-  const deferred = textsIn(removalsWith(outcome, "deferred"));
+  const deferred = textsIn(changesIn(results, "remove", "deferred"));
   const isBeingRemoved = (judgement: Judgement) =>
     isLeftToPlugin(judgement, facts.links, facts.now) ||
     (judgement.verdict === "stale" &&
@@ -139,11 +135,11 @@ export async function runRound(
   // The flows are read a second time only where the diagnosis has met any that are pinned.
   const isPinned = ({ code }: Finding) => code === "pinned-flow";
   const isWanted = ({ network }: PinnedFlow) => policyOf(network).mode === "enforce";
-  const mayFree = !dryRun && status.findings.some(isPinned);
-  const freed = mayFree ? await freePinnedFlows(env, { facts, judgements }, { isWanted }, outcome) : [];
+  const mayFree = !env.isDryRun && status.findings.some(isPinned);
+  const freed = mayFree ? await freePinnedFlows(env, { facts, judgements }, isWanted) : [];
   const gone = new Set(freed.map(describeForward));
   status.findings = status.findings.filter(
     (finding) => !(isPinned(finding) && finding.forwards?.every((flow) => gone.has(describeForward(flow)))),
   );
-  return { status, survey: { facts, judgements }, questions };
+  return { status, results, survey: { facts, judgements }, questions };
 }

@@ -1,13 +1,12 @@
 import { FINDINGS, identityOf } from "../doctor/findings.ts";
 import { deadlineIn, readMoment, sleep } from "../host/clock.ts";
-import { distinct } from "../host/collections.ts";
-import { attempt, attemptAsync } from "../host/failure.ts";
+import { distinct, distinctBy } from "../host/collections.ts";
+import { attempt, attemptAsync, FailureLog, messageOf, okValue } from "../host/failure.ts";
 import { watchLinks } from "../netns/links.ts";
 import type { Journal } from "../store/journal.ts";
 import { type Store, secondsSinceSweep } from "../store/store.ts";
 import type { CommandEnv, Env } from "../sweep/env.ts";
 import { noteGoodSweep } from "../sweep/housekeeping.ts";
-import { emptyOutcome, type Outcome, problemsOf, removalsWith, type Trouble } from "../sweep/outcome.ts";
 import type { ListScope } from "../writers/rules.ts";
 import { type Calm, calmAfter, isStillCalm, readSigns } from "./calm.ts";
 import type { Exporter, RoundReport } from "./exporters/exporter.ts";
@@ -76,12 +75,11 @@ export async function watchUntil(stopped: AbortSignal, intervalMs: number, watch
     const { mode } = watch.keys();
     triggers.push(() => watch.keys().mode !== mode || mounts?.lost() !== undefined);
     if (wasTriggered || depth === "table") memory.calm = undefined;
-    memory.last = await reportedRound(untilStopped, memory, depth, (env, outcome) => {
+    memory.last = await reportedRound(untilStopped, memory, depth, (env) => {
       if (links.ok) links.value();
       mounts?.note(env);
       triggers.push(onFileChange(filesToWatch(env)), () => watch.services?.hasNews() ?? false);
-      if (!links.ok)
-        outcome.warnings.push({ code: "source-failed", reason: `cannot watch the links: ${links.error.message}` });
+      if (!links.ok) env.failures.warn("source-failed", `cannot watch the links: ${links.error.message}`);
     });
 
     const { status } = memory.last;
@@ -91,7 +89,7 @@ export async function watchUntil(stopped: AbortSignal, intervalMs: number, watch
     const found = status?.findings.map(identityOf) ?? [];
     const isOpen: boolean =
       found.some((finding) => !known.has(finding)) ||
-      removalsWith(memory.last.outcome, "deferred").length > 0 ||
+      memory.last.results.some(({ status }) => status === "deferred") ||
       (wasTriggered && (status?.verdicts.includes("unsure") ?? true));
     known = new Set(found);
     const soonMs = Math.min(periodMs, Math.max(restMs, FOLLOW_UP_MS));
@@ -135,59 +133,64 @@ export function watchOnce(watch: Watch): Promise<RoundReport> {
   return reportedRound(watch, {}, isDue ? "table" : "withMasquerade");
 }
 
+/** Runs one round, and hands its report to the exporters even if it broke off. */
 async function reportedRound(
   watch: Watch,
   memory: Memory,
   depth: ListScope["depth"],
-  prepare?: (env: Env, outcome: Outcome) => void,
+  prepare?: (env: Env) => void,
 ): Promise<RoundReport> {
-  const report: RoundReport = { store: watch.store, outcome: emptyOutcome(), journalled: [] };
-  const ran = await attemptAsync(async () => {
-    const env = await watch.open();
-    prepare?.(env, report.outcome);
+  const failures = new FailureLog();
+  let { store } = watch;
+  const round = await attemptAsync(async () => {
+    const env = { ...(await watch.open()), failures };
+    prepare?.(env);
+    store = env.store;
+    memory.journal = followerOf(env, memory.journal);
     const journal: Journal = (events) => {
       env.store.journal(events);
       for (const exporter of watch.exporters) exporter.changed?.(events);
     };
-    report.store = env.store;
-    const { dataDir } = env.settings;
-    // A journal that cannot be followed must not keep us from sweeping. The next round tries again.
-    if (!watch.dryRun && memory.journal?.dataDir !== dataDir) {
-      const opened = attempt(() => followJournal(env));
-      memory.journal = opened.ok ? { dataDir, follow: opened.value } : undefined;
-      if (!opened.ok) report.outcome.warnings.push(unfollowed(opened.error.message));
-    }
     const options = { ...watch, keys: watch.keys(), progress: memory, depth };
-    report.status = await takeRound({ ...env, store: { ...env.store, journal } }, options, memory, report.outcome);
+    return takeRound({ ...env, store: { ...store, journal } }, options, memory);
   });
-  if (!ran.ok) report.outcome.problems.push({ code: "cut-short", reason: ran.error.message });
-  const followed = await attemptAsync(async () => (await memory.journal?.follow()) ?? []);
-  if (followed.ok) report.journalled = followed.value;
-  else report.outcome.warnings.push(unfollowed(followed.error.message));
-  for (const reason of watch.exporters.flatMap((exporter) => exporter.trouble?.() ?? []))
-    report.outcome.problems.push({ code: "export-failed", reason });
-  if (!watch.dryRun) report.store.raiseTally("errors", problemsOf(report.outcome).length);
+  if (!round.ok) failures.problem("cut-short", round.error.message);
+  const followed = await attemptAsync(() => memory.journal?.follow());
+  if (!followed.ok) failures.warn("store-failed", `cannot follow the journal: ${followed.error.message}`);
+  for (const message of watch.exporters.flatMap((exporter) => exporter.trouble?.() ?? []))
+    failures.problem("export-failed", message);
+
+  const { status, results = [] } = okValue(round) ?? {};
+  const problems = distinctBy(failures.problems, messageOf);
+  const report = { store, status, results, problems, warnings: failures.warnings, journalled: okValue(followed) ?? [] };
+  store.raiseTally("errors", problems.length);
   for (const exporter of watch.exporters) exporter.roundEnded(report);
   return report;
 }
 
+/** A journal that cannot be followed must not stop the sweep. The next round tries again. */
+function followerOf(env: Env, known: Memory["journal"]): Memory["journal"] {
+  const { dataDir } = env.settings;
+  if (env.isDryRun || known?.dataDir === dataDir) return known;
+  const opened = attempt(() => followJournal(env));
+  if (!opened.ok) env.failures.warn("store-failed", `cannot follow the journal: ${opened.error.message}`);
+  return opened.ok ? { dataDir, follow: opened.value } : undefined;
+}
+
 /** A full round, unless nothing has changed since the last one. */
-async function takeRound(env: CommandEnv, options: Parameters<typeof runRound>[1], memory: Memory, outcome: Outcome) {
+async function takeRound(env: CommandEnv, options: Parameters<typeof runRound>[1], memory: Memory) {
   const started = performance.now();
   const { calm } = memory;
   memory.calm = undefined;
   const signs = attempt(() => readSigns(env, options));
   if (calm && signs.ok && (await isStillCalm(env, calm, signs.value))) {
-    const { removals, withheldReorders, warnings } = calm.outcome;
-    Object.assign(outcome, { removals, withheldReorders, warnings: [...warnings] });
+    env.failures.warnings.push(...calm.warnings);
     const seconds = (performance.now() - started) / 1000;
-    if (!options.dryRun) noteGoodSweep(env, { scope: { depth: options.depth }, seconds });
+    noteGoodSweep(env, { scope: { depth: options.depth }, seconds });
     memory.calm = calm;
-    return calm.status;
+    return calm;
   }
-  const round = await runRound(env, options, outcome);
-  memory.calm = signs.ok ? calmAfter(round, signs.value, outcome) : undefined;
-  return round.status;
+  const round = await runRound(env, options);
+  memory.calm = signs.ok ? calmAfter(round, signs.value, env.failures) : undefined;
+  return round;
 }
-
-const unfollowed = (why: string): Trouble => ({ code: "store-failed", reason: `cannot follow the journal: ${why}` });

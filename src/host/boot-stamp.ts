@@ -21,6 +21,10 @@ export function isFromElsewhere(then: BootStamp, now: BootStamp): boolean {
   return then.boot === now.boot && then.hostNamespace !== now.hostNamespace;
 }
 
+/** Whether `then` is of this boot and of this network namespace. */
+export const isFromHere = (then: BootStamp, now: BootStamp): boolean =>
+  then.boot === now.boot && then.hostNamespace === now.hostNamespace;
+
 /** A file's time on the boot clock. It is wrong by as much as the wall clock has jumped since. */
 export const uptimeAt = (fileMs: number, now: Moment): number => now.uptime + (fileMs - Date.parse(now.time)) / 1000;
 

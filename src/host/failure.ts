@@ -119,3 +119,17 @@ export function tolerate<Value>(codes: FailureCode[], action: () => Value): Valu
     throw error;
   }
 }
+
+/** The failures that did not end a run. A problem makes a command exit with 1, and a warning does not. */
+export class FailureLog {
+  readonly problems: Failure[] = [];
+  readonly warnings: Failure[] = [];
+
+  problem(code: FailureCode, message: string, details?: FailureDetails): void {
+    this.problems.push(new Failure(code, message, details));
+  }
+
+  warn(code: FailureCode, message: string, details?: FailureDetails): void {
+    this.warnings.push(new Failure(code, message, details));
+  }
+}

@@ -22,7 +22,7 @@ export interface Edit {
   after?: string;
 }
 
-export type Change = [path: string, change: (text: string) => string | undefined];
+export type TextChange = [path: string, change: (text: string) => string | undefined];
 
 const MOST_TRIES = 5;
 
@@ -30,7 +30,7 @@ const latin1At = (path: string) =>
   tolerate(ABSENT, () => withDescriptor(openFile(path), (file) => readFileSync(file, "latin1")));
 
 /** One edit for each file that the changes do change, in their order. */
-export function planEdits(changes: Change[]): Edit[] {
+export function planEdits(changes: TextChange[]): Edit[] {
   return [...Map.groupBy(changes, ([path]) => realPathOf(path)).values()].flatMap((own) => {
     const path = own[0]?.[0] ?? "";
     const before = latin1At(path);

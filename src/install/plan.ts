@@ -21,7 +21,7 @@ import { watchedMode } from "../store/heartbeat.ts";
 import type { Installation } from "../store/notes.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 import { binariesFor, needsCopy, withoutAliases } from "./binary.ts";
-import { type Change, type Edit, planEdits } from "./edits.ts";
+import { type Edit, planEdits, type TextChange } from "./edits.ts";
 import { dropInText, type Entry, PLAIN_ENTRY, withEntry, withoutEntry } from "./entry.ts";
 
 const DROP_IN_NAME = "99-ledger.conf";
@@ -167,7 +167,7 @@ function dropInPathFor(chain: Chain): string {
 }
 
 /** Leaves just one entry, in `dropIn` or else inline. The new one comes first, so that no pod starts without any. */
-function changesFor(chain: Chain, entry: Entry, dropIn?: string): Change[] {
+function changesFor(chain: Chain, entry: Entry, dropIn?: string): TextChange[] {
   const present = dropIn
     ? chain.dropIns.filter(({ path }) => path === dropIn).map((each) => each.entry)
     : chain.inline.filter(({ type }) => type === "ledger");
@@ -175,7 +175,7 @@ function changesFor(chain: Chain, entry: Entry, dropIn?: string): Change[] {
     throw refusal({ path: dropIn }, "it is another plugin's");
   const isInPlace =
     isDeepStrictEqual(present, [entry]) && (dropIn || !isMisordered({ ...chain, plugins: chain.inline }));
-  const write: Change = dropIn
+  const write: TextChange = dropIn
     ? [dropIn, () => dropInText(entry)]
     : [chain.path, (text) => withEntry(text, entry, chain.at)];
   const others = removalsFrom(chain).filter(([path]) => path !== write[0]);
@@ -183,7 +183,7 @@ function changesFor(chain: Chain, entry: Entry, dropIn?: string): Change[] {
 }
 
 /** What takes every entry of ours out of a chain. */
-export const removalsFrom = (chain: Chain): Change[] => [
+export const removalsFrom = (chain: Chain): TextChange[] => [
   [chain.path, (text) => withoutEntry(text, chain.at)],
-  ...ledgerDropIns(chain).map(({ path }): Change => [path, () => undefined]),
+  ...ledgerDropIns(chain).map(({ path }): TextChange => [path, () => undefined]),
 ];

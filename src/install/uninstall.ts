@@ -5,8 +5,8 @@ import { chainFilesIn } from "../config/conf-dir.ts";
 import { distinct } from "../host/collections.ts";
 import { attempt } from "../host/failure.ts";
 import { readIfPresent, realPathOf, removeIfPresent } from "../host/files.ts";
-import { dropBacklogs } from "../store/backlog.ts";
 import { HEARTBEAT } from "../store/heartbeat.ts";
+import { emptySpools } from "../store/spool.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 import { surveyNode } from "../sweep/gather.ts";
 import { UNINSTALLED } from "../sweep/policy.ts";
@@ -53,7 +53,7 @@ export async function uninstall(
     store.last.remove(HEARTBEAT);
     // A full disk must not keep the entry in the chain.
     attempt(() => store.last.write(UNINSTALLED, env.dataplane.now()));
-    dropBacklogs(settings.dataDir);
+    emptySpools(settings.dataDir);
     const edits = planRemoval();
     // Also without edits, since a run that was killed may have made them and not had them loaded.
     const confirmation = await commit(env, edits, distinct(chainsWithOurs().map(({ name }) => name)));

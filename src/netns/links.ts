@@ -37,12 +37,6 @@ const isLasting = ({ peerNetnsId }: Link) => peerNetnsId !== -1;
 
 export const readLinks = (): Link[] => withDescriptor(openRtnetlink(), linksOn).filter(isLasting);
 
-/** Whether `readLinks` would have it. */
-export function stands(name: string, index: number): boolean {
-  const link = readLink(name);
-  return link?.index === index && isLasting(link);
-}
-
 export function linksOn(socket: number): Link[] {
   const withoutCounters = attribute(IFLA_EXT_MASK, int32(RTEXT_FILTER_SKIP_STATS));
   return dump(socket, RTM_GETLINK, [Buffer.alloc(IFINFOMSG_BYTES), withoutCounters]).map(parseLink);

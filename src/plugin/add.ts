@@ -1,41 +1,42 @@
 import { expectedForwards, type PortMapping } from "../cni/ports.ts";
 import { attemptAsync } from "../host/failure.ts";
-import type { SweepRequest } from "../store/queue.ts";
 import { type AttachmentRecord, addressesOf, goodRecords } from "../store/record.ts";
-import { attachmentEvent } from "../sweep/events.ts";
+import type { SweepRequest } from "../store/spool.ts";
+import { attachmentEvent } from "../sweep/stored.ts";
 import { addNeedsSweep, expectedButIncomplete, probeCallsForSweep, withRules } from "../verdict/calls/add.ts";
 import type { OwnRules } from "../writers/rules.ts";
-import { clearOverride, currentCall, lookAtOwnRules, observe, openSlot } from "./attachment.ts";
+import { clearOverride, currentCall, observe, openAttachment, readOwnRules } from "./attachment.ts";
 import type { Session } from "./session.ts";
+import { requestSweep } from "./spool.ts";
 
 export async function add(session: Session): Promise<void> {
   const { call, store, dataplane } = session;
-  // Until we have looked, any pod may have a dead one's rule before it or leading to it.
-  await session.handover.owe(requestFor(session, call.mappings ?? []));
-  const slot = openSlot(session);
-  const observed = await observe(session, slot.previous);
-  // Stored before we look at the rules, so that a sweep that removes them after our look finds the record in its second.
-  slot.store(observed);
+  // Until the rules have been read, a dead pod's rule may block this pod's port or lead to its address.
+  await session.followUp.register(requestFor(session, call.mappings ?? [], "rivals"));
+
+  // The record is written before the rules are read. So a sweep that removes them after that finds it in its recheck.
+  const stored = openAttachment(session);
+  const observed = await observe(session, stored.previous);
+  stored.write(observed);
   clearOverride(session);
   store.journal([attachmentEvent("add", observed)]);
 
-  const [hasOrphans, probe, rules] = await Promise.all([
-    mayHaveOrphanedMappings(session),
+  const [hasDeadMappings, probe, rules] = await Promise.all([
+    mayHaveDeadMappings(session),
     attemptAsync(() => dataplane.probeRules(observed)),
-    call.mappings?.length === 0 ? undefined : ownRules(session, observed),
+    call.mappings?.length === 0 ? undefined : readOrRestoreOwnRules(session, observed),
   ]);
   const record = rules ? withRules(observed, rules, call.mappings !== undefined) : observed;
-  if (record !== observed) slot.store(record);
+  if (record !== observed) stored.write(record);
 
-  const mayHaveUnseenRival = !probe.ok || probeCallsForSweep(record, probe.value);
-  if (hasOrphans || mayHaveUnseenRival || addNeedsSweep(record, { previous: slot.previous, rules })) {
-    const { haveSwept } = await import("./queue.ts");
-    await haveSwept(session, { ...requestFor(session, record.ports), reach: hasOrphans ? "all" : "rivals" }, record);
-  }
+  const mayHaveRivals =
+    !probe.ok || probeCallsForSweep(record, probe.value) || addNeedsSweep(record, { previous: stored.previous, rules });
+  if (hasDeadMappings || mayHaveRivals)
+    await requestSweep(session, requestFor(session, record.ports, hasDeadMappings ? "all" : "rivals"), record);
 }
 
 /** CRI-O fails a pod whose port a dead one's element still has, and tells us no port. So every such element must go now. */
-async function mayHaveOrphanedMappings({ call, dataplane, store }: Session): Promise<boolean> {
+async function mayHaveDeadMappings({ call, dataplane, store }: Session): Promise<boolean> {
   const found = await attemptAsync(async () => {
     const mappings = await dataplane.probeMappings();
     if (mappings.length === 0) return false;
@@ -48,19 +49,17 @@ async function mayHaveOrphanedMappings({ call, dataplane, store }: Session): Pro
   return !found.ok || found.value;
 }
 
-const requestFor = (session: Session, ports: PortMapping[]): SweepRequest => ({
+const requestFor = (session: Session, ports: PortMapping[], owners: SweepRequest["owners"]): SweepRequest => ({
   call: currentCall(session, "ADD"),
   forwards: expectedForwards(ports, session.call.result?.cidrs ?? []),
-  reach: "rivals",
+  owners,
 });
 
 /** If a sweep has taken any of them from under portmap, they are put back first. */
-async function ownRules(session: Session, record: AttachmentRecord): Promise<OwnRules> {
-  const rules = await lookAtOwnRules(session, record);
+async function readOrRestoreOwnRules(session: Session, record: AttachmentRecord): Promise<OwnRules> {
+  const rules = await readOwnRules(session, record);
   const expected = expectedButIncomplete(record, rules);
   if (!expected) return rules;
-  const { restoreOwnRules } = await import("../sweep/second-look.ts");
-  return (await restoreOwnRules(session, record.id, expected, session.outcome))
-    ? lookAtOwnRules(session, record)
-    : rules;
+  const { restoreOwnRules } = await import("../sweep/recheck.ts");
+  return (await restoreOwnRules(session, record.id, expected)) ? readOwnRules(session, record) : rules;
 }

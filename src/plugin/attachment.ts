@@ -6,28 +6,27 @@ import { attemptAsync } from "../host/failure.ts";
 import { type AttachmentRecord, addressesOf, idKey } from "../store/record.ts";
 import type { CurrentCall } from "../verdict/evidence.ts";
 import type { OwnRules } from "../writers/rules.ts";
-import { type Session, tryTo } from "./session.ts";
+import { tryTo } from "./env.ts";
+import type { Session } from "./session.ts";
 
 const REPLACED_ADDRESSES_KEPT = 8;
 
-export interface Slot {
+/** The stored record of the attachment. One of a newer format is never overwritten. */
+export interface StoredAttachment {
   previous?: AttachmentRecord;
-  store(record: AttachmentRecord): void;
+  write(record: AttachmentRecord): void;
 }
 
-export function openSlot(session: Session): Slot {
-  const { call, store, outcome } = session;
+export function openAttachment(session: Session): StoredAttachment {
+  const { call, store, failures } = session;
   const file = store.readRecord(call);
   if (file?.state === "corrupt") {
-    tryTo(session, "set a corrupt record aside", () =>
-      outcome.warnings.push({ code: "corrupt-record", reason: store.setAside(file) }),
-    );
+    tryTo(session, "set a corrupt record aside", () => failures.warn("corrupt-record", store.setAside(file)));
   }
-  if (file?.state === "sealed")
-    outcome.warnings.push({ code: "record-sealed", reason: `${call.id} is left alone: ${file.why}` });
+  if (file?.state === "sealed") failures.warn("record-sealed", `${call.id} is left alone: ${file.why}`);
   return {
     previous: file?.state === "good" ? file.record : undefined,
-    store(record) {
+    write(record) {
       if (file?.state !== "sealed") tryTo(session, "write the record", () => store.writeRecord(record));
     },
   };
@@ -35,7 +34,7 @@ export function openSlot(session: Session): Slot {
 
 /** The attachment as this call shows it. */
 export async function observe(
-  { call, settings, dataplane, outcome }: Session,
+  { call, settings, dataplane, failures }: Session,
   previous?: AttachmentRecord,
 ): Promise<AttachmentRecord> {
   const { id, ifname, network, pod, criSandbox, result } = call;
@@ -43,8 +42,7 @@ export async function observe(
   const earlier = previous && addresses.length > 0 ? [...addressesOf(previous), ...previous.replaced] : [];
   const replaced = distinct(earlier).filter((address) => !addresses.map(withoutPrefix).includes(address));
   const sandbox = await attemptAsync(() => dataplane.inspectSandbox(call.netns, result?.hostLink));
-  if (!sandbox.ok)
-    outcome.problems.push({ code: "source-failed", reason: `cannot inspect the sandbox: ${sandbox.error.message}` });
+  if (!sandbox.ok) failures.problem("source-failed", `cannot inspect the sandbox: ${sandbox.error.message}`);
   return {
     id,
     ifname,
@@ -67,10 +65,10 @@ export function clearOverride(session: Session): void {
   tryTo(session, "lift a hold", () => session.store.overrides.remove(idKey(session.call.id)));
 }
 
-export async function lookAtOwnRules({ dataplane, outcome }: Session, record: AttachmentRecord): Promise<OwnRules> {
+export async function readOwnRules({ dataplane, failures }: Session, record: AttachmentRecord): Promise<OwnRules> {
   const read = await attemptAsync(() => dataplane.readOwnRules(record));
   const rules = read.ok ? read.value : { own: [], others: [], failures: [read.error.message] };
-  outcome.problems.push(...rules.failures.map((reason) => ({ code: "source-failed" as const, reason })));
+  for (const why of rules.failures) failures.problem("source-failed", why);
   return rules;
 }
 

@@ -1,69 +1,113 @@
+import type { Call } from "../cni/call.ts";
 import { hasStickyFlows } from "../cni/ports.ts";
+import { fingerprintOf } from "../cni/rule-names.ts";
+import { deadlineIn, sleep } from "../host/clock.ts";
 import { attemptAsync, okValue } from "../host/failure.ts";
-import type { SweepRequest } from "../store/queue.ts";
-import { addressesOf, idKey } from "../store/record.ts";
-import { secondsSinceSweep } from "../store/store.ts";
-import { attachmentEvent } from "../sweep/events.ts";
-import { hadNoRules, isSweepFresh, namesAnotherNetns } from "../verdict/calls/del.ts";
+import { type AttachmentRecord, addressesOf, idKey } from "../store/record.ts";
+import type { SweepRequest } from "../store/spool.ts";
+import type { Env } from "../sweep/env.ts";
+import { attachmentEvent } from "../sweep/stored.ts";
+import { hadNoRules, namesAnotherNetns } from "../verdict/calls/del.ts";
 import { endingsOf } from "../verdict/endings.ts";
-import { chainFingerprint } from "../writers/portmap/fingerprints.ts";
-import { clearOverride, currentCall, openSlot } from "./attachment.ts";
+import { clearOverride, currentCall, openAttachment, type StoredAttachment } from "./attachment.ts";
+import { WHOLE_NODE } from "./env.ts";
+import { isSweepDueAtDel } from "./look.ts";
 import type { Session } from "./session.ts";
-import { findSuspects } from "./suspects.ts";
+import { requestSweep } from "./spool.ts";
+
+/** A removal that takes longer has been killed, or is stuck. */
+const LONGEST_REMOVAL_MS = 1000;
+const POLL_MS = 10;
 
 export async function del(session: Session): Promise<void> {
-  const { call, store, dataplane } = session;
-  const slot = openSlot(session);
-  const { previous } = slot;
-  const addresses = call.result?.cidrs ?? previous?.addresses ?? [];
-  const pod = call.pod ?? previous?.pod;
-  store.journal([
-    attachmentEvent("del", { ...call, pod, addresses, ports: call.mappings ?? [], netns: { path: call.netns } }),
-  ]);
-
-  const now = dataplane.now();
-  async function readLinks() {
-    const read = await attemptAsync(dataplane.readLinks);
-    return okValue(read);
-  }
-  const isMisdirected =
-    previous &&
-    namesAnotherNetns(previous, dataplane.netnsInodeAt(call.netns)) &&
-    endingsOf([previous], await readLinks(), now).linkOf(previous);
-  if (isMisdirected) {
-    const reason = `this DEL has the ID ${call.id} but another pod's namespace, so it is not held against it`;
-    session.outcome.warnings.push({ code: "del-mismatch", reason });
-    return (await import("./queue.ts")).haveNodeSwept(session);
+  const { call, store, failures } = session;
+  const stored = openAttachment(session);
+  store.journal([delEvent(call, stored.previous)]);
+  if (await namesAnotherPod(session, stored.previous)) {
+    failures.warn(
+      "del-mismatch",
+      `this DEL has the ID ${call.id} but another pod's namespace, so it is not held against it`,
+    );
+    return requestSweep(session, WHOLE_NODE);
   }
   if (!store.overrides.read(idKey(call.id))?.forced) clearOverride(session);
-  const byPortmap = (Boolean(call.mappings?.length) && previous?.network === call.network) || undefined;
-  const record = previous && {
+
+  // Mark first, then wait: either a sweep sees the mark and leaves the rules to portmap, or we wait for its removal.
+  const record = markDeleted(session, stored);
+  if (isPortmapsJob(call, record) && record?.firewall?.backend === "nftables") await waitForRemoval(session, call.id);
+
+  // Other pods may have died without a DEL, so a sweep can be due even if this DEL leaves nothing.
+  const left = await leftAfterDel(session, record);
+  const sweepsAll = left === "rules" || (await isSweepDueAtDel(session));
+  if (sweepsAll || left === "flows")
+    await requestSweep(session, requestFor(session, record, sweepsAll ? "all" : "own"), record);
+}
+
+const delEvent = (call: Call, record?: AttachmentRecord) =>
+  attachmentEvent("del", {
+    ...call,
+    pod: call.pod ?? record?.pod,
+    addresses: call.result?.cidrs ?? record?.addresses ?? [],
+    ports: call.mappings ?? [],
+    netns: { path: call.netns },
+  });
+
+/** Whether the DEL is for another namespace than the record's, while the recorded pod still has its link. */
+async function namesAnotherPod({ call, dataplane }: Session, record?: AttachmentRecord): Promise<boolean> {
+  if (!record || !namesAnotherNetns(record, dataplane.netnsInodeAt(call.netns))) return false;
+  const links = okValue(await attemptAsync(dataplane.readLinks));
+  return endingsOf([record], links, dataplane.now()).linkOf(record) !== undefined;
+}
+
+/** portmap removes a pod's rules only if its DEL has the mappings, and the network still has the name that it had at ADD. */
+const isPortmapsJob = ({ mappings, network }: Call, record?: AttachmentRecord) =>
+  Boolean(mappings?.length) && record?.network === network;
+
+function markDeleted(
+  { call, dataplane }: Session,
+  { previous, write }: StoredAttachment,
+): AttachmentRecord | undefined {
+  if (!previous || previous.deleted) return previous;
+  const { time, boot, uptime } = dataplane.now();
+  const record = {
     ...previous,
-    deleted: previous.deleted ?? { time: now.time, boot: now.boot, uptime: now.uptime, byPortmap },
+    deleted: { time, boot, uptime, byPortmap: isPortmapsJob(call, previous) || undefined },
   };
-  if (record && !previous.deleted) slot.store(record);
-  if (byPortmap && previous?.firewall?.backend === "nftables")
-    await (await import("../sweep/defer.ts")).waitForRemoval(session, call.id);
+  write(record);
+  return record;
+}
 
-  // A DEL also takes its chain when nothing jumps to it, under the name that the network had at ADD.
-  const sweep = async (reach: SweepRequest["reach"]) => {
-    const fingerprint = chainFingerprint(record?.network ?? call.network, call.id);
-    const request = { call: currentCall(session, "DEL"), forwards: [], fingerprint, reach };
-    await (await import("./queue.ts")).haveSwept(session, request, record);
+/** What would remain of this pod once the rest of the chain has had the DEL. */
+async function leftAfterDel(
+  { call, dataplane }: Session,
+  record?: AttachmentRecord,
+): Promise<"nothing" | "flows" | "rules"> {
+  if (!record) return "rules";
+  // portmap flushes no flows. They can be flushed only after the rule is gone, or a steady sender's next packet meets it.
+  if (isPortmapsJob(call, record)) return record.ports.some(hasStickyFlows) ? "flows" : "nothing";
+  if (call.mappings?.length || !hadNoRules(record)) return "rules";
+  // A runtime that writes the rules itself has removed them before it sends the DEL, unless that failed.
+  const mappings = await attemptAsync(dataplane.probeMappings);
+  return mappings.ok && !mappings.value.some((leadsTo) => addressesOf(record).some(leadsTo)) ? "nothing" : "rules";
+}
+
+/** The fingerprint lets the sweep find the pod's chain even if nothing jumps to it. */
+function requestFor(
+  session: Session,
+  record: AttachmentRecord | undefined,
+  owners: SweepRequest["owners"],
+): SweepRequest {
+  return {
+    call: currentCall(session, "DEL"),
+    forwards: [],
+    fingerprint: fingerprintOf(record ?? session.call),
+    owners,
   };
-  if (!record || !(call.mappings?.length ? byPortmap : hadNoRules(record))) return sweep("all");
-  // In an ordinary stop, CRI-O has removed its own rules by now.
-  const left = byPortmap ? undefined : await attemptAsync(dataplane.probeMappings);
-  if (left && (!left.ok || left.value.some((leadsTo) => addressesOf(record).some(leadsTo)))) return sweep("all");
+}
 
-  // From here on the DEL is an ordinary one, whose rules portmap removes. But portmap moves no flows, and a steady sender
-  // would be pinned again by a rule that is still there, so UDP and SCTP rules go here.
-  const isDue = async () =>
-    !isSweepFresh(secondsSinceSweep(store, "any", now)) || (await findSuspects(session, now))?.length !== 0;
-  if (record.ports.some(hasStickyFlows)) return sweep((await isDue()) ? "all" : "own");
-  // Whether a sweep is due is the same question for every DEL of a drain, so one asks it for all that overlap with it. Its
-  // link goes when its whole chain has had the DEL, so a DEL that comes after that asks anew. /sys would show the links of
-  // whoever mounted it, and /proc/sys shows ours.
-  const sign = record.link ? `/proc/sys/net/ipv4/conf/${record.link.name}` : call.netns;
-  if (store.takeTurn(session.view(), sign) && (await isDue())) await sweep("all");
+/** Waits for a sweep that began to remove this ID's rules before the record was marked. sweep/defer.ts has the other side. */
+async function waitForRemoval({ store: { pending } }: Env, id: string): Promise<void> {
+  const isUnderWay = (key: string) => pending.read(key)?.ids?.includes(id);
+  for (const patience = deadlineIn(LONGEST_REMOVAL_MS); patience() > 0 && pending.keys().some(isUnderWay); )
+    await sleep(POLL_MS);
 }

@@ -6,15 +6,16 @@ import { LATEST_VERSION, SUPPORTED_VERSIONS } from "../cni/versions.ts";
 import { describeUnknownKeys, parseSettings } from "../config/settings.ts";
 import { asFailure, attempt, Failure } from "../host/failure.ts";
 import type { Stdio } from "../host/stdio.ts";
-import type { Trouble } from "../sweep/outcome.ts";
+import { WHOLE_NODE } from "./env.ts";
 import { openSession, type Session, serve } from "./session.ts";
+import { requestSweep } from "./spool.ts";
 
 const HANDLERS = {
   ADD: async (session: Session) => (await import("./add.ts")).add(session),
   DEL: async (session: Session) => (await import("./del.ts")).del(session),
   CHECK: async (session: Session) => (await import("./check.ts")).check(session),
   // The list of valid attachments is one runtime's view, and may be absent or null. It proves no death.
-  GC: async (session: Session) => (await import("./queue.ts")).haveNodeSwept(session),
+  GC: (session: Session) => requestSweep(session, WHOLE_NODE),
 };
 
 /** The only place that writes to stdout. Returns the exit status. */
@@ -38,11 +39,9 @@ export async function runPlugin(env: Environment, stdio: Stdio): Promise<number>
     if (verb === "ADD" && errors.length > 0)
       throw new Failure("cni-config", "invalid ledger setting", { hint: errors.join("; ") });
     const session = openSession(call, settings, env, stdio);
-    const trouble = (reason: string): Trouble => ({ code: "bad-setting", reason });
-    session.outcome.problems.push(
-      ...errors.map((error) => trouble(`${error}; nothing is removed until that is mended`)),
-    );
-    session.outcome.warnings.push(...describeUnknownKeys(parsed).map(trouble));
+    for (const error of errors)
+      session.failures.problem("bad-setting", `${error}; nothing is removed until that is mended`);
+    for (const warning of describeUnknownKeys(parsed)) session.failures.warn("bad-setting", warning);
 
     // The result comes first, so that it is there however the call ends.
     if (verb === "ADD") stdio.out(`${document.prevResultText}\n`);

@@ -2,16 +2,19 @@
 
 import * as z from "zod/mini";
 import type { Environment } from "../cni/environment.ts";
+import { describePorts } from "../cni/ports.ts";
 import { readConfDir } from "../config/conf-dir.ts";
 import { detectPlatform } from "../config/platforms.ts";
 import { type Mode, modeUnderWatch, type Settings } from "../config/settings.ts";
 import { type Deadline, readMoment } from "../host/clock.ts";
-import { attempt, okValue } from "../host/failure.ts";
+import { attempt, Failure, FailureLog, okValue } from "../host/failure.ts";
 import { shortHash } from "../host/hash.ts";
 import { programsOn, STANDARD_PATH, splitPath } from "../host/programs.ts";
+import { shortId } from "../host/text.ts";
 import { inodeOf } from "../netns/identity.ts";
 import { HEARTBEAT, watchedMode } from "../store/heartbeat.ts";
 import type { Journal } from "../store/journal.ts";
+import type { SweepRequest } from "../store/spool.ts";
 import { openStore, type Store } from "../store/store.ts";
 import { type Budget, budgetOf } from "../sweep/budget.ts";
 import { openDataplane } from "../sweep/dataplane.ts";
@@ -20,8 +23,8 @@ import type { Env } from "../sweep/env.ts";
 export interface PluginEnv extends Env {
   /** The one whose entry has given the settings. */
   network: string;
-  /** A hash of all that a sweep of ours depends on. Calls that agree in it can sweep for one another. */
-  view(): string;
+  /** A hash of all that a sweep depends on. Calls with the same key share a spool, and sweep for one another. */
+  spoolKey(): string;
 }
 
 interface Setting {
@@ -46,12 +49,12 @@ export function openPluginEnv(
     const confDir = store.installation.read("current")?.confDir ?? detectPlatform().confDir;
     return { confDir, ...readConfDir(confDir), binDirs: splitPath(variables.CNI_PATH) };
   };
-  const view = () => {
+  const spoolKey = () => {
     const namespaces = (["net", "mnt", "pid"] as const).map((kind) => inodeOf("self", kind));
-    return shortHash(JSON.stringify([settings, network, programs.path, namespaces]), 16);
+    return shortHash(JSON.stringify([network, settings, programs.path, namespaces]), 16);
   };
-  const base = { caller: "plugin", settings, store, programs, budget, cni } as const;
-  return { ...base, dataplane: openDataplane(base), network, view };
+  const base = { caller: "plugin", settings, store, programs, budget, failures: new FailureLog(), cni } as const;
+  return { ...base, dataplane: openDataplane(base), network, spoolKey };
 }
 
 /** A heartbeat that has lapsed is dropped, or each later boot would let the entry enforce for its first minutes. */
@@ -73,4 +76,25 @@ export function budgetIn({ LEDGER_BUDGET_MS: written }: Environment): { budget: 
   const parsed = z.coerce.number().check(z.gte(500), z.lte(600_000)).safeParse(written);
   const complaint = "LEDGER_BUDGET_MS is ignored: it must be a number from 500 to 600000";
   return parsed.success ? { budget: budgetOf(parsed.data) } : { budget: budgetOf(), complaint };
+}
+
+/** The request of a call that is about no pod. */
+export const WHOLE_NODE: SweepRequest = { owners: "all", forwards: [] };
+
+/** The warning for a request that no sweep has served. */
+export function unserved({ call, forwards }: SweepRequest, why: string): Failure {
+  return call?.verb === "ADD" && forwards.length > 0
+    ? new Failure("port-blocked", `${describePorts(forwards)} of ${shortId(call.id)} may be blocked: ${why}`, {
+        retry: true,
+      })
+    : new Failure("rules-left", `dead rules may remain: ${why}`, { retry: true });
+}
+
+export const needsRetry = ({ retry }: Failure): boolean => retry === true;
+
+/** Runs a step whose failure must not keep the later ones from running. */
+export function tryTo<Value>({ failures }: PluginEnv, what: string, step: () => Value): Value | undefined {
+  const done = attempt(step);
+  if (!done.ok) failures.problem("store-failed", `cannot ${what}: ${done.error.message}`);
+  return okValue(done);
 }

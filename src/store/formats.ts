@@ -159,35 +159,3 @@ export const journalEntry = z.lazy(() =>
 export type JournalEntry = z.output<typeof journalEntry>;
 
 // These two pass only between running calls of one release, and so have no version.
-
-export const sweepRequest = z.lazy(() =>
-  z.object({
-    call: z.optional(
-      z.object({
-        verb: z.enum(["ADD", "DEL", "CHECK"]),
-        id: name(),
-        ifname: z.string(),
-        network: name(),
-        addresses: z.array(address()),
-        isServedByPlugin: z.boolean(),
-      }),
-    ),
-    /** For an ADD, the rules that portmap should have written. */
-    forwards: z.array(forward()),
-    /** For a DEL, its chain's, under the name that the network had at ADD. */
-    fingerprint: z.optional(z.string().check(z.regex(/^[0-9a-f]+$/))),
-    /** Whose rules are judged: the call's `own`, those that are `rivals` of its pod's too, or `all`. */
-    reach: z.enum(["own", "rivals", "all"]),
-  }),
-);
-
-export const sweepAnswer = z.lazy(() =>
-  z.array(
-    z.object({
-      code: z.enum(["port-blocked", "rules-left"]),
-      reason: z.string(),
-      /** A later sweep may do better. */
-      mayMend: z.optional(z.boolean()),
-    }),
-  ),
-);

@@ -23,7 +23,7 @@ export interface Notes<Note> {
 }
 
 /** `formerly` has the directories in which earlier releases kept such notes, each with the fields that it implied. */
-function notes<Schema extends z.ZodMiniObject>(
+function notesIn<Schema extends z.ZodMiniObject>(
   dir: string,
   schema: () => Schema,
   formerly: Record<string, Partial<z.output<Schema>>> = {},
@@ -58,95 +58,100 @@ const entry = () => z.record(z.string(), z.unknown());
 
 export type Installation = NonNullable<ReturnType<ReturnType<typeof openNotes>["installation"]["read"]>>;
 
-export const openNotes = (dataDir: string) => ({
-  /** Work that a sweep has begun and not ended, so that the next can end it. */
-  pending: notes(
-    `${dataDir}/pending`,
-    () =>
+export function openNotes(dataDir: string, { isReadOnly = false } = {}) {
+  const notes: typeof notesIn = (name, ...rest) => {
+    const opened = notesIn(`${dataDir}/${name}`, ...rest);
+    return isReadOnly ? { ...opened, write: () => undefined, remove: () => undefined } : opened;
+  };
+  return {
+    /** Work that a sweep has begun and not ended, so that the next can end it. */
+    pending: notes(
+      "pending",
+      () =>
+        z.object({
+          ...stamp(),
+          /** The containers whose rules it is about to change. */
+          ids: z.optional(z.array(z.string())),
+          /** Those that need a second look. */
+          removals: z.optional(z.array(storedRemoval())),
+          /** A flush. */
+          which: z.optional(z.enum(["forwarded", "all"])),
+          forwards: z.optional(z.array(forward())),
+        }),
+      { flows: {} },
+    ),
+    /**
+     * An operator's last word on a container, by ID key. With `forced` nothing may bring its rules back. Any other file,
+     * even a damaged one, is a hold that keeps sweeps off it.
+     */
+    overrides: notes("holds", () => z.object({ ...stamp(), id: z.string(), forced: z.optional(z.boolean()) }), {
+      forced: { forced: true },
+    }),
+    /** What keeps coming up, and is in the journal already. */
+    journalled: notes("journalled", () => z.extend(z.partial(z.object(stamp())), { removals: z.array(z.string()) }), {
+      failed: {},
+      reported: {},
+    }),
+    /**
+     * When something last happened: a good sweep (`any` one, a `node`-wide one, one of the `whole` table), the time-out of
+     * a runtime's socket, a resync of kube-proxy, the `heartbeat` of a DaemonSet's watch, the sweep of a `check`, the last `look` of a DEL or a CHECK, or an
+     * `uninstall` that has left the binary.
+     */
+    last: notes(
+      "sweeps",
+      () =>
+        z.object({
+          ...stamp(),
+          seconds: z.optional(z.number()),
+          socket: maybeText(),
+          mode: z.optional(z.enum(MODES)),
+          veto: maybeText(),
+          /** The spool of the call that looked. */
+          spoolKey: maybeText(),
+          /** What looked dead when a CHECK swept. */
+          suspects: z.optional(z.array(z.string())),
+        }),
+      { hung: {}, resyncs: {} },
+    ),
+    /** The mode of a host that has no conflist to hold one. */
+    hostMode: notes("mode", () => z.object({ mode: z.enum(MODES) })),
+    /** Which runtime has listed which recorded container. */
+    listed: notes("listed", () =>
       z.object({
         ...stamp(),
-        /** The containers whose rules it is about to change. */
-        ids: z.optional(z.array(z.string())),
-        /** Those that need a second look. */
-        removals: z.optional(z.array(storedRemoval())),
-        /** A flush. */
-        which: z.optional(z.enum(["forwarded", "all"])),
-        forwards: z.optional(z.array(forward())),
+        sightings: z.array(
+          z.object({ id: z.string(), socket: z.string(), uptime: z.number(), answeredBy: z.optional(z.number()) }),
+        ),
       }),
-    { flows: {} },
-  ),
-  /**
-   * An operator's last word on a container, by ID key. With `forced` nothing may bring its rules back. Any other file,
-   * even a damaged one, is a hold that keeps sweeps off it.
-   */
-  overrides: notes(
-    `${dataDir}/holds`,
-    () => z.object({ ...stamp(), id: z.string(), forced: z.optional(z.boolean()) }),
-    { forced: { forced: true } },
-  ),
-  /** What keeps coming up, and is in the journal already. */
-  journalled: notes(
-    `${dataDir}/journalled`,
-    () => z.extend(z.partial(z.object(stamp())), { removals: z.array(z.string()) }),
-    { failed: {}, reported: {} },
-  ),
-  /**
-   * When something last happened: a good sweep (`any` one, a `node`-wide one, one of the `whole` table), the time-out of
-   * a runtime's socket, a resync of kube-proxy, the `heartbeat` of a DaemonSet's watch, the sweep of a `check`, or an
-   * `uninstall` that has left the binary.
-   */
-  last: notes(
-    `${dataDir}/sweeps`,
-    () =>
+    ),
+    /** How far `watch` has reported the journal. */
+    followed: notes("followed", () => z.object({ inode: z.number(), offset: z.int() })),
+    /** What `ledger install` did, so that later commands need no flags and `watch` can do it again. */
+    installation: notes("install", () =>
+      z.object({
+        confDir: z.string(),
+        binDir: z.string(),
+        binDirs: z.optional(z.array(z.string())),
+        named: z.optional(z.object({ confDir: maybeText(), binDir: maybeText() })),
+        entry: entry(),
+        dropIn: z.optional(z.boolean()),
+        /** False if the entry is the host's own. Earlier releases did not say. */
+        byDaemonSet: z.optional(z.boolean()),
+        /** The entry's keys that the DaemonSet's flags have set. */
+        givenKeys: z.optional(z.array(z.string())),
+        /** Somebody else's entry that the DaemonSet has found, and gives back when it leaves. */
+        inherited: z.optional(entry()),
+        /** How many times in a row `watch` has written an entry that did not last, and when it did so last. */
+        rewrites: z.optional(z.object({ ...stamp(), count: z.int() })),
+      }),
+    ),
+    /** The edits of an install that no runtime has confirmed yet, or with `failure` of one that was rolled back. */
+    rollback: notes("rollback", () =>
       z.object({
         ...stamp(),
-        seconds: z.optional(z.number()),
-        socket: maybeText(),
-        mode: z.optional(z.enum(MODES)),
-        veto: maybeText(),
-        /** What looked dead when a CHECK swept. */
-        suspects: z.optional(z.array(z.string())),
+        edits: z.array(z.object({ path: z.string(), before: maybeText(), after: maybeText() })),
+        failure: maybeText(),
       }),
-    { hung: {}, resyncs: {} },
-  ),
-  /** The mode of a host that has no conflist to hold one. */
-  hostMode: notes(`${dataDir}/mode`, () => z.object({ mode: z.enum(MODES) })),
-  /** Which runtime has listed which recorded container. */
-  listed: notes(`${dataDir}/listed`, () =>
-    z.object({
-      ...stamp(),
-      sightings: z.array(
-        z.object({ id: z.string(), socket: z.string(), uptime: z.number(), answeredBy: z.optional(z.number()) }),
-      ),
-    }),
-  ),
-  /** How far `watch` has reported the journal. */
-  followed: notes(`${dataDir}/followed`, () => z.object({ inode: z.number(), offset: z.int() })),
-  /** What `ledger install` did, so that later commands need no flags and `watch` can do it again. */
-  installation: notes(`${dataDir}/install`, () =>
-    z.object({
-      confDir: z.string(),
-      binDir: z.string(),
-      binDirs: z.optional(z.array(z.string())),
-      named: z.optional(z.object({ confDir: maybeText(), binDir: maybeText() })),
-      entry: entry(),
-      dropIn: z.optional(z.boolean()),
-      /** False if the entry is the host's own. Earlier releases did not say. */
-      byDaemonSet: z.optional(z.boolean()),
-      /** The entry's keys that the DaemonSet's flags have set. */
-      givenKeys: z.optional(z.array(z.string())),
-      /** Somebody else's entry that the DaemonSet has found, and gives back when it leaves. */
-      inherited: z.optional(entry()),
-      /** How many times in a row `watch` has written an entry that did not last, and when it did so last. */
-      rewrites: z.optional(z.object({ ...stamp(), count: z.int() })),
-    }),
-  ),
-  /** The edits of an install that no runtime has confirmed yet, or with `failure` of one that was rolled back. */
-  rollback: notes(`${dataDir}/rollback`, () =>
-    z.object({
-      ...stamp(),
-      edits: z.array(z.object({ path: z.string(), before: maybeText(), after: maybeText() })),
-      failure: maybeText(),
-    }),
-  ),
-});
+    ),
+  };
+}

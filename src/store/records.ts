@@ -2,7 +2,6 @@ import { linkSync, readFileSync, renameSync } from "node:fs";
 import { basename, join } from "node:path";
 import * as z from "zod/mini";
 import { describeInvalid } from "../cni/schema.ts";
-import type { BootStamp } from "../host/boot-stamp.ts";
 import { attempt, tolerate } from "../host/failure.ts";
 import {
   filesIn,
@@ -39,35 +38,28 @@ export const readRecordOf = (dataDir: string, key: AttachmentKey): RecordFile | 
 export const readRecordFiles = (dataDir: string): RecordFile[] =>
   recordPaths(dataDir).flatMap((path) => readRecordFile(path) ?? []);
 
-/**
- * At least the records with ports that had a DEL which portmap does not serve, or whose link no longer stands. Every DEL
- * asks this, so a file whose text cannot be such a record's is not parsed.
- */
-export function readRecordsInDoubt(dataDir: string, stands: LinkTest, { boot }: BootStamp): RecordFile[] {
-  const mayMatter = (text: string) => {
-    const has = (field: string) => text.includes(field);
-    if (has('"ports":[]') || has('"byPortmap":true')) return false;
-    const [, name, index] = /"link":\{"name":"([^"]+)","index":(\d+)\}/.exec(text) ?? [];
-    return has('"deleted":{') || !has(`"boot":"${boot}"`) || !name || !stands(name, Number(index));
-  };
-  return recordPaths(dataDir).flatMap((path) => readRecordFile(path, mayMatter) ?? []);
-}
+const withoutPorts = z.lazy(() => z.object({ ports: z.tuple([]) }));
 
-export type LinkTest = (name: string, index: number) => boolean;
+/** Most pods have no hostPort, so a call saves time by not validating the rest of their records. */
+export const readRecordsWithPorts = (dataDir: string): RecordFile[] =>
+  recordPaths(dataDir).flatMap((path) => readRecordFile(path, (json) => !withoutPorts.safeParse(json).success) ?? []);
 
-function readRecordFile(path: string, mayMatter?: (text: string) => boolean): RecordFile | undefined {
+function readRecordFile(path: string, isWanted?: (json: unknown) => boolean): RecordFile | undefined {
   const read = attempt(() => readIfPresent(path));
   if (!read.ok) return { path, state: "sealed", why: `its record cannot be read: ${read.error.message}` };
-  const text = read.value;
-  if (text === undefined || mayMatter?.(text) === false) return undefined;
-  return parseRecordFile(path, text);
+  return read.value === undefined ? undefined : parseRecordFile(path, read.value, isWanted);
 }
 
 const newerFormat = z.lazy(() => z.object({ version: z.number().check(z.gt(FORMAT_VERSION)) }));
 
-export function parseRecordFile(path: string, text: string): RecordFile {
+export function parseRecordFile(
+  path: string,
+  text: string,
+  isWanted?: (json: unknown) => boolean,
+): RecordFile | undefined {
   const json = attempt((): unknown => JSON.parse(text));
   if (!json.ok) return { path, state: "corrupt", text, why: json.error.message };
+  if (isWanted?.(json.value) === false) return undefined;
   const parsed = storedRecord.safeParse(json.value);
   if (parsed.success) return { path, state: "good", text, record: parsed.data };
   const newer = newerFormat.safeParse(json.value).data;

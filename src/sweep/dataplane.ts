@@ -1,26 +1,24 @@
 // The kernel, the runtimes and the other plugins' files, as one interface. The model-based test simulates a node behind it.
 // An ADD pays for every module that it loads, so each is imported on use.
 
-import type { Family } from "../cni/address.ts";
-import type { DatedLease, Lease } from "../cni/attachment.ts";
 import type { RemovedFile } from "../cni/files.ts";
 import type { CniConfig } from "../config/chains.ts";
 import type { Settings } from "../config/settings.ts";
-import { readMoment } from "../host/clock.ts";
+import { type Deadline, readMoment } from "../host/clock.ts";
 import { once } from "../host/collections.ts";
+import type { Failure, FailureLog } from "../host/failure.ts";
 import type { Programs } from "../host/programs.ts";
-import type { Flow, Flush } from "../netfilter/conntrack.ts";
-import type { IptablesMode } from "../netfilter/iptables/tools.ts";
+import type { Flush } from "../netfilter/conntrack.ts";
 import { inodeAt } from "../netns/identity.ts";
 import type { Link, ProcessScan } from "../netns/netns.ts";
 import type { RecordedNetns } from "../netns/visible.ts";
 import type { AttachmentRecord, WriterName } from "../store/record.ts";
 import type { Store } from "../store/store.ts";
-import type { MissingRules } from "../verdict/repair.ts";
-import type { Placing } from "../writers/firewall.ts";
-import { WRITERS } from "../writers/port-writers.ts";
+import type { Firewall, Placing } from "../writers/port-writer.ts";
+import { PORT_PLUGIN, WRITERS } from "../writers/port-writers.ts";
 import type { ListScope, TableRules } from "../writers/rules.ts";
 import { type Budget, leaving } from "./budget.ts";
+import type { StepItems, StepKind } from "./change.ts";
 
 const RUNTIME_DEADLINE_MS = { plugin: 1000, command: 3000 };
 
@@ -36,6 +34,9 @@ export interface BaseEnv {
   store: Store;
   programs: Programs;
   budget: Budget;
+  failures: FailureLog;
+  /** Changes are planned and not made, and `store` ignores all writes. */
+  isDryRun?: boolean;
   /** Read afresh at each call: `watch` changes the conflist, and most plugin calls never need it. */
   cni(): CniConfig;
   /** Where CRI-O keeps its sandboxes' state, if it has told. */
@@ -44,10 +45,11 @@ export interface BaseEnv {
 
 export type Dataplane = ReturnType<typeof openDataplane>;
 
-export function openDataplane({ caller, settings, programs, budget, store, cni, runRoot }: BaseEnv) {
+export function openDataplane(base: BaseEnv) {
+  const { caller, settings, programs, budget, store, cni, runRoot } = base;
   const inPlugin = caller === "plugin";
   const firewall = once(async () => (await import("../writers/firewall.ts")).openFirewall(programs, inPlugin));
-  const leases = () => import("../cni/leases.ts");
+
   const plugins = async () => (await import("../config/plugins.ts")).knownPlugins(cni);
   const beforeSecondLook = leaving(budget.secondLookMs / 2, programs.deadline);
 
@@ -64,7 +66,7 @@ export function openDataplane({ caller, settings, programs, budget, store, cni, 
 
     readRules: async (scope: ListScope) => (await firewall()).read(scope),
     readLinks: async () => (await import("../netns/links.ts")).readLinks(),
-    linkTest: async () => (await import("../netns/links.ts")).stands,
+
     scanProcesses: async () => (await import("../netns/processes.ts")).scanProcesses(),
     async readRunning() {
       const { readCommands, readRunningCalls } = await import("../netns/processes.ts");
@@ -78,7 +80,7 @@ export function openDataplane({ caller, settings, programs, budget, store, cni, 
         idleMs: IDLE_NAMESPACES_MS[caller],
       }),
     containerOf: async (writer: WriterName, pid?: number) => WRITERS[writer].containerOf?.(pid),
-    readLeases: async () => (await leases()).readLeases(settings.leaseDir, cni().chains),
+    readLeases: async () => (await import("../cni/leases.ts")).readLeases(settings.leaseDir, cni().chains),
     readCache: async (ids: string[]) =>
       (await import("../cni/cache.ts")).readResultCache(settings.cacheDirs, inPlugin ? ids : undefined),
     async readPublications(ids: string[]) {
@@ -95,26 +97,61 @@ export function openDataplane({ caller, settings, programs, budget, store, cni, 
         hung: inPlugin ? store.last : undefined,
       }),
 
-    /** Only for what writer.ts runs. */
-    write: {
-      removeRules: async (tables: TableRules[], isolate: boolean) => (await firewall()).remove(tables, isolate),
-      placeRules: async (how: Placing, tables: TableRules[]) => (await firewall()).place(how, tables),
-      rerunPlugins: async (missing: MissingRules, mode?: IptablesMode) =>
-        (await import("./rerun.ts")).rerunPlugins(programs, cni(), missing, mode),
-      releaseLeases: async (leaked: DatedLease[]) =>
-        (await leases()).releaseLeases(beforeSecondLook, settings.leaseDir, leaked),
-      restoreLeases: async (released: Lease[]) =>
-        (await leases()).restoreLeases(programs.deadline, settings.leaseDir, released),
-      removeFiles: async (files: RemovedFile[]) =>
-        (await import("../cni/files.ts")).removeFiles(beforeSecondLook, files),
-      restoreFiles: async (files: RemovedFile[]) =>
-        (await import("../cni/files.ts")).restoreFiles(programs.deadline, files),
-      deleteCanary: async (mode: IptablesMode, family: Family) =>
-        (await import("../writers/kube-proxy/canary.ts")).deleteCanary(programs, mode, family),
-      deleteFlows: async (flows: Flow[]) =>
-        (await import("../netfilter/conntrack.ts")).deleteFlows(flows, programs.deadline),
-      flushFlows: async (flush: Flush) =>
-        (await import("../netfilter/conntrack.ts")).flushFlows(flush, beforeSecondLook),
+    flushFlows: async (flush: Flush) => (await import("../netfilter/conntrack.ts")).flushFlows(flush, beforeSecondLook),
+    /** Only apply.ts calls these. */
+    write: stepWrites(base, firewall, beforeSecondLook),
+  };
+}
+
+/** A write throws if it fails as a whole. */
+export type StepWrites = {
+  [Kind in StepKind]: (
+    items: StepItems[Kind][],
+    isolate: boolean,
+  ) => Promise<{ changed?: StepItems[Kind][]; errors?: Map<StepItems[Kind], Failure> }>;
+};
+
+/** A removal stops at `removalDeadline`, so that time is left to take it back. */
+function stepWrites(
+  { programs, settings, cni }: BaseEnv,
+  firewall: () => Promise<Firewall>,
+  removalDeadline: Deadline,
+): StepWrites {
+  const { deadline } = programs;
+  const leases = () => import("../cni/leases.ts");
+  const files = () => import("../cni/files.ts");
+  const place = (how: Placing) => async (sets: TableRules[]) => ({
+    changed: await (await firewall()).place(how, sets),
+  });
+  const removeFiles = async (some: RemovedFile[]) => ({
+    changed: await (await files()).removeFiles(removalDeadline, some),
+  });
+  return {
+    removeSavedPorts: removeFiles,
+    removeRules: async (sets, isolate) => ({ errors: await (await firewall()).remove(sets, isolate) }),
+    releaseLeases: async (some) => ({
+      changed: await (await leases()).releaseLeases(removalDeadline, settings.leaseDir, some),
+    }),
+    removeFiles,
+    reorderRules: place("reorder"),
+    restoreOrder: place("restoreOrder"),
+    putBackRules: place("putBack"),
+    restoreFiles: async (some) => ({ changed: await (await files()).restoreFiles(deadline, some) }),
+    restoreLeases: async (some) => ({
+      changed: await (await leases()).restoreLeases(deadline, settings.leaseDir, some),
+    }),
+    async rewriteRules(rewrites) {
+      for (const lost of rewrites) await PORT_PLUGIN.rewriteRules(programs, await firewall(), cni(), lost);
+      return {};
+    },
+    async deleteFlows(flows) {
+      (await import("../netfilter/conntrack.ts")).deleteFlows(flows, deadline);
+      return {};
+    },
+    async deleteCanary(tables) {
+      const { deleteCanary } = await import("../writers/kube-proxy/canary.ts");
+      for (const { mode, family } of tables) await deleteCanary(programs, mode, family);
+      return {};
     },
   };
 }

@@ -12,17 +12,15 @@ import type { Inquiry } from "../verdict/inquiry.ts";
 import type { Removal } from "../verdict/removal.ts";
 import { WRITERS } from "../writers/port-writers.ts";
 import type { Env } from "./env.ts";
-import { type Outcome, removalsWith } from "./outcome.ts";
+import { type ChangeResult, changesIn, isFinal } from "./results.ts";
 
-/** A removal that takes longer has been killed, or is stuck. */
-const LONGEST_REMOVAL_MS = 1000;
 /** How long a command waits for a writer to end its work. */
 const WRITER_PATIENCE_MS = 5000;
-const POLL_MS = { removal: 10, writer: 100 };
+const POLL_MS = 100;
 
 /** Those of the removals that would fail a writer's present operation. If the processes cannot be read, any might. */
 export async function removalsToDefer(
-  { store, dataplane }: Env,
+  { store, dataplane, isDryRun }: Env,
   removals: Removal[],
   calls?: Inquiry["calls"],
 ): Promise<Removal[]> {
@@ -31,7 +29,7 @@ export async function removalsToDefer(
     const served = new Set<string | undefined>(calls?.().map(({ id }) => id));
     return removals.filter(({ id, tables }) => tables.length > 0 && !served.has(id));
   }
-  if (unserved().length === 0) return [];
+  if (isDryRun || unserved().length === 0) return [];
   const records = attempt(() => goodRecords(store.readRecords()));
   const running = await attemptAsync(dataplane.readRunning);
   const now = dataplane.now();
@@ -42,26 +40,19 @@ export async function removalsToDefer(
   );
 }
 
-/** Runs `change` again each time that the writers for which it has deferred a removal are idle. It waits without the lock. */
-export async function retryingDeferred<Value>(
+/** Runs `retry` whenever a writer for which a removal was deferred has become idle. It waits without the lock. */
+export async function retryDeferred(
   env: Env,
-  outcome: Outcome,
-  change: () => Promise<Value>,
-): Promise<Value> {
-  const first = await change();
-  const patience = deadlineIn(WRITER_PATIENCE_MS);
-  while (patience() > 0) {
-    const deferred = removalsWith(outcome, "deferred");
+  first: ChangeResult[],
+  retry: () => Promise<ChangeResult[]>,
+): Promise<ChangeResult[]> {
+  let results = first;
+  for (const patience = deadlineIn(WRITER_PATIENCE_MS); patience() > 0; ) {
+    const deferred = changesIn(results, "remove", "deferred");
     if (deferred.length === 0) break;
-    await sleep(POLL_MS.writer);
-    if ((await removalsToDefer(env, deferred)).length < deferred.length) await change();
+    await sleep(POLL_MS);
+    if ((await removalsToDefer(env, deferred)).length < deferred.length)
+      results = [...results.filter(isFinal), ...(await retry())];
   }
-  return first;
-}
-
-/** For a DEL that has marked its record: waits for a sweep that asked the writers before that mark. */
-export async function waitForRemoval({ store: { pending } }: Env, id: string): Promise<void> {
-  const isUnderWay = (key: string) => pending.read(key)?.ids?.includes(id);
-  for (const patience = deadlineIn(LONGEST_REMOVAL_MS); patience() > 0 && pending.keys().some(isUnderWay); )
-    await sleep(POLL_MS.removal);
+  return results;
 }

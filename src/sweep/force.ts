@@ -6,26 +6,22 @@ import { uniqueSuffix } from "../host/files.ts";
 import { idKey } from "../store/record.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import type { Removal } from "../verdict/removal.ts";
+import { apply, underLock } from "./apply.ts";
 import { removalsToDefer } from "./defer.ts";
 import type { Env } from "./env.ts";
-import { forget, type Outcome, settle } from "./outcome.ts";
-import { withWriter } from "./writer.ts";
+import { type ChangeResult, countChanges, withStatus } from "./results.ts";
 
-/** `removals` are all that is understood of the chosen owners. */
-export function forceRemoval(env: Env, chosen: Survey, removals: Removal[], outcome: Outcome): Promise<void> {
-  return withWriter(env, outcome, async (writer) => {
-    forget(outcome, "deferred");
+/** `removals` are all that is understood of the chosen owners. Either all are made, or all are deferred. */
+export const forceRemoval = (env: Env, chosen: Survey, removals: Removal[]): Promise<ChangeResult[]> =>
+  underLock(env, async (locked) => {
     const deferred = await removalsToDefer(env, removals);
-    if (deferred.length > 0) return settle(outcome, "deferred", deferred);
-    // The word comes first, or a second look or a repair could bring the rules back as soon as they are gone.
+    if (deferred.length > 0) return withStatus("deferred", deferred);
+    // The override comes first, or a recheck or a repair could restore the rules as soon as they are gone.
     for (const id of distinct(chosen.judgements.flatMap(({ owner }) => owner.id ?? []))) {
       const noted = attempt(() => env.store.overrides.write(idKey(id), { ...env.dataplane.now(), id, forced: true }));
-      if (!noted.ok)
-        outcome.warnings.push({
-          code: "store-failed",
-          reason: `repair may bring these rules back: ${noted.error.message}`,
-        });
+      if (!noted.ok) env.failures.warn("store-failed", `repair may bring these rules back: ${noted.error.message}`);
     }
-    await writer.remove(removals, uniqueSuffix(), true);
+    const results = await apply(locked, removals, { batch: uniqueSuffix(), isolate: true });
+    countChanges(env.store, results);
+    return results;
   });
-}

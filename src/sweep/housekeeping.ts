@@ -8,10 +8,9 @@ import { type Inquiry, readFailures, type Survey } from "../verdict/inquiry.ts";
 import { expiredRecords, isOverrideSpent, newSightings } from "../verdict/retention.ts";
 import type { ListScope } from "../writers/rules.ts";
 import type { Env } from "./env.ts";
-import { attachmentEvent } from "./events.ts";
-import { type Outcome, problemsOf, removalsWith } from "./outcome.ts";
-import { journalWithheld } from "./repeats.ts";
-import { storedReorder, toStored } from "./stored.ts";
+import { journalWithheld } from "./journalling.ts";
+import { type ChangeResult, changesIn, failuresIn, putBackIn } from "./results.ts";
+import { attachmentEvent } from "./stored.ts";
 
 /** Its sweep has ended by then, and a later one has taken the second look or tried the flush. A failed put-back renews its note. */
 const PENDING_SECONDS = 120;
@@ -21,29 +20,20 @@ interface Run extends Pick<Inquiry, "only"> {
   seconds: number;
 }
 
-export function pruneStore(env: Env, found: Survey, outcome: Outcome, run: Run): void {
-  const { store } = env;
+export function pruneStore(env: Env, found: Survey, results: ChangeResult[], run: Run): void {
+  const { store, failures } = env;
   const isComplete = !run.only && readFailures(found).length === 0;
-  const withheld = removalsWith(outcome, "withheld").filter(({ isRoutine }) => !isRoutine);
-  journalWithheld(
-    env,
-    [
-      ...withheld.map((removal) => ({ event: "would-remove" as const, ...toStored(removal) })),
-      ...outcome.withheldReorders.map((reorder) => ({ event: "would-reorder" as const, ...storedReorder(reorder) })),
-    ],
-    isComplete,
-  );
+  journalWithheld(env, results, isComplete);
   for (const file of found.facts.files) {
-    if (file.state === "corrupt") outcome.warnings.push({ code: "corrupt-record", reason: store.setAside(file) });
+    if (file.state === "corrupt") failures.warn("corrupt-record", store.setAside(file));
   }
   const adopted = storeAdoptions(store, found);
   const sightings = newSightings(found.facts, [...found.facts.records, ...adopted], env.dataplane.now().uptime);
   if (sightings) store.listed.write("current", { ...found.facts.now, sightings });
   if (!isComplete) return;
 
-  prune(store, found, outcome);
-  if (problemsOf(outcome).length > 0) return;
-  noteGoodSweep(env, run);
+  prune(store, found, results);
+  if (failures.problems.length + failuresIn(results).length === 0) noteGoodSweep(env, run);
 }
 
 export function noteGoodSweep({ store, caller, dataplane }: Env, { scope, seconds }: Run): void {
@@ -57,11 +47,11 @@ export function storeAdoptions(store: Store, found: Survey): AttachmentRecord[] 
   return stored;
 }
 
-function prune(store: Store, found: Survey, outcome: Outcome): void {
+function prune(store: Store, found: Survey, results: ChangeResult[]): void {
   const cleared = new Set(
-    removalsWith(outcome, "removed").flatMap(({ id, cause }) => (cause === "replaced" ? [] : id)),
+    changesIn(results, "remove", "done").flatMap(({ id, cause }) => (cause === "replaced" ? [] : id)),
   );
-  for (const { id } of removalsWith(outcome, "put-back", "failed")) cleared.delete(id);
+  for (const { id } of [...putBackIn(results), ...changesIn(results, "remove", "failed")]) cleared.delete(id);
   const expired = new Set(expiredRecords(found, cleared));
   for (const file of found.facts.files) if (file.state === "good" && expired.has(file.record)) store.dropRecord(file);
 

@@ -6,19 +6,18 @@ import { attemptAsync } from "../host/failure.ts";
 import { readDated } from "../host/files.ts";
 import { planLeftovers } from "../verdict/leftovers.ts";
 import type { Removal } from "../verdict/removal.ts";
+import { underLock } from "./apply.ts";
 import type { Env } from "./env.ts";
 import { surveyNode } from "./gather.ts";
-import { type Outcome, removalsWith, settle } from "./outcome.ts";
-import { removeAndLookAgain } from "./second-look.ts";
-import { withWriter } from "./writer.ts";
+import { removeAndRecheck } from "./recheck.ts";
+import { type ChangeResult, changesIn } from "./results.ts";
 
-/** `isWanted` chooses among the removals. What was done, or with `dryRun` would be, is added to `outcome`. */
+/** `swept` are the results of that sweep, and `isWanted` chooses among the removals. */
 export async function collectLeftovers(
   env: Env,
+  swept: ChangeResult[],
   isWanted: (removal: Removal) => boolean,
-  dryRun: boolean,
-  outcome: Outcome,
-): Promise<void> {
+): Promise<ChangeResult[]> {
   const { settings, dataplane } = env;
   const read = await attemptAsync(async () => ({
     forwardRules: await dataplane.readForwardRules(),
@@ -28,21 +27,18 @@ export async function collectLeftovers(
       return read?.writtenMs === file.writtenMs ? { ...file, ...read } : [];
     }),
   }));
-  if (!read.ok)
-    return void outcome.problems.push({
-      code: "source-failed",
-      reason: `cannot look for leftovers: ${read.error.message}`,
-    });
+  if (!read.ok) {
+    env.failures.problem("source-failed", `cannot look for leftovers: ${read.error.message}`);
+    return [];
+  }
 
   const found = await surveyNode(env, "withMasquerade");
   const removals = planLeftovers(
     read.value,
     found.facts,
-    removalsWith(outcome, "removed", "put-back", "withheld"),
+    changesIn(swept, "remove", "done", "reverted", "withheld"),
   ).filter(isWanted);
-  if (dryRun) settle(outcome, "withheld", removals);
-  else if (removals.length > 0)
-    await withWriter(env, outcome, (writer) =>
-      removeAndLookAgain(writer, env, removals, found, { isolate: true }, outcome),
-    );
+  return removals.length > 0
+    ? underLock(env, (locked) => removeAndRecheck(locked, removals, found, { isolate: true }))
+    : [];
 }

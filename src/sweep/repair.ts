@@ -2,23 +2,19 @@
 
 import { deadlineIn } from "../host/clock.ts";
 import { once } from "../host/collections.ts";
+import { Failure } from "../host/failure.ts";
 import { nameOf } from "../verdict/owners.ts";
-import {
-  attachmentKey,
-  describeMissing,
-  familiesLacking,
-  isOutdated,
-  type MissingRules,
-  missingRulesIn,
-} from "../verdict/repair.ts";
-import { failureIn } from "../writers/rules.ts";
+import { subjectOf } from "../verdict/removal.ts";
+import { attachmentKey, describeMissing, isOutdated, type MissingRules, missingRulesIn } from "../verdict/repair.ts";
+import { familiesLacking } from "../writers/port-writer.ts";
+import { failureIn, type RuleReading } from "../writers/rules.ts";
+import { apply, type LockedEnv, underLock } from "./apply.ts";
 import type { Env } from "./env.ts";
 import { surveyNode } from "./gather.ts";
 import { asIptablesMode, iptablesModeOfRuntime } from "./iptables-mode.ts";
 import { findMissingRules, SCOPE } from "./missing.ts";
-import { absorb, emptyOutcome, type Outcome, type Trouble } from "./outcome.ts";
-import { sweepThrough } from "./sweep.ts";
-import { withWriter } from "./writer.ts";
+import type { ChangeResult } from "./results.ts";
+import { sweepRules } from "./sweep.ts";
 
 export interface Repair {
   missing: MissingRules;
@@ -26,73 +22,68 @@ export interface Repair {
   failure?: string;
 }
 
-/** Mends those of `wanted` that still may be mended once the lock is ours. After `turnMs` it begins no further pod. */
+/**
+ * Repairs those of `wanted` that still need it once the lock is ours. After `turnMs` it begins no further pod.
+ * `results` are those of the sweep that follows.
+ */
 export async function repair(
   env: Env,
   wanted: MissingRules[],
-  outcome: Outcome,
   turnMs = Number.POSITIVE_INFINITY,
-): Promise<Repair[]> {
-  const keys = new Set(wanted.map(attachmentKey));
-  if (keys.size === 0) return [];
-
-  // A sweep forgets what earlier ones withheld or failed at, so the one below gets an outcome of its own.
-  const own = emptyOutcome();
-  return withWriter(env, own, async (writer) => {
-    const found = await surveyNode(env, SCOPE.depth);
-    const due = (await findMissingRules(env, found)).filter((each) => !each.blockedBy && keys.has(attachmentKey(each)));
-    const runtimeMode = once(() => iptablesModeOfRuntime(env, found));
-    const turn = deadlineIn(turnMs);
-    const repairs: Repair[] = [];
-    // Oldest first, so that of two pods on one port the same one wins as before.
-    for (const missing of due.toSorted((a, b) => a.record.uptime - b.record.uptime)) {
-      const { record, groups } = missing;
-      if (turn() === 0) break;
-      const mode = asIptablesMode(record.firewall?.backend ?? groups[0]?.backend) ?? (await runtimeMode());
-      if (isOutdated(record, env.store.readRecord(record))) continue;
-      const written = await writer.rewrite(missing, mode);
-      repairs.push({ missing, failure: written.ok ? undefined : written.error.message });
-    }
-
-    // A DEL notes itself before it reads the rules, and we write the rules before we read its note. So if a pod has
-    // left while portmap ran, either its DEL or this sweep takes the rules away again.
-    const ids = new Set(repairs.map(({ missing }) => missing.record.id));
-    const after = await sweepThrough(
-      writer,
-      env,
-      {
-        scope: SCOPE,
-        thorough: false,
-        withLeases: false,
-        only: ({ id = "" }) => ids.has(id),
-        policyOf: () => ({ mode: "enforce", collectAll: false }),
-      },
-      own,
-    );
-    const { rules } = after.facts.evidence;
-    const left = new Map(
-      missingRulesIn(
-        rules,
-        // The firewall plugin has answered for its own.
-        repairs.map(({ missing }) => ({ ...missing, unforwarded: [] })),
-      ).map((each) => [each.record, each]),
-    );
-    const results = repairs.map(({ missing, failure }) => {
-      const lacking = left.get(missing.record);
-      return {
-        missing,
-        failure:
-          failure ??
-          failureIn(rules, familiesLacking(missing))?.why ??
-          (lacking && `portmap did not write ${describeMissing(lacking)}`),
-      };
+): Promise<{ repairs: Repair[]; results: ChangeResult[] }> {
+  if (wanted.length === 0) return { repairs: [], results: [] };
+  return underLock(env, async (locked) => {
+    const written = await rewriteEach(locked, new Set(wanted.map(attachmentKey)), turnMs);
+    // A DEL marks its record before it reads the rules, and we write the rules before this sweep reads the record. So if
+    // a pod left while portmap ran, either its DEL or this sweep removes the rules again.
+    const ids = new Set(written.map(({ missing }) => missing.record.id));
+    const { found, results } = await sweepRules(locked, {
+      scope: SCOPE,
+      thorough: false,
+      withLeases: false,
+      only: ({ id = "" }) => ids.has(id),
+      policyOf: () => ({ mode: "enforce", collectAll: false }),
     });
-    env.store.raiseTally("repaired", results.filter(({ failure }) => !failure).length);
-    return results;
-  }).finally(() => absorb(outcome, own));
+    const repairs = verified(written, found.facts.evidence.rules);
+    env.store.raiseTally("repaired", repairs.filter(({ failure }) => !failure).length);
+    return { repairs, results };
+  });
 }
 
-export const repairFailures = (repairs: Repair[]): Trouble[] =>
+async function rewriteEach(env: LockedEnv, keys: Set<string>, turnMs: number): Promise<Repair[]> {
+  const found = await surveyNode(env, SCOPE.depth);
+  const due = (await findMissingRules(env, found)).filter((each) => !each.blockedBy && keys.has(attachmentKey(each)));
+  const runtimeMode = once(() => iptablesModeOfRuntime(env, found));
+  const turn = deadlineIn(turnMs);
+  const repairs: Repair[] = [];
+  // Oldest first, so that of two pods on one port the same one wins as before.
+  for (const missing of due.toSorted((a, b) => a.record.uptime - b.record.uptime)) {
+    const { record, groups, judgement } = missing;
+    if (turn() === 0) break;
+    const mode = asIptablesMode(record.firewall?.backend ?? groups[0]?.backend) ?? (await runtimeMode());
+    if (isOutdated(record, env.store.readRecord(record))) continue;
+    const cachedConflists = judgement.owner.cached.flatMap(({ conflist }) => conflist ?? []);
+    const steps = { rewriteRules: [{ ...missing, mode, cachedConflists }] };
+    const [result] = await apply(env, [
+      { kind: "repair", ...subjectOf(record), reason: describeMissing(missing), steps },
+    ]);
+    repairs.push({ missing, failure: result?.failure?.message });
+  }
+  return repairs;
+}
+
+/** A repair has succeeded only if these later `rules` show it. The firewall plugin's exit status stands for its rules. */
+function verified(repairs: Repair[], rules: RuleReading): Repair[] {
+  const attachments = repairs.map(({ missing }) => ({ ...missing, unforwarded: [] }));
+  const stillMissing = new Map(missingRulesIn(rules, attachments).map((each) => [each.record, each]));
+  return repairs.map(({ missing, failure }) => {
+    const lacking = stillMissing.get(missing.record);
+    const unwritten = lacking && `portmap did not write ${describeMissing(lacking)}`;
+    return { missing, failure: failure ?? failureIn(rules, familiesLacking(missing))?.why ?? unwritten };
+  });
+}
+
+export const repairFailures = (repairs: Repair[]): Failure[] =>
   repairs.flatMap(({ missing, failure }) =>
-    failure ? { code: "write-failed", reason: `cannot repair ${nameOf(missing.judgement.owner)}: ${failure}` } : [],
+    failure ? new Failure("write-failed", `cannot repair ${nameOf(missing.judgement.owner)}: ${failure}`) : [],
   );

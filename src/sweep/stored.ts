@@ -1,6 +1,8 @@
 // A removal or a reorder as the journal, `pending/` and JSON output have it. Those names are public, and never change.
 
-import { type JournalEntry, redacted, type StoredRemoval } from "../store/formats.ts";
+import { dnatChainName } from "../cni/rule-names.ts";
+import { type JournalEntry, type JournalEvent, redacted, type StoredRemoval } from "../store/formats.ts";
+import type { AttachmentRecord } from "../store/record.ts";
 import type { Removal } from "../verdict/removal.ts";
 import type { Reorder } from "../verdict/reorder.ts";
 import { type TableRules, writerShown } from "../writers/rules.ts";
@@ -13,9 +15,9 @@ const storedTables = (tables: TableRules[]): StoredTables =>
 const tablesFrom = (stored: StoredTables): TableRules[] =>
   stored.map((table) => ({ ...table, writer: table.writer ?? "portmap" }));
 
-export const storedReorder = (reorder: Reorder) => ({ ...reorder, moves: storedTables(reorder.moves) });
+export const storedReorder = ({ kind, ...reorder }: Reorder) => ({ ...reorder, moves: storedTables(reorder.moves) });
 
-export function toStored({ tables, leases, isRoutine, ...rest }: Removal): StoredRemoval {
+export function toStored({ kind, tables, leases, isRoutine, ...rest }: Removal): StoredRemoval {
   return {
     ...rest,
     routine: isRoutine || undefined,
@@ -37,6 +39,7 @@ export function fromStored(stored: StoredRemoval): Removal {
   const leases = stored.leases.map((lease) => ({ ...lease, writtenMs: 0 }));
   const evidence = coded(stored.evidence);
   return {
+    kind: "remove",
     id,
     network,
     pod,
@@ -60,6 +63,13 @@ export function reordersIn(entries: JournalEntry[]): Reorder[] {
   return entries.flatMap((entry) => {
     if (entry.event !== "reorder") return [];
     const { version, time, trigger, event, code = UNCODED, evidence, ...reorder } = entry;
-    return { ...reorder, code, evidence: coded(evidence), moves: tablesFrom(reorder.moves) };
+    return { ...reorder, kind: event, code, evidence: coded(evidence), moves: tablesFrom(reorder.moves) };
   });
+}
+
+type Described = Pick<AttachmentRecord, "id" | "ifname" | "network" | "pod" | "addresses" | "ports" | "netns">;
+
+export function attachmentEvent(event: "add" | "del" | "adopt", attachment: Described): JournalEvent {
+  const { id, ifname, network, pod, addresses, ports, netns } = attachment;
+  return { event, id, ifname, network, pod, addresses, ports, netns: netns.path, chain: dnatChainName(network, id) };
 }

@@ -1,7 +1,7 @@
 // Which evidence to fetch next. It is gathered from the cheapest up, and a plugin call stops once more could change nothing.
 
 import { FAMILIES, type Family } from "../cni/address.ts";
-import { errorOf } from "../host/failure.ts";
+import { errorOf, Failure } from "../host/failure.ts";
 import { addressesOf } from "../store/record.ts";
 import { isByPlugin } from "../writers/port-writers.ts";
 import type { TableRef } from "../writers/rules.ts";
@@ -9,7 +9,6 @@ import { type CurrentCall, type Evidence, type Source, unread } from "./evidence
 import { type Facts, factsOf } from "./facts.ts";
 import { type Judgement, judge } from "./judge.ts";
 import { assembleOwners, type Owner, ownerOfRemoval } from "./owners.ts";
-import { because, type Reason } from "./reason.ts";
 import type { Removal } from "./removal.ts";
 
 export interface Inquiry {
@@ -97,14 +96,13 @@ function runtimeCouldSettle({ owner, verdict, obstacle, testimony }: Judgement):
   );
 }
 
-/** What could not be read, the runtimes aside. With `families`, the tables of the others do not count. */
-export function readFailures({ facts: { evidence } }: Survey, families: readonly Family[] = FAMILIES): Reason[] {
-  return [
-    ...evidence.rules.failures.flatMap(({ family, why }) =>
-      !family || families.includes(family) ? because("source-failed", why) : [],
-    ),
-    ...[...CHEAP, ...DEEP, "publications" as const, "journal" as const].flatMap(
-      (source) => (errorOf(evidence[source]) && unread(evidence, source)) || [],
-    ),
-  ];
+/** What could not be read, the runtimes aside. With `families`, the tables of other families do not count. */
+export function readFailures({ facts: { evidence } }: Survey, families: readonly Family[] = FAMILIES): Failure[] {
+  const tables = evidence.rules.failures.filter(({ family }) => !family || families.includes(family));
+  const sources = [...CHEAP, ...DEEP, "publications" as const, "journal" as const].filter((source) =>
+    errorOf(evidence[source]),
+  );
+  return [...tables.map(({ why }) => why), ...sources.flatMap((source) => unread(evidence, source)?.reason ?? [])].map(
+    (message) => new Failure("source-failed", message),
+  );
 }

@@ -3,10 +3,11 @@
 import { withoutPrefix } from "../cni/address.ts";
 import { describePod, type Pod } from "../cni/args.ts";
 import type { CachedAttachment, DatedLease } from "../cni/attachment.ts";
+import { fingerprintOf } from "../cni/rule-names.ts";
 import { distinct } from "../host/collections.ts";
 import { shortId } from "../host/text.ts";
 import { type AttachmentRecord, addressesOf } from "../store/record.ts";
-import { fingerprintOf, markReader } from "../writers/marks.ts";
+import { markReader } from "../writers/marks.ts";
 import { isByPlugin } from "../writers/port-writers.ts";
 import type { RuleGroup } from "../writers/rules.ts";
 import type { Facts } from "./facts.ts";

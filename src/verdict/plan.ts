@@ -108,6 +108,7 @@ function removalOf(judgement: Judgement, collectAll: boolean, facts: Facts, isFo
     : because("added-again", `its container no longer has ${outdated.join(", ")}`);
   const { code, reason } = isWhole ? judgement : partial;
   return {
+    kind: "remove",
     ...subjectOf(owner),
     cause: del ? "del" : isWhole ? "stale" : "replaced",
     code,

@@ -14,6 +14,7 @@ export interface Subject {
 
 /** The start of a removal of what no container uses. */
 export const NOTHING_USED = {
+  kind: "remove" as const,
   cause: "unused" as const,
   evidence: [],
   addresses: [],
@@ -38,6 +39,7 @@ export const subjectOf = ({ id, network, pod }: Subject): Subject => ({ id, netw
 
 /** What is taken from one owner, and why. It is all that the journal needs to put it back. */
 export interface Removal extends Subject, Reason<string> {
+  kind: "remove";
   cause: "stale" | "replaced" | "del" | "forced" | "unused";
   evidence: Testimony<string>[];
   addresses: string[];

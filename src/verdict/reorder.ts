@@ -23,6 +23,7 @@ import { type Subject, subjectOf } from "./removal.ts";
 
 /** How one owner's rules go behind those of live pods, and why. It is all that the journal needs to reverse it. */
 export interface Reorder extends Subject, Reason<string> {
+  kind: "reorder";
   evidence: Testimony<string>[];
   addresses: string[];
   /** Those of its own that lose their packets. */
@@ -64,6 +65,7 @@ export function planReorders(survey: Survey, gone: Set<string>, isWanted: (pass:
         ? "its rules lead to an address that it has given up"
         : `it is ${judgement.verdict}: ${judgement.reason}`;
     return {
+      kind: "reorder",
       ...subjectOf(owner),
       code: judgement.verdict === "live" ? "added-again" : judgement.code,
       reason: `it yields ${describePorts(forwards)} to ${abridge(ahead.map(nameOf), 4, ", ")}, since ${why}`,

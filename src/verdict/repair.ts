@@ -1,23 +1,16 @@
 // Which live pods lack rules, and whether `repair` may write them. Writing needs a proof as much as removing does.
 
-import { FAMILIES, type Family, familyOf, withoutPrefix } from "../cni/address.ts";
-import type { CachedAttachment } from "../cni/attachment.ts";
+import { FAMILIES, familyOf, withoutPrefix } from "../cni/address.ts";
 import { type Conflist, servesHostPorts } from "../cni/conflist.ts";
 import type { IpMasqBackend } from "../cni/ipam.ts";
-import { describeForward, expectedForwards, type Forward, forwardsMissing } from "../cni/ports.ts";
-import { distinct, indexBy } from "../host/collections.ts";
+import { describeForward, expectedForwards, forwardsMissing } from "../cni/ports.ts";
+import { fingerprintOf } from "../cni/rule-names.ts";
+import { indexBy } from "../host/collections.ts";
 import { abridge } from "../host/text.ts";
 import { type AttachmentRecord, addressesOf, type RecordFile } from "../store/record.ts";
-import { fingerprintOf } from "../writers/marks.ts";
+import type { LostRules } from "../writers/port-writer.ts";
 import { isByPlugin } from "../writers/port-writers.ts";
-import {
-  describeTable,
-  failureIn,
-  type RuleGroup,
-  type RuleReading,
-  reachableForwards,
-  whyUnclear,
-} from "../writers/rules.ts";
+import { describeTable, failureIn, type RuleReading, reachableForwards, whyUnclear } from "../writers/rules.ts";
 import { adoptions } from "./adoption.ts";
 import { unread } from "./evidence.ts";
 import { type Facts, identityVerified } from "./facts.ts";
@@ -28,30 +21,13 @@ import { because, type Reason } from "./reason.ts";
 import { isBeingAdded } from "./witnesses/process.ts";
 
 /** A recorded attachment that is proven to be there, with a process. */
-export interface LiveAttachment {
-  record: AttachmentRecord;
+export interface LiveAttachment extends Pick<LostRules, "record" | "cached" | "ipMasq" | "unforwarded"> {
   judgement: Judgement;
-  /** What libcni kept of its ADD. */
-  cached?: CachedAttachment;
-  /** Where its main plugin has masqueraded it, if it has. */
-  ipMasq?: IpMasqBackend;
-  /** Its addresses, in CIDR form, that the firewall plugin's rules no longer let through. */
-  unforwarded: string[];
   /** Why its rules must not be written. */
   blockedBy?: Reason;
 }
 
-/** What such an attachment lacks. */
-export interface MissingRules extends LiveAttachment {
-  /** What it still has. */
-  groups: RuleGroup[];
-  /** Whose DNAT rule or jump is gone. */
-  forwards: Forward[];
-  /** The shared rules that are gone from a table that it uses. */
-  missingSharedRules: { family: Family; rule: string }[];
-  /** Its addresses, in CIDR form, whose ipMasq rules are gone. */
-  unmasqueraded: string[];
-}
+export interface MissingRules extends LiveAttachment, LostRules {}
 
 /** What is read beside the survey. */
 export interface RepairReadings {
@@ -194,7 +170,3 @@ export const describeMissing = ({ forwards, missingSharedRules, unmasqueraded, u
     8,
     ", ",
   );
-
-/** The families in which the port plugin has to run. */
-export const familiesLacking = ({ forwards, missingSharedRules }: MissingRules): Family[] =>
-  distinct([...forwards.map(({ address }) => familyOf(address)), ...missingSharedRules.map(({ family }) => family)]);

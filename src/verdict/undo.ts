@@ -1,18 +1,11 @@
 // What `undo` may put back, and where. An operator who undoes a removal does not mean to break a pod that works.
 
 import { describeForward, describePort, overlapping } from "../cni/ports.ts";
+import { HOST_IP_CHAIN } from "../cni/rule-names.ts";
 import { distinct, indexBy, memoized } from "../host/collections.ts";
 import { abridge } from "../host/text.ts";
 import { LAST } from "../writers/placement.ts";
-import {
-  type DnatPath,
-  describeTable,
-  dnatPathsOf,
-  HOST_IP_CHAIN,
-  hasPlace,
-  portKey,
-  type TableRules,
-} from "../writers/rules.ts";
+import { type DnatPath, describeTable, dnatPathsOf, hasPlace, portKey, type TableRules } from "../writers/rules.ts";
 import type { Claim } from "./claims.ts";
 import type { Facts } from "./facts.ts";
 import { holdsAddress } from "./indexes.ts";
@@ -34,6 +27,7 @@ export function planUndo(removals: Removal[], survey: Survey): Restoration[] {
     survey,
     removals.flatMap(({ tables }) => tables.map(({ family }) => family)),
   );
+  const unreadable = failure && because("source-failed", failure.message);
   const judgementOf = new Map(
     survey.judgements.flatMap((judgement) => judgement.owner.groups.map((group) => [group, judgement])),
   );
@@ -49,7 +43,7 @@ export function planUndo(removals: Removal[], survey: Survey): Restoration[] {
   const livePathsOn = overlapping(livePaths, ({ forward }) => forward);
 
   return removals.map((removal, index) => {
-    const refusal = failure ?? anotherUser(removal, survey) ?? laterLife(removal, removals.slice(index + 1), facts);
+    const refusal = unreadable ?? anotherUser(removal, survey) ?? laterLife(removal, removals.slice(index + 1), facts);
     if (refusal) return { removal, refusal };
     const rivals = removal.forwards.flatMap((forward) =>
       livePathsOn(forward).filter(

@@ -1,27 +1,13 @@
+import { FORWARD_CHAIN } from "../cni/rule-names.ts";
 import { distinct, once } from "../host/collections.ts";
-import { attemptAsync } from "../host/failure.ts";
+import { attemptAsync, type Failure, unwrap } from "../host/failure.ts";
 import type { Programs } from "../host/programs.ts";
 import { WRITER_NAMES, type WriterName } from "../store/record.ts";
+import type { Firewall } from "./port-writer.ts";
 import { WRITERS } from "./port-writers.ts";
-import { FORWARD_CHAIN, forwardedAddress } from "./portmap/iptables/shapes.ts";
+import { forwardedAddress } from "./portmap/iptables/shapes.ts";
 import { readWith } from "./read.ts";
-import { type Driver, describeTable, type ListScope, type RuleReading, type TableRules } from "./rules.ts";
-
-/** All writers and backends as one. */
-export interface Firewall {
-  read(scope: ListScope): Promise<RuleReading>;
-  /** The firewall plugin's rules, by table and pod address. `isWhole`: both are there, and packets get to them. */
-  readForwardRules(): Promise<{ address: string; table: TableRules; isWhole: boolean }[]>;
-  /**
-   * One transaction for each table. Returns why, for each set of rules that was not made. With `isolate`, a batch that fails
-   * is halved until the sets at fault stand alone, so that one of them does not keep all other stale rules in place.
-   */
-  remove(sets: TableRules[], isolate: boolean): Promise<Map<TableRules, string>>;
-  /** Returns whether that changed anything. Every table gets its turn, even if one fails: a live pod may wait for it. */
-  place(how: Placing, sets: TableRules[]): Promise<boolean>;
-}
-
-export type Placing = "putBack" | "reorder" | "restoreOrder";
+import { type Driver, describeTable, type TableRules } from "./rules.ts";
 
 const MOST_ISOLATING_BATCHES = 64;
 
@@ -81,13 +67,13 @@ export function openFirewall(programs: Programs, inPlugin: boolean): Firewall {
       return found;
     },
     async remove(sets, isolate) {
-      const failures = new Map<TableRules, string>();
+      const failures = new Map<TableRules, Failure>();
       let spare = isolate ? MOST_ISOLATING_BATCHES : 0;
       const removeBatch = async (driver: Driver, batch: TableRules[]): Promise<void> => {
         const removed = await attemptAsync(() => driver.remove(batch));
         if (removed.ok) return;
         if (batch.length === 1 || spare-- <= 0) {
-          for (const set of batch) failures.set(set, removed.error.message);
+          for (const set of batch) failures.set(set, removed.error);
           return;
         }
         await removeBatch(driver, batch.slice(0, batch.length >> 1));
@@ -97,10 +83,10 @@ export function openFirewall(programs: Programs, inPlugin: boolean): Firewall {
       return failures;
     },
     async place(how, sets) {
-      const outcomes = [];
-      for (const [driver, batch] of await byDriver(sets)) outcomes.push(await attemptAsync(() => driver[how](batch)));
-      for (const outcome of outcomes) if (!outcome.ok) throw outcome.error;
-      return outcomes.some((outcome) => outcome.ok && outcome.value > 0);
+      const results = [];
+      for (const [driver, batch] of await byDriver(sets))
+        results.push(await attemptAsync(async () => ((await driver[how](batch)) > 0 ? batch : [])));
+      return results.flatMap(unwrap);
     },
   };
 }

@@ -1,10 +1,10 @@
 // Whose rules are, where they name their container by a hash.
 
+import { chainFingerprint, instanceFingerprint } from "../cni/rule-names.ts";
 import { indexBy } from "../host/collections.ts";
 import type { WriterName } from "../store/record.ts";
 import { crioMark } from "./crio/names.ts";
 import { WRITERS } from "./port-writers.ts";
-import { chainFingerprint, instanceFingerprint } from "./portmap/fingerprints.ts";
 
 export interface Named {
   id: string;
@@ -17,10 +17,6 @@ interface Marked {
   fingerprint?: string;
   salts?: string[];
 }
-
-/** That of the rules which the CNI plugins write for an attachment. */
-export const fingerprintOf = ({ id, network }: { id: string; network: string }): string =>
-  chainFingerprint(network, id);
 
 /** Finds a group's owner. A runtime's mark must be hashed anew for each group, so it is tried only on the `likely` ones. */
 export function markReader(attachments: (Named & { network: string })[]) {

@@ -9,3 +9,5 @@ import { portmap } from "./portmap/writer.ts";
 export const WRITERS: Record<WriterName, PortWriter> = { portmap, netavark, "CRI-O": crio };
 
 export const isByPlugin = ({ writer }: { writer: WriterName }): boolean => WRITERS[writer].isPlugin;
+
+export const PORT_PLUGIN = portmap;

@@ -5,9 +5,9 @@
 
 import type { Family } from "../cni/address.ts";
 import type { Forward, PortMapping } from "../cni/ports.ts";
+import { chainFingerprint, HOST_IP_CHAIN } from "../cni/rule-names.ts";
 import { indexBy } from "../host/collections.ts";
 import type { AttachmentRecord, Backend, WriterName } from "../store/record.ts";
-import { chainFingerprint } from "./portmap/fingerprints.ts";
 
 /** One writer's rules in one backend and family. */
 export interface TableRef {
@@ -198,9 +198,6 @@ export interface DnatPath {
   forward: Forward;
   jump?: Rule;
 }
-
-/** Before portmap 1.9, packets meet this nftables chain ahead of `hostports`. */
-export const HOST_IP_CHAIN = "hostip_hostports";
 
 export const portKey = (protocol: string, port: number | string): string => `${port}/${protocol}`;
 

@@ -30,12 +30,12 @@ test("successors and DELs that come at once are all served, by a few sweeps", as
   expect(calls.map(({ stderr }) => stderr).join("")).toBe("");
   expect(await withRulesAmong(node, [...dead, ...leaving, ...successors])).toEqual(successors);
   expect(new Set(node.events("remove").map(({ batch }) => batch)).size).toBeLessThan(dead.length / 2);
-  expect(node.list(`${DATA_DIR}/queue`).filter((name) => name.endsWith(".jsonl"))).toEqual([]);
+  expect(node.list(`${DATA_DIR}/queue`).filter((name) => name.endsWith(".request"))).toEqual([]);
 });
 
 /** Starts a DEL that leads a sweep, and holds it at its first look at the rules until `waiters` calls are in the queue. */
 async function heldLeader(node, waiters, then = ":") {
-  const isQueued = `(( $(ls ${DATA_DIR}/queue 2>/dev/null | grep -c 'jsonl$') >= ${waiters} ))`;
+  const isQueued = `(( $(ls ${DATA_DIR}/queue 2>/dev/null | grep -c 'request$') >= ${waiters} ))`;
   node.shim(
     "iptables-restore",
     `if mkdir /run/leading 2>/dev/null; then until ${isQueued}; do sleep 0.02; done; ${then}; fi; exec $real "$@"`,
@@ -182,15 +182,20 @@ describe("an ordinary DEL", () => {
     expect(await withRulesAmong(node, dead)).toEqual([]);
   });
 
-  test("shows other DELs that it is under way until its link goes, even where /sys is another namespace's", async () => {
+  test("leaves the look to a call that began one after it had started", async () => {
     const { node, pod } = await quietNode();
     await node.cni("DEL", pod, { only: ["ledger"] });
-    const sign = await node.must(["find", `${DATA_DIR}/queue`, "-name", "*.turn", "-exec", "cat", "{}", "+"]);
-    await node.must(["mount", "-t", "tmpfs", "none", "/sys/class/net"]);
-    const isUnderWay = async () => (await node.run(["test", "-e", sign])).status === 0;
-    expect(await isUnderWay()).toBe(true);
-    await node.cni("DEL", pod, { skip: ["ledger"] });
-    expect(await isUnderWay()).toBe(false);
+    const dead = absentPods(1);
+    await litter(node, dead);
+    node.remove(`${DATA_DIR}/sweeps/any.json`);
+    const stamp = JSON.parse(node.read(`${DATA_DIR}/sweeps/look.json`));
+    async function leftAfterDel(uptime) {
+      node.write(`${DATA_DIR}/sweeps/look.json`, JSON.stringify({ ...stamp, uptime }));
+      await node.cni("DEL", pod, { only: ["ledger"] });
+      return withRulesAmong(node, dead);
+    }
+    expect(await leftAfterDel(stamp.uptime + 3600)).toEqual(dead);
+    expect(await leftAfterDel(stamp.uptime)).toEqual([]);
   });
 
   test("moves its UDP flows, and judges nobody else", async () => {

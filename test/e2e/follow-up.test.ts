@@ -14,7 +14,7 @@ async function followUps(node) {
   return found.filter(([, , parent]) => !found.some(([, pid]) => pid === parent)).length;
 }
 const untilItEnds = (node) => eventually("the follow-up has ended", async () => (await followUps(node)) === 0, 60);
-const backlogOf = (node) => node.list(`${DATA_DIR}/queue`).filter((name) => name.endsWith(".late"));
+const backlogOf = (node) => node.list(`${DATA_DIR}/queue`).filter((name) => name.endsWith(".request"));
 
 async function blockedNode(options, ports = [80]) {
   const node = await useNode(options);

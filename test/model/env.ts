@@ -1,6 +1,8 @@
 // What one run of the product sees. Before and after each look and each write, others may run.
 
+import { chainFingerprint } from "../../src/cni/rule-names.ts";
 import { DEFAULT_SETTINGS } from "../../src/config/settings.ts";
+import { FailureLog } from "../../src/host/failure.ts";
 import { emptyNetns, INITIAL_PID_NAMESPACE } from "../../src/netns/netns.ts";
 import { addressesOf } from "../../src/store/record.ts";
 import { budgetOf } from "../../src/sweep/budget.ts";
@@ -10,7 +12,6 @@ import {
   reorderCommands,
   restoreOrderCommands,
 } from "../../src/writers/iptables-commands.ts";
-import { chainFingerprint } from "../../src/writers/portmap/fingerprints.ts";
 import { GRAMMAR } from "../../src/writers/portmap/iptables/shapes.ts";
 import { parseTable } from "../../src/writers/portmap/iptables/table.ts";
 import { reachableForwards } from "../../src/writers/rules.ts";
@@ -35,6 +36,7 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
   const elements = elementsOf(world, kind);
   let hasWritten = false;
   let readAt;
+  const startedAt = world.uptime;
   function fails(source) {
     const strikes = fault === source && (hasWritten || !late || source === "blind" || source === "writing");
     if (strikes) world.lastFaultAt = world.tick;
@@ -89,6 +91,19 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
   }
   const cookieOf = (netns) => (climate.oldKernel ? undefined : netns && `${netns.cookie}`);
 
+  const place = (how) => async (tables) => {
+    if (climate.sharesRules) return { changed: (await step("", elements.putBack)(tables)) ? tables : [] };
+    const changed = [];
+    for (const [family, batch] of Map.groupBy(tables, (table) => table.family)) {
+      const commands = await step(how === "reorder" ? "writing" : "", () =>
+        COMMANDS[how](GRAMMAR, batch, world.tables[family]),
+      )();
+      if (!guard[how](family, () => restore(world, family, commands))) throw new Error("the batch failed");
+      if (commands.length > 0) changed.push(...batch);
+    }
+    return { changed };
+  };
+
   const dataplane = {
     now: () => momentOf(world),
     netnsInodeAt: (path) => netnsAt(path)?.inode,
@@ -132,7 +147,7 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
         failures: read === families ? [] : [{ backend: "iptables-nft", family: "ipv4", why: "ipv4 failed" }],
       };
     }),
-    linkTest: async () => (name, index) => veths().some((link) => link.name === name && link.index === index),
+
     readLinks: step("links", () => [BRIDGE, ...veths()]),
     scanProcesses: step("processes", () => ({
       namespaces: world.namespaces.flatMap(({ inode, pids }) =>
@@ -180,7 +195,7 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
 
     write: {
       async removeRules(tables) {
-        const failures = new Map();
+        const errors = new Map();
         for (const [family, batch] of Map.groupBy(tables, (table) => table.family)) {
           await step("writing", () => {
             hasWritten = true;
@@ -188,28 +203,20 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
               ? elements.remove(batch, readAt)
               : restore(world, family, removalCommands(GRAMMAR, batch));
             if (isDone) guard.removed(batch);
-            else for (const table of batch) failures.set(table, "the batch failed");
+            else for (const table of batch) errors.set(table, new Error("the batch failed"));
           })();
         }
-        return failures;
+        return { errors };
       },
-      async placeRules(how, tables) {
-        if (climate.sharesRules) return step("", elements.putBack)(tables);
-        let wasAbsent = false;
-        for (const [family, batch] of Map.groupBy(tables, (table) => table.family)) {
-          const commands = await step(how === "reorder" ? "writing" : "", () =>
-            COMMANDS[how](GRAMMAR, batch, world.tables[family]),
-          )();
-          if (!guard[how](family, () => restore(world, family, commands))) throw new Error("the batch failed");
-          wasAbsent ||= commands.length > 0;
-        }
-        return wasAbsent;
-      },
-      async rerunPlugins({ record }) {
+      reorderRules: place("reorder"),
+      restoreOrder: place("restoreOrder"),
+      putBackRules: place("putBack"),
+      async rewriteRules([{ record }]) {
         const attachment = { ...record, addresses: addressesOf(record), port: record.ports[0].hostPort };
         guard.repairing(attachment);
         for (const write of portmapWrites(world, attachment))
           if (!(await step("portmap", write)())) throw new Error("portmap failed");
+        return {};
       },
       releaseLeases: step("", (leases) => {
         hasWritten = true;
@@ -218,12 +225,12 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
           guard.releasing(lease);
           world.leases.delete(lease.address);
         }
-        return unchanged;
+        return { changed: unchanged };
       }),
       restoreLeases: step("", (leases) => {
         const absent = leases.filter(({ address }) => !world.leases.has(address));
         for (const lease of absent) world.leases.set(lease.address, { ...lease, writtenMs: world.wallMs });
-        return absent.length > 0;
+        return { changed: absent };
       }),
     },
   };
@@ -235,8 +242,10 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
     dataplane,
     programs: { deadline: queue.deadline },
     budget: budgetOf(),
-    handover: { owe: () => undefined },
-    view: () => pidNamespace,
+    failures: new FailureLog(),
+    followUp: { register: () => undefined },
+    secondsSinceStart: () => world.uptime - startedAt,
+    spoolKey: () => pidNamespace,
     queue,
     cni: () => CNI,
     guard,

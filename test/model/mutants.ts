@@ -14,7 +14,12 @@ export const MUTANTS = {
     "return gather(env, inquiry, { now, rules:",
     EVIDENCE_FIRST,
   ),
-  "judging again what was put back": mutant("dead rules", "sweep/sweep.ts", 'withStatus("put-back"), ', ""),
+  "judging again what was put back": mutant(
+    "dead rules",
+    "sweep/sweep.ts",
+    'if (status === "reverted") return true;',
+    "",
+  ),
   "a cached result at the second look": mutant(
     "live",
     "verdict/second-look.ts",
@@ -189,18 +194,18 @@ export const MUTANTS = {
     "anotherUser(removal, survey) ??",
     "",
   ),
-  "a call speaking only while it waits": mutant("live", "plugin/sweep.ts", "call && isWaiting()", "call"),
+  "a call speaking only while it waits": mutant("live", "plugin/lead.ts", "call && isCallAlive()", "call"),
   "a second look after another call's DEL": mutant("live", "verdict/second-look.ts", "delegated === true", "false"),
   "a word on a port that stays blocked": mutant(
     "silence",
-    "plugin/sweep.ts",
+    "plugin/lead.ts",
     "waiter.answer(answer)",
     "waiter.answer([])",
   ),
   "CHECK telling one life of an ID from the next": mutant(
     "rescue",
     "plugin/check.ts",
-    "isSameAttachment(slot.previous, seen)",
+    "isSameAttachment(stored.previous, seen)",
     "true",
   ),
 

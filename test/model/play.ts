@@ -2,7 +2,7 @@
 import { forceRemoval } from "../../src/sweep/force.ts";
 import { surveyNode } from "../../src/sweep/gather.ts";
 import { findMissingRules } from "../../src/sweep/missing.ts";
-import { emptyOutcome } from "../../src/sweep/outcome.ts";
+
 import { repair } from "../../src/sweep/repair.ts";
 import { sweep } from "../../src/sweep/sweep.ts";
 import { changesSinceAdd, undo } from "../../src/sweep/undo.ts";
@@ -51,25 +51,25 @@ function commandsOn(world) {
         withLeases: thorough || collectAll,
         policyOf: () => ({ mode: "enforce", collectAll }),
       };
-      return sweep(envFor("sweep", pause, action), options, emptyOutcome());
+      return sweep(envFor("sweep", pause, action), options).then(({ found }) => found);
     },
     async repair(pause, action) {
       if (action.address > 0) MISHAPS.flush(world);
       const env = envFor("repair", pause, action);
-      await repair(env, await findMissingRules(env, await surveyNode(env, "withMasquerade")), emptyOutcome());
+      await repair(env, await findMissingRules(env, await surveyNode(env, "withMasquerade")));
       if (!action.fault) env.guard.repairEnded();
     },
     undo(pause, action) {
       const changed = world.journal.filter(({ event }) => event === "remove" || event === "reorder");
       const { id } = changed.at(-1 - action.address) ?? {};
-      return id && undo(envFor("undo", pause, action), changesSinceAdd(world.journal, id), {}, emptyOutcome());
+      return id && undo(envFor("undo", pause, action), changesSinceAdd(world.journal, id));
     },
     async force(pause, action) {
       const env = envFor("force", pause, action);
       const found = await surveyNode(env, "table");
       const { id } = world.pods.get(action.slot) ?? {};
       const chosen = { ...found, judgements: found.judgements.filter(({ owner }) => id && owner.id === id) };
-      await forceRemoval(env, chosen, planForced(chosen, false), emptyOutcome());
+      await forceRemoval(env, chosen, planForced(chosen, false));
     },
   };
 }

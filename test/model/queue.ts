@@ -20,16 +20,17 @@ export function simulatedQueue(world, pause, { givesUp }) {
         world.leaders.set(view, own);
         return () => release(view);
       },
-      join(request) {
+      add(request) {
         world.tickets.add(Object.assign(own, { request }));
-        return { pause: () => pause("to wait").then(() => own.polls++), answer: () => own.answer, leave };
+        return { pause: () => pause("to wait").then(() => own.polls++), answer: () => own.answer, remove: leave };
       },
-      waiters: () =>
+      requests: () =>
         [...world.tickets]
           .filter((ticket) => ticket.view === view && !ticket.answer)
           .map((ticket) => ({
             request: ticket.request,
-            isWaiting: () => world.tickets.has(ticket),
+            wantsAnswer: true,
+            isCallAlive: () => world.tickets.has(ticket),
             answer(answer) {
               ticket.answer = answer;
               world.events.push(`served: ${ticket.request.call?.verb}`);

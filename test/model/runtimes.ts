@@ -4,7 +4,7 @@ import { failsTheCall } from "../../src/cni/errors.ts";
 import { add } from "../../src/plugin/add.ts";
 import { check } from "../../src/plugin/check.ts";
 import { del } from "../../src/plugin/del.ts";
-import { emptyOutcome } from "../../src/sweep/outcome.ts";
+
 import { mapPort, unmapPort } from "./elements.ts";
 import { simulatedEnv } from "./env.ts";
 import { watchPort, wordOn } from "./invariants.ts";
@@ -49,7 +49,7 @@ export function runtimesOf(world) {
     const session = {
       ...simulatedEnv(world, pause, { kind: "call", fault, late, givesUp, runtime: pod.runtime }),
       network,
-      outcome: emptyOutcome(),
+
       call: {
         verb,
         id,
@@ -64,8 +64,8 @@ export function runtimesOf(world) {
     };
     const checkPort = verb === "ADD" && watchPort(world, iface);
     const end = await Promise.race([{ ADD: add, DEL: del, CHECK: check }[verb](session), death.promise]);
-    if (checkPort && end !== "died") checkPort(session.outcome);
-    return session.outcome;
+    if (checkPort && end !== "died") checkPort(session.failures);
+    return session.failures;
   }
 
   /** One plugin's run. Between two plugins no process shows that an ADD is under way. */

@@ -36,7 +36,7 @@ export function simulatedStore(world, fails, writer, queue) {
     readJournal: ({ chains } = {}) =>
       world.journal.filter(({ chain }) => chains?.has(chain?.slice("CNI-DN-".length)) ?? true).values(),
     readRecords: listing(() => [...world.records.values()]),
-    readRecordsInDoubt: listing(() => [...world.records.values()]),
+    readRecordsWithPorts: listing(() => [...world.records.values()].filter(({ record }) => record?.ports.length !== 0)),
     readRecord: (attachment) => world.records.get(recordPath(attachment)),
     writeRecord,
     createRecord: (record) => !world.records.has(recordPath(record)) && Boolean(writeRecord(record)),
@@ -45,7 +45,7 @@ export function simulatedStore(world, fails, writer, queue) {
     raiseTally: () => undefined,
     // No lock is taken, which is what two holders come to.
     withLock: (_, action) => action({ lost: () => false }),
-    takeTurn: () => world.leaders.size === 0,
-    openQueue: listing(queue.open),
+
+    openSpool: listing(queue.open),
   };
 }

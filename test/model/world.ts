@@ -1,5 +1,5 @@
 // A simulated node. Its nat tables hold real rule text, which the product's own parser and renderer work on.
-import { dnatChainName } from "../../src/writers/portmap/fingerprints.ts";
+import { dnatChainName } from "../../src/cni/rule-names.ts";
 
 export const DNAT = "CNI-HOSTPORT-DNAT";
 export const BRIDGE = { name: "cni0", index: 1, kind: "bridge" };

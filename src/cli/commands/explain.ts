@@ -3,14 +3,13 @@ import { describePod } from "../../cni/args.ts";
 import { describeForward } from "../../cni/ports.ts";
 import type { Followed } from "../../doctor/traces.ts";
 import { distinct } from "../../host/collections.ts";
-import { attempt, attemptAsync } from "../../host/failure.ts";
+import { attempt, attemptAsync, Failure } from "../../host/failure.ts";
 import { type JournalEntry, redacted } from "../../store/formats.ts";
 import { atServiceAddresses, requestsFor, type TraceRequest } from "../../trace/ports.ts";
 import type { Contender, Contest } from "../../verdict/contests.ts";
 import { readFailures } from "../../verdict/inquiry.ts";
 import type { Judgement } from "../../verdict/judge.ts";
 import { handleOf, nameOf } from "../../verdict/owners.ts";
-import { because } from "../../verdict/reason.ts";
 import { parseFrontendKey } from "../../writers/kube-proxy/rules.ts";
 import { describeTable, writerShown } from "../../writers/rules.ts";
 import type { Query } from "../command.ts";
@@ -63,7 +62,7 @@ export default {
     const flows = counted.ok ? counted.value : [];
     const flowWarnings = counted.ok
       ? []
-      : [because("source-failed", `cannot read conntrack: ${counted.error.message}`)];
+      : [new Failure("source-failed", `cannot read conntrack: ${counted.error.message}`)];
     if (!topic && services.length > 0) {
       const json = { paths: [], flows, ports: [], owners: [], history: [], services };
       return report(context, {
@@ -74,7 +73,7 @@ export default {
       });
     }
     if (!topic) {
-      const reasons = proxied.failures.map(({ reason }) => `; ${reason}`).join("");
+      const reasons = proxied.failures.map(({ message }) => `; ${message}`).join("");
       throw notFound(`no port, container, pod, address, chain or Service matches ${subject}${reasons}`, survey);
     }
 
@@ -110,7 +109,7 @@ export default {
       problems: [
         ...readFailures(survey),
         ...(isAboutServices ? proxied.failures : []),
-        ...(followed.ok ? [] : [because("source-failed", `cannot follow a packet: ${followed.error.message}`)]),
+        ...(followed.ok ? [] : [new Failure("source-failed", `cannot follow a packet: ${followed.error.message}`)]),
       ],
       warnings: [
         ...surveyWarnings(survey),

@@ -2,33 +2,24 @@ import { isInIncompatibleTable, MEND_TABLE, whatWouldSettle } from "../../doctor
 import { freePinnedFlows, type PinnedFlow } from "../../doctor/gather/flows.ts";
 import { Failure } from "../../host/failure.ts";
 import { count } from "../../host/text.ts";
-import { retryingDeferred } from "../../sweep/defer.ts";
+import { retryDeferred } from "../../sweep/defer.ts";
 import { forceRemoval } from "../../sweep/force.ts";
 import { surveyNode } from "../../sweep/gather.ts";
 import { collectLeftovers } from "../../sweep/leftovers.ts";
-import {
-  emptyOutcome,
-  failedRemovals,
-  type Outcome,
-  problemsOf,
-  recordTrouble,
-  removalsWith,
-  settle,
-} from "../../sweep/outcome.ts";
 import { collectsAll } from "../../sweep/policy.ts";
-import { storedReorder, toPublic } from "../../sweep/stored.ts";
+import { type ChangeResult, changesIn, failuresIn, journalFailures } from "../../sweep/results.ts";
 import { type SweepOptions, sweep } from "../../sweep/sweep.ts";
 import { readFailures, type Survey } from "../../verdict/inquiry.ts";
 import { verdictsByContainer } from "../../verdict/judge.ts";
 import { hasHostPorts, nameOf, type Owner } from "../../verdict/owners.ts";
 import { hasDeadMasquerade, leakedLeases, planForced } from "../../verdict/plan.ts";
-import type { Removal } from "../../verdict/removal.ts";
+import type { Removal, Subject } from "../../verdict/removal.ts";
 import type { Command } from "../command.ts";
 import type { Context } from "../context.ts";
 import { checkCure, cureLines, overlapsAny, stillDead } from "../cure.ts";
-import { outcomeLines } from "../render/outcome.ts";
 import { briefOwnerTable, ownerJson, testimonyLines } from "../render/owners.ts";
 import { pathSummary } from "../render/paths.ts";
+import { resultLines, resultsJson } from "../render/results.ts";
 import { lookedAt, lookedAtLines, surveyWarnings } from "../render/survey.ts";
 import { asText, firstOf, indent, report } from "../render/text.ts";
 import { selectOwners, selectorOf } from "../select.ts";
@@ -50,101 +41,98 @@ export default {
     "ledger gc --id e96c642e169a --force",
   ],
   async run(context) {
-    const { flags } = context;
-    const { network, id, force, all = false, verbose = false, "dry-run": dryRun = false } = flags;
+    const { network, id, force, all = false, verbose = false, "dry-run": dryRun = false } = context.flags;
     if (force && !id) throw new Failure("usage", "--force needs --id: it removes one owner that you have judged dead");
     const chosen = id ? selectOwners(await surveyNode(context, "table"), id, network) : undefined;
     const selector = chosen?.judgements.map(({ owner }) => selectorOf(owner))[0];
-    const only = (owner: Owner) =>
-      (!network || owner.network === network) && (!selector || selectorOf(owner) === selector);
+    const isChosen = (subject: Subject, key = subject.id) =>
+      (!network || subject.network === network) && (!selector || key === selector);
+    const only = network || id ? (owner: Owner) => isChosen(owner, selectorOf(owner)) : undefined;
     // An operator's own gc removes in report mode too.
     const { chains } = context.cni();
     const policyOf = (name?: string) => ({ mode: "enforce" as const, collectAll: all || collectsAll(chains, name) });
 
-    const outcome = emptyOutcome();
-    const options = { scope: { depth: "table" } as const, thorough: true, withLeases: true, dryRun, policyOf };
-    const found =
+    const swept =
       chosen && force
-        ? await runForced(context, chosen, outcome)
-        : await retryingDeferred(context, outcome, () =>
-            sweep(context, { ...options, only: network || id ? only : undefined }, outcome),
-          );
-    const isWanted = (removal: Removal) =>
-      policyOf(removal.network).collectAll &&
-      (!network || removal.network === network) &&
-      (!selector || removal.id === selector);
+        ? { found: chosen, results: await removeForced(context, chosen) }
+        : await sweepUntilIdle(context, {
+            scope: { depth: "table" },
+            thorough: true,
+            withLeases: true,
+            policyOf,
+            only,
+          });
+    const isWanted = (removal: Removal) => policyOf(removal.network).collectAll && isChosen(removal);
     const collects = all || chains.some(({ name }) => policyOf(name).collectAll);
-    if (collects) await collectLeftovers(context, isWanted, dryRun, outcome);
+    const results = [...swept.results, ...(collects ? await collectLeftovers(context, swept.results, isWanted) : [])];
+    context.failures.problems.push(...failuresIn(results));
+    const { found } = swept;
+    const { flushed, cure } = await freeAndCheckPorts(context, found, results);
+    journalFailures(context);
 
-    const changed = [...removalsWith(outcome, "removed", "deferred"), ...outcome.reordered].flatMap(
-      ({ forwards }) => forwards,
-    );
-    const after = changed.length > 0 ? await surveyNode(context, "withMasquerade") : id ? undefined : found;
-    const isChanged = overlapsAny(changed);
-    const isFlowWanted = (flow: PinnedFlow) => isChanged(flow) || (!id && (!network || flow.network === network));
-    const flushed = after ? await freePinnedFlows(context, after, { isWanted: isFlowWanted, dryRun }, outcome) : [];
-    const touched = dryRun ? [] : [...changed, ...flushed];
-    const cure = after && touched.length > 0 ? await checkCure(context, after, touched) : undefined;
-    if (!dryRun) recordTrouble(context.store, outcome);
-
-    const affected = new Set(removalsWith(outcome, "removed", "put-back", "withheld").map((removal) => removal.id));
+    const affected = new Set(changesIn(results, "remove", "done", "reverted", "withheld").map((removal) => removal.id));
     const shown = found.judgements.filter(({ owner }) => id || hasHostPorts(owner) || affected.has(owner.id));
     return report(context, {
       json: {
         dryRun,
         owners: shown.map(ownerJson),
-        removed: removalsWith(outcome, "removed").map(toPublic),
-        planned: removalsWith(outcome, "withheld").map(toPublic),
-        putBack: removalsWith(outcome, "put-back").map(toPublic),
-        deferred: removalsWith(outcome, "deferred").map(toPublic),
-        reordered: outcome.reordered.map(storedReorder),
-        plannedReorders: outcome.withheldReorders.map(storedReorder),
-        failed: failedRemovals(outcome).map(({ removal, trouble }) => ({
-          removal: toPublic(removal),
-          code: trouble.code,
-          why: trouble.reason,
-        })),
+        ...resultsJson(results),
         flushed,
         paths: cure?.ports.map(pathSummary) ?? [],
         lookedAt: lookedAt(found),
       },
       lines: () => [
         ...(cure ? cureLines(cure, verbose) : []),
-        ...briefOwnerTable(shown, removalsWith(outcome, "removed"), verbose),
-        ...outcomeLines(outcome, flushed, { dryRun, verbose }),
+        ...briefOwnerTable(shown, changesIn(results, "remove", "done"), verbose),
+        ...resultLines(results, flushed, { dryRun, verbose, hasProblems: context.failures.problems.length > 0 }),
         ...(force ? [] : advice(found, policyOf, verbose)),
         "",
         ...lookedAtLines(found),
       ],
-      problems: [...problemsOf(outcome), ...(cure ? [...stillDead(cure.causes, verbose), ...cure.problems] : [])],
-      warnings: [...outcome.warnings, ...(cure?.warnings ?? []), ...surveyWarnings(found)],
+      problems: cure && [...stillDead(cure.causes, verbose), ...cure.problems],
+      warnings: [...(cure?.warnings ?? []), ...surveyWarnings(found)],
     });
   },
 } satisfies Command;
 
-async function runForced(context: Context, chosen: Survey, outcome: Outcome): Promise<Survey> {
-  const { flags, stdio } = context;
-  outcome.problems.push(...readFailures(chosen));
+async function sweepUntilIdle(context: Context, options: SweepOptions) {
+  const { found, results } = await sweep(context, options);
+  return { found, results: await retryDeferred(context, results, async () => (await sweep(context, options)).results) };
+}
+
+/** Deletes the flows that go where no rule leads, and then follows a packet to each port that gc has touched. */
+async function freeAndCheckPorts(context: Context, found: Survey, results: ChangeResult[]) {
+  const { id, network } = context.flags;
+  const changes = [...changesIn(results, "remove", "done", "deferred"), ...changesIn(results, "reorder", "done")];
+  const changed = changes.flatMap(({ forwards }) => forwards);
+  if (id && changed.length === 0) return { flushed: [] };
+  const after = changed.length > 0 ? await surveyNode(context, "withMasquerade") : found;
+  const isChanged = overlapsAny(changed);
+  const isWanted = (flow: PinnedFlow) => isChanged(flow) || (!id && (!network || flow.network === network));
+  const flushed = await freePinnedFlows(context, after, isWanted);
+  const touched = context.isDryRun ? [] : [...changed, ...flushed];
+  return { flushed, cure: touched.length > 0 ? await checkCure(context, after, touched) : undefined };
+}
+
+async function removeForced(context: Context, chosen: Survey): Promise<ChangeResult[]> {
+  const { flags, stdio, failures } = context;
+  failures.problems.push(...readFailures(chosen));
   for (const judgement of chosen.judgements) {
     const { owner, verdict, reason } = judgement;
     if (!flags.json) stdio.out(asText([`The evidence on ${nameOf(owner)}:`, ...indent(testimonyLines(judgement)), ""]));
-    if (verdict !== "live") continue;
-    outcome.warnings.push({
-      code: "forced",
-      reason: `${nameOf(owner)} is live (${reason}); its ports are dead without these rules`,
-    });
+    if (verdict === "live")
+      failures.warn("forced", `${nameOf(owner)} is live (${reason}); its ports are dead without these rules`);
   }
   const removals = planForced(chosen, flags.all ?? false);
-  if (removals.length === 0)
-    outcome.problems.push({ code: "forced", reason: `nothing can be removed: ${whyNothing(chosen)}` });
-  else if (flags["dry-run"]) settle(outcome, "withheld", removals);
-  else await retryingDeferred(context, outcome, () => forceRemoval(context, chosen, removals, outcome));
-  if (removalsWith(outcome, "deferred").length > 0)
-    outcome.problems.push({
-      code: "forced",
-      reason: "nothing was removed, since the rules' writer is at work; try again",
-    });
-  return chosen;
+  if (removals.length === 0) {
+    failures.problem("forced", `nothing can be removed: ${whyNothing(chosen)}`);
+    return [];
+  }
+  const remove = () => forceRemoval(context, chosen, removals);
+  const results = await retryDeferred(context, await remove(), remove);
+  if (results.some(({ status }) => status === "deferred"))
+    failures.problem("forced", "nothing was removed, since the rules' writer is at work; try again");
+  return results;
 }
 
 function whyNothing({ judgements, facts }: Survey): string {

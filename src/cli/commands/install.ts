@@ -1,6 +1,7 @@
 import { dirname } from "node:path";
 import type { Mode } from "../../config/settings.ts";
 import { distinctBy } from "../../host/collections.ts";
+import { Failure } from "../../host/failure.ts";
 import { count } from "../../host/text.ts";
 import { findKeepers } from "../../install/callers.ts";
 import { diffOf } from "../../install/edits.ts";
@@ -9,7 +10,6 @@ import { type Installed, installByHand } from "../../install/install.ts";
 import { planInstall } from "../../install/plan.ts";
 import { surveyNode } from "../../sweep/gather.ts";
 import { storeAdoptions } from "../../sweep/housekeeping.ts";
-import { adoptions } from "../../verdict/adoption.ts";
 import { readFailures } from "../../verdict/inquiry.ts";
 import { verdictsByContainer } from "../../verdict/judge.ts";
 import { hasHostPorts } from "../../verdict/owners.ts";
@@ -39,9 +39,9 @@ export default {
     const result: Installed = await (dryRun ? planInstall : installByHand)(context, request);
 
     // The entry has the mode now, and one that was stored before the host had a conflist would overrule it.
-    if (mode && !dryRun) store.hostMode.remove("current");
+    if (mode) store.hostMode.remove("current");
     const survey = await surveyNode(context, "withMasquerade");
-    const adopted = distinctBy(dryRun ? adoptions(survey) : storeAdoptions(store, survey), ({ id }) => id);
+    const adopted = distinctBy(storeAdoptions(store, survey), ({ id }) => id);
     const stale = verdictsByContainer(
       survey.judgements.filter(({ verdict, owner }) => verdict === "stale" && hasHostPorts(owner)),
     ).length;
@@ -78,22 +78,20 @@ export default {
         ...(keepers.length > 0 ? [] : unkept(dropIn)),
       ],
       problems: [
-        ...(confirmation?.state === "doubtful"
-          ? [{ code: "install-failed" as const, reason: confirmation.reason }]
-          : []),
+        ...(confirmation?.state === "doubtful" ? [new Failure("install-failed", confirmation.reason)] : []),
         ...readFailures(survey),
       ],
       warnings: [
         ...(isUnproven ? ["no runtime answers, so it is open whether yours loads drop-ins"] : []),
         ...result.advice,
-      ].map((reason) => ({ code: "install-failed", reason })),
+      ].map((message) => new Failure("install-failed", message)),
     });
   },
 } satisfies Command;
 
 function installMode(context: Context, mode: Mode, dryRun: boolean): number {
   const { confDir, callsNoPlugin } = context.cni();
-  if (!dryRun) storeHostMode(context, mode);
+  storeHostMode(context, mode);
   const noPlugin = `${confDir} has no conflist, so the plugin is not installed; if yours is elsewhere, use --conf-dir`;
   return report(context, {
     json: { dryRun, hostMode: mode },
@@ -101,7 +99,7 @@ function installMode(context: Context, mode: Mode, dryRun: boolean): number {
       `${dryRun ? "Would store" : "Stored"} ${mode} mode for this host. The timer and ledger watch obey it.`,
       "To start the timer: systemctl enable --now ledger.timer",
     ],
-    warnings: callsNoPlugin ? [] : [{ code: "install-failed", reason: noPlugin }],
+    warnings: callsNoPlugin ? [] : [new Failure("install-failed", noPlugin)],
   });
 }
 

@@ -24,7 +24,7 @@ export default {
     if (flags.output && !flags["dry-run"]) publishFile(flags.output, text, 0o644);
     else stdio.out(text);
     const problems = readFailures(survey);
-    stdio.err(asText(problems.map(({ reason }) => `ledger: ${reason}`)));
+    stdio.err(asText(problems.map(({ message }) => `ledger: ${message}`)));
     return problems.length > 0 ? EXIT.trouble : EXIT.ok;
   },
 } satisfies Command;

@@ -5,11 +5,10 @@ import { distinct } from "../../host/collections.ts";
 import { Failure } from "../../host/failure.ts";
 import { surveyNode } from "../../sweep/gather.ts";
 import { findMissingRules } from "../../sweep/missing.ts";
-import { emptyOutcome, problemsOf } from "../../sweep/outcome.ts";
 import { repair, repairFailures } from "../../sweep/repair.ts";
+import { failuresIn } from "../../sweep/results.ts";
 import { readFailures } from "../../verdict/inquiry.ts";
 import { nameOf } from "../../verdict/owners.ts";
-import { because } from "../../verdict/reason.ts";
 import { subjectOf } from "../../verdict/removal.ts";
 import { describeMissing, type MissingRules } from "../../verdict/repair.ts";
 import type { Command } from "../command.ts";
@@ -35,15 +34,13 @@ export default {
     const survey = await surveyNode(context, "withMasquerade");
     const allMissing = await findMissingRules(context, survey);
     const due = allMissing.filter(({ blockedBy }) => !blockedBy);
-    const outcome = emptyOutcome();
-    const repairs = dryRun ? [] : await repair(context, due, outcome);
+    const { repairs, results } = await repair(context, dryRun ? [] : due);
     const planned = dryRun ? due : [];
 
     // Packets that came while the rules were gone have left flows that would go on missing them.
     const touched = repairs.flatMap(({ missing: { record } }) => expectedForwards(record.ports, record.addresses));
     const after = repairs.length > 0 ? await surveyNode(context, "withMasquerade") : survey;
-    if (touched.some(hasStickyFlows))
-      await freePinnedFlows(context, after, { isWanted: overlapsAny(touched) }, outcome);
+    if (touched.some(hasStickyFlows)) await freePinnedFlows(context, after, overlapsAny(touched));
     const cure = await checkCure(context, after, touched);
 
     // A pod whose repair has failed, or is only planned, is told of as such.
@@ -62,7 +59,7 @@ export default {
     );
     const forced = allMissing.flatMap(({ blockedBy, judgement }) =>
       blockedBy?.code === "forced"
-        ? because(blockedBy.code, `the rules of ${nameOf(judgement.owner)} are left missing: ${blockedBy.reason}`)
+        ? new Failure("forced", `the rules of ${nameOf(judgement.owner)} are left missing: ${blockedBy.reason}`)
         : [],
     );
     const sentence = (verb: string) => (missing: MissingRules) =>
@@ -85,12 +82,12 @@ export default {
       ],
       problems: [
         ...readFailures(survey),
-        ...problemsOf(outcome),
+        ...failuresIn(results),
         ...repairFailures(repairs),
         ...stillDead(dead, verbose),
         ...cure.problems,
       ],
-      warnings: [...forced, ...outcome.warnings, ...cure.warnings, ...surveyWarnings(survey)],
+      warnings: [...forced, ...cure.warnings, ...surveyWarnings(survey)],
     });
   },
 } satisfies Command;

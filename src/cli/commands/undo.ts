@@ -1,9 +1,11 @@
 import { describePorts } from "../../cni/ports.ts";
-import { distinct } from "../../host/collections.ts";
+import { distinct, distinctBy } from "../../host/collections.ts";
+import { Failure } from "../../host/failure.ts";
 import { shortId } from "../../host/text.ts";
-import { emptyOutcome, removalsWith, withoutRepeats } from "../../sweep/outcome.ts";
+import { changesIn, failuresIn } from "../../sweep/results.ts";
 import { storedReorder, toPublic } from "../../sweep/stored.ts";
 import { changesSinceAdd, undo, undoKeyOf } from "../../sweep/undo.ts";
+import type { Reason } from "../../verdict/reason.ts";
 import type { Command } from "../command.ts";
 import { removalLines } from "../render/owners.ts";
 import { indent, report } from "../render/text.ts";
@@ -31,19 +33,25 @@ export default {
     if (removals.length + reorders.length === 0)
       throw new Error(`${shortId(key)} was added again after its last change, so there is nothing to undo`);
 
-    const outcome = emptyOutcome();
-    const restorations = await undo(context, { removals, reorders }, { force, dryRun }, outcome);
-    const allowed = restorations.flatMap(({ removal, refusal }) => (refusal ? [] : removal));
-    const refusals = withoutRepeats(restorations.flatMap(({ refusal }) => refusal ?? []));
-    const notices = withoutRepeats(restorations.flatMap((each) => (!each.refusal && each.notice) || []));
-    const shown = dryRun ? allowed : removalsWith(outcome, "put-back");
-    const reversed = dryRun ? reorders : outcome.reordered;
+    const { restorations, results } = await undo(context, { removals, reorders }, force);
+    const undone = changesIn(results, "undo", "done", "withheld")
+      .map(({ of }) => of)
+      .toReversed();
+    const shown = undone.filter((change) => change.kind === "remove");
+    const reversed = undone.filter((change) => change.kind === "reorder");
+    const reasonsOf = (reasons: (Reason | undefined)[]) =>
+      distinctBy(
+        reasons.flatMap((each) => each ?? []),
+        ({ reason }) => reason,
+      );
+    const refusals = reasonsOf(restorations.map(({ refusal }) => refusal));
+    const notices = reasonsOf(restorations.map((each) => (each.refusal ? undefined : each.notice)));
     const handle = [...removals, ...reorders][0]?.id ? shortId(key) : key;
     return report(context, {
       json: {
         dryRun,
-        putBack: removalsWith(outcome, "put-back").map(toPublic),
-        planned: dryRun ? allowed.map(toPublic) : [],
+        putBack: dryRun ? [] : shown.map(toPublic),
+        planned: dryRun ? shown.map(toPublic) : [],
         reversed: reversed.map(storedReorder),
         refusals,
         notices,
@@ -55,18 +63,16 @@ export default {
         ...indent(distinct(shown.flatMap(removalLines))),
         ...indent(reversed.map(({ forwards }) => `its place ahead on ${describePorts(forwards)}, and so that traffic`)),
         ...notices.map(({ reason }) => `It does not get every port: ${reason}.`),
-        ...(dryRun || allowed.length + reorders.length === 0
+        ...(dryRun || results.length === 0
           ? []
           : [`Sweeps keep off it until its next ADD or DEL, or: ledger gc --id ${handle} --force`]),
       ],
       problems: [
-        ...refusals.map(({ code, reason }) => ({
-          code,
-          reason: `refused, since ${reason}; to overrule: ledger undo ${handle} --force`,
-        })),
-        ...outcome.problems,
+        ...refusals.map(
+          ({ reason }) => new Failure("other", `refused, since ${reason}; to overrule: ledger undo ${handle} --force`),
+        ),
+        ...failuresIn(results),
       ],
-      warnings: outcome.warnings,
     });
   },
 } satisfies Command;

@@ -48,7 +48,7 @@ export default {
           : [`Found no entry to take out in ${context.layout.confDir}.`]),
         ...binaryLines(result, dryRun),
       ],
-      problems: obstacles.map((reason) => ({ code: "install-failed", reason })),
+      problems: obstacles.map((message) => new Failure("install-failed", message)),
     });
   },
 } satisfies Command;

@@ -8,7 +8,7 @@ import { yieldWhenStarved } from "../../host/starvation.ts";
 import type { Api } from "../../kube/api.ts";
 import { nodeBearer, podBearer, removeCondition, removeLeftCondition } from "../../kube/condition.ts";
 import { nodeNameOf } from "../../kube/credentials.ts";
-import { problemsOf, removalsWith } from "../../sweep/outcome.ts";
+import { changesIn } from "../../sweep/results.ts";
 import { requireApi } from "../cluster.ts";
 import type { Command } from "../command.ts";
 import { type Context, openContext } from "../context.ts";
@@ -115,7 +115,6 @@ async function runWatch({ flags, store }: Context, stopped: AbortSignal, surroun
     services,
     open,
     exporters: [logExporter(log), server, cluster, heartbeat].flatMap((exporter) => exporter || []),
-    dryRun,
     repairs: flags.repair ?? false,
     keys: () => ({ ...keysOf(flags), ...(heartbeat?.isVetoed() && { mode: "report" }) }),
     install: flags["keep-installed"] ? { network, dropIn } : undefined,
@@ -125,12 +124,12 @@ async function runWatch({ flags, store }: Context, stopped: AbortSignal, surroun
   };
 
   if (flags.once) {
-    const { outcome, status } = await watchOnce(watch);
-    const errors = problemsOf(outcome).length;
+    const { results, problems, status } = await watchOnce(watch);
+    const errors = problems.length;
     log.write({
       event: "sweep",
       owners: status?.verdicts.length,
-      removed: removalsWith(outcome, "removed").length,
+      removed: changesIn(results, "remove", "done").length,
       errors,
     });
     return errors > 0 ? EXIT.trouble : EXIT.ok;

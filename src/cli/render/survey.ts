@@ -1,9 +1,8 @@
 // What a survey looked at.
 
-import { okValue } from "../../host/failure.ts";
+import { Failure, okValue } from "../../host/failure.ts";
 import { count } from "../../host/text.ts";
 import { describeRuntime } from "../../runtimes/runtime.ts";
-import type { Trouble } from "../../sweep/outcome.ts";
 import { nodeBlindSpot } from "../../verdict/blind-spots.ts";
 import type { Facts } from "../../verdict/facts.ts";
 import type { Survey } from "../../verdict/inquiry.ts";
@@ -58,7 +57,7 @@ export function lookedAtLines(survey: Survey): string[] {
 
 const answersOf = ({ evidence }: Facts) => okValue(evidence.runtimes) ?? [];
 
-export function surveyWarnings({ facts: { elsewhere } }: Survey): Trouble[] {
-  const reason = `${count(elsewhere.length, "record")} came from another network namespace; is this the node's own?`;
-  return elsewhere.length > 0 ? [{ code: "other-netns", reason }] : [];
+export function surveyWarnings({ facts: { elsewhere } }: Survey): Failure[] {
+  const message = `${count(elsewhere.length, "record")} came from another network namespace; is this the node's own?`;
+  return elsewhere.length > 0 ? [new Failure("other-netns", message)] : [];
 }

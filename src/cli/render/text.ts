@@ -1,8 +1,8 @@
 // All output passes through here, and so through `printable`.
 
 import { distinct } from "../../host/collections.ts";
+import { type Failure, messageOf } from "../../host/failure.ts";
 import { jsonLine, printable } from "../../host/text.ts";
-import type { Trouble } from "../../sweep/outcome.ts";
 import type { Invocation } from "../context.ts";
 import { EXIT } from "../exit.ts";
 import { coloured } from "./colour.ts";
@@ -28,15 +28,15 @@ export const asText = (lines: string[]): string =>
 export interface Report {
   json: object;
   lines(): string[];
-  problems?: Trouble[];
-  warnings?: Trouble[];
+  /** Beside those in the context's own log. */
+  problems?: Failure[];
+  warnings?: Failure[];
 }
 
 /** Prints a command's result, and returns its exit status. */
-export function report({ flags, stdio }: Invocation, { json, lines, ...troubles }: Report): number {
-  const sentences = (some: Trouble[] = []) => distinct(some.map(({ reason }) => reason));
-  const problems = sentences(troubles.problems);
-  const warnings = sentences(troubles.warnings);
+export function report({ flags, stdio, failures }: Invocation, { json, lines, ...troubles }: Report): number {
+  const problems = distinct([...(failures?.problems ?? []), ...(troubles.problems ?? [])].map(messageOf));
+  const warnings = distinct([...(failures?.warnings ?? []), ...(troubles.warnings ?? [])].map(messageOf));
   if (flags.json) stdio.out(jsonLine({ ...json, problems, warnings }, 2));
   else stdio.out((stdio.wantsColour() ? coloured : String)(asText(lines())));
   stdio.err(

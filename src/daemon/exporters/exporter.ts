@@ -1,11 +1,15 @@
+import type { Failure } from "../../host/failure.ts";
 import type { JournalEntry, JournalEvent } from "../../store/formats.ts";
 import type { Store } from "../../store/store.ts";
-import type { Outcome } from "../../sweep/outcome.ts";
+import type { ChangeResult } from "../../sweep/results.ts";
 import type { NodeStatus } from "../round.ts";
 
 export interface RoundReport {
   store: Store;
-  outcome: Outcome;
+  results: ChangeResult[];
+  /** With those of the results, and without repeats. */
+  problems: Failure[];
+  warnings: Failure[];
   /** Undefined if the round broke off. */
   status?: NodeStatus;
   /** The decisions that anybody has journalled since the last round, this watch too. */

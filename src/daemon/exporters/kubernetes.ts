@@ -42,7 +42,7 @@ export function kubernetesExporter(stopped: AbortSignal, api: Api, node: string,
   ];
 
   return {
-    roundEnded({ status, journalled, outcome }) {
+    roundEnded({ status, journalled, problems }) {
       const findings = status?.findings ?? [];
       const now = performance.now();
       const since = (identity: string) => firstSeen.get(identity) ?? now;
@@ -53,7 +53,7 @@ export function kubernetesExporter(stopped: AbortSignal, api: Api, node: string,
         recorder.hold(findingNotices(lasting));
       }
       for (const { notice, time } of changeNotices(journalled)) recorder.record(notice, time);
-      const doubt = status ? status.doubt : outcome.problems.find(({ code }) => code === "cut-short")?.reason;
+      const doubt = status ? status.doubt : problems.find(({ code }) => code === "cut-short")?.message;
       condition = conditionOf(findings, lasting, doubt, status?.protection) ?? condition;
       for (const { start } of senders) void start();
     },

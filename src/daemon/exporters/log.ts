@@ -3,8 +3,7 @@ import { attempt } from "../../host/failure.ts";
 import type { Stdio } from "../../host/stdio.ts";
 import { count, jsonLine } from "../../host/text.ts";
 import type { JournalEvent } from "../../store/formats.ts";
-import { problemsOf, removalsWith } from "../../sweep/outcome.ts";
-import { toStored } from "../../sweep/stored.ts";
+import { withheldEventsIn } from "../../sweep/journalling.ts";
 import type { Exporter } from "./exporter.ts";
 
 /** Long enough for a reader that is only slow. Once it has let a line be lost, it is not waited for again. */
@@ -47,18 +46,17 @@ export function logExporter({ write, trouble }: Log): Exporter {
     changed(events) {
       for (const event of events) if (!event.event.startsWith("would-")) write(lineOf(event));
     },
-    roundEnded({ outcome, status, journalled }) {
+    roundEnded({ results, problems, warnings, status, journalled }) {
       for (const entry of journalled)
         if (entry.trigger !== "watch") write({ time: entry.time, ...lineOf(entry, entry.trigger) });
 
       const { findings = [], unchecked = [], protection } = status ?? {};
       const isSweepOnly = protection && protection.state !== "protected" && protection.state !== "unprotected";
       const lines: { event: string; reason?: string; id?: string }[] = [
-        ...problemsOf(outcome).map(({ code, reason }) => ({ event: "error", reason, reasonCode: code })),
-        ...outcome.warnings.map(({ code, reason }) => ({ event: "warning", reason, reasonCode: code })),
+        ...problems.map(({ code, message }) => ({ event: "error", reason: message, reasonCode: code })),
+        ...warnings.map(({ code, message }) => ({ event: "warning", reason: message, reasonCode: code })),
         ...(isSweepOnly ? [{ event: "no-entry", reason: protection.reason }] : []),
-        ...removalsWith(outcome, "withheld").map((removal) => lineOf({ event: "would-remove", ...toStored(removal) })),
-        ...outcome.withheldReorders.map((reorder) => lineOf({ event: "would-reorder", ...reorder })),
+        ...withheldEventsIn(results).map((event) => lineOf(event)),
         ...findings.map(({ message, details, evidence, forwards, ...rest }) => ({
           event: "finding",
           reason: message,

@@ -24,9 +24,9 @@ export async function metricsServer(address: Address, store: Store, patienceMs: 
 }
 
 /** A rollout stops at a pod that is not ready, so this asks whether our own release works here, not whether the node is well. */
-function readiness({ outcome, status }: RoundReport): Page {
-  const failure = outcome.problems.find(({ code }) => code === "install-failed" || code === "cut-short");
-  if (failure || !status) return probePage(failure?.reason ?? "the round broke off");
+function readiness({ problems, status }: RoundReport): Page {
+  const failure = problems.find(({ code }) => code === "install-failed" || code === "cut-short");
+  if (failure || !status) return probePage(failure?.message ?? "the round broke off");
   const { protection, unread } = status;
   if (protection.state === "unprotected") return probePage(protection.reason);
   if (protection.state === "protected" || (unread && protection.state !== "needless")) return probePage(unread);

@@ -1,4 +1,4 @@
-import { MASQ_CHAIN, SETMARK_CHAIN } from "../../writers/portmap/iptables/shapes.ts";
+import { MASQ_CHAIN, SETMARK_CHAIN } from "../../cni/rule-names.ts";
 import { describeTable } from "../../writers/rules.ts";
 import { iptablesFor } from "../firewalls.ts";
 import { needing } from "../snapshot.ts";

@@ -1,7 +1,7 @@
 // What the survey could not see. Whether those pods' rules and leases are in order is open.
 
 import { distinct } from "../../host/collections.ts";
-import { okValue } from "../../host/failure.ts";
+import { messageOf, okValue } from "../../host/failure.ts";
 import { count } from "../../host/text.ts";
 import { describeRuntime } from "../../runtimes/runtime.ts";
 import { readFailures } from "../../verdict/inquiry.ts";
@@ -17,7 +17,7 @@ export const checkSources = needing([], (survey) => {
       (verdict !== "stale" && !uses.some(({ state }) => state === "served") && blindSpot) || [],
   );
   const unchecked = [
-    ...readFailures(survey).map(({ reason }) => reason),
+    ...readFailures(survey).map(messageOf),
     ...(evidence.runtimes?.ok === false ? [`cannot ask the runtimes: ${evidence.runtimes.error.message}`] : []),
     ...unseen.map(({ reason }) => `some pods: ${reason}`),
     ...(elsewhere.length > 0

@@ -3,16 +3,18 @@
 
 import { contains, familyOf, inSubnets, isRoutable, prefixLengthOf, rangeOf } from "../../cni/address.ts";
 import { addressingOf, type Pool } from "../../cni/ipam.ts";
-import { describePort, hasStickyFlows, overlapping } from "../../cni/ports.ts";
+import { describeForward, describePort, hasStickyFlows, overlapping } from "../../cni/ports.ts";
 import { type Chain, chainsNamed } from "../../config/chains.ts";
 import { distinct, indexBy, memoizedByValue, once } from "../../host/collections.ts";
-import { attempt, attemptAsync } from "../../host/failure.ts";
+import { attempt, attemptAsync, okValue } from "../../host/failure.ts";
+import { abridge } from "../../host/text.ts";
 import { type Flow, readFlows } from "../../netfilter/conntrack.ts";
 import { readRoute } from "../../netns/routes.ts";
+import { apply, underLock } from "../../sweep/apply.ts";
+import type { Change } from "../../sweep/change.ts";
 import type { Env } from "../../sweep/env.ts";
 import { surveyNode } from "../../sweep/gather.ts";
-import { noted, type Outcome } from "../../sweep/outcome.ts";
-import { withWriter } from "../../sweep/writer.ts";
+import { failuresIn } from "../../sweep/results.ts";
 import type { Netfilter } from "../../trace/kernel.ts";
 import { liveRequests, tracerOf } from "../../trace/ports.ts";
 import { type Contender, contestsOf, isLiveContender } from "../../verdict/contests.ts";
@@ -154,17 +156,19 @@ function wouldBeHere(address: string, { subnet, range }: Pool[number], facts: Fa
   return bridge?.hasOnlyVeths === true && bridge.index === route.linkIndex;
 }
 
-/** Deletes the wanted ones among the pinned flows. Returns those that it has deleted, or with `dryRun` would. */
+/** Deletes the wanted ones among the pinned flows. Returns those that it has deleted, or in a dry run would. */
 export async function freePinnedFlows(
   env: Env,
   found: Survey,
-  { isWanted, dryRun }: { isWanted(flow: PinnedFlow): boolean; dryRun?: boolean },
-  outcome: Outcome,
+  isWanted: (flow: PinnedFlow) => boolean,
 ): Promise<PinnedFlow[]> {
   const pinned = await attemptAsync(() => findPinnedFlows(env, found));
-  if (!pinned.ok)
-    outcome.warnings.push({ code: "source-failed", reason: `cannot read the flows: ${pinned.error.message}` });
-  const flows = pinned.ok ? pinned.value.filter(isWanted) : [];
-  if (flows.length === 0 || dryRun) return flows;
-  return noted(outcome, await withWriter(env, outcome, (writer) => writer.deleteFlows(flows))) ? flows : [];
+  if (!pinned.ok) env.failures.warn("source-failed", `cannot read the flows: ${pinned.error.message}`);
+  const flows = okValue(pinned)?.filter(isWanted) ?? [];
+  if (flows.length === 0) return [];
+  const reason = `deleted the flows ${abridge(distinct(flows.map(describeForward)), 8, ", ")}, since no rule leads there`;
+  const change = { kind: "flush", code: "pinned-flow", reason, steps: { deleteFlows: flows } } satisfies Change;
+  const failures = failuresIn(await underLock(env, (locked) => apply(locked, [change])));
+  env.failures.problems.push(...failures);
+  return failures.length === 0 ? flows : [];
 }

@@ -1,6 +1,6 @@
+import { MASQ_CHAIN } from "../../cni/rule-names.ts";
 import { withRawRules } from "../../netfilter/nf-tables.ts";
 import type { Survey } from "../../verdict/inquiry.ts";
-import { MASQ_CHAIN } from "../../writers/portmap/iptables/shapes.ts";
 import type { Sources } from "../snapshot.ts";
 
 /** iptables 1.8.7 prints a later one's rule without its mark, and a restore of that makes it so. Only the kernel can tell which. */

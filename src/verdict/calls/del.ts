@@ -6,7 +6,6 @@ import { type AttachmentRecord, goodRecords, leavesRulesToPlugin, type RecordFil
 import { endingsOf } from "../endings.ts";
 import type { Judgement } from "../judge.ts";
 
-const FRESH_SWEEP_SECONDS = 60;
 /** The port plugin is next in the chain, but in a drain it can wait long for its turn. */
 const PLUGIN_SECONDS = 30;
 
@@ -16,8 +15,6 @@ export const namesAnotherNetns = ({ netns, deleted }: AttachmentRecord, inode?: 
 
 export const hadNoRules = ({ ports, firewall, replaced }: AttachmentRecord): boolean =>
   ports.length + replaced.length === 0 && !firewall;
-
-export const isSweepFresh = (secondsAgo: number): boolean => secondsAgo <= FRESH_SWEEP_SECONDS;
 
 /** A key for each record that is corrupt, or that suggests by its link or its DEL that rules were left behind. */
 export function lookingDead(files: RecordFile[], links: Link[], now: BootStamp): string[] {

@@ -9,7 +9,7 @@ import { ENTRY_CHAINS, type Listing, lackingJumps, targetOf } from "../../netfil
 import type { Backend } from "../../store/record.ts";
 import type { Grammar } from "../iptables-commands.ts";
 import type { PlacedRule, Table } from "../rules.ts";
-import { DNAT_ENTRY, SETMARK_CHAIN } from "./names.ts";
+import { DNAT_ENTRY, SETMARK } from "./names.ts";
 import { type Dnat, type Jump, tableOf } from "./table.ts";
 
 const CHAIN = "NETAVARK-DN-[0-9A-F]{13}";
@@ -68,7 +68,7 @@ export function parseTable(backend: Backend, family: Family, listing: Listing): 
   const own = [...listing].filter(([chain]) => chain === DNAT_ENTRY || OWN_CHAIN.test(chain));
   const rules = own.flatMap(([chain, lines]) => lines.map((text, index) => ({ chain, text, position: index + 1 })));
   const isKnown = (rule: PlacedRule) =>
-    jumpIn(rule) ?? dnatIn(rule) ?? (targetOf(rule.text) === SETMARK_CHAIN || DNS.test(rule.text));
+    jumpIn(rule) ?? dnatIn(rule) ?? (targetOf(rule.text) === SETMARK || DNS.test(rule.text));
   return tableOf(
     { writer: "netavark", backend, family },
     {

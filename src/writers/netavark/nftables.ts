@@ -9,7 +9,7 @@ import { type NftItems, nftListingOf } from "../../netfilter/nft-listing.ts";
 import type { Grammar } from "../nft-commands.ts";
 import { destination, dnatShape, ip, lackingHooks, match } from "../nft-shapes.ts";
 import type { PlacedRule, Table } from "../rules.ts";
-import { DNAT_ENTRY, SETMARK_CHAIN, TABLE } from "./names.ts";
+import { DNAT_ENTRY, SETMARK, TABLE } from "./names.ts";
 import { type Dnat, type Jump, tableOf } from "./table.ts";
 
 const OWN_CHAIN = /^nv_[0-9a-f]{8}_[\da-f_-]+_nm\d+_dnat$/;
@@ -66,7 +66,7 @@ export const GRAMMAR: Grammar = { tableOf: () => TABLE, textOf: (chain, json) =>
 
 /** The marks for hairpin connections, and the DNAT that sends a network's DNS to aardvark-dns. Neither is a container's. */
 const isNetworks = ({ chain, text }: PlacedRule) =>
-  text.includes(`"target":"${SETMARK_CHAIN}"`) || (chain === DNAT_ENTRY && text.includes('"right":53}},{"dnat"'));
+  text.includes(`"target":"${SETMARK}"`) || (chain === DNAT_ENTRY && text.includes('"right":53}},{"dnat"'));
 
 export function parseTables(items: NftItems): Table[] {
   const listing = nftListingOf(items);

@@ -1,10 +1,10 @@
 import { familyOf } from "../../cni/address.ts";
+import { chainFingerprint } from "../../cni/rule-names.ts";
 import type { Programs } from "../../host/programs.ts";
 import { type AttachmentRecord, addressesOf } from "../../store/record.ts";
 import { readWith } from "../read.ts";
 import { type Driver, type OwnRules, type RuleGroup, reachableForwards } from "../rules.ts";
 import { nativeDrivers, selectedDrivers } from "./drivers.ts";
-import { chainFingerprint } from "./fingerprints.ts";
 
 /** Looks in the iptables mode that portmap would use, and in nftables only if the pod has no rules there. */
 export async function readOwnRules(programs: Programs, record: AttachmentRecord): Promise<OwnRules> {

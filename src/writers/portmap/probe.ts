@@ -2,13 +2,12 @@
 // its cost. Rules are searched as bytes and not parsed, so a yes only means that a sweep should look.
 
 import { bytesOf, FAMILIES, type Family, familyOf } from "../../cni/address.ts";
+import { DNAT_CHAIN, dnatChainName, HOST_IP_CHAIN } from "../../cni/rule-names.ts";
 import { distinct } from "../../host/collections.ts";
 import { readLegacyNat } from "../../netfilter/iptables/legacy-table.ts";
 import { ifNftablesAnswers, withRawRules } from "../../netfilter/nf-tables.ts";
 import { type AttachmentRecord, addressesOf, type Backend } from "../../store/record.ts";
-import { HOST_IP_CHAIN, type Probe } from "../rules.ts";
-import { dnatChainName } from "./fingerprints.ts";
-import { DNAT_CHAIN } from "./iptables/names.ts";
+import type { Probe } from "../rules.ts";
 import { HOSTPORTS } from "./nftables/names.ts";
 
 /** One table that has rules of portmap's. */

@@ -1,9 +1,9 @@
 // The reference CNI plugins: portmap, and with it the main plugin's ipMasq rules and the firewall plugin's.
 
-import type { PortWriter } from "../port-writer.ts";
-import { DNAT_CHAIN } from "./iptables/names.ts";
+import { DNAT_CHAIN } from "../../cni/rule-names.ts";
+import type { PortPlugin } from "../port-writer.ts";
 
-export const portmap: PortWriter = {
+export const portmap: PortPlugin = {
   isPlugin: true,
   usesCni: true,
   entryChain: DNAT_CHAIN,
@@ -15,5 +15,6 @@ export const portmap: PortWriter = {
   howToRestore: (id) =>
     id ? "ledger repair" : "start any pod that has a hostPort, for which portmap writes that rule again",
   findDrivers: async (programs, search) => (await import("./drivers.ts")).findDrivers(programs, search),
+  rewriteRules: async (...args) => (await import("./rewrite.ts")).rewriteRules(...args),
   loadParsers: () => import("./parsers.ts"),
 };

@@ -1,10 +1,10 @@
 // One row for each rule of "The live pod goes first" in docs/design/verdicts.md: the pods in their order, and the order after a sweep.
 import { expect, test } from "vitest";
+import { dnatChainName } from "../../../src/cni/rule-names.ts";
 import { emptyNetns } from "../../../src/netns/netns.ts";
 import { idKey } from "../../../src/store/record.ts";
 import { planReorders } from "../../../src/verdict/reorder.ts";
 import { reorderCommands } from "../../../src/writers/iptables-commands.ts";
-import { dnatChainName } from "../../../src/writers/portmap/fingerprints.ts";
 import { GRAMMAR } from "../../../src/writers/portmap/iptables/shapes.ts";
 import { NOW, surveyOf, tableFrom } from "../../support/evidence.ts";
 

@@ -2,11 +2,11 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { dnatChainName } from "../../../src/cni/rule-names.ts";
 import { emptyNetns } from "../../../src/netns/netns.ts";
 import { idKey } from "../../../src/store/record.ts";
 import { plan } from "../../../src/verdict/plan.ts";
 import { REASON_CODES } from "../../../src/verdict/reason.ts";
-import { dnatChainName } from "../../../src/writers/portmap/fingerprints.ts";
 import { NOW, surveyOf, tableFrom, wallMsAt } from "../../support/evidence.ts";
 import { ROOT } from "../../support/paths.ts";
 

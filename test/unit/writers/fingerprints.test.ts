@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { dnatChainName, instanceFingerprint } from "../../../src/writers/portmap/fingerprints.ts";
+import { dnatChainName, instanceFingerprint } from "../../../src/cni/rule-names.ts";
 
 test("the chain name is that of the node that had the outage", () => {
   expect(dnatChainName("cbr0", "e96c642e169acf789be84e8fbcd0e5c3da1a53c8e8a459227c06bdf423deb482")).toBe(

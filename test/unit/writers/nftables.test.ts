@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { instanceFingerprint } from "../../../src/writers/portmap/fingerprints.ts";
+import { instanceFingerprint } from "../../../src/cni/rule-names.ts";
 import { listingOf } from "../../../src/writers/portmap/nftables/listing.ts";
 import { parseTable } from "../../../src/writers/portmap/nftables/table.ts";
 import { planForEmptyNode } from "../../support/evidence.ts";

@@ -1,4 +1,5 @@
 import type { Family } from "../../../cni/address.ts";
+import { DNAT_CHAIN, FORWARD_CHAIN, MASQ_CHAIN, SETMARK_CHAIN, SNAT_CHAIN } from "../../../cni/rule-names.ts";
 import { distinct } from "../../../host/collections.ts";
 import type { Programs } from "../../../host/programs.ts";
 import { ENTRY_CHAINS, jumpsTo, type Listing, targetOf } from "../../../netfilter/iptables/listing.ts";
@@ -6,8 +7,7 @@ import { openTable } from "../../../netfilter/iptables/restore.ts";
 import { hasLegacyNat, type Iptables, legacyTables } from "../../../netfilter/iptables/tools.ts";
 import { chainsToFlush, iptablesWrites, removalCommands } from "../../iptables-commands.ts";
 import type { Driver, ListScope, Table, TableRules } from "../../rules.ts";
-import { DNAT_CHAIN } from "./names.ts";
-import { FORWARD_CHAIN, GRAMMAR, kindOf, MASQ_CHAIN, SETMARK_CHAIN, SNAT_CHAIN } from "./shapes.ts";
+import { GRAMMAR, kindOf } from "./shapes.ts";
 import { parseTable } from "./table.ts";
 
 const HUGE_BATCH = 1000;

@@ -2,18 +2,11 @@
 // A line goes back into iptables-restore only if it matches one of these from end to end.
 
 import { canonicalAddress } from "../../../cni/address.ts";
+import { DNAT_CHAIN, FORWARD_CHAIN, SNAT_CHAIN } from "../../../cni/rule-names.ts";
 import { isName } from "../../../cni/schema.ts";
 import { targetOf } from "../../../netfilter/iptables/listing.ts";
 import type { Grammar } from "../../iptables-commands.ts";
 import { portKey, type Rule } from "../../rules.ts";
-import { DNAT_CHAIN } from "./names.ts";
-
-export const SNAT_CHAIN = "CNI-HOSTPORT-SNAT";
-export const SETMARK_CHAIN = "CNI-HOSTPORT-SETMARK";
-export const MASQ_CHAIN = "CNI-HOSTPORT-MASQ";
-
-/** The firewall plugin's, in the filter table. */
-export const FORWARD_CHAIN = "CNI-FORWARD";
 
 const KINDS = [
   { pattern: /^CNI-DN-(\w+)$/, entry: DNAT_CHAIN, purpose: "hostport", label: "dnat name", body: dnatBody },

@@ -1,10 +1,16 @@
 import type { Family } from "../../../cni/address.ts";
+import {
+  CHAIN_DIGITS,
+  chainFingerprint,
+  DNAT_CHAIN,
+  MASQ_CHAIN,
+  SETMARK_CHAIN,
+  SNAT_CHAIN,
+} from "../../../cni/rule-names.ts";
 import { ENTRY_CHAINS, jumpsTo, type Listing, lackingJumps, targetOf } from "../../../netfilter/iptables/listing.ts";
 import type { Backend } from "../../../store/record.ts";
 import type { RuleGroup, Table } from "../../rules.ts";
-import { CHAIN_DIGITS, chainFingerprint } from "../fingerprints.ts";
-import { DNAT_CHAIN } from "./names.ts";
-import { kindOf, MASQ_CHAIN, SETMARK_CHAIN, SNAT_CHAIN, shapeOf } from "./shapes.ts";
+import { kindOf, shapeOf } from "./shapes.ts";
 
 /** Sorts the lines of a listing by the container whose chain they stand in or lead to. */
 export function parseTable(backend: Backend, family: Family, listing: Listing): Table {

@@ -1,8 +1,8 @@
 // Every rule shape that portmap (since 1.6) and ipMasq write to nftables, as `nft -j` prints it.
 
 import * as z from "zod/mini";
+import { HOST_IP_CHAIN } from "../../../cni/rule-names.ts";
 import { address, destination, dnatShape, IP, ip, match, type Shape } from "../../nft-shapes.ts";
-import { HOST_IP_CHAIN } from "../../rules.ts";
 
 export const DNAT_CHAINS = [HOST_IP_CHAIN, "hostports"];
 export const MASQUERADE_CHAIN = "masq_checks";

@@ -1,8 +1,8 @@
 import { type Family, familyOf } from "../../../cni/address.ts";
+import { instanceFingerprint } from "../../../cni/rule-names.ts";
 import { isName } from "../../../cni/schema.ts";
 import { lackingHooks } from "../../nft-shapes.ts";
 import type { RuleGroup, Table } from "../../rules.ts";
-import { instanceFingerprint } from "../fingerprints.ts";
 import type { Listing } from "./listing.ts";
 import { DNAT_CHAINS, MASQUERADE_CHAIN } from "./shapes.ts";
 

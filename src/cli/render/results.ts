@@ -3,7 +3,8 @@
 import type { Forward } from "../../cni/ports.ts";
 import { distinct } from "../../host/collections.ts";
 import { count, shortId } from "../../host/text.ts";
-import { type Outcome, problemsOf, removalsWith } from "../../sweep/outcome.ts";
+import { type ChangeResult, changesIn, failedRemovalsIn, putBackIn } from "../../sweep/results.ts";
+import { storedReorder, toPublic } from "../../sweep/stored.ts";
 import { handleOfRemoval } from "../../verdict/leftovers.ts";
 import type { Removal } from "../../verdict/removal.ts";
 import { handleOfReorder, type Reorder } from "../../verdict/reorder.ts";
@@ -13,16 +14,29 @@ import { firstOf, indent } from "./text.ts";
 const label = (removal: Removal) =>
   removal.id ? shortId(removal.id) : (handleOfRemoval(removal) ?? "an unknown owner");
 
-export function outcomeLines(
-  outcome: Outcome,
+export const resultsJson = (results: ChangeResult[]) => ({
+  removed: changesIn(results, "remove", "done").map(toPublic),
+  planned: changesIn(results, "remove", "withheld").map(toPublic),
+  putBack: putBackIn(results).map(toPublic),
+  deferred: changesIn(results, "remove", "deferred").map(toPublic),
+  reordered: changesIn(results, "reorder", "done").map(storedReorder),
+  plannedReorders: changesIn(results, "reorder", "withheld").map(storedReorder),
+  failed: failedRemovalsIn(results).map(({ removal, failure }) => ({
+    removal: toPublic(removal),
+    code: failure.code,
+    why: failure.message,
+  })),
+});
+
+export function resultLines(
+  results: ChangeResult[],
   flushed: Forward[],
-  { dryRun, verbose }: { dryRun: boolean; verbose: boolean },
+  { dryRun, verbose, hasProblems }: { dryRun: boolean; verbose: boolean; hasProblems: boolean },
 ): string[] {
-  const { reordered, withheldReorders } = outcome;
-  const gone = removalsWith(outcome, "removed");
+  const gone = changesIn(results, "remove", "done");
   const handleOf = (reorder: Reorder) => (reorder.id ? shortId(reorder.id) : handleOfReorder(reorder));
   const behind = (reorder: Reorder) => `the rules of ${handleOf(reorder)} behind a live pod's: ${reorder.reason}.`;
-  const planned = removalsWith(outcome, "withheld").flatMap((removal) => [
+  const planned = changesIn(results, "remove", "withheld").flatMap((removal) => [
     `Would remove for ${label(removal)}, since ${removal.reason}: ${describeRemoval(removal)}`,
     ...(verbose ? indent(removalLines(removal)) : []),
   ]);
@@ -35,11 +49,11 @@ export function outcomeLines(
       verbose,
     ),
     ...firstOf(
-      removalsWith(outcome, "put-back").map((removal) => `Put back the rules of ${label(removal)}: ${removal.reason}.`),
+      putBackIn(results).map((removal) => `Put back the rules of ${label(removal)}: ${removal.reason}.`),
       verbose,
     ),
     ...firstOf(
-      removalsWith(outcome, "deferred").map(
+      changesIn(results, "remove", "deferred").map(
         (removal) =>
           `Left the rules of ${label(removal)} for now, since the program that wrote them is at work. Run ledger gc again.`,
       ),
@@ -47,8 +61,10 @@ export function outcomeLines(
     ),
     ...firstOf(
       [
-        ...withheldReorders.map((reorder) => `Would put ${behind(reorder)}`),
-        ...reordered.map((reorder) => `Put ${behind(reorder)} To take it back: ledger undo ${handleOf(reorder)}`),
+        ...changesIn(results, "reorder", "withheld").map((reorder) => `Would put ${behind(reorder)}`),
+        ...changesIn(results, "reorder", "done").map(
+          (reorder) => `Put ${behind(reorder)} To take it back: ledger undo ${handleOf(reorder)}`,
+        ),
       ],
       verbose,
     ),
@@ -57,7 +73,7 @@ export function outcomeLines(
       : []),
     ...totals(gone),
   ];
-  return lines.length > 0 ? lines : [problemsOf(outcome).length > 0 ? "Nothing was removed." : "Nothing to remove."];
+  return lines.length > 0 ? lines : [hasProblems ? "Nothing was removed." : "Nothing to remove."];
 }
 
 function totals(gone: Removal[]): string[] {

@@ -1,31 +1,26 @@
 import { mkdtempSync, rmSync, symlinkSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
-import { type Family, familyOf } from "../cni/address.ts";
-import { type Conflist, entryOf, type PluginEntry, servesHostPorts } from "../cni/conflist.ts";
-import { addressingOf } from "../cni/ipam.ts";
-import { findPlugin } from "../cni/plugins.ts";
-import { mappingsOf, type PortMapping } from "../cni/ports.ts";
-import type { CniConfig } from "../config/chains.ts";
-import { outputOf, type Programs, splitPath } from "../host/programs.ts";
-import { type IptablesMode, selectedIptables } from "../netfilter/iptables/tools.ts";
-import type { AttachmentRecord } from "../store/record.ts";
-import { familiesLacking, type MissingRules } from "../verdict/repair.ts";
-import { patternPorts } from "../writers/portmap/iptables/rewrite.ts";
+import { type Family, familyOf } from "../../cni/address.ts";
+import { type Conflist, entryOf, type PluginEntry, servesHostPorts } from "../../cni/conflist.ts";
+import { addressingOf } from "../../cni/ipam.ts";
+import { findPlugin } from "../../cni/plugins.ts";
+import { mappingsOf, type PortMapping } from "../../cni/ports.ts";
+import type { CniConfig } from "../../config/chains.ts";
+import { distinctBy, inBlocks } from "../../host/collections.ts";
+import { outputOf, type Programs, splitPath } from "../../host/programs.ts";
+import { type IptablesMode, selectedIptables } from "../../netfilter/iptables/tools.ts";
+import type { AttachmentRecord } from "../../store/record.ts";
+import { familiesLacking, type LostRules, type RuleRewrite } from "../port-writer.ts";
 
 export const UNKNOWN_IPTABLES_MODE =
   "it is not known which iptables mode the runtime uses; start any pod that has a hostPort, and try again";
 
 /** Repeats the ADD of each plugin whose rules this attachment lacks. Those that run iptables get it in `mode`. */
-export async function rerunPlugins(
-  programs: Programs,
-  cni: CniConfig,
-  missing: MissingRules,
-  mode?: IptablesMode,
-): Promise<void> {
-  const { record, judgement, groups, unforwarded } = missing;
+export async function rerunPlugins(programs: Programs, cni: CniConfig, missing: RuleRewrite): Promise<void> {
+  const { record, mode, groups, unforwarded } = missing;
   const backend = record.firewall?.backend ?? groups[0]?.backend;
-  async function run(call: Call, usesIptables: boolean): Promise<void> {
+  async function run(call: PluginRun, usesIptables: boolean): Promise<void> {
     // Without iptables, portmap takes to nftables by itself.
     if (usesIptables && !mode && programs.find("iptables")) throw new Error(UNKNOWN_IPTABLES_MODE);
     await withPathFor(programs, usesIptables ? mode : undefined, (path) =>
@@ -33,8 +28,9 @@ export async function rerunPlugins(
     );
   }
 
-  const cached = judgement.owner.cached.flatMap(({ conflist }) => conflist ?? []);
-  const conflist = [...cni.chains, ...cached].find((list) => list.name === record.network && servesHostPorts(list));
+  const conflist = [...cni.chains, ...missing.cachedConflists].find(
+    (list) => list.name === record.network && servesHostPorts(list),
+  );
   const portmap = entryOf(conflist, "portmap");
   const isNative = backend ? backend === "nftables" : portmap?.backend === "nftables";
   for (const family of familiesLacking(missing)) {
@@ -57,7 +53,7 @@ export async function rerunPlugins(
   await run({ conflist: own, entry: firewall, cidrs: unforwarded, bridge }, true);
 }
 
-interface Call {
+interface PluginRun {
   conflist: Conflist;
   entry: PluginEntry;
   cidrs: string[];
@@ -69,7 +65,7 @@ async function runAdd(
   PATH: string,
   binDirs: string[],
   record: AttachmentRecord,
-  call: Call,
+  call: PluginRun,
 ): Promise<void> {
   const { conflist, entry, cidrs, bridge } = call;
   const { name, cniVersion } = conflist;
@@ -97,7 +93,7 @@ async function runAdd(
 
 /** portmap's iptables backend skips a rule that is there. Its nftables backend appends it again. */
 function onlyWhatIsAbsent(
-  { forwards, groups }: MissingRules,
+  { forwards, groups }: LostRules,
   family: Family,
 ): { portMappings: PortMapping[] } & Record<string, unknown> {
   const absent = mappingsOf(forwards.filter(({ address }) => familyOf(address) === family));
@@ -131,4 +127,22 @@ async function withPathFor(
   } finally {
     rmSync(dir, { recursive: true });
   }
+}
+
+/** The most that one `multiport` match takes. */
+export const PORTS_PER_JUMP = 15;
+
+/** The mappings of each jump, as portmap divides them. Its CHECK looks for just these jumps. */
+export const byJump = (mappings: PortMapping[]): PortMapping[][] =>
+  [...Map.groupBy(mappings, ({ protocol }) => protocol).values()].flatMap((alike) => [
+    ...inBlocks(alike, PORTS_PER_JUMP),
+  ]);
+
+/**
+ * portmap runs iptables six times for each port. So it gets only the mappings of each protocol's first jump that has a rule
+ * in this family, and `portRulesLike` makes the others.
+ */
+export function patternPorts(mappings: PortMapping[], family: Family): PortMapping[] {
+  const inFamily = byJump(mappings).filter((some) => some.some(({ hostIP }) => !hostIP || familyOf(hostIP) === family));
+  return distinctBy(inFamily, ([first]) => first?.protocol).flat();
 }

@@ -2,30 +2,32 @@
 
 import { describePorts, forwardsMissing, overlap } from "../cni/ports.ts";
 import { indexBy } from "../host/collections.ts";
+import { Failure } from "../host/failure.ts";
 import { shortId } from "../host/text.ts";
-import type { SweepAnswer, SweepRequest } from "../store/queue.ts";
-import { failedRemovals, type Outcome, removalsWith } from "../sweep/outcome.ts";
-import type { Swept } from "../sweep/sweep.ts";
+import type { SweepRequest } from "../store/spool.ts";
+import { changesIn, failedRemovalsIn } from "../sweep/results.ts";
+import type { SweepResult } from "../sweep/sweep.ts";
 import { blockersOf, type Contender, contested, contestsOf } from "../verdict/contests.ts";
 import type { Judgement } from "../verdict/judge.ts";
 import { nameOf } from "../verdict/owners.ts";
+import { textsIn } from "../verdict/removal.ts";
 import { describeTable } from "../writers/rules.ts";
-import { unserved } from "./requests.ts";
+import { unserved } from "./env.ts";
 
-export function answersFrom(
-  { latest, gone, reordered }: Swept,
-  outcome: Outcome,
-): (request: SweepRequest) => SweepAnswer {
+export function answersFrom({ lastPass, results }: SweepResult): (request: SweepRequest) => Failure[] {
+  const latest = lastPass.found;
+  const gone = textsIn(changesIn(lastPass.results, "remove", "done"));
+  const reordered = changesIn(lastPass.results, "reorder", "done");
   const entries = contestsOf(latest, gone).flatMap((contest) =>
     contest.contenders.map((contender) => ({ contender, contest })),
   );
   const entriesAt = indexBy(entries, ({ contender }) => [contender.forward.address]);
   const entriesOn = indexBy(entries, ({ contest }) => [contest.port]);
-  const failed = failedRemovals(outcome);
-  const withheld = [...removalsWith(outcome, "withheld"), ...outcome.withheldReorders];
-  const failureOf = (id?: string) => failed.find(({ removal }) => removal.id === id)?.trouble.reason;
+  const failed = failedRemovalsIn(results);
+  const withheld = results.filter(({ status }) => status === "withheld");
+  const failureOf = (id?: string) => failed.find(({ removal }) => removal.id === id)?.failure.message;
 
-  const isWithheld = ({ owner }: Judgement) => withheld.some(({ id }) => id === owner.id);
+  const isWithheld = ({ owner }: Judgement) => withheld.some(({ change }) => change.id === owner.id);
 
   function whyKept(judgement: Judgement): string {
     const { owner, verdict, reason } = judgement;
@@ -33,24 +35,26 @@ export function answersFrom(
     if (failure) return `which could not be removed: ${failure}`;
     if (owner.held) return "which ledger undo holds";
     if (isWithheld(judgement)) return "which report mode leaves in place";
-    if (removalsWith(outcome, "deferred").some(({ id }) => id === owner.id)) return "for which a CNI call is under way";
+    if (changesIn(results, "remove", "deferred").some(({ id }) => id === owner.id))
+      return "for which a CNI call is under way";
     return verdict === "stale" ? "which a second look put back" : `whose pod is ${verdict}: ${reason}`;
   }
 
   /** One warning for each of the others' owners. A live pod keeps its port for good, and so do a hold and report mode. */
   function warnings(
-    code: SweepAnswer[number]["code"],
+    code: "port-blocked" | "rules-left",
     others: Contender[],
     say: (ports: string) => string,
-  ): SweepAnswer {
-    return [...Map.groupBy(others, ({ judgement }) => judgement)].map(([judgement, own]) => ({
-      code,
-      reason: `${say(describePorts(own.map(({ forward }) => forward)))} a rule of ${nameOf(judgement.owner)}, ${whyKept(judgement)}`,
-      mayMend: judgement.verdict !== "live" && !judgement.owner.held && !judgement.obstacle && !isWithheld(judgement),
-    }));
+  ): Failure[] {
+    return [...Map.groupBy(others, ({ judgement }) => judgement)].map(([judgement, own]) => {
+      const { owner, verdict, obstacle } = judgement;
+      const ports = describePorts(own.map(({ forward }) => forward));
+      const retry = verdict !== "live" && !owner.held && !obstacle && !isWithheld(judgement);
+      return new Failure(code, `${say(ports)} a rule of ${nameOf(owner)}, ${whyKept(judgement)}`, { retry });
+    });
   }
 
-  function answerAdd({ id, addresses }: { id: string; addresses: string[] }): SweepAnswer {
+  function answerAdd({ id, addresses }: { id: string; addresses: string[] }): Failure[] {
     const { own = [], others = [] } = Object.groupBy(addresses.flatMap(entriesAt), ({ contender }) =>
       contender.judgement.owner.id === id ? "own" : "others",
     );
@@ -88,7 +92,7 @@ export function answersFrom(
     if (call?.verb === "ADD") return answerAdd(call);
     const failure = call && failureOf(call.id);
     return failure
-      ? [{ code: "rules-left", reason: `the rules of ${shortId(call.id)} remain: ${failure}`, mayMend: true }]
+      ? [new Failure("rules-left", `the rules of ${shortId(call.id)} remain: ${failure}`, { retry: true })]
       : [];
   };
 }

@@ -1,0 +1,80 @@
+// A call's side of the follow-up, which is the process that sweeps for calls that ran out of time. The watchdog ends a call
+// without notice, so a call that is running late files its request and starts the follow-up in advance.
+
+import { closeSync } from "node:fs";
+import type { Environment } from "../cni/environment.ts";
+import { attempt, attemptAsync, type Result } from "../host/failure.ts";
+import { raisePriority } from "../host/priority.ts";
+import { inheritedVariables } from "../host/programs.ts";
+import { printable } from "../host/text.ts";
+import { type Timer, warningTimer } from "../host/watchdog.ts";
+import type { SweepRequest, Ticket } from "../store/spool.ts";
+import { type PluginEnv, unserved } from "./env.ts";
+
+export interface FollowUp {
+  /** Names the sweep that the call may need. Only the first request counts. */
+  register(request: SweepRequest): Promise<void>;
+  /** Called as the call ends. Unless the call is done, the follow-up takes over its request. */
+  close(isDone: boolean): Promise<void>;
+}
+
+export function openFollowUp(env: PluginEnv, variables: Environment): FollowUp {
+  const { lateMs, deadlineMs, watchdogMs } = env.budget;
+  let registered: SweepRequest | undefined;
+  let timeoutWarning: Timer | undefined;
+  let ticket: Promise<Result<Ticket>> | undefined;
+
+  async function handOver(): Promise<void> {
+    const request = registered;
+    if (request && env.settings.mode === "enforce")
+      ticket ??= attemptAsync(() => fileAndStart(env, request, variables));
+    await ticket;
+  }
+
+  return {
+    async register(request) {
+      if (registered) return;
+      registered = request;
+      // If no timer can be set, the watchdog's failure has been reported already.
+      attempt(() => {
+        timeoutWarning = warningTimer(printable(unserved(request, "time ran out").message));
+        timeoutWarning(Math.max((deadlineMs + watchdogMs) / 2 - performance.now(), lateMs / 2));
+      });
+      if (performance.now() >= lateMs) await handOver();
+      else setTimeout(handOver, lateMs - performance.now());
+    },
+    async close(isDone) {
+      if (!isDone) await handOver();
+      registered = undefined;
+      const filed = await ticket;
+      if (filed?.ok === false)
+        env.failures.warn("no-follow-up", `cannot start a follow-up sweep: ${filed.error.message}`);
+      else if (isDone) filed?.value.remove();
+      timeoutWarning?.(Number.POSITIVE_INFINITY);
+    },
+  };
+}
+
+/** Files the request, and starts the follow-up unless one is running. */
+async function fileAndStart(env: PluginEnv, request: SweepRequest, variables: Environment): Promise<Ticket> {
+  const spool = await env.store.openSpool(env.spoolKey());
+  // The request comes first. A follow-up that is ending releases its lock and then reads the spool again, so none is missed.
+  const ticket = spool.add(request, { waits: false });
+  const lock = spool.claimFollowUp();
+  if (lock === undefined) return ticket;
+  raisePriority();
+  const { PATH, CNI_PATH, LEDGER_BUDGET_MS } = variables;
+  // The runtime waits until our stdout and stderr are closed, so the child inherits neither. Its stdin holds the lock.
+  const child = process
+    .getBuiltinModule("node:child_process")
+    .spawn("/proc/self/exe", ["follow-up", JSON.stringify({ name: env.network, ...env.settings })], {
+      argv0: "ledger",
+      env: { PATH, CNI_PATH, LEDGER_BUDGET_MS, ...inheritedVariables() },
+      cwd: "/",
+      stdio: [lock, "ignore", "ignore"],
+      detached: true,
+    });
+  closeSync(lock);
+  await new Promise((resolve, reject) => child.on("spawn", resolve).on("error", reject));
+  return ticket;
+}

@@ -1,0 +1,111 @@
+// Every change that `ledger` makes to a node's rules, leases or flows is a `Change`. It is plain data: who it is about,
+// why it is made, and its steps. apply.ts is the only code that carries one out.
+
+import type { Family } from "../cni/address.ts";
+import type { DatedLease } from "../cni/attachment.ts";
+import type { RemovedFile } from "../cni/files.ts";
+import { shortHash } from "../host/hash.ts";
+import type { Flow } from "../netfilter/conntrack.ts";
+import type { IptablesMode } from "../netfilter/iptables/tools.ts";
+import type { JournalEvent } from "../store/formats.ts";
+import type { Reason } from "../verdict/reason.ts";
+import { identityOfRemoval, type Removal, type Subject, subjectOf } from "../verdict/removal.ts";
+import type { Reorder } from "../verdict/reorder.ts";
+import type { RuleRewrite } from "../writers/port-writer.ts";
+import type { TableRules } from "../writers/rules.ts";
+import { storedReorder, toStored } from "./stored.ts";
+
+/** The kinds of step, each with the items that it works on. */
+export interface StepItems {
+  removeSavedPorts: RemovedFile;
+  removeRules: TableRules;
+  releaseLeases: DatedLease;
+  removeFiles: RemovedFile;
+  reorderRules: TableRules;
+  restoreOrder: TableRules;
+  putBackRules: TableRules;
+  restoreFiles: RemovedFile;
+  restoreLeases: DatedLease;
+  rewriteRules: RuleRewrite;
+  deleteFlows: Flow;
+  deleteCanary: { mode: IptablesMode; family: Family };
+}
+
+export type StepKind = keyof StepItems;
+
+export type Steps = { [Kind in StepKind]?: StepItems[Kind][] };
+
+/** The order in which the steps of a change run. */
+export const STEP_ORDER: StepKind[] = [
+  // Before the rules, because their writer could otherwise restore them from these files at once.
+  "removeSavedPorts",
+  "removeRules",
+  // After the rules, so that an address is never given out while a rule still leads to it.
+  "releaseLeases",
+  "removeFiles",
+  "reorderRules",
+  "restoreOrder",
+  "putBackRules",
+  "restoreFiles",
+  "restoreLeases",
+  "rewriteRules",
+  "deleteFlows",
+  "deleteCanary",
+];
+
+/** Takes back a removal or a reorder: `put-back` after a recheck, and `undo` for an operator. */
+export interface Reversal extends Subject, Reason<string> {
+  kind: "put-back" | "undo";
+  of: Removal | Reorder;
+}
+
+/** A change that restores what should be there anyway, and so has no inverse. */
+export interface Correction extends Subject {
+  kind: "repair" | "flush";
+  code?: string;
+  reason: string;
+  steps: Steps;
+}
+
+export type Change = Removal | Reorder | Reversal | Correction;
+
+export const invert = (of: Removal | Reorder, kind: Reversal["kind"], { code, reason }: Reason<string>): Reversal => ({
+  kind,
+  ...subjectOf(of),
+  code,
+  reason,
+  of,
+});
+
+export const isReversal = (change: Change): change is Reversal => "of" in change;
+
+export function stepsOf(change: Change): Steps {
+  if ("steps" in change) return change.steps;
+  if (change.kind === "reorder") return { reorderRules: change.moves };
+  if (change.kind === "remove") {
+    const { tables, leases, files = [] } = change;
+    const { saved, other } = Object.groupBy(files, ({ lock }) => (lock ? "saved" : "other"));
+    return { removeSavedPorts: saved, removeRules: tables, releaseLeases: leases, removeFiles: other };
+  }
+  const { of } = change;
+  if (of.kind === "reorder") return { restoreOrder: of.moves };
+  return { putBackRules: of.tables, restoreFiles: of.files, restoreLeases: of.leases };
+}
+
+/** `batch` ties a removal's entry to its note in `pending/`. */
+export function journalEventOf(change: Change, batch?: string): JournalEvent {
+  if (change.kind === "remove") return { event: "remove", batch, ...toStored(change) };
+  if (change.kind === "reorder") return { event: "reorder", ...storedReorder(change) };
+  return { event: change.kind, ...subjectOf(change), code: change.code, reason: change.reason };
+}
+
+/** The same for every plan that makes the same writes. A reason that quotes evidence is left out, since that can vary. */
+export function changeKey(change: Change): string {
+  const identity =
+    change.kind === "remove"
+      ? identityOfRemoval(change)
+      : change.kind === "reorder"
+        ? [change.id, change.forwards, change.ahead]
+        : [change.kind, change.id, change.reason];
+  return shortHash(JSON.stringify(identity), 16);
+}
