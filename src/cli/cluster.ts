@@ -2,8 +2,8 @@ import { Failure, failed, type Reading, succeeded } from "../host/failure.ts";
 import type { Api } from "../kube/api.ts";
 import { findCredentials, nodeNameOf } from "../kube/credentials.ts";
 import { HTTP, isRefusal } from "../kube/refusal.ts";
-import type { ServiceCheck } from "../writers/kube-proxy/check.ts";
-import type { Mismatch } from "../writers/kube-proxy/compare.ts";
+import type { ServiceCheck } from "../services/check.ts";
+import type { Mismatch } from "../services/compare.ts";
 import type { Context } from "./context.ts";
 import type { Flags } from "./flags.ts";
 
@@ -32,7 +32,7 @@ export async function readServices(
     const api = await findApi(flags);
     if (!api) return undefined;
     const [{ checkServices }, { readCluster }] = await Promise.all([
-      import("../writers/kube-proxy/check.ts"),
+      import("../services/check.ts"),
       import("../kube/list.ts"),
     ]);
     const readState = () => readCluster(api, nodeNameOf(flags["node-name"]));

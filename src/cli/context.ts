@@ -22,6 +22,7 @@ import { openReadOnlyStore, openStore, type Store } from "../store/store.ts";
 import { budgetOf } from "../sweep/budget.ts";
 import { openDataplane } from "../sweep/dataplane.ts";
 import type { CommandEnv } from "../sweep/env.ts";
+import { WRITERS } from "../writers/writers.ts";
 import { type Flags, keysOf } from "./flags.ts";
 
 /** Long enough for a whole nat table beside kube-proxy in legacy mode, and short enough for a timer. */
@@ -70,7 +71,8 @@ export async function openContext(command: string, flags: Flags, stdio: Stdio, l
   const path = distinct([...splitPath(process.env.PATH), ...writers, ...STANDARD_PATH, ...(platform.spareTools ?? [])]);
   const programs = programsOn(looksAtNode ? await withWriterFirst(writers, path, deadline) : path, deadline);
 
-  const layout = locate({ ...sources, records });
+  const hasWriterWithoutCni = (await Promise.all(WRITERS.map((writer) => writer.isConfigured?.()))).includes(true);
+  const layout = locate({ ...sources, records, hasWriterWithoutCni });
   const { confDir, binDirs } = layout;
   if (looksAtNode)
     layout.multusLoadsDropIns = await multusLoadsDropIns(programs, readConfDir(confDir, layout).chains, binDirs);

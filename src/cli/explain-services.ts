@@ -1,12 +1,12 @@
 // What `ledger explain` says of a Service's name, address or node port.
 
 import { canonicalAddress, hostPrefixOf } from "../cni/address.ts";
+import { describeClients, describeDifferences, notesOn } from "../doctor/checks/services.ts";
 import type { NodeReader } from "../doctor/node-reader.ts";
-import { describeClients, describeDifferences, notesOn } from "../doctor/services.ts";
 import { attemptAsync, Failure, okValue } from "../host/failure.ts";
 import { abridge } from "../host/text.ts";
-import type { ServiceCheck } from "../writers/kube-proxy/check.ts";
-import { CLIENTS, type Client, type ProxyRules, reachOf } from "../writers/kube-proxy/rules.ts";
+import type { ServiceCheck } from "../services/check.ts";
+import { CLIENTS, type Client, type ProxyRules, reachOf } from "../services/rules.ts";
 import { describeTable } from "../writers/rules.ts";
 import { indent } from "./render/text.ts";
 

@@ -1,8 +1,8 @@
 import { RESTART_PROXY } from "../doctor/advice.ts";
-import { driftIn, notesOn } from "../doctor/services.ts";
+import { driftIn, notesOn } from "../doctor/checks/services.ts";
 import { attemptAsync, Failure, okValue } from "../host/failure.ts";
-import { resyncProxy } from "../sweep/resync.ts";
-import { readProxyRules } from "../writers/kube-proxy/read-rules.ts";
+import { readProxyRules } from "../services/read-rules.ts";
+import { resyncProxy } from "../services/resync.ts";
 import { describeTable } from "../writers/rules.ts";
 import { readServices } from "./cluster.ts";
 import type { Context } from "./context.ts";

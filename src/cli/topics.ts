@@ -52,7 +52,7 @@ function byPort(subject: string, survey: Survey, readJournal: ReadJournal): Topi
       [
         ...owner.records.flatMap(({ ports }) => ports),
         ...forwardsOf(owner.groups),
-        ...survey.facts.publicationsOf(owner.id).flatMap(({ mappings }) => mappings),
+        ...survey.facts.savedPortsOf(owner.id).flatMap(({ mappings }) => mappings),
       ].some(matches),
     ),
     history: () => [...readJournal().filter((entry) => (entry.id ? ids.has(entry.id) : mentions(entry)))],

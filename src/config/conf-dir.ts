@@ -39,11 +39,12 @@ export interface Readers {
   multusLoadsDropIns?: boolean;
   /** Undefined if no runtime tells. */
   mapsPorts?: boolean;
-  hasOnlyNetavark?: boolean;
+  /** No runtime on this host calls a CNI plugin. */
+  needsNoCni?: boolean;
 }
 
 export function readConfDir(confDir: string, readers: Readers = {}): ConfDir {
-  const { defaultNetwork, loadsDropIns = true, multusLoadsDropIns = false, mapsPorts, hasOnlyNetavark } = readers;
+  const { defaultNetwork, loadsDropIns = true, multusLoadsDropIns = false, mapsPorts, needsNoCni } = readers;
   const found: ConfDir = { chains: [], invalid: [] };
   const topLevel = configPathsIn(confDir);
   const files = [...topLevel, ...inSubdirectories(confDir, NERDCTL_FILE)].map((path) => ({
@@ -51,8 +52,8 @@ export function readConfDir(confDir: string, readers: Readers = {}): ConfDir {
     parsed: attempt(() => parseConflist(readText(path))),
   }));
   // podman's package brings a conflist, whichever backend podman uses.
-  const first = topLevel.find((path) => !hasOnlyNetavark || !basename(path).includes("podman"));
-  if (hasOnlyNetavark && !first) found.callsNoPlugin = true;
+  const first = topLevel.find((path) => !needsNoCni || !basename(path).includes("podman"));
+  if (needsNoCni && !first) found.callsNoPlugin = true;
   // A file that cannot be parsed may be the one that the runtime waits for.
   const active = defaultNetwork
     ? (files.find(({ parsed }) => parsed.ok && parsed.value.name === defaultNetwork) ??

@@ -3,15 +3,16 @@
 import { describeForward } from "../cni/ports.ts";
 import { ledgerEntryOf } from "../config/chains.ts";
 import { MODES, type Mode } from "../config/settings.ts";
+import { countChecked, serviceResults } from "../doctor/checks/services.ts";
 import { type Diagnosis, diagnose, withResults } from "../doctor/diagnose.ts";
 import type { CheckResult, Finding } from "../doctor/findings.ts";
 import { freePinnedFlows, type PinnedFlow } from "../doctor/gather/flows.ts";
 import { openKernel, openNetfilter } from "../doctor/gather/netfilter.ts";
 import { takeSnapshot } from "../doctor/gather/snapshot.ts";
 import { mainChainOf, type Protection, protectionOf } from "../doctor/protection.ts";
-import { countChecked, serviceResults } from "../doctor/services.ts";
 import { once } from "../host/collections.ts";
 import { attemptAsync } from "../host/failure.ts";
+import type { ServiceWatch } from "../services/watch.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 import { surveyNode } from "../sweep/gather.ts";
 import { findMissingRules } from "../sweep/missing.ts";
@@ -23,10 +24,9 @@ import { isLeftToPlugin } from "../verdict/calls/del.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import { type Judgement, type Verdict, verdictsByContainer } from "../verdict/judge.ts";
 import { textsIn } from "../verdict/removal.ts";
-import type { ListScope } from "../writers/rules.ts";
+import type { ListScope } from "../writers/driver.ts";
 import { type InstallOptions, keepInstalled, type Progress } from "./keep-installed.ts";
 import { noting, type Question } from "./questions.ts";
-import type { ServiceWatch } from "./services.ts";
 
 /** No sweep runs during a repair. What one round leaves, the next takes up, since each repair triggers one. */
 const REPAIR_TURN_MS = 5000;

@@ -1,21 +1,17 @@
 // What makes `watch` look before its next round is due.
 
 import { join } from "node:path";
-import { readMoment } from "../host/clock.ts";
 import { distinct } from "../host/collections.ts";
 import { attempt } from "../host/failure.ts";
 import { statesUnder } from "../host/files.ts";
 import { libcFilesIn } from "../host/own-files.ts";
 import { hasLargeLegacyTable } from "../netfilter/iptables/legacy-table.ts";
 import { addressesOf, goodRecords } from "../store/record.ts";
-import type { Store } from "../store/store.ts";
 import { tallyPath } from "../store/tally.ts";
 import type { Env } from "../sweep/env.ts";
-import { probeMappings } from "../writers/crio/probe.ts";
-import { probeRules } from "../writers/portmap/probe.ts";
 
 /** Returns whether anything has happened since the last call, or since the first. */
-export type Trigger = () => boolean;
+export type Trigger = () => boolean | Promise<boolean>;
 
 /**
  * Files are compared, not watched. inotify follows an inode, so it misses a symlink's target, and a directory that is
@@ -47,17 +43,15 @@ export function filesToWatch({ cni, settings }: Env): string[] {
 }
 
 /** Whether each of these links was that of a pod which has had its DEL, and to whose addresses no rule leads any more. */
-export function haveLeftCleanly(linkIndexes: number[], store: Store): boolean {
-  const { boot } = readMoment();
+export async function haveLeftCleanly(linkIndexes: number[], { store, dataplane }: Env): Promise<boolean> {
+  const { boot } = dataplane.now();
   const ended = goodRecords(store.readRecords()).filter((record) => record.deleted && record.boot === boot);
-  const records = linkIndexes.map((index) => ended.find(({ link }) => link?.index === index));
-  if (records.includes(undefined) || hasLargeLegacyTable()) return false;
-  const mappings = probeMappings();
-  return records.every(
-    (record) =>
-      record &&
-      // Under no ID, so that its own rules count too.
-      !probeRules({ ...record, id: "-" }).isTarget &&
-      !mappings.some((leadsTo) => addressesOf(record).some(leadsTo)),
+  const records = linkIndexes.flatMap((index) => ended.find(({ link }) => link?.index === index) ?? []);
+  if (records.length < linkIndexes.length || hasLargeLegacyTable()) return false;
+  const mappings = await dataplane.probeMappings();
+  // Probed under no ID, so that the pod's own rules count too.
+  const probes = await Promise.all(records.map((record) => dataplane.probeRules({ ...record, id: "-" })));
+  return (
+    !probes.some(({ isTarget }) => isTarget) && !mappings.some((leadsTo) => records.flatMap(addressesOf).some(leadsTo))
   );
 }

@@ -7,7 +7,7 @@ import type { Journal } from "../store/journal.ts";
 import { type Store, secondsSinceSweep } from "../store/store.ts";
 import type { CommandEnv, Env } from "../sweep/env.ts";
 import { noteGoodSweep } from "../sweep/housekeeping.ts";
-import type { ListScope } from "../writers/rules.ts";
+import type { ListScope } from "../writers/driver.ts";
 import { type Calm, calmAfter, isStillCalm, readSigns } from "./calm.ts";
 import type { Exporter, RoundReport } from "./exporters/exporter.ts";
 import { followJournal } from "./follow.ts";
@@ -70,13 +70,13 @@ export async function watchUntil(stopped: AbortSignal, intervalMs: number, watch
     if (depth === "table") nextWholeTable = deadlineIn(WHOLE_TABLE_SECONDS * 1000);
 
     // Set before the round reads anything, so that no change falls between the two.
-    const triggers: Trigger[] = links.ok ? [() => needsRound(links.value(), memory)] : [];
+    const triggers: Trigger[] = [];
     const started = performance.now();
     const { mode } = watch.keys();
     triggers.push(() => watch.keys().mode !== mode || mounts?.lost() !== undefined);
     if (wasTriggered || depth === "table") memory.calm = undefined;
     memory.last = await reportedRound(untilStopped, memory, depth, (env) => {
-      if (links.ok) links.value();
+      if (links.ok) triggers.push(onLostLink(links.value, env, memory));
       mounts?.note(env);
       triggers.push(onFileChange(filesToWatch(env)), () => watch.services?.hasNews() ?? false);
       if (!links.ok) env.failures.warn("source-failed", `cannot watch the links: ${links.error.message}`);
@@ -101,12 +101,17 @@ export async function watchUntil(stopped: AbortSignal, intervalMs: number, watch
   }
 }
 
-/** After these links have gone. An ordinary stop needs none, unless it may be the end of a dead port. */
-function needsRound(gone: number[] | undefined, { last }: Memory): boolean {
-  if (gone?.length === 0) return false;
-  if (!gone || !last?.status || last.status.findings.some(({ code }) => FINDINGS[code].isDeadPort)) return true;
-  const isClean = attempt(() => haveLeftCleanly(distinct(gone), last.store));
-  return !isClean.ok || !isClean.value;
+/** An ordinary stop needs no round, unless it may end a dead port. */
+function onLostLink(lostLinks: () => number[] | undefined, env: Env, memory: Memory): Trigger {
+  // The round that is about to start covers those that have gone so far.
+  lostLinks();
+  return async () => {
+    const lost = lostLinks();
+    const findings = memory.last?.status?.findings;
+    if (lost?.length === 0) return false;
+    if (!lost || !findings || findings.some(({ code }) => FINDINGS[code].isDeadPort)) return true;
+    return !okValue(await attemptAsync(() => haveLeftCleanly(distinct(lost), env)));
+  };
 }
 
 interface Wait {
@@ -121,7 +126,7 @@ async function waitForRound(stopped: AbortSignal, triggers: Trigger[], { leastMs
   const isSoon = deadlineIn(isCalm ? 0 : FOLLOW_UP_MS);
   await sleep(Math.min(leastMs, mostMs), stopped);
   while (due() > 0 && !stopped.aborted) {
-    if (triggers.some((hasFired) => hasFired())) return true;
+    for (const hasFired of triggers) if (await hasFired()) return true;
     await sleep(Math.min(isSoon() > 0 ? POLL_MS.soonAfterRound : POLL_MS.atRest, due()), stopped);
   }
   return false;

@@ -4,8 +4,8 @@ import type { Facts } from "../verdict/facts.ts";
 import type { Judgement } from "../verdict/judge.ts";
 import { handleOf, hasHostPorts, type Owner } from "../verdict/owners.ts";
 import type { ReasonCode, Testimony } from "../verdict/reason.ts";
-import { WRITERS } from "../writers/port-writers.ts";
 import { describeTable } from "../writers/rules.ts";
+import { writerOf } from "../writers/writers.ts";
 
 /** `prefix` says whose witnesses they are. */
 export function evidenceOf({ testimony }: Judgement, prefix = ""): { evidence: string[]; details: string[] } {
@@ -37,7 +37,7 @@ export function whatWouldSettle({ owner, obstacle, code, testimony }: Judgement,
   if (isInIncompatibleTable(owner, facts)) return MEND_TABLE;
   const force = `if you know that it is dead: ${forceCommand(owner)}`;
   if (obstacle) return force;
-  const [removal] = owner.groups.flatMap(({ writer }) => WRITERS[writer].howToRemove?.(owner.id) ?? []);
+  const [removal] = owner.groups.flatMap((group) => writerOf(group).howToRemove?.(owner.id) ?? []);
   if (code === "address-idle" && removal) return `${removal}; or ${force}`;
   const codes = [code, ...testimony.map((each) => each.code)];
   const [, step = "wait for the pod to start, or for its DEL"] = STEPS.find(([cause]) => codes.includes(cause)) ?? [];

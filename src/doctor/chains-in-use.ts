@@ -1,13 +1,13 @@
 import { type Chain, chainsNamed } from "../config/chains.ts";
 import { distinctBy } from "../host/collections.ts";
 import type { Survey } from "../verdict/inquiry.ts";
-import { WRITERS } from "../writers/port-writers.ts";
+import { writerOf } from "../writers/writers.ts";
 
 /** The active chains, and those of which any pod has left a trace. A network of netavark's may share its name with one. */
 export function chainsInUse({ judgements }: Survey, chains: Chain[]): Chain[] {
   const used = new Set(
     judgements
-      .filter(({ owner }) => owner.groups.every(({ writer }) => WRITERS[writer].usesCni))
+      .filter(({ owner }) => owner.groups.every((group) => writerOf(group).usesCni))
       .map(({ owner }) => owner.network),
   );
   return chains.filter(

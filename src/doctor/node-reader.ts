@@ -1,12 +1,12 @@
 import type { Reading } from "../host/failure.ts";
 import type { Destination, FlowCount } from "../netfilter/conntrack.ts";
+import type { ServiceCheck } from "../services/check.ts";
+import type { Mismatch } from "../services/compare.ts";
+import type { ProxyRules } from "../services/rules.ts";
 import type { JournalEntry } from "../store/formats.ts";
 import type { JournalFilter } from "../store/journal.ts";
 import type { TraceRequest } from "../trace/ports.ts";
 import type { Survey } from "../verdict/inquiry.ts";
-import type { ServiceCheck } from "../writers/kube-proxy/check.ts";
-import type { Mismatch } from "../writers/kube-proxy/compare.ts";
-import type { ProxyRules } from "../writers/kube-proxy/rules.ts";
 import type { Snapshot } from "./snapshot.ts";
 import type { Followed } from "./traces.ts";
 

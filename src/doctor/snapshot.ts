@@ -18,7 +18,7 @@ import type { Contender } from "../verdict/contests.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import type { ModeInForce } from "../verdict/mode.ts";
 import type { RepairReadings } from "../verdict/repair.ts";
-import type { TableRef } from "../writers/kube-proxy/compare.ts";
+import type { TableRef } from "../writers/rules.ts";
 import type { CheckResult } from "./findings.ts";
 
 export interface NodeConfig extends ConfDir {

@@ -2,13 +2,13 @@
 
 import { memoized } from "../host/collections.ts";
 import { attemptAsync } from "../host/failure.ts";
+import type { ProxyRules } from "../services/rules.ts";
 import { followBridgedServices } from "../trace/bridged-services.ts";
 import { amissInside } from "../trace/inside.ts";
 import type { Netfilter } from "../trace/kernel.ts";
 import type { Path } from "../trace/path.ts";
 import { liveRequests, type TraceRequest, tracerOf } from "../trace/ports.ts";
 import type { Survey } from "../verdict/inquiry.ts";
-import type { ProxyRules } from "../writers/kube-proxy/rules.ts";
 import type { ReadingsOf, Traces } from "./snapshot.ts";
 
 export interface Followed {

@@ -4,7 +4,7 @@ import { type AttachmentRecord, addressesOf, goodRecords } from "../store/record
 import type { SweepRequest } from "../store/spool.ts";
 import { attachmentEvent } from "../sweep/stored.ts";
 import { addNeedsSweep, expectedButIncomplete, probeCallsForSweep, withRules } from "../verdict/calls/add.ts";
-import type { OwnRules } from "../writers/rules.ts";
+import type { OwnRules } from "../writers/port-writer.ts";
 import { clearOverride, currentCall, observe, openAttachment, readOwnRules } from "./attachment.ts";
 import type { Session } from "./session.ts";
 import { requestSweep } from "./spool.ts";

@@ -5,7 +5,7 @@ import { distinct } from "../host/collections.ts";
 import { attemptAsync } from "../host/failure.ts";
 import { type AttachmentRecord, addressesOf, idKey } from "../store/record.ts";
 import type { CurrentCall } from "../verdict/evidence.ts";
-import type { OwnRules } from "../writers/rules.ts";
+import type { OwnRules } from "../writers/port-writer.ts";
 import { tryTo } from "./env.ts";
 import type { Session } from "./session.ts";
 

@@ -5,7 +5,7 @@ import { shortHash } from "../host/hash.ts";
 import type { Store } from "../store/store.ts";
 import { awaitingActivation } from "./activation.ts";
 import { daemonBehind, isListening } from "./daemon.ts";
-import { CLIENTS, type Endpoint, findEndpoints } from "./known.ts";
+import { type Endpoint, findEndpoints, RUNTIME_CLIENTS } from "./known.ts";
 import type { RuntimeAnswer } from "./runtime.ts";
 
 const HUNG_SOCKET_REST_SECONDS = 30;
@@ -73,7 +73,7 @@ async function ask(endpoint: Endpoint, { timeoutMs, deadline, hung }: AskOptions
 async function listBy(endpoint: Endpoint, signal: AbortSignal, uptime: number): Promise<RuntimeAnswer> {
   const { socket } = endpoint;
   const failures = new Map<string, string>();
-  for (const [protocol, load] of Object.entries(CLIENTS)) {
+  for (const [protocol, load] of Object.entries(RUNTIME_CLIENTS)) {
     if (protocol !== (endpoint.protocol ?? protocol)) continue;
     try {
       const { runtime = endpoint.runtime, ...reply } = await (await load()).list(socket, signal);

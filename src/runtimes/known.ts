@@ -4,11 +4,11 @@ import { existsSync } from "node:fs";
 import { realPathOf } from "../host/files.ts";
 import type { RuntimeClient } from "./runtime.ts";
 
-export const CLIENTS = {
+export const RUNTIME_CLIENTS = {
   CRI: (): Promise<RuntimeClient> => import("./cri.ts"),
   Docker: (): Promise<RuntimeClient> => import("./docker.ts"),
 };
-export type Protocol = keyof typeof CLIENTS;
+export type Protocol = keyof typeof RUNTIME_CLIENTS;
 
 export interface Endpoint {
   socket: string;

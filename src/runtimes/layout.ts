@@ -10,7 +10,6 @@ import { distinct } from "../host/collections.ts";
 import { realPathOf } from "../host/files.ts";
 import { splitPath } from "../host/programs.ts";
 import type { AttachmentRecord } from "../store/record.ts";
-import { usesNetavark } from "./podman.ts";
 import { describeRuntime } from "./runtime.ts";
 import { askStatuses, type RuntimeStatus, type Statuses } from "./status.ts";
 
@@ -56,7 +55,7 @@ const STATUS_MS = 3000;
 export const askReaders = async (env: { settings: Settings; layout: Layout }): Promise<Statuses> =>
   readersOf(env.layout.confDir, await askStatuses(env.settings.runtimeEndpoints, STATUS_MS));
 
-interface Sources {
+interface LayoutClues {
   named: NamedDirs;
   statuses: Statuses;
   /** Where the last install went. */
@@ -64,9 +63,11 @@ interface Sources {
   /** The latest first. */
   records: AttachmentRecord[];
   platform: Platform;
+  /** The host is set up for a port writer that does not use CNI. */
+  hasWriterWithoutCni?: boolean;
 }
 
-export function locate(sources: Sources): Layout {
+export function locate(sources: LayoutClues): Layout {
   const { named, statuses, installed, records, platform } = sources;
   const { source, confDir } = chooseConfDir(sources);
   const runtimes = readersOf(confDir, statuses);
@@ -130,13 +131,13 @@ export function locate(sources: Sources): Layout {
     whyInDoubt,
     defaultNetwork: deciding.find(({ cni }) => cni?.defaultNetwork)?.cni?.defaultNetwork,
     mapsPorts: deciding.length > 0 ? deciding.some(({ cni }) => cni?.mapsPorts) : undefined,
-    hasOnlyNetavark: !hasCniCaller && usesNetavark(),
+    needsNoCni: !hasCniCaller && sources.hasWriterWithoutCni,
     binDirs: distinct([given, toldBy(busy), recordedBy(records), toldBy(runtimes.answered), [guessed]].flat(2)),
     loadsDropIns: deciding.length > 0 ? deciding.every(({ loadsDropIns }) => loadsDropIns) : undefined,
   };
 }
 
-export function chooseConfDir({ named, statuses, installed, platform }: Omit<Sources, "records">): {
+export function chooseConfDir({ named, statuses, installed, platform }: Omit<LayoutClues, "records">): {
   source: string;
   confDir: string;
 } {

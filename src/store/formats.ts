@@ -5,7 +5,7 @@ import * as z from "zod/mini";
 import { canonicalAddress, canonicalCidr, FAMILIES } from "../cni/address.ts";
 import { name } from "../cni/schema.ts";
 import { MODES } from "../config/settings.ts";
-import { BACKENDS, WRITER_NAMES } from "./record.ts";
+import { BACKENDS } from "./record.ts";
 
 export const FORMAT_VERSION = 1;
 
@@ -61,7 +61,7 @@ export const placedRule = () =>
 const tableRules = () =>
   z.array(
     z.object({
-      writer: z.optional(z.enum(WRITER_NAMES)),
+      writer: maybeText(),
       backend: z.enum(BACKENDS),
       family: z.enum(FAMILIES),
       isShared: z.optional(z.boolean()),

@@ -10,10 +10,6 @@ import { shortHash } from "../host/hash.ts";
 export const BACKENDS = ["iptables-nft", "iptables-legacy", "nftables"] as const;
 export type Backend = (typeof BACKENDS)[number];
 
-/** The programs that write port rules. writers/port-writers.ts has a row for each. */
-export const WRITER_NAMES = ["portmap", "netavark", "CRI-O"] as const;
-export type WriterName = (typeof WRITER_NAMES)[number];
-
 /** The process that calls CNI plugins or serves a runtime's socket. */
 export interface Daemon {
   pid: number;

@@ -6,7 +6,7 @@ import type { DatedLease } from "../cni/attachment.ts";
 import type { RemovedFile } from "../cni/files.ts";
 import { shortHash } from "../host/hash.ts";
 import type { Flow } from "../netfilter/conntrack.ts";
-import type { IptablesMode } from "../netfilter/iptables/tools.ts";
+import type { Iptables } from "../netfilter/iptables/tools.ts";
 import type { JournalEvent } from "../store/formats.ts";
 import type { Reason } from "../verdict/reason.ts";
 import { identityOfRemoval, type Removal, type Subject, subjectOf } from "../verdict/removal.ts";
@@ -28,7 +28,7 @@ export interface StepItems {
   restoreLeases: DatedLease;
   rewriteRules: RuleRewrite;
   deleteFlows: Flow;
-  deleteCanary: { mode: IptablesMode; family: Family };
+  deleteChain: { iptables: Iptables; family: Family; table: string; chain: string };
 }
 
 export type StepKind = keyof StepItems;
@@ -50,7 +50,7 @@ export const STEP_ORDER: StepKind[] = [
   "restoreLeases",
   "rewriteRules",
   "deleteFlows",
-  "deleteCanary",
+  "deleteChain",
 ];
 
 /** Takes back a removal or a reorder: `put-back` after a recheck, and `undo` for an operator. */

@@ -12,11 +12,12 @@ import type { Flush } from "../netfilter/conntrack.ts";
 import { inodeAt } from "../netns/identity.ts";
 import type { Link, ProcessScan } from "../netns/netns.ts";
 import type { RecordedNetns } from "../netns/visible.ts";
-import type { AttachmentRecord, WriterName } from "../store/record.ts";
+import type { AttachmentRecord } from "../store/record.ts";
 import type { Store } from "../store/store.ts";
-import type { Firewall, Placing } from "../writers/port-writer.ts";
-import { PORT_PLUGIN, WRITERS } from "../writers/port-writers.ts";
-import type { ListScope, TableRules } from "../writers/rules.ts";
+import type { Firewall, ListScope, Placing } from "../writers/driver.ts";
+import type { PortWriter } from "../writers/port-writer.ts";
+import type { TableRules } from "../writers/rules.ts";
+import { PORT_PLUGIN, WRITERS } from "../writers/writers.ts";
 import { type Budget, leaving } from "./budget.ts";
 import type { StepItems, StepKind } from "./change.ts";
 
@@ -27,6 +28,9 @@ const IDLE_NAMESPACES_MS = { plugin: 300, command: 30_000 };
 
 /** A probe blocks. So it lets the caller start iptables first, which then runs beside it. */
 const nextTurn = () => new Promise((resolve) => setImmediate(resolve));
+
+const fromEachWriter = async <Item>(read: (writer: PortWriter) => Promise<Item[]> | undefined): Promise<Item[]> =>
+  (await Promise.all(WRITERS.map(read))).flatMap((items) => items ?? []);
 
 export interface BaseEnv {
   caller: "plugin" | "command";
@@ -58,11 +62,9 @@ export function openDataplane(base: BaseEnv) {
     netnsInodeAt: inodeAt,
     inspectSandbox: async (path: string, hostLink?: string) =>
       (await import("../netns/inspect.ts")).inspectSandbox(path, hostLink),
-    readOwnRules: async (record: AttachmentRecord) =>
-      (await import("../writers/portmap/own-rules.ts")).readOwnRules(programs, record),
-    probeRules: (record: AttachmentRecord) =>
-      nextTurn().then(async () => (await import("../writers/portmap/probe.ts")).probeRules(record)),
-    probeMappings: () => nextTurn().then(async () => (await import("../writers/crio/probe.ts")).probeMappings()),
+    readOwnRules: (record: AttachmentRecord) => PORT_PLUGIN.readOwnRules(programs, record),
+    probeRules: (record: AttachmentRecord) => nextTurn().then(() => PORT_PLUGIN.probeRules(record)),
+    probeMappings: () => nextTurn().then(() => fromEachWriter((writer) => writer.probeMappings?.())),
 
     readRules: async (scope: ListScope) => (await firewall()).read(scope),
     readLinks: async () => (await import("../netns/links.ts")).readLinks(),
@@ -70,7 +72,7 @@ export function openDataplane(base: BaseEnv) {
     scanProcesses: async () => (await import("../netns/processes.ts")).scanProcesses(),
     async readRunning() {
       const { readCommands, readRunningCalls } = await import("../netns/processes.ts");
-      const programs = Object.values(WRITERS).flatMap(({ program }) => program ?? []);
+      const programs = WRITERS.flatMap(({ program }) => program ?? []);
       return { calls: readRunningCalls(await plugins()), commands: readCommands(programs) };
     },
     readNamespaces: async (links: Link[], scan: ProcessScan, recorded: RecordedNetns[]) =>
@@ -79,14 +81,11 @@ export function openDataplane(base: BaseEnv) {
         plugins: await plugins(),
         idleMs: IDLE_NAMESPACES_MS[caller],
       }),
-    containerOf: async (writer: WriterName, pid?: number) => WRITERS[writer].containerOf?.(pid),
+
     readLeases: async () => (await import("../cni/leases.ts")).readLeases(settings.leaseDir, cni().chains),
     readCache: async (ids: string[]) =>
       (await import("../cni/cache.ts")).readResultCache(settings.cacheDirs, inPlugin ? ids : undefined),
-    async readPublications(ids: string[]) {
-      const reading = Object.values(WRITERS).map((writer) => writer.readPublications?.(ids, runRoot) ?? []);
-      return (await Promise.all(reading)).flat();
-    },
+    readSavedPorts: (ids: string[]) => fromEachWriter((writer) => writer.readSavedPorts?.(ids, runRoot)),
     readForwardRules: async () => (await firewall()).readForwardRules(),
     readIptablesModes: async (hostPids: number[]) =>
       (await import("../netfilter/iptables/modes.ts")).readIptablesModes(programs, hostPids),
@@ -148,9 +147,10 @@ function stepWrites(
       (await import("../netfilter/conntrack.ts")).deleteFlows(flows, deadline);
       return {};
     },
-    async deleteCanary(tables) {
-      const { deleteCanary } = await import("../writers/kube-proxy/canary.ts");
-      for (const { mode, family } of tables) await deleteCanary(programs, mode, family);
+    async deleteChain(chains) {
+      const { openTable } = await import("../netfilter/iptables/restore.ts");
+      for (const { iptables, family, table, chain } of chains)
+        await openTable(programs, iptables, family, table).commit([`-X ${chain}`]);
       return {};
     },
   };

@@ -10,7 +10,7 @@ import { goodRecords } from "../store/record.ts";
 import { awaitsPlugin } from "../verdict/calls/del.ts";
 import type { Inquiry } from "../verdict/inquiry.ts";
 import type { Removal } from "../verdict/removal.ts";
-import { WRITERS } from "../writers/port-writers.ts";
+import { writerOf } from "../writers/writers.ts";
 import type { Env } from "./env.ts";
 import { type ChangeResult, changesIn, isFinal } from "./results.ts";
 
@@ -36,7 +36,7 @@ export async function removalsToDefer(
   const awaiting = (records.ok ? records.value : []).filter((record) => awaitsPlugin(record, now));
   const activity = running.ok && { ...running.value, awaitingPortmap: awaiting.map(({ id }) => id) };
   return unserved().filter(
-    ({ id, tables }) => !activity || tables.some((rules) => WRITERS[rules.writer].isAtWork(activity, rules, id)),
+    ({ id, tables }) => !activity || tables.some((rules) => writerOf(rules).isAtWork(activity, rules, id)),
   );
 }
 

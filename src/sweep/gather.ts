@@ -6,8 +6,8 @@ import type { Evidence, Source, Sources } from "../verdict/evidence.ts";
 import { factsOf } from "../verdict/facts.ts";
 import { type Inquiry, nextStep, type Survey } from "../verdict/inquiry.ts";
 import { fingerprintsToRecall } from "../verdict/owners.ts";
-import { WRITERS } from "../writers/port-writers.ts";
-import type { ListScope } from "../writers/rules.ts";
+import type { ListScope } from "../writers/driver.ts";
+import { writerOf } from "../writers/writers.ts";
 import type { Env } from "./env.ts";
 
 /** Reads the rules and then whatever else the verdicts need, and changes nothing. */
@@ -63,10 +63,8 @@ const READERS: { [Name in Source]: Reader<Sources[Name]> } = {
     const scan = okValue(evidence.processes);
     if (!links || !scan) throw new Error("they are found by their links and processes");
     const view = await dataplane.readNamespaces(links, scan, netnsToIdentify(factsOf(evidence)));
-    for (const writer of distinct(evidence.rules.tables.map((table) => table.writer))) {
-      if (!WRITERS[writer].containerOf) continue;
-      for (const netns of view.namespaces) netns.containerId ??= await dataplane.containerOf(writer, netns.pids[0]);
-    }
+    for (const { containerOf } of distinct(evidence.rules.tables.map(writerOf)))
+      for (const netns of containerOf ? view.namespaces : []) netns.containerId ??= await containerOf?.(netns.pids[0]);
     return view;
   },
   leases: ({ dataplane }) => dataplane.readLeases(),
@@ -81,7 +79,7 @@ const READERS: { [Name in Source]: Reader<Sources[Name]> } = {
   publications({ dataplane }, evidence) {
     const { records, leases, cache, listings } = factsOf(evidence);
     const listed = listings.flatMap(({ sandboxes }) => sandboxes);
-    return dataplane.readPublications([records, leases, cache, listed].flat().map(({ id }) => id));
+    return dataplane.readSavedPorts([records, leases, cache, listed].flat().map(({ id }) => id));
   },
   journal({ store }, evidence) {
     const wanted = new Set(fingerprintsToRecall(factsOf(evidence)));

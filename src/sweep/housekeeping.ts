@@ -6,7 +6,7 @@ import type { Store } from "../store/store.ts";
 import { adoptions } from "../verdict/adoption.ts";
 import { type Inquiry, readFailures, type Survey } from "../verdict/inquiry.ts";
 import { expiredRecords, isOverrideSpent, newSightings } from "../verdict/retention.ts";
-import type { ListScope } from "../writers/rules.ts";
+import type { ListScope } from "../writers/driver.ts";
 import type { Env } from "./env.ts";
 import { journalWithheld } from "./journalling.ts";
 import { type ChangeResult, changesIn, failuresIn, putBackIn } from "./results.ts";

@@ -7,7 +7,7 @@ import { okValue } from "../host/failure.ts";
 import type { IptablesMode } from "../netfilter/iptables/tools.ts";
 import type { Backend } from "../store/record.ts";
 import type { Survey } from "../verdict/inquiry.ts";
-import { isByPlugin } from "../writers/port-writers.ts";
+import { isByPlugin } from "../writers/writers.ts";
 import type { Env } from "./env.ts";
 
 export const asIptablesMode = (backend?: Backend): IptablesMode | undefined =>

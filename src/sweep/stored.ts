@@ -5,7 +5,7 @@ import { type JournalEntry, type JournalEvent, redacted, type StoredRemoval } fr
 import type { AttachmentRecord } from "../store/record.ts";
 import type { Removal } from "../verdict/removal.ts";
 import type { Reorder } from "../verdict/reorder.ts";
-import { type TableRules, writerShown } from "../writers/rules.ts";
+import { type TableRules, writerMeant, writerShown } from "../writers/rules.ts";
 
 type StoredTables = StoredRemoval["cuts"];
 
@@ -13,7 +13,7 @@ const storedTables = (tables: TableRules[]): StoredTables =>
   tables.map((table) => ({ ...table, writer: writerShown(table.writer) }));
 
 const tablesFrom = (stored: StoredTables): TableRules[] =>
-  stored.map((table) => ({ ...table, writer: table.writer ?? "portmap" }));
+  stored.map((table) => ({ ...table, writer: writerMeant(table.writer) }));
 
 export const storedReorder = ({ kind, ...reorder }: Reorder) => ({ ...reorder, moves: storedTables(reorder.moves) });
 

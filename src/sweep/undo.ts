@@ -6,7 +6,7 @@ import { handleOfRemoval } from "../verdict/leftovers.ts";
 import type { Removal } from "../verdict/removal.ts";
 import { handleOfReorder, type Reorder } from "../verdict/reorder.ts";
 import { planUndo, type Restoration } from "../verdict/undo.ts";
-import { isByPlugin } from "../writers/port-writers.ts";
+import { isByPlugin } from "../writers/writers.ts";
 import { apply, underLock } from "./apply.ts";
 import { invert } from "./change.ts";
 import type { Env } from "./env.ts";

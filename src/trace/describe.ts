@@ -1,6 +1,6 @@
 import { familyOf, joinHostPort, UNSPECIFIED } from "../cni/address.ts";
+import { IPVS_LINK } from "../services/rules.ts";
 import { nameOf } from "../verdict/owners.ts";
-import { IPVS_LINK } from "../writers/kube-proxy/rules.ts";
 import type { Probe, TraceResult } from "./connection.ts";
 import type { Path, Target } from "./path.ts";
 import type { Step } from "./walk.ts";
@@ -24,7 +24,7 @@ export const serviceIn = (steps: Step[]): string | undefined =>
   )[0];
 
 /** Who wrote the last of these rules. */
-export function writerOf(steps: Step[]): string {
+export function managerOf(steps: Step[]): string {
   const place = steps.at(-1)?.place ?? "";
   const [, writer = `a rule in ${place}`] = WRITERS.find(([pattern]) => pattern.test(place)) ?? [];
   const service = writer === "kube-proxy" && serviceIn(steps);
@@ -52,7 +52,7 @@ export function describeOutcome({ outcome, result }: Path, target?: Target): str
     case "reaches":
       return `reaches ${target ? nameOf(target.judgement.owner) : describeEnd(result)}`;
     case "taken":
-      return `is taken by ${writerOf(result.steps.slice(0, result.steps.indexOf(result.dnat ?? NO_STEP) + 1))}, which sends it to ${describeEnd(result)}`;
+      return `is taken by ${managerOf(result.steps.slice(0, result.steps.indexOf(result.dnat ?? NO_STEP) + 1))}, which sends it to ${describeEnd(result)}`;
     case "unmapped":
       return "meets no DNAT rule, and goes to the host itself";
     case "dropped":

@@ -3,11 +3,11 @@
 import { addressFrom, bytesOf, type Family, familyOf, isRoutable } from "../cni/address.ts";
 import type { HostPort } from "../cni/ports.ts";
 import { indexBy, memoized } from "../host/collections.ts";
+import { IPVS_LINK } from "../services/rules.ts";
 import { type Contender, type Contest, contestsOf, isLiveContender } from "../verdict/contests.ts";
 import { unread } from "../verdict/evidence.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import type { Judgement } from "../verdict/judge.ts";
-import { IPVS_LINK } from "../writers/kube-proxy/rules.ts";
 import { followerOf, type Host, type Probe, type TraceResult } from "./connection.ts";
 import { faultOfTurn } from "./hairpin.ts";
 import type { Netfilter } from "./kernel.ts";

@@ -6,7 +6,7 @@ import { uptimeAt } from "../host/boot-stamp.ts";
 import { distinct, indexBy } from "../host/collections.ts";
 import { type InterfaceAddress, type Netns, pidInPath } from "../netns/netns.ts";
 import type { AttachmentRecord } from "../store/record.ts";
-import type { Publication } from "../writers/rules.ts";
+import type { SavedPorts } from "../writers/rules.ts";
 import { holdsAddress, type Indexes } from "./indexes.ts";
 
 /** A sign that a namespace is a container's. Any claim can give the container life. Only a proven one speaks against others. */
@@ -45,7 +45,7 @@ export function claimsOf(facts: Indexes): Claims {
     ),
     facts.cache.flatMap((cached) => byCachedResult(cached, look)),
     facts.leases.flatMap((lease) => byLease(lease, look)),
-    facts.publications.flatMap((publication) => byPublication(publication, look)),
+    facts.publications.flatMap((saved) => bySavedPorts(saved, look)),
     facts.namespaces.flatMap((netns) => (netns.containerId ? { id: netns.containerId, netns, isProven: true } : [])),
     byRules(look),
   ];
@@ -163,14 +163,13 @@ function byLease(lease: DatedLease, look: Look): Claim[] {
 const SETUP_SECONDS = 10;
 
 /** The file outlives its container, so it is the namespace's only if it is the newest for the address, and just as old as that. */
-function byPublication(publication: Publication, look: Look): Claim[] {
-  const writtenAt = uptimeAt(publication.writtenMs, look.now);
-  return publication.addresses.flatMap((address) => {
+function bySavedPorts(saved: SavedPorts, look: Look): Claim[] {
+  const writtenAt = uptimeAt(saved.writtenMs, look.now);
+  return saved.addresses.flatMap((address) => {
     const [netns, ...others] = look.holdersOf(address).filter((each) => !isNested(each));
     const age = writtenAt - (netns?.addresses.find((held) => held.address === address)?.assignedAt ?? Number.NaN);
-    const isOwn =
-      look.publicationsAt(address)[0] === publication && -CLOCK_SLACK_SECONDS <= age && age <= SETUP_SECONDS;
-    return netns && isOwn && others.length === 0 ? { id: publication.id, netns, isProven: true } : [];
+    const isOwn = look.savedPortsAt(address)[0] === saved && -CLOCK_SLACK_SECONDS <= age && age <= SETUP_SECONDS;
+    return netns && isOwn && others.length === 0 ? { id: saved.id, netns, isProven: true } : [];
   });
 }
 

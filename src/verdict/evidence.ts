@@ -4,7 +4,7 @@ import { okValue, type Result } from "../host/failure.ts";
 import type { Link, NetnsView, ProcessScan } from "../netns/netns.ts";
 import { describeRuntime, type RuntimeAnswer } from "../runtimes/runtime.ts";
 import type { AttachmentRecord, LedgerState, PastAttachment } from "../store/record.ts";
-import type { Publication, RuleReading } from "../writers/rules.ts";
+import type { RuleReading, SavedPorts } from "../writers/rules.ts";
 import { because, type Reason } from "./reason.ts";
 
 // All that a verdict is made from. docs/design/verdicts.md is the specification of this directory.
@@ -33,7 +33,7 @@ export interface Sources {
   namespaces: NetnsView;
   leases: DatedLease[];
   cache: CachedAttachment[];
-  publications: Publication[];
+  publications: SavedPorts[];
   journal: PastAttachment[];
   runtimes: RuntimeAnswer[];
 }

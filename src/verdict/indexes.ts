@@ -17,7 +17,7 @@ import {
   type RecordFile,
   type Sighting,
 } from "../store/record.ts";
-import type { Publication } from "../writers/rules.ts";
+import type { SavedPorts } from "../writers/rules.ts";
 import { type Endings, endingsOf } from "./endings.ts";
 import type { CurrentCall, Evidence } from "./evidence.ts";
 
@@ -39,7 +39,7 @@ export interface Indexes extends Endings {
   elsewhere: AttachmentRecord[];
   leases: DatedLease[];
   cache: CachedAttachment[];
-  publications: Publication[];
+  publications: SavedPorts[];
   past: PastAttachment[];
   listings: RuntimeListing[];
   sightings: Sighting[];
@@ -56,7 +56,7 @@ export interface Indexes extends Endings {
   recordsOf: Index<AttachmentRecord>;
   leasesOf: Index<DatedLease>;
   cacheOf: Index<CachedAttachment>;
-  publicationsOf: Index<Publication>;
+  savedPortsOf: Index<SavedPorts>;
   pastOf: Index<PastAttachment>;
   sightingsOf: Index<Sighting>;
   addsOf: Index<RunningAdd>;
@@ -65,7 +65,7 @@ export interface Indexes extends Endings {
   cacheAt: Index<CachedAttachment>;
   leasesAt: Index<DatedLease>;
   /** The newest first. */
-  publicationsAt: Index<Publication>;
+  savedPortsAt: Index<SavedPorts>;
   holdersOf: Index<Netns>;
   hostAddressesAt: Index<InterfaceAddress>;
 }
@@ -119,8 +119,8 @@ export function indexesOf(evidence: Evidence): Indexes {
     recordsOf: byId(records),
     leasesOf: byId(leases),
     cacheOf: byId(cache),
-    publicationsOf: byId(publications),
-    publicationsAt: indexBy(publications, ({ addresses }) => addresses),
+    savedPortsOf: byId(publications),
+    savedPortsAt: indexBy(publications, ({ addresses }) => addresses),
     pastOf: byId(past),
     sightingsOf: byId(sightings),
     addsOf: byId(view?.runningAdds ?? []),

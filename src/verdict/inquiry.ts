@@ -3,8 +3,8 @@
 import { FAMILIES, type Family } from "../cni/address.ts";
 import { errorOf, Failure } from "../host/failure.ts";
 import { addressesOf } from "../store/record.ts";
-import { isByPlugin } from "../writers/port-writers.ts";
 import type { TableRef } from "../writers/rules.ts";
+import { isByPlugin } from "../writers/writers.ts";
 import { type CurrentCall, type Evidence, type Source, unread } from "./evidence.ts";
 import { type Facts, factsOf } from "./facts.ts";
 import { type Judgement, judge } from "./judge.ts";

@@ -4,8 +4,8 @@
 import type { CacheFile, CniFile, LeaseFile } from "../cni/attachment.ts";
 import { isOlderThan } from "../host/boot-stamp.ts";
 import { distinct, indexBy } from "../host/collections.ts";
-import { isByPlugin } from "../writers/port-writers.ts";
 import type { TableRules } from "../writers/rules.ts";
+import { isByPlugin } from "../writers/writers.ts";
 import { failedRuntimes, unread } from "./evidence.ts";
 import type { Facts } from "./facts.ts";
 import { judge } from "./judge.ts";

@@ -7,9 +7,8 @@ import { fingerprintOf } from "../cni/rule-names.ts";
 import { distinct } from "../host/collections.ts";
 import { shortId } from "../host/text.ts";
 import { type AttachmentRecord, addressesOf } from "../store/record.ts";
-import { markReader } from "../writers/marks.ts";
-import { isByPlugin } from "../writers/port-writers.ts";
 import type { RuleGroup } from "../writers/rules.ts";
+import { isByPlugin, markReader } from "../writers/writers.ts";
 import type { Facts } from "./facts.ts";
 import type { Removal } from "./removal.ts";
 import { asksFor, sharedRuleOf, usersOf } from "./targets.ts";
@@ -144,13 +143,13 @@ function identifier(groups: RuleGroup[], facts: Facts): (group: RuleGroup) => Na
 /** For a runtime's own rules. `marked` is the container that their hash names, which need not be the one that they serve. */
 function byTarget(group: RuleGroup, marked: string | undefined, facts: Facts): Name {
   const shared = sharedRuleOf(group);
-  const published = facts.publicationsAt(group.target).find((each) => shared && asksFor(each, shared));
+  const published = facts.savedPortsAt(group.target).find((each) => shared && asksFor(each, shared));
   const named = marked ?? published?.id;
   // What is not understood is never removed, so it may as well go by its target.
   const sought = shared ?? (group.doubts.length > 0 && group.target ? { address: group.target } : undefined);
   const users = sought ? usersOf(sought, facts) : [];
   const id = named && users.includes(named) ? named : (users.find(Boolean) ?? named);
-  const network = facts.publicationsAt(group.target).find((each) => each.id === id)?.network;
+  const network = facts.savedPortsAt(group.target).find((each) => each.id === id)?.network;
   return { id, network: network ?? group.network ?? networkOf(id, group, facts) };
 }
 

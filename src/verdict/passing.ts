@@ -61,7 +61,7 @@ function mayBeStarting(owner: Owner, rival: Owner, facts: Facts): boolean {
   const lastAdd = ({ id, records, leases, cached }: Owner) =>
     Math.max(
       ...records.map((record) => addedAtOf(record, facts)),
-      ...[...leases, ...cached, ...facts.publicationsOf(id)]
+      ...[...leases, ...cached, ...facts.savedPortsOf(id)]
         .filter(({ writtenMs }) => !isFromFuture(writtenMs, facts.now))
         .map(({ writtenMs }) => uptimeAt(writtenMs, facts.now)),
     );

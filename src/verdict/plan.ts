@@ -86,7 +86,7 @@ function mayServeAnother(group: RuleGroup, { id }: Owner, facts: Facts): boolean
 /** A writer's file goes with the rules that it would bring back. */
 function filesOf({ id, network }: Owner, dead: string[], facts: Facts): RemovedFile[] | undefined {
   const files = facts
-    .publicationsOf(id)
+    .savedPortsOf(id)
     .filter((each) => each.network === network && each.addresses.some((address) => dead.includes(address)))
     .flatMap(({ file, writtenMs }) => (file ? { ...file, writtenMs } : []));
   return files.length > 0 ? files : undefined;

@@ -3,27 +3,26 @@
 import { familyOf } from "../cni/address.ts";
 import { describeForward, expectedForwards, type Forward, forwardsMissing } from "../cni/ports.ts";
 import { distinctBy, memoized } from "../host/collections.ts";
-import type { WriterName } from "../store/record.ts";
-import { isByPlugin } from "../writers/port-writers.ts";
-import { failureIn, type Publication, type RuleReading, reachableForwards } from "../writers/rules.ts";
+import { failureIn, type RuleReading, reachableForwards, type SavedPorts } from "../writers/rules.ts";
+import { isByPlugin } from "../writers/writers.ts";
 import type { Facts } from "./facts.ts";
 import type { Survey } from "./inquiry.ts";
 import { attachmentsOf } from "./owners.ts";
 import type { Subject } from "./removal.ts";
 
 export interface Owed extends Subject {
-  writer: WriterName;
+  writer: string;
   forwards: Forward[];
 }
 
 /** What each live container's own file asks for, and without a file, what its rules show. */
 export function owedForwards({ facts, judgements }: Survey): Owed[] {
-  const byFile = facts.publications.flatMap((publication) => {
-    const { writer, id, network, mappings } = publication;
+  const byFile = facts.publications.flatMap((saved) => {
+    const { writer, id, network, mappings } = saved;
     const isServing = facts.claimsBy(id).some(({ isProven, netns }) => isProven && netns.pids.length > 0);
     const pod = [...facts.recordsOf(id), ...facts.cacheOf(id)][0]?.pod;
     return isServing
-      ? { writer, id, network, pod, forwards: expectedForwards(mappings, addressesOf(publication, facts)) }
+      ? { writer, id, network, pod, forwards: expectedForwards(mappings, addressesOf(saved, facts)) }
       : [];
   });
   const byRules = judgements
@@ -39,7 +38,7 @@ export function owedForwards({ facts, judgements }: Survey): Owed[] {
 }
 
 /** A Kubernetes runtime maps ports to a pod's first interface, for as long as that has had no DEL. */
-function addressesOf({ id, addresses }: Publication, facts: Facts): string[] {
+function addressesOf({ id, addresses }: SavedPorts, facts: Facts): string[] {
   const own = attachmentsOf(id, facts).filter(({ ifname }) => ifname === "eth0");
   const isLeaving = own.some(({ record }) => record && !facts.isActive(record));
   return addresses.length > 0 || isLeaving ? addresses : own.flatMap((each) => each.addresses);
@@ -47,7 +46,7 @@ function addressesOf({ id, addresses }: Publication, facts: Facts): string[] {
 
 /** A rule in a table that could not be read is not lost. */
 export function lostIn(rules: RuleReading, owed: Owed[]): Owed[] {
-  const present = memoized((writer: WriterName) =>
+  const present = memoized((writer: string) =>
     rules.tables.flatMap((table) => (table.writer === writer ? reachableForwards(table.groups) : [])),
   );
   return owed.flatMap((each) => {

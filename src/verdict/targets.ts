@@ -2,7 +2,7 @@
 // served by the rule of an earlier one. Such a rule is whoever's has its target now, unless that one is known not to want it.
 
 import { describeForward, expectedForwards, type Forward } from "../cni/ports.ts";
-import type { Publication, RuleGroup } from "../writers/rules.ts";
+import type { RuleGroup, SavedPorts } from "../writers/rules.ts";
 import { possibleGuestsAt } from "./blind-spots.ts";
 import { isNested } from "./claims.ts";
 import { unread } from "./evidence.ts";
@@ -45,12 +45,12 @@ function mayWant(id: string, rule: Shared, facts: Facts): boolean {
     .callsOf(id)
     .some(({ verb, addresses }) => verb === "ADD" && addresses.includes(rule.address));
   const publications = facts
-    .publicationsOf(id)
+    .savedPortsOf(id)
     .filter(({ addresses }) => addresses.length === 0 || addresses.includes(rule.address));
   return !isBeingAdded && (publications.length === 0 || publications.some((each) => asksFor(each, rule)));
 }
 
-export function asksFor({ mappings }: Publication, { address, forward }: Shared): boolean {
+export function asksFor({ mappings }: SavedPorts, { address, forward }: Shared): boolean {
   const wanted = expectedForwards(
     mappings.filter(({ hostPort }) => !forward || hostPort === forward.hostPort),
     [address],

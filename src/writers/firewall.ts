@@ -1,24 +1,27 @@
+import { existsSync } from "node:fs";
 import { FORWARD_CHAIN } from "../cni/rule-names.ts";
 import { distinct, once } from "../host/collections.ts";
 import { attemptAsync, type Failure, unwrap } from "../host/failure.ts";
 import type { Programs } from "../host/programs.ts";
-import { WRITER_NAMES, type WriterName } from "../store/record.ts";
-import type { Firewall } from "./port-writer.ts";
-import { WRITERS } from "./port-writers.ts";
-import { forwardedAddress } from "./portmap/iptables/shapes.ts";
-import { readWith } from "./read.ts";
-import { type Driver, describeTable, type TableRules } from "./rules.ts";
+import { openTable } from "../netfilter/iptables/restore.ts";
+import { iptablesIn } from "../netfilter/iptables/tools.ts";
+import { findTables } from "../netfilter/tables.ts";
+import { type Driver, type Drivers, type Firewall, readWith } from "./driver.ts";
+import type { PortWriter } from "./port-writer.ts";
+import { forwardedAddress } from "./portmap/iptables.ts";
+import { describeTable, type TableRules } from "./rules.ts";
+import { PORT_PLUGIN, WRITERS, writerOf } from "./writers.ts";
 
 const MOST_ISOLATING_BATCHES = 64;
 
 export function openFirewall(programs: Programs, inPlugin: boolean): Firewall {
-  const pluginDrivers = once(() => WRITERS.portmap.findDrivers(programs, { inPlugin, isThorough: false }));
-  /** A runtime's are found afresh each time, since it makes its tables when it first needs them. */
-  const driversOf = (writer: WriterName, isThorough: boolean) =>
-    WRITERS[writer].isPlugin ? pluginDrivers() : WRITERS[writer].findDrivers(programs, { inPlugin, isThorough });
+  const pluginDrivers = once(() => PORT_PLUGIN.findDrivers(programs, inPlugin));
+  /** A runtime's are found again each time, because it makes its tables only when it first needs them. */
+  const driversOf = (writer: PortWriter, isThorough: boolean) =>
+    writer === PORT_PLUGIN ? pluginDrivers() : findRuntimeDrivers(writer, programs, isThorough);
 
   async function byDriver(sets: TableRules[]): Promise<[Driver, TableRules[]][]> {
-    const writers = distinct(sets.map(({ writer }) => writer));
+    const writers = distinct(sets.map(writerOf));
     const found = (await Promise.all(writers.map((writer) => driversOf(writer, true)))).flatMap(
       ({ drivers }) => drivers,
     );
@@ -35,7 +38,7 @@ export function openFirewall(programs: Programs, inPlugin: boolean): Firewall {
 
   return {
     async read(scope) {
-      const writers = WRITER_NAMES.filter((writer) => !inPlugin || WRITERS[writer].usesCni);
+      const writers = WRITERS.filter(({ usesCni }) => usesCni || !inPlugin);
       const discovery = await attemptAsync(async () => {
         const found = [];
         // In turn, since each may have a whole legacy table copied.
@@ -89,4 +92,29 @@ export function openFirewall(programs: Programs, inPlugin: boolean): Firewall {
       return results.flatMap(unwrap);
     },
   };
+}
+
+/** The kernel copies a legacy table out whole, so only a thorough search looks there for a writer that has not run. */
+async function findRuntimeDrivers(writer: PortWriter, programs: Programs, isThorough: boolean): Promise<Drivers> {
+  const { name, entryChain, runDir = "/" } = writer;
+  const { nat, nft } = findTables(writer);
+  const found: Drivers = { drivers: [], unreachable: [] };
+  for (const { mode, family } of nat) {
+    const isLegacy = mode === "iptables-legacy";
+    if (isLegacy && !isThorough && !existsSync(runDir)) continue;
+    const iptables = await iptablesIn(programs, mode);
+    // The plugin's drivers report a legacy table that no program can read.
+    if (!iptables && !isLegacy) found.unreachable.push(`${name} has rules in ${mode}, which is not installed`);
+    if (
+      !iptables ||
+      (isLegacy && !(await openTable(programs, iptables, family, "nat").list([entryChain])).has(entryChain))
+    )
+      continue;
+    found.drivers.push((await writer.load()).iptablesDriver(programs, iptables, family));
+  }
+  if (nft.length === 0) return found;
+  const program = programs.find("nft");
+  if (program) found.drivers.push((await writer.load()).nftablesDriver(programs, program));
+  else found.unreachable.push(`${name}'s nftables table exists, but nft is not installed`);
+  return found;
 }

@@ -3,11 +3,12 @@
 import { distinct, distinctBy, memoized } from "../host/collections.ts";
 import { type Listing, targetOf } from "../netfilter/iptables/listing.ts";
 import type { IptablesTable } from "../netfilter/iptables/restore.ts";
+import type { Writes } from "./driver.ts";
 import { chainCursor } from "./placement.ts";
-import type { PlacedRule, TableRules, Writes } from "./rules.ts";
+import type { PlacedRule, TableRules } from "./rules.ts";
 
 /** What one writer writes. */
-export interface Grammar {
+export interface IptablesGrammar {
   /** Whether the line is one of its shapes, from end to end. */
   writes(line: string): boolean;
   /** Whether it makes such a chain for one container or network. */
@@ -17,11 +18,13 @@ export interface Grammar {
 /** The kernel's time to delete a chain's rules one by one grows with their square, and no other program can write meanwhile. */
 const MOST_SINGLE_DELETIONS = 1000;
 
+const HUGE_BATCH = 1000;
+
 /**
  * Each rule by its exact text, then the chain. If the ID has come back with new rules meanwhile, the chain is not empty,
  * the batch fails and nothing is lost. Only the `flushed` chains are emptied at once.
  */
-export function removalCommands(grammar: Grammar, sets: TableRules[], flushed = new Set<string>()): string[] {
+export function removalCommands(grammar: IptablesGrammar, sets: TableRules[], flushed = new Set<string>()): string[] {
   return [
     // From the top down, because iptables searches for each rule from the top.
     ...inChainOrder(sets).flatMap((rule) =>
@@ -36,10 +39,10 @@ export function removalCommands(grammar: Grammar, sets: TableRules[], flushed = 
  * The long chains that go whole, and that a new listing shows to be as they were judged. An ADD that begins after it cannot
  * write so many rules before our batch, so at worst it fails and is tried again.
  */
-export async function chainsToFlush(
-  grammar: Grammar,
+async function chainsToFlush(
+  grammar: IptablesGrammar,
   sets: TableRules[],
-  { list }: IptablesTable,
+  list: IptablesTable["list"],
 ): Promise<Set<string>> {
   const long = sets.flatMap(({ rules, dropsChain: chain }) => {
     const texts = rules.filter((rule) => rule.chain === chain).map(({ text }) => text);
@@ -56,7 +59,7 @@ const inChainOrder = (sets: TableRules[]) => sets.flatMap(({ rules }) => rules).
 const cursorsIn = (present: Listing) =>
   memoized((chain: string) => chainCursor((present.get(chain) ?? []).map((text) => ({ text }))));
 
-export function putBackCommands(grammar: Grammar, sets: TableRules[], present: Listing): string[] {
+export function putBackCommands(grammar: IptablesGrammar, sets: TableRules[], present: Listing): string[] {
   const commands = [];
   const cursorIn = cursorsIn(present);
   const chains = new Set(present.keys());
@@ -83,7 +86,7 @@ export function putBackCommands(grammar: Grammar, sets: TableRules[], present: L
  * Each rule goes to the end of its chain. If one has gone meanwhile, the batch fails, and so brings nothing back. If one
  * has passed another, a later sweep has given it a port, which it would lose.
  */
-export function reorderCommands(grammar: Grammar, sets: TableRules[], present: Listing): string[] {
+export function reorderCommands(grammar: IptablesGrammar, sets: TableRules[], present: Listing): string[] {
   const rules = distinctBy(inChainOrder(sets), ({ text }) => text);
   for (const [chain, planned] of Map.groupBy(rules, (rule) => rule.chain)) {
     const texts = new Set(planned.map(({ text }) => text));
@@ -94,7 +97,7 @@ export function reorderCommands(grammar: Grammar, sets: TableRules[], present: L
 }
 
 /** Those that were passed go ahead again. The ones that only followed them are then behind them, as they were. */
-export function restoreOrderCommands(grammar: Grammar, sets: TableRules[], present: Listing): string[] {
+export function restoreOrderCommands(grammar: IptablesGrammar, sets: TableRules[], present: Listing): string[] {
   const cursorIn = cursorsIn(present);
   return inChainOrder(sets).flatMap((rule) => {
     const { text } = rule;
@@ -109,14 +112,14 @@ export function restoreOrderCommands(grammar: Grammar, sets: TableRules[], prese
   });
 }
 
-function specOf(grammar: Grammar, { chain, text }: PlacedRule): string {
+function specOf(grammar: IptablesGrammar, { chain, text }: PlacedRule): string {
   const head = `-A ${chain} `;
   if (!text.startsWith(head) || !grammar.writes(text)) throw new Error(`no plugin writes this rule: ${text}`);
   return text.slice(head.length);
 }
 
 /** A driver's writes to one table. */
-export function iptablesWrites(grammar: Grammar, { list, commit }: IptablesTable): Writes {
+export function iptablesWrites(grammar: IptablesGrammar, { list, commit, mode }: IptablesTable): Writes {
   const placing =
     (commandsFor: typeof putBackCommands, { withTargets = false } = {}) =>
     async (sets: TableRules[]) => {
@@ -126,7 +129,11 @@ export function iptablesWrites(grammar: Grammar, { list, commit }: IptablesTable
       return commit(commandsFor(grammar, sets, await list(distinct([...chains, ...targets]))));
     };
   return {
-    remove: async (sets) => void (await commit(removalCommands(grammar, sets))),
+    async remove(sets) {
+      // iptables-nft fetches the chains of a batch in quadratic time, unless a listing has made it fetch them all.
+      const listAll = mode === "iptables-nft" && sets.length > HUGE_BATCH ? ["-S"] : [];
+      return commit([...listAll, ...removalCommands(grammar, sets, await chainsToFlush(grammar, sets, list))]);
+    },
     // It makes the chains that its jumps lead to, if they are gone.
     putBack: placing(putBackCommands, { withTargets: true }),
     reorder: placing(reorderCommands),

@@ -5,27 +5,28 @@ import type { Programs } from "../host/programs.ts";
 import { nftFamilyOf } from "../netfilter/chains.ts";
 import type { TableName } from "../netfilter/nf-tables.ts";
 import { listNftTable, runNft } from "../netfilter/nft.ts";
+import type { Writes } from "./driver.ts";
 import { type ChainCursor, chainCursor, type ListedRule } from "./placement.ts";
-import type { PlacedRule, TableRules, Writes } from "./rules.ts";
+import type { PlacedRule, TableRules } from "./rules.ts";
 
 /** What one writer writes. */
-export interface Grammar {
+export interface NftGrammar {
   tableOf(set: TableRules, rule: PlacedRule): TableName;
   /** The rule in nft's own syntax. Undefined unless the writer writes such a rule to that chain. */
   textOf(chain: string, json: NonNullable<PlacedRule["json"]>): string | undefined;
 }
 
 /** One chain, as it is now. */
-interface Place {
+interface PresentChain {
   /** Its family, table and name, as a command has them. */
   names: object;
   present: ListedRule[];
   /** The rules with this text in all chains of its table. */
   inTable(text: string): ListedRule[];
-  textOf: Grammar["textOf"];
+  textOf: NftGrammar["textOf"];
 }
 
-type Commands = (rules: PlacedRule[], place: Place) => object[];
+type Commands = (rules: PlacedRule[], place: PresentChain) => object[];
 
 const noLongerThere = (text?: string) => new Error(`this rule is no longer there: ${text}`);
 
@@ -60,16 +61,16 @@ const copyDeletions: Commands = (rules, place) => {
   );
 };
 
-const textsIn = ({ present }: Place) => new Set(present.map(({ text }) => text));
+const textsIn = ({ present }: PresentChain) => new Set(present.map(({ text }) => text));
 
 /** A copy and its original. The copy may begin with the three words that match a host address. */
-const likenessesOf = (copy: string, { inTable }: Place) =>
+const likenessesOf = (copy: string, { inTable }: PresentChain) =>
   inTable(copy).length + inTable(copy.split(" ").slice(3).join(" ")).length;
 
 /** `isServed` is asked with the cursor at the place where the rule is due. */
 function insert(
   rules: PlacedRule[],
-  { names, present, textOf }: Place,
+  { names, present, textOf }: PresentChain,
   isServed: (chain: ChainCursor, text: string) => boolean,
 ) {
   const chain = chainCursor(present);
@@ -89,7 +90,7 @@ function insert(
 }
 
 /** A driver's writes, each one transaction. */
-export function nftWrites(programs: Programs, { tableOf, textOf }: Grammar): Writes {
+export function nftWrites(programs: Programs, { tableOf, textOf }: NftGrammar): Writes {
   const transacting = (commandsFor: Commands) => async (sets: TableRules[]) => {
     const commands = [];
     const placed = sets.flatMap((set) => set.rules.map((rule) => ({ table: tableOf(set, rule), rule })));
@@ -109,7 +110,7 @@ export function nftWrites(programs: Programs, { tableOf, textOf }: Grammar): Wri
     return runNft(programs, commands.flat());
   };
   return {
-    remove: async (sets) => void (await transacting(deletions)(sets)),
+    remove: transacting(deletions),
     putBack: transacting(insertions),
     reorder: transacting(copies),
     restoreOrder: transacting(copyDeletions),

@@ -22,11 +22,11 @@ const dnat = z.strictObject({ dnat: z.strictObject({ family: z.optional(z.enum(I
 const anyHostDnat = z.tuple([port, dnat]);
 const oneHostDnat = z.tuple([destination, port, dnat]);
 
-export type Shape = Omit<Rule, "chain" | "position"> & { address: string };
+export type NftShape = Omit<Rule, "chain" | "position"> & { address: string };
 
 export const ip = (of: string) => (familyOf(of) === "ipv6" ? "ip6" : "ip");
 
-export function dnatShape(expr: unknown[]): Shape | undefined {
+export function dnatShape(expr: unknown[]): NftShape | undefined {
   const [host, matched, target] = oneHostDnat.safeParse(expr).data ?? [
     undefined,
     ...(anyHostDnat.safeParse(expr).data ?? []),

@@ -23,7 +23,7 @@ export interface ListedRule {
   handle?: number;
 }
 
-interface Entry extends ListedRule {
+interface CursorRule extends ListedRule {
   isAhead?: boolean;
   isDeleted?: boolean;
 }
@@ -33,13 +33,13 @@ interface Entry extends ListedRule {
  * the cursor passes each rule about once, where a search from the top for each command would take quadratic time.
  */
 export function chainCursor(present: ListedRule[]) {
-  const ahead: Entry[] = [];
+  const ahead: CursorRule[] = [];
   /** The last is the next in the chain. */
-  const behind = present.map(({ text, handle }): Entry => ({ text, handle })).reverse();
+  const behind = present.map(({ text, handle }): CursorRule => ({ text, handle })).reverse();
   const byText = Map.groupBy(behind.toReversed(), ({ text }) => text);
   const firstWith = (text?: string) => (text === undefined ? undefined : byText.get(text)?.[0]);
 
-  function step(from: Entry[], to: Entry[]): void {
+  function step(from: CursorRule[], to: CursorRule[]): void {
     const entry = from.pop();
     if (!entry || entry.isDeleted) return;
     entry.isAhead = to === ahead;

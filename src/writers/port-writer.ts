@@ -10,37 +10,46 @@ import type { IpMasqBackend } from "../cni/ipam.ts";
 import type { Forward } from "../cni/ports.ts";
 import type { CniConfig } from "../config/chains.ts";
 import { distinct } from "../host/collections.ts";
-import type { Failure } from "../host/failure.ts";
 import type { Programs } from "../host/programs.ts";
 import type { Listing } from "../netfilter/iptables/listing.ts";
-import type { IptablesMode } from "../netfilter/iptables/tools.ts";
+import type { Iptables, IptablesMode } from "../netfilter/iptables/tools.ts";
 import type { TableName } from "../netfilter/nf-tables.ts";
 import type { NftItems } from "../netfilter/nft-listing.ts";
+import type { RuleLocations } from "../netfilter/tables.ts";
 import type { RunningCall } from "../netns/processes.ts";
 import type { AttachmentRecord, Backend } from "../store/record.ts";
-import type { Drivers, ListScope, Publication, RuleGroup, RuleReading, Table, TableRules } from "./rules.ts";
+import type { Driver, Drivers, Firewall } from "./driver.ts";
+import type { RuleGroup, SavedPorts, Table, TableRules } from "./rules.ts";
 
-export interface PortWriter {
-  /** It runs in the CNI chain, so calls tell its ports and its rules name their container. Other rules go by their target. */
-  isPlugin: boolean;
-  /** Its containers get their network from CNI. Plugin calls pass over a writer whose containers do not. */
+export interface PortWriter extends RuleLocations {
+  name: string;
+  /** Its containers get their network from CNI. Plugin calls skip a writer whose containers do not. */
   usesCni: boolean;
-  /** The nat chain that every packet for one of its ports passes, in iptables. */
-  entryChain: string;
+  /** Its sets in `nftTables`, if it keeps ports in any. */
+  nftSets?: string[];
+  /** A directory that exists on any node where it has run since the boot. */
+  runDir?: string;
   /** The name of its process, if `isAtWork` needs that process's arguments. */
   program?: string;
-  /** Whether it is in an operation that would fail if these rules of this container went now. */
+
+  load(): Promise<WriterCode>;
+  /** Whether it is in an operation that would fail if these rules of this container were removed now. */
   isAtWork(activity: Activity, rules: TableRules, id?: string): boolean;
   /** How an operator gets a container's lost rules back, or without an ID the rules that all containers share. */
   howToRestore(id?: string): string;
   /** How an operator removes a crashed container whose namespace remains, where no DEL will come by itself. */
   howToRemove?(id?: string): string;
-  findDrivers(programs: Programs, search: DriverSearch): Promise<Drivers>;
-  loadParsers(): Promise<Parsers>;
+
+  /** The hash by which its rules name a container, from the container's ID followed by one of the group's `salts`. */
+  markOf?(text: string): string;
   /** The ports that it keeps on disk, for at least these containers. `runRoot` is the container storage's. */
-  readPublications?(ids: string[], runRoot?: string): Promise<Publication[]>;
+  readSavedPorts?(ids: string[], runRoot?: string): Promise<SavedPorts[]>;
   /** The container that a process is in, for a writer whose rules and files may name none. */
   containerOf?(pid?: number): Promise<string | undefined>;
+  /** For a writer that uses CNI and tells no plugin its ports: its mappings, as the kernel has them. */
+  probeMappings?(): Promise<LeadsTo[]>;
+  /** For a writer that does not use CNI: whether this host is set up to use it. */
+  isConfigured?(): Promise<boolean>;
 }
 
 /** What other programs are doing to the node's rules at this moment. */
@@ -52,18 +61,14 @@ export interface Activity {
   awaitingPortmap: string[];
 }
 
-export interface DriverSearch {
-  /** A plugin call cannot afford to list a table that shows no sign of port rules. */
-  inPlugin: boolean;
-  /** Look in the legacy tables even if the writer has not run since the boot. */
-  isThorough: boolean;
-}
-
-export interface Parsers {
+/** The part of a writer that is loaded only on a node that has its rules. */
+export interface WriterCode {
   /** Undefined if this nat table has nothing of the writer's. */
   parseIptables(backend: Backend, family: Family, listing: Listing): Table | undefined;
-  /** `itemsIn` gives undefined for a table that does not exist. */
-  parseNftables(itemsIn: (table: TableName) => NftItems | undefined): Table[];
+  /** `table` is one of its `nftTables`. */
+  parseNftables(table: TableName, items: NftItems): Table[];
+  iptablesDriver(programs: Programs, iptables: Iptables, family: Family): Driver;
+  nftablesDriver(programs: Programs, program: string): Driver;
 }
 
 /** The rules that one live attachment had after its ADD, and has lost. */
@@ -96,23 +101,33 @@ export interface RuleRewrite extends LostRules {
 export const familiesLacking = ({ forwards, missingSharedRules }: LostRules): Family[] =>
   distinct([...forwards.map(({ address }) => familyOf(address)), ...missingSharedRules.map(({ family }) => family)]);
 
-/** All writers and backends as one. */
-export interface Firewall {
-  read(scope: ListScope): Promise<RuleReading>;
-  /** The firewall plugin's rules, by table and pod address. `isWhole`: both are there, and packets get to them. */
-  readForwardRules(): Promise<{ address: string; table: TableRules; isWhole: boolean }[]>;
-  /**
-   * One transaction for each table. Returns why, for each set of rules that was not made. With `isolate`, a batch that fails
-   * is halved until the sets at fault stand alone, so that one of them does not keep all other stale rules in place.
-   */
-  remove(sets: TableRules[], isolate: boolean): Promise<Map<TableRules, Failure>>;
-  /** Returns the sets of each table that changed. Every table gets its turn, even if one fails: a live pod may wait for it. */
-  place(how: Placing, sets: TableRules[]): Promise<TableRules[]>;
-}
-
-export type Placing = "putBack" | "reorder" | "restoreOrder";
-
 /** The writer that runs in the CNI chain. Calls tell its ports, and its rules name their container. */
 export interface PortPlugin extends PortWriter {
+  /** Also for the tables in which it has no rule yet, so that a pod's lost rules can be told from unread ones. */
+  findDrivers(programs: Programs, inPlugin: boolean): Promise<Drivers>;
+  readOwnRules(programs: Programs, record: AttachmentRecord): Promise<OwnRules>;
+  probeRules(record: AttachmentRecord): Promise<RuleProbe>;
   rewriteRules(programs: Programs, firewall: Firewall, cni: CniConfig, lost: RuleRewrite): Promise<void>;
 }
+
+/** What an ADD sees in its one look at the firewall: the shared chain, and the pod's own. */
+export interface OwnRules {
+  own: RuleGroup[];
+  /** Their jumps alone, since their chains are not listed. */
+  others: RuleGroup[];
+  /** Undefined if the pod has no rules. */
+  firewall?: AttachmentRecord["firewall"];
+  /** Why a table could not be read, so that the lack of a rule means nothing. */
+  failures: string[];
+}
+
+/** What the kernel says of portmap's rules, for an ADD. */
+export interface RuleProbe {
+  /** Those that have any, in the pod's families. */
+  backends: Backend[];
+  /** Another owner's rule may lead to an address of the pod's. */
+  isTarget: boolean;
+}
+
+/** For one mapping or element: whether it may lead to this address. */
+export type LeadsTo = (address: string) => boolean;

@@ -1,17 +1,18 @@
 // What every writer's rules come to once they are read, in either backend.
 //
-// Each writer of port-writers.ts has a parser that turns its rules into groups, and a driver that lists and changes them.
+// Each writer of writers.ts has a parser that turns its rules into groups, and a driver that lists and changes them.
 // The verdicts, the journal and the path of a packet know only these types.
 
 import type { Family } from "../cni/address.ts";
 import type { Forward, PortMapping } from "../cni/ports.ts";
 import { chainFingerprint, HOST_IP_CHAIN } from "../cni/rule-names.ts";
 import { indexBy } from "../host/collections.ts";
-import type { AttachmentRecord, Backend, WriterName } from "../store/record.ts";
+import type { Backend } from "../store/record.ts";
 
 /** One writer's rules in one backend and family. */
 export interface TableRef {
-  writer: WriterName;
+  /** The name of its row in writers.ts. */
+  writer: string;
   backend: Backend;
   family: Family;
 }
@@ -100,8 +101,8 @@ export interface Table extends TableRef {
 }
 
 /** The ports of one container, as a writer that no CNI call tells of keeps them on disk. */
-export interface Publication {
-  writer: WriterName;
+export interface SavedPorts {
+  writer: string;
   id: string;
   network?: string;
   /** Empty where CNI gave them out. */
@@ -133,63 +134,6 @@ export function whyUnclear({ tables }: RuleReading, { id, network }: { id: strin
   return tables.flatMap((table) =>
     table.family === family ? keys.flatMap((key) => table.unclear.get(key) ?? []) : [],
   )[0];
-}
-
-export interface ListScope {
-  /**
-   * `sharedChain` follows no jump. `hostports` adds what that chain leads to, and `withMasquerade` the ways into it and
-   * ipMasq's rules. `table` lists everything, which takes seconds beside kube-proxy.
-   */
-  depth: "sharedChain" | "hostports" | "withMasquerade" | "table";
-  /** Owners whose chains are listed even if nothing jumps to them. */
-  fingerprints?: string[];
-}
-
-/** What an ADD sees in its one look at the firewall: the shared chain, and the pod's own. */
-export interface OwnRules {
-  own: RuleGroup[];
-  /** Their jumps alone, since their chains are not listed. */
-  others: RuleGroup[];
-  /** Undefined if the pod has no rules. */
-  firewall?: AttachmentRecord["firewall"];
-  /** Why a table could not be read, so that the lack of a rule means nothing. */
-  failures: string[];
-}
-
-/** What the kernel says of portmap's rules, for an ADD. */
-export interface Probe {
-  /** Those that have any, in the pod's families. */
-  backends: Backend[];
-  /** Another owner's rule may lead to an address of the pod's. */
-  isTarget: boolean;
-}
-
-/** One way to reach one writer's rules. */
-export interface Driver extends Writes {
-  writer: WriterName;
-  backend: Backend;
-  families: readonly Family[];
-  program: string;
-  read(scope: ListScope): Promise<Table[]>;
-  /** The lines of the firewall plugin's chain, which only iptables has, and whether packets get there. */
-  readForwardRules?(): Promise<{ lines: string[]; isHooked: boolean }>;
-}
-
-export interface Drivers {
-  drivers: Driver[];
-  /** Tables that may hold rules but that no installed program can read. */
-  unreachable: string[];
-}
-
-export interface Writes {
-  /** All or nothing. */
-  remove(sets: TableRules[]): Promise<void>;
-  /** Adds those of the rules that are absent. These three return how many writes that took. */
-  putBack(sets: TableRules[]): Promise<number>;
-  /** Makes the moves of a reorder, all or none. */
-  reorder(sets: TableRules[]): Promise<number>;
-  /** Reverses what is left of them. */
-  restoreOrder(sets: TableRules[]): Promise<number>;
 }
 
 export interface DnatPath {
@@ -225,13 +169,14 @@ export const forwardsOf = (groups: RuleGroup[]): Forward[] =>
 
 export const reachableForwards = (groups: RuleGroup[]): Forward[] => dnatPathsOf(groups).map(({ forward }) => forward);
 
-/** Messages and stored rules name no writer where it is portmap. */
-export const writerShown = (writer?: WriterName): WriterName | undefined => (writer === "portmap" ? undefined : writer);
+/** Messages, JSON output and stored rules name no writer where it is portmap. */
+export const writerShown = (writer?: string): string | undefined => (writer === "portmap" ? undefined : writer);
+export const writerMeant = (shown?: string): string => shown ?? "portmap";
 
-export const describeBackend = ({ writer, backend }: { writer?: WriterName; backend: Backend }): string =>
+export const describeBackend = ({ writer, backend }: { writer?: string; backend: Backend }): string =>
   writerShown(writer) ? `${writer}'s ${backend}` : backend;
 
-export const describeTable = (table: { writer?: WriterName; backend: Backend; family: Family }): string =>
+export const describeTable = (table: { writer?: string; backend: Backend; family: Family }): string =>
   `${describeBackend(table)} ${table.family}`;
 
 export const tableRefOf = ({ writer, backend, family }: TableRef): TableRef => ({ writer, backend, family });

@@ -1,7 +1,7 @@
 // CRI-O's rules as it wrote them, with real traffic. In each dump a dead sandbox has 8080/tcp and 5353/udp at 10.88.7.4.
 
 import { describe, expect, test } from "vitest";
-import { crioMark } from "../../src/writers/crio/names.ts";
+import { crio } from "../../src/writers/crio/writer.ts";
 import { useNode } from "../support/fixture.ts";
 import { fixture } from "../support/saved.ts";
 import { NODE_ADDRESS } from "../support/traffic.ts";
@@ -74,7 +74,7 @@ async function withDump(manager, options = {}) {
 const addElement = (node, { id, address }, hostPort, port = 80) =>
   node.run([
     "nft",
-    `add element ip crio-hostports hostports { tcp . ${hostPort} comment "${crioMark(id)}" : ${address} . ${port} }`,
+    `add element ip crio-hostports hostports { tcp . ${hostPort} comment "${crio.markOf(id)}" : ${address} . ${port} }`,
   ]);
 
 describe.for([
@@ -182,7 +182,7 @@ describe("an element with a dead pod's mark", () => {
   test("stays if its key has another value by the time of the removal", async () => {
     const { node, old, web } = await withDump("nftables");
     await node.kill(old);
-    const swap = `delete element ip crio-hostports hostports { tcp . 8080 }; add element ip crio-hostports hostports { tcp . 8080 comment "${crioMark(web.id)}" : ${web.address} . 80 }`;
+    const swap = `delete element ip crio-hostports hostports { tcp . 8080 }; add element ip crio-hostports hostports { tcp . 8080 comment "${crio.markOf(web.id)}" : ${web.address} . 80 }`;
     node.remove(`/run/containers/storage/overlay-containers/${web.id}`);
     node.shim(
       "nft",

@@ -1,7 +1,8 @@
 // Rules that several owners share, as CRI-O's nftables manager writes them. It adds a pod's element after the ADD. An equal
 // one that is there serves as it is, under its old mark, and one with another target fails the pod.
-import { crioMark } from "../../src/writers/crio/names.ts";
+
 import { parseTable } from "../../src/writers/crio/nftables.ts";
+import { crio } from "../../src/writers/crio/writer.ts";
 import { wordOn } from "./invariants.ts";
 import { notesIn } from "./store.ts";
 
@@ -57,7 +58,7 @@ export async function mapPort(world, pause, pod, { address: choice }, isHealthy)
   const free = PORTS.filter((each) => ![...world.pods.values()].some(({ port }) => port === each));
   pod.port = free[choice === 2 ? free.length - 1 : 0];
   await pause();
-  if (!addElement(world, pod.port, { mark: crioMark(pod.id), address })) {
+  if (!addElement(world, pod.port, { mark: crio.markOf(pod.id), address })) {
     const blocker = world.elements.get(pod.port);
     if (isHealthy && wasPlainlyDead(world, blocker, iface))
       world.violations.push(`rescue: ${pod.id} failed on the element of the dead ${blocker.address}`);
@@ -86,7 +87,7 @@ function wasPlainlyDead(world, { address, putBackAt = 0 }, { ranSince }) {
 /** In an ordinary stop CRI-O deletes the elements with that sandbox's mark, ahead of the DEL. */
 export function unmapPort(world, pod) {
   pod.mapped = undefined;
-  for (const [port, { mark }] of world.elements) if (mark === crioMark(pod.id)) world.elements.delete(port);
+  for (const [port, { mark }] of world.elements) if (mark === crio.markOf(pod.id)) world.elements.delete(port);
 }
 
 export function checkLiveElements(world, when) {

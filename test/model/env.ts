@@ -12,8 +12,7 @@ import {
   reorderCommands,
   restoreOrderCommands,
 } from "../../src/writers/iptables-commands.ts";
-import { GRAMMAR } from "../../src/writers/portmap/iptables/shapes.ts";
-import { parseTable } from "../../src/writers/portmap/iptables/table.ts";
+import { GRAMMAR, parseTable } from "../../src/writers/portmap/iptables.ts";
 import { reachableForwards } from "../../src/writers/rules.ts";
 import { elementsOf } from "./elements.ts";
 import { watchWrites } from "./invariants.ts";
@@ -136,7 +135,7 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
       return { backends: groups.length > 0 ? ["iptables-nft"] : [], isTarget };
     }),
     probeMappings: climate.sharesRules ? step("", elements.probe) : async () => [],
-    readPublications: climate.sharesRules ? step("", elements.publications) : async () => [],
+    readSavedPorts: climate.sharesRules ? step("", elements.publications) : async () => [],
     readRules: step("", () => {
       guard.readsRules();
       readAt = world.tick;

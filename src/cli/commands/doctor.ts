@@ -1,5 +1,5 @@
+import { countChecked, serviceResults } from "../../doctor/checks/services.ts";
 import { coverageOf, diagnose, withResults } from "../../doctor/diagnose.ts";
-import { countChecked, serviceResults } from "../../doctor/services.ts";
 import type { NetworkMode } from "../../doctor/snapshot.ts";
 import { okValue } from "../../host/failure.ts";
 import { abridge, count } from "../../host/text.ts";

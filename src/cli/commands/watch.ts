@@ -107,7 +107,7 @@ async function runWatch({ flags, store }: Context, stopped: AbortSignal, surroun
     ).metricsServer(listen, store, 2 * interval + LONGEST_ROUND_MS));
   const services =
     api && flags["check-services"]
-      ? (await import("../../daemon/services.ts")).watchServices(api, node, interval)
+      ? (await import("../../services/watch.ts")).watchServices(api, node, interval)
       : undefined;
   const heartbeat = daemonSet && (await startHeartbeat(stopped, { daemonSet, log, store, mode: flags.mode }));
   const watch: Watch = {

@@ -3,7 +3,7 @@ import { entryOf, isMisordered, servesHostPorts } from "../../cni/conflist.ts";
 import { SUPPORTED_VERSIONS } from "../../cni/versions.ts";
 import { type Chain, ledgerDropIns, wantsLedger } from "../../config/chains.ts";
 import { describeUnknownKeys, parseSettings } from "../../config/settings.ts";
-import { isByPlugin } from "../../writers/port-writers.ts";
+import { isByPlugin } from "../../writers/writers.ts";
 import { chainsInUse, describeChain, installCommand } from "../chains-in-use.ts";
 import type { CheckResult, Finding } from "../findings.ts";
 import { type NodeConfig, needing } from "../snapshot.ts";

@@ -13,8 +13,8 @@ import {
   type MissingRules,
   missingRulesOf,
 } from "../../verdict/repair.ts";
-import { isByPlugin, WRITERS } from "../../writers/port-writers.ts";
 import { describeTable, forwardsOf, whyUnclear } from "../../writers/rules.ts";
+import { isByPlugin, PORT_PLUGIN, writerOf } from "../../writers/writers.ts";
 import type { Finding } from "../findings.ts";
 import { needing } from "../snapshot.ts";
 
@@ -47,7 +47,7 @@ function cutOff(survey: Survey, known: LiveAttachment[]): Finding[] {
           ...subjectOf(judgement.owner),
           message: `a rule that every hostPort needs is gone from ${describeTable(table)}: ${table.missingSharedRules.join(", ")}`,
           evidence: [judgement.reason],
-          fix: WRITERS[table.writer].howToRestore(),
+          fix: writerOf(table).howToRestore(),
         }),
       ),
   );
@@ -69,7 +69,7 @@ function findingOn(missing: MissingRules): Finding {
       fix: `ledger undo ${shortId(record.id)}`,
     };
   }
-  const fix = blockedBy ? "delete the pod, so that it is made anew" : WRITERS.portmap.howToRestore(record.id);
+  const fix = blockedBy ? "delete the pod, so that it is made anew" : PORT_PLUGIN.howToRestore(record.id);
   const isCutOff = missing.missingSharedRules.length + missing.unforwarded.length > 0;
   const forwards = isCutOff ? expectedForwards(record.ports, record.addresses) : missing.forwards;
   return {

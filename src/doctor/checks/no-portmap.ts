@@ -25,7 +25,7 @@ export const checkPortmap = needing([], ({ facts }) =>
     const judgement = judge(ownerOfCached(asking, facts), facts);
     if (
       judgement.verdict !== "live" ||
-      facts.publicationsOf(asking.id).length > 0 ||
+      facts.savedPortsOf(asking.id).length > 0 ||
       facts.listedAs(asking.id).some(({ runtime }) => /cri-?o/i.test(runtime.runtime))
     )
       return [];

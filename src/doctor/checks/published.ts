@@ -3,7 +3,7 @@ import { describeForward } from "../../cni/ports.ts";
 import { abridge } from "../../host/text.ts";
 import { lostIn, owedForwards } from "../../verdict/published.ts";
 import { subjectOf } from "../../verdict/removal.ts";
-import { WRITERS } from "../../writers/port-writers.ts";
+import { writerOf } from "../../writers/writers.ts";
 import type { CheckResult } from "../findings.ts";
 import { needing } from "../snapshot.ts";
 
@@ -11,7 +11,7 @@ export const checkPublishedPorts = needing(["config", "repair"], (survey, { conf
   const { rules } = survey.facts.evidence;
   // A CRI runtime that writes the rules itself can be told not to.
   const isSwitchedOff = config.runtimes.some(({ cni }) => cni?.mapsPorts === false);
-  const owed = owedForwards(survey).filter(({ writer }) => !(isSwitchedOff && WRITERS[writer].usesCni));
+  const owed = owedForwards(survey).filter(({ writer }) => !(isSwitchedOff && writerOf({ writer }).usesCni));
   return lostIn(repair.laterRules ?? rules, lostIn(rules, owed)).map(({ writer, forwards, ...owner }): CheckResult => {
     const lost = abridge(forwards.map(describeForward), 8, ", ");
     const [stranger] = rules.tables
@@ -24,7 +24,7 @@ export const checkPublishedPorts = needing(["config", "repair"], (survey, { conf
       ...subjectOf(owner),
       message: `a live container's rules are gone: ${lost}`,
       evidence: [`no rule of ${writer}'s leads there`],
-      fix: WRITERS[writer].howToRestore(owner.id),
+      fix: writerOf({ writer }).howToRestore(owner.id),
     };
   });
 });

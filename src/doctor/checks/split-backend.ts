@@ -1,7 +1,7 @@
 import { oldestFirst } from "../../host/boot-stamp.ts";
 import { distinct } from "../../host/collections.ts";
-import { isByPlugin } from "../../writers/port-writers.ts";
 import { describeTable } from "../../writers/rules.ts";
+import { isByPlugin } from "../../writers/writers.ts";
 import { needing } from "../snapshot.ts";
 
 /** portmap's DEL cleans only the backend that it would write to now. */

@@ -4,7 +4,7 @@ import { createReadStream, statSync } from "node:fs";
 import { buffer } from "node:stream/consumers";
 import { gunzipSync } from "node:zlib";
 import { attemptAsync, hasCode, messageOf } from "../../host/failure.ts";
-import { WRITERS } from "../../writers/port-writers.ts";
+import { WRITERS } from "../../writers/writers.ts";
 import type { NodeReader } from "../node-reader.ts";
 import { pastedNode } from "../pasted/node.ts";
 import { parsePaste } from "../pasted/parse.ts";
@@ -29,7 +29,7 @@ export const openSnapshotFile = (path: string): Promise<Opened> =>
   });
 
 export async function openRulesFile(path: string): Promise<Opened> {
-  const writers = await Promise.all(Object.values(WRITERS).map((writer) => writer.loadParsers()));
+  const writers = await Promise.all(WRITERS.map(async (writer) => ({ ...writer, ...(await writer.load()) })));
   return open(path, MOST_RULES_MIB, (text) => {
     const paste = parsePaste(text);
     const origin = `this goes by ${paste.tables.join(", ")} alone, and not by other rules, routes, sysctls or pods`;

@@ -3,7 +3,7 @@ import { nftFamilyOf } from "../../netfilter/chains.ts";
 import { findBaseChains } from "../../netfilter/list-chains.ts";
 import { chainsAmong, readRulesBeyond } from "../../netfilter/nf-tables.ts";
 import type { Survey } from "../../verdict/inquiry.ts";
-import { WRITERS } from "../../writers/port-writers.ts";
+import { WRITERS } from "../../writers/writers.ts";
 import type { NativeRules } from "../snapshot.ts";
 
 /** All that iptables-nft makes its rules of. It writes NAT as a `target`, where nft writes `nat`, `masq` or `redir`. */
@@ -26,7 +26,7 @@ function nativeRulesIn(family: Family): NativeRules {
     .filter((chain) => chain.backend === "nftables" && chain.table === "nat" && chain.family === nftFamilyOf(family))
     .map(({ name }) => name);
   const rules = readRulesBeyond(table, IPTABLES_EXPRESSIONS).filter(({ chain }) => !chains.includes(chain));
-  const entryChains = Object.values(WRITERS).map(({ entryChain }) => entryChain);
+  const entryChains = WRITERS.map(({ entryChain }) => entryChain);
   const hasPortRules = chainsAmong(table, entryChains).length > 0;
   // From 1.8.9, iptables ignores a base chain that it does not know. So one is named only if no rule is the cause.
   return { family, hasPortRules, rules, chains: rules.length > 0 ? [] : chains };

@@ -2,6 +2,8 @@
 
 import { familyOf, isRoutable, UNSPECIFIED } from "../../cni/address.ts";
 import { distinct } from "../../host/collections.ts";
+import type { RuleLocations } from "../../netfilter/tables.ts";
+import { iptablesReader } from "../../services/iptables.ts";
 import { followerOf, type Probe } from "../../trace/connection.ts";
 import { SILENT_KERNEL } from "../../trace/kernel.ts";
 import { rulesetOf } from "../../trace/listed.ts";
@@ -9,15 +11,14 @@ import { UNKNOWN_LINK } from "../../trace/packet.ts";
 import { pathOf } from "../../trace/path.ts";
 import { type TraceRequest, unrouted } from "../../trace/ports.ts";
 import { surveyOf } from "../../verdict/inquiry.ts";
-import { iptablesReader } from "../../writers/kube-proxy/iptables.ts";
-import type { Parsers } from "../../writers/port-writer.ts";
+import type { WriterCode } from "../../writers/port-writer.ts";
 import type { NodeReader } from "../node-reader.ts";
 import type { Paste } from "./parse.ts";
 import { writersTablesIn } from "./tables.ts";
 
 const NO_MOMENT = { boot: "", uptime: 0, hostNamespace: 0, time: new Date(0).toISOString() };
 
-export function pastedNode(paste: Paste, writers: Parsers[]): NodeReader {
+export function pastedNode(paste: Paste, writers: (RuleLocations & WriterCode)[]): NodeReader {
   const ruleset = rulesetOf(paste.rules, SILENT_KERNEL.isInIpset);
   const rules = { tables: writersTablesIn(paste, writers), failures: [] };
   const natTables = paste.iptables.filter(({ name }) => name === "nat");

@@ -1,12 +1,12 @@
 import { iptablesChainOf, nftFamilyOf } from "../../netfilter/chains.ts";
 import type { TableName } from "../../netfilter/nf-tables.ts";
-import type { NftItems } from "../../netfilter/nft-listing.ts";
-import type { Parsers } from "../../writers/port-writer.ts";
+import type { RuleLocations } from "../../netfilter/tables.ts";
+import type { WriterCode } from "../../writers/port-writer.ts";
 import type { Table } from "../../writers/rules.ts";
 import type { Paste } from "./parse.ts";
 
 /** Each writer's rules among those that were pasted. */
-export function writersTablesIn({ iptables, nft }: Paste, writers: Parsers[]): Table[] {
+export function writersTablesIn({ iptables, nft }: Paste, writers: (RuleLocations & WriterCode)[]): Table[] {
   const inIptables = iptables
     .filter(({ name }) => name === "nat")
     .flatMap(({ backend, family, listing }) => {
@@ -14,13 +14,13 @@ export function writersTablesIn({ iptables, nft }: Paste, writers: Parsers[]): T
       return writers.flatMap(({ parseIptables }) => parseIptables(backend, family, rules) ?? []);
     });
 
-  function itemsIn({ family, name }: TableName): NftItems | undefined {
-    const own = nft.filter(({ chain, rule, set, map }) => {
+  const itemsIn = ({ family, name }: TableName) =>
+    nft.filter(({ chain, rule, set, map }) => {
       const place = chain ?? rule ?? set ?? map;
       return place?.table === name && place.family === nftFamilyOf(family);
     });
-    return own.length > 0 ? own : undefined;
-  }
-
-  return [...inIptables, ...writers.flatMap(({ parseNftables }) => parseNftables(itemsIn))];
+  const inNftables = writers.flatMap(({ nftTables, parseNftables }) =>
+    nftTables.filter((table) => itemsIn(table).length > 0).flatMap((table) => parseNftables(table, itemsIn(table))),
+  );
+  return [...inIptables, ...inNftables];
 }

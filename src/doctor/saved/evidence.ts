@@ -6,18 +6,20 @@ import type { Moment } from "../../host/boot-stamp.ts";
 import type { InterfaceAddress, Link, Netns, NetnsView, ProcessScan } from "../../netns/netns.ts";
 import type { RuntimeListing, Sandbox } from "../../runtimes/runtime.ts";
 import { address, bootStamp, cidr, forward, mapping, placedRule, pod, recordFields } from "../../store/formats.ts";
-import { type LedgerState, type PastAttachment, type Sighting, WRITER_NAMES } from "../../store/record.ts";
+import type { LedgerState, PastAttachment, Sighting } from "../../store/record.ts";
 import { type Evidence, SOURCES } from "../../verdict/evidence.ts";
 import {
   type NetworkJump,
-  type Publication,
   type Rule,
   type RuleFailure,
   type RuleGroup,
   type RuleReading,
+  type SavedPorts,
   type Table,
+  writerMeant,
   writerShown,
 } from "../../writers/rules.ts";
+import { WRITERS } from "../../writers/writers.ts";
 import {
   backend,
   family,
@@ -44,8 +46,8 @@ const ruleShape = {
   isCutOff: maybeFlag,
 };
 const rule = shapeOf<Rule>({ ...ruleShape, via: z.optional(z.object(ruleShape)) });
-const writer = z.codec(z.optional(z.enum(WRITER_NAMES)), z.enum(WRITER_NAMES), {
-  decode: (name) => name ?? "portmap",
+const writer = z.codec(maybeText, z.enum(WRITERS.map(({ name }) => name)), {
+  decode: writerMeant,
   encode: writerShown,
 });
 
@@ -169,7 +171,7 @@ export const cachedAttachment = shapeOf<CachedAttachment>({
   writtenMs: z.number(),
 });
 
-const publication = shapeOf<Publication>({
+const publication = shapeOf<SavedPorts>({
   writer,
   id: text,
   network: maybeText,

@@ -3,11 +3,11 @@
 import { familyOf, isRoutable } from "../../cni/address.ts";
 import { once } from "../../host/collections.ts";
 import { okValue, succeeded, unwrap } from "../../host/failure.ts";
+import { parseFrontendKey } from "../../services/rules.ts";
 import { type Netfilter, SILENT_KERNEL } from "../../trace/kernel.ts";
 import { rulesetOf } from "../../trace/listed.ts";
 import type { Evidence } from "../../verdict/evidence.ts";
 import { surveyOf } from "../../verdict/inquiry.ts";
-import { parseFrontendKey } from "../../writers/kube-proxy/rules.ts";
 import type { NodeReader } from "../node-reader.ts";
 import { followAll, takeTraces } from "../traces.ts";
 import { remembering } from "./answers.ts";

@@ -2,10 +2,10 @@
 
 import * as z from "zod/mini";
 import type { Node } from "../../kube/objects.ts";
-import type { ServiceCheck } from "../../writers/kube-proxy/check.ts";
-import type { CidrMismatch, Mismatch } from "../../writers/kube-proxy/compare.ts";
-import type { Frontend } from "../../writers/kube-proxy/expected.ts";
-import { CLIENTS, type ProxyRules } from "../../writers/kube-proxy/rules.ts";
+import type { ServiceCheck } from "../../services/check.ts";
+import type { CidrMismatch, Mismatch } from "../../services/compare.ts";
+import type { Frontend } from "../../services/expected.ts";
+import { CLIENTS, type ProxyRules } from "../../services/rules.ts";
 import { backend, family, mapOf, maybeInt, maybeText, shapeOf, text, textSet, texts } from "./codecs.ts";
 
 const step = z.union([

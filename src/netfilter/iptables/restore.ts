@@ -101,5 +101,5 @@ export function openTable(programs: Programs, iptables: Iptables, family: Family
     return listing;
   }
 
-  return { list, save, printAll, commit, restoreProgram };
+  return { list, save, printAll, commit, restoreProgram, mode: iptables.mode };
 }

@@ -2,7 +2,8 @@
 
 import { expectedForwards, type Forward, forwardsMissing, mappingsOf, overlapping } from "../../cni/ports.ts";
 import { type AttachmentRecord, addressesOf } from "../../store/record.ts";
-import { forwardsOf, type OwnRules, type Probe, portKey, type RuleGroup } from "../../writers/rules.ts";
+import type { OwnRules, RuleProbe } from "../../writers/port-writer.ts";
+import { forwardsOf, portKey, type RuleGroup } from "../../writers/rules.ts";
 import type { Owner } from "../owners.ts";
 
 /** What an ADD knows without a sweep. */
@@ -26,7 +27,7 @@ export function addNeedsSweep(record: AttachmentRecord, { previous, rules }: Nei
 }
 
 /** A dead pod's rules send its traffic to whichever pod has its address now, and they block a port from any backend. */
-export const probeCallsForSweep = ({ ports, firewall }: AttachmentRecord, { isTarget, backends }: Probe): boolean =>
+export const probeCallsForSweep = ({ ports, firewall }: AttachmentRecord, { isTarget, backends }: RuleProbe): boolean =>
   isTarget || (ports.length > 0 && backends.some((backend) => backend !== firewall?.backend));
 
 /** A test of whether an owner's rules could take the packets of these `forwards`, or lead to one of these addresses. */

@@ -5,21 +5,20 @@ import type { Programs } from "../../host/programs.ts";
 import { ENTRY_CHAINS, targetOf } from "../../netfilter/iptables/listing.ts";
 import { openTable } from "../../netfilter/iptables/restore.ts";
 import type { Iptables } from "../../netfilter/iptables/tools.ts";
+import type { TableName } from "../../netfilter/nf-tables.ts";
 import { listNftTableIfThere, runNft } from "../../netfilter/nft.ts";
+import type { NftItems } from "../../netfilter/nft-listing.ts";
+import type { Driver } from "../driver.ts";
 import { iptablesWrites } from "../iptables-commands.ts";
-import type { Parsers } from "../port-writer.ts";
-import type { Driver, TableRules } from "../rules.ts";
+import type { Table, TableRules } from "../rules.ts";
 import * as inIptables from "./iptables.ts";
 import { DNAT_ENTRY, MASQ_ENTRY, TABLES } from "./names.ts";
 import { elementCommands, parseTable } from "./nftables.ts";
 
 export const parseIptables = inIptables.parseTable;
 
-export const parseNftables: Parsers["parseNftables"] = (itemsIn) =>
-  FAMILIES.flatMap((family) => {
-    const items = itemsIn(TABLES[family]);
-    return items ? parseTable(family, items) : [];
-  });
+export const parseNftables = ({ family }: TableName, items: NftItems): Table[] =>
+  family === "inet" ? [] : [parseTable(family, items)];
 
 export function iptablesDriver(programs: Programs, iptables: Iptables, family: Family): Driver {
   const nat = openTable(programs, iptables, family, "nat");
@@ -72,7 +71,7 @@ export function nftablesDriver(programs: Programs, program: string): Driver {
     families: FAMILIES,
     program,
     read,
-    remove: async (sets) => void (await runNft(programs, elementCommands(["add", "delete"], sets))),
+    remove: async (sets) => runNft(programs, elementCommands(["add", "delete"], sets)),
     putBack,
     reorder: hasNoOrder,
     restoreOrder: hasNoOrder,

@@ -10,7 +10,7 @@ import { indexBy } from "../../host/collections.ts";
 import { ENTRY_CHAINS, type Listing, lackingJumps, targetOf } from "../../netfilter/iptables/listing.ts";
 import { optionsIn } from "../../netfilter/iptables/options.ts";
 import type { Backend } from "../../store/record.ts";
-import type { Grammar } from "../iptables-commands.ts";
+import type { IptablesGrammar } from "../iptables-commands.ts";
 import { portKey, type Rule, type RuleGroup, type Table } from "../rules.ts";
 import { DNAT_ENTRY, MASQ_ENTRY } from "./names.ts";
 
@@ -27,7 +27,7 @@ const SHAPES = [
 
 const OWN_CHAIN = /^(?:KUBE-HP|CRIO-MASQ)-(\w+)$/;
 
-export const GRAMMAR: Grammar = {
+export const GRAMMAR: IptablesGrammar = {
   writes: (line) => SHAPES.some((shape) => shape.test(line)),
   makes: (chain = "") => OWN_CHAIN.test(chain),
 };

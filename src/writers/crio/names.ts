@@ -1,5 +1,4 @@
 import type { Family } from "../../cni/address.ts";
-import { base32Hash } from "../../host/hash.ts";
 import type { TableName } from "../../netfilter/nf-tables.ts";
 
 export const TABLES: Record<Family, TableName> = {
@@ -14,6 +13,3 @@ export const DNAT_ENTRY = "KUBE-HOSTPORTS";
 export const MASQ_ENTRY = "CRIO-HOSTPORTS-MASQ";
 
 export const RUN_DIR = "/run/crio";
-
-/** An element's comment, from the sandbox's ID. A chain's name, from that and its mapping. */
-export const crioMark = (text: string): string => base32Hash(text, 16);

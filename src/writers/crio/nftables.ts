@@ -11,7 +11,7 @@ import { type Family, joinHostPort } from "../../cni/address.ts";
 import { PROTOCOL_NUMBERS } from "../../cni/ports.ts";
 import { nftFamilyOf } from "../../netfilter/chains.ts";
 import { type NftItems, nftListingOf } from "../../netfilter/nft-listing.ts";
-import { address, lackingHooks, type Shape } from "../nft-shapes.ts";
+import { address, lackingHooks, type NftShape } from "../nft-shapes.ts";
 import { type PlacedRule, portKey, type RuleGroup, type Table, type TableRules } from "../rules.ts";
 import { SETS, TABLES } from "./names.ts";
 
@@ -33,7 +33,7 @@ const marked = z.strictObject({
 });
 
 /** Undefined unless CRI-O adds such an element to that set. `expr` is its key, and in a map its value. */
-function shapeOf(set: string, json: NonNullable<PlacedRule["json"]>): Shape | undefined {
+function shapeOf(set: string, json: NonNullable<PlacedRule["json"]>): NftShape | undefined {
   const mark = ` comment "${json.comment}"`;
   const [source, target] = (set === "hairpins" && hairpin.safeParse(json.expr).data?.[0].concat) || [];
   if (source && source === target)

@@ -6,10 +6,8 @@ import { bytesOf, FAMILIES, type Family, familyOf } from "../../cni/address.ts";
 import { distinct, memoized } from "../../host/collections.ts";
 import { readLegacyNat } from "../../netfilter/iptables/legacy-table.ts";
 import { hasTable, ifNftablesAnswers, readRawElements, withRawRules } from "../../netfilter/nf-tables.ts";
+import type { LeadsTo } from "../port-writer.ts";
 import { DNAT_ENTRY, RUN_DIR, SETS, TABLES } from "./names.ts";
-
-/** For one mapping or element: whether it may lead to this address. */
-export type LeadsTo = (address: string) => boolean;
 
 export const probeMappings = (): LeadsTo[] =>
   FAMILIES.flatMap((family) =>

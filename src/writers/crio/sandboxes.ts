@@ -6,7 +6,7 @@ import { mappingsFrom, wireMappings } from "../../cni/ports.ts";
 import { decode } from "../../cni/schema.ts";
 import { attempt } from "../../host/failure.ts";
 import { namesIn, readDated } from "../../host/files.ts";
-import type { Publication } from "../rules.ts";
+import type { SavedPorts } from "../rules.ts";
 
 const DEFAULT_RUN_ROOT = "/run/containers/storage";
 const PORT_MAPPINGS = "io.kubernetes.cri-o.PortMappings";
@@ -14,11 +14,11 @@ const PORT_MAPPINGS = "io.kubernetes.cri-o.PortMappings";
 const config = z.object({ annotations: z.object({ [PORT_MAPPINGS]: z.string() }) });
 
 /** Of those among these IDs that are CRI-O's. A file that is half written, or is podman's, says nothing. */
-export function readPublications(ids: Set<string>, runRoot = DEFAULT_RUN_ROOT): Publication[] {
+export function readSavedPorts(ids: Set<string>, runRoot = DEFAULT_RUN_ROOT): SavedPorts[] {
   // The directory is named for the storage driver.
   const dirs = namesIn(runRoot).flatMap((name) => (name.endsWith("-containers") ? join(runRoot, name) : []));
   return dirs.flatMap((dir) =>
-    namesIn(dir).flatMap((id): Publication[] => {
+    namesIn(dir).flatMap((id): SavedPorts[] => {
       const file = ids.has(id) ? readDated(join(dir, id, "userdata/config.json")) : undefined;
       const ports = file && attempt(() => decode(wireMappings, decode(config, file.text).annotations[PORT_MAPPINGS]));
       if (!file || !ports?.ok) return [];

@@ -1,21 +1,22 @@
+import { base32Hash } from "../../host/hash.ts";
 import type { PortWriter } from "../port-writer.ts";
-import { DNAT_ENTRY, RUN_DIR, TABLES } from "./names.ts";
+import { DNAT_ENTRY, RUN_DIR, SETS, TABLES } from "./names.ts";
 
 export const crio: PortWriter = {
-  isPlugin: false,
+  name: "CRI-O",
   usesCni: true,
   entryChain: DNAT_ENTRY,
+  nftTables: Object.values(TABLES),
+  nftSets: SETS,
+  runDir: RUN_DIR,
+  load: () => import("./drivers.ts"),
   // It writes a pod's rules in one transaction, and only logs a removal that fails.
   isAtWork: () => false,
   howToRestore: (id) =>
     id
       ? "delete the pod, so that it is made anew"
       : "start any pod that has a hostPort, for which CRI-O writes that rule again",
-  async findDrivers(programs, search) {
-    const traces = { entryChain: DNAT_ENTRY, nftTables: Object.values(TABLES), runDir: RUN_DIR };
-    const { findDriversBy } = await import("../find-drivers.ts");
-    return findDriversBy("CRI-O", traces, () => import("./drivers.ts"), programs, search);
-  },
-  loadParsers: () => import("./drivers.ts"),
-  readPublications: async (ids, runRoot) => (await import("./sandboxes.ts")).readPublications(new Set(ids), runRoot),
+  markOf: (text) => base32Hash(text, 16),
+  readSavedPorts: async (ids, runRoot) => (await import("./sandboxes.ts")).readSavedPorts(new Set(ids), runRoot),
+  probeMappings: async () => (await import("./probe.ts")).probeMappings(),
 };

@@ -2,11 +2,13 @@ import { FAMILIES, type Family } from "../../cni/address.ts";
 import type { Programs } from "../../host/programs.ts";
 import { openTable } from "../../netfilter/iptables/restore.ts";
 import type { Iptables } from "../../netfilter/iptables/tools.ts";
+import type { TableName } from "../../netfilter/nf-tables.ts";
 import { listNftTableIfThere } from "../../netfilter/nft.ts";
+import type { NftItems } from "../../netfilter/nft-listing.ts";
+import type { Driver } from "../driver.ts";
 import { iptablesWrites } from "../iptables-commands.ts";
 import { nftWrites } from "../nft-commands.ts";
-import type { Parsers } from "../port-writer.ts";
-import type { Driver, PlacedRule } from "../rules.ts";
+import type { PlacedRule, Table } from "../rules.ts";
 import * as inIptables from "./iptables.ts";
 import { TABLE } from "./names.ts";
 import * as inNftables from "./nftables.ts";
@@ -14,10 +16,7 @@ import { type Jump, leadsTo } from "./table.ts";
 
 export const parseIptables = inIptables.parseTable;
 
-export const parseNftables: Parsers["parseNftables"] = (itemsIn) => {
-  const items = itemsIn(TABLE);
-  return items ? inNftables.parseTables(items) : [];
-};
+export const parseNftables = (_: TableName, items: NftItems): Table[] => inNftables.parseTables(items);
 
 export function iptablesDriver(programs: Programs, iptables: Iptables, family: Family): Driver {
   const nat = openTable(programs, iptables, family, "nat");

@@ -7,7 +7,7 @@
 import { canonicalAddress, type Family } from "../../cni/address.ts";
 import { ENTRY_CHAINS, type Listing, lackingJumps, targetOf } from "../../netfilter/iptables/listing.ts";
 import type { Backend } from "../../store/record.ts";
-import type { Grammar } from "../iptables-commands.ts";
+import type { IptablesGrammar } from "../iptables-commands.ts";
 import type { PlacedRule, Table } from "../rules.ts";
 import { DNAT_ENTRY, SETMARK } from "./names.ts";
 import { type Dnat, type Jump, tableOf } from "./table.ts";
@@ -23,7 +23,7 @@ const DNAT = new RegExp(
 );
 const OWN_CHAIN = new RegExp(`^${CHAIN}$`);
 
-export const GRAMMAR: Grammar = {
+export const GRAMMAR: IptablesGrammar = {
   writes: (line) => JUMP.test(line) || DNAT.test(line),
   makes: (chain = "") => OWN_CHAIN.test(chain),
 };

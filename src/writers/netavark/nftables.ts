@@ -6,7 +6,7 @@
 import * as z from "zod/mini";
 import { FAMILIES, type Family } from "../../cni/address.ts";
 import { type NftItems, nftListingOf } from "../../netfilter/nft-listing.ts";
-import type { Grammar } from "../nft-commands.ts";
+import type { NftGrammar } from "../nft-commands.ts";
 import { destination, dnatShape, ip, lackingHooks, match } from "../nft-shapes.ts";
 import type { PlacedRule, Table } from "../rules.ts";
 import { DNAT_ENTRY, SETMARK, TABLE } from "./names.ts";
@@ -62,7 +62,7 @@ export function jumpIn(rule: PlacedRule): Jump | undefined {
   return jump && { ...rule, ...jump };
 }
 
-export const GRAMMAR: Grammar = { tableOf: () => TABLE, textOf: (chain, json) => shapeOf(chain, json)?.text };
+export const GRAMMAR: NftGrammar = { tableOf: () => TABLE, textOf: (chain, json) => shapeOf(chain, json)?.text };
 
 /** The marks for hairpin connections, and the DNAT that sends a network's DNS to aardvark-dns. Neither is a container's. */
 const isNetworks = ({ chain, text }: PlacedRule) =>

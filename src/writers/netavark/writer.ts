@@ -9,10 +9,13 @@ const WRITING_COMMANDS = ["setup", "teardown", "firewall-reload"];
 const reload = (id?: string) => `podman network reload ${id ? shortId(id) : "--all"}`;
 
 export const netavark: PortWriter = {
-  isPlugin: false,
+  name: "netavark",
   usesCni: false,
   entryChain: DNAT_ENTRY,
+  nftTables: [TABLE],
+  runDir: RUN_DIR,
   program: PROGRAM,
+  load: () => import("./drivers.ts"),
   // A teardown deletes the link and the state file first, and then fails on a rule that has gone. Its arguments do not
   // name the container.
   isAtWork: ({ commands }) =>
@@ -20,12 +23,7 @@ export const netavark: PortWriter = {
   howToRestore: reload,
   // With nftables, the teardown of one container deletes the jump of every container on the same port.
   howToRemove: (id) => `${id ? `podman rm --force ${shortId(id)}` : "remove it in podman"}, then: ${reload()}`,
-  async findDrivers(programs, search) {
-    const traces = { entryChain: DNAT_ENTRY, nftTables: [TABLE], runDir: RUN_DIR };
-    const { findDriversBy } = await import("../find-drivers.ts");
-    return findDriversBy("netavark", traces, () => import("./drivers.ts"), programs, search);
-  },
-  loadParsers: () => import("./drivers.ts"),
-  readPublications: async () => (await import("./state.ts")).readPublications(),
-  containerOf: async (pid) => (await import("../../runtimes/podman.ts")).containerOf(pid),
+  isConfigured: async () => (await import("./podman.ts")).usesNetavark(),
+  readSavedPorts: async () => (await import("./podman.ts")).readSavedPorts(),
+  containerOf: async (pid) => (await import("./podman.ts")).containerOf(pid),
 };

@@ -7,8 +7,8 @@ import { distinct } from "../../host/collections.ts";
 import { readLegacyNat } from "../../netfilter/iptables/legacy-table.ts";
 import { ifNftablesAnswers, withRawRules } from "../../netfilter/nf-tables.ts";
 import { type AttachmentRecord, addressesOf, type Backend } from "../../store/record.ts";
-import type { Probe } from "../rules.ts";
-import { HOSTPORTS } from "./nftables/names.ts";
+import type { RuleProbe } from "../port-writer.ts";
+import { HOSTPORTS } from "./names.ts";
 
 /** One table that has rules of portmap's. */
 interface RawTable {
@@ -17,7 +17,7 @@ interface RawTable {
   othersName(address: Buffer, own: AttachmentRecord): boolean;
 }
 
-export function probeRules(record: AttachmentRecord): Probe {
+export function probeRules(record: AttachmentRecord): RuleProbe {
   const found = [...Map.groupBy(addressesOf(record), familyOf)].flatMap(([family, addresses]) =>
     tablesOf(family).map(({ backend, othersName }) => ({
       backend,

@@ -12,8 +12,9 @@ import { attemptAsync } from "../../host/failure.ts";
 import { shortHash } from "../../host/hash.ts";
 import type { Programs } from "../../host/programs.ts";
 import type { Backend } from "../../store/record.ts";
+import type { Firewall } from "../driver.ts";
 import { LAST } from "../placement.ts";
-import { type Firewall, familiesLacking, type RuleRewrite } from "../port-writer.ts";
+import { familiesLacking, type RuleRewrite } from "../port-writer.ts";
 import {
   failureIn,
   type PlacedRule,

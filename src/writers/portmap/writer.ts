@@ -2,11 +2,18 @@
 
 import { DNAT_CHAIN } from "../../cni/rule-names.ts";
 import type { PortPlugin } from "../port-writer.ts";
+import { HOSTPORTS, MASQUERADE } from "./names.ts";
 
 export const portmap: PortPlugin = {
-  isPlugin: true,
+  name: "portmap",
   usesCni: true,
   entryChain: DNAT_CHAIN,
+  nftTables: [...Object.values(HOSTPORTS), MASQUERADE],
+  load: async () => ({
+    ...(await import("./nftables.ts")),
+    ...(await import("./iptables-driver.ts")),
+    parseIptables: (await import("./iptables.ts")).parseTable,
+  }),
   // A DEL fails if a rule or chain goes between its look and its write. With nftables that is nearly its whole run, so a
   // DEL that is about to start counts too.
   isAtWork: ({ calls, awaitingPortmap }, { backend }, id = "") =>
@@ -14,7 +21,8 @@ export const portmap: PortPlugin = {
     (backend === "nftables" && awaitingPortmap.includes(id)),
   howToRestore: (id) =>
     id ? "ledger repair" : "start any pod that has a hostPort, for which portmap writes that rule again",
-  findDrivers: async (programs, search) => (await import("./drivers.ts")).findDrivers(programs, search),
+  findDrivers: async (...args) => (await import("./drivers.ts")).findDrivers(...args),
+  readOwnRules: async (...args) => (await import("./drivers.ts")).readOwnRules(...args),
+  probeRules: async (record) => (await import("./probe.ts")).probeRules(record),
   rewriteRules: async (...args) => (await import("./rewrite.ts")).rewriteRules(...args),
-  loadParsers: () => import("./parsers.ts"),
 };

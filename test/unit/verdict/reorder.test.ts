@@ -5,7 +5,7 @@ import { emptyNetns } from "../../../src/netns/netns.ts";
 import { idKey } from "../../../src/store/record.ts";
 import { planReorders } from "../../../src/verdict/reorder.ts";
 import { reorderCommands } from "../../../src/writers/iptables-commands.ts";
-import { GRAMMAR } from "../../../src/writers/portmap/iptables/shapes.ts";
+import { GRAMMAR } from "../../../src/writers/portmap/iptables.ts";
 import { NOW, surveyOf, tableFrom } from "../../support/evidence.ts";
 
 /** A pod is written as `name ports [hostIP]`. It is live if its name starts with "live", and else has no process. */

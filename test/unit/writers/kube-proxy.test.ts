@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { compare, compareCidrs } from "../../../src/writers/kube-proxy/compare.ts";
-import { frontendsOf, leewayOf } from "../../../src/writers/kube-proxy/expected.ts";
-import { emptyRules, reachOf } from "../../../src/writers/kube-proxy/rules.ts";
+import { compare, compareCidrs } from "../../../src/services/compare.ts";
+import { frontendsOf, leewayOf } from "../../../src/services/expected.ts";
+import { emptyRules, reachOf } from "../../../src/services/rules.ts";
 import { serviceOf, sliceOf, TERMINATING, UNREADY } from "../../support/service-shapes.ts";
 
 const node = { name: "here", zone: "east", podCidrs: ["10.244.1.0/24"] };

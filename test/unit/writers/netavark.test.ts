@@ -3,8 +3,8 @@ import { describeForward } from "../../../src/cni/ports.ts";
 import { parseListing } from "../../../src/netfilter/iptables/listing.ts";
 import { parseTable } from "../../../src/writers/netavark/iptables.ts";
 import { parseTables } from "../../../src/writers/netavark/nftables.ts";
-import { WRITERS } from "../../../src/writers/port-writers.ts";
 import { reachableForwards } from "../../../src/writers/rules.ts";
+import { writerOf } from "../../../src/writers/writers.ts";
 import { fixture } from "../../support/saved.ts";
 
 const natOf = (name) => /^\*nat\n(.*?)^COMMIT/ms.exec(fixture(`rules/netavark-1.17.2-iptables-dual.${name}`))[1];
@@ -51,5 +51,5 @@ test.for([
   [["firewalld-reload"], false],
   [["dhcp-proxy", "-a", "30"], false],
 ])("netavark %j is at work on its rules: %s", ([args, isAtWork]) => {
-  expect(WRITERS.netavark.isAtWork({ commands: [{ program: "netavark", args }] })).toBe(isAtWork);
+  expect(writerOf({ writer: "netavark" }).isAtWork({ commands: [{ program: "netavark", args }] })).toBe(isAtWork);
 });

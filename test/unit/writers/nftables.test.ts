@@ -1,7 +1,6 @@
 import { expect, test } from "vitest";
 import { instanceFingerprint } from "../../../src/cni/rule-names.ts";
-import { listingOf } from "../../../src/writers/portmap/nftables/listing.ts";
-import { parseTable } from "../../../src/writers/portmap/nftables/table.ts";
+import { listingOf, parseTable } from "../../../src/writers/portmap/nftables.ts";
 import { planForEmptyNode } from "../../support/evidence.ts";
 
 const listing = (...nftables) => listingOf(nftables);

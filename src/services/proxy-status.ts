@@ -2,9 +2,9 @@
 
 import { get, type IncomingMessage } from "node:http";
 import { text } from "node:stream/consumers";
-import { deadlineIn, sleep } from "../../host/clock.ts";
-import { attemptAsync } from "../../host/failure.ts";
-import { minorOf } from "../../kube/objects.ts";
+import { deadlineIn, sleep } from "../host/clock.ts";
+import { attemptAsync } from "../host/failure.ts";
+import { minorOf } from "../kube/objects.ts";
 
 const METRICS = "http://127.0.0.1:10249/metrics";
 const ASK_MS = 2000;

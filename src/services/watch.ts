@@ -4,8 +4,7 @@ import { sleep } from "../host/clock.ts";
 import { attemptAsync, okValue, type Reading } from "../host/failure.ts";
 import type { Api } from "../kube/api.ts";
 import { mirrorCluster } from "../kube/mirror.ts";
-import { checkServices, type ServiceCheck } from "../writers/kube-proxy/check.ts";
-import type { Trigger } from "./triggers.ts";
+import { checkServices, type ServiceCheck } from "./check.ts";
 
 /** Listing takes at most a hundredth of the time, since in legacy mode it also holds kube-proxy up. */
 const REST_PER_LISTING = 100;
@@ -13,7 +12,7 @@ const REST_PER_LISTING = 100;
 export interface ServiceWatch {
   /** The first call starts the checks. Skipped until one has ended. `path` is where iptables and nft are. */
   latest(path: string[]): Reading<ServiceCheck>;
-  hasNews: Trigger;
+  hasNews(): boolean;
 }
 
 export function watchServices(api: Api, node: string, intervalMs: number): ServiceWatch {

@@ -1,7 +1,7 @@
 // What kube-proxy should have written for a Service. Where its versions differ, each of their answers is right.
 
-import { canonicalAddress, type Family, familyOf, joinHostPort } from "../../cni/address.ts";
-import { addressesIn, clusterIpsOf, keyOf, type Node, type Service, type Slice } from "../../kube/objects.ts";
+import { canonicalAddress, type Family, familyOf, joinHostPort } from "../cni/address.ts";
+import { addressesIn, clusterIpsOf, keyOf, type Node, type Service, type Slice } from "../kube/objects.ts";
 import { type Client, frontendKey } from "./rules.ts";
 
 /** An address and port, or a node port, at which a Service takes connections. */
@@ -19,7 +19,7 @@ export interface Frontend {
   isOptional: boolean;
 }
 
-interface Endpoint {
+interface ServiceEndpoint {
   target: string;
   isLocal: boolean;
   isReady: boolean;
@@ -98,7 +98,7 @@ function endpointsOf(
   portName: string,
   protocol: string,
   nodeName: string,
-): Endpoint[] {
+): ServiceEndpoint[] {
   return slices
     .filter(({ addressType }) => addressType.toLowerCase() === family)
     .flatMap(({ ports, endpoints }) => {
@@ -122,26 +122,26 @@ function endpointsOf(
 }
 
 /** Of two slices that list one endpoint, a local copy wins, and otherwise either may. */
-function readingsOf(endpoints: Endpoint[]): Endpoint[][] {
-  const merged = (some: Endpoint[]) => [...new Map(some.map((each) => [each.target, each])).values()];
+function readingsOf(endpoints: ServiceEndpoint[]): ServiceEndpoint[][] {
+  const merged = (some: ServiceEndpoint[]) => [...new Map(some.map((each) => [each.target, each])).values()];
   if (merged(endpoints).length === endpoints.length) return [endpoints];
-  const rankOf = ({ isReady, isDraining }: Endpoint) => (isReady ? 2 : Number(isDraining));
+  const rankOf = ({ isReady, isDraining }: ServiceEndpoint) => (isReady ? 2 : Number(isDraining));
   const preferring = (sign: number) =>
     merged(endpoints.toSorted((a, b) => Number(a.isLocal) - Number(b.isLocal) || sign * (rankOf(a) - rankOf(b))));
   return [preferring(1), preferring(-1)];
 }
 
-const targetsOf = (endpoints: Endpoint[]) => endpoints.map(({ target }) => target);
+const targetsOf = (endpoints: ServiceEndpoint[]) => endpoints.map(({ target }) => target);
 
 /** The ready ones, or if there is none, those that are draining. */
-function usable(endpoints: Endpoint[], mayLackFallback: boolean): string[][] {
+function usable(endpoints: ServiceEndpoint[], mayLackFallback: boolean): string[][] {
   const ready = endpoints.filter(({ isReady }) => isReady);
   if (ready.length > 0) return [targetsOf(ready)];
   return [targetsOf(endpoints.filter(({ isDraining }) => isDraining)), ...(mayLackFallback ? [[]] : [])];
 }
 
 /** Whether hints are obeyed depends on the version, its gates and an annotation, so with and without them are both right. */
-function clusterSets(endpoints: Endpoint[], { name, zone }: Node, mayLackFallback: boolean): string[][] {
+function clusterSets(endpoints: ServiceEndpoint[], { name, zone }: Node, mayLackFallback: boolean): string[][] {
   const ready = endpoints.filter(({ isReady }) => isReady);
   const hintedFor = (kind: "forNodes" | "forZones", here?: string) => {
     if (!ready.every(({ hints }) => hints?.[kind]?.length)) return [];

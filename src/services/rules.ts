@@ -1,8 +1,8 @@
 // kube-proxy's rules of either mode, reduced to where they send a new connection.
 
-import { type Family, joinHostPort } from "../../cni/address.ts";
-import { PROTOCOL_NUMBERS } from "../../cni/ports.ts";
-import type { Backend } from "../../store/record.ts";
+import { type Family, joinHostPort } from "../cni/address.ts";
+import { PROTOCOL_NUMBERS } from "../cni/ports.ts";
+import type { Backend } from "../store/record.ts";
 
 /** A connection comes from outside the node, or from the node itself. */
 export const CLIENTS = ["outside", "node"] as const;
@@ -11,7 +11,7 @@ export type Client = (typeof CLIENTS)[number];
 /** In ipvs mode it holds the address of every Service. */
 export const IPVS_LINK = "kube-ipvs0";
 
-export type Step =
+export type ProxyStep =
   | {
       /** `sometimes` by chance or by source range, `sticky` for a client that was there before, `node` for its own. */
       when: "always" | "sometimes" | "sticky" | "node";
@@ -26,7 +26,7 @@ export interface ProxyRules {
   family: Family;
   /** By frontend, the first chain, and the Service that its comment or name gives. */
   frontends: Map<string, { chain: string; service?: string }>;
-  chains: Map<string, Step[]>;
+  chains: Map<string, ProxyStep[]>;
   /** The ranges that it takes for the pods'. */
   localCidrs: Set<string>;
   /** The jumps that every Service needs and that are missing. */
@@ -48,7 +48,7 @@ export const emptyRules = (backend: Backend, family: Family): ProxyRules => ({
   strangers: [],
 });
 
-export function append({ chains }: ProxyRules, chain: string, step?: Step): void {
+export function append({ chains }: ProxyRules, chain: string, step?: ProxyStep): void {
   const steps = chains.get(chain);
   if (step && steps) steps.push(step);
   else if (step) chains.set(chain, [step]);

@@ -1,12 +1,12 @@
 // Compares one reading of the rules with one of the objects. What it finds may be a change that is under way.
 
-import { contains, familyOf, rangeOf } from "../../cni/address.ts";
-import { distinct, indexBy, once } from "../../host/collections.ts";
-import { type ClusterState, keyOf, type Node, serviceKeyOf } from "../../kube/objects.ts";
+import { contains, familyOf, rangeOf } from "../cni/address.ts";
+import { distinct, indexBy, once } from "../host/collections.ts";
+import { type ClusterState, keyOf, type Node, serviceKeyOf } from "../kube/objects.ts";
 import { type Frontend, frontendsOf, type Leeway } from "./expected.ts";
 import { CLIENTS, type Client, type ProxyRules, type Reach, reachOf } from "./rules.ts";
 
-export type TableRef = Pick<ProxyRules, "backend" | "family">;
+export type ProxyTable = Pick<ProxyRules, "backend" | "family">;
 
 export interface Differences {
   /** No rule of the Service's leads to these. */
@@ -18,7 +18,7 @@ export interface Differences {
   wrongAffinity: string[];
 }
 
-export interface Mismatch extends TableRef, Differences {
+export interface Mismatch extends ProxyTable, Differences {
   /** Undefined for rules that name none. */
   service?: string;
   key: string;
@@ -132,7 +132,7 @@ function differencesOf(
   };
 }
 
-export interface CidrMismatch extends TableRef {
+export interface CidrMismatch extends ProxyTable {
   localCidrs: string[];
   podCidr: string;
 }

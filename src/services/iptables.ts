@@ -5,10 +5,10 @@
 //   -A KUBE-SVC-… -m statistic --mode random --probability 0.50000000000 -j KUBE-SEP-…
 //   -A KUBE-SEP-… -p tcp -m tcp -j DNAT --to-destination 10.244.0.2:8080
 
-import type { Family } from "../../cni/address.ts";
-import { QUOTED_WORD } from "../../netfilter/iptables/options.ts";
-import type { IptablesMode } from "../../netfilter/iptables/tools.ts";
-import { append, emptyRules, frontendKey, noteLocalCidr, type ProxyRules, type Step } from "./rules.ts";
+import type { Family } from "../cni/address.ts";
+import { QUOTED_WORD } from "../netfilter/iptables/options.ts";
+import type { IptablesMode } from "../netfilter/iptables/tools.ts";
+import { append, emptyRules, frontendKey, noteLocalCidr, type ProxyRules, type ProxyStep } from "./rules.ts";
 
 const COMMENT = new RegExp(String.raw` -m comment --comment (?:${QUOTED_WORD}|\S+)`);
 const FRONTEND = /^(?: -d (\S+)\/(?:32|128))? -p (\w+)(?: -m \w+ --dport (\d+))? -j (KUBE-\S+)$/;
@@ -19,7 +19,7 @@ const SERVICE = / --comment "?([\w-]+\/[\w-]+)/;
 const LOCAL_CIDR = /^-A KUBE-(?:SV[CL]-\w+|SERVICES) ! -s (\S+)/;
 const OWN_CHAIN = /^KUBE-(?:SEP|SVC|SVL|EXT|FW|XLB)-/;
 
-function stepOf(chain: string, spec: string, line: string): Step | undefined {
+function stepOf(chain: string, spec: string, line: string): ProxyStep | undefined {
   const endpoint = DNAT.exec(spec)?.[1];
   if (endpoint) return { when: "always", endpoints: [endpoint] };
   if (spec === "" || spec.endsWith(" -j KUBE-MARK-DROP")) return undefined;

@@ -1,14 +1,21 @@
 // Checks kube-proxy's rules against the Services. The rules always lag the objects a little, so a mismatch counts only if
 // a second reading, after kube-proxy has had its turn, shows the very same one beside the very same objects.
 
-import { deadlineIn } from "../../host/clock.ts";
-import { distinct, indexBy } from "../../host/collections.ts";
-import { programsOn } from "../../host/programs.ts";
-import type { Api } from "../../kube/api.ts";
-import { readAgain } from "../../kube/list.ts";
-import { type ClusterState, keyOf, type Node, serviceKeyOf } from "../../kube/objects.ts";
-import { readLink } from "../../netns/links.ts";
-import { type CidrMismatch, type Comparison, compare, compareCidrs, type Mismatch, type TableRef } from "./compare.ts";
+import { deadlineIn } from "../host/clock.ts";
+import { distinct, indexBy } from "../host/collections.ts";
+import { programsOn } from "../host/programs.ts";
+import type { Api } from "../kube/api.ts";
+import { readAgain } from "../kube/list.ts";
+import { type ClusterState, keyOf, type Node, serviceKeyOf } from "../kube/objects.ts";
+import { readLink } from "../netns/links.ts";
+import {
+  type CidrMismatch,
+  type Comparison,
+  compare,
+  compareCidrs,
+  type Mismatch,
+  type ProxyTable,
+} from "./compare.ts";
 import { type Leeway, leewayOf } from "./expected.ts";
 import { askProxy, awaitSync } from "./proxy-status.ts";
 import { readProxyRules } from "./read-rules.ts";
@@ -26,7 +33,7 @@ export interface ServiceCheck extends Comparison {
   notApplicable?: string;
   tables: ProxyRules[];
   cidrs: CidrMismatch[];
-  missingSharedRules: (TableRef & { missingSharedRules: string[] })[];
+  missingSharedRules: (ProxyTable & { missingSharedRules: string[] })[];
   /** Services that did not match, and changed between every two readings. */
   changing: string[];
   /** What has outlasted a second reading. Given to the next check, it spares that another. */
@@ -34,7 +41,7 @@ export interface ServiceCheck extends Comparison {
   listingMs: number;
 }
 
-export interface Sources {
+export interface ClusterAccess {
   api: Api;
   /** Where iptables and nft are. */
   path: string[];
@@ -43,14 +50,14 @@ export interface Sources {
   isCopy?: boolean;
 }
 
-interface Options {
+interface CheckOptions {
   confirmed?: Set<string>;
   /** Picks the mismatches that are worth a second reading. The others are left out. */
   only?(mismatch: Mismatch): boolean;
 }
 
 /** Throws if the API or the rules cannot be read. */
-export async function checkServices(sources: Sources, options: Options = {}): Promise<ServiceCheck> {
+export async function checkServices(sources: ClusterAccess, options: CheckOptions = {}): Promise<ServiceCheck> {
   const { api, path, readState, isCopy } = sources;
   let listingMs = 0;
   async function list() {
@@ -104,7 +111,7 @@ export async function checkServices(sources: Sources, options: Options = {}): Pr
 const WHOLE_TABLE = "the shared rules";
 
 /** Each fault has a `print`, which stays the same for as long as it and the objects behind it do. */
-function readingOf(state: ClusterState, tables: ProxyRules[], leeway: Leeway, { only }: Options) {
+function readingOf(state: ClusterState, tables: ProxyRules[], leeway: Leeway, { only }: CheckOptions) {
   const comparison = compare(state, tables, leeway);
   const cidrs = only ? [] : compareCidrs(state.node, tables);
   const missingSharedRules = tables.flatMap(({ backend, family, missingSharedRules }) =>

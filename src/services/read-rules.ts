@@ -1,12 +1,12 @@
 // Lists kube-proxy's rules wherever the kernel has any, since a packet meets those of an earlier mode too.
 
-import { FAMILIES, type Family } from "../../cni/address.ts";
-import { outputOf, type Programs } from "../../host/programs.ts";
-import { nftFamilyOf } from "../../netfilter/chains.ts";
-import { lineReader } from "../../netfilter/iptables/listing.ts";
-import { openTable } from "../../netfilter/iptables/restore.ts";
-import { hasLegacyNat, type IptablesMode, iptablesIn } from "../../netfilter/iptables/tools.ts";
-import { chainsAmong, hasTable, ifNftablesAnswers } from "../../netfilter/nf-tables.ts";
+import { FAMILIES, type Family } from "../cni/address.ts";
+import { outputOf, type Programs } from "../host/programs.ts";
+import { nftFamilyOf } from "../netfilter/chains.ts";
+import { lineReader } from "../netfilter/iptables/listing.ts";
+import { openTable } from "../netfilter/iptables/restore.ts";
+import { type IptablesMode, iptablesIn } from "../netfilter/iptables/tools.ts";
+import { findTables } from "../netfilter/tables.ts";
 import { iptablesReader } from "./iptables.ts";
 import { nftablesReader } from "./nftables.ts";
 import type { ProxyRules } from "./rules.ts";
@@ -32,13 +32,13 @@ async function readIptables(programs: Programs, mode: IptablesMode, family: Fami
 
 /** Throws if any table cannot be read. */
 export async function readProxyRules(programs: Programs): Promise<ProxyRules[]> {
+  const nftTables = FAMILIES.map((family) => ({ family, name: NATIVE_TABLE }));
+  const found = findTables({ entryChain: "KUBE-SERVICES", nftTables });
   const tables = [];
   for (const family of FAMILIES) {
-    if (ifNftablesAnswers(() => hasTable({ family, name: NATIVE_TABLE })))
-      tables.push(await readNftables(programs, family));
-    if (ifNftablesAnswers(() => chainsAmong({ family, name: "nat" }, ["KUBE-SERVICES"]))?.length)
-      tables.push(await readIptables(programs, "iptables-nft", family));
-    if (hasLegacyNat(family)) tables.push(await readIptables(programs, "iptables-legacy", family));
+    if (found.nft.some((table) => table.family === family)) tables.push(await readNftables(programs, family));
+    for (const { mode } of found.nat.filter((table) => table.family === family))
+      tables.push(await readIptables(programs, mode, family));
   }
   return tables.filter((table) => table !== undefined);
 }

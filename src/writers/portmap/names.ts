@@ -1,5 +1,5 @@
-import type { Family } from "../../../cni/address.ts";
-import type { TableName } from "../../../netfilter/nf-tables.ts";
+import type { Family } from "../../cni/address.ts";
+import type { TableName } from "../../netfilter/nf-tables.ts";
 
 export const HOSTPORTS: Record<Family, TableName> = {
   ipv4: { family: "ipv4", name: "cni_hostport" },

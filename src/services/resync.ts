@@ -2,12 +2,16 @@
 
 import type { Family } from "../cni/address.ts";
 import { isFromHere, secondsSince } from "../host/boot-stamp.ts";
-import type { IptablesMode } from "../netfilter/iptables/tools.ts";
-import { apply, underLock } from "./apply.ts";
-import type { Env } from "./env.ts";
+import { openTable } from "../netfilter/iptables/restore.ts";
+import { type IptablesMode, iptablesIn } from "../netfilter/iptables/tools.ts";
+import { apply, underLock } from "../sweep/apply.ts";
+import type { Env } from "../sweep/env.ts";
 
 /** A full sync can take minutes in a large cluster, and no other change is written meanwhile. */
 const PAUSE_SECONDS = 600;
+
+/** kube-proxy polls this empty chain in the mangle table, and rewrites all of its rules when the chain is gone. */
+const CANARY = "KUBE-PROXY-CANARY";
 
 function requireRest({ store, dataplane }: Env, key: string): void {
   const last = store.last.read(key);
@@ -24,9 +28,14 @@ export const resyncProxy = (env: Env, mode: IptablesMode, family: Family): Promi
   underLock(env, async (locked) => {
     const key = `${mode}-${family}`;
     requireRest(env, key);
+    const iptables = await iptablesIn(env.programs, mode);
+    if (!iptables) throw new Error(`${mode} is not installed`);
+    const mangle = openTable(env.programs, iptables, family, "mangle");
+    if (!(await mangle.list([CANARY], { keepsAll: true })).has(CANARY))
+      throw new Error(`${CANARY} is gone already, so kube-proxy is about to resync, or does not run`);
     // The note comes first, so that a full disk does not lift the limit.
     env.store.last.write(key, env.dataplane.now());
-    const steps = { deleteCanary: [{ mode, family }] };
+    const steps = { deleteChain: [{ iptables, family, table: "mangle", chain: CANARY }] };
     const reason = `deleted kube-proxy's canary in ${mode} ${family}`;
     const [result] = await apply(locked, [{ kind: "repair", code: "resync", reason, steps }]);
     if (!result?.failure) return;

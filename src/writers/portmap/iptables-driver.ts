@@ -1,21 +1,20 @@
-import type { Family } from "../../../cni/address.ts";
-import { DNAT_CHAIN, FORWARD_CHAIN, MASQ_CHAIN, SETMARK_CHAIN, SNAT_CHAIN } from "../../../cni/rule-names.ts";
-import { distinct } from "../../../host/collections.ts";
-import type { Programs } from "../../../host/programs.ts";
-import { ENTRY_CHAINS, jumpsTo, type Listing, targetOf } from "../../../netfilter/iptables/listing.ts";
-import { openTable } from "../../../netfilter/iptables/restore.ts";
-import { hasLegacyNat, type Iptables, legacyTables } from "../../../netfilter/iptables/tools.ts";
-import { chainsToFlush, iptablesWrites, removalCommands } from "../../iptables-commands.ts";
-import type { Driver, ListScope, Table, TableRules } from "../../rules.ts";
-import { GRAMMAR, kindOf } from "./shapes.ts";
-import { parseTable } from "./table.ts";
-
-const HUGE_BATCH = 1000;
+import type { Family } from "../../cni/address.ts";
+import { DNAT_CHAIN, FORWARD_CHAIN, MASQ_CHAIN, SETMARK_CHAIN, SNAT_CHAIN } from "../../cni/rule-names.ts";
+import { distinct } from "../../host/collections.ts";
+import type { Programs } from "../../host/programs.ts";
+import { ENTRY_CHAINS, jumpsTo, type Listing, targetOf } from "../../netfilter/iptables/listing.ts";
+import { openTable } from "../../netfilter/iptables/restore.ts";
+import { hasLegacyNat, type Iptables, legacyTables } from "../../netfilter/iptables/tools.ts";
+import { chainsAmong, hasTable } from "../../netfilter/nf-tables.ts";
+import type { Driver, ListScope } from "../driver.ts";
+import { iptablesWrites } from "../iptables-commands.ts";
+import type { Table, TableRules } from "../rules.ts";
+import { GRAMMAR, kindOf, parseTable } from "./iptables.ts";
 
 export function iptablesDriver(programs: Programs, iptables: Iptables, family: Family): Driver {
   const nat = openTable(programs, iptables, family, "nat");
   const filter = openTable(programs, iptables, family, "filter");
-  const { list, save, commit, restoreProgram } = nat;
+  const { list, save, restoreProgram } = nat;
   const natWrites = iptablesWrites(GRAMMAR, nat);
   const filterWrites = iptablesWrites(GRAMMAR, filter);
   const parse = (listing: Listing) => parseTable(iptables.mode, family, listing);
@@ -26,8 +25,7 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
   /** Each absent chain in a listing costs another process, unless it is the last. So of several we ask first. */
   async function worthListing(chains: string[]): Promise<string[]> {
     if (chains.length < 2) return chains;
-    if (iptables.mode === "iptables-nft")
-      return (await import("../../../netfilter/nf-tables.ts")).chainsAmong({ family, name: "nat" }, chains);
+    if (iptables.mode === "iptables-nft") return chainsAmong({ family, name: "nat" }, chains);
     const { listing } = await save();
     return chains.filter((chain) => listing.has(chain));
   }
@@ -61,11 +59,7 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
 
   async function readTable(scope: ListScope): Promise<Table> {
     // ip6tables-save 1.8.2 fails where the table does not exist.
-    if (
-      family === "ipv6" &&
-      iptables.mode === "iptables-nft" &&
-      !(await import("../../../netfilter/nf-tables.ts")).hasTable({ family, name: "nat" })
-    )
+    if (family === "ipv6" && iptables.mode === "iptables-nft" && !hasTable({ family, name: "nat" }))
       return parse(new Map());
     const { listing, isIncompatible } = await save();
     return isIncompatible ? { ...parse(await listReachable(scope)), isIncompatible } : parse(listing);
@@ -94,10 +88,7 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
     ...natWrites,
     async remove(sets) {
       const { inNat, inFilter } = byTable(sets);
-      // iptables-nft fetches the chains of a batch in quadratic time, unless a listing has made it fetch them all.
-      const isHuge = iptables.mode === "iptables-nft" && sets.length > HUGE_BATCH;
-      const commands = inNat ? removalCommands(GRAMMAR, inNat, await chainsToFlush(GRAMMAR, inNat, nat)) : [];
-      if (inNat) await commit([...(isHuge ? ["-S"] : []), ...commands]);
+      if (inNat) await natWrites.remove(inNat);
       if (inFilter) await filterWrites.remove(inFilter);
     },
     async putBack(sets) {

@@ -9,8 +9,8 @@
 //   chain endpoint-4ZYW3LFU-default/web/tcp/http__10.244.0.2/8080 {
 //     meta l4proto tcp dnat to 10.244.0.2:8080
 
-import { type Family, joinHostPort } from "../../cni/address.ts";
-import { append, emptyRules, frontendKey, noteLocalCidr, type ProxyRules, type Step } from "./rules.ts";
+import { type Family, joinHostPort } from "../cni/address.ts";
+import { append, emptyRules, frontendKey, noteLocalCidr, type ProxyRules, type ProxyStep } from "./rules.ts";
 
 const OWN_CHAIN = /^(?:service|local|external|endpoint)-[A-Z0-9]{8}-([\w-]+\/[\w-]+)?/;
 const ELEMENT = /(?:([\da-f.:]+) \. )?(\w+) \. (\d+)(?: comment "[^"]*")? : (?:(?:goto|jump) ([^\s,]+)|\w+)/g;
@@ -20,7 +20,7 @@ const MARK = /(?:^| )(?:jump mark-for-masquerade|meta mark set meta mark \| 0x[\
 const DNAT =
   /^(?:meta l4proto \w+ )?dnat (?:ip6? )?(?:addr \. port )?to (?:numgen random mod \d+ map \{ (.*) \}|(\S+:\d+))$/;
 
-function stepOf(rule: string): Step | undefined {
+function stepOf(rule: string): ProxyStep | undefined {
   if (rule.startsWith("update @affinity-")) return undefined;
   const [isDnat, choices, only] = DNAT.exec(rule) ?? [];
   if (isDnat) {

@@ -1,12 +1,21 @@
 // Every rule shape that portmap (since 0.6) and ipMasq write, as iptables prints it.
 // A line goes back into iptables-restore only if it matches one of these from end to end.
 
-import { canonicalAddress } from "../../../cni/address.ts";
-import { DNAT_CHAIN, FORWARD_CHAIN, SNAT_CHAIN } from "../../../cni/rule-names.ts";
-import { isName } from "../../../cni/schema.ts";
-import { targetOf } from "../../../netfilter/iptables/listing.ts";
-import type { Grammar } from "../../iptables-commands.ts";
-import { portKey, type Rule } from "../../rules.ts";
+import { canonicalAddress, type Family } from "../../cni/address.ts";
+import {
+  CHAIN_DIGITS,
+  chainFingerprint,
+  DNAT_CHAIN,
+  FORWARD_CHAIN,
+  MASQ_CHAIN,
+  SETMARK_CHAIN,
+  SNAT_CHAIN,
+} from "../../cni/rule-names.ts";
+import { isName } from "../../cni/schema.ts";
+import { ENTRY_CHAINS, jumpsTo, type Listing, lackingJumps, targetOf } from "../../netfilter/iptables/listing.ts";
+import type { Backend } from "../../store/record.ts";
+import type { IptablesGrammar } from "../iptables-commands.ts";
+import { portKey, type Rule, type RuleGroup, type Table } from "../rules.ts";
 
 const KINDS = [
   { pattern: /^CNI-DN-(\w+)$/, entry: DNAT_CHAIN, purpose: "hostport", label: "dnat name", body: dnatBody },
@@ -17,7 +26,7 @@ const KINDS = [
 /** What a container's own chain is for, or undefined for any other chain. */
 export const kindOf = (chain = "") => KINDS.find(({ pattern }) => pattern.test(chain));
 
-export type Shape = Omit<Rule, "chain" | "text" | "position"> & { names?: { network: string; id: string } };
+export type RuleShape = Omit<Rule, "chain" | "text" | "position"> & { names?: { network: string; id: string } };
 
 const TEXT = String.raw`"(?:[ !#-\[\]-~]|\\["'\\])*"`;
 const WORD = String.raw`[\w.,:/!+=@%\[\]-]+`;
@@ -45,7 +54,7 @@ export function forwardedAddress(line: string): string | undefined {
 }
 
 /** Undefined unless the line is one that a plugin writes in, or to reach, a container's chain. */
-export function shapeOf(line: string): Shape | undefined {
+export function shapeOf(line: string): RuleShape | undefined {
   const [, chain, spec = ""] = /^-A (\S+) (.*)$/.exec(line) ?? [];
   const inside = kindOf(chain);
   if (inside) return inside.body(spec);
@@ -53,7 +62,7 @@ export function shapeOf(line: string): Shape | undefined {
   return kind && kind.entry === chain && PLAIN_WORDS.test(spec) ? jump(spec, kind) : undefined;
 }
 
-function dnatBody(spec: string): Shape | undefined {
+function dnatBody(spec: string): RuleShape | undefined {
   const [, markedProtocol, markedPort] = MARK.exec(spec) ?? [];
   if (markedProtocol && markedPort) return { role: "helper", ports: [portKey(markedProtocol, markedPort)] };
 
@@ -65,16 +74,16 @@ function dnatBody(spec: string): Shape | undefined {
   return { role: "dnat", address, forward, ports: [portKey(protocol, forward.hostPort)] };
 }
 
-function snatBody(spec: string): Shape | undefined {
+function snatBody(spec: string): RuleShape | undefined {
   const address = canonicalAddress(SNAT.exec(spec)?.[1] ?? "");
   return address ? { role: "helper", address } : undefined;
 }
 
-function masqBody(spec: string): Shape | undefined {
+function masqBody(spec: string): RuleShape | undefined {
   return MASQ.test(spec) ? { role: "helper", names: namesIn(spec) } : undefined;
 }
 
-function jump(spec: string, kind: (typeof KINDS)[number]): Shape | undefined {
+function jump(spec: string, kind: (typeof KINDS)[number]): RuleShape | undefined {
   const comment = spec.match(COMMENTS)?.find((found) => found.includes(`--comment "${kind.label}: \\"`));
   if (!comment || !/ -j \S+$/.test(spec)) return undefined;
   const names = namesIn(comment);
@@ -94,12 +103,90 @@ function jump(spec: string, kind: (typeof KINDS)[number]): Shape | undefined {
 const COMMENTS = new RegExp(`-m comment --comment ${TEXT} `, "g");
 
 /** Undefined when the comment was cut short at 255 bytes. */
-function namesIn(spec: string): Shape["names"] {
+function namesIn(spec: string): RuleShape["names"] {
   const [, network = "", id = ""] = /name: \\"([^\\]+)\\" id: \\"([^\\]+)\\"" /.exec(spec) ?? [];
   return isName(network) && isName(id) ? { network, id } : undefined;
 }
 
-export const GRAMMAR: Grammar = {
+export const GRAMMAR: IptablesGrammar = {
   writes: (line) => shapeOf(line) !== undefined || forwardedAddress(line) !== undefined,
   makes: (chain) => kindOf(chain) !== undefined,
 };
+
+/** Sorts the lines of a listing by the container whose chain they stand in or lead to. */
+export function parseTable(backend: Backend, family: Family, listing: Listing): Table {
+  const ref = { writer: "portmap", backend, family } as const;
+  const groups = new Map<string, RuleGroup>();
+  const unclear = new Map<string, string>();
+  const groupOf = (chain = "") => {
+    const kind = kindOf(chain);
+    if (kind && !groups.has(chain)) {
+      const digits = kind.pattern.exec(chain)?.[1];
+      const fingerprint = kind.purpose === "masquerade" ? digits?.slice(0, CHAIN_DIGITS) : digits;
+      const doubts = listing.has(chain) ? [] : [`${chain} could not be listed`];
+      if (doubts[0] && fingerprint && kind.purpose === "hostport") unclear.set(fingerprint, doubts[0]);
+      groups.set(chain, { ...ref, purpose: kind.purpose, chain, fingerprint, rules: [], doubts });
+    }
+    return groups.get(chain);
+  };
+
+  for (const [chain, lines] of listing) {
+    const inside = groupOf(chain);
+    for (const [index, text] of lines.entries()) {
+      const leadsTo = groupOf(targetOf(text));
+      const group = inside ?? leadsTo;
+      if (!group) continue;
+      const shape = inside && leadsTo ? undefined : shapeOf(text);
+      if (!shape) {
+        const doubt = doubtOn(text);
+        for (const touched of new Set([inside, leadsTo])) touched?.doubts.push(doubt);
+        const mayForward = group.purpose === "hostport" && (leadsTo || text.includes(" -j DNAT "));
+        if (mayForward && group.fingerprint) unclear.set(group.fingerprint, doubt);
+        continue;
+      }
+      const { names, ...rule } = shape;
+      group.rules.push({ chain, text, position: index + 1, ...rule });
+      if (names && !group.id && chainFingerprint(names.network, names.id) === group.fingerprint) {
+        Object.assign(group, names);
+      }
+    }
+  }
+  const shared = [DNAT_CHAIN, SNAT_CHAIN, SETMARK_CHAIN, MASQ_CHAIN, "POSTROUTING"].map((chain) => [
+    chain,
+    listing.get(chain) ?? [],
+  ]);
+  const foreign = listing.get(DNAT_CHAIN)?.filter((line) => !kindOf(targetOf(line))) ?? [];
+  return {
+    ...ref,
+    groups: [...groups.values()],
+    missingSharedRules: missingSharedRulesIn(listing),
+    foreign,
+    unclear,
+    shared: Object.fromEntries(shared),
+  };
+}
+
+/** iptables 1.8.7 and older print the rules of later ones without their ports, and report no error. */
+const doubtOn = (text: string) =>
+  /^-A CNI-DN-\w+ (-[sd] \S+ )*-p \w+ -j /.test(text)
+    ? `this rule shows no port, as when an iptables before 1.8.8 prints a later one's: ${text}`
+    : `no plugin writes this rule: ${text}`;
+
+function missingSharedRulesIn(listing: Listing): string[] {
+  const lacksRule = (chain: string, target: string) => {
+    const lines = listing.get(chain);
+    if (!lines || lines.some((line) => line.includes(` -j ${target}`))) return [];
+    return [`${chain} ${lines.length === 0 ? "is empty" : `has no ${target} rule`}`];
+  };
+  const marksInUse = [...listing.keys()].some((chain) => jumpsTo(listing, chain, SETMARK_CHAIN));
+  return [
+    ...lackingJumps(listing, ENTRY_CHAINS, DNAT_CHAIN),
+    ...(marksInUse
+      ? [
+          ...lackingJumps(listing, ["POSTROUTING"], MASQ_CHAIN),
+          ...lacksRule(SETMARK_CHAIN, "MARK"),
+          ...lacksRule(MASQ_CHAIN, "MASQUERADE"),
+        ]
+      : []),
+  ];
+}

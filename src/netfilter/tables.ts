@@ -1,0 +1,33 @@
+// Which tables hold a program's rules. The kernel is asked directly, so no program runs on a node that has none of them.
+
+import { FAMILIES, type Family } from "../cni/address.ts";
+import { hasLegacyNat, type IptablesMode } from "./iptables/tools.ts";
+import { chainsAmong, hasTable, ifNftablesAnswers, type TableName } from "./nf-tables.ts";
+
+export const IPTABLES_MODES = ["iptables-nft", "iptables-legacy"] as const;
+
+/** Where one program writes its rules. */
+export interface RuleLocations {
+  /** In iptables, the chain of the nat table that all of its packets pass. */
+  entryChain: string;
+  nftTables: TableName[];
+}
+
+export interface FoundTables {
+  /** A legacy nat table counts if it is loaded, because only a copy of the whole table shows its chains. */
+  nat: { mode: IptablesMode; family: Family }[];
+  nft: TableName[];
+}
+
+export function findTables({ entryChain, nftTables }: RuleLocations): FoundTables {
+  const hasChain = (mode: IptablesMode, family: Family) =>
+    mode === "iptables-legacy"
+      ? hasLegacyNat(family)
+      : ifNftablesAnswers(() => chainsAmong({ family, name: "nat" }, [entryChain]).length > 0);
+  return {
+    nat: IPTABLES_MODES.flatMap((mode) =>
+      FAMILIES.flatMap((family) => (hasChain(mode, family) ? { mode, family } : [])),
+    ),
+    nft: ifNftablesAnswers(() => nftTables.filter(hasTable)) ?? [],
+  };
+}

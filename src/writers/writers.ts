@@ -1,0 +1,41 @@
+// The programs that write port rules. Each has a folder here, and a row in this table.
+
+import { chainFingerprint, instanceFingerprint } from "../cni/rule-names.ts";
+import { indexBy } from "../host/collections.ts";
+import { crio } from "./crio/writer.ts";
+import { netavark } from "./netavark/writer.ts";
+import type { PortPlugin, PortWriter } from "./port-writer.ts";
+import { portmap } from "./portmap/writer.ts";
+import type { RuleGroup } from "./rules.ts";
+
+export const WRITERS: PortWriter[] = [portmap, netavark, crio];
+
+export const isByPlugin = ({ writer }: { writer: string }): boolean => writer === PORT_PLUGIN.name;
+
+/** The one that runs in the CNI chain. */
+export const PORT_PLUGIN: PortPlugin = portmap;
+
+export function writerOf({ writer }: { writer: string }): PortWriter {
+  const found = WRITERS.find(({ name }) => name === writer);
+  if (!found) throw new Error(`this release of ledger does not know the rules of ${writer}`);
+  return found;
+}
+
+interface MarkedOwner {
+  id: string;
+  network?: string;
+  ifname?: string;
+}
+
+/** Finds a group's owner. A runtime's mark must be hashed anew for each group, so it is tried only on the `likely` ones. */
+export function markReader(attachments: (MarkedOwner & { network: string })[]) {
+  const hashedTo = indexBy(attachments, ({ network, id, ifname }) => [
+    chainFingerprint(network, id),
+    ifname && instanceFingerprint(network, id, ifname),
+  ]);
+  return ({ writer, fingerprint, salts = [""] }: RuleGroup, likely: MarkedOwner[] = []): MarkedOwner | undefined => {
+    const { markOf } = writerOf({ writer });
+    if (!fingerprint || !markOf) return hashedTo(fingerprint)[0];
+    return likely.find(({ id }) => salts.some((salt) => markOf(id + salt) === fingerprint));
+  };
+}
