@@ -1,4 +1,4 @@
-import type { NodeReader } from "../doctor/node-reader.ts";
+import type { NodeReader } from "../snapshot/node.ts";
 import type { Context, Invocation } from "./context.ts";
 import type { Flags } from "./flags.ts";
 

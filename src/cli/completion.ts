@@ -1,6 +1,6 @@
 // Shell completions, made from the table of commands so that they cannot fall behind it.
 
-import { MODES } from "../config/settings.ts";
+import { MODES } from "../cni/settings.ts";
 import { Failure } from "../host/failure.ts";
 import type { CommandRow } from "./command.ts";
 import { COMMON_FLAGS, describeFlags } from "./flags.ts";

@@ -1,9 +1,9 @@
 import { dirname } from "node:path";
 import { readResultCache } from "../cni/cache.ts";
+import { DEFAULT_SETTINGS, parseSettings } from "../cni/settings.ts";
 import { cachedChains, ledgerEntryOf } from "../config/chains.ts";
 import { readConfDir } from "../config/conf-dir.ts";
-import { detectPlatform, type Platform } from "../config/platforms.ts";
-import { DEFAULT_SETTINGS, parseSettings } from "../config/settings.ts";
+import { detectPlatform } from "../config/platforms.ts";
 import { oldestFirst } from "../host/boot-stamp.ts";
 import { deadlineIn } from "../host/clock.ts";
 import { distinct, once } from "../host/collections.ts";
@@ -11,14 +11,15 @@ import { attempt, FailureLog } from "../host/failure.ts";
 import { programsOn, STANDARD_PATH, splitPath } from "../host/programs.ts";
 import type { Stdio } from "../host/stdio.ts";
 import { withWriterFirst } from "../netfilter/iptables/bundled.ts";
-import { chooseConfDir, locate, type NamedDirs } from "../runtimes/layout.ts";
+import { chooseConfDir, locate } from "../runtimes/layout.ts";
 import { multusLoadsDropIns } from "../runtimes/multus-version.ts";
 import { askStatuses } from "../runtimes/status.ts";
 import { openJournal } from "../store/journal.ts";
 import { openNotes } from "../store/notes.ts";
 import { goodRecords } from "../store/record.ts";
 import { readRecordFiles } from "../store/records.ts";
-import { openReadOnlyStore, openStore, type Store } from "../store/store.ts";
+import { openReadOnlyStore, openStore } from "../store/store.ts";
+import { namedDirsIn } from "../store/upgrade.ts";
 import { budgetOf } from "../sweep/budget.ts";
 import { openDataplane } from "../sweep/dataplane.ts";
 import type { CommandEnv } from "../sweep/env.ts";
@@ -46,7 +47,8 @@ export async function openContext(command: string, flags: Flags, stdio: Stdio, l
   const platform = detectPlatform();
   const deadline = deadlineIn(DEADLINE_MS);
   const note = openNotes(flags["data-dir"] ?? DEFAULT_SETTINGS.dataDir).installation.read("current");
-  const named = namedDirs(flags, note, platform);
+  const remembered = namedDirsIn(note, platform);
+  const named = { confDir: flags["conf-dir"] ?? remembered.confDir, binDir: flags["bin-dir"] ?? remembered.binDir };
   const installed = note && { confDir: note.confDir, binDirs: note.binDirs ?? [note.binDir] };
 
   // Flags come first, then the chain's own entry, then the defaults.
@@ -98,13 +100,4 @@ export async function openContext(command: string, flags: Flags, stdio: Stdio, l
     runRoot,
   } as const;
   return { ...base, dataplane: openDataplane(base), layout, flags, stdio };
-}
-
-/** The first release did not note whether a directory was given or guessed, so one that it would not guess counts as given. */
-function namedDirs(flags: Flags, note: ReturnType<Store["installation"]["read"]>, platform: Platform): NamedDirs {
-  const remembered = note?.named ?? {
-    confDir: note?.confDir === platform.confDir ? undefined : note?.confDir,
-    binDir: platform.binDirs.includes(note?.binDir ?? "") ? undefined : note?.binDir,
-  };
-  return { confDir: flags["conf-dir"] ?? remembered.confDir, binDir: flags["bin-dir"] ?? remembered.binDir };
 }

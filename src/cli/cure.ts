@@ -1,16 +1,16 @@
 // After `gc` or `repair`: whether the ports that it touched now get to their pods. Rules that are in place are no cure.
 
-import { describePod } from "../cni/args.ts";
+import { describePod } from "../cni/names.ts";
 import { describeForward, type Forward, overlapping } from "../cni/ports.ts";
 import { portOf } from "../doctor/advice.ts";
-import { diagnosePorts } from "../doctor/diagnose.ts";
+import { diagnosePorts, PORT_SOURCES } from "../doctor/diagnose.ts";
 import { FINDINGS, type Finding } from "../doctor/findings.ts";
-import { openNetfilter } from "../doctor/gather/netfilter.ts";
-import { takePortSources } from "../doctor/gather/snapshot.ts";
-import { type Followed, followAll } from "../doctor/traces.ts";
 import { distinct, distinctBy, once } from "../host/collections.ts";
 import { attemptAsync, Failure, succeeded } from "../host/failure.ts";
 import { shortId } from "../host/text.ts";
+import { openNetfilter } from "../snapshot/netfilter.ts";
+import { readSources } from "../snapshot/sources.ts";
+import { type Followed, followAll } from "../snapshot/traces.ts";
 import { describeOutcome, describeStep } from "../trace/describe.ts";
 import { liveRequests } from "../trace/ports.ts";
 import type { Survey } from "../verdict/inquiry.ts";
@@ -46,7 +46,7 @@ export async function checkCure(context: Context, survey: Survey, touched: Forwa
     const own = pathsOf.get(request)?.map(({ path }) => path);
     return own ? { target: request.target, paths: own } : [];
   });
-  const sources = await takePortSources(context, survey, paths, netfilter);
+  const sources = await readSources({ env: context, survey, paths, netfilter }, PORT_SOURCES);
   const { findings, unchecked } = diagnosePorts({ survey, paths: succeeded(paths), ...sources });
 
   // Of two live pods on one port, one answers.

@@ -2,11 +2,11 @@
 
 import { canonicalAddress, hostPrefixOf } from "../cni/address.ts";
 import { describeClients, describeDifferences, notesOn } from "../doctor/checks/services.ts";
-import type { NodeReader } from "../doctor/node-reader.ts";
 import { attemptAsync, Failure, okValue } from "../host/failure.ts";
 import { abridge } from "../host/text.ts";
 import type { ServiceCheck } from "../services/check.ts";
 import { CLIENTS, type Client, type ProxyRules, reachOf } from "../services/rules.ts";
+import type { NodeReader } from "../snapshot/node.ts";
 import { describeTable } from "../writers/rules.ts";
 import { indent } from "./render/text.ts";
 

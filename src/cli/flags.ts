@@ -2,9 +2,10 @@ import { resolve } from "node:path";
 import { parseArgs } from "node:util";
 import * as z from "zod/mini";
 import { canonicalAddress } from "../cni/address.ts";
-import { describeInvalid, name } from "../cni/schema.ts";
-import { MODES } from "../config/settings.ts";
+import { nameSchema } from "../cni/names.ts";
+import { MODES } from "../cni/settings.ts";
 import { attempt, Failure } from "../host/failure.ts";
+import { describeInvalid } from "../host/schema.ts";
 import { EVENTS } from "../store/formats.ts";
 
 /** A string that `convert` must understand. */
@@ -86,7 +87,7 @@ const COMMON = {
 
 const FLAGS = {
   ...COMMON,
-  network: option("NAME", name(), "only this network"),
+  network: option("NAME", nameSchema(), "only this network"),
   id: option("ID", z.string().check(z.minLength(1)), "only this container; any unambiguous prefix"),
   force: flag("overrule the verdict"),
   all: flag("also collect leases, ipMasq and firewall rules, and result files"),

@@ -1,15 +1,15 @@
 // Chooses the node that a command which only reads is about.
 
-import { openNetfilter } from "../doctor/gather/netfilter.ts";
-import { takeSnapshot } from "../doctor/gather/snapshot.ts";
-import type { NodeReader } from "../doctor/node-reader.ts";
-import { followAll } from "../doctor/traces.ts";
 import { once } from "../host/collections.ts";
 import { Failure } from "../host/failure.ts";
 import type { Stdio } from "../host/stdio.ts";
 import { countFlows } from "../netfilter/conntrack.ts";
 import { readProxyRules } from "../services/read-rules.ts";
-import { surveyNode } from "../sweep/gather.ts";
+import { openNetfilter } from "../snapshot/netfilter.ts";
+import type { NodeReader } from "../snapshot/node.ts";
+import { takeSnapshot } from "../snapshot/sources.ts";
+import { followAll } from "../snapshot/traces.ts";
+import { surveyNode } from "../sweep/survey.ts";
 import { readServices } from "./cluster.ts";
 import { type Context, openContext } from "./context.ts";
 import type { Flags } from "./flags.ts";
@@ -24,7 +24,7 @@ export async function openNode(command: string, flags: Flags, stdio: Stdio): Pro
   if (!path) return liveNode(await openContext(command, flags, stdio));
   const misplaced = Object.keys(flags).find((key) => key !== flag && !FLAGS_WITH_A_FILE.includes(key));
   if (misplaced) throw new Failure("usage", `--${misplaced} does not go with --${flag}`);
-  const { openRulesFile, openSnapshotFile } = await import("../doctor/gather/files.ts");
+  const { openRulesFile, openSnapshotFile } = await import("../snapshot/files.ts");
   const { node, origin } = await (flags.snapshot ? openSnapshotFile : openRulesFile)(path);
   stdio.err(asText([`ledger: ${origin}`]));
   return node;
@@ -35,7 +35,7 @@ export function liveNode(context: Context, netfilter = once(() => openNetfilter(
   const proxyRules = once(() => readProxyRules(programs));
   return {
     survey: () => surveyNode(context, "table"),
-    snapshot: (survey) => takeSnapshot(context, survey, { withNotes: true, netfilter, proxyRules }),
+    snapshot: (survey) => takeSnapshot({ env: context, survey, netfilter, withNotes: true }, proxyRules),
     follow: (survey, requests, from) => followAll(survey, netfilter, requests, from),
     services: (only) => readServices(context, only),
     proxyRules,

@@ -1,4 +1,4 @@
-import { describePod, type Pod } from "../cni/args.ts";
+import { describePod, type Pod } from "../cni/names.ts";
 import { distinct } from "../host/collections.ts";
 import { Failure, messageOf } from "../host/failure.ts";
 import { abridge, idStartsWith } from "../host/text.ts";

@@ -1,11 +1,11 @@
 // What the argument of `ledger explain` stands for.
 
 import { canonicalAddress, withoutPrefix } from "../cni/address.ts";
-import { describePod } from "../cni/args.ts";
+import { describePod } from "../cni/names.ts";
 import type { HostPort } from "../cni/ports.ts";
 import { dnatChainName } from "../cni/rule-names.ts";
-import type { NodeReader } from "../doctor/node-reader.ts";
 import { idStartsWith } from "../host/text.ts";
+import type { NodeReader } from "../snapshot/node.ts";
 import type { JournalEntry } from "../store/formats.ts";
 import { type Contest, contestsOf } from "../verdict/contests.ts";
 import type { Survey } from "../verdict/inquiry.ts";
@@ -40,7 +40,7 @@ function byPort(subject: string, survey: Survey, readJournal: ReadJournal): Topi
   const mentions = (entry: JournalEntry) =>
     ("ports" in entry ? entry.ports : "forwards" in entry ? entry.forwards : []).some(matches);
   const ids = new Set(
-    readJournal({ mentioning: `"hostPort":${Number(number)},` })
+    readJournal()
       .filter(mentions)
       .map(({ id }) => id),
   );
@@ -55,7 +55,11 @@ function byPort(subject: string, survey: Survey, readJournal: ReadJournal): Topi
         ...survey.facts.savedPortsOf(owner.id).flatMap(({ mappings }) => mappings),
       ].some(matches),
     ),
-    history: () => [...readJournal().filter((entry) => (entry.id ? ids.has(entry.id) : mentions(entry)))],
+    history: () => [
+      ...readJournal({ where: ({ id }) => !id || ids.has(id) }).filter((entry) =>
+        entry.id ? ids.has(entry.id) : mentions(entry),
+      ),
+    ],
   };
 }
 
@@ -74,8 +78,8 @@ function byOwner(subject: string, survey: Survey, readJournal: ReadJournal): Top
   const present: Candidate[] = survey.judgements.map(({ owner }) => owner);
   const candidates = [
     ...present,
-    // A pod's namespace and name stand apart in the journal.
-    ...readJournal({ mentioning: address ?? subject.split("/").at(-1) })
+
+    ...readJournal()
       .filter((entry) => isNamed(entry) || startsSo(entry) || idStartsWith(entry.id, subject))
       .map((entry): Candidate => ({ ...subjectOf(entry), addresses: "addresses" in entry ? entry.addresses : [] })),
   ];
@@ -99,6 +103,10 @@ function byOwner(subject: string, survey: Survey, readJournal: ReadJournal): Top
       contenders.some(({ judgement }) => judgements.includes(judgement)),
     ),
     judgements,
-    history: () => [...readJournal().filter((entry) => ids.has(entry.id) || (address && !entry.id && isNamed(entry)))],
+    history: () => [
+      ...readJournal({ where: ({ id }) => !id || ids.has(id) }).filter(
+        (entry) => ids.has(entry.id) || (address && !entry.id && isNamed(entry)),
+      ),
+    ],
   };
 }

@@ -1,6 +1,8 @@
 // Addresses are compared as text, so each is made canonical where it enters.
 // `node:net` is not used because loading it costs more than the rest of an ADD.
 
+import * as z from "zod/mini";
+
 export const FAMILIES = ["ipv4", "ipv6"] as const;
 export type Family = (typeof FAMILIES)[number];
 
@@ -18,6 +20,10 @@ export function canonicalCidr(text: string): string | undefined {
   if (!address || Number(length) > (familyOf(address) === "ipv4" ? 32 : 128)) return undefined;
   return `${address}/${Number(length)}`;
 }
+
+export const familySchema = () => z.enum(FAMILIES);
+export const addressSchema = () => z.string().check(z.refine((written) => canonicalAddress(written) === written));
+export const cidrSchema = () => z.string().check(z.refine((written) => canonicalCidr(written) === written));
 
 export const familyOf = (address: string): Family => (address.includes(":") ? "ipv6" : "ipv4");
 

@@ -1,59 +1,82 @@
 // What other CNI programs keep on disk about an attachment. Both outlive a lost DEL and a reboot, so neither proves life.
 
-import type { Workload } from "./args.ts";
-import type { Conflist } from "./conflist.ts";
-import type { PortMapping } from "./ports.ts";
-import type { ResultSummary } from "./result.ts";
+import * as z from "zod/mini";
+import { type Infer, maybeFlag, maybeText } from "../host/schema.ts";
+import { addressSchema } from "./address.ts";
+import { conflistSchema } from "./conflist.ts";
+import { nameSchema, workloadSchema } from "./names.ts";
+import { mappingSchema } from "./ports.ts";
+import { resultSummarySchema } from "./result.ts";
 
 /** One interface of one container on one network. */
-export interface Attachment {
-  id: string;
-  ifname: string;
-  network: string;
-}
+export const attachmentSchema = () => z.object({ id: nameSchema(), ifname: z.string(), network: nameSchema() });
+export type Attachment = Infer<typeof attachmentSchema>;
 
 /** host-local's reservation of one address. */
-export interface Lease {
-  network: string;
-  address: string;
-  id: string;
-  /** Absent before host-local 0.8. */
-  ifname?: string;
-  /** host-local's `dataDir`, if it is not the one of our `leaseDir` setting. */
-  dir?: string;
-}
+export const leaseSchema = () =>
+  z.object({
+    network: nameSchema(),
+    address: addressSchema(),
+    id: nameSchema(),
+    /** Absent before host-local 0.8. */
+    ifname: maybeText(),
+    /** host-local's `dataDir`, if it is not the one of our `leaseDir` setting. */
+    dir: maybeText(),
+  });
+export type Lease = Infer<typeof leaseSchema>;
 
-export interface DatedLease extends Lease {
-  writtenMs: number;
-  /** Its time was ahead of the wall clock when it was read. */
-  isAhead?: boolean;
-}
+export const datedLeaseSchema = () =>
+  z.object({
+    ...leaseSchema().shape,
+    writtenMs: z.number(),
+    /** Its time was ahead of the wall clock when it was read. */
+    isAhead: maybeFlag(),
+  });
+export type DatedLease = Infer<typeof datedLeaseSchema>;
 
 /** libcni's copy of an ADD's result, written once the whole chain has succeeded. */
-export interface CachedAttachment extends Attachment, Workload, ResultSummary {
-  /** Those that portmap was given. */
-  mappings: PortMapping[];
-  askedFor?: PortMapping[];
-  /** The conflist that the ADD ran. */
-  conflist?: Conflist;
-  writtenMs: number;
-}
+export const cachedAttachmentSchema = () =>
+  z.object({
+    ...attachmentSchema().shape,
+    ...workloadSchema().shape,
+    ...resultSummarySchema().shape,
+    /** Those that portmap was given. */
+    mappings: z.array(mappingSchema()),
+    askedFor: z.optional(z.array(mappingSchema())),
+    /** The conflist that the ADD ran. */
+    conflist: z.optional(conflistSchema()),
+    writtenMs: z.number(),
+  });
+export type CachedAttachment = Infer<typeof cachedAttachmentSchema>;
 
 /** A file of host-local's or libcni's, as it was read. */
-export interface CniFile {
-  path: string;
-  text: string;
-  writtenMs: number;
-}
+export const cniFileSchema = () => z.object({ path: z.string(), text: z.string(), writtenMs: z.number() });
+export type CniFile = Infer<typeof cniFileSchema>;
 
 /** One that is named for an address, whether or not it holds a lease. */
-export interface LeaseFile extends CniFile, Pick<Lease, "network" | "dir" | "address"> {}
+export const leaseFileSchema = () => z.extend(z.omit(leaseSchema(), { id: true, ifname: true }), cniFileSchema().shape);
+export type LeaseFile = Infer<typeof leaseFileSchema>;
 
-export interface CacheFile extends Omit<CniFile, "text"> {
-  /** Why it is not JSON at all. */
-  damage?: "empty" | "corrupt";
-  /** Undefined also for the bare result that libcni kept before 0.8. */
-  cached?: CachedAttachment;
-  /** As far as its content or its name shows it. */
-  id?: string;
-}
+export const cacheFileSchema = () =>
+  z.object({
+    path: z.string(),
+    writtenMs: z.number(),
+    /** Why it is not JSON at all. */
+    damage: z.optional(z.enum(["empty", "corrupt"])),
+    /** Undefined also for the bare result that libcni kept before 0.8. */
+    cached: z.optional(cachedAttachmentSchema()),
+    /** As far as its content or its name shows it. */
+    id: maybeText(),
+  });
+export type CacheFile = Infer<typeof cacheFileSchema>;
+
+/** What the journal keeps of one. */
+export const removedFileSchema = () =>
+  z.extend(cniFileSchema(), {
+    /** host-local's directory is changed only under its lock. */
+    isLease: maybeFlag(),
+    /** The lock of a writer that makes rules from this file. */
+    lock: maybeText(),
+  });
+
+export type RemovedFile = Infer<typeof removedFileSchema>;

@@ -6,18 +6,18 @@ import * as z from "zod/mini";
 import { memoized } from "../host/collections.ts";
 import { attempt, okValue } from "../host/failure.ts";
 import { namesIn, readDated } from "../host/files.ts";
-import { workloadOf } from "./args.ts";
+import { decode } from "../host/schema.ts";
 import type { CachedAttachment, CacheFile } from "./attachment.ts";
 import { type Conflist, parseConflist, servesHostPorts } from "./conflist.ts";
+import { nameSchema, workloadOf } from "./names.ts";
 import { mappingsFrom, wireMappings } from "./ports.ts";
 import { summarizeResult, wireResult } from "./result.ts";
-import { decode, name } from "./schema.ts";
 
 const cacheFile = z.object({
   kind: z.literal("cniCacheV1"),
-  containerId: name(),
+  containerId: nameSchema(),
   ifName: z.string(),
-  networkName: name(),
+  networkName: nameSchema(),
   config: z.string(),
   netns: z.optional(z.string()),
   cniArgs: z.nullish(z.array(z.array(z.string()))),

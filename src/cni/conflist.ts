@@ -1,20 +1,25 @@
 import * as z from "zod/mini";
-import { decode, name } from "./schema.ts";
+import { attempt } from "../host/failure.ts";
+import { decode, type Infer, maybeFlag, maybeText } from "../host/schema.ts";
+import { nameSchema } from "./names.ts";
+import { DEFAULT_SETTINGS } from "./settings.ts";
 
 export const pluginEntry = z.looseObject({ type: z.string() });
 export type PluginEntry = z.output<typeof pluginEntry>;
 
-export interface Conflist {
-  name: string;
-  cniVersion?: string;
-  plugins: PluginEntry[];
-  /** False for a lone plugin's file, to which nothing can be chained. */
-  isList: boolean;
-  loadOnlyInlinedPlugins?: boolean;
-}
+export const conflistSchema = () =>
+  z.object({
+    name: z.string(),
+    cniVersion: maybeText(),
+    plugins: z.array(savedEntrySchema()),
+    /** False for a lone plugin's file, to which nothing can be chained. */
+    isList: z.boolean(),
+    loadOnlyInlinedPlugins: maybeFlag(),
+  });
+export type Conflist = Infer<typeof conflistSchema>;
 
 const file = z.looseObject({
-  name: name(),
+  name: nameSchema(),
   cniVersion: z.optional(z.string()),
   plugins: z.optional(z.array(pluginEntry)),
 });
@@ -51,3 +56,62 @@ export const servesHostPorts = (conflist?: Conflist): boolean => takesPorts(entr
 /** The plugin beside which `ledger` is installed: portmap, or where the runtime maps the ports, the first. */
 export const neighbourOf = (conflist: Conflist): string =>
   entryOf(conflist, "portmap")?.type ?? conflist.plugins[0]?.type ?? "portmap";
+
+// Multus runs the cluster's real chain itself. The thin plugin holds a copy of it, and the thick one names its file.
+
+export const isMultus = ({ type }: PluginEntry): boolean => /^multus(-shim|-cni)?$/.test(type);
+
+/** From the top of a file, the keys and indexes that lead to a value. */
+export type JsonPath = (string | number)[];
+
+const multus = z.lazy(() =>
+  z.object({ delegates: z.nullish(z.array(z.unknown())), clusterNetwork: z.nullish(z.string()) }),
+);
+
+/** Multus takes a delegate without a name, which libcni would not, so one that is not understood is passed over. */
+export function delegatesOf({
+  plugins,
+  isList,
+}: Pick<Conflist, "plugins" | "isList">): { at: JsonPath; conflist: Conflist }[] {
+  return plugins.flatMap((plugin, index) =>
+    ((isMultus(plugin) && multus.safeParse(plugin).data?.delegates) || []).flatMap((delegate, place) => {
+      const conflist = attempt(() => parseConflist(JSON.stringify(delegate)));
+      const at = [...(isList ? ["plugins", index] : []), "delegates", place];
+      return conflist.ok ? { at, conflist: conflist.value } : [];
+    }),
+  );
+}
+
+/** A network's name, or its file's path as Multus's own container sees it. */
+export const clusterNetworkOf = ({ plugins }: Conflist): string | undefined =>
+  multus.safeParse(plugins.find(isMultus)).data?.clusterNetwork ?? undefined;
+
+/** Every entry of ours that running these plugins would call. */
+export const ledgerEntriesIn = (plugins: PluginEntry[]): PluginEntry[] =>
+  [plugins, ...delegatesOf({ plugins, isList: true }).map(({ conflist }) => conflist.plugins)]
+    .flat()
+    .filter(({ type }) => type === "ledger");
+
+export const savedEntrySchema = () =>
+  z.codec(pluginEntry, pluginEntry, { decode: (entry) => entry, encode: withoutSecrets });
+
+/** An entry may hold a token or a password under any key, so a snapshot keeps only the values that the checks read. */
+function withoutSecrets(entry: PluginEntry): PluginEntry {
+  const { type } = entry;
+  const capabilities = Object.entries(z.record(z.string(), z.unknown()).safeParse(entry.capabilities).data ?? {});
+  const kept: PluginEntry = {
+    type,
+    capabilities: Object.fromEntries(capabilities.map(([name, is]) => [name, is === true])),
+  };
+  if (type === "portmap" && entry.backend === "nftables") kept.backend = entry.backend;
+  if (isMultus(entry))
+    kept.delegates = delegatesOf({ plugins: [entry], isList: true }).map(({ conflist }) =>
+      z.encode(conflistSchema(), conflist),
+    );
+  // A key of ours that is misspelt is a finding, for which its name is enough.
+  const own = Object.entries(type === "ledger" ? entry : {}).map(([key, value]) => [
+    key,
+    Object.hasOwn(DEFAULT_SETTINGS, key) ? value : null,
+  ]);
+  return { ...Object.fromEntries(own), ...kept };
+}

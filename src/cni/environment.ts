@@ -1,5 +1,5 @@
 import { Failure } from "../host/failure.ts";
-import { isInterfaceName, isName, NAME_RULE } from "./schema.ts";
+import { isInterfaceName, isName, NAME_RULE } from "./names.ts";
 
 export type Environment = Record<string, string | undefined>;
 

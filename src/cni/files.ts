@@ -5,15 +5,7 @@ import { dirname, join } from "node:path";
 import type { Deadline } from "../host/clock.ts";
 import { createIfAbsent, readDated, removeIfPresent } from "../host/files.ts";
 import { withFlock } from "../host/flock.ts";
-import type { CniFile } from "./attachment.ts";
-
-/** What the journal keeps of one. */
-export interface RemovedFile extends CniFile {
-  /** host-local's directory is changed only under its lock. */
-  isLease?: boolean;
-  /** The lock of a writer that makes rules from this file. */
-  lock?: string;
-}
+import type { RemovedFile } from "./attachment.ts";
 
 async function each(
   deadline: Deadline,

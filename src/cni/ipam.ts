@@ -6,9 +6,9 @@ import * as z from "zod/mini";
 import { distinct } from "../host/collections.ts";
 import { attempt } from "../host/failure.ts";
 import { readIfPresent, readText } from "../host/files.ts";
-import { canonicalAddress, canonicalCidr, familyOf, numberOf, type Range, rangeOf, subnetOf } from "./address.ts";
+import { bigNumber, decode, type Infer, maybeText } from "../host/schema.ts";
+import { canonicalAddress, canonicalCidr, cidrSchema, familyOf, numberOf, rangeOf, subnetOf } from "./address.ts";
 import type { Conflist } from "./conflist.ts";
-import { decode } from "./schema.ts";
 
 const mainPlugin = z.lazy(() => {
   const text = z.nullish(z.string());
@@ -57,15 +57,21 @@ export function leaseDirOf(conflist: Conflist): string | undefined {
 }
 
 /** host-local gives a pod one address from each pool. */
-export type Pool = { subnet: string; range: Range; gateway: bigint }[];
+export const poolSchema = () =>
+  z.array(
+    z.object({ subnet: cidrSchema(), range: z.readonly(z.tuple([bigNumber(), bigNumber()])), gateway: bigNumber() }),
+  );
+export type Pool = Infer<typeof poolSchema>;
 
-export interface Addressing {
-  pools: Pool[];
-  subnets: string[];
-  /** Who says so. */
-  source: string;
-  bridge?: string;
-}
+export const addressingSchema = () =>
+  z.object({
+    pools: z.array(poolSchema()),
+    subnets: z.array(cidrSchema()),
+    /** Who says so. */
+    source: z.string(),
+    bridge: maybeText(),
+  });
+export type Addressing = Infer<typeof addressingSchema>;
 
 type WrittenRange = Partial<Record<"subnet" | "rangeStart" | "rangeEnd" | "gateway", string | null>>;
 

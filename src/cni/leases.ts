@@ -10,7 +10,7 @@ import { canonicalAddress } from "./address.ts";
 import type { DatedLease, Lease, LeaseFile } from "./attachment.ts";
 import type { Conflist } from "./conflist.ts";
 import { leaseDirOf } from "./ipam.ts";
-import { isName } from "./schema.ts";
+import { isName } from "./names.ts";
 
 /** Those of every network in `leaseDir`, and of each conflist that names a directory of its own. */
 export function readLeaseFiles(leaseDir: string, conflists: Conflist[]): LeaseFile[] {

@@ -7,7 +7,7 @@ import { type FailureCode, hasCode, messageOf, tolerate } from "../host/failure.
 import { ABSENT, statesUnder } from "../host/files.ts";
 import { libcFilesIn } from "../host/own-files.ts";
 import { exitFailure, outputOf, type Programs } from "../host/programs.ts";
-import { decode } from "./schema.ts";
+import { decode } from "../host/schema.ts";
 
 /** As libcni looks for one: the first regular file of that name along `CNI_PATH`. */
 export const findPlugin = (searchPath: string[], type: string): string | undefined =>

@@ -1,23 +1,20 @@
 import * as z from "zod/mini";
 import { distinct, indexBy } from "../host/collections.ts";
+import type { Infer } from "../host/schema.ts";
 import { abridge } from "../host/text.ts";
-import { canonicalAddress, FAMILIES, familyOf, joinHostPort, withoutPrefix } from "./address.ts";
+import { addressSchema, canonicalAddress, FAMILIES, familyOf, joinHostPort, withoutPrefix } from "./address.ts";
 
-export interface HostPort {
-  protocol: string;
-  hostPort: number;
-  hostIP?: string;
-}
+export const hostPortSchema = () =>
+  z.object({ protocol: z.string(), hostPort: z.int(), hostIP: z.optional(addressSchema()) });
+export type HostPort = Infer<typeof hostPortSchema>;
 
 /** What the runtime asked for. */
-export interface PortMapping extends HostPort {
-  containerPort: number;
-}
+export const mappingSchema = () => z.object({ ...hostPortSchema().shape, containerPort: z.int() });
+export type PortMapping = Infer<typeof mappingSchema>;
 
 /** What one DNAT rule does: a mapping bound to one address of the pod. */
-export interface Forward extends PortMapping {
-  address: string;
-}
+export const forwardSchema = () => z.object({ ...mappingSchema().shape, address: addressSchema() });
+export type Forward = Infer<typeof forwardSchema>;
 
 /** Built on first use, because most pods have no ports. */
 const wireMapping = z.lazy(() => {

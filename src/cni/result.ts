@@ -1,12 +1,11 @@
 import * as z from "zod/mini";
-import { canonicalCidr } from "./address.ts";
+import { type Infer, maybeText } from "../host/schema.ts";
+import { canonicalCidr, cidrSchema } from "./address.ts";
 
 /** What `ledger` takes from the result of the plugins before it. */
-export interface ResultSummary {
-  cidrs: string[];
-  hostLink?: string;
-  sandboxPath?: string;
-}
+export const resultSummarySchema = () =>
+  z.object({ cidrs: z.array(cidrSchema()), hostLink: maybeText(), sandboxPath: maybeText() });
+export type ResultSummary = Infer<typeof resultSummarySchema>;
 
 // Go writes a nil slice as `null`.
 export const wireResult = z.object({

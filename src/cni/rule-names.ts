@@ -7,7 +7,9 @@ export const CHAIN_DIGITS = 21;
 
 export const chainFingerprint = (network: string, id: string): string => shortHash(network + id, CHAIN_DIGITS);
 
-export const dnatChainName = (network: string, id: string): string => `CNI-DN-${chainFingerprint(network, id)}`;
+export const dnatChainOf = (fingerprint: string): string => `CNI-DN-${fingerprint}`;
+
+export const dnatChainName = (network: string, id: string): string => dnatChainOf(chainFingerprint(network, id));
 
 /** What ipMasq's nftables comments start with. */
 export const instanceFingerprint = (network: string, id: string, ifname: string): string =>

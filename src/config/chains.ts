@@ -3,48 +3,61 @@
 // A chain is not a file. libcni appends NETWORK/*.conf to a conflist, Multus keeps chains inside its own entry, nerdctl
 // keeps some in subdirectories, and Nomad's is compiled in, so that only the result cache shows it.
 
+import * as z from "zod/mini";
 import type { CachedAttachment } from "../cni/attachment.ts";
-import { type Conflist, entryOf, type PluginEntry } from "../cni/conflist.ts";
-import { isMultus, type JsonPath } from "../cni/multus.ts";
+import {
+  type Conflist,
+  conflistSchema,
+  entryOf,
+  isMultus,
+  type PluginEntry,
+  savedEntrySchema,
+} from "../cni/conflist.ts";
+import { type Infer, maybeFlag, maybeText } from "../host/schema.ts";
 
-export interface DropIn {
-  path: string;
-  entry: PluginEntry;
-}
+export const dropInSchema = () => z.object({ path: z.string(), entry: savedEntrySchema() });
+export type DropIn = Infer<typeof dropInSchema>;
 
-export interface Chain extends Conflist {
-  kind: "conflist" | "multus" | "nerdctl" | "cached";
-  /** The file that holds it, and its place in there. A cached chain has no file. */
-  path: string;
-  at: JsonPath;
-  /** Those in the file. `plugins` has the drop-ins behind them, unless the runtime is known not to load any. */
-  inline: PluginEntry[];
-  dropIns: DropIn[];
-  /** Where its drop-ins go, if libcni would look for any. */
-  dropInDir?: string;
-  /** A Kubernetes runtime runs it for every new pod. */
-  isActive: boolean;
-  /** That runtime writes the rules of hostPorts itself, so the chain needs no portmap. */
-  runtimeMapsPorts?: boolean;
-}
+export const chainSchema = () =>
+  z.object({
+    ...conflistSchema().shape,
+    kind: z.enum(["conflist", "multus", "nerdctl", "cached"]),
+    /** The file that holds it, and its place in there. A cached chain has no file. */
+    path: z.string(),
+    at: z.array(z.union([z.string(), z.int()])),
+    /** Those in the file. `plugins` has the drop-ins behind them, unless the runtime is known not to load any. */
+    inline: z.array(savedEntrySchema()),
+    dropIns: z.array(dropInSchema()),
+    /** Where its drop-ins go, if libcni would look for any. */
+    dropInDir: maybeText(),
+    /** A Kubernetes runtime runs it for every new pod. */
+    isActive: z.boolean(),
+    /** That runtime writes the rules of hostPorts itself, so the chain needs no portmap. */
+    runtimeMapsPorts: maybeFlag(),
+  });
+export type Chain = Infer<typeof chainSchema>;
 
-export interface InvalidFile {
-  path: string;
-  why: string;
-  /** The runtime would use it, and so can start no pod. */
-  isActive: boolean;
-  /** It is the active file, or could not be read, or names `ledger`. */
-  mayHaveEntry?: boolean;
-  /** For a drop-in, the network whose whole chain it fails. */
-  network?: string;
-}
+export const invalidFileSchema = () =>
+  z.object({
+    path: z.string(),
+    why: z.string(),
+    /** The runtime would use it, and so can start no pod. */
+    isActive: z.boolean(),
+    /** It is the active file, or could not be read, or names `ledger`. */
+    mayHaveEntry: maybeFlag(),
+    /** For a drop-in, the network whose whole chain it fails. */
+    network: maybeText(),
+  });
+export type InvalidFile = Infer<typeof invalidFileSchema>;
 
-export interface ConfDir {
-  chains: Chain[];
-  invalid: InvalidFile[];
-  /** The host has only podman with netavark, so it needs no chain. */
-  callsNoPlugin?: boolean;
-}
+export const confDirSchema = () =>
+  z.object({
+    chains: z.array(chainSchema()),
+    invalid: z.array(invalidFileSchema()),
+    /** The host has only podman with netavark, so it needs no chain. */
+    callsNoPlugin: maybeFlag(),
+  });
+export type ConfDir = Infer<typeof confDirSchema>;
 
 /** The node's chains, and where their plugins are. */
 export interface CniConfig extends ConfDir {

@@ -1,11 +1,10 @@
 // Reads the chains in a conf directory, as its runtime would.
 
 import { basename, join } from "node:path";
-import { parseConflist, pluginEntry } from "../cni/conflist.ts";
-import { clusterNetworkOf, delegatesOf } from "../cni/multus.ts";
-import { decode } from "../cni/schema.ts";
+import { clusterNetworkOf, delegatesOf, parseConflist, pluginEntry } from "../cni/conflist.ts";
 import { attempt } from "../host/failure.ts";
 import { namesIn, readText } from "../host/files.ts";
+import { decode } from "../host/schema.ts";
 import { type ConfDir, chainOf } from "./chains.ts";
 
 const pathsIn = (dir: string, pattern: RegExp) =>

@@ -8,7 +8,7 @@ import type { Env } from "../sweep/env.ts";
 
 const LOCK_PATIENCE_MS = 1000;
 
-const isDecision = ({ event }: JournalEntry) => event !== "add" && event !== "del";
+const isDecision = ({ event }: { event: string }) => event !== "add" && event !== "del";
 
 /**
  * The returned function gives the decisions since its last call. It goes on where the last watch left off, because after
@@ -21,7 +21,7 @@ export function followJournal({ store, settings: { dataDir } }: Env): () => Prom
   return async () => {
     // A removal is journalled before it is made. Once its sweep has left the lock, a failure is in the journal too.
     const end = await store.withLock(LOCK_PATIENCE_MS, async () => journalEnd(dataDir));
-    const read = readJournalBetween(dataDir, cursor, end, isDecision);
+    const read = readJournalBetween(dataDir, cursor, end, { where: isDecision });
     cursor = read.cursor;
     // On a full disk, the worst is that the next watch reports these again.
     if (!isDeepStrictEqual(cursor, noted) && attempt(() => store.followed.write("current", cursor)).ok) noted = cursor;

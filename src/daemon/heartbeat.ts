@@ -1,6 +1,6 @@
 // Tells the plugin that its DaemonSet's watch lives, and whether it may enforce. See store/heartbeat.ts.
 
-import type { Mode } from "../config/settings.ts";
+import type { Mode } from "../cni/settings.ts";
 import { deadlineIn, readMoment, sleep } from "../host/clock.ts";
 import { attempt } from "../host/failure.ts";
 import { HEARTBEAT } from "../store/heartbeat.ts";

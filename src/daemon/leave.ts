@@ -5,7 +5,7 @@ import { sleep } from "../host/clock.ts";
 import { attemptAsync } from "../host/failure.ts";
 import { abridge } from "../host/text.ts";
 import type { Entry } from "../install/entry.ts";
-import { install, isDaemonSets } from "../install/install.ts";
+import { install, isDaemonSetEntry } from "../install/install.ts";
 import { type Uninstalled, uninstall } from "../install/uninstall.ts";
 import { HEARTBEAT } from "../store/heartbeat.ts";
 import type { CommandEnv } from "../sweep/env.ts";
@@ -55,7 +55,7 @@ async function giveBack(env: CommandEnv, network?: string): Promise<string> {
     await install(env, { network, entry: note.inherited, keys: {}, upgrades: false });
     return "the entry is again the one that the DaemonSet found here, and the binary stays for it";
   }
-  const isOurs = (entry?: Entry) => isDaemonSets(entry, note);
+  const isOurs = (entry?: Entry) => isDaemonSetEntry(entry, note);
   if (!note?.byDaemonSet && !env.cni().chains.map(ledgerEntryOf).some(isOurs)) return "the DaemonSet has no entry here";
   return describe(await uninstall(env, false, isOurs));
 }

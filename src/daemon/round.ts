@@ -1,32 +1,37 @@
 // One round of `ledger watch`: stay installed, sweep, repair, and take stock.
 
 import { describeForward } from "../cni/ports.ts";
+import { MODES, type Mode } from "../cni/settings.ts";
 import { ledgerEntryOf } from "../config/chains.ts";
-import { MODES, type Mode } from "../config/settings.ts";
 import { countChecked, serviceResults } from "../doctor/checks/services.ts";
 import { type Diagnosis, diagnose, withResults } from "../doctor/diagnose.ts";
-import type { CheckResult, Finding } from "../doctor/findings.ts";
-import { freePinnedFlows, type PinnedFlow } from "../doctor/gather/flows.ts";
-import { openKernel, openNetfilter } from "../doctor/gather/netfilter.ts";
-import { takeSnapshot } from "../doctor/gather/snapshot.ts";
+import { type CheckResult, type Finding, unchecked } from "../doctor/findings.ts";
 import { mainChainOf, type Protection, protectionOf } from "../doctor/protection.ts";
+import type { Deadline } from "../host/clock.ts";
 import { once } from "../host/collections.ts";
-import { attemptAsync } from "../host/failure.ts";
-import type { ServiceWatch } from "../services/watch.ts";
-import type { CommandEnv } from "../sweep/env.ts";
-import { surveyNode } from "../sweep/gather.ts";
+import { attemptAsync, type Reading } from "../host/failure.ts";
+import { type ChainTest, type ListedRules, noRules } from "../netfilter/chains.ts";
+import { digestOfChains } from "../netfilter/digest.ts";
+import { OF_INTEREST } from "../netfilter/iptables/listing.ts";
+import { type RecordingKernel, recordingKernel } from "../netfilter/kernel.ts";
+import type { ServiceCheck } from "../services/check.ts";
+import { freePinnedFlows, type PinnedFlow } from "../snapshot/flows.ts";
+import { baseChainsOnly, openNetfilter } from "../snapshot/netfilter.ts";
+import { type Snapshot, takeSnapshot } from "../snapshot/sources.ts";
+import type { CommandEnv, Env } from "../sweep/env.ts";
 import { findMissingRules } from "../sweep/missing.ts";
 import { type Policy, policiesOf } from "../sweep/policy.ts";
 import { repair, repairFailures } from "../sweep/repair.ts";
 import { type ChangeResult, changesIn, failuresIn } from "../sweep/results.ts";
+import { surveyNode } from "../sweep/survey.ts";
 import { sweep } from "../sweep/sweep.ts";
 import { isLeftToPlugin } from "../verdict/calls/del.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import { type Judgement, type Verdict, verdictsByContainer } from "../verdict/judge.ts";
-import { textsIn } from "../verdict/removal.ts";
+import { type Subject, textsIn } from "../verdict/removal.ts";
 import type { ListScope } from "../writers/driver.ts";
+import { WRITERS } from "../writers/writers.ts";
 import { type InstallOptions, keepInstalled, type Progress } from "./keep-installed.ts";
-import { noting, type Question } from "./questions.ts";
 
 /** No sweep runs during a repair. What one round leaves, the next takes up, since each repair triggers one. */
 const REPAIR_TURN_MS = 5000;
@@ -35,7 +40,8 @@ export interface RoundOptions extends InstallOptions {
   repairs: boolean;
   /** The operator wants no entry. */
   sweepsOnly?: boolean;
-  services?: ServiceWatch;
+  progress: Progress;
+  depth: ListScope["depth"];
 }
 
 /** The node after a round's removals and repairs. */
@@ -55,37 +61,42 @@ export interface NodeStatus extends Diagnosis {
 export interface Round {
   status: NodeStatus;
   results: ChangeResult[];
-  /** What it was taken from. */
+  /** What the status was taken from. */
   survey: Survey;
-  questions: Question[];
+  snapshot: Snapshot;
+  kernel: RecordingKernel;
+  /** Gives a digest of the chains that this round has read. */
+  digestRules(deadline: Deadline): Promise<unknown>;
 }
 
-export async function takeStatus(
-  env: CommandEnv,
-  found: Survey,
-  options: Partial<RoundOptions> = {},
-  kernel = openKernel(),
-): Promise<NodeStatus> {
+export function statusOf(env: CommandEnv, snapshot: Snapshot, options: Partial<RoundOptions> = {}): NodeStatus {
   const { sweepsOnly, install } = options;
+  const { facts, judgements } = snapshot.survey;
   const config = env.cni();
-  const snapshot = await takeSnapshot(env, found, { netfilter: once(() => openNetfilter(env.programs, kernel)) });
   const diagnosis = diagnose(snapshot);
   if (sweepsOnly) diagnosis.findings = diagnosis.findings.filter(({ code }) => code !== "not-in-chain");
-  const services = options.services?.latest(env.programs.path);
-  // A watch shows no notes, and these say what it was asked to check and could not.
-  const ofServices = (services ? serviceResults(services, snapshot) : []).flatMap((result): CheckResult[] =>
-    "note" in result ? (result.note === "changing" ? [] : [{ unchecked: result.message }]) : [result],
-  );
   return {
-    ...withResults(diagnosis, ofServices),
+    ...diagnosis,
     doubt: diagnosis.unchecked[0],
-    servicesChecked: options.services && (services?.ok ? countChecked(services.value) : 0),
-    verdicts: verdictsByContainer(found.judgements),
+    verdicts: verdictsByContainer(judgements),
     mode: policiesOfWatch(env, options)(mainChainOf(config.chains, install?.network)?.name).mode,
     protection: sweepsOnly
       ? { state: "declined", reason: "it sweeps without an entry, as --sweep-only asks" }
       : protectionOf(config, diagnosis.findings, install?.network),
-    unread: found.facts.evidence.rules.failures[0]?.why,
+    unread: facts.evidence.rules.failures[0]?.why,
+  };
+}
+
+/** Adds the latest check of the Services, which runs beside the rounds. */
+export function withServices({ status, snapshot }: Round, services: Reading<ServiceCheck>): NodeStatus {
+  // A watch shows no notes, and these notes say what it was asked to check and could not.
+  const results = serviceResults(services, snapshot).flatMap((result): CheckResult[] =>
+    "note" in result ? (result.note === "changing" ? [] : [unchecked(result.message)]) : [result],
+  );
+  return {
+    ...status,
+    ...withResults(status, results),
+    servicesChecked: services?.ok ? countChecked(services.value) : 0,
   };
 }
 
@@ -102,44 +113,70 @@ function policiesOfWatch(env: CommandEnv, options: Partial<RoundOptions>): (netw
   return (name) => ({ ...policyOf(name), ...(collectAll && { collectAll }) });
 }
 
-export async function runRound(
-  env: CommandEnv,
-  options: RoundOptions & { progress: Progress; depth: ListScope["depth"] },
-): Promise<Round> {
+export async function runRound(env: CommandEnv, options: RoundOptions): Promise<Round> {
   const installed = await attemptAsync(() => keepInstalled(env, options));
   const policyOf = policiesOfWatch(env, options);
-  const scope = { depth: options.depth };
-  const swept = await sweep(env, { scope, policyOf, isAutomatic: true, thorough: true, withLeases: true });
-  const { found } = swept;
+  const isEnforced = ({ network }: Subject) => policyOf(network).mode === "enforce" && !env.isDryRun;
+  const swept = await sweep(env, {
+    scope: { depth: options.depth },
+    policyOf,
+    isAutomatic: true,
+    thorough: true,
+    withLeases: true,
+  });
+  // Logged after the sweep, which counts as a good one even if the entry is missing.
   if (!installed.ok) env.failures.problem("install-failed", `cannot stay installed: ${installed.error.message}`);
 
-  const allMissing = options.repairs && !env.isDryRun ? await findMissingRules(env, found) : [];
-  const due = allMissing.filter(({ record, blockedBy }) => !blockedBy && policyOf(record.network).mode === "enforce");
+  const missing = options.repairs ? await findMissingRules(env, swept.found) : [];
+  const due = missing.filter(({ record, blockedBy }) => !blockedBy && isEnforced(record));
   const repaired = await repair(env, due, REPAIR_TURN_MS);
   const results = [...swept.results, ...repaired.results];
   env.failures.problems.push(...repairFailures(repaired.repairs), ...failuresIn(results));
 
   const hasChanged = due.length > 0 || results.some(({ status }) => status === "done" || status === "reverted");
-  const { facts, judgements } = hasChanged ? await surveyNode(env, "withMasquerade") : found;
-  // A container in the middle of an ordinary stop is no finding. If its rule blocks a live pod, that pod's path shows it.
+  const survey = hasChanged ? await surveyNode(env, "withMasquerade") : swept.found;
+  const kernel = recordingKernel();
+  const listed = noRules();
+  const netfilter = once(() => openNetfilter(env.programs, kernel, Object.assign(listed, baseChainsOnly())));
+  const snapshot = await takeSnapshot({ env, survey: withoutStopping(survey, results), netfilter });
+  const status = statusOf(env, snapshot, options);
+  if (installed.ok && installed.value) status.protection = installed.value;
+  if (!env.isDryRun) status.findings = await freeingPinnedFlows(env, survey, status.findings, isEnforced);
+  return { status, results, survey, snapshot, kernel, digestRules: digestOfChains(isReadByRound(listed)) };
+}
+
+/** A container in the middle of an ordinary stop is no finding. If its rule blocks a live pod, that pod's path shows it. */
+function withoutStopping({ facts, judgements }: Survey, results: ChangeResult[]): Survey {
   const deferred = textsIn(changesIn(results, "remove", "deferred"));
-  const isBeingRemoved = (judgement: Judgement) =>
+  const isStopping = (judgement: Judgement) =>
     isLeftToPlugin(judgement, facts.links, facts.now) ||
     (judgement.verdict === "stale" &&
       judgement.owner.groups.some(({ rules }) => rules.some(({ text }) => deferred.has(text))));
-  const settled = judgements.filter((judgement) => !isBeingRemoved(judgement));
-  const { kernel, questions } = noting(openKernel());
-  const status = await takeStatus(env, { facts, judgements: settled }, options, kernel);
-  if (installed.ok && installed.value) status.protection = installed.value;
+  return { facts, judgements: judgements.filter((judgement) => !isStopping(judgement)) };
+}
 
-  // The flows are read a second time only where the diagnosis has met any that are pinned.
+/** Deletes the flows that the diagnosis found pinned, and returns the findings that remain. */
+async function freeingPinnedFlows(
+  env: Env,
+  survey: Survey,
+  findings: Finding[],
+  isWanted: (flow: PinnedFlow) => boolean,
+) {
   const isPinned = ({ code }: Finding) => code === "pinned-flow";
-  const isWanted = ({ network }: PinnedFlow) => policyOf(network).mode === "enforce";
-  const mayFree = !env.isDryRun && status.findings.some(isPinned);
-  const freed = mayFree ? await freePinnedFlows(env, { facts, judgements }, isWanted) : [];
-  const gone = new Set(freed.map(describeForward));
-  status.findings = status.findings.filter(
-    (finding) => !(isPinned(finding) && finding.forwards?.every((flow) => gone.has(describeForward(flow)))),
+  const freed = new Set(
+    findings.some(isPinned) ? (await freePinnedFlows(env, survey, isWanted)).map(describeForward) : [],
   );
-  return { status, results, survey: { facts, judgements }, questions };
+  return findings.filter(
+    (finding) => !(isPinned(finding) && finding.forwards?.every((flow) => freed.has(describeForward(flow)))),
+  );
+}
+
+/** The chains and sets that the traces have `listed`, and those of the port writers. */
+function isReadByRound(listed: ListedRules): ChainTest {
+  const traced = new Set(
+    [...listed.chains.keys(), ...listed.sets.keys()].map((key) => key.slice(key.indexOf(" ") + 1)),
+  );
+  const writersTables = new Set(WRITERS.flatMap(({ nftTables }) => nftTables.map(({ name }) => name)));
+  return ({ family, table, name }) =>
+    traced.has(`${family} ${table} ${name}`) || writersTables.has(table) || OF_INTEREST.test(name);
 }

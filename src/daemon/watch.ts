@@ -3,17 +3,17 @@ import { deadlineIn, readMoment, sleep } from "../host/clock.ts";
 import { distinct, distinctBy } from "../host/collections.ts";
 import { attempt, attemptAsync, FailureLog, messageOf, okValue } from "../host/failure.ts";
 import { watchLinks } from "../netns/links.ts";
+import type { ServiceWatch } from "../services/watch.ts";
 import type { Journal } from "../store/journal.ts";
 import { type Store, secondsSinceSweep } from "../store/store.ts";
 import type { CommandEnv, Env } from "../sweep/env.ts";
-import { noteGoodSweep } from "../sweep/housekeeping.ts";
 import type { ListScope } from "../writers/driver.ts";
-import { type Calm, calmAfter, isStillCalm, readSigns } from "./calm.ts";
+import { cachingRounds } from "./cached-round.ts";
 import type { Exporter, RoundReport } from "./exporters/exporter.ts";
 import { followJournal } from "./follow.ts";
 import type { Progress } from "./keep-installed.ts";
 import { trackMounts } from "./mounts.ts";
-import { type RoundOptions, runRound } from "./round.ts";
+import { type RoundOptions, withServices } from "./round.ts";
 import { filesToWatch, haveLeftCleanly, onFileChange, type Trigger } from "./triggers.ts";
 
 const JITTER = 0.1;
@@ -28,7 +28,8 @@ const LEAST_REST_MS = 1000;
  */
 const FOLLOW_UP_MS = 5000;
 
-export interface Watch extends Omit<RoundOptions, "keys"> {
+export interface Watch extends Omit<RoundOptions, "keys" | "progress" | "depth"> {
+  services?: ServiceWatch;
   /** Asked for each round, because the DaemonSet can overrule the mode. */
   keys(): RoundOptions["keys"];
   /** Something starts it again when it ends. */
@@ -43,13 +44,13 @@ export interface Watch extends Omit<RoundOptions, "keys"> {
 /** What a watch remembers between rounds. */
 interface Memory extends Progress {
   last?: RoundReport;
-  calm?: Calm;
+  takeRound: ReturnType<typeof cachingRounds>;
   journal?: { dataDir: string; follow: ReturnType<typeof followJournal> };
 }
 
 export async function watchUntil(stopped: AbortSignal, intervalMs: number, watch: Watch): Promise<void> {
   const links = attempt(watchLinks);
-  const memory: Memory = {};
+  const memory: Memory = { takeRound: cachingRounds() };
   // A round that is slow to begin must not put back the entry of a pod that has left meanwhile.
   const untilStopped = {
     ...watch,
@@ -74,8 +75,8 @@ export async function watchUntil(stopped: AbortSignal, intervalMs: number, watch
     const started = performance.now();
     const { mode } = watch.keys();
     triggers.push(() => watch.keys().mode !== mode || mounts?.lost() !== undefined);
-    if (wasTriggered || depth === "table") memory.calm = undefined;
-    memory.last = await reportedRound(untilStopped, memory, depth, (env) => {
+
+    memory.last = await reportedRound(untilStopped, memory, { depth, wasTriggered }, (env) => {
       if (links.ok) triggers.push(onLostLink(links.value, env, memory));
       mounts?.note(env);
       triggers.push(onFileChange(filesToWatch(env)), () => watch.services?.hasNews() ?? false);
@@ -96,7 +97,7 @@ export async function watchUntil(stopped: AbortSignal, intervalMs: number, watch
     wasTriggered = await waitForRound(stopped, triggers, {
       leastMs: restMs,
       mostMs: isOpen ? soonMs : periodMs,
-      isCalm: memory.calm !== undefined,
+      isQuiet: !isOpen && !wasTriggered,
     });
   }
 }
@@ -117,13 +118,14 @@ function onLostLink(lostLinks: () => number[] | undefined, env: Env, memory: Mem
 interface Wait {
   leastMs: number;
   mostMs: number;
-  isCalm: boolean;
+  /** Nothing has happened lately, so the triggers are polled less often. */
+  isQuiet: boolean;
 }
 
 /** Returns whether it was a trigger that ended the wait. */
-async function waitForRound(stopped: AbortSignal, triggers: Trigger[], { leastMs, mostMs, isCalm }: Wait) {
+async function waitForRound(stopped: AbortSignal, triggers: Trigger[], { leastMs, mostMs, isQuiet }: Wait) {
   const due = deadlineIn(mostMs);
-  const isSoon = deadlineIn(isCalm ? 0 : FOLLOW_UP_MS);
+  const isSoon = deadlineIn(isQuiet ? 0 : FOLLOW_UP_MS);
   await sleep(Math.min(leastMs, mostMs), stopped);
   while (due() > 0 && !stopped.aborted) {
     for (const hasFired of triggers) if (await hasFired()) return true;
@@ -135,14 +137,14 @@ async function waitForRound(stopped: AbortSignal, triggers: Trigger[], { leastMs
 /** A timer starts a new process each time, so there the data directory remembers when the whole table was last listed. */
 export function watchOnce(watch: Watch): Promise<RoundReport> {
   const isDue = secondsSinceSweep(watch.store, "whole", readMoment()) > WHOLE_TABLE_SECONDS;
-  return reportedRound(watch, {}, isDue ? "table" : "withMasquerade");
+  return reportedRound(watch, { takeRound: cachingRounds() }, { depth: isDue ? "table" : "withMasquerade" });
 }
 
 /** Runs one round, and hands its report to the exporters even if it broke off. */
 async function reportedRound(
   watch: Watch,
   memory: Memory,
-  depth: ListScope["depth"],
+  { depth, wasTriggered = false }: { depth: ListScope["depth"]; wasTriggered?: boolean },
   prepare?: (env: Env) => void,
 ): Promise<RoundReport> {
   const failures = new FailureLog();
@@ -157,7 +159,8 @@ async function reportedRound(
       for (const exporter of watch.exporters) exporter.changed?.(events);
     };
     const options = { ...watch, keys: watch.keys(), progress: memory, depth };
-    return takeRound({ ...env, store: { ...store, journal } }, options, memory);
+    const taken = await memory.takeRound({ ...env, store: { ...store, journal } }, options, wasTriggered);
+    return watch.services ? { ...taken, status: withServices(taken, watch.services.latest(env.programs.path)) } : taken;
   });
   if (!round.ok) failures.problem("cut-short", round.error.message);
   const followed = await attemptAsync(() => memory.journal?.follow());
@@ -180,22 +183,4 @@ function followerOf(env: Env, known: Memory["journal"]): Memory["journal"] {
   const opened = attempt(() => followJournal(env));
   if (!opened.ok) env.failures.warn("store-failed", `cannot follow the journal: ${opened.error.message}`);
   return opened.ok ? { dataDir, follow: opened.value } : undefined;
-}
-
-/** A full round, unless nothing has changed since the last one. */
-async function takeRound(env: CommandEnv, options: Parameters<typeof runRound>[1], memory: Memory) {
-  const started = performance.now();
-  const { calm } = memory;
-  memory.calm = undefined;
-  const signs = attempt(() => readSigns(env, options));
-  if (calm && signs.ok && (await isStillCalm(env, calm, signs.value))) {
-    env.failures.warnings.push(...calm.warnings);
-    const seconds = (performance.now() - started) / 1000;
-    noteGoodSweep(env, { scope: { depth: options.depth }, seconds });
-    memory.calm = calm;
-    return calm;
-  }
-  const round = await runRound(env, options);
-  memory.calm = signs.ok ? calmAfter(round, signs.value, env.failures) : undefined;
-  return round;
 }

@@ -1,5 +1,6 @@
 import { familyOf } from "../cni/address.ts";
 import { describePort, type Forward } from "../cni/ports.ts";
+import type { Chain } from "../config/chains.ts";
 import type { Facts } from "../verdict/facts.ts";
 import type { Judgement } from "../verdict/judge.ts";
 import { handleOf, hasHostPorts, type Owner } from "../verdict/owners.ts";
@@ -48,3 +49,9 @@ export const portOf = (forward: Forward): string =>
   `${describePort(forward)}${familyOf(forward.address) === "ipv6" && !forward.hostIP ? " (IPv6)" : ""}`;
 
 export const RESTART_PROXY = "restart kube-proxy on this node";
+
+export const installCommand = ({ isActive, name }: Chain): string =>
+  `ledger install${isActive ? "" : ` --network ${name}`}`;
+
+export const describeChain = ({ path, plugins, dropIns }: Chain): string =>
+  `${path}${dropIns.length > 0 ? ", with its drop-ins," : ""} chains ${plugins.map(({ type }) => type).join(", ")}`;

@@ -1,4 +1,7 @@
 import { distinct } from "../host/collections.ts";
+import { Failure, messageOf } from "../host/failure.ts";
+import type { Snapshot } from "../snapshot/sources.ts";
+import type { Check } from "./check.ts";
 import { checkBridgeNetfilter } from "./checks/bridge-nf.ts";
 import { checkBypassedCni } from "./checks/bypassed-cni.ts";
 import { checkDamagedResults, checkOldResults } from "./checks/cache.ts";
@@ -27,7 +30,6 @@ import { checkSources } from "./checks/sources.ts";
 import { checkBackends } from "./checks/split-backend.ts";
 import { checkTools } from "./checks/tools.ts";
 import { type CheckResult, FINDINGS, type Finding, type Note } from "./findings.ts";
-import type { Check, Snapshot } from "./snapshot.ts";
 
 /** Those that can show why a port with a live pod is dead. */
 const PORT_CHECKS: Record<string, Check> = {
@@ -96,20 +98,19 @@ const diagnosing =
   (snapshot: Snapshot): Diagnosis =>
     withResults(
       { findings: [], notes: [], unchecked: [] },
-      Object.entries(checks).flatMap(([what, check]) => check(snapshot, what)),
+      Object.entries(checks).flatMap(([what, check]) => check.run(snapshot, what)),
     );
 
 export const diagnose = diagnosing(CHECKS);
+export const PORT_SOURCES = Object.values(PORT_CHECKS).flatMap(({ needs }) => needs);
+
 export const diagnosePorts = diagnosing(PORT_CHECKS);
 
 export function withResults({ findings, notes, unchecked }: Diagnosis, results: CheckResult[]): Diagnosis {
   const rankOf = ({ code }: Finding) => Object.keys(FINDINGS).indexOf(code);
   return {
-    findings: [...findings, ...results.filter((result) => "code" in result)].sort((a, b) => rankOf(a) - rankOf(b)),
+    findings: [...findings, ...results.filter((result) => "fix" in result)].sort((a, b) => rankOf(a) - rankOf(b)),
     notes: [...notes, ...results.filter((result) => "note" in result)],
-    unchecked: distinct([
-      ...unchecked,
-      ...results.flatMap((result) => ("unchecked" in result ? result.unchecked : [])),
-    ]),
+    unchecked: distinct([...unchecked, ...results.filter((result) => result instanceof Failure).map(messageOf)]),
   };
 }

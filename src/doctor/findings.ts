@@ -1,5 +1,6 @@
-import type { Pod } from "../cni/args.ts";
+import type { Pod } from "../cni/names.ts";
 import type { Forward } from "../cni/ports.ts";
+import { Failure } from "../host/failure.ts";
 
 interface Kind {
   /** Its reason in Events and conditions. */
@@ -77,10 +78,8 @@ export interface Finding {
 export const identityOf = ({ code, id, service, network, message }: Finding): string =>
   `${code} ${network} ${id ?? service ?? message}`;
 
-/** What could not be checked, and why. */
-export interface Unchecked {
-  unchecked: string;
-}
+/** The result of a check that could not run. */
+export const unchecked = (whatAndWhy: string): Failure => new Failure("source-failed", whatAndWhy);
 
 /** Worth knowing, but no fault. */
 export interface Note extends Pick<Finding, "id" | "network" | "pod" | "message" | "evidence"> {
@@ -96,4 +95,4 @@ export interface Note extends Pick<Finding, "id" | "network" | "pod" | "message"
     | "changing";
 }
 
-export type CheckResult = Finding | Note | Unchecked;
+export type CheckResult = Finding | Note | Failure;

@@ -1,5 +1,4 @@
-import { entryOf } from "../cni/conflist.ts";
-import { isMultus } from "../cni/multus.ts";
+import { entryOf, isMultus } from "../cni/conflist.ts";
 import { type Chain, type ConfDir, wantsLedger } from "../config/chains.ts";
 import { FINDINGS, type Finding } from "./findings.ts";
 

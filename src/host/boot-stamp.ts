@@ -1,15 +1,19 @@
+import * as z from "zod/mini";
+import type { Infer } from "./schema.ts";
+
 /** When and where something happened. Ages are differences of `uptime`, which no change of the wall clock moves. */
-export interface BootStamp {
-  boot: string;
-  uptime: number;
-  /** The inode of the network namespace that we ran in. */
-  hostNamespace: number;
-}
+export const bootStampSchema = () =>
+  z.object({
+    boot: z.string(),
+    uptime: z.number(),
+    /** The inode of the network namespace that we ran in. */
+    hostNamespace: z.int(),
+  });
+export type BootStamp = Infer<typeof bootStampSchema>;
 
 /** A stamp with the wall clock beside it, which is the only clock that files have. */
-export interface Moment extends BootStamp {
-  time: string;
-}
+export const momentSchema = () => z.object({ ...bootStampSchema().shape, time: z.string() });
+export type Moment = Infer<typeof momentSchema>;
 
 /** Infinite for a moment of an earlier boot. */
 export function secondsSince(then: Pick<BootStamp, "boot" | "uptime">, now: BootStamp): number {

@@ -78,6 +78,8 @@ export type Result<Value> = { ok: true; value: Value } | { ok: false; error: Fai
 /** The result of reading a source. Undefined if the source was not read. */
 export type Reading<Value> = Result<Value> | undefined;
 
+export type ReadingsOf<Values> = { [Name in keyof Values]?: Result<Values[Name]> };
+
 export const succeeded = <Value>(value: Value): Result<Value> => ({ ok: true, value });
 
 export const failed = (error: unknown): Result<never> => ({ ok: false, error: asFailure(error) });

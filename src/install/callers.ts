@@ -1,8 +1,8 @@
 // Who could still call the plugin once no chain names it.
 
-import { describePod } from "../cni/args.ts";
 import type { CachedAttachment } from "../cni/attachment.ts";
-import { isMultus, ledgerEntriesIn } from "../cni/multus.ts";
+import { isMultus, ledgerEntriesIn } from "../cni/conflist.ts";
+import { describePod } from "../cni/names.ts";
 import type { Chain } from "../config/chains.ts";
 import { knownPlugins } from "../config/plugins.ts";
 import { deadlineIn, sleep } from "../host/clock.ts";

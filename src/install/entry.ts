@@ -1,12 +1,12 @@
 // Edits a conflist as text, so that nothing but the entry changes, and removing it restores every byte.
 
 import { isDeepStrictEqual } from "node:util";
-// The package's default entry is a UMD file, which hides its own imports from a bundler.
 import { findNodeAtLocation, type Node, parseTree } from "jsonc-parser/lib/esm/main.js";
-import { entryOf, parseConflist } from "../cni/conflist.ts";
-import { delegatesOf, type JsonPath } from "../cni/multus.ts";
+import { delegatesOf, entryOf, type JsonPath, parseConflist } from "../cni/conflist.ts";
 import { attempt } from "../host/failure.ts";
 import { escapeUnits } from "../host/text.ts";
+
+// The package's default entry is a UMD file, which hides its own imports from a bundler.
 
 export type Entry = Record<string, unknown>;
 

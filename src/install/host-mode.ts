@@ -1,7 +1,7 @@
 // The mode of a host that has no conflist to hold one, as under netavark or Nomad. It counts for every network.
 
+import type { Mode } from "../cni/settings.ts";
 import type { ConfDir } from "../config/chains.ts";
-import type { Mode } from "../config/settings.ts";
 import type { Env } from "../sweep/env.ts";
 
 export const hasNoConflist = ({ chains, invalid, callsNoPlugin }: ConfDir): boolean =>

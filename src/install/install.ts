@@ -4,6 +4,7 @@ import { secondsSince } from "../host/boot-stamp.ts";
 import { hasCode, messageOf } from "../host/failure.ts";
 import { outdatedIn } from "../runtimes/status.ts";
 import type { Installation } from "../store/notes.ts";
+import { isEarlierDaemonSetEntry } from "../store/upgrade.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 import { UNINSTALLED } from "../sweep/policy.ts";
 import { placeOwnBinary } from "./binary.ts";
@@ -60,15 +61,13 @@ export const installByHand = (env: CommandEnv, request: InstallRequest): Promise
     hasCode(error, "entry-overwritten") ? install(env, request) : Promise.reject(error),
   );
 
-/** An earlier release's DaemonSet did not mark its entry, nor say in its note that it was one. */
-export const isDaemonSets = (entry: Entry | undefined, note?: Installation): boolean =>
-  entry?.requireWatch === true ||
-  (note !== undefined && note.byDaemonSet === undefined && isDeepStrictEqual(entry, note.entry));
+export const isDaemonSetEntry = (entry: Entry | undefined, note?: Installation): boolean =>
+  entry?.requireWatch === true || isEarlierDaemonSetEntry(entry, note);
 
 function noteOn({ binaries, entry, found, dropIn }: InstallPlan, request: InstallRequest, known?: Installation) {
   const binDirs = binaries.map((path) => dirname(path));
   const byDaemonSet = entry.requireWatch === true;
-  const inherited = found?.requireWatch ? known?.inherited : isDaemonSets(found, known) ? undefined : found;
+  const inherited = found?.requireWatch ? known?.inherited : isDaemonSetEntry(found, known) ? undefined : found;
   const givenKeys = request.byDaemonSet && request.upgrades ? Object.keys(request.keys) : known?.givenKeys;
   return {
     binDir: binDirs[0] ?? "",

@@ -3,6 +3,7 @@
 import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { entryOf, isMisordered } from "../cni/conflist.ts";
+import { parseSettings } from "../cni/settings.ts";
 import { SUPPORTED_VERSIONS } from "../cni/versions.ts";
 import {
   type Chain,
@@ -12,7 +13,6 @@ import {
   ledgerEntryOf,
   wantsLedger,
 } from "../config/chains.ts";
-import { parseSettings } from "../config/settings.ts";
 import { attempt, Failure } from "../host/failure.ts";
 import type { Layout } from "../runtimes/layout.ts";
 import { multusMemoryFault } from "../runtimes/multus-memory.ts";

@@ -2,7 +2,7 @@
 
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { delegatesOf } from "../cni/multus.ts";
+import { delegatesOf } from "../cni/conflist.ts";
 import type { Chain } from "../config/chains.ts";
 import { deadlineIn, sleep } from "../host/clock.ts";
 import { tolerate } from "../host/failure.ts";

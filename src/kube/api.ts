@@ -6,9 +6,9 @@ import { pipeline } from "node:stream";
 import { createGunzip } from "node:zlib";
 import * as z from "zod/mini";
 import manifest from "../../package.json" with { type: "json" };
-import { decode } from "../cni/schema.ts";
 import { sleep } from "../host/clock.ts";
 import { asFailure, attempt, Failure, messageOf } from "../host/failure.ts";
+import { decode } from "../host/schema.ts";
 import { HTTP } from "./refusal.ts";
 
 const REQUEST_MS = 15_000;

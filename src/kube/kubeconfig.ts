@@ -7,9 +7,9 @@ import type { RequestOptions } from "node:https";
 import { dirname, resolve } from "node:path";
 import { load, YAMLException } from "js-yaml";
 import * as z from "zod/mini";
-import { validate } from "../cni/schema.ts";
 import { messageOf } from "../host/failure.ts";
 import { readText } from "../host/files.ts";
+import { validate } from "../host/schema.ts";
 import type { Credentials } from "./api.ts";
 import { execPlugin, openExecPlugin } from "./exec-plugin.ts";
 

@@ -1,8 +1,8 @@
 // Reads the objects from the API. A list is whole or it is an error, so trouble never looks like a small cluster.
 
 import * as z from "zod/mini";
-import { decode, validate } from "../cni/schema.ts";
 import type { Fields } from "../host/protobuf.ts";
+import { decode, validate } from "../host/schema.ts";
 import { type Api, wholeBodyOf } from "./api.ts";
 import { type ClusterState, KINDS, keyOf, type Node, node, serviceKeyOf, sliceSelectorFor } from "./objects.ts";
 import { HTTP, isRefusal, unlessRefused } from "./refusal.ts";

@@ -1,6 +1,6 @@
 import * as z from "zod/mini";
-import { decode, validate } from "../cni/schema.ts";
 import { deadlineIn, sleep } from "../host/clock.ts";
+import { decode, validate } from "../host/schema.ts";
 import { type Api, bodyOf } from "./api.ts";
 import { type Kind, listAll, pathOf, readNode } from "./list.ts";
 import { type ClusterState, KINDS, keyOf, type Named, type Node } from "./objects.ts";

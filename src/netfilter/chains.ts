@@ -1,62 +1,77 @@
 // How a chain is named, in whichever backend it is, and what a listing shows of it.
 
+import * as z from "zod/mini";
 import type { Family } from "../cni/address.ts";
-import type { Backend } from "../store/record.ts";
+import { type Infer, mapOf, maybeFlag, texts } from "../host/schema.ts";
+import { type Backend, backendSchema } from "../store/record.ts";
 
 /** In the order of the kernel's numbers. */
 export const HOOKS = ["prerouting", "input", "forward", "output", "postrouting"] as const;
 export type Hook = (typeof HOOKS)[number];
 
 /** A chain, or an nftables set. */
-export interface Ref {
-  backend: Backend;
-  /** As nft spells it: `ip`, `ip6`, `inet`, `bridge` or `netdev`. */
-  family: string;
-  table: string;
-  name: string;
-}
+export const chainRefSchema = () =>
+  z.object({
+    backend: backendSchema(),
+    /** As nft spells it: `ip`, `ip6`, `inet`, `bridge` or `netdev`. */
+    family: z.string(),
+    table: z.string(),
+    name: z.string(),
+  });
+export type ChainRef = Infer<typeof chainRefSchema>;
+
+export type ChainTest = (chain: Omit<ChainRef, "backend">) => boolean;
 
 export const nftFamilyOf = (family: Family | "inet"): string => ({ ipv4: "ip", ipv6: "ip6", inet: "inet" })[family];
 
-export const keyOf = ({ backend, family, table, name }: Ref): string => `${backend} ${family} ${table} ${name}`;
+export const keyOf = ({ backend, family, table, name }: ChainRef): string => `${backend} ${family} ${table} ${name}`;
 
 /** A chain through which the kernel sends packets by itself. */
-export interface BaseChain extends Ref {
-  /** `device` is a link's ingress or egress. Those chains and the bridge family's see frames, and not our packets. */
-  hook: Hook | "device";
-  devices?: string[];
-  priority: number;
-  isNat: boolean;
-  /** Undefined if it is told by the listing. */
-  drops?: boolean;
-}
+export const baseChainSchema = () =>
+  z.object({
+    ...chainRefSchema().shape,
+    /** `device` is a link's ingress or egress. Those chains and the bridge family's see frames, and not our packets. */
+    hook: z.enum([...HOOKS, "device"]),
+    devices: z.optional(texts()),
+    priority: z.int(),
+    isNat: z.boolean(),
+    /** Undefined if it is told by the listing. */
+    drops: maybeFlag(),
+  });
+export type BaseChain = Infer<typeof baseChainSchema>;
 
-export interface IptablesChain {
-  /** Its `-A` lines. */
-  lines: string[];
-  drops: boolean;
-  /** A later iptables wrote it than the one that has printed it. */
-  mayHaveLostMatches?: boolean;
-}
+export const iptablesChainSchema = () =>
+  z.object({
+    /** Its `-A` lines. */
+    lines: texts(),
+    drops: z.boolean(),
+    /** A later iptables wrote it than the one that has printed it. */
+    mayHaveLostMatches: maybeFlag(),
+  });
+export type IptablesChain = Infer<typeof iptablesChainSchema>;
 
-export interface NativeChain {
-  rules: { text: string; expr: unknown[] }[];
-}
+export const nativeChainSchema = () =>
+  z.object({ rules: z.array(z.object({ text: z.string(), expr: z.array(z.unknown()) })) });
+export type NativeChain = Infer<typeof nativeChainSchema>;
 
 /** Why a chain is not at hand. */
-export interface NoChain {
-  text: string;
-  /** It is there, and could not be listed. */
-  isUnread?: boolean;
-}
+export const noChainSchema = () =>
+  z.object({
+    text: z.string(),
+    /** It is there, and could not be listed. */
+    isUnread: maybeFlag(),
+  });
+export type NoChain = Infer<typeof noChainSchema>;
 
 /** Some or all of a node's rules. The maps go by `keyOf`. */
-export interface ListedRules {
-  baseChains: BaseChain[];
-  chains: Map<string, IptablesChain | NativeChain | NoChain>;
-  /** Null for a set that could not be listed, or that packets add to. */
-  sets: Map<string, unknown[] | null>;
-}
+export const listedRulesSchema = () =>
+  z.object({
+    baseChains: z.array(baseChainSchema()),
+    chains: mapOf(z.union([iptablesChainSchema(), nativeChainSchema(), noChainSchema()])),
+    /** Null for a set that could not be listed, or that packets add to. */
+    sets: mapOf(z.nullable(z.array(z.unknown()))),
+  });
+export type ListedRules = Infer<typeof listedRulesSchema>;
 
 export const noRules = (): ListedRules => ({ baseChains: [], chains: new Map(), sets: new Map() });
 
@@ -87,3 +102,7 @@ export const iptablesChainOf = (lines: string[]): IptablesChain => ({
   lines: lines.filter((line) => line.startsWith("-A ")),
   drops: /^-P \S+ DROP$/.test(lines[0] ?? ""),
 });
+
+/** Below this share of its limit, the conntrack table is not worth a note. */
+export const isNearlyFull = (table?: { count: number; limit: number }): boolean =>
+  table !== undefined && table.count >= 0.9 * table.limit;

@@ -1,6 +1,7 @@
 // A UDP flow or an SCTP association keeps its first NAT decision for as long as packets keep coming, whatever happens to
 // the rule. So flows are deleted over ctnetlink, in one pass through the kernel's table for each family and protocol.
 
+import * as z from "zod/mini";
 import { addressFrom, FAMILIES, type Family, familyOf, joinHostPort } from "../cni/address.ts";
 import { describeForward, type Forward, PROTOCOL_NUMBERS } from "../cni/ports.ts";
 import type { Deadline } from "../host/clock.ts";
@@ -9,6 +10,7 @@ import { tolerate } from "../host/failure.ts";
 import { readIfPresent } from "../host/files.ts";
 import { int32 } from "../host/libc.ts";
 import { attribute, attributesIn, nested, request, scan } from "../host/netlink.ts";
+import type { Infer } from "../host/schema.ts";
 import { readRoute } from "../netns/routes.ts";
 import { NFGENMSG_BYTES, nfgenmsg, withNetfilter } from "./nfnetlink.ts";
 
@@ -118,12 +120,9 @@ export interface Destination {
 }
 
 /** The flows that were addressed `to` one place and `went` to another, or the same. */
-export interface FlowCount {
-  to: string;
-  went: string;
-  flows: number;
-  unanswered: number;
-}
+export const flowCountSchema = () =>
+  z.object({ to: z.string(), went: z.string(), flows: z.int(), unanswered: z.int() });
+export type FlowCount = Infer<typeof flowCountSchema>;
 
 /** Where the flows to these destinations went, for as long as the kernel remembers them. */
 export function countFlows(destinations: Destination[], deadline: Deadline): FlowCount[] {

@@ -7,13 +7,13 @@ import { outputOf, type Programs } from "../host/programs.ts";
 import {
   type BaseChain,
   builtInChains,
+  type ChainRef,
   IPTABLES_TABLES,
   type IptablesChain,
   iptablesChainOf,
   keyOf,
   type ListedRules,
   type NoChain,
-  type Ref,
 } from "./chains.ts";
 import { openTable } from "./iptables/restore.ts";
 import { iptablesIn, isBefore18, legacyTables } from "./iptables/tools.ts";
@@ -33,15 +33,15 @@ export function findBaseChains(): BaseChain[] {
   ];
 }
 
-const tableKeyOf = (ref: Ref) => keyOf({ ...ref, name: "" });
+const tableKeyOf = (ref: ChainRef) => keyOf({ ...ref, name: "" });
 
 /** Each of these ends up in `into`, if only with why it could not be listed. */
-export async function listChains(programs: Programs, refs: Ref[], into: ListedRules): Promise<void> {
+export async function listChains(programs: Programs, refs: ChainRef[], into: ListedRules): Promise<void> {
   await Promise.all([...Map.groupBy(refs, tableKeyOf).values()].map((some) => listInTable(programs, some, into)));
 }
 
 /** A chain that iptables cannot show, for a native rule in it, is left to nft. */
-async function listInTable(programs: Programs, refs: Ref[], into: ListedRules): Promise<void> {
+async function listInTable(programs: Programs, refs: ChainRef[], into: ListedRules): Promise<void> {
   const names = refs.map(({ name }) => name);
   const listed = await attemptAsync(async () => refs[0] && listIptables(programs, refs[0], names));
   for (const ref of refs) {
@@ -62,7 +62,7 @@ async function listInTable(programs: Programs, refs: Ref[], into: ListedRules): 
   }
 }
 
-export async function listSet(programs: Programs, ref: Ref): Promise<unknown[] | null> {
+export async function listSet(programs: Programs, ref: ChainRef): Promise<unknown[] | null> {
   for (const kind of ["set", "map"] as const) {
     const listed = await attemptAsync(() => listNative(programs, kind, ref));
     if (listed.ok) return listed.value.sets.get(keyOf(ref)) ?? null;
@@ -82,7 +82,7 @@ export async function listTables(programs: Programs, into: ListedRules): Promise
 }
 
 /** Those chains of the table that `ref` is in, or else all of them. */
-async function listIptables(programs: Programs, ref: Ref, names?: string[]): Promise<Map<string, IptablesChain>> {
+async function listIptables(programs: Programs, ref: ChainRef, names?: string[]): Promise<Map<string, IptablesChain>> {
   if (ref.backend === "nftables") return new Map();
   const iptables = await iptablesIn(programs, ref.backend);
   if (!iptables) throw new Error(`${ref.backend} is not installed`);
@@ -100,7 +100,11 @@ async function listIptables(programs: Programs, ref: Ref, names?: string[]): Pro
   );
 }
 
-async function listNative(programs: Programs, kind: "table" | "chain" | "set" | "map", ref: Ref): Promise<ListedRules> {
+async function listNative(
+  programs: Programs,
+  kind: "table" | "chain" | "set" | "map",
+  ref: ChainRef,
+): Promise<ListedRules> {
   const { family, table, name } = ref;
   const object = kind === "table" ? { family, name: table } : { family, table, name };
   // As JSON, so that no name is ever parsed as nft syntax.

@@ -13,20 +13,23 @@ import {
   textAttribute,
   textIn,
 } from "../host/netlink.ts";
-import { type BaseChain, HOOKS } from "./chains.ts";
+import { type BaseChain, type ChainTest, HOOKS } from "./chains.ts";
 import { type NetfilterFamily, NFGENMSG_BYTES, nfgenmsg, withNetfilter } from "./nfnetlink.ts";
 
 const NFT_MSG_GETTABLE = 0xa01;
 const NFT_MSG_GETCHAIN = 0xa04;
 const NFT_MSG_GETRULE = 0xa07;
+const NFT_MSG_GETSET = 0xa0a;
 const NFT_MSG_GETSETELEM = 0xa0d;
 const NFT_MSG_GETGEN = 0xa10;
 const NFTA_GEN_ID = 1;
 const NFTA_SET_ELEM_LIST = { table: 1, set: 2, elements: 3 };
+const NFTA_SET_NAME = 2;
 const NFTA_RULE_TABLE = 1;
 const NFTA_RULE_CHAIN = 2;
 const NFTA_RULE_HANDLE = 3;
 const NFTA_RULE_EXPRESSIONS = 4;
+const NFTA_RULE_USERDATA = 7;
 const NFTA_EXPR_NAME = 1;
 const NFTA_TABLE_NAME = 1;
 const NFTA_TABLE_FLAGS = 2;
@@ -100,8 +103,7 @@ export function withRawRules<Value>(
 /** The rules of a table that have an expression which is not among these. */
 export function readRulesBeyond({ family, name }: TableName, known: string[]): { chain: string; handle: number }[] {
   const wanted = [NFTA_RULE_CHAIN, NFTA_RULE_HANDLE, NFTA_RULE_EXPRESSIONS];
-  const isKnown = (expression: Buffer) =>
-    known.includes(textIn(attributesIn(expression, 0, [NFTA_EXPR_NAME])[0]) ?? "");
+  const isKnown = (expression: Buffer) => known.includes(nameOf(expression));
   return withNetfilter((socket) =>
     pickFrom(socket, NFT_MSG_GETRULE, [nfgenmsg(family), textAttribute(NFTA_RULE_TABLE, name)], (rule) => {
       const [chain, handle, expressions] = attributesIn(rule, NFGENMSG_BYTES, wanted);
@@ -118,13 +120,62 @@ export function readRawElements({ family, name }: TableName, set: string): Buffe
     textAttribute(NFTA_SET_ELEM_LIST.table, name),
     textAttribute(NFTA_SET_ELEM_LIST.set, set),
   ];
-  const lists = withNetfilter((socket) => tolerate(["ENOENT"], () => dump(socket, NFT_MSG_GETSETELEM, body))) ?? [];
+  return withNetfilter((socket) => elementsOf(socket, body));
+}
+
+function elementsOf(socket: number, request: Buffer[]): Buffer[] {
+  const lists = tolerate(["ENOENT"], () => dump(socket, NFT_MSG_GETSETELEM, request)) ?? [];
   return lists.flatMap((list) =>
     attributesIn(list, NFGENMSG_BYTES, [NFTA_SET_ELEM_LIST.elements]).flatMap((all) =>
       all ? allAttributesIn(all) : [],
     ),
   );
 }
+
+/** The tables, the base chains, and the rules and elements of the watched chains and sets, without handles and counters. */
+export const readRuleBytes = (isWatched: ChainTest): Buffer[] =>
+  withNetfilter((socket) => {
+    const everyFamily = [Buffer.alloc(NFGENMSG_BYTES)];
+    const copyOf = (item: Buffer, wanted: number[]) =>
+      Buffer.concat(attributesIn(item, NFGENMSG_BYTES, wanted).filter((value) => value !== undefined));
+    /** For each watched chain or set, the request for its contents. Both requests name the table as 1 and the object as 2. */
+    const watched = (type: number, nameAt: number, hookAt = 0) =>
+      pickFrom(socket, type, everyFamily, (item) => {
+        const [tableBytes, nameBytes, hook] = attributesIn(item, NFGENMSG_BYTES, [1, nameAt, hookAt]);
+        const [family = "", table = "", name = ""] = [
+          FAMILY_NAMES[item.readUInt8()],
+          textIn(tableBytes),
+          textIn(nameBytes),
+        ];
+        if (!hook && !isWatched({ family, table, name })) return undefined;
+        const request = [Buffer.of(item.readUInt8(), 0, 0, 0), textAttribute(1, table), textAttribute(2, name)];
+        return { request, head: [...request, ...(hook ? [copyOf(item, [hookAt, NFTA_CHAIN_POLICY])] : [])] };
+      });
+    return [
+      ...dump(socket, NFT_MSG_GETTABLE, everyFamily).map((table) => copyOf(table, [NFTA_TABLE_NAME, NFTA_TABLE_FLAGS])),
+      ...watched(NFT_MSG_GETCHAIN, NFTA_CHAIN_NAME, NFTA_CHAIN_HOOK).flatMap(({ request, head }) => [
+        ...head,
+        ...dump(socket, NFT_MSG_GETRULE, request).flatMap(lastingPartsOf),
+      ]),
+      ...watched(NFT_MSG_GETSET, NFTA_SET_NAME).flatMap(({ request, head }) => [
+        ...head,
+        ...elementsOf(socket, request).sort(Buffer.compare),
+      ]),
+    ];
+  });
+
+/** A rule that uses an anonymous set keeps its handle, because the next rule's set may get the same name. */
+function lastingPartsOf(rule: Buffer): Buffer[] {
+  const [handle, expressions, comment] = attributesIn(rule, NFGENMSG_BYTES, [
+    NFTA_RULE_HANDLE,
+    NFTA_RULE_EXPRESSIONS,
+    NFTA_RULE_USERDATA,
+  ]);
+  const lasting = allAttributesIn(expressions ?? Buffer.of()).filter((expression) => nameOf(expression) !== "counter");
+  return [...lasting, comment, expressions?.includes("__") ? handle : undefined].filter((part) => part !== undefined);
+}
+
+const nameOf = (expression: Buffer) => textIn(attributesIn(expression, 0, [NFTA_EXPR_NAME])[0]) ?? "";
 
 /** The kernel raises it at each transaction. */
 export function readNftGeneration(): number {

@@ -2,7 +2,7 @@
 //   {"nftables": [{"chain": {"family": "ip", "table": "t", "name": "c", "hook": "input", "prio": 0}}, {"rule": {…}}]}
 
 import * as z from "zod/mini";
-import { decode } from "../cni/schema.ts";
+import { decode } from "../host/schema.ts";
 import type { Backend } from "../store/record.ts";
 import { HOOKS, keyOf, type ListedRules, noRules } from "./chains.ts";
 

@@ -1,6 +1,6 @@
 // Links, over rtnetlink(7).
 
-import { isInterfaceName } from "../cni/schema.ts";
+import { isInterfaceName } from "../cni/names.ts";
 import { tolerate } from "../host/failure.ts";
 import { withDescriptor } from "../host/files.ts";
 import { int32 } from "../host/libc.ts";

@@ -1,8 +1,10 @@
 import { readFileSync, readlinkSync } from "node:fs";
+import * as z from "zod/mini";
 import { addressFrom } from "../cni/address.ts";
-import type { HostPort } from "../cni/ports.ts";
+import { type HostPort, hostPortSchema } from "../cni/ports.ts";
 import { attempt, tolerate } from "../host/failure.ts";
 import { namesIn, readIfPresent } from "../host/files.ts";
+import type { Infer } from "../host/schema.ts";
 
 const TCP_LISTEN = "0A";
 const UDP_UNCONNECTED = "07";
@@ -37,10 +39,8 @@ export const socketsOf = (pid: number): number[] =>
   });
 
 /** What a pod does with a packet that has got to it. */
-export interface Inside {
-  listeners: HostPort[];
-  forwardsIpv4: boolean;
-}
+export const insideSchema = () => z.object({ listeners: z.array(hostPortSchema()), forwardsIpv4: z.boolean() });
+export type Inside = Infer<typeof insideSchema>;
 
 /** Throws if the process has ended, since its tables would then pass for empty. */
 export function readInside(pid: number): Inside {

@@ -3,13 +3,14 @@
 
 import type { KnownPlugins } from "../config/plugins.ts";
 import { readMoment } from "../host/clock.ts";
-import { attempt } from "../host/failure.ts";
+import { attempt, okValue } from "../host/failure.ts";
 import { withDescriptor } from "../host/files.ts";
 import { addressClock, addressesOn } from "./addresses.ts";
+import { openNetns, withSocketIn } from "./enter.ts";
 import { ownPidNamespace } from "./identity.ts";
-import { openRtnetlink } from "./links.ts";
+import { openRtnetlink, readLinks } from "./links.ts";
 import { readNetnsMounts } from "./mounts.ts";
-import type { Link, NetnsView, ProcessScan } from "./netns.ts";
+import type { Link, Netns, NetnsView, ProcessScan } from "./netns.ts";
 import { isNodeContainer, runningAdds } from "./processes.ts";
 import { followVeths } from "./veths.ts";
 import { type RecordedNetns, readVisible } from "./visible.ts";
@@ -43,4 +44,22 @@ export async function readNamespaces(
     isNodeContainer: isNodeContainer(scan),
     blindSpot: blindSpots.find(Boolean),
   };
+}
+
+/** The addresses of the host and of every pod, without a search of /proc. Of the `known` namespaces, it enters those without a veth. */
+export async function readAddresses(known: Netns[]): Promise<unknown[]> {
+  // The time of assignment is left out, because its clock drifts against ours.
+  const noClock = () => 0;
+  const addressesIn = (path: string) =>
+    okValue(
+      attempt(() =>
+        withDescriptor(openNetns(path), (netns) => withSocketIn(netns, (socket) => addressesOn(socket, noClock))),
+      ),
+    );
+  const withoutVeth = known.filter(({ addresses, hostLinks }) => addresses.length > 0 && hostLinks.length === 0);
+  return [
+    withDescriptor(openRtnetlink(), (socket) => addressesOn(socket, noClock)),
+    await followVeths(readLinks(), noClock),
+    withoutVeth.map(({ pids: [pid], mounts: [mount = ""] }) => addressesIn(pid ? `/proc/${pid}/ns/net` : mount)),
+  ];
 }

@@ -1,12 +1,14 @@
 // Where the kernel sends a packet, and whether it may.
 
-import { addressFrom, bytesOf, type Family, familyOf, subnetOf } from "../cni/address.ts";
+import * as z from "zod/mini";
+import { addressFrom, bytesOf, cidrSchema, type Family, familyOf, subnetOf } from "../cni/address.ts";
 import { PROTOCOL_NUMBERS } from "../cni/ports.ts";
 import { distinct } from "../host/collections.ts";
 import { type FailureCode, tolerate } from "../host/failure.ts";
 import { readIfPresent, withDescriptor } from "../host/files.ts";
 import { int32 } from "../host/libc.ts";
 import { attribute, attributesIn, dump, request } from "../host/netlink.ts";
+import type { Infer } from "../host/schema.ts";
 import { openRtnetlink } from "./links.ts";
 
 const RTM_GETROUTE = 26;
@@ -87,11 +89,13 @@ export function isSysctlOn(setting: LinkSetting, family: Family, link: string): 
 }
 
 /** All that the routes and the rules of `ip rule` select on. Packets that these do not tell apart are routed alike. */
-export interface RouteSelectors {
-  prefixes: string[];
-  marks: { value: number; mask: number }[];
-  ports: { first: number; last: number }[];
-}
+export const routeSelectorsSchema = () =>
+  z.object({
+    prefixes: z.array(cidrSchema()),
+    marks: z.array(z.object({ value: z.int(), mask: z.int() })),
+    ports: z.array(z.object({ first: z.int(), last: z.int() })),
+  });
+export type RouteSelectors = Infer<typeof routeSelectorsSchema>;
 
 const RTM_GETRULE = 34;
 const FRA = { fwmark: 10, fwmask: 16, sourcePorts: 23, destinationPorts: 24 };

@@ -35,7 +35,7 @@ export async function check(session: Session): Promise<void> {
 async function failIfLost(session: Session, record: AttachmentRecord): Promise<void> {
   const [{ isReporting }, { survey }, { restoreOwnRules }] = await Promise.all([
     import("./lead.ts"),
-    import("../sweep/gather.ts"),
+    import("../sweep/survey.ts"),
     import("../sweep/recheck.ts"),
   ]);
   if (isReporting(session)) return;

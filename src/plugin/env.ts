@@ -3,9 +3,9 @@
 import * as z from "zod/mini";
 import type { Environment } from "../cni/environment.ts";
 import { describePorts } from "../cni/ports.ts";
+import { type Mode, modeUnderWatch, type Settings } from "../cni/settings.ts";
 import { readConfDir } from "../config/conf-dir.ts";
 import { detectPlatform } from "../config/platforms.ts";
-import { type Mode, modeUnderWatch, type Settings } from "../config/settings.ts";
 import { type Deadline, readMoment } from "../host/clock.ts";
 import { attempt, Failure, FailureLog, okValue } from "../host/failure.ts";
 import { shortHash } from "../host/hash.ts";

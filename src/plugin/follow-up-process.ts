@@ -3,12 +3,13 @@
 import { closeSync } from "node:fs";
 import * as z from "zod/mini";
 import type { Environment } from "../cni/environment.ts";
-import { decode, name } from "../cni/schema.ts";
-import { parseSettings } from "../config/settings.ts";
+import { nameSchema } from "../cni/names.ts";
+import { parseSettings } from "../cni/settings.ts";
 import { releaseJit } from "../host/bun.ts";
 import { deadlineIn, sleep } from "../host/clock.ts";
 import { memoized } from "../host/collections.ts";
 import { attemptAsync } from "../host/failure.ts";
+import { decode } from "../host/schema.ts";
 import { exitTimer } from "../host/watchdog.ts";
 import { openJournal } from "../store/journal.ts";
 import type { Spool, SpooledRequest } from "../store/spool.ts";
@@ -26,7 +27,7 @@ const STDIN = 0;
 
 export async function runFollowUp(entryText: string, variables: Environment): Promise<number> {
   releaseJit();
-  const entry = decode(z.looseObject({ name: name() }), entryText);
+  const entry = decode(z.looseObject({ name: nameSchema() }), entryText);
   const { settings } = parseSettings(entry);
   const { budget } = budgetIn(variables);
   // There is no stderr to fall back on.

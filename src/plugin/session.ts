@@ -1,7 +1,7 @@
 import type { Call } from "../cni/call.ts";
 import type { Environment } from "../cni/environment.ts";
 import { failsTheCall } from "../cni/errors.ts";
-import type { Settings } from "../config/settings.ts";
+import type { Settings } from "../cni/settings.ts";
 import { deadlineIn } from "../host/clock.ts";
 import { asFailure, attempt, messageOf } from "../host/failure.ts";
 import type { Stdio } from "../host/stdio.ts";

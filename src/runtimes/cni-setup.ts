@@ -3,24 +3,26 @@
 import { isAbsolute } from "node:path";
 import { parseArgs } from "node:util";
 import * as z from "zod/mini";
-import { type PluginEntry, pluginEntry } from "../cni/conflist.ts";
-import { decode, validate } from "../cni/schema.ts";
+import { pluginEntry, savedEntrySchema } from "../cni/conflist.ts";
+import { decode, type Infer, maybeFlag, maybeText, texts, validate } from "../host/schema.ts";
 import { argumentsOf, processName, readPids } from "../netns/processes.ts";
 
-export interface CniSetup {
-  confDir: string;
-  binDirs: string[];
-  /** The network of new pods, where that is not the first file's. */
-  defaultNetwork?: string;
-  /** What it has loaded. Only containerd tells. */
-  chains?: { name: string; plugins: PluginEntry[] }[];
-  /** It writes the rules of hostPorts itself, and tells no plugin of them. */
-  mapsPorts?: boolean;
-  /** Where it keeps its sandboxes' state. */
-  runRoot?: string;
-  /** Where a chain lacks a plugin, it puts pods on the next file's network. */
-  skipsBrokenChains?: boolean;
-}
+export const cniSetupSchema = () =>
+  z.object({
+    confDir: z.string(),
+    binDirs: texts(),
+    /** The network of new pods, where that is not the first file's. */
+    defaultNetwork: maybeText(),
+    /** What it has loaded. Only containerd tells. */
+    chains: z.optional(z.array(z.object({ name: z.string(), plugins: z.array(savedEntrySchema()) }))),
+    /** It writes the rules of hostPorts itself, and tells no plugin of them. */
+    mapsPorts: maybeFlag(),
+    /** Where it keeps its sandboxes' state. */
+    runRoot: maybeText(),
+    /** Where a chain lacks a plugin, it puts pods on the next file's network. */
+    skipsBrokenChains: maybeFlag(),
+  });
+export type CniSetup = Infer<typeof cniSetupSchema>;
 
 const cniconfig = z.object({
   PluginConfDir: z.string(),

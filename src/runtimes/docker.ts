@@ -1,5 +1,5 @@
 import * as z from "zod/mini";
-import { decode } from "../cni/schema.ts";
+import { decode } from "../host/schema.ts";
 import { httpGet } from "./http.ts";
 import type { RuntimeClient, Sandbox } from "./runtime.ts";
 

@@ -2,10 +2,10 @@
 
 import { neighbourOf } from "../cni/conflist.ts";
 import { findPlugin } from "../cni/plugins.ts";
+import type { Settings } from "../cni/settings.ts";
 import type { Chain } from "../config/chains.ts";
 import { configPathsIn, type Readers } from "../config/conf-dir.ts";
 import { type Platform, signOfOtherDirs } from "../config/platforms.ts";
-import type { Settings } from "../config/settings.ts";
 import { distinct } from "../host/collections.ts";
 import { realPathOf } from "../host/files.ts";
 import { splitPath } from "../host/programs.ts";

@@ -1,6 +1,6 @@
 // Multus runs its delegates with a libcni of its own, so what they may hold depends on its version and not the runtime's.
 
-import { clusterNetworkOf, isMultus } from "../cni/multus.ts";
+import { clusterNetworkOf, isMultus } from "../cni/conflist.ts";
 import { findPlugin } from "../cni/plugins.ts";
 import type { Chain } from "../config/chains.ts";
 import { attemptAsync } from "../host/failure.ts";

@@ -1,21 +1,25 @@
 // nerdctl has a `sleep` hold each container's published ports. That can outlive the container, and then keeps the ports from any other.
 
 import { join } from "node:path";
-import type { HostPort } from "../cni/ports.ts";
+import * as z from "zod/mini";
+import { hostPortSchema } from "../cni/ports.ts";
 import { once } from "../host/collections.ts";
 import { namesIn, readDated } from "../host/files.ts";
+import type { Infer } from "../host/schema.ts";
 import { readListeners, socketsOf } from "../netns/listeners.ts";
 import { processName } from "../netns/processes.ts";
 
 const STATE_DIR = "/run/nerdctl";
 
-export interface PortHolder {
-  /** Its container's, as CNI has it. */
-  id: string;
-  pid: number;
-  ports: HostPort[];
-  writtenMs: number;
-}
+export const portHolderSchema = () =>
+  z.object({
+    /** Its container's, as CNI has it. */
+    id: z.string(),
+    pid: z.int(),
+    ports: z.array(hostPortSchema()),
+    writtenMs: z.number(),
+  });
+export type PortHolder = Infer<typeof portHolderSchema>;
 
 export function readPortHolders(): PortHolder[] {
   const listeners = once(readListeners);

@@ -1,20 +1,24 @@
-import type { Pod } from "../cni/args.ts";
-import type { Daemon } from "../store/record.ts";
+import * as z from "zod/mini";
+import { podSchema } from "../cni/names.ts";
+import { type Infer, maybeNumber, maybeText } from "../host/schema.ts";
+import { daemonSchema } from "../store/record.ts";
 
 /** A container, as its runtime lists it. */
-export interface Sandbox {
-  id: string;
-  /** `changing` is any state from which it may still start. */
-  state: "running" | "stopped" | "changing";
-  /** The runtime's own word for it. */
-  stateName: string;
-  pod?: Pod;
-  /** Whether it is a Kubernetes pod's. */
-  criSandbox: boolean;
-  /** Docker's network mode, for a pod's pause container. */
-  networkMode?: string;
-  createdMs?: number;
-}
+export const sandboxSchema = () =>
+  z.object({
+    id: z.string(),
+    /** `changing` is any state from which it may still start. */
+    state: z.enum(["running", "stopped", "changing"]),
+    /** The runtime's own word for it. */
+    stateName: z.string(),
+    pod: z.optional(podSchema()),
+    /** Whether it is a Kubernetes pod's. */
+    criSandbox: z.boolean(),
+    /** Docker's network mode, for a pod's pause container. */
+    networkMode: maybeText(),
+    createdMs: maybeNumber(),
+  });
+export type Sandbox = Infer<typeof sandboxSchema>;
 
 /** One protocol in which runtimes list their containers. */
 export interface RuntimeClient {
@@ -25,27 +29,31 @@ export interface RuntimeClient {
   ): Promise<{ runtime?: string } & ({ sandboxes: Sandbox[] } | { ignored: string })>;
 }
 
-interface Answered {
-  socket: string;
-  runtime: string;
-}
+const runtimeFields = () => ({ socket: z.string(), runtime: z.string() });
 
-export interface RuntimeListing extends Answered {
-  outcome: "listed";
-  protocol: string;
-  sandboxes: Sandbox[];
-  /** The boot clock before it was asked. */
-  uptime: number;
-  /** Undefined if it runs outside our PID namespace. */
-  daemon?: Daemon;
-}
+export const runtimeListingSchema = () =>
+  z.object({
+    ...runtimeFields(),
+    outcome: z.literal("listed"),
+    protocol: z.string(),
+    sandboxes: z.array(sandboxSchema()),
+    /** The boot clock before it was asked. */
+    uptime: z.number(),
+    /** Undefined if it runs outside our PID namespace. */
+    daemon: z.optional(daemonSchema()),
+  });
+export type RuntimeListing = Infer<typeof runtimeListingSchema>;
 
-export type RuntimeAnswer =
-  | RuntimeListing
-  | (Answered & { outcome: "failed"; why: string })
-  /** Working, but with nothing to say: podman, or a containerd that serves Docker alone. */
-  | (Answered & { outcome: "ignored"; why: string });
+export const runtimeAnswerSchema = () =>
+  z.union([
+    runtimeListingSchema(),
+    z.object({ ...runtimeFields(), outcome: z.literal("failed"), why: z.string() }),
+    // It works, but has nothing to say: podman, or a containerd that serves only Docker.
+    z.object({ ...runtimeFields(), outcome: z.literal("ignored"), why: z.string() }),
+  ]);
+export type RuntimeAnswer = Infer<typeof runtimeAnswerSchema>;
 
-export const describeRuntime = ({ runtime, socket }: Answered): string => `${runtime} at ${socket}`;
+export const describeRuntime = ({ runtime, socket }: { runtime: string; socket: string }): string =>
+  `${runtime} at ${socket}`;
 
 export const MAX_REPLY_BYTES = 80 * 1024 * 1024;

@@ -1,31 +1,35 @@
 // What each CRI runtime says of its own CNI set-up.
 
 import { isDeepStrictEqual } from "node:util";
-import { ledgerEntriesIn } from "../cni/multus.ts";
+import * as z from "zod/mini";
+import { ledgerEntriesIn } from "../cni/conflist.ts";
 import type { Chain } from "../config/chains.ts";
 import { attemptAsync } from "../host/failure.ts";
+import { type Infer, maybeText } from "../host/schema.ts";
 import { isAtLeast } from "../host/text.ts";
 import { askEach, withTimeout } from "./ask.ts";
-import { type CniSetup, containerdSetup, crioSetup, dockershimSetup } from "./cni-setup.ts";
+import { cniSetupSchema, containerdSetup, crioSetup, dockershimSetup } from "./cni-setup.ts";
 import { isListening } from "./daemon.ts";
 import { findEndpoints } from "./known.ts";
 import type { RuntimeListing } from "./runtime.ts";
 
-export interface RuntimeStatus {
-  runtime: string;
-  socket: string;
-  runsPods: boolean;
-  /** containerd comes with Docker and other packages, so an idle one says little about the node. */
-  mayBeIncidental: boolean;
-  loadsDropIns: boolean;
-  /** It reads its conflists every few seconds, where others watch the directory. */
-  polls: boolean;
-  /** Why it would start no pod. */
-  whyNotReady?: string;
-  cni?: CniSetup;
-  /** Why it has no `cni`. */
-  whyUntold?: string;
-}
+export const runtimeStatusSchema = () =>
+  z.object({
+    runtime: z.string(),
+    socket: z.string(),
+    runsPods: z.boolean(),
+    /** containerd comes with Docker and other packages, so an idle one says little about the node. */
+    mayBeIncidental: z.boolean(),
+    loadsDropIns: z.boolean(),
+    /** It reads its conflists every few seconds, where others watch the directory. */
+    polls: z.boolean(),
+    /** Why it would start no pod. */
+    whyNotReady: maybeText(),
+    cni: z.optional(cniSetupSchema()),
+    /** Why it has no `cni`. */
+    whyUntold: maybeText(),
+  });
+export type RuntimeStatus = Infer<typeof runtimeStatusSchema>;
 
 export interface Statuses {
   answered: RuntimeStatus[];

@@ -1,25 +1,20 @@
 // Checks kube-proxy's rules against the Services. The rules always lag the objects a little, so a mismatch counts only if
 // a second reading, after kube-proxy has had its turn, shows the very same one beside the very same objects.
 
+import * as z from "zod/mini";
 import { deadlineIn } from "../host/clock.ts";
 import { distinct, indexBy } from "../host/collections.ts";
 import { programsOn } from "../host/programs.ts";
+import { type Infer, maybeInt, maybeText, textSet, texts } from "../host/schema.ts";
 import type { Api } from "../kube/api.ts";
 import { readAgain } from "../kube/list.ts";
-import { type ClusterState, keyOf, type Node, serviceKeyOf } from "../kube/objects.ts";
+import { type ClusterState, keyOf, serviceKeyOf } from "../kube/objects.ts";
 import { readLink } from "../netns/links.ts";
-import {
-  type CidrMismatch,
-  type Comparison,
-  compare,
-  compareCidrs,
-  type Mismatch,
-  type ProxyTable,
-} from "./compare.ts";
+import { cidrMismatchSchema, compare, compareCidrs, comparisonSchema, type Mismatch } from "./compare.ts";
 import { type Leeway, leewayOf } from "./expected.ts";
 import { askProxy, awaitSync } from "./proxy-status.ts";
 import { readProxyRules } from "./read-rules.ts";
-import { IPVS_LINK, type ProxyRules } from "./rules.ts";
+import { IPVS_LINK, type ProxyRules, proxyRulesSchema, proxyTableSchema } from "./rules.ts";
 
 /** kube-proxy syncs at most once a second by default, and a sync takes about as long as a few listings. */
 const LEAST_WAIT_MS = 5000;
@@ -27,19 +22,22 @@ const LISTINGS_PER_SYNC = 3;
 const MOST_READINGS = 3;
 const LONGEST_LISTING_MS = 120_000;
 
-export interface ServiceCheck extends Comparison {
-  node: Node;
-  /** Why this node's Services are not in rules that we can check. */
-  notApplicable?: string;
-  tables: ProxyRules[];
-  cidrs: CidrMismatch[];
-  missingSharedRules: (ProxyTable & { missingSharedRules: string[] })[];
-  /** Services that did not match, and changed between every two readings. */
-  changing: string[];
-  /** What has outlasted a second reading. Given to the next check, it spares that another. */
-  confirmed: Set<string>;
-  listingMs: number;
-}
+export const serviceCheckSchema = () =>
+  z.object({
+    ...comparisonSchema().shape,
+    node: z.object({ name: z.string(), zone: maybeText(), podCidrs: texts(), kubeletMinor: maybeInt() }),
+    /** Why this node's Services are not in rules that we can check. */
+    notApplicable: maybeText(),
+    tables: z.array(proxyRulesSchema()),
+    cidrs: z.array(cidrMismatchSchema()),
+    missingSharedRules: z.array(z.extend(proxyTableSchema(), { missingSharedRules: texts() })),
+    /** Services that did not match, and changed between every two readings. */
+    changing: texts(),
+    /** What has outlasted a second reading. Given to the next check, it spares that another. */
+    confirmed: textSet(),
+    listingMs: z.number(),
+  });
+export type ServiceCheck = Infer<typeof serviceCheckSchema>;
 
 export interface ClusterAccess {
   api: Api;

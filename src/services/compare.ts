@@ -1,38 +1,46 @@
 // Compares one reading of the rules with one of the objects. What it finds may be a change that is under way.
 
+import * as z from "zod/mini";
 import { contains, familyOf, rangeOf } from "../cni/address.ts";
 import { distinct, indexBy, once } from "../host/collections.ts";
+import { type Infer, mapOf, maybeText, texts } from "../host/schema.ts";
 import { type ClusterState, keyOf, type Node, serviceKeyOf } from "../kube/objects.ts";
-import { type Frontend, frontendsOf, type Leeway } from "./expected.ts";
-import { CLIENTS, type Client, type ProxyRules, type Reach, reachOf } from "./rules.ts";
+import { type Frontend, frontendSchema, frontendsOf, type Leeway } from "./expected.ts";
+import { CLIENTS, type ProxyRules, proxyTableSchema, type Reach, reachOf } from "./rules.ts";
 
-export type ProxyTable = Pick<ProxyRules, "backend" | "family">;
+export const differencesSchema = () =>
+  z.object({
+    /** No rule of the Service's leads to these. */
+    missing: texts(),
+    /** Rules lead to these, but not from this frontend. */
+    unreachable: texts(),
+    leftOver: texts(),
+    /** These have an affinity rule and should not, or the reverse. */
+    wrongAffinity: texts(),
+  });
+export type Differences = Infer<typeof differencesSchema>;
 
-export interface Differences {
-  /** No rule of the Service's leads to these. */
-  missing: string[];
-  /** Rules lead to these, but not from this frontend. */
-  unreachable: string[];
-  leftOver: string[];
-  /** These have an affinity rule and should not, or the reverse. */
-  wrongAffinity: string[];
-}
+export const mismatchSchema = () =>
+  z.object({
+    ...proxyTableSchema().shape,
+    ...differencesSchema().shape,
+    /** Undefined for rules that name none. */
+    service: maybeText(),
+    key: z.string(),
+    /** Undefined if no Service has this address and port any more. */
+    frontend: z.optional(frontendSchema()),
+    clients: z.array(z.enum(CLIENTS)),
+  });
+export type Mismatch = Infer<typeof mismatchSchema>;
 
-export interface Mismatch extends ProxyTable, Differences {
-  /** Undefined for rules that name none. */
-  service?: string;
-  key: string;
-  /** Undefined if no Service has this address and port any more. */
-  frontend?: Frontend;
-  clients: Client[];
-}
-
-export interface Comparison {
-  frontends: Frontend[];
-  mismatches: Mismatch[];
-  /** By Service, a rule on its way that we do not understand. */
-  unknown: Map<string, string>;
-}
+export const comparisonSchema = () =>
+  z.object({
+    frontends: z.array(frontendSchema()),
+    mismatches: z.array(mismatchSchema()),
+    /** By Service, a rule on its way that we do not understand. */
+    unknown: mapOf(z.string()),
+  });
+export type Comparison = Infer<typeof comparisonSchema>;
 
 export function compare(state: ClusterState, tables: ProxyRules[], leeway: Leeway): Comparison {
   const slicesOf = indexBy(state.slices, (slice) => [serviceKeyOf(slice)]);
@@ -132,10 +140,9 @@ function differencesOf(
   };
 }
 
-export interface CidrMismatch extends ProxyTable {
-  localCidrs: string[];
-  podCidr: string;
-}
+export const cidrMismatchSchema = () =>
+  z.object({ ...proxyTableSchema().shape, localCidrs: texts(), podCidr: z.string() });
+export type CidrMismatch = Infer<typeof cidrMismatchSchema>;
 
 /** The range may be the cluster's or the Node's, and either way it must hold the Node's. A partial sync can leave two. */
 export function compareCidrs({ podCidrs }: Node, tables: ProxyRules[]): CidrMismatch[] {

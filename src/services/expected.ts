@@ -1,23 +1,27 @@
 // What kube-proxy should have written for a Service. Where its versions differ, each of their answers is right.
 
-import { canonicalAddress, type Family, familyOf, joinHostPort } from "../cni/address.ts";
+import * as z from "zod/mini";
+import { canonicalAddress, type Family, familyOf, familySchema, joinHostPort } from "../cni/address.ts";
+import { type Infer, texts } from "../host/schema.ts";
 import { addressesIn, clusterIpsOf, keyOf, type Node, type Service, type Slice } from "../kube/objects.ts";
-import { type Client, frontendKey } from "./rules.ts";
+import { CLIENTS, frontendKey } from "./rules.ts";
 
 /** An address and port, or a node port, at which a Service takes connections. */
-export interface Frontend {
-  service: string;
-  /** As `name/protocol` or `number/protocol`. */
-  port: string;
-  family: Family;
-  key: string;
-  kind: "cluster IP" | "node port" | "external IP" | "load balancer IP";
-  /** For each kind of client, the sets of `address:port` that it may lead to. The first is what today's kube-proxy picks. */
-  endpoints: Record<Client, string[][]>;
-  isSticky: boolean;
-  /** Only some versions or settings write rules for it. */
-  isOptional: boolean;
-}
+export const frontendSchema = () =>
+  z.object({
+    service: z.string(),
+    /** As `name/protocol` or `number/protocol`. */
+    port: z.string(),
+    family: familySchema(),
+    key: z.string(),
+    kind: z.enum(["cluster IP", "node port", "external IP", "load balancer IP"]),
+    /** For each kind of client, the sets of `address:port` that it may lead to. The first is what today's kube-proxy picks. */
+    endpoints: z.record(z.enum(CLIENTS), z.array(texts())),
+    isSticky: z.boolean(),
+    /** Only some versions or settings write rules for it. */
+    isOptional: z.boolean(),
+  });
+export type Frontend = Infer<typeof frontendSchema>;
 
 interface ServiceEndpoint {
   target: string;

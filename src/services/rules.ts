@@ -1,8 +1,10 @@
 // kube-proxy's rules of either mode, reduced to where they send a new connection.
 
-import { type Family, joinHostPort } from "../cni/address.ts";
+import * as z from "zod/mini";
+import { type Family, familySchema, joinHostPort } from "../cni/address.ts";
 import { PROTOCOL_NUMBERS } from "../cni/ports.ts";
-import type { Backend } from "../store/record.ts";
+import { type Infer, mapOf, maybeText, textSet, texts } from "../host/schema.ts";
+import { type Backend, backendSchema } from "../store/record.ts";
 
 /** A connection comes from outside the node, or from the node itself. */
 export const CLIENTS = ["outside", "node"] as const;
@@ -11,31 +13,38 @@ export type Client = (typeof CLIENTS)[number];
 /** In ipvs mode it holds the address of every Service. */
 export const IPVS_LINK = "kube-ipvs0";
 
-export type ProxyStep =
-  | {
-      /** `sometimes` by chance or by source range, `sticky` for a client that was there before, `node` for its own. */
-      when: "always" | "sometimes" | "sticky" | "node";
-      chains?: string[];
+export const proxyStepSchema = () =>
+  z.union([
+    z.object({
+      /** `sometimes`: by chance or by source range. `sticky`: for a client that was there before. `node`: for the node's own. */
+      when: z.enum(["always", "sometimes", "sticky", "node"]),
+      chains: z.optional(texts()),
       /** As `address:port`. */
-      endpoints?: string[];
-    }
-  | { when: "unknown"; text: string };
+      endpoints: z.optional(texts()),
+    }),
+    z.object({ when: z.literal("unknown"), text: z.string() }),
+  ]);
+export type ProxyStep = Infer<typeof proxyStepSchema>;
 
-export interface ProxyRules {
-  backend: Backend;
-  family: Family;
-  /** By frontend, the first chain, and the Service that its comment or name gives. */
-  frontends: Map<string, { chain: string; service?: string }>;
-  chains: Map<string, ProxyStep[]>;
-  /** The ranges that it takes for the pods'. */
-  localCidrs: Set<string>;
-  /** The jumps that every Service needs and that are missing. */
-  missingSharedRules: string[];
-  /** In iptables mode the jump to them is left out where no address of the node is meant to have any. */
-  servesNodePorts: boolean;
-  /** Rules ahead of the frontends that we do not understand. */
-  strangers: string[];
-}
+export const proxyTableSchema = () => z.object({ backend: backendSchema(), family: familySchema() });
+export type ProxyTable = Infer<typeof proxyTableSchema>;
+
+export const proxyRulesSchema = () =>
+  z.object({
+    ...proxyTableSchema().shape,
+    /** By frontend, the first chain, and the Service that its comment or name gives. */
+    frontends: mapOf(z.object({ chain: z.string(), service: maybeText() })),
+    chains: mapOf(z.array(proxyStepSchema())),
+    /** The ranges that it takes for the pods'. */
+    localCidrs: textSet(),
+    /** The jumps that every Service needs and that are missing. */
+    missingSharedRules: texts(),
+    /** In iptables mode the jump to them is left out where no address of the node is meant to have any. */
+    servesNodePorts: z.boolean(),
+    /** Rules ahead of the frontends that we do not understand. */
+    strangers: texts(),
+  });
+export type ProxyRules = Infer<typeof proxyRulesSchema>;
 
 export const emptyRules = (backend: Backend, family: Family): ProxyRules => ({
   backend,

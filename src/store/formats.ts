@@ -2,59 +2,34 @@
 // Schemas are built on first use: most calls only write, and building them all takes as long as starting the process.
 
 import * as z from "zod/mini";
-import { canonicalAddress, canonicalCidr, FAMILIES } from "../cni/address.ts";
-import { name } from "../cni/schema.ts";
-import { MODES } from "../config/settings.ts";
-import { BACKENDS } from "./record.ts";
+import { addressSchema, cidrSchema, FAMILIES } from "../cni/address.ts";
+import { leaseSchema, removedFileSchema } from "../cni/attachment.ts";
+import { nameSchema, podSchema } from "../cni/names.ts";
+import { forwardSchema, mappingSchema } from "../cni/ports.ts";
+import { maybeText } from "../host/schema.ts";
+import { BACKENDS, recordSchema } from "./record.ts";
 
 export const FORMAT_VERSION = 1;
 
-export const maybeText = () => z.optional(z.string());
-export const address = () => z.string().check(z.refine((written) => canonicalAddress(written) === written));
-export const cidr = () => z.string().check(z.refine((written) => canonicalCidr(written) === written));
-export const pod = () => z.optional(z.object({ name: z.string(), namespace: maybeText() }));
-export const mapping = () =>
-  z.object({ protocol: z.string(), hostPort: z.int(), containerPort: z.int(), hostIP: z.optional(address()) });
-export const forward = () => z.extend(mapping(), { address: address() });
 /** The first release stored no codes. */
 const reason = () => ({ code: maybeText(), reason: z.string() });
-const subject = () => ({ id: z.optional(name()), network: z.optional(name()), pod: pod() });
-
-export const bootStamp = () => ({ boot: z.string(), hostNamespace: z.int(), uptime: z.number() });
-
-export const recordFields = () => ({
-  id: name(),
-  ifname: z.string(),
-  network: name(),
-  pod: pod(),
-  criSandbox: z.boolean(),
-  addresses: z.array(cidr()),
-  replaced: z.array(address()),
-  ports: z.array(mapping()),
-  netns: z.object({ path: maybeText(), inode: z.optional(z.int()), birth: maybeText(), cookie: maybeText() }),
-  link: z.optional(z.object({ name: z.string(), index: z.optional(z.int()) })),
-  pidNamespace: maybeText(),
-  caller: z.optional(z.object({ pid: z.int(), command: z.string() })),
-  ...bootStamp(),
-  time: z.string(),
-  origin: z.enum(["add", "check", "adoption"]),
-  mode: z.optional(z.enum(MODES)),
-  cniPath: maybeText(),
-  firewall: z.optional(z.object({ backend: z.enum(BACKENDS), program: z.string(), forwards: z.array(forward()) })),
-  unmapped: z.optional(z.boolean()),
-  deleted: z.optional(
-    z.object({ time: z.string(), boot: z.string(), uptime: z.number(), byPortmap: z.optional(z.boolean()) }),
-  ),
+const subject = () => ({
+  id: z.optional(nameSchema()),
+  network: z.optional(nameSchema()),
+  pod: z.optional(podSchema()),
 });
 
-export const storedRecord = z.lazy(() => z.object({ version: z.literal(FORMAT_VERSION), ...recordFields() }));
+export const storedRecord = z.lazy(() => z.extend(recordSchema(), { version: z.literal(FORMAT_VERSION) }));
 
-export const placedRule = () =>
+export const placedRuleSchema = () =>
   z.object({
     chain: z.string(),
     text: z.string(),
+    /** From 1. */
     position: z.int(),
+    /** The rule that it belongs just ahead of: the next one that stayed when it was removed, or the one that it passes. */
     before: maybeText(),
+    /** nftables only: the rule as `nft -j` printed it. For an element of the set `chain`, its key and any value. */
     json: z.optional(z.object({ comment: maybeText(), expr: z.array(z.unknown()) })),
   });
 
@@ -65,7 +40,7 @@ const tableRules = () =>
       backend: z.enum(BACKENDS),
       family: z.enum(FAMILIES),
       isShared: z.optional(z.boolean()),
-      rules: z.array(placedRule()),
+      rules: z.array(placedRuleSchema()),
       dropsChain: maybeText(),
     }),
   );
@@ -75,8 +50,8 @@ const judged = () => ({
   ...subject(),
   ...reason(),
   evidence: z.array(z.object({ witness: z.string(), says: z.enum(["alive", "dead", "unknown"]), ...reason() })),
-  addresses: z.array(address()),
-  forwards: z.array(forward()),
+  addresses: z.array(addressSchema()),
+  forwards: z.array(forwardSchema()),
 });
 
 export const storedRemoval = () =>
@@ -86,20 +61,8 @@ export const storedRemoval = () =>
     delegated: z.optional(z.boolean()),
     routine: z.optional(z.boolean()),
     cuts: tableRules(),
-    files: z.optional(
-      z.array(
-        z.object({
-          path: z.string(),
-          text: z.string(),
-          writtenMs: z.number(),
-          isLease: z.optional(z.boolean()),
-          lock: maybeText(),
-        }),
-      ),
-    ),
-    leases: z.array(
-      z.object({ network: name(), address: address(), id: name(), ifname: maybeText(), dir: maybeText() }),
-    ),
+    files: z.optional(z.array(removedFileSchema())),
+    leases: z.array(leaseSchema()),
   });
 export type StoredRemoval = z.output<ReturnType<typeof storedRemoval>>;
 
@@ -127,34 +90,39 @@ const REMOVAL_EVENTS = ["remove", "would-remove"] as const;
 const REORDER_EVENTS = ["reorder", "would-reorder"] as const;
 export const EVENTS = [...ATTACHMENT_EVENTS, ...REMOVAL_EVENTS, ...REORDER_EVENTS, ...PLAIN_EVENTS];
 
-const journalEvent = () =>
+const journalEventSchema = <Head extends z.core.$ZodShape>(head: Head) =>
   z.discriminatedUnion("event", [
     z.object({
+      ...head,
       event: z.enum(ATTACHMENT_EVENTS),
       ...subject(),
       ifname: z.string(),
-      addresses: z.array(cidr()),
-      ports: z.array(mapping()),
+      addresses: z.array(cidrSchema()),
+      ports: z.array(mappingSchema()),
       netns: maybeText(),
       /** The name that portmap gives this container's chain. */
       chain: z.string(),
     }),
-    z.extend(storedRemoval(), { event: z.enum(REMOVAL_EVENTS), batch: maybeText() }),
-    z.object({ event: z.enum(REORDER_EVENTS), ...judged(), ahead: z.array(z.object(subject())), moves: tableRules() }),
+    z.extend(storedRemoval(), { ...head, event: z.enum(REMOVAL_EVENTS), batch: maybeText() }),
     z.object({
+      ...head,
+      event: z.enum(REORDER_EVENTS),
+      ...judged(),
+      ahead: z.array(z.object(subject())),
+      moves: tableRules(),
+    }),
+    z.object({
+      ...head,
       event: z.enum(PLAIN_EVENTS),
       batch: maybeText(),
       ...subject(),
       ...reason(),
     }),
   ]);
-export type JournalEvent = z.output<ReturnType<typeof journalEvent>>;
+export type JournalEvent = z.output<ReturnType<typeof journalEventSchema<Record<never, never>>>>;
 
 export const journalEntry = z.lazy(() =>
-  z.intersection(
-    z.object({ version: z.literal(FORMAT_VERSION), time: z.string(), trigger: z.string() }),
-    journalEvent(),
-  ),
+  journalEventSchema({ version: z.literal(FORMAT_VERSION), time: z.string(), trigger: z.string() }),
 );
 export type JournalEntry = z.output<typeof journalEntry>;
 

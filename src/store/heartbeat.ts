@@ -1,7 +1,7 @@
 // The dead man's switch. A DaemonSet can be deleted while a node is down, and nothing would then tell that node's plugin
 // to stop. So an entry with `requireWatch` enforces only while its watch keeps saying that it may.
 
-import type { Mode } from "../config/settings.ts";
+import type { Mode } from "../cni/settings.ts";
 import type { BootStamp } from "../host/boot-stamp.ts";
 import type { Store } from "./store.ts";
 

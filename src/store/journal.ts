@@ -2,9 +2,9 @@
 
 import { fstatSync, readSync, statSync } from "node:fs";
 import * as z from "zod/mini";
-import { decode } from "../cni/schema.ts";
 import { attempt, tolerate } from "../host/failure.ts";
 import { ABSENT, openFile, readIfPresent, removeIfPresent, withDescriptor } from "../host/files.ts";
+import { decode, maybeFlag, maybeText, validate } from "../host/schema.ts";
 import { jsonLine } from "../host/text.ts";
 import { FORMAT_VERSION, type JournalEntry, type JournalEvent, journalEntry, redacted } from "./formats.ts";
 import { openSegments } from "./segments.ts";
@@ -30,15 +30,16 @@ export function openJournal(dataDir: string, trigger: string, fallback: (text: s
 
 /** What any pod may cause, or what changed nothing. An event of a later release is thus kept. */
 const ROUTINE = /^(add|del|adopt|warning|would-.*)$/;
-const gist = z.lazy(() =>
-  z.object({ event: z.string(), id: z.optional(z.string()), routine: z.optional(z.boolean()) }),
+/** The few fields by which lines are chosen. They take much less time to validate than a whole entry. */
+const gistSchema = z.lazy(() =>
+  z.object({ event: z.string(), id: maybeText(), chain: maybeText(), routine: maybeFlag() }),
 );
 
 /** Moves the changes in an old segment to the archive, and drops the rest. */
 function archive(dataDir: string, segment: string): void {
   const changed = new Set<string | undefined>();
   function matters(line: string): boolean {
-    const entry = attempt(() => decode(gist, line));
+    const entry = attempt(() => decode(gistSchema, line));
     if (!entry.ok) return false;
     const { event, id, routine } = entry.value;
     // `undo` must know that the container has begun another life since.
@@ -54,25 +55,22 @@ function archive(dataDir: string, segment: string): void {
 }
 
 export interface JournalFilter {
-  /** Lines without this text are skipped unparsed. */
-  mentioning?: string;
-  /** So are all but the ADDs, DELs and adoptions of containers whose chain has one of these hashes. */
-  chains?: Set<string>;
+  where?(gist: z.output<typeof gistSchema>): boolean;
   /** How many of the newest segments to read. */
   segments?: number;
   /** Called for each line that is cut short or of a newer format. */
   onUnreadable?(): void;
 }
 
-const mayMatch = (line: string, { mentioning = "", chains }: JournalFilter) =>
-  line.includes(mentioning) && (chains?.has(/"chain":"CNI-DN-(\w+)"/.exec(line)?.[1] ?? "") ?? true);
-
-function* entriesIn(text: string, only: JournalFilter): Generator<JournalEntry> {
-  for (const line of text.split("\n")) {
-    if (line === "" || !mayMatch(line, only)) continue;
-    const entry = attempt(() => decode(journalEntry, line));
-    if (entry.ok) yield entry.value;
-    else only.onUnreadable?.();
+function* entriesIn(text: string, { where, onUnreadable }: JournalFilter): Generator<JournalEntry> {
+  function parse(line: string): JournalEntry | undefined {
+    const json: unknown = JSON.parse(line);
+    return where?.(validate(gistSchema, json)) === false ? undefined : validate(journalEntry, json);
+  }
+  for (const line of text.split("\n").filter(Boolean)) {
+    const entry = attempt(() => parse(line));
+    if (!entry.ok) onUnreadable?.();
+    else if (entry.value) yield entry.value;
   }
 }
 
@@ -100,12 +98,7 @@ export function journalEnd(dataDir: string): Cursor {
 }
 
 /** The wanted entries between two places, and the place after the last whole line. If `from` is gone, all is new. */
-export function readJournalBetween(
-  dataDir: string,
-  from: Cursor,
-  to: Cursor,
-  isWanted: (entry: JournalEntry) => boolean,
-) {
+export function readJournalBetween(dataDir: string, from: Cursor, to: Cursor, filter: JournalFilter) {
   const paths = recentIn(dataDir).paths();
   const first = paths.findIndex((path) => statSync(path, { throwIfNoEntry: false })?.ino === from.inode);
   let entries: JournalEntry[] = [];
@@ -118,7 +111,7 @@ export function readJournalBetween(
       const start = inode === from.inode && from.offset <= size ? from.offset : 0;
       const bytes = Buffer.alloc(Math.max(0, (inode === to.inode ? to.offset : size) - start));
       const whole = bytes.subarray(0, readSync(file, bytes, 0, bytes.length, start)).lastIndexOf("\n") + 1;
-      entries = [...entries, ...entriesIn(bytes.toString("utf8", 0, whole), {}).filter(isWanted)];
+      entries = [...entries, ...entriesIn(bytes.toString("utf8", 0, whole), filter)];
       cursor = { inode, offset: start + whole };
     });
     if (cursor.inode === to.inode) break;

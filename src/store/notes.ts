@@ -3,13 +3,17 @@
 import { existsSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import * as z from "zod/mini";
-import { decode } from "../cni/schema.ts";
-import { MODES } from "../config/settings.ts";
+import { forwardSchema } from "../cni/ports.ts";
+import { MODES } from "../cni/settings.ts";
+import { bootStampSchema } from "../host/boot-stamp.ts";
 import { distinct, once } from "../host/collections.ts";
 import { attempt, okValue } from "../host/failure.ts";
 import { filesIn, readIfPresent, removeIfPresent, replaceFile, statesUnder } from "../host/files.ts";
+import { decode, maybeText } from "../host/schema.ts";
 import { jsonLine } from "../host/text.ts";
-import { bootStamp, FORMAT_VERSION, forward, maybeText, storedRemoval } from "./formats.ts";
+import { FORMAT_VERSION, storedRemoval } from "./formats.ts";
+import { runtimeListedSchema } from "./record.ts";
+import { FORMER_NOTE_DIRS } from "./upgrade.ts";
 
 export interface Notes<Note> {
   /** Throws if they cannot be listed. */
@@ -22,13 +26,9 @@ export interface Notes<Note> {
   remove(key: string): void;
 }
 
-/** `formerly` has the directories in which earlier releases kept such notes, each with the fields that it implied. */
-function notesIn<Schema extends z.ZodMiniObject>(
-  dir: string,
-  schema: () => Schema,
-  formerly: Record<string, Partial<z.output<Schema>>> = {},
-): Notes<z.output<Schema>> {
+function notesIn<Schema extends z.ZodMiniObject>(dir: string, schema: () => Schema): Notes<z.output<Schema>> {
   const stored = once(() => z.intersection(z.object({ version: z.literal(FORMAT_VERSION) }), schema()));
+  const formerly = FORMER_NOTE_DIRS[basename(dir)] ?? {};
   const dirs = [dir, ...Object.keys(formerly).map((name) => join(dirname(dir), name))];
   const pathsOf = (key: string) => dirs.map((each) => `${each}/${key}.json`);
 
@@ -53,65 +53,54 @@ function notesIn<Schema extends z.ZodMiniObject>(
   };
 }
 
-const stamp = () => ({ ...bootStamp(), time: maybeText() });
+const stamp = () => ({ ...bootStampSchema().shape, time: maybeText() });
 const entry = () => z.record(z.string(), z.unknown());
 
 export type Installation = NonNullable<ReturnType<ReturnType<typeof openNotes>["installation"]["read"]>>;
 
 export function openNotes(dataDir: string, { isReadOnly = false } = {}) {
-  const notes: typeof notesIn = (name, ...rest) => {
-    const opened = notesIn(`${dataDir}/${name}`, ...rest);
+  const notes: typeof notesIn = (name, schema) => {
+    const opened = notesIn(`${dataDir}/${name}`, schema);
     return isReadOnly ? { ...opened, write: () => undefined, remove: () => undefined } : opened;
   };
   return {
     /** Work that a sweep has begun and not ended, so that the next can end it. */
-    pending: notes(
-      "pending",
-      () =>
-        z.object({
-          ...stamp(),
-          /** The containers whose rules it is about to change. */
-          ids: z.optional(z.array(z.string())),
-          /** Those that need a second look. */
-          removals: z.optional(z.array(storedRemoval())),
-          /** A flush. */
-          which: z.optional(z.enum(["forwarded", "all"])),
-          forwards: z.optional(z.array(forward())),
-        }),
-      { flows: {} },
+    pending: notes("pending", () =>
+      z.object({
+        ...stamp(),
+        /** The containers whose rules it is about to change. */
+        ids: z.optional(z.array(z.string())),
+        /** Those that need a second look. */
+        removals: z.optional(z.array(storedRemoval())),
+        /** A flush. */
+        which: z.optional(z.enum(["forwarded", "all"])),
+        forwards: z.optional(z.array(forwardSchema())),
+      }),
     ),
     /**
      * An operator's last word on a container, by ID key. With `forced` nothing may bring its rules back. Any other file,
      * even a damaged one, is a hold that keeps sweeps off it.
      */
-    overrides: notes("holds", () => z.object({ ...stamp(), id: z.string(), forced: z.optional(z.boolean()) }), {
-      forced: { forced: true },
-    }),
+    overrides: notes("holds", () => z.object({ ...stamp(), id: z.string(), forced: z.optional(z.boolean()) })),
     /** What keeps coming up, and is in the journal already. */
-    journalled: notes("journalled", () => z.extend(z.partial(z.object(stamp())), { removals: z.array(z.string()) }), {
-      failed: {},
-      reported: {},
-    }),
+    journalled: notes("journalled", () => z.extend(z.partial(z.object(stamp())), { removals: z.array(z.string()) })),
     /**
      * When something last happened: a good sweep (`any` one, a `node`-wide one, one of the `whole` table), the time-out of
      * a runtime's socket, a resync of kube-proxy, the `heartbeat` of a DaemonSet's watch, the sweep of a `check`, the last `look` of a DEL or a CHECK, or an
      * `uninstall` that has left the binary.
      */
-    last: notes(
-      "sweeps",
-      () =>
-        z.object({
-          ...stamp(),
-          seconds: z.optional(z.number()),
-          socket: maybeText(),
-          mode: z.optional(z.enum(MODES)),
-          veto: maybeText(),
-          /** The spool of the call that looked. */
-          spoolKey: maybeText(),
-          /** What looked dead when a CHECK swept. */
-          suspects: z.optional(z.array(z.string())),
-        }),
-      { hung: {}, resyncs: {} },
+    last: notes("sweeps", () =>
+      z.object({
+        ...stamp(),
+        seconds: z.optional(z.number()),
+        socket: maybeText(),
+        mode: z.optional(z.enum(MODES)),
+        veto: maybeText(),
+        /** The spool of the call that looked. */
+        spoolKey: maybeText(),
+        /** What looked dead when a CHECK swept. */
+        suspects: z.optional(z.array(z.string())),
+      }),
     ),
     /** The mode of a host that has no conflist to hold one. */
     hostMode: notes("mode", () => z.object({ mode: z.enum(MODES) })),
@@ -119,9 +108,7 @@ export function openNotes(dataDir: string, { isReadOnly = false } = {}) {
     listed: notes("listed", () =>
       z.object({
         ...stamp(),
-        sightings: z.array(
-          z.object({ id: z.string(), socket: z.string(), uptime: z.number(), answeredBy: z.optional(z.number()) }),
-        ),
+        sightings: z.array(runtimeListedSchema()),
       }),
     ),
     /** How far `watch` has reported the journal. */

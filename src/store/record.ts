@@ -1,78 +1,94 @@
-// The ledger's contents, as the rest of the program sees them. formats.ts has the schemas that they are stored under.
+// The ledger's contents, as the rest of the program sees them. formats.ts has the files that they are stored in.
 
-import { withoutPrefix } from "../cni/address.ts";
-import type { Pod, Workload } from "../cni/args.ts";
-import type { Attachment } from "../cni/attachment.ts";
-import type { Forward, PortMapping } from "../cni/ports.ts";
-import type { Moment } from "../host/boot-stamp.ts";
+import * as z from "zod/mini";
+import { addressSchema, cidrSchema, withoutPrefix } from "../cni/address.ts";
+import { attachmentSchema } from "../cni/attachment.ts";
+import { podSchema, type Workload, workloadSchema } from "../cni/names.ts";
+import { forwardSchema, mappingSchema } from "../cni/ports.ts";
+import { MODES } from "../cni/settings.ts";
+import { momentSchema } from "../host/boot-stamp.ts";
 import { shortHash } from "../host/hash.ts";
+import { type Infer, maybeFlag, maybeInt, maybeNumber, maybeText, texts, unsavedText } from "../host/schema.ts";
 
 export const BACKENDS = ["iptables-nft", "iptables-legacy", "nftables"] as const;
 export type Backend = (typeof BACKENDS)[number];
+export const backendSchema = () => z.enum(BACKENDS);
 
 /** The process that calls CNI plugins or serves a runtime's socket. */
-export interface Daemon {
-  pid: number;
-  /** A hash of its PID namespace and its command line, which stay the same when it restarts. */
-  command: string;
-}
+export const daemonSchema = () =>
+  z.object({
+    pid: z.int(),
+    /** A hash of its PID namespace and its command line, which stay the same when it restarts. */
+    command: z.string(),
+  });
+export type Daemon = Infer<typeof daemonSchema>;
 
 /** What we knew of one attachment when its ADD reached us. */
-export interface AttachmentRecord extends Attachment, Workload, Moment {
-  /** In CIDR form. */
-  addresses: string[];
-  /** Addresses that earlier ADDs gave this interface. */
-  replaced: string[];
-  ports: PortMapping[];
-  /** `birth` and `cookie` tell this namespace from a later one with the same path and inode. */
-  netns: { path?: string; inode?: number; birth?: string; cookie?: string };
-  link?: { name: string; index?: number };
-  pidNamespace?: string;
-  /** The process that ran the ADD, if it is in that PID namespace. */
-  caller?: Daemon;
-  origin: "add" | "check" | "adoption";
-  mode?: "enforce" | "report";
-  cniPath?: string;
-  /** What portmap had written when we were called. */
-  firewall?: { backend: Backend; program: string; forwards: Forward[] };
-  /** The pod asked for ports, and portmap was seen to have written nothing. */
-  unmapped?: boolean;
-  /** `byPortmap`: the DEL had the mappings, so portmap was about to remove the rules itself. */
-  deleted?: { time: string; boot: string; uptime: number; byPortmap?: boolean };
-}
+export const recordSchema = () =>
+  z.object({
+    ...attachmentSchema().shape,
+    ...workloadSchema().shape,
+    ...momentSchema().shape,
+    /** In CIDR form. */
+    addresses: z.array(cidrSchema()),
+    /** Addresses that earlier ADDs gave this interface. */
+    replaced: z.array(addressSchema()),
+    ports: z.array(mappingSchema()),
+    /** `birth` and `cookie` tell this namespace from a later one with the same path and inode. */
+    netns: z.object({ path: maybeText(), inode: maybeInt(), birth: maybeText(), cookie: maybeText() }),
+    link: z.optional(z.object({ name: z.string(), index: maybeInt() })),
+    pidNamespace: maybeText(),
+    /** The process that ran the ADD, if it is in that PID namespace. */
+    caller: z.optional(daemonSchema()),
+    origin: z.enum(["add", "check", "adoption"]),
+    mode: z.optional(z.enum(MODES)),
+    cniPath: maybeText(),
+    /** What portmap had written when we were called. */
+    firewall: z.optional(
+      z.object({ backend: backendSchema(), program: z.string(), forwards: z.array(forwardSchema()) }),
+    ),
+    /** The pod asked for ports, and portmap was seen to have written nothing. */
+    unmapped: maybeFlag(),
+    /** `byPortmap`: the DEL had the mappings, so portmap was about to remove the rules itself. */
+    deleted: z.optional(z.object({ time: z.string(), boot: z.string(), uptime: z.number(), byPortmap: maybeFlag() })),
+  });
+export type AttachmentRecord = Infer<typeof recordSchema>;
 
-export type RecordFile = { path: string } & (
-  | { state: "good"; text: string; record: AttachmentRecord }
-  | { state: "corrupt"; text: string; why: string }
-  /** Of a newer format, or unreadable: it may speak for a live pod, so its owner is left alone. */
-  | { state: "sealed"; why: string }
-);
+export const recordFileSchema = () =>
+  z.discriminatedUnion("state", [
+    z.object({ state: z.literal("good"), path: z.string(), text: unsavedText(), record: recordSchema() }),
+    z.object({ state: z.literal("corrupt"), path: z.string(), text: unsavedText(), why: z.string() }),
+    // Of a newer format, or unreadable. It may be a live pod's, so its owner is left alone.
+    z.object({ state: z.literal("sealed"), path: z.string(), why: z.string() }),
+  ]);
+export type RecordFile = Infer<typeof recordFileSchema>;
 
 /** A runtime has listed this container. */
-export interface Sighting {
-  id: string;
-  socket: string;
-  /** When it was asked, and by when it had answered. Earlier releases did not note the second. */
-  uptime: number;
-  answeredBy?: number;
-}
+export const runtimeListedSchema = () =>
+  z.object({
+    id: z.string(),
+    socket: z.string(),
+    /** When it was asked, and by when it had answered. Earlier releases did not note the second. */
+    uptime: z.number(),
+    answeredBy: maybeNumber(),
+  });
+export type RuntimeListed = Infer<typeof runtimeListedSchema>;
 
-export interface LedgerState {
-  files: RecordFile[];
-  /** By ID key, the containers that `ledger undo` holds. */
-  holds: string[];
-  /** By ID key, those whose rules `ledger gc --force` removed. */
-  forced: string[];
-  sightings: Sighting[];
-}
+export const ledgerStateSchema = () =>
+  z.object({
+    files: z.array(recordFileSchema()),
+    /** By ID key, the containers that `ledger undo` holds. */
+    holds: texts(),
+    /** By ID key, those whose rules `ledger gc --force` removed. */
+    forced: texts(),
+    sightings: z.array(runtimeListedSchema()),
+  });
+export type LedgerState = Infer<typeof ledgerStateSchema>;
 
 /** A container that the journal remembers. */
-export interface PastAttachment {
-  id: string;
-  network: string;
-  pod?: Pod;
-  time: string;
-}
+export const pastAttachmentSchema = () =>
+  z.object({ id: z.string(), network: z.string(), pod: z.optional(podSchema()), time: z.string() });
+export type PastAttachment = Infer<typeof pastAttachmentSchema>;
 
 /** Files are named by hashes, so no ID becomes a path and any length fits. */
 export const idKey = (id: string): string => shortHash(id, 32);

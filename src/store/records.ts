@@ -1,7 +1,6 @@
 import { linkSync, readFileSync, renameSync } from "node:fs";
 import { basename, join } from "node:path";
 import * as z from "zod/mini";
-import { describeInvalid } from "../cni/schema.ts";
 import { attempt, tolerate } from "../host/failure.ts";
 import {
   filesIn,
@@ -13,6 +12,7 @@ import {
   writePrivate,
 } from "../host/files.ts";
 import { shortHash } from "../host/hash.ts";
+import { describeInvalid } from "../host/schema.ts";
 import { jsonLine } from "../host/text.ts";
 import { FORMAT_VERSION, storedRecord } from "./formats.ts";
 import { type AttachmentRecord, idKey, type RecordFile } from "./record.ts";

@@ -4,7 +4,9 @@
 
 import { closeSync, constants, fstatSync, writeFileSync } from "node:fs";
 import * as z from "zod/mini";
-import { decode, name } from "../cni/schema.ts";
+import { addressSchema } from "../cni/address.ts";
+import { nameSchema } from "../cni/names.ts";
+import { forwardSchema } from "../cni/ports.ts";
 import { sleep } from "../host/clock.ts";
 import { attempt, Failure, okValue } from "../host/failure.ts";
 import {
@@ -17,8 +19,8 @@ import {
   withDescriptor,
 } from "../host/files.ts";
 import { createFlocked, isFlocked, openFlocked } from "../host/flock.ts";
+import { decode } from "../host/schema.ts";
 import { jsonLine } from "../host/text.ts";
-import { address, forward } from "./formats.ts";
 
 const SUFFIX = ".request";
 
@@ -31,15 +33,15 @@ const sweepRequest = () =>
     call: z.optional(
       z.object({
         verb: z.enum(["ADD", "DEL", "CHECK"]),
-        id: name(),
+        id: nameSchema(),
         ifname: z.string(),
-        network: name(),
-        addresses: z.array(address()),
+        network: nameSchema(),
+        addresses: z.array(addressSchema()),
         isServedByPlugin: z.boolean(),
       }),
     ),
     /** For an ADD, the rules that portmap should have written. */
-    forwards: z.array(forward()),
+    forwards: z.array(forwardSchema()),
     /** For a DEL, the hash in its chain's name. */
     fingerprint: z.optional(z.string().check(z.regex(/^[0-9a-f]+$/))),
     /** Whose rules to judge: the call's `own`, also the `rivals` for its ports and addresses, or `all`. */

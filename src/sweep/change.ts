@@ -2,8 +2,7 @@
 // why it is made, and its steps. apply.ts is the only code that carries one out.
 
 import type { Family } from "../cni/address.ts";
-import type { DatedLease } from "../cni/attachment.ts";
-import type { RemovedFile } from "../cni/files.ts";
+import type { DatedLease, RemovedFile } from "../cni/attachment.ts";
 import { shortHash } from "../host/hash.ts";
 import type { Flow } from "../netfilter/conntrack.ts";
 import type { Iptables } from "../netfilter/iptables/tools.ts";

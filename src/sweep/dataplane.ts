@@ -1,16 +1,16 @@
 // The kernel, the runtimes and the other plugins' files, as one interface. The model-based test simulates a node behind it.
 // An ADD pays for every module that it loads, so each is imported on use.
 
-import type { RemovedFile } from "../cni/files.ts";
+import type { RemovedFile } from "../cni/attachment.ts";
+import type { Settings } from "../cni/settings.ts";
 import type { CniConfig } from "../config/chains.ts";
-import type { Settings } from "../config/settings.ts";
 import { type Deadline, readMoment } from "../host/clock.ts";
 import { once } from "../host/collections.ts";
 import type { Failure, FailureLog } from "../host/failure.ts";
 import type { Programs } from "../host/programs.ts";
 import type { Flush } from "../netfilter/conntrack.ts";
 import { inodeAt } from "../netns/identity.ts";
-import type { Link, ProcessScan } from "../netns/netns.ts";
+import type { Link, Netns, ProcessScan } from "../netns/netns.ts";
 import type { RecordedNetns } from "../netns/visible.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import type { Store } from "../store/store.ts";
@@ -82,6 +82,7 @@ export function openDataplane(base: BaseEnv) {
         idleMs: IDLE_NAMESPACES_MS[caller],
       }),
 
+    readAddresses: async (known: Netns[]) => (await import("../netns/namespaces.ts")).readAddresses(known),
     readLeases: async () => (await import("../cni/leases.ts")).readLeases(settings.leaseDir, cni().chains),
     readCache: async (ids: string[]) =>
       (await import("../cni/cache.ts")).readResultCache(settings.cacheDirs, inPlugin ? ids : undefined),

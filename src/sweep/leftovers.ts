@@ -8,9 +8,9 @@ import { planLeftovers } from "../verdict/leftovers.ts";
 import type { Removal } from "../verdict/removal.ts";
 import { underLock } from "./apply.ts";
 import type { Env } from "./env.ts";
-import { surveyNode } from "./gather.ts";
 import { removeAndRecheck } from "./recheck.ts";
 import { type ChangeResult, changesIn } from "./results.ts";
+import { surveyNode } from "./survey.ts";
 
 /** `swept` are the results of that sweep, and `isWanted` chooses among the removals. */
 export async function collectLeftovers(

@@ -19,7 +19,7 @@ import {
   type RepairReadings,
 } from "../verdict/repair.ts";
 import type { Env } from "./env.ts";
-import { surveyNode } from "./gather.ts";
+import { surveyNode } from "./survey.ts";
 
 export const SCOPE = { depth: "withMasquerade" } as const;
 

@@ -1,7 +1,7 @@
 // Reads what decides how a sweep treats each network.
 
+import { type Mode, parseSettings } from "../cni/settings.ts";
 import { type Chain, ledgerEntryOf } from "../config/chains.ts";
-import { type Mode, parseSettings } from "../config/settings.ts";
 import { memoized, once } from "../host/collections.ts";
 import { attempt } from "../host/failure.ts";
 import { watchedMode } from "../store/heartbeat.ts";

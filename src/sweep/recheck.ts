@@ -16,9 +16,9 @@ import { apply, type LockedEnv, underLock } from "./apply.ts";
 import { type Change, changeKey, invert, isReversal } from "./change.ts";
 import { removalsToDefer } from "./defer.ts";
 import type { Env } from "./env.ts";
-import { gather } from "./gather.ts";
 import { type ChangeResult, changesIn, failuresIn, withStatus } from "./results.ts";
 import { fromStored, removalsIn, toStored } from "./stored.ts";
+import { gather } from "./survey.ts";
 
 interface RemoveOptions extends Pick<Inquiry, "calls"> {
   isolate: boolean;
@@ -104,8 +104,8 @@ function notePutBacksToRetry({ store, dataplane }: Env, results: ChangeResult[])
 
 /** For a call that misses rules of its own: puts back those that a sweep has just removed. Returns whether it did. */
 export async function restoreOwnRules(env: Env, id: string, expected: Forward[]): Promise<boolean> {
-  const entries = [...env.store.readJournal({ mentioning: id, segments: 2 })];
-  const removal = removalThatRacedAdd(removalsIn(entries.filter((entry) => entry.id === id)), expected);
+  const entries = [...env.store.readJournal({ where: (gist) => gist.id === id, segments: 2 })];
+  const removal = removalThatRacedAdd(removalsIn(entries), expected);
   if (!removal) return false;
   const why = because("own-call", "its ADD found these rules among the removals");
   const failures = failuresIn(await underLock(env, (locked) => apply(locked, [invert(removal, "put-back", why)])));

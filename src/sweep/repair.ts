@@ -10,10 +10,10 @@ import { familiesLacking } from "../writers/port-writer.ts";
 import { failureIn, type RuleReading } from "../writers/rules.ts";
 import { apply, type LockedEnv, underLock } from "./apply.ts";
 import type { Env } from "./env.ts";
-import { surveyNode } from "./gather.ts";
 import { asIptablesMode, iptablesModeOfRuntime } from "./iptables-mode.ts";
 import { findMissingRules, SCOPE } from "./missing.ts";
 import type { ChangeResult } from "./results.ts";
+import { surveyNode } from "./survey.ts";
 import { sweepRules } from "./sweep.ts";
 
 export interface Repair {

@@ -3,6 +3,7 @@
 import { dnatChainName } from "../cni/rule-names.ts";
 import { type JournalEntry, type JournalEvent, redacted, type StoredRemoval } from "../store/formats.ts";
 import type { AttachmentRecord } from "../store/record.ts";
+import { withCode } from "../store/upgrade.ts";
 import type { Removal } from "../verdict/removal.ts";
 import type { Reorder } from "../verdict/reorder.ts";
 import { type TableRules, writerMeant, writerShown } from "../writers/rules.ts";
@@ -28,16 +29,10 @@ export function toStored({ kind, tables, leases, isRoutine, ...rest }: Removal):
 
 export const toPublic = (removal: Removal): object => redacted(toStored(removal));
 
-/** The first release stored no codes. */
-const UNCODED = "uncoded";
-
-const coded = (evidence: StoredRemoval["evidence"]) =>
-  evidence.map((testimony) => ({ ...testimony, code: testimony.code ?? UNCODED }));
-
 export function fromStored(stored: StoredRemoval): Removal {
-  const { id, network, pod, cause, delegated, code = UNCODED, reason, addresses, forwards, cuts, files } = stored;
+  const { id, network, pod, cause, delegated, code, reason, addresses, forwards, cuts, files } = withCode(stored);
   const leases = stored.leases.map((lease) => ({ ...lease, writtenMs: 0 }));
-  const evidence = coded(stored.evidence);
+  const evidence = stored.evidence.map(withCode);
   return {
     kind: "remove",
     id,
@@ -62,8 +57,13 @@ export const removalsIn = (entries: JournalEntry[]): Removal[] =>
 export function reordersIn(entries: JournalEntry[]): Reorder[] {
   return entries.flatMap((entry) => {
     if (entry.event !== "reorder") return [];
-    const { version, time, trigger, event, code = UNCODED, evidence, ...reorder } = entry;
-    return { ...reorder, kind: event, code, evidence: coded(evidence), moves: tablesFrom(reorder.moves) };
+    const { version, time, trigger, event, evidence, moves, ...reorder } = entry;
+    return {
+      ...withCode(reorder),
+      kind: "reorder" as const,
+      evidence: evidence.map(withCode),
+      moves: tablesFrom(moves),
+    };
   });
 }
 

@@ -17,11 +17,11 @@ import { apply, type LockedEnv, underLock, whyStop } from "./apply.ts";
 import { isReversal } from "./change.ts";
 import type { Env } from "./env.ts";
 import { finishFlushes } from "./flush.ts";
-import { survey } from "./gather.ts";
 import { pruneStore } from "./housekeeping.ts";
 import type { Policy } from "./policy.ts";
 import { recheckPending, removeAndRecheck } from "./recheck.ts";
 import { type ChangeResult, changesIn, countChanges, failedRemovalsIn, isFinal, withStatus } from "./results.ts";
+import { survey } from "./survey.ts";
 
 const MOST_PASSES = 3;
 

@@ -10,9 +10,9 @@ import { isByPlugin } from "../writers/writers.ts";
 import { apply, underLock } from "./apply.ts";
 import { invert } from "./change.ts";
 import type { Env } from "./env.ts";
-import { surveyNode } from "./gather.ts";
 import type { ChangeResult } from "./results.ts";
 import { fromStored, removalsIn, reordersIn } from "./stored.ts";
+import { surveyNode } from "./survey.ts";
 
 export const undoKeyOf = (entry: JournalEntry): string | undefined =>
   "cuts" in entry ? handleOfRemoval(fromStored(entry)) : "moves" in entry ? handleOfReorder(entry) : entry.id;

@@ -1,10 +1,11 @@
 // Follows a pod's connection to a Service whose endpoint is its neighbour, on each bridge that passes netfilter by.
 
 import { FAMILIES, familyOf, hostPrefixOf } from "../cni/address.ts";
+import type { Kernel } from "../netfilter/kernel.ts";
 import { type ProxyRules, parseFrontendKey, reachOf } from "../services/rules.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import type { Probe, TraceResult } from "./connection.ts";
-import type { Kernel, Netfilter } from "./kernel.ts";
+import type { Netfilter } from "./listed.ts";
 import { tracerOf } from "./ports.ts";
 
 export interface BridgedService {

@@ -1,9 +1,9 @@
 // A pod's connection that a DNAT sends back out by the link that it came in on.
 
 import { familyOf, inSubnets } from "../cni/address.ts";
+import type { Kernel } from "../netfilter/kernel.ts";
 import { bridgeSysctlOf } from "../netns/netns.ts";
 import type { Facts } from "../verdict/facts.ts";
-import type { Kernel } from "./kernel.ts";
 import { type Stop, sysctlStop } from "./walk.ts";
 
 export interface Turn {

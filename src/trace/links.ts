@@ -2,12 +2,12 @@
 
 import { familyOf, inSubnets } from "../cni/address.ts";
 import { indexBy } from "../host/collections.ts";
+import type { Kernel } from "../netfilter/kernel.ts";
 import type { InterfaceAddress, Link } from "../netns/netns.ts";
 import { IPVS_LINK } from "../services/rules.ts";
 import type { Facts } from "../verdict/facts.ts";
 import type { Survey } from "../verdict/inquiry.ts";
 import type { Judgement } from "../verdict/judge.ts";
-import type { Kernel } from "./kernel.ts";
 import { routing } from "./routing.ts";
 import type { Stop } from "./walk.ts";
 

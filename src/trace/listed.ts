@@ -1,4 +1,5 @@
-import { type IptablesChain, keyOf, type ListedRules, type NativeChain, type Ref } from "../netfilter/chains.ts";
+import { type ChainRef, type IptablesChain, keyOf, type ListedRules, type NativeChain } from "../netfilter/chains.ts";
+import type { Kernel } from "../netfilter/kernel.ts";
 import { type IpsetTest, parseIptablesRule } from "./iptables.ts";
 import { parseNftRule } from "./nftables.ts";
 import { chainOf, type PathChain, type Ruleset } from "./ruleset.ts";
@@ -7,15 +8,15 @@ import { chainOf, type PathChain, type Ruleset } from "./ruleset.ts";
 export function rulesetOf(
   listed: ListedRules,
   isInIpset: IpsetTest,
-  onMiss: (kind: "chains" | "sets", ref: Ref) => void = () => undefined,
+  onMiss: (kind: "chains" | "sets", ref: ChainRef) => void = () => undefined,
 ): Ruleset {
   const parsed = new Map<string, PathChain>();
 
-  function setAt(ref: Ref): unknown[] | undefined {
+  function setAt(ref: ChainRef): unknown[] | undefined {
     if (!listed.sets.has(keyOf(ref))) onMiss("sets", ref);
     return listed.sets.get(keyOf(ref)) ?? undefined;
   }
-  function parse(ref: Ref, chain: IptablesChain | NativeChain): PathChain {
+  function parse(ref: ChainRef, chain: IptablesChain | NativeChain): PathChain {
     if ("rules" in chain)
       return chainOf(chain.rules.map(({ text, expr }) => parseNftRule(text, expr, (name) => setAt({ ...ref, name }))));
     const rules = chain.lines.map((line) => parseIptablesRule(line, isInIpset, chain.mayHaveLostMatches));
@@ -34,4 +35,12 @@ export function rulesetOf(
       return known;
     },
   };
+}
+
+/** A node's rules and its kernel, live or as they were saved. */
+export interface Netfilter {
+  kernel: Kernel;
+  ruleset: Ruleset;
+  /** Runs `compute` on each item, again and again until it has had every chain and set that it asks for. */
+  settle<Item, Value>(items: Item[], compute: (item: Item) => Value): Promise<Value[]>;
 }

@@ -1,8 +1,8 @@
 // The routing decisions on a forwarded connection. The kernel makes them, so they follow `ip rule`, marks and rp_filter.
 
 import { familyOf } from "../cni/address.ts";
+import type { Kernel } from "../netfilter/kernel.ts";
 import type { Arrival } from "../netns/routes.ts";
-import type { Kernel } from "./kernel.ts";
 import { UNKNOWN_LINK } from "./packet.ts";
 import { type Stop, sysctlStop } from "./walk.ts";
 

@@ -2,7 +2,7 @@
 
 import type { Range } from "../cni/address.ts";
 import { distinct, indexBy, memoized } from "../host/collections.ts";
-import type { BaseChain, NoChain, Ref } from "../netfilter/chains.ts";
+import type { BaseChain, ChainRef, NoChain } from "../netfilter/chains.ts";
 import { isAmong, type Packet, type Truth, type Value } from "./packet.ts";
 
 /** What a statement does to a packet. `next` goes on with the rule, and `skip` with the next rule. */
@@ -105,5 +105,5 @@ export function candidatesAmong<Item extends { requires: Requirement[] }>(items:
 
 export interface Ruleset {
   baseChains: BaseChain[];
-  chainAt(ref: Ref): PathChain | NoChain;
+  chainAt(ref: ChainRef): PathChain | NoChain;
 }

@@ -1,7 +1,7 @@
 // One packet through one hook: its base chains in the order of their priority, and the chains that they jump to.
 
 import type { Family } from "../cni/address.ts";
-import type { BaseChain, Hook, NoChain, Ref } from "../netfilter/chains.ts";
+import type { BaseChain, ChainRef, Hook, NoChain } from "../netfilter/chains.ts";
 import { type Endpoint, isTracked, type Packet, type Value } from "./packet.ts";
 import { type Effect, EITHER, NEXT, type PathChain, type PathRule, type Ruleset, SKIP } from "./ruleset.ts";
 
@@ -57,7 +57,7 @@ export const ending = (branch: Branch, verdict: Branch["verdict"], step: Step): 
   steps: [...branch.steps, step],
 });
 
-const placeOf = ({ backend, family, table, name }: Ref) =>
+const placeOf = ({ backend, family, table, name }: ChainRef) =>
   `${backend === "nftables" ? `nftables ${family}` : backend} ${table} ${name}`;
 
 /**
@@ -77,7 +77,7 @@ export function merged(branches: Branch[]): Branch[] {
 const DEEPEST = 64;
 
 /** `isBlind` leaves every match open. A branch that falls off the chain's end has no verdict. */
-function walkChain(walker: Walker, ref: Ref, start: Branch, isBlind: boolean, depth = 0): Branch[] {
+function walkChain(walker: Walker, ref: ChainRef, start: Branch, isBlind: boolean, depth = 0): Branch[] {
   const chain = depth > DEEPEST ? { text: "its jumps go too deep" } : walker.ruleset.chainAt(ref);
   if ("text" in chain) return [ending(start, "unknown", { place: placeOf(ref), ...chain })];
 

@@ -1,4 +1,4 @@
-import { describePod } from "../cni/args.ts";
+import { describePod } from "../cni/names.ts";
 import { shortId } from "../host/text.ts";
 import type { Netns } from "../netns/netns.ts";
 import { addressesOf } from "../store/record.ts";

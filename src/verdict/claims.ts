@@ -45,7 +45,7 @@ export function claimsOf(facts: Indexes): Claims {
     ),
     facts.cache.flatMap((cached) => byCachedResult(cached, look)),
     facts.leases.flatMap((lease) => byLease(lease, look)),
-    facts.publications.flatMap((saved) => bySavedPorts(saved, look)),
+    facts.savedPorts.flatMap((saved) => bySavedPorts(saved, look)),
     facts.namespaces.flatMap((netns) => (netns.containerId ? { id: netns.containerId, netns, isProven: true } : [])),
     byRules(look),
   ];

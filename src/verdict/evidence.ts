@@ -1,10 +1,12 @@
-import type { Attachment, CachedAttachment, DatedLease } from "../cni/attachment.ts";
+import * as z from "zod/mini";
+import { type Attachment, cachedAttachmentSchema, datedLeaseSchema } from "../cni/attachment.ts";
 import type { Moment } from "../host/boot-stamp.ts";
-import { okValue, type Result } from "../host/failure.ts";
-import type { Link, NetnsView, ProcessScan } from "../netns/netns.ts";
-import { describeRuntime, type RuntimeAnswer } from "../runtimes/runtime.ts";
-import type { AttachmentRecord, LedgerState, PastAttachment } from "../store/record.ts";
-import type { RuleReading, SavedPorts } from "../writers/rules.ts";
+import { okValue, type ReadingsOf } from "../host/failure.ts";
+import type { Infer } from "../host/schema.ts";
+import { linkSchema, netnsViewSchema, processScanSchema } from "../netns/netns.ts";
+import { describeRuntime, runtimeAnswerSchema } from "../runtimes/runtime.ts";
+import { type AttachmentRecord, ledgerStateSchema, pastAttachmentSchema } from "../store/record.ts";
+import { type RuleReading, savedPortsSchema } from "../writers/rules.ts";
 import { because, type Reason } from "./reason.ts";
 
 // All that a verdict is made from. docs/design/verdicts.md is the specification of this directory.
@@ -26,21 +28,24 @@ export interface CurrentCall extends Attachment {
   isDelegated?: boolean;
 }
 
-export interface Sources {
-  ledger: LedgerState;
-  links: Link[];
-  processes: ProcessScan;
-  namespaces: NetnsView;
-  leases: DatedLease[];
-  cache: CachedAttachment[];
-  publications: SavedPorts[];
-  journal: PastAttachment[];
-  runtimes: RuntimeAnswer[];
-}
-export type Source = keyof Sources;
-export type Readings = { readonly [Name in Source]?: Result<Sources[Name]> };
+/** The sources of evidence beside the rules. sweep/survey.ts has the reader of each. */
+export const EVIDENCE_SOURCES = {
+  ledger: { title: "the ledger", schema: ledgerStateSchema },
+  links: { title: "the links", schema: () => z.array(linkSchema()) },
+  processes: { title: "the processes", schema: processScanSchema },
+  namespaces: { title: "the namespaces", schema: netnsViewSchema },
+  leases: { title: "the leases", schema: () => z.array(datedLeaseSchema()) },
+  cache: { title: "the result cache", schema: () => z.array(cachedAttachmentSchema()) },
+  savedPorts: { title: "the runtimes' own files", schema: () => z.array(savedPortsSchema()) },
+  journal: { title: "the journal", schema: () => z.array(pastAttachmentSchema()) },
+  runtimes: { title: "the runtimes", schema: () => z.array(runtimeAnswerSchema()) },
+};
 
-export interface Evidence extends Readings {
+export type EvidenceSource = keyof typeof EVIDENCE_SOURCES;
+
+export type EvidenceValues = { [Name in EvidenceSource]: Infer<(typeof EVIDENCE_SOURCES)[Name]["schema"]> };
+
+export interface Evidence extends ReadingsOf<EvidenceValues> {
   /** Just before the first reading. */
   readonly now: Moment;
   readonly graceSeconds: number;
@@ -48,35 +53,21 @@ export interface Evidence extends Readings {
   /** Read before all else: a pod that is born later has none among them, so it cannot look dead. */
   readonly rules: RuleReading;
   /** The sources, in the order in which they were read. */
-  readonly order: Source[];
+  readonly order: string[];
 }
 
-const SOURCE_NAMES: Record<Source, string> = {
-  ledger: "the ledger",
-  links: "the links",
-  processes: "the processes",
-  namespaces: "the namespaces",
-  leases: "the leases",
-  cache: "the result cache",
-  publications: "the runtimes' own files",
-  journal: "the journal",
-  runtimes: "the runtimes",
-};
-
 /** Why the first of these sources that has no value has none. */
-export function unread(evidence: Readings, ...sources: Source[]): Reason | undefined {
+export function unread(evidence: Evidence, ...sources: EvidenceSource[]): Reason | undefined {
   for (const source of sources) {
     const reading = evidence[source];
-    if (reading?.ok === false)
-      return because("source-failed", `cannot read ${SOURCE_NAMES[source]}: ${reading.error.message}`);
-    if (!reading) return because("source-skipped", `there was no reading of ${SOURCE_NAMES[source]}`);
+    const { title } = EVIDENCE_SOURCES[source];
+    if (reading?.ok === false) return because("source-failed", `cannot read ${title}: ${reading.error.message}`);
+    if (!reading) return because("source-skipped", `there was no reading of ${title}`);
   }
   return undefined;
 }
 
-export const SOURCES = Object.keys(SOURCE_NAMES) as Source[];
-
-export function failedRuntimes({ runtimes }: Readings): Reason[] {
+export function failedRuntimes({ runtimes }: Evidence): Reason[] {
   return (okValue(runtimes) ?? []).flatMap((answer) =>
     answer.outcome === "failed"
       ? because("runtime-failed", `${describeRuntime(answer)} could not be asked: ${answer.why}`)

@@ -15,7 +15,7 @@ import {
   idKeyOfFile,
   type PastAttachment,
   type RecordFile,
-  type Sighting,
+  type RuntimeListed,
 } from "../store/record.ts";
 import type { SavedPorts } from "../writers/rules.ts";
 import { type Endings, endingsOf } from "./endings.ts";
@@ -39,10 +39,10 @@ export interface Indexes extends Endings {
   elsewhere: AttachmentRecord[];
   leases: DatedLease[];
   cache: CachedAttachment[];
-  publications: SavedPorts[];
+  savedPorts: SavedPorts[];
   past: PastAttachment[];
   listings: RuntimeListing[];
-  sightings: Sighting[];
+  sightings: RuntimeListed[];
   links: Link[];
   view?: NetnsView;
   namespaces: Netns[];
@@ -58,7 +58,7 @@ export interface Indexes extends Endings {
   cacheOf: Index<CachedAttachment>;
   savedPortsOf: Index<SavedPorts>;
   pastOf: Index<PastAttachment>;
-  sightingsOf: Index<Sighting>;
+  sightingsOf: Index<RuntimeListed>;
   addsOf: Index<RunningAdd>;
   listedAs: Index<Listed>;
   recordsAt: Index<AttachmentRecord>;
@@ -87,7 +87,7 @@ export function indexesOf(evidence: Evidence): Indexes {
   const namespaces = (view ?? okValue(evidence.processes))?.namespaces ?? [];
   const leases = okValue(evidence.leases) ?? [];
   const cache = okValue(evidence.cache) ?? [];
-  const publications = (okValue(evidence.publications) ?? []).toSorted((a, b) => b.writtenMs - a.writtenMs);
+  const savedPorts = (okValue(evidence.savedPorts) ?? []).toSorted((a, b) => b.writtenMs - a.writtenMs);
   const past = okValue(evidence.journal) ?? [];
   const listings = (okValue(evidence.runtimes) ?? []).filter((answer) => answer.outcome === "listed");
   const listed = listings.flatMap((runtime) => runtime.sandboxes.map((sandbox): Listed => ({ runtime, sandbox })));
@@ -100,7 +100,7 @@ export function indexesOf(evidence: Evidence): Indexes {
     records,
     leases,
     cache,
-    publications,
+    savedPorts,
     past,
     listings,
     sightings,
@@ -119,8 +119,8 @@ export function indexesOf(evidence: Evidence): Indexes {
     recordsOf: byId(records),
     leasesOf: byId(leases),
     cacheOf: byId(cache),
-    savedPortsOf: byId(publications),
-    savedPortsAt: indexBy(publications, ({ addresses }) => addresses),
+    savedPortsOf: byId(savedPorts),
+    savedPortsAt: indexBy(savedPorts, ({ addresses }) => addresses),
     pastOf: byId(past),
     sightingsOf: byId(sightings),
     addsOf: byId(view?.runningAdds ?? []),

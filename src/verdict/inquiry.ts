@@ -5,7 +5,7 @@ import { errorOf, Failure } from "../host/failure.ts";
 import { addressesOf } from "../store/record.ts";
 import type { TableRef } from "../writers/rules.ts";
 import { isByPlugin } from "../writers/writers.ts";
-import { type CurrentCall, type Evidence, type Source, unread } from "./evidence.ts";
+import { type CurrentCall, type Evidence, type EvidenceSource, unread } from "./evidence.ts";
 import { type Facts, factsOf } from "./facts.ts";
 import { type Judgement, judge } from "./judge.ts";
 import { assembleOwners, type Owner, ownerOfRemoval } from "./owners.ts";
@@ -33,20 +33,21 @@ export interface Survey {
  * The order matters. A record is older than its link's reading, so a link that is missing has gone. Leases and cached
  * results are newer than the namespaces', so a pod that has just got a dead pod's address is not taken for that pod.
  */
-const CHEAP: Source[] = ["ledger", "links", "processes"];
-const SEARCH: Source[] = ["namespaces", "leases"];
-const DEEP: Source[] = [...SEARCH, "cache"];
+const CHEAP: EvidenceSource[] = ["ledger", "links", "processes"];
+const SEARCH: EvidenceSource[] = ["namespaces", "leases"];
+const DEEP: EvidenceSource[] = [...SEARCH, "cache"];
+const ALL_BUT_RUNTIMES: EvidenceSource[] = [...CHEAP, ...DEEP, "savedPorts", "journal"];
 
-export function nextStep(evidence: Evidence, inquiry: Inquiry): { read: Source[] } | Survey {
-  const lacks = (source: Source) => !evidence[source];
+export function nextStep(evidence: Evidence, inquiry: Inquiry): { read: EvidenceSource[] } | Survey {
+  const lacks = (source: EvidenceSource) => !evidence[source];
   if (lacks("ledger")) {
-    if (inquiry.thorough) return { read: ["runtimes", ...CHEAP, ...DEEP, "publications", "journal"] };
+    if (inquiry.thorough) return { read: ["runtimes", ...ALL_BUT_RUNTIMES] };
     return { read: inquiry.withLeases || inquiry.removals ? [...CHEAP, ...SEARCH] : CHEAP };
   }
   // Whose a runtime's own rule is depends on who has its target, so that must be known before any owner is.
   const sets: TableRef[] =
     inquiry.removals?.flatMap(({ tables }) => tables) ?? evidence.rules.tables.flatMap(({ groups }) => groups);
-  if (lacks("publications") && !sets.every(isByPlugin)) return { read: [...DEEP.filter(lacks), "publications"] };
+  if (lacks("savedPorts") && !sets.every(isByPlugin)) return { read: [...DEEP.filter(lacks), "savedPorts"] };
   // A container may have started between the scan and the runtime's word that its sandbox has stopped.
   const isScanOutdated = evidence.order.lastIndexOf("processes") < evidence.order.lastIndexOf("runtimes");
 
@@ -99,9 +100,7 @@ function runtimeCouldSettle({ owner, verdict, obstacle, testimony }: Judgement):
 /** What could not be read, the runtimes aside. With `families`, the tables of other families do not count. */
 export function readFailures({ facts: { evidence } }: Survey, families: readonly Family[] = FAMILIES): Failure[] {
   const tables = evidence.rules.failures.filter(({ family }) => !family || families.includes(family));
-  const sources = [...CHEAP, ...DEEP, "publications" as const, "journal" as const].filter((source) =>
-    errorOf(evidence[source]),
-  );
+  const sources = ALL_BUT_RUNTIMES.filter((source) => errorOf(evidence[source]));
   return [...tables.map(({ why }) => why), ...sources.flatMap((source) => unread(evidence, source)?.reason ?? [])].map(
     (message) => new Failure("source-failed", message),
   );

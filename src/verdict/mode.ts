@@ -3,8 +3,8 @@
 // An operator can say `report` in several places, and any of them can be unreadable. A place that cannot be read may say
 // `report`, so it counts as if it did.
 
+import { type Mode, modeUnderWatch, parseSettings } from "../cni/settings.ts";
 import { type Chain, type ConfDir, chainsNamed, ledgerDropIns, ledgerEntryOf } from "../config/chains.ts";
-import { type Mode, modeUnderWatch, parseSettings } from "../config/settings.ts";
 import { oldestFirst } from "../host/boot-stamp.ts";
 import type { Result } from "../host/failure.ts";
 import type { AttachmentRecord } from "../store/record.ts";

@@ -1,8 +1,8 @@
 // Sorts rules, records and leases by the container and network that they belong to.
 
 import { withoutPrefix } from "../cni/address.ts";
-import { describePod, type Pod } from "../cni/args.ts";
 import type { CachedAttachment, DatedLease } from "../cni/attachment.ts";
+import { describePod, type Pod } from "../cni/names.ts";
 import { fingerprintOf } from "../cni/rule-names.ts";
 import { distinct } from "../host/collections.ts";
 import { shortId } from "../host/text.ts";

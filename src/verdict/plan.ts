@@ -1,5 +1,4 @@
-import type { DatedLease } from "../cni/attachment.ts";
-import type { RemovedFile } from "../cni/files.ts";
+import type { DatedLease, RemovedFile } from "../cni/attachment.ts";
 import { hasStickyFlows } from "../cni/ports.ts";
 import { distinctBy } from "../host/collections.ts";
 import { nextSurvivors } from "../writers/placement.ts";

@@ -17,7 +17,7 @@ export interface Owed extends Subject {
 
 /** What each live container's own file asks for, and without a file, what its rules show. */
 export function owedForwards({ facts, judgements }: Survey): Owed[] {
-  const byFile = facts.publications.flatMap((saved) => {
+  const byFile = facts.savedPorts.flatMap((saved) => {
     const { writer, id, network, mappings } = saved;
     const isServing = facts.claimsBy(id).some(({ isProven, netns }) => isProven && netns.pids.length > 0);
     const pod = [...facts.recordsOf(id), ...facts.cacheOf(id)][0]?.pod;

@@ -1,6 +1,5 @@
-import type { Pod } from "../cni/args.ts";
-import type { DatedLease } from "../cni/attachment.ts";
-import type { RemovedFile } from "../cni/files.ts";
+import type { DatedLease, RemovedFile } from "../cni/attachment.ts";
+import type { Pod } from "../cni/names.ts";
 import type { Forward } from "../cni/ports.ts";
 import type { TableRules } from "../writers/rules.ts";
 import type { Reason, Testimony } from "./reason.ts";

@@ -1,15 +1,17 @@
 // Which live pods lack rules, and whether `repair` may write them. Writing needs a proof as much as removing does.
 
-import { FAMILIES, familyOf, withoutPrefix } from "../cni/address.ts";
+import * as z from "zod/mini";
+import { cidrSchema, FAMILIES, familyOf, withoutPrefix } from "../cni/address.ts";
 import { type Conflist, servesHostPorts } from "../cni/conflist.ts";
-import type { IpMasqBackend } from "../cni/ipam.ts";
 import { describeForward, expectedForwards, forwardsMissing } from "../cni/ports.ts";
 import { fingerprintOf } from "../cni/rule-names.ts";
 import { indexBy } from "../host/collections.ts";
+import type { Infer } from "../host/schema.ts";
 import { abridge } from "../host/text.ts";
 import { type AttachmentRecord, addressesOf, type RecordFile } from "../store/record.ts";
 import type { LostRules } from "../writers/port-writer.ts";
 import { describeTable, failureIn, type RuleReading, reachableForwards, whyUnclear } from "../writers/rules.ts";
+import { ruleReadingSchema } from "../writers/saved-rules.ts";
 import { isByPlugin } from "../writers/writers.ts";
 import { adoptions } from "./adoption.ts";
 import { unread } from "./evidence.ts";
@@ -30,13 +32,15 @@ export interface LiveAttachment extends Pick<LostRules, "record" | "cached" | "i
 export interface MissingRules extends LiveAttachment, LostRules {}
 
 /** What is read beside the survey. */
-export interface RepairReadings {
-  /** By `attachmentKey`. */
-  ipMasq: Record<string, IpMasqBackend>;
-  unforwarded: string[];
-  /** The survey read the rules first, so a pod that was born during it seems to have none. Read only if one does. */
-  laterRules?: RuleReading;
-}
+export const repairReadingsSchema = () =>
+  z.object({
+    /** By `attachmentKey`. */
+    ipMasq: z.record(z.string(), z.enum(["iptables", "nftables"])),
+    unforwarded: z.array(cidrSchema()),
+    /** The survey read the rules first, so a pod that was born during it seems to have none. Read only if one does. */
+    laterRules: z.optional(ruleReadingSchema()),
+  });
+export type RepairReadings = Infer<typeof repairReadingsSchema>;
 
 export const attachmentKey = ({ record: { id, ifname } }: LiveAttachment): string => `${id} ${ifname}`;
 

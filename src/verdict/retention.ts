@@ -2,7 +2,7 @@
 
 import { type BootStamp, secondsSince } from "../host/boot-stamp.ts";
 import { INITIAL_PID_NAMESPACE } from "../netns/netns.ts";
-import type { AttachmentRecord, Sighting } from "../store/record.ts";
+import type { AttachmentRecord, RuntimeListed } from "../store/record.ts";
 import type { Facts } from "./facts.ts";
 import type { Survey } from "./inquiry.ts";
 import { hasHostPorts } from "./owners.ts";
@@ -37,9 +37,13 @@ export function isOverrideSpent(word: BootStamp & { id: string }, { facts, judge
 }
 
 /** Which runtime has listed each recorded container since its ADD, or undefined if the ledger knows that already. */
-export function newSightings(facts: Facts, records: AttachmentRecord[], answeredBy: number): Sighting[] | undefined {
-  const known: Sighting[] = [];
-  const fresh: Sighting[] = [];
+export function newSightings(
+  facts: Facts,
+  records: AttachmentRecord[],
+  answeredBy: number,
+): RuntimeListed[] | undefined {
+  const known: RuntimeListed[] = [];
+  const fresh: RuntimeListed[] = [];
   for (const [id, own] of Map.groupBy(records, (record) => record.id)) {
     const addedAt = Math.max(...own.map((record) => addedAtOf(record, facts)));
     const valid = facts.sightingsOf(id).filter(({ uptime }) => uptime >= addedAt);

@@ -44,10 +44,10 @@ function mayWant(id: string, rule: Shared, facts: Facts): boolean {
   const isBeingAdded = facts
     .callsOf(id)
     .some(({ verb, addresses }) => verb === "ADD" && addresses.includes(rule.address));
-  const publications = facts
+  const savedPorts = facts
     .savedPortsOf(id)
     .filter(({ addresses }) => addresses.length === 0 || addresses.includes(rule.address));
-  return !isBeingAdded && (publications.length === 0 || publications.some((each) => asksFor(each, rule)));
+  return !isBeingAdded && (savedPorts.length === 0 || savedPorts.some((each) => asksFor(each, rule)));
 }
 
 export function asksFor({ mappings }: SavedPorts, { address, forward }: Shared): boolean {

@@ -25,8 +25,7 @@ export interface PortWriter extends RuleLocations {
   name: string;
   /** Its containers get their network from CNI. Plugin calls skip a writer whose containers do not. */
   usesCni: boolean;
-  /** Its sets in `nftTables`, if it keeps ports in any. */
-  nftSets?: string[];
+
   /** A directory that exists on any node where it has run since the boot. */
   runDir?: string;
   /** The name of its process, if `isAtWork` needs that process's arguments. */

@@ -3,10 +3,13 @@
 // Each writer of writers.ts has a parser that turns its rules into groups, and a driver that lists and changes them.
 // The verdicts, the journal and the path of a packet know only these types.
 
-import type { Family } from "../cni/address.ts";
-import type { Forward, PortMapping } from "../cni/ports.ts";
+import * as z from "zod/mini";
+import { addressSchema, type Family } from "../cni/address.ts";
+import { type Forward, mappingSchema } from "../cni/ports.ts";
 import { chainFingerprint, HOST_IP_CHAIN } from "../cni/rule-names.ts";
 import { indexBy } from "../host/collections.ts";
+import { type Infer, maybeText, unsavedText } from "../host/schema.ts";
+import type { placedRuleSchema } from "../store/formats.ts";
 import type { Backend } from "../store/record.ts";
 
 /** One writer's rules in one backend and family. */
@@ -18,16 +21,7 @@ export interface TableRef {
 }
 
 /** A rule with its place in its chain. */
-export interface PlacedRule {
-  chain: string;
-  text: string;
-  /** From 1. */
-  position: number;
-  /** The rule that it belongs just ahead of: the next one that stayed when it went, or the one that it passes. */
-  before?: string;
-  /** nftables only: the rule as `nft -j` printed it. For an element of the set `chain`, its key and any value. */
-  json?: { comment?: string; expr: unknown[] };
-}
+export type PlacedRule = Infer<typeof placedRuleSchema>;
 
 /** The rules of one owner that are taken from one table, or put back. */
 export interface TableRules extends TableRef {
@@ -100,21 +94,23 @@ export interface Table extends TableRef {
   shared: Record<string, string[]>;
 }
 
-/** The ports of one container, as a writer that no CNI call tells of keeps them on disk. */
-export interface SavedPorts {
-  writer: string;
-  id: string;
-  network?: string;
-  /** Empty where CNI gave them out. */
-  addresses: string[];
-  mappings: PortMapping[];
-  writtenMs: number;
-  /** The file from which the writer would bring a dead container's rules back, and the lock that guards it. */
-  file?: { path: string; text: string; lock: string };
-}
+/** The ports of one container, as a writer that tells no plugin of them keeps them on disk. */
+export const savedPortsSchema = () =>
+  z.object({
+    writer: writerSchema(),
+    id: z.string(),
+    network: maybeText(),
+    /** Empty where CNI gave them out. */
+    addresses: z.array(addressSchema()),
+    mappings: z.array(mappingSchema()),
+    writtenMs: z.number(),
+    /** The file from which the writer would restore a dead container's rules, and the lock that guards it. */
+    file: z.optional(z.object({ path: z.string(), text: unsavedText(), lock: z.string() })),
+  });
+export type SavedPorts = Infer<typeof savedPortsSchema>;
 
 /** A table that could not be read. Without `family` it may be of either. */
-export interface RuleFailure {
+export interface UnreadTable {
   backend?: Backend;
   family?: Family;
   why: string;
@@ -122,10 +118,10 @@ export interface RuleFailure {
 
 export interface RuleReading {
   tables: Table[];
-  failures: RuleFailure[];
+  failures: UnreadTable[];
 }
 
-export const failureIn = ({ failures }: RuleReading, families: Family[]): RuleFailure | undefined =>
+export const failureIn = ({ failures }: RuleReading, families: Family[]): UnreadTable | undefined =>
   failures.find(({ family }) => !family || families.includes(family));
 
 /** Why some of this attachment's rules in this family may be there unseen. */
@@ -172,6 +168,8 @@ export const reachableForwards = (groups: RuleGroup[]): Forward[] => dnatPathsOf
 /** Messages, JSON output and stored rules name no writer where it is portmap. */
 export const writerShown = (writer?: string): string | undefined => (writer === "portmap" ? undefined : writer);
 export const writerMeant = (shown?: string): string => shown ?? "portmap";
+
+export const writerSchema = () => z.codec(maybeText(), z.string(), { decode: writerMeant, encode: writerShown });
 
 export const describeBackend = ({ writer, backend }: { writer?: string; backend: Backend }): string =>
   writerShown(writer) ? `${writer}'s ${backend}` : backend;

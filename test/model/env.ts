@@ -1,7 +1,7 @@
 // What one run of the product sees. Before and after each look and each write, others may run.
 
 import { chainFingerprint } from "../../src/cni/rule-names.ts";
-import { DEFAULT_SETTINGS } from "../../src/config/settings.ts";
+import { DEFAULT_SETTINGS } from "../../src/cni/settings.ts";
 import { FailureLog } from "../../src/host/failure.ts";
 import { emptyNetns, INITIAL_PID_NAMESPACE } from "../../src/netns/netns.ts";
 import { addressesOf } from "../../src/store/record.ts";

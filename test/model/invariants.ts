@@ -1,7 +1,7 @@
 // What must hold in every history. Each violation begins with the name of its invariant.
 
 import { dnatChainName } from "../../src/cni/rule-names.ts";
-import { DEFAULT_SETTINGS } from "../../src/config/settings.ts";
+import { DEFAULT_SETTINGS } from "../../src/cni/settings.ts";
 import { addressesOf, idKey } from "../../src/store/record.ts";
 import { notesIn } from "./store.ts";
 import { DNAT, hasRule, liveInterfaces, momentOf, rulesOf, winnerOf } from "./world.ts";

@@ -10,7 +10,7 @@ export const MUTANTS = {
   "the veto of life": mutant("live", "verdict/judge.ts", "if (death && !life)", "if (death)"),
   "reading the rules first": mutant(
     "live",
-    "sweep/gather.ts",
+    "sweep/survey.ts",
     "return gather(env, inquiry, { now, rules:",
     EVIDENCE_FIRST,
   ),
@@ -38,7 +38,7 @@ export const MUTANTS = {
     "linkIndex)).length === 1",
     "linkIndex)).length > 0",
   ),
-  "a forced gc ending at a reboot": mutant("live", "sweep/gather.ts", "forced && boot === now.boot", "forced"),
+  "a forced gc ending at a reboot": mutant("live", "sweep/survey.ts", "forced && boot === now.boot", "forced"),
   "more than a reused PID for a cached result": mutant("live", "verdict/claims.ts", " && !isForeign", ""),
   "a DEL telling one life of an ID from the next": mutant(
     "live",

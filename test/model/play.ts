@@ -1,9 +1,8 @@
 // Plays one history: pods, plugin calls and commands as tasks that advance one read or write at a time.
 import { forceRemoval } from "../../src/sweep/force.ts";
-import { surveyNode } from "../../src/sweep/gather.ts";
 import { findMissingRules } from "../../src/sweep/missing.ts";
-
 import { repair } from "../../src/sweep/repair.ts";
+import { surveyNode } from "../../src/sweep/survey.ts";
 import { sweep } from "../../src/sweep/sweep.ts";
 import { changesSinceAdd, undo } from "../../src/sweep/undo.ts";
 import { planForced } from "../../src/verdict/plan.ts";

@@ -42,7 +42,7 @@ export function surveyOf({
     leases,
     cache,
     runtimes,
-    publications: given.publications ?? [],
+    savedPorts: given.savedPorts ?? [],
     journal: [],
   };
   const readings = Object.entries(values).map(([source, value]) => [

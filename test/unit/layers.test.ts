@@ -35,9 +35,9 @@ test.for([
     [],
   ],
   ["src/trace/a.ts", 'import "../netns/routes.ts";', ["plugin"]],
-  ["src/doctor/checks/a.ts", 'import "../gather/paths.ts";', ["plugin"]],
+  ["src/doctor/checks/a.ts", 'import "../../snapshot/sources.ts";', ["plugin"]],
   ["src/doctor/checks/a.ts", 'export * from "node:fs";', ["plugin"]],
-  ["src/doctor/gather/a.ts", 'import "node:fs";', []],
+  ["src/snapshot/a.ts", 'import "node:fs";', []],
   ["src/store/record.ts", 'import "./journal.ts";', ["plugin"]],
 ])("in %s, the linter answers `%s` with %j", async ([path, source, rules]) => {
   expect(await lint(path, source)).toEqual(rules);

@@ -1,8 +1,8 @@
 import { countChecked, serviceResults } from "../../doctor/checks/services.ts";
 import { coverageOf, diagnose, withResults } from "../../doctor/diagnose.ts";
-import type { NetworkMode } from "../../doctor/snapshot.ts";
 import { okValue } from "../../host/failure.ts";
 import { abridge, count } from "../../host/text.ts";
+import type { NetworkMode } from "../../snapshot/config.ts";
 import type { Query } from "../command.ts";
 import { EXIT } from "../exit.ts";
 import { entriesOf, findingLines, noteLines } from "../render/findings.ts";

@@ -1,10 +1,10 @@
 import { FAMILIES } from "../../cni/address.ts";
-import { describePod } from "../../cni/args.ts";
+import { describePod } from "../../cni/names.ts";
 import { describeForward } from "../../cni/ports.ts";
-import type { Followed } from "../../doctor/traces.ts";
 import { distinct } from "../../host/collections.ts";
 import { attempt, attemptAsync, Failure } from "../../host/failure.ts";
 import { parseFrontendKey } from "../../services/rules.ts";
+import type { Followed } from "../../snapshot/traces.ts";
 import { type JournalEntry, redacted } from "../../store/formats.ts";
 import { atServiceAddresses, requestsFor, type TraceRequest } from "../../trace/ports.ts";
 import type { Contender, Contest } from "../../verdict/contests.ts";

@@ -1,13 +1,13 @@
 import { isInIncompatibleTable, MEND_TABLE, whatWouldSettle } from "../../doctor/advice.ts";
-import { freePinnedFlows, type PinnedFlow } from "../../doctor/gather/flows.ts";
 import { Failure } from "../../host/failure.ts";
 import { count } from "../../host/text.ts";
+import { freePinnedFlows, type PinnedFlow } from "../../snapshot/flows.ts";
 import { retryDeferred } from "../../sweep/defer.ts";
 import { forceRemoval } from "../../sweep/force.ts";
-import { surveyNode } from "../../sweep/gather.ts";
 import { collectLeftovers } from "../../sweep/leftovers.ts";
 import { collectsAll } from "../../sweep/policy.ts";
 import { type ChangeResult, changesIn, failuresIn, journalFailures } from "../../sweep/results.ts";
+import { surveyNode } from "../../sweep/survey.ts";
 import { type SweepOptions, sweep } from "../../sweep/sweep.ts";
 import { readFailures, type Survey } from "../../verdict/inquiry.ts";
 import { verdictsByContainer } from "../../verdict/judge.ts";

@@ -1,5 +1,5 @@
 import { dirname } from "node:path";
-import type { Mode } from "../../config/settings.ts";
+import type { Mode } from "../../cni/settings.ts";
 import { distinctBy } from "../../host/collections.ts";
 import { Failure } from "../../host/failure.ts";
 import { count } from "../../host/text.ts";
@@ -8,8 +8,8 @@ import { diffOf } from "../../install/edits.ts";
 import { hasNoConflist, storeHostMode } from "../../install/host-mode.ts";
 import { type Installed, installByHand } from "../../install/install.ts";
 import { planInstall } from "../../install/plan.ts";
-import { surveyNode } from "../../sweep/gather.ts";
 import { storeAdoptions } from "../../sweep/housekeeping.ts";
+import { surveyNode } from "../../sweep/survey.ts";
 import { readFailures } from "../../verdict/inquiry.ts";
 import { verdictsByContainer } from "../../verdict/judge.ts";
 import { hasHostPorts } from "../../verdict/owners.ts";

@@ -1,5 +1,5 @@
 import { distinct, inBlocks } from "../../host/collections.ts";
-import { count, jsonLine } from "../../host/text.ts";
+import { count, idStartsWith, jsonLine } from "../../host/text.ts";
 import { redacted } from "../../store/formats.ts";
 import type { Command } from "../command.ts";
 import { EXIT } from "../exit.ts";
@@ -23,12 +23,13 @@ export default {
   ],
   async run({ flags, settings, store, stdio }) {
     const { id: prefix, since = 0, pod, event: events } = flags;
-    const mentioned = () => store.readJournal({ mentioning: prefix }).map((entry) => entry.id);
+    const where = prefix ? (gist: { id?: string }) => idStartsWith(gist.id, prefix) : undefined;
+    const mentioned = () => store.readJournal({ where }).map((entry) => entry.id);
     const id = prefix && (resolveId(prefix, distinct(mentioned())) ?? prefix);
     let printed = 0;
     let unreadable = 0;
     const entries = store
-      .readJournal({ mentioning: prefix, onUnreadable: () => unreadable++ })
+      .readJournal({ where, onUnreadable: () => unreadable++ })
       .filter((entry) => Date.parse(entry.time) >= since && (!id || entry.id === id))
       .filter((entry) => (!events || events.includes(entry.event)) && (!pod || isPodNamed(pod, entry.pod)));
 

@@ -1,8 +1,11 @@
 import { collectMetrics } from "../../daemon/exporters/prometheus.ts";
-import { takeStatus } from "../../daemon/round.ts";
+import { statusOf } from "../../daemon/round.ts";
+import { once } from "../../host/collections.ts";
 import { publishFile } from "../../host/files.ts";
 import { jsonLine } from "../../host/text.ts";
-import { surveyNode } from "../../sweep/gather.ts";
+import { openNetfilter } from "../../snapshot/netfilter.ts";
+import { takeSnapshot } from "../../snapshot/sources.ts";
+import { surveyNode } from "../../sweep/survey.ts";
 import { readFailures } from "../../verdict/inquiry.ts";
 import type { Command } from "../command.ts";
 import { EXIT } from "../exit.ts";
@@ -17,7 +20,12 @@ export default {
   async run(context) {
     const { flags, store, stdio } = context;
     const survey = await surveyNode(context, "withMasquerade");
-    const registry = collectMetrics(store, await takeStatus(context, survey));
+    const snapshot = await takeSnapshot({
+      env: context,
+      survey,
+      netfilter: once(() => openNetfilter(context.programs)),
+    });
+    const registry = collectMetrics(store, statusOf(context, snapshot));
     const text = flags.json ? jsonLine({ metrics: await registry.getMetricsAsJSON() }, 2) : await registry.metrics();
 
     // The collector runs as another user.

@@ -1,12 +1,12 @@
 import { withoutPrefix } from "../../cni/address.ts";
 import { expectedForwards, hasStickyFlows } from "../../cni/ports.ts";
-import { freePinnedFlows } from "../../doctor/gather/flows.ts";
 import { distinct } from "../../host/collections.ts";
 import { Failure } from "../../host/failure.ts";
-import { surveyNode } from "../../sweep/gather.ts";
+import { freePinnedFlows } from "../../snapshot/flows.ts";
 import { findMissingRules } from "../../sweep/missing.ts";
 import { repair, repairFailures } from "../../sweep/repair.ts";
 import { failuresIn } from "../../sweep/results.ts";
+import { surveyNode } from "../../sweep/survey.ts";
 import { readFailures } from "../../verdict/inquiry.ts";
 import { nameOf } from "../../verdict/owners.ts";
 import { subjectOf } from "../../verdict/removal.ts";

@@ -1,9 +1,9 @@
 import { gzipSync } from "node:zlib";
 import manifest from "../../../package.json" with { type: "json" };
-import { recordNode } from "../../doctor/gather/record.ts";
-import { encodeSnapshot, MOST_SNAPSHOT_MIB } from "../../doctor/saved/format.ts";
 import { publishFile } from "../../host/files.ts";
 import { nodeNameOf } from "../../kube/credentials.ts";
+import { encodeSnapshot, MOST_SNAPSHOT_MIB } from "../../snapshot/format.ts";
+import { recordNode } from "../../snapshot/record.ts";
 import type { Command } from "../command.ts";
 import { EXIT } from "../exit.ts";
 import { liveNode } from "../open-node.ts";

@@ -1,7 +1,7 @@
 import { describePorts } from "../../cni/ports.ts";
 import { distinct, distinctBy } from "../../host/collections.ts";
 import { Failure } from "../../host/failure.ts";
-import { shortId } from "../../host/text.ts";
+import { idStartsWith, shortId } from "../../host/text.ts";
 import { changesIn, failuresIn } from "../../sweep/results.ts";
 import { storedReorder, toPublic } from "../../sweep/stored.ts";
 import { changesSinceAdd, undo, undoKeyOf } from "../../sweep/undo.ts";
@@ -24,8 +24,11 @@ export default {
   examples: ["ledger undo e96c642e169a --dry-run", "ledger undo e96c642e169a"],
   async run(context, prefix) {
     const { "dry-run": dryRun = false, force } = context.flags;
-    const entries = [...context.store.readJournal({ mentioning: prefix })];
-    const changes = entries.filter(({ event }) => event === "remove" || event === "reorder");
+    const isChange = ({ event }: { event: string }) => event === "remove" || event === "reorder";
+    const entries = [
+      ...context.store.readJournal({ where: (gist) => isChange(gist) || idStartsWith(gist.id, prefix) }),
+    ];
+    const changes = entries.filter(isChange);
     const key = resolveId(prefix, changes.map(undoKeyOf));
     if (!key)
       throw new Error(`the journal has no removal or reorder for an ID that starts with ${prefix}; see: ledger log`);

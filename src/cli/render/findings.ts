@@ -1,6 +1,6 @@
 // A diagnosis for somebody under stress: one entry for each cause, the gravest first, and a few of each kind.
 
-import { describePod } from "../../cni/args.ts";
+import { describePod } from "../../cni/names.ts";
 import { FINDINGS, type Finding, type Note } from "../../doctor/findings.ts";
 import { distinct } from "../../host/collections.ts";
 import { shortId } from "../../host/text.ts";

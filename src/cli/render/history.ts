@@ -1,4 +1,4 @@
-import { describePod } from "../../cni/args.ts";
+import { describePod } from "../../cni/names.ts";
 import { describePort } from "../../cni/ports.ts";
 import { abridge, shortId } from "../../host/text.ts";
 import type { JournalEntry } from "../../store/formats.ts";

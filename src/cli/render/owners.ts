@@ -1,5 +1,5 @@
-import { describePod } from "../../cni/args.ts";
 import type { Lease } from "../../cni/attachment.ts";
+import { describePod } from "../../cni/names.ts";
 import { describeForward, describePort } from "../../cni/ports.ts";
 import { distinct } from "../../host/collections.ts";
 import { abridge } from "../../host/text.ts";

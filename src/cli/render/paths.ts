@@ -1,5 +1,5 @@
 import { describePort } from "../../cni/ports.ts";
-import type { Followed } from "../../doctor/traces.ts";
+import type { Followed } from "../../snapshot/traces.ts";
 import { describeOutcome, describeProbe, describeStep } from "../../trace/describe.ts";
 import { answerOf } from "../../trace/path.ts";
 import { firstOf, indent } from "./text.ts";

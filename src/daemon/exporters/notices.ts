@@ -1,6 +1,6 @@
 // What a watch has to tell Kubernetes, in Kubernetes' words.
 
-import { describePod } from "../../cni/args.ts";
+import { describePod } from "../../cni/names.ts";
 import { describePorts } from "../../cni/ports.ts";
 import { FINDINGS, type Finding, identityOf } from "../../doctor/findings.ts";
 import type { Protection } from "../../doctor/protection.ts";

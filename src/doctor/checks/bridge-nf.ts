@@ -1,7 +1,7 @@
 import { familyOf } from "../../cni/address.ts";
 import { bridgeSysctlOf } from "../../netns/netns.ts";
 import { describeProbe, describeStep } from "../../trace/describe.ts";
-import { needing } from "../snapshot.ts";
+import { needing } from "../check.ts";
 
 /** A bridge may pass netfilter by where the pods are masqueraded, so the sysctl alone is no finding. */
 export const checkBridgeNetfilter = needing(["bridgedServices"], (_, { bridgedServices }) =>

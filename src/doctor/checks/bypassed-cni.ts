@@ -1,23 +1,9 @@
 import { isFromFuture } from "../../host/boot-stamp.ts";
 import { describeRuntime, type Sandbox } from "../../runtimes/runtime.ts";
-import type { Listed } from "../../verdict/indexes.ts";
+import { untracedSandboxes } from "../../verdict/cni-use.ts";
 import type { Survey } from "../../verdict/inquiry.ts";
+import { needing, withReading } from "../check.ts";
 import type { Finding } from "../findings.ts";
-import { needing, withReading } from "../snapshot.ts";
-
-/** The running pod sandboxes of which CNI has left no trace. */
-export function untracedSandboxes({ facts, judgements }: Survey): Listed[] {
-  const owners = new Set(judgements.map(({ owner }) => owner.id));
-  const hasTrace = (id: string) => owners.has(id) || facts.recordsOf(id).length + facts.cacheOf(id).length > 0;
-  // cri-dockerd lists Docker's sandboxes again, and Docker's own answer needs no further call.
-  const isListedByDocker = (id: string) => facts.listedAs(id).some(({ runtime }) => runtime.protocol === "Docker");
-  return facts.listings.flatMap((runtime) =>
-    runtime.sandboxes
-      .filter(({ id, state }) => state === "running" && !hasTrace(id))
-      .filter(({ id }) => runtime.protocol === "Docker" || !isListedByDocker(id))
-      .map((sandbox) => ({ runtime, sandbox })),
-  );
-}
 
 export const checkBypassedCni = needing(["sandboxNetworks"], (survey, { sandboxNetworks }) =>
   untracedSandboxes(survey).flatMap(({ runtime, sandbox }) => {

@@ -1,7 +1,7 @@
 import { distinct } from "../../host/collections.ts";
 import { count } from "../../host/text.ts";
 import { whyUnneeded } from "../../verdict/leftovers.ts";
-import { needing } from "../snapshot.ts";
+import { needing } from "../check.ts";
 
 /** Fewer are not worth a word. */
 const PILE = 20;

@@ -4,8 +4,8 @@ import type { Addressing } from "../../cni/ipam.ts";
 import { addressesOf } from "../../store/record.ts";
 import type { Survey } from "../../verdict/inquiry.ts";
 import { subjectOf } from "../../verdict/removal.ts";
+import { needing, withReading } from "../check.ts";
 import type { Finding } from "../findings.ts";
-import { needing, withReading } from "../snapshot.ts";
 
 export const checkSubnets = needing(["networks"], (survey, { networks }) =>
   networks.flatMap(({ chain, addressing }) =>

@@ -1,12 +1,14 @@
 import * as z from "zod/mini";
 import { entryOf, isMisordered, servesHostPorts } from "../../cni/conflist.ts";
+import { describeUnknownKeys, parseSettings } from "../../cni/settings.ts";
 import { SUPPORTED_VERSIONS } from "../../cni/versions.ts";
 import { type Chain, ledgerDropIns, wantsLedger } from "../../config/chains.ts";
-import { describeUnknownKeys, parseSettings } from "../../config/settings.ts";
+import type { NodeConfig } from "../../snapshot/config.ts";
+import { chainsInUse } from "../../verdict/cni-use.ts";
 import { isByPlugin } from "../../writers/writers.ts";
-import { chainsInUse, describeChain, installCommand } from "../chains-in-use.ts";
+import { describeChain, installCommand } from "../advice.ts";
+import { needing } from "../check.ts";
 import type { CheckResult, Finding } from "../findings.ts";
-import { type NodeConfig, needing } from "../snapshot.ts";
 
 export const checkConflists = needing(["config"], (survey, { config }) => {
   const { confDir, chains, invalid, runsNomad, callsNoPlugin, loadsDropIns } = config;

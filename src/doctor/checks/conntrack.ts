@@ -1,12 +1,11 @@
-import { needing } from "../snapshot.ts";
+import { isNearlyFull } from "../../netfilter/chains.ts";
+import { needing } from "../check.ts";
 
 /** The count moves with every packet, so a table that overflows is seldom met at its very limit. */
 const FULL = 0.99;
-export const NEARLY_FULL = 0.9;
-
 /** A hostPort is NAT, and NAT needs an entry for each new connection. */
 export const checkConntrack = needing(["conntrackTable"], (_, { conntrackTable }) => {
-  if (!conntrackTable || conntrackTable.count < NEARLY_FULL * conntrackTable.limit) return [];
+  if (!conntrackTable || !isNearlyFull(conntrackTable)) return [];
   const { count, limit } = conntrackTable;
   const evidence = [`it has ${count} entries, and nf_conntrack_max is ${limit}`];
   if (count < FULL * limit)

@@ -7,8 +7,8 @@ import { mayPass } from "../../verdict/passing.ts";
 import { subjectOf } from "../../verdict/removal.ts";
 import { describeTable } from "../../writers/rules.ts";
 import { evidenceOf, forceCommand, portOf, whatWouldSettle } from "../advice.ts";
+import { needing } from "../check.ts";
 import type { Finding } from "../findings.ts";
-import { needing } from "../snapshot.ts";
 
 export const checkContests = needing([], (survey) =>
   contestsOf(survey).flatMap(({ table, contenders }) =>

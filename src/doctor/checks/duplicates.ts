@@ -3,8 +3,8 @@ import { isNested } from "../../verdict/claims.ts";
 import { describeNetns } from "../../verdict/coverage.ts";
 import { nameOf } from "../../verdict/owners.ts";
 import { subjectOf } from "../../verdict/removal.ts";
+import { needing } from "../check.ts";
 import type { Finding } from "../findings.ts";
-import { needing } from "../snapshot.ts";
 
 /** It happens when host-local's files are lost under running pods. */
 export const checkDuplicates = needing([], ({ judgements, facts }) => {

@@ -1,5 +1,5 @@
-import { describeChain } from "../chains-in-use.ts";
-import { needing } from "../snapshot.ts";
+import { describeChain } from "../advice.ts";
+import { needing } from "../check.ts";
 
 /** The file is in /run, so a reboot takes it, and it stays away for as long as flannel's daemon cannot start. */
 export const checkSubnetFile = needing(["networks"], (_, { networks }) =>

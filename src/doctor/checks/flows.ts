@@ -2,7 +2,7 @@ import { describeForward, describePort, overlapping } from "../../cni/ports.ts";
 import { count } from "../../host/text.ts";
 import { liveRequests } from "../../trace/ports.ts";
 import { nameOf } from "../../verdict/owners.ts";
-import { needing } from "../snapshot.ts";
+import { needing } from "../check.ts";
 
 export const checkFlows = needing(["pinnedFlows"], (survey, { pinnedFlows }) => {
   const requestsOn = overlapping(pinnedFlows.length > 0 ? liveRequests(survey) : [], ({ target }) => target.forward);

@@ -1,5 +1,5 @@
 import { ledgerEntryOf } from "../../config/chains.ts";
-import { needing } from "../snapshot.ts";
+import { needing } from "../check.ts";
 
 export const checkLapsed = needing(["config", "watchedMode"], (_, { config, watchedMode }) => {
   const chain = config.chains.find((each) => each.kind !== "cached" && ledgerEntryOf(each)?.requireWatch === true);

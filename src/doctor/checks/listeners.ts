@@ -5,8 +5,8 @@ import { liveRequests } from "../../trace/ports.ts";
 import { nameOf } from "../../verdict/owners.ts";
 import { subjectOf } from "../../verdict/removal.ts";
 import { portKey } from "../../writers/rules.ts";
+import { needing } from "../check.ts";
 import type { Note } from "../findings.ts";
-import { needing } from "../snapshot.ts";
 
 /** The DNAT comes first, so a server on the host gets none of the packets for a pod's hostPort. */
 export const checkListeners = needing(["listeners"], (survey, { listeners }) => {

@@ -1,5 +1,5 @@
 import { describeRuntime } from "../../runtimes/runtime.ts";
-import { needing } from "../snapshot.ts";
+import { needing } from "../check.ts";
 
 /** Whether containerd runs the entry that is on disk. It misses a change to a drop-in or behind a symlink. */
 export const checkLoadedChains = needing(["config", "outdatedChains"], (_, { config, outdatedChains }) =>

@@ -1,7 +1,7 @@
 import { MASQ_CHAIN, SETMARK_CHAIN } from "../../cni/rule-names.ts";
 import { describeTable } from "../../writers/rules.ts";
+import { needing } from "../check.ts";
 import { iptablesFor } from "../firewalls.ts";
-import { needing } from "../snapshot.ts";
 
 const DEFAULT_MARK = "0x2000/0x2000";
 

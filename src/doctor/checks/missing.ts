@@ -15,15 +15,15 @@ import {
 } from "../../verdict/repair.ts";
 import { describeTable, forwardsOf, whyUnclear } from "../../writers/rules.ts";
 import { isByPlugin, PORT_PLUGIN, writerOf } from "../../writers/writers.ts";
-import type { Finding } from "../findings.ts";
-import { needing } from "../snapshot.ts";
+import { needing } from "../check.ts";
+import { type Finding, unchecked } from "../findings.ts";
 
 export const checkMissingRules = needing(["config", "repair"], (survey, { config, repair }) => {
   const attachments = liveAttachments(survey, config.chains);
   const unclear = attachments.flatMap(({ record, judgement }) =>
     FAMILIES.flatMap((family) => {
       const why = whyUnclear(survey.facts.evidence.rules, record, family);
-      return why ? { unchecked: `the rules of ${nameOf(judgement.owner)}: ${why}` } : [];
+      return why ? unchecked(`the rules of ${nameOf(judgement.owner)}: ${why}`) : [];
     }),
   );
   return [...missingRulesOf(survey, attachments, repair).map(findingOn), ...cutOff(survey, attachments), ...unclear];

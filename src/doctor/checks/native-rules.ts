@@ -3,7 +3,8 @@ import type { Chain } from "../../config/chains.ts";
 import { abridge } from "../../host/text.ts";
 import { HOOKS, nftFamilyOf } from "../../netfilter/chains.ts";
 import { OF_INTEREST } from "../../netfilter/iptables/listing.ts";
-import { type NativeRules, needing } from "../snapshot.ts";
+import type { NativeRules } from "../../snapshot/rules.ts";
+import { needing } from "../check.ts";
 
 const PLACES_SHOWN = 8;
 /** nft reads any other name as syntax, and so may a shell. */

@@ -1,9 +1,9 @@
-import { isMultus } from "../../cni/multus.ts";
+import { isMultus } from "../../cni/conflist.ts";
 import type { Chain } from "../../config/chains.ts";
 import { subjectOf } from "../../verdict/removal.ts";
-import { describeChain } from "../chains-in-use.ts";
+import { describeChain } from "../advice.ts";
+import { needing } from "../check.ts";
 import type { Finding } from "../findings.ts";
-import { needing } from "../snapshot.ts";
 
 /** What the packages and guides of CRI-O, containerd, podman and nerdctl put in the conf directory. */
 const SAMPLE_FILE = /(crio-bridge|crio-ipv4-bridge|containerd-net|podman|nerdctl-bridge)[^/]*$/;

@@ -1,11 +1,10 @@
-import { type Conflist, type PluginEntry, takesPorts } from "../../cni/conflist.ts";
-import { delegatesOf, isMultus } from "../../cni/multus.ts";
+import { type Conflist, delegatesOf, isMultus, type PluginEntry, takesPorts } from "../../cni/conflist.ts";
 import { describePorts } from "../../cni/ports.ts";
 import { judge } from "../../verdict/judge.ts";
 import { ownerOfCached } from "../../verdict/owners.ts";
 import { subjectOf } from "../../verdict/removal.ts";
+import { needing } from "../check.ts";
 import type { Finding } from "../findings.ts";
-import { needing } from "../snapshot.ts";
 
 /** Multus that names its delegate elsewhere may have a portmap there. Cilium reads hostPorts from the API. */
 function mayServePorts(conflist: Conflist): boolean {

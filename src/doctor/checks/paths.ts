@@ -1,14 +1,15 @@
 // Follows a connection to each live hostPort.
 
-import type { Pod } from "../../cni/args.ts";
+import type { Pod } from "../../cni/names.ts";
+import type { TracedPort } from "../../snapshot/traces.ts";
 import { describeOutcome, describeProbe, describeStep, serviceIn } from "../../trace/describe.ts";
 import type { Path } from "../../trace/path.ts";
 import { contenderKey } from "../../verdict/contests.ts";
 import { subjectOf } from "../../verdict/removal.ts";
 import { portOf } from "../advice.ts";
-import type { CheckResult, Note } from "../findings.ts";
+import { needing } from "../check.ts";
+import { type CheckResult, type Note, unchecked } from "../findings.ts";
 import { openingAt } from "../firewalls.ts";
-import { needing, type Traces } from "../snapshot.ts";
 
 export const checkPaths = needing(["paths", "departed"], (_, { paths, departed }) =>
   paths.filter(({ target }) => !departed.includes(contenderKey(target))).flatMap(resultsOnPort),
@@ -23,11 +24,11 @@ function isOwnService({ outcome, result }: Path, pod?: Pod): boolean {
   return service !== undefined && pod?.name.startsWith(`svclb-${service.slice(0, 48).replace(/-+$/, "")}-`) === true;
 }
 
-export function resultsOnPort({ target, paths: all }: Traces["paths"][number]): CheckResult[] {
+export function resultsOnPort({ target, paths: all }: TracedPort): CheckResult[] {
   const { judgement, forward, jump } = target;
   const port = portOf(forward);
   const unread = all.flatMap(({ result }) => result.steps).find(({ isUnread }) => isUnread);
-  if (unread) return [{ unchecked: `the path of a packet: ${describeStep(unread)}` }];
+  if (unread) return [unchecked(`the path of a packet: ${describeStep(unread)}`)];
   if (all.length === 0 && forward.hostIP) {
     // It may be a floating address that another node holds for now.
     const message = `${port} is not open, since ${forward.hostIP} is no address of this node`;

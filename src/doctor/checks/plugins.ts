@@ -1,7 +1,7 @@
 import { distinctBy } from "../../host/collections.ts";
-import { describeChain, installCommand } from "../chains-in-use.ts";
+import { describeChain, installCommand } from "../advice.ts";
+import { needing } from "../check.ts";
 import type { Finding } from "../findings.ts";
-import { needing } from "../snapshot.ts";
 
 /** Whether each caller of a chain finds all of its programs, and whether the `ledger` that it finds is sound. */
 export const checkPlugins = needing(["plugins"], (_, { plugins }) => {

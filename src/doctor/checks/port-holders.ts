@@ -1,7 +1,7 @@
 import { describePorts } from "../../cni/ports.ts";
 import { isOlderThan } from "../../host/boot-stamp.ts";
 import { unread } from "../../verdict/evidence.ts";
-import { needing } from "../snapshot.ts";
+import { needing } from "../check.ts";
 
 /** The holder starts just ahead of the container's ADD. */
 const STARTING_SECONDS = 10;

@@ -4,8 +4,8 @@ import { abridge } from "../../host/text.ts";
 import { lostIn, owedForwards } from "../../verdict/published.ts";
 import { subjectOf } from "../../verdict/removal.ts";
 import { writerOf } from "../../writers/writers.ts";
-import type { CheckResult } from "../findings.ts";
-import { needing } from "../snapshot.ts";
+import { needing } from "../check.ts";
+import { type CheckResult, unchecked } from "../findings.ts";
 
 export const checkPublishedPorts = needing(["config", "repair"], (survey, { config, repair }) => {
   const { rules } = survey.facts.evidence;
@@ -17,7 +17,7 @@ export const checkPublishedPorts = needing(["config", "repair"], (survey, { conf
     const [stranger] = rules.tables
       .filter((table) => table.writer === writer && forwards.some(({ address }) => familyOf(address) === table.family))
       .flatMap(({ foreign }) => foreign);
-    if (stranger) return { unchecked: `${lost} may be served by a rule that ledger does not understand: ${stranger}` };
+    if (stranger) return unchecked(`${lost} may be served by a rule that ledger does not understand: ${stranger}`);
     return {
       code: "missing",
       forwards,

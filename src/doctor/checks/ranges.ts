@@ -3,8 +3,8 @@ import type { LeaseFile } from "../../cni/attachment.ts";
 import type { Pool } from "../../cni/ipam.ts";
 import { okValue } from "../../host/failure.ts";
 import type { Survey } from "../../verdict/inquiry.ts";
+import { needing } from "../check.ts";
 import type { Finding } from "../findings.ts";
-import { needing } from "../snapshot.ts";
 
 /** host-local goes by its files alone, so an empty or a young one takes up an address like any other. */
 export const checkRanges = needing(["networks", "leaseFiles"], (survey, { networks, leaseFiles }) =>

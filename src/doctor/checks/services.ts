@@ -5,13 +5,16 @@ import { distinct } from "../../host/collections.ts";
 import { okValue, type Reading } from "../../host/failure.ts";
 import { abridge, count } from "../../host/text.ts";
 import type { ServiceCheck } from "../../services/check.ts";
-import type { Differences, Mismatch, ProxyTable } from "../../services/compare.ts";
+import type { Differences, Mismatch } from "../../services/compare.ts";
+import type { ProxyTable } from "../../services/rules.ts";
+import type { Network } from "../../snapshot/config.ts";
+import type { Snapshot } from "../../snapshot/sources.ts";
 import type { Survey } from "../../verdict/inquiry.ts";
 import { subjectOf } from "../../verdict/removal.ts";
 import { describeTable } from "../../writers/rules.ts";
 import { RESTART_PROXY } from "../advice.ts";
+import { withReading } from "../check.ts";
 import type { CheckResult, Finding, Note } from "../findings.ts";
-import { type Network, type Snapshot, withReading } from "../snapshot.ts";
 import { livePodsOn } from "./cidr-drift.ts";
 
 export const serviceResults = (reading: Reading<ServiceCheck>, snapshot: Snapshot): CheckResult[] =>

@@ -5,8 +5,8 @@ import { messageOf, okValue } from "../../host/failure.ts";
 import { count } from "../../host/text.ts";
 import { describeRuntime } from "../../runtimes/runtime.ts";
 import { readFailures } from "../../verdict/inquiry.ts";
-import type { Finding, Note } from "../findings.ts";
-import { needing } from "../snapshot.ts";
+import { needing } from "../check.ts";
+import { type Finding, type Note, unchecked } from "../findings.ts";
 
 const RULES_SHOWN = 3;
 
@@ -16,7 +16,7 @@ export const checkSources = needing([], (survey) => {
     ({ verdict, blindSpot, uses }) =>
       (verdict !== "stale" && !uses.some(({ state }) => state === "served") && blindSpot) || [],
   );
-  const unchecked = [
+  const unread = [
     ...readFailures(survey).map(messageOf),
     ...(evidence.runtimes?.ok === false ? [`cannot ask the runtimes: ${evidence.runtimes.error.message}`] : []),
     ...unseen.map(({ reason }) => `some pods: ${reason}`),
@@ -44,5 +44,5 @@ export const checkSources = needing([], (survey) => {
         evidence: rules.slice(0, RULES_SHOWN),
       }),
     );
-  return [...unchecked.map((why) => ({ unchecked: why })), ...unreachable, ...notUnderstood];
+  return [...unread.map(unchecked), ...unreachable, ...notUnderstood];
 });

@@ -2,7 +2,7 @@ import { oldestFirst } from "../../host/boot-stamp.ts";
 import { distinct } from "../../host/collections.ts";
 import { describeTable } from "../../writers/rules.ts";
 import { isByPlugin } from "../../writers/writers.ts";
-import { needing } from "../snapshot.ts";
+import { needing } from "../check.ts";
 
 /** portmap's DEL cleans only the backend that it would write to now. */
 export const checkBackends = needing(["iptablesMode"], ({ facts }, { iptablesMode }) => {

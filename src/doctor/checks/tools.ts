@@ -1,6 +1,6 @@
 import { entryOf } from "../../cni/conflist.ts";
+import { needing } from "../check.ts";
 import { withoutChainToGuard } from "../protection.ts";
-import { needing } from "../snapshot.ts";
 
 export const checkTools = needing(["config", "tools"], ({ facts }, { config, tools }) => {
   const usesNftables =

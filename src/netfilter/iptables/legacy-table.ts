@@ -1,13 +1,13 @@
 // A legacy table as the kernel keeps it: one block of entries, which getsockopt(2) copies out.
 
 import { FAMILIES, type Family } from "../../cni/address.ts";
-import { createHash } from "../../host/bun.ts";
 import type { Deadline } from "../../host/clock.ts";
 import { tolerate } from "../../host/failure.ts";
 import { withDescriptor } from "../../host/files.ts";
 import { int32, libc, SOCK_CLOEXEC } from "../../host/libc.ts";
 import { consistently } from "../../host/netlink.ts";
 import { awaitCpuFor } from "../../host/starvation.ts";
+import { type ChainTest, nftFamilyOf } from "../chains.ts";
 import { hasLegacyNat, legacyTables } from "./tools.ts";
 
 const SOCK_DGRAM = 2;
@@ -22,9 +22,14 @@ const ENTRIES_AT = 40;
 /** A chain begins with an entry whose target is ERROR, with the chain's name so far behind that word. */
 const CHAIN_HEAD = "ERROR\0";
 const NAME_AT = 30;
-/** In ipt_entry and ip6t_entry: the entry's length, and 6 bytes on its two counters. */
-const NEXT_OFFSET_AT = { ipv4: 90, ipv6: 142 };
-const COUNTERS = { after: 6, bytes: 16 };
+/** In ipt_entry and ip6t_entry: the offset of its target, its length, and then what the kernel keeps count of. */
+const TARGET_OFFSET_AT = { ipv4: 88, ipv6: 140 };
+
+const BOOKKEEPING = { from: 4, to: 24 };
+
+/** In a target: its name, and its data. That of the standard target, which has no name, is a verdict or the offset to jump to. */
+const TARGET = { nameAt: 2, dataAt: 32 };
+
 /** A copy of this size is over in a few milliseconds. */
 const SMALL_BYTES = 1 << 20;
 /** How fast the kernel copies, on a small virtual machine. */
@@ -58,12 +63,29 @@ export const awaitCpuToCopy = (family: Family, table: string, deadline: Deadline
 export const hasLargeLegacyTable = (): boolean =>
   FAMILIES.some((family) => legacyTables(family).some((table) => table && sizeOf(family, table) > SMALL_BYTES));
 
-/** Of its rules, without their counters. */
-export function digestOfLegacy(family: Family, table: string): string {
-  const block = readBlock(family, table);
-  for (let at = ENTRIES_AT + NEXT_OFFSET_AT[family]; at < block.length; at += block.readUInt16LE(at))
-    block.fill(0, at + COUNTERS.after, at + COUNTERS.after + COUNTERS.bytes);
-  return createHash("sha256").update(block).digest("hex");
+/** The rules of the built-in and the watched chains, without counters. A jump has its chain's name in place of its offset. */
+export function readLegacyRuleBytes(family: Family, table: string, isWatched: ChainTest): Buffer[] {
+  const block = readBlock(family, table).subarray(ENTRIES_AT);
+  const fields = TARGET_OFFSET_AT[family];
+  const chainAt = new Map<number, string>();
+  const rules: Buffer[] = [];
+  // The built-in chains come first, and have no head.
+  for (let at = 0, isWanted = true; at < block.length; ) {
+    const entry = block.subarray(at, at + block.readUInt16LE(at + fields + 2));
+    const target = entry.readUInt16LE(fields);
+    at += entry.length;
+    if (entry.toString("latin1", target + TARGET.nameAt, target + TARGET.nameAt + CHAIN_HEAD.length) === CHAIN_HEAD) {
+      const name = entry.toString("latin1", target + TARGET.dataAt, entry.indexOf(0, target + TARGET.dataAt));
+      chainAt.set(at, name);
+      isWanted = isWatched({ family: nftFamilyOf(family), table, name });
+    }
+    if (isWanted) rules.push(entry.fill(0, fields + BOOKKEEPING.from, fields + BOOKKEEPING.to));
+  }
+  return rules.flatMap((entry) => {
+    const target = entry.readUInt16LE(fields);
+    const offset = entry[target + TARGET.nameAt] === 0 ? entry.readInt32LE(target + TARGET.dataAt) : -1;
+    return offset < 0 ? entry : [entry.subarray(0, target), Buffer.from(chainAt.get(offset) ?? "")];
+  });
 }
 
 function readBlock(family: Family, table: string): Buffer {

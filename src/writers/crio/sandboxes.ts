@@ -3,9 +3,9 @@
 import { join } from "node:path";
 import * as z from "zod/mini";
 import { mappingsFrom, wireMappings } from "../../cni/ports.ts";
-import { decode } from "../../cni/schema.ts";
 import { attempt } from "../../host/failure.ts";
 import { namesIn, readDated } from "../../host/files.ts";
+import { decode } from "../../host/schema.ts";
 import type { SavedPorts } from "../rules.ts";
 
 const DEFAULT_RUN_ROOT = "/run/containers/storage";

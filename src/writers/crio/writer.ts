@@ -1,13 +1,13 @@
 import { base32Hash } from "../../host/hash.ts";
 import type { PortWriter } from "../port-writer.ts";
-import { DNAT_ENTRY, RUN_DIR, SETS, TABLES } from "./names.ts";
+import { DNAT_ENTRY, RUN_DIR, TABLES } from "./names.ts";
 
 export const crio: PortWriter = {
   name: "CRI-O",
   usesCni: true,
   entryChain: DNAT_ENTRY,
   nftTables: Object.values(TABLES),
-  nftSets: SETS,
+
   runDir: RUN_DIR,
   load: () => import("./drivers.ts"),
   // It writes a pod's rules in one transaction, and only logs a removal that fails.

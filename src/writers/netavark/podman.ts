@@ -5,9 +5,10 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import * as z from "zod/mini";
 import { canonicalAddress } from "../../cni/address.ts";
-import { decode, name } from "../../cni/schema.ts";
+import { nameSchema } from "../../cni/names.ts";
 import { attempt, tolerate } from "../../host/failure.ts";
 import { namesIn, readDated, readIfPresent, readText } from "../../host/files.ts";
+import { decode } from "../../host/schema.ts";
 import { ENDED } from "../../netns/processes.ts";
 import type { SavedPorts } from "../rules.ts";
 import { RUN_DIR } from "./names.ts";
@@ -16,8 +17,8 @@ const STATE_DIR = `${RUN_DIR}/firewall`;
 
 const port = z.int().check(z.minimum(0), z.maximum(65535));
 const state = z.object({
-  container_id: name(),
-  network_name: name(),
+  container_id: nameSchema(),
+  network_name: nameSchema(),
   /** After 2.1.0. A container on an internal network has its ports in the file, and gets no rule for them. */
   internal: z.optional(z.boolean()),
   container_ip_v4: z.nullish(z.string()),

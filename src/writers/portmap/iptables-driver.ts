@@ -1,5 +1,5 @@
 import type { Family } from "../../cni/address.ts";
-import { DNAT_CHAIN, FORWARD_CHAIN, MASQ_CHAIN, SETMARK_CHAIN, SNAT_CHAIN } from "../../cni/rule-names.ts";
+import { DNAT_CHAIN, dnatChainOf, FORWARD_CHAIN, MASQ_CHAIN, SETMARK_CHAIN, SNAT_CHAIN } from "../../cni/rule-names.ts";
 import { distinct } from "../../host/collections.ts";
 import type { Programs } from "../../host/programs.ts";
 import { ENTRY_CHAINS, jumpsTo, type Listing, targetOf } from "../../netfilter/iptables/listing.ts";
@@ -31,7 +31,7 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
   }
 
   async function listReachable({ depth, fingerprints = [] }: ListScope): Promise<Listing> {
-    const own = await worthListing(fingerprints.map((fingerprint) => `CNI-DN-${fingerprint}`));
+    const own = await worthListing(fingerprints.map(dnatChainOf));
     const listing = await list([
       ...ENTRY_CHAINS,
       ...(depth === "sharedChain" ? [] : ["POSTROUTING"]),

@@ -2,6 +2,7 @@
 // A line goes back into iptables-restore only if it matches one of these from end to end.
 
 import { canonicalAddress, type Family } from "../../cni/address.ts";
+import { isName } from "../../cni/names.ts";
 import {
   CHAIN_DIGITS,
   chainFingerprint,
@@ -11,7 +12,6 @@ import {
   SETMARK_CHAIN,
   SNAT_CHAIN,
 } from "../../cni/rule-names.ts";
-import { isName } from "../../cni/schema.ts";
 import { ENTRY_CHAINS, jumpsTo, type Listing, lackingJumps, targetOf } from "../../netfilter/iptables/listing.ts";
 import type { Backend } from "../../store/record.ts";
 import type { IptablesGrammar } from "../iptables-commands.ts";

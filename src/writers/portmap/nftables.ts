@@ -2,8 +2,8 @@
 
 import * as z from "zod/mini";
 import { FAMILIES, type Family, familyOf } from "../../cni/address.ts";
+import { isName } from "../../cni/names.ts";
 import { HOST_IP_CHAIN, instanceFingerprint } from "../../cni/rule-names.ts";
-import { isName } from "../../cni/schema.ts";
 import type { Programs } from "../../host/programs.ts";
 import type { TableName } from "../../netfilter/nf-tables.ts";
 import { listNftTableIfThere } from "../../netfilter/nft.ts";

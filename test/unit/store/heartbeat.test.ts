@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { DEFAULT_SETTINGS, modeUnderWatch } from "../../../src/config/settings.ts";
+import { DEFAULT_SETTINGS, modeUnderWatch } from "../../../src/cni/settings.ts";
 import { watchedMode } from "../../../src/store/heartbeat.ts";
 
 const beat = { boot: "a", uptime: 1000, mode: "enforce" };

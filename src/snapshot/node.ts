@@ -1,23 +1,43 @@
-// A saved node. Verdicts, checks and paths are all worked out anew, by the code that does so on a live one.
+// A node as the commands that only read see it, and the replay of a saved one.
 
-import { familyOf, isRoutable } from "../../cni/address.ts";
-import { once } from "../../host/collections.ts";
-import { okValue, succeeded, unwrap } from "../../host/failure.ts";
-import { parseFrontendKey } from "../../services/rules.ts";
-import { type Netfilter, SILENT_KERNEL } from "../../trace/kernel.ts";
-import { rulesetOf } from "../../trace/listed.ts";
-import type { Evidence } from "../../verdict/evidence.ts";
-import { surveyOf } from "../../verdict/inquiry.ts";
-import type { NodeReader } from "../node-reader.ts";
-import { followAll, takeTraces } from "../traces.ts";
-import { remembering } from "./answers.ts";
+import { familyOf, isRoutable } from "../cni/address.ts";
+import { once } from "../host/collections.ts";
+import { okValue, type Reading, succeeded, unwrap } from "../host/failure.ts";
+import type { Destination, FlowCount } from "../netfilter/conntrack.ts";
+import { SILENT_KERNEL } from "../netfilter/kernel.ts";
+import type { ServiceCheck } from "../services/check.ts";
+import type { Mismatch } from "../services/compare.ts";
+import { type ProxyRules, parseFrontendKey } from "../services/rules.ts";
+import type { JournalEntry } from "../store/formats.ts";
+import type { JournalFilter } from "../store/journal.ts";
+import { type Netfilter, rulesetOf } from "../trace/listed.ts";
+import type { TraceRequest } from "../trace/ports.ts";
+import type { Evidence } from "../verdict/evidence.ts";
+import { type Survey, surveyOf } from "../verdict/inquiry.ts";
+import { savedKernel } from "./answers.ts";
 import type { SavedNode } from "./format.ts";
+import type { Snapshot } from "./sources.ts";
+import { type Followed, followAll, takeTraces } from "./traces.ts";
 
+/** All that `list`, `doctor` and `explain` know of a node: of this one, of a saved one, or of one whose rules were pasted. */
+export interface NodeReader {
+  survey(): Promise<Survey>;
+  snapshot(survey: Survey): Promise<Snapshot>;
+  follow(survey: Survey, requests: TraceRequest[], from?: string): Promise<Followed[]>;
+  /** `only` picks the mismatches that are worth a second reading. */
+  services(only?: (mismatch: Mismatch) => boolean): Promise<Reading<ServiceCheck>>;
+  proxyRules(): Promise<ProxyRules[]>;
+  flows(destinations: Destination[]): FlowCount[];
+  /** It may give more than the filter asks for. Undefined where there is no journal to ask. */
+  journal?(only?: JournalFilter): IteratorObject<JournalEntry>;
+}
+
+/** Verdicts, checks and paths are all worked out again, by the same code as on a live node. */
 export function replay(saved: SavedNode): NodeReader {
   const { evidence, sources, services } = saved;
   const netfilter = once((): Netfilter => {
     const { rules, answers } = unwrap(saved.netfilter);
-    const kernel = remembering(answers, SILENT_KERNEL);
+    const kernel = savedKernel(answers, SILENT_KERNEL);
     return {
       kernel,
       ruleset: rulesetOf(rules, kernel.isInIpset),

@@ -1,20 +1,22 @@
 // A node of which nothing is known but its rules. So no owner is live or stale, and no packet is said to reach its pod.
 
-import { familyOf, isRoutable, UNSPECIFIED } from "../../cni/address.ts";
-import { distinct } from "../../host/collections.ts";
-import type { RuleLocations } from "../../netfilter/tables.ts";
-import { iptablesReader } from "../../services/iptables.ts";
-import { followerOf, type Probe } from "../../trace/connection.ts";
-import { SILENT_KERNEL } from "../../trace/kernel.ts";
-import { rulesetOf } from "../../trace/listed.ts";
-import { UNKNOWN_LINK } from "../../trace/packet.ts";
-import { pathOf } from "../../trace/path.ts";
-import { type TraceRequest, unrouted } from "../../trace/ports.ts";
-import { surveyOf } from "../../verdict/inquiry.ts";
-import type { WriterCode } from "../../writers/port-writer.ts";
-import type { NodeReader } from "../node-reader.ts";
-import type { Paste } from "./parse.ts";
-import { writersTablesIn } from "./tables.ts";
+import { familyOf, isRoutable, UNSPECIFIED } from "../cni/address.ts";
+import { distinct } from "../host/collections.ts";
+import { iptablesChainOf, nftFamilyOf } from "../netfilter/chains.ts";
+import { SILENT_KERNEL } from "../netfilter/kernel.ts";
+import type { TableName } from "../netfilter/nf-tables.ts";
+import type { RuleLocations } from "../netfilter/tables.ts";
+import { iptablesReader } from "../services/iptables.ts";
+import { followerOf, type Probe } from "../trace/connection.ts";
+import { rulesetOf } from "../trace/listed.ts";
+import { UNKNOWN_LINK } from "../trace/packet.ts";
+import { pathOf } from "../trace/path.ts";
+import { type TraceRequest, unrouted } from "../trace/ports.ts";
+import { surveyOf } from "../verdict/inquiry.ts";
+import type { WriterCode } from "../writers/port-writer.ts";
+import type { Table } from "../writers/rules.ts";
+import type { NodeReader } from "./node.ts";
+import type { Paste } from "./paste.ts";
 
 const NO_MOMENT = { boot: "", uptime: 0, hostNamespace: 0, time: new Date(0).toISOString() };
 
@@ -78,4 +80,24 @@ export function pastedNode(paste: Paste, writers: (RuleLocations & WriterCode)[]
       }),
     flows: () => [],
   };
+}
+
+/** Each writer's rules among those that were pasted. */
+export function writersTablesIn({ iptables, nft }: Paste, writers: (RuleLocations & WriterCode)[]): Table[] {
+  const inIptables = iptables
+    .filter(({ name }) => name === "nat")
+    .flatMap(({ backend, family, listing }) => {
+      const rules = new Map([...listing].map(([chain, lines]) => [chain, iptablesChainOf(lines).lines]));
+      return writers.flatMap(({ parseIptables }) => parseIptables(backend, family, rules) ?? []);
+    });
+
+  const itemsIn = ({ family, name }: TableName) =>
+    nft.filter(({ chain, rule, set, map }) => {
+      const place = chain ?? rule ?? set ?? map;
+      return place?.table === name && place.family === nftFamilyOf(family);
+    });
+  const inNftables = writers.flatMap(({ nftTables, parseNftables }) =>
+    nftTables.filter((table) => itemsIn(table).length > 0).flatMap((table) => parseNftables(table, itemsIn(table))),
+  );
+  return [...inIptables, ...inNftables];
 }

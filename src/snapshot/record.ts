@@ -1,23 +1,24 @@
 // Reads all that `doctor`, `list` and `explain` may later want of this node. Changes nothing.
 
-import { addressFrom, bytesOf, FAMILIES, familyOf, prefixLengthOf, withoutPrefix } from "../../cni/address.ts";
-import { PROTOCOL_NUMBERS } from "../../cni/ports.ts";
-import { distinctBy, once } from "../../host/collections.ts";
-import { attemptAsync, okValue, unwrap } from "../../host/failure.ts";
-import type { Programs } from "../../host/programs.ts";
-import type { ListedRules } from "../../netfilter/chains.ts";
-import { listTables } from "../../netfilter/list-chains.ts";
-import { type RouteSelectors, readRouteSelectors } from "../../netns/routes.ts";
-import { type ProxyRules, parseFrontendKey } from "../../services/rules.ts";
-import type { JournalEntry } from "../../store/formats.ts";
-import type { Kernel, Netfilter } from "../../trace/kernel.ts";
-import { atServiceAddresses, requestsFor, type TraceRequest } from "../../trace/ports.ts";
-import { contestsOf } from "../../verdict/contests.ts";
-import type { Survey } from "../../verdict/inquiry.ts";
-import type { NodeReader } from "../node-reader.ts";
-import { type Answers, longestPrefixIn, noAnswers, remembering } from "../saved/answers.ts";
-import type { SavedNode } from "../saved/format.ts";
-import { baseChainsOnly, openKernel, openNetfilter } from "./netfilter.ts";
+import { addressFrom, bytesOf, FAMILIES, familyOf, prefixLengthOf, withoutPrefix } from "../cni/address.ts";
+import { PROTOCOL_NUMBERS } from "../cni/ports.ts";
+import { distinctBy, once } from "../host/collections.ts";
+import { attemptAsync, okValue, unwrap } from "../host/failure.ts";
+import type { Programs } from "../host/programs.ts";
+import type { ListedRules } from "../netfilter/chains.ts";
+import { type Kernel, recordingKernel } from "../netfilter/kernel.ts";
+import { listTables } from "../netfilter/list-chains.ts";
+import { type RouteSelectors, readRouteSelectors } from "../netns/routes.ts";
+import { type ProxyRules, parseFrontendKey } from "../services/rules.ts";
+import type { JournalEntry } from "../store/formats.ts";
+import type { Netfilter } from "../trace/listed.ts";
+import { atServiceAddresses, requestsFor, type TraceRequest } from "../trace/ports.ts";
+import { contestsOf } from "../verdict/contests.ts";
+import type { Survey } from "../verdict/inquiry.ts";
+import { longestPrefixIn, noAnswers, type SavedAnswers, savedKernel } from "./answers.ts";
+import type { SavedNode } from "./format.ts";
+import { baseChainsOnly, openNetfilter } from "./netfilter.ts";
+import type { NodeReader } from "./node.ts";
 
 const JOURNAL_ENTRIES = 5000;
 /** Beyond the hostPorts, from outside. What is left out replays as "cannot tell". */
@@ -30,7 +31,7 @@ export async function recordNode(
 ): Promise<Omit<SavedNode, "version" | "node">> {
   const recording = once((): Netfilter => {
     const { rules, answers } = unwrap(netfilter);
-    return openNetfilter(programs, remembering(answers, openKernel()), rules);
+    return openNetfilter(programs, savedKernel(answers, recordingKernel()), rules);
   });
   const node = open(recording);
   const [survey, services] = await Promise.all([node.survey(), node.services()]);
@@ -74,7 +75,7 @@ export async function recordNode(
   };
 }
 
-async function listEverything(programs: Programs): Promise<{ rules: ListedRules; answers: Answers }> {
+async function listEverything(programs: Programs): Promise<{ rules: ListedRules; answers: SavedAnswers }> {
   const rules = baseChainsOnly();
   await listTables(programs, rules);
   return { rules, answers: noAnswers(readRouteSelectors()) };

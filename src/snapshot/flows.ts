@@ -1,27 +1,27 @@
 // Finds the UDP and SCTP flows that go where no rule would send them now. A Service's flows look just like them, so each
 // needs a proof: that its target would be on this node and is free, or that the rules lead its packets to a live pod.
 
-import { contains, familyOf, inSubnets, isRoutable, prefixLengthOf, rangeOf } from "../../cni/address.ts";
-import { addressingOf, type Pool } from "../../cni/ipam.ts";
-import { describeForward, describePort, hasStickyFlows, overlapping } from "../../cni/ports.ts";
-import { type Chain, chainsNamed } from "../../config/chains.ts";
-import { distinct, indexBy, memoizedByValue, once } from "../../host/collections.ts";
-import { attempt, attemptAsync, okValue } from "../../host/failure.ts";
-import { abridge } from "../../host/text.ts";
-import { type Flow, readFlows } from "../../netfilter/conntrack.ts";
-import { readRoute } from "../../netns/routes.ts";
-import { apply, underLock } from "../../sweep/apply.ts";
-import type { Change } from "../../sweep/change.ts";
-import type { Env } from "../../sweep/env.ts";
-import { surveyNode } from "../../sweep/gather.ts";
-import { failuresIn } from "../../sweep/results.ts";
-import type { Netfilter } from "../../trace/kernel.ts";
-import { liveRequests, tracerOf } from "../../trace/ports.ts";
-import { type Contender, contestsOf, isLiveContender } from "../../verdict/contests.ts";
-import type { Facts } from "../../verdict/facts.ts";
-import type { Survey } from "../../verdict/inquiry.ts";
-import { isAddressFree } from "../../verdict/leftovers.ts";
-import { forwardsOf } from "../../writers/rules.ts";
+import { contains, familyOf, inSubnets, isRoutable, prefixLengthOf, rangeOf } from "../cni/address.ts";
+import { addressingOf, type Pool } from "../cni/ipam.ts";
+import { describeForward, describePort, hasStickyFlows, overlapping } from "../cni/ports.ts";
+import { type Chain, chainsNamed } from "../config/chains.ts";
+import { distinct, indexBy, memoizedByValue, once } from "../host/collections.ts";
+import { attempt, attemptAsync, okValue } from "../host/failure.ts";
+import { abridge } from "../host/text.ts";
+import { type Flow, readFlows } from "../netfilter/conntrack.ts";
+import { readRoute } from "../netns/routes.ts";
+import { apply, underLock } from "../sweep/apply.ts";
+import type { Change } from "../sweep/change.ts";
+import type { Env } from "../sweep/env.ts";
+import { failuresIn } from "../sweep/results.ts";
+import { surveyNode } from "../sweep/survey.ts";
+import type { Netfilter } from "../trace/listed.ts";
+import { liveRequests, tracerOf } from "../trace/ports.ts";
+import { type Contender, contestsOf, isLiveContender } from "../verdict/contests.ts";
+import type { Facts } from "../verdict/facts.ts";
+import type { Survey } from "../verdict/inquiry.ts";
+import { isAddressFree } from "../verdict/leftovers.ts";
+import { forwardsOf } from "../writers/rules.ts";
 import { openNetfilter } from "./netfilter.ts";
 
 export interface PinnedFlow extends Flow {

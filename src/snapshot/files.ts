@@ -3,13 +3,12 @@
 import { createReadStream, statSync } from "node:fs";
 import { buffer } from "node:stream/consumers";
 import { gunzipSync } from "node:zlib";
-import { attemptAsync, hasCode, messageOf } from "../../host/failure.ts";
-import { WRITERS } from "../../writers/writers.ts";
-import type { NodeReader } from "../node-reader.ts";
-import { pastedNode } from "../pasted/node.ts";
-import { parsePaste } from "../pasted/parse.ts";
-import { decodeSnapshot, MOST_SNAPSHOT_MIB } from "../saved/format.ts";
-import { replay } from "../saved/replay.ts";
+import { attemptAsync, hasCode, messageOf } from "../host/failure.ts";
+import { WRITERS } from "../writers/writers.ts";
+import { decodeSnapshot, MOST_SNAPSHOT_MIB } from "./format.ts";
+import { type NodeReader, replay } from "./node.ts";
+import { parsePaste } from "./paste.ts";
+import { pastedNode } from "./pasted-node.ts";
 
 const MIB = 2 ** 20;
 const MOST_RULES_MIB = 64;

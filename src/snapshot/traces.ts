@@ -1,15 +1,26 @@
 // The packets that `doctor` and `explain` follow, through a live node's rules or through saved ones.
 
 import { memoized } from "../host/collections.ts";
-import { attemptAsync } from "../host/failure.ts";
+import { attemptAsync, type ReadingsOf } from "../host/failure.ts";
 import type { ProxyRules } from "../services/rules.ts";
-import { followBridgedServices } from "../trace/bridged-services.ts";
+import { type BridgedService, followBridgedServices } from "../trace/bridged-services.ts";
 import { amissInside } from "../trace/inside.ts";
-import type { Netfilter } from "../trace/kernel.ts";
+import type { Netfilter } from "../trace/listed.ts";
 import type { Path } from "../trace/path.ts";
 import { liveRequests, type TraceRequest, tracerOf } from "../trace/ports.ts";
+import type { Contender } from "../verdict/contests.ts";
 import type { Survey } from "../verdict/inquiry.ts";
-import type { ReadingsOf, Traces } from "./snapshot.ts";
+
+export interface TracedPort {
+  target: Contender;
+  paths: Path[];
+}
+
+/** What follows from the rules and the kernel's answers. A snapshot file has those, and these are traced again. */
+export interface Traces {
+  paths: TracedPort[];
+  bridgedServices: BridgedService[];
+}
 
 export interface Followed {
   request: TraceRequest;

@@ -1,10 +1,10 @@
 // Rules as people paste them: with a shell's prompt, a code fence, an indent or CRLF, and several dumps in a row.
 
-import type { Family } from "../../cni/address.ts";
-import { builtInChains, iptablesChainOf, keyOf, type ListedRules, nftFamilyOf } from "../../netfilter/chains.ts";
-import { type Listing, parseListing } from "../../netfilter/iptables/listing.ts";
-import type { IptablesMode } from "../../netfilter/iptables/tools.ts";
-import { listedRulesOf, type NftItems, parseNftItems } from "../../netfilter/nft-listing.ts";
+import type { Family } from "../cni/address.ts";
+import { builtInChains, iptablesChainOf, keyOf, type ListedRules, nftFamilyOf } from "../netfilter/chains.ts";
+import { type Listing, parseListing } from "../netfilter/iptables/listing.ts";
+import type { IptablesMode } from "../netfilter/iptables/tools.ts";
+import { listedRulesOf, type NftItems, parseNftItems } from "../netfilter/nft-listing.ts";
 
 /** One table of `iptables-save`. */
 export interface SavedTable {

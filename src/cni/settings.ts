@@ -1,5 +1,5 @@
 import * as z from "zod/mini";
-import { describeInvalid } from "../cni/schema.ts";
+import { describeInvalid } from "../host/schema.ts";
 
 export const MODES = ["enforce", "report"] as const;
 export type Mode = (typeof MODES)[number];

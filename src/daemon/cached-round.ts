@@ -1,0 +1,83 @@
+// Most rounds would find what the last one found. So `watch` first reads a change token of each source, and asks the
+// kernel's questions again. If nothing differs, it reports the last round again.
+
+import { isDeepStrictEqual } from "node:util";
+import { type Deadline, deadlineIn } from "../host/clock.ts";
+import { attempt, attemptAsync, type Failure, okValue } from "../host/failure.ts";
+import { openNetfilter } from "../snapshot/netfilter.ts";
+import { sourceTokens } from "../snapshot/sources.ts";
+import type { CommandEnv } from "../sweep/env.ts";
+import { noteGoodSweep } from "../sweep/housekeeping.ts";
+import { evidenceTokens } from "../sweep/survey.ts";
+import { isLeftToPlugin } from "../verdict/calls/del.ts";
+import { type Round, type RoundOptions, runRound } from "./round.ts";
+
+/** A full round runs this often in any case. It also scans the flows and prunes the data directory. */
+const LONGEST_CACHE_MS = 600_000;
+
+/** Some checks allow a file this long to be written. */
+const SETTLING_MS = 10_000;
+
+interface CachedRound {
+  round: Round;
+  warnings: Failure[];
+  /** Read just before the round, so that a change during the round shows in the next tokens. */
+  tokens?: ChangeTokens;
+  timeLeft: Deadline;
+}
+
+type ChangeTokens = Awaited<ReturnType<typeof readChangeTokens>>;
+
+/** Returns the function that takes a round. After a trigger, that is always a full one. */
+export function cachingRounds(): (env: CommandEnv, options: RoundOptions, wasTriggered: boolean) => Promise<Round> {
+  let cached: CachedRound | undefined;
+  /** Checks tolerate what is new, so a finding can appear this long after a change without a second change. */
+  let patiences: Deadline[] = [];
+
+  return async (env, options, wasTriggered) => {
+    const started = performance.now();
+    const last = cached;
+    const tokens =
+      last && !wasTriggered ? okValue(await attemptAsync(() => readChangeTokens(env, options, last.round))) : undefined;
+    const isUnchanged = last && tokens && isDeepStrictEqual(tokens, last.tokens);
+    const isInTime = options.depth !== "table" && [last?.timeLeft, ...patiences].every((timeLeft) => timeLeft?.());
+    if (isUnchanged && isInTime && okValue(attempt(last.round.kernel.answersAlike))) {
+      env.failures.warnings.push(...last.warnings);
+      noteGoodSweep(env, { scope: { depth: options.depth }, seconds: (performance.now() - started) / 1000 });
+      return last.round;
+    }
+
+    cached = undefined;
+    patiences = patiences.filter((timeLeft) => timeLeft() > 0);
+    if (!isUnchanged) patiences.push(deadlineIn(SETTLING_MS), deadlineIn(1000 * env.settings.graceSeconds));
+    const round = await runRound(env, options);
+    if (env.failures.problems.length === 0 && isAtRest(round))
+      cached = { round, tokens, warnings: [...env.failures.warnings], timeLeft: deadlineIn(LONGEST_CACHE_MS) };
+    return round;
+  };
+}
+
+/** They cover what the `last` round read. If the next reads something else, its tokens differ, and one more full round runs. */
+async function readChangeTokens(env: CommandEnv, { keys }: RoundOptions, last: Round) {
+  const { store, programs } = env;
+  const { survey } = last;
+  return {
+    keys,
+    notes: [store.pending.keys(), store.installation.read("current"), store.rollback.read("current")],
+    rules: await last.digestRules(programs.deadline),
+    evidence: await evidenceTokens(env, survey.facts),
+    sources: await sourceTokens({ env, survey, paths: [], netfilter: () => openNetfilter(programs) }),
+  };
+}
+
+/** Whether the next round would do and find the same, as long as no source changes. */
+function isAtRest({ status, results, survey: { facts, judgements } }: Round): boolean {
+  return (
+    results.every((result) => result.status === "withheld") &&
+    status.unchecked.length === 0 &&
+    status.protection.state !== "unprotected" &&
+    status.protection.state !== "impossible" &&
+    !status.findings.some(({ code }) => code === "pinned-flow") &&
+    !judgements.some((each) => each.verdict === "unsure" || isLeftToPlugin(each, facts.links, facts.now))
+  );
+}

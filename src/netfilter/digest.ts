@@ -1,0 +1,31 @@
+// Tells whether some chains have changed, without running a program. kube-proxy rewrites its tables every few seconds, so
+// the generation of nf_tables alone would always say yes.
+
+import { FAMILIES } from "../cni/address.ts";
+import { createHash } from "../host/bun.ts";
+import type { Deadline } from "../host/clock.ts";
+import type { ChainTest } from "./chains.ts";
+import { awaitCpuToCopy, readLegacyRuleBytes } from "./iptables/legacy-table.ts";
+import { legacyTables } from "./iptables/tools.ts";
+import { ifNftablesAnswers, readNftGeneration, readRuleBytes } from "./nf-tables.ts";
+
+/** Returns the function that gives the digest. The base chains always count. */
+export function digestOfChains(isWatched: ChainTest): (deadline: Deadline) => Promise<string[]> {
+  let nftables: { generation?: number; digest: string } | undefined;
+  return async (deadline) => {
+    const generation = ifNftablesAnswers(readNftGeneration);
+    if (!nftables || nftables.generation !== generation)
+      nftables = { generation, digest: digestOf(ifNftablesAnswers(() => readRuleBytes(isWatched)) ?? []) };
+    const digests = [nftables.digest];
+    for (const family of FAMILIES) {
+      for (const table of legacyTables(family).filter(Boolean)) {
+        await awaitCpuToCopy(family, table, deadline);
+        digests.push(digestOf(readLegacyRuleBytes(family, table, isWatched)));
+      }
+    }
+    return digests;
+  };
+}
+
+const digestOf = (parts: Buffer[]) =>
+  parts.reduce((hash, part) => hash.update(part), createHash("sha256")).digest("hex");

@@ -1,0 +1,86 @@
+// What a trace asks the kernel beside the rules: routes, sysctls, bridge options and ipsets. Each question is declared
+// once here. It is then asked on a live node, saved in a snapshot, answered from that, and asked again by `watch`.
+
+import { isDeepStrictEqual } from "node:util";
+import * as z from "zod/mini";
+import { addressSchema } from "../cni/address.ts";
+import { attempt, okValue } from "../host/failure.ts";
+import { hairpins, isFiltered, isPromiscuous } from "../netns/bridges.ts";
+import { type Inside, insideSchema, readInside } from "../netns/listeners.ts";
+import { type Arrival, isRoutedByPort, isSysctlOn, readGateway, readRoute } from "../netns/routes.ts";
+import { isInIpset } from "./ipset.ts";
+
+interface Question<Args extends unknown[], Answer> {
+  ask(...args: Args): Answer;
+  /** The answer for a node that cannot be asked. It must lead to no finding. */
+  otherwise: NoInfer<Answer>;
+  /** The map of a snapshot that holds the answers, and the word that their keys begin with. */
+  savedIn: [map: string, prefix?: string];
+  schema(): z.ZodMiniType<NoInfer<NonNullable<Answer>>>;
+}
+
+const question = <Args extends unknown[], Answer>(declared: Question<Args, Answer>) => declared;
+
+export const QUESTIONS = {
+  /** The index of the link that a packet leaves by. Undefined if it gets no route, and 0 if that is not known. */
+  routeTo: question({ ask: linkIndexTo, otherwise: 0, savedIn: ["routes"], schema: z.int }),
+  isOn: question({ ask: isSysctlOn, otherwise: true, savedIn: ["switches"], schema: z.boolean }),
+  isFiltered: question({ ask: isFiltered, otherwise: true, savedIn: ["switches", "nf-call"], schema: z.boolean }),
+  isPromiscuous: question({
+    ask: isPromiscuous,
+    otherwise: false,
+    savedIn: ["switches", "promisc"],
+    schema: z.boolean,
+  }),
+  hairpins: question({ ask: hairpins, otherwise: true, savedIn: ["switches", "hairpin"], schema: z.boolean }),
+  isInIpset: question({ ask: isInIpset, otherwise: undefined, savedIn: ["ipsets"], schema: z.boolean }),
+  gatewayOf: question({ ask: readGateway, otherwise: undefined, savedIn: ["gateways"], schema: addressSchema }),
+  insideOf: question({ ask: insideOf, otherwise: undefined, savedIn: ["insides"], schema: insideSchema }),
+};
+
+export type Kernel = { [Kind in keyof typeof QUESTIONS]: (typeof QUESTIONS)[Kind]["ask"] };
+
+export type AnyQuestion = Question<unknown[], unknown>;
+
+/** A kernel that passes every question to one function. */
+export function kernelOf(answer: (kind: keyof Kernel, question: AnyQuestion, args: unknown[]) => unknown): Kernel {
+  const declared = Object.entries(QUESTIONS) as [keyof Kernel, AnyQuestion][];
+  return Object.fromEntries(
+    declared.map(([kind, each]) => [kind, (...args: unknown[]) => answer(kind, each, args)]),
+  ) as Kernel;
+}
+
+export const SILENT_KERNEL = kernelOf((_, { otherwise }) => otherwise);
+
+export interface RecordingKernel extends Kernel {
+  /** Asks each question so far again. Routes, sysctls and ipsets have no cheaper sign of a change. */
+  answersAlike(): boolean;
+}
+
+/** The live kernel. Each different question is asked once. */
+export function recordingKernel(): RecordingKernel {
+  const asked = new Map<string, { ask(): unknown; answer: unknown }>();
+  function answerOnce(key: string, ask: () => unknown): unknown {
+    const known = asked.get(key) ?? { ask, answer: ask() };
+    asked.set(key, known);
+    return known.answer;
+  }
+  const kernel = kernelOf((kind, { ask }, args) => answerOnce(JSON.stringify([kind, args]), () => ask(...args)));
+  // Few nodes route by port. On the others, one answer serves thousands of ports.
+  const ignoresPorts = () => answerOnce("isRoutedByPort", () => okValue(attempt(isRoutedByPort))) === false;
+  return {
+    ...kernel,
+    routeTo: (address, arrival) =>
+      kernel.routeTo(address, arrival && ignoresPorts() ? { ...arrival, sourcePort: 0, destinationPort: 0 } : arrival),
+    answersAlike: () => asked.values().every(({ ask, answer }) => isDeepStrictEqual(ask(), answer)),
+  };
+}
+
+function linkIndexTo(address: string, arrival?: Arrival): number | undefined {
+  const route = readRoute(address, { arrival });
+  return route && (route.linkIndex ?? 0);
+}
+
+function insideOf(pid: number): Inside | undefined {
+  return okValue(attempt(() => readInside(pid)));
+}

@@ -1,0 +1,34 @@
+// What runs on the node outside CNI: sandboxes that got no ADD, and the host's own servers.
+
+import type { HostPort } from "../cni/ports.ts";
+import { attemptAsync, okValue } from "../host/failure.ts";
+import { readListeners, socketsOf } from "../netns/listeners.ts";
+import { processName } from "../netns/processes.ts";
+import { withTimeout } from "../runtimes/ask.ts";
+import { sandboxNetwork } from "../runtimes/cri.ts";
+import { untracedSandboxes } from "../verdict/cni-use.ts";
+import type { Survey } from "../verdict/inquiry.ts";
+
+const STATUS_TIMEOUT_MS = 3000;
+
+export async function askSandboxNetworks(survey: Survey) {
+  const asked = untracedSandboxes(survey)
+    .filter(({ runtime }) => runtime.protocol === "CRI")
+    .map(
+      async ({ runtime: { socket }, sandbox: { id } }) =>
+        [
+          id,
+          await attemptAsync(() => withTimeout(STATUS_TIMEOUT_MS, (signal) => sandboxNetwork(socket, id, signal))),
+        ] as const,
+    );
+  return Object.fromEntries(await Promise.all(asked));
+}
+
+/** These bind a container's port so that no server can, and never accept on it. nerdctl leaves that to a `sleep`. */
+const RESERVERS = ["conmon", "podman", "crio", "cri-dockerd", "sleep"];
+
+export function readServers({ facts }: Survey): HostPort[] {
+  const pids = okValue(facts.evidence.processes)?.hostPids ?? [];
+  const reserved = new Set(pids.filter((pid) => RESERVERS.includes(processName(pid))).flatMap(socketsOf));
+  return readListeners().filter(({ inode }) => !reserved.has(inode));
+}

@@ -1,0 +1,64 @@
+// What is wrong with a nat table in ways that iptables' own listing does not show.
+
+import * as z from "zod/mini";
+import { FAMILIES, type Family, familySchema } from "../cni/address.ts";
+import { MASQ_CHAIN } from "../cni/rule-names.ts";
+import { type Infer, texts } from "../host/schema.ts";
+import { nftFamilyOf } from "../netfilter/chains.ts";
+import { findBaseChains } from "../netfilter/list-chains.ts";
+import { chainsAmong, readRulesBeyond, withRawRules } from "../netfilter/nf-tables.ts";
+import type { Survey } from "../verdict/inquiry.ts";
+import { WRITERS } from "../writers/writers.ts";
+
+/** What keeps iptables from listing a nat table. */
+export const nativeRulesSchema = () =>
+  z.object({
+    family: familySchema(),
+    /** Some port writer has its chain in this table. */
+    hasPortRules: z.boolean(),
+    rules: z.array(z.object({ chain: z.string(), handle: z.int() })),
+    /** Base chains that iptables does not know. */
+    chains: texts(),
+  });
+
+export type NativeRules = Infer<typeof nativeRulesSchema>;
+
+/** All that iptables-nft makes its rules of. It writes NAT as a `target`, where nft writes `nat`, `masq` or `redir`. */
+const IPTABLES_EXPRESSIONS = "match target payload meta bitwise cmp range counter immediate limit log".split(" ");
+
+/** For each nat table that iptables has called incompatible, or on whose native chain it has crashed, as 1.8.7 does. */
+export function readNativeRules({ facts }: Survey): NativeRules[] {
+  const { tables, failures } = facts.evidence.rules;
+  return FAMILIES.flatMap((family) => {
+    const isIncompatible = tables.some((table) => table.family === family && table.isIncompatible);
+    const hasFailed = failures.some((failure) => failure.family === family && failure.backend === "iptables-nft");
+    const found = isIncompatible || hasFailed ? nativeRulesIn(family) : undefined;
+    return found && (isIncompatible || found.rules.length + found.chains.length > 0) ? found : [];
+  });
+}
+
+function nativeRulesIn(family: Family): NativeRules {
+  const table = { family, name: "nat" };
+  const chains = findBaseChains()
+    .filter((chain) => chain.backend === "nftables" && chain.table === "nat" && chain.family === nftFamilyOf(family))
+    .map(({ name }) => name);
+  const rules = readRulesBeyond(table, IPTABLES_EXPRESSIONS).filter(({ chain }) => !chains.includes(chain));
+  const entryChains = WRITERS.map(({ entryChain }) => entryChain);
+  const hasPortRules = chainsAmong(table, entryChains).length > 0;
+  // From 1.8.9, iptables ignores a base chain that it does not know. So one is named only if no rule is the cause.
+  return { family, hasPortRules, rules, chains: rules.length > 0 ? [] : chains };
+}
+
+/** iptables 1.8.7 prints a later one's rule without its mark, and a restore of that makes it so. Only the kernel can tell which. */
+export function findBareMasquerades({ facts }: Survey) {
+  return facts.evidence.rules.tables.flatMap(({ backend, family, shared }) =>
+    (shared[MASQ_CHAIN] ?? []).flatMap((line, index) => {
+      if (line !== `-A ${MASQ_CHAIN} -j MASQUERADE`) return [];
+      const raw =
+        backend === "iptables-nft"
+          ? withRawRules({ family, name: "nat" }, (rulesIn) => rulesIn(MASQ_CHAIN)[index])
+          : undefined;
+      return raw?.includes("meta\0") ? [] : { backend, family, position: index + 1 };
+    }),
+  );
+}

@@ -1,0 +1,194 @@
+// What `doctor` reads of a node beside the survey. To add a source, add one entry to SOURCES. Checks can then name it,
+// `ledger snapshot` saves it, `--snapshot` replays it, and `watch` notices when it changes. Nothing here writes.
+
+import * as z from "zod/mini";
+import { familySchema } from "../cni/address.ts";
+import { cacheFileSchema, leaseFileSchema } from "../cni/attachment.ts";
+import { readCacheFiles } from "../cni/cache.ts";
+import { forwardSchema, hostPortSchema } from "../cni/ports.ts";
+import { MODES } from "../cni/settings.ts";
+import { attemptAsync, okValue, type ReadingsOf, type Result } from "../host/failure.ts";
+import { statesUnder } from "../host/files.ts";
+import { type Infer, maybeText, readingOf, texts } from "../host/schema.ts";
+import { isNearlyFull } from "../netfilter/chains.ts";
+import { readConntrackTable } from "../netfilter/conntrack.ts";
+import { portHolderSchema, readPortHolders } from "../runtimes/nerdctl.ts";
+import { runtimeStatusSchema } from "../runtimes/status.ts";
+import { readProxyRules } from "../services/read-rules.ts";
+import { watchedMode } from "../store/heartbeat.ts";
+import { backendSchema } from "../store/record.ts";
+import type { CommandEnv } from "../sweep/env.ts";
+import { iptablesModeOfRuntime } from "../sweep/iptables-mode.ts";
+import { readForRepair } from "../sweep/missing.ts";
+import { surveyNode } from "../sweep/survey.ts";
+import type { Netfilter } from "../trace/listed.ts";
+import { liveRequests } from "../trace/ports.ts";
+import { contenderKey } from "../verdict/contests.ts";
+import type { Survey } from "../verdict/inquiry.ts";
+import { repairReadingsSchema } from "../verdict/repair.ts";
+import {
+  networkModeSchema,
+  networkSchema,
+  nodeConfigSchema,
+  pluginSearchSchema,
+  readConfig,
+  readLeasesByNetwork,
+  readModes,
+  readNetworks,
+  readOutdatedChains,
+  searchPlugins,
+} from "./config.ts";
+import { findPinnedFlows } from "./flows.ts";
+import { askSandboxNetworks, readServers } from "./processes.ts";
+import { findBareMasquerades, nativeRulesSchema, readNativeRules } from "./rules.ts";
+import { type TracedPort, type Traces, takeTraces } from "./traces.ts";
+
+export interface SourceContext {
+  env: CommandEnv;
+  survey: Survey;
+  netfilter(): Netfilter;
+  paths: TracedPort[];
+  /** Without it, a source that could only give a note is skipped. */
+  withNotes?: boolean;
+}
+
+interface Source<Value> {
+  /** Gives the value its type, and picks what a snapshot file holds of it. */
+  schema(): z.ZodMiniType<Value>;
+  read(context: SourceContext): NoInfer<Value> | Promise<NoInfer<Value>>;
+  isSkipped?(context: SourceContext): boolean;
+  /** For `watch`: a cheaper value that changes whenever the reading would. Without it, the source is read again. */
+  changeToken?(context: SourceContext): unknown;
+}
+
+const source = <Value>(declared: Source<Value>) => declared;
+
+/** The token of a source that can only change together with the rules or the evidence, which have tokens of their own. */
+const followsSurvey = () => undefined;
+
+export const SOURCES = {
+  /** By `contenderKey`, the ports whose pods have left since the survey. */
+  departed: source({ schema: texts, read: findDeparted, changeToken: followsSurvey }),
+  repair: source({
+    schema: repairReadingsSchema,
+    read: ({ env, survey }) => readForRepair(env, survey),
+    changeToken: followsSurvey,
+  }),
+  // A flow gets pinned when a pod or a rule comes or goes. Scanning all flows is the most costly reading of all.
+  pinnedFlows: source({
+    schema: () => z.array(forwardSchema()),
+    read: ({ env, survey, netfilter }) => findPinnedFlows(env, survey, netfilter),
+    changeToken: followsSurvey,
+  }),
+  conntrackTable: source({
+    schema: () => z.optional(z.object({ count: z.number(), limit: z.number() })),
+    read: readConntrackTable,
+    changeToken: () => [readConntrackTable()].find(isNearlyFull),
+  }),
+  config: source({ schema: nodeConfigSchema, read: ({ env, survey }) => readConfig(env, survey) }),
+  /** The rules of portmap's shared chain that masquerade every packet. */
+  bareMasquerades: source({
+    schema: () => z.array(z.object({ backend: backendSchema(), family: familySchema(), position: z.int() })),
+    read: ({ survey }) => findBareMasquerades(survey),
+  }),
+  nativeRules: source({ schema: () => z.array(nativeRulesSchema()), read: ({ survey }) => readNativeRules(survey) }),
+  networks: source({
+    schema: () => z.array(networkSchema()),
+    read: ({ env, survey }) => readNetworks(survey, env.cni().chains),
+  }),
+  /** By network, the files in its own directory. */
+  leaseFiles: source({
+    schema: () => z.record(z.string(), z.array(leaseFileSchema())),
+    read: ({ env, survey }) => readLeasesByNetwork(env, survey),
+  }),
+  resultFiles: source({
+    schema: () => z.array(cacheFileSchema()),
+    read: ({ env }) => readCacheFiles(env.settings.cacheDirs),
+    // The survey has reported a cache that cannot be read.
+    isSkipped: ({ survey }) => !survey.facts.evidence.cache?.ok,
+  }),
+  plugins: source({
+    schema: () => z.array(pluginSearchSchema()),
+    read: ({ env, survey }) => searchPlugins(env, survey),
+  }),
+  /** Where a runtime runs another entry than the file has. */
+  outdatedChains: source({
+    schema: () => z.array(z.object({ runtime: runtimeStatusSchema(), network: z.string() })),
+    read: ({ env }) => readOutdatedChains(env),
+  }),
+  tools: source({
+    schema: () => z.object({ path: texts(), installed: texts() }),
+    read: ({ env: { programs } }) => ({ path: programs.path, installed: ["iptables", "nft"].filter(programs.find) }),
+  }),
+  /** The one that the runtime uses, if that is known. */
+  iptablesMode: source({
+    schema: maybeText,
+    read: ({ env, survey }) => iptablesModeOfRuntime(env, survey),
+    changeToken: ({ env }) => statesUnder(env.programs.find("iptables") ?? ""),
+  }),
+  watchedMode: source({
+    schema: () => z.optional(z.enum(MODES)),
+    read: ({ env }) => watchedMode(env.store, env.dataplane.now()),
+  }),
+  modes: source({ schema: () => z.array(networkModeSchema()), read: ({ env, survey }) => readModes(env, survey) }),
+  /** By ID, for the CRI sandboxes of which CNI has left no trace. */
+  sandboxNetworks: source({
+    schema: () => z.record(z.string(), readingOf(z.object({ onHostNetwork: z.boolean(), address: z.string() }))),
+    read: ({ survey }) => askSandboxNetworks(survey),
+    changeToken: followsSurvey,
+  }),
+  listeners: source({
+    schema: () => z.array(hostPortSchema()),
+    read: ({ survey }) => readServers(survey),
+    isSkipped: ({ withNotes }) => !withNotes,
+  }),
+  portHolders: source({ schema: () => z.array(portHolderSchema()), read: readPortHolders }),
+};
+
+export type SourceValues = { [Name in keyof typeof SOURCES]: Infer<(typeof SOURCES)[Name]["schema"]> };
+
+export type SnapshotValues = SourceValues & Traces;
+
+/** All that a diagnosis is made from. */
+export interface Snapshot extends ReadingsOf<SnapshotValues> {
+  survey: Survey;
+}
+
+const sourcesFor = (context: SourceContext) =>
+  Object.entries<Source<unknown>>(SOURCES).filter(([, { isSkipped }]) => !isSkipped?.(context));
+
+/** All sources, or `only` those with these names. */
+export async function readSources(context: SourceContext, only?: string[]): Promise<ReadingsOf<SourceValues>> {
+  const readings: Record<string, Result<unknown>> = {};
+  for (const [name, { read }] of sourcesFor(context))
+    if (only?.includes(name) ?? true) readings[name] = await attemptAsync(() => read(context));
+  return readings;
+}
+
+/** One for each source. */
+export async function sourceTokens(context: SourceContext): Promise<unknown[]> {
+  const tokens = [];
+  for (const [, { read, changeToken = read }] of sourcesFor(context)) tokens.push(await changeToken(context));
+  return tokens;
+}
+
+export async function takeSnapshot(
+  context: Omit<SourceContext, "paths">,
+  proxyRules = () => readProxyRules(context.env.programs),
+): Promise<Snapshot> {
+  const { survey, netfilter } = context;
+  const traces = await takeTraces(survey, netfilter, proxyRules);
+  return { survey, ...traces, ...(await readSources({ ...context, paths: okValue(traces.paths) ?? [] })) };
+}
+
+/** The traced rules are newer than the survey, so a pod that has left in between seems to be cut off. */
+async function findDeparted({ env, paths }: SourceContext): Promise<string[]> {
+  if (!paths.some(looksDead)) return [];
+  const later = liveRequests(await surveyNode(env, "withMasquerade"));
+  const stillLive = new Set(later.map(({ target }) => contenderKey(target)));
+  return paths.map(({ target }) => contenderKey(target)).filter((key) => !stillLive.has(key));
+}
+
+const looksDead = ({ paths }: TracedPort) =>
+  paths.some(({ outcome }) => outcome === "taken") ||
+  (paths.length > 0 && paths.every(({ outcome }) => outcome === "dropped" || outcome === "unmapped"));
