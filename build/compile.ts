@@ -3,7 +3,7 @@
 import { mkdirSync, mkdtempSync, renameSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
-import { seal } from "../src/host/seal.ts";
+import { seal } from "../src/host/own-binary.ts";
 import { ARCHITECTURES, type Architecture, HOST } from "./architectures.ts";
 import { exec } from "./exec.ts";
 import { ROOT } from "./paths.ts";

@@ -2,7 +2,7 @@
 
 import { cpSync, existsSync, mkdirSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { LOADER } from "../src/host/own-files.ts";
+import { LOADER } from "../src/host/own-binary.ts";
 import { ARCHITECTURES, type Architecture } from "./architectures.ts";
 import type { Binary } from "./compile.ts";
 import { unpackDebian } from "./debian.ts";

@@ -10,9 +10,9 @@ import { distinct, once } from "../host/collections.ts";
 import { attempt, FailureLog } from "../host/failure.ts";
 import { programsOn, STANDARD_PATH, splitPath } from "../host/programs.ts";
 import type { Stdio } from "../host/stdio.ts";
-import { withWriterFirst } from "../netfilter/iptables/bundled.ts";
+import { withWriterFirst } from "../netfilter/iptables/selection.ts";
 import { chooseConfDir, locate } from "../runtimes/layout.ts";
-import { multusLoadsDropIns } from "../runtimes/multus-version.ts";
+import { multusLoadsDropIns } from "../runtimes/multus.ts";
 import { askStatuses } from "../runtimes/status.ts";
 import { openJournal } from "../store/journal.ts";
 import { openNotes } from "../store/notes.ts";
@@ -32,13 +32,13 @@ const DEADLINE_MS = 120_000;
 /** A runtime that takes longer to say where CNI lives leaves that to the other sources. */
 const STATUS_MS = 1500;
 
-export interface Invocation {
+export interface CommandIo {
   flags: Flags;
   stdio: Stdio;
   failures?: FailureLog;
 }
 
-export interface Context extends CommandEnv, Omit<Invocation, "failures"> {}
+export interface Context extends CommandEnv, Omit<CommandIo, "failures"> {}
 
 /** `looksAtNode` is false for a command that needs the store alone. */
 export async function openContext(command: string, flags: Flags, stdio: Stdio, looksAtNode = true): Promise<Context> {

@@ -13,11 +13,11 @@ import { readSources } from "../snapshot/sources.ts";
 import { type Followed, followAll } from "../snapshot/traces.ts";
 import { describeOutcome, describeStep } from "../trace/describe.ts";
 import { liveRequests } from "../trace/ports.ts";
-import type { Survey } from "../verdict/inquiry.ts";
+import type { Survey } from "../verdict/survey.ts";
 import type { Context } from "./context.ts";
 import { firstOf } from "./render/text.ts";
 
-export interface Cure {
+export interface PortCheck {
   /** Each live pod's port among the touched ones. */
   ports: Followed[];
   /** Why some of those, or a touched port of a pod that has no rule, are still dead. */
@@ -35,7 +35,7 @@ export function overlapsAny(forwards: Forward[]): (forward: Forward) => boolean 
 }
 
 /** `survey` must be newer than the changes. */
-export async function checkCure(context: Context, survey: Survey, touched: Forward[]): Promise<Cure> {
+export async function checkPorts(context: Context, survey: Survey, touched: Forward[]): Promise<PortCheck> {
   const isTouched = overlapsAny(touched);
   const netfilter = once(() => openNetfilter(context.programs));
   const requests = liveRequests(survey).filter(({ target }) => isTouched(target.forward));
@@ -74,7 +74,7 @@ export function stillDead(findings: Finding[], isVerbose?: boolean): Failure[] {
 }
 
 /** The ports for which no cause was found. Those that ledger cannot follow to the end say so. */
-export function cureLines({ ports, causes }: Cure, isVerbose?: boolean): string[] {
+export function portCheckLines({ ports, causes }: PortCheck, isVerbose?: boolean): string[] {
   const isDead = overlapsAny(causes.flatMap(({ forwards = [] }) => forwards));
   const isAllDead = causes.some(({ forwards }) => !forwards);
   const lines = ports.flatMap(({ request: { target }, path, inPod }) => {

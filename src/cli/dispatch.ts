@@ -3,9 +3,8 @@ import { releaseJit } from "../host/bun.ts";
 import { Failure, hasCode, messageOf } from "../host/failure.ts";
 import type { Stdio } from "../host/stdio.ts";
 import { jsonLine } from "../host/text.ts";
-import type { CommandRow, Help } from "./command.ts";
+import { type CommandRow, EXIT, type Help } from "./command.ts";
 import { openContext } from "./context.ts";
-import { EXIT } from "./exit.ts";
 import { COMMON_FLAGS, flagRows, parseFlags, positionalsIn } from "./flags.ts";
 import { asText, indent, table } from "./render/text.ts";
 

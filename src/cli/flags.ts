@@ -138,13 +138,13 @@ const FLAGS = {
   rules: option("FILE", input, "read only this output of iptables-save or nft -j list ruleset; needs no root"),
 };
 
-type Name = keyof typeof FLAGS;
-export type Flags = { [Key in Name]?: z.output<(typeof FLAGS)[Key]["schema"]> };
+type FlagName = keyof typeof FLAGS;
+export type Flags = { [Key in FlagName]?: z.output<(typeof FLAGS)[Key]["schema"]> };
 
-const isFlagName = (key: string): key is Name => Object.hasOwn(FLAGS, key);
+const isFlagName = (key: string): key is FlagName => Object.hasOwn(FLAGS, key);
 export const COMMON_FLAGS = Object.keys(COMMON).filter(isFlagName);
 
-const optionsFor = (keys: Name[]) =>
+const optionsFor = (keys: FlagName[]) =>
   Object.fromEntries(
     keys.map((key) => [key, { type: FLAGS[key].value ? "string" : "boolean", multiple: FLAGS[key].repeats }] as const),
   );
@@ -157,7 +157,7 @@ export function positionalsIn(args: string[]): { index: number; value: string }[
   );
 }
 
-export function parseFlags(args: string[], own: Name[]): { flags: Flags; positionals: string[] } {
+export function parseFlags(args: string[], own: FlagName[]): { flags: Flags; positionals: string[] } {
   const options = optionsFor([...COMMON_FLAGS, ...own]);
   const parsed = attempt(() => parseArgs({ args, options, allowPositionals: true }));
   if (!parsed.ok) throw new Failure("usage", parsed.error.message.replace(/\. To specify.*/s, ""));
@@ -173,10 +173,10 @@ export function parseFlags(args: string[], own: Name[]): { flags: Flags; positio
   return { flags, positionals: parsed.value.positionals };
 }
 
-export const describeFlags = (keys: Name[]) =>
+export const describeFlags = (keys: FlagName[]) =>
   keys.map((key) => ({ key, value: FLAGS[key].value, help: FLAGS[key].help }));
 
-export const flagRows = (keys: Name[]): string[][] =>
+export const flagRows = (keys: FlagName[]): string[][] =>
   describeFlags(keys).map(({ key, value, help }) => [`  --${key} ${value}`, help]);
 
 /** The conflist keys that these flags stand for. */

@@ -1,7 +1,6 @@
 // `install` has each copy of the plugin run this, since one that starts may yet be unable to do anything.
 
-import { ownFiles } from "../host/own-files.ts";
-import { isWhole } from "../host/seal.ts";
+import { isWhole, ownFiles } from "../host/own-binary.ts";
 import { exitTimer } from "../host/watchdog.ts";
 import { readLinks } from "../netns/links.ts";
 

@@ -7,11 +7,10 @@ import { memoized } from "../host/collections.ts";
 import { attempt, okValue } from "../host/failure.ts";
 import { namesIn, readDated } from "../host/files.ts";
 import { decode } from "../host/schema.ts";
-import type { CachedAttachment, CacheFile } from "./attachment.ts";
+import { type CachedAttachment, type CacheFile, summarizeResult, wireResult } from "./attachment.ts";
 import { type Conflist, parseConflist, servesHostPorts } from "./conflist.ts";
 import { nameSchema, workloadOf } from "./names.ts";
 import { mappingsFrom, wireMappings } from "./ports.ts";
-import { summarizeResult, wireResult } from "./result.ts";
 
 const cacheFile = z.object({
   kind: z.literal("cniCacheV1"),

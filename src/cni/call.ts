@@ -1,12 +1,11 @@
 import * as z from "zod/mini";
 import { Failure } from "../host/failure.ts";
 import { describeInvalid } from "../host/schema.ts";
+import { type ResultSummary, summarizeResult, wireResult } from "./attachment.ts";
 import type { Document } from "./document.ts";
-import type { Invocation } from "./environment.ts";
 import { isName, NAME_RULE, parseArgs, type Workload } from "./names.ts";
 import { mappingsFrom, type PortMapping, wireMappings } from "./ports.ts";
-import { type ResultSummary, summarizeResult, wireResult } from "./result.ts";
-import { requireVersion } from "./versions.ts";
+import { type Invocation, requireVersion } from "./protocol.ts";
 
 export interface Call extends Invocation, Workload {
   network: string;

@@ -33,15 +33,15 @@ export function readLeaseFiles(leaseDir: string, conflists: Conflist[]): LeaseFi
   );
 }
 
-type Place = Pick<Lease, "network" | "dir" | "address">;
+type LeasePlace = Pick<Lease, "network" | "dir" | "address">;
 
-const directoryOf = (leaseDir: string, { dir = leaseDir, network }: Omit<Place, "address">) => join(dir, network);
-const pathOf = (leaseDir: string, place: Place) => join(directoryOf(leaseDir, place), place.address);
+const directoryOf = (leaseDir: string, { dir = leaseDir, network }: Omit<LeasePlace, "address">) => join(dir, network);
+const pathOf = (leaseDir: string, place: LeasePlace) => join(directoryOf(leaseDir, place), place.address);
 
 export const readLeases = (leaseDir: string, conflists: Conflist[]): DatedLease[] =>
   readLeaseFiles(leaseDir, conflists).flatMap((file) => leaseIn(file) ?? []);
 
-function readLeaseFile(leaseDir: string, { network, dir, address }: Place): LeaseFile | undefined {
+function readLeaseFile(leaseDir: string, { network, dir, address }: LeasePlace): LeaseFile | undefined {
   const path = pathOf(leaseDir, { network, dir, address });
   const file = readDated(path);
   return file && { network, dir, address, path, ...file };
@@ -54,7 +54,7 @@ function leaseIn({ network, dir, address, text, writtenMs }: LeaseFile): DatedLe
   return isName(id) ? { network, address, id, ifname, dir, writtenMs, isAhead } : undefined;
 }
 
-function readLease(leaseDir: string, place: Place): DatedLease | undefined {
+function readLease(leaseDir: string, place: LeasePlace): DatedLease | undefined {
   const file = readLeaseFile(leaseDir, place);
   return file && leaseIn(file);
 }

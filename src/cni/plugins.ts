@@ -5,7 +5,7 @@ import { dirname, join } from "node:path";
 import * as z from "zod/mini";
 import { type FailureCode, hasCode, messageOf, tolerate } from "../host/failure.ts";
 import { ABSENT, statesUnder } from "../host/files.ts";
-import { libcFilesIn } from "../host/own-files.ts";
+import { libcFilesIn } from "../host/own-binary.ts";
 import { exitFailure, outputOf, type Programs } from "../host/programs.ts";
 import { decode } from "../host/schema.ts";
 

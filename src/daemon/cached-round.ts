@@ -9,7 +9,7 @@ import { sourceTokens } from "../snapshot/sources.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 import { noteGoodSweep } from "../sweep/housekeeping.ts";
 import { evidenceTokens } from "../sweep/survey.ts";
-import { isLeftToPlugin } from "../verdict/calls/del.ts";
+import { isLeftToPlugin } from "../verdict/calls.ts";
 import { type Round, type RoundOptions, runRound } from "./round.ts";
 
 /** A full round runs this often in any case. It also scans the flows and prunes the data directory. */

@@ -3,18 +3,17 @@
 import type { Mode } from "../cni/settings.ts";
 import { deadlineIn, readMoment, sleep } from "../host/clock.ts";
 import { attempt } from "../host/failure.ts";
-import { HEARTBEAT } from "../store/heartbeat.ts";
-import type { Store } from "../store/store.ts";
+import { HEARTBEAT, type Store } from "../store/store.ts";
+import type { OwnDaemonSet } from "./daemon-set.ts";
 import type { Exporter } from "./exporters/exporter.ts";
 import type { Log } from "./exporters/log.ts";
-import type { OwnDaemonSet } from "./standing.ts";
 
 const LOOK_MS = 1000;
 const BEAT_MS = 15_000;
 
 export interface Heartbeat extends Exporter {
   /** Whether the DaemonSet holds this pod back. */
-  isVetoed(): boolean;
+  forcesReport(): boolean;
 }
 
 /** Resolves after the first beat. It runs beside the rounds, since one of those can take longer than an entry lasts. */
@@ -30,9 +29,9 @@ export async function startHeartbeat(
 
   async function beat(): Promise<void> {
     const before = veto;
-    const standing = await daemonSet.standing();
+    const state = await daemonSet.state();
     if (stopped.aborted) return;
-    veto = mode === "report" ? undefined : standing ? standing.veto : veto;
+    veto = mode === "report" ? undefined : state ? state.forcesReport : veto;
     if (veto !== before)
       log.write({ event: "mode", mode: veto ? "report" : mode, reason: veto ?? "its own flags hold again" });
     if (veto === before && next() > 0) return;
@@ -49,7 +48,7 @@ export async function startHeartbeat(
   await beat();
   void keepBeating();
   return {
-    isVetoed: () => veto !== undefined,
+    forcesReport: () => veto !== undefined,
     roundEnded(report) {
       store = report.store;
     },

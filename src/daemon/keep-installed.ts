@@ -18,7 +18,7 @@ export interface InstallOptions {
 }
 
 /** What a watch remembers between rounds. */
-export interface Progress {
+export interface InstallProgress {
   /** The keys that it has put in place, with its own binary. */
   installed?: Entry;
 }
@@ -29,7 +29,7 @@ export interface Progress {
  */
 export async function keepInstalled(
   env: CommandEnv,
-  { install: place, keys, byDaemonSet, progress }: InstallOptions & { progress: Progress },
+  { install: place, keys, byDaemonSet, progress }: InstallOptions & { progress: InstallProgress },
 ): Promise<Protection | undefined> {
   if (!place || (!place.network && withoutChainToGuard(env.cni()))) return undefined;
   const isNew = !isDeepStrictEqual(progress.installed, keys) || !env.store.installation.read("current");

@@ -7,18 +7,18 @@ import { abridge } from "../host/text.ts";
 import type { Entry } from "../install/entry.ts";
 import { install, isDaemonSetEntry } from "../install/install.ts";
 import { type Uninstalled, uninstall } from "../install/uninstall.ts";
-import { HEARTBEAT } from "../store/heartbeat.ts";
+import { HEARTBEAT } from "../store/store.ts";
 import type { CommandEnv } from "../sweep/env.ts";
+import type { OwnDaemonSet } from "./daemon-set.ts";
 import type { Log } from "./exporters/log.ts";
 import { type Address, probePage, servePages } from "./http.ts";
-import type { OwnDaemonSet } from "./standing.ts";
 
 const RETRY_MS = 5000;
 /** The binary waits for pods that would replay a cached chain, and those can run for weeks. */
 const BINARY_RETRY_MS = 60_000;
 const MOST_TRIES = 3;
 
-export interface Departure {
+export interface LeaveOptions {
   open(): Promise<CommandEnv>;
   log: Log;
   /** Takes away what the watch has left in Kubernetes. The node never waits for that. */
@@ -26,7 +26,11 @@ export interface Departure {
 }
 
 /** For a watch that was told to stop. A restart, an upgrade and a reboot look the same from here, so it asks. */
-export async function leaveIfDismissed(daemonSet: OwnDaemonSet, departure: Departure, network?: string): Promise<void> {
+export async function leaveIfUnwanted(
+  daemonSet: OwnDaemonSet,
+  departure: LeaveOptions,
+  network?: string,
+): Promise<void> {
   const { open, log } = departure;
   const asked = await attemptAsync(daemonSet.ask);
   if (!asked.ok)
@@ -34,9 +38,9 @@ export async function leaveIfDismissed(daemonSet: OwnDaemonSet, departure: Depar
       event: "warning",
       reason: `stays installed, since it cannot tell why it stops: ${asked.error.message}`,
     });
-  if (!asked.ok || !asked.value.dismissal) return;
+  if (!asked.ok || !asked.value.unwanted) return;
 
-  log.write({ event: "leave", reason: asked.value.dismissal });
+  log.write({ event: "leave", reason: asked.value.unwanted });
   const leftCluster = tryToLeaveCluster(departure);
   // The conflist's owner may be writing it at this moment, and nobody comes by again.
   const tryToLeave = () => attemptAsync(async () => giveBack(await open(), network));
@@ -61,7 +65,7 @@ async function giveBack(env: CommandEnv, network?: string): Promise<string> {
 }
 
 /** `ledger uninstall --stay`. It never sweeps: without an entry, nothing says that this node was only meant to report. */
-export async function stayUninstalled(stopped: AbortSignal, departure: Departure, listen?: Address): Promise<void> {
+export async function stayUninstalled(stopped: AbortSignal, departure: LeaveOptions, listen?: Address): Promise<void> {
   const { open, log } = departure;
   let fault: string | undefined = "the uninstall has not ended yet";
   if (listen) await servePages(listen, { "/healthz": () => probePage(), "/readyz": () => probePage(fault) });
@@ -88,7 +92,7 @@ export async function stayUninstalled(stopped: AbortSignal, departure: Departure
   while (!stopped.aborted) await sleep(BINARY_RETRY_MS, stopped);
 }
 
-async function tryToLeaveCluster({ leaveCluster, log }: Departure): Promise<boolean> {
+async function tryToLeaveCluster({ leaveCluster, log }: LeaveOptions): Promise<boolean> {
   const left = await attemptAsync(async () => leaveCluster?.());
   if (!left.ok)
     log.write({ event: "warning", reason: `cannot take the condition off the Node: ${left.error.message}` });

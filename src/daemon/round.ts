@@ -25,13 +25,13 @@ import { repair, repairFailures } from "../sweep/repair.ts";
 import { type ChangeResult, changesIn, failuresIn } from "../sweep/results.ts";
 import { surveyNode } from "../sweep/survey.ts";
 import { sweep } from "../sweep/sweep.ts";
-import { isLeftToPlugin } from "../verdict/calls/del.ts";
-import type { Survey } from "../verdict/inquiry.ts";
+import { isLeftToPlugin } from "../verdict/calls.ts";
 import { type Judgement, type Verdict, verdictsByContainer } from "../verdict/judge.ts";
 import { type Subject, textsIn } from "../verdict/removal.ts";
+import type { Survey } from "../verdict/survey.ts";
 import type { ListScope } from "../writers/driver.ts";
 import { WRITERS } from "../writers/writers.ts";
-import { type InstallOptions, keepInstalled, type Progress } from "./keep-installed.ts";
+import { type InstallOptions, type InstallProgress, keepInstalled } from "./keep-installed.ts";
 
 /** No sweep runs during a repair. What one round leaves, the next takes up, since each repair triggers one. */
 const REPAIR_TURN_MS = 5000;
@@ -40,7 +40,7 @@ export interface RoundOptions extends InstallOptions {
   repairs: boolean;
   /** The operator wants no entry. */
   sweepsOnly?: boolean;
-  progress: Progress;
+  progress: InstallProgress;
   depth: ListScope["depth"];
 }
 

@@ -1,13 +1,14 @@
 // What makes `watch` look before its next round is due.
 
-import { join } from "node:path";
+import { accessSync, constants } from "node:fs";
+import { dirname, join } from "node:path";
 import { distinct } from "../host/collections.ts";
-import { attempt } from "../host/failure.ts";
-import { statesUnder } from "../host/files.ts";
-import { libcFilesIn } from "../host/own-files.ts";
+import { attempt, hasCode } from "../host/failure.ts";
+import { ABSENT, statesUnder } from "../host/files.ts";
+import { libcFilesIn } from "../host/own-binary.ts";
 import { hasLargeLegacyTable } from "../netfilter/iptables/legacy-table.ts";
 import { addressesOf, goodRecords } from "../store/record.ts";
-import { tallyPath } from "../store/tally.ts";
+import { tallyPath } from "../store/store.ts";
 import type { Env } from "../sweep/env.ts";
 
 /** Returns whether anything has happened since the last call, or since the first. */
@@ -54,4 +55,29 @@ export async function haveLeftCleanly(linkIndexes: number[], { store, dataplane 
   return (
     !probes.some(({ isTarget }) => isTarget) && !mappings.some((leadsTo) => records.flatMap(addressesOf).some(leadsTo))
   );
+}
+
+// A pod sees the node's root read-only, with the CNI directories mounted writable on top. Such a mount goes when its
+// directory is deleted, and what is made in its place is read-only here. Only a new container gets it mounted again.
+
+/** For one that does not exist, whether it could not be made. */
+function isReadOnly(dir: string): boolean {
+  try {
+    accessSync(dir, constants.W_OK);
+    return false;
+  } catch (error) {
+    return hasCode(error, ...ABSENT) ? isReadOnly(dirname(dir)) : hasCode(error, "EROFS");
+  }
+}
+
+/** One that was read-only from the start does not count, since a restart would not help. */
+export function trackMounts() {
+  const writable = new Set<string>();
+  return {
+    note({ cni, settings }: Env): void {
+      const { confDir, binDirs } = cni();
+      for (const dir of [settings.dataDir, confDir, ...binDirs]) if (!isReadOnly(dir)) writable.add(dir);
+    },
+    lost: (): string | undefined => [...writable].find(isReadOnly),
+  };
 }

@@ -11,10 +11,9 @@ import type { ListScope } from "../writers/driver.ts";
 import { cachingRounds } from "./cached-round.ts";
 import type { Exporter, RoundReport } from "./exporters/exporter.ts";
 import { followJournal } from "./follow.ts";
-import type { Progress } from "./keep-installed.ts";
-import { trackMounts } from "./mounts.ts";
+import type { InstallProgress } from "./keep-installed.ts";
 import { type RoundOptions, withServices } from "./round.ts";
-import { filesToWatch, haveLeftCleanly, onFileChange, type Trigger } from "./triggers.ts";
+import { filesToWatch, haveLeftCleanly, onFileChange, type Trigger, trackMounts } from "./triggers.ts";
 
 const JITTER = 0.1;
 const WHOLE_TABLE_SECONDS = 3600;
@@ -42,7 +41,7 @@ export interface Watch extends Omit<RoundOptions, "keys" | "progress" | "depth">
 }
 
 /** What a watch remembers between rounds. */
-interface Memory extends Progress {
+interface WatchState extends InstallProgress {
   last?: RoundReport;
   takeRound: ReturnType<typeof cachingRounds>;
   journal?: { dataDir: string; follow: ReturnType<typeof followJournal> };
@@ -50,7 +49,7 @@ interface Memory extends Progress {
 
 export async function watchUntil(stopped: AbortSignal, intervalMs: number, watch: Watch): Promise<void> {
   const links = attempt(watchLinks);
-  const memory: Memory = { takeRound: cachingRounds() };
+  const memory: WatchState = { takeRound: cachingRounds() };
   // A round that is slow to begin must not put back the entry of a pod that has left meanwhile.
   const untilStopped = {
     ...watch,
@@ -103,7 +102,7 @@ export async function watchUntil(stopped: AbortSignal, intervalMs: number, watch
 }
 
 /** An ordinary stop needs no round, unless it may end a dead port. */
-function onLostLink(lostLinks: () => number[] | undefined, env: Env, memory: Memory): Trigger {
+function onLostLink(lostLinks: () => number[] | undefined, env: Env, memory: WatchState): Trigger {
   // The round that is about to start covers those that have gone so far.
   lostLinks();
   return async () => {
@@ -143,7 +142,7 @@ export function watchOnce(watch: Watch): Promise<RoundReport> {
 /** Runs one round, and hands its report to the exporters even if it broke off. */
 async function reportedRound(
   watch: Watch,
-  memory: Memory,
+  memory: WatchState,
   { depth, wasTriggered = false }: { depth: ListScope["depth"]; wasTriggered?: boolean },
   prepare?: (env: Env) => void,
 ): Promise<RoundReport> {
@@ -177,7 +176,7 @@ async function reportedRound(
 }
 
 /** A journal that cannot be followed must not stop the sweep. The next round tries again. */
-function followerOf(env: Env, known: Memory["journal"]): Memory["journal"] {
+function followerOf(env: Env, known: WatchState["journal"]): WatchState["journal"] {
   const { dataDir } = env.settings;
   if (env.isDryRun || known?.dataDir === dataDir) return known;
   const opened = attempt(() => followJournal(env));

@@ -1,4 +1,4 @@
-import { familyOf } from "../cni/address.ts";
+import { type Family, familyOf } from "../cni/address.ts";
 import { describePort, type Forward } from "../cni/ports.ts";
 import type { Chain } from "../config/chains.ts";
 import type { Facts } from "../verdict/facts.ts";
@@ -55,3 +55,6 @@ export const installCommand = ({ isActive, name }: Chain): string =>
 
 export const describeChain = ({ path, plugins, dropIns }: Chain): string =>
   `${path}${dropIns.length > 0 ? ", with its drop-ins," : ""} chains ${plugins.map(({ type }) => type).join(", ")}`;
+
+export const iptablesFor = (backend: string, family: Family): string =>
+  family === "ipv6" ? backend.replace("ip", "ip6") : backend;

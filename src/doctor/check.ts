@@ -3,7 +3,7 @@
 
 import { attempt, type Reading } from "../host/failure.ts";
 import type { Snapshot, SnapshotValues } from "../snapshot/sources.ts";
-import type { Survey } from "../verdict/inquiry.ts";
+import type { Survey } from "../verdict/survey.ts";
 import { type CheckResult, unchecked } from "./findings.ts";
 
 export interface Check {

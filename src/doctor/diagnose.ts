@@ -2,38 +2,28 @@ import { distinct } from "../host/collections.ts";
 import { Failure, messageOf } from "../host/failure.ts";
 import type { Snapshot } from "../snapshot/sources.ts";
 import type { Check } from "./check.ts";
-import { checkBridgeNetfilter } from "./checks/bridge-nf.ts";
-import { checkBypassedCni } from "./checks/bypassed-cni.ts";
-import { checkDamagedResults, checkOldResults } from "./checks/cache.ts";
-import { checkSubnets } from "./checks/cidr-drift.ts";
-import { checkConflists } from "./checks/conflists.ts";
-import { checkConntrack } from "./checks/conntrack.ts";
-import { checkContests } from "./checks/contests.ts";
-import { checkDuplicates } from "./checks/duplicates.ts";
-import { checkSubnetFile } from "./checks/flannel.ts";
-import { checkFlows } from "./checks/flows.ts";
-import { checkLapsed } from "./checks/lapsed.ts";
-import { checkListeners } from "./checks/listeners.ts";
-import { checkLoadedChains } from "./checks/loaded-chain.ts";
-import { checkMasquerade } from "./checks/masquerade.ts";
-import { checkMissingRules } from "./checks/missing.ts";
-import { checkNativeRules } from "./checks/native-rules.ts";
-import { checkNetworks } from "./checks/networks.ts";
-import { checkPortmap } from "./checks/no-portmap.ts";
-import { checkOwners } from "./checks/owners.ts";
-import { checkPaths } from "./checks/paths.ts";
-import { checkPlugins } from "./checks/plugins.ts";
-import { checkPortHolders } from "./checks/port-holders.ts";
-import { checkPublishedPorts } from "./checks/published.ts";
-import { checkRanges } from "./checks/ranges.ts";
+import { checkDuplicates, checkRanges, checkSubnets } from "./checks/addresses.ts";
+import {
+  checkConflists,
+  checkLapsed,
+  checkLoadedChains,
+  checkPlugins,
+  checkSubnetFile,
+  checkTools,
+} from "./checks/config.ts";
+import { checkConntrack, checkFlows } from "./checks/flows.ts";
+import { checkMissingRules, checkPublishedPorts } from "./checks/missing.ts";
+import { checkBypassedCni, checkNetworks } from "./checks/networks.ts";
+import { checkDamagedResults, checkOldResults, checkOwners } from "./checks/owners.ts";
+import { checkBridgeNetfilter, checkPaths } from "./checks/paths.ts";
+import { checkListeners, checkPortConflicts, checkPortHolders, checkPortmap } from "./checks/ports.ts";
 import { checkSources } from "./checks/sources.ts";
-import { checkBackends } from "./checks/split-backend.ts";
-import { checkTools } from "./checks/tools.ts";
+import { checkBackends, checkMasquerade, checkNativeRules } from "./checks/tables.ts";
 import { type CheckResult, FINDINGS, type Finding, type Note } from "./findings.ts";
 
 /** Those that can show why a port with a live pod is dead. */
 const PORT_CHECKS: Record<string, Check> = {
-  ports: checkContests,
+  ports: checkPortConflicts,
   "the path of a packet": checkPaths,
   missing: checkMissingRules,
   "the runtimes' own rules": checkPublishedPorts,

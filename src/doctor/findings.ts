@@ -2,7 +2,7 @@ import type { Pod } from "../cni/names.ts";
 import type { Forward } from "../cni/ports.ts";
 import { Failure } from "../host/failure.ts";
 
-interface Kind {
+interface FindingKind {
   /** Its reason in Events and conditions. */
   reason: string;
   /** The rule of deploy/alerts.yaml that it fires. */
@@ -50,10 +50,10 @@ const KINDS = {
   "leaked-lease": { reason: "LeakedLease", isOwners: true },
   unsure: { reason: "OwnerUnsure", isOwners: true },
   held: { reason: "RulesHeld", isOwners: true },
-} satisfies Record<string, Kind>;
+} satisfies Record<string, FindingKind>;
 
 /** Every kind of finding by its code, the gravest first. */
-export const FINDINGS: Record<keyof typeof KINDS, Kind> = KINDS;
+export const FINDINGS: Record<keyof typeof KINDS, FindingKind> = KINDS;
 
 export interface Finding {
   code: keyof typeof FINDINGS;

@@ -25,7 +25,7 @@ declare global {
 
 const LIBC = "libc.so.6";
 /** Where glibc kept these before 2.34. Later ones find them through the same names. */
-const LIBRARIES: Partial<Record<Name, string>> = {
+const LIBRARIES: Partial<Record<FunctionName, string>> = {
   dlsym: "libdl.so.2",
   timer_create: "librt.so.1",
   timer_settime: "librt.so.1",
@@ -60,17 +60,17 @@ const SIGNATURES = {
   timer_create: ["i32", "i32", "pointer", "pointer"],
   timer_settime: ["i32", "u64", "i32", "pointer", "pointer"],
 } satisfies Record<string, [CType, ...CType[]]>;
-type Name = keyof typeof SIGNATURES;
+type FunctionName = keyof typeof SIGNATURES;
 
 const ffi = once(() => {
   if (process.versions.bun) {
     const { dlopen, read } = process.getBuiltinModule("bun:ffi");
-    const bind = (library: string, name: Name, returns: CType, args: CType[]) =>
+    const bind = (library: string, name: FunctionName, returns: CType, args: CType[]) =>
       dlopen(library, { [name]: { args, returns } }).symbols;
     return { bind, intAt: read.i32 };
   }
   const { dlopen, getInt32 } = process.getBuiltinModule("node:ffi");
-  const bind = (library: string, name: Name, returns: CType, args: CType[]) =>
+  const bind = (library: string, name: FunctionName, returns: CType, args: CType[]) =>
     dlopen(library, { [name]: { arguments: args, return: returns } }).functions;
   return { bind, intAt: getInt32 };
 });
@@ -78,7 +78,7 @@ const ffi = once(() => {
 const bound: Functions = {};
 
 /** Each function is bound at its first use, because binding takes longer than any of these calls. */
-function functionOf(name: Name): Functions[string] {
+function functionOf(name: FunctionName): Functions[string] {
   const [returns, ...args] = SIGNATURES[name];
   if (!bound[name]) {
     const found = attempt(() => ffi().bind(LIBRARIES[name] ?? LIBC, name, returns, args));
@@ -92,7 +92,7 @@ function functionOf(name: Name): Functions[string] {
 const errnoAddress = once(() => functionOf("__errno_location")());
 
 /** Throws, as `node:fs` does, an error whose `code` names the errno. */
-export function libc(name: Name, ...args: Argument[]): number {
+export function libc(name: FunctionName, ...args: Argument[]): number {
   const call = functionOf(name);
   const address = errnoAddress();
   for (;;) {

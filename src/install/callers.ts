@@ -4,17 +4,16 @@ import type { CachedAttachment } from "../cni/attachment.ts";
 import { isMultus, ledgerEntriesIn } from "../cni/conflist.ts";
 import { describePod } from "../cni/names.ts";
 import type { Chain } from "../config/chains.ts";
-import { knownPlugins } from "../config/plugins.ts";
 import { deadlineIn, sleep } from "../host/clock.ts";
 import { distinct } from "../host/collections.ts";
 import { attemptAsync, okValue } from "../host/failure.ts";
 import { outputOf } from "../host/programs.ts";
 import { shortId } from "../host/text.ts";
-import { argumentsOf, processName, readRunningCalls } from "../netns/processes.ts";
+import { argumentsOf, knownPlugins, processName, readRunningCalls } from "../netns/processes.ts";
 import type { Env } from "../sweep/env.ts";
-import type { Survey } from "../verdict/inquiry.ts";
 import { judge } from "../verdict/judge.ts";
 import { ownerOfCached } from "../verdict/owners.ts";
+import type { Survey } from "../verdict/survey.ts";
 
 /** The pods whose DEL may replay a cached chain that names `ledger`. CRI-O, podman, Nomad and Multus do that. */
 export function replayingPods({ facts }: Survey, chains: Chain[]): string[] {

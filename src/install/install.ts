@@ -1,18 +1,20 @@
 import { dirname } from "node:path";
 import { isDeepStrictEqual } from "node:util";
+import type { Mode } from "../cni/settings.ts";
+import type { ConfDir } from "../config/chains.ts";
 import { secondsSince } from "../host/boot-stamp.ts";
 import { hasCode, messageOf } from "../host/failure.ts";
 import { outdatedIn } from "../runtimes/status.ts";
 import type { Installation } from "../store/notes.ts";
 import { isEarlierDaemonSetEntry } from "../store/upgrade.ts";
-import type { CommandEnv } from "../sweep/env.ts";
+import type { CommandEnv, Env } from "../sweep/env.ts";
 import { UNINSTALLED } from "../sweep/policy.ts";
 import { placeOwnBinary } from "./binary.ts";
 import type { Edit } from "./edits.ts";
 import type { Entry } from "./entry.ts";
 import { type InstallPlan, type InstallRequest, planInstall } from "./plan.ts";
-import { type Confirmation, prod } from "./reload.ts";
-import { countRewrite, requireInPlace } from "./take-back.ts";
+import { type Confirmation, triggerReload } from "./reload.ts";
+import { countRewrite, requireInPlace } from "./rewrites.ts";
 import { commit, exclusively } from "./transaction.ts";
 
 /** Each try keeps pods from starting for a moment, so `watch` does not repeat one that was rolled back for so long. */
@@ -39,7 +41,7 @@ export function install(env: CommandEnv, request: InstallRequest, isAutomatic = 
     const known = store.installation.read("current");
     const rewrites = isAutomatic ? countRewrite(plan, known, dataplane.now()) : undefined;
     const isLoaded = layout.runtimes.answered.every((status) => outdatedIn(status, env.cni().chains).length === 0);
-    if (!isLoaded && isAutomatic) prod(layout.confDir);
+    if (!isLoaded && isAutomatic) triggerReload(layout.confDir);
     const needsCommit = edits.length > 0 || (!isLoaded && !isAutomatic);
     const confirmation = needsCommit ? await commitNoted(env, plan, isAutomatic) : undefined;
 
@@ -107,4 +109,14 @@ async function commitNoted(
     if (hasCode(error, "rolled-back")) rollback.write("current", { ...now, edits, failure: messageOf(error) });
     throw error;
   }
+}
+
+// The mode of a host that has no conflist to hold one, as under netavark or Nomad. It counts for every network.
+
+export const hasNoConflist = ({ chains, invalid, callsNoPlugin }: ConfDir): boolean =>
+  callsNoPlugin === true || (invalid.length === 0 && chains.every(({ kind }) => kind === "cached"));
+
+export function storeHostMode({ store }: Env, mode: Mode): void {
+  store.journal([{ event: "install", reason: `stored ${mode} mode for this host` }]);
+  store.hostMode.write("current", { mode });
 }

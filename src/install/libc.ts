@@ -5,8 +5,7 @@ import { basename, dirname, join } from "node:path";
 import { createHash } from "../host/bun.ts";
 import { tolerate } from "../host/failure.ts";
 import { ABSENT, namesIn, publishFile, removeIfPresent, temporariesOf } from "../host/files.ts";
-import { LIBC_COPY, LOADER, libcCopiesIn } from "../host/own-files.ts";
-import { seal } from "../host/seal.ts";
+import { LIBC_COPY, LOADER, libcCopiesIn, seal } from "../host/own-binary.ts";
 import { loaderOf, relink } from "./elf.ts";
 
 /** A loader and a libc of two versions crash. So each version has a directory of its own, named for its content. */

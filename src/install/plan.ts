@@ -3,8 +3,8 @@
 import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { entryOf, isMisordered } from "../cni/conflist.ts";
+import { SUPPORTED_VERSIONS } from "../cni/protocol.ts";
 import { parseSettings } from "../cni/settings.ts";
-import { SUPPORTED_VERSIONS } from "../cni/versions.ts";
 import {
   type Chain,
   type CniConfig,
@@ -15,10 +15,9 @@ import {
 } from "../config/chains.ts";
 import { attempt, Failure } from "../host/failure.ts";
 import type { Layout } from "../runtimes/layout.ts";
-import { multusMemoryFault } from "../runtimes/multus-memory.ts";
-import { DROP_INS_SINCE } from "../runtimes/multus-version.ts";
-import { watchedMode } from "../store/heartbeat.ts";
+import { DROP_INS_SINCE, multusMemoryFault } from "../runtimes/multus.ts";
 import type { Installation } from "../store/notes.ts";
+import { watchedMode } from "../store/store.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 import { binariesFor, needsCopy, withoutAliases } from "./binary.ts";
 import { type Edit, planEdits, type TextChange } from "./edits.ts";

@@ -30,20 +30,20 @@ export interface Confirmation {
   reason: string;
 }
 
-/** The name of the file that `prod` makes is derived from this one. */
-export const prodPathIn = (confDir: string): string => join(confDir, "ledger-reload");
+/** The name of the file that `triggerReload` makes is derived from this one. */
+export const reloadTriggerIn = (confDir: string): string => join(confDir, "ledger-reload");
 
 /** Runtimes watch the conf directory alone, so they miss a change to a drop-in or to a symlink's target. */
-export function prod(confDir: string): void {
+export function triggerReload(confDir: string): void {
   // Where the directory is read-only, the confirmation shows whether it mattered.
   tolerate([...ABSENT, "EROFS"], () =>
-    withTemporary(prodPathIn(confDir), (temporary) => writeFileSync(temporary, "\n")),
+    withTemporary(reloadTriggerIn(confDir), (temporary) => writeFileSync(temporary, "\n")),
   );
 }
 
 /** `before` is how the runtimes were ahead of the change. */
 export async function reload(env: CommandEnv, before: Statuses, networks: string[] = []): Promise<Confirmation> {
-  prod(env.layout.confDir);
+  triggerReload(env.layout.confDir);
   const untelling = before.answered.filter(({ cni }) => !cni?.chains);
   const reloads = untelling.map(({ polls }) => RELOAD_MS[polls ? "polling" : "watching"]);
   const settled = deadlineIn(Math.max(networks.length > 0 ? RELOAD_MS.owner : 0, ...reloads));

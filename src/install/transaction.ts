@@ -13,7 +13,7 @@ import { withFlock } from "../host/flock.ts";
 import { askReaders } from "../runtimes/layout.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 import { applyEdit, type Edit, revertEdit } from "./edits.ts";
-import { type Confirmation, prod, prodPathIn, reload } from "./reload.ts";
+import { type Confirmation, reload, reloadTriggerIn, triggerReload } from "./reload.ts";
 
 const LOCK_PATIENCE_MS = 60_000;
 
@@ -29,7 +29,7 @@ export function exclusively<Value>(env: CommandEnv, action: () => Promise<Value>
       store.rollback.remove("current");
     }
     const files = [
-      prodPathIn(layout.confDir),
+      reloadTriggerIn(layout.confDir),
       ...chainFilesIn(layout.confDir).map(realPathOf),
       ...layout.binDirs.map((dir) => join(dir, "ledger")),
     ];
@@ -57,5 +57,5 @@ export async function commit(env: CommandEnv, edits: Edit[], networks: string[])
 
 function revert({ layout }: CommandEnv, edits: Edit[]): void {
   for (const edit of edits.toReversed()) revertEdit(edit);
-  prod(layout.confDir);
+  triggerReload(layout.confDir);
 }

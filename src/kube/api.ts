@@ -24,7 +24,7 @@ export interface Credentials {
   forget?(): void;
 }
 
-interface Call {
+interface ApiRequest {
   method?: "POST" | "PATCH";
   path: string;
   body?: object;
@@ -35,7 +35,7 @@ interface Call {
 export type Api = ReturnType<typeof openApi>;
 
 export function openApi({ server, authorize, forget }: Credentials) {
-  async function open({ method, path, body, accept = "application/json" }: Call, signal: AbortSignal) {
+  async function open({ method, path, body, accept = "application/json" }: ApiRequest, signal: AbortSignal) {
     const options = await authorize();
     const headers = {
       ...options.headers,
@@ -53,7 +53,10 @@ export function openApi({ server, authorize, forget }: Credentials) {
   }
 
   /** Lends `read` the response. The time limit covers that too, and a kubeconfig's `exec` plugin. */
-  async function exchange<Value>(call: Call, read: (response: IncomingMessage) => Promise<Value>): Promise<Value> {
+  async function exchange<Value>(
+    call: ApiRequest,
+    read: (response: IncomingMessage) => Promise<Value>,
+  ): Promise<Value> {
     const { method = "GET", path, timeoutMs = REQUEST_MS } = call;
     const what = `${method} ${server}${path.replace(/\?.*/, "")}`;
     const over = new AbortController();
@@ -83,7 +86,7 @@ export function openApi({ server, authorize, forget }: Credentials) {
 
   return {
     exchange,
-    call: <Schema extends z.ZodMiniType>(call: Call, schema: Schema): Promise<z.output<Schema>> =>
+    call: <Schema extends z.ZodMiniType>(call: ApiRequest, schema: Schema): Promise<z.output<Schema>> =>
       exchange(call, async (response) => decode(schema, await textOf(response))),
   };
 }

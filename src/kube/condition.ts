@@ -17,21 +17,21 @@ export interface Condition {
 }
 
 /** An object that has conditions. */
-export interface Bearer {
+export interface ConditionTarget {
   kind: string;
   path: string;
   /** Its field for the time of the last look. */
   heartbeat: string;
 }
 
-export const nodeBearer = (name: string): Bearer => ({
+export const nodeTarget = (name: string): ConditionTarget => ({
   kind: "node",
   path: `/api/v1/nodes/${name}`,
   heartbeat: "lastHeartbeatTime",
 });
 
 /** It goes with the pod, so no way of leaving can freeze it. */
-export const podBearer = ({ namespace, name }: ObjectName): Bearer => ({
+export const podTarget = ({ namespace, name }: ObjectName): ConditionTarget => ({
   kind: "pod",
   path: `/api/v1/namespaces/${namespace}/pods/${name}`,
   heartbeat: "lastProbeTime",
@@ -41,26 +41,26 @@ const stored = z.object({ type: z.string(), status: z.string() });
 const patched = z.object({ status: z.object({ conditions: z.nullish(z.array(stored)) }) });
 
 /** Returns our condition as it is afterwards. An empty patch reads the object without the right to get one. */
-async function patch(api: Api, { path }: Bearer, condition?: object) {
+async function patch(api: Api, { path }: ConditionTarget, condition?: object) {
   const body = condition ? { status: { conditions: [{ type: TYPE, ...condition }] } } : {};
   const { status } = await api.call({ method: "PATCH", path: `${path}/status`, body, timeoutMs: PATCH_MS }, patched);
   return status.conditions?.find(({ type }) => type === TYPE);
 }
 
 /** The returned function writes on a change, and otherwise as a heartbeat. */
-export function conditionWriter(api: Api, bearer: Bearer): (condition: Condition) => Promise<void> {
+export function conditionWriter(api: Api, target: ConditionTarget): (condition: Condition) => Promise<void> {
   let last: { text: string; at: number } | undefined;
   return async ({ status, reason, message }) => {
     const text = `${status} ${reason} ${message}`;
     const now = new Date().toISOString();
     if (last?.text === text && performance.now() - last.at < HEARTBEAT_MS) return;
     // A Node may have been made anew since our last write.
-    const before = await patch(api, bearer);
-    await patch(api, bearer, {
+    const before = await patch(api, target);
+    await patch(api, target, {
       status,
       reason,
       message: shortened(message),
-      [bearer.heartbeat]: now,
+      [target.heartbeat]: now,
       ...(before?.status !== status && { lastTransitionTime: now }),
     });
     last = { text, at: performance.now() };
@@ -69,7 +69,7 @@ export function conditionWriter(api: Api, bearer: Bearer): (condition: Condition
 
 /** Nothing else removes a condition whose writer is gone. */
 export const removeCondition = async (api: Api, node: string): Promise<void> =>
-  void (await unlessRefused(HTTP.notFound, patch(api, nodeBearer(node), { $patch: "delete" })));
+  void (await unlessRefused(HTTP.notFound, patch(api, nodeTarget(node), { $patch: "delete" })));
 
 export async function nodesWithCondition(api: Api): Promise<string[]> {
   const schema = z.extend(patched, { metadata: z.object({ name: z.string() }) });

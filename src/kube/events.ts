@@ -24,7 +24,7 @@ export interface Notice {
   note: string;
 }
 
-interface Entry {
+interface TrackedEvent {
   notice: Notice;
   /** Fixed before the first try, so that a retry cannot make a second Event. */
   name: string;
@@ -33,18 +33,18 @@ interface Entry {
 }
 
 export function eventRecorder(api: Api, node: string, now = () => performance.now()) {
-  let happened: Entry[] = [];
-  let lasting = new Map<string, Entry>();
+  let happened: TrackedEvent[] = [];
+  let lasting = new Map<string, TrackedEvent>();
   let tokens = BURST;
   let refilledAt = now();
-  const entryFor = (notice: Notice, time = new Date()): Entry => {
+  const entryFor = (notice: Notice, time = new Date()): TrackedEvent => {
     const stem = node.slice(0, 200).replace(/[.-]+$/, "");
     return { notice, time, name: `${stem}.${crypto.randomUUID().slice(-12)}` };
   };
-  const isDue = ({ sent }: Entry) =>
+  const isDue = ({ sent }: TrackedEvent) =>
     sent && now() - sent.at >= Math.min(FIRST_REPEAT_MS * 2 ** (sent.count - 1), SLOWEST_REPEAT_MS);
 
-  function next(): Entry | undefined {
+  function next(): TrackedEvent | undefined {
     tokens = Math.min(BURST, tokens + (now() - refilledAt) / REFILL_MS);
     refilledAt = now();
     const states = [...lasting.values()];
@@ -53,7 +53,7 @@ export function eventRecorder(api: Api, node: string, now = () => performance.no
     return tokens < 1 ? undefined : (news ?? (tokens > KEPT_FOR_NEWS ? states.find(isDue) : undefined));
   }
 
-  async function send(entry: Entry): Promise<void> {
+  async function send(entry: TrackedEvent): Promise<void> {
     const { name, notice, time, sent } = entry;
     const series = sent && { count: sent.count + 1, lastObservedTime: microTime(new Date()) };
     const patch = series && api.call({ method: "PATCH", path: `${PATH}/${name}`, body: { series } }, z.object({}));

@@ -4,7 +4,7 @@ import * as z from "zod/mini";
 import type { Fields } from "../host/protobuf.ts";
 import { decode, validate } from "../host/schema.ts";
 import { type Api, wholeBodyOf } from "./api.ts";
-import { type ClusterState, KINDS, keyOf, type Node, node, serviceKeyOf, sliceSelectorFor } from "./objects.ts";
+import { type ClusterState, KINDS, type Node, node, objectKey, serviceKeyOf, sliceSelectorFor } from "./objects.ts";
 import { HTTP, isRefusal, unlessRefused } from "./refusal.ts";
 import { PROTOBUF, pageFrom } from "./wire.ts";
 
@@ -15,7 +15,7 @@ const MOST_STARTS = 3;
 /** For more Services than this, two whole lists are the lesser load. */
 const MOST_SINGLE_READS = 20;
 
-export interface Kind<Item> {
+export interface ResourceKind<Item> {
   group: string;
   plural: string;
   labels: string;
@@ -26,14 +26,18 @@ export interface Kind<Item> {
   timeoutMs?: number;
 }
 
-export function pathOf({ group, plural, labels }: Kind<unknown>, query: Record<string, string>, namespace?: string) {
+export function apiPathOf(
+  { group, plural, labels }: ResourceKind<unknown>,
+  query: Record<string, string>,
+  namespace?: string,
+) {
   const scope = namespace ? `/namespaces/${encodeURIComponent(namespace)}` : "";
   return `${group}${scope}/${plural}?${new URLSearchParams({ labelSelector: labels, ...query })}`;
 }
 
 export async function listAll<Item>(
   api: Api,
-  kind: Kind<Item>,
+  kind: ResourceKind<Item>,
   query: Record<string, string> = {},
   namespace?: string,
 ) {
@@ -56,7 +60,7 @@ export async function listAll<Item>(
     bytes = 0;
     const { resourceVersion, ...selectors } = query;
     for (let next = query; ; ) {
-      const { metadata, items } = await readPage(pathOf(kind, { ...next, limit: `${PAGE_ITEMS}` }, namespace));
+      const { metadata, items } = await readPage(apiPathOf(kind, { ...next, limit: `${PAGE_ITEMS}` }, namespace));
       pages.push(items ?? []);
       if (!metadata.continue) return { items: pages.flat(), version: metadata.resourceVersion };
       if (metadata.continue === next.continue) throw new Error(`the API server repeats a page of ${kind.plural}`);
@@ -98,7 +102,7 @@ export async function readAgain(api: Api, state: ClusterState, keys: string[]): 
   // Rules of which we cannot tell the Service may be any one's.
   if (keys.length > MOST_SINGLE_READS || !keys.every((key) => /^[\w-]+\/[\w-]+$/.test(key)))
     return readCluster(api, state.node.name);
-  const services = state.services.filter((each) => !keys.includes(keyOf(each)));
+  const services = state.services.filter((each) => !keys.includes(objectKey(each)));
   const slices = state.slices.filter((each) => !keys.includes(serviceKeyOf(each)));
   for (const key of keys) {
     const [namespace, name = ""] = key.split("/");

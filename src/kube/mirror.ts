@@ -2,8 +2,8 @@ import * as z from "zod/mini";
 import { deadlineIn, sleep } from "../host/clock.ts";
 import { decode, validate } from "../host/schema.ts";
 import { type Api, bodyOf } from "./api.ts";
-import { type Kind, listAll, pathOf, readNode } from "./list.ts";
-import { type ClusterState, KINDS, keyOf, type Named, type Node } from "./objects.ts";
+import { apiPathOf, listAll, type ResourceKind, readNode } from "./list.ts";
+import { type ClusterState, KINDS, type Named, type Node, objectKey } from "./objects.ts";
 import { HTTP, unlessRefused } from "./refusal.ts";
 import { eventsIn, PROTOBUF, requireEventSize, serviceFrom, sliceFrom, versionOf } from "./wire.ts";
 
@@ -52,7 +52,7 @@ async function* linesIn(body: AsyncIterable<Uint8Array>) {
 }
 
 /** Each object is decoded only if it is asked for, since a bookmark's and an error's are not of the kind. */
-async function* changesIn(body: AsyncIterable<Uint8Array>, { fromWire }: Kind<unknown>) {
+async function* changesIn(body: AsyncIterable<Uint8Array>, { fromWire }: ResourceKind<unknown>) {
   if (fromWire) {
     for await (const { type, object } of eventsIn(body))
       yield { type, version: () => versionOf(object), object: () => fromWire(object) };
@@ -65,7 +65,7 @@ async function* changesIn(body: AsyncIterable<Uint8Array>, { fromWire }: Kind<un
 }
 
 /** It runs for as long as the process does. */
-export function mirrorOf<Item extends Named>(api: Api, kind: Kind<Item>, scope: Scope = {}): Mirror<Item> {
+export function mirrorOf<Item extends Named>(api: Api, kind: ResourceKind<Item>, scope: Scope = {}): Mirror<Item> {
   const { namespace, query, longestPauseMs = HASTY_MS, silenceMs } = scope;
   let items: Map<string, Item> | undefined;
   let version: string | undefined;
@@ -77,7 +77,7 @@ export function mirrorOf<Item extends Named>(api: Api, kind: Kind<Item>, scope: 
     const seconds = Math.round(WATCH_SECONDS * (1 + Math.random()));
     const watch = { watch: "true", allowWatchBookmarks: "true", resourceVersion: from, timeoutSeconds: `${seconds}` };
     const call = {
-      path: pathOf(kind, { ...query, ...watch }, namespace),
+      path: apiPathOf(kind, { ...query, ...watch }, namespace),
       accept: kind.fromWire && `${PROTOBUF};stream=watch`,
       timeoutMs: (seconds + GRACE_SECONDS) * 1000,
     };
@@ -90,8 +90,8 @@ export function mirrorOf<Item extends Named>(api: Api, kind: Kind<Item>, scope: 
           timer?.refresh();
           if (change.type === "ERROR") return false;
           const item = change.type === "BOOKMARK" ? undefined : validate(kind.schema, change.object());
-          if (item && change.type === "DELETED") items?.delete(keyOf(item));
-          else if (item) items?.set(keyOf(item), item);
+          if (item && change.type === "DELETED") items?.delete(objectKey(item));
+          else if (item) items?.set(objectKey(item), item);
           version = change.version();
         }
         return true;
@@ -105,7 +105,7 @@ export function mirrorOf<Item extends Named>(api: Api, kind: Kind<Item>, scope: 
     if (version === undefined) {
       // Version 0 is served from the server's cache, as kube-proxy's first list is.
       const listed = await listAll(api, kind, { ...query, resourceVersion: "0" }, namespace);
-      items = new Map(listed.items.map((item) => [keyOf(item), item]));
+      items = new Map(listed.items.map((item) => [objectKey(item), item]));
       version = listed.version;
       failure = undefined;
       firstTry.resolve();

@@ -100,7 +100,7 @@ export interface Named {
 }
 
 /** As `namespace/name`. */
-export const keyOf = ({ metadata }: Named): string => `${metadata.namespace}/${metadata.name}`;
+export const objectKey = ({ metadata }: Named): string => `${metadata.namespace}/${metadata.name}`;
 export const serviceKeyOf = ({ metadata }: Slice): string => `${metadata.namespace}/${metadata.labels?.[SERVICE_NAME]}`;
 
 export const addressesIn = (written: (string | null | undefined)[] | null | undefined): string[] =>

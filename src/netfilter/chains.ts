@@ -24,7 +24,7 @@ export type ChainTest = (chain: Omit<ChainRef, "backend">) => boolean;
 
 export const nftFamilyOf = (family: Family | "inet"): string => ({ ipv4: "ip", ipv6: "ip6", inet: "inet" })[family];
 
-export const keyOf = ({ backend, family, table, name }: ChainRef): string => `${backend} ${family} ${table} ${name}`;
+export const chainKey = ({ backend, family, table, name }: ChainRef): string => `${backend} ${family} ${table} ${name}`;
 
 /** A chain through which the kernel sends packets by itself. */
 export const baseChainSchema = () =>
@@ -63,7 +63,7 @@ export const noChainSchema = () =>
   });
 export type NoChain = Infer<typeof noChainSchema>;
 
-/** Some or all of a node's rules. The maps go by `keyOf`. */
+/** Some or all of a node's rules. The maps go by `chainKey`. */
 export const listedRulesSchema = () =>
   z.object({
     baseChains: z.array(baseChainSchema()),

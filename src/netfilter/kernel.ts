@@ -5,7 +5,7 @@ import { isDeepStrictEqual } from "node:util";
 import * as z from "zod/mini";
 import { addressSchema } from "../cni/address.ts";
 import { attempt, okValue } from "../host/failure.ts";
-import { hairpins, isFiltered, isPromiscuous } from "../netns/bridges.ts";
+import { hairpins, isFiltered, isPromiscuous } from "../netns/links.ts";
 import { type Inside, insideSchema, readInside } from "../netns/listeners.ts";
 import { type Arrival, isRoutedByPort, isSysctlOn, readGateway, readRoute } from "../netns/routes.ts";
 import { isInIpset } from "./ipset.ts";

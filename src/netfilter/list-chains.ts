@@ -8,10 +8,10 @@ import {
   type BaseChain,
   builtInChains,
   type ChainRef,
+  chainKey,
   IPTABLES_TABLES,
   type IptablesChain,
   iptablesChainOf,
-  keyOf,
   type ListedRules,
   type NoChain,
 } from "./chains.ts";
@@ -33,7 +33,7 @@ export function findBaseChains(): BaseChain[] {
   ];
 }
 
-const tableKeyOf = (ref: ChainRef) => keyOf({ ...ref, name: "" });
+const tableKeyOf = (ref: ChainRef) => chainKey({ ...ref, name: "" });
 
 /** Each of these ends up in `into`, if only with why it could not be listed. */
 export async function listChains(programs: Programs, refs: ChainRef[], into: ListedRules): Promise<void> {
@@ -45,7 +45,7 @@ async function listInTable(programs: Programs, refs: ChainRef[], into: ListedRul
   const names = refs.map(({ name }) => name);
   const listed = await attemptAsync(async () => refs[0] && listIptables(programs, refs[0], names));
   for (const ref of refs) {
-    const key = keyOf(ref);
+    const key = chainKey(ref);
     const chain = listed.ok ? listed.value?.get(key) : undefined;
     const isLeftToNft = !chain && ref.backend !== "iptables-legacy";
     const native = isLeftToNft ? await attemptAsync(() => listNative(programs, "chain", ref)) : undefined;
@@ -56,7 +56,7 @@ async function listInTable(programs: Programs, refs: ChainRef[], into: ListedRul
         ? { text: `it cannot be listed: ${failure.error.message}`, isUnread: true }
         : {
             text: "it is no chain, and no target that ledger knows",
-            isUnread: into.baseChains.some((base) => keyOf(base) === key),
+            isUnread: into.baseChains.some((base) => chainKey(base) === key),
           };
     into.chains.set(key, chain ?? (native?.ok ? native.value.chains.get(key) : undefined) ?? none);
   }
@@ -65,7 +65,7 @@ async function listInTable(programs: Programs, refs: ChainRef[], into: ListedRul
 export async function listSet(programs: Programs, ref: ChainRef): Promise<unknown[] | null> {
   for (const kind of ["set", "map"] as const) {
     const listed = await attemptAsync(() => listNative(programs, kind, ref));
-    if (listed.ok) return listed.value.sets.get(keyOf(ref)) ?? null;
+    if (listed.ok) return listed.value.sets.get(chainKey(ref)) ?? null;
   }
   return null;
 }
@@ -94,7 +94,7 @@ async function listIptables(programs: Programs, ref: ChainRef, names?: string[])
   const isOld = listing.keys().some(isKube) && (await isBefore18(8, programs, iptables));
   return new Map(
     [...listing].map(([name, lines]) => [
-      keyOf({ ...ref, name }),
+      chainKey({ ...ref, name }),
       { ...iptablesChainOf(lines), mayHaveLostMatches: (isOld && isKube(name)) || undefined },
     ]),
   );

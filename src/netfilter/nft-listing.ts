@@ -4,7 +4,7 @@
 import * as z from "zod/mini";
 import { decode } from "../host/schema.ts";
 import type { Backend } from "../store/record.ts";
-import { HOOKS, keyOf, type ListedRules, noRules } from "./chains.ts";
+import { chainKey, HOOKS, type ListedRules, noRules } from "./chains.ts";
 
 const inTable = { family: z.string(), table: z.string() };
 const flags = z.optional(z.union([z.string(), z.array(z.string())]));
@@ -55,16 +55,16 @@ export function listedRulesOf(items: NftItems, backend: Backend, texts?: Map<num
   const listed = noRules();
   const rulesIn = Map.groupBy(
     items.flatMap((item) => item.rule ?? []),
-    (each) => keyOf({ ...each, backend, name: each.chain }),
+    (each) => chainKey({ ...each, backend, name: each.chain }),
   );
   const dormant = items.flatMap(({ table }) => (table && /dormant/.test(String(table.flags)) ? table : []));
   for (const { family, table, name, hook, type, prio = 0, policy } of items.flatMap((item) => item.chain ?? [])) {
     const ref = { backend, family, table, name };
-    const rules = (rulesIn.get(keyOf(ref)) ?? []).map(({ handle, expr }) => ({
+    const rules = (rulesIn.get(chainKey(ref)) ?? []).map(({ handle, expr }) => ({
       text: texts?.get(handle) ?? `the rule with handle ${handle}`,
       expr,
     }));
-    listed.chains.set(keyOf(ref), { rules });
+    listed.chains.set(chainKey(ref), { rules });
     if (!hook || family === "arp" || dormant.some((each) => each.family === family && each.name === table)) continue;
     listed.baseChains.push({
       ...ref,
@@ -75,6 +75,9 @@ export function listedRulesOf(items: NftItems, backend: Backend, texts?: Map<num
     });
   }
   for (const each of items.flatMap((item) => item.set ?? item.map ?? []))
-    listed.sets.set(keyOf({ ...each, backend }), /dynamic|timeout/.test(String(each.flags)) ? null : (each.elem ?? []));
+    listed.sets.set(
+      chainKey({ ...each, backend }),
+      /dynamic|timeout/.test(String(each.flags)) ? null : (each.elem ?? []),
+    );
   return listed;
 }

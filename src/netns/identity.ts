@@ -1,9 +1,10 @@
 // What tells a namespace or a process from the next one, which the kernel may give the same number.
 
 import { readFileSync, readlinkSync, statSync } from "node:fs";
-import { attempt, okValue } from "../host/failure.ts";
+import { attempt, attemptAsync, okValue } from "../host/failure.ts";
 import { shortHash } from "../host/hash.ts";
 import type { Daemon } from "../store/record.ts";
+import { readLink } from "./links.ts";
 import { INITIAL_PID_NAMESPACE, pidInPath } from "./netns.ts";
 
 const INITIAL_PID_NAMESPACE_INODE = 0xeffffffc;
@@ -40,4 +41,19 @@ export function ownPidNamespace(): string {
 export function daemonAt(pid: number): Daemon | undefined {
   const command = attempt(() => `${inodeOf(pid, "pid")} ${readFileSync(`/proc/${pid}/cmdline`, "utf8")}`);
   return command.ok ? { pid, command: shortHash(command.value, 16) } : undefined;
+}
+
+/** What an ADD notes of its sandbox and of its caller, so that a later sweep can recognise them. */
+export async function inspectSandbox(path: string, hostLink?: string) {
+  const link = hostLink ? readLink(hostLink) : undefined;
+  const inode = inodeAt(path);
+  // A veth identifies its namespace by itself, so only a pod without one pays for the cookie.
+  const needsCookie = inode !== undefined && link?.peerNetnsId === undefined;
+  const cookie = needsCookie ? await attemptAsync(async () => (await import("./enter.ts")).cookieAt(path)) : undefined;
+  return {
+    netns: { path, inode, birth: birthAt(path), cookie: okValue(cookie) },
+    link: link && { name: link.name, index: link.index },
+    pidNamespace: ownPidNamespace(),
+    caller: daemonAt(process.ppid),
+  };
 }

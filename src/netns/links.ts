@@ -1,8 +1,9 @@
 // Links, over rtnetlink(7).
 
+import type { Family } from "../cni/address.ts";
 import { isInterfaceName } from "../cni/names.ts";
 import { tolerate } from "../host/failure.ts";
-import { withDescriptor } from "../host/files.ts";
+import { readIfPresent, withDescriptor } from "../host/files.ts";
 import { int32 } from "../host/libc.ts";
 import {
   attribute,
@@ -14,7 +15,7 @@ import {
   textAttribute,
   textIn,
 } from "../host/netlink.ts";
-import type { Link } from "./netns.ts";
+import { bridgeSysctlOf, type Link } from "./netns.ts";
 
 const NETLINK_ROUTE = 0;
 const RTM_DELLINK = 17;
@@ -79,3 +80,29 @@ export function parseLink(payload: Buffer): Link {
     peerNetnsId: kind === "veth" || kind === "netkit" ? netnsId?.readInt32LE() : undefined,
   };
 }
+
+// What a bridge does with a connection that one of its pods makes to another, or to itself.
+
+const IFLA_INFO_DATA = 2;
+const IFLA_INFO_SLAVE_DATA = 5;
+const IFLA_BR_NF_CALL = { ipv4: 36, ipv6: 37 };
+const IFLA_BRPORT_MODE = 4;
+const IFLA_PROMISCUITY = 30;
+
+function isSet(link: string, kindOfData: number, option: number): boolean {
+  const [info] = attributesIn(requestLink(link), IFINFOMSG_BYTES, [IFLA_LINKINFO]);
+  const [data] = attributesIn(info, 0, [kindOfData]);
+  return Boolean(attributesIn(data, 0, [option])[0]?.[0]);
+}
+
+/** Whether the packets that it bridges meet netfilter. Without br_netfilter there is no sysctl, and its own switch is idle. */
+export function isFiltered(bridge: string, family: Family): boolean {
+  const setting = readIfPresent(`/proc/sys/${bridgeSysctlOf(family).replaceAll(".", "/")}`);
+  return setting !== undefined && (Number(setting) !== 0 || isSet(bridge, IFLA_INFO_DATA, IFLA_BR_NF_CALL[family]));
+}
+
+/** Whether a packet may leave by the port that it came in on. */
+export const hairpins = (port: string): boolean => isSet(port, IFLA_INFO_SLAVE_DATA, IFLA_BRPORT_MODE);
+
+export const isPromiscuous = (link: string): boolean =>
+  Boolean(attributesIn(requestLink(link), IFINFOMSG_BYTES, [IFLA_PROMISCUITY])[0]?.readUInt32LE());

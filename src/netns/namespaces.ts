@@ -1,19 +1,19 @@
 // Finds namespaces in two ways, and joins the two: by following each of our veths, and by their processes and mounts.
 // The first needs nothing of /proc, so it also finds a namespace that is outside our PID namespace, or only held open.
 
-import type { KnownPlugins } from "../config/plugins.ts";
-import { readMoment } from "../host/clock.ts";
-import { attempt, okValue } from "../host/failure.ts";
+import { fstatSync } from "node:fs";
+import { type Moment, uptimeAt } from "../host/boot-stamp.ts";
+import { deadlineIn, readMoment } from "../host/clock.ts";
+import { distinct, indexBy, once } from "../host/collections.ts";
+import { attempt, okValue, tolerate } from "../host/failure.ts";
 import { withDescriptor } from "../host/files.ts";
-import { addressClock, addressesOn } from "./addresses.ts";
-import { openNetns, withSocketIn } from "./enter.ts";
-import { ownPidNamespace } from "./identity.ts";
-import { openRtnetlink, readLinks } from "./links.ts";
-import { readNetnsMounts } from "./mounts.ts";
-import type { Link, Netns, NetnsView, ProcessScan } from "./netns.ts";
-import { isNodeContainer, runningAdds } from "./processes.ts";
-import { followVeths } from "./veths.ts";
-import { type RecordedNetns, readVisible } from "./visible.ts";
+import { type AddressClock, addressClock, addressesOn, followVeths, netnsIdOf } from "./addresses.ts";
+import { cookieOn, openNetns, withSocketIn } from "./enter.ts";
+import { inodeOf, ownPidNamespace, startTimeOf } from "./identity.ts";
+import { linksOn, openRtnetlink, readLinks } from "./links.ts";
+import { readNetnsMounts, type SeenMount } from "./mounts.ts";
+import { emptyNetns, type Link, type Netns, type NetnsView, type ProcessScan, pidInPath } from "./netns.ts";
+import { ENDED, isNodeContainer, type KnownPlugins, runningAdds, scanProcesses } from "./processes.ts";
 
 /** `links` must be older than `scan`: the plugin that made a veth is then either in the scan, or has set the address. */
 export async function readNamespaces(
@@ -62,4 +62,109 @@ export async function readAddresses(known: Netns[]): Promise<unknown[]> {
     await followVeths(readLinks(), noClock),
     withoutVeth.map(({ pids: [pid], mounts: [mount = ""] }) => addressesIn(pid ? `/proc/${pid}/ns/net` : mount)),
   ];
+}
+
+// The namespaces that have a process or a mount in our sight. One is entered only for what no veth has shown.
+
+/** The kernel puts these in every namespace once their module is loaded. */
+const BUILT_IN_LINKS = /^(lo|tunl0|sit0|gre0|gretap0|erspan0|ip_vti0|ip6_vti0|ip6tnl0|ip6gre0)$/;
+
+/** A namespace as an ADD recorded it. */
+export interface RecordedNetns {
+  path?: string;
+  inode?: number;
+}
+
+interface Known {
+  behindVeths: Map<number | undefined, Netns>;
+  clock: AddressClock;
+  /** Those whose cookie and birth are wanted. */
+  recorded: RecordedNetns[];
+  /** The time for those that have no process. The ones that it does not reach stay, as unreadable. */
+  idleMs: number;
+}
+
+export function readVisible(scan: ProcessScan, mounts: SeenMount[], known: Known): Netns[] {
+  const withProcesses = indexBy(scan.namespaces, ({ inode }) => [inode]);
+  const mountsOf = indexBy(mounts, ({ inode }) => [inode]);
+  const recordedAs = indexBy(known.recorded, ({ inode }) => [inode]);
+  const ours = inodeOf("self");
+  const now = readMoment();
+  const inodes = distinct([...scan.namespaces, ...mounts].map(({ inode }) => inode)).filter((inode) => inode !== ours);
+
+  const timeForIdle = once(() => deadlineIn(known.idleMs));
+  const namespaces = withDescriptor(openRtnetlink(), (socket) =>
+    inodes.map((inode) => {
+      const pids = withProcesses(inode)[0]?.pids ?? [];
+      const netns = { ...emptyNetns(inode), pids, mounts: distinct(mountsOf(inode).map(({ path }) => path)) };
+      if (pids.length + recordedAs(inode).length === 0 && timeForIdle()() === 0)
+        return { ...netns, unreadable: "there are too many namespaces to enter in time" };
+      const paths = [
+        ...pids.map((pid) => `/proc/${pid}/ns/net`),
+        ...mountsOf(inode).map(({ pid, path }) => `/proc/${pid}/root${path}`),
+      ];
+      return byAnyPath(netns, paths, (descriptor, ctimeMs) => {
+        const behindVeth = known.behindVeths.get(netnsIdOf(socket, descriptor));
+        const { hostLinks, addresses } = behindVeth ?? netns;
+        const outside = { ...netns, hostLinks, addresses, ...agesOf(netns, ctimeMs, recordedAs(inode), now) };
+        if (addresses.length > 0 && recordedAs(inode).length === 0) return outside;
+        const inside = attempt(() => withSocketIn(descriptor, (own) => contentsOn(own, known.clock)));
+        if (inside.ok) return { ...outside, ...inside.value };
+        return addresses.length > 0 ? outside : { ...outside, unreadable: inside.error.message };
+      });
+    }),
+  );
+  return afterSecondScan(namespaces);
+}
+
+function byAnyPath(netns: Netns, paths: string[], read: (descriptor: number, ctimeMs: number) => Netns): Netns {
+  const ifStillThere = (descriptor: number) => {
+    const { ino, ctimeMs } = fstatSync(descriptor);
+    return ino === netns.inode ? read(descriptor, ctimeMs) : undefined;
+  };
+  let unreadable = "no path leads to it";
+  for (const path of paths) {
+    const opened = attempt(() => tolerate(ENDED, () => withDescriptor(openNetns(path), ifStillThere)));
+    if (!opened.ok) unreadable = opened.error.message;
+    else if (opened.value) return opened.value;
+  }
+  return { ...netns, unreadable };
+}
+
+/** `ctimeMs` is when the namespace was mounted, or else just now. */
+function agesOf({ pids, mounts }: Netns, ctimeMs: number, recorded: RecordedNetns[], now: Moment) {
+  const started = (pid?: number) => (pid && pids.includes(pid) ? (tolerate(ENDED, () => startTimeOf(pid)) ?? []) : []);
+  const births = [
+    ...(mounts.length > 0 ? [ctimeMs] : []),
+    ...recorded.flatMap(({ path = "" }) => started(pidInPath(path))),
+  ];
+  const firstStart = [pids[0]].flatMap(started).map((ticks) => ticks / 100);
+  return { births: births.map(String), bornAt: Math.min(uptimeAt(ctimeMs, now), ...firstStart) };
+}
+
+const contentsOn = (socket: number, clock: AddressClock) => ({
+  // The links first, so that an interface which is being set up is not seen without the address that follows it.
+  kinds: linksOn(socket).flatMap(({ name, kind = "device" }) => (BUILT_IN_LINKS.test(name) ? [] : kind)),
+  addresses: addressesOn(socket, clock),
+  cookie: cookieOn(socket),
+});
+
+/**
+ * Two things can happen after the scan. A namespace ends, and then looks like one that we may not read. Or a guest
+ * starts and takes the address off its interface, which then looks like one that nobody uses.
+ */
+function afterSecondScan(namespaces: Netns[]): Netns[] {
+  const mayHaveGuest = ({ pids, addresses, kinds }: Netns) => pids.length + addresses.length === 0 && kinds.length > 0;
+  if (!namespaces.some((netns) => netns.unreadable || mayHaveGuest(netns))) return namespaces;
+  const scan = scanProcesses();
+  const scanned = indexBy(scan.namespaces, ({ inode }) => [inode]);
+  const mountsOf = once(() => indexBy(readNetnsMounts(scan), ({ inode }) => [inode]));
+  return namespaces.flatMap((netns) => {
+    const pids = scanned(netns.inode)[0]?.pids ?? [];
+    if (!netns.unreadable) return mayHaveGuest(netns) ? { ...netns, pids } : netns;
+    const isStillThere =
+      pids.some((pid) => netns.pids.includes(pid)) ||
+      mountsOf()(netns.inode).some(({ path }) => netns.mounts.includes(path));
+    return isStillThere || netns.hostLinks.length > 0 ? netns : [];
+  });
 }

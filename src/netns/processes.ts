@@ -1,7 +1,9 @@
 import { existsSync, readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
 import { basename, dirname } from "node:path";
-import type { KnownPlugins } from "../config/plugins.ts";
+import { pluginTypesOf } from "../cni/ipam.ts";
+import type { CniConfig } from "../config/chains.ts";
 import { attempt, type FailureCode, hasCode, messageOf, tolerate } from "../host/failure.ts";
+import { realPathOf } from "../host/files.ts";
 import { inodeAt, inodeOf } from "./identity.ts";
 import { emptyNetns, type ProcessScan, type RunningAdd } from "./netns.ts";
 
@@ -119,4 +121,19 @@ export function variablesOf(pid: number): (name: string) => string | undefined {
 function callOf(pid: number): RunningCall[] {
   const [verb, id, netns = ""] = ["CNI_COMMAND", "CNI_CONTAINERID", "CNI_NETNS"].map(variablesOf(pid));
   return verb && id ? [{ verb, id, netns }] : [];
+}
+
+/** What tells a CNI plugin's program from any other. */
+export interface KnownPlugins {
+  types: string[];
+  binDirs: string[];
+}
+
+/** Those that write the rules which we remove, also where no chain that names them can be read. */
+const RULE_WRITING_TYPES = ["portmap", "bridge", "ptp", "firewall"];
+
+export function knownPlugins(cni: () => CniConfig): KnownPlugins {
+  const read = attempt(cni);
+  const { chains = [], binDirs = [] } = read.ok ? read.value : {};
+  return { types: [...RULE_WRITING_TYPES, ...chains.flatMap(pluginTypesOf)], binDirs: binDirs.map(realPathOf) };
 }

@@ -3,9 +3,9 @@ import { attemptAsync } from "../host/failure.ts";
 import { type AttachmentRecord, addressesOf, goodRecords } from "../store/record.ts";
 import type { SweepRequest } from "../store/spool.ts";
 import { attachmentEvent } from "../sweep/stored.ts";
-import { addNeedsSweep, expectedButIncomplete, probeCallsForSweep, withRules } from "../verdict/calls/add.ts";
+import { addNeedsSweep, expectedButIncomplete, probeCallsForSweep, withRules } from "../verdict/calls.ts";
 import type { OwnRules } from "../writers/port-writer.ts";
-import { clearOverride, currentCall, observe, openAttachment, readOwnRules } from "./attachment.ts";
+import { clearOverride, currentCall, lookUpOwnRules, observe, openAttachment } from "./attachment.ts";
 import type { Session } from "./session.ts";
 import { requestSweep } from "./spool.ts";
 
@@ -57,9 +57,9 @@ const requestFor = (session: Session, ports: PortMapping[], owners: SweepRequest
 
 /** If a sweep has taken any of them from under portmap, they are put back first. */
 async function readOrRestoreOwnRules(session: Session, record: AttachmentRecord): Promise<OwnRules> {
-  const rules = await readOwnRules(session, record);
+  const rules = await lookUpOwnRules(session, record);
   const expected = expectedButIncomplete(record, rules);
   if (!expected) return rules;
   const { restoreOwnRules } = await import("../sweep/recheck.ts");
-  return (await restoreOwnRules(session, record.id, expected)) ? readOwnRules(session, record) : rules;
+  return (await restoreOwnRules(session, record.id, expected)) ? lookUpOwnRules(session, record) : rules;
 }

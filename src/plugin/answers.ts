@@ -7,9 +7,9 @@ import { shortId } from "../host/text.ts";
 import type { SweepRequest } from "../store/spool.ts";
 import { changesIn, failedRemovalsIn } from "../sweep/results.ts";
 import type { SweepResult } from "../sweep/sweep.ts";
-import { blockersOf, type Contender, contested, contestsOf } from "../verdict/contests.ts";
 import type { Judgement } from "../verdict/judge.ts";
 import { nameOf } from "../verdict/owners.ts";
+import { blockersOf, contested, type PortRule, portRulesOf } from "../verdict/port-rules.ts";
 import { textsIn } from "../verdict/removal.ts";
 import { describeTable } from "../writers/rules.ts";
 import { unserved } from "./env.ts";
@@ -18,11 +18,9 @@ export function answersFrom({ lastPass, results }: SweepResult): (request: Sweep
   const latest = lastPass.found;
   const gone = textsIn(changesIn(lastPass.results, "remove", "done"));
   const reordered = changesIn(lastPass.results, "reorder", "done");
-  const entries = contestsOf(latest, gone).flatMap((contest) =>
-    contest.contenders.map((contender) => ({ contender, contest })),
-  );
-  const entriesAt = indexBy(entries, ({ contender }) => [contender.forward.address]);
-  const entriesOn = indexBy(entries, ({ contest }) => [contest.port]);
+  const entries = portRulesOf(latest, gone).flatMap((onPort) => onPort.rules.map((portRule) => ({ portRule, onPort })));
+  const entriesAt = indexBy(entries, ({ portRule }) => [portRule.forward.address]);
+  const entriesOn = indexBy(entries, ({ onPort }) => [onPort.port]);
   const failed = failedRemovalsIn(results);
   const withheld = results.filter(({ status }) => status === "withheld");
   const failureOf = (id?: string) => failed.find(({ removal }) => removal.id === id)?.failure.message;
@@ -43,7 +41,7 @@ export function answersFrom({ lastPass, results }: SweepResult): (request: Sweep
   /** One warning for each of the others' owners. A live pod keeps its port for good, and so do a hold and report mode. */
   function warnings(
     code: "port-blocked" | "rules-left",
-    others: Contender[],
+    others: PortRule[],
     say: (ports: string) => string,
   ): Failure[] {
     return [...Map.groupBy(others, ({ judgement }) => judgement)].map(([judgement, own]) => {
@@ -55,23 +53,23 @@ export function answersFrom({ lastPass, results }: SweepResult): (request: Sweep
   }
 
   function answerAdd({ id, addresses }: { id: string; addresses: string[] }): Failure[] {
-    const { own = [], others = [] } = Object.groupBy(addresses.flatMap(entriesAt), ({ contender }) =>
-      contender.judgement.owner.id === id ? "own" : "others",
+    const { own = [], others = [] } = Object.groupBy(addresses.flatMap(entriesAt), ({ portRule }) =>
+      portRule.judgement.owner.id === id ? "own" : "others",
     );
     const passed = reordered.flatMap(({ ahead, forwards }) => (ahead.some((pod) => pod.id === id) ? forwards : []));
-    const blockers = own.flatMap(({ contender, contest }) =>
-      blockersOf(contender, contest)
-        .map((blocker) => ({ ...blocker, forward: contested(blocker, contender) }))
+    const blockers = own.flatMap(({ portRule, onPort }) =>
+      blockersOf(portRule, onPort)
+        .map((blocker) => ({ ...blocker, forward: contested(blocker, portRule) }))
         .filter(({ forward }) => forwardsMissing([forward], passed).length > 0)
         .slice(0, 1)
         .filter(({ judgement, forward }) => judgement.owner.id !== id || !addresses.includes(forward.address)),
     );
     // Which of two backends gets a packet first depends on which was loaded first, and no move can change that.
-    const rivals = own.flatMap(({ contender, contest }) =>
-      entriesOn(contest.port)
-        .filter((other) => describeTable(other.contest.table) !== describeTable(contest.table))
-        .map((other) => other.contender)
-        .filter(({ forward }) => overlap(forward, contender.forward) && forward.address !== contender.forward.address),
+    const rivals = own.flatMap(({ portRule, onPort }) =>
+      entriesOn(onPort.port)
+        .filter((other) => describeTable(other.onPort.table) !== describeTable(onPort.table))
+        .map((other) => other.portRule)
+        .filter(({ forward }) => overlap(forward, portRule.forward) && forward.address !== portRule.forward.address),
     );
     const name = shortId(id);
     return [
@@ -79,7 +77,7 @@ export function answersFrom({ lastPass, results }: SweepResult): (request: Sweep
       ...warnings("port-blocked", rivals, (ports) => `${ports} of ${name} may be blocked, in another backend, by`),
       ...warnings(
         "rules-left",
-        others.map(({ contender }) => contender),
+        others.map(({ portRule }) => portRule),
         (ports) => `${name} may get the traffic of ${ports} through`,
       ),
     ];

@@ -65,7 +65,7 @@ export function clearOverride(session: Session): void {
   tryTo(session, "lift a hold", () => session.store.overrides.remove(idKey(session.call.id)));
 }
 
-export async function readOwnRules({ dataplane, failures }: Session, record: AttachmentRecord): Promise<OwnRules> {
+export async function lookUpOwnRules({ dataplane, failures }: Session, record: AttachmentRecord): Promise<OwnRules> {
   const read = await attemptAsync(() => dataplane.readOwnRules(record));
   const rules = read.ok ? read.value : { own: [], others: [], failures: [read.error.message] };
   for (const why of rules.failures) failures.problem("source-failed", why);

@@ -2,15 +2,15 @@ import { forwardsMissing, mappingsOf } from "../cni/ports.ts";
 import { Failure } from "../host/failure.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import { attachmentEvent } from "../sweep/stored.ts";
-import { isPresent, isSameAttachment, portsLost } from "../verdict/calls/check.ts";
+import { isPresent, isSameAttachment, portsLost } from "../verdict/calls.ts";
 import type { Owner } from "../verdict/owners.ts";
 import { reachableForwards } from "../writers/rules.ts";
 import {
   clearOverride,
   currentCall,
+  lookUpOwnRules,
   observe,
   openAttachment,
-  readOwnRules,
   type StoredAttachment,
 } from "./attachment.ts";
 import { WHOLE_NODE } from "./env.ts";
@@ -27,7 +27,7 @@ export async function check(session: Session): Promise<void> {
   if (await isSweepDueAtCheck(session))
     await requestSweep(session, { ...WHOLE_NODE, call: currentCall(session, "CHECK") }, record);
   if (!known?.firewall) return;
-  const present = reachableForwards((await readOwnRules(session, known)).own);
+  const present = reachableForwards((await lookUpOwnRules(session, known)).own);
   if (forwardsMissing(known.firewall.forwards, present).length > 0) await failIfLost(session, known);
 }
 
@@ -56,7 +56,7 @@ async function adopt(session: Session, stored: StoredAttachment, seen: Attachmen
   const { mappings } = session.call;
   const record = {
     ...seen,
-    ports: mappings ?? mappingsOf((await readOwnRules(session, seen)).firewall?.forwards ?? []),
+    ports: mappings ?? mappingsOf((await lookUpOwnRules(session, seen)).firewall?.forwards ?? []),
   };
   stored.write(record);
   // A record of another life shows that there has been an ADD which we did not see.

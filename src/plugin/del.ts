@@ -7,7 +7,7 @@ import { type AttachmentRecord, addressesOf, idKey } from "../store/record.ts";
 import type { SweepRequest } from "../store/spool.ts";
 import type { Env } from "../sweep/env.ts";
 import { attachmentEvent } from "../sweep/stored.ts";
-import { hadNoRules, namesAnotherNetns } from "../verdict/calls/del.ts";
+import { hadNoRules, namesAnotherNetns } from "../verdict/calls.ts";
 import { endingsOf } from "../verdict/endings.ts";
 import { clearOverride, currentCall, openAttachment, type StoredAttachment } from "./attachment.ts";
 import { WHOLE_NODE } from "./env.ts";

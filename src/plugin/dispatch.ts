@@ -1,9 +1,14 @@
 import { parseCall } from "../cni/call.ts";
 import { decodeDocument, MAX_BYTES } from "../cni/document.ts";
-import { type Environment, parseEnvironment } from "../cni/environment.ts";
-import { errorDocument, failsTheCall } from "../cni/errors.ts";
+import {
+  type Environment,
+  errorDocument,
+  failsTheCall,
+  LATEST_VERSION,
+  parseEnvironment,
+  SUPPORTED_VERSIONS,
+} from "../cni/protocol.ts";
 import { describeUnknownKeys, parseSettings } from "../cni/settings.ts";
-import { LATEST_VERSION, SUPPORTED_VERSIONS } from "../cni/versions.ts";
 import { asFailure, attempt, Failure } from "../host/failure.ts";
 import type { Stdio } from "../host/stdio.ts";
 import { WHOLE_NODE } from "./env.ts";

@@ -1,8 +1,8 @@
 // What a plugin call works with, and so does the follow-up that finishes its work.
 
 import * as z from "zod/mini";
-import type { Environment } from "../cni/environment.ts";
 import { describePorts } from "../cni/ports.ts";
+import type { Environment } from "../cni/protocol.ts";
 import { type Mode, modeUnderWatch, type Settings } from "../cni/settings.ts";
 import { readConfDir } from "../config/conf-dir.ts";
 import { detectPlatform } from "../config/platforms.ts";
@@ -12,10 +12,9 @@ import { shortHash } from "../host/hash.ts";
 import { programsOn, STANDARD_PATH, splitPath } from "../host/programs.ts";
 import { shortId } from "../host/text.ts";
 import { inodeOf } from "../netns/identity.ts";
-import { HEARTBEAT, watchedMode } from "../store/heartbeat.ts";
 import type { Journal } from "../store/journal.ts";
 import type { SweepRequest } from "../store/spool.ts";
-import { openStore, type Store } from "../store/store.ts";
+import { HEARTBEAT, openStore, type Store, watchedMode } from "../store/store.ts";
 import { type Budget, budgetOf } from "../sweep/budget.ts";
 import { openDataplane } from "../sweep/dataplane.ts";
 import type { Env } from "../sweep/env.ts";

@@ -2,8 +2,8 @@
 
 import { closeSync } from "node:fs";
 import * as z from "zod/mini";
-import type { Environment } from "../cni/environment.ts";
 import { nameSchema } from "../cni/names.ts";
+import type { Environment } from "../cni/protocol.ts";
 import { parseSettings } from "../cni/settings.ts";
 import { releaseJit } from "../host/bun.ts";
 import { deadlineIn, sleep } from "../host/clock.ts";

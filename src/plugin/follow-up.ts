@@ -2,10 +2,10 @@
 // without notice, so a call that is running late files its request and starts the follow-up in advance.
 
 import { closeSync } from "node:fs";
-import type { Environment } from "../cni/environment.ts";
+import type { Environment } from "../cni/protocol.ts";
 import { attempt, attemptAsync, type Result } from "../host/failure.ts";
-import { raisePriority } from "../host/priority.ts";
 import { inheritedVariables } from "../host/programs.ts";
+import { raisePriority } from "../host/scheduling.ts";
 import { printable } from "../host/text.ts";
 import { type Timer, warningTimer } from "../host/watchdog.ts";
 import type { SweepRequest, Ticket } from "../store/spool.ts";

@@ -8,7 +8,7 @@ import { underLock } from "../sweep/apply.ts";
 import { policiesOf } from "../sweep/policy.ts";
 import { failuresIn } from "../sweep/results.ts";
 import { type SweepOptions, sweepAndPrune } from "../sweep/sweep.ts";
-import { interferesWith } from "../verdict/calls/add.ts";
+import { interferesWith } from "../verdict/calls.ts";
 import type { Actor } from "../verdict/mode.ts";
 import type { Owner } from "../verdict/owners.ts";
 import { answersFrom } from "./answers.ts";

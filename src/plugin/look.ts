@@ -3,7 +3,7 @@
 import { secondsSince } from "../host/boot-stamp.ts";
 import { attempt, attemptAsync, okValue } from "../host/failure.ts";
 import { secondsSinceSweep } from "../store/store.ts";
-import { lookingDead } from "../verdict/calls/del.ts";
+import { lookingDead } from "../verdict/calls.ts";
 import { tryTo } from "./env.ts";
 import type { Session } from "./session.ts";
 

@@ -1,6 +1,5 @@
 import type { Call } from "../cni/call.ts";
-import type { Environment } from "../cni/environment.ts";
-import { failsTheCall } from "../cni/errors.ts";
+import { type Environment, failsTheCall } from "../cni/protocol.ts";
 import type { Settings } from "../cni/settings.ts";
 import { deadlineIn } from "../host/clock.ts";
 import { asFailure, attempt, messageOf } from "../host/failure.ts";

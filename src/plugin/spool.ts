@@ -2,7 +2,7 @@
 // sweep's code. The leader reads the requests before the rules, so each call is served by a sweep that began after its writes.
 
 import { attemptAsync, type Failure, okValue } from "../host/failure.ts";
-import { raisePriority } from "../host/priority.ts";
+import { raisePriority } from "../host/scheduling.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import type { Spool, SweepRequest } from "../store/spool.ts";
 import { unserved } from "./env.ts";

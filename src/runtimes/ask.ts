@@ -1,12 +1,53 @@
+// Asks every runtime on the node for its containers.
+
+import { existsSync } from "node:fs";
 import { secondsSince } from "../host/boot-stamp.ts";
 import { type Deadline, readMoment } from "../host/clock.ts";
 import { attempt, Failure, hasCode, messageOf } from "../host/failure.ts";
+import { realPathOf } from "../host/files.ts";
 import { shortHash } from "../host/hash.ts";
 import type { Store } from "../store/store.ts";
-import { awaitingActivation } from "./activation.ts";
-import { daemonBehind, isListening } from "./daemon.ts";
-import { type Endpoint, findEndpoints, RUNTIME_CLIENTS } from "./known.ts";
-import type { RuntimeAnswer } from "./runtime.ts";
+import type { RuntimeAnswer, RuntimeClient } from "./runtime.ts";
+import { awaitingActivation, daemonBehind, isListening } from "./sockets.ts";
+
+export const RUNTIME_CLIENTS = {
+  CRI: (): Promise<RuntimeClient> => import("./cri.ts"),
+  Docker: (): Promise<RuntimeClient> => import("./docker.ts"),
+};
+export type Protocol = keyof typeof RUNTIME_CLIENTS;
+
+export interface RuntimeEndpoint {
+  socket: string;
+  runtime: string;
+  /** Undefined for a socket that the operator named: every protocol is tried. */
+  protocol?: Protocol;
+}
+
+const WELL_KNOWN: RuntimeEndpoint[] = [
+  { socket: "/run/containerd/containerd.sock", runtime: "containerd", protocol: "CRI" },
+  { socket: "/run/k3s/containerd/containerd.sock", runtime: "containerd", protocol: "CRI" },
+  { socket: "/run/k0s/containerd.sock", runtime: "containerd", protocol: "CRI" },
+  { socket: "/var/snap/microk8s/common/run/containerd.sock", runtime: "containerd", protocol: "CRI" },
+  { socket: "/run/crio/crio.sock", runtime: "CRI-O", protocol: "CRI" },
+  { socket: "/run/cri-dockerd.sock", runtime: "cri-dockerd", protocol: "CRI" },
+  { socket: "/run/k3s/cri-dockerd/cri-dockerd.sock", runtime: "cri-dockerd", protocol: "CRI" },
+  { socket: "/run/dockershim.sock", runtime: "dockershim", protocol: "CRI" },
+  { socket: "/run/docker.sock", runtime: "Docker", protocol: "Docker" },
+];
+
+export function findEndpoints(configured?: string[]): RuntimeEndpoint[] {
+  if (configured) {
+    return configured
+      .map((url) => url.slice("unix://".length))
+      .map((socket) => ({ socket, runtime: /containerd|crio|docker|podman/.exec(socket)?.[0] ?? "runtime" }));
+  }
+  // /var/run is nearly always a link to /run, and one runtime must not count twice.
+  const present = WELL_KNOWN.flatMap((endpoint) => [
+    endpoint,
+    { ...endpoint, socket: `/var${endpoint.socket}` },
+  ]).filter(({ socket }) => existsSync(socket));
+  return [...Map.groupBy(present, ({ socket }) => realPathOf(socket)).values()].flatMap(([first]) => first ?? []);
+}
 
 const HUNG_SOCKET_REST_SECONDS = 30;
 
@@ -20,7 +61,7 @@ export interface AskOptions {
 }
 
 /** One list call to each runtime, all at once. A failure is an answer of its own. */
-export function askEach(endpoints: Endpoint[], options: AskOptions): Promise<RuntimeAnswer[]> {
+export function askEach(endpoints: RuntimeEndpoint[], options: AskOptions): Promise<RuntimeAnswer[]> {
   const stopped = awaitingActivation(endpoints.map(({ socket }) => socket));
   const why = "it is stopped, and asking would start it";
   return Promise.all(
@@ -49,7 +90,7 @@ export async function askRuntimes(configured: string[] | undefined, options: Ask
   );
 }
 
-async function ask(endpoint: Endpoint, { timeoutMs, deadline, hung }: AskOptions): Promise<RuntimeAnswer> {
+async function ask(endpoint: RuntimeEndpoint, { timeoutMs, deadline, hung }: AskOptions): Promise<RuntimeAnswer> {
   const { socket, runtime } = endpoint;
   const now = readMoment();
   const key = shortHash(socket, 16);
@@ -70,7 +111,7 @@ async function ask(endpoint: Endpoint, { timeoutMs, deadline, hung }: AskOptions
   }
 }
 
-async function listBy(endpoint: Endpoint, signal: AbortSignal, uptime: number): Promise<RuntimeAnswer> {
+async function listBy(endpoint: RuntimeEndpoint, signal: AbortSignal, uptime: number): Promise<RuntimeAnswer> {
   const { socket } = endpoint;
   const failures = new Map<string, string>();
   for (const [protocol, load] of Object.entries(RUNTIME_CLIENTS)) {

@@ -7,11 +7,10 @@ import type { Chain } from "../config/chains.ts";
 import { attemptAsync } from "../host/failure.ts";
 import { type Infer, maybeText } from "../host/schema.ts";
 import { isAtLeast } from "../host/text.ts";
-import { askEach, withTimeout } from "./ask.ts";
+import { askEach, findEndpoints, withTimeout } from "./ask.ts";
 import { cniSetupSchema, containerdSetup, crioSetup, dockershimSetup } from "./cni-setup.ts";
-import { isListening } from "./daemon.ts";
-import { findEndpoints } from "./known.ts";
 import type { RuntimeListing } from "./runtime.ts";
+import { isListening } from "./sockets.ts";
 
 export const runtimeStatusSchema = () =>
   z.object({

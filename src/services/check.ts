@@ -8,10 +8,10 @@ import { programsOn } from "../host/programs.ts";
 import { type Infer, maybeInt, maybeText, textSet, texts } from "../host/schema.ts";
 import type { Api } from "../kube/api.ts";
 import { readAgain } from "../kube/list.ts";
-import { type ClusterState, keyOf, serviceKeyOf } from "../kube/objects.ts";
+import { type ClusterState, objectKey, serviceKeyOf } from "../kube/objects.ts";
 import { readLink } from "../netns/links.ts";
 import { cidrMismatchSchema, compare, compareCidrs, comparisonSchema, type Mismatch } from "./compare.ts";
-import { type Leeway, leewayOf } from "./expected.ts";
+import { type ProxyQuirks, quirksOf } from "./expected.ts";
 import { askProxy, awaitSync } from "./proxy-status.ts";
 import { readProxyRules } from "./read-rules.ts";
 import { IPVS_LINK, type ProxyRules, proxyRulesSchema, proxyTableSchema } from "./rules.ts";
@@ -67,7 +67,7 @@ export async function checkServices(sources: ClusterAccess, options: CheckOption
   const [firstState, firstTables, proxy] = await Promise.all([readState(), list(), askProxy()]);
   const notApplicable = whyNotApplicable(firstTables, proxy !== undefined);
   const look = (state: ClusterState, tables: ProxyRules[]) =>
-    readingOf(state, notApplicable ? [] : tables, leewayOf(state.node, proxy), options);
+    readingOf(state, notApplicable ? [] : tables, quirksOf(state.node, proxy), options);
 
   let reading = look(firstState, firstTables);
   const confirmed = new Set(options.confirmed);
@@ -109,13 +109,13 @@ export async function checkServices(sources: ClusterAccess, options: CheckOption
 const WHOLE_TABLE = "the shared rules";
 
 /** Each fault has a `print`, which stays the same for as long as it and the objects behind it do. */
-function readingOf(state: ClusterState, tables: ProxyRules[], leeway: Leeway, { only }: CheckOptions) {
-  const comparison = compare(state, tables, leeway);
+function readingOf(state: ClusterState, tables: ProxyRules[], quirks: ProxyQuirks, { only }: CheckOptions) {
+  const comparison = compare(state, tables, quirks);
   const cidrs = only ? [] : compareCidrs(state.node, tables);
   const missingSharedRules = tables.flatMap(({ backend, family, missingSharedRules }) =>
     missingSharedRules.length > 0 ? { backend, family, missingSharedRules } : [],
   );
-  const services = indexBy(state.services, (each) => [keyOf(each)]);
+  const services = indexBy(state.services, (each) => [objectKey(each)]);
   const slices = indexBy(state.slices, (each) => [serviceKeyOf(each)]);
   const versionsOf = (key?: string) =>
     [...services(key), ...slices(key)].map(({ metadata }) => `${metadata.name}@${metadata.resourceVersion}`).sort();

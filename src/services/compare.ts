@@ -4,8 +4,8 @@ import * as z from "zod/mini";
 import { contains, familyOf, rangeOf } from "../cni/address.ts";
 import { distinct, indexBy, once } from "../host/collections.ts";
 import { type Infer, mapOf, maybeText, texts } from "../host/schema.ts";
-import { type ClusterState, keyOf, type Node, serviceKeyOf } from "../kube/objects.ts";
-import { type Frontend, frontendSchema, frontendsOf, type Leeway } from "./expected.ts";
+import { type ClusterState, type Node, objectKey, serviceKeyOf } from "../kube/objects.ts";
+import { type Frontend, frontendSchema, frontendsOf, type ProxyQuirks } from "./expected.ts";
 import { CLIENTS, type ProxyRules, proxyTableSchema, type Reach, reachOf } from "./rules.ts";
 
 export const differencesSchema = () =>
@@ -42,10 +42,10 @@ export const comparisonSchema = () =>
   });
 export type Comparison = Infer<typeof comparisonSchema>;
 
-export function compare(state: ClusterState, tables: ProxyRules[], leeway: Leeway): Comparison {
+export function compare(state: ClusterState, tables: ProxyRules[], quirks: ProxyQuirks): Comparison {
   const slicesOf = indexBy(state.slices, (slice) => [serviceKeyOf(slice)]);
   const frontends = state.services.flatMap((service) =>
-    frontendsOf(service, slicesOf(keyOf(service)), state.node, leeway),
+    frontendsOf(service, slicesOf(objectKey(service)), state.node, quirks),
   );
   const comparison: Comparison = { frontends, mismatches: [], unknown: new Map() };
   for (const table of tables) compareTable(table, comparison);

@@ -3,7 +3,7 @@
 import * as z from "zod/mini";
 import { canonicalAddress, type Family, familyOf, familySchema, joinHostPort } from "../cni/address.ts";
 import { type Infer, texts } from "../host/schema.ts";
-import { addressesIn, clusterIpsOf, keyOf, type Node, type Service, type Slice } from "../kube/objects.ts";
+import { addressesIn, clusterIpsOf, type Node, objectKey, type Service, type Slice } from "../kube/objects.ts";
 import { CLIENTS, frontendKey } from "./rules.ts";
 
 /** An address and port, or a node port, at which a Service takes connections. */
@@ -33,7 +33,7 @@ interface ServiceEndpoint {
 }
 
 /** What this node's kube-proxy may leave out. */
-export interface Leeway {
+export interface ProxyQuirks {
   /** It is older than 1.26, or of unknown age, and so may not fall back on terminating endpoints. */
   mayLackFallback: boolean;
   /** Its gate AllowServiceExternalIPs is off, or may be. */
@@ -44,7 +44,7 @@ const FALLBACK_SINCE = 26;
 const EXTERNAL_IP_GATE_SINCE = 36;
 
 /** Where kube-proxy does not answer, the kubelet's version stands in for its own. */
-export function leewayOf(node: Node, proxy?: { minor?: number; servesExternalIps: boolean }): Leeway {
+export function quirksOf(node: Node, proxy?: { minor?: number; servesExternalIps: boolean }): ProxyQuirks {
   const minor = proxy?.minor ?? node.kubeletMinor ?? 0;
   return {
     mayLackFallback: minor < FALLBACK_SINCE,
@@ -52,8 +52,8 @@ export function leewayOf(node: Node, proxy?: { minor?: number; servesExternalIps
   };
 }
 
-export function frontendsOf(service: Service, slices: Slice[], node: Node, leeway: Leeway): Frontend[] {
-  const { mayLackFallback, mayLackExternalIps } = leeway;
+export function frontendsOf(service: Service, slices: Slice[], node: Node, quirks: ProxyQuirks): Frontend[] {
+  const { mayLackFallback, mayLackExternalIps } = quirks;
   const { spec, status } = service;
   const balancers = status?.loadBalancer?.ingress ?? [];
   return clusterIpsOf(service).flatMap((clusterIp) =>
@@ -73,7 +73,7 @@ export function frontendsOf(service: Service, slices: Slice[], node: Node, leewa
       const external = { outside: spec.externalTrafficPolicy === "Local" ? local : cluster, node: cluster };
 
       const frontend = (kind: Frontend["kind"], address: string | undefined, isOptional = false): Frontend => ({
-        service: keyOf(service),
+        service: objectKey(service),
         port: `${name || port}/${protocol.toLowerCase()}`,
         family,
         kind,

@@ -6,7 +6,7 @@
 //   -A KUBE-SEP-… -p tcp -m tcp -j DNAT --to-destination 10.244.0.2:8080
 
 import type { Family } from "../cni/address.ts";
-import { QUOTED_WORD } from "../netfilter/iptables/options.ts";
+import { QUOTED_WORD } from "../netfilter/iptables/listing.ts";
 import type { IptablesMode } from "../netfilter/iptables/tools.ts";
 import { append, emptyRules, frontendKey, noteLocalCidr, type ProxyRules, type ProxyStep } from "./rules.ts";
 

@@ -13,7 +13,7 @@ const PAUSE_SECONDS = 600;
 /** kube-proxy polls this empty chain in the mangle table, and rewrites all of its rules when the chain is gone. */
 const CANARY = "KUBE-PROXY-CANARY";
 
-function requireRest({ store, dataplane }: Env, key: string): void {
+function requirePause({ store, dataplane }: Env, key: string): void {
   const last = store.last.read(key);
   const now = dataplane.now();
   const wait = last && isFromHere(last, now) ? PAUSE_SECONDS - secondsSince(last, now) : 0;
@@ -27,7 +27,7 @@ function requireRest({ store, dataplane }: Env, key: string): void {
 export const resyncProxy = (env: Env, mode: IptablesMode, family: Family): Promise<void> =>
   underLock(env, async (locked) => {
     const key = `${mode}-${family}`;
-    requireRest(env, key);
+    requirePause(env, key);
     const iptables = await iptablesIn(env.programs, mode);
     if (!iptables) throw new Error(`${mode} is not installed`);
     const mangle = openTable(env.programs, iptables, family, "mangle");

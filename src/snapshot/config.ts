@@ -14,13 +14,13 @@ import { attempt, attemptAsync, okValue } from "../host/failure.ts";
 import { type Infer, maybeFlag, maybeText, readingOf, texts } from "../host/schema.ts";
 import { processName } from "../netns/processes.ts";
 import { askReaders, isSameDir, type Layout } from "../runtimes/layout.ts";
-import { multusMemoryFault } from "../runtimes/multus-memory.ts";
+import { multusMemoryFault } from "../runtimes/multus.ts";
 import { outdatedIn, runtimeStatusSchema, type Statuses } from "../runtimes/status.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 import { policiesOf } from "../sweep/policy.ts";
 import { chainsInUse, networksInUse } from "../verdict/cni-use.ts";
-import type { Survey } from "../verdict/inquiry.ts";
 import { hasHostPorts } from "../verdict/owners.ts";
+import type { Survey } from "../verdict/survey.ts";
 
 export const nodeConfigSchema = () =>
   z.object({

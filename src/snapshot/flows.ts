@@ -17,10 +17,10 @@ import { failuresIn } from "../sweep/results.ts";
 import { surveyNode } from "../sweep/survey.ts";
 import type { Netfilter } from "../trace/listed.ts";
 import { liveRequests, tracerOf } from "../trace/ports.ts";
-import { type Contender, contestsOf, isLiveContender } from "../verdict/contests.ts";
 import type { Facts } from "../verdict/facts.ts";
-import type { Survey } from "../verdict/inquiry.ts";
 import { isAddressFree } from "../verdict/leftovers.ts";
+import { isLiveRule, type PortRule, portRulesOf } from "../verdict/port-rules.ts";
+import type { Survey } from "../verdict/survey.ts";
 import { forwardsOf } from "../writers/rules.ts";
 import { openNetfilter } from "./netfilter.ts";
 
@@ -30,7 +30,7 @@ export interface PinnedFlow extends Flow {
 }
 
 type LiveRequest = ReturnType<typeof liveRequests>[number];
-type Destination = Omit<Flow, "from">;
+type FlowTarget = Omit<Flow, "from">;
 
 export async function findPinnedFlows(
   env: Env,
@@ -64,16 +64,16 @@ export async function findPinnedFlows(
 }
 
 /** Gives the live pod's port that a flow was sent to, unless the flow goes to a live pod that has that port. */
-function missedPorts(live: LiveRequest[], found: Survey): (flow: Destination) => LiveRequest | undefined {
+function missedPorts(live: LiveRequest[], found: Survey): (flow: FlowTarget) => LiveRequest | undefined {
   const requestsOn = overlapping(live, ({ target }) => target.forward);
   const servedOn = indexBy(
-    contestsOf(found).flatMap(({ contenders }) => contenders.filter(isLiveContender)),
+    portRulesOf(found).flatMap(({ rules }) => rules.filter(isLiveRule)),
     ({ forward }) => [forward.hostPort],
   );
   const isNodes = (address: string) => !isRoutable(address) || found.facts.hostAddressesAt(address).length > 0;
   return (flow) => {
     const [request] = requestsOn(flow);
-    const goesThere = ({ forward }: Contender) =>
+    const goesThere = ({ forward }: PortRule) =>
       forward.protocol === flow.protocol &&
       forward.address === flow.address &&
       forward.containerPort === flow.containerPort;
@@ -121,7 +121,7 @@ async function leadingToPods(
 type PodRange = Pool[number] & { network: string };
 
 /** Gives the range of this node's pods into which a DNAT once sent a flow, if nothing holds that address now. */
-function freeRanges(ranges: PodRange[], { judgements, facts }: Survey): (flow: Destination) => PodRange | undefined {
+function freeRanges(ranges: PodRange[], { judgements, facts }: Survey): (flow: FlowTarget) => PodRange | undefined {
   const ruled = new Set(judgements.flatMap(({ owner }) => forwardsOf(owner.groups).map(({ address }) => address)));
   const rangeAt = memoizedByValue((address: string) => {
     const range = ruled.has(address) ? undefined : ranges.find((each) => wouldBeHere(address, each, facts));

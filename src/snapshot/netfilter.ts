@@ -2,7 +2,7 @@
 // grows with kube-proxy's endpoints.
 
 import type { Programs } from "../host/programs.ts";
-import { type ChainRef, keyOf, type ListedRules, noRules } from "../netfilter/chains.ts";
+import { type ChainRef, chainKey, type ListedRules, noRules } from "../netfilter/chains.ts";
 import { type Kernel, recordingKernel } from "../netfilter/kernel.ts";
 import { findBaseChains, listChains, listSet } from "../netfilter/list-chains.ts";
 import { type Netfilter, rulesetOf } from "../trace/listed.ts";
@@ -18,7 +18,7 @@ export function openNetfilter(
   const wanted = { chains: new Map<string, ChainRef>(), sets: new Map<string, ChainRef>() };
   let misses = 0;
   function want(kind: keyof typeof wanted, ref: ChainRef): void {
-    wanted[kind].set(keyOf(ref), ref);
+    wanted[kind].set(chainKey(ref), ref);
     misses++;
   }
   async function fetchWanted(): Promise<void> {
@@ -26,12 +26,12 @@ export function openNetfilter(
     const sets = [...wanted.sets.values()];
     for (const queue of Object.values(wanted)) queue.clear();
     await listChains(programs, chains, listed);
-    for (const ref of sets) listed.sets.set(keyOf(ref), await listSet(programs, ref));
+    for (const ref of sets) listed.sets.set(chainKey(ref), await listSet(programs, ref));
   }
 
   // iptables lists a table's chains in one run. nft takes a run for each, which is slow beside many Services.
   for (const base of listed.baseChains)
-    if (base.backend !== "nftables" && !listed.chains.has(keyOf(base))) want("chains", base);
+    if (base.backend !== "nftables" && !listed.chains.has(chainKey(base))) want("chains", base);
   return {
     kernel,
     ruleset: rulesetOf(listed, kernel.isInIpset, want),

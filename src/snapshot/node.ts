@@ -13,7 +13,7 @@ import type { JournalFilter } from "../store/journal.ts";
 import { type Netfilter, rulesetOf } from "../trace/listed.ts";
 import type { TraceRequest } from "../trace/ports.ts";
 import type { Evidence } from "../verdict/evidence.ts";
-import { type Survey, surveyOf } from "../verdict/inquiry.ts";
+import { type Survey, surveyOf } from "../verdict/survey.ts";
 import { savedKernel } from "./answers.ts";
 import type { SavedNode } from "./format.ts";
 import type { Snapshot } from "./sources.ts";

@@ -1,7 +1,7 @@
 // Rules as people paste them: with a shell's prompt, a code fence, an indent or CRLF, and several dumps in a row.
 
 import type { Family } from "../cni/address.ts";
-import { builtInChains, iptablesChainOf, keyOf, type ListedRules, nftFamilyOf } from "../netfilter/chains.ts";
+import { builtInChains, chainKey, iptablesChainOf, type ListedRules, nftFamilyOf } from "../netfilter/chains.ts";
 import { type Listing, parseListing } from "../netfilter/iptables/listing.ts";
 import type { IptablesMode } from "../netfilter/iptables/tools.ts";
 import { listedRulesOf, type NftItems, parseNftItems } from "../netfilter/nft-listing.ts";
@@ -47,7 +47,7 @@ export function parsePaste(written: string): Paste {
     const builtIn = builtInChains(backend, family, table).filter(({ name }) => listing.has(name));
     rules.baseChains.push(...builtIn);
     const ref = { backend, family: nftFamilyOf(family), table };
-    for (const [name, own] of listing) rules.chains.set(keyOf({ ...ref, name }), iptablesChainOf(own));
+    for (const [name, own] of listing) rules.chains.set(chainKey({ ...ref, name }), iptablesChainOf(own));
   }
   if (rules.baseChains.length === 0) {
     const [, other] = OTHER_OUTPUTS.find(([pattern]) => pattern.test(text)) ?? [];

@@ -12,7 +12,7 @@ import { rulesetOf } from "../trace/listed.ts";
 import { UNKNOWN_LINK } from "../trace/packet.ts";
 import { pathOf } from "../trace/path.ts";
 import { type TraceRequest, unrouted } from "../trace/ports.ts";
-import { surveyOf } from "../verdict/inquiry.ts";
+import { surveyOf } from "../verdict/survey.ts";
 import type { WriterCode } from "../writers/port-writer.ts";
 import type { Table } from "../writers/rules.ts";
 import type { NodeReader } from "./node.ts";
@@ -32,7 +32,7 @@ export function pastedNode(paste: Paste, writers: (RuleLocations & WriterCode)[]
       linkTo: () => UNKNOWN_LINK,
       clientsOf: () => [],
       meets: () => false,
-      faultOfTurn: () => undefined,
+      hairpinFault: () => undefined,
     })(probe);
 
   /** The node's addresses are not known. One that a DNAT for this port names may be among them, unless it is a cluster IP. */

@@ -7,7 +7,7 @@ import { processName } from "../netns/processes.ts";
 import { withTimeout } from "../runtimes/ask.ts";
 import { sandboxNetwork } from "../runtimes/cri.ts";
 import { untracedSandboxes } from "../verdict/cni-use.ts";
-import type { Survey } from "../verdict/inquiry.ts";
+import type { Survey } from "../verdict/survey.ts";
 
 const STATUS_TIMEOUT_MS = 3000;
 

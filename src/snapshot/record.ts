@@ -13,8 +13,8 @@ import { type ProxyRules, parseFrontendKey } from "../services/rules.ts";
 import type { JournalEntry } from "../store/formats.ts";
 import type { Netfilter } from "../trace/listed.ts";
 import { atServiceAddresses, requestsFor, type TraceRequest } from "../trace/ports.ts";
-import { contestsOf } from "../verdict/contests.ts";
-import type { Survey } from "../verdict/inquiry.ts";
+import { portRulesOf } from "../verdict/port-rules.ts";
+import type { Survey } from "../verdict/survey.ts";
 import { longestPrefixIn, noAnswers, type SavedAnswers, savedKernel } from "./answers.ts";
 import type { SavedNode } from "./format.ts";
 import { baseChainsOnly, openNetfilter } from "./netfilter.ts";
@@ -48,7 +48,7 @@ export async function recordNode(
   await attemptAsync(async () => {
     const { rules, answers } = unwrap(netfilter);
     askSwitches(recording().kernel, survey);
-    const hostPorts = requestsFor(contestsOf(survey));
+    const hostPorts = requestsFor(portRulesOf(survey));
     const nodePorts = frontends.flatMap(({ address, port, ...rest }) => (address ? [] : { ...rest, hostPort: port }));
     const others = distinctBy([...portsNamedIn(rules), ...nodePorts], (each) => Object.values(each).join());
     const further = [...others, ...atServiceAddresses(hostPorts, survey)];

@@ -7,7 +7,7 @@ import { type Infer, texts } from "../host/schema.ts";
 import { nftFamilyOf } from "../netfilter/chains.ts";
 import { findBaseChains } from "../netfilter/list-chains.ts";
 import { chainsAmong, readRulesBeyond, withRawRules } from "../netfilter/nf-tables.ts";
-import type { Survey } from "../verdict/inquiry.ts";
+import type { Survey } from "../verdict/survey.ts";
 import { WRITERS } from "../writers/writers.ts";
 
 /** What keeps iptables from listing a nat table. */

@@ -15,17 +15,16 @@ import { readConntrackTable } from "../netfilter/conntrack.ts";
 import { portHolderSchema, readPortHolders } from "../runtimes/nerdctl.ts";
 import { runtimeStatusSchema } from "../runtimes/status.ts";
 import { readProxyRules } from "../services/read-rules.ts";
-import { watchedMode } from "../store/heartbeat.ts";
 import { backendSchema } from "../store/record.ts";
+import { watchedMode } from "../store/store.ts";
 import type { CommandEnv } from "../sweep/env.ts";
-import { iptablesModeOfRuntime } from "../sweep/iptables-mode.ts";
-import { readForRepair } from "../sweep/missing.ts";
+import { iptablesModeOfRuntime, readForRepair } from "../sweep/missing.ts";
 import { surveyNode } from "../sweep/survey.ts";
 import type { Netfilter } from "../trace/listed.ts";
 import { liveRequests } from "../trace/ports.ts";
-import { contenderKey } from "../verdict/contests.ts";
-import type { Survey } from "../verdict/inquiry.ts";
+import { portRuleKey } from "../verdict/port-rules.ts";
 import { repairReadingsSchema } from "../verdict/repair.ts";
+import type { Survey } from "../verdict/survey.ts";
 import {
   networkModeSchema,
   networkSchema,
@@ -67,7 +66,7 @@ const source = <Value>(declared: Source<Value>) => declared;
 const followsSurvey = () => undefined;
 
 export const SOURCES = {
-  /** By `contenderKey`, the ports whose pods have left since the survey. */
+  /** By `portRuleKey`, the ports whose pods have left since the survey. */
   departed: source({ schema: texts, read: findDeparted, changeToken: followsSurvey }),
   repair: source({
     schema: repairReadingsSchema,
@@ -185,8 +184,8 @@ export async function takeSnapshot(
 async function findDeparted({ env, paths }: SourceContext): Promise<string[]> {
   if (!paths.some(looksDead)) return [];
   const later = liveRequests(await surveyNode(env, "withMasquerade"));
-  const stillLive = new Set(later.map(({ target }) => contenderKey(target)));
-  return paths.map(({ target }) => contenderKey(target)).filter((key) => !stillLive.has(key));
+  const stillLive = new Set(later.map(({ target }) => portRuleKey(target)));
+  return paths.map(({ target }) => portRuleKey(target)).filter((key) => !stillLive.has(key));
 }
 
 const looksDead = ({ paths }: TracedPort) =>

@@ -4,15 +4,15 @@ import { memoized } from "../host/collections.ts";
 import { attemptAsync, type ReadingsOf } from "../host/failure.ts";
 import type { ProxyRules } from "../services/rules.ts";
 import { type BridgedService, followBridgedServices } from "../trace/bridged-services.ts";
-import { amissInside } from "../trace/inside.ts";
+import { listenerProblem } from "../trace/describe.ts";
 import type { Netfilter } from "../trace/listed.ts";
 import type { Path } from "../trace/path.ts";
 import { liveRequests, type TraceRequest, tracerOf } from "../trace/ports.ts";
-import type { Contender } from "../verdict/contests.ts";
-import type { Survey } from "../verdict/inquiry.ts";
+import type { PortRule } from "../verdict/port-rules.ts";
+import type { Survey } from "../verdict/survey.ts";
 
 export interface TracedPort {
-  target: Contender;
+  target: PortRule;
   paths: Path[];
 }
 
@@ -45,11 +45,11 @@ export async function followAll(
 ): Promise<Followed[]> {
   const paths = await followPorts(survey, open, requests, from);
   // Once for each pod: the kernel walks all of its sockets to list those of one namespace.
-  const amissAt = memoized((address: string) => {
+  const listenerProblemAt = memoized((address: string) => {
     const [netns, ...others] = survey.facts.holdersOf(address);
     const pid = others.length === 0 ? netns?.pids[0] : undefined;
     const inside = pid === undefined ? undefined : open().kernel.insideOf(pid);
-    return inside && amissInside(inside);
+    return inside && listenerProblem(inside);
   });
   return requests.flatMap((request, index) =>
     (paths[index] ?? []).map((path) => {
@@ -57,7 +57,7 @@ export async function followAll(
       return {
         request,
         path,
-        inPod: path.outcome === "reaches" && target ? amissAt(target.forward.address)?.(target) : undefined,
+        inPod: path.outcome === "reaches" && target ? listenerProblemAt(target.forward.address)?.(target) : undefined,
       };
     }),
   );

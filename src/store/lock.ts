@@ -13,7 +13,7 @@ const RETRY_MS = 20;
 
 export interface Lock {
   /** Why it is not held. */
-  trouble?: string;
+  whyNotHeld?: string;
   /** True once another process has taken it over from us. */
   lost(): boolean;
 }
@@ -25,7 +25,8 @@ export async function withLock<Value>(
 ): Promise<Value> {
   const path = join(dataDir, "lock");
   const release = await attemptAsync(() => acquire(dataDir, path, patienceMs));
-  if (!release.ok) return action({ trouble: `going on without the lock: ${release.error.message}`, lost: () => false });
+  if (!release.ok)
+    return action({ whyNotHeld: `going on without the lock: ${release.error.message}`, lost: () => false });
 
   // The library learns of a takeover only at its next heartbeat, and a holder that wakes up writes before that.
   // While our directory is open, the next holder's cannot get the same inode.

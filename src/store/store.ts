@@ -1,9 +1,10 @@
-import { statSync } from "node:fs";
+import { statSync, writeFileSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import type { Attachment } from "../cni/attachment.ts";
+import type { Mode } from "../cni/settings.ts";
 import { type BootStamp, isFromElsewhere, secondsSince } from "../host/boot-stamp.ts";
-import { tolerate } from "../host/failure.ts";
-import { ABSENT, filesIn, namesIn, removeIfPresent, TEMPORARY } from "../host/files.ts";
+import { attempt, tolerate } from "../host/failure.ts";
+import { ABSENT, filesIn, namesIn, openToAppend, removeIfPresent, TEMPORARY, withDescriptor } from "../host/files.ts";
 import { type Journal, type JournalFilter, readJournal } from "./journal.ts";
 import type { Lock } from "./lock.ts";
 import { openNotes } from "./notes.ts";
@@ -17,7 +18,6 @@ import {
   setAside,
   writeRecord,
 } from "./records.ts";
-import { raiseTally, readTally, type Tally } from "./tally.ts";
 
 const TEMPORARY_SECONDS = 600;
 /** The data directory. The model-based test puts one in memory behind this interface. */
@@ -36,7 +36,7 @@ export function openStore(dataDir: string, journal: Journal) {
     createRecord: (record: AttachmentRecord) => createRecord(dataDir, record),
     dropRecord: removeUnchanged,
     setAside: (file: Parameters<typeof setAside>[1]) => setAside(dataDir, file),
-    removeLitter: () => removeAbandoned(dataDir),
+    removeAbandonedFiles: () => removeAbandoned(dataDir),
 
     readTally: (tally: Tally) => readTally(dataDir, tally),
     raiseTally: (tally: Tally, amount: number) => raiseTally(dataDir, tally, amount),
@@ -72,8 +72,47 @@ export function openReadOnlyStore(dataDir: string): Store {
     writeRecord: ignore,
     createRecord: () => true,
     dropRecord: ignore,
-    removeLitter: ignore,
+    removeAbandonedFiles: ignore,
     raiseTally: ignore,
     withLock: (_, action) => action({ lost: () => false }),
   };
+}
+
+// The dead man's switch. A DaemonSet can be deleted while a node is down, and nothing would then tell that node's plugin
+// to stop. So an entry with `requireWatch` enforces only while its watch keeps saying that it may.
+
+export const HEARTBEAT = "heartbeat";
+
+/** Long enough for a pod to be replaced. */
+const LAPSE_SECONDS = 120;
+/** After a boot, pods start before the watch does, and the kubelet may first have to wait for its API server. */
+const BOOT_SECONDS = 300;
+
+/** The mode that the DaemonSet's watch allows. Undefined if none has been alive lately. */
+export function watchedMode({ last }: Pick<Store, "last">, now: BootStamp): Mode | undefined {
+  const beat = last.read(HEARTBEAT);
+  const isRecent = beat?.boot === now.boot ? now.uptime - beat.uptime < LAPSE_SECONDS : now.uptime < BOOT_SECONDS;
+  return isRecent ? beat?.mode : undefined;
+}
+
+// A counter that many processes raise without a lock: the size of a file to which each appends a byte.
+
+export type Tally = "removed" | "reordered" | "repaired" | "errors";
+
+/** Past this the count starts again, which Prometheus reads as a restart. */
+const LIMIT = 1_000_000;
+
+export const tallyPath = (dataDir: string, tally: Tally) => join(dataDir, "tally", tally);
+
+export const readTally = (dataDir: string, tally: Tally): number =>
+  tolerate(ABSENT, () => statSync(tallyPath(dataDir, tally)).size) ?? 0;
+
+/** Never throws: on a disk that takes no byte, the journal has complained already. */
+export function raiseTally(dataDir: string, tally: Tally, amount: number): void {
+  if (amount === 0) return;
+  const path = tallyPath(dataDir, tally);
+  attempt(() => {
+    if (readTally(dataDir, tally) >= LIMIT) removeIfPresent(path);
+    withDescriptor(openToAppend(path), (file) => writeFileSync(file, ".".repeat(amount)));
+  });
 }

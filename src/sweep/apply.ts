@@ -32,7 +32,7 @@ export function underLock<Value>(env: Env, action: (locked: LockedEnv) => Promis
   const { store, programs, budget, failures } = env;
   const patienceMs = Math.min(LOCK_PATIENCE_MS[env.caller], leaving(2 * budget.removalMs, programs.deadline)());
   return store.withLock(patienceMs, (lock) => {
-    if (lock.trouble) failures.warn("lock-not-held", lock.trouble);
+    if (lock.whyNotHeld) failures.warn("lock-not-held", lock.whyNotHeld);
     return action({ ...env, lock });
   });
 }
@@ -40,7 +40,7 @@ export function underLock<Value>(env: Env, action: (locked: LockedEnv) => Promis
 /** Why no further removal or reorder may begin. Rules may always be put back. */
 export function whyStop({ lock, programs, budget }: LockedEnv): Failure | undefined {
   if (lock.lost()) return new Failure("lock-lost", "another process took over the lock");
-  return programs.deadline() < budget.secondLookMs ? new Failure("out-of-time", "time ran out") : undefined;
+  return programs.deadline() < budget.recheckMs ? new Failure("out-of-time", "time ran out") : undefined;
 }
 
 export interface ApplyOptions {

@@ -14,7 +14,7 @@ export const budgetOf = (totalMs = 5000) => ({
 
   // These count back from the deadline.
   /** A removal does not begin unless this much is left for its second look. */
-  secondLookMs: 0.1 * totalMs,
+  recheckMs: 0.1 * totalMs,
   /** What waiting and gathering leave for the removal. A run that has less is spent. */
   removalMs: 0.14 * totalMs,
 });

@@ -10,8 +10,8 @@ import type { Failure, FailureLog } from "../host/failure.ts";
 import type { Programs } from "../host/programs.ts";
 import type { Flush } from "../netfilter/conntrack.ts";
 import { inodeAt } from "../netns/identity.ts";
+import type { RecordedNetns } from "../netns/namespaces.ts";
 import type { Link, Netns, ProcessScan } from "../netns/netns.ts";
-import type { RecordedNetns } from "../netns/visible.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import type { Store } from "../store/store.ts";
 import type { Firewall, ListScope, Placing } from "../writers/driver.ts";
@@ -54,14 +54,14 @@ export function openDataplane(base: BaseEnv) {
   const inPlugin = caller === "plugin";
   const firewall = once(async () => (await import("../writers/firewall.ts")).openFirewall(programs, inPlugin));
 
-  const plugins = async () => (await import("../config/plugins.ts")).knownPlugins(cni);
-  const beforeSecondLook = leaving(budget.secondLookMs / 2, programs.deadline);
+  const plugins = async () => (await import("../netns/processes.ts")).knownPlugins(cni);
+  const beforeRecheck = leaving(budget.recheckMs / 2, programs.deadline);
 
   return {
     now: readMoment,
     netnsInodeAt: inodeAt,
     inspectSandbox: async (path: string, hostLink?: string) =>
-      (await import("../netns/inspect.ts")).inspectSandbox(path, hostLink),
+      (await import("../netns/identity.ts")).inspectSandbox(path, hostLink),
     readOwnRules: (record: AttachmentRecord) => PORT_PLUGIN.readOwnRules(programs, record),
     probeRules: (record: AttachmentRecord) => nextTurn().then(() => PORT_PLUGIN.probeRules(record)),
     probeMappings: () => nextTurn().then(() => fromEachWriter((writer) => writer.probeMappings?.())),
@@ -89,7 +89,7 @@ export function openDataplane(base: BaseEnv) {
     readSavedPorts: (ids: string[]) => fromEachWriter((writer) => writer.readSavedPorts?.(ids, runRoot)),
     readForwardRules: async () => (await firewall()).readForwardRules(),
     readIptablesModes: async (hostPids: number[]) =>
-      (await import("../netfilter/iptables/modes.ts")).readIptablesModes(programs, hostPids),
+      (await import("../netfilter/iptables/selection.ts")).readIptablesModes(programs, hostPids),
     askRuntimes: async () =>
       (await import("../runtimes/ask.ts")).askRuntimes(settings.runtimeEndpoints, {
         timeoutMs: RUNTIME_DEADLINE_MS[caller],
@@ -97,9 +97,9 @@ export function openDataplane(base: BaseEnv) {
         hung: inPlugin ? store.last : undefined,
       }),
 
-    flushFlows: async (flush: Flush) => (await import("../netfilter/conntrack.ts")).flushFlows(flush, beforeSecondLook),
+    flushFlows: async (flush: Flush) => (await import("../netfilter/conntrack.ts")).flushFlows(flush, beforeRecheck),
     /** Only apply.ts calls these. */
-    write: stepWrites(base, firewall, beforeSecondLook),
+    write: stepWrites(base, firewall, beforeRecheck),
   };
 }
 

@@ -7,9 +7,9 @@
 import { deadlineIn, sleep } from "../host/clock.ts";
 import { attempt, attemptAsync } from "../host/failure.ts";
 import { goodRecords } from "../store/record.ts";
-import { awaitsPlugin } from "../verdict/calls/del.ts";
-import type { Inquiry } from "../verdict/inquiry.ts";
+import { awaitsPlugin } from "../verdict/calls.ts";
 import type { Removal } from "../verdict/removal.ts";
+import type { SurveyOptions } from "../verdict/survey.ts";
 import { writerOf } from "../writers/writers.ts";
 import type { Env } from "./env.ts";
 import { type ChangeResult, changesIn, isFinal } from "./results.ts";
@@ -22,7 +22,7 @@ const POLL_MS = 100;
 export async function removalsToDefer(
   { store, dataplane, isDryRun }: Env,
   removals: Removal[],
-  calls?: Inquiry["calls"],
+  calls?: SurveyOptions["calls"],
 ): Promise<Removal[]> {
   // A call that we serve goes on to portmap only after our write.
   function unserved(): Removal[] {

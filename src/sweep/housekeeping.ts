@@ -4,8 +4,8 @@ import { secondsSince } from "../host/boot-stamp.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import type { Store } from "../store/store.ts";
 import { adoptions } from "../verdict/adoption.ts";
-import { type Inquiry, readFailures, type Survey } from "../verdict/inquiry.ts";
-import { expiredRecords, isOverrideSpent, newSightings } from "../verdict/retention.ts";
+import { expiredRecords, isOverrideExpired, newListings } from "../verdict/retention.ts";
+import { readFailures, type Survey, type SurveyOptions } from "../verdict/survey.ts";
 import type { ListScope } from "../writers/driver.ts";
 import type { Env } from "./env.ts";
 import { journalWithheld } from "./journalling.ts";
@@ -15,12 +15,12 @@ import { attachmentEvent } from "./stored.ts";
 /** Its sweep has ended by then, and a later one has taken the second look or tried the flush. A failed put-back renews its note. */
 const PENDING_SECONDS = 120;
 
-interface Run extends Pick<Inquiry, "only"> {
+interface SweepRun extends Pick<SurveyOptions, "only"> {
   scope: ListScope;
   seconds: number;
 }
 
-export function pruneStore(env: Env, found: Survey, results: ChangeResult[], run: Run): void {
+export function pruneStore(env: Env, found: Survey, results: ChangeResult[], run: SweepRun): void {
   const { store, failures } = env;
   const isComplete = !run.only && readFailures(found).length === 0;
   journalWithheld(env, results, isComplete);
@@ -28,7 +28,7 @@ export function pruneStore(env: Env, found: Survey, results: ChangeResult[], run
     if (file.state === "corrupt") failures.warn("corrupt-record", store.setAside(file));
   }
   const adopted = storeAdoptions(store, found);
-  const sightings = newSightings(found.facts, [...found.facts.records, ...adopted], env.dataplane.now().uptime);
+  const sightings = newListings(found.facts, [...found.facts.records, ...adopted], env.dataplane.now().uptime);
   if (sightings) store.listed.write("current", { ...found.facts.now, sightings });
   if (!isComplete) return;
 
@@ -36,7 +36,7 @@ export function pruneStore(env: Env, found: Survey, results: ChangeResult[], run
   if (failures.problems.length + failuresIn(results).length === 0) noteGoodSweep(env, run);
 }
 
-export function noteGoodSweep({ store, caller, dataplane }: Env, { scope, seconds }: Run): void {
+export function noteGoodSweep({ store, caller, dataplane }: Env, { scope, seconds }: SweepRun): void {
   const kinds = ["any", ...(caller === "command" ? ["node"] : []), ...(scope.depth === "table" ? ["whole"] : [])];
   for (const kind of kinds) store.last.write(kind, { ...dataplane.now(), seconds });
 }
@@ -57,11 +57,11 @@ function prune(store: Store, found: Survey, results: ChangeResult[]): void {
 
   for (const key of store.overrides.keys()) {
     const override = store.overrides.read(key);
-    if (override && isOverrideSpent(override, found)) store.overrides.remove(key);
+    if (override && isOverrideExpired(override, found)) store.overrides.remove(key);
   }
   for (const batch of store.pending.keys()) {
     const pending = store.pending.read(batch);
     if (!pending || secondsSince(pending, found.facts.now) > PENDING_SECONDS) store.pending.remove(batch);
   }
-  store.removeLitter();
+  store.removeAbandonedFiles();
 }

@@ -5,11 +5,13 @@ import { withoutPrefix } from "../cni/address.ts";
 import { entryOf } from "../cni/conflist.ts";
 import { type IpMasqBackend, ipMasqOf } from "../cni/ipam.ts";
 import type { Chain } from "../config/chains.ts";
-import { once } from "../host/collections.ts";
+import { oldestFirst } from "../host/boot-stamp.ts";
+import { distinct, once } from "../host/collections.ts";
 import { okValue } from "../host/failure.ts";
+import type { IptablesMode } from "../netfilter/iptables/tools.ts";
 import { processName } from "../netns/processes.ts";
-import type { Survey } from "../verdict/inquiry.ts";
-import { lostIn, owedForwards } from "../verdict/published.ts";
+import type { Backend } from "../store/record.ts";
+import { expectedPortsOf, lostPortsIn } from "../verdict/lost-ports.ts";
 import {
   attachmentKey,
   type LiveAttachment,
@@ -18,6 +20,8 @@ import {
   missingRulesOf,
   type RepairReadings,
 } from "../verdict/repair.ts";
+import type { Survey } from "../verdict/survey.ts";
+import { isByPlugin } from "../writers/writers.ts";
 import type { Env } from "./env.ts";
 import { surveyNode } from "./survey.ts";
 
@@ -36,7 +40,8 @@ export async function readForRepair(env: Env, found: Survey): Promise<RepairRead
   });
   const read = { ipMasq: Object.fromEntries(ipMasq), unforwarded: await findUnforwarded(env, found, attachments) };
   const isSuspect =
-    missingRulesOf(found, attachments, read).length + lostIn(found.facts.evidence.rules, owedForwards(found)).length >
+    missingRulesOf(found, attachments, read).length +
+      lostPortsIn(found.facts.evidence.rules, expectedPortsOf(found)).length >
     0;
   return { ...read, laterRules: isSuspect ? await env.dataplane.readRules(SCOPE) : undefined };
 }
@@ -69,4 +74,23 @@ async function findUnforwarded(env: Env, { facts }: Survey, attachments: LiveAtt
   // These rules are newer than the survey, so a pod that has left in between seems to have lost them.
   const later = liveAttachments(await surveyNode(env, SCOPE.depth), env.cni().chains);
   return lacking.filter((cidr) => later.some(({ record }) => record.addresses.includes(cidr)));
+}
+
+// Which iptables mode the runtime's plugins write to. An operator's shell may select the other, and a pod's DEL would never
+// find a rule that was written there.
+
+export const asIptablesMode = (backend?: Backend): IptablesMode | undefined =>
+  backend === "nftables" ? undefined : backend;
+
+/** The first of these sources that shows one mode and not both. Undefined if none does. */
+export async function iptablesModeOfRuntime({ dataplane }: Env, { facts }: Survey): Promise<IptablesMode | undefined> {
+  const { records, now, evidence } = facts;
+  const ofThisBoot = records.filter(({ boot }) => boot === now.boot).toSorted(oldestFirst);
+  const recorded = ofThisBoot.flatMap(({ firewall }) => asIptablesMode(firewall?.backend) ?? []).at(-1);
+  if (recorded) return recorded;
+  const { ofDaemons, ofShells } = await dataplane.readIptablesModes(okValue(evidence.processes)?.hostPids ?? []);
+  const withRules = evidence.rules.tables
+    .filter((table) => isByPlugin(table) && table.groups.length > 0)
+    .flatMap(({ backend }) => asIptablesMode(backend) ?? []);
+  return [ofDaemons, withRules, ofShells].map(distinct).find(({ length }) => length === 1)?.[0];
 }

@@ -4,8 +4,8 @@ import { type Mode, parseSettings } from "../cni/settings.ts";
 import { type Chain, ledgerEntryOf } from "../config/chains.ts";
 import { memoized, once } from "../host/collections.ts";
 import { attempt } from "../host/failure.ts";
-import { watchedMode } from "../store/heartbeat.ts";
 import { goodRecords } from "../store/record.ts";
+import { watchedMode } from "../store/store.ts";
 import { type Actor, effectiveMode, type ModeInForce, type ModeSources } from "../verdict/mode.ts";
 import type { Env } from "./env.ts";
 

@@ -8,10 +8,10 @@ import { distinctBy } from "../host/collections.ts";
 import { attempt, okValue } from "../host/failure.ts";
 import { uniqueSuffix } from "../host/files.ts";
 import type { Evidence } from "../verdict/evidence.ts";
-import type { Inquiry, Survey } from "../verdict/inquiry.ts";
 import { because } from "../verdict/reason.ts";
+import { mustPutBack, needsRecheck, removalThatRacedAdd } from "../verdict/recheck.ts";
 import type { Removal } from "../verdict/removal.ts";
-import { mustGoBack, needsSecondLook, removalThatRacedAdd } from "../verdict/second-look.ts";
+import type { Survey, SurveyOptions } from "../verdict/survey.ts";
 import { apply, type LockedEnv, underLock } from "./apply.ts";
 import { type Change, changeKey, invert, isReversal } from "./change.ts";
 import { removalsToDefer } from "./defer.ts";
@@ -20,7 +20,7 @@ import { type ChangeResult, changesIn, failuresIn, withStatus } from "./results.
 import { fromStored, removalsIn, toStored } from "./stored.ts";
 import { gather } from "./survey.ts";
 
-interface RemoveOptions extends Pick<Inquiry, "calls"> {
+interface RemoveOptions extends Pick<SurveyOptions, "calls"> {
   isolate: boolean;
 }
 
@@ -32,7 +32,7 @@ export async function removeAndRecheck(
 ): Promise<ChangeResult[]> {
   const { pending } = env.store;
   const batch = uniqueSuffix();
-  const risky = planned.filter(needsSecondLook);
+  const risky = planned.filter(needsRecheck);
   const ids = risky.flatMap(({ id }) => id ?? []);
   // A full disk must not stop a rescue. The recheck still happens, unless this process is also killed.
   if (risky.length > 0)
@@ -45,7 +45,7 @@ export async function removeAndRecheck(
   // The ID of a DEL that is still waiting for this sweep cannot have restarted.
   const waiting = new Set(calls?.().map(({ id }) => id));
   // Failed removals are rechecked too: one family may have gone through, and a program that timed out may have finished.
-  const open = removals.filter(needsSecondLook).filter(({ id = "", delegated }) => !(delegated && waiting.has(id)));
+  const open = removals.filter(needsRecheck).filter(({ id = "", delegated }) => !(delegated && waiting.has(id)));
   const reversals = env.isDryRun ? [] : await recheckRemovals(env, open, calls, facts.evidence.runtimes);
   if (notePutBacksToRetry(env, reversals)) attempt(() => pending.remove(batch));
 
@@ -61,7 +61,7 @@ export async function removeAndRecheck(
 }
 
 /** Rechecks the removals that other sweeps have noted: they were killed, are still running, or could not put rules back. */
-export async function recheckPending(env: LockedEnv, calls?: Inquiry["calls"]): Promise<ChangeResult[]> {
+export async function recheckPending(env: LockedEnv, calls?: SurveyOptions["calls"]): Promise<ChangeResult[]> {
   const { pending } = env.store;
   const now = env.dataplane.now();
   const notes = attempt(() => pending.keys().flatMap((key) => pending.read(key) ?? []));
@@ -76,7 +76,7 @@ export async function recheckPending(env: LockedEnv, calls?: Inquiry["calls"]): 
 async function recheckRemovals(
   env: LockedEnv,
   removals: Removal[],
-  calls?: Inquiry["calls"],
+  calls?: SurveyOptions["calls"],
   runtimes?: Evidence["runtimes"],
 ): Promise<ChangeResult[]> {
   if (removals.length === 0) return [];
@@ -85,7 +85,7 @@ async function recheckRemovals(
   const results = [];
   for (const [index, judgement] of judgements.entries()) {
     const removal = removals[index];
-    if (!removal || !mustGoBack(removal, judgement, facts)) continue;
+    if (!removal || !mustPutBack(removal, judgement, facts)) continue;
     const why = because(judgement.code, `on a second look it is ${judgement.verdict}: ${judgement.reason}`);
     results.push(...(await apply(env, [invert(removal, "put-back", why)])));
   }

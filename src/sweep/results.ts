@@ -70,7 +70,7 @@ function goalOf(change: Change, whose: string): string {
 /** Raises the counters behind the metrics. A removal that portmap was about to make, or of leftovers, is not counted. */
 export function countChanges(store: Store, results: ChangeResult[]): void {
   const rescues = changesIn(results, "remove", "done").filter(
-    ({ isRoutine, cause }) => !isRoutine && cause !== "unused",
+    ({ isPortmapsJob, cause }) => !isPortmapsJob && cause !== "unused",
   );
   store.raiseTally("removed", distinctBy(rescues, (removal) => removal.id ?? removal).length);
   store.raiseTally("reordered", changesIn(results, "reorder", "done").length);

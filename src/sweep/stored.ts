@@ -18,10 +18,10 @@ const tablesFrom = (stored: StoredTables): TableRules[] =>
 
 export const storedReorder = ({ kind, ...reorder }: Reorder) => ({ ...reorder, moves: storedTables(reorder.moves) });
 
-export function toStored({ kind, tables, leases, isRoutine, ...rest }: Removal): StoredRemoval {
+export function toStored({ kind, tables, leases, isPortmapsJob, ...rest }: Removal): StoredRemoval {
   return {
     ...rest,
-    routine: isRoutine || undefined,
+    routine: isPortmapsJob || undefined,
     leases: leases.map(({ writtenMs, isAhead, ...lease }) => lease),
     cuts: storedTables(tables),
   };

@@ -8,16 +8,16 @@ import { netnsToIdentify } from "../verdict/claims.ts";
 import type { Evidence, EvidenceSource, EvidenceValues } from "../verdict/evidence.ts";
 import { type Facts, factsOf } from "../verdict/facts.ts";
 import { indexesOf } from "../verdict/indexes.ts";
-import { type Inquiry, nextStep, type Survey } from "../verdict/inquiry.ts";
 import { fingerprintsToRecall } from "../verdict/owners.ts";
+import { nextStep, type Survey, type SurveyOptions } from "../verdict/survey.ts";
 import type { ListScope } from "../writers/driver.ts";
 import { writerOf } from "../writers/writers.ts";
 import type { Env } from "./env.ts";
 
 /** Reads the rules and then whatever else the verdicts need, and changes nothing. */
-export async function survey(env: Env, scope: ListScope, inquiry: Inquiry): Promise<Survey> {
+export async function survey(env: Env, scope: ListScope, options: SurveyOptions): Promise<Survey> {
   const now = env.dataplane.now();
-  return gather(env, inquiry, { now, rules: await env.dataplane.readRules(scope) });
+  return gather(env, options, { now, rules: await env.dataplane.readRules(scope) });
 }
 
 /** As commands look at a node: every witness on every owner. */
@@ -27,22 +27,22 @@ export const surveyNode = (env: Env, depth: ListScope["depth"]): Promise<Survey>
 /** Takes readings until the judge asks for no more. */
 export async function gather(
   env: Env,
-  inquiry: Inquiry,
+  options: SurveyOptions,
   known: Pick<Evidence, "rules"> & Partial<Evidence>,
 ): Promise<Survey> {
   const { graceSeconds } = env.settings;
   let evidence: Evidence = {
     now: env.dataplane.now(),
     graceSeconds,
-    calls: inquiry.calls?.() ?? [],
+    calls: options.calls?.() ?? [],
     order: [],
     ...known,
   };
   for (;;) {
-    const step = nextStep(evidence, inquiry);
+    const step = nextStep(evidence, options);
     if (!("read" in step)) return step;
     for (const source of step.read) {
-      const reading = await attemptAsync<unknown>(() => READERS[source].read(env, evidence, inquiry));
+      const reading = await attemptAsync<unknown>(() => READERS[source].read(env, evidence, options));
       evidence = { ...evidence, order: [...evidence.order, source], [source]: reading };
     }
   }
@@ -50,7 +50,7 @@ export async function gather(
 
 interface EvidenceReader<Value> {
   /** `soFar` has the sources that were read before it. */
-  read(env: Env, soFar: Evidence, options?: Inquiry): Value | Promise<Value>;
+  read(env: Env, soFar: Evidence, options?: SurveyOptions): Value | Promise<Value>;
   /** For `watch`: a cheaper value that changes whenever the reading would. Without it, the source is read again. */
   changeToken?(env: Env, last: Facts): unknown;
 }
@@ -117,7 +117,7 @@ async function readNamespaces({ dataplane }: Env, soFar: Evidence): Promise<Netn
   return view;
 }
 
-function readCache({ dataplane }: Env, soFar: Evidence, options?: Inquiry): Promise<CachedAttachment[]> {
+function readCache({ dataplane }: Env, soFar: Evidence, options?: SurveyOptions): Promise<CachedAttachment[]> {
   const records = goodRecords(okValue(soFar.ledger)?.files ?? []);
   const groups = soFar.rules.tables.flatMap((table) => table.groups);
   const named = [groups, records, okValue(soFar.leases) ?? [], soFar.calls, options?.removals ?? []].flat();

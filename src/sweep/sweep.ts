@@ -3,14 +3,14 @@
 
 import { inBlocks } from "../host/collections.ts";
 import { attempt, attemptAsync, type Failure, okValue } from "../host/failure.ts";
-import { isLeftToPlugin } from "../verdict/calls/del.ts";
+import { isLeftToPlugin } from "../verdict/calls.ts";
 import { failedRuntimes } from "../verdict/evidence.ts";
-import { type Inquiry, readFailures, type Survey } from "../verdict/inquiry.ts";
+import type { Overtake } from "../verdict/overtaking.ts";
 import type { Owner } from "../verdict/owners.ts";
-import type { Pass } from "../verdict/passing.ts";
 import { plan } from "../verdict/plan.ts";
 import { type Removal, type Subject, textsIn } from "../verdict/removal.ts";
 import { planReorders } from "../verdict/reorder.ts";
+import { readFailures, type Survey, type SurveyOptions } from "../verdict/survey.ts";
 import type { ListScope } from "../writers/driver.ts";
 import { isByPlugin } from "../writers/writers.ts";
 import { apply, type LockedEnv, underLock, whyStop } from "./apply.ts";
@@ -28,7 +28,7 @@ const MOST_PASSES = 3;
 /** Few enough owners for a call with a deadline to finish a batch, and for iptables-nft to fetch only their chains. */
 const BATCH_OWNERS = 500;
 
-export interface SweepOptions extends Inquiry {
+export interface SweepOptions extends SurveyOptions {
   scope: ListScope;
   policyOf(network?: string): Pick<Policy, "mode" | "collectAll">;
   /** No operator asked for it. It removes in batches, and skips the rules that portmap is about to remove. */
@@ -143,7 +143,7 @@ async function reorderDue(
   found: Survey,
   options: SweepOptions,
 ): Promise<ChangeResult[]> {
-  const isAllowed = ({ live, blocker }: Pass) =>
+  const isAllowed = ({ live, blocker }: Overtake) =>
     [live, blocker].every(({ judgement }) => isEnforced(env, options, judgement.owner));
   const due = planReorders(found, textsIn(changesIn(removed, "remove", "done")), isAllowed);
   const withheld = withStatus(

@@ -3,7 +3,7 @@
 import { FAMILIES, familyOf, hostPrefixOf } from "../cni/address.ts";
 import type { Kernel } from "../netfilter/kernel.ts";
 import { type ProxyRules, parseFrontendKey, reachOf } from "../services/rules.ts";
-import type { Survey } from "../verdict/inquiry.ts";
+import type { Survey } from "../verdict/survey.ts";
 import type { Probe, TraceResult } from "./connection.ts";
 import type { Netfilter } from "./listed.ts";
 import { tracerOf } from "./ports.ts";

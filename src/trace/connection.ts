@@ -3,7 +3,7 @@
 import { type Family, familyOf, isRoutable, rangeOf, UNSPECIFIED } from "../cni/address.ts";
 import { memoized } from "../host/collections.ts";
 import type { BaseChain, Hook } from "../netfilter/chains.ts";
-import type { Turn } from "./hairpin.ts";
+import type { Hairpin } from "./links.ts";
 import { ANYTHING, type Endpoint, exactly, type Packet, singlePortOf, TCP_FLAGS, type Value } from "./packet.ts";
 import { type Connection, type Router, routeToClient, routeToServer } from "./routing.ts";
 import type { Ruleset } from "./ruleset.ts";
@@ -30,7 +30,7 @@ export interface Host extends Router {
   clientsOf(probe: Probe): string[];
   /** Whether a bridge's or a device's chain sees the frames that this link has with that address. */
   meets(base: BaseChain, link: string, peer?: string): boolean;
-  faultOfTurn(turn: Turn): Stop | undefined;
+  hairpinFault(turn: Hairpin): Stop | undefined;
 }
 
 export interface Probe {
@@ -176,7 +176,7 @@ function follow(walker: Walker, host: Host, probe: Probe, client: Endpoint, serv
         ending(first, "drop", { place: "NAT", text: `no rule masquerades ${address}, so the pod cannot answer` }),
       ];
     const turn = outLink === link && probe.from && { link, client: probe.from, server: connection.server, isSnat };
-    const fault = turn && host.faultOfTurn(turn);
+    const fault = turn && host.hairpinFault(turn);
     if (fault) return [ending(first, fault.verdict, fault.step)];
     const packets = protocol === "tcp" ? [SYN | ACK, ACK, ACK] : [0];
     return packets.reduce<Branch[]>(

@@ -1,4 +1,6 @@
-import { familyOf, joinHostPort, UNSPECIFIED } from "../cni/address.ts";
+import { familyOf, isRoutable, joinHostPort, UNSPECIFIED } from "../cni/address.ts";
+import { indexBy } from "../host/collections.ts";
+import type { Inside } from "../netns/listeners.ts";
 import { IPVS_LINK } from "../services/rules.ts";
 import { nameOf } from "../verdict/owners.ts";
 import type { Probe, TraceResult } from "./connection.ts";
@@ -62,4 +64,24 @@ export function describeOutcome({ outcome, result }: Path, target?: Target): str
         return `is sent on to ${describeEnd(result)}, but ledger cannot tell whether it gets there, because of ${last}`;
       return `may or may not get through: ledger cannot tell, because of ${last}`;
   }
+}
+
+// What awaits a connection in the pod. A mesh may redirect it and a VM has sockets of its own, so this is told, and is no verdict.
+
+/** Tells what is amiss for a port of this pod, in words that follow the pod's name. Undefined if nothing is seen to be. */
+export function listenerProblem({ listeners, forwardsIpv4 }: Inside): (target: Target) => string | undefined {
+  const listenersOn = indexBy(listeners, ({ hostPort }) => [hostPort]);
+  return ({ judgement, forward }) => {
+    const { protocol, containerPort, address } = forward;
+    // k3s's load balancer has no server. It passes connections on to the Service.
+    if (judgement.owner.pod?.name.startsWith("svclb-"))
+      return familyOf(address) === "ipv4" && !forwardsIpv4 ? "which does not forward: its ip_forward is 0" : undefined;
+    if (protocol === "sctp") return undefined;
+    const bound = listenersOn(containerPort)
+      .filter((each) => each.protocol === protocol)
+      .map(({ hostIP }) => hostIP);
+    if (bound.length === 0) return `where no socket listens on port ${containerPort}`;
+    const isOpen = bound.some((hostIP) => !hostIP || isRoutable(hostIP));
+    return isOpen ? undefined : `whose server listens on port ${containerPort} only at ${bound.join(" and ")}`;
+  };
 }

@@ -3,7 +3,7 @@
 
 import { canonicalAddress, canonicalCidr, type Range, rangeOf } from "../cni/address.ts";
 import type { IpsetProbe } from "../netfilter/ipset.ts";
-import { type Option, optionsIn } from "../netfilter/iptables/options.ts";
+import { type Option, optionsIn } from "../netfilter/iptables/listing.ts";
 import {
   anyOf,
   hasAddressType,

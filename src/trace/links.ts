@@ -3,13 +3,13 @@
 import { familyOf, inSubnets } from "../cni/address.ts";
 import { indexBy } from "../host/collections.ts";
 import type { Kernel } from "../netfilter/kernel.ts";
-import type { InterfaceAddress, Link } from "../netns/netns.ts";
+import { bridgeSysctlOf, type InterfaceAddress, type Link } from "../netns/netns.ts";
 import { IPVS_LINK } from "../services/rules.ts";
 import type { Facts } from "../verdict/facts.ts";
-import type { Survey } from "../verdict/inquiry.ts";
 import type { Judgement } from "../verdict/judge.ts";
+import type { Survey } from "../verdict/survey.ts";
 import { routing } from "./routing.ts";
-import type { Stop } from "./walk.ts";
+import { type Stop, sysctlStop } from "./walk.ts";
 
 const INNER_KINDS = ["dummy", "vxlan", "geneve", "ipip"];
 
@@ -120,4 +120,45 @@ export function devicesAt(link: Link, address: string | undefined, facts: Facts)
     ({ master }) => master === link.index,
   );
   return [link, ...ports].map(({ name }) => name);
+}
+
+// A pod's connection that a DNAT sends back out by the link that it came in on.
+
+export interface Hairpin {
+  link: string;
+  client: string;
+  server: string;
+  isSnat: boolean;
+}
+
+const drop = (place: string, text: string, fix?: string): Stop => ({ verdict: "drop", step: { place, text, fix } });
+
+export function hairpinFault(
+  { link, client, server, isSnat }: Hairpin,
+  facts: Facts,
+  kernel: Kernel,
+): Stop | undefined {
+  if (client === server && !isSnat)
+    return drop("NAT", "no rule masquerades it, so the pod gets a packet from its own address");
+  const bridge = facts.links.find(({ name, kind }) => name === link && kind === "bridge");
+  if (!bridge) return undefined;
+  const family = familyOf(server);
+  if (!kernel.isFiltered(link, family)) {
+    // A neighbour answers straight over the bridge, so nothing undoes the DNAT.
+    const areNeighbours = facts
+      .holdersOf(server)
+      .flatMap(({ addresses }) => addresses)
+      .some(({ address, prefixLength }) => address === server && inSubnets([`${address}/${prefixLength}`])(client));
+    return areNeighbours && !isSnat ? sysctlStop(bridgeSysctlOf(family), 0, 1) : undefined;
+  }
+  const ports = client === server ? facts.holdersOf(server).flatMap(({ hostLinks }) => hostLinks) : [];
+  const port = ports.find(({ master }) => master === bridge.index);
+  if (!port || kernel.hairpins(port.name)) return undefined;
+  const fault = drop(
+    "the pod's link",
+    `hairpin mode is off on ${port.name}`,
+    `ip link set ${port.name} type bridge_slave hairpin on`,
+  );
+  // A promiscuous bridge hands the packet to the host, and is meant to stand in for hairpin mode. That does not always work.
+  return kernel.isPromiscuous(link) ? { ...fault, verdict: "unknown" } : fault;
 }

@@ -1,8 +1,14 @@
-import { type ChainRef, type IptablesChain, keyOf, type ListedRules, type NativeChain } from "../netfilter/chains.ts";
+import {
+  type ChainRef,
+  chainKey,
+  type IptablesChain,
+  type ListedRules,
+  type NativeChain,
+} from "../netfilter/chains.ts";
 import type { Kernel } from "../netfilter/kernel.ts";
 import { type IpsetTest, parseIptablesRule } from "./iptables.ts";
 import { parseNftRule } from "./nftables.ts";
-import { chainOf, type PathChain, type Ruleset } from "./ruleset.ts";
+import { type PathChain, pathChainOf, type Ruleset } from "./ruleset.ts";
 
 /** Parses each chain when a packet first meets it. `onMiss` hears of the chains and sets that are not listed. */
 export function rulesetOf(
@@ -13,19 +19,21 @@ export function rulesetOf(
   const parsed = new Map<string, PathChain>();
 
   function setAt(ref: ChainRef): unknown[] | undefined {
-    if (!listed.sets.has(keyOf(ref))) onMiss("sets", ref);
-    return listed.sets.get(keyOf(ref)) ?? undefined;
+    if (!listed.sets.has(chainKey(ref))) onMiss("sets", ref);
+    return listed.sets.get(chainKey(ref)) ?? undefined;
   }
   function parse(ref: ChainRef, chain: IptablesChain | NativeChain): PathChain {
     if ("rules" in chain)
-      return chainOf(chain.rules.map(({ text, expr }) => parseNftRule(text, expr, (name) => setAt({ ...ref, name }))));
+      return pathChainOf(
+        chain.rules.map(({ text, expr }) => parseNftRule(text, expr, (name) => setAt({ ...ref, name }))),
+      );
     const rules = chain.lines.map((line) => parseIptablesRule(line, isInIpset, chain.mayHaveLostMatches));
-    return chainOf(rules, chain.drops);
+    return pathChainOf(rules, chain.drops);
   }
   return {
     baseChains: listed.baseChains,
     chainAt(ref) {
-      const key = keyOf(ref);
+      const key = chainKey(ref);
       const chain = listed.chains.get(key);
       if (!chain) onMiss("chains", ref);
       if (!chain || "text" in chain)

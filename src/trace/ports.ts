@@ -4,13 +4,12 @@ import { addressFrom, bytesOf, type Family, familyOf, isRoutable } from "../cni/
 import type { HostPort } from "../cni/ports.ts";
 import { indexBy, memoized } from "../host/collections.ts";
 import { IPVS_LINK } from "../services/rules.ts";
-import { type Contender, type Contest, contestsOf, isLiveContender } from "../verdict/contests.ts";
 import { unread } from "../verdict/evidence.ts";
-import type { Survey } from "../verdict/inquiry.ts";
 import type { Judgement } from "../verdict/judge.ts";
+import { isLiveRule, type PortRule, type PortRules, portRulesOf } from "../verdict/port-rules.ts";
+import type { Survey } from "../verdict/survey.ts";
 import { followerOf, type Host, type Probe, type TraceResult } from "./connection.ts";
-import { faultOfTurn } from "./hairpin.ts";
-import { devicesAt, faultOfLink, lostGatewayOf, sidesOf } from "./links.ts";
+import { devicesAt, faultOfLink, hairpinFault, lostGatewayOf, sidesOf } from "./links.ts";
 import type { Netfilter } from "./listed.ts";
 import { UNKNOWN_LINK } from "./packet.ts";
 import { type LastHop, type Path, pathOf, type Target } from "./path.ts";
@@ -66,7 +65,7 @@ export function tracerOf(survey: Survey, { ruleset, kernel }: Netfilter): Tracer
         ? link.kind === "bridge"
         : devicesAt(link, peer, facts).some((each) => base.devices?.includes(each));
     },
-    faultOfTurn: (turn) => faultOfTurn(turn, facts, kernel),
+    hairpinFault: (turn) => hairpinFault(turn, facts, kernel),
   });
 
   /** The link by which a client of this node's own comes in. */
@@ -126,22 +125,22 @@ function standInsNear(address: string): string[] {
 }
 
 /** The ports of live pods that no other pod's rule beats. Those that one does are `shadowed` or in `conflict`. */
-export function liveRequests(survey: Survey): (TraceRequest & { target: Contender })[] {
-  return contestsOf(survey).flatMap(({ table, contenders }) =>
-    contenders.flatMap((target) => {
+export function liveRequests(survey: Survey): (TraceRequest & { target: PortRule })[] {
+  return portRulesOf(survey).flatMap(({ table, rules }) =>
+    rules.flatMap((target) => {
       const { judgement, forward, beatenBy } = target;
       const isLeaving = judgement.owner.records.some(({ deleted }) => deleted);
-      const isOwed = isLiveContender(target) && !isLeaving && !beatenBy && table.missingSharedRules.length === 0;
+      const isOwed = isLiveRule(target) && !isLeaving && !beatenBy && table.missingSharedRules.length === 0;
       return isOwed ? { ...forward, family: table.family, target } : [];
     }),
   );
 }
 
 /** A port is meant for the live pod that has it, else for whichever pod's rule comes first. */
-export const requestsFor = (contests: Contest[]): TraceRequest[] =>
-  contests.flatMap(({ table: { family }, contenders }) =>
-    [...Map.groupBy(contenders, ({ forward }) => forward.hostIP).values()].flatMap((rivals) => {
-      const target = rivals.find(isLiveContender) ?? rivals[0];
+export const requestsFor = (portRules: PortRules[]): TraceRequest[] =>
+  portRules.flatMap(({ table: { family }, rules }) =>
+    [...Map.groupBy(rules, ({ forward }) => forward.hostIP).values()].flatMap((rivals) => {
+      const target = rivals.find(isLiveRule) ?? rivals[0];
       return target ? { ...target.forward, family, target } : [];
     }),
   );

@@ -71,7 +71,7 @@ export interface PathChain {
   rulesFor(packet: Packet): PathRule[];
 }
 
-export const chainOf = (rules: PathRule[], drops = false): PathChain => ({
+export const pathChainOf = (rules: PathRule[], drops = false): PathChain => ({
   drops,
   rules,
   rulesFor: candidatesAmong(rules),

@@ -4,7 +4,7 @@ import type { Netns } from "../netns/netns.ts";
 import { addressesOf } from "../store/record.ts";
 import { addressBlindSpot, describeNetns, mayBeOurs } from "./coverage.ts";
 import type { Facts } from "./facts.ts";
-import type { Case } from "./interfaces.ts";
+import type { OwnerState } from "./interfaces.ts";
 import type { Owner } from "./owners.ts";
 import type { Reason, ReasonCode } from "./reason.ts";
 
@@ -24,7 +24,7 @@ export interface AddressUse extends Reason {
 export const isInUse = ({ state }: AddressUse): boolean => state === "served" || state === "idle";
 export const isLost = ({ state }: AddressUse): boolean => state === "released" || state === "taken" || state === "free";
 
-export function useOf(address: string, subject: Case, facts: Facts): AddressUse {
+export function useOf(address: string, subject: OwnerState, facts: Facts): AddressUse {
   const { owner, interfaces } = subject;
   const use = (state: AddressUse["state"], code: ReasonCode, text: string) => ({
     address,

@@ -12,8 +12,8 @@ import type { Claim } from "./claims.ts";
 import { unread } from "./evidence.ts";
 import type { Facts } from "./facts.ts";
 import { holdsAddress } from "./indexes.ts";
-import type { Survey } from "./inquiry.ts";
 import { attachmentsOf, type Owner } from "./owners.ts";
+import type { Survey } from "./survey.ts";
 
 export function adoptions({ judgements, facts }: Survey): AttachmentRecord[] {
   const candidates = [

@@ -73,19 +73,19 @@ export function claimsOf(facts: Indexes): Claims {
   };
 }
 
-type Look = Indexes &
+type NamespaceIndexes = Indexes &
   Record<"numbered" | "behind" | "withProcess", (key?: number) => Netns[]> & {
     mountedAt(path: string): Netns[];
   };
 
 const underRun = (path: string) => path.replace(/^\/var\/run\//, "/run/");
 
-function at(path: string | undefined, look: Look): Netns[] {
+function at(path: string | undefined, look: NamespaceIndexes): Netns[] {
   const pid = pidInPath(path ?? "");
   return pid ? look.withProcess(pid) : look.mountedAt(underRun(path ?? ""));
 }
 
-function byRecord(record: AttachmentRecord, look: Look): Claim[] {
+function byRecord(record: AttachmentRecord, look: NamespaceIndexes): Claim[] {
   if (record.boot !== look.now.boot) return [];
   const claim = (netns: Netns, isProven: boolean) => ({ id: record.id, netns, isProven, record });
   const sameInode = look.numbered(record.netns.inode);
@@ -115,7 +115,7 @@ export const netnsToIdentify = ({ records, now, linkOf }: Indexes): AttachmentRe
     .map(({ netns }) => netns);
 
 /** Link names and paths are both used again, so it takes two signs, one of which points at the namespace. */
-function byCachedResult(cached: CachedAttachment, look: Look): Claim[] {
+function byCachedResult(cached: CachedAttachment, look: NamespaceIndexes): Claim[] {
   const { id, hostLink, sandboxPath } = cached;
   const byLink = look.linksNamed(hostLink).flatMap(({ index }) => look.behind(index));
   const byPath = at(sandboxPath, look);
@@ -142,7 +142,7 @@ function byCachedResult(cached: CachedAttachment, look: Look): Claim[] {
  * A lease may be a dead container's, so by itself it proves nothing. But an ADD writes its lease after the namespace is
  * made and before the address is set, so one that was written between those two moments is this namespace's.
  */
-function byLease(lease: DatedLease, look: Look): Claim[] {
+function byLease(lease: DatedLease, look: NamespaceIndexes): Claim[] {
   const writtenAt = uptimeAt(lease.writtenMs, look.now);
   const claims = look.holdersOf(lease.address).map((netns) => {
     const { bornAt = Number.POSITIVE_INFINITY } = netns;
@@ -163,7 +163,7 @@ function byLease(lease: DatedLease, look: Look): Claim[] {
 const SETUP_SECONDS = 10;
 
 /** The file outlives its container, so it is the namespace's only if it is the newest for the address, and just as old as that. */
-function bySavedPorts(saved: SavedPorts, look: Look): Claim[] {
+function bySavedPorts(saved: SavedPorts, look: NamespaceIndexes): Claim[] {
   const writtenAt = uptimeAt(saved.writtenMs, look.now);
   return saved.addresses.flatMap((address) => {
     const [netns, ...others] = look.holdersOf(address).filter((each) => !isNested(each));
@@ -173,7 +173,7 @@ function bySavedPorts(saved: SavedPorts, look: Look): Claim[] {
   });
 }
 
-function byRules({ evidence, view, holdersOf }: Look): Claim[] {
+function byRules({ evidence, view, holdersOf }: NamespaceIndexes): Claim[] {
   const groups = view ? evidence.rules.tables.flatMap((table) => table.groups) : [];
   return groups.flatMap(({ id, rules }) =>
     distinct(rules.flatMap(({ address }) => holdersOf(address))).flatMap((netns) =>

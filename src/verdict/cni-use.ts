@@ -4,7 +4,7 @@ import { type Chain, chainsNamed } from "../config/chains.ts";
 import { distinctBy } from "../host/collections.ts";
 import { writerOf } from "../writers/writers.ts";
 import type { Listed } from "./indexes.ts";
-import type { Survey } from "./inquiry.ts";
+import type { Survey } from "./survey.ts";
 
 /** The active chains, and those of which any pod has left a trace. A network of netavark's may share its name with one. */
 export function chainsInUse({ judgements }: Survey, chains: Chain[]): Chain[] {

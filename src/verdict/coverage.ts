@@ -4,13 +4,11 @@ import { type Family, familyOf } from "../cni/address.ts";
 import { INITIAL_PID_NAMESPACE, type Link, type Netns } from "../netns/netns.ts";
 import type { RuntimeListing } from "../runtimes/runtime.ts";
 import type { AttachmentRecord } from "../store/record.ts";
-import { mayHideAddress, nodeBlindSpot, outOfSight } from "./blind-spots.ts";
-import type { Bridge } from "./bridges.ts";
 import { isNested } from "./claims.ts";
 import { failedRuntimes, unread } from "./evidence.ts";
-import type { Facts } from "./facts.ts";
+import { type Bridge, type Facts, mayHideAddress, nodeBlindSpot, outOfSight } from "./facts.ts";
 import type { Listed } from "./indexes.ts";
-import type { Case, Interface } from "./interfaces.ts";
+import type { Interface, OwnerState } from "./interfaces.ts";
 import type { Owner } from "./owners.ts";
 import { because, type Reason } from "./reason.ts";
 
@@ -36,7 +34,7 @@ export const wasMadeBy = ({ daemon }: RuntimeListing, { boot, caller }: Attachme
 /** Why the owner could be using this address in a namespace where we have not seen it. */
 export function addressBlindSpot(
   address: string,
-  { owner, interfaces, blindSpot }: Case,
+  { owner, interfaces, blindSpot }: OwnerState,
   facts: Facts,
 ): Reason | undefined {
   const failure = unread(facts.evidence, "links", "processes", "namespaces");
@@ -83,12 +81,12 @@ export function describeNetns({ pids: [pid], mounts: [mount], hostLinks: [link] 
 }
 
 /** Why the owner may be alive although others have all of its addresses that we know of. */
-export function doubtOnSuccession(subject: Case, facts: Facts): Reason | undefined {
+export function doubtOnSuccessor(subject: OwnerState, facts: Facts): Reason | undefined {
   return presenceOf(subject, facts) ?? unreadFamily(subject, facts) ?? unread(facts.evidence, "leases", "cache");
 }
 
 /** Its rules in a table that could not be read may name another address, which matters only if something has one. */
-function unreadFamily({ owner: { id, groups, addresses }, interfaces }: Case, facts: Facts): Reason | undefined {
+function unreadFamily({ owner: { id, groups, addresses }, interfaces }: OwnerState, facts: Facts): Reason | undefined {
   const bridges = addresses.length > 0 ? addresses.map(facts.bridgeFor) : [undefined];
   const mayLeadTo = ({ hostLinks }: Netns) =>
     hostLinks.length === 0 ||
@@ -106,10 +104,10 @@ function unreadFamily({ owner: { id, groups, addresses }, interfaces }: Case, fa
 }
 
 /** Why not finding this owner's addresses or namespace is no proof, although the search for them was whole. */
-export function doubtOnAbsence(subject: Case, facts: Facts): Reason | undefined {
+export function doubtOnAbsence(subject: OwnerState, facts: Facts): Reason | undefined {
   const { evidence } = facts;
   return (
-    doubtOnSuccession(subject, facts) ??
+    doubtOnSuccessor(subject, facts) ??
     unread(evidence, "runtimes") ??
     failedRuntimes(evidence)[0] ??
     startingIn(subject.owner, facts)
@@ -117,7 +115,7 @@ export function doubtOnAbsence(subject: Case, facts: Facts): Reason | undefined 
 }
 
 /** An address can be in use and on no interface, so an attachment whose link or container is there may still have it. */
-function presenceOf({ owner, interfaces }: Case, facts: Facts): Reason | undefined {
+function presenceOf({ owner, interfaces }: OwnerState, facts: Facts): Reason | undefined {
   const attached = interfaces.filter(({ isDetached }) => !isDetached);
   const link = attached.find((each) => each.link)?.link;
   if (link) return because("link-exists", `its link ${link.name} exists`);

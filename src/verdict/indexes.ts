@@ -58,7 +58,7 @@ export interface Indexes extends Endings {
   cacheOf: Index<CachedAttachment>;
   savedPortsOf: Index<SavedPorts>;
   pastOf: Index<PastAttachment>;
-  sightingsOf: Index<RuntimeListed>;
+  earlierListingsOf: Index<RuntimeListed>;
   addsOf: Index<RunningAdd>;
   listedAs: Index<Listed>;
   recordsAt: Index<AttachmentRecord>;
@@ -122,7 +122,7 @@ export function indexesOf(evidence: Evidence): Indexes {
     savedPortsOf: byId(savedPorts),
     savedPortsAt: indexBy(savedPorts, ({ addresses }) => addresses),
     pastOf: byId(past),
-    sightingsOf: byId(sightings),
+    earlierListingsOf: byId(sightings),
     addsOf: byId(view?.runningAdds ?? []),
     listedAs: indexBy(listed, ({ sandbox }) => [sandbox.id]),
     recordsAt: indexBy(records, addressesOf),

@@ -26,7 +26,7 @@ export interface Interface {
 }
 
 /** An owner, with what several witnesses need to know of it. */
-export interface Case {
+export interface OwnerState {
   owner: Owner;
   interfaces: Interface[];
   /** None of its interfaces is attached any more. */

@@ -5,11 +5,11 @@ import { type AddressUse, useOf } from "./address-use.ts";
 import { processBlindSpot } from "./coverage.ts";
 import { type CurrentCall, unread } from "./evidence.ts";
 import type { Facts } from "./facts.ts";
-import { type Case, interfacesOf } from "./interfaces.ts";
+import { interfacesOf, type OwnerState } from "./interfaces.ts";
 import { obstacleOf } from "./obstacles.ts";
 import { outdatedAddresses } from "./outdated.ts";
 import type { Owner } from "./owners.ts";
-import { because, type Reason, type Testimony, voiceOf } from "./reason.ts";
+import { because, type Reason, type Testimony, witnessNamed } from "./reason.ts";
 import { askAddress } from "./witnesses/address.ts";
 import { askCall, releaseOf } from "./witnesses/call.ts";
 import { askProcess } from "./witnesses/process.ts";
@@ -19,7 +19,7 @@ import { askRuntime } from "./witnesses/runtime.ts";
 export const VERDICTS = ["live", "stale", "unsure"] as const;
 export type Verdict = (typeof VERDICTS)[number];
 
-export interface Judgement extends Case, Reason {
+export interface Judgement extends OwnerState, Reason {
   verdict: Verdict;
   testimony: Testimony[];
   uses: AddressUse[];
@@ -67,7 +67,7 @@ export function judge(owner: Owner, facts: Facts): Judgement {
   // Runtimes send the DEL while the sandbox still runs, so it outranks life.
   const release = releaseOf(owner, facts);
   if (release?.addresses === "all") {
-    const del = voiceOf("call").dead(because("own-del", "this call is its DEL"));
+    const del = witnessNamed("call").dead(because("own-del", "this call is its DEL"));
     return conclude("stale", del, { testimony: [del], del: release.call });
   }
   const released = release && { outdated: release.addresses, del: release.call };

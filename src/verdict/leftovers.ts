@@ -11,7 +11,7 @@ import type { Facts } from "./facts.ts";
 import { judge } from "./judge.ts";
 import { type Owner, ownerAt, ownerOfCached } from "./owners.ts";
 import { because, type Reason } from "./reason.ts";
-import { NOTHING_USED, type Removal, subjectOf } from "./removal.ts";
+import { EMPTY_REMOVAL, type Removal, subjectOf } from "./removal.ts";
 
 /** libcni writes a result in one go, so a file that is still cut short after this long will stay so. */
 const WRITING_SECONDS = 10;
@@ -74,7 +74,7 @@ export function planLeftovers(
   );
   return [
     ...free.map((address) => ({
-      ...NOTHING_USED,
+      ...EMPTY_REMOVAL,
       ...subjectOf(formerAt(address)[0] ?? { network: emptyAt(address)[0]?.network }),
       ...because("address-free", `${address} is held by nothing`),
       addresses: [address],
@@ -86,7 +86,7 @@ export function planLeftovers(
       const why = whyUnneeded(file, facts);
       return why
         ? {
-            ...NOTHING_USED,
+            ...EMPTY_REMOVAL,
             id,
             network: cached?.network,
             pod: cached?.pod,

@@ -9,10 +9,10 @@ import { type AddressUse, isInUse, isLost } from "./address-use.ts";
 import { unread } from "./evidence.ts";
 import { type Facts, identityVerified } from "./facts.ts";
 import { holdsAddress } from "./indexes.ts";
-import { type Case, isAttachedAt } from "./interfaces.ts";
+import { isAttachedAt, type OwnerState } from "./interfaces.ts";
 import { isBeingAdded } from "./witnesses/process.ts";
 
-export function outdatedAddresses({ owner, interfaces }: Case, uses: AddressUse[], facts: Facts): string[] {
+export function outdatedAddresses({ owner, interfaces }: OwnerState, uses: AddressUse[], facts: Facts): string[] {
   if (isBeingAdded(owner, facts) || unread(facts.evidence, "leases", "cache")) return [];
   const attached = interfaces.filter(({ ending }) => !ending);
   const verified = attached.flatMap(({ record }) => (record && identityVerified(record, facts) ? record : []));

@@ -32,9 +32,9 @@ export interface Owner {
   held: boolean;
 }
 
-type Name = Pick<Owner, "id" | "network">;
+type OwnerName = Pick<Owner, "id" | "network">;
 
-export const isOnNetworkOf = (owner: Name, { network }: { network: string }): boolean =>
+export const isOnNetworkOf = (owner: OwnerName, { network }: { network: string }): boolean =>
   owner.network === undefined || network === owner.network;
 
 export const hasHostPorts = ({ groups }: Owner): boolean => groups.some(({ purpose }) => purpose === "hostport");
@@ -47,8 +47,8 @@ export const nameOf = (owner: Owner): string => (owner.pod ? describePod(owner.p
 
 /** `withLeases` makes an owner of a lease alone. */
 export function assembleOwners(facts: Facts, withLeases: boolean): Owner[] {
-  const named = new Map<string, { name: Name; groups: RuleGroup[] }>();
-  const entryFor = ({ id, network }: Name, key = `${network} ${id}`) => {
+  const named = new Map<string, { name: OwnerName; groups: RuleGroup[] }>();
+  const entryFor = ({ id, network }: OwnerName, key = `${network} ${id}`) => {
     const entry = named.get(key) ?? { name: { id, network }, groups: [] };
     named.set(key, entry);
     return entry;
@@ -88,7 +88,7 @@ export function ownerOfCached(cached: CachedAttachment, facts: Facts): Owner {
 }
 
 /** The owner of that name, or nobody in particular, taken to have this address too. */
-export function ownerAt(address: string, name: Name, facts: Facts): Owner {
+export function ownerAt(address: string, name: OwnerName, facts: Facts): Owner {
   const owner = ownerNamed({ id: name.id, network: name.network }, [], facts);
   return {
     ...owner,
@@ -97,7 +97,7 @@ export function ownerAt(address: string, name: Name, facts: Facts): Owner {
   };
 }
 
-function ownerNamed(name: Name, groups: RuleGroup[], facts: Facts): Owner {
+function ownerNamed(name: OwnerName, groups: RuleGroup[], facts: Facts): Owner {
   const { id, network } = name;
   const records = facts.recordsOf(id).filter((record) => record.network === network);
   const leases = facts.leasesOf(id).filter((lease) => isOnNetworkOf(name, lease));
@@ -126,7 +126,7 @@ function ownerNamed(name: Name, groups: RuleGroup[], facts: Facts): Owner {
 }
 
 /** Finds whose a group is, where its comments do not say it all. */
-function identifier(groups: RuleGroup[], facts: Facts): (group: RuleGroup) => Name {
+function identifier(groups: RuleGroup[], facts: Facts): (group: RuleGroup) => OwnerName {
   const commented = groups.flatMap(({ id, network }) => (id && network ? { id, network } : []));
   const markedBy = markReader([commented, facts.records, facts.leases, facts.cache, facts.past].flat());
   const listed = facts.listings.flatMap(({ sandboxes }) => sandboxes);
@@ -141,7 +141,7 @@ function identifier(groups: RuleGroup[], facts: Facts): (group: RuleGroup) => Na
 }
 
 /** For a runtime's own rules. `marked` is the container that their hash names, which need not be the one that they serve. */
-function byTarget(group: RuleGroup, marked: string | undefined, facts: Facts): Name {
+function byTarget(group: RuleGroup, marked: string | undefined, facts: Facts): OwnerName {
   const shared = sharedRuleOf(group);
   const published = facts.savedPortsAt(group.target).find((each) => shared && asksFor(each, shared));
   const named = marked ?? published?.id;

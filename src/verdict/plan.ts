@@ -1,18 +1,26 @@
 import type { DatedLease, RemovedFile } from "../cni/attachment.ts";
 import { hasStickyFlows } from "../cni/ports.ts";
-import { distinctBy } from "../host/collections.ts";
+import { distinctBy, indexBy } from "../host/collections.ts";
 import { nextSurvivors } from "../writers/placement.ts";
-import { describeTable, type Rule, type RuleGroup, type TableRules, tableRefOf } from "../writers/rules.ts";
+import {
+  describeTable,
+  type NetworkJump,
+  type Rule,
+  type RuleGroup,
+  type Table,
+  type TableRules,
+  tableRefOf,
+} from "../writers/rules.ts";
 import { isInUse } from "./address-use.ts";
+import { unread } from "./evidence.ts";
 import type { Facts } from "./facts.ts";
-import type { Survey } from "./inquiry.ts";
 import type { Judgement } from "./judge.ts";
-import { withDeadJumps } from "./jumps.ts";
 import { isWithin } from "./obstacles.ts";
 import type { Owner } from "./owners.ts";
 import { because } from "./reason.ts";
-import { type Removal, subjectOf } from "./removal.ts";
-import { servesAnother, sharedRuleOf } from "./targets.ts";
+import { EMPTY_REMOVAL, type Removal, subjectOf, textsIn } from "./removal.ts";
+import type { Survey } from "./survey.ts";
+import { servesAnother, sharedRuleOf, usersOf } from "./targets.ts";
 
 /**
  * `collectsAll` tells for a network whether ipMasq rules and leases go too. `withOrphans` adds the jumps of containers
@@ -27,7 +35,7 @@ export function plan(
     .filter(({ owner, verdict, outdated }) => !owner.held && (verdict === "stale" || outdated.length > 0))
     // On the owner's own DEL the plugins before us are about to release the rest, in their own order.
     .map((judgement) => removalOf(judgement, !judgement.del && collectsAll(judgement.owner.network), facts))
-    .filter((removal) => !mayCrossPlugin(removal));
+    .filter((removal) => !mayRacePortmap(removal));
   return finish(removals, facts, withOrphans);
 }
 
@@ -35,8 +43,8 @@ export function plan(
  * A DEL that gives up on our sweep goes on to the port plugin, whose DEL fails if a second look then puts the rules back. So we
  * leave them to that, unless there are flows to move.
  */
-const mayCrossPlugin = ({ isRoutine, delegated, forwards }: Removal) =>
-  isRoutine && delegated && !forwards.some(hasStickyFlows);
+const mayRacePortmap = ({ isPortmapsJob, delegated, forwards }: Removal) =>
+  isPortmapsJob && delegated && !forwards.some(hasStickyFlows);
 
 /** All that is understood of owners that an operator has judged dead. */
 export function planForced({ judgements, facts }: Survey, collectAll: boolean): Removal[] {
@@ -119,7 +127,7 @@ function removalOf(judgement: Judgement, collectAll: boolean, facts: Facts, isFo
     leases: collectAll ? leakedLeases(judgement, facts) : [],
     files: filesOf(owner, deadAddresses(judgement), facts),
     delegated: del?.isDelegated,
-    isRoutine: del?.isServedByPlugin && del.network === owner.network,
+    isPortmapsJob: del?.isServedByPlugin && del.network === owner.network,
   };
 }
 
@@ -162,4 +170,46 @@ function finish(judged: Removal[], facts: Facts, withOrphans: boolean): Removal[
     }
   }
   return removals.filter(({ tables, leases }) => tables.length + leases.length > 0);
+}
+
+// netavark writes a jump for each container into the chain that its network shares. It deletes that chain with the network's
+// last container, and fails that one's stop or restart if a dead container's jump still leads there.
+
+/** Adds each jump that nothing needs to the removal of a DNAT rule behind it. Any other that names its container goes by itself. */
+export function withDeadJumps(removals: Removal[], facts: Facts): { removals: Removal[]; orphans: Removal[] } {
+  const extended = removals.map((removal) => ({ ...removal, tables: [...removal.tables] }));
+  const removalsOf = indexBy(extended, (removal) => [...textsIn([removal])]);
+  const orphans: Removal[] = [];
+  for (const table of facts.evidence.rules.tables) {
+    const removalOfGroup = (index: number) => removalsOf(table.groups[index]?.rules[0]?.text)[0];
+    for (const jump of deadJumpsIn(table, facts, (index) => removalOfGroup(index) !== undefined)) {
+      const { id, network, leadsTo, ...rule } = jump;
+      const taken = { ...tableRefOf(table), rules: [rule] };
+      const candidates = leadsTo.flatMap((index) => removalOfGroup(index) ?? []);
+      const removal = candidates.find((each) => each.id === id) ?? candidates[0];
+      if (removal) removal.tables.push(taken);
+      else if (id) orphans.push({ ...EMPTY_REMOVAL, id, network, ...UNUSED_JUMP, tables: [taken] });
+    }
+  }
+  return { removals: extended, orphans };
+}
+
+const UNUSED_JUMP = because("jump-unused", "no container needs its jump");
+
+/** A jump is dead if its container is in no namespace, and whoever uses a DNAT rule behind it has a jump of their own. */
+function deadJumpsIn(
+  { groups, networkJumps = [] }: Table,
+  facts: Facts,
+  isGoing: (group: number) => boolean,
+): NetworkJump[] {
+  if (networkJumps.length === 0 || unread(facts.evidence, "ledger", "namespaces")) return [];
+  const jumpsTo = indexBy(networkJumps, ({ leadsTo }) => leadsTo);
+  function canDoWithout({ id }: NetworkJump, index: number): boolean {
+    const rule = groups[index] && sharedRuleOf(groups[index]);
+    const users = rule ? usersOf(rule, facts) : [];
+    return users.length > 0 && users.every((user) => user !== id && jumpsTo(index).some((own) => own.id === user));
+  }
+  return networkJumps
+    .filter(({ id }) => facts.claimsBy(id).length === 0 && !facts.isHeld(id))
+    .filter((jump) => jump.leadsTo.every((index) => isGoing(index) || canDoWithout(jump, index)));
 }

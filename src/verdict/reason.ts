@@ -58,7 +58,7 @@ export interface Testimony<Code extends string = ReasonCode> extends Reason<Code
 }
 
 /** A witness's three answers. */
-export function voiceOf(witness: "call" | "record" | "process" | "address" | "runtime") {
+export function witnessNamed(witness: "call" | "record" | "process" | "address" | "runtime") {
   const saying =
     (says: Testimony["says"]) =>
     ({ code, reason }: Reason): Testimony => ({ witness, says, code, reason });

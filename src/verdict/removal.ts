@@ -12,7 +12,7 @@ export interface Subject {
 }
 
 /** The start of a removal of what no container uses. */
-export const NOTHING_USED = {
+export const EMPTY_REMOVAL = {
   kind: "remove" as const,
   cause: "unused" as const,
   evidence: [],
@@ -48,7 +48,7 @@ export interface Removal extends Subject, Reason<string> {
   /** Empty lease files, result files, and those from which a writer would bring the rules back. */
   files?: RemovedFile[];
   /** Their plugin was about to remove these rules itself, so this is no rescue. */
-  isRoutine?: boolean;
+  isPortmapsJob?: boolean;
   /** It rests on a DEL that another process was serving. */
   delegated?: boolean;
 }

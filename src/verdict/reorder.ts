@@ -14,12 +14,12 @@ import {
   type TableRules,
   tableRefOf,
 } from "../writers/rules.ts";
-import { competes, contested, contestsOf, covers, pathsByPort } from "./contests.ts";
-import type { Survey } from "./inquiry.ts";
+import { mayOvertake, type Overtake, overtakesIn } from "./overtaking.ts";
 import { nameOf } from "./owners.ts";
-import { mayPass, type Pass, passesIn } from "./passing.ts";
+import { competes, contested, covers, pathsByPort, portRulesOf } from "./port-rules.ts";
 import type { Reason, Testimony } from "./reason.ts";
 import { type Subject, subjectOf } from "./removal.ts";
+import type { Survey } from "./survey.ts";
 
 /** How one owner's rules go behind those of live pods, and why. It is all that the journal needs to reverse it. */
 export interface Reorder extends Subject, Reason<string> {
@@ -38,19 +38,19 @@ export const handleOfReorder = ({ id, addresses }: Pick<Reorder, "id" | "address
   id ?? addresses[0];
 
 /** `gone` has the text of rules that were removed after the survey. */
-export function planReorders(survey: Survey, gone: Set<string>, isWanted: (pass: Pass) => boolean): Reorder[] {
-  const contests = contestsOf(survey, gone);
-  const wanted = passesIn(contests, survey.facts).filter(isWanted);
+export function planReorders(survey: Survey, gone: Set<string>, isWanted: (pass: Overtake) => boolean): Reorder[] {
+  const portRules = portRulesOf(survey, gone);
+  const wanted = overtakesIn(portRules, survey.facts).filter(isWanted);
   if (wanted.length === 0) return [];
 
-  const contenderAt = indexBy(
-    contests.flatMap(({ contenders }) => contenders),
+  const portRuleAt = indexBy(
+    portRules.flatMap(({ rules }) => rules),
     ({ rule }) => [rule],
   );
   const isEntitled = (later: DnatPath, first: DnatPath) => {
-    const [live] = contenderAt(later.rule);
-    const [blocker] = contenderAt(first.rule);
-    return live !== undefined && blocker !== undefined && mayPass(live, blocker, survey.facts);
+    const [live] = portRuleAt(later.rule);
+    const [blocker] = portRuleAt(first.rule);
+    return live !== undefined && blocker !== undefined && mayOvertake(live, blocker, survey.facts);
   };
   const moves = [...Map.groupBy(wanted, ({ table }) => table)].flatMap(([table, passes]) =>
     table.backend === "nftables"
@@ -78,7 +78,7 @@ export function planReorders(survey: Survey, gone: Set<string>, isWanted: (pass:
   });
 }
 
-interface Move extends Pass {
+interface Move extends Overtake {
   rules: PlacedRule[];
 }
 
@@ -96,7 +96,7 @@ const deciding = (path: DnatPath, rival: DnatPath): Rule =>
  * with it. A pass whose live pod would thus move too cannot be made.
  */
 function movesToEnd(
-  passes: Pass[],
+  passes: Overtake[],
   ports: DnatPath[][],
   isEntitled: (later: DnatPath, first: DnatPath) => boolean,
 ): Move[] {

@@ -17,9 +17,9 @@ import { adoptions } from "./adoption.ts";
 import { unread } from "./evidence.ts";
 import { type Facts, identityVerified } from "./facts.ts";
 import { holdsAddress } from "./indexes.ts";
-import type { Survey } from "./inquiry.ts";
 import type { Judgement } from "./judge.ts";
 import { because, type Reason } from "./reason.ts";
+import type { Survey } from "./survey.ts";
 import { isBeingAdded } from "./witnesses/process.ts";
 
 /** A recorded attachment that is proven to be there, with a process. */

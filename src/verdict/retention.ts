@@ -4,8 +4,8 @@ import { type BootStamp, secondsSince } from "../host/boot-stamp.ts";
 import { INITIAL_PID_NAMESPACE } from "../netns/netns.ts";
 import type { AttachmentRecord, RuntimeListed } from "../store/record.ts";
 import type { Facts } from "./facts.ts";
-import type { Survey } from "./inquiry.ts";
 import { hasHostPorts } from "./owners.ts";
+import type { Survey } from "./survey.ts";
 import { addedAtOf } from "./witnesses/runtime.ts";
 
 /** Runtimes repeat a DEL, and while its record stays the repeat need not read the firewall. */
@@ -31,13 +31,13 @@ export function expiredRecords({ facts, judgements }: Survey, cleared: Set<strin
 }
 
 /** An operator's word outlasts a reboot only while something of its container is left. */
-export function isOverrideSpent(word: BootStamp & { id: string }, { facts, judgements }: Survey): boolean {
+export function isOverrideExpired(word: BootStamp & { id: string }, { facts, judgements }: Survey): boolean {
   const isLeft = judgements.some(({ owner }) => owner.id === word.id) || facts.leasesOf(word.id).length > 0;
   return word.boot !== facts.now.boot && !isLeft;
 }
 
 /** Which runtime has listed each recorded container since its ADD, or undefined if the ledger knows that already. */
-export function newSightings(
+export function newListings(
   facts: Facts,
   records: AttachmentRecord[],
   answeredBy: number,
@@ -46,7 +46,7 @@ export function newSightings(
   const fresh: RuntimeListed[] = [];
   for (const [id, own] of Map.groupBy(records, (record) => record.id)) {
     const addedAt = Math.max(...own.map((record) => addedAtOf(record, facts)));
-    const valid = facts.sightingsOf(id).filter(({ uptime }) => uptime >= addedAt);
+    const valid = facts.earlierListingsOf(id).filter(({ uptime }) => uptime >= addedAt);
     known.push(...valid);
     for (const {
       runtime: { socket, uptime },

@@ -3,10 +3,9 @@
 
 import { describeForward, expectedForwards, type Forward } from "../cni/ports.ts";
 import type { RuleGroup, SavedPorts } from "../writers/rules.ts";
-import { possibleGuestsAt } from "./blind-spots.ts";
 import { isNested } from "./claims.ts";
 import { unread } from "./evidence.ts";
-import type { Facts } from "./facts.ts";
+import { type Facts, possibleGuestsAt } from "./facts.ts";
 
 /** A rule's target, and for a DNAT what it does. */
 export interface Shared {

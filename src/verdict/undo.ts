@@ -9,12 +9,12 @@ import { type DnatPath, describeTable, dnatPathsOf, hasPlace, portKey, type Tabl
 import type { Claim } from "./claims.ts";
 import type { Facts } from "./facts.ts";
 import { holdsAddress } from "./indexes.ts";
-import { readFailures, type Survey } from "./inquiry.ts";
 import { judge } from "./judge.ts";
 import { nameOf, type Owner, ownerOfRemoval } from "./owners.ts";
 import { deadAddresses } from "./plan.ts";
 import { because, type Reason } from "./reason.ts";
 import type { Removal } from "./removal.ts";
+import { readFailures, type Survey } from "./survey.ts";
 
 export type Restoration =
   | { removal: Removal; refusal: Reason }

@@ -3,7 +3,7 @@
 
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { isCopyOf } from "../../src/host/seal.ts";
+import { isCopyOf } from "../../src/host/own-binary.ts";
 import { useCluster, webDaemonSet } from "../support/cluster.ts";
 import { CONFLIST } from "../support/node.ts";
 import { IMAGE, loseDel, operatorOf, PLUGIN } from "../support/operator.ts";

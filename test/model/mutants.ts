@@ -3,15 +3,15 @@ const mutant = (invariant, file, original, mutation) => ({ invariant, file, orig
 const onSharedRules = (...parts) => ({ ...mutant(...parts), sharesRules: true });
 
 const EVIDENCE_FIRST = `
-  const { facts } = await gather(env, { ...inquiry, thorough: true }, { rules: { tables: [], failures: [] } });
-  return gather(env, inquiry, { ...facts.evidence, rules:`;
+  const { facts } = await gather(env, { ...options, thorough: true }, { rules: { tables: [], failures: [] } });
+  return gather(env, options, { ...facts.evidence, rules:`;
 
 export const MUTANTS = {
   "the veto of life": mutant("live", "verdict/judge.ts", "if (death && !life)", "if (death)"),
   "reading the rules first": mutant(
     "live",
     "sweep/survey.ts",
-    "return gather(env, inquiry, { now, rules:",
+    "return gather(env, options, { now, rules:",
     EVIDENCE_FIRST,
   ),
   "judging again what was put back": mutant(
@@ -20,12 +20,7 @@ export const MUTANTS = {
     'if (status === "reverted") return true;',
     "",
   ),
-  "a cached result at the second look": mutant(
-    "live",
-    "verdict/second-look.ts",
-    "[...recorded, ...cached]",
-    "recorded",
-  ),
+  "a cached result at the second look": mutant("live", "verdict/recheck.ts", "[...recorded, ...cached]", "recorded"),
   "a sighting being older than the silence": mutant(
     "live",
     "verdict/witnesses/runtime.ts",
@@ -46,7 +41,7 @@ export const MUTANTS = {
     ".filter(isOfThisLife)",
     "",
   ),
-  "the second look": mutant("live", "verdict/second-look.ts", 'verdict === "stale" ||', "true ||"),
+  "the second look": mutant("live", "verdict/recheck.ts", 'verdict === "stale" ||', "true ||"),
   "the check for an ID that has come back": mutant(
     "live",
     "verdict/witnesses/record.ts",
@@ -74,7 +69,7 @@ export const MUTANTS = {
   ),
   "an absence yielding to a possible guest": mutant(
     "live",
-    "verdict/blind-spots.ts",
+    "verdict/facts.ts",
     "kinds.length > 0 && mayHaveGuest",
     "0 < 0",
   ),
@@ -149,21 +144,21 @@ export const MUTANTS = {
     "true",
   ),
 
-  "a live pod going first": mutant("rescue: \\w+ stays", "verdict/passing.ts", "live.beatenBy &&", "false &&"),
+  "a live pod going first": mutant("rescue: \\w+ stays", "verdict/overtaking.ts", "live.beatenBy &&", "false &&"),
   "two live pods keeping their order": mutant(
     "order: the running",
-    "verdict/passing.ts",
+    "verdict/overtaking.ts",
     'if (verdict === "live")',
     "if (false)",
   ),
   "a starting pod keeping its port": mutant(
     "order: the starting",
-    "verdict/passing.ts",
+    "verdict/overtaking.ts",
     "!mayBeStarting(owner, live.judgement.owner, facts)",
     "true",
   ),
-  "no reorder while the kernel cannot be read": mutant("order: the running", "verdict/passing.ts", "isBlind ||", ""),
-  "a hold keeping its place": mutant("hold", "verdict/passing.ts", "owner.held ||", ""),
+  "no reorder while the kernel cannot be read": mutant("order: the running", "verdict/overtaking.ts", "isBlind ||", ""),
+  "a hold keeping its place": mutant("hold", "verdict/overtaking.ts", "owner.held ||", ""),
 
   "a lease vouching only for its own life's result": mutant(
     "live",
@@ -195,7 +190,7 @@ export const MUTANTS = {
     "",
   ),
   "a call speaking only while it waits": mutant("live", "plugin/lead.ts", "call && isCallAlive()", "call"),
-  "a second look after another call's DEL": mutant("live", "verdict/second-look.ts", "delegated === true", "false"),
+  "a second look after another call's DEL": mutant("live", "verdict/recheck.ts", "delegated === true", "false"),
   "a word on a port that stays blocked": mutant(
     "silence",
     "plugin/lead.ts",
@@ -217,7 +212,7 @@ export const MUTANTS = {
   ),
   "a shared rule going back to a new user": onSharedRules(
     "live",
-    "verdict/second-look.ts",
+    "verdict/recheck.ts",
     "servesAnother(rule, id, facts)",
     "false",
   ),

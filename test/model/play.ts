@@ -1,10 +1,8 @@
-// Plays one history: pods, plugin calls and commands as tasks that advance one read or write at a time.
-import { forceRemoval } from "../../src/sweep/force.ts";
 import { findMissingRules } from "../../src/sweep/missing.ts";
+import { changesSinceAdd, forceRemoval, undo } from "../../src/sweep/overrides.ts";
 import { repair } from "../../src/sweep/repair.ts";
 import { surveyNode } from "../../src/sweep/survey.ts";
 import { sweep } from "../../src/sweep/sweep.ts";
-import { changesSinceAdd, undo } from "../../src/sweep/undo.ts";
 import { planForced } from "../../src/verdict/plan.ts";
 import { checkLiveElements, checkNoDeadElementIsLeft } from "./elements.ts";
 import { simulatedEnv } from "./env.ts";
@@ -12,6 +10,8 @@ import { checkLivePods, checkNothingDeadIsLeft, checkNoUnsureOwnerBlocks } from 
 import { MISHAPS } from "./mishaps.ts";
 import { runtimesOf } from "./runtimes.ts";
 import { isAt, letTimePass, newWorld } from "./world.ts";
+
+// Plays one history: pods, plugin calls and commands as tasks that advance one read or write at a time.
 
 const KUBELET_PATIENCE_SECONDS = 240;
 

@@ -1,6 +1,6 @@
 // The container runtimes and the plugins before us. They call the product's real ADD, DEL and CHECK.
 
-import { failsTheCall } from "../../src/cni/errors.ts";
+import { failsTheCall } from "../../src/cni/protocol.ts";
 import { add } from "../../src/plugin/add.ts";
 import { check } from "../../src/plugin/check.ts";
 import { del } from "../../src/plugin/del.ts";

@@ -40,7 +40,7 @@ export function simulatedStore(world, fails, writer, queue) {
     writeRecord,
     createRecord: (record) => !world.records.has(recordPath(record)) && Boolean(writeRecord(record)),
     dropRecord: (file) => world.records.get(file.path) === file && world.records.delete(file.path),
-    removeLitter: () => undefined,
+    removeAbandonedFiles: () => undefined,
     raiseTally: () => undefined,
     // No lock is taken, which is what two holders come to.
     withLock: (_, action) => action({ lost: () => false }),

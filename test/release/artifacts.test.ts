@@ -4,7 +4,7 @@ import { beforeAll, expect, test } from "vitest";
 import { ALL_ARCHITECTURES, ARCHITECTURES, HOST } from "../../build/architectures.ts";
 import { programOf } from "../../build/toolchain.ts";
 import manifest from "../../package.json";
-import { isWhole } from "../../src/host/seal.ts";
+import { isWhole } from "../../src/host/own-binary.ts";
 import { loaderOf } from "../../src/install/elf.ts";
 import { linkToCopyOf } from "../../src/install/libc.ts";
 import { makeBareRoot, podOn } from "../support/bare-root.ts";

@@ -2,8 +2,8 @@
 
 import { parseListing } from "../../src/netfilter/iptables/listing.ts";
 import { INITIAL_PID_NAMESPACE } from "../../src/netns/netns.ts";
-import * as inquiry from "../../src/verdict/inquiry.ts";
 import { plan } from "../../src/verdict/plan.ts";
+import * as inquiry from "../../src/verdict/survey.ts";
 import { parseTable } from "../../src/writers/portmap/iptables.ts";
 
 export const NOW = { boot: "this-boot", hostNamespace: 1, uptime: 5000, time: "2030-01-01T12:00:00.000Z" };

@@ -5,7 +5,7 @@ import { copyFileSync, mkdirSync, statSync, symlinkSync, truncateSync } from "no
 import { join } from "node:path";
 import { HOST } from "../../build/architectures.ts";
 import { writeImage } from "../../build/container.ts";
-import { seal } from "../../src/host/seal.ts";
+import { seal } from "../../src/host/own-binary.ts";
 import { useDirectory } from "./fixture.ts";
 import { BINARIES, ROOT } from "./paths.ts";
 import { run, succeed } from "./processes.ts";

@@ -7,21 +7,19 @@ import { parseFrontendKey } from "../../services/rules.ts";
 import type { Followed } from "../../snapshot/traces.ts";
 import { type JournalEntry, redacted } from "../../store/formats.ts";
 import { atServiceAddresses, requestsFor, type TraceRequest } from "../../trace/ports.ts";
-import type { Contender, Contest } from "../../verdict/contests.ts";
-import { readFailures } from "../../verdict/inquiry.ts";
 import type { Judgement } from "../../verdict/judge.ts";
 import { handleOf, nameOf } from "../../verdict/owners.ts";
+import type { PortRule, PortRules } from "../../verdict/port-rules.ts";
+import { readFailures } from "../../verdict/survey.ts";
 import { describeTable, writerShown } from "../../writers/rules.ts";
 import type { Query } from "../command.ts";
-import { explainServices } from "../explain-services.ts";
-import { flowLines } from "../render/flows.ts";
-import { historyTable } from "../render/history.ts";
 import { ownerJson, testimonyLines } from "../render/owners.ts";
-import { pathJson, pathLines } from "../render/paths.ts";
+import { flowLines, pathJson, pathLines } from "../render/paths.ts";
+import { historyTable } from "../render/results.ts";
 import { surveyWarnings } from "../render/survey.ts";
 import { indent, report, table } from "../render/text.ts";
-import { notFound } from "../select.ts";
-import { type Topic, topicOf } from "../topics.ts";
+import { notFound, type Topic, topicOf } from "../select.ts";
+import { explainServices } from "../services.ts";
 
 const HISTORY_SHOWN = 20;
 
@@ -78,20 +76,20 @@ export default {
     }
 
     const isAboutServices = services.length > 0 || context.flags.kubeconfig !== undefined;
-    const { contests } = topic;
+    const { portRules } = topic;
     const history = topic.history();
     const followed = await attemptAsync(() =>
       node.follow(survey, [...requests, ...atServiceAddresses(requests, survey)], from),
     );
     const paths = followed.ok ? followed.value : [];
-    const rivals = contests.flatMap(({ contenders }) => contenders.map(({ judgement }) => judgement));
+    const rivals = portRules.flatMap(({ rules }) => rules.map(({ judgement }) => judgement));
     // Beside pasted rules no witness was asked.
     const judgements = context.flags.rules ? [] : distinct([...topic.judgements, ...rivals]);
     return report(context, {
       json: {
         paths: paths.map(pathJson),
         flows,
-        ports: contests.map((contest) => contestJson(contest, paths)),
+        ports: portRules.map((onPort) => portRulesJson(onPort, paths)),
         owners: judgements.map(ownerJson),
         history: history.map(redacted),
         services,
@@ -100,8 +98,8 @@ export default {
         ...pathLines(paths, verbose),
         ...proxied.lines(verbose),
         ...flowLines(flows, verbose),
-        ...(contests.length > 0
-          ? contests.flatMap((contest) => contestLines(contest, paths))
+        ...(portRules.length > 0
+          ? portRules.flatMap((onPort) => portRuleLines(onPort, paths))
           : [`No hostPort rule matches ${subject}.`, ""]),
         ...judgements.flatMap((judgement) => ownerLines(judgement, verbose)),
         ...(node.journal ? historyLines(history) : []),
@@ -121,8 +119,8 @@ export default {
   },
 } satisfies Query;
 
-function requestsOn({ contests, ports = [] }: Topic): TraceRequest[] {
-  const contested = requestsFor(contests);
+function requestsOn({ portRules, ports = [] }: Topic): TraceRequest[] {
+  const contested = requestsFor(portRules);
   return contested.length > 0 ? contested : ports.flatMap((port) => FAMILIES.map((family) => ({ ...port, family })));
 }
 
@@ -133,7 +131,7 @@ const historyLines = (history: JournalEntry[]): string[] => [
 
 /** An earlier rule for one host address, or with conditions, leaves this one the rest of the packets. */
 function standingOf(
-  { beatenBy, forward, jump }: Contender,
+  { beatenBy, forward, jump }: PortRule,
   paths: Followed[],
 ): "wins" | "wins in part" | "may win" | "loses" {
   // Being first among one writer's rules is worth nothing if no packet gets to them.
@@ -153,15 +151,15 @@ function standingOf(
     : "loses";
 }
 
-function contestLines({ table: where, port, contenders }: Contest, paths: Followed[]): string[] {
-  const rows = contenders.map((contender, index) => {
-    const { judgement, forward, jump, rule } = contender;
+function portRuleLines({ table: where, port, rules }: PortRules, paths: Followed[]): string[] {
+  const rows = rules.map((portRule, index) => {
+    const { judgement, forward, jump, rule } = portRule;
     const { owner } = judgement;
     const verdict = judgement.outdated.includes(forward.address) ? "replaced" : judgement.verdict;
     const rest = `${rule.chain}${jump?.conditions ? ` if ${jump.conditions}` : ""}`;
     return [
       `${index + 1}.`,
-      standingOf(contender, paths),
+      standingOf(portRule, paths),
       describeForward(forward),
       owner.pod ? describePod(owner.pod) : "",
       handleOf(owner),
@@ -190,14 +188,14 @@ function ownerLines(judgement: Judgement, isVerbose: boolean): string[] {
   ];
 }
 
-function contestJson(
-  { table: { writer, backend, family, missingSharedRules, foreign }, port, contenders }: Contest,
+function portRulesJson(
+  { table: { writer, backend, family, missingSharedRules, foreign }, port, rules }: PortRules,
   paths: Followed[],
 ) {
-  const rules = contenders.map((contender) => {
-    const { judgement, forward, rule, jump } = contender;
+  const listed = rules.map((portRule) => {
+    const { judgement, forward, rule, jump } = portRule;
     const { id, network, pod } = judgement.owner;
-    const standing = standingOf(contender, paths);
+    const standing = standingOf(portRule, paths);
     return {
       wins: standing === "may win" ? null : standing !== "loses",
       id,
@@ -209,5 +207,5 @@ function contestJson(
       rule: rule.text,
     };
   });
-  return { port, writer: writerShown(writer), backend, family, rules, gaps: missingSharedRules, foreign };
+  return { port, writer: writerShown(writer), backend, family, rules: listed, gaps: missingSharedRules, foreign };
 }

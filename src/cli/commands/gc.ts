@@ -3,20 +3,20 @@ import { Failure } from "../../host/failure.ts";
 import { count } from "../../host/text.ts";
 import { freePinnedFlows, type PinnedFlow } from "../../snapshot/flows.ts";
 import { retryDeferred } from "../../sweep/defer.ts";
-import { forceRemoval } from "../../sweep/force.ts";
 import { collectLeftovers } from "../../sweep/leftovers.ts";
+import { forceRemoval } from "../../sweep/overrides.ts";
 import { collectsAll } from "../../sweep/policy.ts";
 import { type ChangeResult, changesIn, failuresIn, journalFailures } from "../../sweep/results.ts";
 import { surveyNode } from "../../sweep/survey.ts";
 import { type SweepOptions, sweep } from "../../sweep/sweep.ts";
-import { readFailures, type Survey } from "../../verdict/inquiry.ts";
 import { verdictsByContainer } from "../../verdict/judge.ts";
 import { hasHostPorts, nameOf, type Owner } from "../../verdict/owners.ts";
 import { hasDeadMasquerade, leakedLeases, planForced } from "../../verdict/plan.ts";
 import type { Removal, Subject } from "../../verdict/removal.ts";
+import { readFailures, type Survey } from "../../verdict/survey.ts";
 import type { Command } from "../command.ts";
 import type { Context } from "../context.ts";
-import { checkCure, cureLines, overlapsAny, stillDead } from "../cure.ts";
+import { checkPorts, overlapsAny, portCheckLines, stillDead } from "../cure.ts";
 import { briefOwnerTable, ownerJson, testimonyLines } from "../render/owners.ts";
 import { pathSummary } from "../render/paths.ts";
 import { resultLines, resultsJson } from "../render/results.ts";
@@ -82,7 +82,7 @@ export default {
         lookedAt: lookedAt(found),
       },
       lines: () => [
-        ...(cure ? cureLines(cure, verbose) : []),
+        ...(cure ? portCheckLines(cure, verbose) : []),
         ...briefOwnerTable(shown, changesIn(results, "remove", "done"), verbose),
         ...resultLines(results, flushed, { dryRun, verbose, hasProblems: context.failures.problems.length > 0 }),
         ...(force ? [] : advice(found, policyOf, verbose)),
@@ -111,7 +111,7 @@ async function freeAndCheckPorts(context: Context, found: Survey, results: Chang
   const isWanted = (flow: PinnedFlow) => isChanged(flow) || (!id && (!network || flow.network === network));
   const flushed = await freePinnedFlows(context, after, isWanted);
   const touched = context.isDryRun ? [] : [...changed, ...flushed];
-  return { flushed, cure: touched.length > 0 ? await checkCure(context, after, touched) : undefined };
+  return { flushed, cure: touched.length > 0 ? await checkPorts(context, after, touched) : undefined };
 }
 
 async function removeForced(context: Context, chosen: Survey): Promise<ChangeResult[]> {

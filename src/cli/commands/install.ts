@@ -5,18 +5,17 @@ import { Failure } from "../../host/failure.ts";
 import { count } from "../../host/text.ts";
 import { findKeepers } from "../../install/callers.ts";
 import { diffOf } from "../../install/edits.ts";
-import { hasNoConflist, storeHostMode } from "../../install/host-mode.ts";
-import { type Installed, installByHand } from "../../install/install.ts";
+import { hasNoConflist, type Installed, installByHand, storeHostMode } from "../../install/install.ts";
 import { planInstall } from "../../install/plan.ts";
 import { storeAdoptions } from "../../sweep/housekeeping.ts";
 import { surveyNode } from "../../sweep/survey.ts";
-import { readFailures } from "../../verdict/inquiry.ts";
 import { verdictsByContainer } from "../../verdict/judge.ts";
 import { hasHostPorts } from "../../verdict/owners.ts";
+import { readFailures } from "../../verdict/survey.ts";
 import type { Command } from "../command.ts";
 import type { Context } from "../context.ts";
 import { keysOf } from "../flags.ts";
-import { editLines } from "../render/edits.ts";
+import { editLines } from "../render/results.ts";
 import { report } from "../render/text.ts";
 
 export default {

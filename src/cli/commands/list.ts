@@ -1,4 +1,4 @@
-import { readFailures } from "../../verdict/inquiry.ts";
+import { readFailures } from "../../verdict/survey.ts";
 import type { Query } from "../command.ts";
 import { ownerJson, ownerTable } from "../render/owners.ts";
 import { lookedAt, lookedAtLines, surveyWarnings } from "../render/survey.ts";

@@ -1,9 +1,8 @@
 import { distinct, inBlocks } from "../../host/collections.ts";
 import { count, idStartsWith, jsonLine } from "../../host/text.ts";
 import { redacted } from "../../store/formats.ts";
-import type { Command } from "../command.ts";
-import { EXIT } from "../exit.ts";
-import { historyTable } from "../render/history.ts";
+import { type Command, EXIT } from "../command.ts";
+import { historyTable } from "../render/results.ts";
 import { asText } from "../render/text.ts";
 import { isPodNamed, resolveId } from "../select.ts";
 

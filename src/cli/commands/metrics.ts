@@ -6,9 +6,8 @@ import { jsonLine } from "../../host/text.ts";
 import { openNetfilter } from "../../snapshot/netfilter.ts";
 import { takeSnapshot } from "../../snapshot/sources.ts";
 import { surveyNode } from "../../sweep/survey.ts";
-import { readFailures } from "../../verdict/inquiry.ts";
-import type { Command } from "../command.ts";
-import { EXIT } from "../exit.ts";
+import { readFailures } from "../../verdict/survey.ts";
+import { type Command, EXIT } from "../command.ts";
 import { asText } from "../render/text.ts";
 
 export default {

@@ -7,12 +7,12 @@ import { findMissingRules } from "../../sweep/missing.ts";
 import { repair, repairFailures } from "../../sweep/repair.ts";
 import { failuresIn } from "../../sweep/results.ts";
 import { surveyNode } from "../../sweep/survey.ts";
-import { readFailures } from "../../verdict/inquiry.ts";
 import { nameOf } from "../../verdict/owners.ts";
 import { subjectOf } from "../../verdict/removal.ts";
 import { describeMissing, type MissingRules } from "../../verdict/repair.ts";
+import { readFailures } from "../../verdict/survey.ts";
 import type { Command } from "../command.ts";
-import { checkCure, cureLines, overlapsAny, stillDead } from "../cure.ts";
+import { checkPorts, overlapsAny, portCheckLines, stillDead } from "../cure.ts";
 import { pathSummary } from "../render/paths.ts";
 import { lookedAtLines, surveyWarnings } from "../render/survey.ts";
 import { report } from "../render/text.ts";
@@ -28,7 +28,7 @@ export default {
   flags: ["services", "kubeconfig", "node-name"],
   examples: ["ledger repair --dry-run", "ledger repair", "ledger repair --services"],
   async run(context) {
-    if (context.flags.services) return (await import("../repair-services.ts")).repairServices(context);
+    if (context.flags.services) return (await import("../services.ts")).repairServices(context);
     if (context.flags.kubeconfig) throw new Failure("usage", "--kubeconfig is for --services");
     const { "dry-run": dryRun = false, verbose } = context.flags;
     const survey = await surveyNode(context, "withMasquerade");
@@ -41,7 +41,7 @@ export default {
     const touched = repairs.flatMap(({ missing: { record } }) => expectedForwards(record.ports, record.addresses));
     const after = repairs.length > 0 ? await surveyNode(context, "withMasquerade") : survey;
     if (touched.some(hasStickyFlows)) await freePinnedFlows(context, after, overlapsAny(touched));
-    const cure = await checkCure(context, after, touched);
+    const cure = await checkPorts(context, after, touched);
 
     // A pod whose repair has failed, or is only planned, is told of as such.
     const told = new Set<string | undefined>(
@@ -74,7 +74,7 @@ export default {
         paths: cure.ports.map(pathSummary),
       },
       lines: () => [
-        ...cureLines(cure, verbose),
+        ...portCheckLines(cure, verbose),
         ...planned.map(sentence("Would repair")),
         ...repaired.map(sentence("Repaired")),
         ...rewritten.map(sentence("Wrote the missing rules of")),

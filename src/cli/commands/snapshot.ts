@@ -4,8 +4,7 @@ import { publishFile } from "../../host/files.ts";
 import { nodeNameOf } from "../../kube/credentials.ts";
 import { encodeSnapshot, MOST_SNAPSHOT_MIB } from "../../snapshot/format.ts";
 import { recordNode } from "../../snapshot/record.ts";
-import type { Command } from "../command.ts";
-import { EXIT } from "../exit.ts";
+import { type Command, EXIT } from "../command.ts";
 import { liveNode } from "../open-node.ts";
 import { report } from "../render/text.ts";
 

@@ -7,12 +7,10 @@ import { type Uninstalled, uninstall } from "../../install/uninstall.ts";
 import { removeCondition } from "../../kube/condition.ts";
 import { nodeNameOf } from "../../kube/credentials.ts";
 import { requireApi } from "../cluster.ts";
-import type { Command } from "../command.ts";
+import { type Command, EXIT, untilSignalled } from "../command.ts";
 import { type Context, openContext } from "../context.ts";
-import { EXIT } from "../exit.ts";
-import { editLines } from "../render/edits.ts";
+import { editLines } from "../render/results.ts";
 import { report } from "../render/text.ts";
-import { untilSignalled } from "../signals.ts";
 
 export default {
   usage: "[--dry-run | --stay [--listen HOST:PORT] [--node-condition]]",

@@ -1,20 +1,18 @@
+import type { OwnDaemonSet } from "../../daemon/daemon-set.ts";
 import { type Log, logExporter, logTo } from "../../daemon/exporters/log.ts";
 import { startHeartbeat } from "../../daemon/heartbeat.ts";
-import { leaveIfDismissed } from "../../daemon/leave.ts";
-import type { OwnDaemonSet } from "../../daemon/standing.ts";
+import { leaveIfUnwanted } from "../../daemon/leave.ts";
 import { type Watch, watchOnce, watchUntil } from "../../daemon/watch.ts";
 import { Failure } from "../../host/failure.ts";
-import { yieldWhenStarved } from "../../host/starvation.ts";
+import { yieldWhenStarved } from "../../host/scheduling.ts";
 import type { Api } from "../../kube/api.ts";
-import { nodeBearer, podBearer, removeCondition, removeLeftCondition } from "../../kube/condition.ts";
+import { nodeTarget, podTarget, removeCondition, removeLeftCondition } from "../../kube/condition.ts";
 import { nodeNameOf } from "../../kube/credentials.ts";
 import { changesIn } from "../../sweep/results.ts";
 import { requireApi } from "../cluster.ts";
-import type { Command } from "../command.ts";
+import { type Command, EXIT, untilSignalled } from "../command.ts";
 import { type Context, openContext } from "../context.ts";
-import { EXIT } from "../exit.ts";
 import { keysOf } from "../flags.ts";
-import { untilSignalled } from "../signals.ts";
 
 const DEFAULT_INTERVAL_MS = 30_000;
 const LONGEST_ROUND_MS = 180_000;
@@ -72,29 +70,29 @@ export default {
     const open = () => openContext("watch", flags, stdio);
     const daemonSet =
       api && flags["daemon-set"] && !flags["dry-run"]
-        ? (await import("../../daemon/standing.ts")).followDaemonSet(api, flags["daemon-set"], node)
+        ? (await import("../../daemon/daemon-set.ts")).followDaemonSet(api, flags["daemon-set"], node)
         : undefined;
     const status = await untilSignalled((stopped) => runWatch(context, stopped, { node, log, open, api, daemonSet }));
     if (api && daemonSet) {
       const leaveCluster = () => (flags["node-condition"] ? removeCondition : removeLeftCondition)(api, node);
-      await leaveIfDismissed(daemonSet, { open, log, leaveCluster }, network);
+      await leaveIfUnwanted(daemonSet, { open, log, leaveCluster }, network);
     }
     return status;
   },
 } satisfies Command;
 
-interface Surroundings extends Pick<Watch, "open"> {
+interface WatchSetup extends Pick<Watch, "open"> {
   node: string;
   log: Log;
   api?: Api;
   daemonSet?: OwnDaemonSet;
 }
 
-async function runWatch({ flags, store }: Context, stopped: AbortSignal, surroundings: Surroundings): Promise<number> {
+async function runWatch({ flags, store }: Context, stopped: AbortSignal, surroundings: WatchSetup): Promise<number> {
   const { node, log, open, api, daemonSet } = surroundings;
   const { interval = DEFAULT_INTERVAL_MS, listen, network, "drop-in": dropIn, "dry-run": dryRun = false } = flags;
   const { events, "node-condition": onNode, "pod-condition": pod } = flags;
-  const conditions = [...(onNode ? [nodeBearer(node)] : []), ...(pod ? [podBearer(pod)] : [])];
+  const conditions = [...(onNode ? [nodeTarget(node)] : []), ...(pod ? [podTarget(pod)] : [])];
   const wanted = { events, conditions, clearsNode: daemonSet && !onNode };
   const cluster =
     api &&
@@ -103,7 +101,7 @@ async function runWatch({ flags, store }: Context, stopped: AbortSignal, surroun
   const server =
     listen &&
     (await (
-      await import("../../daemon/exporters/server.ts")
+      await import("../../daemon/exporters/prometheus.ts")
     ).metricsServer(listen, store, 2 * interval + LONGEST_ROUND_MS));
   const services =
     api && flags["check-services"]
@@ -116,7 +114,7 @@ async function runWatch({ flags, store }: Context, stopped: AbortSignal, surroun
     open,
     exporters: [logExporter(log), server, cluster, heartbeat].flatMap((exporter) => exporter || []),
     repairs: flags.repair ?? false,
-    keys: () => ({ ...keysOf(flags), ...(heartbeat?.isVetoed() && { mode: "report" }) }),
+    keys: () => ({ ...keysOf(flags), ...(heartbeat?.forcesReport() && { mode: "report" }) }),
     install: flags["keep-installed"] ? { network, dropIn } : undefined,
     sweepsOnly: flags["sweep-only"],
     byDaemonSet: daemonSet !== undefined,

@@ -1,4 +1,6 @@
 import { describePort } from "../../cni/ports.ts";
+import { count } from "../../host/text.ts";
+import type { FlowCount } from "../../netfilter/conntrack.ts";
 import type { Followed } from "../../snapshot/traces.ts";
 import { describeOutcome, describeProbe, describeStep } from "../../trace/describe.ts";
 import { answerOf } from "../../trace/path.ts";
@@ -42,4 +44,12 @@ export function pathJson({ request: { target }, path, inPod }: Followed) {
     steps: result.steps,
     inPod,
   };
+}
+
+export function flowLines(counts: FlowCount[], isVerbose: boolean): string[] {
+  const lines = counts.map(
+    ({ to, went, flows, unanswered }) =>
+      `${count(flows, "flow")} to ${to} went to ${to.startsWith(`${went}/`) ? "no other address" : went}, ${unanswered} never answered`,
+  );
+  return lines.length === 0 ? [] : ["Recent flows, from conntrack:", ...indent(firstOf(lines, isVerbose)), ""];
 }

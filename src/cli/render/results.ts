@@ -1,15 +1,19 @@
 // What `gc` did, and nothing that it only meant to do.
 
-import type { Forward } from "../../cni/ports.ts";
+import { describePod } from "../../cni/names.ts";
+import { describePort, type Forward } from "../../cni/ports.ts";
 import { distinct } from "../../host/collections.ts";
-import { count, shortId } from "../../host/text.ts";
+import { abridge, count, shortId } from "../../host/text.ts";
+import { diffOf, type Edit } from "../../install/edits.ts";
+import type { Confirmation } from "../../install/reload.ts";
+import type { JournalEntry } from "../../store/formats.ts";
 import { type ChangeResult, changesIn, failedRemovalsIn, putBackIn } from "../../sweep/results.ts";
 import { storedReorder, toPublic } from "../../sweep/stored.ts";
 import { handleOfRemoval } from "../../verdict/leftovers.ts";
 import type { Removal } from "../../verdict/removal.ts";
 import { handleOfReorder, type Reorder } from "../../verdict/reorder.ts";
 import { describeRemoval, removalLines } from "./owners.ts";
-import { firstOf, indent } from "./text.ts";
+import { firstOf, indent, table } from "./text.ts";
 
 const label = (removal: Removal) =>
   removal.id ? shortId(removal.id) : (handleOfRemoval(removal) ?? "an unknown owner");
@@ -90,3 +94,32 @@ function totals(gone: Removal[]): string[] {
     ? [`Removed ${parts.join(", ")}. To take it back: ledger undo ${more.length === 0 ? only : "ID"}`]
     : [];
 }
+
+export function historyTable(entries: JournalEntry[]): string[] {
+  const rows = entries.map((entry) => [
+    entry.time.replace(/\.\d+/, ""),
+    entry.trigger,
+    entry.event,
+    entry.pod ? describePod(entry.pod) : "",
+    shortId(entry.id ?? ""),
+    detailOf(entry),
+  ]);
+  return table([["TIME", "BY", "EVENT", "POD", "ID", "DETAIL"], ...rows]);
+}
+
+function detailOf(entry: JournalEntry): string {
+  if ("ports" in entry)
+    return [entry.network, entry.ifname, ...entry.addresses, abridge(entry.ports.map(describePort), 4)]
+      .join(" ")
+      .trim();
+  if (!("cuts" in entry)) return entry.reason;
+  return `${describeRemoval({ ...entry, tables: entry.cuts })}: ${entry.reason}`;
+}
+
+export const editLines = (edits: Edit[], dryRun: boolean, confirmation?: Confirmation): string[] => [
+  `${dryRun ? "Would change" : "Changed"} the configuration:`,
+  ...edits.flatMap((edit) => diffOf(edit).trimEnd().split("\n")),
+  ...(confirmation
+    ? [`${confirmation.state === "loaded" ? "Confirmed" : "Not confirmed"}: ${confirmation.reason}.`]
+    : []),
+];

@@ -3,9 +3,8 @@
 import { Failure, okValue } from "../../host/failure.ts";
 import { count } from "../../host/text.ts";
 import { describeRuntime } from "../../runtimes/runtime.ts";
-import { nodeBlindSpot } from "../../verdict/blind-spots.ts";
-import type { Facts } from "../../verdict/facts.ts";
-import type { Survey } from "../../verdict/inquiry.ts";
+import { type Facts, nodeBlindSpot } from "../../verdict/facts.ts";
+import type { Survey } from "../../verdict/survey.ts";
 import { describeBackend, writerShown } from "../../writers/rules.ts";
 import { table } from "./text.ts";
 

@@ -4,7 +4,7 @@ import { identityOf } from "../../doctor/findings.ts";
 import { deadlineIn, sleep } from "../../host/clock.ts";
 import { attemptAsync } from "../../host/failure.ts";
 import type { Api } from "../../kube/api.ts";
-import { type Bearer, type Condition, conditionWriter, removeLeftCondition } from "../../kube/condition.ts";
+import { type Condition, type ConditionTarget, conditionWriter, removeLeftCondition } from "../../kube/condition.ts";
 import { eventRecorder } from "../../kube/events.ts";
 import type { Exporter } from "./exporter.ts";
 import { changeNotices, conditionOf, findingNotices } from "./notices.ts";
@@ -15,7 +15,7 @@ const RETRY_MS = 5000;
 
 export interface Wanted {
   events?: boolean;
-  conditions: Bearer[];
+  conditions: ConditionTarget[];
   /** Takes off the Node's condition that an earlier pod has left. */
   clearsNode?: boolean;
 }
@@ -27,11 +27,11 @@ export function kubernetesExporter(stopped: AbortSignal, api: Api, node: string,
   let { clearsNode } = wanted;
   const senders = [
     ...(wanted.events ? [inBackground("send Events", recorder.flush)] : []),
-    ...wanted.conditions.map((bearer) => {
-      const write = conditionWriter(api, bearer);
+    ...wanted.conditions.map((target) => {
+      const write = conditionWriter(api, target);
       // A pod that stops may be about to take the condition off.
       return inBackground(
-        `set the ${bearer.kind} condition`,
+        `set the ${target.kind} condition`,
         async () => condition && !stopped.aborted && write(condition),
       );
     }),

@@ -36,11 +36,15 @@ export function findingNotices(findings: Finding[]): Map<string, Notice> {
   return notices;
 }
 
-type Change = Extract<JournalEntry, { forwards: unknown }>;
+type ChangeEntry = Extract<JournalEntry, { forwards: unknown }>;
 
 /** Of one kind, the changes that went through and stayed. `reversals` are the events that say otherwise. */
-function lastingIn(entries: JournalEntry[], kind: Change["event"], reversals: JournalEntry["event"][]): Change[] {
-  const byOwner = new Map<string | undefined, Change[]>();
+function lastingIn(
+  entries: JournalEntry[],
+  kind: ChangeEntry["event"],
+  reversals: JournalEntry["event"][],
+): ChangeEntry[] {
+  const byOwner = new Map<string | undefined, ChangeEntry[]>();
   for (const entry of entries) {
     const ofOwner = byOwner.get(entry.id) ?? [];
     byOwner.set(entry.id, ofOwner);
@@ -51,7 +55,7 @@ function lastingIn(entries: JournalEntry[], kind: Change["event"], reversals: Jo
 }
 
 /** It took rules, and not those that portmap was about to remove itself. */
-const isRescue = (change: Change) =>
+const isRescue = (change: ChangeEntry) =>
   "cuts" in change && !change.routine && change.cause !== "unused" && change.cuts.length > 0;
 
 /** Those that went through. A resync of kube-proxy is no pod's. */

@@ -1,9 +1,12 @@
 import { Counter, Gauge, Registry } from "@prometheus-io/client";
 import manifest from "../../../package.json" with { type: "json" };
 import { FINDINGS } from "../../doctor/findings.ts";
+import { deadlineIn } from "../../host/clock.ts";
 import type { Store } from "../../store/store.ts";
 import { VERDICTS } from "../../verdict/judge.ts";
+import { type Address, type Page, probePage, servePages } from "../http.ts";
 import type { NodeStatus } from "../round.ts";
+import type { Exporter, RoundReport } from "./exporter.ts";
 
 export const CONTENT_TYPE = Registry.PROMETHEUS_CONTENT_TYPE;
 
@@ -61,4 +64,33 @@ export function collectMetrics(store: Store, status?: NodeStatus): Registry {
       findings.set({ code }, status.findings.filter((finding) => finding.code === code).length);
   new Gauge(about("ledger_unchecked", "Checks that could not run.")).set(status.unchecked.length);
   return registry;
+}
+
+/** Serves /metrics, /readyz, and /healthz for as long as a round ends every `patienceMs`. Resolves once it listens. */
+export async function metricsServer(address: Address, store: Store, patienceMs: number) {
+  let latest: RoundReport | undefined;
+  let patience = deadlineIn(patienceMs);
+  const listening = await servePages(address, {
+    "/healthz": () => probePage(patience() > 0 ? undefined : "no round has ended lately"),
+    "/readyz": () => (latest ? readiness(latest) : probePage("no round has ended yet")),
+    "/metrics": async () => {
+      const body = await collectMetrics(latest?.store ?? store, latest?.status).metrics();
+      return { status: 200, body, type: CONTENT_TYPE };
+    },
+  });
+  const roundEnded: Exporter["roundEnded"] = (report) => {
+    latest = report;
+    patience = deadlineIn(patienceMs);
+  };
+  return { roundEnded, listening };
+}
+
+/** A rollout stops at a pod that is not ready, so this asks whether our own release works here, not whether the node is well. */
+function readiness({ problems, status }: RoundReport): Page {
+  const failure = problems.find(({ code }) => code === "install-failed" || code === "cut-short");
+  if (failure || !status) return probePage(failure?.message ?? "the round broke off");
+  const { protection, unread } = status;
+  if (protection.state === "unprotected") return probePage(protection.reason);
+  if (protection.state === "protected" || (unread && protection.state !== "needless")) return probePage(unread);
+  return { status: 200, body: `ok, ${protection.reason}\n` };
 }

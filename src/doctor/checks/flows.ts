@@ -1,5 +1,8 @@
+// Connection tracking: flows that are pinned to an old target, and a full table.
+
 import { describeForward, describePort, overlapping } from "../../cni/ports.ts";
 import { count } from "../../host/text.ts";
+import { isNearlyFull } from "../../netfilter/chains.ts";
 import { liveRequests } from "../../trace/ports.ts";
 import { nameOf } from "../../verdict/owners.ts";
 import { needing } from "../check.ts";
@@ -24,4 +27,23 @@ export const checkFlows = needing(["pinnedFlows"], (survey, { pinnedFlows }) => 
       };
     }),
   );
+});
+
+/** The count moves with every packet, so a table that overflows is seldom met at its very limit. */
+const FULL = 0.99;
+/** A hostPort is NAT, and NAT needs an entry for each new connection. */
+export const checkConntrack = needing(["conntrackTable"], (_, { conntrackTable }) => {
+  if (!conntrackTable || !isNearlyFull(conntrackTable)) return [];
+  const { count, limit } = conntrackTable;
+  const evidence = [`it has ${count} entries, and nf_conntrack_max is ${limit}`];
+  if (count < FULL * limit)
+    return [{ note: "conntrack-filling", message: "the connection tracking table is nearly full", evidence }];
+  return [
+    {
+      code: "conntrack-full",
+      message: "the connection tracking table is full, so new connections are dropped",
+      evidence,
+      fix: `sysctl -w net.netfilter.nf_conntrack_max=${2 * limit}; under kube-proxy, raise its conntrack.maxPerCore too`,
+    },
+  ];
 });

@@ -1,10 +1,12 @@
-import { FAMILIES } from "../../cni/address.ts";
-import { expectedForwards } from "../../cni/ports.ts";
+// Rules that live pods have lost.
+
+import { FAMILIES, familyOf } from "../../cni/address.ts";
+import { describeForward, expectedForwards } from "../../cni/ports.ts";
 import { distinctBy } from "../../host/collections.ts";
-import { shortId } from "../../host/text.ts";
-import { contestsOf } from "../../verdict/contests.ts";
-import type { Survey } from "../../verdict/inquiry.ts";
+import { abridge, shortId } from "../../host/text.ts";
+import { expectedPortsOf, lostPortsIn } from "../../verdict/lost-ports.ts";
 import { nameOf } from "../../verdict/owners.ts";
+import { portRulesOf } from "../../verdict/port-rules.ts";
 import { subjectOf } from "../../verdict/removal.ts";
 import {
   describeMissing,
@@ -13,10 +15,11 @@ import {
   type MissingRules,
   missingRulesOf,
 } from "../../verdict/repair.ts";
+import type { Survey } from "../../verdict/survey.ts";
 import { describeTable, forwardsOf, whyUnclear } from "../../writers/rules.ts";
 import { isByPlugin, PORT_PLUGIN, writerOf } from "../../writers/writers.ts";
 import { needing } from "../check.ts";
-import { type Finding, unchecked } from "../findings.ts";
+import { type CheckResult, type Finding, unchecked } from "../findings.ts";
 
 export const checkMissingRules = needing(["config", "repair"], (survey, { config, repair }) => {
   const attachments = liveAttachments(survey, config.chains);
@@ -32,8 +35,8 @@ export const checkMissingRules = needing(["config", "repair"], (survey, { config
 /** Without a shared rule no port works, also that of a pod of which too little is known to repair it. */
 function cutOff(survey: Survey, known: LiveAttachment[]): Finding[] {
   const repairable = new Set(known.map(({ judgement }) => judgement));
-  const findings = contestsOf(survey).flatMap(({ table, contenders }) =>
-    contenders
+  const findings = portRulesOf(survey).flatMap(({ table, rules }) =>
+    rules
       .filter(
         ({ judgement }) =>
           table.missingSharedRules.length > 0 &&
@@ -80,3 +83,29 @@ function findingOn(missing: MissingRules): Finding {
     fix,
   };
 }
+
+export const checkPublishedPorts = needing(["config", "repair"], (survey, { config, repair }) => {
+  const { rules } = survey.facts.evidence;
+  // A CRI runtime that writes the rules itself can be told not to.
+  const isSwitchedOff = config.runtimes.some(({ cni }) => cni?.mapsPorts === false);
+  const owed = expectedPortsOf(survey).filter(({ writer }) => !(isSwitchedOff && writerOf({ writer }).usesCni));
+  return lostPortsIn(repair.laterRules ?? rules, lostPortsIn(rules, owed)).map(
+    ({ writer, forwards, ...owner }): CheckResult => {
+      const lost = abridge(forwards.map(describeForward), 8, ", ");
+      const [stranger] = rules.tables
+        .filter(
+          (table) => table.writer === writer && forwards.some(({ address }) => familyOf(address) === table.family),
+        )
+        .flatMap(({ foreign }) => foreign);
+      if (stranger) return unchecked(`${lost} may be served by a rule that ledger does not understand: ${stranger}`);
+      return {
+        code: "missing",
+        forwards,
+        ...subjectOf(owner),
+        message: `a live container's rules are gone: ${lost}`,
+        evidence: [`no rule of ${writer}'s leads there`],
+        fix: writerOf({ writer }).howToRestore(owner.id),
+      };
+    },
+  );
+});

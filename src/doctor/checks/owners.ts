@@ -1,9 +1,11 @@
-// Findings that follow from one owner's verdict.
+// What dead and unsure pods have left: rules, leases, namespaces and result files.
 
 import { describeForward } from "../../cni/ports.ts";
-import { abridge } from "../../host/text.ts";
+import { distinct } from "../../host/collections.ts";
+import { abridge, count } from "../../host/text.ts";
 import type { Facts } from "../../verdict/facts.ts";
 import type { Judgement } from "../../verdict/judge.ts";
+import { whyUnneeded } from "../../verdict/leftovers.ts";
 import { handleOf, hasHostPorts } from "../../verdict/owners.ts";
 import { deadAddresses, hasDeadMasquerade, leakedLeases } from "../../verdict/plan.ts";
 import { subjectOf } from "../../verdict/removal.ts";
@@ -13,10 +15,10 @@ import { needing } from "../check.ts";
 import type { Finding } from "../findings.ts";
 
 export const checkOwners = needing([], ({ judgements, facts }) =>
-  judgements.flatMap((judgement) => findingsOn(judgement, facts)),
+  judgements.flatMap((judgement) => findingsOnOwner(judgement, facts)),
 );
 
-function findingsOn(judgement: Judgement, facts: Facts): Finding[] {
+function findingsOnOwner(judgement: Judgement, facts: Facts): Finding[] {
   const { owner, verdict, reason } = judgement;
   const finding = (code: Finding["code"], message: string, fix: string): Finding[] => [
     { code, ...subjectOf(owner), message, ...evidenceOf(judgement), fix },
@@ -58,3 +60,26 @@ function findingsOn(judgement: Judgement, facts: Facts): Finding[] {
       : []),
   ];
 }
+
+/** Fewer are not worth a word. */
+const PILE = 20;
+
+export const checkDamagedResults = needing(["resultFiles"], ({ facts }, { resultFiles }) =>
+  resultFiles
+    .filter((file) => file.damage && whyUnneeded(file, facts))
+    .map(({ path, damage, id }) => ({
+      code: "bad-cache",
+      id,
+      message: `a sandbox cannot be deleted, since libcni before 1.2 fails each DEL on its ${damage} result file`,
+      evidence: [path],
+      fix: "ledger gc --all",
+    })),
+);
+
+export const checkOldResults = needing(["resultFiles"], ({ facts }, { resultFiles }) => {
+  const old = resultFiles.filter((file) => !file.damage && whyUnneeded(file, facts));
+  const message = `${count(old.length, "result file")} of dead pods remain; ledger gc --all collects them`;
+  return old.length < PILE
+    ? []
+    : [{ note: "old-cache", message, evidence: distinct(old.map(({ path }) => path.replace(/\/[^/]*$/, ""))) }];
+});

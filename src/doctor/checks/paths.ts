@@ -1,18 +1,21 @@
 // Follows a connection to each live hostPort.
 
+import { familyOf } from "../../cni/address.ts";
 import type { Pod } from "../../cni/names.ts";
+import type { Forward } from "../../cni/ports.ts";
+import { bridgeSysctlOf } from "../../netns/netns.ts";
 import type { TracedPort } from "../../snapshot/traces.ts";
 import { describeOutcome, describeProbe, describeStep, serviceIn } from "../../trace/describe.ts";
 import type { Path } from "../../trace/path.ts";
-import { contenderKey } from "../../verdict/contests.ts";
+import type { Step } from "../../trace/walk.ts";
+import { portRuleKey } from "../../verdict/port-rules.ts";
 import { subjectOf } from "../../verdict/removal.ts";
-import { portOf } from "../advice.ts";
+import { iptablesFor, portOf } from "../advice.ts";
 import { needing } from "../check.ts";
 import { type CheckResult, type Note, unchecked } from "../findings.ts";
-import { openingAt } from "../firewalls.ts";
 
 export const checkPaths = needing(["paths", "departed"], (_, { paths, departed }) =>
-  paths.filter(({ target }) => !departed.includes(contenderKey(target))).flatMap(resultsOnPort),
+  paths.filter(({ target }) => !departed.includes(portRuleKey(target))).flatMap(resultsOnPort),
 );
 
 /**
@@ -90,3 +93,42 @@ export function resultsOnPort({ target, paths: all }: TracedPort): CheckResult[]
     },
   ];
 }
+
+// How to open a pod's port in a firewall that a program manages.
+
+/** Undefined unless it is one of those programs that drops at this step. */
+export function openingAt({ place, setBy }: Step, forward: Forward): { manager: string; command?: string } | undefined {
+  const { protocol, address, containerPort: port } = forward;
+  // ufw has no rules for SCTP.
+  if ((setBy === "ufw" || / ufw6?-user-forward$/.test(place)) && protocol !== "sctp")
+    return { manager: "ufw", command: `ufw route prepend allow proto ${protocol} to ${address} port ${port}` };
+  if (/ firewalld_policy_drop /.test(place)) return { manager: "firewalld", command: "firewall-cmd --panic-off" };
+  // With StrictForwardPorts it lets no DNAT through but to a port that it forwards itself.
+  if (place.endsWith(" firewalld filter_FORWARD_dnat")) {
+    const spec = `port=${forward.hostPort}:proto=${protocol}:toport=${port}:toaddr=${address}`;
+    return { manager: "firewalld", command: `firewall-cmd --add-forward-port=${spec}` };
+  }
+  if (place.includes(" firewalld ")) return { manager: "firewalld" };
+  if (setBy !== "Docker") return undefined;
+  const [backend = ""] = place.split(" ");
+  const iptables = iptablesFor(backend, familyOf(address));
+  const rules = [`-d ${address} --dport ${port}`, `-s ${address} --sport ${port}`];
+  const command = rules.map((rule) => `${iptables} -I DOCKER-USER -p ${protocol} ${rule} -j ACCEPT`).join("; ");
+  return { manager: "Docker", command };
+}
+
+/** A bridge may pass netfilter by where the pods are masqueraded, so the sysctl alone is no finding. */
+export const checkBridgeNetfilter = needing(["bridgedServices"], (_, { bridgedServices }) =>
+  bridgedServices.flatMap(({ probe, results }) => {
+    const sysctl = bridgeSysctlOf(familyOf(probe.address));
+    const fix = `sysctl -w ${sysctl}=1`;
+    const [first] = results;
+    if (!first || !results.every(({ steps }) => steps.at(-1)?.fix === fix)) return [];
+    return {
+      code: "bridge-nf-off",
+      message: `pods on ${probe.link} get no answer from a Service whose endpoint is on that bridge too, since ${sysctl} is off`,
+      evidence: [`a connection to ${describeProbe(probe)}`, ...first.steps.map(describeStep)],
+      fix: `modprobe br_netfilter; ${fix}`,
+    };
+  }),
+);

@@ -9,13 +9,13 @@ import type { Differences, Mismatch } from "../../services/compare.ts";
 import type { ProxyTable } from "../../services/rules.ts";
 import type { Network } from "../../snapshot/config.ts";
 import type { Snapshot } from "../../snapshot/sources.ts";
-import type { Survey } from "../../verdict/inquiry.ts";
 import { subjectOf } from "../../verdict/removal.ts";
+import type { Survey } from "../../verdict/survey.ts";
 import { describeTable } from "../../writers/rules.ts";
 import { RESTART_PROXY } from "../advice.ts";
 import { withReading } from "../check.ts";
 import type { CheckResult, Finding, Note } from "../findings.ts";
-import { livePodsOn } from "./cidr-drift.ts";
+import { livePodsOn } from "./addresses.ts";
 
 export const serviceResults = (reading: Reading<ServiceCheck>, snapshot: Snapshot): CheckResult[] =>
   withReading("Services", reading, (check) => [

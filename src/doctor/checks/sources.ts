@@ -4,7 +4,7 @@ import { distinct } from "../../host/collections.ts";
 import { messageOf, okValue } from "../../host/failure.ts";
 import { count } from "../../host/text.ts";
 import { describeRuntime } from "../../runtimes/runtime.ts";
-import { readFailures } from "../../verdict/inquiry.ts";
+import { readFailures } from "../../verdict/survey.ts";
 import { needing } from "../check.ts";
 import { type Finding, type Note, unchecked } from "../findings.ts";
 

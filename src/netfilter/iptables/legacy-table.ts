@@ -6,7 +6,7 @@ import { tolerate } from "../../host/failure.ts";
 import { withDescriptor } from "../../host/files.ts";
 import { int32, libc, SOCK_CLOEXEC } from "../../host/libc.ts";
 import { consistently } from "../../host/netlink.ts";
-import { awaitCpuFor } from "../../host/starvation.ts";
+import { awaitCpuFor } from "../../host/scheduling.ts";
 import { type ChainTest, nftFamilyOf } from "../chains.ts";
 import { hasLegacyNat, legacyTables } from "./tools.ts";
 

@@ -3,13 +3,13 @@ import type { AttachmentRecord } from "../../store/record.ts";
 import { forwardsOf } from "../../writers/rules.ts";
 import { type CurrentCall, unread } from "../evidence.ts";
 import type { Facts } from "../facts.ts";
-import type { Case } from "../interfaces.ts";
+import type { OwnerState } from "../interfaces.ts";
 import { attachmentsOf, isOnNetworkOf, type Owner } from "../owners.ts";
-import { because, type Testimony, voiceOf } from "../reason.ts";
+import { because, type Testimony, witnessNamed } from "../reason.ts";
 
-const { alive } = voiceOf("call");
+const { alive } = witnessNamed("call");
 
-export function askCall({ owner, isDetached }: Case, facts: Facts): Testimony | undefined {
+export function askCall({ owner, isDetached }: OwnerState, facts: Facts): Testimony | undefined {
   const speaks = (call: CurrentCall) => call.verb !== "DEL" && (isOnNetworkOf(owner, call) || !isDetached);
   const call = facts.callsOf(owner.id).find(speaks);
   return call && alive(because("own-call", `this call is its ${call.verb}`));

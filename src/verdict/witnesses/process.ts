@@ -1,11 +1,11 @@
 import type { Facts } from "../facts.ts";
-import type { Case } from "../interfaces.ts";
+import type { OwnerState } from "../interfaces.ts";
 import type { Owner } from "../owners.ts";
-import { because, type Testimony, voiceOf } from "../reason.ts";
+import { because, type Testimony, witnessNamed } from "../reason.ts";
 
-const { alive, unknown } = voiceOf("process");
+const { alive, unknown } = witnessNamed("process");
 
-export function askProcess({ owner, isDetached }: Case, facts: Facts): Testimony | undefined {
+export function askProcess({ owner, isDetached }: OwnerState, facts: Facts): Testimony | undefined {
   // A pause process outlives the interface that a DEL took from it, so it speaks only for those that are still attached.
   const [pid] = isDetached ? [] : facts.claimsBy(owner.id).flatMap(({ netns }) => netns.pids);
   if (pid) return alive(because("process-running", `process ${pid} runs in its namespace`));

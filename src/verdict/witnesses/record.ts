@@ -3,12 +3,12 @@ import { type AddressUse, isInUse, isLost } from "../address-use.ts";
 import { doubtOnAbsence } from "../coverage.ts";
 import { unread } from "../evidence.ts";
 import type { Facts } from "../facts.ts";
-import type { Case } from "../interfaces.ts";
-import { because, but, type Testimony, voiceOf } from "../reason.ts";
+import type { OwnerState } from "../interfaces.ts";
+import { because, but, type Testimony, witnessNamed } from "../reason.ts";
 
-const { dead, unknown } = voiceOf("record");
+const { dead, unknown } = witnessNamed("record");
 
-export function askRecord(subject: Case, uses: AddressUse[], facts: Facts): Testimony {
+export function askRecord(subject: OwnerState, uses: AddressUse[], facts: Facts): Testimony {
   const { owner, interfaces } = subject;
   const ending = interfaces.every((each) => each.ending) ? interfaces[0]?.ending : undefined;
   if (ending) {

@@ -4,16 +4,16 @@ import { type AddressUse, isLost } from "../address-use.ts";
 import { describeListed, wasMadeBy } from "../coverage.ts";
 import { failedRuntimes, unread } from "../evidence.ts";
 import type { Facts } from "../facts.ts";
-import type { Case } from "../interfaces.ts";
+import type { OwnerState } from "../interfaces.ts";
 import type { Owner } from "../owners.ts";
-import { because, but, type Reason, type Testimony, voiceOf } from "../reason.ts";
+import { because, but, type Reason, type Testimony, witnessNamed } from "../reason.ts";
 
-const { alive, dead, unknown } = voiceOf("runtime");
+const { alive, dead, unknown } = witnessNamed("runtime");
 
 /** The kubelet gives a sandbox four minutes to start, and containerd and CRI-O list it only once it has. */
 const LONGEST_START_SECONDS = 600;
 
-export function askRuntime(subject: Case, uses: AddressUse[], facts: Facts): Testimony | undefined {
+export function askRuntime(subject: OwnerState, uses: AddressUse[], facts: Facts): Testimony | undefined {
   const { owner } = subject;
   // A second look reuses the first one's answer, which says nothing about an ADD that came after it.
   const addedAt = Math.max(...facts.recordsOf(owner.id).map((record) => addedAtOf(record, facts)));
@@ -61,7 +61,7 @@ function silenceOn({ id, records }: Owner, addedAt: number, facts: Facts): Reaso
   // Another sweep may have seen it listed since we asked, and then it had only not started yet.
   const witnessed = current.find(({ socket, uptime: askedAt }) =>
     facts
-      .sightingsOf(id)
+      .earlierListingsOf(id)
       .some((seen) => seen.socket === socket && seen.uptime >= addedAt && (seen.answeredBy ?? seen.uptime) < askedAt),
   );
   if (witnessed) return because("runtime-forgot", `${witnessed.runtime} no longer lists it`);

@@ -7,8 +7,7 @@
 
 import { canonicalAddress, type Family, UNSPECIFIED, withoutPrefix } from "../../cni/address.ts";
 import { indexBy } from "../../host/collections.ts";
-import { ENTRY_CHAINS, type Listing, lackingJumps, targetOf } from "../../netfilter/iptables/listing.ts";
-import { optionsIn } from "../../netfilter/iptables/options.ts";
+import { ENTRY_CHAINS, type Listing, lackingJumps, optionsIn, targetOf } from "../../netfilter/iptables/listing.ts";
 import type { Backend } from "../../store/record.ts";
 import type { IptablesGrammar } from "../iptables-commands.ts";
 import { portKey, type Rule, type RuleGroup, type Table } from "../rules.ts";

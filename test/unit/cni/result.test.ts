@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { summarizeResult, wireResult } from "../../../src/cni/result.ts";
+import { summarizeResult, wireResult } from "../../../src/cni/attachment.ts";
 
 const eth0 = { name: "eth0", sandbox: "/run/netns/a" };
 const summarize = (result) => summarizeResult(wireResult.parse(result), "eth0");

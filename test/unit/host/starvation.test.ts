@@ -1,5 +1,5 @@
 import { expect, test, vi } from "vitest";
-import { awaitCpuFor, yieldWhenStarved } from "../../../src/host/starvation.ts";
+import { awaitCpuFor, yieldWhenStarved } from "../../../src/host/scheduling.ts";
 
 test("only a process that can wait does so, only for long work, and only while it is starved", async () => {
   const usage = vi.spyOn(process, "cpuUsage").mockReturnValue({ user: 0, system: 0 });

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { DEFAULT_SETTINGS, modeUnderWatch } from "../../../src/cni/settings.ts";
-import { watchedMode } from "../../../src/store/heartbeat.ts";
+import { watchedMode } from "../../../src/store/store.ts";
 
 const beat = { boot: "a", uptime: 1000, mode: "enforce" };
 

@@ -9,7 +9,7 @@ import {
   readJournalBetween,
 } from "../../../src/store/journal.ts";
 import { SEGMENT_BYTES } from "../../../src/store/segments.ts";
-import { changesSinceAdd } from "../../../src/sweep/undo.ts";
+import { changesSinceAdd } from "../../../src/sweep/overrides.ts";
 import { useDirectory } from "../../support/fixture.ts";
 
 const removal = (id, more) => ({

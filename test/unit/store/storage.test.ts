@@ -11,7 +11,7 @@ import {
   removeUnchanged,
   writeRecord,
 } from "../../../src/store/records.ts";
-import { raiseTally, readTally } from "../../../src/store/tally.ts";
+import { raiseTally, readTally } from "../../../src/store/store.ts";
 import { useDirectory } from "../../support/fixture.ts";
 import { formatSample, sampleRecordText } from "../../support/samples.ts";
 

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { compare, compareCidrs } from "../../../src/services/compare.ts";
-import { frontendsOf, leewayOf } from "../../../src/services/expected.ts";
+import { frontendsOf, quirksOf } from "../../../src/services/expected.ts";
 import { emptyRules, reachOf } from "../../../src/services/rules.ts";
 import { serviceOf, sliceOf, TERMINATING, UNREADY } from "../../support/service-shapes.ts";
 
@@ -87,6 +87,6 @@ test.for([
   const service = serviceOf("a", { clusterIP: "10.96.0.1", externalIPs: ["192.0.2.8", "192.0.2.9"] });
   const frontends = Object.fromEntries(["10.96.0.1", ...served].map((address) => [`${address}:80/tcp`, "a"]));
   const state = { node, services: [service], slices: [sliceOf("a", [a])] };
-  const leeway = leewayOf({ ...node, kubeletMinor }, proxy);
+  const leeway = quirksOf({ ...node, kubeletMinor }, proxy);
   expect(compare(state, [tableOf(frontends, { a: to(a) })], leeway).mismatches).toHaveLength(drifted);
 });

@@ -1,1 +1,0 @@
-export const EXIT = { ok: 0, trouble: 1, usage: 2 } as const;

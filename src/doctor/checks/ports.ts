@@ -1,0 +1,129 @@
+// Ports that another pod, a server or a leftover process takes, and ports that nothing serves.
+
+import { familyOf } from "../../cni/address.ts";
+import { type Conflist, delegatesOf, isMultus, type PluginEntry, takesPorts } from "../../cni/conflist.ts";
+import { describeForward, describePort, describePorts } from "../../cni/ports.ts";
+import { isOlderThan } from "../../host/boot-stamp.ts";
+import { indexBy } from "../../host/collections.ts";
+import { liveRequests } from "../../trace/ports.ts";
+import { unread } from "../../verdict/evidence.ts";
+import { judge } from "../../verdict/judge.ts";
+import { mayOvertake } from "../../verdict/overtaking.ts";
+import { nameOf, ownerOfCached } from "../../verdict/owners.ts";
+import { isLiveRule, portRulesOf } from "../../verdict/port-rules.ts";
+import { subjectOf } from "../../verdict/removal.ts";
+import { describeTable, portKey } from "../../writers/rules.ts";
+import { evidenceOf, forceCommand, portOf, whatWouldSettle } from "../advice.ts";
+import { needing } from "../check.ts";
+import type { Finding, Note } from "../findings.ts";
+
+export const checkPortConflicts = needing([], (survey) =>
+  portRulesOf(survey).flatMap(({ table, rules }) =>
+    rules.flatMap((loser): Finding[] => {
+      const winner = loser.beatenBy;
+      if (!winner || !isLiveRule(loser)) return [];
+      // podman gives a container's ports to each of its networks, and either rule leads to it.
+      if (isLiveRule(winner) && winner.judgement.owner.id === loser.judgement.owner.id) return [];
+      const { judgement } = winner;
+      const port = portOf(loser.forward);
+      const witnesses = evidenceOf(judgement, `on ${nameOf(judgement.owner)}, `);
+      const rule = `first in ${describeTable(table)}: ${describeForward(winner.forward)}`;
+      const about = {
+        ...subjectOf(loser.judgement.owner),
+        forwards: [loser.forward],
+        evidence: [rule, ...witnesses.evidence],
+        details: [rule, ...witnesses.details],
+      };
+      if (isLiveRule(winner)) {
+        const message = `${port} is also mapped by the live ${nameOf(judgement.owner)}, which gets the traffic`;
+        return [{ code: "conflict", ...about, message, fix: "stop one of the two pods, or give it another hostPort" }];
+      }
+      const isUnsure = judgement.verdict === "unsure";
+      const fix = judgement.owner.held
+        ? forceCommand(judgement.owner)
+        : isUnsure && !mayOvertake(loser, winner, survey.facts)
+          ? whatWouldSettle(judgement, survey.facts)
+          : "ledger gc";
+      const message = `${port} is blocked by ${isUnsure ? "a pod that may be dead" : "a dead pod"}, ${nameOf(judgement.owner)}`;
+      return [{ code: "shadowed", ...about, causedBy: judgement.owner.id, message, fix }];
+    }),
+  ),
+);
+
+/** Multus that names its delegate elsewhere may have a portmap there. Cilium reads hostPorts from the API. */
+function mayServePorts(conflist: Conflist): boolean {
+  const delegates = delegatesOf(conflist).map((each) => each.conflist);
+  const serves = (plugin: PluginEntry) =>
+    isMultus(plugin)
+      ? delegates.length === 0
+      : /cilium/.test(plugin.type) || (plugin.type !== "ledger" && takesPorts(plugin));
+  return conflist.plugins.some(serves) || delegates.some(mayServePorts);
+}
+
+/** Only the result cache shows what a pod asked for where no plugin was told. */
+export const checkPortmap = needing([], ({ facts }) =>
+  [...Map.groupBy(facts.cache, ({ id }) => id).values()].flatMap((own): Finding[] => {
+    const asking = own.find(({ askedFor = [] }) => askedFor.length > 0);
+    if (!asking?.conflist || own.some(({ conflist }) => !conflist || mayServePorts(conflist))) return [];
+    const judgement = judge(ownerOfCached(asking, facts), facts);
+    if (
+      judgement.verdict !== "live" ||
+      facts.savedPortsOf(asking.id).length > 0 ||
+      facts.listedAs(asking.id).some(({ runtime }) => /cri-?o/i.test(runtime.runtime))
+    )
+      return [];
+    return [
+      {
+        code: "no-portmap",
+        ...subjectOf(judgement.owner),
+        message: `${describePorts(asking.askedFor ?? [])} is dead, since nothing in the pod's chain serves hostPorts`,
+        evidence: [
+          `it was added by ${asking.conflist.plugins.map(({ type }) => type).join(", ")}, of which none has the portMappings capability`,
+        ],
+        fix: "chain portmap with that capability, then delete the pod",
+      },
+    ];
+  }),
+);
+
+/** The DNAT comes first, so a server on the host gets none of the packets for a pod's hostPort. */
+export const checkListeners = needing(["listeners"], (survey, { listeners }) => {
+  const listenersOn = indexBy(listeners, ({ protocol, hostPort }) => [portKey(protocol, hostPort)]);
+  const notes = liveRequests(survey).flatMap(({ target: { forward, judgement } }): Note[] => {
+    const listener = listenersOn(portKey(forward.protocol, forward.hostPort)).find(
+      ({ hostIP }) =>
+        !hostIP || (forward.hostIP ? hostIP === forward.hostIP : familyOf(hostIP) === familyOf(forward.address)),
+    );
+    const message = `a server on the host listens on ${describePort(forward)}, but ${nameOf(judgement.owner)} gets those packets`;
+    return listener
+      ? [
+          {
+            note: "hidden-server",
+            ...subjectOf(judgement.owner),
+            message,
+            evidence: [`it listens on ${describePort(listener)}`],
+          },
+        ]
+      : [];
+  });
+  return [...new Map(notes.map((note) => [note.message, note])).values()];
+});
+
+/** The holder starts just ahead of the container's ADD. */
+const STARTING_SECONDS = 10;
+
+export const checkPortHolders = needing(["portHolders"], ({ facts, judgements }, { portHolders }) => {
+  // Without those a live container may leave no trace. That they failed is reported by itself.
+  if (facts.evidence.rules.failures.length > 0 || unread(facts.evidence, "leases", "ledger", "namespaces")) return [];
+  const mayLive = (id: string) =>
+    facts.claimsBy(id).length > 0 || judgements.some(({ owner, verdict }) => owner.id === id && verdict !== "stale");
+  return portHolders
+    .filter(({ id, writtenMs }) => !mayLive(id) && isOlderThan(STARTING_SECONDS, writtenMs, facts.now))
+    .map(({ id, pid, ports }) => ({
+      code: "leaked-port-holder",
+      id,
+      message: `no container can publish ${describePorts(ports)}, since nerdctl's holder of it has outlived its container`,
+      evidence: [`process ${pid}, a sleep, has the socket`],
+      fix: `kill ${pid}`,
+    }));
+});

@@ -1,0 +1,57 @@
+// A runtime may bring its own iptables, whose rules an older one misprints. So commands use the one that wrote them.
+
+import { statSync } from "node:fs";
+import { join } from "node:path";
+import type { Deadline } from "../../host/clock.ts";
+import { distinct } from "../../host/collections.ts";
+import { attempt, attemptAsync, okValue } from "../../host/failure.ts";
+import { realPathOf } from "../../host/files.ts";
+import { type Programs, programsOn, STANDARD_PATH, splitPath } from "../../host/programs.ts";
+import { processName, RUNTIME_DAEMON, variablesOf } from "../../netns/processes.ts";
+import { openTable } from "./restore.ts";
+import { type IptablesMode, selectedIptables } from "./tools.ts";
+
+/**
+ * `path`, with the first of the `writers` directories ahead of it. One that cannot list is passed over: a bundled build may
+ * need libraries that only its runtime's environment names.
+ */
+export async function withWriterFirst(writers: string[], path: string[], deadline: Deadline): Promise<string[]> {
+  const onPath = programsOn(path, deadline).find("iptables");
+  for (const dir of writers) {
+    const programs = programsOn(distinct([dir, ...path]), deadline);
+    const program = programs.find(join(dir, "iptables"));
+    if (!program) continue;
+    if (onPath && realPathOf(program) === realPathOf(onPath)) break;
+    const listed = await attemptAsync(async () => {
+      const iptables = await selectedIptables(programs);
+      const listing = iptables && (await openTable(programs, iptables, "ipv4", "nat").list(["OUTPUT"]));
+      return listing?.get("OUTPUT");
+    });
+    if (listed.ok && listed.value?.every((rule) => !rule.includes("[unsupported"))) return programs.path;
+  }
+  return path;
+}
+
+// The iptables modes that the programs on this host would select.
+
+/** `ofDaemons` are by each runtime's own PATH. `ofShells` are by ours and by the standard one, for a runtime without a daemon. */
+export async function readIptablesModes(programs: Programs, hostPids: number[]) {
+  async function modesOn(paths: string[][]): Promise<IptablesMode[]> {
+    const selecting = paths.map((path) => attemptAsync(() => selectedIptables(programsOn(path, programs.deadline))));
+    return (await Promise.all(selecting)).flatMap((selected) => (selected.ok && selected.value?.mode) || []);
+  }
+  const daemons = hostPids.filter((pid) => RUNTIME_DAEMON.test(processName(pid)));
+  return {
+    ofDaemons: await modesOn(daemons.map(searchPathOf)),
+    ofShells: await modesOn([programs.path, STANDARD_PATH]),
+  };
+}
+
+/** Empty if it cannot be read, or if the process has another root, where the same names are other programs. */
+function searchPathOf(pid: number): string[] {
+  const path = attempt(() => {
+    const [ours, theirs] = ["/", `/proc/${pid}/root/`].map((root) => statSync(root));
+    return ours?.dev === theirs?.dev && ours?.ino === theirs?.ino ? variablesOf(pid)("PATH") : undefined;
+  });
+  return splitPath(okValue(path));
+}
