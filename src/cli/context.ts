@@ -20,9 +20,7 @@ import { goodRecords } from "../store/record.ts";
 import { readRecordFiles } from "../store/records.ts";
 import { openReadOnlyStore, openStore } from "../store/store.ts";
 import { namedDirsIn } from "../store/upgrade.ts";
-import { budgetOf } from "../sweep/budget.ts";
-import { openDataplane } from "../sweep/dataplane.ts";
-import type { CommandEnv } from "../sweep/env.ts";
+import { budgetOf, type CommandEnv, openDataplane } from "../sweep/env.ts";
 import { WRITERS } from "../writers/writers.ts";
 import { type Flags, keysOf } from "./flags.ts";
 

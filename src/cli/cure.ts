@@ -17,7 +17,7 @@ import type { Survey } from "../verdict/survey.ts";
 import type { Context } from "./context.ts";
 import { firstOf } from "./render/text.ts";
 
-export interface PortCheck {
+interface PortCheck {
   /** Each live pod's port among the touched ones. */
   ports: Followed[];
   /** Why some of those, or a touched port of a pod that has no rule, are still dead. */

@@ -1,8 +1,11 @@
 import manifest from "../../package.json" with { type: "json" };
 import { releaseJit } from "../host/bun.ts";
 import { Failure, hasCode, messageOf } from "../host/failure.ts";
+import { isWhole, ownFiles } from "../host/own-binary.ts";
 import type { Stdio } from "../host/stdio.ts";
 import { jsonLine } from "../host/text.ts";
+import { exitTimer } from "../host/watchdog.ts";
+import { readLinks } from "../netns/links.ts";
 import { type CommandRow, EXIT, type Help } from "./command.ts";
 import { openContext } from "./context.ts";
 import { COMMON_FLAGS, flagRows, parseFlags, positionalsIn } from "./flags.ts";
@@ -38,7 +41,7 @@ export async function runCommand(args: string[], stdio: Stdio): Promise<number> 
   try {
     if (args[0] === "--version" || args[0] === "-v" || args[0] === "version")
       return print([`ledger ${manifest.version}`]);
-    if (args[0] === "--verify") return print([(await import("./verify.ts")).verify()]);
+    if (args[0] === "--verify") return print([verify()]);
     if (args[0] === "completion")
       return print(await (await import("./completion.ts")).completionFor(args[1], COMMANDS));
     const wantsHelp = args[0] === "help" || args.some(isHelp);
@@ -110,4 +113,14 @@ function helpOf(name: string, { usage, about, flags, examples }: Help): string[]
     "",
     ...commonFlagLines(),
   ];
+}
+
+/** `install` has each copy of the plugin run this, because a binary that starts may still be unable to work. */
+function verify(): string {
+  if (!isWhole(ownFiles().binary))
+    throw new Error("this binary is damaged or cut short: it does not have its checksum");
+  // Every call needs both, and neither needs root.
+  exitTimer();
+  readLinks();
+  return "This binary is whole, and can work here.";
 }

@@ -49,7 +49,7 @@ export const cachedAttachmentSchema = () =>
 export type CachedAttachment = Infer<typeof cachedAttachmentSchema>;
 
 /** A file of host-local's or libcni's, as it was read. */
-export const cniFileSchema = () => z.object({ path: z.string(), text: z.string(), writtenMs: z.number() });
+const cniFileSchema = () => z.object({ path: z.string(), text: z.string(), writtenMs: z.number() });
 export type CniFile = Infer<typeof cniFileSchema>;
 
 /** One that is named for an address, whether or not it holds a lease. */
@@ -81,7 +81,7 @@ export const removedFileSchema = () =>
 export type RemovedFile = Infer<typeof removedFileSchema>;
 
 /** What `ledger` takes from the result of the plugins before it. */
-export const resultSummarySchema = () =>
+const resultSummarySchema = () =>
   z.object({ cidrs: z.array(cidrSchema()), hostLink: maybeText(), sandboxPath: maybeText() });
 export type ResultSummary = Infer<typeof resultSummarySchema>;
 

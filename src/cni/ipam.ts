@@ -57,7 +57,7 @@ export function leaseDirOf(conflist: Conflist): string | undefined {
 }
 
 /** host-local gives a pod one address from each pool. */
-export const poolSchema = () =>
+const poolSchema = () =>
   z.array(
     z.object({ subnet: cidrSchema(), range: z.readonly(z.tuple([bigNumber(), bigNumber()])), gateway: bigNumber() }),
   );

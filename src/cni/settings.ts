@@ -34,7 +34,7 @@ export const DEFAULT_SETTINGS: Settings = {
 /** What the specification lets any entry, or any runtime, put beside a plugin's own keys. */
 const PROTOCOL_KEYS = "type name cniVersion cniVersions capabilities runtimeConfig prevResult args ipam dns".split(" ");
 
-export interface ParsedSettings {
+interface ParsedSettings {
   settings: Settings;
   errors: string[];
   unknownKeys: string[];

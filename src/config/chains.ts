@@ -15,8 +15,8 @@ import {
 } from "../cni/conflist.ts";
 import { type Infer, maybeFlag, maybeText } from "../host/schema.ts";
 
-export const dropInSchema = () => z.object({ path: z.string(), entry: savedEntrySchema() });
-export type DropIn = Infer<typeof dropInSchema>;
+const dropInSchema = () => z.object({ path: z.string(), entry: savedEntrySchema() });
+type DropIn = Infer<typeof dropInSchema>;
 
 export const chainSchema = () =>
   z.object({
@@ -37,7 +37,7 @@ export const chainSchema = () =>
   });
 export type Chain = Infer<typeof chainSchema>;
 
-export const invalidFileSchema = () =>
+const invalidFileSchema = () =>
   z.object({
     path: z.string(),
     why: z.string(),
@@ -48,8 +48,6 @@ export const invalidFileSchema = () =>
     /** For a drop-in, the network whose whole chain it fails. */
     network: maybeText(),
   });
-export type InvalidFile = Infer<typeof invalidFileSchema>;
-
 export const confDirSchema = () =>
   z.object({
     chains: z.array(chainSchema()),

@@ -26,7 +26,7 @@ const SILENCE_MS = 90_000;
 const REFUSAL_MS = 60_000;
 const NODE_MS = 60_000;
 
-export interface DaemonSetState {
+interface DaemonSetState {
   /** Why this node is to have no pod any more. */
   unwanted?: string;
   /** Why no rule may be changed, whatever this pod's own flags say. */

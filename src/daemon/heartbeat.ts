@@ -11,7 +11,7 @@ import type { Log } from "./exporters/log.ts";
 const LOOK_MS = 1000;
 const BEAT_MS = 15_000;
 
-export interface Heartbeat extends Exporter {
+interface Heartbeat extends Exporter {
   /** Whether the DaemonSet holds this pod back. */
   forcesReport(): boolean;
 }

@@ -18,7 +18,7 @@ const RETRY_MS = 5000;
 const BINARY_RETRY_MS = 60_000;
 const MOST_TRIES = 3;
 
-export interface LeaveOptions {
+interface LeaveOptions {
   open(): Promise<CommandEnv>;
   log: Log;
   /** Takes away what the watch has left in Kubernetes. The node never waits for that. */

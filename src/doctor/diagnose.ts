@@ -1,7 +1,6 @@
 import { distinct } from "../host/collections.ts";
 import { Failure, messageOf } from "../host/failure.ts";
 import type { Snapshot } from "../snapshot/sources.ts";
-import type { Check } from "./check.ts";
 import { checkDuplicates, checkRanges, checkSubnets } from "./checks/addresses.ts";
 import {
   checkConflists,
@@ -19,7 +18,7 @@ import { checkBridgeNetfilter, checkPaths } from "./checks/paths.ts";
 import { checkListeners, checkPortConflicts, checkPortHolders, checkPortmap } from "./checks/ports.ts";
 import { checkSources } from "./checks/sources.ts";
 import { checkBackends, checkMasquerade, checkNativeRules } from "./checks/tables.ts";
-import { type CheckResult, FINDINGS, type Finding, type Note } from "./findings.ts";
+import { type Check, type CheckResult, FINDINGS, type Finding, type Note } from "./findings.ts";
 
 /** Those that can show why a port with a live pod is dead. */
 const PORT_CHECKS: Record<string, Check> = {

@@ -88,7 +88,7 @@ const SIGKILL = 9;
  * An orphan would write a batch that nobody checks afterwards. PR_SET_PDEATHSIG needs code of ours in the child, and
  * misses what a wrapper script starts. But when one end of a pipe closes, the kernel signals the owner of the other.
  */
-export function tether(group: number): () => void {
+function tether(group: number): () => void {
   const pipe = Buffer.alloc(8);
   libc("pipe2", pipe, O_CLOEXEC);
   // Both, since either may be the first to close.

@@ -40,7 +40,7 @@ export type FailureCode =
   | "usage"
   | "other";
 
-export interface FailureDetails {
+interface FailureDetails {
   /** What to do about it, or what was expected. */
   hint?: string;
   /** A later sweep may succeed. */

@@ -45,7 +45,7 @@ export function filesIn(dir: string): string[] {
 }
 
 /** Runs a write, making its root-only directory only if the first try shows that to be missing. */
-export function inPrivateDirectory<Value>(path: string, write: () => Value): Value {
+function inPrivateDirectory<Value>(path: string, write: () => Value): Value {
   const written = tolerate(["ENOENT"], () => ({ value: write() }));
   if (written) return written.value;
   mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
@@ -128,7 +128,7 @@ export function realPathOf(path: string): string {
 }
 
 /** It differs once the file, or the list of a directory, has been changed or replaced. */
-export interface FileState {
+interface FileState {
   path: string;
   inode: number;
   bytes: number;

@@ -10,7 +10,7 @@ const LOCK_EX = 2;
 const LOCK_NB = 4;
 const RETRY_MS = 10;
 
-export const tryFlock = (descriptor: number): boolean =>
+const tryFlock = (descriptor: number): boolean =>
   tolerate(["EAGAIN"], () => libc("flock", descriptor, LOCK_EX | LOCK_NB)) === 0;
 
 /** Whether another process holds the lock on this file. */

@@ -16,7 +16,7 @@ const HASTY_MS = 60_000;
 /** A kubelet updates its Node every five minutes, and kube-proxy is sent each update. */
 const NODE_MS = 600_000;
 
-export interface Mirror<Item> {
+interface Mirror<Item> {
   /** Resolves once the first list has ended, well or not. */
   firstTry: Promise<void>;
   /** As they were last heard of. Undefined until a list has succeeded. */

@@ -8,7 +8,7 @@ const MOST_EVENT_MIB = 8;
 const LENGTH_BYTES = 4;
 const ENVELOPE = "k8s\0";
 
-export interface WatchEvent {
+interface WatchEvent {
   type: string;
   object: Fields;
 }

@@ -10,7 +10,7 @@ export const HOOKS = ["prerouting", "input", "forward", "output", "postrouting"]
 export type Hook = (typeof HOOKS)[number];
 
 /** A chain, or an nftables set. */
-export const chainRefSchema = () =>
+const chainRefSchema = () =>
   z.object({
     backend: backendSchema(),
     /** As nft spells it: `ip`, `ip6`, `inet`, `bridge` or `netdev`. */
@@ -27,7 +27,7 @@ export const nftFamilyOf = (family: Family | "inet"): string => ({ ipv4: "ip", i
 export const chainKey = ({ backend, family, table, name }: ChainRef): string => `${backend} ${family} ${table} ${name}`;
 
 /** A chain through which the kernel sends packets by itself. */
-export const baseChainSchema = () =>
+const baseChainSchema = () =>
   z.object({
     ...chainRefSchema().shape,
     /** `device` is a link's ingress or egress. Those chains and the bridge family's see frames, and not our packets. */
@@ -40,7 +40,7 @@ export const baseChainSchema = () =>
   });
 export type BaseChain = Infer<typeof baseChainSchema>;
 
-export const iptablesChainSchema = () =>
+const iptablesChainSchema = () =>
   z.object({
     /** Its `-A` lines. */
     lines: texts(),
@@ -50,12 +50,12 @@ export const iptablesChainSchema = () =>
   });
 export type IptablesChain = Infer<typeof iptablesChainSchema>;
 
-export const nativeChainSchema = () =>
+const nativeChainSchema = () =>
   z.object({ rules: z.array(z.object({ text: z.string(), expr: z.array(z.unknown()) })) });
 export type NativeChain = Infer<typeof nativeChainSchema>;
 
 /** Why a chain is not at hand. */
-export const noChainSchema = () =>
+const noChainSchema = () =>
   z.object({
     text: z.string(),
     /** It is there, and could not be listed. */

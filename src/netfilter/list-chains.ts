@@ -18,7 +18,7 @@ import {
 import { openTable } from "./iptables/restore.ts";
 import { iptablesIn, isBefore18, legacyTables } from "./iptables/tools.ts";
 import { ifNftablesAnswers, readBaseChains } from "./nf-tables.ts";
-import { listedRulesOf, parseNftItems } from "./nft-listing.ts";
+import { listedRulesOf, parseNftItems } from "./nft.ts";
 
 export function findBaseChains(): BaseChain[] {
   const legacy = FAMILIES.flatMap((family) =>

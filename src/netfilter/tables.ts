@@ -13,7 +13,7 @@ export interface RuleLocations {
   nftTables: TableName[];
 }
 
-export interface FoundTables {
+interface FoundTables {
   /** A legacy nat table counts if it is loaded, because only a copy of the whole table shows its chains. */
   nat: { mode: IptablesMode; family: Family }[];
   nft: TableName[];

@@ -26,7 +26,7 @@ const IFADDRMSG_BYTES = 8;
 const RTGENMSG_BYTES = 4;
 
 /** Before Linux 4.20 this fails. Such a kernel would ignore `netnsId`, and answer with our own addresses. */
-export const canTargetNamespaces = (socket: number): boolean =>
+const canTargetNamespaces = (socket: number): boolean =>
   tolerate(["ENOPROTOOPT"], () => libc("setsockopt", socket, SOL_NETLINK, NETLINK_GET_STRICT_CHK, int32(1), 4)) === 0;
 
 /** Our number for the namespace behind a descriptor. It is negative if no link of ours has ever led there. */

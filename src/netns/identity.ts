@@ -26,7 +26,7 @@ export function startTimeOf(pid: number): number {
 }
 
 /** When the process behind a /proc path started, or the namespace at any other path was mounted. */
-export function birthAt(path: string): string | undefined {
+function birthAt(path: string): string | undefined {
   const pid = pidInPath(path);
   const birth = attempt(() => String(pid ? startTimeOf(pid) : statSync(path).ctimeMs));
   return okValue(birth);

@@ -23,13 +23,13 @@ const RTM_GETLINK = 18;
 const RTMGRP_LINK = 1;
 const IFLA_IFNAME = 3;
 const IFLA_MASTER = 10;
-export const IFLA_LINKINFO = 18;
+const IFLA_LINKINFO = 18;
 const IFLA_EXT_MASK = 29;
 const IFLA_LINK_NETNSID = 37;
 const IFLA_INFO_KIND = 1;
 const RTEXT_FILTER_SKIP_STATS = 8;
 const IFF_LOWER_UP = 0x10000;
-export const IFINFOMSG_BYTES = 16;
+const IFINFOMSG_BYTES = 16;
 
 export const openRtnetlink = (): number => openNetlink(NETLINK_ROUTE);
 
@@ -43,7 +43,7 @@ export function linksOn(socket: number): Link[] {
   return dump(socket, RTM_GETLINK, [Buffer.alloc(IFINFOMSG_BYTES), withoutCounters]).map(parseLink);
 }
 
-export function requestLink(name: string): Buffer | undefined {
+function requestLink(name: string): Buffer | undefined {
   if (!isInterfaceName(name)) return undefined;
   const body = [Buffer.alloc(IFINFOMSG_BYTES), textAttribute(IFLA_IFNAME, name)];
   return withDescriptor(openRtnetlink(), (socket) => tolerate(["ENODEV"], () => request(socket, RTM_GETLINK, body)));
@@ -66,7 +66,7 @@ export function watchLinks(): () => number[] | undefined {
     );
 }
 
-export function parseLink(payload: Buffer): Link {
+function parseLink(payload: Buffer): Link {
   const wanted = [IFLA_IFNAME, IFLA_MASTER, IFLA_LINKINFO, IFLA_LINK_NETNSID];
   const [name, master, info, netnsId] = attributesIn(payload, IFINFOMSG_BYTES, wanted);
   const kind = textIn(attributesIn(info, 0, [IFLA_INFO_KIND])[0]);

@@ -9,7 +9,7 @@ import type { Infer } from "../host/schema.ts";
 const TCP_LISTEN = "0A";
 const UDP_UNCONNECTED = "07";
 
-export interface Listener extends HostPort {
+interface Listener extends HostPort {
   /** Its socket's. */
   inode: number;
 }

@@ -1,7 +1,7 @@
 // Finds namespaces in two ways, and joins the two: by following each of our veths, and by their processes and mounts.
 // The first needs nothing of /proc, so it also finds a namespace that is outside our PID namespace, or only held open.
 
-import { fstatSync } from "node:fs";
+import { fstatSync, readFileSync } from "node:fs";
 import { type Moment, uptimeAt } from "../host/boot-stamp.ts";
 import { deadlineIn, readMoment } from "../host/clock.ts";
 import { distinct, indexBy, once } from "../host/collections.ts";
@@ -11,7 +11,6 @@ import { type AddressClock, addressClock, addressesOn, followVeths, netnsIdOf } 
 import { cookieOn, openNetns, withSocketIn } from "./enter.ts";
 import { inodeOf, ownPidNamespace, startTimeOf } from "./identity.ts";
 import { linksOn, openRtnetlink, readLinks } from "./links.ts";
-import { readNetnsMounts, type SeenMount } from "./mounts.ts";
 import { emptyNetns, type Link, type Netns, type NetnsView, type ProcessScan, pidInPath } from "./netns.ts";
 import { ENDED, isNodeContainer, type KnownPlugins, runningAdds, scanProcesses } from "./processes.ts";
 
@@ -84,7 +83,7 @@ interface Known {
   idleMs: number;
 }
 
-export function readVisible(scan: ProcessScan, mounts: SeenMount[], known: Known): Netns[] {
+function readVisible(scan: ProcessScan, mounts: SeenMount[], known: Known): Netns[] {
   const withProcesses = indexBy(scan.namespaces, ({ inode }) => [inode]);
   const mountsOf = indexBy(mounts, ({ inode }) => [inode]);
   const recordedAs = indexBy(known.recorded, ({ inode }) => [inode]);
@@ -167,4 +166,40 @@ function afterSecondScan(namespaces: Netns[]): Netns[] {
       mountsOf()(netns.inode).some(({ path }) => netns.mounts.includes(path));
     return isStillThere || netns.hostLinks.length > 0 ? netns : [];
   });
+}
+
+interface NetnsMount {
+  inode: number;
+  /** As the mounting process sees it. */
+  path: string;
+}
+
+/** With a process through whose root it can be reached. */
+interface SeenMount extends NetnsMount {
+  pid: number;
+}
+
+/** From every mount namespace, not only ours: we may run in a container, and a runtime may keep its mounts private. */
+function readNetnsMounts({ namespaces, hostPids }: ProcessScan): SeenMount[] {
+  const pids = [...hostPids, ...namespaces.flatMap((netns) => netns.pids)].sort((a, b) => a - b);
+  const seen = new Set<number>();
+  return pids.flatMap((pid) => {
+    const mountNamespace = attempt(() => inodeOf(pid, "mnt"));
+    // Our own list is always read, because under chroot it differs from that of others in our mount namespace.
+    if (mountNamespace.ok && seen.has(mountNamespace.value) && pid !== process.pid) return [];
+    const mountinfo = tolerate(ENDED, () => readFileSync(`/proc/${pid}/mountinfo`, "utf8"));
+    if (mountinfo === undefined) return [];
+    if (mountNamespace.ok) seen.add(mountNamespace.value);
+    return parseNetnsMounts(mountinfo).map((mount) => ({ ...mount, pid }));
+  });
+}
+
+/** From lines such as `36 25 0:4 net:[4026532281] /run/netns/cni-1f0c rw shared:1 - nsfs nsfs rw`. */
+export function parseNetnsMounts(mountinfo: string): NetnsMount[] {
+  return [...mountinfo.matchAll(/^\d+ \d+ \d+:\d+ net:\[(\d+)\] ([^ \n]+) [^\n]* - nsfs /gm)].map(
+    ([, inode, path = ""]) => ({
+      inode: Number(inode),
+      path: path.replace(/\\([0-7]{3})/g, (_, octal: string) => String.fromCharCode(Number.parseInt(octal, 8))),
+    }),
+  );
 }

@@ -17,7 +17,7 @@ export const linkSchema = () =>
   });
 export type Link = Infer<typeof linkSchema>;
 
-export const interfaceAddressSchema = () =>
+const interfaceAddressSchema = () =>
   z.object({
     address: addressSchema(),
     prefixLength: z.int().check(z.minimum(0), z.maximum(128)),
@@ -28,7 +28,7 @@ export const interfaceAddressSchema = () =>
 export type InterfaceAddress = Infer<typeof interfaceAddressSchema>;
 
 /** A network namespace other than our own. */
-export const netnsSchema = () =>
+const netnsSchema = () =>
   z.object({
     /** Undefined if only a veth leads to it: we see no process in it and no mount of it. */
     inode: maybeInt(),
@@ -75,7 +75,7 @@ export const processScanSchema = () =>
 export type ProcessScan = Infer<typeof processScanSchema>;
 
 /** An ADD that another plugin is running right now. */
-export const runningAddSchema = () => z.object({ id: z.string(), inode: maybeInt() });
+const runningAddSchema = () => z.object({ id: z.string(), inode: maybeInt() });
 export type RunningAdd = Infer<typeof runningAddSchema>;
 
 export const INITIAL_PID_NAMESPACE = "initial";

@@ -26,7 +26,7 @@ const RTMSG_BYTES = 12;
 /** What it answers for no route, for an unreachable, a prohibited and a blackhole one, and where rp_filter refuses. */
 const NO_ROUTE: FailureCode[] = ["ENETUNREACH", "EHOSTUNREACH", "EACCES", "EINVAL", "EXDEV"];
 
-export interface Route {
+interface Route {
   linkIndex?: number;
   /** The address is one of the node's own. */
   isLocal: boolean;
@@ -76,7 +76,7 @@ export function readRoute(
   return reply && { linkIndex: link?.readInt32LE(), isLocal: reply[7] === RTN_LOCAL, prefixLength: reply.readUInt8(1) };
 }
 
-export type LinkSetting = "forwarding" | "route_localnet" | "rp_filter";
+type LinkSetting = "forwarding" | "route_localnet" | "rp_filter";
 
 /** rp_filter counts as on where it is strict. */
 export function isSysctlOn(setting: LinkSetting, family: Family, link: string): boolean {

@@ -15,9 +15,7 @@ import { inodeOf } from "../netns/identity.ts";
 import type { Journal } from "../store/journal.ts";
 import type { SweepRequest } from "../store/spool.ts";
 import { HEARTBEAT, openStore, type Store, watchedMode } from "../store/store.ts";
-import { type Budget, budgetOf } from "../sweep/budget.ts";
-import { openDataplane } from "../sweep/dataplane.ts";
-import type { Env } from "../sweep/env.ts";
+import { type Budget, budgetOf, type Env, openDataplane } from "../sweep/env.ts";
 
 export interface PluginEnv extends Env {
   /** The one whose entry has given the settings. */

@@ -10,13 +10,13 @@ import type { Store } from "../store/store.ts";
 import type { RuntimeAnswer, RuntimeClient } from "./runtime.ts";
 import { awaitingActivation, daemonBehind, isListening } from "./sockets.ts";
 
-export const RUNTIME_CLIENTS = {
+const RUNTIME_CLIENTS = {
   CRI: (): Promise<RuntimeClient> => import("./cri.ts"),
   Docker: (): Promise<RuntimeClient> => import("./docker.ts"),
 };
 export type Protocol = keyof typeof RUNTIME_CLIENTS;
 
-export interface RuntimeEndpoint {
+interface RuntimeEndpoint {
   socket: string;
   runtime: string;
   /** Undefined for a socket that the operator named: every protocol is tried. */
@@ -51,7 +51,7 @@ export function findEndpoints(configured?: string[]): RuntimeEndpoint[] {
 
 const HUNG_SOCKET_REST_SECONDS = 30;
 
-export interface AskOptions {
+interface AskOptions {
   /** A runtime that takes longer counts as hung. */
   timeoutMs: number;
   /** If this comes first, the fault is ours. */

@@ -22,7 +22,7 @@ export const cniSetupSchema = () =>
     /** Where a chain lacks a plugin, it puts pods on the next file's network. */
     skipsBrokenChains: maybeFlag(),
   });
-export type CniSetup = Infer<typeof cniSetupSchema>;
+type CniSetup = Infer<typeof cniSetupSchema>;
 
 const cniconfig = z.object({
   PluginConfDir: z.string(),

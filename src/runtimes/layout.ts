@@ -14,13 +14,13 @@ import { describeRuntime } from "./runtime.ts";
 import { askStatuses, type RuntimeStatus, type Statuses } from "./status.ts";
 
 /** The directories that an operator gave, now or at the install. */
-export interface NamedDirs {
+interface NamedDirs {
   confDir?: string;
   binDir?: string;
 }
 
 /** Each is a `CNI_PATH`. */
-export interface SearchPaths {
+interface SearchPaths {
   /** Those with which the chain is known to run. */
   known: string[][];
   /** Those with which it may run too, the likeliest first. */

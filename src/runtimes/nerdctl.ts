@@ -19,7 +19,7 @@ export const portHolderSchema = () =>
     ports: z.array(hostPortSchema()),
     writtenMs: z.number(),
   });
-export type PortHolder = Infer<typeof portHolderSchema>;
+type PortHolder = Infer<typeof portHolderSchema>;
 
 export function readPortHolders(): PortHolder[] {
   const listeners = once(readListeners);

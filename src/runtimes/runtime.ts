@@ -4,7 +4,7 @@ import { type Infer, maybeNumber, maybeText } from "../host/schema.ts";
 import { daemonSchema } from "../store/record.ts";
 
 /** A container, as its runtime lists it. */
-export const sandboxSchema = () =>
+const sandboxSchema = () =>
   z.object({
     id: z.string(),
     /** `changing` is any state from which it may still start. */
@@ -31,7 +31,7 @@ export interface RuntimeClient {
 
 const runtimeFields = () => ({ socket: z.string(), runtime: z.string() });
 
-export const runtimeListingSchema = () =>
+const runtimeListingSchema = () =>
   z.object({
     ...runtimeFields(),
     outcome: z.literal("listed"),

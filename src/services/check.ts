@@ -39,7 +39,7 @@ export const serviceCheckSchema = () =>
   });
 export type ServiceCheck = Infer<typeof serviceCheckSchema>;
 
-export interface ClusterAccess {
+interface ClusterAccess {
   api: Api;
   /** Where iptables and nft are. */
   path: string[];

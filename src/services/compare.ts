@@ -8,7 +8,7 @@ import { type ClusterState, type Node, objectKey, serviceKeyOf } from "../kube/o
 import { type Frontend, frontendSchema, frontendsOf, type ProxyQuirks } from "./expected.ts";
 import { CLIENTS, type ProxyRules, proxyTableSchema, type Reach, reachOf } from "./rules.ts";
 
-export const differencesSchema = () =>
+const differencesSchema = () =>
   z.object({
     /** No rule of the Service's leads to these. */
     missing: texts(),
@@ -20,7 +20,7 @@ export const differencesSchema = () =>
   });
 export type Differences = Infer<typeof differencesSchema>;
 
-export const mismatchSchema = () =>
+const mismatchSchema = () =>
   z.object({
     ...proxyTableSchema().shape,
     ...differencesSchema().shape,
@@ -40,7 +40,7 @@ export const comparisonSchema = () =>
     /** By Service, a rule on its way that we do not understand. */
     unknown: mapOf(z.string()),
   });
-export type Comparison = Infer<typeof comparisonSchema>;
+type Comparison = Infer<typeof comparisonSchema>;
 
 export function compare(state: ClusterState, tables: ProxyRules[], quirks: ProxyQuirks): Comparison {
   const slicesOf = indexBy(state.slices, (slice) => [serviceKeyOf(slice)]);
@@ -142,7 +142,7 @@ function differencesOf(
 
 export const cidrMismatchSchema = () =>
   z.object({ ...proxyTableSchema().shape, localCidrs: texts(), podCidr: z.string() });
-export type CidrMismatch = Infer<typeof cidrMismatchSchema>;
+type CidrMismatch = Infer<typeof cidrMismatchSchema>;
 
 /** The range may be the cluster's or the Node's, and either way it must hold the Node's. A partial sync can leave two. */
 export function compareCidrs({ podCidrs }: Node, tables: ProxyRules[]): CidrMismatch[] {

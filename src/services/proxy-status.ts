@@ -12,7 +12,7 @@ const POLL_MS = 500;
 /** For a kube-proxy that has changes queued, beyond the least wait. */
 const PATIENCE_MS = 30_000;
 
-export interface ProxyStatus {
+interface ProxyStatus {
   minor?: number;
   /** When each family's latest sync ended, in seconds of the wall clock. */
   syncs: number[];

@@ -13,7 +13,7 @@ export type Client = (typeof CLIENTS)[number];
 /** In ipvs mode it holds the address of every Service. */
 export const IPVS_LINK = "kube-ipvs0";
 
-export const proxyStepSchema = () =>
+const proxyStepSchema = () =>
   z.union([
     z.object({
       /** `sometimes`: by chance or by source range. `sticky`: for a client that was there before. `node`: for the node's own. */

@@ -60,7 +60,7 @@ export const pluginSearchSchema = () =>
     damaged: z.optional(z.object({ path: z.string(), why: z.string() })),
   });
 
-export type PluginSearch = Infer<typeof pluginSearchSchema>;
+type PluginSearch = Infer<typeof pluginSearchSchema>;
 
 /** The mode in which the plugin and the timer treat a network, or on a host that uses none, any container. */
 export const networkModeSchema = () => z.object({ network: maybeText(), mode: z.enum(MODES), because: z.string() });

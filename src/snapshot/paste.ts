@@ -4,10 +4,10 @@ import type { Family } from "../cni/address.ts";
 import { builtInChains, chainKey, iptablesChainOf, type ListedRules, nftFamilyOf } from "../netfilter/chains.ts";
 import { type Listing, parseListing } from "../netfilter/iptables/listing.ts";
 import type { IptablesMode } from "../netfilter/iptables/tools.ts";
-import { listedRulesOf, type NftItems, parseNftItems } from "../netfilter/nft-listing.ts";
+import { listedRulesOf, type NftItems, parseNftItems } from "../netfilter/nft.ts";
 
 /** One table of `iptables-save`. */
-export interface SavedTable {
+interface SavedTable {
   backend: IptablesMode;
   family: Family;
   name: string;

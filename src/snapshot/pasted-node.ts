@@ -83,7 +83,7 @@ export function pastedNode(paste: Paste, writers: (RuleLocations & WriterCode)[]
 }
 
 /** Each writer's rules among those that were pasted. */
-export function writersTablesIn({ iptables, nft }: Paste, writers: (RuleLocations & WriterCode)[]): Table[] {
+function writersTablesIn({ iptables, nft }: Paste, writers: (RuleLocations & WriterCode)[]): Table[] {
   const inIptables = iptables
     .filter(({ name }) => name === "nat")
     .flatMap(({ backend, family, listing }) => {

@@ -42,7 +42,7 @@ import { askSandboxNetworks, readServers } from "./processes.ts";
 import { findBareMasquerades, nativeRulesSchema, readNativeRules } from "./rules.ts";
 import { type TracedPort, type Traces, takeTraces } from "./traces.ts";
 
-export interface SourceContext {
+interface SourceContext {
   env: CommandEnv;
   survey: Survey;
   netfilter(): Netfilter;

@@ -54,7 +54,7 @@ export const recordSchema = () =>
   });
 export type AttachmentRecord = Infer<typeof recordSchema>;
 
-export const recordFileSchema = () =>
+const recordFileSchema = () =>
   z.discriminatedUnion("state", [
     z.object({ state: z.literal("good"), path: z.string(), text: unsavedText(), record: recordSchema() }),
     z.object({ state: z.literal("corrupt"), path: z.string(), text: unsavedText(), why: z.string() }),

@@ -14,7 +14,7 @@ import {
 
 export const SEGMENT_BYTES = 4 * 1024 * 1024;
 
-export interface Segments {
+interface Segments {
   /** Oldest first. The last is the open one, which need not exist. */
   paths(): string[];
   /** One O_APPEND write. If it fills the segment, `retire` gets each of the old ones that are too many. */

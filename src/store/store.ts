@@ -97,7 +97,7 @@ export function watchedMode({ last }: Pick<Store, "last">, now: BootStamp): Mode
 
 // A counter that many processes raise without a lock: the size of a file to which each appends a byte.
 
-export type Tally = "removed" | "reordered" | "repaired" | "errors";
+type Tally = "removed" | "reordered" | "repaired" | "errors";
 
 /** Past this the count starts again, which Prometheus reads as a restart. */
 const LIMIT = 1_000_000;

@@ -3,7 +3,6 @@
 import type { Forward } from "../cni/ports.ts";
 import { attemptAsync, Failure, okValue } from "../host/failure.ts";
 import type { Lock } from "../store/lock.ts";
-import { leaving } from "./budget.ts";
 import {
   type Change,
   isReversal,
@@ -14,8 +13,7 @@ import {
   type Steps,
   stepsOf,
 } from "./change.ts";
-import type { StepWrites } from "./dataplane.ts";
-import type { Env } from "./env.ts";
+import { type Env, leaving, type StepWrites } from "./env.ts";
 import { prepareFlush } from "./flush.ts";
 import { journalBefore } from "./journalling.ts";
 import { type ChangeResult, withStatus } from "./results.ts";
@@ -43,7 +41,7 @@ export function whyStop({ lock, programs, budget }: LockedEnv): Failure | undefi
   return programs.deadline() < budget.recheckMs ? new Failure("out-of-time", "time ran out") : undefined;
 }
 
-export interface ApplyOptions {
+interface ApplyOptions {
   batch?: string;
   /** If a transaction fails, split it until the changes at fault stand alone, so that the others are still made. */
   isolate?: boolean;

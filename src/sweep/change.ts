@@ -53,13 +53,13 @@ export const STEP_ORDER: StepKind[] = [
 ];
 
 /** Takes back a removal or a reorder: `put-back` after a recheck, and `undo` for an operator. */
-export interface Reversal extends Subject, Reason<string> {
+interface Reversal extends Subject, Reason<string> {
   kind: "put-back" | "undo";
   of: Removal | Reorder;
 }
 
 /** A change that restores what should be there anyway, and so has no inverse. */
-export interface Correction extends Subject {
+interface Correction extends Subject {
   kind: "repair" | "flush";
   code?: string;
   reason: string;

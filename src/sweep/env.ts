@@ -1,5 +1,24 @@
+// What a plugin call or a command works with: its settings, its time, the data directory and the node.
+
+import type { RemovedFile } from "../cni/attachment.ts";
+import type { Settings } from "../cni/settings.ts";
+import type { CniConfig } from "../config/chains.ts";
+import { type Deadline, readMoment } from "../host/clock.ts";
+import { once } from "../host/collections.ts";
+import type { Failure, FailureLog } from "../host/failure.ts";
+import type { Programs } from "../host/programs.ts";
+import type { Flush } from "../netfilter/conntrack.ts";
+import { inodeAt } from "../netns/identity.ts";
+import type { RecordedNetns } from "../netns/namespaces.ts";
+import type { Link, Netns, ProcessScan } from "../netns/netns.ts";
 import type { Layout } from "../runtimes/layout.ts";
-import type { BaseEnv, Dataplane } from "./dataplane.ts";
+import type { AttachmentRecord } from "../store/record.ts";
+import type { Store } from "../store/store.ts";
+import type { Firewall, ListScope, Placing } from "../writers/driver.ts";
+import type { PortWriter } from "../writers/port-writer.ts";
+import type { TableRules } from "../writers/rules.ts";
+import { PORT_PLUGIN, WRITERS } from "../writers/writers.ts";
+import type { StepItems, StepKind } from "./change.ts";
 
 /** All that a plugin call or a command works with. */
 export interface Env extends BaseEnv {
@@ -9,4 +28,171 @@ export interface Env extends BaseEnv {
 /** A command also asks the runtimes where CNI lives, which a plugin call must not. */
 export interface CommandEnv extends Env {
   layout: Layout;
+}
+
+// How a run shares out its time. A plugin call has a few seconds, so a slow step must leave some for the later ones.
+
+export const budgetOf = (totalMs = 5000) => ({
+  totalMs,
+
+  // These count from the start of the process.
+  /** A call that is still at work sees to it that a follow-up will finish what it cannot. */
+  lateMs: 0.4 * totalMs,
+  /** It stops waiting, and says what it has left undone. */
+  deadlineMs: 0.88 * totalMs,
+  /** It ends even in a system call that hangs. */
+  watchdogMs: 0.94 * totalMs,
+
+  // These count back from the deadline.
+  /** A removal does not begin unless this much is left for its second look. */
+  recheckMs: 0.1 * totalMs,
+  /** What waiting and gathering leave for the removal. A run that has less is spent. */
+  removalMs: 0.14 * totalMs,
+});
+
+export type Budget = ReturnType<typeof budgetOf>;
+
+/** The same deadline, but so much earlier. */
+export const leaving =
+  (reserveMs: number, deadline: Deadline): Deadline =>
+  () =>
+    Math.max(0, deadline() - reserveMs);
+
+// The kernel, the runtimes and the other plugins' files, as one interface. The model-based test simulates a node behind it.
+// An ADD pays for every module that it loads, so each is imported on use.
+
+const RUNTIME_DEADLINE_MS = { plugin: 1000, command: 3000 };
+
+/** How long one search enters namespaces that have no process, of which thousands can have leaked. */
+const IDLE_NAMESPACES_MS = { plugin: 300, command: 30_000 };
+
+/** A probe blocks. So it lets the caller start iptables first, which then runs beside it. */
+const nextTurn = () => new Promise((resolve) => setImmediate(resolve));
+
+const fromEachWriter = async <Item>(read: (writer: PortWriter) => Promise<Item[]> | undefined): Promise<Item[]> =>
+  (await Promise.all(WRITERS.map(read))).flatMap((items) => items ?? []);
+
+interface BaseEnv {
+  caller: "plugin" | "command";
+  settings: Settings;
+  store: Store;
+  programs: Programs;
+  budget: Budget;
+  failures: FailureLog;
+  /** Changes are planned and not made, and `store` ignores all writes. */
+  isDryRun?: boolean;
+  /** Read afresh at each call: `watch` changes the conflist, and most plugin calls never need it. */
+  cni(): CniConfig;
+  /** Where CRI-O keeps its sandboxes' state, if it has told. */
+  runRoot?: string;
+}
+
+type Dataplane = ReturnType<typeof openDataplane>;
+
+export function openDataplane(base: BaseEnv) {
+  const { caller, settings, programs, budget, store, cni, runRoot } = base;
+  const inPlugin = caller === "plugin";
+  const firewall = once(async () => (await import("../writers/firewall.ts")).openFirewall(programs, inPlugin));
+
+  const plugins = async () => (await import("../netns/processes.ts")).knownPlugins(cni);
+  const beforeRecheck = leaving(budget.recheckMs / 2, programs.deadline);
+
+  return {
+    now: readMoment,
+    netnsInodeAt: inodeAt,
+    inspectSandbox: async (path: string, hostLink?: string) =>
+      (await import("../netns/identity.ts")).inspectSandbox(path, hostLink),
+    readOwnRules: (record: AttachmentRecord) => PORT_PLUGIN.readOwnRules(programs, record),
+    probeRules: (record: AttachmentRecord) => nextTurn().then(() => PORT_PLUGIN.probeRules(record)),
+    probeMappings: () => nextTurn().then(() => fromEachWriter((writer) => writer.probeMappings?.())),
+
+    readRules: async (scope: ListScope) => (await firewall()).read(scope),
+    readLinks: async () => (await import("../netns/links.ts")).readLinks(),
+
+    scanProcesses: async () => (await import("../netns/processes.ts")).scanProcesses(),
+    async readRunning() {
+      const { readCommands, readRunningCalls } = await import("../netns/processes.ts");
+      const programs = WRITERS.flatMap(({ program }) => program ?? []);
+      return { calls: readRunningCalls(await plugins()), commands: readCommands(programs) };
+    },
+    readNamespaces: async (links: Link[], scan: ProcessScan, recorded: RecordedNetns[]) =>
+      (await import("../netns/namespaces.ts")).readNamespaces(links, scan, {
+        recorded,
+        plugins: await plugins(),
+        idleMs: IDLE_NAMESPACES_MS[caller],
+      }),
+
+    readAddresses: async (known: Netns[]) => (await import("../netns/namespaces.ts")).readAddresses(known),
+    readLeases: async () => (await import("../cni/leases.ts")).readLeases(settings.leaseDir, cni().chains),
+    readCache: async (ids: string[]) =>
+      (await import("../cni/cache.ts")).readResultCache(settings.cacheDirs, inPlugin ? ids : undefined),
+    readSavedPorts: (ids: string[]) => fromEachWriter((writer) => writer.readSavedPorts?.(ids, runRoot)),
+    readForwardRules: async () => (await firewall()).readForwardRules(),
+    readIptablesModes: async (hostPids: number[]) =>
+      (await import("../netfilter/iptables/selection.ts")).readIptablesModes(programs, hostPids),
+    askRuntimes: async () =>
+      (await import("../runtimes/ask.ts")).askRuntimes(settings.runtimeEndpoints, {
+        timeoutMs: RUNTIME_DEADLINE_MS[caller],
+        deadline: leaving(budget.removalMs, programs.deadline),
+        hung: inPlugin ? store.last : undefined,
+      }),
+
+    flushFlows: async (flush: Flush) => (await import("../netfilter/conntrack.ts")).flushFlows(flush, beforeRecheck),
+    /** Only apply.ts calls these. */
+    write: stepWrites(base, firewall, beforeRecheck),
+  };
+}
+
+/** A write throws if it fails as a whole. */
+export type StepWrites = {
+  [Kind in StepKind]: (
+    items: StepItems[Kind][],
+    isolate: boolean,
+  ) => Promise<{ changed?: StepItems[Kind][]; errors?: Map<StepItems[Kind], Failure> }>;
+};
+
+/** A removal stops at `removalDeadline`, so that time is left to take it back. */
+function stepWrites(
+  { programs, settings, cni }: BaseEnv,
+  firewall: () => Promise<Firewall>,
+  removalDeadline: Deadline,
+): StepWrites {
+  const { deadline } = programs;
+  const leases = () => import("../cni/leases.ts");
+  const files = () => import("../cni/files.ts");
+  const place = (how: Placing) => async (sets: TableRules[]) => ({
+    changed: await (await firewall()).place(how, sets),
+  });
+  const removeFiles = async (some: RemovedFile[]) => ({
+    changed: await (await files()).removeFiles(removalDeadline, some),
+  });
+  return {
+    removeSavedPorts: removeFiles,
+    removeRules: async (sets, isolate) => ({ errors: await (await firewall()).remove(sets, isolate) }),
+    releaseLeases: async (some) => ({
+      changed: await (await leases()).releaseLeases(removalDeadline, settings.leaseDir, some),
+    }),
+    removeFiles,
+    reorderRules: place("reorder"),
+    restoreOrder: place("restoreOrder"),
+    putBackRules: place("putBack"),
+    restoreFiles: async (some) => ({ changed: await (await files()).restoreFiles(deadline, some) }),
+    restoreLeases: async (some) => ({
+      changed: await (await leases()).restoreLeases(deadline, settings.leaseDir, some),
+    }),
+    async rewriteRules(rewrites) {
+      for (const lost of rewrites) await PORT_PLUGIN.rewriteRules(programs, await firewall(), cni(), lost);
+      return {};
+    },
+    async deleteFlows(flows) {
+      (await import("../netfilter/conntrack.ts")).deleteFlows(flows, deadline);
+      return {};
+    },
+    async deleteChain(chains) {
+      const { openTable } = await import("../netfilter/iptables/restore.ts");
+      for (const { iptables, family, table, chain } of chains)
+        await openTable(programs, iptables, family, table).commit([`-X ${chain}`]);
+      return {};
+    },
+  };
 }

@@ -3,8 +3,7 @@
 import { secondsSince } from "../host/boot-stamp.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import type { Store } from "../store/store.ts";
-import { adoptions } from "../verdict/adoption.ts";
-import { expiredRecords, isOverrideExpired, newListings } from "../verdict/retention.ts";
+import { adoptions, expiredRecords, isOverrideExpired, newListings } from "../verdict/records.ts";
 import { readFailures, type Survey, type SurveyOptions } from "../verdict/survey.ts";
 import type { ListScope } from "../writers/driver.ts";
 import type { Env } from "./env.ts";

@@ -23,7 +23,7 @@ export const undoKeyOf = (entry: JournalEntry): string | undefined =>
   "cuts" in entry ? handleOfRemoval(fromStored(entry)) : "moves" in entry ? handleOfReorder(entry) : entry.id;
 
 /** One container's, oldest first. */
-export interface UndoableChanges {
+interface UndoableChanges {
   removals: Removal[];
   reorders: Reorder[];
 }

@@ -15,7 +15,7 @@ import type { ChangeResult } from "./results.ts";
 import { surveyNode } from "./survey.ts";
 import { sweepRules } from "./sweep.ts";
 
-export interface Repair {
+interface Repair {
   missing: MissingRules;
   /** Why it is not mended. */
   failure?: string;

@@ -44,7 +44,7 @@ export function describeProbe({ address, port, protocol, link, from = "outside",
   return `${server} from ${link === "lo" ? "the host itself" : `${from}, in at ${link}`}`;
 }
 
-export const describeEnd = ({ address, port }: TraceResult): string =>
+const describeEnd = ({ address, port }: TraceResult): string =>
   address ? (port ? joinHostPort(address, port) : address) : `the host's own port ${port ?? ""}`.trim();
 
 /** What becomes of a connection, in words that follow its port. */

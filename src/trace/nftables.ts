@@ -21,7 +21,7 @@ import {
 } from "./ruleset.ts";
 
 /** The elements of a named set or map. Undefined if they are not at hand, or if packets add to them. */
-export type SetReader = (name: string) => unknown[] | undefined;
+type SetReader = (name: string) => unknown[] | undefined;
 
 const match = z.object({ op: z.string(), left: z.unknown(), right: z.unknown() });
 const lookUp = z.object({ key: z.unknown(), data: z.unknown() });

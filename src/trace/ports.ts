@@ -23,7 +23,7 @@ export interface TraceRequest extends HostPort {
   serviceAddress?: string;
 }
 
-export interface Tracer {
+interface Tracer {
   /** A path from each of the addresses at which a client can ask for a port. */
   pathsTo(request: TraceRequest, from?: string): Path[];
   follow(probe: Probe): TraceResult[];

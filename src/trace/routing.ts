@@ -20,7 +20,7 @@ export interface Connection {
   port?: number;
 }
 
-export type Routed = { link: string } | Stop;
+type Routed = { link: string } | Stop;
 
 const ROUTING_FIX = "see `ip rule` and `ip route show table all`; if the pod's link or its bridge is down, bring it up";
 

@@ -28,7 +28,7 @@ import type { Owner } from "./owners.ts";
 import type { Survey } from "./survey.ts";
 
 /** What an ADD knows without a sweep. */
-export interface AddFindings {
+interface AddFindings {
   previous?: AttachmentRecord;
   /** Undefined if the firewall was not read, because the pod has no ports. */
   rules?: OwnRules;

@@ -30,14 +30,14 @@ export interface Bridge {
   hasOnlyVeths: boolean;
 }
 
-export interface Bridges {
+interface Bridges {
   /** The bridge to which the host sends packets for this address, if just one has it in its subnets. */
   bridgeFor(address: string): Bridge | undefined;
   /** The namespaces that show no address of this bridge's subnets, or without a bridge none at all. */
   withoutAddressOn(bridge?: Bridge): Netns[];
 }
 
-export function bridgesOf({ links, view, namespaces }: Indexes): Bridges {
+function bridgesOf({ links, view, namespaces }: Indexes): Bridges {
   const bridges = once(() =>
     links
       .filter(({ kind }) => kind === "bridge")

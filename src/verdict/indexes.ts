@@ -1,76 +1,23 @@
 // The evidence, indexed. A source that was not read is empty here, so ask `unread` before concluding from an absence.
 
 import { withoutPrefix } from "../cni/address.ts";
-import type { CachedAttachment, DatedLease } from "../cni/attachment.ts";
-import { isFromElsewhere, type Moment } from "../host/boot-stamp.ts";
+import { isFromElsewhere } from "../host/boot-stamp.ts";
 import { indexBy } from "../host/collections.ts";
 import { okValue } from "../host/failure.ts";
-import type { InterfaceAddress, Link, Netns, NetnsView, RunningAdd } from "../netns/netns.ts";
+import type { Netns } from "../netns/netns.ts";
 import type { RuntimeListing, Sandbox } from "../runtimes/runtime.ts";
-import {
-  type AttachmentRecord,
-  addressesOf,
-  goodRecords,
-  idKey,
-  idKeyOfFile,
-  type PastAttachment,
-  type RecordFile,
-  type RuntimeListed,
-} from "../store/record.ts";
-import type { SavedPorts } from "../writers/rules.ts";
-import { type Endings, endingsOf } from "./endings.ts";
-import type { CurrentCall, Evidence } from "./evidence.ts";
+import { addressesOf, goodRecords, idKey, idKeyOfFile } from "../store/record.ts";
+import { endingsOf } from "./endings.ts";
+import type { Evidence } from "./evidence.ts";
 
 export interface Listed {
   runtime: RuntimeListing;
   sandbox: Sandbox;
 }
 
-/** From a container's ID, or from an address, to all that have it. */
-type Index<Item> = (key?: string) => Item[];
+export type Indexes = ReturnType<typeof indexesOf>;
 
-export interface Indexes extends Endings {
-  evidence: Evidence;
-  now: Moment;
-  files: RecordFile[];
-  /** Those of this network namespace, as the calls that are under way leave them. */
-  records: AttachmentRecord[];
-  /** Records that were made in another network namespace, of whose pods we can tell nothing. */
-  elsewhere: AttachmentRecord[];
-  leases: DatedLease[];
-  cache: CachedAttachment[];
-  savedPorts: SavedPorts[];
-  past: PastAttachment[];
-  listings: RuntimeListing[];
-  sightings: RuntimeListed[];
-  links: Link[];
-  view?: NetnsView;
-  namespaces: Netns[];
-  /** The namespaces that only a veth leads to. */
-  unseen: Netns[];
-  isHeld(id?: string): boolean;
-  isForced(id?: string): boolean;
-  whySealed(id?: string): string | undefined;
-
-  callsOf: Index<CurrentCall>;
-  recordsOf: Index<AttachmentRecord>;
-  leasesOf: Index<DatedLease>;
-  cacheOf: Index<CachedAttachment>;
-  savedPortsOf: Index<SavedPorts>;
-  pastOf: Index<PastAttachment>;
-  earlierListingsOf: Index<RuntimeListed>;
-  addsOf: Index<RunningAdd>;
-  listedAs: Index<Listed>;
-  recordsAt: Index<AttachmentRecord>;
-  cacheAt: Index<CachedAttachment>;
-  leasesAt: Index<DatedLease>;
-  /** The newest first. */
-  savedPortsAt: Index<SavedPorts>;
-  holdersOf: Index<Netns>;
-  hostAddressesAt: Index<InterfaceAddress>;
-}
-
-export function indexesOf(evidence: Evidence): Indexes {
+export function indexesOf(evidence: Evidence) {
   const { now, calls } = evidence;
   const { files = [], holds = [], forced = [], sightings = [] } = okValue(evidence.ledger) ?? {};
   const stored = goodRecords(files);
@@ -97,6 +44,7 @@ export function indexesOf(evidence: Evidence): Indexes {
     evidence,
     now,
     files,
+    /** Those of this network namespace, as the calls that are under way leave them. */
     records,
     leases,
     cache,
@@ -108,7 +56,9 @@ export function indexesOf(evidence: Evidence): Indexes {
     namespaces,
     links: links ?? [],
     ...endingsOf(records, links, now),
+    /** Records that were made in another network namespace. Nothing can be told of their pods. */
     elsewhere: stored.filter((record) => isFromElsewhere(record, now)),
+    /** The namespaces that only a veth leads to. */
     unseen: namespaces.filter(({ inode }) => inode === undefined),
     // An ID is hashed only where there is something to find.
     isHeld: (id?: string) => holds.length > 0 && id !== undefined && holds.includes(idKey(id)),
@@ -120,6 +70,7 @@ export function indexesOf(evidence: Evidence): Indexes {
     leasesOf: byId(leases),
     cacheOf: byId(cache),
     savedPortsOf: byId(savedPorts),
+    /** The newest first. */
     savedPortsAt: indexBy(savedPorts, ({ addresses }) => addresses),
     pastOf: byId(past),
     earlierListingsOf: byId(sightings),

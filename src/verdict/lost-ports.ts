@@ -10,7 +10,7 @@ import { attachmentsOf } from "./owners.ts";
 import type { Subject } from "./removal.ts";
 import type { Survey } from "./survey.ts";
 
-export interface ExpectedPorts extends Subject {
+interface ExpectedPorts extends Subject {
   writer: string;
   forwards: Forward[];
 }

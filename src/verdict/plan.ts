@@ -176,7 +176,7 @@ function finish(judged: Removal[], facts: Facts, withOrphans: boolean): Removal[
 // last container, and fails that one's stop or restart if a dead container's jump still leads there.
 
 /** Adds each jump that nothing needs to the removal of a DNAT rule behind it. Any other that names its container goes by itself. */
-export function withDeadJumps(removals: Removal[], facts: Facts): { removals: Removal[]; orphans: Removal[] } {
+function withDeadJumps(removals: Removal[], facts: Facts): { removals: Removal[]; orphans: Removal[] } {
   const extended = removals.map((removal) => ({ ...removal, tables: [...removal.tables] }));
   const removalsOf = indexBy(extended, (removal) => [...textsIn([removal])]);
   const orphans: Removal[] = [];

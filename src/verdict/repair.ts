@@ -13,12 +13,12 @@ import type { LostRules } from "../writers/port-writer.ts";
 import { describeTable, failureIn, type RuleReading, reachableForwards, whyUnclear } from "../writers/rules.ts";
 import { ruleReadingSchema } from "../writers/saved-rules.ts";
 import { isByPlugin } from "../writers/writers.ts";
-import { adoptions } from "./adoption.ts";
 import { unread } from "./evidence.ts";
 import { type Facts, identityVerified } from "./facts.ts";
 import { holdsAddress } from "./indexes.ts";
 import type { Judgement } from "./judge.ts";
 import { because, type Reason } from "./reason.ts";
+import { adoptions } from "./records.ts";
 import type { Survey } from "./survey.ts";
 import { isBeingAdded } from "./witnesses/process.ts";
 

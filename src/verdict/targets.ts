@@ -8,7 +8,7 @@ import { unread } from "./evidence.ts";
 import { type Facts, possibleGuestsAt } from "./facts.ts";
 
 /** A rule's target, and for a DNAT what it does. */
-export interface Shared {
+interface Shared {
   address: string;
   forward?: Forward;
 }

@@ -2,7 +2,7 @@
 
 import * as z from "zod/mini";
 import { canonicalAddress, familyOf, joinHostPort } from "../cni/address.ts";
-import type { NftListing } from "../netfilter/nft-listing.ts";
+import type { NftListing } from "../netfilter/nft.ts";
 import { portKey, type Rule } from "./rules.ts";
 
 export const address = z.pipe(

@@ -14,7 +14,7 @@ import type { Programs } from "../host/programs.ts";
 import type { Listing } from "../netfilter/iptables/listing.ts";
 import type { Iptables, IptablesMode } from "../netfilter/iptables/tools.ts";
 import type { TableName } from "../netfilter/nf-tables.ts";
-import type { NftItems } from "../netfilter/nft-listing.ts";
+import type { NftItems } from "../netfilter/nft.ts";
 import type { RuleLocations } from "../netfilter/tables.ts";
 import type { RunningCall } from "../netns/processes.ts";
 import type { AttachmentRecord, Backend } from "../store/record.ts";
@@ -52,7 +52,7 @@ export interface PortWriter extends RuleLocations {
 }
 
 /** What other programs are doing to the node's rules at this moment. */
-export interface Activity {
+interface Activity {
   calls: RunningCall[];
   /** The running processes of each writer's `program`. */
   commands: { program: string; args: string[] }[];

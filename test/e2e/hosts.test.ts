@@ -3,7 +3,7 @@
 import { appendFileSync, copyFileSync, readdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { loaderOf } from "../../src/install/elf.ts";
+import { loaderOf } from "../../src/install/libc.ts";
 import { makeBareRoot, podOn } from "../support/bare-root.ts";
 import { useNode } from "../support/fixture.ts";
 import { CONFLIST } from "../support/node.ts";

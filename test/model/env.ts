@@ -5,7 +5,7 @@ import { DEFAULT_SETTINGS } from "../../src/cni/settings.ts";
 import { FailureLog } from "../../src/host/failure.ts";
 import { emptyNetns, INITIAL_PID_NAMESPACE } from "../../src/netns/netns.ts";
 import { addressesOf } from "../../src/store/record.ts";
-import { budgetOf } from "../../src/sweep/budget.ts";
+import { budgetOf } from "../../src/sweep/env.ts";
 import {
   putBackCommands,
   removalCommands,

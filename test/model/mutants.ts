@@ -29,7 +29,7 @@ export const MUTANTS = {
   ),
   "adoption telling a veth from a second interface": mutant(
     "rescue",
-    "verdict/adoption.ts",
+    "verdict/records.ts",
     "linkIndex)).length === 1",
     "linkIndex)).length > 0",
   ),
@@ -144,21 +144,21 @@ export const MUTANTS = {
     "true",
   ),
 
-  "a live pod going first": mutant("rescue: \\w+ stays", "verdict/overtaking.ts", "live.beatenBy &&", "false &&"),
+  "a live pod going first": mutant("rescue: \\w+ stays", "verdict/reorder.ts", "live.beatenBy &&", "false &&"),
   "two live pods keeping their order": mutant(
     "order: the running",
-    "verdict/overtaking.ts",
+    "verdict/reorder.ts",
     'if (verdict === "live")',
     "if (false)",
   ),
   "a starting pod keeping its port": mutant(
     "order: the starting",
-    "verdict/overtaking.ts",
+    "verdict/reorder.ts",
     "!mayBeStarting(owner, live.judgement.owner, facts)",
     "true",
   ),
-  "no reorder while the kernel cannot be read": mutant("order: the running", "verdict/overtaking.ts", "isBlind ||", ""),
-  "a hold keeping its place": mutant("hold", "verdict/overtaking.ts", "owner.held ||", ""),
+  "no reorder while the kernel cannot be read": mutant("order: the running", "verdict/reorder.ts", "isBlind ||", ""),
+  "a hold keeping its place": mutant("hold", "verdict/reorder.ts", "owner.held ||", ""),
 
   "a lease vouching only for its own life's result": mutant(
     "live",

@@ -5,8 +5,7 @@ import { ALL_ARCHITECTURES, ARCHITECTURES, HOST } from "../../build/architecture
 import { programOf } from "../../build/toolchain.ts";
 import manifest from "../../package.json";
 import { isWhole } from "../../src/host/own-binary.ts";
-import { loaderOf } from "../../src/install/elf.ts";
-import { linkToCopyOf } from "../../src/install/libc.ts";
+import { linkToCopyOf, loaderOf } from "../../src/install/libc.ts";
 import { makeBareRoot, podOn } from "../support/bare-root.ts";
 import { expectToRescue, inDirectory, repository } from "../support/checkout.ts";
 import { useDirectory, useNode } from "../support/fixture.ts";

@@ -2,7 +2,7 @@
 
 import { copyFileSync, cpSync, mkdirSync, symlinkSync } from "node:fs";
 import { basename, join } from "node:path";
-import { relink } from "../../src/install/elf.ts";
+import { relink } from "../../src/install/libc.ts";
 import { unpackImage } from "./image.ts";
 import { LIBRARIES } from "./paths.ts";
 import { run, succeed } from "./processes.ts";

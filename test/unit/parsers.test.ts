@@ -11,7 +11,7 @@ import { failsTheCall } from "../../src/cni/protocol.ts";
 import { attempt } from "../../src/host/failure.ts";
 import { attribute, attributesIn } from "../../src/host/netlink.ts";
 import { parseListing } from "../../src/netfilter/iptables/listing.ts";
-import { parseNetnsMounts } from "../../src/netns/mounts.ts";
+import { parseNetnsMounts } from "../../src/netns/namespaces.ts";
 import { decodeSandboxes } from "../../src/runtimes/cri.ts";
 import { parseRecordFile } from "../../src/store/records.ts";
 import { removalCommands } from "../../src/writers/iptables-commands.ts";

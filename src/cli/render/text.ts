@@ -62,7 +62,7 @@ const COLOURS: [RegExp, Parameters<typeof styleText>[0]][] = [
 ];
 
 /** For text that is already printable, so that no escape in it is anybody's but ours. */
-export const coloured = (text: string): string =>
+const coloured = (text: string): string =>
   COLOURS.reduce(
     (sofar, [pattern, colour]) =>
       sofar.replace(pattern, (match) => styleText(colour, match, { validateStream: false })),

@@ -8,7 +8,7 @@ import { type Address, type Page, probePage, servePages } from "../http.ts";
 import type { NodeStatus } from "../round.ts";
 import type { Exporter, RoundReport } from "./exporter.ts";
 
-export const CONTENT_TYPE = Registry.PROMETHEUS_CONTENT_TYPE;
+const CONTENT_TYPE = Registry.PROMETHEUS_CONTENT_TYPE;
 
 /** Counters and times come from the data directory, so they take in plugin calls and survive a restart. */
 export function collectMetrics(store: Store, status?: NodeStatus): Registry {

@@ -12,8 +12,7 @@ import { describeNetns } from "../../verdict/coverage.ts";
 import { nameOf } from "../../verdict/owners.ts";
 import { subjectOf } from "../../verdict/removal.ts";
 import type { Survey } from "../../verdict/survey.ts";
-import { needing, withReading } from "../check.ts";
-import type { Finding } from "../findings.ts";
+import { type Finding, needing, withReading } from "../findings.ts";
 
 export const checkSubnets = needing(["networks"], (survey, { networks }) =>
   networks.flatMap(({ chain, addressing }) =>

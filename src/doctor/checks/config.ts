@@ -11,8 +11,7 @@ import type { NodeConfig } from "../../snapshot/config.ts";
 import { chainsInUse } from "../../verdict/cni-use.ts";
 import { isByPlugin } from "../../writers/writers.ts";
 import { describeChain, installCommand } from "../advice.ts";
-import { needing } from "../check.ts";
-import type { CheckResult, Finding } from "../findings.ts";
+import { type CheckResult, type Finding, needing } from "../findings.ts";
 import { withoutChainToGuard } from "../protection.ts";
 
 export const checkConflists = needing(["config"], (survey, { config }) => {

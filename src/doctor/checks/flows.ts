@@ -5,7 +5,7 @@ import { count } from "../../host/text.ts";
 import { isNearlyFull } from "../../netfilter/chains.ts";
 import { liveRequests } from "../../trace/ports.ts";
 import { nameOf } from "../../verdict/owners.ts";
-import { needing } from "../check.ts";
+import { needing } from "../findings.ts";
 
 export const checkFlows = needing(["pinnedFlows"], (survey, { pinnedFlows }) => {
   const requestsOn = overlapping(pinnedFlows.length > 0 ? liveRequests(survey) : [], ({ target }) => target.forward);

@@ -18,8 +18,7 @@ import {
 import type { Survey } from "../../verdict/survey.ts";
 import { describeTable, forwardsOf, whyUnclear } from "../../writers/rules.ts";
 import { isByPlugin, PORT_PLUGIN, writerOf } from "../../writers/writers.ts";
-import { needing } from "../check.ts";
-import { type CheckResult, type Finding, unchecked } from "../findings.ts";
+import { type CheckResult, type Finding, needing, unchecked } from "../findings.ts";
 
 export const checkMissingRules = needing(["config", "repair"], (survey, { config, repair }) => {
   const attachments = liveAttachments(survey, config.chains);

@@ -8,8 +8,7 @@ import { untracedSandboxes } from "../../verdict/cni-use.ts";
 import { subjectOf } from "../../verdict/removal.ts";
 import type { Survey } from "../../verdict/survey.ts";
 import { describeChain } from "../advice.ts";
-import { needing, withReading } from "../check.ts";
-import type { Finding } from "../findings.ts";
+import { type Finding, needing, withReading } from "../findings.ts";
 
 /** What the packages and guides of CRI-O, containerd, podman and nerdctl put in the conf directory. */
 const SAMPLE_FILE = /(crio-bridge|crio-ipv4-bridge|containerd-net|podman|nerdctl-bridge)[^/]*$/;

@@ -11,8 +11,7 @@ import { deadAddresses, hasDeadMasquerade, leakedLeases } from "../../verdict/pl
 import { subjectOf } from "../../verdict/removal.ts";
 import { forwardsOf } from "../../writers/rules.ts";
 import { evidenceOf, forceCommand, whatWouldSettle } from "../advice.ts";
-import { needing } from "../check.ts";
-import type { Finding } from "../findings.ts";
+import { type Finding, needing } from "../findings.ts";
 
 export const checkOwners = needing([], ({ judgements, facts }) =>
   judgements.flatMap((judgement) => findingsOnOwner(judgement, facts)),

@@ -11,8 +11,7 @@ import type { Step } from "../../trace/walk.ts";
 import { portRuleKey } from "../../verdict/port-rules.ts";
 import { subjectOf } from "../../verdict/removal.ts";
 import { iptablesFor, portOf } from "../advice.ts";
-import { needing } from "../check.ts";
-import { type CheckResult, type Note, unchecked } from "../findings.ts";
+import { type CheckResult, type Note, needing, unchecked } from "../findings.ts";
 
 export const checkPaths = needing(["paths", "departed"], (_, { paths, departed }) =>
   paths.filter(({ target }) => !departed.includes(portRuleKey(target))).flatMap(resultsOnPort),
@@ -27,7 +26,7 @@ function isOwnService({ outcome, result }: Path, pod?: Pod): boolean {
   return service !== undefined && pod?.name.startsWith(`svclb-${service.slice(0, 48).replace(/-+$/, "")}-`) === true;
 }
 
-export function resultsOnPort({ target, paths: all }: TracedPort): CheckResult[] {
+function resultsOnPort({ target, paths: all }: TracedPort): CheckResult[] {
   const { judgement, forward, jump } = target;
   const port = portOf(forward);
   const unread = all.flatMap(({ result }) => result.steps).find(({ isUnread }) => isUnread);
@@ -97,7 +96,7 @@ export function resultsOnPort({ target, paths: all }: TracedPort): CheckResult[]
 // How to open a pod's port in a firewall that a program manages.
 
 /** Undefined unless it is one of those programs that drops at this step. */
-export function openingAt({ place, setBy }: Step, forward: Forward): { manager: string; command?: string } | undefined {
+function openingAt({ place, setBy }: Step, forward: Forward): { manager: string; command?: string } | undefined {
   const { protocol, address, containerPort: port } = forward;
   // ufw has no rules for SCTP.
   if ((setBy === "ufw" || / ufw6?-user-forward$/.test(place)) && protocol !== "sctp")

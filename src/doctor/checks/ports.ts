@@ -8,14 +8,13 @@ import { indexBy } from "../../host/collections.ts";
 import { liveRequests } from "../../trace/ports.ts";
 import { unread } from "../../verdict/evidence.ts";
 import { judge } from "../../verdict/judge.ts";
-import { mayOvertake } from "../../verdict/overtaking.ts";
 import { nameOf, ownerOfCached } from "../../verdict/owners.ts";
 import { isLiveRule, portRulesOf } from "../../verdict/port-rules.ts";
 import { subjectOf } from "../../verdict/removal.ts";
+import { mayOvertake } from "../../verdict/reorder.ts";
 import { describeTable, portKey } from "../../writers/rules.ts";
 import { evidenceOf, forceCommand, portOf, whatWouldSettle } from "../advice.ts";
-import { needing } from "../check.ts";
-import type { Finding, Note } from "../findings.ts";
+import { type Finding, type Note, needing } from "../findings.ts";
 
 export const checkPortConflicts = needing([], (survey) =>
   portRulesOf(survey).flatMap(({ table, rules }) =>

@@ -13,8 +13,7 @@ import { subjectOf } from "../../verdict/removal.ts";
 import type { Survey } from "../../verdict/survey.ts";
 import { describeTable } from "../../writers/rules.ts";
 import { RESTART_PROXY } from "../advice.ts";
-import { withReading } from "../check.ts";
-import type { CheckResult, Finding, Note } from "../findings.ts";
+import { type CheckResult, type Finding, type Note, withReading } from "../findings.ts";
 import { livePodsOn } from "./addresses.ts";
 
 export const serviceResults = (reading: Reading<ServiceCheck>, snapshot: Snapshot): CheckResult[] =>
@@ -122,7 +121,7 @@ export function countChecked({ notApplicable, frontends, tables, unknown, changi
 
 // Findings about the Node's podCIDR, which changes when the Node is made anew.
 
-export function checkPodCidr(check: ServiceCheck, survey: Survey, networks: Network[]): Finding[] {
+function checkPodCidr(check: ServiceCheck, survey: Survey, networks: Network[]): Finding[] {
   const { node, cidrs } = check;
   const active = networks.filter(({ chain }) => chain.isActive);
   const pods = active.flatMap(({ chain }) => livePodsOn(chain.name, survey));

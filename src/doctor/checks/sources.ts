@@ -5,8 +5,7 @@ import { messageOf, okValue } from "../../host/failure.ts";
 import { count } from "../../host/text.ts";
 import { describeRuntime } from "../../runtimes/runtime.ts";
 import { readFailures } from "../../verdict/survey.ts";
-import { needing } from "../check.ts";
-import { type Finding, type Note, unchecked } from "../findings.ts";
+import { type Finding, type Note, needing, unchecked } from "../findings.ts";
 
 const RULES_SHOWN = 3;
 

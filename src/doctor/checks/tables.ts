@@ -12,7 +12,7 @@ import type { NativeRules } from "../../snapshot/rules.ts";
 import { describeTable } from "../../writers/rules.ts";
 import { isByPlugin } from "../../writers/writers.ts";
 import { iptablesFor } from "../advice.ts";
-import { needing } from "../check.ts";
+import { needing } from "../findings.ts";
 
 const PLACES_SHOWN = 8;
 /** nft reads any other name as syntax, and so may a shell. */

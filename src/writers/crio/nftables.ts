@@ -10,7 +10,7 @@ import * as z from "zod/mini";
 import { type Family, joinHostPort } from "../../cni/address.ts";
 import { PROTOCOL_NUMBERS } from "../../cni/ports.ts";
 import { nftFamilyOf } from "../../netfilter/chains.ts";
-import { type NftItems, nftListingOf } from "../../netfilter/nft-listing.ts";
+import { type NftItems, nftListingOf } from "../../netfilter/nft.ts";
 import { address, lackingHooks, type NftShape } from "../nft-shapes.ts";
 import { type PlacedRule, portKey, type RuleGroup, type Table, type TableRules } from "../rules.ts";
 import { SETS, TABLES } from "./names.ts";

@@ -5,7 +5,7 @@
 
 import * as z from "zod/mini";
 import { FAMILIES, type Family } from "../../cni/address.ts";
-import { type NftItems, nftListingOf } from "../../netfilter/nft-listing.ts";
+import { type NftItems, nftListingOf } from "../../netfilter/nft.ts";
 import type { NftGrammar } from "../nft-commands.ts";
 import { destination, dnatShape, ip, lackingHooks, match } from "../nft-shapes.ts";
 import type { PlacedRule, Table } from "../rules.ts";

@@ -26,7 +26,7 @@ const KINDS = [
 /** What a container's own chain is for, or undefined for any other chain. */
 export const kindOf = (chain = "") => KINDS.find(({ pattern }) => pattern.test(chain));
 
-export type RuleShape = Omit<Rule, "chain" | "text" | "position"> & { names?: { network: string; id: string } };
+type RuleShape = Omit<Rule, "chain" | "text" | "position"> & { names?: { network: string; id: string } };
 
 const TEXT = String.raw`"(?:[ !#-\[\]-~]|\\["'\\])*"`;
 const WORD = String.raw`[\w.,:/!+=@%\[\]-]+`;

@@ -6,8 +6,13 @@ import { isName } from "../../cni/names.ts";
 import { HOST_IP_CHAIN, instanceFingerprint } from "../../cni/rule-names.ts";
 import type { Programs } from "../../host/programs.ts";
 import type { TableName } from "../../netfilter/nf-tables.ts";
-import { listNftTableIfThere } from "../../netfilter/nft.ts";
-import { type NftItems, type NftListing, type NftRule, nftListingOf } from "../../netfilter/nft-listing.ts";
+import {
+  listNftTableIfThere,
+  type NftItems,
+  type NftListing,
+  type NftRule,
+  nftListingOf,
+} from "../../netfilter/nft.ts";
 import type { Driver } from "../driver.ts";
 import { nftWrites } from "../nft-commands.ts";
 import { address, destination, dnatShape, IP, ip, lackingHooks, match, type NftShape } from "../nft-shapes.ts";

@@ -142,7 +142,7 @@ export const byJump = (mappings: PortMapping[]): PortMapping[][] =>
  * portmap runs iptables six times for each port. So it gets only the mappings of each protocol's first jump that has a rule
  * in this family, and `portRulesLike` makes the others.
  */
-export function patternPorts(mappings: PortMapping[], family: Family): PortMapping[] {
+function patternPorts(mappings: PortMapping[], family: Family): PortMapping[] {
   const inFamily = byJump(mappings).filter((some) => some.some(({ hostIP }) => !hostIP || familyOf(hostIP) === family));
   return distinctBy(inFamily, ([first]) => first?.protocol).flat();
 }

@@ -81,12 +81,7 @@ const placed = (lines: string[]): PlacedRule[] =>
   lines.map((text, index) => ({ chain: text.split(" ")[1] ?? "", text, position: LAST + index }));
 
 /** bridge and ptp write these only while they make an interface. `subnet` is the one that the pod reaches unmasqueraded. */
-export function ipMasqRules(
-  backend: Backend,
-  { id, network }: Attachment,
-  address: string,
-  subnet: string,
-): TableRules {
+function ipMasqRules(backend: Backend, { id, network }: Attachment, address: string, subnet: string): TableRules {
   const family = familyOf(address);
   const chain = `CNI-${shortHash(network + id, 24)}`;
   const comment = String.raw`-m comment --comment "name: \"${network}\" id: \"${id}\""`;
