@@ -30,7 +30,7 @@ function podCredentials(): Credentials | undefined {
     server: `https://${joinHostPort(host, Number(port))}`,
     authorize: async () => ({
       ca: readText(`${dir}/ca.crt`),
-      headers: { authorization: `ConditionTarget ${readText(`${dir}/token`).trim()}` },
+      headers: { authorization: `Bearer ${readText(`${dir}/token`).trim()}` },
     }),
   };
 }

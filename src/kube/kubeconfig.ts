@@ -99,7 +99,7 @@ function credentialsIn(config: z.output<typeof file>, dir: string): Credentials 
     const token =
       issued?.token ?? fileAt(who.tokenFile)?.trim() ?? who.token ?? who["auth-provider"]?.config?.["id-token"];
     const headers = {
-      ...(token && { authorization: `ConditionTarget ${token}` }),
+      ...(token && { authorization: `Bearer ${token}` }),
       ...(who.as && { "impersonate-user": who.as }),
     };
     // The HTTP client would refuse it too, and print it.
