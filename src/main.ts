@@ -3,7 +3,7 @@ import { handleIgnoredSignals } from "./host/signals.ts";
 import { stdio } from "./host/stdio.ts";
 import { printable } from "./host/text.ts";
 
-// Each side is loaded only when it is used: a plugin call must not pay for the command line.
+// The plugin and the command line are imported only on use, so that a plugin call does not load the commands.
 async function main(): Promise<number> {
   handleIgnoredSignals();
   if (process.env.CNI_COMMAND) return (await import("./plugin/dispatch.ts")).runPlugin(process.env, stdio);

@@ -1,3 +1,6 @@
+// ADD runs after portmap has written the pod's rules. It records the attachment, and asks for a sweep if another
+// owner's rules may block the pod's ports or lead to its address.
+
 import { expectedForwards, type PortMapping } from "../cni/ports.ts";
 import { attemptAsync } from "../host/failure.ts";
 import { type AttachmentRecord, addressesOf, goodRecords } from "../store/record.ts";
@@ -14,7 +17,8 @@ export async function add(session: Session): Promise<void> {
   // Until the rules have been read, a dead pod's rule may block this pod's port or lead to its address.
   await session.followUp.register(requestFor(session, call.mappings ?? [], "rivals"));
 
-  // The record is written before the rules are read. So a sweep that removes them after that finds it in its recheck.
+  // Write the record before reading the rules. A sweep that removes the rules after that reading then finds the record
+  // in its recheck, and puts them back.
   const stored = openAttachment(session);
   const observed = await observe(session, stored.previous);
   stored.write(observed);
@@ -35,7 +39,10 @@ export async function add(session: Session): Promise<void> {
     await requestSweep(session, requestFor(session, record.ports, hasDeadMappings ? "all" : "rivals"), record);
 }
 
-/** CRI-O fails a pod whose port a dead one's element still has, and tells us no port. So every such element must go now. */
+/**
+ * Whether one of CRI-O's own port mappings may lead to a dead pod. CRI-O fails a new pod if a dead pod's nftables
+ * element still has its port, and it does not tell plugins the ports. So all such elements must be removed now.
+ */
 async function mayHaveDeadMappings({ call, dataplane, store }: Session): Promise<boolean> {
   const found = await attemptAsync(async () => {
     const mappings = await dataplane.probeMappings();
@@ -55,7 +62,7 @@ const requestFor = (session: Session, ports: PortMapping[], owners: SweepRequest
   owners,
 });
 
-/** If a sweep has taken any of them from under portmap, they are put back first. */
+/** Reads the pod's rules. If a sweep has removed some of them since portmap wrote them, they are put back first. */
 async function readOrRestoreOwnRules(session: Session, record: AttachmentRecord): Promise<OwnRules> {
   const rules = await lookUpOwnRules(session, record);
   const expected = expectedButIncomplete(record, rules);

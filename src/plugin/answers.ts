@@ -1,4 +1,5 @@
-// What a sweep has to tell one of the calls that it served.
+// Turns the result of a sweep into the warnings for each call that it served. No warning means that the sweep has done
+// all that the call needs.
 
 import { describePorts, forwardsMissing, overlap } from "../cni/ports.ts";
 import { indexBy } from "../host/collections.ts";
@@ -12,13 +13,15 @@ import { nameOf } from "../verdict/owners.ts";
 import { blockersOf, contested, type PortRule, portRulesOf } from "../verdict/port-rules.ts";
 import { textsIn } from "../verdict/removal.ts";
 import { describeTable } from "../writers/rules.ts";
-import { unserved } from "./env.ts";
+import { unservedWarning } from "./env.ts";
 
 export function answersFrom({ lastPass, results }: SweepResult): (request: SweepRequest) => Failure[] {
   const latest = lastPass.found;
-  const gone = textsIn(changesIn(lastPass.results, "remove", "done"));
+  const removedRules = textsIn(changesIn(lastPass.results, "remove", "done"));
   const reordered = changesIn(lastPass.results, "reorder", "done");
-  const entries = portRulesOf(latest, gone).flatMap((onPort) => onPort.rules.map((portRule) => ({ portRule, onPort })));
+  const entries = portRulesOf(latest, removedRules).flatMap((onPort) =>
+    onPort.rules.map((portRule) => ({ portRule, onPort })),
+  );
   const entriesAt = indexBy(entries, ({ portRule }) => [portRule.forward.address]);
   const entriesOn = indexBy(entries, ({ onPort }) => [onPort.port]);
   const failed = failedRemovalsIn(results);
@@ -35,37 +38,42 @@ export function answersFrom({ lastPass, results }: SweepResult): (request: Sweep
     if (isWithheld(judgement)) return "which report mode leaves in place";
     if (changesIn(results, "remove", "deferred").some(({ id }) => id === owner.id))
       return "for which a CNI call is under way";
-    return verdict === "stale" ? "which a second look put back" : `whose pod is ${verdict}: ${reason}`;
+    return verdict === "stale" ? "which the recheck put back" : `whose pod is ${verdict}: ${reason}`;
   }
 
-  /** One warning for each of the others' owners. A live pod keeps its port for good, and so do a hold and report mode. */
+  /**
+   * One warning for each owner of these rules. A retry cannot help if the owner is live or held, has an obstacle to
+   * removal, or is in report mode.
+   */
   function warnings(
     code: "port-blocked" | "rules-left",
-    others: PortRule[],
-    say: (ports: string) => string,
+    rules: PortRule[],
+    opening: (ports: string) => string,
   ): Failure[] {
-    return [...Map.groupBy(others, ({ judgement }) => judgement)].map(([judgement, own]) => {
+    return [...Map.groupBy(rules, ({ judgement }) => judgement)].map(([judgement, owned]) => {
       const { owner, verdict, obstacle } = judgement;
-      const ports = describePorts(own.map(({ forward }) => forward));
+      const ports = describePorts(owned.map(({ forward }) => forward));
       const retry = verdict !== "live" && !owner.held && !obstacle && !isWithheld(judgement);
-      return new Failure(code, `${say(ports)} a rule of ${nameOf(owner)}, ${whyKept(judgement)}`, { retry });
+      return new Failure(code, `${opening(ports)} a rule of ${nameOf(owner)}, ${whyKept(judgement)}`, { retry });
     });
   }
 
   function answerAdd({ id, addresses }: { id: string; addresses: string[] }): Failure[] {
+    // The rules that lead to the pod's addresses: its own, and those of other owners.
     const { own = [], others = [] } = Object.groupBy(addresses.flatMap(entriesAt), ({ portRule }) =>
       portRule.judgement.owner.id === id ? "own" : "others",
     );
-    const passed = reordered.flatMap(({ ahead, forwards }) => (ahead.some((pod) => pod.id === id) ? forwards : []));
+    const overtaken = reordered.flatMap(({ ahead, forwards }) => (ahead.some((pod) => pod.id === id) ? forwards : []));
+    // For each of the pod's rules, the first rule ahead of it that takes its packets and that no reorder has overtaken.
     const blockers = own.flatMap(({ portRule, onPort }) =>
       blockersOf(portRule, onPort)
         .map((blocker) => ({ ...blocker, forward: contested(blocker, portRule) }))
-        .filter(({ forward }) => forwardsMissing([forward], passed).length > 0)
+        .filter(({ forward }) => forwardsMissing([forward], overtaken).length > 0)
         .slice(0, 1)
         .filter(({ judgement, forward }) => judgement.owner.id !== id || !addresses.includes(forward.address)),
     );
-    // Which of two backends gets a packet first depends on which was loaded first, and no move can change that.
-    const rivals = own.flatMap(({ portRule, onPort }) =>
+    // The backend that was loaded first gets a packet first, and no reorder can change that.
+    const inOtherBackend = own.flatMap(({ portRule, onPort }) =>
       entriesOn(onPort.port)
         .filter((other) => describeTable(other.onPort.table) !== describeTable(onPort.table))
         .map((other) => other.portRule)
@@ -74,7 +82,11 @@ export function answersFrom({ lastPass, results }: SweepResult): (request: Sweep
     const name = shortId(id);
     return [
       ...warnings("port-blocked", blockers, (ports) => `${ports} of ${name} is blocked by`),
-      ...warnings("port-blocked", rivals, (ports) => `${ports} of ${name} may be blocked, in another backend, by`),
+      ...warnings(
+        "port-blocked",
+        inOtherBackend,
+        (ports) => `${ports} of ${name} may be blocked, in another backend, by`,
+      ),
       ...warnings(
         "rules-left",
         others.map(({ portRule }) => portRule),
@@ -86,7 +98,7 @@ export function answersFrom({ lastPass, results }: SweepResult): (request: Sweep
   return (request) => {
     const { call } = request;
     const [unread] = latest.facts.evidence.rules.failures;
-    if (unread) return [unserved(request, unread.why)];
+    if (unread) return [unservedWarning(request, unread.why)];
     if (call?.verb === "ADD") return answerAdd(call);
     const failure = call && failureOf(call.id);
     return failure

@@ -1,4 +1,4 @@
-// The record of the attachment that a call is about.
+// What ADD, DEL and CHECK share: reading, building and writing the record of the call's attachment.
 
 import { withoutPrefix } from "../cni/address.ts";
 import { distinct } from "../host/collections.ts";
@@ -11,7 +11,7 @@ import type { Session } from "./session.ts";
 
 const REPLACED_ADDRESSES_KEPT = 8;
 
-/** The stored record of the attachment. One of a newer format is never overwritten. */
+/** The stored record of the attachment. `write` does nothing if the file is unreadable or has a newer format. */
 export interface StoredAttachment {
   previous?: AttachmentRecord;
   write(record: AttachmentRecord): void;
@@ -32,7 +32,7 @@ export function openAttachment(session: Session): StoredAttachment {
   };
 }
 
-/** The attachment as this call shows it. */
+/** Builds a record from the call and the pod's namespace. It lists earlier addresses of `previous` as replaced. */
 export async function observe(
   { call, settings, dataplane, failures }: Session,
   previous?: AttachmentRecord,
@@ -60,7 +60,7 @@ export async function observe(
   };
 }
 
-/** A hold or a forced removal was about the container's last life. */
+/** Removes the note of `ledger undo` or `gc --force`, which applies only to the run of the container that has ended. */
 export function clearOverride(session: Session): void {
   tryTo(session, "lift a hold", () => session.store.overrides.remove(idKey(session.call.id)));
 }
@@ -72,7 +72,7 @@ export async function lookUpOwnRules({ dataplane, failures }: Session, record: A
   return rules;
 }
 
-/** What a sweep hears of this call. */
+/** This call, in the form in which a sweep takes it as evidence. */
 export function currentCall<Verb extends CurrentCall["verb"]>({ call }: Session, verb: Verb) {
   const { id, ifname, network, result, mappings } = call;
   const addresses = result?.cidrs.map(withoutPrefix) ?? [];

@@ -1,3 +1,6 @@
+// CHECK records a running pod that has no record yet, and sweeps the node if that is due. It fails only if the pod has
+// certainly lost rules that it had after its ADD.
+
 import { forwardsMissing, mappingsOf } from "../cni/ports.ts";
 import { Failure } from "../host/failure.ts";
 import type { AttachmentRecord } from "../store/record.ts";
@@ -21,17 +24,18 @@ import { requestSweep } from "./spool.ts";
 export async function check(session: Session): Promise<void> {
   const stored = openAttachment(session);
   const seen = await observe(session, stored.previous);
-  const isThere = isPresent(seen, session.call.result?.hostLink);
-  const known = isThere && stored.previous && isSameAttachment(stored.previous, seen) ? stored.previous : undefined;
-  const record = known ?? (isThere ? await adopt(session, stored, seen) : undefined);
+  const isAttached = isPresent(seen, session.call.result?.hostLink);
+  const matching =
+    isAttached && stored.previous && isSameAttachment(stored.previous, seen) ? stored.previous : undefined;
+  const record = isAttached && !matching ? await adopt(session, stored, seen) : matching;
   if (await isSweepDueAtCheck(session))
     await requestSweep(session, { ...WHOLE_NODE, call: currentCall(session, "CHECK") }, record);
-  if (!known?.firewall) return;
-  const present = reachableForwards((await lookUpOwnRules(session, known)).own);
-  if (forwardsMissing(known.firewall.forwards, present).length > 0) await failIfLost(session, known);
+  if (!matching?.firewall) return;
+  const present = reachableForwards((await lookUpOwnRules(session, matching)).own);
+  if (forwardsMissing(matching.firewall.forwards, present).length > 0) await failIfLost(session, matching);
 }
 
-/** Runtimes destroy a pod that fails CHECK, so this looks again, in every backend. */
+/** Runtimes destroy a pod that fails CHECK, so the rules are read again, from every backend, before it fails. */
 async function failIfLost(session: Session, record: AttachmentRecord): Promise<void> {
   const [{ isReporting }, { survey }, { restoreOwnRules }] = await Promise.all([
     import("./lead.ts"),
@@ -44,7 +48,7 @@ async function failIfLost(session: Session, record: AttachmentRecord): Promise<v
   const found = await survey(session, { depth: "hostports" }, { thorough: false, withLeases: false, calls, only });
   const lost = portsLost(record, found);
   if (lost.length === 0) return;
-  // A sweep that judged this ID's last life may have just taken them, and not yet looked again.
+  // The container may have restarted just as a sweep removed its rules, and that sweep may not have rechecked yet.
   if (!(await restoreOwnRules(session, record.id, record.firewall?.forwards ?? []))) {
     throw new Failure("cni-rules-missing", `the hostPort rules for ${lost.join(", ")} are gone`, {
       hint: "run: ledger repair",
@@ -59,7 +63,7 @@ async function adopt(session: Session, stored: StoredAttachment, seen: Attachmen
     ports: mappings ?? mappingsOf((await lookUpOwnRules(session, seen)).firewall?.forwards ?? []),
   };
   stored.write(record);
-  // A record of another life shows that there has been an ADD which we did not see.
+  // A stored record that does not match shows that the container has had an ADD which `ledger` did not see.
   if (stored.previous) clearOverride(session);
   session.store.journal([attachmentEvent("adopt", record)]);
   return record;

@@ -19,11 +19,11 @@ const HANDLERS = {
   ADD: async (session: Session) => (await import("./add.ts")).add(session),
   DEL: async (session: Session) => (await import("./del.ts")).del(session),
   CHECK: async (session: Session) => (await import("./check.ts")).check(session),
-  // The list of valid attachments is one runtime's view, and may be absent or null. It proves no death.
+  // GC's list of valid attachments is ignored. It is one runtime's view and may be absent, so it proves no pod dead.
   GC: (session: Session) => requestSweep(session, WHOLE_NODE),
 };
 
-/** The only place that writes to stdout. Returns the exit status. */
+/** Serves one CNI call, and returns the exit status. No other code of the plugin writes to stdout. */
 export async function runPlugin(env: Environment, stdio: Stdio): Promise<number> {
   let cniVersion = LATEST_VERSION;
   try {
@@ -36,7 +36,7 @@ export async function runPlugin(env: Environment, stdio: Stdio): Promise<number>
     const document = decodeDocument(stdio.read(MAX_BYTES));
     cniVersion = SUPPORTED_VERSIONS.find((version) => version === document.fields.cniVersion) ?? cniVersion;
     const call = parseCall(invocation, document);
-    // No trouble of ours keeps us from serving an ADD.
+    // STATUS always succeeds, because no failure in `ledger` makes an ADD fail.
     if (verb === "STATUS") return 0;
 
     const parsed = parseSettings(document.fields);
@@ -45,10 +45,10 @@ export async function runPlugin(env: Environment, stdio: Stdio): Promise<number>
       throw new Failure("cni-config", "invalid ledger setting", { hint: errors.join("; ") });
     const session = openSession(call, settings, env, stdio);
     for (const error of errors)
-      session.failures.problem("bad-setting", `${error}; nothing is removed until that is mended`);
+      session.failures.problem("bad-setting", `${error}; nothing is removed until that is fixed`);
     for (const warning of describeUnknownKeys(parsed)) session.failures.warn("bad-setting", warning);
 
-    // The result comes first, so that it is there however the call ends.
+    // Print the result first, so that the runtime gets it even if the watchdog ends the call.
     if (verb === "ADD") stdio.out(`${document.prevResultText}\n`);
     await serve(session, HANDLERS[verb], stdio);
     return 0;

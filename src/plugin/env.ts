@@ -1,4 +1,4 @@
-// What a plugin call works with, and so does the follow-up that finishes its work.
+// The environment of a plugin call, which the follow-up process uses too.
 
 import * as z from "zod/mini";
 import { describePorts } from "../cni/ports.ts";
@@ -18,21 +18,24 @@ import { HEARTBEAT, openStore, type Store, watchedMode } from "../store/store.ts
 import { type Budget, budgetOf, type Env, openDataplane } from "../sweep/env.ts";
 
 export interface PluginEnv extends Env {
-  /** The one whose entry has given the settings. */
+  /** The network whose conflist entry gave the settings. */
   network: string;
   /** A hash of all that a sweep depends on. Calls with the same key share a spool, and sweep for one another. */
   spoolKey(): string;
 }
 
-interface Setting {
+interface PluginEnvOptions {
   network: string;
   settings: Settings;
   variables: Environment;
   budget: Budget;
 }
 
+/** A request to sweep the whole node, with no call as evidence. */
+export const WHOLE_NODE: SweepRequest = { owners: "all", forwards: [] };
+
 export function openPluginEnv(
-  { network, settings: configured, variables, budget }: Setting,
+  { network, settings: configured, variables, budget }: PluginEnvOptions,
   journal: Journal,
   deadline: Deadline,
 ): PluginEnv {
@@ -54,7 +57,36 @@ export function openPluginEnv(
   return { ...base, dataplane: openDataplane(base), network, spoolKey };
 }
 
-/** A heartbeat that has lapsed is dropped, or each later boot would let the entry enforce for its first minutes. */
+/** Reads LEDGER_BUDGET_MS. A bad value must not fail a pod, so it gives the default budget and a complaint. */
+export function budgetIn({ LEDGER_BUDGET_MS: written }: Environment): { budget: Budget; complaint?: string } {
+  if (!written) return { budget: budgetOf() };
+  const parsed = z.coerce.number().check(z.gte(500), z.lte(600_000)).safeParse(written);
+  const complaint = "LEDGER_BUDGET_MS is ignored: it must be a number from 500 to 600000";
+  return parsed.success ? { budget: budgetOf(parsed.data) } : { budget: budgetOf(), complaint };
+}
+
+/** The warning for a request that no sweep has served. */
+export function unservedWarning({ call, forwards }: SweepRequest, why: string): Failure {
+  return call?.verb === "ADD" && forwards.length > 0
+    ? new Failure("port-blocked", `${describePorts(forwards)} of ${shortId(call.id)} may be blocked: ${why}`, {
+        retry: true,
+      })
+    : new Failure("rules-left", `dead rules may remain: ${why}`, { retry: true });
+}
+
+export const needsRetry = ({ retry }: Failure): boolean => retry === true;
+
+/** Runs a step on the data directory. A failure is logged and not thrown, so that the later steps still run. */
+export function tryTo<Value>({ failures }: PluginEnv, what: string, step: () => Value): Value | undefined {
+  const done = attempt(step);
+  if (!done.ok) failures.problem("store-failed", `cannot ${what}: ${done.error.message}`);
+  return okValue(done);
+}
+
+/**
+ * The mode that the DaemonSet's watch allows. A lapsed heartbeat is deleted, because it would otherwise let the entry
+ * enforce for the first minutes after every later boot.
+ */
 function watchedOrLapsed(store: Store): Mode | undefined {
   const watched = attempt(() => {
     const mode = watchedMode(store, readMoment());
@@ -65,33 +97,4 @@ function watchedOrLapsed(store: Store): Mode | undefined {
     return undefined;
   });
   return okValue(watched);
-}
-
-/** A bad value must not fail a pod, so it gives the default and a complaint. */
-export function budgetIn({ LEDGER_BUDGET_MS: written }: Environment): { budget: Budget; complaint?: string } {
-  if (!written) return { budget: budgetOf() };
-  const parsed = z.coerce.number().check(z.gte(500), z.lte(600_000)).safeParse(written);
-  const complaint = "LEDGER_BUDGET_MS is ignored: it must be a number from 500 to 600000";
-  return parsed.success ? { budget: budgetOf(parsed.data) } : { budget: budgetOf(), complaint };
-}
-
-/** The request of a call that is about no pod. */
-export const WHOLE_NODE: SweepRequest = { owners: "all", forwards: [] };
-
-/** The warning for a request that no sweep has served. */
-export function unserved({ call, forwards }: SweepRequest, why: string): Failure {
-  return call?.verb === "ADD" && forwards.length > 0
-    ? new Failure("port-blocked", `${describePorts(forwards)} of ${shortId(call.id)} may be blocked: ${why}`, {
-        retry: true,
-      })
-    : new Failure("rules-left", `dead rules may remain: ${why}`, { retry: true });
-}
-
-export const needsRetry = ({ retry }: Failure): boolean => retry === true;
-
-/** Runs a step whose failure must not keep the later ones from running. */
-export function tryTo<Value>({ failures }: PluginEnv, what: string, step: () => Value): Value | undefined {
-  const done = attempt(step);
-  if (!done.ok) failures.problem("store-failed", `cannot ${what}: ${done.error.message}`);
-  return okValue(done);
 }

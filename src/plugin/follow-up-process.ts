@@ -1,4 +1,5 @@
-// `ledger follow-up ENTRY`: the one process that finishes what plugin calls have left. It ends when the spool is empty.
+// `ledger follow-up ENTRY`: the process that sweeps for plugin calls that ended with work undone. Each spool has at
+// most one, which ends when the spool is empty.
 
 import { closeSync } from "node:fs";
 import * as z from "zod/mini";
@@ -14,15 +15,16 @@ import { exitTimer } from "../host/watchdog.ts";
 import { openJournal } from "../store/journal.ts";
 import type { Spool, SpooledRequest } from "../store/spool.ts";
 import { journalFailures } from "../sweep/results.ts";
-import { budgetIn, needsRetry, openPluginEnv, type PluginEnv, unserved } from "./env.ts";
+import { budgetIn, needsRetry, openPluginEnv, type PluginEnv, unservedWarning } from "./env.ts";
 import { isReporting, leadSweep } from "./lead.ts";
 
-/** As multiples of a call's budget: how long one sweep may take, and for how long a request is tried. */
+/** In multiples of a call's budget: how long one sweep may take, and for how long a request is retried. */
 const SWEEP_BUDGETS = 4;
 const REQUEST_BUDGETS = 12;
 const POLL_MS = 100;
 const FIRST_RETRY_MS = 250;
 
+/** The call that starts this process passes the follow-up's lock as stdin. */
 const STDIN = 0;
 
 export async function runFollowUp(entryText: string, variables: Environment): Promise<number> {
@@ -33,6 +35,7 @@ export async function runFollowUp(entryText: string, variables: Environment): Pr
   // There is no stderr to fall back on.
   const journal = openJournal(settings.dataDir, "follow-up", () => undefined);
   const watchdog = exitTimer();
+  /** Restarts the watchdog, and returns an environment with a new deadline. */
   function open(): PluginEnv {
     watchdog((SWEEP_BUDGETS + 1) * budget.totalMs);
     return openPluginEnv(
@@ -47,6 +50,7 @@ export async function runFollowUp(entryText: string, variables: Environment): Pr
   for (let lock: number | undefined = STDIN; lock !== undefined; ) {
     await serveUntilEmpty(spool, open);
     closeSync(lock);
+    // A call that added its request just before the lock was released has not started a follow-up of its own.
     lock = spool.requests().length > 0 ? spool.claimFollowUp() : undefined;
   }
   return 0;
@@ -54,46 +58,50 @@ export async function runFollowUp(entryText: string, variables: Environment): Pr
 
 async function serveUntilEmpty(spool: Spool, open: () => PluginEnv): Promise<void> {
   const { totalMs } = open().budget;
-  const patienceFor = memoized((_key: string) => deadlineIn(REQUEST_BUDGETS * totalMs));
-  const isOverdue = ({ key }: SpooledRequest) => patienceFor(key)() === 0;
+  const deadlineFor = memoized((_key: string) => deadlineIn(REQUEST_BUDGETS * totalMs));
+  const isOverdue = ({ key }: SpooledRequest) => deadlineFor(key)() === 0;
   const tried = new Set<string>();
   let retryMs = FIRST_RETRY_MS;
-  let retry = deadlineIn(0);
+  let untilRetry = deadlineIn(0);
   for (let requests = spool.requests(); requests.length > 0; requests = spool.requests()) {
     const env = open();
-    // A call that was stopped never ends, and must not keep this process running for ever.
-    const { left = [], running = [] } = Object.groupBy(requests, (each) =>
-      isOverdue(each) || !each.isCallAlive() ? "left" : "running",
+    // An overdue call counts as ended, because a call that was stopped by a signal would keep this process running
+    // forever.
+    const { abandoned = [], running = [] } = Object.groupBy(requests, (spooled) =>
+      isOverdue(spooled) || !spooled.isCallAlive() ? "abandoned" : "running",
     );
-    // While a call is late the leader may be stuck, so the follow-up serves the waiting calls too.
+    // A running call that wants no answer is late. The leader may then be stuck, so the waiting calls are served too.
     const servesWaiters =
       running.some(({ wantsAnswer }) => !wantsAnswer) && running.some(({ wantsAnswer }) => wantsAnswer);
-    const hasNewWork = servesWaiters || left.some(({ key }) => !tried.has(key));
-    if (hasNewWork || (left.length > 0 && retry() === 0)) {
-      const ended = isReporting(env) ? left : await sweepFor(env, left, isOverdue, servesWaiters ? spool : undefined);
-      for (const each of ended) each.remove();
-      for (const { key } of left) tried.add(key);
+    const hasNewWork = servesWaiters || abandoned.some(({ key }) => !tried.has(key));
+    if (hasNewWork || (abandoned.length > 0 && untilRetry() === 0)) {
+      const withWaiters = servesWaiters ? spool : undefined;
+      // In report mode the requests are dropped without a sweep.
+      const finished = isReporting(env) ? abandoned : await sweepFor(env, abandoned, isOverdue, withWaiters);
+      for (const spooled of finished) spooled.remove();
+      for (const { key } of abandoned) tried.add(key);
       retryMs = hasNewWork ? FIRST_RETRY_MS : Math.min(2 * retryMs, totalMs);
-      retry = deadlineIn(retryMs);
+      untilRetry = deadlineIn(retryMs);
     }
     await sleep(POLL_MS);
   }
 }
 
-/** Returns the requests that are done or given up. Failures are journalled only then, because each try repeats them. */
+/** Returns the requests that are done or given up. Failures are journalled only then, since every try repeats them. */
 async function sweepFor(
   env: PluginEnv,
-  left: SpooledRequest[],
+  abandoned: SpooledRequest[],
   isOverdue: (request: SpooledRequest) => boolean,
   spool?: Spool,
 ): Promise<SpooledRequest[]> {
-  const swept = await attemptAsync(() => leadSweep(env, { left: left.map(({ request }) => request), spool }));
+  const swept = await attemptAsync(() => leadSweep(env, { abandoned: abandoned.map(({ request }) => request), spool }));
   const { problems, warnings } = env.failures;
-  const ended = left.flatMap((each) => {
-    const answer = swept.ok ? swept.value(each.request) : [unserved(each.request, swept.error.message)];
-    return [problems, warnings, answer].flat().some(needsRetry) && !isOverdue(each) ? [] : { each, answer };
+  const finished = abandoned.flatMap((spooled) => {
+    const answer = swept.ok ? swept.value(spooled.request) : [unservedWarning(spooled.request, swept.error.message)];
+    const isRetried = [...problems, ...warnings, ...answer].some(needsRetry) && !isOverdue(spooled);
+    return isRetried ? [] : { spooled, answer };
   });
-  warnings.push(...ended.flatMap(({ answer }) => answer));
-  if (ended.length > 0) journalFailures(env);
-  return ended.map(({ each }) => each);
+  warnings.push(...finished.flatMap(({ answer }) => answer));
+  if (finished.length > 0) journalFailures(env);
+  return finished.map(({ spooled }) => spooled);
 }

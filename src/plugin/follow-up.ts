@@ -1,5 +1,5 @@
-// A call's side of the follow-up, which is the process that sweeps for calls that ran out of time. The watchdog ends a call
-// without notice, so a call that is running late files its request and starts the follow-up in advance.
+// Hands a call's unfinished sweep to the follow-up, a detached process that follow-up-process.ts implements. The
+// watchdog ends a call without notice, so a call that is running late hands its request over in advance.
 
 import { closeSync } from "node:fs";
 import type { Environment } from "../cni/protocol.ts";
@@ -9,7 +9,7 @@ import { raisePriority } from "../host/scheduling.ts";
 import { printable } from "../host/text.ts";
 import { type Timer, warningTimer } from "../host/watchdog.ts";
 import type { SweepRequest, Ticket } from "../store/spool.ts";
-import { type PluginEnv, unserved } from "./env.ts";
+import { type PluginEnv, unservedWarning } from "./env.ts";
 
 export interface FollowUp {
   /** Names the sweep that the call may need. Only the first request counts. */
@@ -27,7 +27,7 @@ export function openFollowUp(env: PluginEnv, variables: Environment): FollowUp {
   async function handOver(): Promise<void> {
     const request = registered;
     if (request && env.settings.mode === "enforce")
-      ticket ??= attemptAsync(() => fileAndStart(env, request, variables));
+      ticket ??= attemptAsync(() => spoolAndStart(env, request, variables));
     await ticket;
   }
 
@@ -35,9 +35,9 @@ export function openFollowUp(env: PluginEnv, variables: Environment): FollowUp {
     async register(request) {
       if (registered) return;
       registered = request;
-      // If no timer can be set, the watchdog's failure has been reported already.
+      // Prints a warning shortly before the watchdog ends the call. If no timer can be set, `serve` has reported that.
       attempt(() => {
-        timeoutWarning = warningTimer(printable(unserved(request, "time ran out").message));
+        timeoutWarning = warningTimer(printable(unservedWarning(request, "time ran out").message));
         timeoutWarning(Math.max((deadlineMs + watchdogMs) / 2 - performance.now(), lateMs / 2));
       });
       if (performance.now() >= lateMs) await handOver();
@@ -46,25 +46,27 @@ export function openFollowUp(env: PluginEnv, variables: Environment): FollowUp {
     async close(isDone) {
       if (!isDone) await handOver();
       registered = undefined;
-      const filed = await ticket;
-      if (filed?.ok === false)
-        env.failures.warn("no-follow-up", `cannot start a follow-up sweep: ${filed.error.message}`);
-      else if (isDone) filed?.value.remove();
+      const spooled = await ticket;
+      if (spooled?.ok === false)
+        env.failures.warn("no-follow-up", `cannot start a follow-up sweep: ${spooled.error.message}`);
+      else if (isDone) spooled?.value.remove();
       timeoutWarning?.(Number.POSITIVE_INFINITY);
     },
   };
 }
 
-/** Files the request, and starts the follow-up unless one is running. */
-async function fileAndStart(env: PluginEnv, request: SweepRequest, variables: Environment): Promise<Ticket> {
+/** Adds the request to the spool, and starts the follow-up unless one is running. */
+async function spoolAndStart(env: PluginEnv, request: SweepRequest, variables: Environment): Promise<Ticket> {
   const spool = await env.store.openSpool(env.spoolKey());
-  // The request comes first. A follow-up that is ending releases its lock and then reads the spool again, so none is missed.
+  // Add the request before trying the lock. A follow-up that is ending releases its lock and then reads the spool
+  // again, so it cannot miss the request.
   const ticket = spool.add(request, { waits: false });
   const lock = spool.claimFollowUp();
   if (lock === undefined) return ticket;
   raisePriority();
   const { PATH, CNI_PATH, LEDGER_BUDGET_MS } = variables;
-  // The runtime waits until our stdout and stderr are closed, so the child inherits neither. Its stdin holds the lock.
+  // The runtime waits until the plugin's stdout and stderr are closed, so the child must inherit neither. It gets the
+  // locked descriptor as its stdin.
   const child = process
     .getBuiltinModule("node:child_process")
     .spawn("/proc/self/exe", ["follow-up", JSON.stringify({ name: env.network, ...env.settings })], {

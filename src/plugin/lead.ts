@@ -1,4 +1,4 @@
-// The leader's side of the spool: one sweep for several calls. Most ADDs never load it.
+// The leader's side of the spool: one sweep for several calls. Most ADDs never load this file.
 
 import { distinct } from "../host/collections.ts";
 import type { Failure } from "../host/failure.ts";
@@ -16,21 +16,22 @@ import { type PluginEnv, tryTo, WHOLE_NODE } from "./env.ts";
 
 /** The requests that one sweep serves. */
 interface Requests {
-  /** The leader's own, with its record as it leaves it. The follow-up has none. */
+  /** The leader's own request, with its record in its final state. The follow-up has none. */
   own?: { request: SweepRequest; record?: AttachmentRecord };
-  /** Those of calls that have ended, and so are no evidence about their pods any more. They need a whole sweep. */
-  left?: SweepRequest[];
-  /** Where the waiting calls are, and get their answers. */
+  /** The requests of calls that have ended. Those calls are no longer evidence, so the whole node is swept for them. */
+  abandoned?: SweepRequest[];
+  /** The spool whose waiting calls are served too. */
   spool?: Spool;
 }
 
-/** Returns the function that gives the answer to a request. */
+/** Sweeps and answers the waiting calls. Returns a function that gives the warnings for any of the requests. */
 export const leadSweep = (
   env: PluginEnv,
-  { own, left, spool }: Requests,
+  { own, abandoned, spool }: Requests,
 ): Promise<(request: SweepRequest) => Failure[]> =>
   underLock(env, async (locked) => {
     const waiters = waitersIn(env, spool, own?.request);
+    // A waiting call is evidence only while it still waits, so the sweep asks again at each survey.
     const calls = () => [
       ...(own?.request.call ? [{ ...own.request.call, record: own.record }] : []),
       ...waiters.flatMap(({ request: { call }, isCallAlive }) =>
@@ -38,14 +39,15 @@ export const leadSweep = (
       ),
     ];
     const requests = [
-      ...[own ?? [], waiters].flat().map(({ request }) => request),
-      ...(left ? [...left, WHOLE_NODE] : []),
+      ...(own ? [own.request] : []),
+      ...waiters.map(({ request }) => request),
+      ...(abandoned ? [...abandoned, WHOLE_NODE] : []),
     ];
     const swept = await sweepAndPrune(locked, { ...optionsFor(env, requests), calls });
     env.failures.problems.push(...failuresIn(swept.results));
 
     const answerTo = answersFrom(swept);
-    // What failed because the leader's time ran out is left to a call that has more.
+    // A leader that is out of time sends only empty answers. The other calls keep waiting, and one of them leads next.
     const isOutOfTime = env.programs.deadline() <= env.budget.removalMs;
     for (const waiter of waiters) {
       const answer = answerTo(waiter.request);
@@ -54,14 +56,19 @@ export const leadSweep = (
     return answerTo;
   });
 
-/** The judge takes one DEL for each container, so a call for a container's second interface waits for the next sweep. */
+/** Whether the network is in report mode now. The call's own entry may be an old copy that the runtime replayed. */
+export const isReporting = (env: PluginEnv): boolean =>
+  policiesOf(env, actorOf(env, false))(env.network).mode === "report";
+
+/** The judge takes one DEL for each container, so a second call for the same container waits for the next sweep. */
 function waitersIn(env: PluginEnv, spool?: Spool, own?: SweepRequest): SpooledRequest[] {
   const isWaiting = ({ wantsAnswer, isCallAlive }: SpooledRequest) => wantsAnswer && isCallAlive();
-  const waiters = tryTo(env, "read the queue", () => spool?.requests().filter(isWaiting)) ?? [];
+  const waiters = tryTo(env, "read the spool", () => spool?.requests().filter(isWaiting)) ?? [];
   const seen = new Set([own?.call?.id]);
   return waiters.filter(({ request: { call } }) => !call || (!seen.has(call.id) && seen.add(call.id)));
 }
 
+/** The narrowest sweep that serves all of the requests. */
 function optionsFor(env: PluginEnv, requests: SweepRequest[]): SweepOptions {
   const { collectAll } = env.settings;
   const wanted = new Set(requests.map(({ owners }) => owners));
@@ -74,9 +81,10 @@ function optionsFor(env: PluginEnv, requests: SweepRequest[]): SweepOptions {
   const isUrgent = (owner: Owner) => ids.has(owner.id ?? "") || isRival(owner);
   const hasAdd = requests.some(({ call }) => call?.verb === "ADD");
   const needsOthers = wanted.has("rivals") || wanted.has("all");
+  const depthForOthers = collectAll ? "withMasquerade" : "hostports";
   return {
     scope: {
-      depth: !needsOthers ? "sharedChain" : collectAll ? "withMasquerade" : "hostports",
+      depth: needsOthers ? depthForOthers : "sharedChain",
       fingerprints: distinct(requests.flatMap(({ fingerprint }) => fingerprint ?? [])),
     },
     only: wanted.has("all") ? undefined : isUrgent,
@@ -91,7 +99,3 @@ function optionsFor(env: PluginEnv, requests: SweepRequest[]): SweepOptions {
 const actorOf = ({ network, settings: { mode } }: PluginEnv, isPresentEntry: boolean): Actor => ({
   call: { network, mode, isPresentEntry },
 });
-
-/** For a call whose entry may have been replayed, and for the follow-up. */
-export const isReporting = (env: PluginEnv): boolean =>
-  policiesOf(env, actorOf(env, false))(env.network).mode === "report";

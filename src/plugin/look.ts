@@ -1,4 +1,5 @@
-// Whether a DEL or a CHECK should sweep the whole node. It looks at the records and the links, which is much cheaper.
+// Decides whether a DEL or a CHECK should sweep the whole node. It does so by a "look": a reading of only the records
+// and the links, which is much cheaper than a sweep.
 
 import { secondsSince } from "../host/boot-stamp.ts";
 import { attempt, attemptAsync, okValue } from "../host/failure.ts";
@@ -9,35 +10,40 @@ import type { Session } from "./session.ts";
 
 const FRESH_SWEEP_SECONDS = 60;
 
-/** /proc/uptime counts in these. */
+/** The resolution of /proc/uptime. */
 const TICK_SECONDS = 0.01;
 
-/** Stands for the suspects if they cannot be read, so that a run of such CHECKs still sweeps only once. */
+/** Used as the suspects if they cannot be read, so that a series of such CHECKs still sweeps only once. */
 const UNKNOWN = ["unknown"];
 
-/** A sweep is due if the last good one is old, or if anything looks dead. */
+/** A sweep is due if the last successful one is old, or if anything looks dead. */
 export async function isSweepDueAtDel(session: Session): Promise<boolean> {
   return beginLookUnlessCovered(session) && (!isFresh(session, "any") || (await findSuspects(session)).length > 0);
 }
 
-/** CRI-O sends a CHECK for each sandbox in turn, so a suspect that an earlier CHECK has swept for does not count again. */
+/** CRI-O sends a CHECK for each sandbox in turn, so a suspect is ignored if a recent CHECK has already swept for it. */
 export async function isSweepDueAtCheck(session: Session): Promise<boolean> {
   if (!beginLookUnlessCovered(session)) return false;
   const { store, dataplane } = session;
   const suspects = await findSuspects(session);
-  const known = isFresh(session, "check") ? store.last.read("check")?.suspects : undefined;
-  if ((known || isFresh(session, "any")) && suspects.every((suspect) => known?.includes(suspect))) return false;
-  // Noted before the sweep, because the follow-up finishes a late one. Without the note, the next CHECK only sweeps again.
+  const sweptFor = isFresh(session, "check") ? store.last.read("check")?.suspects : undefined;
+  const hasNewSuspect = suspects.some((suspect) => !sweptFor?.includes(suspect));
+  if ((sweptFor || isFresh(session, "any")) && !hasNewSuspect) return false;
+  // The note can be written before the sweep, because the follow-up finishes a sweep that runs late. If the write
+  // fails, the next CHECK merely sweeps again.
   attempt(() => store.last.write("check", { ...dataplane.now(), suspects }));
   return true;
 }
 
-/** A look that began after this call started covers this call. So in a drain, one DEL looks for many. */
+/**
+ * Returns false if another call began a look after this call started, because that look covers this call. So in a drain
+ * one DEL looks for many. Otherwise it notes the start of this call's look.
+ */
 function beginLookUnlessCovered({ store, dataplane, spoolKey, secondsSinceStart }: Session): boolean {
   const now = { ...dataplane.now(), spoolKey: spoolKey() };
   const last = store.last.read("look");
   if (last?.spoolKey === now.spoolKey && secondsSince(last, now) + TICK_SECONDS < secondsSinceStart()) return false;
-  // Without the stamp, the other calls only look for themselves.
+  // If the write fails, the other calls merely look for themselves.
   attempt(() => store.last.write("look", now));
   return true;
 }

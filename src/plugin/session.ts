@@ -11,7 +11,7 @@ import { journalFailures } from "../sweep/results.ts";
 import { budgetIn, needsRetry, openPluginEnv, type PluginEnv } from "./env.ts";
 import { type FollowUp, openFollowUp } from "./follow-up.ts";
 
-/** One well-formed call. From here on, only a failure with a CNI error code makes it fail. */
+/** A call that was parsed successfully. From here on it fails only on a failure that has a CNI error code. */
 export interface Session extends PluginEnv {
   call: Call;
   followUp: FollowUp;
@@ -29,10 +29,11 @@ export function openSession(call: Call, settings: Settings, variables: Environme
   return { ...env, call, followUp: openFollowUp(env, variables), secondsSinceStart: () => performance.now() / 1000 };
 }
 
-/** Runs a verb so that no failure or delay of ours can fail or stall the pod. */
+/** Runs a verb so that no failure or delay in `ledger` can fail or stall the pod. */
 export async function serve(session: Session, verb: (session: Session) => Promise<void>, stdio: Stdio): Promise<void> {
   const { call, failures, budget, followUp } = session;
-  // A process that has waited long for a CPU still needs the time to start the follow-up.
+  // The watchdog allows at least `lateMs` from now, so that a process that started slowly can still start the
+  // follow-up.
   const armed = attempt(() => exitTimer()(Math.max(budget.watchdogMs - performance.now(), budget.lateMs)));
   if (!armed.ok) failures.warn("no-watchdog", `cannot set the watchdog: ${armed.error.message}`);
   // A library's callback can throw where no `try` reaches.
@@ -43,7 +44,8 @@ export async function serve(session: Session, verb: (session: Session) => Promis
     if (failsTheCall(asFailure(error))) throw error;
     failures.problem("cut-short", `${call.verb} was cut short: ${messageOf(error)}`, { retry: true });
   } finally {
-    await followUp.close(![...failures.problems, ...failures.warnings].some(needsRetry));
+    const isDone = ![...failures.problems, ...failures.warnings].some(needsRetry);
+    await followUp.close(isDone);
     for (const { message } of journalFailures(session)) stdio.err(`ledger: ${printable(message)}\n`);
   }
 }

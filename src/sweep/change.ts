@@ -1,5 +1,5 @@
-// Every change that `ledger` makes to a node's rules, leases or flows is a `Change`. It is plain data: who it is about,
-// why it is made, and its steps. apply.ts is the only code that carries one out.
+// Every change that `ledger` makes to a node's rules, leases or flows is a `Change`. It is plain data: whom it is
+// about, why it is made, and its steps. Only apply.ts carries changes out.
 
 import type { Family } from "../cni/address.ts";
 import type { DatedLease, RemovedFile } from "../cni/attachment.ts";
@@ -52,13 +52,16 @@ export const STEP_ORDER: StepKind[] = [
   "deleteChain",
 ];
 
-/** Takes back a removal or a reorder: `put-back` after a recheck, and `undo` for an operator. */
+/**
+ * Reverses a removal or a reorder. A `put-back` corrects a removal that raced with a restart, and an `undo` is made for
+ * an operator.
+ */
 interface Reversal extends Subject, Reason<string> {
   kind: "put-back" | "undo";
   of: Removal | Reorder;
 }
 
-/** A change that restores what should be there anyway, and so has no inverse. */
+/** A change that restores the correct state of the node, and so has no inverse. */
 interface Correction extends Subject {
   kind: "repair" | "flush";
   code?: string;
@@ -83,6 +86,7 @@ export function stepsOf(change: Change): Steps {
   if (change.kind === "reorder") return { reorderRules: change.moves };
   if (change.kind === "remove") {
     const { tables, leases, files = [] } = change;
+    // Only the files in which a writer saves its ports have a `lock`.
     const { saved, other } = Object.groupBy(files, ({ lock }) => (lock ? "saved" : "other"));
     return { removeSavedPorts: saved, removeRules: tables, releaseLeases: leases, removeFiles: other };
   }
@@ -98,13 +102,14 @@ export function journalEventOf(change: Change, batch?: string): JournalEvent {
   return { event: change.kind, ...subjectOf(change), code: change.code, reason: change.reason };
 }
 
-/** The same for every plan that makes the same writes. A reason that quotes evidence is left out, since that can vary. */
-export function changeKey(change: Change): string {
-  const identity =
-    change.kind === "remove"
-      ? identityOfRemoval(change)
-      : change.kind === "reorder"
-        ? [change.id, change.forwards, change.ahead]
-        : [change.kind, change.id, change.reason];
-  return shortHash(JSON.stringify(identity), 16);
+/**
+ * A key that is equal for changes that make the same writes. The reason of a removal or a reorder is left out, because
+ * it quotes evidence, which can vary.
+ */
+export const changeKey = (change: Change): string => shortHash(JSON.stringify(identityOf(change)), 16);
+
+function identityOf(change: Change): unknown[] {
+  if (change.kind === "remove") return identityOfRemoval(change);
+  if (change.kind === "reorder") return [change.id, change.forwards, change.ahead];
+  return [change.kind, change.id, change.reason];
 }

@@ -1,11 +1,12 @@
-// Writers take no lock of ours, and fail their container if a rule goes between two of their steps. A verdict can be a
-// second old, so just before a removal each writer is asked whether it is at work.
+// The programs that write port rules do not take the ledger's lock, and they fail their container if a rule disappears
+// between two of their steps. A verdict can be a second old, so just before a removal the sweep checks whether the
+// rules' writer is at work, and defers the removal if it is.
 //
-// A DEL marks its record and then reads `pending/`. A sweep writes there and then reads the records. So one of the two
-// sees the other, also before portmap has started.
+// A DEL marks its record and then reads `pending/`. A sweep writes its note to `pending/` and then reads the records
+// here. So at least one of them sees the other, even before portmap has started.
 
 import { deadlineIn, sleep } from "../host/clock.ts";
-import { attempt, attemptAsync } from "../host/failure.ts";
+import { attempt, attemptAsync, okValue } from "../host/failure.ts";
 import { goodRecords } from "../store/record.ts";
 import { awaitsPlugin } from "../verdict/calls.ts";
 import type { Removal } from "../verdict/removal.ts";
@@ -14,40 +15,47 @@ import { writerOf } from "../writers/writers.ts";
 import type { Env } from "./env.ts";
 import { type ChangeResult, changesIn, isFinal } from "./results.ts";
 
-/** How long a command waits for a writer to end its work. */
+/** How long a command waits for a writer to finish. */
 const WRITER_PATIENCE_MS = 5000;
 const POLL_MS = 100;
 
-/** Those of the removals that would fail a writer's present operation. If the processes cannot be read, any might. */
+/**
+ * The removals that would make a writer's running operation fail. If the processes cannot be read, any removal of rules
+ * might do that.
+ */
 export async function removalsToDefer(
   { store, dataplane, isDryRun }: Env,
   removals: Removal[],
   calls?: SurveyOptions["calls"],
 ): Promise<Removal[]> {
-  // A call that we serve goes on to portmap only after our write.
-  function unserved(): Removal[] {
+  // A call that this sweep serves is not at risk, because portmap runs for it only after the sweep's write.
+  function candidates(): Removal[] {
     const served = new Set<string | undefined>(calls?.().map(({ id }) => id));
     return removals.filter(({ id, tables }) => tables.length > 0 && !served.has(id));
   }
-  if (isDryRun || unserved().length === 0) return [];
+  if (isDryRun || candidates().length === 0) return [];
   const records = attempt(() => goodRecords(store.readRecords()));
   const running = await attemptAsync(dataplane.readRunning);
   const now = dataplane.now();
-  const awaiting = (records.ok ? records.value : []).filter((record) => awaitsPlugin(record, now));
+  const awaiting = (okValue(records) ?? []).filter((record) => awaitsPlugin(record, now));
   const activity = running.ok && { ...running.value, awaitingPortmap: awaiting.map(({ id }) => id) };
-  return unserved().filter(
+  // The candidates are worked out again, because a call may have stopped waiting while the processes were read.
+  return candidates().filter(
     ({ id, tables }) => !activity || tables.some((rules) => writerOf(rules).isAtWork(activity, rules, id)),
   );
 }
 
-/** Runs `retry` whenever a writer for which a removal was deferred has become idle. It waits without the lock. */
+/**
+ * While removals are deferred, waits for their writers and runs `retry` whenever one has become idle. It returns the
+ * merged results, and does not hold the lock while it waits.
+ */
 export async function retryDeferred(
   env: Env,
   first: ChangeResult[],
   retry: () => Promise<ChangeResult[]>,
 ): Promise<ChangeResult[]> {
   let results = first;
-  for (const patience = deadlineIn(WRITER_PATIENCE_MS); patience() > 0; ) {
+  for (const timeLeft = deadlineIn(WRITER_PATIENCE_MS); timeLeft() > 0; ) {
     const deferred = changesIn(results, "remove", "deferred");
     if (deferred.length === 0) break;
     await sleep(POLL_MS);

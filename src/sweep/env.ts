@@ -1,4 +1,4 @@
-// What a plugin call or a command works with: its settings, its time, the data directory and the node.
+// The environment of a plugin call or a command: its settings, its time budget, the data directory and the node.
 
 import type { RemovedFile } from "../cni/attachment.ts";
 import type { Settings } from "../cni/settings.ts";
@@ -20,57 +20,10 @@ import type { TableRules } from "../writers/rules.ts";
 import { PORT_PLUGIN, WRITERS } from "../writers/writers.ts";
 import type { StepItems, StepKind } from "./change.ts";
 
-/** All that a plugin call or a command works with. */
-export interface Env extends BaseEnv {
-  dataplane: Dataplane;
-}
-
-/** A command also asks the runtimes where CNI lives, which a plugin call must not. */
-export interface CommandEnv extends Env {
-  layout: Layout;
-}
-
-// How a run shares out its time. A plugin call has a few seconds, so a slow step must leave some for the later ones.
-
-export const budgetOf = (totalMs = 5000) => ({
-  totalMs,
-
-  // These count from the start of the process.
-  /** A call that is still at work sees to it that a follow-up will finish what it cannot. */
-  lateMs: 0.4 * totalMs,
-  /** It stops waiting, and says what it has left undone. */
-  deadlineMs: 0.88 * totalMs,
-  /** It ends even in a system call that hangs. */
-  watchdogMs: 0.94 * totalMs,
-
-  // These count back from the deadline.
-  /** A removal does not begin unless this much is left for its second look. */
-  recheckMs: 0.1 * totalMs,
-  /** What waiting and gathering leave for the removal. A run that has less is spent. */
-  removalMs: 0.14 * totalMs,
-});
-
-export type Budget = ReturnType<typeof budgetOf>;
-
-/** The same deadline, but so much earlier. */
-export const leaving =
-  (reserveMs: number, deadline: Deadline): Deadline =>
-  () =>
-    Math.max(0, deadline() - reserveMs);
-
-// The kernel, the runtimes and the other plugins' files, as one interface. The model-based test simulates a node behind it.
-// An ADD pays for every module that it loads, so each is imported on use.
-
 const RUNTIME_DEADLINE_MS = { plugin: 1000, command: 3000 };
 
-/** How long one search enters namespaces that have no process, of which thousands can have leaked. */
+/** How long one search may spend entering namespaces that have no process. Thousands of them can have leaked. */
 const IDLE_NAMESPACES_MS = { plugin: 300, command: 30_000 };
-
-/** A probe blocks. So it lets the caller start iptables first, which then runs beside it. */
-const nextTurn = () => new Promise((resolve) => setImmediate(resolve));
-
-const fromEachWriter = async <Item>(read: (writer: PortWriter) => Promise<Item[]> | undefined): Promise<Item[]> =>
-  (await Promise.all(WRITERS.map(read))).flatMap((items) => items ?? []);
 
 interface BaseEnv {
   caller: "plugin" | "command";
@@ -81,21 +34,72 @@ interface BaseEnv {
   failures: FailureLog;
   /** Changes are planned and not made, and `store` ignores all writes. */
   isDryRun?: boolean;
-  /** Read afresh at each call: `watch` changes the conflist, and most plugin calls never need it. */
+  /** Reads the configuration again at each use, because `watch` changes the conflist and most calls never need it. */
   cni(): CniConfig;
-  /** Where CRI-O keeps its sandboxes' state, if it has told. */
+  /** Where CRI-O keeps its sandboxes' state, if CRI-O has reported that. */
   runRoot?: string;
+}
+
+export interface Env extends BaseEnv {
+  dataplane: Dataplane;
+}
+
+/** A command also has the CNI directories that the runtimes report. A plugin call must not ask for them. */
+export interface CommandEnv extends Env {
+  layout: Layout;
 }
 
 type Dataplane = ReturnType<typeof openDataplane>;
 
+/**
+ * The write for each kind of step. It throws if it fails as a whole, and otherwise returns the `errors` of single
+ * items. A write that may find nothing to do also returns the items that it `changed`.
+ */
+export type StepWrites = {
+  [Kind in StepKind]: (
+    items: StepItems[Kind][],
+    isolate: boolean,
+  ) => Promise<{ changed?: StepItems[Kind][]; errors?: Map<StepItems[Kind], Failure> }>;
+};
+
+/** How a run divides its time. A plugin call has a few seconds, so a slow step must leave some for the later steps. */
+export const budgetOf = (totalMs = 5000) => ({
+  totalMs,
+
+  // These count from the start of the process.
+  /** A call that is still running hands its request to the follow-up, in case it cannot finish. */
+  lateMs: 0.4 * totalMs,
+  /** The call stops waiting, and reports what it has left undone. */
+  deadlineMs: 0.88 * totalMs,
+  /** The watchdog ends the call, even inside a system call that hangs. */
+  watchdogMs: 0.94 * totalMs,
+
+  // These count back from the deadline.
+  /** A removal begins only if this much is left for its recheck. */
+  recheckMs: 0.1 * totalMs,
+  /** Waiting and gathering evidence leave this much for the removal. A run that has less is out of time. */
+  removalMs: 0.14 * totalMs,
+});
+
+export type Budget = ReturnType<typeof budgetOf>;
+
+/** A deadline that comes `reserveMs` before the given one. */
+export const withReserve =
+  (reserveMs: number, deadline: Deadline): Deadline =>
+  () =>
+    Math.max(0, deadline() - reserveMs);
+
+/**
+ * The kernel, the runtimes and the other plugins' files, as one interface. The model-based test simulates a node behind
+ * it. Each module is imported on use, because loading it would slow every ADD.
+ */
 export function openDataplane(base: BaseEnv) {
   const { caller, settings, programs, budget, store, cni, runRoot } = base;
   const inPlugin = caller === "plugin";
   const firewall = once(async () => (await import("../writers/firewall.ts")).openFirewall(programs, inPlugin));
 
   const plugins = async () => (await import("../netns/processes.ts")).knownPlugins(cni);
-  const beforeRecheck = leaving(budget.recheckMs / 2, programs.deadline);
+  const beforeRecheck = withReserve(budget.recheckMs / 2, programs.deadline);
 
   return {
     now: readMoment,
@@ -103,8 +107,8 @@ export function openDataplane(base: BaseEnv) {
     inspectSandbox: async (path: string, hostLink?: string) =>
       (await import("../netns/identity.ts")).inspectSandbox(path, hostLink),
     readOwnRules: (record: AttachmentRecord) => PORT_PLUGIN.readOwnRules(programs, record),
-    probeRules: (record: AttachmentRecord) => nextTurn().then(() => PORT_PLUGIN.probeRules(record)),
-    probeMappings: () => nextTurn().then(() => fromEachWriter((writer) => writer.probeMappings?.())),
+    probeRules: (record: AttachmentRecord) => yieldToEventLoop().then(() => PORT_PLUGIN.probeRules(record)),
+    probeMappings: () => yieldToEventLoop().then(() => fromEachWriter((writer) => writer.probeMappings?.())),
 
     readRules: async (scope: ListScope) => (await firewall()).read(scope),
     readLinks: async () => (await import("../netns/links.ts")).readLinks(),
@@ -112,8 +116,8 @@ export function openDataplane(base: BaseEnv) {
     scanProcesses: async () => (await import("../netns/processes.ts")).scanProcesses(),
     async readRunning() {
       const { readCommands, readRunningCalls } = await import("../netns/processes.ts");
-      const programs = WRITERS.flatMap(({ program }) => program ?? []);
-      return { calls: readRunningCalls(await plugins()), commands: readCommands(programs) };
+      const writerPrograms = WRITERS.flatMap(({ program }) => program ?? []);
+      return { calls: readRunningCalls(await plugins()), commands: readCommands(writerPrograms) };
     },
     readNamespaces: async (links: Link[], scan: ProcessScan, recorded: RecordedNetns[]) =>
       (await import("../netns/namespaces.ts")).readNamespaces(links, scan, {
@@ -133,7 +137,7 @@ export function openDataplane(base: BaseEnv) {
     askRuntimes: async () =>
       (await import("../runtimes/ask.ts")).askRuntimes(settings.runtimeEndpoints, {
         timeoutMs: RUNTIME_DEADLINE_MS[caller],
-        deadline: leaving(budget.removalMs, programs.deadline),
+        deadline: withReserve(budget.removalMs, programs.deadline),
         hung: inPlugin ? store.last : undefined,
       }),
 
@@ -143,15 +147,7 @@ export function openDataplane(base: BaseEnv) {
   };
 }
 
-/** A write throws if it fails as a whole. */
-export type StepWrites = {
-  [Kind in StepKind]: (
-    items: StepItems[Kind][],
-    isolate: boolean,
-  ) => Promise<{ changed?: StepItems[Kind][]; errors?: Map<StepItems[Kind], Failure> }>;
-};
-
-/** A removal stops at `removalDeadline`, so that time is left to take it back. */
+/** Removing files and leases stops at `removalDeadline`, so that time is left to put them back. */
 function stepWrites(
   { programs, settings, cni }: BaseEnv,
   firewall: () => Promise<Firewall>,
@@ -163,22 +159,22 @@ function stepWrites(
   const place = (how: Placing) => async (sets: TableRules[]) => ({
     changed: await (await firewall()).place(how, sets),
   });
-  const removeFiles = async (some: RemovedFile[]) => ({
-    changed: await (await files()).removeFiles(removalDeadline, some),
+  const removeFiles = async (items: RemovedFile[]) => ({
+    changed: await (await files()).removeFiles(removalDeadline, items),
   });
   return {
     removeSavedPorts: removeFiles,
     removeRules: async (sets, isolate) => ({ errors: await (await firewall()).remove(sets, isolate) }),
-    releaseLeases: async (some) => ({
-      changed: await (await leases()).releaseLeases(removalDeadline, settings.leaseDir, some),
+    releaseLeases: async (items) => ({
+      changed: await (await leases()).releaseLeases(removalDeadline, settings.leaseDir, items),
     }),
     removeFiles,
     reorderRules: place("reorder"),
     restoreOrder: place("restoreOrder"),
     putBackRules: place("putBack"),
-    restoreFiles: async (some) => ({ changed: await (await files()).restoreFiles(deadline, some) }),
-    restoreLeases: async (some) => ({
-      changed: await (await leases()).restoreLeases(deadline, settings.leaseDir, some),
+    restoreFiles: async (items) => ({ changed: await (await files()).restoreFiles(deadline, items) }),
+    restoreLeases: async (items) => ({
+      changed: await (await leases()).restoreLeases(deadline, settings.leaseDir, items),
     }),
     async rewriteRules(rewrites) {
       for (const lost of rewrites) await PORT_PLUGIN.rewriteRules(programs, await firewall(), cni(), lost);
@@ -196,3 +192,9 @@ function stepWrites(
     },
   };
 }
+
+/** A probe blocks the event loop. Yielding first lets the caller start iptables, which then runs during the probe. */
+const yieldToEventLoop = () => new Promise((resolve) => setImmediate(resolve));
+
+const fromEachWriter = async <Item>(read: (writer: PortWriter) => Promise<Item[]> | undefined): Promise<Item[]> =>
+  (await Promise.all(WRITERS.map(read))).flatMap((items) => items ?? []);

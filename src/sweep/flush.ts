@@ -1,5 +1,5 @@
-// UDP and SCTP flows keep their old target after a rule has changed, so they are flushed from conntrack. A flush is noted
-// in `pending/` until it has ended, so that a later sweep can finish it.
+// UDP and SCTP flows keep their old target after a rule has changed, so they are flushed from conntrack. A flush is
+// noted in `pending/` until it is done, so that a later sweep can finish it.
 
 import { type Forward, hasStickyFlows } from "../cni/ports.ts";
 import { isFromHere } from "../host/boot-stamp.ts";
@@ -10,17 +10,17 @@ import type { Env } from "./env.ts";
 
 const CONSEQUENCES = { forwarded: "stay pinned to a removed target", all: "miss the restored rules" };
 
-/** Notes the flush of these rules' flows, and returns the function that makes it. */
-export function prepareFlush(env: Env, which: Flush["which"], all: Forward[]): () => Promise<void> {
+/** Notes the flush in `pending/`, and returns the function that runs it. TCP forwards are skipped. */
+export function prepareFlush(env: Env, which: Flush["which"], changed: Forward[]): () => Promise<void> {
   const key = uniqueSuffix();
-  const forwards = all.filter(hasStickyFlows);
+  const forwards = changed.filter(hasStickyFlows);
   if (forwards.length === 0) return async () => undefined;
-  // A full disk must not stop a rescue.
+  // A full disk must not stop the change, so the flush runs even without its note.
   attempt(() => env.store.pending.write(key, { ...env.dataplane.now(), which, forwards }));
   return () => flush(env, key, { which, forwards });
 }
 
-/** Makes the flushes that earlier runs noted under these keys. */
+/** Runs the flushes that earlier runs noted under these keys. */
 export async function finishFlushes(env: Env, keys: string[]): Promise<void> {
   const now = env.dataplane.now();
   for (const key of keys) {

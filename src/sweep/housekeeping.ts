@@ -1,4 +1,4 @@
-// Keeps the data directory true and bounded. Nothing here touches a rule.
+// After a sweep, updates the data directory and removes what has expired from it. Nothing here changes a rule.
 
 import { secondsSince } from "../host/boot-stamp.ts";
 import type { AttachmentRecord } from "../store/record.ts";
@@ -11,11 +11,15 @@ import { journalWithheld } from "./journalling.ts";
 import { type ChangeResult, changesIn, failuresIn, putBackIn } from "./results.ts";
 import { attachmentEvent } from "./stored.ts";
 
-/** Its sweep has ended by then, and a later one has taken the second look or tried the flush. A failed put-back renews its note. */
+/**
+ * A note in `pending/` is dropped at this age. By then the sweep that wrote it has ended, and a later sweep has done
+ * the recheck or tried the flush. A failed put-back renews its note.
+ */
 const PENDING_SECONDS = 120;
 
 interface SweepRun extends Pick<SurveyOptions, "only"> {
   scope: ListScope;
+  /** How long the sweep took. */
   seconds: number;
 }
 
@@ -29,24 +33,28 @@ export function pruneStore(env: Env, found: Survey, results: ChangeResult[], run
   const adopted = storeAdoptions(store, found);
   const sightings = newListings(found.facts, [...found.facts.records, ...adopted], env.dataplane.now().uptime);
   if (sightings) store.listed.write("current", { ...found.facts.now, sightings });
+  // Only a sweep that read every source and judged every owner can tell what has expired.
   if (!isComplete) return;
 
-  prune(store, found, results);
+  dropExpired(store, found, results);
   if (failures.problems.length + failuresIn(results).length === 0) noteGoodSweep(env, run);
 }
 
+/** Notes the time of a complete sweep without problems. store/notes.ts explains the three kinds. */
 export function noteGoodSweep({ store, caller, dataplane }: Env, { scope, seconds }: SweepRun): void {
   const kinds = ["any", ...(caller === "command" ? ["node"] : []), ...(scope.depth === "table" ? ["whole"] : [])];
   for (const kind of kinds) store.last.write(kind, { ...dataplane.now(), seconds });
 }
 
+/** Writes records for the live pods that have none, and returns the new records. */
 export function storeAdoptions(store: Store, found: Survey): AttachmentRecord[] {
   const stored = adoptions(found).filter(store.createRecord);
   store.journal(stored.map((record) => attachmentEvent("adopt", record)));
   return stored;
 }
 
-function prune(store: Store, found: Survey, results: ChangeResult[]): void {
+function dropExpired(store: Store, found: Survey, results: ChangeResult[]): void {
+  // The IDs whose rules are gone for good. A `replaced` removal took only the rules for an earlier address.
   const cleared = new Set(
     changesIn(results, "remove", "done").flatMap(({ id, cause }) => (cause === "replaced" ? [] : id)),
   );

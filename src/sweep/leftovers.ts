@@ -1,4 +1,5 @@
-// After a sweep: what names no container. It takes a survey of its own, which is newer than all that it reads.
+// After a sweep, `gc` collects leftovers: empty lease files, unneeded result files, and the firewall plugin's rules for
+// free addresses. They are read before the survey that judges them, so nothing that a new pod writes is among them.
 
 import { readCacheFiles } from "../cni/cache.ts";
 import { readLeaseFiles } from "../cni/leases.ts";
@@ -12,7 +13,7 @@ import { removeAndRecheck } from "./recheck.ts";
 import { type ChangeResult, changesIn } from "./results.ts";
 import { surveyNode } from "./survey.ts";
 
-/** `swept` are the results of that sweep, and `isWanted` chooses among the removals. */
+/** `swept` has the results of the sweep before. Only the removals for which `isWanted` is true are made. */
 export async function collectLeftovers(
   env: Env,
   swept: ChangeResult[],
@@ -23,8 +24,9 @@ export async function collectLeftovers(
     forwardRules: await dataplane.readForwardRules(),
     leaseFiles: readLeaseFiles(settings.leaseDir, env.cni().chains),
     cacheFiles: readCacheFiles(settings.cacheDirs).flatMap((file) => {
-      const read = readDated(file.path);
-      return read?.writtenMs === file.writtenMs ? { ...file, ...read } : [];
+      // The journal needs the file's text for `undo`. A file that has changed since it was parsed is skipped.
+      const content = readDated(file.path);
+      return content?.writtenMs === file.writtenMs ? { ...file, ...content } : [];
     }),
   }));
   if (!read.ok) {
@@ -33,11 +35,8 @@ export async function collectLeftovers(
   }
 
   const found = await surveyNode(env, "withMasquerade");
-  const removals = planLeftovers(
-    read.value,
-    found.facts,
-    changesIn(swept, "remove", "done", "reverted", "withheld"),
-  ).filter(isWanted);
+  const formerOwners = changesIn(swept, "remove", "done", "reverted", "withheld");
+  const removals = planLeftovers(read.value, found.facts, formerOwners).filter(isWanted);
   return removals.length > 0
     ? underLock(env, (locked) => removeAndRecheck(locked, removals, found, { isolate: true }))
     : [];

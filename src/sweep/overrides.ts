@@ -1,4 +1,5 @@
-// The two changes that rest on an operator's word: `ledger undo` and `ledger gc --force`.
+// The two changes that an operator orders regardless of the verdict: `ledger undo` and `ledger gc --force`. Each first
+// writes an override note, so that no sweep or repair reverses it.
 
 import { distinct } from "../host/collections.ts";
 import { attempt } from "../host/failure.ts";
@@ -19,23 +20,32 @@ import { type ChangeResult, countChanges, withStatus } from "./results.ts";
 import { fromStored, removalsIn, reordersIn } from "./stored.ts";
 import { surveyNode } from "./survey.ts";
 
-export const undoKeyOf = (entry: JournalEntry): string | undefined =>
-  "cuts" in entry ? handleOfRemoval(fromStored(entry)) : "moves" in entry ? handleOfReorder(entry) : entry.id;
-
-/** One container's, oldest first. */
+/** One container's changes, oldest first. */
 interface UndoableChanges {
   removals: Removal[];
   reorders: Reorder[];
 }
 
-/** What went before a container's last ADD was of another life. Rules that were removed have no order left to restore. */
+/** The key by which `ledger undo` finds an entry: its container's ID, or else a chain, an address or a file name. */
+export function undoKeyOf(entry: JournalEntry): string | undefined {
+  if ("cuts" in entry) return handleOfRemoval(fromStored(entry));
+  return "moves" in entry ? handleOfReorder(entry) : entry.id;
+}
+
+/**
+ * The changes that can be undone. Changes before the container's last ADD belong to an earlier run of it. Reorders
+ * before its last removal are left out too, because the rules that they moved are gone.
+ */
 export function changesSinceAdd(entries: JournalEntry[], key: string): UndoableChanges {
   const own = entries.filter((entry) => undoKeyOf(entry) === key);
   const since = (...events: string[]) => own.slice(own.findLastIndex(({ event }) => events.includes(event)) + 1);
   return { removals: removalsIn(since("add")), reorders: reordersIn(since("add", "remove")) };
 }
 
-/** `force` puts every rule in its old place, whoever has the port or the address now. */
+/**
+ * Reverses the changes, newest first, except those that `planUndo` refuses. With `force`, every rule returns to its old
+ * place, whoever has the port or the address now.
+ */
 export function undo(
   env: Env,
   { removals, reorders }: UndoableChanges,
@@ -60,15 +70,7 @@ export function undo(
   });
 }
 
-/** Leftovers and a runtime's own rules may name no container, and are then held by their address or their file. */
-function idToHold(removal?: Removal, reorder?: Reorder): string | undefined {
-  if (removal && (removal.cause === "unused" || !removal.tables.every(isByPlugin))) return handleOfRemoval(removal);
-  return removal?.id ?? (reorder && handleOfReorder(reorder));
-}
-
-// `ledger gc --id ID --force`: the one removal that rests on an operator's word.
-
-/** `removals` are all that is understood of the chosen owners. Either all are made, or all are deferred. */
+/** `removals` has every rule of the chosen owners that `ledger` understands. If any must be deferred, none is made. */
 export const forceRemoval = (env: Env, chosen: Survey, removals: Removal[]): Promise<ChangeResult[]> =>
   underLock(env, async (locked) => {
     const deferred = await removalsToDefer(env, removals);
@@ -82,3 +84,9 @@ export const forceRemoval = (env: Env, chosen: Survey, removals: Removal[]): Pro
     countChanges(env.store, results);
     return results;
   });
+
+/** Leftovers and a runtime's own rules may name no container, and are then held by their address or their file. */
+function idToHold(removal?: Removal, reorder?: Reorder): string | undefined {
+  if (removal && (removal.cause === "unused" || !removal.tables.every(isByPlugin))) return handleOfRemoval(removal);
+  return removal?.id ?? (reorder && handleOfReorder(reorder));
+}

@@ -1,4 +1,5 @@
-// Reads what decides how a sweep treats each network.
+// A network's policy: whether a sweep may change its rules, and whether it also collects ipMasq rules and leases. This
+// file reads the sources, and verdict/mode.ts decides the mode.
 
 import { type Mode, parseSettings } from "../cni/settings.ts";
 import { type Chain, ledgerEntryOf } from "../config/chains.ts";
@@ -13,10 +14,16 @@ export interface Policy extends ModeInForce {
   collectAll: boolean;
 }
 
-/** The key in `store.last` that keeps a replayed entry from changing rules, until the next install. */
+/**
+ * The key of the note in `store.last` that `uninstall` writes. Until the next install, that note stops a call with a
+ * replayed entry from changing rules.
+ */
 export const UNINSTALLED = "uninstall";
 
-/** Nothing is read until a policy is asked for, which most sweeps never do. `watched` overrules the stored heartbeat. */
+/**
+ * Returns a function that gives a network's policy. It reads the sources on first use, because most sweeps need no
+ * policy. `watched` overrides the stored heartbeat.
+ */
 export function policiesOf(env: Env, actor: Actor, watched?: Mode): (network?: string) => Policy {
   const { store, dataplane, cni, settings } = env;
   const readSources = once(
@@ -34,15 +41,15 @@ export function policiesOf(env: Env, actor: Actor, watched?: Mode): (network?: s
   return memoized((network?: string) => {
     const sources = readSources();
     const { conf } = sources;
-    const isCalls = actor.call !== undefined && network === actor.call.network;
-    const collectAll = isCalls ? settings.collectAll : conf.ok && collectsAll(conf.value.chains, network);
+    const isNetworkOfCall = actor.call !== undefined && network === actor.call.network;
+    const collectAll = isNetworkOfCall ? settings.collectAll : conf.ok && collectsAll(conf.value.chains, network);
     return { ...effectiveMode(network, actor, sources), collectAll };
   });
 }
 
 export function collectsAll(chains: Chain[], network?: string): boolean {
-  const [entry] = chains.flatMap(
-    (chain) => (chain.name === network && chain.kind !== "cached" && ledgerEntryOf(chain)) || [],
-  );
+  const [entry] = chains
+    .filter(({ name, kind }) => name === network && kind !== "cached")
+    .flatMap((chain) => ledgerEntryOf(chain) ?? []);
   return entry !== undefined && parseSettings(entry).settings.collectAll;
 }

@@ -1,6 +1,6 @@
-// A container can restart between its verdict and the removal of its rules. So after a removal the owner is judged again,
-// and what has lost its proof of death is put back. Until then the removal is noted in `pending/`, so that the next sweep
-// does the recheck if this one is killed.
+// A container can restart between its verdict and the removal of its rules. So after a removal the owner is judged
+// again, and the rules are put back if it is no longer proven dead. Until this recheck is done the removal is noted in
+// `pending/`, so that the next sweep can do it if this one is killed.
 
 import type { Forward } from "../cni/ports.ts";
 import { isFromHere } from "../host/boot-stamp.ts";
@@ -24,6 +24,7 @@ interface RemoveOptions extends Pick<SurveyOptions, "calls"> {
   isolate: boolean;
 }
 
+/** Returns a result for each planned removal, followed by the results of any put-backs. */
 export async function removeAndRecheck(
   env: LockedEnv,
   planned: Removal[],
@@ -32,21 +33,24 @@ export async function removeAndRecheck(
 ): Promise<ChangeResult[]> {
   const { pending } = env.store;
   const batch = uniqueSuffix();
-  const risky = planned.filter(needsRecheck);
-  const ids = risky.flatMap(({ id }) => id ?? []);
-  // A full disk must not stop a rescue. The recheck still happens, unless this process is also killed.
-  if (risky.length > 0)
-    attempt(() => pending.write(batch, { ...env.dataplane.now(), ids, removals: risky.map(toStored) }));
+  const toNote = planned.filter(needsRecheck);
+  const ids = toNote.flatMap(({ id }) => id ?? []);
+  // A full disk must not stop a removal. Without the note the recheck still happens, unless this process is killed.
+  if (toNote.length > 0)
+    attempt(() => pending.write(batch, { ...env.dataplane.now(), ids, removals: toNote.map(toStored) }));
 
+  // This must come after the note is written. defer.ts explains why.
   const deferred = new Set(await removalsToDefer(env, planned, calls));
   const removals = planned.filter((removal) => !deferred.has(removal));
   const results = await apply(env, removals, { batch, isolate });
 
-  // The ID of a DEL that is still waiting for this sweep cannot have restarted.
+  // A removal for another process's DEL needs no recheck if that DEL still waits, because its ID cannot have restarted.
   const waiting = new Set(calls?.().map(({ id }) => id));
-  // Failed removals are rechecked too: one family may have gone through, and a program that timed out may have finished.
-  const open = removals.filter(needsRecheck).filter(({ id = "", delegated }) => !(delegated && waiting.has(id)));
-  const reversals = env.isDryRun ? [] : await recheckRemovals(env, open, calls, facts.evidence.runtimes);
+  const isForWaitingDel = ({ id = "", delegated }: Removal) => delegated && waiting.has(id);
+  // Failed removals are rechecked too: the write may have succeeded for one address family, or after its time-out.
+  const toRecheck = removals.filter((removal) => needsRecheck(removal) && !isForWaitingDel(removal));
+  const reversals = env.isDryRun ? [] : await recheckRemovals(env, toRecheck, calls, facts.evidence.runtimes);
+  // Keep the batch's note if a failed put-back could not get a note of its own.
   if (notePutBacksToRetry(env, reversals)) attempt(() => pending.remove(batch));
 
   const reverted = new Set<Change | undefined>(changesIn(reversals, "put-back", "done").map(({ of }) => of));
@@ -60,19 +64,36 @@ export async function removeAndRecheck(
   ];
 }
 
-/** Rechecks the removals that other sweeps have noted: they were killed, are still running, or could not put rules back. */
+/** Rechecks the removals noted by other sweeps, which were killed, are still running, or failed to put rules back. */
 export async function recheckPending(env: LockedEnv, calls?: SurveyOptions["calls"]): Promise<ChangeResult[]> {
   const { pending } = env.store;
   const now = env.dataplane.now();
   const notes = attempt(() => pending.keys().flatMap((key) => pending.read(key) ?? []));
   if (!notes.ok) env.failures.problem("source-failed", `cannot read the pending removals: ${notes.error.message}`);
-  const stored = (okValue(notes) ?? []).flatMap((note) => (isFromHere(note, now) && note.removals) || []);
+  const stored = (okValue(notes) ?? []).filter((note) => isFromHere(note, now)).flatMap((note) => note.removals ?? []);
   const reversals = await recheckRemovals(env, distinctBy(stored.map(fromStored), changeKey), calls);
   notePutBacksToRetry(env, reversals);
   return reversals;
 }
 
-/** `runtimes` is the first survey's answer, which is used again. */
+/**
+ * For an ADD or a CHECK whose pod lacks rules: looks in the recent journal for a removal that took them, and reverses
+ * it. Returns whether there was such a removal and its rules are back.
+ */
+export async function restoreOwnRules(env: Env, id: string, expected: Forward[]): Promise<boolean> {
+  const entries = [...env.store.readJournal({ where: (gist) => gist.id === id, segments: 2 })];
+  const removal = removalThatRacedAdd(removalsIn(entries), expected);
+  if (!removal) return false;
+  const why = because("own-call", "its ADD found these rules among the removals");
+  const failures = failuresIn(await underLock(env, (locked) => apply(locked, [invert(removal, "put-back", why)])));
+  env.failures.problems.push(...failures);
+  return failures.length === 0;
+}
+
+/**
+ * Judges the owners of the removals on new evidence, and puts back what is no longer proven dead. `runtimes` is the
+ * answer from before the removal, which is reused.
+ */
 async function recheckRemovals(
   env: LockedEnv,
   removals: Removal[],
@@ -86,13 +107,13 @@ async function recheckRemovals(
   for (const [index, judgement] of judgements.entries()) {
     const removal = removals[index];
     if (!removal || !mustPutBack(removal, judgement, facts)) continue;
-    const why = because(judgement.code, `on a second look it is ${judgement.verdict}: ${judgement.reason}`);
+    const why = because(judgement.code, `on the recheck it is ${judgement.verdict}: ${judgement.reason}`);
     results.push(...(await apply(env, [invert(removal, "put-back", why)])));
   }
   return results;
 }
 
-/** Each failed put-back renews a note of its own, so that sweeps go on trying. Returns whether all were written. */
+/** Writes a note for each failed put-back, so that later sweeps try it again. Returns whether all were written. */
 function notePutBacksToRetry({ store, dataplane }: Env, results: ChangeResult[]): boolean {
   const removals = results.flatMap(({ change, failure }) =>
     failure && isReversal(change) && change.of.kind === "remove" ? change.of : [],
@@ -100,15 +121,4 @@ function notePutBacksToRetry({ store, dataplane }: Env, results: ChangeResult[])
   const write = (removal: Removal) =>
     store.pending.write(`put-back-${changeKey(removal)}`, { ...dataplane.now(), removals: [toStored(removal)] });
   return removals.map((removal) => attempt(() => write(removal))).every(({ ok }) => ok);
-}
-
-/** For a call that misses rules of its own: puts back those that a sweep has just removed. Returns whether it did. */
-export async function restoreOwnRules(env: Env, id: string, expected: Forward[]): Promise<boolean> {
-  const entries = [...env.store.readJournal({ where: (gist) => gist.id === id, segments: 2 })];
-  const removal = removalThatRacedAdd(removalsIn(entries), expected);
-  if (!removal) return false;
-  const why = because("own-call", "its ADD found these rules among the removals");
-  const failures = failuresIn(await underLock(env, (locked) => apply(locked, [invert(removal, "put-back", why)])));
-  env.failures.problems.push(...failures);
-  return failures.length === 0;
 }

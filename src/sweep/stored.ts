@@ -1,4 +1,5 @@
-// A removal or a reorder as the journal, `pending/` and JSON output have it. Those names are public, and never change.
+// Converts changes and attachments to and from the form that the journal, `pending/` and the JSON output use. The field
+// names of that form are public and never change.
 
 import { dnatChainName } from "../cni/rule-names.ts";
 import { type JournalEntry, type JournalEvent, redacted, type StoredRemoval } from "../store/formats.ts";
@@ -27,6 +28,7 @@ export function toStored({ kind, tables, leases, isPortmapsJob, ...rest }: Remov
   };
 }
 
+/** The stored form without the text of files, which can hold secrets. */
 export const toPublic = (removal: Removal): object => redacted(toStored(removal));
 
 export function fromStored(stored: StoredRemoval): Removal {
@@ -67,9 +69,12 @@ export function reordersIn(entries: JournalEntry[]): Reorder[] {
   });
 }
 
-type Described = Pick<AttachmentRecord, "id" | "ifname" | "network" | "pod" | "addresses" | "ports" | "netns">;
+type JournalledAttachment = Pick<
+  AttachmentRecord,
+  "id" | "ifname" | "network" | "pod" | "addresses" | "ports" | "netns"
+>;
 
-export function attachmentEvent(event: "add" | "del" | "adopt", attachment: Described): JournalEvent {
+export function attachmentEvent(event: "add" | "del" | "adopt", attachment: JournalledAttachment): JournalEvent {
   const { id, ifname, network, pod, addresses, ports, netns } = attachment;
   return { event, id, ifname, network, pod, addresses, ports, netns: netns.path, chain: dnatChainName(network, id) };
 }

@@ -1,3 +1,6 @@
+// Reads the node for the judge. verdict/survey.ts decides which source of evidence is read next, and this file has the
+// reader of each source.
+
 import type { CachedAttachment } from "../cni/attachment.ts";
 import { dnatChainOf } from "../cni/rule-names.ts";
 import { distinct } from "../host/collections.ts";
@@ -14,44 +17,12 @@ import type { ListScope } from "../writers/driver.ts";
 import { writerOf } from "../writers/writers.ts";
 import type { Env } from "./env.ts";
 
-/** Reads the rules and then whatever else the verdicts need, and changes nothing. */
-export async function survey(env: Env, scope: ListScope, options: SurveyOptions): Promise<Survey> {
-  const now = env.dataplane.now();
-  return gather(env, options, { now, rules: await env.dataplane.readRules(scope) });
-}
-
-/** As commands look at a node: every witness on every owner. */
-export const surveyNode = (env: Env, depth: ListScope["depth"]): Promise<Survey> =>
-  survey(env, { depth }, { thorough: true, withLeases: true });
-
-/** Takes readings until the judge asks for no more. */
-export async function gather(
-  env: Env,
-  options: SurveyOptions,
-  known: Pick<Evidence, "rules"> & Partial<Evidence>,
-): Promise<Survey> {
-  const { graceSeconds } = env.settings;
-  let evidence: Evidence = {
-    now: env.dataplane.now(),
-    graceSeconds,
-    calls: options.calls?.() ?? [],
-    order: [],
-    ...known,
-  };
-  for (;;) {
-    const step = nextStep(evidence, options);
-    if (!("read" in step)) return step;
-    for (const source of step.read) {
-      const reading = await attemptAsync<unknown>(() => READERS[source].read(env, evidence, options));
-      evidence = { ...evidence, order: [...evidence.order, source], [source]: reading };
-    }
-  }
-}
-
 interface EvidenceReader<Value> {
-  /** `soFar` has the sources that were read before it. */
+  /** `soFar` has the sources that were read before this one. */
   read(env: Env, soFar: Evidence, options?: SurveyOptions): Value | Promise<Value>;
-  /** For `watch`: a cheaper value that changes whenever the reading would. Without it, the source is read again. */
+  /**
+   * For `watch`: a cheaper value that changes whenever the reading would. Without one, the reading is its own token.
+   */
   changeToken?(env: Env, last: Facts): unknown;
 }
 
@@ -79,7 +50,7 @@ const READERS: { [Name in EvidenceSource]: EvidenceReader<EvidenceValues[Name]> 
       return dataplane.readSavedPorts([records, leases, cache, listed].flat().map(({ id }) => id));
     },
   },
-  // It only gives names to rules and leases, which have tokens of their own.
+  // The journal only names the owners of rules and leases, and those have tokens of their own.
   journal: { read: readPastAttachments, changeToken: () => undefined },
   runtimes: {
     read: ({ dataplane }) => dataplane.askRuntimes(),
@@ -87,7 +58,43 @@ const READERS: { [Name in EvidenceSource]: EvidenceReader<EvidenceValues[Name]> 
   },
 };
 
-/** One for each source of evidence. */
+/** Reads the rules and then whatever else the verdicts need, and changes nothing. */
+export async function survey(env: Env, scope: ListScope, options: SurveyOptions): Promise<Survey> {
+  const now = env.dataplane.now();
+  return gather(env, options, { now, rules: await env.dataplane.readRules(scope) });
+}
+
+/** The survey that commands make: it reads every source, and judges every owner. */
+export const surveyNode = (env: Env, depth: ListScope["depth"]): Promise<Survey> =>
+  survey(env, { depth }, { thorough: true, withLeases: true });
+
+/** Reads sources until the judge asks for no more. The readings in `known` are not taken again. */
+export async function gather(
+  env: Env,
+  options: SurveyOptions,
+  known: Pick<Evidence, "rules"> & Partial<Evidence>,
+): Promise<Survey> {
+  const { graceSeconds } = env.settings;
+  let evidence: Evidence = {
+    now: env.dataplane.now(),
+    graceSeconds,
+    calls: options.calls?.() ?? [],
+    order: [],
+    ...known,
+  };
+  for (;;) {
+    const step = nextStep(evidence, options);
+    if (!("read" in step)) return step;
+    for (const source of step.read) {
+      const reading = await attemptAsync<unknown>(() => READERS[source].read(env, evidence, options));
+      evidence = { ...evidence, order: [...evidence.order, source], [source]: reading };
+    }
+  }
+}
+
+/**
+ * The change token of each source. `watch` compares them with earlier ones to tell whether the evidence has changed.
+ */
 export async function evidenceTokens(env: Env, last: Facts): Promise<unknown[]> {
   const tokens = [];
   for (const { read, changeToken } of Object.values(READERS))
@@ -100,7 +107,7 @@ function readLedger({ store }: Env, { now }: Evidence): LedgerState {
   const sightings = listed?.boot === now.boot ? listed.sightings : [];
   const overrides = store.overrides.keys().map((key) => ({ key, ...store.overrides.read(key) }));
   const holds = overrides.flatMap(({ key, forced }) => (forced ? [] : key));
-  // A container that runs after a reboot has had an ADD since, whether or not we recorded it.
+  // A forced removal ends at a reboot: a container that runs afterwards has had a new ADD, recorded or not.
   const forced = overrides.flatMap(({ key, forced, boot }) => (forced && boot === now.boot ? key : []));
   return { files: store.readRecords(), holds, forced, sightings };
 }
@@ -117,6 +124,7 @@ async function readNamespaces({ dataplane }: Env, soFar: Evidence): Promise<Netn
   return view;
 }
 
+/** Passes on every ID that is known so far, so that a plugin call can skip the rest of a large cache. */
 function readCache({ dataplane }: Env, soFar: Evidence, options?: SurveyOptions): Promise<CachedAttachment[]> {
   const records = goodRecords(okValue(soFar.ledger)?.files ?? []);
   const groups = soFar.rules.tables.flatMap((table) => table.groups);
@@ -124,6 +132,7 @@ function readCache({ dataplane }: Env, soFar: Evidence, options?: SurveyOptions)
   return dataplane.readCache(named.flatMap(({ id }) => id ?? []));
 }
 
+/** Looks in the journal for the containers of chains whose owner no other source names. */
 function readPastAttachments({ store }: Env, soFar: Evidence): PastAttachment[] {
   const chains = new Set<string | undefined>(fingerprintsToRecall(factsOf(soFar)).map(dnatChainOf));
   const entries = chains.size > 0 ? [...store.readJournal({ where: ({ chain }) => chains.has(chain) })] : [];
