@@ -36,7 +36,7 @@ export function joinHostPort(address: string, port: number): string {
 /** What `joinHostPort` begins with for this address, whatever the port. */
 export const hostPrefixOf = (address: string): string => joinHostPort(address, 0).slice(0, -1);
 
-/** From the 4 or 16 bytes that the kernel keeps. */
+/** Converts the 4 or 16 bytes in which the kernel stores an address. */
 export function addressFrom(bytes: Buffer): string {
   if (bytes.length === 4) return bytes.join(".");
   const written = bytes.toString("hex").replace(/.{4}(?!$)/g, "$&:");
@@ -57,7 +57,7 @@ export function numberOf(address: string): bigint {
 /** The first and the last of a run of numbers, such as addresses or ports. */
 export type Range = readonly [bigint, bigint];
 
-/** Of a subnet, or of one address. */
+/** The range of a subnet, or of a single address. */
 export function rangeOf(cidr: string): Range {
   const [base = "", length] = cidr.split("/");
   const hostBits = BigInt(length === undefined ? 0 : (familyOf(base) === "ipv4" ? 32 : 128) - Number(length));
@@ -74,7 +74,7 @@ export function inSubnets(cidrs: string[]): (address: string) => boolean {
     subnets.some(({ family, range }) => family === familyOf(address) && contains(range, rangeOf(address)));
 }
 
-/** As the kernel keeps it. */
+/** The address as the kernel stores it. */
 export const bytesOf = (address: string): Buffer => bytesFrom(numberOf(address), familyOf(address));
 
 const bytesFrom = (number: bigint, family: Family) =>

@@ -1,4 +1,5 @@
-// What other CNI programs keep on disk about an attachment. Both outlive a lost DEL and a reboot, so neither proves life.
+// What other CNI programs keep on disk about an attachment: host-local's leases and libcni's cached results. Both
+// survive a lost DEL and a reboot, so neither proves that a pod is alive.
 
 import * as z from "zod/mini";
 import { type Infer, maybeFlag, maybeText } from "../host/schema.ts";
@@ -19,7 +20,7 @@ export const leaseSchema = () =>
     id: nameSchema(),
     /** Absent before host-local 0.8. */
     ifname: maybeText(),
-    /** host-local's `dataDir`, if it is not the one of our `leaseDir` setting. */
+    /** host-local's `dataDir`, if it differs from the `leaseDir` setting. */
     dir: maybeText(),
   });
 export type Lease = Infer<typeof leaseSchema>;
@@ -28,7 +29,7 @@ export const datedLeaseSchema = () =>
   z.object({
     ...leaseSchema().shape,
     writtenMs: z.number(),
-    /** Its time was ahead of the wall clock when it was read. */
+    /** The file's time was ahead of the wall clock when it was read. */
     isAhead: maybeFlag(),
   });
 export type DatedLease = Infer<typeof datedLeaseSchema>;
@@ -39,8 +40,9 @@ export const cachedAttachmentSchema = () =>
     ...attachmentSchema().shape,
     ...workloadSchema().shape,
     ...resultSummarySchema().shape,
-    /** Those that portmap was given. */
+    /** The mappings that portmap was given. */
     mappings: z.array(mappingSchema()),
+    /** The mappings that the runtime asked for, whether or not the chain serves them. */
     askedFor: z.optional(z.array(mappingSchema())),
     /** The conflist that the ADD ran. */
     conflist: z.optional(conflistSchema()),
@@ -52,7 +54,7 @@ export type CachedAttachment = Infer<typeof cachedAttachmentSchema>;
 const cniFileSchema = () => z.object({ path: z.string(), text: z.string(), writtenMs: z.number() });
 export type CniFile = Infer<typeof cniFileSchema>;
 
-/** One that is named for an address, whether or not it holds a lease. */
+/** A file that is named for an address, whether or not it holds a lease. */
 export const leaseFileSchema = () => z.extend(z.omit(leaseSchema(), { id: true, ifname: true }), cniFileSchema().shape);
 export type LeaseFile = Infer<typeof leaseFileSchema>;
 
@@ -60,19 +62,19 @@ export const cacheFileSchema = () =>
   z.object({
     path: z.string(),
     writtenMs: z.number(),
-    /** Why it is not JSON at all. */
+    /** Set if the file is not JSON. */
     damage: z.optional(z.enum(["empty", "corrupt"])),
     /** Undefined also for the bare result that libcni kept before 0.8. */
     cached: z.optional(cachedAttachmentSchema()),
-    /** As far as its content or its name shows it. */
+    /** The container's ID, if the file's content or name shows it. */
     id: maybeText(),
   });
 export type CacheFile = Infer<typeof cacheFileSchema>;
 
-/** What the journal keeps of one. */
+/** A removed file, as the journal keeps it. */
 export const removedFileSchema = () =>
   z.extend(cniFileSchema(), {
-    /** host-local's directory is changed only under its lock. */
+    /** The file is in host-local's directory, which may be changed only under host-local's lock. */
     isLease: maybeFlag(),
     /** The lock of a writer that makes rules from this file. */
     lock: maybeText(),
@@ -95,9 +97,10 @@ export function summarizeResult(result: z.output<typeof wireResult>, ifname: str
   const interfaces = result.interfaces ?? [];
   const ips = result.ips ?? [];
   const podSide = interfaces.findIndex((link) => link.sandbox);
-  // The veth stands just before the pod's interface: after the bridge, and before any ifb that bandwidth adds.
+  // The host's veth is listed just before the pod's interface: after the bridge, and before any ifb that bandwidth
+  // adds.
   const hostSide = podSide === -1 ? interfaces.find((link) => link.name !== ifname) : interfaces[podSide - 1];
-  // portmap's own choice: an address counts unless it is pinned to another interface.
+  // As in portmap, an address counts unless the result assigns it to another interface.
   const isPodAddress = (index = -1) => (interfaces[index]?.name ?? ifname) === ifname;
   return {
     cidrs: ips

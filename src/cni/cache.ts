@@ -24,16 +24,16 @@ const cacheFile = z.object({
   result: wireResult,
 });
 
-/** A file is named NETWORK-ID-INTERFACE, and each part may have hyphens. So the name shows only a hash or a UUID. */
+/** A file is named NETWORK-ID-INTERFACE and each part may have hyphens, so only a hash or a UUID can be found in it. */
 const idInName = (name: string) =>
   /-([0-9a-f]{64}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})-.{1,15}$/.exec(name)?.[1];
 
-/** More than a node runs at once, so most of them have leaked. */
+/** A node runs fewer pods than this, so most files in a larger directory have leaked. */
 const MOST_UNWANTED = 1000;
 
 /**
- * All attachments but the loopback's. With `wantedIds`, a pile of other containers' is passed over: they can only speak
- * against the wanted ones, so without them a verdict errs towards life.
+ * All cached attachments except loopbacks. With `wantedIds`, other containers' files are skipped in a large directory.
+ * That is safe, because they could only be evidence that a wanted container is dead.
  */
 export function readResultCache(cacheDirs: string[], wantedIds?: string[]): CachedAttachment[] {
   const wanted = wantedIds && new Set([undefined, ...wantedIds.map((id) => idInName(`-${id}-eth0`))]);
@@ -53,7 +53,7 @@ export const readCacheFiles = (cacheDirs: string[]): CacheFile[] =>
     return readNamed(dir, [...names]);
   });
 
-/** By name, what `watch` has parsed in earlier rounds. */
+/** For each directory and file name, what `watch` has parsed in earlier rounds. */
 const parsedIn = memoized((_dir: string) => new Map<string, { version: string; file?: CacheFile }>());
 
 function readNamed(dir: string, names: string[]): CacheFile[] {
@@ -76,9 +76,11 @@ function readCacheFile(dir: string, name: string, conflistIn: typeof decodeConfl
   if (text === undefined) return undefined;
   const cached = parseCacheFile(text, writtenMs, conflistIn);
   const id = cached?.id ?? idInName(name);
-  if (cached ? name !== `${cached.network}-${id}-${cached.ifname}` : !id) return undefined;
+  const hasLibcniName = cached ? name === `${cached.network}-${id}-${cached.ifname}` : Boolean(id);
+  if (!hasLibcniName) return undefined;
   const isJson = cached || attempt(() => JSON.parse(text)).ok;
-  return { path, writtenMs, id, cached, damage: isJson ? undefined : text === "" ? "empty" : "corrupt" };
+  const damage = text === "" ? "empty" : "corrupt";
+  return { path, writtenMs, id, cached, damage: isJson ? undefined : damage };
 }
 
 function decodeConflist(base64: string): Conflist | undefined {

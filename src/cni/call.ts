@@ -1,3 +1,5 @@
+// Parses and validates one CNI call from its environment variables and its stdin.
+
 import * as z from "zod/mini";
 import { Failure } from "../host/failure.ts";
 import { describeInvalid } from "../host/schema.ts";
@@ -9,7 +11,7 @@ import { type Invocation, requireVersion } from "./protocol.ts";
 
 export interface Call extends Invocation, Workload {
   network: string;
-  /** Undefined when the entry lacks the capability: the pod may have ports that we were not told of. */
+  /** Undefined if the entry lacks the `portMappings` capability, in which case the pod may still have ports. */
   mappings?: PortMapping[];
   result?: ResultSummary;
 }
@@ -26,7 +28,7 @@ export function parseCall(invocation: Invocation, { fields }: Document): Call {
 
   const result = wireResult.safeParse(fields.prevResult);
   const ports = wirePorts.safeParse(fields);
-  // The other verbs can do without both, and a DEL that fails would skip portmap's DEL and the IP release.
+  // Only ADD needs valid ports and a valid result. A DEL that failed here would skip portmap's DEL and the IP release.
   if (invocation.verb === "ADD") {
     if (fields.prevResult == null) throw badConfig("ADD needs prevResult", "chain ledger after portmap in a conflist");
     if (!result.success) throw badConfig("invalid prevResult", describeInvalid(result.error));

@@ -1,3 +1,5 @@
+// Parses a network configuration, and finds the entries of portmap, `ledger` and Multus in it.
+
 import * as z from "zod/mini";
 import { attempt } from "../host/failure.ts";
 import { decode, type Infer, maybeFlag, maybeText } from "../host/schema.ts";
@@ -53,12 +55,13 @@ export const takesPorts = (plugin?: PluginEntry): boolean => capable.safeParse(p
 /** A runtime gives portmap the pod's ports only if its entry has the capability. */
 export const servesHostPorts = (conflist?: Conflist): boolean => takesPorts(entryOf(conflist, "portmap"));
 
-/** The plugin beside which `ledger` is installed: portmap, or where the runtime maps the ports, the first. */
+/** The plugin next to which `ledger` is installed: portmap, or the first plugin if the chain has no portmap. */
 export const neighbourOf = (conflist: Conflist): string =>
   entryOf(conflist, "portmap")?.type ?? conflist.plugins[0]?.type ?? "portmap";
 
-// Multus runs the cluster's real chain itself. The thin plugin holds a copy of it, and the thick one names its file.
-
+/**
+ * Multus runs the cluster's real chain itself. The thin plugin holds a copy of it, and the thick one names its file.
+ */
 export const isMultus = ({ type }: PluginEntry): boolean => /^multus(-shim|-cni)?$/.test(type);
 
 /** From the top of a file, the keys and indexes that lead to a value. */
@@ -68,7 +71,10 @@ const multus = z.lazy(() =>
   z.object({ delegates: z.nullish(z.array(z.unknown())), clusterNetwork: z.nullish(z.string()) }),
 );
 
-/** Multus takes a delegate without a name, which libcni would not, so one that is not understood is passed over. */
+/**
+ * The chains inside Multus's entry. One that cannot be parsed is skipped, because Multus accepts a delegate without a
+ * name, which libcni would refuse.
+ */
 export function delegatesOf({
   plugins,
   isList,
@@ -86,7 +92,7 @@ export function delegatesOf({
 export const clusterNetworkOf = ({ plugins }: Conflist): string | undefined =>
   multus.safeParse(plugins.find(isMultus)).data?.clusterNetwork ?? undefined;
 
-/** Every entry of ours that running these plugins would call. */
+/** Every `ledger` entry that running these plugins would call. */
 export const ledgerEntriesIn = (plugins: PluginEntry[]): PluginEntry[] =>
   [plugins, ...delegatesOf({ plugins, isList: true }).map(({ conflist }) => conflist.plugins)]
     .flat()
@@ -108,7 +114,7 @@ function withoutSecrets(entry: PluginEntry): PluginEntry {
     kept.delegates = delegatesOf({ plugins: [entry], isList: true }).map(({ conflist }) =>
       z.encode(conflistSchema(), conflist),
     );
-  // A key of ours that is misspelt is a finding, for which its name is enough.
+  // Keep the values of `ledger`'s own settings. Of a misspelt key, the finding needs only the name.
   const own = Object.entries(type === "ledger" ? entry : {}).map(([key, value]) => [
     key,
     Object.hasOwn(DEFAULT_SETTINGS, key) ? value : null,

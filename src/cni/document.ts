@@ -1,3 +1,5 @@
+// Decodes the JSON configuration that a plugin gets on stdin.
+
 import * as z from "zod/mini";
 import { Failure } from "../host/failure.ts";
 
@@ -6,7 +8,7 @@ const MAX_DEPTH = 64;
 
 export interface Document {
   fields: Record<string, unknown>;
-  /** As the caller wrote it. Parsing and printing it again would round a 64-bit number in a field we do not know. */
+  /** `prevResult` as the caller wrote it. Parsing and printing it would round a 64-bit number in an unknown field. */
   prevResultText?: string;
 }
 
@@ -28,7 +30,7 @@ export function decodeDocument(bytes: Buffer): Document {
   return { fields: fields.data, prevResultText: prevResult?.value };
 }
 
-/** The source text of each top-level object or array with its key, refusing deep nesting before a parser meets it. */
+/** The key and source text of each top-level object or array. Deep nesting is refused here, before JSON.parse runs. */
 function nestedValues(text: string): { key: string; value: string }[] {
   const values = [];
   let depth = 0;

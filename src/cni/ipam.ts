@@ -1,10 +1,10 @@
-// What a network's configuration says of its addresses.
+// Reads a network's address ranges, lease directory and ipMasq setting from its configuration.
 
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import * as z from "zod/mini";
 import { distinct } from "../host/collections.ts";
-import { attempt } from "../host/failure.ts";
+import { attempt, okValue } from "../host/failure.ts";
 import { readIfPresent, readText } from "../host/files.ts";
 import { bigNumber, decode, type Infer, maybeText } from "../host/schema.ts";
 import { canonicalAddress, canonicalCidr, cidrSchema, familyOf, numberOf, rangeOf, subnetOf } from "./address.ts";
@@ -67,7 +67,7 @@ export const addressingSchema = () =>
   z.object({
     pools: z.array(poolSchema()),
     subnets: z.array(cidrSchema()),
-    /** Who says so. */
+    /** Where the ranges were read from. */
     source: z.string(),
     bridge: maybeText(),
   });
@@ -81,20 +81,23 @@ const rangesIn = (ipam: WrittenRange & { ranges?: WrittenRange[][] | null }) => 
 ];
 const isPodCidr = ({ subnet }: WrittenRange) => /^usePodCidr/i.test(subnet ?? "");
 
-/** Whether the network gives out the Node's podCIDR. A subnet that is written out may or may not be a copy of that. */
+/** Whether the network allocates from the Node's podCIDR. A literal subnet may or may not be a copy of the podCIDR. */
 export function podCidrUseOf(conflist: Conflist): "always" | "maybe" | "never" {
   const main = mainPluginOf(conflist);
   if (main?.ipam?.type !== "host-local") return "never";
   return main.isFlannel || rangesIn(main.ipam).flat().some(isPodCidr) ? "always" : "maybe";
 }
 
-/** Undefined where the subnet is not on the node, as with Calico's own IPAM or DHCP. Throws if flannel's cannot be read. */
+/**
+ * Undefined if the node's files do not give the subnet, as with Calico's own IPAM or DHCP. Throws if flannel's subnet
+ * file cannot be read.
+ */
 export function addressingOf(conflist: Conflist): Addressing | undefined {
   const main = mainPluginOf(conflist);
   if (main?.ipam?.type !== "host-local") return undefined;
   const bridge = main.type === "bridge" ? (main.bridge ?? "cni0") : undefined;
   const written = rangesIn(main.ipam);
-  // `usePodCidr` is the Node's podCIDR, which Canal's flannel also writes down.
+  // `usePodCidr` means the Node's podCIDR, which Canal's flannel also writes to its subnet file.
   const usesPodCidr = written.flat().some(isPodCidr);
   const file = subnetFileOf(conflist) ?? (usesPodCidr && FLANNEL_SUBNET_FILE);
   if (file && !existsSync(file)) return undefined;
@@ -132,13 +135,13 @@ function poolRangeOf(written: WrittenRange): Pool {
 
 export type IpMasqBackend = "iptables" | "nftables";
 
-/** Where the main plugin masquerades this container, if it does. */
+/** The backend in which the main plugin masquerades this container, if it does. */
 export function ipMasqOf(conflist: Conflist, id: string): IpMasqBackend | undefined {
   const main = mainPluginOf(conflist);
-  // flannel decides at each ADD, by its daemon's word at the time, and keeps what it gave the bridge plugin.
+  // flannel takes ipMasq from its daemon at each ADD, and saves the configuration that it gave the bridge plugin.
   const kept = main?.isFlannel ? readIfPresent(join(main.dataDir ?? FLANNEL_DATA_DIR, id)) : undefined;
   const decoded = attempt(() => decode(mainPlugin, kept ?? ""));
-  const { type, ipMasq, ipMasqBackend } = (decoded.ok ? decoded.value : main) ?? {};
+  const { type, ipMasq, ipMasqBackend } = okValue(decoded) ?? main ?? {};
   if (!ipMasq || (type !== "bridge" && type !== "ptp")) return undefined;
   return ipMasqBackend === "nftables" ? "nftables" : "iptables";
 }

@@ -12,7 +12,7 @@ import type { Conflist } from "./conflist.ts";
 import { leaseDirOf } from "./ipam.ts";
 import { isName } from "./names.ts";
 
-/** Those of every network in `leaseDir`, and of each conflist that names a directory of its own. */
+/** The lease files of every network in `leaseDir`, and of each conflist that names a directory of its own. */
 export function readLeaseFiles(leaseDir: string, conflists: Conflist[]): LeaseFile[] {
   const places = [
     ...namesIn(leaseDir)
@@ -20,7 +20,7 @@ export function readLeaseFiles(leaseDir: string, conflists: Conflist[]): LeaseFi
       .map((network) => ({ network, dir: undefined })),
     ...conflists.map((conflist) => ({ network: conflist.name, dir: leaseDirOf(conflist) })),
   ];
-  // /var/run is a link to /run, and no lease must count twice.
+  // Group by real path so that no lease counts twice: /var/run is a link to /run.
   const byDirectory = Map.groupBy(places, (place) =>
     tolerate(ABSENT, () => realpathSync(directoryOf(leaseDir, place))),
   );
@@ -47,7 +47,7 @@ function readLeaseFile(leaseDir: string, { network, dir, address }: LeasePlace):
   return file && { network, dir, address, path, ...file };
 }
 
-/** An empty file is one that host-local is writing this instant, or that a power cut has left. */
+/** An empty file holds no lease: host-local is writing it at this moment, or a power cut has left it. */
 function leaseIn({ network, dir, address, text, writtenMs }: LeaseFile): DatedLease | undefined {
   const [id = "", ifname] = text.trim().split(/\r?\n/);
   const isAhead = writtenMs > Date.now() + 1 || undefined;
@@ -59,7 +59,10 @@ function readLease(leaseDir: string, place: LeasePlace): DatedLease | undefined 
   return file && leaseIn(file);
 }
 
-/** Only the very files that were judged: an ID that has come back may have leased the same address anew. Returns those. */
+/**
+ * Releases a lease only if its file is unchanged, because a restarted container may have leased the same address again.
+ * Returns the leases that were released.
+ */
 export async function releaseLeases(deadline: Deadline, leaseDir: string, leases: DatedLease[]): Promise<DatedLease[]> {
   const released: DatedLease[] = [];
   await underHostLocalLock(deadline, leaseDir, leases, (lease) => {
@@ -71,7 +74,7 @@ export async function releaseLeases(deadline: Deadline, leaseDir: string, leases
   return released;
 }
 
-/** Returns those that were absent. Fails for an address that has gone to another container. */
+/** Restores the leases that are absent, and returns them. Throws if an address is leased to another container. */
 export async function restoreLeases(deadline: Deadline, leaseDir: string, leases: DatedLease[]): Promise<DatedLease[]> {
   const restored: DatedLease[] = [];
   await underHostLocalLock(deadline, leaseDir, leases, (lease) => {

@@ -20,14 +20,14 @@ export type Pod = Infer<typeof podSchema>;
 export const workloadSchema = () =>
   z.object({
     pod: z.optional(podSchema()),
-    /** It is a Kubernetes pod's sandbox. */
+    /** The container is a Kubernetes pod's sandbox. */
     criSandbox: z.boolean(),
   });
 export type Workload = Infer<typeof workloadSchema>;
 
 const LONGEST_NAME = 253;
 
-/** `CNI_ARGS` is `K=V;K=V`. It only labels a pod, so a malformed pair is passed over. */
+/** `CNI_ARGS` is `K=V;K=V`. It only labels a pod, so a malformed pair is skipped. */
 export function parseArgs(text: string): Workload {
   const pairs = text.split(";").map((pair) => /^([^=]+)=(.*)$/s.exec(pair)?.slice(1) ?? []);
   return workloadOf(pairs);

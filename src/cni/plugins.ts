@@ -1,4 +1,4 @@
-// The plugins' programs.
+// Finds plugin binaries, and checks that an installed `ledger` binary works.
 
 import { statSync } from "node:fs";
 import { dirname, join } from "node:path";
@@ -9,12 +9,12 @@ import { libcFilesIn } from "../host/own-binary.ts";
 import { exitFailure, outputOf, type Programs } from "../host/programs.ts";
 import { decode } from "../host/schema.ts";
 
-/** As libcni looks for one: the first regular file of that name along `CNI_PATH`. */
+/** Finds a plugin as libcni does: the first regular file of that name in `CNI_PATH`. */
 export const findPlugin = (searchPath: string[], type: string): string | undefined =>
   searchPath.map((dir) => join(dir, type)).find((path) => tolerate(ABSENT, () => statSync(path))?.isFile());
 
 const versions = z.lazy(() => z.object({ supportedVersions: z.array(z.string()) }));
-/** What the first release answers to `--verify`, which it does not know. */
+/** The exit status of the first release for `--verify`, which it does not know. */
 const BAD_USAGE = 2;
 
 const UNFIT_HARDWARE = "without SSE4.2 or with 64 KiB pages, install ledger-pkg";
@@ -22,15 +22,15 @@ const UNFIT_HARDWARE = "without SSE4.2 or with 64 KiB pages, install ledger-pkg"
 /** Hashing a binary takes a while, so `watch` checks it once for each state of its files. */
 const verified = new Map<string, string>();
 
-/** A sound binary answers within this, even from a cold and slow disk. */
+/** A working binary answers within this time, even from a slow disk with a cold cache. */
 const HANG_MS = 60_000;
 
-/** With these, it is we who cannot start a program. */
+/** These errors mean that this process cannot start any program, so they say nothing about the binary. */
 const OUT_OF_RESOURCES: FailureCode[] = ["EAGAIN", "ENOMEM", "EMFILE", "ENFILE"];
 
 /**
- * Why the `ledger` at this path could fail a pod, or not do its work. Throws if it could not be tried, which says nothing
- * about the binary.
+ * Why the `ledger` binary at this path could fail a pod or not do its work. Undefined if it works. Throws if it could
+ * not be tested.
  */
 export async function ledgerFault(programs: Programs, path: string): Promise<string | undefined> {
   const hasTime = programs.deadline() >= HANG_MS;

@@ -1,3 +1,5 @@
+// Port mappings as the runtime asks for them, and forwards, which are the DNAT rules that a mapping results in.
+
 import * as z from "zod/mini";
 import { distinct, indexBy } from "../host/collections.ts";
 import type { Infer } from "../host/schema.ts";
@@ -66,7 +68,9 @@ export function mappingsOf(forwards: PortMapping[]): PortMapping[] {
   return [...new Map(mappings.map((mapping) => [JSON.stringify(mapping), mapping])).values()];
 }
 
-/** A UDP or SCTP peer keeps its source port, so it keeps its first NAT decision too. A TCP client takes a new one. */
+/**
+ * A UDP or SCTP peer keeps its source port, so conntrack keeps its first NAT decision. A TCP client uses a new port.
+ */
 export const hasStickyFlows = ({ protocol }: HostPort): boolean => protocol === "udp" || protocol === "sctp";
 
 /** Whether one packet can match both. */
@@ -79,7 +83,7 @@ export function overlap(a: Forward, b: Forward): boolean {
   );
 }
 
-/** A look-up from a forward to the items that want some of its packets. */
+/** Returns a function that finds the items whose forwards overlap a given forward. */
 export function overlapping<Item>(items: Item[], forwardOf: (item: Item) => Forward): (forward: Forward) => Item[] {
   const onPort = indexBy(items, (item) => [forwardOf(item).hostPort]);
   return (forward) => onPort(forward.hostPort).filter((item) => overlap(forwardOf(item), forward));

@@ -60,7 +60,7 @@ export function requireVersion(verb: Verb, version: unknown): string {
   return version;
 }
 
-const NUMBERS: Partial<Record<FailureCode, number>> = {
+const CNI_ERROR_CODES: Partial<Record<FailureCode, number>> = {
   "cni-version": 1,
   "cni-environment": 4,
   "cni-io": 5,
@@ -69,11 +69,11 @@ const NUMBERS: Partial<Record<FailureCode, number>> = {
   "cni-rules-missing": 100,
 };
 
-/** Any other failure is our own trouble, which must not fail a pod. */
-export const failsTheCall = ({ code }: Failure): boolean => code in NUMBERS;
+/** Only a failure with a CNI error code fails the call. Any other is a problem in `ledger`, and must not fail a pod. */
+export const failsTheCall = ({ code }: Failure): boolean => code in CNI_ERROR_CODES;
 
 export const errorDocument = ({ code, message, hint = "" }: Failure, cniVersion: string): string =>
-  JSON.stringify({ cniVersion, code: NUMBERS[code], msg: reword(message), details: reword(hint) });
+  JSON.stringify({ cniVersion, code: CNI_ERROR_CODES[code], msg: reword(message), details: reword(hint) });
 
 /** containerd and cri-dockerd treat a DEL error that contains one of these phrases as a success. */
 function reword(text: string): string {

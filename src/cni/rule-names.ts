@@ -2,10 +2,14 @@
 
 import { shortHash } from "../host/hash.ts";
 
-/** The digits that portmap's `CNI-DN-` chain and ipMasq's `CNI-` chain have in common. */
+/** How many hex digits portmap's `CNI-DN-` chain and ipMasq's `CNI-` chain have in common. */
 export const CHAIN_DIGITS = 21;
 
 export const chainFingerprint = (network: string, id: string): string => shortHash(network + id, CHAIN_DIGITS);
+
+/** The hash in the names of the chains that the CNI plugins write for an attachment. */
+export const fingerprintOf = ({ id, network }: { id: string; network: string }): string =>
+  chainFingerprint(network, id);
 
 export const dnatChainOf = (fingerprint: string): string => `CNI-DN-${fingerprint}`;
 
@@ -18,10 +22,6 @@ export const instanceFingerprint = (network: string, id: string, ifname: string)
 /** The chain that every hostPort packet passes. */
 export const DNAT_CHAIN = "CNI-HOSTPORT-DNAT";
 
-/** That of the rules which the CNI plugins write for an attachment. */
-export const fingerprintOf = ({ id, network }: { id: string; network: string }): string =>
-  chainFingerprint(network, id);
-
 /** Before portmap 1.9, packets meet this nftables chain ahead of `hostports`. */
 export const HOST_IP_CHAIN = "hostip_hostports";
 
@@ -31,5 +31,5 @@ export const SETMARK_CHAIN = "CNI-HOSTPORT-SETMARK";
 
 export const MASQ_CHAIN = "CNI-HOSTPORT-MASQ";
 
-/** The firewall plugin's, in the filter table. */
+/** The firewall plugin's chain, in the filter table. */
 export const FORWARD_CHAIN = "CNI-FORWARD";

@@ -1,3 +1,5 @@
+// The settings in `ledger`'s conflist entry.
+
 import * as z from "zod/mini";
 import { describeInvalid } from "../host/schema.ts";
 
@@ -6,7 +8,7 @@ export type Mode = (typeof MODES)[number];
 
 const absolutePath = () => z.string().check(z.regex(/^\/[^\0]*$/, "must be an absolute path"));
 
-/** Functions, because most entries set no key and need no schema. */
+/** Each schema is built on use, because most entries set no key. */
 const KEYS = {
   dataDir: absolutePath,
   leaseDir: absolutePath,
@@ -31,7 +33,7 @@ export const DEFAULT_SETTINGS: Settings = {
   requireWatch: false,
 };
 
-/** What the specification lets any entry, or any runtime, put beside a plugin's own keys. */
+/** The keys that the CNI specification allows in any entry, or lets a runtime add. */
 const PROTOCOL_KEYS = "type name cniVersion cniVersions capabilities runtimeConfig prevResult args ipam dns".split(" ");
 
 interface ParsedSettings {
@@ -42,7 +44,7 @@ interface ParsedSettings {
   misspeltMode?: string;
 }
 
-/** Each key stands alone, so that one bad value does not send a DEL to the wrong data directory. */
+/** Each key is parsed separately, so that one bad value does not send a DEL to the wrong data directory. */
 export function parseSettings(entry: Record<string, unknown>, base = DEFAULT_SETTINGS): ParsedSettings {
   const settings = { ...base };
   const errors = [];
@@ -56,12 +58,12 @@ export function parseSettings(entry: Record<string, unknown>, base = DEFAULT_SET
     Object.hasOwn(KEYS, key) || PROTOCOL_KEYS.includes(key) || key.startsWith("cni.dev/");
   const unknownKeys = Object.keys(entry).filter((key) => !isKnown(key));
   const misspeltMode = unknownKeys.find((key) => mayMeanReport(key, entry[key]));
-  // We cannot tell what the operator meant, so nothing is removed on their behalf.
+  // The operator's intent is unclear, so nothing is removed.
   if (errors.length > 0 || misspeltMode !== undefined) settings.mode = "report";
   return { settings, errors, unknownKeys, misspeltMode };
 }
 
-/** Any key with the value `report`, or one spelt like `mode` whose value is not `enforce`. */
+/** True for any key with the value `report`, and for a key spelt like `mode` whose value is not `enforce`. */
 function mayMeanReport(key: string, value: unknown): boolean {
   const said = typeof value === "string" ? value.trim().toLowerCase() : undefined;
   return said === "report" || (/^\W*[mode]{3,5}s?\W*$/i.test(key) && said !== "enforce");

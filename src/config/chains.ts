@@ -22,10 +22,10 @@ export const chainSchema = () =>
   z.object({
     ...conflistSchema().shape,
     kind: z.enum(["conflist", "multus", "nerdctl", "cached"]),
-    /** The file that holds it, and its place in there. A cached chain has no file. */
+    /** `path` is the file that holds the chain, and `at` the JSON path inside that file. A cached chain has no file. */
     path: z.string(),
     at: z.array(z.union([z.string(), z.int()])),
-    /** Those in the file. `plugins` has the drop-ins behind them, unless the runtime is known not to load any. */
+    /** The entries in the file itself. `plugins` also has the drop-ins, unless the runtime is known not to load any. */
     inline: z.array(savedEntrySchema()),
     dropIns: z.array(dropInSchema()),
     /** Where its drop-ins go, if libcni would look for any. */
@@ -82,11 +82,16 @@ export function cachedChains(cache: CachedAttachment[], known: Chain[]): Chain[]
   return [...latest.values()].flatMap((conflist) => (conflist ? chainOf(conflist, "cached", "the result cache") : []));
 }
 
-/** The entry whose settings count. A drop-in's does so even where it is not loaded, since it is the operator's word. */
+/**
+ * The entry whose settings count. A drop-in wins even if it is not loaded, because it shows what the operator wants.
+ */
 export const ledgerEntryOf = (chain: Chain): PluginEntry | undefined =>
   ledgerDropIns(chain)[0]?.entry ?? entryOf(chain, "ledger");
 
-/** Whether its pods get port rules, and it can take our entry. Multus's delegate takes that, and not Multus itself. */
+/**
+ * Whether the chain's pods get port rules and it can take a `ledger` entry. With Multus, the entry goes in the
+ * delegate.
+ */
 export const wantsLedger = (chain: Chain): boolean =>
   entryOf(chain, "portmap") !== undefined ||
   (chain.runtimeMapsPorts === true && chain.isList && !chain.plugins.some(isMultus));

@@ -13,7 +13,7 @@ const pathsIn = (dir: string, pattern: RegExp) =>
     .sort()
     .map((name) => join(dir, name));
 
-/** In the order of their names. Kubernetes runtimes use the first. */
+/** The configuration files, sorted by name. Kubernetes runtimes use the first. */
 export const configPathsIn = (confDir: string): string[] => pathsIn(confDir, /\.(conflist|conf|json)$/);
 
 const NERDCTL_FILE = /^nerdctl-.*\.conflist$/;
@@ -33,10 +33,10 @@ export const chainFilesIn = (confDir: string): string[] => [
 export interface Readers {
   /** The runtime puts new pods on this network, and not on the first file's. */
   defaultNetwork?: string;
-  /** Undefined if no runtime tells. */
+  /** Whether the runtime loads drop-ins. Undefined if no runtime reports that. */
   loadsDropIns?: boolean;
   multusLoadsDropIns?: boolean;
-  /** Undefined if no runtime tells. */
+  /** Whether the runtime writes hostPort rules itself. Undefined if no runtime reports that. */
   mapsPorts?: boolean;
   /** No runtime on this host calls a CNI plugin. */
   needsNoCni?: boolean;
@@ -50,7 +50,7 @@ export function readConfDir(confDir: string, readers: Readers = {}): ConfDir {
     path,
     parsed: attempt(() => parseConflist(readText(path))),
   }));
-  // podman's package brings a conflist, whichever backend podman uses.
+  // podman's package installs a conflist even if podman uses netavark.
   const first = topLevel.find((path) => !needsNoCni || !basename(path).includes("podman"));
   if (needsNoCni && !first) found.callsNoPlugin = true;
   // A file that cannot be parsed may be the one that the runtime waits for.
@@ -59,14 +59,14 @@ export function readConfDir(confDir: string, readers: Readers = {}): ConfDir {
       files.find(({ parsed }) => !parsed.ok))
     : files.find(({ path }) => path === first);
   const delegate = active?.parsed.ok ? clusterNetworkOf(active.parsed.value) : undefined;
-  const ofMultus = files.find(
+  const multusDelegate = files.find(
     ({ path, parsed }) =>
       delegate && parsed.ok && (parsed.value.name === delegate || basename(path) === basename(delegate)),
   );
 
   for (const file of files) {
     const { path, parsed } = file;
-    const isActive = file === active || file === ofMultus;
+    const isActive = file === active || file === multusDelegate;
     if (!parsed.ok) {
       const text = attempt(() => readText(path));
       const mayHaveEntry = isActive || !text.ok || text.value.includes("ledger");
@@ -74,7 +74,8 @@ export function readConfDir(confDir: string, readers: Readers = {}): ConfDir {
       continue;
     }
     const conflist = parsed.value;
-    const kind = file === ofMultus ? "multus" : NERDCTL_FILE.test(basename(path)) ? "nerdctl" : "conflist";
+    const kindByName = NERDCTL_FILE.test(basename(path)) ? "nerdctl" : "conflist";
+    const kind = file === multusDelegate ? "multus" : kindByName;
     const takesDropIns = kind !== "nerdctl" && path.endsWith(".conflist") && !conflist.loadOnlyInlinedPlugins;
     const dropInDir = takesDropIns ? join(confDir, conflist.name) : undefined;
     const isLoaded = kind === "multus" ? multusLoadsDropIns : loadsDropIns;
@@ -90,9 +91,9 @@ export function readConfDir(confDir: string, readers: Readers = {}): ConfDir {
       return [];
     });
     const plugins = [...conflist.plugins, ...(isLoaded ? dropIns.map(({ entry }) => entry) : [])];
-    // While CRI-O is down, our entry in its stock network shows that it was there.
-    const wasCrios = conflist.name === "crio" && plugins.some(({ type }) => type === "ledger");
-    const use = { isActive, runtimeMapsPorts: (isActive && (mapsPorts ?? wasCrios)) || undefined };
+    // While CRI-O is down and cannot be asked, a `ledger` entry in its default network shows that CRI-O is the runtime.
+    const isCrioNetwork = conflist.name === "crio" && plugins.some(({ type }) => type === "ledger");
+    const use = { isActive, runtimeMapsPorts: (isActive && (mapsPorts ?? isCrioNetwork)) || undefined };
     found.chains.push(
       { ...chainOf(conflist, kind, path), plugins, dropIns, dropInDir, ...use },
       ...delegatesOf(conflist).map(({ at, conflist }) => ({ ...chainOf(conflist, "multus", path), at, ...use })),

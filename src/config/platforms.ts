@@ -1,4 +1,5 @@
-// Where each platform keeps CNI. This is the last resort, for what no runtime tells and no ADD has recorded.
+// Where each platform keeps CNI. This table is the last resort, used when no runtime reports the directories and no ADD
+// has recorded them.
 
 import { existsSync } from "node:fs";
 import { attempt } from "../host/failure.ts";
@@ -10,13 +11,13 @@ export interface Platform {
   confDir: string;
   /** In order of preference. */
   binDirs: string[];
-  /** A path that shows it, where its conf directory is the standard one. */
+  /** A path that identifies a platform whose conf directory is the standard one. */
   marker?: string;
-  /** Where it bundles an iptables that it always puts ahead of the host's. */
+  /** The directory of a bundled iptables that the platform always prefers to the host's. */
   ownTools?: string;
-  /** Where it bundles one for a host that has none. */
+  /** The directories of a bundled iptables that the platform uses only if the host has none. */
   spareTools?: string[];
-  /** It configures its runtime itself, so its directories are more than a guess. */
+  /** The platform configures its own runtime, so these directories are certain. */
   ownsRuntime?: boolean;
 }
 
@@ -30,7 +31,8 @@ const STANDARD: Platform = {
   binDirs: ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"],
 };
 
-// The specific come first: k3s, MicroK8s and OpenShift ignore whatever another installation left in /etc/cni/net.d.
+// Specific platforms come first, because k3s, MicroK8s and OpenShift ignore what another installation left in
+// /etc/cni/net.d.
 export const PLATFORMS: Platform[] = [
   {
     name: "k3s",
@@ -65,7 +67,9 @@ export function detectPlatform(): Platform {
 
 const PODMAN_CONFIG = "/etc/containers/containers.conf";
 
-/** For a node on which no runtime answers: why one may look for its plugins where this table does not. */
+/**
+ * For a node on which no runtime answers: a reason to think that its plugins are in directories that this table lacks.
+ */
 export function signOfOtherDirs(): string | undefined {
   const marker = ["/var/lib/kubelet", "/etc/crio"].find(existsSync);
   if (marker) return `${marker} shows a Kubernetes node, but no runtime answers for this conf directory`;

@@ -1,5 +1,6 @@
-// Everything that is stored. docs/reference/on-disk-format.md describes it, and test/fixtures/formats has a sample of each version.
-// Schemas are built on first use: most calls only write, and building them all takes as long as starting the process.
+// The stored form of records and journal entries. docs/reference/on-disk-format.md describes it, and
+// test/fixtures/formats has a sample of each version. Schemas are built on first use, because most calls only write,
+// and building them all takes as long as starting the process.
 
 import * as z from "zod/mini";
 import { addressSchema, cidrSchema, FAMILIES } from "../cni/address.ts";
@@ -25,9 +26,11 @@ export const placedRuleSchema = () =>
   z.object({
     chain: z.string(),
     text: z.string(),
-    /** From 1. */
+    /** The rule's position in its chain, counted from 1. */
     position: z.int(),
-    /** The rule that it belongs just ahead of: the next one that stayed when it was removed, or the one that it passes. */
+    /**
+     * The rule that this one goes just ahead of: the next rule that a removal left, or the rule that a reorder passes.
+     */
     before: maybeText(),
     /** nftables only: the rule as `nft -j` printed it. For an element of the set `chain`, its key and any value. */
     json: z.optional(z.object({ comment: maybeText(), expr: z.array(z.unknown()) })),
@@ -66,12 +69,15 @@ export const storedRemoval = () =>
   });
 export type StoredRemoval = z.output<ReturnType<typeof storedRemoval>>;
 
-/** A result file holds the conflist and the pod's annotations, and either can hold a secret. So only `undo` gets its text. */
+/**
+ * Drops the text of removed files, which only `undo` needs. A result file holds the conflist and the pod's annotations,
+ * and either can contain a secret.
+ */
 export function redacted<Entry extends object>(entry: Entry & Pick<StoredRemoval, "files">) {
   return { ...entry, files: entry.files?.map(({ text, ...file }) => file) };
 }
 
-/** The events that carry a reason and no more. */
+/** The events that have only a subject and a reason. */
 const PLAIN_EVENTS = [
   "remove-failed",
   "reorder-failed",
@@ -125,5 +131,3 @@ export const journalEntry = z.lazy(() =>
   journalEventSchema({ version: z.literal(FORMAT_VERSION), time: z.string(), trigger: z.string() }),
 );
 export type JournalEntry = z.output<typeof journalEntry>;
-
-// These two pass only between running calls of one release, and so have no version.

@@ -1,4 +1,5 @@
-// Every ADD, DEL and decision. Pods come and go all day, so before a segment is dropped, its changes move to an archive.
+// The journal has every ADD, DEL and change. ADDs and DELs fill it quickly, so before an old segment is dropped, its
+// changes are moved to an archive.
 
 import { fstatSync, readSync, statSync } from "node:fs";
 import * as z from "zod/mini";
@@ -21,14 +22,17 @@ export function openJournal(dataDir: string, trigger: string, fallback: (text: s
   return (events) => {
     if (events.length === 0) return;
     const head = { version: FORMAT_VERSION, time: new Date().toISOString(), trigger };
-    const linesOf = (some: object[]) => some.map((event) => jsonLine({ ...head, ...event })).join("");
+    const linesOf = (entries: object[]) => entries.map((event) => jsonLine({ ...head, ...event })).join("");
     const written = attempt(() => recentIn(dataDir).append(linesOf(events), (path) => archive(dataDir, path)));
     if (!written.ok)
       fallback(`ledger: cannot write the journal: ${written.error.message}\n${linesOf(events.map(redacted))}`);
   };
 }
 
-/** What any pod may cause, or what changed nothing. An event of a later release is thus kept. */
+/**
+ * The events that are not archived: those that every pod causes, and those that changed nothing. Any other event is
+ * archived, including one that a later release adds.
+ */
 const ROUTINE = /^(add|del|adopt|warning|would-.*)$/;
 /** The few fields by which lines are chosen. They take much less time to validate than a whole entry. */
 const gistSchema = z.lazy(() =>
@@ -42,12 +46,13 @@ function archive(dataDir: string, segment: string): void {
     const entry = attempt(() => decode(gistSchema, line));
     if (!entry.ok) return false;
     const { event, id, routine } = entry.value;
-    // `undo` must know that the container has begun another life since.
+    // Keep the first ADD after a change, because `undo` must know that the container has restarted since.
     if (event === "add") return changed.delete(id);
     return !routine && !ROUTINE.test(event) && Boolean(changed.add(id));
   }
   const mattersIn = (path: string) => (readIfPresent(path) ?? "").split("\n").filter(matters);
   const kept = archiveIn(dataDir);
+  // This fills `changed` with the IDs whose changes are in the archive already.
   for (const path of kept.paths()) mattersIn(path);
   const lines = mattersIn(segment);
   if (lines.length > 0) kept.append(`${lines.join("\n")}\n`, removeIfPresent);
@@ -75,18 +80,18 @@ function* entriesIn(text: string, { where, onUnreadable }: JournalFilter): Gener
 }
 
 /** Oldest first, with one segment in memory at a time. */
-export function* readJournal(dataDir: string, only: JournalFilter = {}): Generator<JournalEntry> {
+export function* readJournal(dataDir: string, filter: JournalFilter = {}): Generator<JournalEntry> {
   const paths = [...archiveIn(dataDir).paths(), ...recentIn(dataDir).paths()];
-  for (const path of paths.slice(-(only.segments ?? 0))) yield* entriesIn(readIfPresent(path) ?? "", only);
+  for (const path of paths.slice(-(filter.segments ?? 0))) yield* entriesIn(readIfPresent(path) ?? "", filter);
 }
 
-/** A place in the journal. A segment is known by its inode, since rotation renames it. */
+/** A position in the journal. A segment is identified by its inode, because rotation renames it. */
 export interface Cursor {
   inode: number;
   offset: number;
 }
 
-/** Of a journal that is empty. */
+/** The position in an empty journal. */
 const START: Cursor = { inode: 0, offset: 0 };
 
 export function journalEnd(dataDir: string): Cursor {
@@ -97,7 +102,10 @@ export function journalEnd(dataDir: string): Cursor {
   return last ? { inode: last.ino, offset: last.size } : START;
 }
 
-/** The wanted entries between two places, and the place after the last whole line. If `from` is gone, all is new. */
+/**
+ * The wanted entries between two positions, and the position after the last whole line. If the segment of `from` is
+ * gone, reading starts at the oldest segment.
+ */
 export function readJournalBetween(dataDir: string, from: Cursor, to: Cursor, filter: JournalFilter) {
   const paths = recentIn(dataDir).paths();
   const first = paths.findIndex((path) => statSync(path, { throwIfNoEntry: false })?.ino === from.inode);

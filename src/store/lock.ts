@@ -1,5 +1,5 @@
-// The ledger's lock keeps sweeps from piling up. It is a lease, which a holder that is stopped or stuck loses. So it can
-// have two holders: safety never rests on it, and a caller that cannot get it goes on.
+// The ledger's lock keeps sweeps from piling up. It is a lease, which a stopped or stuck holder loses, so it can have
+// two holders. Safety never depends on it, and a caller that cannot get it continues without it.
 
 import { closeSync, constants, fstatSync, mkdirSync, openSync, rmdirSync, statSync } from "node:fs";
 import { join } from "node:path";
@@ -12,9 +12,9 @@ const STALE_AFTER_MS = 3000;
 const RETRY_MS = 20;
 
 export interface Lock {
-  /** Why it is not held. */
+  /** Set if the lock could not be taken. */
   whyNotHeld?: string;
-  /** True once another process has taken it over from us. */
+  /** True once another process has taken the lock over. */
   lost(): boolean;
 }
 
@@ -28,8 +28,8 @@ export async function withLock<Value>(
   if (!release.ok)
     return action({ whyNotHeld: `going on without the lock: ${release.error.message}`, lost: () => false });
 
-  // The library learns of a takeover only at its next heartbeat, and a holder that wakes up writes before that.
-  // While our directory is open, the next holder's cannot get the same inode.
+  // The library notices a takeover only at its next heartbeat, and a holder that resumes may write before that. So the
+  // lock directory is kept open, which stops the next holder's directory from getting the same inode.
   const ours = attempt(() => openSync(path, constants.O_DIRECTORY | O_CLOEXEC));
   const lost = () => ours.ok && !isAt(path, ours.value);
   try {
@@ -41,7 +41,9 @@ export async function withLock<Value>(
   }
 }
 
-/** The library's own retries count tries and not time, and would also wait out a read-only disk. */
+/**
+ * Retries here, because the library's retries count tries instead of time, and would also retry on a read-only disk.
+ */
 async function acquire(dataDir: string, lockfilePath: string, patienceMs: number): Promise<() => void> {
   mkdirSync(dataDir, { recursive: true, mode: 0o700 });
   // By default a lost lease throws from a timer.
@@ -54,7 +56,10 @@ async function acquire(dataDir: string, lockfilePath: string, patienceMs: number
   }
 }
 
-/** After the clock went back, the library would wait until it has caught up. It dates a new lock up to a second ahead. */
+/**
+ * Removes a lock that is dated in the future, because after the clock was set back the library would wait for it to
+ * catch up. The margin allows for the library dating a new lock up to a second ahead.
+ */
 function removeIfFromFuture(path: string): boolean {
   const isAhead = (statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0) > Date.now() + STALE_AFTER_MS;
   if (isAhead) tolerate(["ENOENT"], () => rmdirSync(path));

@@ -16,41 +16,14 @@ import { runtimeListedSchema } from "./record.ts";
 import { FORMER_NOTE_DIRS } from "./upgrade.ts";
 
 export interface Notes<Note> {
-  /** Throws if they cannot be listed. */
+  /** Throws if the notes cannot be listed. */
   keys(): string[];
-  /** Undefined if absent, damaged or of a newer format. For a caller to whom "none" is safe. */
+  /** Undefined if the note is absent, damaged or of a newer format. Use it only where "no note" is a safe answer. */
   read(key: string): Note | undefined;
-  /** Undefined only if absent. */
+  /** Undefined only if the note is absent. */
   readOrThrow(key: string): Note | undefined;
   write(key: string, note: Note): void;
   remove(key: string): void;
-}
-
-function notesIn<Schema extends z.ZodMiniObject>(dir: string, schema: () => Schema): Notes<z.output<Schema>> {
-  const stored = once(() => z.intersection(z.object({ version: z.literal(FORMAT_VERSION) }), schema()));
-  const formerly = FORMER_NOTE_DIRS[basename(dir)] ?? {};
-  const dirs = [dir, ...Object.keys(formerly).map((name) => join(dirname(dir), name))];
-  const pathsOf = (key: string) => dirs.map((each) => `${each}/${key}.json`);
-
-  function readOrThrow(key: string) {
-    const [path] = pathsOf(key).flatMap((each) => statesUnder(each).map((state) => state.path));
-    const text = path && readIfPresent(path);
-    if (!path || text === undefined) return undefined;
-    const note = attempt(() => decode(stored(), text));
-    if (!note.ok) throw new Error(`${path}: ${note.error.message}`);
-    return { ...note.value, ...formerly[basename(dirname(path))] };
-  }
-
-  return {
-    keys: () => distinct(dirs.flatMap(filesIn).flatMap((name) => /^(.*)\.json$/.exec(name)?.[1] ?? [])),
-    read(key) {
-      const note = attempt(() => readOrThrow(key));
-      return okValue(note);
-    },
-    readOrThrow,
-    write: (key, note) => replaceFile(`${dir}/${key}.json`, jsonLine({ version: FORMAT_VERSION, ...note })),
-    remove: (key) => pathsOf(key).filter(existsSync).forEach(removeIfPresent),
-  };
 }
 
 const stamp = () => ({ ...bootStampSchema().shape, time: maybeText() });
@@ -64,30 +37,33 @@ export function openNotes(dataDir: string, { isReadOnly = false } = {}) {
     return isReadOnly ? { ...opened, write: () => undefined, remove: () => undefined } : opened;
   };
   return {
-    /** Work that a sweep has begun and not ended, so that the next can end it. */
+    /** Work that a sweep has begun and not finished, so that the next sweep can finish it. */
     pending: notes("pending", () =>
       z.object({
         ...stamp(),
-        /** The containers whose rules it is about to change. */
+        /** The containers whose rules the sweep is about to remove. */
         ids: z.optional(z.array(z.string())),
-        /** Those that need a second look. */
+        /** The removals that need a recheck. */
         removals: z.optional(z.array(storedRemoval())),
-        /** A flush. */
+        /** `which` and `forwards` describe a conntrack flush. */
         which: z.optional(z.enum(["forwarded", "all"])),
         forwards: z.optional(z.array(forwardSchema())),
       }),
     ),
     /**
-     * An operator's last word on a container, by ID key. With `forced` nothing may bring its rules back. Any other file,
-     * even a damaged one, is a hold that keeps sweeps off it.
+     * An operator's latest decision about a container, by ID key. With `forced`, nothing may restore its rules. Any
+     * other file, even a damaged one, is a hold, which stops sweeps from changing its rules.
      */
     overrides: notes("holds", () => z.object({ ...stamp(), id: z.string(), forced: z.optional(z.boolean()) })),
-    /** What keeps coming up, and is in the journal already. */
+    /** The keys of changes that come up in every sweep and are in the journal already. */
     journalled: notes("journalled", () => z.extend(z.partial(z.object(stamp())), { removals: z.array(z.string()) })),
     /**
-     * When something last happened: a good sweep (`any` one, a `node`-wide one, one of the `whole` table), the time-out of
-     * a runtime's socket, a resync of kube-proxy, the `heartbeat` of a DaemonSet's watch, the sweep of a `check`, the last `look` of a DEL or a CHECK, or an
-     * `uninstall` that has left the binary.
+     * When something last happened, by key:
+     * - `any`: a complete sweep without problems. `node`: one by a command. `whole`: one that listed the whole table.
+     * - `look`: a DEL or a CHECK looked for dead pods. `check`: a CHECK swept.
+     * - `heartbeat`: the DaemonSet's watch was running.
+     * - `uninstall`: an uninstall left the binary in place.
+     * Other keys note the time-out of a runtime's socket, or a resync of kube-proxy.
      */
     last: notes("sweeps", () =>
       z.object({
@@ -96,7 +72,7 @@ export function openNotes(dataDir: string, { isReadOnly = false } = {}) {
         socket: maybeText(),
         mode: z.optional(z.enum(MODES)),
         veto: maybeText(),
-        /** The spool of the call that looked. */
+        /** The spool key of the call that made the last look. */
         spoolKey: maybeText(),
         /** What looked dead when a CHECK swept. */
         suspects: z.optional(z.array(z.string())),
@@ -122,17 +98,19 @@ export function openNotes(dataDir: string, { isReadOnly = false } = {}) {
         named: z.optional(z.object({ confDir: maybeText(), binDir: maybeText() })),
         entry: entry(),
         dropIn: z.optional(z.boolean()),
-        /** False if the entry is the host's own. Earlier releases did not say. */
+        /**
+         * False if the entry was installed on the host and not by the DaemonSet. Earlier releases did not store this.
+         */
         byDaemonSet: z.optional(z.boolean()),
         /** The entry's keys that the DaemonSet's flags have set. */
         givenKeys: z.optional(z.array(z.string())),
-        /** Somebody else's entry that the DaemonSet has found, and gives back when it leaves. */
+        /** The entry that the DaemonSet found in place, and restores when it is removed. */
         inherited: z.optional(entry()),
-        /** How many times in a row `watch` has written an entry that did not last, and when it did so last. */
+        /** How many times in a row `watch` has written an entry that was then overwritten, and when it last did. */
         rewrites: z.optional(z.object({ ...stamp(), count: z.int() })),
       }),
     ),
-    /** The edits of an install that no runtime has confirmed yet, or with `failure` of one that was rolled back. */
+    /** The edits of an install that no runtime has confirmed yet. With `failure`, the install was rolled back. */
     rollback: notes("rollback", () =>
       z.object({
         ...stamp(),
@@ -140,5 +118,29 @@ export function openNotes(dataDir: string, { isReadOnly = false } = {}) {
         failure: maybeText(),
       }),
     ),
+  };
+}
+
+function notesIn<Schema extends z.ZodMiniObject>(dir: string, schema: () => Schema): Notes<z.output<Schema>> {
+  const stored = once(() => z.intersection(z.object({ version: z.literal(FORMAT_VERSION) }), schema()));
+  const formerly = FORMER_NOTE_DIRS[basename(dir)] ?? {};
+  const dirs = [dir, ...Object.keys(formerly).map((name) => join(dirname(dir), name))];
+  const pathsOf = (key: string) => dirs.map((each) => `${each}/${key}.json`);
+
+  function readOrThrow(key: string) {
+    const [path] = pathsOf(key).flatMap((each) => statesUnder(each).map((state) => state.path));
+    const text = path && readIfPresent(path);
+    if (!path || text === undefined) return undefined;
+    const note = attempt(() => decode(stored(), text));
+    if (!note.ok) throw new Error(`${path}: ${note.error.message}`);
+    return { ...note.value, ...formerly[basename(dirname(path))] };
+  }
+
+  return {
+    keys: () => distinct(dirs.flatMap(filesIn).flatMap((name) => /^(.*)\.json$/.exec(name)?.[1] ?? [])),
+    read: (key) => okValue(attempt(() => readOrThrow(key))),
+    readOrThrow,
+    write: (key, note) => replaceFile(`${dir}/${key}.json`, jsonLine({ version: FORMAT_VERSION, ...note })),
+    remove: (key) => pathsOf(key).filter(existsSync).forEach(removeIfPresent),
   };
 }

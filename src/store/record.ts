@@ -1,4 +1,4 @@
-// The ledger's contents, as the rest of the program sees them. formats.ts has the files that they are stored in.
+// The ledger's contents, as the rest of the program sees them. formats.ts defines how they are stored.
 
 import * as z from "zod/mini";
 import { addressSchema, cidrSchema, withoutPrefix } from "../cni/address.ts";
@@ -23,7 +23,7 @@ export const daemonSchema = () =>
   });
 export type Daemon = Infer<typeof daemonSchema>;
 
-/** What we knew of one attachment when its ADD reached us. */
+/** What was known about one attachment when its ADD reached `ledger`. */
 export const recordSchema = () =>
   z.object({
     ...attachmentSchema().shape,
@@ -43,7 +43,7 @@ export const recordSchema = () =>
     origin: z.enum(["add", "check", "adoption"]),
     mode: z.optional(z.enum(MODES)),
     cniPath: maybeText(),
-    /** What portmap had written when we were called. */
+    /** The rules that portmap had written when `ledger` was called. */
     firewall: z.optional(
       z.object({ backend: backendSchema(), program: z.string(), forwards: z.array(forwardSchema()) }),
     ),
@@ -58,7 +58,7 @@ const recordFileSchema = () =>
   z.discriminatedUnion("state", [
     z.object({ state: z.literal("good"), path: z.string(), text: unsavedText(), record: recordSchema() }),
     z.object({ state: z.literal("corrupt"), path: z.string(), text: unsavedText(), why: z.string() }),
-    // Of a newer format, or unreadable. It may be a live pod's, so its owner is left alone.
+    // The file is unreadable or has a newer format. It may be a live pod's record, so its owner is left alone.
     z.object({ state: z.literal("sealed"), path: z.string(), why: z.string() }),
   ]);
 export type RecordFile = Infer<typeof recordFileSchema>;
@@ -68,7 +68,7 @@ export const runtimeListedSchema = () =>
   z.object({
     id: z.string(),
     socket: z.string(),
-    /** When it was asked, and by when it had answered. Earlier releases did not note the second. */
+    /** When the runtime was asked, and by when it had answered. Earlier releases did not store `answeredBy`. */
     uptime: z.number(),
     answeredBy: maybeNumber(),
   });
@@ -79,13 +79,13 @@ export const ledgerStateSchema = () =>
     files: z.array(recordFileSchema()),
     /** By ID key, the containers that `ledger undo` holds. */
     holds: texts(),
-    /** By ID key, those whose rules `ledger gc --force` removed. */
+    /** By ID key, the containers whose rules `ledger gc --force` removed. */
     forced: texts(),
     sightings: z.array(runtimeListedSchema()),
   });
 export type LedgerState = Infer<typeof ledgerStateSchema>;
 
-/** A container that the journal remembers. */
+/** A container that appears in the journal. */
 export const pastAttachmentSchema = () =>
   z.object({ id: z.string(), network: z.string(), pod: z.optional(podSchema()), time: z.string() });
 export type PastAttachment = Infer<typeof pastAttachmentSchema>;
@@ -105,5 +105,5 @@ export const mayReuseId = ({ criSandbox }: Workload): boolean => !criSandbox;
 /** A CRI runtime lists each of its sandboxes, and none of the containers that `ctr` or nerdctl run on it. */
 export const mustBeListed = ({ criSandbox }: Workload): boolean => criSandbox;
 
-/** It has had a DEL that the port plugin was about to serve itself. */
+/** Whether the record has had a DEL for which the port plugin removes the rules itself. */
 export const leavesRulesToPlugin = ({ deleted }: AttachmentRecord): boolean => deleted?.byPortmap === true;

@@ -1,3 +1,5 @@
+// Reads and writes the files in `records/`, one for each attachment.
+
 import { linkSync, readFileSync, renameSync } from "node:fs";
 import { basename, join } from "node:path";
 import * as z from "zod/mini";
@@ -73,7 +75,7 @@ export function writeRecord(dataDir: string, record: AttachmentRecord): void {
   replaceFile(pathOf(dataDir, record), textOf(record));
 }
 
-/** Returns false if the attachment has a record already: an ADD knows better than an adoption. */
+/** Returns false if the attachment has a record already, because an adoption must not replace the record of an ADD. */
 export function createRecord(dataDir: string, record: AttachmentRecord): boolean {
   const path = pathOf(dataDir, record);
   return withTemporary(path, (temporary) => {
@@ -82,7 +84,7 @@ export function createRecord(dataDir: string, record: AttachmentRecord): boolean
   });
 }
 
-/** Removes the file only if it still is what was judged: an ADD may have replaced it since. */
+/** Removes the file only if it still has the text that was judged, because an ADD may have replaced it since. */
 export function removeUnchanged({ path, text }: { path: string; text: string }): void {
   if (readIfPresent(path) !== text) return;
   withTemporary(path, (taken) =>
@@ -95,7 +97,7 @@ export function removeUnchanged({ path, text }: { path: string; text: string }):
 
 const linkIfFree = (from: string, to: string) => tolerate(["EEXIST"], () => linkSync(from, to) ?? true) ?? false;
 
-/** Returns the warning's text. */
+/** Moves a corrupt record to `corrupt/`, and returns the text of the warning. */
 export function setAside(dataDir: string, file: { path: string; text: string; why: string }): string {
   const dir = join(dataDir, "corrupt");
   const kept = join(dir, `${Date.now()}-${uniqueSuffix()}-${basename(file.path)}`);

@@ -15,19 +15,24 @@ import {
 export const SEGMENT_BYTES = 4 * 1024 * 1024;
 
 interface Segments {
-  /** Oldest first. The last is the open one, which need not exist. */
+  /** Oldest first. The last path is the open segment, which may not exist yet. */
   paths(): string[];
-  /** One O_APPEND write. If it fills the segment, `retire` gets each of the old ones that are too many. */
+  /**
+   * Appends in one O_APPEND write. If that fills the segment, `retire` is called for each closed one beyond the limit.
+   */
   append(lines: string, retire: (path: string) => void): void;
 }
 
-/** `NAME.jsonl`, and behind it `closedKept` of `NAME-NUMBER-….jsonl`. */
+/** The open segment is `NAME.jsonl`. The newest `closedKept` closed segments are kept as `NAME-NUMBER-….jsonl`. */
 export function openSegments(dir: string, name: string, closedKept: number): Segments {
   const open = join(dir, `${name}.jsonl`);
   const numberOf = (file = "") => Number(new RegExp(`^${name}-(\\d{10})-.*\\.jsonl$`).exec(file)?.[1] ?? 0);
   const closed = () => filesIn(dir).filter(numberOf).sort();
 
-  /** A whole crowd can find one segment full, and all but one would close the next. So a file claims this inode. */
+  /**
+   * Many processes can find the same segment full, and only one may close it, or the others would close the new one. So
+   * the process first creates a claim file that is named for the inode.
+   */
   function rotate(inode: number, retire: (path: string) => void): void {
     const claim = `${open}.${inode}${TEMPORARY}`;
     if (!createIfAbsent(claim, "")) return;
@@ -52,12 +57,12 @@ export function openSegments(dir: string, name: string, closedKept: number): Seg
   };
 }
 
-/** A full disk or a crash can leave half a line, which must not swallow the next one. */
+/** A full disk or a crash can leave half a line, and the next line must not be joined to it. */
 function endsInHalfLine(descriptor: number, size: number): boolean {
   const last = Buffer.from("\n");
   if (size > 0) readSync(descriptor, last, 0, 1, size - 1);
   if (last.toString() === "\n") return false;
-  // Another call's write looks the same while it lasts. chmod needs the inode's lock, and so waits for that to end.
+  // Another process's unfinished write looks the same. chmod needs the inode's lock, so it waits for that write to end.
   fchmodSync(descriptor, 0o600);
   return fstatSync(descriptor).size === size;
 }

@@ -1,6 +1,6 @@
-// The spool has one file for each sweep that a plugin call needs: the request on its first line, and any answer on the
-// second. The call holds flock(2) on the file while it lives, and removes the file when it needs no sweep any more. So a
-// file that is not locked is work that a call has left undone, however that call ended.
+// The spool has one file for each sweep that a plugin call needs, with the request on its first line and any answer on
+// the second. The call holds flock(2) on the file while it runs, and removes the file when it no longer needs a sweep.
+// So a file that is not locked is work that a call has left undone, however that call ended.
 
 import { closeSync, constants, fstatSync, writeFileSync } from "node:fs";
 import * as z from "zod/mini";
@@ -24,10 +24,10 @@ import { jsonLine } from "../host/text.ts";
 
 const SUFFIX = ".request";
 
-/** A hundred calls that poll must not starve the one that sweeps, so each polls more slowly the longer it waits. */
+/** A hundred polling calls must not starve the one that sweeps, so each polls more slowly the longer it waits. */
 const POLL_MS = { first: 5, most: 80 };
 
-/** Only calls of one release share a spool, so these two have no version. */
+/** Requests and answers are short-lived, so they have no format version. A request that cannot be parsed is ignored. */
 const sweepRequest = () =>
   z.object({
     call: z.optional(
@@ -59,19 +59,20 @@ const requestLine = z.lazy(() => z.object({ request: sweepRequest(), waits: z.bo
 /** What a call needs of a sweep. */
 export type SweepRequest = z.output<ReturnType<typeof sweepRequest>>;
 
-/** A request, as its own call holds it. */
+/** A request, as seen by the call that added it. */
 export interface Ticket {
+  /** Sleeps until the next poll. */
   pause(): Promise<void>;
   /** What the sweep could not do for the call. Undefined until a sweep has answered. */
   answer(): Failure[] | undefined;
   remove(): void;
 }
 
-/** A request, as a sweep finds it. */
+/** A request, as seen by a sweep. */
 export interface SpooledRequest {
   key: string;
   request: SweepRequest;
-  /** Its call filed it in order to wait for an answer, and has none yet. */
+  /** The call added the request in order to wait for an answer, and has none yet. */
   wantsAnswer: boolean;
   isCallAlive(): boolean;
   answer(failures: Failure[]): void;
@@ -79,6 +80,7 @@ export interface SpooledRequest {
 }
 
 export interface Spool {
+  /** `waits` is true for a call that polls for an answer, and false for a request to the follow-up. */
   add(request: SweepRequest, options: { waits: boolean }): Ticket;
   requests(): SpooledRequest[];
   /** Takes the leader's lock, and returns the function that releases it. Undefined while another call has it. */
@@ -104,7 +106,7 @@ export function openSpool(dataDir: string, key: string): Spool {
   };
 }
 
-/** A follow-up ends when it finds its spool empty. */
+/** Removes all requests. That ends the follow-ups, because each exits when its spool is empty. */
 export function emptySpools(dataDir: string): void {
   const dir = `${dataDir}/queue`;
   for (const name of filesIn(dir)) if (name.endsWith(SUFFIX)) removeIfPresent(`${dir}/${name}`);
@@ -121,6 +123,7 @@ function ticketAt(path: string, line: string): Ticket {
     answer() {
       if (fstatSync(file).size === Buffer.byteLength(line)) return undefined;
       const [, answer = "", afterNewline] = readText(path).split("\n");
+      // The answer is only partly written.
       if (afterNewline === undefined) return undefined;
       // Nearly every answer is empty, and needs no schema to be built.
       const failures = answer === "[]" ? [] : decode(answerLine, answer);
@@ -144,7 +147,7 @@ function requestAt(path: string): SpooledRequest | undefined {
     request,
     wantsAnswer: Boolean(waits && !answer),
     isCallAlive: () => isFlocked(path),
-    // A call that has left needs no answer, and one whose answer is lost sweeps by itself.
+    // A failed write is ignored: a call that has ended needs no answer, and one that gets none sweeps by itself.
     answer: (failures) =>
       void attempt(() => append(jsonLine(failures.map(({ code, message, retry }) => ({ code, message, retry }))))),
     remove: () => removeIfPresent(path),

@@ -1,8 +1,11 @@
-// All that earlier releases stored differently, and how it is read today. test/fixtures/formats has a sample of each.
+// Reads what earlier releases stored in another form. test/fixtures/formats has a sample of each form.
 
 import type { Platform } from "../config/platforms.ts";
 
-/** By its present directory: where a kind of note used to be kept, and the fields that each such directory implied. */
+/**
+ * For each directory of notes: the directories in which earlier releases kept those notes, and the fields that each of
+ * them implied.
+ */
 export const FORMER_NOTE_DIRS: Record<string, Record<string, object>> = {
   pending: { flows: {} },
   holds: { forced: { forced: true } },
@@ -16,7 +19,10 @@ export const withCode = <Stored extends { code?: string }>(stored: Stored) => ({
   code: stored.code ?? "uncoded",
 });
 
-/** The first release did not note whether a directory was given or guessed. One that it would not guess counts as given. */
+/**
+ * The directories that the operator named at install. The first release did not store whether a directory was named or
+ * guessed, so a directory counts as named if it is not the platform's default.
+ */
 export function namedDirsIn(
   note: { confDir: string; binDir: string; named?: { confDir?: string; binDir?: string } } | undefined,
   platform: Platform,
@@ -29,7 +35,10 @@ export function namedDirsIn(
   );
 }
 
-/** An earlier DaemonSet marked neither its entry nor its note. So an entry counts as its own if such a note has it. */
+/**
+ * The DaemonSet of earlier releases marked neither its entry nor its install note. So an entry counts as the
+ * DaemonSet's if an unmarked note has the same entry.
+ */
 export const isEarlierDaemonSetEntry = (entry: unknown, note?: { entry: unknown; byDaemonSet?: boolean }): boolean =>
   note !== undefined &&
   note.byDaemonSet === undefined &&
