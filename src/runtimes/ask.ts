@@ -3,6 +3,7 @@
 import { existsSync } from "node:fs";
 import { secondsSince } from "../host/boot-stamp.ts";
 import { type Deadline, readMoment } from "../host/clock.ts";
+import { distinctBy } from "../host/collections.ts";
 import { attempt, Failure, hasCode, messageOf } from "../host/failure.ts";
 import { realPathOf } from "../host/files.ts";
 import { shortHash } from "../host/hash.ts";
@@ -19,11 +20,11 @@ export type Protocol = keyof typeof RUNTIME_CLIENTS;
 interface RuntimeEndpoint {
   socket: string;
   runtime: string;
-  /** Undefined for a socket that the operator named: every protocol is tried. */
+  /** Undefined for a socket that the operator configured. Every protocol is then tried. */
   protocol?: Protocol;
 }
 
-const WELL_KNOWN: RuntimeEndpoint[] = [
+const WELL_KNOWN_ENDPOINTS: RuntimeEndpoint[] = [
   { socket: "/run/containerd/containerd.sock", runtime: "containerd", protocol: "CRI" },
   { socket: "/run/k3s/containerd/containerd.sock", runtime: "containerd", protocol: "CRI" },
   { socket: "/run/k0s/containerd.sock", runtime: "containerd", protocol: "CRI" },
@@ -35,32 +36,32 @@ const WELL_KNOWN: RuntimeEndpoint[] = [
   { socket: "/run/docker.sock", runtime: "Docker", protocol: "Docker" },
 ];
 
+const HUNG_SOCKET_BACKOFF_SECONDS = 30;
+
+interface AskOptions {
+  /** A runtime that takes longer counts as hung. */
+  timeoutMs: number;
+  /** The caller's own deadline. If it expires before `timeoutMs`, the runtime does not count as hung. */
+  deadline: Deadline;
+  /** Where plugin calls record a socket that hung, so that later calls do not each wait for it. */
+  hung?: Store["last"];
+}
+
 export function findEndpoints(configured?: string[]): RuntimeEndpoint[] {
   if (configured) {
     return configured
       .map((url) => url.slice("unix://".length))
       .map((socket) => ({ socket, runtime: /containerd|crio|docker|podman/.exec(socket)?.[0] ?? "runtime" }));
   }
-  // /var/run is nearly always a link to /run, and one runtime must not count twice.
-  const present = WELL_KNOWN.flatMap((endpoint) => [
+  // /var/run is nearly always a symlink to /run, and one runtime must not be counted twice.
+  const present = WELL_KNOWN_ENDPOINTS.flatMap((endpoint) => [
     endpoint,
     { ...endpoint, socket: `/var${endpoint.socket}` },
   ]).filter(({ socket }) => existsSync(socket));
-  return [...Map.groupBy(present, ({ socket }) => realPathOf(socket)).values()].flatMap(([first]) => first ?? []);
+  return distinctBy(present, ({ socket }) => realPathOf(socket));
 }
 
-const HUNG_SOCKET_REST_SECONDS = 30;
-
-interface AskOptions {
-  /** A runtime that takes longer counts as hung. */
-  timeoutMs: number;
-  /** If this comes first, the fault is ours. */
-  deadline: Deadline;
-  /** Where plugin calls note a socket that hung, so that the following pods do not each wait for it. */
-  hung?: Store["last"];
-}
-
-/** One list call to each runtime, all at once. A failure is an answer of its own. */
+/** Sends one list call to each runtime, in parallel. A failure is returned as an answer, and is not thrown. */
 export function askEach(endpoints: RuntimeEndpoint[], options: AskOptions): Promise<RuntimeAnswer[]> {
   const stopped = awaitingActivation(endpoints.map(({ socket }) => socket));
   const why = "it is stopped, and asking would start it";
@@ -73,8 +74,8 @@ export function askEach(endpoints: RuntimeEndpoint[], options: AskOptions): Prom
 }
 
 /**
- * A runtime that was replaced leaves its socket file until the reboot. One that restarts looks the same, so a well-known
- * socket on which nobody listens is passed over only while another CRI runtime runs the node's pods.
+ * A runtime that was replaced leaves its socket file until the next reboot, and a runtime that is restarting looks the
+ * same. So a well-known socket without a listener is ignored only while another CRI runtime runs the node's pods.
  */
 export async function askRuntimes(configured: string[] | undefined, options: AskOptions): Promise<RuntimeAnswer[]> {
   const answers = await askEach(findEndpoints(configured), options);
@@ -90,32 +91,45 @@ export async function askRuntimes(configured: string[] | undefined, options: Ask
   );
 }
 
+export async function withTimeout<Value>(milliseconds: number, call: (signal: AbortSignal) => Promise<Value>) {
+  const controller = new AbortController();
+  const timer = setTimeout(
+    () => controller.abort(new Failure("timed-out", `timed out after ${Math.round(milliseconds)} ms`)),
+    milliseconds,
+  );
+  try {
+    return await call(controller.signal);
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
 async function ask(endpoint: RuntimeEndpoint, { timeoutMs, deadline, hung }: AskOptions): Promise<RuntimeAnswer> {
   const { socket, runtime } = endpoint;
   const now = readMoment();
   const key = shortHash(socket, 16);
   const lastHung = hung?.read(key);
-  if (lastHung && secondsSince(lastHung, now) < HUNG_SOCKET_REST_SECONDS) {
+  if (lastHung && secondsSince(lastHung, now) < HUNG_SOCKET_BACKOFF_SECONDS) {
     return { socket, runtime, outcome: "failed", why: "timed out a moment ago, so it was not asked again" };
   }
   const allowedMs = Math.min(timeoutMs, deadline());
   const outOfTime = { socket, runtime, outcome: "failed", why: "ledger's own time ran out" } as const;
   if (allowedMs === 0) return outOfTime;
   try {
-    return await withTimeout(allowedMs, (signal) => listBy(endpoint, signal, now.uptime));
+    return await withTimeout(allowedMs, (signal) => listSandboxes(endpoint, signal, now.uptime));
   } catch (error) {
     if (hasCode(error, "timed-out") && allowedMs < timeoutMs) return outOfTime;
-    // The note only saves time, so a disk that does not take it is no matter.
+    // The record only saves time, so a failed write is ignored.
     if (hasCode(error, "timed-out")) attempt(() => hung?.write(key, { ...now, socket }));
     return { socket, runtime, outcome: "failed", why: messageOf(error) };
   }
 }
 
-async function listBy(endpoint: RuntimeEndpoint, signal: AbortSignal, uptime: number): Promise<RuntimeAnswer> {
+async function listSandboxes(endpoint: RuntimeEndpoint, signal: AbortSignal, uptime: number): Promise<RuntimeAnswer> {
   const { socket } = endpoint;
   const failures = new Map<string, string>();
   for (const [protocol, load] of Object.entries(RUNTIME_CLIENTS)) {
-    if (protocol !== (endpoint.protocol ?? protocol)) continue;
+    if (endpoint.protocol && endpoint.protocol !== protocol) continue;
     try {
       const { runtime = endpoint.runtime, ...reply } = await (await load()).list(socket, signal);
       if ("ignored" in reply) return { socket, runtime, outcome: "ignored", why: reply.ignored };
@@ -131,17 +145,4 @@ async function listBy(endpoint: RuntimeEndpoint, signal: AbortSignal, uptime: nu
   throw new Error(
     [...failures].map(([why, protocol]) => (failures.size > 1 ? `as ${protocol}: ${why}` : why)).join("; "),
   );
-}
-
-export async function withTimeout<Value>(milliseconds: number, call: (signal: AbortSignal) => Promise<Value>) {
-  const controller = new AbortController();
-  const timer = setTimeout(
-    () => controller.abort(new Failure("timed-out", `timed out after ${Math.round(milliseconds)} ms`)),
-    milliseconds,
-  );
-  try {
-    return await call(controller.signal);
-  } finally {
-    clearTimeout(timer);
-  }
 }

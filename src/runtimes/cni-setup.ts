@@ -1,4 +1,5 @@
-// Where each runtime looks for CNI. CRI has no call for that, so each tells in a way of its own.
+// Reads where each runtime looks for CNI configuration and plugins. CRI has no call for that, so each runtime needs its
+// own method.
 
 import { isAbsolute } from "node:path";
 import { parseArgs } from "node:util";
@@ -11,15 +12,15 @@ export const cniSetupSchema = () =>
   z.object({
     confDir: z.string(),
     binDirs: texts(),
-    /** The network of new pods, where that is not the first file's. */
+    /** The network for new pods, if the runtime is configured to use another than the first file's. */
     defaultNetwork: maybeText(),
-    /** What it has loaded. Only containerd tells. */
+    /** The chains that the runtime has loaded. Only containerd reports them. */
     chains: z.optional(z.array(z.object({ name: z.string(), plugins: z.array(savedEntrySchema()) }))),
-    /** It writes the rules of hostPorts itself, and tells no plugin of them. */
+    /** The runtime writes the hostPort rules itself, and passes the ports to no plugin. */
     mapsPorts: maybeFlag(),
-    /** Where it keeps its sandboxes' state. */
+    /** The directory in which the runtime keeps the state of its sandboxes. */
     runRoot: maybeText(),
-    /** Where a chain lacks a plugin, it puts pods on the next file's network. */
+    /** If a plugin of a chain is missing, the runtime puts pods on the next file's network. */
     skipsBrokenChains: maybeFlag(),
   });
 type CniSetup = Infer<typeof cniSetupSchema>;
@@ -31,16 +32,6 @@ const cniconfig = z.object({
     z.array(z.object({ Config: z.object({ Name: z.string(), Plugins: z.array(z.object({ Source: z.string() })) }) })),
   ),
 });
-
-/** From `cniconfig` in its verbose `Status`. */
-export function containerdSetup(json: string): CniSetup {
-  const { PluginConfDir, PluginDirs, Networks } = decode(cniconfig, json);
-  const chains = (Networks ?? []).map(({ Config }) => ({
-    name: Config.Name,
-    plugins: Config.Plugins.map(({ Source }) => decode(pluginEntry, Source)),
-  }));
-  return { confDir: PluginConfDir, binDirs: PluginDirs, chains };
-}
 
 const crioConfig = z.object({
   crio: z.object({
@@ -54,13 +45,28 @@ const crioConfig = z.object({
   }),
 });
 
-/** Its socket also speaks HTTP, and serves the configuration that it runs with as TOML. */
+const DOCKERSHIM_FLAGS = {
+  "cni-conf-dir": { type: "string", default: "/etc/cni/net.d" },
+  "cni-bin-dir": { type: "string", default: "/opt/cni/bin" },
+} as const;
+
+/** `json` is the `cniconfig` entry of containerd's verbose `Status` reply. */
+export function containerdSetup(json: string): CniSetup {
+  const { PluginConfDir, PluginDirs, Networks } = decode(cniconfig, json);
+  const chains = (Networks ?? []).map(({ Config }) => ({
+    name: Config.Name,
+    plugins: Config.Plugins.map(({ Source }) => decode(pluginEntry, Source)),
+  }));
+  return { confDir: PluginConfDir, binDirs: PluginDirs, chains };
+}
+
+/** CRI-O's socket also speaks HTTP, and serves the running configuration as TOML. */
 export async function crioSetup(socket: string, signal: AbortSignal): Promise<CniSetup> {
   const [{ httpGet }, { parse }] = await Promise.all([import("./http.ts"), import("smol-toml")]);
   const { body } = await httpGet(socket, "/config", signal);
-  // Some of its limits are 64-bit numbers.
+  // Some limits in the configuration are 64-bit integers.
   const { network, runroot, runtime } = validate(crioConfig, parse(body, { integersAsBigInt: "asNeeded" })).crio;
-  return absolute({
+  return requireAbsoluteDirs({
     confDir: network.network_dir,
     binDirs: network.plugin_dirs,
     defaultNetwork: network.cni_default_network || undefined,
@@ -70,29 +76,24 @@ export async function crioSetup(socket: string, signal: AbortSignal): Promise<Cn
   });
 }
 
-const DOCKERSHIM_FLAGS = {
-  "cni-conf-dir": { type: "string", default: "/etc/cni/net.d" },
-  "cni-bin-dir": { type: "string", default: "/opt/cni/bin" },
-} as const;
-
 /**
- * cri-dockerd, and the kubelet that it was taken out of, have only their command line. `listener` made the socket,
- * which under socket activation is systemd.
+ * cri-dockerd and the kubelet's dockershim show their CNI setup only on their command line. `listenerPid` is the
+ * process that created the socket, which is systemd under socket activation.
  */
-export function dockershimSetup(listener?: number): CniSetup {
-  const isShim = listener !== undefined && /^(cri-dockerd|kubelet)$/.test(processName(listener));
-  const [pid, another] = isShim ? [listener] : readPids().filter((each) => processName(each) === "cri-dockerd");
-  const args = pid && !another ? argumentsOf(pid) : [];
+export function dockershimSetup(listenerPid?: number): CniSetup {
+  const isShim = listenerPid !== undefined && /^(cri-dockerd|kubelet)$/.test(processName(listenerPid));
+  const [pid, secondPid] = isShim ? [listenerPid] : readPids().filter((each) => processName(each) === "cri-dockerd");
+  const args = pid && !secondPid ? argumentsOf(pid) : [];
   if (args.length === 0) throw new Error("its process cannot be found");
   const { values } = parseArgs({ args, options: DOCKERSHIM_FLAGS, strict: false });
-  return absolute({
+  return requireAbsoluteDirs({
     confDir: String(values["cni-conf-dir"]),
     binDirs: String(values["cni-bin-dir"]).split(",").filter(Boolean),
   });
 }
 
-/** A relative path would be taken from our directory, and not from the runtime's. */
-function absolute(setup: CniSetup): CniSetup {
+/** A relative path would be resolved against our working directory instead of the runtime's. */
+function requireAbsoluteDirs(setup: CniSetup): CniSetup {
   const relative = [setup.confDir, ...setup.binDirs].find((dir) => !isAbsolute(dir));
   if (relative !== undefined) throw new Error(`its directory ${JSON.stringify(relative)} is a relative path`);
   return setup;

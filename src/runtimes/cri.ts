@@ -1,10 +1,12 @@
+// The CRI calls that ledger makes, with just enough protobuf to read their replies.
+
 import { BinaryWriter, WireType } from "@bufbuild/protobuf/wire";
 import { hasCode } from "../host/failure.ts";
 import { fieldsOf } from "../host/protobuf.ts";
 import { callGrpc } from "./grpc.ts";
 import type { RuntimeClient, Sandbox } from "./runtime.ts";
 
-// The fields that are read, by message, from kubernetes/cri-api. v1 and v1alpha2 agree on all of them.
+// The numbers of the fields that are read, by message, from kubernetes/cri-api. They are the same in v1 and v1alpha2.
 const ListPodSandboxResponse = { items: 1 };
 const PodSandbox = { id: 1, metadata: 2, state: 3, createdAt: 4 };
 const PodSandboxMetadata = { name: 1, namespace: 3 };
@@ -28,7 +30,7 @@ const STATES = [
 ] as const;
 const NODE_NAMESPACE = 2n;
 
-/** Safe inside ADD and DEL: listing takes no pod's lock. */
+/** Safe inside ADD and DEL, because listing takes no pod's lock. */
 export const list: RuntimeClient["list"] = async (socket, signal) => ({
   sandboxes: decodeSandboxes(await call(socket, "ListPodSandbox", new Uint8Array(), signal)),
 });
@@ -40,7 +42,7 @@ export function decodeSandboxes(reply: Uint8Array): Sandbox[] {
       const id = item.text(PodSandbox.id);
       const metadata = item.message(PodSandbox.metadata);
       if (!id) throw new Error("a listed sandbox has no ID");
-      // proto3 leaves out a zero, so a sandbox without a state is READY.
+      // proto3 omits a zero value, so a sandbox without a state is READY.
       const code = Number(item.number(PodSandbox.state));
       const state = STATES[code] ?? { state: "changing", stateName: `state ${code}` };
       const name = metadata.text(PodSandboxMetadata.name);
@@ -49,7 +51,7 @@ export function decodeSandboxes(reply: Uint8Array): Sandbox[] {
     });
 }
 
-/** Never from inside a CNI call: cri-dockerd answers this under the lock that it holds during ADD and DEL. */
+/** Never call this during a CNI call: cri-dockerd answers it under the lock that it holds during ADD and DEL. */
 export async function sandboxNetwork(socket: string, id: string, signal: AbortSignal) {
   const request = new BinaryWriter()
     .tag(PodSandboxStatusRequest.podSandboxId, WireType.LengthDelimited)
@@ -69,7 +71,7 @@ export async function sandboxNetwork(socket: string, id: string, signal: AbortSi
   };
 }
 
-/** Never from inside a CNI call: containerd answers this by running the plugins' STATUS. */
+/** Never call this during a CNI call: containerd answers it by running the plugins' STATUS. */
 export async function runtimeStatus(socket: string, signal: AbortSignal) {
   const verbose = new BinaryWriter().tag(StatusRequest.verbose, WireType.Varint).bool(true).finish();
   const [version, status] = (
@@ -91,6 +93,7 @@ export async function runtimeStatus(socket: string, signal: AbortSignal) {
   };
 }
 
+/** Tries CRI v1, and then v1alpha2 if the runtime does not implement v1. */
 async function call(socket: string, method: string, request: Uint8Array, signal: AbortSignal): Promise<Buffer> {
   try {
     return await callGrpc(socket, `/runtime.v1.RuntimeService/${method}`, request, signal);

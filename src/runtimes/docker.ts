@@ -1,3 +1,5 @@
+// Lists containers through the Docker Engine API.
+
 import * as z from "zod/mini";
 import { decode } from "../host/schema.ts";
 import { httpGet } from "./http.ts";
@@ -23,12 +25,12 @@ const STATES = new Map<string, Sandbox["state"]>([
 
 export const list: RuntimeClient["list"] = async (socket, signal) => {
   const { headers } = await httpGet(socket, "/_ping", signal);
-  // podman's list waits for the lock that podman holds while it calls us.
+  // podman's list would wait for the lock that podman holds while it calls this plugin.
   const isPodman = headers["libpod-api-version"] || /^libpod/i.test(String(headers.server));
   if (isPodman) return { runtime: "podman", ignored: "its list can hang" };
-  // The daemon's own newest version: no fixed one is accepted by both 20.10 and 29.
+  // Use the daemon's newest API version, because no fixed version is accepted by both Docker 20.10 and 29.
   const version = String(headers["api-version"]);
-  if (!/^\d+\.\d+$/.test(version)) throw new Error("it names no Docker API version");
+  if (!/^\d+\.\d+$/.test(version)) throw new Error("its reply has no Docker API version");
 
   const { body } = await httpGet(socket, `/v${version}/containers/json?all=1`, signal);
   const sandboxes = decode(containers, body).map(({ Id, State, Created, Names, Labels, HostConfig }): Sandbox => {

@@ -50,14 +50,14 @@ export function callGrpc(socket: string, path: string, request: Uint8Array, sign
   });
 }
 
-/** An empty list is a whole frame of length zero, with status 0. Anything less is a failure. */
+/** A valid reply has status 0 and one complete frame, even if the list is empty. Anything else is an error. */
 function messageIn(headers: Record<string, unknown>, body: Buffer): Buffer | Error {
   const status = headers["grpc-status"];
-  const complaint = `gRPC status ${status}: ${String(headers["grpc-message"] ?? "").replaceAll("%20", " ")}`;
+  const description = `gRPC status ${status}: ${String(headers["grpc-message"] ?? "").replaceAll("%20", " ")}`;
   if (status === undefined) return new Error("the reply ended without a status");
-  if (status === UNIMPLEMENTED) return new Failure("unimplemented", complaint);
-  if (status !== "0") return new Error(complaint);
-  const isWhole =
+  if (status === UNIMPLEMENTED) return new Failure("unimplemented", description);
+  if (status !== "0") return new Error(description);
+  const isComplete =
     body.length >= FRAME_HEADER_BYTES && body[0] === 0 && body.readUInt32BE(1) === body.length - FRAME_HEADER_BYTES;
-  return isWhole ? body.subarray(FRAME_HEADER_BYTES) : new Error("the reply is truncated");
+  return isComplete ? body.subarray(FRAME_HEADER_BYTES) : new Error("the reply is truncated");
 }

@@ -6,12 +6,12 @@ import { MAX_REPLY_BYTES } from "./runtime.ts";
 export function httpGet(socketPath: string, path: string, signal: AbortSignal) {
   return new Promise<{ headers: IncomingHttpHeaders; body: string }>((resolve, reject) => {
     signal.throwIfAborted();
-    const outgoing = get({ socketPath, path, headers: { connection: "close" } }, (response) => {
+    const request = get({ socketPath, path, headers: { connection: "close" } }, (response) => {
       let body = "";
       response.setEncoding("utf8");
       response.on("data", (chunk: string) => {
         body += chunk;
-        if (body.length > MAX_REPLY_BYTES) abandon(new Error("the reply is too large"));
+        if (body.length > MAX_REPLY_BYTES) abortWith(new Error("the reply is too large"));
       });
       response.on("error", () => reject(new Error("the reply is truncated")));
       response.on("end", () => {
@@ -19,11 +19,11 @@ export function httpGet(socketPath: string, path: string, signal: AbortSignal) {
         else reject(new Error(`HTTP ${response.statusCode}: ${body.slice(0, 200).trim()}`));
       });
     });
-    const abandon = (reason: unknown) => {
+    const abortWith = (reason: unknown) => {
       reject(reason);
-      outgoing.destroy();
+      request.destroy();
     };
-    signal.addEventListener("abort", () => abandon(signal.reason), { once: true });
-    outgoing.on("error", reject);
+    signal.addEventListener("abort", () => abortWith(signal.reason), { once: true });
+    request.on("error", reject);
   });
 }

@@ -1,4 +1,4 @@
-// Multus runs its delegates with a libcni of its own, so what they may hold depends on its version and not the runtime's.
+// What Multus needs before it can run ledger: a version that loads drop-ins, and enough memory.
 
 import { clusterNetworkOf, entryOf, isMultus } from "../cni/conflist.ts";
 import { findPlugin } from "../cni/plugins.ts";
@@ -11,26 +11,30 @@ import { processName, scanProcesses } from "../netns/processes.ts";
 
 export const DROP_INS_SINCE = "4.2.1";
 
-/** False also where it does not tell its version: an entry in the conflist works with any. */
+/**
+ * About 1.5 times the peak use when 110 pods start at once, each behind a dead pod's rule, including 50 MiB for the
+ * Multus daemon. That peak is 490 MiB with Bun and 1,750 MiB with Node.
+ */
+const NEEDED_MIB = process.versions.bun ? 768 : 2560;
+
+/**
+ * Multus runs its delegates with its own libcni, so drop-ins depend on its version and not on the runtime's. False if
+ * the version is unknown, because an entry in the conflist works with every version.
+ */
 export async function multusLoadsDropIns(programs: Programs, chains: Chain[], binDirs: string[]): Promise<boolean> {
   const chain = chains.find(({ isActive }) => isActive);
   const type = chain && /\/.*\.conflist$/.test(clusterNetworkOf(chain) ?? "") && chain.plugins.find(isMultus)?.type;
   const program = type && findPlugin(binDirs, type);
   if (!program) return false;
   // multus-shim: version:v4.3.0(clean,released), commit:…
-  const told = await attemptAsync(() => programs.run(program, ["--version"]));
-  return told.ok && isAtLeast(/version:v?([\d.]+)/.exec(told.value.stdout)?.[1] ?? "", DROP_INS_SINCE);
+  const output = await attemptAsync(() => programs.run(program, ["--version"]));
+  return output.ok && isAtLeast(/version:v?([\d.]+)/.exec(output.value.stdout)?.[1] ?? "", DROP_INS_SINCE);
 }
 
-// Thick Multus runs every plugin in its own cgroup, and any number at once. While it is down, no pod starts.
-
 /**
- * About 1.5 times the peak when a full node's 110 pods start at once, each behind a dead pod's rule, beside a daemon of
- * 50 MiB. That peak is 490 MiB with Bun and 1,750 with Node.
+ * Why thick Multus may be killed for lack of memory if it runs this build, with the remedy. Undefined if there is no
+ * such risk. Thick Multus runs any number of plugins at once in its own cgroup, and no pod starts while it is down.
  */
-const NEEDED_MIB = process.versions.bun ? 768 : 2560;
-
-/** Why thick Multus may be killed for memory if it runs this build, with the remedy. Undefined on any other node. */
 export function multusMemoryFault(chains: Chain[]): string | undefined {
   if (!chains.some((chain) => chain.isActive && entryOf(chain, "multus-shim"))) return undefined;
   const limit = attempt(readDaemonLimitMiB);

@@ -1,4 +1,5 @@
-// nerdctl has a `sleep` hold each container's published ports. That can outlive the container, and then keeps the ports from any other.
+// nerdctl reserves each container's published ports with a `sleep` process that holds their sockets. That process can
+// outlive the container, and no other container can then publish those ports.
 
 import { join } from "node:path";
 import * as z from "zod/mini";
@@ -13,7 +14,7 @@ const STATE_DIR = "/run/nerdctl";
 
 export const portHolderSchema = () =>
   z.object({
-    /** Its container's, as CNI has it. */
+    /** The CNI container ID. */
     id: z.string(),
     pid: z.int(),
     ports: z.array(hostPortSchema()),
@@ -27,7 +28,7 @@ export function readPortHolders(): PortHolder[] {
     namesIn(join(STATE_DIR, namespace)).flatMap((id) => {
       const { text, writtenMs = 0 } = readDated(join(STATE_DIR, namespace, id, "port-reserver.pid")) ?? {};
       const pid = Number(text);
-      // The PID may be another process's by now.
+      // The PID may have been reused by another process.
       const sockets = Number.isInteger(pid) && processName(pid) === "sleep" ? socketsOf(pid) : [];
       const ports = sockets.length > 0 ? listeners().filter(({ inode }) => sockets.includes(inode)) : [];
       return ports.length > 0 ? { id: `${namespace}-${id}`, pid, ports, writtenMs } : [];

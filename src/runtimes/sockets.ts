@@ -1,4 +1,4 @@
-// Who is behind a runtime's socket.
+// Finds the process that listens on a runtime's socket.
 
 import { readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { attempt, type FailureCode, tolerate } from "../host/failure.ts";
@@ -14,16 +14,12 @@ const SOCK_NONBLOCK = 0x800;
 const SO_PEERCRED = 17;
 const UCRED_BYTES = 12;
 
-function listenerPid(path: string): number {
-  const address = Buffer.from(`\0\0${path}\0`);
-  address.writeUInt16LE(AF_UNIX);
-  return withDescriptor(libc("socket", AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), (socket) => {
-    libc("connect", socket, address, address.length);
-    return socketOption(socket, SO_PEERCRED, UCRED_BYTES).readInt32LE();
-  });
-}
+const SOCKET_ACTIVATOR = /^systemd(-socket-)?$/;
 
-/** The process that listens on a socket, if we can tell. Not knowing only makes its silence count for nothing. */
+/**
+ * Undefined if the listener cannot be identified. That is safe: a container's absence from this runtime's list then
+ * proves nothing.
+ */
 export function daemonBehind(path: string): Daemon | undefined {
   const pid = attempt(() => listenerPid(path));
   return pid.ok ? daemonAt(pid.value) : undefined;
@@ -35,27 +31,38 @@ export function isListening(path: string): boolean {
   return !pid.ok || pid.value !== undefined;
 }
 
-// systemd goes on listening for a daemon that was stopped, and starts it for whoever connects.
-
-const ACTIVATOR = /^systemd(-socket-)?$/;
-
-/** Those of the sockets that systemd holds and no runtime does. It is told from /proc, since even a connect is too much. */
+/**
+ * The sockets that systemd holds and no runtime does. systemd keeps listening for a stopped daemon and starts it on the
+ * first connection, so this reads /proc and never connects.
+ */
 export function awaitingActivation(sockets: string[]): string[] {
   const pids = sockets.length > 0 ? readPids() : [];
   const byName = [...Map.groupBy(pids, processName)];
-  const named = (names: RegExp) => byName.flatMap(([name, own]) => (names.test(name) ? own : []));
-  return named(ACTIVATOR).flatMap((activator) => {
-    const listeners = listenersBeside(activator);
+  const pidsNamed = (names: RegExp) => byName.flatMap(([name, sameName]) => (names.test(name) ? sameName : []));
+  return pidsNamed(SOCKET_ACTIVATOR).flatMap((activator) => {
+    const listeners = unixListenersSeenBy(activator);
     return sockets.filter((socket) => {
       const inodes = listeners.flatMap(({ inode, path }) => (path === realPathOf(socket) ? inode : []));
       const holds = (pid: number) => holdsAny(pid, inodes);
-      return inodes.length > 0 && holds(activator) && !named(RUNTIME_DAEMON).some(holds);
+      return inodes.length > 0 && holds(activator) && !pidsNamed(RUNTIME_DAEMON).some(holds);
     });
   });
 }
 
-/** From lines such as `0000000000000000: 00000002 00000000 00010000 0001 01 21433 /run/docker.sock`. */
-function listenersBeside(pid: number): { inode: string; path: string }[] {
+function listenerPid(path: string): number {
+  const address = Buffer.from(`\0\0${path}\0`);
+  address.writeUInt16LE(AF_UNIX);
+  return withDescriptor(libc("socket", AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), (socket) => {
+    libc("connect", socket, address, address.length);
+    return socketOption(socket, SO_PEERCRED, UCRED_BYTES).readInt32LE();
+  });
+}
+
+/**
+ * The listening unix sockets in this process's network namespace, from lines such as:
+ * `0000000000000000: 00000002 00000000 00010000 0001 01 21433 /run/docker.sock`
+ */
+function unixListenersSeenBy(pid: number): { inode: string; path: string }[] {
   const table = tolerate(ENDED, () => readFileSync(`/proc/${pid}/net/unix`, "utf8")) ?? "";
   return [...table.matchAll(/ 00010000 0001 01 +(\d+) (\/.*)$/gm)].map(([, inode, path = ""]) => ({
     inode: `socket:[${inode}]`,

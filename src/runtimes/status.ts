@@ -1,4 +1,4 @@
-// What each CRI runtime says of its own CNI set-up.
+// Asks each CRI runtime for its status and its CNI setup.
 
 import { isDeepStrictEqual } from "node:util";
 import * as z from "zod/mini";
@@ -12,39 +12,39 @@ import { cniSetupSchema, containerdSetup, crioSetup, dockershimSetup } from "./c
 import type { RuntimeListing } from "./runtime.ts";
 import { isListening } from "./sockets.ts";
 
+/** The first minor release of each runtime that has libcni 1.3, which loads drop-ins. */
+const DROP_INS_SINCE: Record<string, string> = { containerd: "2.1", "cri-o": "1.33" };
+
 export const runtimeStatusSchema = () =>
   z.object({
     runtime: z.string(),
     socket: z.string(),
     runsPods: z.boolean(),
-    /** containerd comes with Docker and other packages, so an idle one says little about the node. */
+    /** True for containerd. Docker and other packages install it too, so an idle containerd may never call CNI. */
     mayBeIncidental: z.boolean(),
     loadsDropIns: z.boolean(),
-    /** It reads its conflists every few seconds, where others watch the directory. */
+    /** The runtime rereads its conflists every few seconds. Other runtimes watch the directory. */
     polls: z.boolean(),
-    /** Why it would start no pod. */
+    /** Why the runtime's network is not ready, which keeps it from starting pods. */
     whyNotReady: maybeText(),
     cni: z.optional(cniSetupSchema()),
-    /** Why it has no `cni`. */
+    /** Why `cni` could not be read. */
     whyUntold: maybeText(),
   });
 export type RuntimeStatus = Infer<typeof runtimeStatusSchema>;
 
 export interface Statuses {
   answered: RuntimeStatus[];
-  /** Those that listen and do not answer, and so may have any chain loaded. */
+  /** The runtimes that listen but do not answer. It is unknown which chains they have loaded. */
   silent: { runtime: string; socket: string; why: string }[];
-  /** How many runtimes have a socket here, Docker and those that are down included. */
+  /** How many runtimes have a socket on this node, including Docker and runtimes that are down. */
   sockets: number;
 }
-
-/** The first minor release of each that has libcni 1.3. */
-const DROP_INS_SINCE: Record<string, string> = { containerd: "2.1", "cri-o": "1.33" };
 
 export async function askStatuses(configured: string[] | undefined, timeoutMs: number): Promise<Statuses> {
   const all = findEndpoints(configured);
   const statuses: Statuses = { answered: [], silent: [], sockets: all.length };
-  // Docker's own API has nothing on CNI.
+  // Docker's API has no information on CNI.
   const endpoints = all.filter(({ protocol }) => protocol !== "Docker");
   for (const answer of await askEach(endpoints, { timeoutMs, deadline: () => timeoutMs })) {
     const { runtime, socket } = answer;
@@ -57,6 +57,14 @@ export async function askStatuses(configured: string[] | undefined, timeoutMs: n
   return statuses;
 }
 
+/** The networks whose `ledger` entries differ between the runtime's loaded chain and the file on disk. */
+export function outdatedIn({ cni }: RuntimeStatus, chains: Chain[]): string[] {
+  const onDisk = (network: string) => chains.find(({ name, at }) => name === network && at.length === 0)?.plugins ?? [];
+  return (cni?.chains ?? []).flatMap(({ name, plugins }) =>
+    isDeepStrictEqual(ledgerEntriesIn(plugins), ledgerEntriesIn(onDisk(name))) ? [] : name,
+  );
+}
+
 async function statusOf(listing: RuntimeListing, signal: AbortSignal): Promise<RuntimeStatus> {
   const { runtime, socket, sandboxes, daemon } = listing;
   const { name, version, whyNotReady, info } = await (await import("./cri.ts")).runtimeStatus(socket, signal);
@@ -66,7 +74,7 @@ async function statusOf(listing: RuntimeListing, signal: AbortSignal): Promise<R
     if (name === "cri-o") return crioSetup(socket, signal);
     if (name === "docker") return dockershimSetup(daemon?.pid);
     const config = info.get("cniconfig");
-    if (!config) throw new Error("its status has nothing on CNI");
+    if (!config) throw new Error("its status has no CNI configuration");
     return containerdSetup(config);
   });
   return {
@@ -79,12 +87,4 @@ async function statusOf(listing: RuntimeListing, signal: AbortSignal): Promise<R
     whyNotReady: lastLoad === "OK" ? whyNotReady : lastLoad,
     ...(setup.ok ? { cni: setup.value } : { whyUntold: setup.error.message }),
   };
-}
-
-/** The networks for which the runtime runs another `ledger` entry, or none, than their files have. */
-export function outdatedIn({ cni }: RuntimeStatus, chains: Chain[]): string[] {
-  const onDisk = (network: string) => chains.find(({ name, at }) => name === network && at.length === 0)?.plugins ?? [];
-  return (cni?.chains ?? []).flatMap(({ name, plugins }) =>
-    isDeepStrictEqual(ledgerEntriesIn(plugins), ledgerEntriesIn(onDisk(name))) ? [] : name,
-  );
 }

@@ -1,10 +1,14 @@
-// What kube-proxy should have written for a Service. Where its versions differ, each of their answers is right.
+// What kube-proxy should have written for a Service. Where its versions differ, the result of any version is accepted.
 
 import * as z from "zod/mini";
 import { canonicalAddress, type Family, familyOf, familySchema, joinHostPort } from "../cni/address.ts";
 import { type Infer, texts } from "../host/schema.ts";
 import { addressesIn, clusterIpsOf, type Node, objectKey, type Service, type Slice } from "../kube/objects.ts";
 import { CLIENTS, frontendKey } from "./rules.ts";
+
+/** Minor versions of Kubernetes. */
+const FALLBACK_SINCE = 26;
+const EXTERNAL_IP_GATE_SINCE = 36;
 
 /** An address and port, or a node port, at which a Service takes connections. */
 export const frontendSchema = () =>
@@ -15,7 +19,7 @@ export const frontendSchema = () =>
     family: familySchema(),
     key: z.string(),
     kind: z.enum(["cluster IP", "node port", "external IP", "load balancer IP"]),
-    /** For each kind of client, the sets of `address:port` that it may lead to. The first is what today's kube-proxy picks. */
+    /** For each kind of client, the valid sets of endpoints, as `address:port`. Current kube-proxy picks the first. */
     endpoints: z.record(z.enum(CLIENTS), z.array(texts())),
     isSticky: z.boolean(),
     /** Only some versions or settings write rules for it. */
@@ -27,23 +31,20 @@ interface ServiceEndpoint {
   target: string;
   isLocal: boolean;
   isReady: boolean;
-  /** It is terminating, and still serves. */
+  /** The endpoint is terminating but still serving. */
   isDraining: boolean;
   hints: NonNullable<Slice["endpoints"]>[number]["hints"];
 }
 
 /** What this node's kube-proxy may leave out. */
 export interface ProxyQuirks {
-  /** It is older than 1.26, or of unknown age, and so may not fall back on terminating endpoints. */
+  /** kube-proxy is older than 1.26 or its version is unknown, so it may not fall back to terminating endpoints. */
   mayLackFallback: boolean;
-  /** Its gate AllowServiceExternalIPs is off, or may be. */
+  /** The feature gate AllowServiceExternalIPs is off, or may be off. */
   mayLackExternalIps: boolean;
 }
 
-const FALLBACK_SINCE = 26;
-const EXTERNAL_IP_GATE_SINCE = 36;
-
-/** Where kube-proxy does not answer, the kubelet's version stands in for its own. */
+/** If kube-proxy does not answer, it is assumed to have the kubelet's version. */
 export function quirksOf(node: Node, proxy?: { minor?: number; servesExternalIps: boolean }): ProxyQuirks {
   const minor = proxy?.minor ?? node.kubeletMinor ?? 0;
   return {
@@ -57,13 +58,13 @@ export function frontendsOf(service: Service, slices: Slice[], node: Node, quirk
   const { spec, status } = service;
   const balancers = status?.loadBalancer?.ingress ?? [];
   return clusterIpsOf(service).flatMap((clusterIp) =>
-    (spec.ports ?? []).flatMap(({ name, port, nodePort, protocol: written }) => {
+    (spec.ports ?? []).flatMap(({ name, port, nodePort, protocol: declaredProtocol }) => {
       const family = familyOf(clusterIp);
-      const protocol = written ?? "TCP";
-      const readings = readingsOf(endpointsOf(slices, family, name ?? "", protocol, node.name));
-      const cluster = readings.flatMap((endpoints) => clusterSets(endpoints, node, mayLackFallback));
-      const local = readings.flatMap((endpoints) =>
-        usable(
+      const protocol = declaredProtocol ?? "TCP";
+      const variants = resolveDuplicates(endpointsOf(slices, family, name ?? "", protocol, node.name));
+      const cluster = variants.flatMap((endpoints) => clusterSets(endpoints, node, mayLackFallback));
+      const local = variants.flatMap((endpoints) =>
+        usableSets(
           endpoints.filter(({ isLocal }) => isLocal),
           mayLackFallback,
         ),
@@ -107,44 +108,47 @@ function endpointsOf(
     .filter(({ addressType }) => addressType.toLowerCase() === family)
     .flatMap(({ ports, endpoints }) => {
       const port = ports?.find((each) => each.name === portName && (each.protocol ?? "TCP") === protocol)?.port;
-      return (port ? (endpoints ?? []) : []).flatMap(
-        ({ addresses: [written = ""], conditions, hints, ...endpoint }) => {
-          const address = canonicalAddress(written);
-          if (!address || !port) return [];
-          const isDraining = conditions?.serving !== false && conditions?.terminating === true;
-          const target = joinHostPort(address, port);
-          return {
-            target,
-            isLocal: endpoint.nodeName === nodeName,
-            isReady: conditions?.ready !== false,
-            isDraining,
-            hints,
-          };
-        },
-      );
+      if (!port) return [];
+      return (endpoints ?? []).flatMap(({ addresses: [rawAddress = ""], conditions, hints, ...endpoint }) => {
+        const address = canonicalAddress(rawAddress);
+        if (!address) return [];
+        return {
+          target: joinHostPort(address, port),
+          isLocal: endpoint.nodeName === nodeName,
+          isReady: conditions?.ready !== false,
+          isDraining: conditions?.serving !== false && conditions?.terminating === true,
+          hints,
+        };
+      });
     });
 }
 
-/** Of two slices that list one endpoint, a local copy wins, and otherwise either may. */
-function readingsOf(endpoints: ServiceEndpoint[]): ServiceEndpoint[][] {
-  const merged = (some: ServiceEndpoint[]) => [...new Map(some.map((each) => [each.target, each])).values()];
-  if (merged(endpoints).length === endpoints.length) return [endpoints];
+/**
+ * If two slices list the same endpoint, kube-proxy prefers a local copy, and otherwise may use either. Returns the
+ * endpoint lists that can result.
+ */
+function resolveDuplicates(endpoints: ServiceEndpoint[]): ServiceEndpoint[][] {
+  const deduplicated = (list: ServiceEndpoint[]) => [...new Map(list.map((each) => [each.target, each])).values()];
+  if (deduplicated(endpoints).length === endpoints.length) return [endpoints];
   const rankOf = ({ isReady, isDraining }: ServiceEndpoint) => (isReady ? 2 : Number(isDraining));
   const preferring = (sign: number) =>
-    merged(endpoints.toSorted((a, b) => Number(a.isLocal) - Number(b.isLocal) || sign * (rankOf(a) - rankOf(b))));
+    deduplicated(endpoints.toSorted((a, b) => Number(a.isLocal) - Number(b.isLocal) || sign * (rankOf(a) - rankOf(b))));
   return [preferring(1), preferring(-1)];
 }
 
 const targetsOf = (endpoints: ServiceEndpoint[]) => endpoints.map(({ target }) => target);
 
-/** The ready ones, or if there is none, those that are draining. */
-function usable(endpoints: ServiceEndpoint[], mayLackFallback: boolean): string[][] {
+/** The valid sets: the ready endpoints, or the draining endpoints if none is ready. */
+function usableSets(endpoints: ServiceEndpoint[], mayLackFallback: boolean): string[][] {
   const ready = endpoints.filter(({ isReady }) => isReady);
   if (ready.length > 0) return [targetsOf(ready)];
   return [targetsOf(endpoints.filter(({ isDraining }) => isDraining)), ...(mayLackFallback ? [[]] : [])];
 }
 
-/** Whether hints are obeyed depends on the version, its gates and an annotation, so with and without them are both right. */
+/**
+ * Whether kube-proxy obeys topology hints depends on its version, its feature gates and an annotation. So the sets with
+ * and without hints are all valid.
+ */
 function clusterSets(endpoints: ServiceEndpoint[], { name, zone }: Node, mayLackFallback: boolean): string[][] {
   const ready = endpoints.filter(({ isReady }) => isReady);
   const hintedFor = (kind: "forNodes" | "forZones", here?: string) => {
@@ -152,5 +156,5 @@ function clusterSets(endpoints: ServiceEndpoint[], { name, zone }: Node, mayLack
     const chosen = ready.filter(({ hints }) => hints?.[kind]?.some((hint) => hint.name === here));
     return chosen.length > 0 ? [targetsOf(chosen)] : [];
   };
-  return [...hintedFor("forNodes", name), ...hintedFor("forZones", zone), ...usable(endpoints, mayLackFallback)];
+  return [...hintedFor("forNodes", name), ...hintedFor("forZones", zone), ...usableSets(endpoints, mayLackFallback)];
 }

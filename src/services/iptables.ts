@@ -1,6 +1,7 @@
-// Reads kube-proxy's iptables mode, line by line. Only KUBE-SERVICES and KUBE-NODEPORTS keep their comments in a large cluster.
+// Reads the rules of kube-proxy's iptables mode, line by line. In a large cluster, only the rules in KUBE-SERVICES and
+// KUBE-NODEPORTS have comments.
 //
-//   -A KUBE-SERVICES -d 10.96.1.1/32 -p tcp -m comment --comment "default/web:http cluster IP" -m tcp --dport 80 -j KUBE-SVC-…
+//   -A KUBE-SERVICES -d 10.96.1.1/32 -p tcp -m comment --comment "ns/web cluster IP" -m tcp --dport 80 -j KUBE-SVC-…
 //   -A KUBE-SVC-… ! -s 10.244.0.0/16 -d 10.96.1.1/32 -p tcp -m tcp --dport 80 -j KUBE-MARK-MASQ
 //   -A KUBE-SVC-… -m statistic --mode random --probability 0.50000000000 -j KUBE-SEP-…
 //   -A KUBE-SEP-… -p tcp -m tcp -j DNAT --to-destination 10.244.0.2:8080
@@ -17,31 +18,16 @@ const DNAT =
 const JUMP = /^(.*) -j (KUBE-(?:SEP|SVC|SVL|EXT|FW|XLB)-\w+)$/;
 const SERVICE = / --comment "?([\w-]+\/[\w-]+)/;
 const LOCAL_CIDR = /^-A KUBE-(?:SV[CL]-\w+|SERVICES) ! -s (\S+)/;
-const OWN_CHAIN = /^KUBE-(?:SEP|SVC|SVL|EXT|FW|XLB)-/;
-
-function stepOf(chain: string, spec: string, line: string): ProxyStep | undefined {
-  const endpoint = DNAT.exec(spec)?.[1];
-  if (endpoint) return { when: "always", endpoints: [endpoint] };
-  if (spec === "" || spec.endsWith(" -j KUBE-MARK-DROP")) return undefined;
-  const [, match, target = ""] = JUMP.exec(spec) ?? [];
-  const chains = [target];
-  if (match === "") return { when: "always", chains };
-  if (/^ -m statistic --mode random --probability [\d.]+$/.test(match ?? "")) return { when: "sometimes", chains };
-  if (match?.startsWith(" -m recent --rcheck ")) return { when: "sticky", chains };
-  if (match === " -m addrtype --src-type LOCAL") return { when: "node", chains };
-  // In a firewall chain a source is one of the allowed ranges. Elsewhere it picks out pods, which go the node's way.
-  if (/^ -[si] \S+$/.test(match ?? "")) return chain.startsWith("KUBE-FW-") ? { when: "sometimes", chains } : undefined;
-  return { when: "unknown", text: line };
-}
+const SERVICE_CHAIN = /^KUBE-(?:SEP|SVC|SVL|EXT|FW|XLB)-/;
 
 export function iptablesReader(backend: IptablesMode, family: Family) {
   const rules = emptyRules(backend, family);
-  const hooked = new Set<string>();
-  let isKubeProxys = false;
+  const jumpingToServices = new Set<string>();
+  let hasServicesChain = false;
   let fault: string | undefined;
 
   function takeFrontend(chain: string, spec: string, line: string): void {
-    // The twin of a node port that counts connections to loopback.
+    // Skip the second rule of a node port, which only counts connections to loopback.
     if (spec.includes(" -m nfacct ")) return;
     const [, address, protocol = "", port, target] = FRONTEND.exec(spec) ?? [];
     const key = frontendKey(protocol, Number(port), address);
@@ -53,27 +39,43 @@ export function iptablesReader(backend: IptablesMode, family: Family) {
   function takeRule(chain: string, line: string): void {
     const spec = line.slice(`-A ${chain}`.length).replace(COMMENT, "");
     if (chain === "KUBE-SERVICES" || chain === "KUBE-NODEPORTS") takeFrontend(chain, spec, line);
-    else if (OWN_CHAIN.test(chain)) append(rules, chain, stepOf(chain, spec, line));
+    else if (SERVICE_CHAIN.test(chain)) append(rules, chain, stepOf(chain, spec, line));
   }
 
   return {
-    take(written: string): void {
-      const line = written.trimEnd();
+    take(rawLine: string): void {
+      const line = rawLine.trimEnd();
       const chain = /^-A (\S+)/.exec(line)?.[1];
-      if (line.startsWith(":KUBE-SERVICES ") || line === "-N KUBE-SERVICES") isKubeProxys = true;
+      if (line.startsWith(":KUBE-SERVICES ") || line === "-N KUBE-SERVICES") hasServicesChain = true;
       else if (!chain) return;
       else if (line.endsWith(" -j KUBE-MARK-MASQ")) noteLocalCidr(rules, LOCAL_CIDR.exec(line)?.[1]);
-      else if (line.endsWith(" -j KUBE-SERVICES")) hooked.add(chain);
+      else if (line.endsWith(" -j KUBE-SERVICES")) jumpingToServices.add(chain);
       else if (line.endsWith(" -j KUBE-NODEPORTS")) rules.servesNodePorts = true;
       else takeRule(chain, line);
     },
-    /** Undefined if the table has nothing of kube-proxy's. Throws if it has, and that cannot be read. */
+    /** Undefined if the table has no KUBE-SERVICES chain. Throws if kube-proxy's rules cannot be read. */
     end(): ProxyRules | undefined {
       if (fault) throw new Error(fault);
       const missingSharedRules = ["PREROUTING", "OUTPUT"].flatMap((chain) =>
-        hooked.has(chain) ? [] : `${chain} does not jump to KUBE-SERVICES`,
+        jumpingToServices.has(chain) ? [] : `${chain} does not jump to KUBE-SERVICES`,
       );
-      return isKubeProxys ? { ...rules, missingSharedRules } : undefined;
+      return hasServicesChain ? { ...rules, missingSharedRules } : undefined;
     },
   };
+}
+
+function stepOf(chain: string, spec: string, line: string): ProxyStep | undefined {
+  const endpoint = DNAT.exec(spec)?.[1];
+  if (endpoint) return { when: "always", endpoints: [endpoint] };
+  if (spec === "" || spec.endsWith(" -j KUBE-MARK-DROP")) return undefined;
+  const [, match, target = ""] = JUMP.exec(spec) ?? [];
+  const chains = [target];
+  if (match === "") return { when: "always", chains };
+  if (/^ -m statistic --mode random --probability [\d.]+$/.test(match ?? "")) return { when: "sometimes", chains };
+  if (match?.startsWith(" -m recent --rcheck ")) return { when: "sticky", chains };
+  if (match === " -m addrtype --src-type LOCAL") return { when: "node", chains };
+  // In a KUBE-FW chain, a source match is an allowed range. Elsewhere it selects pods, which take the same path as the
+  // node's own connections.
+  if (/^ -[si] \S+$/.test(match ?? "")) return chain.startsWith("KUBE-FW-") ? { when: "sometimes", chains } : undefined;
+  return { when: "unknown", text: line };
 }

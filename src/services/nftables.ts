@@ -1,4 +1,5 @@
-// Reads `nft list table ip kube-proxy`, line by line. Its JSON is several times the size, and would have to be held whole.
+// Reads `nft list table ip kube-proxy`, line by line. The JSON output is several times larger, and would have to be
+// held in memory all at once.
 //
 //   map service-ips {
 //     elements = { 10.96.1.1 . tcp . 80 : goto service-OZKOY7AO-default/web/tcp/http,
@@ -12,7 +13,7 @@
 import { type Family, joinHostPort } from "../cni/address.ts";
 import { append, emptyRules, frontendKey, noteLocalCidr, type ProxyRules, type ProxyStep } from "./rules.ts";
 
-const OWN_CHAIN = /^(?:service|local|external|endpoint)-[A-Z0-9]{8}-([\w-]+\/[\w-]+)?/;
+const SERVICE_CHAIN = /^(?:service|local|external|endpoint)-[A-Z0-9]{8}-([\w-]+\/[\w-]+)?/;
 const ELEMENT = /(?:([\da-f.:]+) \. )?(\w+) \. (\d+)(?: comment "[^"]*")? : (?:(?:goto|jump) ([^\s,]+)|\w+)/g;
 const MAPS = ["service-ips", "service-nodeports"];
 const LOCAL_CIDR = /saddr != (\S+\/\d+)/;
@@ -20,36 +21,19 @@ const MARK = /(?:^| )(?:jump mark-for-masquerade|meta mark set meta mark \| 0x[\
 const DNAT =
   /^(?:meta l4proto \w+ )?dnat (?:ip6? )?(?:addr \. port )?to (?:numgen random mod \d+ map \{ (.*) \}|(\S+:\d+))$/;
 
-function stepOf(rule: string): ProxyStep | undefined {
-  if (rule.startsWith("update @affinity-")) return undefined;
-  const [isDnat, choices, only] = DNAT.exec(rule) ?? [];
-  if (isDnat) {
-    const pairs = [...(choices ?? "").matchAll(/ : (\S+) \. (\d+)/g)];
-    const endpoints = only ? [only] : pairs.map(([, address = "", port]) => joinHostPort(address, Number(port)));
-    if (endpoints.length > 0) return { when: "always", endpoints };
-  }
-  const chains = [...rule.matchAll(/\b(?:goto|jump) ([^\s,]+)/g)].map(([, chain = ""]) => chain);
-  if (chains.length === 0 || !chains.every((chain) => OWN_CHAIN.test(chain))) return { when: "unknown", text: rule };
-  if (/^(?:goto|jump|numgen random mod \d+ vmap) /.test(rule)) return { when: "always", chains };
-  if (/^ip6? saddr @affinity-\S+ goto /.test(rule)) return { when: "sticky", chains };
-  if (rule.startsWith("fib saddr type local goto ")) return { when: "node", chains };
-  // It picks out pods, which go the node's way.
-  return /^(?:ip6? saddr|iifname) \S+ goto /.test(rule) ? undefined : { when: "unknown", text: rule };
-}
-
 export function nftablesReader(family: Family) {
   const rules = emptyRules("nftables", family);
-  const hooked = new Set<string>();
-  const consulted = new Set<string>();
+  const hooksJumpingToServices = new Set<string>();
+  const consultedMaps = new Set<string>();
   let block = { kind: "", name: "", hook: "" };
 
   function takeElements(line: string): void {
     for (const [element, address, protocol = "", port, chain = ""] of line.matchAll(ELEMENT)) {
-      const own = OWN_CHAIN.exec(chain);
-      if (own)
+      const serviceChain = SERVICE_CHAIN.exec(chain);
+      if (serviceChain)
         rules.frontends.set(frontendKey(protocol, Number(port), address), {
           chain,
-          service: own[1],
+          service: serviceChain[1],
         });
       else rules.strangers.push(element);
     }
@@ -57,14 +41,15 @@ export function nftablesReader(family: Family) {
 
   function takeRule(rule: string): void {
     const { name } = block;
-    const isOwn = OWN_CHAIN.test(name);
-    if (MARK.test(rule)) noteLocalCidr(rules, isOwn || name === "services" ? LOCAL_CIDR.exec(rule)?.[1] : undefined);
-    else if (isOwn) append(rules, name, stepOf(rule));
+    const isServiceChain = SERVICE_CHAIN.test(name);
+    if (MARK.test(rule))
+      noteLocalCidr(rules, isServiceChain || name === "services" ? LOCAL_CIDR.exec(rule)?.[1] : undefined);
+    else if (isServiceChain) append(rules, name, stepOf(rule));
     else if (rule.startsWith("type nat hook ")) block.hook = rule.split(" ")[3] ?? "";
-    else if (rule.endsWith("jump services")) hooked.add(block.hook);
+    else if (rule.endsWith("jump services")) hooksJumpingToServices.add(block.hook);
     else if (name === "services") {
       const map = MAPS.find((each) => rule.endsWith(` vmap @${each}`));
-      if (map) consulted.add(map);
+      if (map) consultedMaps.add(map);
       else rules.strangers.push(rule);
     }
   }
@@ -80,11 +65,11 @@ export function nftablesReader(family: Family) {
     end(): ProxyRules {
       const missingSharedRules = [
         ...["prerouting", "output"].flatMap((hook) =>
-          hooked.has(hook) ? [] : `nat-${hook} does not jump to services`,
+          hooksJumpingToServices.has(hook) ? [] : `nat-${hook} does not jump to services`,
         ),
-        ...MAPS.flatMap((map) => (consulted.has(map) ? [] : `the chain services does not consult ${map}`)),
+        ...MAPS.flatMap((map) => (consultedMaps.has(map) ? [] : `the chain services does not consult ${map}`)),
       ];
-      // In a layout that we do not know, a jump that we do not see may well be there.
+      // If some rules are not understood, one of them may be the jump that seems to be missing.
       return {
         ...rules,
         missingSharedRules: rules.strangers.length > 0 ? [] : missingSharedRules,
@@ -92,4 +77,22 @@ export function nftablesReader(family: Family) {
       };
     },
   };
+}
+
+function stepOf(rule: string): ProxyStep | undefined {
+  if (rule.startsWith("update @affinity-")) return undefined;
+  const [isDnat, choices, single] = DNAT.exec(rule) ?? [];
+  if (isDnat) {
+    const pairs = [...(choices ?? "").matchAll(/ : (\S+) \. (\d+)/g)];
+    const endpoints = single ? [single] : pairs.map(([, address = "", port]) => joinHostPort(address, Number(port)));
+    if (endpoints.length > 0) return { when: "always", endpoints };
+  }
+  const chains = [...rule.matchAll(/\b(?:goto|jump) ([^\s,]+)/g)].map(([, chain = ""]) => chain);
+  if (chains.length === 0 || !chains.every((chain) => SERVICE_CHAIN.test(chain)))
+    return { when: "unknown", text: rule };
+  if (/^(?:goto|jump|numgen random mod \d+ vmap) /.test(rule)) return { when: "always", chains };
+  if (/^ip6? saddr @affinity-\S+ goto /.test(rule)) return { when: "sticky", chains };
+  if (rule.startsWith("fib saddr type local goto ")) return { when: "node", chains };
+  // A source match selects pods, which take the same path as the node's own connections.
+  return /^(?:ip6? saddr|iifname) \S+ goto /.test(rule) ? undefined : { when: "unknown", text: rule };
 }

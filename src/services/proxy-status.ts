@@ -1,4 +1,5 @@
-// What kube-proxy says of itself on its metrics port. It may be down or listen elsewhere, so all of this is optional.
+// Reads kube-proxy's status from its metrics port. kube-proxy may be down or listen elsewhere, so callers must work
+// without it.
 
 import { get, type IncomingMessage } from "node:http";
 import { text } from "node:stream/consumers";
@@ -6,55 +7,56 @@ import { deadlineIn, sleep } from "../host/clock.ts";
 import { attemptAsync } from "../host/failure.ts";
 import { minorOf } from "../kube/objects.ts";
 
-const METRICS = "http://127.0.0.1:10249/metrics";
-const ASK_MS = 2000;
+const METRICS_URL = "http://127.0.0.1:10249/metrics";
+const REQUEST_TIMEOUT_MS = 2000;
 const POLL_MS = 500;
-/** For a kube-proxy that has changes queued, beyond the least wait. */
-const PATIENCE_MS = 30_000;
+/** How much longer than the minimum to wait for a kube-proxy that has changes queued. */
+const MAX_EXTRA_WAIT_MS = 30_000;
 
 interface ProxyStatus {
   minor?: number;
-  /** When each family's latest sync ended, in seconds of the wall clock. */
+  /** When the latest sync of each IP family ended, as Unix time in seconds. */
   syncs: number[];
-  hasQueue: boolean;
+  hasQueuedChanges: boolean;
   servesExternalIps: boolean;
 }
 
 export async function askProxy(): Promise<ProxyStatus | undefined> {
-  const asked = await attemptAsync(async () =>
+  const metrics = await attemptAsync(async () =>
     text(
       await new Promise<IncomingMessage>((resolve, reject) =>
-        get(METRICS, { signal: AbortSignal.timeout(ASK_MS) }, resolve).on("error", reject),
+        get(METRICS_URL, { signal: AbortSignal.timeout(REQUEST_TIMEOUT_MS) }, resolve).on("error", reject),
       ),
     ),
   );
-  if (!asked.ok || !asked.value.includes("\nkubeproxy_")) return undefined;
+  if (!metrics.ok || !metrics.value.includes("\nkubeproxy_")) return undefined;
   const samples = (name: string) =>
-    [...asked.value.matchAll(new RegExp(`^kubeproxy_sync_proxy_rules_${name}\\S* (\\S+)$`, "gm"))].map(([, value]) =>
+    [...metrics.value.matchAll(new RegExp(`^kubeproxy_sync_proxy_rules_${name}\\S* (\\S+)$`, "gm"))].map(([, value]) =>
       Number(value),
     );
   const syncs = samples("last_timestamp_seconds");
   return {
-    minor: minorOf(/^kubernetes_build_info.*git_version="([^"]*)"/m.exec(asked.value)?.[1]),
+    minor: minorOf(/^kubernetes_build_info.*git_version="([^"]*)"/m.exec(metrics.value)?.[1]),
     syncs,
-    servesExternalIps: !/^kubernetes_feature_enabled\{name="AllowServiceExternalIPs".* 0$/m.test(asked.value),
-    hasQueue:
+    servesExternalIps: !/^kubernetes_feature_enabled\{name="AllowServiceExternalIPs".* 0$/m.test(metrics.value),
+    hasQueuedChanges:
       samples("last_queued_timestamp_seconds").some((queued, family) => queued > (syncs[family] ?? 0)) ||
       samples("\\w+_changes_pending").some((pending) => pending > 0),
   };
 }
 
 /**
- * Waits until kube-proxy should have written all that it knew at the call: it has nothing queued, or two syncs have ended,
- * of which the second began since. A busy cluster always has something queued.
+ * Waits until kube-proxy should have written every change that it knew of when this was called. That is so when it has
+ * nothing queued, or when two more syncs have ended, because the second began after the call. The second test is for
+ * busy clusters, which always have something queued.
  */
-export async function awaitSync(leastMs: number): Promise<void> {
-  const least = deadlineIn(leastMs);
-  const most = deadlineIn(leastMs + PATIENCE_MS);
-  const ends = new Set<number>();
-  for (; most() > 0; await sleep(POLL_MS)) {
+export async function awaitSync(minWaitMs: number): Promise<void> {
+  const minWaitLeft = deadlineIn(minWaitMs);
+  const maxWaitLeft = deadlineIn(minWaitMs + MAX_EXTRA_WAIT_MS);
+  const syncTimes = new Set<number>();
+  for (; maxWaitLeft() > 0; await sleep(POLL_MS)) {
     const status = await askProxy();
-    if (status?.syncs[0] !== undefined) ends.add(status.syncs[0]);
-    if (least() === 0 && (!status?.hasQueue || ends.size > 2)) return;
+    if (status?.syncs[0] !== undefined) syncTimes.add(status.syncs[0]);
+    if (minWaitLeft() === 0 && (!status?.hasQueuedChanges || syncTimes.size > 2)) return;
   }
 }

@@ -1,4 +1,4 @@
-// Lists kube-proxy's rules wherever the kernel has any, since a packet meets those of an earlier mode too.
+// Lists kube-proxy's rules in every backend that has any, because rules left by an earlier mode still affect packets.
 
 import { FAMILIES, type Family } from "../cni/address.ts";
 import { outputOf, type Programs } from "../host/programs.ts";
@@ -12,6 +12,19 @@ import { nftablesReader } from "./nftables.ts";
 import type { ProxyRules } from "./rules.ts";
 
 const NATIVE_TABLE = "kube-proxy";
+
+/** Throws if any table cannot be read. */
+export async function readProxyRules(programs: Programs): Promise<ProxyRules[]> {
+  const nftTables = FAMILIES.map((family) => ({ family, name: NATIVE_TABLE }));
+  const found = findTables({ entryChain: "KUBE-SERVICES", nftTables });
+  const tables = [];
+  for (const family of FAMILIES) {
+    if (found.nft.some((table) => table.family === family)) tables.push(await readNftables(programs, family));
+    for (const { mode } of found.nat.filter((table) => table.family === family))
+      tables.push(await readIptables(programs, mode, family));
+  }
+  return tables.filter((table) => table !== undefined);
+}
 
 async function readNftables(programs: Programs, family: Family) {
   const reader = nftablesReader(family);
@@ -28,17 +41,4 @@ async function readIptables(programs: Programs, mode: IptablesMode, family: Fami
   const { isIncompatible } = await openTable(programs, iptables, family, "nat").printAll(reader.take);
   if (isIncompatible) throw new Error("iptables cannot show the nat table");
   return reader.end();
-}
-
-/** Throws if any table cannot be read. */
-export async function readProxyRules(programs: Programs): Promise<ProxyRules[]> {
-  const nftTables = FAMILIES.map((family) => ({ family, name: NATIVE_TABLE }));
-  const found = findTables({ entryChain: "KUBE-SERVICES", nftTables });
-  const tables = [];
-  for (const family of FAMILIES) {
-    if (found.nft.some((table) => table.family === family)) tables.push(await readNftables(programs, family));
-    for (const { mode } of found.nat.filter((table) => table.family === family))
-      tables.push(await readIptables(programs, mode, family));
-  }
-  return tables.filter((table) => table !== undefined);
 }

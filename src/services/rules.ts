@@ -10,13 +10,22 @@ import { type Backend, backendSchema } from "../store/record.ts";
 export const CLIENTS = ["outside", "node"] as const;
 export type Client = (typeof CLIENTS)[number];
 
-/** In ipvs mode it holds the address of every Service. */
+/** In ipvs mode, this link holds the address of every Service. */
 export const IPVS_LINK = "kube-ipvs0";
+
+/** Protocol names by number. Without /etc/protocols, a listing shows the numbers. */
+const PROTOCOLS = new Map(Object.entries(PROTOCOL_NUMBERS).map(([name, number]) => [String(number), name]));
+
+/** kube-proxy's chains nest at most five deep. */
+const MAX_DEPTH = 8;
 
 const proxyStepSchema = () =>
   z.union([
     z.object({
-      /** `sometimes`: by chance or by source range. `sticky`: for a client that was there before. `node`: for the node's own. */
+      /**
+       * Which connections take this step. `sometimes`: chosen at random or by source range. `sticky`: those of a
+       * returning client. `node`: those from the node itself.
+       */
       when: z.enum(["always", "sometimes", "sticky", "node"]),
       chains: z.optional(texts()),
       /** As `address:port`. */
@@ -32,19 +41,27 @@ export type ProxyTable = Infer<typeof proxyTableSchema>;
 export const proxyRulesSchema = () =>
   z.object({
     ...proxyTableSchema().shape,
-    /** By frontend, the first chain, and the Service that its comment or name gives. */
+    /** For each frontend key: its first chain, and the Service named in the rule's comment or the chain's name. */
     frontends: mapOf(z.object({ chain: z.string(), service: maybeText() })),
     chains: mapOf(z.array(proxyStepSchema())),
-    /** The ranges that it takes for the pods'. */
+    /** The ranges that kube-proxy treats as pod addresses. */
     localCidrs: textSet(),
     /** The jumps that every Service needs and that are missing. */
     missingSharedRules: texts(),
-    /** In iptables mode the jump to them is left out where no address of the node is meant to have any. */
+    /** In iptables mode, kube-proxy omits the jump to KUBE-NODEPORTS if no address of the node should serve them. */
     servesNodePorts: z.boolean(),
-    /** Rules ahead of the frontends that we do not understand. */
+    /** Rules that ledger does not understand, in the chains and maps that select a frontend. */
     strangers: texts(),
   });
 export type ProxyRules = Infer<typeof proxyRulesSchema>;
+
+export interface Reach {
+  endpoints: Set<string>;
+  /** The endpoints to which an affinity rule leads. */
+  sticky: Set<string>;
+  /** A rule on the path that ledger does not understand. */
+  unknown?: string;
+}
 
 export const emptyRules = (backend: Backend, family: Family): ProxyRules => ({
   backend,
@@ -67,10 +84,7 @@ export function noteLocalCidr({ localCidrs }: ProxyRules, cidr?: string): void {
   if (cidr) localCidrs.add(cidr);
 }
 
-/** Without /etc/protocols, a listing has their numbers. */
-const PROTOCOLS = new Map(Object.entries(PROTOCOL_NUMBERS).map(([name, number]) => [String(number), name]));
-
-/** Without an address, a node port. */
+/** Such as `10.96.1.1:80/tcp`, or `30080/tcp` for a node port, which has no address. */
 export const frontendKey = (protocol: string, port: number, address?: string): string =>
   `${address ? joinHostPort(address, port) : port}/${PROTOCOLS.get(protocol) ?? protocol}`;
 
@@ -79,30 +93,22 @@ export function parseFrontendKey(key: string): { protocol: string; port: number;
   return { protocol, port: Number(port), address };
 }
 
-export interface Reach {
-  endpoints: Set<string>;
-  /** Those to which an affinity rule leads. */
-  sticky: Set<string>;
-  /** A rule on the way that we do not understand. */
-  unknown?: string;
-}
-
-/** kube-proxy's chains are five deep at most. */
-const MOST_JUMPS = 8;
-
-/** Where a new connection to this frontend can end. */
+/** The endpoints that a new connection to this frontend can reach. */
 export function reachOf({ frontends, chains }: ProxyRules, key: string, client: Client): Reach {
   const reach: Reach = { endpoints: new Set(), sticky: new Set() };
-  /** Returns whether the chain keeps every connection that enters it. */
+  /** Returns true if no connection that enters the chain returns from it. */
   function walk(chain: string, found: Set<string>, depth: number): boolean {
-    if (depth > MOST_JUMPS) reach.unknown ??= `the jumps to ${chain}`;
-    for (const step of depth > MOST_JUMPS ? [] : (chains.get(chain) ?? [])) {
+    if (depth > MAX_DEPTH) {
+      reach.unknown ??= `the jumps to ${chain}`;
+      return false;
+    }
+    for (const step of chains.get(chain) ?? []) {
       if (step.when === "unknown") reach.unknown ??= step.text;
       if (step.when === "unknown" || (step.when === "node" && client !== "node")) continue;
       const into = step.when === "sticky" ? reach.sticky : found;
       for (const endpoint of step.endpoints ?? []) into.add(endpoint);
-      const keepsAll = (step.chains ?? []).map((next) => walk(next, into, depth + 1)).every(Boolean);
-      if (keepsAll && (step.when === "always" || step.when === "node")) return true;
+      const neverReturns = (step.chains ?? []).map((next) => walk(next, into, depth + 1)).every(Boolean);
+      if (neverReturns && (step.when === "always" || step.when === "node")) return true;
     }
     return false;
   }

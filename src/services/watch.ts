@@ -6,12 +6,15 @@ import type { Api } from "../kube/api.ts";
 import { mirrorCluster } from "../kube/mirror.ts";
 import { checkServices, type ServiceCheck } from "./check.ts";
 
-/** Listing takes at most a hundredth of the time, since in legacy mode it also holds kube-proxy up. */
-const REST_PER_LISTING = 100;
+/** Spend at most 1% of the time listing, because in legacy mode a listing also blocks kube-proxy. */
+const PAUSE_PER_LISTING = 100;
 
 export interface ServiceWatch {
-  /** The first call starts the checks. Skipped until one has ended. `path` is where iptables and nft are. */
+  /**
+   * The first call starts the checks. Undefined until a check has ended. `path` is where to look for iptables and nft.
+   */
   latest(path: string[]): Reading<ServiceCheck>;
+  /** Whether the result has changed since the last call of `latest`. */
   hasNews(): boolean;
 }
 
@@ -19,25 +22,25 @@ export function watchServices(api: Api, node: string, intervalMs: number): Servi
   let latest: Reading<ServiceCheck>;
   let path: string[] | undefined;
   let hasNews = false;
-  const gistOf = (reading: Reading<ServiceCheck>) => [reading?.ok, ...(okValue(reading)?.confirmed ?? [])].join();
+  const summaryOf = (reading: Reading<ServiceCheck>) => [reading?.ok, ...(okValue(reading)?.confirmed ?? [])].join();
 
   async function keepChecking(): Promise<never> {
     const readState = mirrorCluster(api, node);
     for (;;) {
       const { confirmed } = okValue(latest) ?? {};
-      const before = gistOf(latest);
+      const before = summaryOf(latest);
       latest = await attemptAsync(() =>
-        checkServices({ api, path: path ?? [], readState, isCopy: true }, { confirmed }),
+        checkServices({ api, path: path ?? [], readState, isMirrored: true }, { confirmed }),
       );
-      hasNews ||= gistOf(latest) !== before;
-      await sleep(Math.max(intervalMs, REST_PER_LISTING * (okValue(latest)?.listingMs ?? 0)));
+      hasNews ||= summaryOf(latest) !== before;
+      await sleep(Math.max(intervalMs, PAUSE_PER_LISTING * (okValue(latest)?.listingMs ?? 0)));
     }
   }
 
   return {
-    latest(current) {
+    latest(currentPath) {
       const isFirst = !path;
-      path = current;
+      path = currentPath;
       if (isFirst) void keepChecking();
       hasNews = false;
       return latest;
