@@ -1,5 +1,6 @@
-// The kernel's answers, kept for a replay. A route cannot be asked for every client, but the kernel routes two packets
-// alike unless a route or an `ip rule` tells them apart. So one answer stands for all that none does.
+// The kernel's answers, saved for a replay. It is impossible to ask for the route of every client. But the kernel
+// routes two packets the same way unless a route or an `ip rule` distinguishes them, so one answer covers all such
+// packets.
 
 import * as z from "zod/mini";
 import { familyOf, prefixLengthOf, subnetOf } from "../cni/address.ts";
@@ -10,11 +11,11 @@ import { type Arrival, type RouteSelectors, routeSelectorsSchema } from "../netn
 
 export interface SavedAnswers {
   selectors: RouteSelectors;
-  /** By each question's `savedIn`, and then by key. Null stands for undefined. */
+  /** By the map name in each question's `savedIn`, and then by key. An undefined answer is saved as null. */
   maps: Record<string, Map<string, unknown>>;
 }
 
-/** In the file, the maps stand beside `selectors`. One that an earlier release did not have is empty. */
+/** In the file, the maps are siblings of `selectors`. A map that an earlier release did not write is read as empty. */
 export function savedAnswersSchema(): z.ZodMiniType<SavedAnswers> {
   const declared: AnyQuestion[] = Object.values(QUESTIONS);
   const maps = declared.map(
@@ -32,7 +33,10 @@ export const noAnswers = (selectors: RouteSelectors): SavedAnswers => ({
   maps: Object.fromEntries(Object.values(QUESTIONS).map(({ savedIn: [name] }) => [name, new Map()])),
 });
 
-/** Prefixes nest, so addresses with the same longest one lie in all the same. */
+/**
+ * Returns a lookup of the longest prefix that contains an address. Prefixes nest, so two addresses with the same
+ * longest prefix match all the same prefixes.
+ */
 export function longestPrefixIn({ prefixes }: RouteSelectors): (address: string) => string {
   const known = new Set(prefixes);
   const lengthsIn = memoized((family: string) =>
@@ -40,12 +44,12 @@ export function longestPrefixIn({ prefixes }: RouteSelectors): (address: string)
   );
   return memoized((address: string) => {
     const family = familyOf(address);
-    const around = lengthsIn(family).map((length) => subnetOf(`${address}/${length}`));
-    return around.find((prefix) => known.has(prefix)) ?? family;
+    const enclosing = lengthsIn(family).map((length) => subnetOf(`${address}/${length}`));
+    return enclosing.find((prefix) => known.has(prefix)) ?? family;
   });
 }
 
-/** Answers from the saved maps. What they lack, it asks of `fallback` and adds to them. */
+/** A kernel that answers from the saved maps. A missing answer is asked of `fallback` and added to the maps. */
 export function savedKernel({ selectors, maps }: SavedAnswers, fallback: Kernel): Kernel {
   function recall<Answer>([name, prefix]: AnyQuestion["savedIn"], parts: unknown[], ask: () => Answer): Answer {
     const key = [prefix ?? [], parts].flat().join(" ").trimEnd();
@@ -62,7 +66,7 @@ export function savedKernel({ selectors, maps }: SavedAnswers, fallback: Kernel)
   };
 }
 
-/** The key is the same for all packets that no route and no `ip rule` tells apart. */
+/** Packets get the same key if no route and no `ip rule` distinguishes them. */
 function routeKeyFor(selectors: RouteSelectors): (address: string, arrival?: Arrival) => unknown[] {
   const prefixOf = longestPrefixIn(selectors);
   const rangesWith = (port = 0) => selectors.ports.map(({ first, last }) => Number(first <= port && port <= last));

@@ -1,4 +1,4 @@
-// The chains, and the files and programs that they lead to.
+// Reads the CNI chains, and the files and plugins that they refer to.
 
 import { existsSync } from "node:fs";
 import * as z from "zod/mini";
@@ -27,54 +27,56 @@ export const nodeConfigSchema = () =>
     ...confDirSchema().shape,
     confDir: z.string(),
     loadsDropIns: maybeFlag(),
-    /** Asked only where there is no chain. Nomad's is compiled in, and shows only while it has an allocation. */
+    /** Set only if there is no chain. Nomad's chain is compiled in, and is visible only while it has an allocation. */
     runsNomad: maybeFlag(),
     /** Why `install` adds no entry to thick Multus's chain, with the remedy. */
     multusMemoryFault: maybeText(),
-    /** Those that may read the conf directory. */
+    /** The runtimes that may read the conf directory. */
     runtimes: z.array(runtimeStatusSchema()),
   });
 
 export type NodeConfig = Infer<typeof nodeConfigSchema>;
 
-/** One that is in use, with what its configuration leads to. */
+/** A network that is in use, with the addressing that its configuration gives. */
 export const networkSchema = () =>
   z.object({
     chain: chainSchema(),
-    /** Its value is undefined where the subnet is not on the node. */
+    /** The value is undefined if the subnet is not configured on the node. */
     addressing: readingOf(z.optional(addressingSchema())),
     podCidrUse: z.enum(["always", "maybe", "never"]),
-    /** flannel's, if it is not there. */
+    /** The path of flannel's subnet file, if that file is missing. */
     absentSubnetFile: maybeText(),
   });
 
 export type Network = Infer<typeof networkSchema>;
 
-/** A chain's programs, as one of its callers finds them. */
+/** The result of looking for a chain's plugins in the search path of one of its callers. */
 export const pluginSearchSchema = () =>
   z.object({
     chain: chainSchema(),
     searchPath: texts(),
     absent: texts(),
-    /** A `ledger` that is there, and why it cannot run. */
+    /** A `ledger` binary that exists but cannot run. */
     damaged: z.optional(z.object({ path: z.string(), why: z.string() })),
   });
 
 type PluginSearch = Infer<typeof pluginSearchSchema>;
 
-/** The mode in which the plugin and the timer treat a network, or on a host that uses none, any container. */
+/**
+ * The mode in which the plugin and the timer treat a network. On a host without networks it applies to all containers.
+ */
 export const networkModeSchema = () => z.object({ network: maybeText(), mode: z.enum(MODES), because: z.string() });
 
 export type NetworkMode = Infer<typeof networkModeSchema>;
 
 export function readConfig({ cni, layout }: CommandEnv, { facts }: Survey): NodeConfig {
-  const { binDirs, ...found } = cni();
-  const hostPids = found.chains.length === 0 ? okValue(facts.evidence.processes)?.hostPids : undefined;
+  const { binDirs, ...confDir } = cni();
+  const hostPids = confDir.chains.length === 0 ? okValue(facts.evidence.processes)?.hostPids : undefined;
   const runsNomad = hostPids?.some((pid) => processName(pid) === "nomad");
   return {
-    ...found,
+    ...confDir,
     runsNomad,
-    multusMemoryFault: multusMemoryFault(found.chains),
+    multusMemoryFault: multusMemoryFault(confDir.chains),
     loadsDropIns: layout.loadsDropIns,
     runtimes: layout.runtimes.answered,
   };
@@ -111,10 +113,10 @@ export async function searchPlugins({ cni, layout, programs }: CommandEnv, surve
     const hasLedger = entryOf(chain, "ledger") !== undefined;
     if (!inUse.includes(chain) && (chain.kind === "cached" || !hasLedger)) continue;
     for (const searchPath of searchPathsToCheck(layout, chain)) {
-      // Where the directory is a guess, only a plugin that is in none of the candidates is surely missing.
-      const anywhere = layout.searchPathsOf(chain).known.length > 0 ? searchPath : layout.binDirs;
+      // If the directory is a guess, a plugin counts as missing only if it is in none of the candidates.
+      const candidateDirs = layout.searchPathsOf(chain).known.length > 0 ? searchPath : layout.binDirs;
       const absent = pluginTypesOf(chain).filter(
-        (type) => !findPlugin(type === "ledger" ? searchPath : anywhere, type),
+        (type) => !findPlugin(type === "ledger" ? searchPath : candidateDirs, type),
       );
       const path = hasLedger ? findPlugin(searchPath, "ledger") : undefined;
       const why = path && (await ledgerFault(programs, path));
@@ -124,20 +126,10 @@ export async function searchPlugins({ cni, layout, programs }: CommandEnv, surve
   return searches;
 }
 
-/** Where none is known, the likeliest that has our neighbour. */
-function searchPathsToCheck(layout: Layout, chain: Chain): string[][] {
-  const { known, possible } = layout.searchPathsOf(chain);
-  // Multus looks in a directory of its own as well.
-  if (chain.kind === "multus") return [distinct([...known, ...possible].flat())];
-  return known.length > 0
-    ? known
-    : [possible.find((path) => findPlugin(path, neighbourOf(chain))) ?? distinct(possible.flat())];
-}
-
 export async function readOutdatedChains(env: CommandEnv) {
   const outdated = ({ answered }: Statuses) =>
     answered.flatMap((runtime) => outdatedIn(runtime, env.cni().chains).map((network) => ({ runtime, network })));
-  // The first answer is from before this round of `watch`, which may have changed the chain.
+  // `layout.runtimes` is older than this round of `watch`, which may have changed the chain. Ask again to confirm.
   return outdated(env.layout.runtimes).length === 0 ? [] : outdated(await askReaders(env));
 }
 
@@ -145,11 +137,23 @@ export function readModes(env: CommandEnv, survey: Survey): NetworkMode[] {
   const policyOf = policiesOf(env, {});
   const chains = attempt(() => networksInUse(survey, env.cni().chains));
   const networks = distinct([
-    ...(chains.ok ? chains.value : []).map(({ name }) => name),
+    ...(okValue(chains) ?? []).map(({ name }) => name),
     ...survey.judgements.flatMap(({ owner }) => (hasHostPorts(owner) && owner.network) || []),
   ]);
   return (networks.length > 0 ? networks : [undefined]).map((network) => {
     const { mode, because } = policyOf(network);
     return { network, mode, because };
   });
+}
+
+/**
+ * The known search paths. If there is none, the likeliest path that has the plugin beside which `ledger` is installed.
+ */
+function searchPathsToCheck(layout: Layout, chain: Chain): string[][] {
+  const { known, possible } = layout.searchPathsOf(chain);
+  // Multus looks in a directory of its own as well.
+  if (chain.kind === "multus") return [distinct([...known, ...possible].flat())];
+  return known.length > 0
+    ? known
+    : [possible.find((path) => findPlugin(path, neighbourOf(chain))) ?? distinct(possible.flat())];
 }

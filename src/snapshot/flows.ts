@@ -1,5 +1,6 @@
-// Finds the UDP and SCTP flows that go where no rule would send them now. A Service's flows look just like them, so each
-// needs a proof: that its target would be on this node and is free, or that the rules lead its packets to a live pod.
+// Finds pinned flows: UDP and SCTP conntrack entries that send packets where no current rule would. A Service's flows
+// look the same, so each flow needs one of two proofs: its target is a free address in this node's pod range, or the
+// rules would send its packets to a live pod.
 
 import { contains, familyOf, inSubnets, isRoutable, prefixLengthOf, rangeOf } from "../cni/address.ts";
 import { addressingOf, type Pool } from "../cni/ipam.ts";
@@ -32,26 +33,30 @@ export interface PinnedFlow extends Flow {
 type LiveRequest = ReturnType<typeof liveRequests>[number];
 type FlowTarget = Omit<Flow, "from">;
 
+type PodRange = Pool[number] & { network: string };
+
 export async function findPinnedFlows(
   env: Env,
-  found: Survey,
+  survey: Survey,
   netfilter = once(() => openNetfilter(env.programs)),
 ): Promise<PinnedFlow[]> {
   const { chains } = env.cni();
   const ranges = chains.flatMap((chain) =>
-    chainsNamed(chains, chain.name).includes(chain) ? rangesInUse(chain, found) : [],
+    chainsNamed(chains, chain.name).includes(chain) ? rangesInUse(chain, survey) : [],
   );
-  const live = liveRequests(found).filter(hasStickyFlows);
+  const live = liveRequests(survey).filter(hasStickyFlows);
   const families = distinct([...ranges.map(({ subnet }) => familyOf(subnet)), ...live.map(({ family }) => family)]);
-  const missedPortOf = missedPorts(live, found);
-  const freeRangeOf = freeRanges(ranges, found);
+  const missedPortOf = missedPortFinder(live, survey);
+  const freeRangeOf = freeRangeFinder(ranges, survey);
   const suspects = readFlows(families, env.programs.deadline, (flow) =>
     Boolean(freeRangeOf(flow) ?? missedPortOf(flow)),
   );
 
-  // The flows are newer than the survey, so one may lead to a pod that was born in between.
-  const later = suspects.some(freeRangeOf) ? freeRanges(ranges, await surveyNode(env, "withMasquerade")) : undefined;
-  const stillFreeRangeOf = (flow: Flow) => freeRangeOf(flow) && later?.(flow);
+  // The flows were read after the survey, so a flow may lead to a pod that started in between. Survey again.
+  const laterFreeRangeOf = suspects.some(freeRangeOf)
+    ? freeRangeFinder(ranges, await surveyNode(env, "withMasquerade"))
+    : undefined;
+  const stillFreeRangeOf = (flow: Flow) => freeRangeOf(flow) && laterFreeRangeOf?.(flow);
   const toFreeAddresses = suspects.flatMap((flow) => {
     const range = stillFreeRangeOf(flow);
     return range ? { ...flow, network: range.network } : [];
@@ -60,40 +65,64 @@ export async function findPinnedFlows(
     const request = stillFreeRangeOf(flow) ? undefined : missedPortOf(flow);
     return request ? { flow, request } : [];
   });
-  return [...toFreeAddresses, ...(others.length > 0 ? await leadingToPods(others, found, netfilter()) : [])];
+  return [...toFreeAddresses, ...(others.length > 0 ? await leadingToPods(others, survey, netfilter()) : [])];
 }
 
-/** Gives the live pod's port that a flow was sent to, unless the flow goes to a live pod that has that port. */
-function missedPorts(live: LiveRequest[], found: Survey): (flow: FlowTarget) => LiveRequest | undefined {
+/** Deletes the pinned flows that `isWanted` selects. Returns the flows that were deleted, or would be in a dry run. */
+export async function freePinnedFlows(
+  env: Env,
+  survey: Survey,
+  isWanted: (flow: PinnedFlow) => boolean,
+): Promise<PinnedFlow[]> {
+  const pinned = await attemptAsync(() => findPinnedFlows(env, survey));
+  if (!pinned.ok) env.failures.warn("source-failed", `cannot read the flows: ${pinned.error.message}`);
+  const flows = okValue(pinned)?.filter(isWanted) ?? [];
+  if (flows.length === 0) return [];
+  const reason = `deleted the flows ${abridge(distinct(flows.map(describeForward)), 8, ", ")}, since no rule leads there`;
+  const change = { kind: "flush", code: "pinned-flow", reason, steps: { deleteFlows: flows } } satisfies Change;
+  const failures = failuresIn(await underLock(env, (locked) => apply(locked, [change])));
+  env.failures.problems.push(...failures);
+  return failures.length === 0 ? flows : [];
+}
+
+/**
+ * Returns a lookup from a flow to the live pod's hostPort that it was sent to. The lookup gives undefined if the flow
+ * already goes to a live pod with that port.
+ */
+function missedPortFinder(live: LiveRequest[], survey: Survey): (flow: FlowTarget) => LiveRequest | undefined {
   const requestsOn = overlapping(live, ({ target }) => target.forward);
-  const servedOn = indexBy(
-    portRulesOf(found).flatMap(({ rules }) => rules.filter(isLiveRule)),
+  const liveRulesOn = indexBy(
+    portRulesOf(survey).flatMap(({ rules }) => rules.filter(isLiveRule)),
     ({ forward }) => [forward.hostPort],
   );
-  const isNodes = (address: string) => !isRoutable(address) || found.facts.hostAddressesAt(address).length > 0;
+  const isNodeAddress = (address: string) => !isRoutable(address) || survey.facts.hostAddressesAt(address).length > 0;
   return (flow) => {
     const [request] = requestsOn(flow);
-    const goesThere = ({ forward }: PortRule) =>
+    const leadsToFlowTarget = ({ forward }: PortRule) =>
       forward.protocol === flow.protocol &&
       forward.address === flow.address &&
       forward.containerPort === flow.containerPort;
-    return request && isNodes(flow.hostIP) && !servedOn(flow.hostPort).some(goesThere) ? request : undefined;
+    return request && isNodeAddress(flow.hostIP) && !liveRulesOn(flow.hostPort).some(leadsToFlowTarget)
+      ? request
+      : undefined;
   };
 }
 
 /** The flows whose next packet, without its conntrack entry, would be sent to the pod that has the port. */
 async function leadingToPods(
   suspects: { flow: Flow; request: LiveRequest }[],
-  found: Survey,
+  survey: Survey,
   netfilter: Netfilter,
 ): Promise<PinnedFlow[]> {
-  const { facts } = found;
-  const { pathsTo, follow } = tracerOf(found, netfilter);
+  const { facts } = survey;
+  const { pathsTo, follow } = tracerOf(survey, netfilter);
   type Suspect = (typeof suspects)[number];
 
-  /** Traces one flow of each group, and keeps the groups that pass. */
-  async function passing(some: Suspect[], bySender: boolean): Promise<Suspect[]> {
-    const groups = [...Map.groupBy(some, ({ flow }) => `${describePort(flow)} ${bySender && flow.from}`).values()];
+  /** Groups the flows by destination, and optionally by sender. Traces one flow of each group to decide for all. */
+  async function keepReachingPod(candidates: Suspect[], bySender: boolean): Promise<Suspect[]> {
+    const groups = [
+      ...Map.groupBy(candidates, ({ flow }) => `${describePort(flow)} ${bySender && flow.from}`).values(),
+    ];
     const passed = await netfilter.settle(groups, ([first]) => {
       if (!first) return false;
       const { flow, request } = first;
@@ -107,30 +136,39 @@ async function leadingToPods(
     return groups.filter((_, index) => passed[index]).flat();
   }
 
-  // One trace serves all senders outside the node, unless the rules tell them apart.
+  // One trace covers all senders outside the node, unless the rules treat them differently.
   const isOutside = ({ flow: { from } }: Suspect) =>
     isRoutable(from) && facts.hostAddressesAt(from).length + facts.holdersOf(from).length === 0;
-  const ofAnybody = new Set(await passing(suspects.filter(isOutside), false));
-  const rest = suspects.filter((suspect) => !ofAnybody.has(suspect));
-  return [...ofAnybody, ...(await passing(rest, true))].map(({ flow, request }) => ({
+  const provenForAnySender = new Set(await keepReachingPod(suspects.filter(isOutside), false));
+  const rest = suspects.filter((suspect) => !provenForAnySender.has(suspect));
+  return [...provenForAnySender, ...(await keepReachingPod(rest, true))].map(({ flow, request }) => ({
     ...flow,
     network: request.target.judgement.owner.network,
   }));
 }
 
-type PodRange = Pool[number] & { network: string };
-
-/** Gives the range of this node's pods into which a DNAT once sent a flow, if nothing holds that address now. */
-function freeRanges(ranges: PodRange[], { judgements, facts }: Survey): (flow: FlowTarget) => PodRange | undefined {
-  const ruled = new Set(judgements.flatMap(({ owner }) => forwardsOf(owner.groups).map(({ address }) => address)));
+/**
+ * Returns a lookup from a flow to the local pod range that contains its DNAT target. The lookup gives undefined unless
+ * the target address is free and no rule leads to it.
+ */
+function freeRangeFinder(
+  ranges: PodRange[],
+  { judgements, facts }: Survey,
+): (flow: FlowTarget) => PodRange | undefined {
+  const ruleTargets = new Set(
+    judgements.flatMap(({ owner }) => forwardsOf(owner.groups).map(({ address }) => address)),
+  );
   const rangeAt = memoizedByValue((address: string) => {
-    const range = ruled.has(address) ? undefined : ranges.find((each) => wouldBeHere(address, each, facts));
+    const range = ruleTargets.has(address) ? undefined : ranges.find((each) => isLocalPodAddress(address, each, facts));
     return range && isAddressFree(address, facts) ? range : undefined;
   }, String);
   return ({ hostIP, address }) => (address === hostIP ? undefined : rangeAt(address));
 }
 
-/** A file or a cached result can name any range. One is in use if the network's bridge or a live pod of its is in it. */
+/**
+ * A config file or a cached result can name any range. A range counts as in use only if it contains an address of the
+ * network's bridge or of one of its live pods.
+ */
 function rangesInUse(chain: Chain, { facts, judgements }: Survey): PodRange[] {
   const addressing = attempt(() => addressingOf(chain));
   if (!addressing.ok || !addressing.value) return [];
@@ -147,28 +185,14 @@ function rangesInUse(chain: Chain, { facts, judgements }: Survey): PodRange[] {
     .map((range) => ({ ...range, network: chain.name }));
 }
 
-/** A routed pod's route dies with it, so a wider route says nothing. Any other must lead to a bridge of pods alone. */
-function wouldBeHere(address: string, { subnet, range }: Pool[number], facts: Facts): boolean {
+/**
+ * Whether a pod with this address would be on this node. A routed pod's route is deleted with the pod, so a route wider
+ * than the subnet proves nothing. Any other route must lead to a bridge that has only veths.
+ */
+function isLocalPodAddress(address: string, { subnet, range }: Pool[number], facts: Facts): boolean {
   if (familyOf(subnet) !== familyOf(address) || !contains(range, rangeOf(address))) return false;
   const route = readRoute(address, { asInTable: true });
   const bridge = facts.bridgeFor(address);
   if (!route || route.prefixLength < prefixLengthOf(subnet)) return true;
   return bridge?.hasOnlyVeths === true && bridge.index === route.linkIndex;
-}
-
-/** Deletes the wanted ones among the pinned flows. Returns those that it has deleted, or in a dry run would. */
-export async function freePinnedFlows(
-  env: Env,
-  found: Survey,
-  isWanted: (flow: PinnedFlow) => boolean,
-): Promise<PinnedFlow[]> {
-  const pinned = await attemptAsync(() => findPinnedFlows(env, found));
-  if (!pinned.ok) env.failures.warn("source-failed", `cannot read the flows: ${pinned.error.message}`);
-  const flows = okValue(pinned)?.filter(isWanted) ?? [];
-  if (flows.length === 0) return [];
-  const reason = `deleted the flows ${abridge(distinct(flows.map(describeForward)), 8, ", ")}, since no rule leads there`;
-  const change = { kind: "flush", code: "pinned-flow", reason, steps: { deleteFlows: flows } } satisfies Change;
-  const failures = failuresIn(await underLock(env, (locked) => apply(locked, [change])));
-  env.failures.problems.push(...failures);
-  return failures.length === 0 ? flows : [];
 }

@@ -1,4 +1,5 @@
-// The file that `ledger snapshot` writes. docs/reference/on-disk-format.md describes it, and test/fixtures/snapshots has samples.
+// The file that `ledger snapshot` writes. docs/reference/on-disk-format.md describes it, and test/fixtures/snapshots
+// has samples.
 
 import * as z from "zod/mini";
 import { momentSchema } from "../host/boot-stamp.ts";
@@ -19,7 +20,7 @@ const FORMAT = 1;
 
 export const MOST_SNAPSHOT_MIB = 256;
 
-/** A reading for each of these sources. */
+/** The schema of a reading of each of these sources, by name. */
 function readingsOf<Values>(sources: { [Name in keyof Values]: { schema(): z.ZodMiniType<Values[Name]> } }) {
   const declared = Object.entries<{ schema(): z.ZodMiniType }>(sources);
   return Object.fromEntries(declared.map(([name, { schema }]) => [name, readingOf(schema())])) as unknown as {
@@ -29,11 +30,12 @@ function readingsOf<Values>(sources: { [Name in keyof Values]: { schema(): z.Zod
 
 const { savedPorts, ...otherEvidence } = readingsOf<EvidenceValues>(EVIDENCE_SOURCES);
 
+/** `savedPorts` is stored under the name `publications`. */
 const evidence = z.codec(
   z.object({
     now: momentSchema(),
     graceSeconds: z.number(),
-    // A command serves no call.
+    // Always empty, because a snapshot is never taken during a CNI call.
     calls: z.array(z.custom<CurrentCall>(() => false)),
     order: texts(),
     rules: ruleReadingSchema(),
@@ -47,9 +49,9 @@ const evidence = z.codec(
   },
 );
 
-/** It checks a file that is read, and picks what is written: a field that no schema names never leaves the node. */
+/** Validates a file that is read, and selects what is written: a field that no schema names never leaves the node. */
 const savedNode = z.object({
-  /** Of `ledger`. */
+  /** The version of `ledger` that wrote the file. */
   version: z.string(),
   node: z.string(),
   evidence,
@@ -64,14 +66,14 @@ const savedNode = z.object({
 
 export type SavedNode = z.output<typeof savedNode>;
 
-/** Bun's and Node's complaints about JSON go on to quote the text that they stumbled over. */
-const withoutQuotes = (_key: string, value: unknown) =>
+/** Bun's and Node's JSON errors quote the text that failed to parse. Cut that text, so that it is not saved. */
+const withoutQuotedJson = (_key: string, value: unknown) =>
   typeof value === "string" ? value.replace(/(?<=JSON Parse error|Unexpected token).*/s, "…") : value;
 
 export function encodeSnapshot(saved: SavedNode): string {
   const encoded = z.safeEncode(savedNode, saved);
   if (!encoded.success) throw new Error(`what was read cannot be saved: ${describeInvalid(encoded.error)}`);
-  return printableJson(JSON.stringify({ ledgerSnapshot: FORMAT, ...encoded.data }, withoutQuotes));
+  return printableJson(JSON.stringify({ ledgerSnapshot: FORMAT, ...encoded.data }, withoutQuotedJson));
 }
 
 export function decodeSnapshot(json: string): SavedNode {

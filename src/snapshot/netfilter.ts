@@ -1,5 +1,5 @@
-// Lets the pure trace ask the kernel. Only the chains that a packet meets are listed, so that neither time nor memory
-// grows with kube-proxy's endpoints.
+// Gives the pure trace code access to the live rules and the kernel. Only the chains that a packet enters are listed,
+// so neither time nor memory grows with the number of kube-proxy's endpoints.
 
 import type { Programs } from "../host/programs.ts";
 import { type ChainRef, chainKey, type ListedRules, noRules } from "../netfilter/chains.ts";
@@ -9,7 +9,7 @@ import { type Netfilter, rulesetOf } from "../trace/listed.ts";
 
 export const baseChainsOnly = (): ListedRules => ({ ...noRules(), baseChains: findBaseChains() });
 
-/** What it lists goes into `listed`. */
+/** Chains and sets are added to `listed` as they are fetched. */
 export function openNetfilter(
   programs: Programs,
   kernel: Kernel = recordingKernel(),
@@ -29,7 +29,8 @@ export function openNetfilter(
     for (const ref of sets) listed.sets.set(chainKey(ref), await listSet(programs, ref));
   }
 
-  // iptables lists a table's chains in one run. nft takes a run for each, which is slow beside many Services.
+  // Prefetch only iptables' base chains, which one run lists together. nft needs a run for each chain, which is slow on
+  // a node with many Services.
   for (const base of listed.baseChains)
     if (base.backend !== "nftables" && !listed.chains.has(chainKey(base))) want("chains", base);
   return {
@@ -37,11 +38,11 @@ export function openNetfilter(
     ruleset: rulesetOf(listed, kernel.isInIpset, want),
     async settle(items, compute) {
       const results = new Map<number, ReturnType<typeof compute>>();
-      // The first fetches what all have in common, which spares the others most of their repeats.
-      for (const some of [items.slice(0, 1), items]) {
-        while (some.some((_, index) => !results.has(index))) {
+      // Run the first item alone. It fetches the chains that all items share, so the others are repeated less often.
+      for (const batch of [items.slice(0, 1), items]) {
+        while (batch.some((_, index) => !results.has(index))) {
           await fetchWanted();
-          for (const [index, item] of some.entries()) {
+          for (const [index, item] of batch.entries()) {
             if (results.has(index)) continue;
             misses = 0;
             const result = compute(item);

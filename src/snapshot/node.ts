@@ -1,4 +1,4 @@
-// A node as the commands that only read see it, and the replay of a saved one.
+// The read-only commands' view of a node, and its implementation for a saved snapshot.
 
 import { familyOf, isRoutable } from "../cni/address.ts";
 import { once } from "../host/collections.ts";
@@ -19,20 +19,20 @@ import type { SavedNode } from "./format.ts";
 import type { Snapshot } from "./sources.ts";
 import { type Followed, followAll, takeTraces } from "./traces.ts";
 
-/** All that `list`, `doctor` and `explain` know of a node: of this one, of a saved one, or of one whose rules were pasted. */
+/** Everything that `list`, `doctor` and `explain` know about a node: live, saved, or known from pasted rules. */
 export interface NodeReader {
   survey(): Promise<Survey>;
   snapshot(survey: Survey): Promise<Snapshot>;
   follow(survey: Survey, requests: TraceRequest[], from?: string): Promise<Followed[]>;
-  /** `only` picks the mismatches that are worth a second reading. */
+  /** `only` selects the mismatches to confirm with a second reading. */
   services(only?: (mismatch: Mismatch) => boolean): Promise<Reading<ServiceCheck>>;
   proxyRules(): Promise<ProxyRules[]>;
   flows(destinations: Destination[]): FlowCount[];
-  /** It may give more than the filter asks for. Undefined where there is no journal to ask. */
+  /** May return more entries than the filter selects. Undefined if the node has no journal. */
   journal?(only?: JournalFilter): IteratorObject<JournalEntry>;
 }
 
-/** Verdicts, checks and paths are all worked out again, by the same code as on a live node. */
+/** Verdicts, checks and paths are all computed again, by the same code as on a live node. */
 export function replay(saved: SavedNode): NodeReader {
   const { evidence, sources, services } = saved;
   const netfilter = once((): Netfilter => {
@@ -71,7 +71,7 @@ export function replay(saved: SavedNode): NodeReader {
   };
 }
 
-/** The verdicts know a namespace's link for one of the node's by identity, which JSON does not keep. */
+/** The verdict code compares a namespace's links with the node's by object identity, which JSON does not preserve. */
 function withSharedLinks(evidence: Evidence): Evidence {
   const links = new Map(okValue(evidence.links)?.map((link) => [link.index, link]));
   for (const netns of okValue(evidence.namespaces)?.namespaces ?? [])

@@ -1,10 +1,22 @@
-// Rules as people paste them: with a shell's prompt, a code fence, an indent or CRLF, and several dumps in a row.
+// Parses rules as people paste them: with a shell prompt, a code fence, indentation, CRLF or several dumps in a row.
 
 import type { Family } from "../cni/address.ts";
 import { builtInChains, chainKey, iptablesChainOf, type ListedRules, nftFamilyOf } from "../netfilter/chains.ts";
 import { type Listing, parseListing } from "../netfilter/iptables/listing.ts";
 import type { IptablesMode } from "../netfilter/iptables/tools.ts";
 import { listedRulesOf, type NftItems, parseNftItems } from "../netfilter/nft.ts";
+
+const PASTE_HINT = "paste the output of `iptables-save; ip6tables-save`, or of `nft -j list ruleset`";
+
+/** Recognises the output of other commands, so that the error can say what is wrong with it. */
+const OTHER_OUTPUTS: [RegExp, string][] = [
+  [/^Chain \S+ \((policy |\d+ references)/m, "`iptables -L`, which leaves out tables, links and matches"],
+  [/^table \w+ \S+ \{/m, "nft without -j"],
+  [/^-[PNA] \S/m, "`iptables -S` or a part of a dump, which does not say which table it is"],
+];
+
+/** An address or a protocol that only ip6tables prints. */
+const IPV6_ONLY = / (?:-[sd] [0-9a-f]*:[0-9a-f:]*\/|--to-destination \[|-p (?:ipv6-icmp|icmpv6) )/;
 
 /** One table of `iptables-save`. */
 interface SavedTable {
@@ -19,27 +31,18 @@ export interface Paste {
   iptables: SavedTable[];
   nft: NftItems;
   rules: ListedRules;
-  /** In words, each that it holds. */
+  /** The names of the tables that it holds, for messages. */
   tables: string[];
 }
 
-const INSTEAD = "paste the output of `iptables-save; ip6tables-save`, or of `nft -j list ruleset`";
-
-/** What the output of other commands begins with. */
-const OTHER_OUTPUTS: [RegExp, string][] = [
-  [/^Chain \S+ \((policy |\d+ references)/m, "`iptables -L`, which leaves out tables, links and matches"],
-  [/^table \w+ \S+ \{/m, "nft without -j"],
-  [/^-[PNA] \S/m, "`iptables -S` or a part of a dump, which does not say which table it is"],
-];
-
-export function parsePaste(written: string): Paste {
-  const lines = written.split(/\r\n?|\n/).map((line) => line.trim());
+export function parsePaste(pasted: string): Paste {
+  const lines = pasted.split(/\r\n?|\n/).map((line) => line.trim());
   const text = lines.join("\n");
   const iptables = tablesIn(lines);
   const json = /^\{\s*"nftables".*\]\s*\}/ms.exec(text)?.[0];
   if (!json && /^\{\s*"nftables"/m.test(text)) throw new Error("its JSON is cut short");
-  // nft shows iptables-nft's tables too, but not their matches.
-  const nft = (json ? parseNftItems(json) : []).filter((item) => !isAmong(item, iptables));
+  // nft also lists iptables-nft's tables, but without their matches, so prefer the iptables-save copy.
+  const nft = (json ? parseNftItems(json) : []).filter((item) => !isInSavedTable(item, iptables));
   const rules = listedRulesOf(nft, "nftables");
   const native = rules.baseChains.map(({ family, table }) => `nftables ${family} ${table}`);
 
@@ -47,47 +50,44 @@ export function parsePaste(written: string): Paste {
     const builtIn = builtInChains(backend, family, table).filter(({ name }) => listing.has(name));
     rules.baseChains.push(...builtIn);
     const ref = { backend, family: nftFamilyOf(family), table };
-    for (const [name, own] of listing) rules.chains.set(chainKey({ ...ref, name }), iptablesChainOf(own));
+    for (const [name, chainLines] of listing) rules.chains.set(chainKey({ ...ref, name }), iptablesChainOf(chainLines));
   }
   if (rules.baseChains.length === 0) {
     const [, other] = OTHER_OUTPUTS.find(([pattern]) => pattern.test(text)) ?? [];
-    throw new Error(`${other ? `it is the output of ${other}` : "it has no rules"}; ${INSTEAD}`);
+    throw new Error(`${other ? `it is the output of ${other}` : "it has no rules"}; ${PASTE_HINT}`);
   }
-  if (!rules.baseChains.some(({ isNat }) => isNat)) throw new Error(`it has no nat table; ${INSTEAD}`);
+  if (!rules.baseChains.some(({ isNat }) => isNat)) throw new Error(`it has no nat table; ${PASTE_HINT}`);
   const tables = iptables.map(({ backend, family, name }) => `${backend} ${family} ${name}`);
   return { iptables, nft, rules, tables: [...tables, ...new Set(native)] };
 }
 
-function isAmong(item: NftItems[number], tables: SavedTable[]): boolean {
+function isInSavedTable(item: NftItems[number], tables: SavedTable[]): boolean {
   const { family, table } = item.chain ?? item.rule ?? {};
   return tables.some(
     (each) => each.backend === "iptables-nft" && each.name === table && family === nftFamilyOf(each.family),
   );
 }
 
-/** An address or a protocol that only ip6tables prints. */
-const OF_IPV6 = / (?:-[sd] [0-9a-f]*:[0-9a-f:]*\/|--to-destination \[|-p (?:ipv6-icmp|icmpv6) )/;
-
 function tablesIn(lines: string[]): SavedTable[] {
   const tables = new Map<string, SavedTable>();
   let header = "";
-  let open: { name: string; lines: string[] } | undefined;
+  let current: { name: string; lines: string[] } | undefined;
   for (const line of lines) {
     if (line.startsWith("# Generated by ")) header = line;
     const name = /^\*(raw|mangle|nat|filter|security)$/.exec(line)?.[1];
-    if (name && open) break;
-    if (name) open = { name, lines: [] };
+    if (name && current) break;
+    if (name) current = { name, lines: [] };
     // With -c, each rule has its counters in front.
-    else if (line !== "COMMIT") open?.lines.push(line.replace(/^\[\d+:\d+\] /, ""));
-    else if (open) {
-      const isIpv6 = header ? header.includes("ip6tables") : open.lines.some((each) => OF_IPV6.test(each));
+    else if (line !== "COMMIT") current?.lines.push(line.replace(/^\[\d+:\d+\] /, ""));
+    else if (current) {
+      const isIpv6 = header ? header.includes("ip6tables") : current.lines.some((each) => IPV6_ONLY.test(each));
       const backend = !header || /nf_tables|nft/.test(header) ? "iptables-nft" : "iptables-legacy";
-      const listing = parseListing(open.lines.join("\n"), { keepsAll: true });
+      const listing = parseListing(current.lines.join("\n"), { keepsAll: true });
       const family = isIpv6 ? "ipv6" : "ipv4";
-      tables.set(`${backend} ${family} ${open.name}`, { ...open, backend, family, listing });
-      open = undefined;
+      tables.set(`${backend} ${family} ${current.name}`, { ...current, backend, family, listing });
+      current = undefined;
     }
   }
-  if (open) throw new Error(`its ${open.name} table is cut short: it has no COMMIT`);
+  if (current) throw new Error(`its ${current.name} table is cut short: it has no COMMIT`);
   return [...tables.values()];
 }

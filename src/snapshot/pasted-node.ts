@@ -1,4 +1,5 @@
-// A node of which nothing is known but its rules. So no owner is live or stale, and no packet is said to reach its pod.
+// A node known only from its pasted rules. No owner can be judged live or stale, and no packet can be shown to reach
+// its pod.
 
 import { familyOf, isRoutable, UNSPECIFIED } from "../cni/address.ts";
 import { distinct } from "../host/collections.ts";
@@ -22,7 +23,7 @@ const NO_MOMENT = { boot: "", uptime: 0, hostNamespace: 0, time: new Date(0).toI
 
 export function pastedNode(paste: Paste, writers: (RuleLocations & WriterCode)[]): NodeReader {
   const ruleset = rulesetOf(paste.rules, SILENT_KERNEL.isInIpset);
-  const rules = { tables: writersTablesIn(paste, writers), failures: [] };
+  const rules = { tables: portWriterTablesIn(paste, writers), failures: [] };
   const natTables = paste.iptables.filter(({ name }) => name === "nat");
   const follow = (probe: Probe) =>
     followerOf(ruleset, {
@@ -35,10 +36,14 @@ export function pastedNode(paste: Paste, writers: (RuleLocations & WriterCode)[]
       hairpinFault: () => undefined,
     })(probe);
 
-  /** The node's addresses are not known. One that a DNAT for this port names may be among them, unless it is a cluster IP. */
+  /**
+   * The node's addresses are unknown. So try an address that no rule names, and each address that a DNAT rule for this
+   * port names, except cluster IPs.
+   */
   function addressesFor({ family, protocol, hostPort, hostIP }: TraceRequest): string[] {
+    if (hostIP) return [hostIP];
     const hasNat = ruleset.baseChains.some((base) => base.isNat && base.family !== (family === "ipv4" ? "ip6" : "ip"));
-    if (hostIP || !hasNat) return hostIP ? [hostIP] : [];
+    if (!hasNat) return [];
     const named = natTables
       .flatMap(({ lines }) => lines)
       .filter((line) => line.includes(` -m ${protocol} --dport ${hostPort} `))
@@ -82,8 +87,8 @@ export function pastedNode(paste: Paste, writers: (RuleLocations & WriterCode)[]
   };
 }
 
-/** Each writer's rules among those that were pasted. */
-function writersTablesIn({ iptables, nft }: Paste, writers: (RuleLocations & WriterCode)[]): Table[] {
+/** The tables of each port writer, parsed from the pasted rules. */
+function portWriterTablesIn({ iptables, nft }: Paste, writers: (RuleLocations & WriterCode)[]): Table[] {
   const inIptables = iptables
     .filter(({ name }) => name === "nat")
     .flatMap(({ backend, family, listing }) => {

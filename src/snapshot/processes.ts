@@ -11,6 +11,11 @@ import type { Survey } from "../verdict/survey.ts";
 
 const STATUS_TIMEOUT_MS = 3000;
 
+/**
+ * Programs that bind a container's port only to reserve it, and never accept on it. nerdctl uses a `sleep` for this.
+ */
+const PORT_RESERVERS = ["conmon", "podman", "crio", "cri-dockerd", "sleep"];
+
 export async function askSandboxNetworks(survey: Survey) {
   const asked = untracedSandboxes(survey)
     .filter(({ runtime }) => runtime.protocol === "CRI")
@@ -24,11 +29,8 @@ export async function askSandboxNetworks(survey: Survey) {
   return Object.fromEntries(await Promise.all(asked));
 }
 
-/** These bind a container's port so that no server can, and never accept on it. nerdctl leaves that to a `sleep`. */
-const RESERVERS = ["conmon", "podman", "crio", "cri-dockerd", "sleep"];
-
 export function readServers({ facts }: Survey): HostPort[] {
   const pids = okValue(facts.evidence.processes)?.hostPids ?? [];
-  const reserved = new Set(pids.filter((pid) => RESERVERS.includes(processName(pid))).flatMap(socketsOf));
+  const reserved = new Set(pids.filter((pid) => PORT_RESERVERS.includes(processName(pid))).flatMap(socketsOf));
   return readListeners().filter(({ inode }) => !reserved.has(inode));
 }

@@ -1,4 +1,4 @@
-// Reads all that `doctor`, `list` and `explain` may later want of this node. Changes nothing.
+// Reads everything that `doctor`, `list` and `explain` may later need from this node. Changes nothing.
 
 import { addressFrom, bytesOf, FAMILIES, familyOf, prefixLengthOf, withoutPrefix } from "../cni/address.ts";
 import { PROTOCOL_NUMBERS } from "../cni/ports.ts";
@@ -21,10 +21,12 @@ import { baseChainsOnly, openNetfilter } from "./netfilter.ts";
 import type { NodeReader } from "./node.ts";
 
 const JOURNAL_ENTRIES = 5000;
-/** Beyond the hostPorts, from outside. What is left out replays as "cannot tell". */
-const MOST_FURTHER_TRACES = 5000;
+/**
+ * Limits the traces other than those from outside to each hostPort. A trace that is left out replays as "cannot tell".
+ */
+const MAX_EXTRA_TRACES = 5000;
 
-/** `open` gives this node, as it is seen through a `Netfilter` that keeps what it is told. */
+/** `open` returns a reader of the live node that uses the given `Netfilter`, which records the kernel's answers. */
 export async function recordNode(
   programs: Programs,
   open: (netfilter: () => Netfilter) => NodeReader,
@@ -36,7 +38,7 @@ export async function recordNode(
   const node = open(recording);
   const [survey, services] = await Promise.all([node.survey(), node.services()]);
   const compared = okValue(services);
-  // Side by side, since each lists a whole table.
+  // In parallel, because each lists a whole table.
   const [netfilter, proxyRules] = await Promise.all([
     attemptAsync(() => listEverything(programs)),
     attemptAsync(() => (compared && !compared.notApplicable ? compared.tables : node.proxyRules())),
@@ -44,16 +46,17 @@ export async function recordNode(
   const sources = await node.snapshot(survey);
   const frontends = frontendsIn(okValue(proxyRules) ?? []);
 
-  // The answers are kept as they come. Whatever fails here fails alike in the replay, which then says why.
+  // These traces run only so that the kernel's answers are recorded. A failure is ignored here, because the replay
+  // fails in the same way and reports it.
   await attemptAsync(async () => {
     const { rules, answers } = unwrap(netfilter);
-    askSwitches(recording().kernel, survey);
+    recordLinkSettings(recording().kernel, survey);
     const hostPorts = requestsFor(portRulesOf(survey));
     const nodePorts = frontends.flatMap(({ address, port, ...rest }) => (address ? [] : { ...rest, hostPort: port }));
     const others = distinctBy([...portsNamedIn(rules), ...nodePorts], (each) => Object.values(each).join());
-    const further = [...others, ...atServiceAddresses(hostPorts, survey)];
-    await node.follow(survey, [...hostPorts, ...further.slice(0, MOST_FURTHER_TRACES)]);
-    for (const client of clientsOf(survey, answers.selectors).slice(0, MOST_FURTHER_TRACES / hostPorts.length))
+    const extra = [...others, ...atServiceAddresses(hostPorts, survey)];
+    await node.follow(survey, [...hostPorts, ...extra.slice(0, MAX_EXTRA_TRACES)]);
+    for (const client of clientsOf(survey, answers.selectors).slice(0, MAX_EXTRA_TRACES / hostPorts.length))
       await node.follow(
         survey,
         hostPorts.filter(({ family }) => family === familyOf(client)),
@@ -84,11 +87,11 @@ async function listEverything(programs: Programs): Promise<{ rules: ListedRules;
 const frontendsIn = (tables: ProxyRules[]) =>
   tables.flatMap(({ family, frontends }) => [...frontends.keys()].map((key) => ({ family, ...parseFrontendKey(key) })));
 
-/** A result file holds the conflist and the pod's annotations. */
+/** Removes the text of saved files, because a result file holds the conflist and the pod's annotations. */
 const withoutFileTexts = (entry: JournalEntry): JournalEntry =>
   "files" in entry ? { ...entry, files: entry.files?.map((file) => ({ ...file, text: "" })) } : entry;
 
-function askSwitches(kernel: Kernel, { facts }: Survey): void {
+function recordLinkSettings(kernel: Kernel, { facts }: Survey): void {
   for (const { name, kind, master } of facts.links) {
     if (master) kernel.hairpins(name);
     if (kind === "bridge") kernel.isPromiscuous(name);
@@ -99,7 +102,7 @@ function askSwitches(kernel: Kernel, { facts }: Survey): void {
   }
 }
 
-/** Such as Docker's, or those of a DNAT that was written by hand. */
+/** Every destination port that a rule names, such as Docker's published ports or a hand-written DNAT's. */
 function portsNamedIn({ chains }: ListedRules): TraceRequest[] {
   const texts = [...chains.values()].flatMap((chain) =>
     "lines" in chain ? chain.lines : "rules" in chain ? chain.rules.map(({ text }) => text) : [],
@@ -110,15 +113,15 @@ function portsNamedIn({ chains }: ListedRules): TraceRequest[] {
   });
 }
 
-/** One client of each kind that routing tells apart: the host, the pods, and one from each prefix. */
+/** One client of each kind that routing distinguishes: the host, the pods, and one address from each prefix. */
 function clientsOf({ facts }: Survey, selectors: RouteSelectors): string[] {
   const held = [facts.view?.hostAddresses ?? [], ...facts.namespaces.map(({ addresses }) => addresses)].flat();
-  const strangers = selectors.prefixes.map((prefix) => {
+  const onePerPrefix = selectors.prefixes.map((prefix) => {
     const bytes = bytesOf(withoutPrefix(prefix));
     const hostBits = Math.min(8, 8 * bytes.length - prefixLengthOf(prefix));
-    // High in the first 256, where neither a gateway nor a broadcast address is.
+    // Pick an address near the end of the prefix's first 256, which is unlikely to be a gateway or a broadcast address.
     return addressFrom(Buffer.from(bytes.with(-1, bytes.readUInt8(bytes.length - 1) | Math.max(0, 2 ** hostBits - 3))));
   });
   const prefixOf = longestPrefixIn(selectors);
-  return [...distinctBy(["127.0.0.1", "::1", ...held.map(({ address }) => address)], prefixOf), ...strangers];
+  return [...distinctBy(["127.0.0.1", "::1", ...held.map(({ address }) => address)], prefixOf), ...onePerPrefix];
 }

@@ -1,4 +1,4 @@
-// What is wrong with a nat table in ways that iptables' own listing does not show.
+// Finds faults of a nat table that iptables' own listing does not show.
 
 import * as z from "zod/mini";
 import { FAMILIES, type Family, familySchema } from "../cni/address.ts";
@@ -10,7 +10,10 @@ import { chainsAmong, readRulesBeyond, withRawRules } from "../netfilter/nf-tabl
 import type { Survey } from "../verdict/survey.ts";
 import { WRITERS } from "../writers/writers.ts";
 
-/** What keeps iptables from listing a nat table. */
+/** The expressions that iptables-nft uses. It writes NAT as a `target`, while nft writes `nat`, `masq` or `redir`. */
+const IPTABLES_EXPRESSIONS = "match target payload meta bitwise cmp range counter immediate limit log".split(" ");
+
+/** The native nftables rules and chains that keep iptables from listing a nat table. */
 export const nativeRulesSchema = () =>
   z.object({
     family: familySchema(),
@@ -23,10 +26,9 @@ export const nativeRulesSchema = () =>
 
 export type NativeRules = Infer<typeof nativeRulesSchema>;
 
-/** All that iptables-nft makes its rules of. It writes NAT as a `target`, where nft writes `nat`, `masq` or `redir`. */
-const IPTABLES_EXPRESSIONS = "match target payload meta bitwise cmp range counter immediate limit log".split(" ");
-
-/** For each nat table that iptables has called incompatible, or on whose native chain it has crashed, as 1.8.7 does. */
+/**
+ * Reads each nat table that iptables called incompatible or failed to list. iptables 1.8.7 crashes on a native chain.
+ */
 export function readNativeRules({ facts }: Survey): NativeRules[] {
   const { tables, failures } = facts.evidence.rules;
   return FAMILIES.flatMap((family) => {
@@ -37,19 +39,11 @@ export function readNativeRules({ facts }: Survey): NativeRules[] {
   });
 }
 
-function nativeRulesIn(family: Family): NativeRules {
-  const table = { family, name: "nat" };
-  const chains = findBaseChains()
-    .filter((chain) => chain.backend === "nftables" && chain.table === "nat" && chain.family === nftFamilyOf(family))
-    .map(({ name }) => name);
-  const rules = readRulesBeyond(table, IPTABLES_EXPRESSIONS).filter(({ chain }) => !chains.includes(chain));
-  const entryChains = WRITERS.map(({ entryChain }) => entryChain);
-  const hasPortRules = chainsAmong(table, entryChains).length > 0;
-  // From 1.8.9, iptables ignores a base chain that it does not know. So one is named only if no rule is the cause.
-  return { family, hasPortRules, rules, chains: rules.length > 0 ? [] : chains };
-}
-
-/** iptables 1.8.7 prints a later one's rule without its mark, and a restore of that makes it so. Only the kernel can tell which. */
+/**
+ * Finds the rules of portmap's masquerade chain that have lost their match on the mark. iptables 1.8.7 prints a newer
+ * version's rule without that match, and restoring such output really removes it. Only the kernel's copy of the rule
+ * shows whether the match is still there.
+ */
 export function findBareMasquerades({ facts }: Survey) {
   return facts.evidence.rules.tables.flatMap(({ backend, family, shared }) =>
     (shared[MASQ_CHAIN] ?? []).flatMap((line, index) => {
@@ -61,4 +55,16 @@ export function findBareMasquerades({ facts }: Survey) {
       return raw?.includes("meta\0") ? [] : { backend, family, position: index + 1 };
     }),
   );
+}
+
+function nativeRulesIn(family: Family): NativeRules {
+  const table = { family, name: "nat" };
+  const chains = findBaseChains()
+    .filter((chain) => chain.backend === "nftables" && chain.table === "nat" && chain.family === nftFamilyOf(family))
+    .map(({ name }) => name);
+  const rules = readRulesBeyond(table, IPTABLES_EXPRESSIONS).filter(({ chain }) => !chains.includes(chain));
+  const entryChains = WRITERS.map(({ entryChain }) => entryChain);
+  const hasPortRules = chainsAmong(table, entryChains).length > 0;
+  // From 1.8.9, iptables ignores a base chain that it does not know. So report chains only if no rule is the cause.
+  return { family, hasPortRules, rules, chains: rules.length > 0 ? [] : chains };
 }

@@ -1,5 +1,6 @@
-// What `doctor` reads of a node beside the survey. To add a source, add one entry to SOURCES. Checks can then name it,
-// `ledger snapshot` saves it, `--snapshot` replays it, and `watch` notices when it changes. Nothing here writes.
+// What `doctor` reads from a node in addition to the survey. To add a source, add one entry to SOURCES. Checks can then
+// use it, `ledger snapshot` saves it, `--snapshot` replays it, and `watch` notices when it changes. Nothing here
+// writes.
 
 import * as z from "zod/mini";
 import { familySchema } from "../cni/address.ts";
@@ -47,12 +48,12 @@ interface SourceContext {
   survey: Survey;
   netfilter(): Netfilter;
   paths: TracedPort[];
-  /** Without it, a source that could only give a note is skipped. */
+  /** If false, the sources that can only lead to a note are skipped. */
   withNotes?: boolean;
 }
 
 interface Source<Value> {
-  /** Gives the value its type, and picks what a snapshot file holds of it. */
+  /** Defines the value's type, and selects what a snapshot file holds of it. */
   schema(): z.ZodMiniType<Value>;
   read(context: SourceContext): NoInfer<Value> | Promise<NoInfer<Value>>;
   isSkipped?(context: SourceContext): boolean;
@@ -62,22 +63,22 @@ interface Source<Value> {
 
 const source = <Value>(declared: Source<Value>) => declared;
 
-/** The token of a source that can only change together with the rules or the evidence, which have tokens of their own. */
-const followsSurvey = () => undefined;
+/** The change token of a source that changes only with the rules or the evidence, which have their own tokens. */
+const changesWithSurvey = () => undefined;
 
 export const SOURCES = {
   /** By `portRuleKey`, the ports whose pods have left since the survey. */
-  departed: source({ schema: texts, read: findDeparted, changeToken: followsSurvey }),
+  departed: source({ schema: texts, read: findDeparted, changeToken: changesWithSurvey }),
   repair: source({
     schema: repairReadingsSchema,
     read: ({ env, survey }) => readForRepair(env, survey),
-    changeToken: followsSurvey,
+    changeToken: changesWithSurvey,
   }),
-  // A flow gets pinned when a pod or a rule comes or goes. Scanning all flows is the most costly reading of all.
+  // A flow gets pinned only when a pod or a rule is added or removed, and scanning all flows is the costliest reading.
   pinnedFlows: source({
     schema: () => z.array(forwardSchema()),
     read: ({ env, survey, netfilter }) => findPinnedFlows(env, survey, netfilter),
-    changeToken: followsSurvey,
+    changeToken: changesWithSurvey,
   }),
   conntrackTable: source({
     schema: () => z.optional(z.object({ count: z.number(), limit: z.number() })),
@@ -95,7 +96,7 @@ export const SOURCES = {
     schema: () => z.array(networkSchema()),
     read: ({ env, survey }) => readNetworks(survey, env.cni().chains),
   }),
-  /** By network, the files in its own directory. */
+  /** By network, the lease files in that network's directory. */
   leaseFiles: source({
     schema: () => z.record(z.string(), z.array(leaseFileSchema())),
     read: ({ env, survey }) => readLeasesByNetwork(env, survey),
@@ -103,14 +104,14 @@ export const SOURCES = {
   resultFiles: source({
     schema: () => z.array(cacheFileSchema()),
     read: ({ env }) => readCacheFiles(env.settings.cacheDirs),
-    // The survey has reported a cache that cannot be read.
+    // If the cache cannot be read, the survey has already reported that.
     isSkipped: ({ survey }) => !survey.facts.evidence.cache?.ok,
   }),
   plugins: source({
     schema: () => z.array(pluginSearchSchema()),
     read: ({ env, survey }) => searchPlugins(env, survey),
   }),
-  /** Where a runtime runs another entry than the file has. */
+  /** The networks for which a runtime has loaded a different `ledger` entry than the file has. */
   outdatedChains: source({
     schema: () => z.array(z.object({ runtime: runtimeStatusSchema(), network: z.string() })),
     read: ({ env }) => readOutdatedChains(env),
@@ -119,7 +120,7 @@ export const SOURCES = {
     schema: () => z.object({ path: texts(), installed: texts() }),
     read: ({ env: { programs } }) => ({ path: programs.path, installed: ["iptables", "nft"].filter(programs.find) }),
   }),
-  /** The one that the runtime uses, if that is known. */
+  /** The iptables mode that the runtime uses, if it is known. */
   iptablesMode: source({
     schema: maybeText,
     read: ({ env, survey }) => iptablesModeOfRuntime(env, survey),
@@ -130,11 +131,11 @@ export const SOURCES = {
     read: ({ env }) => watchedMode(env.store, env.dataplane.now()),
   }),
   modes: source({ schema: () => z.array(networkModeSchema()), read: ({ env, survey }) => readModes(env, survey) }),
-  /** By ID, for the CRI sandboxes of which CNI has left no trace. */
+  /** By sandbox ID, the network status of each CRI sandbox that has no record, cached result, lease or rule. */
   sandboxNetworks: source({
     schema: () => z.record(z.string(), readingOf(z.object({ onHostNetwork: z.boolean(), address: z.string() }))),
     read: ({ survey }) => askSandboxNetworks(survey),
-    changeToken: followsSurvey,
+    changeToken: changesWithSurvey,
   }),
   listeners: source({
     schema: () => z.array(hostPortSchema()),
@@ -148,15 +149,12 @@ export type SourceValues = { [Name in keyof typeof SOURCES]: Infer<(typeof SOURC
 
 export type SnapshotValues = SourceValues & Traces;
 
-/** All that a diagnosis is made from. */
+/** The whole input of a diagnosis. */
 export interface Snapshot extends ReadingsOf<SnapshotValues> {
   survey: Survey;
 }
 
-const sourcesFor = (context: SourceContext) =>
-  Object.entries<Source<unknown>>(SOURCES).filter(([, { isSkipped }]) => !isSkipped?.(context));
-
-/** All sources, or `only` those with these names. */
+/** Reads all sources, or only those named in `only`. */
 export async function readSources(context: SourceContext, only?: string[]): Promise<ReadingsOf<SourceValues>> {
   const readings: Record<string, Result<unknown>> = {};
   for (const [name, { read }] of sourcesFor(context))
@@ -164,7 +162,7 @@ export async function readSources(context: SourceContext, only?: string[]): Prom
   return readings;
 }
 
-/** One for each source. */
+/** One change token for each source. */
 export async function sourceTokens(context: SourceContext): Promise<unknown[]> {
   const tokens = [];
   for (const [, { read, changeToken = read }] of sourcesFor(context)) tokens.push(await changeToken(context));
@@ -180,11 +178,14 @@ export async function takeSnapshot(
   return { survey, ...traces, ...(await readSources({ ...context, paths: okValue(traces.paths) ?? [] })) };
 }
 
-/** The traced rules are newer than the survey, so a pod that has left in between seems to be cut off. */
+const sourcesFor = (context: SourceContext) =>
+  Object.entries<Source<unknown>>(SOURCES).filter(([, { isSkipped }]) => !isSkipped?.(context));
+
+/** The rules are traced after the survey, so a pod that left in between would seem to be cut off. Survey again. */
 async function findDeparted({ env, paths }: SourceContext): Promise<string[]> {
   if (!paths.some(looksDead)) return [];
-  const later = liveRequests(await surveyNode(env, "withMasquerade"));
-  const stillLive = new Set(later.map(({ target }) => portRuleKey(target)));
+  const laterRequests = liveRequests(await surveyNode(env, "withMasquerade"));
+  const stillLive = new Set(laterRequests.map(({ target }) => portRuleKey(target)));
   return paths.map(({ target }) => portRuleKey(target)).filter((key) => !stillLive.has(key));
 }
 

@@ -16,7 +16,7 @@ export interface TracedPort {
   paths: Path[];
 }
 
-/** What follows from the rules and the kernel's answers. A snapshot file has those, and these are traced again. */
+/** Results that are computed from the rules and the kernel's answers. A snapshot file holds only those inputs. */
 export interface Traces {
   paths: TracedPort[];
   bridgedServices: BridgedService[];
@@ -25,30 +25,23 @@ export interface Traces {
 export interface Followed {
   request: TraceRequest;
   path: Path;
-  /** What is amiss in the pod that it reaches. */
+  /** A problem inside the pod that the path reaches, such as a missing listener. */
   inPod?: string;
 }
 
-/** For each request, a path from each of the addresses at which a client can ask for that port. */
-async function followPorts(survey: Survey, open: () => Netfilter, requests: TraceRequest[], from?: string) {
-  if (requests.length === 0) return [];
-  const { pathsTo } = tracerOf(survey, open());
-  return open().settle(requests, (request) => pathsTo(request, from));
-}
-
-/** Each path of each request, in one list. */
+/** Every path of every request, in one list. */
 export async function followAll(
   survey: Survey,
-  open: () => Netfilter,
+  netfilter: () => Netfilter,
   requests: TraceRequest[],
   from?: string,
 ): Promise<Followed[]> {
-  const paths = await followPorts(survey, open, requests, from);
-  // Once for each pod: the kernel walks all of its sockets to list those of one namespace.
+  const paths = await followPorts(survey, netfilter, requests, from);
+  // Read once for each pod, because the kernel walks all of its sockets to list those of one namespace.
   const listenerProblemAt = memoized((address: string) => {
     const [netns, ...others] = survey.facts.holdersOf(address);
     const pid = others.length === 0 ? netns?.pids[0] : undefined;
-    const inside = pid === undefined ? undefined : open().kernel.insideOf(pid);
+    const inside = pid === undefined ? undefined : netfilter().kernel.insideOf(pid);
     return inside && listenerProblem(inside);
   });
   return requests.flatMap((request, index) =>
@@ -63,18 +56,25 @@ export async function followAll(
   );
 }
 
-/** `open` gives the same each time. It may throw, which fails only the readings that need it. */
+/** `netfilter` must return the same object each time. If it throws, only the readings that need it fail. */
 export async function takeTraces(
   survey: Survey,
-  open: () => Netfilter,
+  netfilter: () => Netfilter,
   readProxyRules: () => Promise<ProxyRules[]>,
 ): Promise<ReadingsOf<Traces>> {
   return {
     paths: await attemptAsync(async () => {
       const requests = liveRequests(survey);
-      const paths = await followPorts(survey, open, requests);
+      const paths = await followPorts(survey, netfilter, requests);
       return requests.map(({ target }, index) => ({ target, paths: paths[index] ?? [] }));
     }),
-    bridgedServices: await attemptAsync(() => followBridgedServices(survey, open(), readProxyRules)),
+    bridgedServices: await attemptAsync(() => followBridgedServices(survey, netfilter(), readProxyRules)),
   };
+}
+
+/** For each request, one path for each address at which a client can connect to that port. */
+async function followPorts(survey: Survey, netfilter: () => Netfilter, requests: TraceRequest[], from?: string) {
+  if (requests.length === 0) return [];
+  const { pathsTo } = tracerOf(survey, netfilter());
+  return netfilter().settle(requests, (request) => pathsTo(request, from));
 }

@@ -1,4 +1,4 @@
-// Follows a pod's connection to a Service whose endpoint is its neighbour, on each bridge that passes netfilter by.
+// Traces a pod's connection to a Service whose endpoint is on the same bridge, for each bridge that bypasses netfilter.
 
 import { FAMILIES, familyOf, hostPrefixOf } from "../cni/address.ts";
 import type { Kernel } from "../netfilter/kernel.ts";
@@ -10,7 +10,7 @@ import { tracerOf } from "./ports.ts";
 
 export interface BridgedService {
   probe: Probe;
-  /** The ways that lead to the neighbour. */
+  /** The branches that lead to the endpoint on the same bridge. */
   results: TraceResult[];
 }
 
@@ -21,34 +21,40 @@ export async function followBridgedServices(
 ): Promise<BridgedService[]> {
   const bridges = unfilteredBridges(survey, netfilter.kernel);
   const tables = bridges.length > 0 ? await readProxyRules() : [];
-  const trials = bridges.flatMap(({ link, pods }) => tables.flatMap((table) => trialIn(table, link, pods) ?? []));
-  if (trials.length === 0) return [];
+  const samples = bridges.flatMap(({ link, pods }) =>
+    tables.flatMap((table) => sampleConnection(table, link, pods) ?? []),
+  );
+  if (samples.length === 0) return [];
   const { follow } = tracerOf(survey, netfilter);
-  return netfilter.settle(trials, ({ probe, endpoint }) => ({
+  return netfilter.settle(samples, ({ probe, endpoint }) => ({
     probe,
     results: follow(probe).filter(({ address }) => address === endpoint),
   }));
 }
 
-/** With the addresses of their live Kubernetes pods, in one family. */
+/** Each bridge and family that bypasses netfilter and has at least two live Kubernetes pods, with their addresses. */
 function unfilteredBridges({ facts, judgements }: Survey, { isFiltered }: Kernel) {
   const addresses = judgements
     .filter(({ verdict, owner }) => verdict === "live" && owner.pod)
     .flatMap(({ owner }) => owner.addresses);
-  const isOn = (index: number) => (address: string) =>
+  const isOnBridge = (index: number) => (address: string) =>
     facts.holdersOf(address).some(({ hostLinks }) => hostLinks.some(({ master }) => master === index));
   return facts.links
     .filter(({ kind }) => kind === "bridge")
     .flatMap(({ name, index }) =>
       FAMILIES.flatMap((family) => {
-        const pods = addresses.filter((address) => familyOf(address) === family).filter(isOn(index));
+        const pods = addresses.filter((address) => familyOf(address) === family).filter(isOnBridge(index));
         return pods.length > 1 && !isFiltered(name, family) ? { link: name, pods } : [];
       }),
     );
 }
 
-/** One Service stands for all, since kube-proxy masquerades the pods for each cluster IP or for none. */
-function trialIn(table: ProxyRules, link: string, pods: string[]): { probe: Probe; endpoint: string } | undefined {
+/** One Service is enough to test, because kube-proxy masquerades pod traffic for every cluster IP or for none. */
+function sampleConnection(
+  table: ProxyRules,
+  link: string,
+  pods: string[],
+): { probe: Probe; endpoint: string } | undefined {
   for (const key of table.frontends.keys()) {
     const { address, ...rest } = parseFrontendKey(key);
     if (!address) continue;

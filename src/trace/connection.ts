@@ -1,4 +1,4 @@
-// A new connection to a port of the host: its first packet, and if that is forwarded, the ones that must follow.
+// Traces a new connection to a port of the host: its first packet and, if that is forwarded, the packets that follow.
 
 import { type Family, familyOf, isRoutable, rangeOf, UNSPECIFIED } from "../cni/address.ts";
 import { memoized } from "../host/collections.ts";
@@ -21,26 +21,34 @@ import {
   walkHook,
 } from "./walk.ts";
 
+/** The range from which operating systems choose a client's source port. */
+const CLIENT_PORTS: Value = { range: [32768n, 65535n] };
+const NON_CLIENT_RANGES = {
+  ipv4: ["0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/3"],
+  ipv6: ["::/127", "fe80::/10", "ff00::/8"],
+};
+const { SYN, ACK } = TCP_FLAGS;
+
 export interface Host extends Router {
-  /** Each with the link that has it. */
+  /** The host's addresses, each with the name of its link. */
   addresses: Map<string, string | undefined>;
-  /** The subnets of its own bridges, which no outside client is in. */
+  /** The subnets of the links that face containers. No outside client has an address in them. */
   podSubnets: string[];
-  /** The addresses by which routing is asked about the probe's client. */
+  /** The source addresses to use for the probe's client in route lookups. */
   clientsOf(probe: Probe): string[];
-  /** Whether a bridge's or a device's chain sees the frames that this link has with that address. */
+  /** Whether this bridge or device chain sees the frames that `link` exchanges with the address `peer`. */
   meets(base: BaseChain, link: string, peer?: string): boolean;
-  hairpinFault(turn: Hairpin): Stop | undefined;
+  hairpinFault(hairpin: Hairpin): Stop | undefined;
 }
 
 export interface Probe {
   protocol: string;
-  /** An unspecified one, such as 0.0.0.0, stands for an address of the node that no rule names. */
+  /** An unspecified address, such as 0.0.0.0, means an address of the node that no rule names. */
   address: string;
   port: number;
-  /** The link that it comes in by. From `lo`, the host itself connects. */
+  /** The link on which the connection arrives. `lo` means that the host itself connects. */
   link: string;
-  /** The client's address. Without one it is anybody's outside this node. */
+  /** The client's address. Undefined means any client outside this node. */
   from?: string;
   /** The address is on kube-ipvs0. */
   isService?: boolean;
@@ -52,21 +60,16 @@ export interface TraceResult extends Pick<Branch, "steps" | "doubt" | "dnat"> {
   /** The destination after any DNAT, as far as it is known. */
   address?: string;
   port?: number;
-  /** The link by which it was sent on. */
+  /** The link on which the packet was forwarded. */
   outLink?: string;
 }
 
-/** Where operating systems take a client's port from. */
-const CLIENT_PORTS: Value = { range: [32768n, 65535n] };
-const NO_CLIENTS = {
-  ipv4: ["0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/3"],
-  ipv6: ["::/127", "fe80::/10", "ff00::/8"],
-};
-const { SYN, ACK } = TCP_FLAGS;
+/** One part of a packet's path through the host, such as a hook or a routing decision. */
+type Leg = (branch: Branch) => Branch[];
 
 /** Returns the function that follows a connection through these rules. */
 export function followerOf(ruleset: Ruleset, host: Host): (probe: Probe) => TraceResult[] {
-  const own = host.addresses;
+  const hostAddresses = host.addresses;
   const rangeAt = memoized(rangeOf);
   const chainsAt = memoized((hook: Hook, family: Family) =>
     ruleset.baseChains.filter(
@@ -80,11 +83,11 @@ export function followerOf(ruleset: Ruleset, host: Host): (probe: Probe) => Trac
           address: { range: rangeAt(address) },
           port,
           text: address,
-          isLocal: own.has(address) || !isRoutable(address),
-          link: own.get(address),
+          isLocal: hostAddresses.has(address) || !isRoutable(address),
+          link: hostAddresses.get(address),
         };
   const outsider = (family: Family): Endpoint => {
-    const never = [...NO_CLIENTS[family], ...own.keys(), ...host.podSubnets]
+    const never = [...NON_CLIENT_RANGES[family], ...hostAddresses.keys(), ...host.podSubnets]
       .filter((cidr) => familyOf(cidr) === family)
       .map(rangeOf);
     return {
@@ -121,7 +124,7 @@ function follow(walker: Walker, host: Host, probe: Probe, client: Endpoint, serv
     original: { source: client, destination: server },
     inLink: isFromHost ? "" : link,
     outLink: isFromHost ? link : "",
-    // "Anybody" stands for the clients that are answered by the link that they come in on.
+    // A client without an address is assumed to be routed back through the link on which it arrived.
     hasReversePath: (!isFromHost && (!client.text || host.linkTo(client.text) === link)) || undefined,
     tcpFlags: SYN,
     mark: 0,
@@ -131,52 +134,51 @@ function follow(walker: Walker, host: Host, probe: Probe, client: Endpoint, serv
     isSnat: false,
     isReply: false,
   };
-  type Leg = (branch: Branch) => Branch[];
-  const through = (legs: Leg[], branch: Branch) =>
+  const runLegs = (legs: Leg[], branch: Branch) =>
     legs.reduce((branches, leg) => merged(branches.flatMap((each) => (isOver(each) ? each : leg(each)))), [branch]);
-  const on =
+  const setLinks =
     (inLink: string, outLink: string): Leg =>
     (branch) => [{ ...branch, packet: { ...branch.packet, inLink, outLink } }];
-  const needs =
+  const requireSysctl =
     (setting: "forwarding" | "route_localnet", name: string): Leg =>
     (branch) => [
       host.isOn(setting, family, name)
         ? branch
         : ending(branch, "drop", sysctlStop(`net.${family}.conf.${name}.${setting}`, 0, 1).step),
     ];
-  const hooks =
+  const hookLegs =
     (tracking: Tracking) =>
     (hook: Hook): Leg =>
     (branch) =>
       walkHook(walker, hook, branch, tracking);
   // A bridge's forward chain sees only frames between two of its ports.
-  const frames =
+  const frameChains =
     (name: string, peer?: string, staysOnLink = false): Leg =>
     (branch) => {
       const isMet = (base: BaseChain) =>
         seesFrames(base) && (base.hook !== "forward" || staysOnLink) && host.meets(base, name, peer);
       return walkFrames(walker, walker.ruleset.baseChains.filter(isMet), branch);
     };
-  const forward = (at: ReturnType<typeof hooks>, from: string, to: string) => [
-    on(from, to),
-    at("forward"),
-    on("", to),
-    at("postrouting"),
+  const forward = (hookLeg: ReturnType<typeof hookLegs>, from: string, to: string) => [
+    setLinks(from, to),
+    hookLeg("forward"),
+    setLinks("", to),
+    hookLeg("postrouting"),
   ];
-  const onward = (at: ReturnType<typeof hooks>, to: string) =>
+  const afterRouting = (hookLeg: ReturnType<typeof hookLegs>, to: string) =>
     isFromHost
-      ? [...(isFromLoopback ? [needs("route_localnet", to)] : []), on("", to), at("postrouting")]
-      : forward(at, link, to);
+      ? [...(isFromLoopback ? [requireSysctl("route_localnet", to)] : []), setLinks("", to), hookLeg("postrouting")]
+      : forward(hookLeg, link, to);
 
-  /** The replies and the later packets. Their steps are shown only if they stop one. */
-  function rest(first: Branch, connection: Connection, outLink: string): Branch[] {
+  /** Follows the reply and, for TCP, the two packets after it. Their steps are shown only if a packet is stopped. */
+  function followLaterPackets(first: Branch, connection: Connection, outLink: string): Branch[] {
     const { source, destination, isDnat, isSnat } = first.packet;
     if (isFromLoopback && !isSnat)
       return [
         ending(first, "drop", { place: "NAT", text: `no rule masquerades ${address}, so the pod cannot answer` }),
       ];
-    const turn = outLink === link && probe.from && { link, client: probe.from, server: connection.server, isSnat };
-    const fault = turn && host.hairpinFault(turn);
+    const hairpin = outLink === link && probe.from && { link, client: probe.from, server: connection.server, isSnat };
+    const fault = hairpin && host.hairpinFault(hairpin);
     if (fault) return [ending(first, fault.verdict, fault.step)];
     const packets = protocol === "tcp" ? [SYN | ACK, ACK, ACK] : [0];
     return packets.reduce<Branch[]>(
@@ -184,16 +186,18 @@ function follow(walker: Walker, host: Host, probe: Probe, client: Endpoint, serv
         branches.flatMap((branch) => {
           if (isOver(branch)) return branch;
           const isReply = index % 2 === 0;
-          const [early, late] = isReply ? [{ destination: client }, { source: server }] : [{ destination }, { source }];
-          const at = hooks({
+          const [newDestination, newSource] = isReply
+            ? [{ destination: client }, { source: server }]
+            : [{ destination }, { source }];
+          const hookLeg = hookLegs({
             state: { ctState: "established", ctMark: branch.packet.ctMark, isDnat, isSnat },
-            translate: (hook) => (hook === "prerouting" || hook === "output" ? early : late),
+            translate: (hook) => (hook === "prerouting" || hook === "output" ? newDestination : newSource),
           });
           const packet = {
             ...start,
             tcpFlags,
             isReply,
-            // It comes in by the very link that the route to the pod has led out of.
+            // The reply arrives on the link that the route to the pod uses, so it passes the reverse path test.
             ...(isReply && {
               source: destination,
               destination: source,
@@ -202,16 +206,19 @@ function follow(walker: Walker, host: Host, probe: Probe, client: Endpoint, serv
               hasReversePath: true as const,
             }),
           };
-          const back: Leg = (reply) => {
+          const routeReply: Leg = (reply) => {
             const routed = routeToClient(host, connection, outLink, reply.packet.mark);
-            if ("link" in routed) return through(forward(at, outLink, routed.link), reply);
+            if ("link" in routed) return runLegs(forward(hookLeg, outLink, routed.link), reply);
             return [ending(reply, routed.verdict, routed.step)];
           };
           const legs = isReply
-            ? [at("prerouting"), ...(isFromHost ? [at("input")] : [needs("forwarding", outLink), back])]
-            : [at(isFromHost ? "output" : "prerouting"), ...onward(at, outLink)];
-          const what = { place: "then", text: isReply ? "the reply" : "the client's next packet" };
-          return through(legs, { ...branch, packet, steps: [...branch.steps, what] }).map((each) =>
+            ? [
+                hookLeg("prerouting"),
+                ...(isFromHost ? [hookLeg("input")] : [requireSysctl("forwarding", outLink), routeReply]),
+              ]
+            : [hookLeg(isFromHost ? "output" : "prerouting"), ...afterRouting(hookLeg, outLink)];
+          const heading = { place: "then", text: isReply ? "the reply" : "the client's next packet" };
+          return runLegs(legs, { ...branch, packet, steps: [...branch.steps, heading] }).map((each) =>
             isOver(each)
               ? { ...each, packet: first.packet }
               : { ...each, steps: branch.steps, packet: { ...first.packet, ctMark: each.packet.ctMark } },
@@ -221,36 +228,40 @@ function follow(walker: Walker, host: Host, probe: Probe, client: Endpoint, serv
     );
   }
 
-  const at = hooks({ state: { ctState: "new", ctMark: 0, isDnat: false, isSnat: false } });
-  const arrived = through(isFromHost ? [at("output")] : [frames(link, probe.from), at("prerouting")], {
+  const hookLeg = hookLegs({ state: { ctState: "new", ctMark: 0, isDnat: false, isSnat: false } });
+  const arrived = runLegs(isFromHost ? [hookLeg("output")] : [frameChains(link, probe.from), hookLeg("prerouting")], {
     packet: start,
     steps: [],
   });
   return arrived.flatMap((branch): TraceResult[] => {
     const { isLocal, text } = branch.packet.destination;
     if (isOver(branch)) return [resultOf(branch, "host")];
-    if (isLocal) return through(isFromHost ? [] : [at("input")], branch).map((each) => resultOf(each, "host"));
+    if (isLocal) return runLegs(isFromHost ? [] : [hookLeg("input")], branch).map((each) => resultOf(each, "host"));
     if (!text) return [resultOf(branch, "unknown")];
-    const [refused] = isFromHost ? [] : needs("forwarding", link)(branch).filter(isOver);
-    // A bridge that hands its packets to netfilter may take one back to another port without forwarding it.
-    if (refused) return [resultOf(host.linkTo(text) === link ? { ...refused, verdict: "unknown" } : refused, "host")];
+    const [notForwarded] = isFromHost ? [] : requireSysctl("forwarding", link)(branch).filter(isOver);
+    // A bridge that passes its packets to netfilter may send a packet out of another port even with forwarding off.
+    if (notForwarded)
+      return [resultOf(host.linkTo(text) === link ? { ...notForwarded, verdict: "unknown" } : notForwarded, "host")];
     const port = singlePortOf(branch.packet.destination);
     const connection = { clients: host.clientsOf(probe), inLink: link, protocol, server: text, port };
     const routed = routeToServer(host, connection, branch.packet.mark);
     if (!("link" in routed)) return [resultOf(ending(branch, routed.verdict, routed.step), "host")];
-    return through([...onward(at, routed.link), frames(routed.link, text, routed.link === link)], branch)
-      .flatMap((each) => (isOver(each) ? each : rest(each, connection, routed.link)))
+    return runLegs(
+      [...afterRouting(hookLeg, routed.link), frameChains(routed.link, text, routed.link === link)],
+      branch,
+    )
+      .flatMap((each) => (isOver(each) ? each : followLaterPackets(each, connection, routed.link)))
       .map((each) => ({ ...resultOf(each, "forwarded"), outLink: routed.link }));
   });
 }
 
-/** `end` is where it gets unless it was stopped. */
-function resultOf(
-  { verdict, steps, doubt, dnat, packet: { destination } }: Branch,
-  end: TraceResult["end"],
-): TraceResult {
+/** `end` is where the packet arrives if the branch was not stopped. */
+function resultOf(branch: Branch, end: TraceResult["end"]): TraceResult {
+  const { verdict, steps, doubt, dnat } = branch;
+  const { destination } = branch.packet;
+  const stoppedAs = verdict === "drop" ? "dropped" : "unknown";
   return {
-    end: verdict === "drop" ? "dropped" : verdict === "unknown" ? "unknown" : end,
+    end: isOver(branch) ? stoppedAs : end,
     address: destination.text,
     port: singlePortOf(destination),
     steps,

@@ -1,3 +1,5 @@
+// Describes the steps and the outcome of a trace in words.
+
 import { familyOf, isRoutable, joinHostPort, UNSPECIFIED } from "../cni/address.ts";
 import { indexBy } from "../host/collections.ts";
 import type { Inside } from "../netns/listeners.ts";
@@ -7,8 +9,8 @@ import type { Probe, TraceResult } from "./connection.ts";
 import type { Path, Target } from "./path.ts";
 import type { Step } from "./walk.ts";
 
-/** By the names of their tables and chains. */
-const WRITERS: [RegExp, string][] = [
+/** The programs that write rules, recognised by the names of their tables and chains. */
+const RULE_AUTHORS: [RegExp, string][] = [
   [/KUBE-(HP-|HOSTPORTS)|crio-hostports/, "CRI-O or kubenet"],
   [/KUBE-|kube-proxy/, "kube-proxy"],
   [/netavark/i, "netavark"],
@@ -17,9 +19,7 @@ const WRITERS: [RegExp, string][] = [
   [/firewalld/, "firewalld"],
 ];
 
-const NO_STEP = { place: "", text: "" };
-
-/** As `namespace/name`, the Service that these rules of kube-proxy's name in a comment or in a chain. */
+/** The Service that these kube-proxy rules name in a comment or a chain name, as `namespace/name`. */
 export const serviceIn = (steps: Step[]): string | undefined =>
   steps.flatMap(
     (step) => /(?:"|-[A-Z0-9]{8}-)([a-z0-9-]+\/[a-z0-9-]+)/.exec(`${step.text} ${step.place}`)?.[1] ?? [],
@@ -28,9 +28,9 @@ export const serviceIn = (steps: Step[]): string | undefined =>
 /** Who wrote the last of these rules. */
 export function managerOf(steps: Step[]): string {
   const place = steps.at(-1)?.place ?? "";
-  const [, writer = `a rule in ${place}`] = WRITERS.find(([pattern]) => pattern.test(place)) ?? [];
-  const service = writer === "kube-proxy" && serviceIn(steps);
-  return service ? `kube-proxy's Service ${service}` : writer;
+  const [, author = `a rule in ${place}`] = RULE_AUTHORS.find(([pattern]) => pattern.test(place)) ?? [];
+  const service = author === "kube-proxy" && serviceIn(steps);
+  return service ? `kube-proxy's Service ${service}` : author;
 }
 
 export const describeStep = ({ place, text }: Step): string => `${place}: ${text.replace(/^-A \S+ /, "")}`;
@@ -44,17 +44,16 @@ export function describeProbe({ address, port, protocol, link, from = "outside",
   return `${server} from ${link === "lo" ? "the host itself" : `${from}, in at ${link}`}`;
 }
 
-const describeEnd = ({ address, port }: TraceResult): string =>
-  address ? (port ? joinHostPort(address, port) : address) : `the host's own port ${port ?? ""}`.trim();
-
-/** What becomes of a connection, in words that follow its port. */
+/** What happens to a connection, as a phrase that follows the name of its port. */
 export function describeOutcome({ outcome, result }: Path, target?: Target): string {
   const last = result.steps.at(-1)?.place;
   switch (outcome) {
     case "reaches":
       return `reaches ${target ? nameOf(target.judgement.owner) : describeEnd(result)}`;
-    case "taken":
-      return `is taken by ${managerOf(result.steps.slice(0, result.steps.indexOf(result.dnat ?? NO_STEP) + 1))}, which sends it to ${describeEnd(result)}`;
+    case "taken": {
+      const upToDnat = result.dnat ? result.steps.slice(0, result.steps.indexOf(result.dnat) + 1) : [];
+      return `is taken by ${managerOf(upToDnat)}, which sends it to ${describeEnd(result)}`;
+    }
     case "unmapped":
       return "meets no DNAT rule, and goes to the host itself";
     case "dropped":
@@ -66,14 +65,15 @@ export function describeOutcome({ outcome, result }: Path, target?: Target): str
   }
 }
 
-// What awaits a connection in the pod. A mesh may redirect it and a VM has sockets of its own, so this is told, and is no verdict.
-
-/** Tells what is amiss for a port of this pod, in words that follow the pod's name. Undefined if nothing is seen to be. */
+/**
+ * Returns a function that describes why the pod may not accept a connection to a port, as a phrase that follows the
+ * pod's name. This is only a hint, because a service mesh may redirect the connection and a VM has its own sockets.
+ */
 export function listenerProblem({ listeners, forwardsIpv4 }: Inside): (target: Target) => string | undefined {
   const listenersOn = indexBy(listeners, ({ hostPort }) => [hostPort]);
   return ({ judgement, forward }) => {
     const { protocol, containerPort, address } = forward;
-    // k3s's load balancer has no server. It passes connections on to the Service.
+    // k3s's load balancer pod has no server. It forwards connections to the Service.
     if (judgement.owner.pod?.name.startsWith("svclb-"))
       return familyOf(address) === "ipv4" && !forwardsIpv4 ? "which does not forward: its ip_forward is 0" : undefined;
     if (protocol === "sctp") return undefined;
@@ -81,7 +81,12 @@ export function listenerProblem({ listeners, forwardsIpv4 }: Inside): (target: T
       .filter((each) => each.protocol === protocol)
       .map(({ hostIP }) => hostIP);
     if (bound.length === 0) return `where no socket listens on port ${containerPort}`;
-    const isOpen = bound.some((hostIP) => !hostIP || isRoutable(hostIP));
-    return isOpen ? undefined : `whose server listens on port ${containerPort} only at ${bound.join(" and ")}`;
+    const isReachable = bound.some((hostIP) => !hostIP || isRoutable(hostIP));
+    return isReachable ? undefined : `whose server listens on port ${containerPort} only at ${bound.join(" and ")}`;
   };
+}
+
+function describeEnd({ address, port }: TraceResult): string {
+  if (!address) return `the host's own port ${port ?? ""}`.trim();
+  return port ? joinHostPort(address, port) : address;
 }

@@ -1,4 +1,4 @@
-// One line of `iptables -S`, such as:
+// Parses one line of `iptables -S` into a rule that the trace can run, such as:
 //   -A FORWARD ! -s 10.0.0.0/8 -p tcp -m comment --comment "web" -m multiport --dports 80,443 -j ACCEPT
 
 import { canonicalAddress, canonicalCidr, type Range, rangeOf } from "../cni/address.ts";
@@ -21,33 +21,43 @@ import {
 } from "./packet.ts";
 import { changing, doing, matching, NEXT, NOTRACK, type PathRule, requiring, type Statement } from "./ruleset.ts";
 
+const PORT_MODULES = /^(tcp|udp|sctp|multiport)$/;
+
+/** Targets that change neither where a packet goes nor any field that the trace tests. */
+const HARMLESS_TARGETS = /^(LOG|NFLOG|TRACE|AUDIT|TCPMSS|CHECKSUM|TOS|DSCP|CLASSIFY|SECMARK|CONNSECMARK)$/;
+
 type Test = (packet: Packet) => Truth;
 
 export type IpsetTest = (name: string, probe: IpsetProbe) => Truth;
 
-/** `mayHaveLostMatches` is for a rule of a later iptables, as an earlier one prints it. */
+/** Set `mayHaveLostMatches` if an older iptables has printed a newer one's rule, since it may omit matches. */
 export function parseIptablesRule(text: string, isInIpset: IpsetTest, mayHaveLostMatches = false): PathRule {
   const options = optionsIn(text);
   const targetAt = options.findIndex(({ name }) => name === "-j" || name === "-g");
   const [matches, [target, ...settings]] =
     targetAt === -1 ? [options, []] : [options.slice(0, targetAt), options.slice(targetAt)];
   const tests = matches.flatMap((option, index) => {
-    const own = matches.filter(({ module }) => module === option.module).map(({ name }) => name);
+    const moduleOptions = matches.filter(({ module }) => module === option.module).map(({ name }) => name);
     if (option.name === "-m" && option.module === "rpfilter")
-      return [(packet: Packet) => (own.includes("--invert") ? not(packet.hasReversePath) : packet.hasReversePath)];
+      return [
+        (packet: Packet) => (moduleOptions.includes("--invert") ? not(packet.hasReversePath) : packet.hasReversePath),
+      ];
     // An ordinary packet has no routing header.
     if (option.name === "-m" && option.module === "rt") return [() => false];
     if (option.module === "rpfilter") return [];
-    // A module that has options is judged by them.
+    // A module with options is tested through those options.
     if (option.name === "-m")
       return matches[index + 1]?.name.startsWith("--") || /^(tcp|udp|sctp)$/.test(option.module)
         ? []
         : [() => undefined];
-    const limit = option.module === "addrtype" ? own.find((name) => name.startsWith("--limit-iface-")) : undefined;
+    const limit =
+      option.module === "addrtype" ? moduleOptions.find((name) => name.startsWith("--limit-iface-")) : undefined;
     if (option.name === limit) return [];
-    const isLimited = limit && matches[index + 1]?.name === limit;
-    const isIpset = option.name === "--match-set" && !own.includes("--return-nomatch");
-    const test = isLimited ? localOnLinkTest(option, limit) : isIpset ? ipsetTest(option, isInIpset) : testFor(option);
+    let test: Test;
+    if (limit && matches[index + 1]?.name === limit) test = localOnLinkTest(option, limit);
+    else if (option.name === "--match-set" && !moduleOptions.includes("--return-nomatch"))
+      test = ipsetTest(option, isInIpset);
+    else test = testFor(option);
     return [option.isNegated ? (packet: Packet) => not(test(packet)) : test];
   });
   const ports = matches.find(
@@ -55,13 +65,13 @@ export function parseIptablesRule(text: string, isInIpset: IpsetTest, mayHaveLos
   );
   if (mayHaveLostMatches && !ports && !matches.some(({ module }) => module === "mark")) tests.push(() => undefined);
   const test: Test = (packet) => {
-    let isOpen = false;
+    let isUnknown = false;
     for (const each of tests) {
       const truth = each(packet);
       if (truth === false) return false;
-      isOpen ||= truth === undefined;
+      isUnknown ||= truth === undefined;
     }
-    return isOpen ? undefined : true;
+    return isUnknown ? undefined : true;
   };
   return {
     text,
@@ -77,8 +87,6 @@ export function parseIptablesRule(text: string, isInIpset: IpsetTest, mayHaveLos
   };
 }
 
-const PORT_MODULES = /^(tcp|udp|sctp|multiport)$/;
-
 function portRanges(list: string, separator = ":"): Range[] {
   return list.split(",").map((item) => {
     const [first = "", last = first] = item.split(separator);
@@ -86,7 +94,7 @@ function portRanges(list: string, separator = ":"): Range[] {
   });
 }
 
-/** Undefined for a mask that is no prefix. */
+/** Undefined for a netmask that is not a prefix. */
 function addressRange(text: string): Range | undefined {
   const [first = "", last = first] = text.split("-").map((part) => canonicalCidr(part) ?? canonicalAddress(part) ?? "");
   return first && last ? [rangeOf(first)[0], rangeOf(last)[1]] : undefined;
@@ -97,7 +105,9 @@ function addressTest(side: Side, text: string): Test {
   return (packet) => range && isAmong(packet[side].address, [range]);
 }
 
-/** For IPv6 the match calls the host's own addresses unicast too, and a list with that type is no plain "or". */
+/**
+ * For IPv6, addrtype also counts the host's own addresses as unicast, and a list with that type is not a simple "or".
+ */
 function addressTypeTest(side: Side, types: string[]): Test {
   return (packet) => {
     if (packet.family === "ipv6" && types.includes("unicast")) return types.length === 1 || undefined;
@@ -105,13 +115,13 @@ function addressTypeTest(side: Side, types: string[]): Test {
   };
 }
 
-/** `--dst-type LOCAL --limit-iface-in` asks whether the address is that of the link by which the packet came. */
+/** `--dst-type LOCAL --limit-iface-in` tests whether the address belongs to the link on which the packet arrived. */
 function localOnLinkTest({ name, values: [type] }: Option, limit: string): Test {
   return (packet) => {
     const { isLocal, link } = name === "--src-type" ? packet.source : packet.destination;
-    const passed = limit === "--limit-iface-in" ? packet.inLink : packet.outLink;
+    const packetLink = limit === "--limit-iface-in" ? packet.inLink : packet.outLink;
     if (type !== "LOCAL") return undefined;
-    return isLocal && (link && passed ? isLinkNamed(passed, link, "+") : undefined);
+    return isLocal && (link && packetLink ? isLinkNamed(packetLink, link, "+") : undefined);
   };
 }
 
@@ -134,7 +144,9 @@ function portTest(sides: Side[], list: string): Test {
   return (packet) => anyOf(sides.map((side) => isAmong(packet[side].port, ranges)));
 }
 
-/** Without a connection, the match goes by its other options. */
+/**
+ * Tests the connection's original tuple. For an untracked packet the result depends on other options, so it is unknown.
+ */
 const ofOriginal =
   (test: Test): Test =>
   (packet) =>
@@ -209,7 +221,8 @@ function testFor({ module, name, values: [value = "", second = ""] }: Option): T
     case "connmark --mark": {
       const [wanted, mask] = markIn(value);
       return (packet) => {
-        const mark = module === "mark" ? packet.mark : isTracked(packet) ? packet.ctMark : undefined;
+        if (module === "connmark" && !isTracked(packet)) return undefined;
+        const mark = module === "mark" ? packet.mark : packet.ctMark;
         return mark === undefined ? undefined : (mark & mask) >>> 0 === wanted;
       };
     }
@@ -218,23 +231,22 @@ function testFor({ module, name, values: [value = "", second = ""] }: Option): T
   }
 }
 
-/** One mark, with the bits of `toMask` cleared, and those of the other within `fromMask` laid over it. */
-function copied(to?: number, toMask?: number, from?: number, fromMask?: number): number | undefined {
+/**
+ * CONNMARK's save and restore: clears the bits of `toMask` in `to`, then XORs in the bits of `from` within `fromMask`.
+ */
+function copyMark(to?: number, toMask?: number, from?: number, fromMask?: number): number | undefined {
   if (to === 0 && from === 0) return 0;
   if (to === undefined || from === undefined || !toMask || !fromMask) return undefined;
   return ((to & ~toMask) ^ (from & fromMask)) >>> 0;
 }
 
-/** Targets that change neither where a packet goes nor anything that we test. */
-const HARMLESS = /^(LOG|NFLOG|TRACE|AUDIT|TCPMSS|CHECKSUM|TOS|DSCP|CLASSIFY|SECMARK|CONNSECMARK)$/;
-
 function statementFor({ name, values: [target = ""] }: Option, settings: Option[]): Statement {
   const setting = (key: string) => settings.find((each) => each.name === key)?.values.join("");
-  const marked = (old?: number) => {
+  const applySetXmark = (old?: number) => {
     const [value, mask] = markIn(setting("--set-xmark") ?? "");
     return old === undefined || !setting("--set-xmark") ? undefined : ((old & ~mask) ^ value) >>> 0;
   };
-  if (HARMLESS.test(target) || (target === "CT" && settings.every((each) => each.name === "--helper")))
+  if (HARMLESS_TARGETS.test(target) || (target === "CT" && settings.every((each) => each.name === "--helper")))
     return () => NEXT;
   if (target === "NOTRACK" || (target === "CT" && setting("--notrack") !== undefined)) return NOTRACK;
   switch (target) {
@@ -254,16 +266,16 @@ function statementFor({ name, values: [target = ""] }: Option, settings: Option[
     case "MASQUERADE":
       return doing({ kind: "snat", address: "local" });
     case "MARK":
-      return changing(({ mark }) => ({ mark: marked(mark) }));
+      return changing(({ mark }) => ({ mark: applySetXmark(mark) }));
     case "CONNMARK":
       return changing((packet) => {
         if (!isTracked(packet)) return {};
-        if (setting("--set-xmark")) return { ctMark: marked(packet.ctMark) };
+        if (setting("--set-xmark")) return { ctMark: applySetXmark(packet.ctMark) };
         const [nfmask, ctmask] = ["--nfmask", "--ctmask"].map((key) => Number(setting(key)));
         const { mark, ctMark } = packet;
         return setting("--restore-mark") === undefined
-          ? { ctMark: copied(ctMark, ctmask, mark, nfmask) }
-          : { mark: copied(mark, nfmask, ctMark, ctmask) };
+          ? { ctMark: copyMark(ctMark, ctmask, mark, nfmask) }
+          : { mark: copyMark(mark, nfmask, ctMark, ctmask) };
       });
     default:
       return doing(

@@ -1,3 +1,5 @@
+// Turns listed chains and sets into a ruleset that the trace can walk.
+
 import {
   type ChainRef,
   chainKey,
@@ -10,7 +12,17 @@ import { type IpsetTest, parseIptablesRule } from "./iptables.ts";
 import { parseNftRule } from "./nftables.ts";
 import { type PathChain, pathChainOf, type Ruleset } from "./ruleset.ts";
 
-/** Parses each chain when a packet first meets it. `onMiss` hears of the chains and sets that are not listed. */
+/** A node's rules and its kernel, live or as they were saved. */
+export interface Netfilter {
+  kernel: Kernel;
+  ruleset: Ruleset;
+  /** Runs `compute` on each item. If it needs a chain or a set that is not listed yet, lists that and runs it again. */
+  settle<Item, Value>(items: Item[], compute: (item: Item) => Value): Promise<Value[]>;
+}
+
+/**
+ * Parses each chain when a packet first enters it. `onMiss` is called for each chain or set that has not been listed.
+ */
 export function rulesetOf(
   listed: ListedRules,
   isInIpset: IpsetTest,
@@ -35,20 +47,14 @@ export function rulesetOf(
     chainAt(ref) {
       const key = chainKey(ref);
       const chain = listed.chains.get(key);
-      if (!chain) onMiss("chains", ref);
-      if (!chain || "text" in chain)
-        return chain ?? { text: "it is no chain that was read, and no target that ledger knows" };
+      if (!chain) {
+        onMiss("chains", ref);
+        return { text: "it is neither a chain that was read nor a target that ledger knows" };
+      }
+      if ("text" in chain) return chain;
       const known = parsed.get(key) ?? parse(ref, chain);
       parsed.set(key, known);
       return known;
     },
   };
-}
-
-/** A node's rules and its kernel, live or as they were saved. */
-export interface Netfilter {
-  kernel: Kernel;
-  ruleset: Ruleset;
-  /** Runs `compute` on each item, again and again until it has had every chain and set that it asks for. */
-  settle<Item, Value>(items: Item[], compute: (item: Item) => Value): Promise<Value[]>;
 }

@@ -1,10 +1,10 @@
-// One rule of `nft -j list chain`, such as:
+// Parses one rule of `nft -j list chain` into a rule that the trace can run, such as:
 //   [{"match": {"op": "==", "left": {"meta": {"key": "iifname"}}, "right": "eth0"}}, {"jump": {"target": "public"}}]
 
 import * as z from "zod/mini";
 import { canonicalAddress } from "../cni/address.ts";
 import { nftFamilyOf } from "../netfilter/chains.ts";
-import { bare, type Field, fieldFor, list, numberIn, pair, rangeIn, under } from "./nft-expressions.ts";
+import { type Field, fieldFor, list, numberIn, pair, rangeIn, unwrapElement, valueUnder } from "./nft-expressions.ts";
 import { ANYTHING, anyOf, isAmong, isTracked, not, type Packet, type Truth } from "./packet.ts";
 import {
   candidatesAmong,
@@ -20,7 +20,7 @@ import {
   type Statement,
 } from "./ruleset.ts";
 
-/** The elements of a named set or map. Undefined if they are not at hand, or if packets add to them. */
+/** Gives the elements of a named set or map. Undefined if they are unavailable, or if packets add elements to it. */
 type SetReader = (name: string) => unknown[] | undefined;
 
 const match = z.object({ op: z.string(), left: z.unknown(), right: z.unknown() });
@@ -34,17 +34,17 @@ const named = z.object({ key: z.optional(z.string()), type: z.optional(z.string(
 
 export function parseNftRule(text: string, expr: unknown[], sets: SetReader): PathRule {
   const statements = expr.map((json) => statementFor(json, sets));
-  const firstAction = expr.findIndex((json) => !under(json, "match", match));
+  const firstAction = expr.findIndex((json) => !valueUnder(json, "match", match));
   const requires = expr
     .slice(0, firstAction === -1 ? undefined : firstAction)
-    .flatMap((json) => under(json, "match", match) ?? [])
+    .flatMap((json) => valueUnder(json, "match", match) ?? [])
     .flatMap(({ op, left, right }) => (op === "==" && fieldFor(left).requires?.(right)) || []);
   return { text, statements, requires };
 }
 
 /**
- * Of the things on the right of a match, or the pairs of a map, those that the packet's field may equal. A named set is
- * read only once a packet gets that far.
+ * Returns a lookup from a packet to the elements that its field may equal. The elements are the right side of a match,
+ * or the pairs of a map. A named set is read only when a packet first reaches it.
  */
 function elementsOf(json: unknown, field: Field, sets: SetReader, isMap = false) {
   const name = typeof json === "string" && json.startsWith("@") ? json.slice(1) : undefined;
@@ -52,7 +52,7 @@ function elementsOf(json: unknown, field: Field, sets: SetReader, isMap = false)
     candidatesAmong(
       elements.flatMap((each) => {
         const [wrapped, value] = isMap ? (pair.safeParse(each).data ?? []) : [each];
-        const key = bare(wrapped);
+        const key = unwrapElement(wrapped);
         return key === undefined ? [] : { key, value, requires: field.requires?.(key) ?? [] };
       }),
     );
@@ -60,7 +60,7 @@ function elementsOf(json: unknown, field: Field, sets: SetReader, isMap = false)
   return (packet: Packet) => {
     if (!indexed) {
       const elements =
-        name === undefined ? (under(json, "set", list) ?? (Array.isArray(json) ? json : [json])) : sets(name);
+        name === undefined ? (valueUnder(json, "set", list) ?? (Array.isArray(json) ? json : [json])) : sets(name);
       indexed = elements && index(elements);
     }
     return indexed?.(packet);
@@ -70,28 +70,28 @@ function elementsOf(json: unknown, field: Field, sets: SetReader, isMap = false)
 function matchFor({ op, left, right }: z.output<typeof match>, sets: SetReader): Statement {
   const field = fieldFor(left);
   const elements = elementsOf(right, field, sets);
-  const isAny = (packet: Packet) => {
+  const equalsAny = (packet: Packet) => {
     const all = elements(packet);
     return all && anyOf(all.map(({ key }) => field.equals(packet, key)));
   };
   const [first, last] = rangeIn(right) ?? [];
-  const isIn = (from?: bigint, to?: bigint) => (packet: Packet) =>
+  const isBetween = (from?: bigint, to?: bigint) => (packet: Packet) =>
     from === undefined || to === undefined || !field.valueIn ? undefined : isAmong(field.valueIn(packet), [[from, to]]);
-  // With `==` a list of flags means all of them, and the flags of `ct status` are more than we follow.
+  // With `==`, a list of flags means all of them, and `ct status` has flags that the trace does not model.
   const isExact = !field.isFlags || (!Array.isArray(right) && field.applies !== isTracked);
   const tests: Record<string, (packet: Packet) => Truth> = {
-    in: field.isFlags ? isAny : () => undefined,
-    "==": isExact ? isAny : () => undefined,
-    "!=": (packet) => (isExact ? not(isAny(packet)) : undefined),
-    "<=": isIn(0n, last),
-    ">": (packet) => not(isIn(0n, last)(packet)),
-    ">=": isIn(first, ANYTHING.range[1]),
-    "<": (packet) => not(isIn(first, ANYTHING.range[1])(packet)),
+    in: field.isFlags ? equalsAny : () => undefined,
+    "==": isExact ? equalsAny : () => undefined,
+    "!=": (packet) => (isExact ? not(equalsAny(packet)) : undefined),
+    "<=": isBetween(0n, last),
+    ">": (packet) => not(isBetween(0n, last)(packet)),
+    ">=": isBetween(first, ANYTHING.range[1]),
+    "<": (packet) => not(isBetween(first, ANYTHING.range[1])(packet)),
   };
   return matching((packet) => field.applies(packet) && tests[op]?.(packet));
 }
 
-/** A map's look-up, with `effectOf` for what it yields. A miss ends the rule. */
+/** A map lookup. `effectOf` turns the value found into an effect, and a miss ends the rule. */
 function mapFor(
   { key, data }: z.output<typeof lookUp>,
   sets: SetReader,
@@ -114,30 +114,31 @@ function mapFor(
 
 function verdictIn(json: unknown): Effect {
   for (const kind of ["jump", "goto"] as const) {
-    const chain = under(json, kind, target)?.target;
+    const chain = valueUnder(json, kind, target)?.target;
     if (chain) return { kind, chain };
   }
   const [name] = Object.keys(Object(json));
   if (name === "accept" || name === "drop" || name === "return") return { kind: name };
-  return { kind: name === "reject" ? "drop" : name === "continue" ? "skip" : "unknown" };
+  if (name === "reject") return { kind: "drop" };
+  return { kind: name === "continue" ? "skip" : "unknown" };
 }
 
-function natFor(kind: "dnat" | "snat", json: unknown, sets: SetReader, fixed?: string): Statement {
+function natFor(kind: "dnat" | "snat", json: unknown, sets: SetReader, defaultAddress?: string): Statement {
   const { family, addr, port } = translation.safeParse(json).data ?? {};
   const effectOf = (value: unknown): Effect => {
-    const [host, mapped = port] = under(value, "concat", list) ?? [value];
-    const address = host === undefined ? fixed : (typeof host === "string" && canonicalAddress(host)) || "any";
+    const [host, mapped = port] = valueUnder(value, "concat", list) ?? [value];
+    const address = host === undefined ? defaultAddress : (typeof host === "string" && canonicalAddress(host)) || "any";
     return { kind, address, port: mapped === undefined ? undefined : (rangeIn(mapped) ?? [0n, 65535n]) };
   };
-  const map = under(addr, "map", lookUp);
+  const map = valueUnder(addr, "map", lookUp);
   const statement = map ? mapFor(map, sets, effectOf) : doing(effectOf(addr));
-  // In an inet table, a translation is for one family.
+  // In an inet table, a NAT statement applies to only one family.
   return (packet) => (family && family !== nftFamilyOf(packet.family) ? SKIP : statement(packet));
 }
 
 function mangleFor({ key, value }: z.output<typeof assignment>): Statement {
-  const meta = under(key, "meta", named)?.key;
-  const ct = under(key, "ct", named)?.key;
+  const meta = valueUnder(key, "meta", named)?.key;
+  const ct = valueUnder(key, "ct", named)?.key;
   const field = fieldFor(value);
   const markIn = (packet: Packet) => {
     const number = numberIn(field, packet);
@@ -149,15 +150,15 @@ function mangleFor({ key, value }: z.output<typeof assignment>): Statement {
       field.applies(packet) ? statement(packet) : SKIP;
   if (meta === "mark") return ifApplies(changing((packet) => ({ mark: markIn(packet) })));
   if (ct === "mark") return ifApplies(changing((packet) => (isTracked(packet) ? { ctMark: markIn(packet) } : {})));
-  const isHarmless = meta === "nftrace" || meta === "priority" || under(key, "tcp option", named);
+  const isHarmless = meta === "nftrace" || meta === "priority" || valueUnder(key, "tcp option", named);
   return isHarmless ? () => NEXT : doing({ kind: "unknown" });
 }
 
 function statementFor(json: unknown, sets: SetReader): Statement {
   const [name = "", body] = Object.entries(Object(json))[0] ?? [];
-  const test = under(json, "match", match);
-  const vmap = under(json, "vmap", lookUp);
-  const mangle = under(json, "mangle", assignment);
+  const test = valueUnder(json, "match", match);
+  const vmap = valueUnder(json, "vmap", lookUp);
+  const mangle = valueUnder(json, "mangle", assignment);
   if (test) return matchFor(test, sets);
   if (vmap) return mapFor(vmap, sets, verdictIn);
   if (mangle) return mangleFor(mangle);
@@ -166,7 +167,7 @@ function statementFor(json: unknown, sets: SetReader): Statement {
     return natFor(name === "redirect" ? "dnat" : "snat", body, sets, "local");
   if (name === "notrack") return NOTRACK;
   if (/^(counter|log|flow|ct helper)$/.test(name)) return () => NEXT;
-  if (/^(limit|quota|set|meter|ct count)$/.test(name) || under(json, "xt", named)?.type === "match")
+  if (/^(limit|quota|set|meter|ct count)$/.test(name) || valueUnder(json, "xt", named)?.type === "match")
     return () => EITHER;
   return doing(verdictIn(json));
 }

@@ -1,24 +1,27 @@
-// The path of a packet through the node's rules. This directory is pure.
+// The packet that a trace follows through the node's rules. All code in this directory is pure.
 //
-// Not all is known of the packet: the client can be anybody. Nor is every match understood. So a test has three answers,
-// and where it is open both ways are followed. Only if all ways end alike is there an answer, so none is a guess.
+// The packet is only partly known, since the client can be anybody, and ledger does not understand every match. So a
+// test is true, false or unknown, and if it is unknown the trace follows both branches. It gives an answer only if all
+// branches agree, so no answer is a guess.
 
 import { contains, type Family, type Range } from "../cni/address.ts";
 import { PROTOCOL_NUMBERS } from "../cni/ports.ts";
 
-/** Undefined where it is open. */
+/** Undefined means unknown. */
 export type Truth = boolean | undefined;
 
 export const not = (truth: Truth): Truth => (truth === undefined ? undefined : !truth);
-export const anyOf = (truths: Truth[]): Truth =>
-  truths.includes(true) ? true : truths.includes(undefined) ? undefined : false;
+export function anyOf(truths: Truth[]): Truth {
+  if (truths.includes(true)) return true;
+  return truths.includes(undefined) ? undefined : false;
+}
 export const allOf = (truths: Truth[]): Truth => not(anyOf(truths.map(not)));
 
-/** What a field may be: anything in `range` that is not in `never`. */
+/** The possible values of a field: anything in `range` that is not in `never`. */
 export interface Value {
   range: Range;
   never?: Range[];
-  /** It is none of those that a rule names by itself. */
+  /** The value differs from every single value that a rule names. It may still be in a range that a rule names. */
   isUnnamed?: boolean;
 }
 
@@ -26,13 +29,13 @@ export const exactly = (number: number | bigint): Value => ({ range: [BigInt(num
 export const ANYTHING: Value = { range: [0n, (1n << 128n) - 1n] };
 
 export function isAmong({ range, never = [], isUnnamed }: Value, ranges: Range[]): Truth {
-  let isOpen = false;
+  let mayMatch = false;
   for (const each of ranges) {
     if (contains(each, range)) return true;
     if (isUnnamed && each[0] === each[1]) continue;
-    isOpen ||= each[0] <= range[1] && range[0] <= each[1] && !never.some((excluded) => contains(excluded, each));
+    mayMatch ||= each[0] <= range[1] && range[0] <= each[1] && !never.some((excluded) => contains(excluded, each));
   }
-  return isOpen ? undefined : false;
+  return mayMatch ? undefined : false;
 }
 
 export interface Endpoint {
@@ -40,9 +43,9 @@ export interface Endpoint {
   port: Value;
   /** The address, if it is known. */
   text?: string;
-  /** Whether it is one of the host's own. */
+  /** Whether the address is one of the host's own. */
   isLocal: Truth;
-  /** The link that has it, if it is. */
+  /** The host's link that has the address, if it is local. */
   link?: string;
 }
 
@@ -57,13 +60,13 @@ export interface Packet {
   destination: Endpoint;
   /** The two ends of the connection's first packet, before any NAT. */
   original: Record<Side, Endpoint>;
-  /** Empty at a hook that has none. */
+  /** Each link is empty at a hook that has no such link. */
   inLink: string;
   outLink: string;
-  /** True if the route back to its source leaves by `inLink`. Where it may not, other paths may still pass the test. */
+  /** True if the route back to the source leaves by `inLink`. Never false, since another route may pass the test. */
   hasReversePath?: true;
   tcpFlags: number;
-  /** Undefined once a rule has set it in a way that we do not follow. */
+  /** Undefined after a rule has set the mark in a way that the trace does not model. */
   mark?: number;
   ctMark?: number;
   /** `invalid` until the packet has passed connection tracking. */
@@ -76,16 +79,16 @@ export interface Packet {
 export const hasProtocol = ({ protocol }: Packet, name: string | number): boolean =>
   name === protocol || Number(name) === PROTOCOL_NUMBERS[protocol];
 
-/** In place of a link's name, where there is no telling which it is. It is not `lo`. No real link has a space in its name. */
+/** The name of a link that is unknown, except that it is not `lo`. No real link has a space in its name. */
 export const UNKNOWN_LINK = "some link";
 
-/** `wildcard` is the character by which a pattern's end stands for any rest. */
+/** `wildcard` is the character that matches any suffix at the end of a pattern: `+` in iptables and `*` in nft. */
 export function isLinkNamed(link: string, pattern: string, wildcard: string): Truth {
   if (link === UNKNOWN_LINK) return pattern === "lo" ? false : undefined;
   return pattern.endsWith(wildcard) ? link.startsWith(pattern.slice(0, -1)) : link === pattern;
 }
 
-/** As the routing table classes an address. Ours are the host's own or else unicast. */
+/** Tests the routing table's type of an address. Every address in a trace is either local or unicast. */
 export function hasAddressType({ isLocal }: Endpoint, type: string): Truth {
   if (type === "local") return isLocal;
   if (type === "unicast") return not(isLocal);
@@ -93,10 +96,10 @@ export function hasAddressType({ isLocal }: Endpoint, type: string): Truth {
 }
 
 export function hasTcpFlags({ tcpFlags }: Packet, mask: number, wanted: number): Truth {
-  // Once the handshake is over, a segment may or may not be pushed.
-  const open = tcpFlags & TCP_FLAGS.SYN ? 0 : TCP_FLAGS.PSH & mask;
-  if (((tcpFlags & mask) ^ wanted) & ~open) return false;
-  return open ? undefined : true;
+  // After the handshake, a segment may or may not have PSH set.
+  const unknownFlags = tcpFlags & TCP_FLAGS.SYN ? 0 : TCP_FLAGS.PSH & mask;
+  if (((tcpFlags & mask) ^ wanted) & ~unknownFlags) return false;
+  return unknownFlags ? undefined : true;
 }
 
 export const isTracked = ({ ctState }: Packet): boolean => ctState === "new" || ctState === "established";

@@ -1,4 +1,4 @@
-// Sums up the ways that a connection may go, as one answer about the pod that it is meant for.
+// Combines the branches of a connection into one answer: whether it reaches the pod that it is meant for.
 
 import type { Forward } from "../cni/ports.ts";
 import type { Judgement } from "../verdict/judge.ts";
@@ -13,23 +13,25 @@ export interface Target {
 
 export interface Path {
   probe: Probe;
-  /** `taken`: a DNAT sends it elsewhere. `unmapped`: none does, so the host itself gets it. */
+  /** `taken`: a DNAT sends the connection elsewhere. `unmapped`: no DNAT matches, so the host itself gets it. */
   outcome: "reaches" | "taken" | "unmapped" | "dropped" | "unknown";
-  /** The way that the outcome was read from. Its last step is the one that decided, or that leaves it open. */
+  /** The branch that the outcome came from. Its last step decided the outcome, or made it unknown. */
   result: TraceResult;
-  /** Where it is open: what drops the clients that do not get through. */
+  /** If the outcome is unknown: the step that drops the clients that do not get through. */
   otherwise?: Step;
 }
 
-export const answerOf = ({ outcome }: Path) =>
-  outcome === "reaches" ? "reaches" : outcome === "unknown" ? "cannot tell" : "does not";
-
-/** What is known of the way from the host to the pod. */
+/** What is known about the last hop, from the host to the pod. */
 export interface LastHop {
   /** What may keep a packet that leaves by this link from the pod. */
   faultBehind(outLink?: string): Stop | undefined;
-  /** A lost address takes its route along, so it is the cause of what routing then does. */
+  /** Set if the pod's gateway address is gone. Its route goes with it, so it is the real cause of a routing failure. */
   lostGateway?: Stop;
+}
+
+export function answerOf({ outcome }: Path) {
+  if (outcome === "reaches") return "reaches";
+  return outcome === "unknown" ? "cannot tell" : "does not";
 }
 
 export function pathOf(
@@ -39,9 +41,10 @@ export function pathOf(
   lastHop: LastHop | undefined,
 ): Path {
   const paths = results.map((result): Path => {
-    const isOwn = target && result.address === target.forward.address && result.port === target.forward.containerPort;
-    // Once it is known to go elsewhere, where it ends is not this pod's concern.
-    const isElsewhere = result.dnat && !isOwn && (result.address !== undefined || result.end === "host");
+    const isAtTarget =
+      target && result.address === target.forward.address && result.port === target.forward.containerPort;
+    // Once the connection is known to go elsewhere, it does not matter to this pod where it ends.
+    const isElsewhere = result.dnat && !isAtTarget && (result.address !== undefined || result.end === "host");
     if (isElsewhere && (target || result.end === "forwarded" || result.end === "host"))
       return { probe, outcome: "taken", result };
     if (result.end === "host") return { probe, outcome: "unmapped", result };
@@ -57,8 +60,8 @@ export function pathOf(
   if (unknown) return unknown;
   const failing = paths.filter(({ outcome }) => outcome !== "reaches");
   const [first = paths[0]] = failing;
-  if (!first) throw new Error("a packet has no way");
-  // For a pod it is enough that no way reaches it. Without one, the ways must agree.
+  if (!first) throw new Error("the trace of a packet has no branch");
+  // With a target, the branches need only agree on whether they reach it. Without one, their outcomes must be equal.
   const agrees = target
     ? failing.length === 0 || failing.length === paths.length
     : paths.every(({ outcome }) => outcome === first.outcome);
@@ -67,13 +70,8 @@ export function pathOf(
     paths.find(({ result }) => result.doubt && result === first.result)?.result ??
     paths.find(({ result }) => result.doubt)?.result ??
     first.result;
-  const upToDoubt = steps.slice(
-    0,
-    Math.max(
-      0,
-      steps.findIndex(({ text }) => text === doubt?.text),
-    ),
-  );
+  const doubtIndex = steps.findIndex(({ text }) => text === doubt?.text);
+  const upToDoubt = doubtIndex === -1 ? [] : steps.slice(0, doubtIndex);
   return {
     probe,
     outcome: "unknown",

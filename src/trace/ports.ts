@@ -19,12 +19,12 @@ import type { Stop } from "./walk.ts";
 export interface TraceRequest extends HostPort {
   family: Family;
   target?: Target;
-  /** Ask at this address of kube-ipvs0, in place of the node's own. */
+  /** Connect to this address of kube-ipvs0 instead of the node's own addresses. */
   serviceAddress?: string;
 }
 
 interface Tracer {
-  /** A path from each of the addresses at which a client can ask for a port. */
+  /** One path for each address at which a client can connect to the port. */
   pathsTo(request: TraceRequest, from?: string): Path[];
   follow(probe: Probe): TraceResult[];
 }
@@ -37,20 +37,20 @@ export function tracerOf(survey: Survey, { ruleset, kernel }: Netfilter): Tracer
   const linksAt = indexBy(facts.links, ({ index }) => [index]);
   const linkAt = (index?: number) => linksAt(index)[0];
   const { outward, podSubnets } = sidesOf(survey, routeTo);
-  const own = facts.view?.hostAddresses ?? [];
-  const addresses = new Map(own.map(({ address, linkIndex }) => [address, linkAt(linkIndex)?.name]));
+  const hostAddresses = facts.view?.hostAddresses ?? [];
+  const addresses = new Map(hostAddresses.map(({ address, linkIndex }) => [address, linkAt(linkIndex)?.name]));
   const linkNamed = (wanted?: string) => facts.linksNamed(wanted)[0];
   const linkTo: Host["linkTo"] = (address, arrival) => {
     const linkIndex = linkNamed(arrival?.link)?.index;
     const index = routeTo(address, arrival && linkIndex ? { ...arrival, linkIndex } : undefined);
     return index === undefined ? undefined : (linkAt(index)?.name ?? UNKNOWN_LINK);
   };
-  const standInsAt = memoized((address: string, link: string) =>
-    standInsNear(address).filter((each) => !addresses.has(each) && linkTo(each) === link),
+  const sampleClientsAt = memoized((address: string, link: string) =>
+    sampleClientsNear(address).filter((each) => !addresses.has(each) && linkTo(each) === link),
   );
   function clientsOf({ from, address, link }: Probe): string[] {
     if (link === "lo") return [];
-    return from ? [from] : standInsAt(address, link);
+    return from ? [from] : sampleClientsAt(address, link);
   }
   const follow = followerOf(ruleset, {
     addresses,
@@ -65,10 +65,10 @@ export function tracerOf(survey: Survey, { ruleset, kernel }: Netfilter): Tracer
         ? link.kind === "bridge"
         : devicesAt(link, peer, facts).some((each) => base.devices?.includes(each));
     },
-    hairpinFault: (turn) => hairpinFault(turn, facts, kernel),
+    hairpinFault: (hairpin) => hairpinFault(hairpin, facts, kernel),
   });
 
-  /** The link by which a client of this node's own comes in. */
+  /** The link on which a client on this node arrives. Undefined for a client outside the node. */
   function innerLinkOf(client: string): string | undefined {
     if (addresses.has(client) || !isRoutable(client)) return "lo";
     const link = linkTo(client);
@@ -82,11 +82,11 @@ export function tracerOf(survey: Survey, { ruleset, kernel }: Netfilter): Tracer
     const loopback = [hostIP ?? from].find((address) => address && !isRoutable(address));
     if (loopback && request.serviceAddress) return [];
     if (loopback) return [{ protocol, port, address: loopback, link: "lo" }];
-    const open = hostIP
-      ? own.filter(({ address }) => address === hostIP)
+    const destinations = hostIP
+      ? hostAddresses.filter(({ address }) => address === hostIP)
       : outward.filter(({ address }) => familyOf(address) === family);
-    return open.map(({ address, linkIndex }) => {
-      // An address on lo or a dummy link is reached through another.
+    return destinations.map(({ address, linkIndex }) => {
+      // An address on lo or on a dummy link is reached through an outward link.
       const outer = outward.find((each) => each.linkIndex === linkIndex) ?? outward[0];
       const link = (from && innerLinkOf(from)) ?? linkAt(outer?.linkIndex)?.name ?? "";
       return { protocol, port, address, link, from, isService: request.serviceAddress ? true : undefined };
@@ -106,7 +106,7 @@ export function tracerOf(survey: Survey, { ruleset, kernel }: Netfilter): Tracer
     const { target, serviceAddress } = request;
     const lastHop = target && lastHopTo(target.judgement, target.forward.address);
     const paths = probesFor(request, from).map((probe) => pathOf(probe, follow(probe), target, lastHop));
-    // What no DNAT takes at a Service's address is IPVS's, as it should be.
+    // At a Service's address, a connection that no DNAT matches goes to IPVS, which is correct.
     return serviceAddress ? paths.filter(({ result }) => result.dnat) : paths;
   }
   return { pathsTo, follow };
@@ -115,37 +115,31 @@ export function tracerOf(survey: Survey, { ruleset, kernel }: Netfilter): Tracer
 export const unrouted = (address: string): Stop =>
   routing("unknown", `the rules send it on to ${address}, and the route there is not among what was read`);
 
-/** For "anybody": a client far away, at an address that is kept for documentation, and two neighbours of this address. */
-function standInsNear(address: string): string[] {
-  const bytes = bytesOf(address);
-  const neighbours = [1, 3].map((bits) =>
-    addressFrom(Buffer.from(bytes.with(-1, bytes.readUInt8(bytes.length - 1) ^ bits))),
-  );
-  return [familyOf(address) === "ipv4" ? "203.0.113.1" : "2001:db8:ffff::1", ...neighbours];
-}
-
-/** The ports of live pods that no other pod's rule beats. Those that one does are `shadowed` or in `conflict`. */
+/**
+ * The ports that should reach a live pod. This leaves out the ports of a pod that has had a DEL, and those that other
+ * checks report: behind another pod's rule, or in a table that lacks a shared rule.
+ */
 export function liveRequests(survey: Survey): (TraceRequest & { target: PortRule })[] {
   return portRulesOf(survey).flatMap(({ table, rules }) =>
     rules.flatMap((target) => {
       const { judgement, forward, beatenBy } = target;
       const isLeaving = judgement.owner.records.some(({ deleted }) => deleted);
-      const isOwed = isLiveRule(target) && !isLeaving && !beatenBy && table.missingSharedRules.length === 0;
-      return isOwed ? { ...forward, family: table.family, target } : [];
+      const shouldWork = isLiveRule(target) && !isLeaving && !beatenBy && table.missingSharedRules.length === 0;
+      return shouldWork ? { ...forward, family: table.family, target } : [];
     }),
   );
 }
 
-/** A port is meant for the live pod that has it, else for whichever pod's rule comes first. */
+/** One request for each port. Its target is the live pod that has the port, or else the pod whose rule comes first. */
 export const requestsFor = (portRules: PortRules[]): TraceRequest[] =>
   portRules.flatMap(({ table: { family }, rules }) =>
-    [...Map.groupBy(rules, ({ forward }) => forward.hostIP).values()].flatMap((rivals) => {
-      const target = rivals.find(isLiveRule) ?? rivals[0];
+    [...Map.groupBy(rules, ({ forward }) => forward.hostIP).values()].flatMap((sameHostIp) => {
+      const target = sameHostIp.find(isLiveRule) ?? sameHostIp[0];
       return target ? { ...target.forward, family, target } : [];
     }),
   );
 
-/** kube-proxy's ipvs mode makes each Service's address the node's own, so a hostPort takes its port there too. */
+/** kube-proxy's ipvs mode makes each Service's address local, so a hostPort rule matches at those addresses too. */
 export function atServiceAddresses(requests: TraceRequest[], { facts }: Survey): TraceRequest[] {
   const [link] = facts.linksNamed(IPVS_LINK);
   const addresses = (facts.view?.hostAddresses ?? []).filter(({ linkIndex }) => linkIndex === link?.index);
@@ -156,4 +150,13 @@ export function atServiceAddresses(requests: TraceRequest[], { facts }: Survey):
         familyOf(address) === request.family ? { ...request, serviceAddress: address } : [],
       ),
     );
+}
+
+/** Sample outside clients: a distant address from a documentation range, and two neighbours of this address. */
+function sampleClientsNear(address: string): string[] {
+  const bytes = bytesOf(address);
+  const neighbours = [1, 3].map((bits) =>
+    addressFrom(Buffer.from(bytes.with(-1, bytes.readUInt8(bytes.length - 1) ^ bits))),
+  );
+  return [familyOf(address) === "ipv4" ? "203.0.113.1" : "2001:db8:ffff::1", ...neighbours];
 }

@@ -1,19 +1,19 @@
-// What iptables' and nftables' rules both come to.
+// The common form into which iptables and nftables rules are parsed.
 
 import type { Range } from "../cni/address.ts";
 import { distinct, indexBy, memoized } from "../host/collections.ts";
 import type { BaseChain, ChainRef, NoChain } from "../netfilter/chains.ts";
 import { isAmong, type Packet, type Truth, type Value } from "./packet.ts";
 
-/** What a statement does to a packet. `next` goes on with the rule, and `skip` with the next rule. */
+/** What a statement does to a packet. `next` goes to the rule's next statement, and `skip` to the next rule. */
 export type Effect =
   | { kind: "next"; change?: Partial<Packet> }
   | { kind: "skip" | "accept" | "drop" | "return" | "unknown" }
   | { kind: "jump" | "goto"; chain: string }
-  /** Without `address` it stays as it is. `local` is one of the host's own, and `any` one that we cannot tell. */
+  /** Without `address`, the address is unchanged. "local" is an address of the host, and "any" an unknown one. */
   | { kind: "dnat" | "snat"; address?: string; port?: Range };
 
-/** Several effects are the ways that it may go. */
+/** A statement returns several effects if any of them may happen. */
 export type Statement = (packet: Packet) => Effect[];
 
 export const NEXT: Effect[] = [{ kind: "next" }];
@@ -38,9 +38,9 @@ export const changing =
 
 export const NOTRACK = changing(({ ctState }) => (ctState === "invalid" ? { ctState: "untracked" } : {}));
 
-/** The fields by which rules are indexed, from the one that sets the most rules apart. None changes in the middle of a chain. */
-const KEYS = ["port", "destination", "source"] as const;
-export type Key = (typeof KEYS)[number];
+/** The fields by which rules are indexed, the most selective first. None of them changes in the middle of a chain. */
+const INDEX_KEYS = ["port", "destination", "source"] as const;
+export type Key = (typeof INDEX_KEYS)[number];
 
 export const valueAt = (key: Key, packet: Packet): Value =>
   key === "port" ? packet.destination.port : packet[key].address;
@@ -51,7 +51,7 @@ export interface Requirement {
   values: bigint[];
 }
 
-/** None unless each range is a single value. */
+/** Gives no requirement unless every range is a single value. */
 export const requiring = (key: Key, ranges: (Range | undefined)[]): Requirement[] =>
   ranges.every((range) => range && range[0] === range[1])
     ? [{ key, values: ranges.flatMap((range) => range?.[0] ?? []) }]
@@ -60,7 +60,7 @@ export const requiring = (key: Key, ranges: (Range | undefined)[]): Requirement[
 export interface PathRule {
   text: string;
   statements: Statement[];
-  /** What a packet needs for the rule to do anything, as far as that is plain to see. */
+  /** Conditions that a packet must meet for the rule to do anything. The list need not be complete. */
   requires: Requirement[];
 }
 
@@ -71,39 +71,43 @@ export interface PathChain {
   rulesFor(packet: Packet): PathRule[];
 }
 
+export interface Ruleset {
+  baseChains: BaseChain[];
+  chainAt(ref: ChainRef): PathChain | NoChain;
+}
+
 export const pathChainOf = (rules: PathRule[], drops = false): PathChain => ({
   drops,
   rules,
   rulesFor: candidatesAmong(rules),
 });
 
-/** A look-up from a packet to the items that may match it, in order. Without it, each port would cost a pass over every pod's rules. */
+/**
+ * Returns a lookup from a packet to the items that may match it, in order. Without this index, tracing each port would
+ * cost a pass over every pod's rules.
+ */
 export function candidatesAmong<Item extends { requires: Requirement[] }>(items: Item[]): (packet: Packet) => Item[] {
-  const placed = items.map((item, place) => {
-    const [required] = KEYS.flatMap((key) => item.requires.filter((each) => each.key === key));
-    return { item, place, key: required?.key, values: distinct(required?.values ?? []) };
+  const indexed = items.map((item, position) => {
+    const [required] = INDEX_KEYS.flatMap((key) => item.requires.filter((each) => each.key === key));
+    return { item, position, key: required?.key, values: distinct(required?.values ?? []) };
   });
-  const byKey = Map.groupBy(placed, ({ key }) => key);
-  const forAny = byKey.get(undefined) ?? [];
-  const general = forAny.map(({ item }) => item);
+  const byKey = Map.groupBy(indexed, ({ key }) => key);
+  const unkeyed = byKey.get(undefined) ?? [];
+  const unkeyedItems = unkeyed.map(({ item }) => item);
   const lookUps = [...byKey].flatMap(([key, keyed]) => {
     if (!key) return [];
-    const at = indexBy(keyed, ({ values }) => values);
-    const within = memoized((value: Value) =>
+    const withValue = indexBy(keyed, ({ values }) => values);
+    const withValueIn = memoized((value: Value) =>
       keyed.filter(({ values }) => values.some((each) => isAmong(value, [[each, each]]) !== false)),
     );
     return (packet: Packet) => {
       const value = valueAt(key, packet);
-      return value.range[0] === value.range[1] ? at(value.range[0]) : within(value);
+      return value.range[0] === value.range[1] ? withValue(value.range[0]) : withValueIn(value);
     };
   });
   return (packet) => {
-    const own = lookUps.flatMap((lookUp) => lookUp(packet));
-    return own.length === 0 ? general : [...forAny, ...own].sort((a, b) => a.place - b.place).map(({ item }) => item);
+    const keyedMatches = lookUps.flatMap((lookUp) => lookUp(packet));
+    if (keyedMatches.length === 0) return unkeyedItems;
+    return [...unkeyed, ...keyedMatches].sort((a, b) => a.position - b.position).map(({ item }) => item);
   };
-}
-
-export interface Ruleset {
-  baseChains: BaseChain[];
-  chainAt(ref: ChainRef): PathChain | NoChain;
 }

@@ -1,45 +1,49 @@
-// One packet through one hook: its base chains in the order of their priority, and the chains that they jump to.
+// Walks one packet through one hook: its base chains in order of priority, and the chains that they jump to.
 
 import type { Family } from "../cni/address.ts";
 import type { BaseChain, ChainRef, Hook, NoChain } from "../netfilter/chains.ts";
 import { type Endpoint, isTracked, type Packet, type Value } from "./packet.ts";
 import { type Effect, EITHER, NEXT, type PathChain, type PathRule, type Ruleset, SKIP } from "./ruleset.ts";
 
+/** The kernel refuses loops, and never nests chains deeper than this. */
+const MAX_DEPTH = 64;
+
+const ANY_PORT: Value = { range: [1024n, 65535n] };
+
+const CONNTRACK_PRIORITY = -200;
+/** All nat chains of a hook run at this fixed priority. Their own priorities only order them among themselves. */
+const NAT_PRIORITY = { prerouting: -100, output: -100, input: 100, postrouting: 100 };
+
 export interface Step {
-  /** The chain, or what else decided. */
+  /** The chain, or whatever else decided, such as "routing" or "sysctl". */
   place: string;
   text: string;
   /** The chain could not be listed. */
   isUnread?: boolean;
-  /** It is no rule, but chains of one priority. */
+  /** The step is not a rule, but a set of chains with equal priority whose order is unknown. */
   isTie?: boolean;
-  /** For a policy: the program that has hooked its own chains into that one, and so has set it. */
+  /** For a drop policy: the program that has hooked its chains in here, and is assumed to have set the policy. */
   setBy?: "ufw" | "Docker";
-  /** What would let the packet pass, where that is plain from this step alone. */
+  /** What would let the packet pass, if this step alone shows that. */
   fix?: string;
 }
 
-/** What ends a way outside of any chain. */
+/** Something outside the chains that ends a branch, such as a sysctl or a missing route. */
 export interface Stop {
   verdict: "drop" | "unknown";
   step: Step;
 }
 
-export const sysctlStop = (name: string, value: number, wanted: number): Stop => ({
-  verdict: "drop",
-  step: { place: "sysctl", text: `${name} is ${value}`, fix: `sysctl -w ${name}=${wanted}` },
-});
-
-/** One of the ways that a packet may go. */
+/** One possible path of a packet. A match with an unknown result splits a branch in two. */
 export interface Branch {
   packet: Packet;
-  /** The rules that did something to it. */
+  /** The rules that acted on the packet. */
   steps: Step[];
-  /** The last rule at which it could have branched. */
+  /** The last step at which the packet could have taken another branch. */
   doubt?: Step;
-  /** The rule that changed its destination. */
+  /** The rule that changed the packet's destination. */
   dnat?: Step;
-  /** With `drop` and `unknown` it goes no further, and the last step says why. */
+  /** After `drop` or `unknown` the packet goes no further, and the last step says why. */
   verdict?: "return" | "accept" | "drop" | "unknown";
 }
 
@@ -49,20 +53,36 @@ export interface Walker {
   endpointAt(address: string, port: Value): Endpoint;
 }
 
+/** What connection tracking knows of a packet. */
+export interface Tracking {
+  state: Pick<Packet, "ctState" | "ctMark" | "isDnat" | "isSnat">;
+  /** Applies the connection's NAT to a later packet. Undefined for the first packet, which walks the nat chains. */
+  translate?(hook: Hook): Partial<Packet>;
+}
+
+interface Stage {
+  name: string;
+  priority: number;
+  run(branch: Branch): Branch[];
+}
+
+export const sysctlStop = (name: string, value: number, wanted: number): Stop => ({
+  verdict: "drop",
+  step: { place: "sysctl", text: `${name} is ${value}`, fix: `sysctl -w ${name}=${wanted}` },
+});
+
 export const isOver = ({ verdict }: Branch): boolean => verdict === "drop" || verdict === "unknown";
 
+/** The branch with one more step, and with this verdict. */
 export const ending = (branch: Branch, verdict: Branch["verdict"], step: Step): Branch => ({
   ...branch,
   verdict,
   steps: [...branch.steps, step],
 });
 
-const placeOf = ({ backend, family, table, name }: ChainRef) =>
-  `${backend === "nftables" ? `nftables ${family}` : backend} ${table} ${name}`;
-
 /**
- * Branches that no later rule can tell apart count as one. Of those that are dropped it is the last, which has passed every
- * rule that only some clients match, and so shows what drops the ordinary one.
+ * Merges the branches that no later rule can distinguish. Among dropped branches it keeps the last. That branch skipped
+ * every rule that only some clients match, so it shows what drops an ordinary client.
  */
 export function merged(branches: Branch[]): Branch[] {
   if (branches.length < 2) return branches;
@@ -73,178 +93,18 @@ export function merged(branches: Branch[]): Branch[] {
   );
 }
 
-/** The kernel refuses loops, and nests no deeper than this. */
-const DEEPEST = 64;
-
-/** `isBlind` leaves every match open. A branch that falls off the chain's end has no verdict. */
-function walkChain(walker: Walker, ref: ChainRef, start: Branch, isBlind: boolean, depth = 0): Branch[] {
-  const chain = depth > DEEPEST ? { text: "its jumps go too deep" } : walker.ruleset.chainAt(ref);
-  if ("text" in chain) return [ending(start, "unknown", { place: placeOf(ref), ...chain })];
-
-  function apply(rule: PathRule, branch: Branch, from: number): Branch[] {
-    const statement = rule.statements[from];
-    if (!statement) return [branch];
-    const own = statement(branch.packet);
-    const effects = isBlind && (own === NEXT || own === SKIP) ? EITHER : own;
-    if (effects === SKIP) return [branch];
-    if (effects === NEXT) return apply(rule, branch, from + 1);
-    const step = { place: placeOf(ref), text: rule.text };
-    const branches = merged(
-      effects.flatMap((effect): Branch[] => {
-        if (effect.kind === "skip") return [branch];
-        if (effect.kind === "next")
-          return apply(
-            rule,
-            effect.change ? { ...branch, packet: { ...branch.packet, ...effect.change } } : branch,
-            from + 1,
-          );
-        if ("chain" in effect) {
-          const inside = walkChain(
-            walker,
-            { ...ref, name: effect.chain },
-            ending(branch, undefined, step),
-            isBlind,
-            depth + 1,
-          );
-          const verdict = effect.kind === "goto" ? "return" : undefined;
-          return inside.map((each) =>
-            each.verdict && each.verdict !== "return" ? each : { ...each, verdict, steps: branch.steps },
-          );
-        }
-        return [
-          effect.kind === "dnat" || effect.kind === "snat"
-            ? translated(walker, branch, effect, step)
-            : ending(branch, effect.kind, step),
-        ];
-      }),
-    );
-    const hasForked = effects.length > 1 && branches.length > 1;
-    return branches.map((each) =>
-      branches.length === 1
-        ? { ...each, doubt: branch.doubt }
-        : hasForked && each.doubt === branch.doubt
-          ? { ...each, doubt: step }
-          : each,
-    );
-  }
-
-  const ended: Branch[] = [];
-  let going = [start];
-  for (const rule of isBlind ? chain.rules : chain.rulesFor(start.packet)) {
-    const branches = going.flatMap((branch) => apply(rule, branch, 0));
-    if (branches.length === 1 && branches[0] === going[0]) continue;
-    ended.push(...branches.filter(({ verdict }) => verdict));
-    going = merged(branches.filter(({ verdict }) => !verdict));
-    if (going.length === 0) break;
-  }
-  return merged([...ended, ...going]);
-}
-
-function translated(
-  { endpointAt }: Walker,
-  branch: Branch,
-  { kind, address, port }: Effect & { kind: "dnat" | "snat" },
-  step: Step,
-): Branch {
-  const { packet } = branch;
-  const old = kind === "dnat" ? packet.destination : packet.source;
-  // The kernel may give a translated source any port.
-  const newPort = port ? { range: port } : kind === "dnat" ? old.port : ANY_PORT;
-  const endpoint = address === undefined ? { ...old, port: newPort } : endpointAt(address, newPort);
-  if (kind === "dnat")
-    return {
-      ...ending(branch, "accept", step),
-      dnat: step,
-      packet: { ...packet, destination: endpoint, isDnat: true },
-    };
-  // Replies to a source that is not the host's may never come back here.
-  return {
-    ...ending(branch, endpoint.isLocal ? "accept" : "unknown", step),
-    packet: { ...packet, source: endpoint, isSnat: true },
-  };
-}
-
-const ANY_PORT: Value = { range: [1024n, 65535n] };
-
-function managerOf(chain: PathChain | NoChain): Step["setBy"] {
-  const jumpsTo = (pattern: RegExp) => "rules" in chain && chain.rules.some(({ text }) => pattern.test(text));
-  if (jumpsTo(/ -j ufw6?-before-forward$/)) return "ufw";
-  return jumpsTo(/ -j DOCKER-USER$/) ? "Docker" : undefined;
-}
-
-function walkBaseChain(walker: Walker, base: BaseChain, branch: Branch): Branch[] {
-  const chain = walker.ruleset.chainAt(base);
-  const drops = base.drops ?? ("drops" in chain && chain.drops);
-  const branches = walkChain(walker, base, branch, seesFrames(base)).map((each): Branch => {
-    if (isOver(each)) return each;
-    return drops && each.verdict !== "accept"
-      ? ending(each, "drop", { place: placeOf(base), text: "its policy is to drop", setBy: managerOf(chain) })
-      : { ...each, verdict: undefined };
-  });
-  const left = merged(branches);
-  return left.length === 1 ? left.map((each) => ({ ...each, doubt: branch.doubt })) : left;
-}
-
+/** Whether the chain belongs to a bridge or a device, and so sees Ethernet frames. */
 export const seesFrames = ({ family, hook }: BaseChain): boolean => family === "bridge" || hook === "device";
 
-/** Those chains see frames in both directions, which we do not follow. So each of their matches is open. */
+/**
+ * Walks bridge and device chains. They see frames in both directions, which the trace does not model, so each of their
+ * matches may succeed or fail.
+ */
 export const walkFrames = (walker: Walker, chains: BaseChain[], start: Branch): Branch[] =>
   chains.reduce(
     (branches, base) => merged(branches.flatMap((each) => (isOver(each) ? each : walkBaseChain(walker, base, each)))),
     [start],
   );
-
-interface Stage {
-  name: string;
-  priority: number;
-  run(branch: Branch): Branch[];
-}
-
-/** Of stages with one priority the last to be made runs first, which no listing shows. So every order is tried. */
-function inOrder(stages: Stage[], start: Branch, isDone: (branch: Branch) => boolean): Branch[] {
-  function anyOrder(tied: Stage[], branch: Branch): Branch[] {
-    if (isDone(branch)) return [branch];
-    if (tied.length === 1) return tied.flatMap((stage) => stage.run(branch));
-    // One that does nothing to the packet as it is now is left for later, when another may have changed it.
-    const runs = tied.map((stage) => ({ stage, branches: stage.run(branch) }));
-    const acting = runs.filter(({ branches }) =>
-      branches.some((each) => isOver(each) || each.packet !== branch.packet),
-    );
-    if (acting.length === 0)
-      return runs.find(({ branches }) => branches[0]?.steps !== branch.steps)?.branches.slice(0, 1) ?? [branch];
-    const idle = runs.filter((run) => !acting.includes(run)).map(({ stage }) => stage);
-    const orders = acting.flatMap(({ stage, branches }) => {
-      const rest = tied.filter((other) => other !== stage);
-      // An idle one may have run already, or may still be to come.
-      const remainders = idle.reduce(
-        (sets, each) => sets.flatMap((set) => [set, set.filter((other) => other !== each)]),
-        [rest],
-      );
-      return remainders.map((remainder) => merged(branches.flatMap((each) => anyOrder(remainder, each))));
-    });
-    const all = merged(orders.flat());
-    const doubt = {
-      place: tied.map(({ name }) => name).join(" and "),
-      text: "they have one priority, so either may be first",
-      isTie: true,
-    };
-    return orders.every((branches) => branches.length === all.length) ? all : all.map((each) => ({ ...each, doubt }));
-  }
-  if (stages.length === 1) return anyOrder(stages, start);
-  const groups = [...Map.groupBy(stages, ({ priority }) => priority)].sort(([a], [b]) => a - b);
-  return groups.reduce((branches, [, tied]) => merged(branches.flatMap((branch) => anyOrder(tied, branch))), [start]);
-}
-
-const CONNTRACK_PRIORITY = -200;
-/** The kernel runs all nat chains of a hook from one place, whatever their own priorities. */
-const NAT_PRIORITY = { prerouting: -100, output: -100, input: 100, postrouting: 100 };
-
-/** What connection tracking knows of a packet. */
-export interface Tracking {
-  state: Pick<Packet, "ctState" | "ctMark" | "isDnat" | "isSnat">;
-  /** For any but the first, which alone meets the nat chains. */
-  translate?(hook: Hook): Partial<Packet>;
-}
 
 export function walkHook(walker: Walker, hook: Hook, branch: Branch, { state, translate }: Tracking): Branch[] {
   if (isOver(branch)) return [branch];
@@ -264,18 +124,150 @@ export function walkHook(walker: Walker, hook: Hook, branch: Branch, { state, tr
   if (hook !== "forward") {
     const isTranslated = ({ packet }: Branch) => (NAT_PRIORITY[hook] < 0 ? packet.isDnat : packet.isSnat);
     const run = (each: Branch) => {
-      if (!translate)
-        return isTracked(each.packet)
-          ? inOrder(
-              chains.filter(({ isNat }) => isNat).map(stageOf),
-              each,
-              (next) => isOver(next) || isTranslated(next),
-            )
-          : [each];
+      if (!translate) {
+        if (!isTracked(each.packet)) return [each];
+        const natStages = chains.filter(({ isNat }) => isNat).map(stageOf);
+        return runByPriority(natStages, each, (next) => isOver(next) || isTranslated(next));
+      }
       const step = { place: "connection tracking", text: "a notrack rule keeps this packet from being translated" };
       return isTracked(each.packet) ? change(each, translate(hook)) : [ending(each, "drop", step)];
     };
     stages.push({ name: "NAT", priority: NAT_PRIORITY[hook], run });
   }
-  return inOrder(stages, branch, isOver);
+  return runByPriority(stages, branch, isOver);
 }
+
+/** Of stages with equal priority, the last registered runs first. No listing shows that, so every order is tried. */
+function runByPriority(stages: Stage[], start: Branch, isDone: (branch: Branch) => boolean): Branch[] {
+  function runInEveryOrder(tied: Stage[], branch: Branch): Branch[] {
+    if (isDone(branch)) return [branch];
+    if (tied.length === 1) return tied.flatMap((stage) => stage.run(branch));
+    // A stage that does not affect the packet yet is postponed, because another stage may change the packet first.
+    const runs = tied.map((stage) => ({ stage, branches: stage.run(branch) }));
+    const acting = runs.filter(({ branches }) =>
+      branches.some((each) => isOver(each) || each.packet !== branch.packet),
+    );
+    if (acting.length === 0)
+      return runs.find(({ branches }) => branches[0]?.steps !== branch.steps)?.branches.slice(0, 1) ?? [branch];
+    const idle = runs.filter((run) => !acting.includes(run)).map(({ stage }) => stage);
+    const orders = acting.flatMap(({ stage, branches }) => {
+      const rest = tied.filter((other) => other !== stage);
+      // An idle stage may have run already, or may run later. Try both.
+      const remainders = idle.reduce(
+        (sets, each) => sets.flatMap((set) => [set, set.filter((other) => other !== each)]),
+        [rest],
+      );
+      return remainders.map((remainder) => merged(branches.flatMap((each) => runInEveryOrder(remainder, each))));
+    });
+    const all = merged(orders.flat());
+    const doubt = {
+      place: tied.map(({ name }) => name).join(" and "),
+      text: "they have one priority, so either may be first",
+      isTie: true,
+    };
+    return orders.every((branches) => branches.length === all.length) ? all : all.map((each) => ({ ...each, doubt }));
+  }
+  if (stages.length === 1) return runInEveryOrder(stages, start);
+  const groups = [...Map.groupBy(stages, ({ priority }) => priority)].sort(([a], [b]) => a - b);
+  return groups.reduce(
+    (branches, [, tied]) => merged(branches.flatMap((branch) => runInEveryOrder(tied, branch))),
+    [start],
+  );
+}
+
+function walkBaseChain(walker: Walker, base: BaseChain, branch: Branch): Branch[] {
+  const chain = walker.ruleset.chainAt(base);
+  const drops = base.drops ?? ("drops" in chain && chain.drops);
+  const branches = walkChain(walker, base, branch, seesFrames(base)).map((each): Branch => {
+    if (isOver(each)) return each;
+    return drops && each.verdict !== "accept"
+      ? ending(each, "drop", { place: placeOf(base), text: "its policy is to drop", setBy: policySetterOf(chain) })
+      : { ...each, verdict: undefined };
+  });
+  const remaining = merged(branches);
+  return remaining.length === 1 ? remaining.map((each) => ({ ...each, doubt: branch.doubt })) : remaining;
+}
+
+/** With `ignoresMatches`, every match may succeed or fail. A branch that reaches the chain's end has no verdict. */
+function walkChain(walker: Walker, ref: ChainRef, start: Branch, ignoresMatches: boolean, depth = 0): Branch[] {
+  const chain = depth > MAX_DEPTH ? { text: "its jumps go too deep" } : walker.ruleset.chainAt(ref);
+  if ("text" in chain) return [ending(start, "unknown", { place: placeOf(ref), ...chain })];
+
+  function applyRule(rule: PathRule, branch: Branch, index: number): Branch[] {
+    const statement = rule.statements[index];
+    if (!statement) return [branch];
+    const evaluated = statement(branch.packet);
+    const effects = ignoresMatches && (evaluated === NEXT || evaluated === SKIP) ? EITHER : evaluated;
+    if (effects === SKIP) return [branch];
+    if (effects === NEXT) return applyRule(rule, branch, index + 1);
+    const step = { place: placeOf(ref), text: rule.text };
+    const applyEffect = (effect: Effect): Branch[] => {
+      if (effect.kind === "skip") return [branch];
+      if (effect.kind === "next") {
+        const changed = effect.change ? { ...branch, packet: { ...branch.packet, ...effect.change } } : branch;
+        return applyRule(rule, changed, index + 1);
+      }
+      if ("chain" in effect) {
+        const entered = ending(branch, undefined, step);
+        const inside = walkChain(walker, { ...ref, name: effect.chain }, entered, ignoresMatches, depth + 1);
+        // A branch that comes back from a goto returns from this chain too.
+        const verdict = effect.kind === "goto" ? "return" : undefined;
+        return inside.map((each) =>
+          each.verdict && each.verdict !== "return" ? each : { ...each, verdict, steps: branch.steps },
+        );
+      }
+      if (effect.kind === "dnat" || effect.kind === "snat") return [applyNat(walker, branch, effect, step)];
+      return [ending(branch, effect.kind, step)];
+    };
+    const branches = merged(effects.flatMap(applyEffect));
+    // If all effects lead to the same result, the rule adds no doubt.
+    if (branches.length === 1) return branches.map((each) => ({ ...each, doubt: branch.doubt }));
+    const hasForked = effects.length > 1;
+    return branches.map((each) => (hasForked && each.doubt === branch.doubt ? { ...each, doubt: step } : each));
+  }
+
+  const ended: Branch[] = [];
+  let active = [start];
+  for (const rule of ignoresMatches ? chain.rules : chain.rulesFor(start.packet)) {
+    const branches = active.flatMap((branch) => applyRule(rule, branch, 0));
+    if (branches.length === 1 && branches[0] === active[0]) continue;
+    ended.push(...branches.filter(({ verdict }) => verdict));
+    active = merged(branches.filter(({ verdict }) => !verdict));
+    if (active.length === 0) break;
+  }
+  return merged([...ended, ...active]);
+}
+
+function applyNat(
+  { endpointAt }: Walker,
+  branch: Branch,
+  { kind, address, port }: Effect & { kind: "dnat" | "snat" },
+  step: Step,
+): Branch {
+  const { packet } = branch;
+  const old = kind === "dnat" ? packet.destination : packet.source;
+  // The kernel may give a translated source any port.
+  const defaultPort = kind === "dnat" ? old.port : ANY_PORT;
+  const newPort = port ? { range: port } : defaultPort;
+  const endpoint = address === undefined ? { ...old, port: newPort } : endpointAt(address, newPort);
+  if (kind === "dnat")
+    return {
+      ...ending(branch, "accept", step),
+      dnat: step,
+      packet: { ...packet, destination: endpoint, isDnat: true },
+    };
+  // If the new source is not an address of the host, the replies may never come back to it.
+  return {
+    ...ending(branch, endpoint.isLocal ? "accept" : "unknown", step),
+    packet: { ...packet, source: endpoint, isSnat: true },
+  };
+}
+
+function policySetterOf(chain: PathChain | NoChain): Step["setBy"] {
+  const jumpsTo = (pattern: RegExp) => "rules" in chain && chain.rules.some(({ text }) => pattern.test(text));
+  if (jumpsTo(/ -j ufw6?-before-forward$/)) return "ufw";
+  return jumpsTo(/ -j DOCKER-USER$/) ? "Docker" : undefined;
+}
+
+const placeOf = ({ backend, family, table, name }: ChainRef) =>
+  `${backend === "nftables" ? `nftables ${family}` : backend} ${table} ${name}`;
