@@ -1,3 +1,5 @@
+// Wording that several findings and commands share: evidence lines, fixes, and the names of ports and chains.
+
 import { type Family, familyOf } from "../cni/address.ts";
 import { describePort, type Forward } from "../cni/ports.ts";
 import type { Chain } from "../config/chains.ts";
@@ -8,25 +10,29 @@ import type { ReasonCode, Testimony } from "../verdict/reason.ts";
 import { describeTable } from "../writers/rules.ts";
 import { writerOf } from "../writers/writers.ts";
 
-/** `prefix` says whose witnesses they are. */
+const ADVICE_BY_CAUSE: [ReasonCode, string][] = [
+  ["source-failed", "fix the source that cannot be read"],
+  ["runtime-failed", "bring the runtime back, or leave it out with --runtime-endpoint"],
+  ["out-of-sight", "run ledger on the host itself"],
+];
+
+export const RESTART_PROXY = "restart kube-proxy on this node";
+
+export const RECREATE_POD = "delete the pod, so that it is recreated";
+
+export const MEND_TABLE = "fix the nat table, which iptables calls incompatible; ledger doctor says how";
+
+/** The witnesses' testimony as lines of evidence. `prefix` names the owner that they are about. */
 export function evidenceOf({ testimony }: Judgement, prefix = ""): { evidence: string[]; details: string[] } {
-  const lines = (some: Testimony[]) =>
-    some.map(({ witness, says, reason }) => `${prefix}${witness}: ${says}, ${reason}`);
+  const lines = (testimonies: Testimony[]) =>
+    testimonies.map(({ witness, says, reason }) => `${prefix}${witness}: ${says}, ${reason}`);
   return { evidence: lines(testimony), details: lines(testimony.filter(({ says }) => says === "unknown")) };
 }
 
 export const forceCommand = (owner: Owner): string =>
   `ledger gc --id ${handleOf(owner)} --force${hasHostPorts(owner) ? "" : " --all"}`;
 
-const STEPS: [ReasonCode, string][] = [
-  ["source-failed", "mend what cannot be read"],
-  ["runtime-failed", "bring the runtime back, or leave it out with --runtime-endpoint"],
-  ["out-of-sight", "run ledger on the host itself"],
-];
-
-export const MEND_TABLE = "mend the nat table, which iptables calls incompatible; ledger doctor says how";
-
-/** Whether iptables cannot show some of its rules, so that not even a forced gc can remove them. */
+/** Whether iptables cannot list some of the owner's rules, so that not even a forced gc can remove them. */
 export const isInIncompatibleTable = ({ groups }: Owner, { evidence }: Facts): boolean =>
   groups.some(
     (group) =>
@@ -34,6 +40,7 @@ export const isInIncompatibleTable = ({ groups }: Owner, { evidence }: Facts): b
       evidence.rules.tables.some((table) => table.isIncompatible && describeTable(table) === describeTable(group)),
   );
 
+/** What the operator can do about an owner whose verdict is unsure. */
 export function whatWouldSettle({ owner, obstacle, code, testimony }: Judgement, facts: Facts): string {
   if (isInIncompatibleTable(owner, facts)) return MEND_TABLE;
   const force = `if you know that it is dead: ${forceCommand(owner)}`;
@@ -41,14 +48,13 @@ export function whatWouldSettle({ owner, obstacle, code, testimony }: Judgement,
   const [removal] = owner.groups.flatMap((group) => writerOf(group).howToRemove?.(owner.id) ?? []);
   if (code === "address-idle" && removal) return `${removal}; or ${force}`;
   const codes = [code, ...testimony.map((each) => each.code)];
-  const [, step = "wait for the pod to start, or for its DEL"] = STEPS.find(([cause]) => codes.includes(cause)) ?? [];
-  return `${step}; or ${force}`;
+  const [, advice = "wait for the pod to start, or for its DEL"] =
+    ADVICE_BY_CAUSE.find(([cause]) => codes.includes(cause)) ?? [];
+  return `${advice}; or ${force}`;
 }
 
 export const portOf = (forward: Forward): string =>
   `${describePort(forward)}${familyOf(forward.address) === "ipv6" && !forward.hostIP ? " (IPv6)" : ""}`;
-
-export const RESTART_PROXY = "restart kube-proxy on this node";
 
 export const installCommand = ({ isActive, name }: Chain): string =>
   `ledger install${isActive ? "" : ` --network ${name}`}`;

@@ -1,3 +1,5 @@
+// Runs every check on a snapshot. A check's key is its title in the output if it could not run.
+
 import { distinct } from "../host/collections.ts";
 import { Failure, messageOf } from "../host/failure.ts";
 import type { Snapshot } from "../snapshot/sources.ts";
@@ -20,7 +22,7 @@ import { checkSources } from "./checks/sources.ts";
 import { checkBackends, checkMasquerade, checkNativeRules } from "./checks/tables.ts";
 import { type Check, type CheckResult, FINDINGS, type Finding, type Note } from "./findings.ts";
 
-/** Those that can show why a port with a live pod is dead. */
+/** The checks that can show why a live pod's port is dead. */
 const PORT_CHECKS: Record<string, Check> = {
   ports: checkPortConflicts,
   "the path of a packet": checkPaths,
@@ -56,7 +58,14 @@ const CHECKS: Record<string, Check> = {
   "servers on the host": checkListeners,
 };
 
-/** What a clean diagnosis does and does not vouch for. */
+export interface Diagnosis {
+  findings: Finding[];
+  notes: Note[];
+  /** The checks that could not run. If there are any, the node is not known to be healthy. */
+  unchecked: string[];
+}
+
+/** What a diagnosis without findings does and does not cover. */
 export const coverageOf = (withServices: boolean) => ({
   checked: [
     "hostPort rules and the path of their packets",
@@ -75,25 +84,18 @@ export const coverageOf = (withServices: boolean) => ({
   ],
 });
 
-export interface Diagnosis {
-  findings: Finding[];
-  notes: Note[];
-  /** Checks that could not run. A node with any is not known to be healthy. */
-  unchecked: string[];
-}
-
-const diagnosing =
+const runChecks =
   (checks: Record<string, Check>) =>
   (snapshot: Snapshot): Diagnosis =>
     withResults(
       { findings: [], notes: [], unchecked: [] },
-      Object.entries(checks).flatMap(([what, check]) => check.run(snapshot, what)),
+      Object.entries(checks).flatMap(([title, check]) => check.run(snapshot, title)),
     );
 
-export const diagnose = diagnosing(CHECKS);
-export const PORT_SOURCES = Object.values(PORT_CHECKS).flatMap(({ needs }) => needs);
+export const diagnose = runChecks(CHECKS);
+export const diagnosePorts = runChecks(PORT_CHECKS);
 
-export const diagnosePorts = diagnosing(PORT_CHECKS);
+export const PORT_SOURCES = Object.values(PORT_CHECKS).flatMap(({ needs }) => needs);
 
 export function withResults({ findings, notes, unchecked }: Diagnosis, results: CheckResult[]): Diagnosis {
   const rankOf = ({ code }: Finding) => Object.keys(FINDINGS).indexOf(code);

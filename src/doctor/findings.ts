@@ -1,3 +1,5 @@
+// The table of all kinds of finding, and the types with which a check reports them.
+
 import type { Pod } from "../cni/names.ts";
 import type { Forward } from "../cni/ports.ts";
 import { attempt, Failure, type Reading } from "../host/failure.ts";
@@ -5,15 +7,15 @@ import type { Snapshot, SnapshotValues } from "../snapshot/sources.ts";
 import type { Survey } from "../verdict/survey.ts";
 
 interface FindingKind {
-  /** Its reason in Events and conditions. */
+  /** The `reason` of its Kubernetes Events and node conditions. */
   reason: string;
-  /** The rule of deploy/alerts.yaml that it fires. */
+  /** The alert in deploy/alerts.yaml that it fires. */
   alert?: string;
   /** A live pod does not get the packets of its hostPort. */
   isDeadPort?: true;
   /** A runtime does not call `ledger` after portmap, or the chain cannot run at all. */
   unprotects?: true;
-  /** One container causes it, with any others of these kinds, and one step mends them all. */
+  /** One container causes the finding. Its other findings with this flag have the same fix, and are shown together. */
   isOwners?: true;
   /** Only a check of the Services can find it. */
   isServices?: true;
@@ -54,7 +56,7 @@ const KINDS = {
   held: { reason: "RulesHeld", isOwners: true },
 } satisfies Record<string, FindingKind>;
 
-/** Every kind of finding by its code, the gravest first. */
+/** Every kind of finding by its code, the most severe first. */
 export const FINDINGS: Record<keyof typeof KINDS, FindingKind> = KINDS;
 
 export interface Finding {
@@ -66,24 +68,17 @@ export interface Finding {
   service?: string;
   message: string;
   evidence: string[];
-  /** Those lines of the evidence that only `--verbose` prints: raw rules, and witnesses that know nothing. */
+  /** The lines of `evidence` that only `--verbose` prints: raw rules, and witnesses that know nothing. */
   details?: string[];
-  /** The ports that it keeps from their pod, where it is about only some. They are never printed. */
+  /** The affected ports, if the finding is about only some of a pod's ports. They are never printed. */
   forwards?: Forward[];
-  /** The dead or unsure container that causes it, where that is not the one that suffers. */
+  /** The dead or unsure container that causes the finding, if that is not the affected container. */
   causedBy?: string;
-  /** The command, or the step, that mends it. */
+  /** The command or the action that fixes it. */
   fix: string;
 }
 
-/** The same from one diagnosis to the next. The message is not, where it counts or gives a reason. */
-export const identityOf = ({ code, id, service, network, message }: Finding): string =>
-  `${code} ${network} ${id ?? service ?? message}`;
-
-/** The result of a check that could not run. */
-export const unchecked = (whatAndWhy: string): Failure => new Failure("source-failed", whatAndWhy);
-
-/** Worth knowing, but no fault. */
+/** Something worth knowing that is not a fault. */
 export interface Note extends Pick<Finding, "id" | "network" | "pod" | "message" | "evidence"> {
   note:
     | "cannot-tell"
@@ -99,16 +94,24 @@ export interface Note extends Pick<Finding, "id" | "network" | "pod" | "message"
 
 export type CheckResult = Finding | Note | Failure;
 
-// A check is a pure function of a snapshot's readings. It names the readings that it needs, and runs only if all of them
-// succeeded. So no check can take "could not look" for "found nothing".
-
+/**
+ * A pure function of a snapshot's readings. A check names the readings that it needs, and runs only if all of them
+ * succeeded. So no check can mistake "could not look" for "found nothing".
+ */
 export interface Check {
   needs: (keyof SnapshotValues)[];
-  /** `title` names the check if it could not run. One that throws could not run either. */
+  /** `title` names the check in the output if it could not run. A check that throws counts as not run. */
   run(snapshot: Snapshot, title: string): CheckResult[];
 }
 
-/** A source that was not read was not asked for, so a check that needs it says nothing. */
+/** Identifies a finding across diagnoses. The message is the last resort, because its counts and reasons can change. */
+export const identityOf = ({ code, id, service, network, message }: Finding): string =>
+  `${code} ${network} ${id ?? service ?? message}`;
+
+/** The result of a check that could not run. */
+export const unchecked = (whatAndWhy: string): Failure => new Failure("source-failed", whatAndWhy);
+
+/** Declares a check. If a source that it needs was skipped on purpose, the check reports nothing. */
 export const needing = <const Name extends keyof SnapshotValues>(
   needs: Name[],
   check: (survey: Survey, sources: Pick<SnapshotValues, Name>) => CheckResult[],
@@ -126,7 +129,10 @@ export const needing = <const Name extends keyof SnapshotValues>(
   },
 });
 
-/** For one of several readings, whose failure must not hide what the others show. */
+/**
+ * Runs `check` on one reading, or reports that the reading failed. Use it where one failed reading must not hide what
+ * the others show.
+ */
 export function withReading<Value>(
   what: string,
   reading: Reading<Value>,

@@ -12,6 +12,7 @@ import { describeNetns } from "../../verdict/coverage.ts";
 import { nameOf } from "../../verdict/owners.ts";
 import { subjectOf } from "../../verdict/removal.ts";
 import type { Survey } from "../../verdict/survey.ts";
+import { RECREATE_POD } from "../advice.ts";
 import { type Finding, needing, withReading } from "../findings.ts";
 
 export const checkSubnets = needing(["networks"], (survey, { networks }) =>
@@ -20,7 +21,7 @@ export const checkSubnets = needing(["networks"], (survey, { networks }) =>
   ),
 );
 
-/** Each with the addresses that it has now. */
+/** The live pods on a network, each with its current addresses. */
 export const livePodsOn = (network: string, { judgements }: Survey) =>
   judgements
     .filter(({ owner, verdict }) => verdict === "live" && owner.network === network)
@@ -28,6 +29,49 @@ export const livePodsOn = (network: string, { judgements }: Survey) =>
       const known = owner.records.length > 0 ? owner.records.flatMap(addressesOf) : owner.addresses;
       return { owner, addresses: known.filter((address) => !outdated.includes(address)) };
     });
+
+/** host-local looks only at its files, so an empty or a recent lease file uses up an address like any other. */
+export const checkRanges = needing(["networks", "leaseFiles"], (survey, { networks, leaseFiles }) =>
+  // A subnet that cannot be read is reported with `cidr-drift`.
+  networks.flatMap(({ chain: { name }, addressing }) =>
+    (okValue(addressing)?.pools ?? []).flatMap((pool) => findingOnPool(name, pool, leaseFiles[name] ?? [], survey)),
+  ),
+);
+
+/** Two pods can get the same address if host-local's lease files are lost while pods run. */
+export const checkDuplicates = needing([], ({ judgements, facts }) => {
+  const live = judgements.filter(({ verdict }) => verdict === "live");
+  const claims = live.flatMap(({ owner, outdated }) =>
+    owner.addresses.flatMap((address) => (outdated.includes(address) ? [] : { address, owner })),
+  );
+  return [...Map.groupBy(claims, ({ address, owner }) => `${owner.network} ${address}`).values()].flatMap(
+    (claimants): Finding[] => {
+      const [first] = claimants;
+      if (!first) return [];
+      const { address, owner } = first;
+      const holders = facts.holdersOf(address).filter((netns) => netns.pids.length > 0 && !isNested(netns));
+      // The second pod may have no record, lease or rule. Then only its link on the same bridge shows its network.
+      const bridge = facts.bridgeFor(address);
+      const onBridge = holders.filter(({ hostLinks }) =>
+        hostLinks.some(({ master }) => bridge && master === bridge.index),
+      );
+      const users = claimants.length > 1 ? holders : onBridge;
+      if (users.length < 2) return [];
+      return [
+        {
+          code: "duplicate-address",
+          ...subjectOf(owner),
+          message: `${count(users.length, "live pod")} have ${address}, so its packets go to either`,
+          evidence: [
+            `it is assigned to ${claimants.map((each) => nameOf(each.owner)).join(", ")}`,
+            ...users.map((netns) => `${describeNetns(netns)} holds it`),
+          ],
+          fix: "delete these pods, so that they are recreated",
+        },
+      ];
+    },
+  );
+});
 
 function driftIn(conflist: Conflist, { subnets, source, bridge }: Addressing, survey: Survey): Finding[] {
   const isConfigured = inSubnets(subnets);
@@ -37,13 +81,12 @@ function driftIn(conflist: Conflist, { subnets, source, bridge }: Addressing, su
   const findings = livePodsOn(conflist.name, survey).flatMap(({ owner, addresses }): Finding[] => {
     const strays = outside(addresses);
     const message = `a live pod's address ${strays.join(", ")} is outside the configured subnet`;
-    return strays.length > 0
-      ? [{ ...about, ...subjectOf(owner), message, fix: "delete the pod, so that it is made anew" }]
-      : [];
+    return strays.length > 0 ? [{ ...about, ...subjectOf(owner), message, fix: RECREATE_POD }] : [];
   });
   const [link] = survey.facts.linksNamed(bridge);
   const onBridge = survey.facts.view?.hostAddresses.filter(({ linkIndex }) => linkIndex === link?.index) ?? [];
-  // With a wider prefix the bridge swallows the packets for other nodes' pods, and with a narrower one it misses its own.
+  // With a wider prefix, the bridge takes the packets for other nodes' pods. With a narrower one, some local pods get
+  // no route.
   const strays = onBridge
     .map(({ address, prefixLength }) => `${address}/${prefixLength}`)
     .filter((cidr) => !subnets.includes(subnetOf(cidr)));
@@ -54,16 +97,8 @@ function driftIn(conflist: Conflist, { subnets, source, bridge }: Addressing, su
   return findings;
 }
 
-/** host-local goes by its files alone, so an empty or a young one takes up an address like any other. */
-export const checkRanges = needing(["networks", "leaseFiles"], (survey, { networks, leaseFiles }) =>
-  // A subnet that cannot be read is reported with `cidr-drift`.
-  networks.flatMap(({ chain: { name }, addressing }) =>
-    (okValue(addressing)?.pools ?? []).flatMap((pool) => findingOnPool(name, pool, leaseFiles[name] ?? [], survey)),
-  ),
-);
-
 function findingOnPool(network: string, pool: Pool, files: LeaseFile[], { judgements }: Survey): Finding[] {
-  const isIn = (address: string) =>
+  const isInPool = (address: string) =>
     pool.some(
       ({ subnet, range, gateway }) =>
         familyOf(subnet) === familyOf(address) && contains(range, rangeOf(address)) && numberOf(address) !== gateway,
@@ -72,7 +107,7 @@ function findingOnPool(network: string, pool: Pool, files: LeaseFile[], { judgem
     (sum, { range, gateway }) => sum + range[1] - range[0] + (contains(range, [gateway, gateway]) ? 0n : 1n),
     0n,
   );
-  const taken = files.filter(({ address }) => isIn(address));
+  const taken = files.filter(({ address }) => isInPool(address));
   if (BigInt(taken.length) < size) return [];
 
   const verdictOn = new Map(
@@ -81,51 +116,16 @@ function findingOnPool(network: string, pool: Pool, files: LeaseFile[], { judgem
   const kinds = Map.groupBy(taken, ({ address, text }) =>
     text.trim() === "" ? "an empty file" : `a pod that is ${verdictOn.get(address) ?? "unknown"}`,
   );
-  const isHonest = kinds.size === 1 && kinds.has("a pod that is live");
+  const areAllLive = kinds.size === 1 && kinds.has("a pod that is live");
   return [
     {
       code: "range-full",
       network,
       message: `no pod can start on ${network}: all ${size} addresses of ${pool.map(({ subnet }) => subnet).join(", ")} are leased`,
-      evidence: [...kinds].map(([kind, some]) => `${some.length} to ${kind}`),
-      fix: isHonest
+      evidence: [...kinds].map(([kind, leases]) => `${leases.length} to ${kind}`),
+      fix: areAllLive
         ? "move pods off this node, or widen its range"
         : "ledger gc --all; leases under two minutes old also need --grace-seconds 0",
     },
   ];
 }
-
-/** It happens when host-local's files are lost under running pods. */
-export const checkDuplicates = needing([], ({ judgements, facts }) => {
-  const live = judgements.filter(({ verdict }) => verdict === "live");
-  const claims = live.flatMap(({ owner, outdated }) =>
-    owner.addresses.flatMap((address) => (outdated.includes(address) ? [] : { address, owner })),
-  );
-  return [...Map.groupBy(claims, ({ address, owner }) => `${owner.network} ${address}`).values()].flatMap(
-    (same): Finding[] => {
-      const [first] = same;
-      if (!first) return [];
-      const { address, owner } = first;
-      const holders = facts.holdersOf(address).filter((netns) => netns.pids.length > 0 && !isNested(netns));
-      // The second may have left no trace of its own. Then only its place on the same bridge shows its network.
-      const bridge = facts.bridgeFor(address);
-      const onBridge = holders.filter(({ hostLinks }) =>
-        hostLinks.some(({ master }) => bridge && master === bridge.index),
-      );
-      const users = same.length > 1 ? holders : onBridge;
-      if (users.length < 2) return [];
-      return [
-        {
-          code: "duplicate-address",
-          ...subjectOf(owner),
-          message: `${count(users.length, "live pod")} have ${address}, so its packets go to either`,
-          evidence: [
-            `it is named for ${same.map((each) => nameOf(each.owner)).join(", ")}`,
-            ...users.map((netns) => `${describeNetns(netns)} holds it`),
-          ],
-          fix: "delete these pods, so that they are made anew",
-        },
-      ];
-    },
-  );
-});

@@ -14,10 +14,12 @@ import { describeChain, installCommand } from "../advice.ts";
 import { type CheckResult, type Finding, needing } from "../findings.ts";
 import { withoutChainToGuard } from "../protection.ts";
 
+const capabilityNames = z.object({ capabilities: z.record(z.string(), z.unknown()) });
+
 export const checkConflists = needing(["config"], (survey, { config }) => {
   const { confDir, chains, invalid, runsNomad, callsNoPlugin, loadsDropIns } = config;
   if (chains.length + invalid.length === 0 && !runsNomad && !callsNoPlugin)
-    throw new Error(`${confDir} has none; name the directory with --conf-dir`);
+    throw new Error(`${confDir} has no CNI configuration; name the directory with --conf-dir`);
   const withPorts = new Set(
     survey.judgements.flatMap(({ owner }) =>
       owner.groups.some((group) => group.purpose === "hostport" && isByPlugin(group)) ? owner.network : [],
@@ -35,66 +37,7 @@ export const checkConflists = needing(["config"], (survey, { config }) => {
   ];
 });
 
-function findingsOn(chain: Chain, isExposed: boolean, { multusMemoryFault }: NodeConfig): Finding[] {
-  const { name: network, path } = chain;
-  const finding = (code: Finding["code"], message: string, fix = installCommand(chain)) => ({
-    code,
-    network,
-    message,
-    evidence: [describeChain(chain)],
-    fix,
-  });
-  if (!entryOf(chain, "ledger")) {
-    const unloaded =
-      ledgerDropIns(chain).length > 0
-        ? `, since ${chain.kind === "multus" ? "Multus" : "its runtime"} loads no drop-ins`
-        : "";
-    const has = chain.runtimeMapsPorts ? "hostPorts from its runtime," : "portmap";
-    const first = chain.kind === "multus" && multusMemoryFault ? `${multusMemoryFault}; then run: ` : "";
-    return isExposed && wantsLedger(chain)
-      ? [
-          finding(
-            "not-in-chain",
-            `network ${network} has ${has} but not ledger${unloaded}`,
-            first + installCommand(chain),
-          ),
-        ]
-      : [];
-  }
-  const isDoubled = chain.plugins.filter(({ type }) => type === "ledger").length > 1;
-  return [
-    ...(isMisordered(chain) ? [finding("misordered", "ledger stands before portmap")] : []),
-    ...(isDoubled ? [finding("bad-config", "ledger is chained more than once")] : []),
-    ...faultsIn(chain).map((fault) => finding("bad-config", fault, `edit ${ledgerDropIns(chain)[0]?.path ?? path}`)),
-  ];
-}
-
-const capabilityNames = z.object({ capabilities: z.record(z.string(), z.unknown()) });
-
-function faultsIn(conflist: Chain): string[] {
-  const entries = conflist.plugins.filter(({ type }) => type === "ledger");
-  const portmap = entryOf(conflist, "portmap");
-  const faults = entries.flatMap((entry) => {
-    const parsed = parseSettings(entry);
-    const capabilities = Object.keys(capabilityNames.safeParse(entry).data?.capabilities ?? {});
-    const misspelt = capabilities.filter((name) => /^port/i.test(name) && name !== "portMappings");
-    return [
-      ...parsed.errors,
-      ...describeUnknownKeys(parsed),
-      ...misspelt.map((name) => `the capability ${name} should be portMappings`),
-    ];
-  });
-  if (!conflist.runtimeMapsPorts && !servesHostPorts(conflist))
-    faults.push(
-      portmap ? "portmap lacks the portMappings capability, so it writes no rule" : "ledger is chained without portmap",
-    );
-  if (!SUPPORTED_VERSIONS.includes(conflist.cniVersion ?? "")) {
-    faults.push(`ledger does not speak cniVersion ${conflist.cniVersion ?? "(none)"}`);
-  }
-  return faults;
-}
-
-/** The file is in /run, so a reboot takes it, and it stays away for as long as flannel's daemon cannot start. */
+/** flannel's subnet file is in /run, so a reboot deletes it. It is then missing until flannel's daemon starts. */
 export const checkSubnetFile = needing(["networks"], (_, { networks }) =>
   networks
     .filter(({ chain, absentSubnetFile }) => chain.isActive && absentSubnetFile)
@@ -121,18 +64,18 @@ export const checkLapsed = needing(["config", "watchedMode"], (_, { config, watc
   ];
 });
 
-/** Whether containerd runs the entry that is on disk. It misses a change to a drop-in or behind a symlink. */
+/** Checks that containerd has loaded the entry on disk. containerd misses a change to a drop-in or behind a symlink. */
 export const checkLoadedChains = needing(["config", "outdatedChains"], (_, { config, outdatedChains }) =>
   outdatedChains.map(({ runtime, network }) => ({
     code: "not-in-chain",
     network,
-    message: `${runtime.runtime} has not loaded the present configuration of ${network}`,
-    evidence: [`${describeRuntime(runtime)} runs another ledger entry than ${config.confDir} has`],
+    message: `${runtime.runtime} has not loaded the current configuration of ${network}`,
+    evidence: [`${describeRuntime(runtime)} runs a ledger entry that differs from the one in ${config.confDir}`],
     fix: "ledger install",
   })),
 );
 
-/** Whether each caller of a chain finds all of its programs, and whether the `ledger` that it finds is sound. */
+/** Checks that each caller of a chain finds all of its plugins, and that the `ledger` that it finds can run. */
 export const checkPlugins = needing(["plugins"], (_, { plugins }) => {
   const findings = plugins.flatMap(({ chain, searchPath, absent, damaged }) => {
     const finding = (fault: string, type: string): Finding => ({
@@ -154,16 +97,65 @@ export const checkTools = needing(["config", "tools"], ({ facts }, { config, too
   const usesNftables =
     config.chains.some((chain) => chain.isActive && entryOf(chain, "portmap")?.backend === "nftables") ||
     facts.records.some(({ firewall }) => firewall?.backend === "nftables");
-  const [name, from] = usesNftables ? ["nft", "nftables"] : ["iptables", "iptables"];
-  // CRI-O takes whichever of the two it finds.
-  const takesEither = tools.installed.length > 0 && config.chains.some(({ runtimeMapsPorts }) => runtimeMapsPorts);
-  if (takesEither || tools.installed.includes(name) || withoutChainToGuard(config)?.state === "needless") return [];
+  const [name, packageName] = usesNftables ? ["nft", "nftables"] : ["iptables", "iptables"];
+  // CRI-O uses whichever of iptables and nft it finds.
+  const acceptsEither = tools.installed.length > 0 && config.chains.some(({ runtimeMapsPorts }) => runtimeMapsPorts);
+  if (acceptsEither || tools.installed.includes(name) || withoutChainToGuard(config)?.state === "needless") return [];
   return [
     {
       code: "tool-missing",
       message: `${name} is not installed: portmap's rules cannot be read`,
       evidence: [`searched ${tools.path.join(":")}`],
-      fix: `install the ${from} package`,
+      fix: `install the ${packageName} package`,
     },
   ];
 });
+
+function findingsOn(chain: Chain, isExposed: boolean, { multusMemoryFault }: NodeConfig): Finding[] {
+  const { name: network, path } = chain;
+  const finding = (code: Finding["code"], message: string, fix = installCommand(chain)) => ({
+    code,
+    network,
+    message,
+    evidence: [describeChain(chain)],
+    fix,
+  });
+  if (!entryOf(chain, "ledger")) {
+    if (!isExposed || !wantsLedger(chain)) return [];
+    const loader = chain.kind === "multus" ? "Multus" : "its runtime";
+    const cause = ledgerDropIns(chain).length > 0 ? `, since ${loader} loads no drop-ins` : "";
+    const portSource = chain.runtimeMapsPorts ? "hostPorts from its runtime," : "portmap";
+    const firstStep = chain.kind === "multus" && multusMemoryFault ? `${multusMemoryFault}; then run: ` : "";
+    const message = `network ${network} has ${portSource} but not ledger${cause}`;
+    return [finding("not-in-chain", message, firstStep + installCommand(chain))];
+  }
+  const isDoubled = chain.plugins.filter(({ type }) => type === "ledger").length > 1;
+  return [
+    ...(isMisordered(chain) ? [finding("misordered", "ledger stands before portmap")] : []),
+    ...(isDoubled ? [finding("bad-config", "ledger is chained more than once")] : []),
+    ...faultsIn(chain).map((fault) => finding("bad-config", fault, `edit ${ledgerDropIns(chain)[0]?.path ?? path}`)),
+  ];
+}
+
+function faultsIn(conflist: Chain): string[] {
+  const entries = conflist.plugins.filter(({ type }) => type === "ledger");
+  const portmap = entryOf(conflist, "portmap");
+  const faults = entries.flatMap((entry) => {
+    const parsed = parseSettings(entry);
+    const capabilities = Object.keys(capabilityNames.safeParse(entry).data?.capabilities ?? {});
+    const misspelt = capabilities.filter((name) => /^port/i.test(name) && name !== "portMappings");
+    return [
+      ...parsed.errors,
+      ...describeUnknownKeys(parsed),
+      ...misspelt.map((name) => `the capability ${name} should be portMappings`),
+    ];
+  });
+  if (!conflist.runtimeMapsPorts && !servesHostPorts(conflist))
+    faults.push(
+      portmap ? "portmap lacks the portMappings capability, so it writes no rule" : "ledger is chained without portmap",
+    );
+  if (!SUPPORTED_VERSIONS.includes(conflist.cniVersion ?? "")) {
+    faults.push(`ledger does not speak cniVersion ${conflist.cniVersion ?? "(none)"}`);
+  }
+  return faults;
+}

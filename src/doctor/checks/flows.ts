@@ -7,6 +7,9 @@ import { liveRequests } from "../../trace/ports.ts";
 import { nameOf } from "../../verdict/owners.ts";
 import { needing } from "../findings.ts";
 
+/** The count changes constantly, so a table that overflows is seldom read at exactly its limit. */
+const FULL_RATIO = 0.99;
+
 export const checkFlows = needing(["pinnedFlows"], (survey, { pinnedFlows }) => {
   const requestsOn = overlapping(pinnedFlows.length > 0 ? liveRequests(survey) : [], ({ target }) => target.forward);
   return [...Map.groupBy(pinnedFlows, describeForward)].flatMap(([forward, flows]) =>
@@ -29,14 +32,12 @@ export const checkFlows = needing(["pinnedFlows"], (survey, { pinnedFlows }) => 
   );
 });
 
-/** The count moves with every packet, so a table that overflows is seldom met at its very limit. */
-const FULL = 0.99;
-/** A hostPort is NAT, and NAT needs an entry for each new connection. */
+/** A hostPort uses NAT, which needs a conntrack entry for each new connection. */
 export const checkConntrack = needing(["conntrackTable"], (_, { conntrackTable }) => {
   if (!conntrackTable || !isNearlyFull(conntrackTable)) return [];
   const { count, limit } = conntrackTable;
   const evidence = [`it has ${count} entries, and nf_conntrack_max is ${limit}`];
-  if (count < FULL * limit)
+  if (count < FULL_RATIO * limit)
     return [{ note: "conntrack-filling", message: "the connection tracking table is nearly full", evidence }];
   return [
     {

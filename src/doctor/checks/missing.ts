@@ -18,6 +18,7 @@ import {
 import type { Survey } from "../../verdict/survey.ts";
 import { describeTable, forwardsOf, whyUnclear } from "../../writers/rules.ts";
 import { isByPlugin, PORT_PLUGIN, writerOf } from "../../writers/writers.ts";
+import { RECREATE_POD } from "../advice.ts";
 import { type CheckResult, type Finding, needing, unchecked } from "../findings.ts";
 
 export const checkMissingRules = needing(["config", "repair"], (survey, { config, repair }) => {
@@ -28,12 +29,47 @@ export const checkMissingRules = needing(["config", "repair"], (survey, { config
       return why ? unchecked(`the rules of ${nameOf(judgement.owner)}: ${why}`) : [];
     }),
   );
-  return [...missingRulesOf(survey, attachments, repair).map(findingOn), ...cutOff(survey, attachments), ...unclear];
+  return [
+    ...missingRulesOf(survey, attachments, repair).map(findingOn),
+    ...sharedRuleFindings(survey, attachments),
+    ...unclear,
+  ];
 });
 
-/** Without a shared rule no port works, also that of a pod of which too little is known to repair it. */
-function cutOff(survey: Survey, known: LiveAttachment[]): Finding[] {
-  const repairable = new Set(known.map(({ judgement }) => judgement));
+/** Checks the rules that a runtime writes itself, without portmap. */
+export const checkPublishedPorts = needing(["config", "repair"], (survey, { config, repair }) => {
+  const { rules } = survey.facts.evidence;
+  // A CRI runtime that writes the rules itself can be configured not to.
+  const isSwitchedOff = config.runtimes.some(({ cni }) => cni?.mapsPorts === false);
+  const expected = expectedPortsOf(survey).filter(({ writer }) => !(isSwitchedOff && writerOf({ writer }).usesCni));
+  return lostPortsIn(repair.laterRules ?? rules, lostPortsIn(rules, expected)).map(
+    ({ writer, forwards, ...owner }): CheckResult => {
+      const lost = abridge(forwards.map(describeForward), 8, ", ");
+      const [unknownRule] = rules.tables
+        .filter(
+          (table) => table.writer === writer && forwards.some(({ address }) => familyOf(address) === table.family),
+        )
+        .flatMap(({ foreign }) => foreign);
+      if (unknownRule)
+        return unchecked(`${lost} may be served by a rule that ledger does not understand: ${unknownRule}`);
+      return {
+        code: "missing",
+        forwards,
+        ...subjectOf(owner),
+        message: `a live container's rules are gone: ${lost}`,
+        evidence: [`no rule of ${writer}'s leads there`],
+        fix: writerOf({ writer }).howToRestore(owner.id),
+      };
+    },
+  );
+});
+
+/**
+ * A missing shared rule breaks every port. This reports it for the pods that `missingRulesOf` does not cover, because
+ * too little is known about them for a repair.
+ */
+function sharedRuleFindings(survey: Survey, attachments: LiveAttachment[]): Finding[] {
+  const repairable = new Set(attachments.map(({ judgement }) => judgement));
   const findings = portRulesOf(survey).flatMap(({ table, rules }) =>
     rules
       .filter(
@@ -67,11 +103,11 @@ function findingOn(missing: MissingRules): Finding {
     return {
       code: "held",
       ...about,
-      message: `a forced gc keeps a live pod's rules away: ${lacking}`,
+      message: `a live pod's rules were removed by a forced gc, and are not restored automatically: ${lacking}`,
       fix: `ledger undo ${shortId(record.id)}`,
     };
   }
-  const fix = blockedBy ? "delete the pod, so that it is made anew" : PORT_PLUGIN.howToRestore(record.id);
+  const fix = blockedBy ? RECREATE_POD : PORT_PLUGIN.howToRestore(record.id);
   const isCutOff = missing.missingSharedRules.length + missing.unforwarded.length > 0;
   const forwards = isCutOff ? expectedForwards(record.ports, record.addresses) : missing.forwards;
   return {
@@ -82,29 +118,3 @@ function findingOn(missing: MissingRules): Finding {
     fix,
   };
 }
-
-export const checkPublishedPorts = needing(["config", "repair"], (survey, { config, repair }) => {
-  const { rules } = survey.facts.evidence;
-  // A CRI runtime that writes the rules itself can be told not to.
-  const isSwitchedOff = config.runtimes.some(({ cni }) => cni?.mapsPorts === false);
-  const owed = expectedPortsOf(survey).filter(({ writer }) => !(isSwitchedOff && writerOf({ writer }).usesCni));
-  return lostPortsIn(repair.laterRules ?? rules, lostPortsIn(rules, owed)).map(
-    ({ writer, forwards, ...owner }): CheckResult => {
-      const lost = abridge(forwards.map(describeForward), 8, ", ");
-      const [stranger] = rules.tables
-        .filter(
-          (table) => table.writer === writer && forwards.some(({ address }) => familyOf(address) === table.family),
-        )
-        .flatMap(({ foreign }) => foreign);
-      if (stranger) return unchecked(`${lost} may be served by a rule that ledger does not understand: ${stranger}`);
-      return {
-        code: "missing",
-        forwards,
-        ...subjectOf(owner),
-        message: `a live container's rules are gone: ${lost}`,
-        evidence: [`no rule of ${writer}'s leads there`],
-        fix: writerOf({ writer }).howToRestore(owner.id),
-      };
-    },
-  );
-});

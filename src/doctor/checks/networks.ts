@@ -1,4 +1,4 @@
-// Pods that are on the wrong network, or on none of CNI's.
+// Pods that are on the wrong network, or on no CNI network.
 
 import { isMultus } from "../../cni/conflist.ts";
 import type { Chain } from "../../config/chains.ts";
@@ -7,10 +7,10 @@ import { describeRuntime, type Sandbox } from "../../runtimes/runtime.ts";
 import { untracedSandboxes } from "../../verdict/cni-use.ts";
 import { subjectOf } from "../../verdict/removal.ts";
 import type { Survey } from "../../verdict/survey.ts";
-import { describeChain } from "../advice.ts";
+import { describeChain, RECREATE_POD } from "../advice.ts";
 import { type Finding, needing, withReading } from "../findings.ts";
 
-/** What the packages and guides of CRI-O, containerd, podman and nerdctl put in the conf directory. */
+/** The sample files that the packages and guides of CRI-O, containerd, podman and nerdctl put in the conf directory. */
 const SAMPLE_FILE = /(crio-bridge|crio-ipv4-bridge|containerd-net|podman|nerdctl-bridge)[^/]*$/;
 
 export const checkNetworks = needing(
@@ -18,17 +18,17 @@ export const checkNetworks = needing(
   ({ facts, judgements }, { config: { chains, runtimes }, plugins }) => {
     const active = chains.filter(({ isActive }) => isActive);
     const [first] = active;
-    // Multus may take the cluster's network from the API, where we do not look.
+    // Multus may read the cluster's network from the API, which ledger does not check.
     if (!first || (first.plugins.some(isMultus) && active.length === 1)) return [];
     const [absent] = plugins.flatMap(({ chain, absent }) => (chain.path === first.path ? absent : []));
     const next = chains.find(({ kind, path }) => kind === "conflist" && path > first.path);
-    const skipping = runtimes.find(({ cni }) => cni?.skipsBrokenChains);
-    if (absent && next && skipping)
+    const skippingRuntime = runtimes.find(({ cni }) => cni?.skipsBrokenChains);
+    if (absent && next && skippingRuntime)
       return [
         {
           code: "wrong-network",
           network: first.name,
-          message: `new pods do not go on ${first.name}, since ${skipping.runtime} passes over a network that lacks a plugin`,
+          message: `new pods do not go on ${first.name}, since ${skippingRuntime.runtime} passes over a network that lacks a plugin`,
           evidence: [`${first.path} needs ${absent}`, `the next file is ${next.path}`],
           fix: `bring ${absent} back, then delete the pods that are not on ${first.name}`,
         },
@@ -36,14 +36,14 @@ export const checkNetworks = needing(
     const loaded = runtimes.flatMap(({ cni }) => cni?.chains ?? []);
     const names = [...active, ...loaded].map(({ name }) => name);
 
-    const primaries = judgements.filter(
+    const livePods = judgements.filter(
       ({ verdict, owner }) =>
         verdict === "live" &&
         [...owner.records.filter(facts.isActive), ...owner.cached].some(
           ({ criSandbox, ifname }) => criSandbox && ifname === "eth0",
         ),
     );
-    const strays = primaries
+    const strays = livePods
       .filter(({ owner }) => !names.includes(owner.network ?? ""))
       .map(
         ({ owner }): Finding => ({
@@ -51,27 +51,27 @@ export const checkNetworks = needing(
           ...subjectOf(owner),
           message: `a pod is on the network ${owner.network}, while new pods go on ${first.name}`,
           evidence: [describeChain(first)],
-          fix: "delete the pod, so that it is made anew",
+          fix: RECREATE_POD,
         }),
       );
 
     const isSample = ({ path }: Chain) => SAMPLE_FILE.test(path);
-    const hidden = chains.find(
+    const clusterChain = chains.find(
       (chain) => chain.kind === "conflist" && !isSample(chain) && chain.plugins.some(({ type }) => type !== "loopback"),
     );
-    const runsKubernetes = primaries.length > 0 || runtimes.some(({ runsPods }) => runsPods);
-    const isChosen = runtimes.some(({ cni }) => cni?.defaultNetwork === first.name);
-    if (!isSample(first) || isChosen || !hidden || !runsKubernetes) return strays;
-    // Pods on the cluster's network are then the ones that are right.
+    const runsKubernetes = livePods.length > 0 || runtimes.some(({ runsPods }) => runsPods);
+    const isConfiguredDefault = runtimes.some(({ cni }) => cni?.defaultNetwork === first.name);
+    if (!isSample(first) || isConfiguredDefault || !clusterChain || !runsKubernetes) return strays;
+    // The sample network is the fault, so do not report the pods that are on the cluster's network.
     return [
       {
         code: "wrong-network",
         network: first.name,
-        message: `new pods go on ${first.name}, a runtime's sample network, and not on ${hidden.name}`,
-        evidence: [`${first.path} sorts ahead of ${hidden.path}`],
+        message: `new pods go on ${first.name}, a runtime's sample network, and not on ${clusterChain.name}`,
+        evidence: [`${first.path} sorts ahead of ${clusterChain.path}`],
         fix: `move ${first.path} away, then delete the pods that are on ${first.name}`,
       },
-      ...strays.filter(({ network }) => network !== hidden.name),
+      ...strays.filter(({ network }) => network !== clusterChain.name),
     ];
   },
 );
@@ -96,7 +96,7 @@ export const checkBypassedCni = needing(["sandboxNetworks"], (survey, { sandboxN
 
 function bypassesCni({ networkMode, createdMs = 0 }: Sandbox, { facts: { now, evidence } }: Survey): boolean {
   if (networkMode === undefined || networkMode === "host" || networkMode.startsWith("container:")) return false;
-  // The pause container starts without a network, and its ADD follows. It may be newer than the survey's clock.
+  // The pause container starts without a network, and its ADD follows. It may have been created after the survey began.
   const ageMs = Math.max(0, Date.parse(now.time) - createdMs);
   return networkMode !== "none" || ageMs >= evidence.graceSeconds * 1000 || isFromFuture(createdMs, now);
 }

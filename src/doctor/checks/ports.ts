@@ -16,6 +16,9 @@ import { describeTable, portKey } from "../../writers/rules.ts";
 import { evidenceOf, forceCommand, portOf, whatWouldSettle } from "../advice.ts";
 import { type Finding, type Note, needing } from "../findings.ts";
 
+/** nerdctl starts the port holder just before the container's ADD, so a new holder has no owner yet. */
+const STARTING_SECONDS = 10;
+
 export const checkPortConflicts = needing([], (survey) =>
   portRulesOf(survey).flatMap(({ table, rules }) =>
     rules.flatMap((loser): Finding[] => {
@@ -38,46 +41,34 @@ export const checkPortConflicts = needing([], (survey) =>
         return [{ code: "conflict", ...about, message, fix: "stop one of the two pods, or give it another hostPort" }];
       }
       const isUnsure = judgement.verdict === "unsure";
-      const fix = judgement.owner.held
-        ? forceCommand(judgement.owner)
-        : isUnsure && !mayOvertake(loser, winner, survey.facts)
-          ? whatWouldSettle(judgement, survey.facts)
-          : "ledger gc";
+      let fix = "ledger gc";
+      if (judgement.owner.held) fix = forceCommand(judgement.owner);
+      else if (isUnsure && !mayOvertake(loser, winner, survey.facts)) fix = whatWouldSettle(judgement, survey.facts);
       const message = `${port} is blocked by ${isUnsure ? "a pod that may be dead" : "a dead pod"}, ${nameOf(judgement.owner)}`;
       return [{ code: "shadowed", ...about, causedBy: judgement.owner.id, message, fix }];
     }),
   ),
 );
 
-/** Multus that names its delegate elsewhere may have a portmap there. Cilium reads hostPorts from the API. */
-function mayServePorts(conflist: Conflist): boolean {
-  const delegates = delegatesOf(conflist).map((each) => each.conflist);
-  const serves = (plugin: PluginEntry) =>
-    isMultus(plugin)
-      ? delegates.length === 0
-      : /cilium/.test(plugin.type) || (plugin.type !== "ledger" && takesPorts(plugin));
-  return conflist.plugins.some(serves) || delegates.some(mayServePorts);
-}
-
-/** Only the result cache shows what a pod asked for where no plugin was told. */
+/** If no plugin was given a pod's ports, only the result cache shows that the pod asked for them. */
 export const checkPortmap = needing([], ({ facts }) =>
-  [...Map.groupBy(facts.cache, ({ id }) => id).values()].flatMap((own): Finding[] => {
-    const asking = own.find(({ askedFor = [] }) => askedFor.length > 0);
-    if (!asking?.conflist || own.some(({ conflist }) => !conflist || mayServePorts(conflist))) return [];
-    const judgement = judge(ownerOfCached(asking, facts), facts);
+  [...Map.groupBy(facts.cache, ({ id }) => id).values()].flatMap((results): Finding[] => {
+    const withPorts = results.find(({ askedFor = [] }) => askedFor.length > 0);
+    if (!withPorts?.conflist || results.some(({ conflist }) => !conflist || mayServePorts(conflist))) return [];
+    const judgement = judge(ownerOfCached(withPorts, facts), facts);
     if (
       judgement.verdict !== "live" ||
-      facts.savedPortsOf(asking.id).length > 0 ||
-      facts.listedAs(asking.id).some(({ runtime }) => /cri-?o/i.test(runtime.runtime))
+      facts.savedPortsOf(withPorts.id).length > 0 ||
+      facts.listedAs(withPorts.id).some(({ runtime }) => /cri-?o/i.test(runtime.runtime))
     )
       return [];
     return [
       {
         code: "no-portmap",
         ...subjectOf(judgement.owner),
-        message: `${describePorts(asking.askedFor ?? [])} is dead, since nothing in the pod's chain serves hostPorts`,
+        message: `${describePorts(withPorts.askedFor ?? [])} is dead, since nothing in the pod's chain serves hostPorts`,
         evidence: [
-          `it was added by ${asking.conflist.plugins.map(({ type }) => type).join(", ")}, of which none has the portMappings capability`,
+          `it was added by ${withPorts.conflist.plugins.map(({ type }) => type).join(", ")}, of which none has the portMappings capability`,
         ],
         fix: "chain portmap with that capability, then delete the pod",
       },
@@ -108,11 +99,8 @@ export const checkListeners = needing(["listeners"], (survey, { listeners }) => 
   return [...new Map(notes.map((note) => [note.message, note])).values()];
 });
 
-/** The holder starts just ahead of the container's ADD. */
-const STARTING_SECONDS = 10;
-
 export const checkPortHolders = needing(["portHolders"], ({ facts, judgements }, { portHolders }) => {
-  // Without those a live container may leave no trace. That they failed is reported by itself.
+  // Without these sources a live container may look absent. Their failure is reported by another check.
   if (facts.evidence.rules.failures.length > 0 || unread(facts.evidence, "leases", "ledger", "namespaces")) return [];
   const mayLive = (id: string) =>
     facts.claimsBy(id).length > 0 || judgements.some(({ owner, verdict }) => owner.id === id && verdict !== "stale");
@@ -121,8 +109,18 @@ export const checkPortHolders = needing(["portHolders"], ({ facts, judgements },
     .map(({ id, pid, ports }) => ({
       code: "leaked-port-holder",
       id,
-      message: `no container can publish ${describePorts(ports)}, since nerdctl's holder of it has outlived its container`,
+      message: `no container can publish ${describePorts(ports)}, since the process with which nerdctl reserved it has outlived its container`,
       evidence: [`process ${pid}, a sleep, has the socket`],
       fix: `kill ${pid}`,
     }));
 });
+
+/** If Multus's delegate is defined elsewhere, it may have a portmap. Cilium reads hostPorts from the API. */
+function mayServePorts(conflist: Conflist): boolean {
+  const delegates = delegatesOf(conflist).map((each) => each.conflist);
+  const serves = (plugin: PluginEntry) =>
+    isMultus(plugin)
+      ? delegates.length === 0
+      : /cilium/.test(plugin.type) || (plugin.type !== "ledger" && takesPorts(plugin));
+  return conflist.plugins.some(serves) || delegates.some(mayServePorts);
+}

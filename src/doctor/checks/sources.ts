@@ -1,4 +1,4 @@
-// What the survey could not see. Whether those pods' rules and leases are in order is open.
+// Reports what the survey could not read or see. The rules and leases of the affected pods may or may not be correct.
 
 import { distinct } from "../../host/collections.ts";
 import { messageOf, okValue } from "../../host/failure.ts";
@@ -11,14 +11,14 @@ const RULES_SHOWN = 3;
 
 export const checkSources = needing([], (survey) => {
   const { evidence, elsewhere } = survey.facts;
-  const unseen = survey.judgements.flatMap(
+  const blindSpots = survey.judgements.flatMap(
     ({ verdict, blindSpot, uses }) =>
       (verdict !== "stale" && !uses.some(({ state }) => state === "served") && blindSpot) || [],
   );
   const unread = [
     ...readFailures(survey).map(messageOf),
     ...(evidence.runtimes?.ok === false ? [`cannot ask the runtimes: ${evidence.runtimes.error.message}`] : []),
-    ...unseen.map(({ reason }) => `some pods: ${reason}`),
+    ...blindSpots.map(({ reason }) => `some pods: ${reason}`),
     ...(elsewhere.length > 0
       ? [`${elsewhere.length} of the records: they were made in another network namespace`]
       : []),

@@ -15,10 +15,12 @@ import { iptablesFor } from "../advice.ts";
 import { needing } from "../findings.ts";
 
 const PLACES_SHOWN = 8;
-/** nft reads any other name as syntax, and so may a shell. */
+/** A name that is safe in a printed command. nft or a shell may read any other name as syntax. */
 const PLAIN_NAME = /^[a-zA-Z][\w-]*$/;
 
-/** A table named nat that only nft uses is no fault. It is one where iptables has port rules there, or is about to. */
+const DEFAULT_MARK = "0x2000/0x2000";
+
+/** Native rules in a table named nat are a fault only if iptables has port rules in that table, or is about to. */
 export const checkNativeRules = needing(["nativeRules", "iptablesMode", "config"], (_, sources) => {
   const { nativeRules, iptablesMode, config } = sources;
   const usesIptables = (chain: Chain) =>
@@ -44,26 +46,6 @@ export const checkNativeRules = needing(["nativeRules", "iptablesMode", "config"
     });
 });
 
-function fixFor({ rules, chains }: NativeRules, table: string): string {
-  // `nft -f` of a saved ruleset turns the writers' own rules into native ones, and they lose their comments.
-  if (rules.some(({ chain }) => isWritersChain(chain)))
-    return `take ${table} out of the ruleset that nft loads, and plan to restart whatever else writes to it; then: nft delete table ${table} && ledger repair`;
-  const names = [...chains, ...rules.map(({ chain }) => chain)];
-  const move = "copy what you need of them into a table with another name";
-  if (names.length === 0 || names.length > PLACES_SHOWN || !names.every((name) => PLAIN_NAME.test(name)))
-    return `${move}, and delete them from ${table}`;
-  const commands = [
-    ...rules.map(({ chain, handle }) => `nft delete rule ${table} ${chain} handle ${handle}`),
-    ...chains.map((chain) => `nft flush chain ${table} ${chain} && nft delete chain ${table} ${chain}`),
-  ];
-  return `${move}; then: ${commands.join(" && ")}`;
-}
-
-const isWritersChain = (chain: string) =>
-  OF_INTEREST.test(chain) && !HOOKS.some((hook) => hook.toUpperCase() === chain);
-
-const DEFAULT_MARK = "0x2000/0x2000";
-
 export const checkMasquerade = needing(["bareMasquerades"], ({ facts }, { bareMasquerades }) =>
   bareMasquerades.map(({ position, ...table }) => {
     const { shared } = facts.evidence.rules.tables.find((each) => describeTable(each) === describeTable(table)) ?? {};
@@ -78,15 +60,15 @@ export const checkMasquerade = needing(["bareMasquerades"], ({ facts }, { bareMa
   }),
 );
 
-/** portmap's DEL cleans only the backend that it would write to now. */
+/** portmap's DEL cleans only the backend that it would currently write to, so rules in another backend leak. */
 export const checkBackends = needing(["iptablesMode"], ({ facts }, { iptablesMode }) => {
   const inUse = facts.evidence.rules.tables.filter(
     (table) => isByPlugin(table) && table.groups.some(({ purpose }) => purpose === "hostport"),
   );
-  const latest = facts.records.filter(({ firewall }) => firewall).toSorted(oldestFirst);
+  const byAge = facts.records.filter(({ firewall }) => firewall).toSorted(oldestFirst);
   const withRules = distinct<string>(inUse.map(({ backend }) => backend));
-  const next = latest.at(-1)?.firewall?.backend ?? (withRules.includes("nftables") ? undefined : iptablesMode);
-  const backends = distinct([...withRules, ...(next ? [next] : [])]);
+  const nextBackend = byAge.at(-1)?.firewall?.backend ?? (withRules.includes("nftables") ? undefined : iptablesMode);
+  const backends = distinct([...withRules, ...(nextBackend ? [nextBackend] : [])]);
   if (backends.length < 2) return [];
   return [
     {
@@ -94,9 +76,27 @@ export const checkBackends = needing(["iptablesMode"], ({ facts }, { iptablesMod
       message: `hostPort rules are split between ${backends.join(" and ")}`,
       evidence: [
         ...inUse.map((table) => `${describeTable(table)} has rules`),
-        ...(next ? [`new pods' rules go to ${next}`] : []),
+        ...(nextBackend ? [`new pods' rules go to ${nextBackend}`] : []),
       ],
       fix: "make the runtime's PATH select one iptables mode, recreate the pods of the other, then: ledger gc",
     },
   ];
 });
+
+function fixFor({ rules, chains }: NativeRules, table: string): string {
+  // Loading a saved ruleset with `nft -f` turns the port writers' rules into native rules without their comments.
+  if (rules.some(({ chain }) => isPortWriterChain(chain)))
+    return `take ${table} out of the ruleset that nft loads, and plan to restart whatever else writes to it; then: nft delete table ${table} && ledger repair`;
+  const names = [...chains, ...rules.map(({ chain }) => chain)];
+  const move = "copy the native rules that you need into a table with another name";
+  if (names.length === 0 || names.length > PLACES_SHOWN || !names.every((name) => PLAIN_NAME.test(name)))
+    return `${move}, and delete them from ${table}`;
+  const commands = [
+    ...rules.map(({ chain, handle }) => `nft delete rule ${table} ${chain} handle ${handle}`),
+    ...chains.map((chain) => `nft flush chain ${table} ${chain} && nft delete chain ${table} ${chain}`),
+  ];
+  return `${move}; then: ${commands.join(" && ")}`;
+}
+
+const isPortWriterChain = (chain: string) =>
+  OF_INTEREST.test(chain) && !HOOKS.some((hook) => hook.toUpperCase() === chain);
