@@ -1,11 +1,9 @@
 // A hostPort that is dead although portmap's rules are in order, and firewalls that must not be taken for that.
 
-import { join } from "node:path";
 import { expect, test } from "vitest";
 import { useNode } from "../support/fixture.ts";
 import { CONFLIST } from "../support/node.ts";
-import { SUPPORT } from "../support/paths.ts";
-import { conflistWith } from "../support/pods.ts";
+import { conflistWith, serverNamed } from "../support/pods.ts";
 import { connectClient, NODE_ADDRESS } from "../support/traffic.ts";
 
 const shell = (node, script) => node.must(["sh", "-ec", script]);
@@ -159,7 +157,7 @@ test("a port that no pod has is explained too, and a hidden server is a note", a
     node,
     "nft 'table inet netavark { chain PREROUTING { type nat hook prerouting priority dstnat; tcp dport 3001 dnat ip to 10.42.0.3:80; }; }'",
   );
-  await node.start([process.execPath, join(SUPPORT, "pod-server.mjs"), "host"], { readsLines: true }).line();
+  await node.start(serverNamed("host"), { readsLines: true }).line();
   expect([await node.answer(3001), await node.answer(80), await node.answer(443)]).toEqual(["other", "web", "host"]);
   expect((await node.ledger("explain", "3001")).stdout).toMatch(
     /^3001\/tcp is taken by netavark, which sends it to 10.42.0.3:80/,
@@ -177,7 +175,7 @@ test("a UDP flow that outlives a clean DEL is `pinned-flow`, which gc flushes, a
   expect(await node.answer("53/udp", { sourcePort: 40_000 })).toBe("old");
   await node.cni("DEL", old);
   await node.kill(old);
-  await node.start([process.execPath, join(SUPPORT, "pod-server.mjs"), "host"], { readsLines: true }).line();
+  await node.start(serverNamed("host"), { readsLines: true }).line();
   await shell(
     node,
     "conntrack -I -p udp -t 300 -s 192.0.2.2 -d 192.0.2.1 --sport 1 --dport 30053 --dst-nat 10.43.0.9:53",

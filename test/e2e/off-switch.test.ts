@@ -6,10 +6,9 @@ import { useNode } from "../support/fixture.ts";
 import { CONFLIST, DATA_DIR } from "../support/node.ts";
 import { conflistWith, stray } from "../support/pods.ts";
 import { eventually } from "../support/processes.ts";
-import { afterRounds, eventsOf, SOON } from "../support/watch.ts";
+import { afterRounds, ageHeartbeat, eventsOf, HEARTBEAT, SOON } from "../support/watch.ts";
 
 const BINARY = "/opt/cni/bin/ledger";
-const HEARTBEAT = `${DATA_DIR}/sweeps/heartbeat.json`;
 
 const daemonSetWith = (mode, spec = {}, generation = 1) => ({
   metadata: { namespace: "kube-system", name: "ledger", uid: "1", generation, resourceVersion: `${generation}` },
@@ -149,8 +148,7 @@ test("without its pod an entry enforces for a while, then reports, and `ledger i
   }
   expect(await rescues(80)).toBe(true);
 
-  const beat = JSON.parse(node.read(HEARTBEAT));
-  node.write(HEARTBEAT, JSON.stringify({ ...beat, uptime: beat.uptime - 121 }));
+  ageHeartbeat(node);
   expect(await rescues(81)).toBe(false);
   await node.must([node.binary, "watch", "--once"]);
   expect(await node.findings()).toEqual(expect.arrayContaining(["shadowed", "lapsed"]));

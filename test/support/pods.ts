@@ -1,7 +1,7 @@
 // Plays the container runtime: makes pods' namespaces and processes, and calls the real plugins as libcni does.
 import { createHash, randomBytes } from "node:crypto";
 import { join } from "node:path";
-import { SUPPORT } from "./paths.ts";
+import { BUN, SUPPORT } from "./paths.ts";
 import { eventually } from "./processes.ts";
 
 export const newId = () => randomBytes(32).toString("hex");
@@ -40,6 +40,9 @@ export function mappingOf(spec) {
   const [, hostIP, hostPort, containerPort, protocol = "tcp"] = /^(?:(.+)@)?(\d+)(?::(\d+))?(?:\/(\w+))?$/.exec(spec);
   return { hostPort: Number(hostPort), containerPort: Number(containerPort ?? hostPort), protocol, hostIP };
 }
+
+/** The command of a server that answers with `name`, and prints its PID once it listens. */
+export const serverNamed = (name) => [BUN, join(SUPPORT, "pod-server.mjs"), name];
 
 export function podActions(node) {
   /** One plugin's call. Anything of the pod's can be overridden in `call`. */
@@ -95,9 +98,7 @@ export function podActions(node) {
 
   /** `idle` runs a bare process in place of the server. */
   async function serve(pod, { idle } = {}) {
-    const workload = idle
-      ? ["sh", "-c", "echo $$; exec cat"]
-      : [process.execPath, join(SUPPORT, "pod-server.mjs"), pod.name];
+    const workload = idle ? ["sh", "-c", "echo $$; exec cat"] : serverNamed(pod.name);
     pod.process = node.start([...(pod.mount ? ["nsenter", `--net=${pod.netns}`] : ["unshare", "--net"]), ...workload], {
       readsLines: true,
     });

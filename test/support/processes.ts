@@ -35,16 +35,23 @@ export async function succeed(running) {
   return stdout;
 }
 
-/** Polls until `check` returns something truthy without throwing. */
+/**
+ * Polls until `check` returns something truthy without throwing. After the first second a slow check is repeated less
+ * often, since one that runs `kubectl` or `doctor` would take a core from the work that it waits for.
+ */
 export async function eventually(what, check, seconds = 30) {
+  const began = Date.now();
   let last;
-  for (const end = Date.now() + seconds * 1000; Date.now() < end; await sleep(50)) {
+  while (Date.now() < began + seconds * 1000) {
+    const checkedAt = Date.now();
     try {
       last = await check();
       if (last) return last;
     } catch (error) {
       last = error;
     }
+    const rest = checkedAt - began < 1000 ? 0 : Math.min(500, 3 * (Date.now() - checkedAt));
+    await sleep(Math.max(50, rest));
   }
   throw new Error(`gave up waiting until ${what}; last saw: ${last}`);
 }

@@ -1,4 +1,5 @@
 import { DATA_DIR } from "./node.ts";
+import { BUN } from "./paths.ts";
 import { eventually } from "./processes.ts";
 
 export const eventsOf = ({ output }) =>
@@ -27,8 +28,17 @@ export async function afterRounds(node, rounds) {
 
 /** The status and the body, which wget would not show for a failure. */
 export async function probe(node, path) {
-  const script = "fetch(process.argv[1]).then(async (answer) => console.log(answer.status, await answer.text()))";
-  return (await node.must([process.execPath, "-e", script, `http://127.0.0.1:9659${path}`])).trim();
+  const script = `const answer = await fetch("http://127.0.0.1:9659${path}");
+    console.log(String(answer.status), await answer.text())`;
+  return (await node.must([BUN, "-e", script])).trim();
+}
+
+export const HEARTBEAT = `${DATA_DIR}/sweeps/heartbeat.json`;
+
+/** Makes the heartbeat of a watch that has ended so old that its entry has lapsed. */
+export function ageHeartbeat(node) {
+  const beat = JSON.parse(node.read(HEARTBEAT));
+  node.write(HEARTBEAT, JSON.stringify({ ...beat, uptime: beat.uptime - 121 }));
 }
 
 export const LISTEN = "--listen=127.0.0.1:9659";
