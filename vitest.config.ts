@@ -1,7 +1,14 @@
 import { defineConfig } from "vitest/config";
 
+const { LEDGER_SOAK, LEDGER_HISTORIES } = process.env;
+
 /** These take every core on purpose, which would use up other tests' plugin calls' time. */
-const HEAVY = ["test/e2e/{bystander,churn,faults,path,scale}.test.ts", "test/model/*.test.ts"];
+const HEAVY = [
+  "test/e2e/{bystander,churn,path,scale}.test.ts",
+  ...(LEDGER_SOAK ? ["test/e2e/faults.test.ts"] : []),
+  // The model's long searches. test/unit/model.test.ts has the short ones.
+  ...(LEDGER_SOAK || LEDGER_HISTORIES ? ["test/model/*.test.ts"] : []),
+];
 
 /** These depend on how much a call gets done in its time, so nothing runs beside them. */
 const ALONE = ["test/e2e/{crowd,deadline}.test.ts"];
@@ -14,6 +21,9 @@ export default defineConfig({
     // More than there are cores: an end-to-end test mostly waits for a grace period, a retry or a runtime.
     maxWorkers: 6,
     maxConcurrency: 2,
+    // A worker runs one file after another, and so loads each module once.
+    isolate: false,
+    restoreMocks: true,
     expect: { requireAssertions: true },
     server: { deps: { inline: ["jsonc-parser"] } },
     projects: [
@@ -23,7 +33,7 @@ export default defineConfig({
       { extends: true, test: { name: "alone", include: ALONE, maxWorkers: 1, sequence: { groupOrder: 2 } } },
       {
         extends: true,
-        test: { name: "cluster", include: ["test/cluster/*.test.ts"], maxWorkers: 2, sequence: { groupOrder: 3 } },
+        test: { name: "cluster", include: ["test/cluster/*.test.ts"], maxWorkers: 3, sequence: { groupOrder: 3 } },
       },
       {
         extends: true,

@@ -8,6 +8,8 @@ import { commandIn, IMAGE, loseDel, operatorOf, PLUGIN, runbookCommand } from ".
 import { BINARIES, CHART } from "../support/paths.ts";
 import { eventually, succeed } from "../support/processes.ts";
 import { imageOf } from "../support/releases.ts";
+import { isSoak } from "../support/sizes.ts";
+import { ageHeartbeat } from "../support/watch.ts";
 
 const within = (seconds) => ({ timeout: seconds * 1000, interval: 500 });
 
@@ -137,7 +139,8 @@ test("a fleet is switched off and left in each way, also with a node that is dow
   await expectStates(60, "gone", "gone", "enforce");
   expect(await conditions()).toEqual([undefined, undefined, undefined]);
 
-  // The node that was down stops changing rules by itself.
+  // The node that was down stops changing rules by itself. Only the soak waits the two minutes that this takes.
+  if (!isSoak) ageHeartbeat(failing);
   await eventually("its entry has lapsed", async () => (await failing.findings()).includes("lapsed"), 150);
   failing.conflist = JSON.parse(failing.read(CONFLIST));
   await failing.deadPod("old", { ports: [83] });

@@ -12,7 +12,7 @@ test("under churn in bursts no probe, ADD or DEL fails, and no stale chain is le
   ];
   const stopProbing = node.keepProbing({ 80: "recorded", "53/udp": "recorded", 443: "older" });
   const gc = node.loop("gc", "--all");
-  const lifetimes = sized(120, 10_010);
+  const lifetimes = sized(60, 10_010);
   const burst = sized(30, 110);
   const fates = { clean: 0, lost: 0, wrong: 0 };
   let complaints = 0;

@@ -92,7 +92,7 @@ describe("an ID comes back while a sweep is about to remove its rules", () => {
     };
   }
 
-  test("the second look puts them back", async () => {
+  test("the recheck puts them back", async () => {
     const { node, resume, comeBack } = await racing();
     await comeBack({ recorded: false });
     expect((await resume()).stdout).toContain("Put back the rules");
@@ -191,7 +191,10 @@ test("a record that is cut short anywhere is set aside, and what is set aside st
   await expectToRecover(node, web);
 });
 
-describe.each(["bun", "pkg"])("the %s binary's calls succeed, and say why they could do nothing, when", (binary) => {
+// deadline.test.ts and follow-up.test.ts also run the pkg binary with an iptables that hangs or fails.
+const BINARIES = sized(["bun"], ["bun", "pkg"]);
+
+describe.each(BINARIES)("the %s binary's calls succeed, and say why they could do nothing, when", (binary) => {
   const shimming = (program, body) => (node) => node.shim(program, body);
   test.each([
     ["iptables fails", shimming("iptables-restore", "echo 'out of memory' >&2; exit 4"), "out of memory"],

@@ -7,6 +7,7 @@ import { CONFLIST, DATA_DIR } from "../support/node.ts";
 import { ROOT } from "../support/paths.ts";
 import { conflistWith } from "../support/pods.ts";
 import { eventually } from "../support/processes.ts";
+import { SEED, seeded, sized } from "../support/sizes.ts";
 
 const BINARY = "/opt/cni/bin/ledger";
 const typesIn = (text) => JSON.parse(text).plugins.map(({ type }) => type);
@@ -221,10 +222,14 @@ test.each(["install", "uninstall"])(
     const files = () => [node.list("/opt/cni/bin"), node.list("/etc/cni/net.d"), node.read(CONFLIST)];
     const bare = files();
     // strace kills it as it makes its nth call that changes a directory.
-    const calls = "rename,renameat,renameat2,unlink,unlinkat";
+    const families = ["rename,renameat,renameat2", "unlink,unlinkat"];
+    const calls = sized(families, families.join().split(","));
+    // Outside the soak it is killed at one of the first two calls of each family, which the seed picks.
+    const pick = 1 + (seeded(SEED, 1)[0] % 2);
+    const [first, last] = sized([pick, pick], [1, Number.POSITIVE_INFINITY]);
     let kills = 0;
-    for (const call of calls.split(",")) {
-      for (let nth = 1; ; nth++, kills++) {
+    for (const call of calls) {
+      for (let nth = first; nth <= last; nth++, kills++) {
         if (command === "uninstall") await run("install");
         const { status } = await run(command, [
           "strace",
@@ -240,7 +245,7 @@ test.each(["install", "uninstall"])(
         if (status === 0) break;
       }
     }
-    expect(kills).toBeGreaterThan(3);
+    expect(kills).toBeGreaterThan(sized(0, 3));
   },
 );
 

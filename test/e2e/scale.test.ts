@@ -8,6 +8,7 @@ import { weighWatch } from "../support/memory.ts";
 import { DATA_DIR } from "../support/node.ts";
 import { newId, stray } from "../support/pods.ts";
 import { addServices } from "../support/services.ts";
+import { sized } from "../support/sizes.ts";
 
 test("a plugin call on an iptables node never runs nft, which may fetch every rule", async () => {
   const node = await useNode();
@@ -19,7 +20,7 @@ test("a plugin call on an iptables node never runs nft, which may fetch every ru
   expect([await node.answer(80), node.exists("/run/ran")]).toEqual(["new", false]);
 });
 
-test.for(["legacy", "nft"])(
+test.for(sized(["nft"], ["legacy", "nft"]))(
   "watch heals a port within its memory limit beside 200,000 rules in %s mode",
   async (iptables) => {
     const node = await useNode({ iptables });

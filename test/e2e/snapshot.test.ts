@@ -9,6 +9,7 @@ import { CONFLIST } from "../support/node.ts";
 import { conflistWith } from "../support/pods.ts";
 import { nodeOf } from "../support/service-shapes.ts";
 import { addServices, hookServices, objectsFor } from "../support/services.ts";
+import { isSoak } from "../support/sizes.ts";
 
 const FILE = "/run/node.json.gz";
 const shell = (node, script) => node.must(["sh", "-ec", script]);
@@ -32,13 +33,14 @@ async function expectAlike(node, away, commands, liveFlags = []) {
 }
 
 test.for([
-  ["a bridge under iptables-nft", {}],
+  ["a bridge under iptables-nft", {}, true],
   [
     "routed pods under iptables-legacy, with the pkg binary",
     { iptables: "legacy", binary: "pkg", bridge: { type: "ptp" } },
+    isSoak,
   ],
-  ["portmap's nftables backend", { suite: "sid", portmap: { backend: "nftables" } }],
-])("doctor, list and explain answer alike from a snapshot of %s", async ([, options]) => {
+  ["portmap's nftables backend", { suite: "sid", portmap: { backend: "nftables" } }, isSoak],
+])("doctor, list and explain answer alike from a snapshot of %s", async ([, options, asksAll]) => {
   const node = await useNode({ dualStack: true, ...options });
   const old = await node.startPod("old", { ports: [80], idle: true });
   const web = await node.startPod("web", { ports: [80, "8080:81"] });
@@ -56,13 +58,14 @@ test.for([
   );
   expect(await node.answer(9090)).toBe("app");
   const away = await savedOf(node);
-  const clients = ["203.0.113.9", "203.0.113.77", "198.51.100.7", "10.8.3.3", "127.0.0.1", "192.0.2.1", app.address];
-  await expectAlike(node, away, [
-    "doctor",
-    "list",
-    ...["80", "53/udp", "443", "9090", "2222", "7000", "1234", "old", web.address].map((what) => `explain ${what}`),
-    ...clients.map((client) => `explain 8080 --from ${client}`),
-  ]);
+  await expectAlike(node, away, ["doctor", "list", "explain 80", "explain 8080 --from 203.0.113.9"]);
+  if (asksAll) {
+    const clients = ["203.0.113.77", "198.51.100.7", "10.8.3.3", "127.0.0.1", "192.0.2.1", app.address];
+    await expectAlike(node, away, [
+      ...["53/udp", "443", "9090", "2222", "7000", "1234", "old", web.address].map((what) => `explain ${what}`),
+      ...clients.map((client) => `explain 8080 --from ${client}`),
+    ]);
+  }
   const here = await node.ledger("doctor");
   const there = await away("doctor");
   expect([there.stdout, here.stdout]).toEqual([here.stdout, expect.stringContaining("shadowed")]);

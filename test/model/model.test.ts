@@ -1,3 +1,5 @@
+// Runs only with LEDGER_SOAK or LEDGER_HISTORIES: see vitest.config.ts.
+
 import { availableParallelism } from "node:os";
 import { expect, test } from "vitest";
 import { REASON_CODES } from "../../src/verdict/reason.ts";
@@ -5,7 +7,7 @@ import { LONG, reportFigures, SEED, sized } from "../support/sizes.ts";
 import { inWorker } from "./in-worker.ts";
 import { MUTANTS } from "./mutants.ts";
 
-const TOTAL = Number(process.env.LEDGER_HISTORIES ?? sized(4000, 1_000_000));
+const TOTAL = Number(process.env.LEDGER_HISTORIES ?? 1_000_000);
 /** Small enough that a violation shows within minutes, and is not held back by the other workers. */
 const SHARE = Math.min(20_000, Math.ceil(TOTAL / 2));
 const SEARCH = { timeout: Math.max(LONG.timeout, TOTAL * 100) };

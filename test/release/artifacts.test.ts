@@ -13,6 +13,7 @@ import { unpackImage } from "../support/image.ts";
 import { CONFLIST } from "../support/node.ts";
 import { ROOT, TOOLS } from "../support/paths.ts";
 import { run } from "../support/processes.ts";
+import { isSoak } from "../support/sizes.ts";
 
 const release = join(ROOT, "build/dist/release");
 const { version } = manifest;
@@ -37,13 +38,18 @@ const emulated = (dir, architecture, ...flags) => [
   "--version",
 ];
 
-test("a build in another directory, time zone and umask is the same byte for byte, and its checksums hold", async () => {
-  const other = await repository();
-  symlinkSync(TOOLS, join(other, "build/tools"));
-  await inDirectory(other, "chmod", "-R", "go=", ".");
-  await inDirectory(other, ...DATED, "TZ=Asia/Tokyo", "sh", "-c", "umask 077; npm run release");
-  const sumsIn = (dir) => readFileSync(join(dir, "build/dist/release/SHA256SUMS"), "utf8");
-  expect(sumsIn(other)).toBe(sumsIn(ROOT));
+if (isSoak) {
+  test("a build in another directory, time zone and umask is the same byte for byte", async () => {
+    const other = await repository();
+    symlinkSync(TOOLS, join(other, "build/tools"));
+    await inDirectory(other, "chmod", "-R", "go=", ".");
+    await inDirectory(other, ...DATED, "TZ=Asia/Tokyo", "sh", "-c", "umask 077; npm run release");
+    const sumsIn = (dir) => readFileSync(join(dir, "build/dist/release/SHA256SUMS"), "utf8");
+    expect(sumsIn(other)).toBe(sumsIn(ROOT));
+  });
+}
+
+test("each file of the release has a checksum, which holds", async () => {
   const checked = await inDirectory(release, "sha256sum", "--check", "SHA256SUMS");
   expect(checked.match(/: OK$/gm)).toHaveLength(readdirSync(release).length - 1);
 });

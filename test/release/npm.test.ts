@@ -4,6 +4,7 @@ import { expect, test } from "vitest";
 import manifest from "../../package.json";
 import { expectToRescue, inDirectory, repository } from "../support/checkout.ts";
 import { useDirectory } from "../support/fixture.ts";
+import { isSoak } from "../support/sizes.ts";
 
 async function expectGlobalInstall(source) {
   const prefix = useDirectory();
@@ -17,12 +18,15 @@ async function expectGlobalInstall(source) {
   await expectToRescue(() => [join(prefix, "bin/ledger")]);
 }
 
-test("a global install of npm pack's tarball gives a working ledger, its notices, and no other package", async () => {
-  const checkout = await repository();
-  await inDirectory(checkout, "npm", "pack");
-  await expectGlobalInstall(join(checkout, `${manifest.name}-${manifest.version}.tgz`));
-});
-
-test("so does one of a git URL", async () => {
+test("a global install of a git URL gives a working ledger, its notices, and no other package", async () => {
   await expectGlobalInstall(`git+file://${await repository()}`);
 });
+
+// For a git URL, npm also runs `prepare` and packs the same files.
+if (isSoak) {
+  test("so does one of npm pack's tarball", async () => {
+    const checkout = await repository();
+    await inDirectory(checkout, "npm", "pack");
+    await expectGlobalInstall(join(checkout, `${manifest.name}-${manifest.version}.tgz`));
+  });
+}

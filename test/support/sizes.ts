@@ -1,6 +1,6 @@
 import fc from "fast-check";
 
-const isSoak = Boolean(process.env.LEDGER_SOAK);
+export const isSoak = Boolean(process.env.LEDGER_SOAK);
 
 /** A quick size for `npm test`, and a long one for `npm run soak`. */
 export const sized = (quick, soak) => (isSoak ? soak : quick);

@@ -1,7 +1,10 @@
 import { expect, test, vi } from "vitest";
-import { awaitCpuFor, yieldWhenStarved } from "../../../src/host/scheduling.ts";
 
 test("only a process that can wait does so, only for long work, and only while it is starved", async () => {
+  // `yieldWhenStarved` cannot be undone, so this test has a copy of the module that no other file shares.
+  vi.resetModules();
+  const { awaitCpuFor, yieldWhenStarved } = await import("../../../src/host/scheduling.ts");
+  vi.resetModules();
   const usage = vi.spyOn(process, "cpuUsage").mockReturnValue({ user: 0, system: 0 });
   const attempt = (cpuMs, leftMs = 0) =>
     awaitCpuFor(
