@@ -162,7 +162,7 @@ test("a put-back that keeps failing is reported and tried again, however old its
   const web = await node.startPod("web", { ports: [80] });
   await node.must([node.binary, "gc", "--id", web.id, "--force"]);
   node.remove(`${DATA_DIR}/holds`);
-  // As a sweep leaves it that was killed before its second look.
+  // As a sweep leaves it that was killed before its recheck.
   const stamp = JSON.parse(node.read(node.recordFileOf(web)));
   const removals = node.events("remove").map((removal) => ({ ...removal, cause: "stale" }));
   node.write(`${DATA_DIR}/pending/killed.json`, JSON.stringify({ ...stamp, removals }));

@@ -14,7 +14,7 @@ async function followUps(node) {
   return found.filter(([, , parent]) => !found.some(([, pid]) => pid === parent)).length;
 }
 const untilItEnds = (node) => eventually("the follow-up has ended", async () => (await followUps(node)) === 0, 60);
-const backlogOf = (node) => node.list(`${DATA_DIR}/queue`).filter((name) => name.endsWith(".request"));
+const spoolOf = (node) => node.list(`${DATA_DIR}/queue`).filter((name) => name.endsWith(".request"));
 
 async function blockedNode(options, ports = [80]) {
   const node = await useNode(options);
@@ -39,7 +39,7 @@ describe.for(["bun", "pkg"])("with the %s binary", (binary) => {
 
     mend();
     await untilItEnds(node);
-    expect([await node.answer(80), await node.answer(81), backlogOf(node)]).toEqual(["new-80", "new-81", []]);
+    expect([await node.answer(80), await node.answer(81), spoolOf(node)]).toEqual(["new-80", "new-81", []]);
   });
 
   test("a call that its watchdog ends has said so, and has handed over", async () => {
@@ -73,7 +73,7 @@ test("a call that ends its work leaves nothing behind, also when a live pod keep
   await node.cni("ADD", successors[0], { only: ["ledger"], ...within(60) });
   const rival = await node.startPod("rival", { ports: [80], idle: true, recorded: false });
   expect(await node.cni("ADD", rival, { only: ["ledger"], ...within(60) })).toContain("whose pod is live");
-  expect([await followUps(node), backlogOf(node)]).toEqual([0, []]);
+  expect([await followUps(node), spoolOf(node)]).toEqual([0, []]);
 });
 
 test("a DEL that has no time for all removals says so, and the follow-up makes the rest", async () => {
@@ -97,7 +97,7 @@ test("a follow-up gives up in the end, and says what stays blocked", async () =>
   await node.cni("ADD", successors[0], { only: ["ledger"], ...within(1) });
   await untilItEnds(node);
   const own = node.events("warning").filter(({ trigger, code }) => trigger === "follow-up" && code === "port-blocked");
-  expect([own.length, node.events("remove").length, backlogOf(node)]).toEqual([1, 1, []]);
+  expect([own.length, node.events("remove").length, spoolOf(node)]).toEqual([1, 1, []]);
 });
 
 test.for([
@@ -110,5 +110,5 @@ test.for([
   expect(await followUps(node)).toBe(1);
   await stop(node);
   await untilItEnds(node);
-  expect(backlogOf(node)).toEqual([]);
+  expect(spoolOf(node)).toEqual([]);
 });

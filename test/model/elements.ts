@@ -80,8 +80,8 @@ function wasPlainlyDead(world, { address, putBackAt = 0 }, { ranSince }) {
   // A guest that is not known may have any address.
   const mayBeGuests = world.climate.guests && world.everAttached.some(({ isKnown }) => !isKnown);
   // Another call's sweep may have served this one, with that call's faults.
-  const wasCalm = putBackAt < ranSince && !(world.lastFaultAt >= ranSince);
-  return !mayBeGuests && wasCalm && holders.every(isPlain) && notesIn(world, "overrides").size === 0;
+  const wasUndisturbed = putBackAt < ranSince && !(world.lastFaultAt >= ranSince);
+  return !mayBeGuests && wasUndisturbed && holders.every(isPlain) && notesIn(world, "overrides").size === 0;
 }
 
 /** In an ordinary stop CRI-O deletes the elements with that sandbox's mark, ahead of the DEL. */

@@ -51,7 +51,7 @@ export function watchWrites(world, kind, fault, isBlind) {
       for (const each of liveInterfaces(world)) {
         if (!rulesOf(each).some((rule) => texts.includes(rule.text))) continue;
         if (kind === "force") Object.assign(each, { mayLackRules: true, wasFlushed: true });
-        // Only an ID that came back after the rules were read may lose them, and only until the second look.
+        // Only an ID that came back after the rules were read may lose them, and only until the recheck.
         // So may a pod that was recorded only after that, and at once gave up the address by which it was known.
         else if (
           (each.isRenumbered ? each.addedAt : each.addressedAt) < readAt &&

@@ -26,8 +26,8 @@ export const MISHAPS = {
       pod.netns.pids = [];
   },
   /** Not while a sweep is under way, which may have scanned the processes before this pod had one. */
-  unmount(_, { pod, isUp, isCalm }) {
-    if (!isUp || !isCalm || (pod.netns.pids.length === 0 && !pod.netns.interfaces.every(({ link }) => link))) return;
+  unmount(_, { pod, isUp, isIdle }) {
+    if (!isUp || !isIdle || (pod.netns.pids.length === 0 && !pod.netns.interfaces.every(({ link }) => link))) return;
     // Once renumbered, such a pod is known only by the path in its cached result.
     if (pod.netns.interfaces.some(({ isRenumbered, isKnown }) => isRenumbered && !isKnown)) return;
     pod.netns.mount = undefined;

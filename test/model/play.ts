@@ -100,7 +100,7 @@ export async function play({ climate, actions }) {
       MISHAPS[action.mishap](world, {
         ...action,
         pod,
-        isCalm: tasks.length === 0,
+        isIdle: tasks.length === 0,
         isUp: pod && isFree && !pod.startingSince,
       });
     if (kind === "mishap" && action.mishap === "reboot") tasks.length = 0;
@@ -129,7 +129,7 @@ export async function play({ climate, actions }) {
     checkNoUnsureOwnerBlocks(world, await healthySweep());
   }
 
-  // The node calms down: its pods are recorded, and what is left of the dead ones ends without a DEL.
+  // The node settles: its pods are recorded, and what is left of the dead ones ends without a DEL.
   // A pause process whose recorded interface was taken away may linger, and must not keep that interface's rules.
   // Rules that came back after their record had gone are another matter: by all that is left, that pod runs.
   const cameBack = ({ id }) =>

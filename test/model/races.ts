@@ -29,7 +29,7 @@ const backBeforeTheLeaderEnds = (leaderSteps) => ({
   ],
 });
 
-/** A pod's DEL comes while `repair` writes its rules, and its interface goes in the middle of the second look. */
+/** A pod's DEL comes while `repair` writes its rules, and its interface goes in the middle of the recheck. */
 const goneDuringTheSecondLook = (steps) => ({
   climate: { ...climate, runtimes: ["containerd", "containerd"], dualStack: true, crowded: false },
   actions: [
