@@ -1,8 +1,8 @@
-// The places where Bun's own API is measurably better than Node's. The pkg binary does without.
+// Uses Bun's own API where it is measurably better than Node's. The pkg binary runs on Node and uses the fallbacks.
 
 import type { Hash } from "node:crypto";
 
-/** A program that has a process group of its own, so that what a wrapper script started ends with it. */
+/** A child in its own process group, so that killing the group also kills what a wrapper script started. */
 export interface Child {
   pid: number;
   stdout: AsyncIterable<Uint8Array>;
@@ -21,7 +21,7 @@ declare const Bun:
     }
   | undefined;
 
-/** `node:child_process` loads the stream library, which takes 10 ms and 2 MiB of private memory. */
+/** Undefined under Node. Avoids `node:child_process`, whose stream library costs 10 ms and 2 MiB of private memory. */
 export function spawnWithBun(
   program: string,
   args: string[],
@@ -34,13 +34,16 @@ export function spawnWithBun(
   return { pid, stdout, stderr, ended: child.exited.then((status) => child.signalCode ?? status) };
 }
 
-/** Under Bun, `node:crypto` loads the stream library with it, which would cost an ADD a fifth of its time. */
+/** Avoids `node:crypto` under Bun, where it loads the stream library and would cost an ADD a fifth of its time. */
 export const createHash = (algorithm: string): Hash =>
   typeof Bun === "undefined"
     ? process.getBuiltinModule("node:crypto").createHash(algorithm)
     : new Bun.CryptoHasher(algorithm);
 
-/** The binary starts with its JIT held back, which spares a plugin call 6 MiB. A command may have bulk work to do. */
+/**
+ * Turns the JIT fully on, for a command that may have bulk work to do. The binary starts with the JIT restricted, which
+ * saves a plugin call 6 MiB.
+ */
 export function releaseJit(): void {
   if (typeof Bun !== "undefined") Bun.unsafe.setJITPolicy(1);
 }

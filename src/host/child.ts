@@ -1,9 +1,17 @@
+// Runs a child process under a deadline, and makes sure that it never outlives this process.
+
 import { closeSync } from "node:fs";
 import { type Child, spawnWithBun } from "./bun.ts";
 import type { Deadline } from "./clock.ts";
 import { Failure, tolerate } from "./failure.ts";
 import { O_CLOEXEC } from "./files.ts";
 import { libc } from "./libc.ts";
+
+const F_SETFL = 4;
+const F_SETOWN = 8;
+const F_SETSIG = 10;
+const O_ASYNC = 0x2000;
+const SIGKILL = 9;
 
 export interface Exit {
   status: number;
@@ -15,7 +23,7 @@ export interface RunOptions {
   /** Text, or the descriptor of an open file. */
   input?: string | number;
   env?: Record<string, string>;
-  /** Takes the output piece by piece, in place of `stdout`, so that a long listing is never held whole. */
+  /** Receives stdout in pieces, so that a long listing is never held in memory. `Exit.stdout` is then empty. */
   onOutput?(text: string): void;
 }
 
@@ -31,10 +39,10 @@ export async function runChild(
 ): Promise<Exit> {
   const allowedMs = deadline();
   const child = spawnWithBun(program, args, options) ?? (await spawnWithNode(program, args, options));
-  const killGroup = tether(child.pid);
+  const killGroup = tieGroupToParent(child.pid);
   const timeout = Promise.withResolvers<never>();
   const timer = setTimeout(() => {
-    // The time that it had tells a program that hung from one that was started too late.
+    // The allowed time shows whether the program hung or was only started too late.
     timeout.reject(
       new Failure("out-of-time", `${program} timed out in the ${(allowedMs / 1000).toFixed(1)} s that were left`),
     );
@@ -50,13 +58,13 @@ export async function runChild(
   }
 }
 
-/** Empty if `take` has had it. */
-async function textOf(stream: AsyncIterable<Uint8Array>, take?: (text: string) => void): Promise<string> {
+/** Returns an empty string if `onText` is given, since the text goes there instead. */
+async function textOf(stream: AsyncIterable<Uint8Array>, onText?: (text: string) => void): Promise<string> {
   const decoder = new TextDecoder();
   let whole = "";
   for await (const bytes of stream) {
     const text = decoder.decode(bytes, { stream: true });
-    if (take) take(text);
+    if (onText) onText(text);
     else whole += text;
   }
   return whole;
@@ -76,22 +84,17 @@ async function spawnWithNode(program: string, args: string[], { env, input }: Ch
   return { pid, stdout, stderr, ended };
 }
 
-const F_SETFL = 4;
-const F_SETOWN = 8;
-const F_SETSIG = 10;
-const O_ASYNC = 0x2000;
-const SIGKILL = 9;
-
 /**
- * Ties a process group to us: the kernel kills it when we end in any way, or call the returned function.
+ * Has the kernel kill a process group when this process ends for any reason, or calls the returned function.
  *
- * An orphan would write a batch that nobody checks afterwards. PR_SET_PDEATHSIG needs code of ours in the child, and
- * misses what a wrapper script starts. But when one end of a pipe closes, the kernel signals the owner of the other.
+ * An orphaned child would write a batch of rules that nobody rechecks. PR_SET_PDEATHSIG does not help: it needs our
+ * code to run in the child, and misses what a wrapper script starts. Instead this uses a pipe with O_ASYNC. When one
+ * end closes, the kernel sends a signal, here SIGKILL, to the owner of the other end.
  */
-function tether(group: number): () => void {
+function tieGroupToParent(group: number): () => void {
   const pipe = Buffer.alloc(8);
   libc("pipe2", pipe, O_CLOEXEC);
-  // Both, since either may be the first to close.
+  // Both ends are set up, because either may close first.
   const ends = [pipe.readInt32LE(0), pipe.readInt32LE(4)];
   for (const end of ends) {
     tolerate(["ESRCH"], () => libc("fcntl", end, F_SETOWN, -group));

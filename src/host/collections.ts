@@ -1,10 +1,10 @@
 export const distinct = <Item>(items: Iterable<Item>): Item[] => [...new Set(items)];
 
-/** The first item with each key, in their order. */
+/** Keeps the first item for each key, in the original order. */
 export const distinctBy = <Item>(items: Item[], keyOf: (item: Item) => unknown): Item[] =>
   [...Map.groupBy(items, keyOf).values()].flatMap((alike) => alike.slice(0, 1));
 
-/** A look-up from each of an item's keys to the items that have it. It is built on first use, since most go unused. */
+/** Returns a look-up from a key to the items that have it. The index is built on first use, as most are never used. */
 export function indexBy<Item, Key>(items: Item[], keysOf: (item: Item) => (Key | undefined)[]): (key?: Key) => Item[] {
   const index = once(() => {
     const built = new Map<Key | undefined, Item[]>();
@@ -20,7 +20,7 @@ export function indexBy<Item, Key>(items: Item[], keysOf: (item: Item) => (Key |
   return (key) => index().get(key) ?? [];
 }
 
-/** Runs `make` at the first call, and gives its value at every call. */
+/** Runs `make` on the first call, and returns that value on every call. */
 export function once<Value>(make: () => Value): () => Value {
   let made: { value: Value } | undefined;
   return () => {
@@ -32,20 +32,25 @@ export function once<Value>(make: () => Value): () => Value {
 export function* inBlocks<Item>(items: Iterable<Item>, size: number): Generator<Item[]> {
   let block: Item[] = [];
   for (const item of items) {
-    if (block.push(item) < size) continue;
+    block.push(item);
+    if (block.length < size) continue;
     yield block;
     block = [];
   }
   if (block.length > 0) yield block;
 }
 
-/** Runs `compute` once for each list of arguments. */
+/** Runs `compute` once for each list of arguments. Objects are compared by identity. */
 export function memoized<Args extends unknown[], Value>(compute: (...args: Args) => Value): (...args: Args) => Value {
   const ids = new Map<unknown, number>();
-  return memoizedByValue(compute, (args) => args.map((arg) => ids.get(arg) ?? ids.set(arg, ids.size).size - 1).join());
+  function idOf(arg: unknown) {
+    if (!ids.has(arg)) ids.set(arg, ids.size);
+    return ids.get(arg);
+  }
+  return memoizedByValue(compute, (args) => args.map(idOf).join());
 }
 
-/** The same for arguments that are plain data, and made anew for each call. */
+/** Like `memoized`, but compares the arguments by value, so they must be plain data. */
 export function memoizedByValue<Args extends unknown[], Value>(
   compute: (...args: Args) => Value,
   keyOf: (args: Args) => string = JSON.stringify,

@@ -5,9 +5,9 @@ export type FailureCode =
   | `E${string}`
   /** The API server answered with this status. */
   | `http-${number}`
-  /** These fail a CNI call. cni/errors.ts has their numbers. */
+  /** The codes that fail a CNI call. cni/protocol.ts maps them to the specification's numbers. */
   | `cni-${"version" | "environment" | "io" | "undecodable" | "config" | "rules-missing"}`
-  // These appear in the journal and in the log of `watch`, so they never change.
+  // The codes below appear in the journal and in the log of `watch`, so they must never change.
   | "bad-setting"
   | "corrupt-record"
   | "cut-short"
@@ -30,7 +30,7 @@ export type FailureCode =
   | "source-skipped"
   | "store-failed"
   | "write-failed"
-  // These stay inside the process.
+  // The codes below are internal to the process.
   | "entry-overwritten"
   | "file-changed"
   | "no-entry-possible"
@@ -72,7 +72,7 @@ export function asFailure(error: unknown): Failure {
   return new Failure(code.startsWith("E") ? `E${code.slice(1)}` : "other", messageOf(error));
 }
 
-/** A failed result has no value, so nobody can mistake it for "nothing there". */
+/** A failed result has no value, so a failed read cannot be mistaken for an empty one. */
 export type Result<Value> = { ok: true; value: Value } | { ok: false; error: Failure };
 
 /** The result of reading a source. Undefined if the source was not read. */
@@ -100,13 +100,13 @@ export async function attemptAsync<Value>(action: () => Value | Promise<Value>):
   }
 }
 
-/** Undefined unless it succeeded. Use it only where a missing value is safe. */
+/** The value, or undefined for a failed or skipped reading. Use it only where a missing value is safe. */
 export const okValue = <Value>(reading: Reading<Value>): Value | undefined => (reading?.ok ? reading.value : undefined);
 
 export const errorOf = (reading: Reading<unknown>): Failure | undefined =>
   reading?.ok === false ? reading.error : undefined;
 
-/** Throws unless it succeeded. */
+/** The value. Throws for a failed or skipped reading. */
 export function unwrap<Value>(reading: Reading<Value>): Value {
   if (reading?.ok) return reading.value;
   throw reading?.error ?? new Failure("source-skipped", "it was not read");

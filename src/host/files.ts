@@ -14,11 +14,21 @@ import {
   writeFileSync,
 } from "node:fs";
 import { basename, dirname } from "node:path";
-import { attempt, type FailureCode, tolerate } from "./failure.ts";
+import { attempt, type FailureCode, okValue, tolerate } from "./failure.ts";
 
 export const ABSENT: FailureCode[] = ["ENOENT", "ENOTDIR"];
 
 export const O_CLOEXEC = 0x80000;
+
+export const TEMPORARY = ".tmp";
+
+/** Changes whenever a file, or a directory's list of entries, is changed or replaced. */
+interface FileState {
+  path: string;
+  inode: number;
+  bytes: number;
+  changedMs: number;
+}
 
 /** Throws for anything but a regular file: a FIFO would hang its reader, and a device can be endless. */
 export function openFile(path: string, flags = constants.O_RDONLY, mode = 0o600): number {
@@ -26,7 +36,7 @@ export function openFile(path: string, flags = constants.O_RDONLY, mode = 0o600)
   return openSync(path, flags | constants.O_NONBLOCK | O_CLOEXEC, mode);
 }
 
-/** For reading and appending. It is made if need be, with its root-only directory. */
+/** Opens a file for reading and appending. Creates the file and its root-only directory if they are missing. */
 export const openToAppend = (path: string): number =>
   inPrivateDirectory(path, () => openFile(path, constants.O_RDWR | constants.O_APPEND | constants.O_CREAT));
 
@@ -44,34 +54,24 @@ export function filesIn(dir: string): string[] {
   return entries.filter((entry) => entry.isFile()).map((entry) => entry.name);
 }
 
-/** Runs a write, making its root-only directory only if the first try shows that to be missing. */
-function inPrivateDirectory<Value>(path: string, write: () => Value): Value {
-  const written = tolerate(["ENOENT"], () => ({ value: write() }));
-  if (written) return written.value;
-  mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
-  return write();
-}
-
 /** PIDs repeat across PID namespaces that share the directory, hence the random part. */
 export const uniqueSuffix = (): string => `${process.pid}-${Math.random().toString(36).slice(2, 10)}`;
 
-export const TEMPORARY = ".tmp";
-
 export const temporaryFor = (path: string): string => `${path}.${uniqueSuffix()}${TEMPORARY}`;
 
-/** Those that a process left beside `path` when it was killed. */
+/** The temporary files that killed processes left beside `path`. */
 export const temporariesOf = (path: string): string[] =>
   namesIn(dirname(path))
     .filter((name) => name.replace(/\.\d+-\w+\.tmp$/, "\0") === `${basename(path)}\0`)
     .map((name) => `${dirname(path)}/${name}`);
 
-/** Lends `use` an unused name beside `path`, and removes what is left under it. */
+/** Calls `use` with an unused path beside `path`, and afterwards removes any file left there. */
 export function withTemporary<Value>(path: string, use: (temporary: string) => Value): Value {
   const temporary = temporaryFor(path);
   try {
     return use(temporary);
   } finally {
-    // A failure here must not hide the one that brought us here.
+    // A failed cleanup must not hide an error from `use`.
     attempt(() => removeIfPresent(temporary));
   }
 }
@@ -80,9 +80,14 @@ export function writePrivate(path: string, text: string): void {
   inPrivateDirectory(path, () => writeFileSync(path, text, { mode: 0o600 }));
 }
 
-/** Returns false if there is one already. */
-export const createIfAbsent = (path: string, text: string): boolean =>
-  tolerate(["EEXIST"], () => writeFileSync(path, text, { flag: "wx", mode: 0o600 }) ?? true) ?? false;
+/** Returns false if the file already exists. */
+export function createIfAbsent(path: string, text: string): boolean {
+  const created = tolerate(["EEXIST"], () => {
+    writeFileSync(path, text, { flag: "wx", mode: 0o600 });
+    return true;
+  });
+  return created ?? false;
+}
 
 /** A reader sees the old content or the new, never a part. */
 export function replaceFile(path: string, text: string): void {
@@ -92,7 +97,10 @@ export function replaceFile(path: string, text: string): void {
   });
 }
 
-/** For a file that the user names. It is replaced whole, but a device or a pipe, such as /dev/stdout, is written to. */
+/**
+ * Writes to a path that the user named. A file is replaced atomically. A device or pipe, such as /dev/stdout, is
+ * written to directly.
+ */
 export function publishFile(path: string, content: string | Buffer, mode: number): void {
   if (statSync(path, { throwIfNoEntry: false })?.isFile() === false) {
     writeFileSync(path, content);
@@ -106,7 +114,7 @@ export function publishFile(path: string, content: string | Buffer, mode: number
   });
 }
 
-/** Lends `use` a descriptor, and closes it. */
+/** Calls `use` with the descriptor, and then closes it. */
 export function withDescriptor<Value>(descriptor: number, use: (descriptor: number) => Value): Value {
   try {
     return use(descriptor);
@@ -121,21 +129,10 @@ export function readDated(path: string): { text: string; writtenMs: number } | u
   return tolerate(ABSENT, () => withDescriptor(openFile(path), read));
 }
 
-/** With its links followed, or as it is if it leads nowhere. */
-export function realPathOf(path: string): string {
-  const real = attempt(() => realpathSync(path));
-  return real.ok ? real.value : path;
-}
+/** Resolves symlinks. Returns the path unchanged if that fails. */
+export const realPathOf = (path: string): string => okValue(attempt(() => realpathSync(path))) ?? path;
 
-/** It differs once the file, or the list of a directory, has been changed or replaced. */
-interface FileState {
-  path: string;
-  inode: number;
-  bytes: number;
-  changedMs: number;
-}
-
-/** That of `path` if there is one, and of all that is up to `depth` levels below it. Links are followed. */
+/** The state of `path`, if it exists, and of everything up to `depth` levels below it. Follows symlinks. */
 export function statesUnder(path: string, depth = 0): FileState[] {
   const stats = tolerate(ABSENT, () => statSync(path, { throwIfNoEntry: false }));
   if (!stats) return [];
@@ -144,4 +141,12 @@ export function statesUnder(path: string, depth = 0): FileState[] {
     { path, inode: stats.ino, bytes: stats.size, changedMs: stats.ctimeMs },
     ...names.flatMap((name) => statesUnder(`${path}/${name}`, depth - 1)),
   ];
+}
+
+/** Runs `write`. If that fails because the directory is missing, creates it as root-only and tries again. */
+function inPrivateDirectory<Value>(path: string, write: () => Value): Value {
+  const written = tolerate(["ENOENT"], () => ({ value: write() }));
+  if (written) return written.value;
+  mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
+  return write();
 }

@@ -1,4 +1,5 @@
-// flock(2). The lock belongs to the open file, so it ends when that is closed or its process dies.
+// File locks with flock(2). A lock belongs to the open file, so it is released when the file is closed or its process
+// dies.
 
 import { closeSync, constants, renameSync, writeFileSync } from "node:fs";
 import { type Deadline, sleep } from "./clock.ts";
@@ -10,20 +11,22 @@ const LOCK_EX = 2;
 const LOCK_NB = 4;
 const RETRY_MS = 10;
 
-const tryFlock = (descriptor: number): boolean =>
-  tolerate(["EAGAIN"], () => libc("flock", descriptor, LOCK_EX | LOCK_NB)) === 0;
-
 /** Whether another process holds the lock on this file. */
 export const isFlocked = (path: string): boolean =>
   tolerate(ABSENT, () => withDescriptor(openFile(path), (file) => !tryFlock(file))) ?? false;
 
-/** A descriptor that holds the lock on this file, which is made if need be. Undefined if another process has it. */
+/** Opens or creates the file and locks it. Returns the descriptor, or undefined if another process holds the lock. */
 export function openFlocked(path: string): number | undefined {
   const file = openToAppend(path);
-  return tryFlock(file) ? file : void closeSync(file);
+  if (tryFlock(file)) return file;
+  closeSync(file);
+  return undefined;
 }
 
-/** Makes a file that is locked and whole before it gets its name, so that nobody takes it for a dead process's. */
+/**
+ * Creates a locked file and returns its descriptor. The file is locked and written before it gets its name, so that no
+ * reader sees it unlocked and concludes that its process has died.
+ */
 export const createFlocked = (path: string, text: string): number =>
   withTemporary(path, (temporary) => {
     const file = openToAppend(temporary);
@@ -33,7 +36,7 @@ export const createFlocked = (path: string, text: string): number =>
     return file;
   });
 
-/** Holds the lock on `path` while `action` runs. It polls, since nothing could end a blocking wait at the deadline. */
+/** Holds the lock on `path` while `action` runs. Polls, because a blocking wait could not be ended at the deadline. */
 export async function withFlock<Value>(
   path: string,
   deadline: Deadline,
@@ -50,3 +53,6 @@ export async function withFlock<Value>(
     closeSync(descriptor);
   }
 }
+
+const tryFlock = (descriptor: number): boolean =>
+  tolerate(["EAGAIN"], () => libc("flock", descriptor, LOCK_EX | LOCK_NB)) === 0;

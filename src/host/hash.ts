@@ -4,7 +4,7 @@ import { createHash } from "./bun.ts";
 export const shortHash = (text: string, digits: number): string =>
   createHash("sha512").update(text).digest("hex").slice(0, digits);
 
-/** The first digits of its SHA-256, in the base32 of RFC 4648. */
+/** The leading digits of SHA-256, in the base32 of RFC 4648. */
 export function base32Hash(text: string, digits: number): string {
   const number = BigInt(`0x${createHash("sha256").update(text).digest("hex")}`);
   const digitAt = (place: number) =>

@@ -1,3 +1,5 @@
+// Calls C library functions through Bun's or Node's FFI, for the system calls that neither runtime exposes.
+
 import { once } from "./collections.ts";
 import { attempt } from "./failure.ts";
 
@@ -24,7 +26,7 @@ declare global {
 }
 
 const LIBC = "libc.so.6";
-/** Where glibc kept these before 2.34. Later ones find them through the same names. */
+/** The libraries that had these functions before glibc 2.34. The same library names still work in later versions. */
 const LIBRARIES: Partial<Record<FunctionName, string>> = {
   dlsym: "libdl.so.2",
   timer_create: "librt.so.1",
@@ -34,8 +36,11 @@ const NO_JIT =
   "ledger may not make memory executable here, which it needs to ask the kernel; " +
   "exempt it and the runtime from MemoryDenyWriteExecute, SELinux's deny_execmem or PaX";
 const EINTR = 4;
-/** Answers that are expected on a hot path, where loading `node:util` for their names would cost milliseconds. */
+/** The errnos that are expected on a hot path, where loading `node:util` to name them would cost milliseconds. */
 const COMMON_ERRORS: Record<number, string> = { 2: "ENOENT", 11: "EAGAIN" };
+
+const SOL_SOCKET = 1;
+export const SOCK_CLOEXEC = 0x80000;
 
 /** The return type, then the parameters. */
 const SIGNATURES = {
@@ -62,6 +67,36 @@ const SIGNATURES = {
 } satisfies Record<string, [CType, ...CType[]]>;
 type FunctionName = keyof typeof SIGNATURES;
 
+/** Calls a libc function, and retries on EINTR. Like `node:fs`, throws an error whose `code` names the errno. */
+export function libc(name: FunctionName, ...args: Argument[]): number {
+  const call = functionOf(name);
+  const address = errnoAddress();
+  for (;;) {
+    const result = call(...args);
+    const errno = ffi().intAt(address);
+    if (Number(result) !== -1) return Number(result);
+    if (errno !== EINTR) throw systemError(name, errno);
+  }
+}
+
+export function systemError(what: string, errno: number): Error {
+  const code = COMMON_ERRORS[errno] ?? process.getBuiltinModule("node:util").getSystemErrorName(-errno);
+  return Object.assign(new Error(`${what} failed with ${code}`), { code, errno });
+}
+
+export function socketOption(socket: number, option: number, bytes: number): Buffer {
+  const value = Buffer.alloc(bytes);
+  libc("getsockopt", socket, SOL_SOCKET, option, value, int32(bytes));
+  return value;
+}
+
+/** Little-endian, like both architectures that we build for. */
+export function int32(value: number): Buffer {
+  const bytes = Buffer.alloc(4);
+  bytes.writeInt32LE(value);
+  return bytes;
+}
+
 const ffi = once(() => {
   if (process.versions.bun) {
     const { dlopen, read } = process.getBuiltinModule("bun:ffi");
@@ -81,45 +116,15 @@ const bound: Functions = {};
 function functionOf(name: FunctionName): Functions[string] {
   const [returns, ...args] = SIGNATURES[name];
   if (!bound[name]) {
-    const found = attempt(() => ffi().bind(LIBRARIES[name] ?? LIBC, name, returns, args));
-    if (!found.ok) throw new Error(/JIT|executable memory/i.test(found.error.message) ? NO_JIT : found.error.message);
-    Object.assign(bound, found.value);
+    const binding = attempt(() => ffi().bind(LIBRARIES[name] ?? LIBC, name, returns, args));
+    if (!binding.ok) {
+      const { message } = binding.error;
+      throw new Error(/JIT|executable memory/i.test(message) ? NO_JIT : message);
+    }
+    Object.assign(bound, binding.value);
   }
   if (!bound[name]) throw new Error(`${LIBC} has no ${name}`);
   return bound[name];
 }
 
 const errnoAddress = once(() => functionOf("__errno_location")());
-
-/** Throws, as `node:fs` does, an error whose `code` names the errno. */
-export function libc(name: FunctionName, ...args: Argument[]): number {
-  const call = functionOf(name);
-  const address = errnoAddress();
-  for (;;) {
-    const result = call(...args);
-    const errno = ffi().intAt(address);
-    if (Number(result) !== -1) return Number(result);
-    if (errno !== EINTR) throw systemError(name, errno);
-  }
-}
-
-export function systemError(what: string, errno: number): Error {
-  const code = COMMON_ERRORS[errno] ?? process.getBuiltinModule("node:util").getSystemErrorName(-errno);
-  return Object.assign(new Error(`${what} failed with ${code}`), { code, errno });
-}
-
-const SOL_SOCKET = 1;
-export const SOCK_CLOEXEC = 0x80000;
-
-export function socketOption(socket: number, option: number, bytes: number): Buffer {
-  const value = Buffer.alloc(bytes);
-  libc("getsockopt", socket, SOL_SOCKET, option, value, int32(bytes));
-  return value;
-}
-
-/** In the byte order of both architectures that we build for. */
-export function int32(value: number): Buffer {
-  const bytes = Buffer.alloc(4);
-  bytes.writeInt32LE(value);
-  return bytes;
-}

@@ -19,27 +19,30 @@ const NLA_F_NESTED = 0x8000;
 const HEADER_BYTES = 16;
 /** The kernel fills at most 32 KiB of a datagram, unless one message is larger. */
 const DATAGRAM_BYTES = 64 * 1024;
-const MOST_DUMPS = 20;
+const MAX_DUMPS = 20;
 
 /** The socket stays with the network namespace in which it was made. */
 export const openNetlink = (protocol: number): number => libc("socket", AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, protocol);
 
 type Visit = (payload: Buffer) => void;
 
-/** The payload of the reply, if there is one. */
+/** Sends a request, and returns the payload of the reply if there is one. */
 export function request(socket: number, type: number, body: Buffer[]): Buffer | undefined {
   return collect(socket, type, NLM_F_ACK, body).payloads[0];
 }
 
-/** A table that changes during a dump can lose an unrelated entry from it, so such a dump is taken again. */
-export function consistently(take: () => boolean): void {
-  for (let dumps = 0; dumps < MOST_DUMPS; dumps++) if (take()) return;
-  throw new Error(`the kernel's table changed during each of ${MOST_DUMPS} dumps`);
+/**
+ * Repeats `tryDump` until it returns true, which means that the table did not change during the dump. A change can make
+ * a dump skip an unrelated entry.
+ */
+export function retryUntilConsistent(tryDump: () => boolean): void {
+  for (let dumps = 0; dumps < MAX_DUMPS; dumps++) if (tryDump()) return;
+  throw new Error(`the kernel's table changed during each of ${MAX_DUMPS} dumps`);
 }
 
 export function dump(socket: number, type: number, body: Buffer[]): Buffer[] {
   let payloads: Buffer[] = [];
-  consistently(() => {
+  retryUntilConsistent(() => {
     const collected = collect(socket, type, NLM_F_DUMP, body);
     payloads = collected.payloads;
     return collected.isConsistent;
@@ -48,15 +51,18 @@ export function dump(socket: number, type: number, body: Buffer[]): Buffer[] {
 }
 
 /**
- * A dump that is too large to keep. A payload is valid only during its visit, which may make requests of its own.
- * Returns whether the table stayed the same meanwhile.
+ * Visits each message of a dump that is too large to keep. A payload is valid only during its `visit`, which may make
+ * requests of its own. Returns false if the table changed during the dump.
  */
 export function scan(socket: number, type: number, body: Buffer[], visit: Visit): boolean {
   send(socket, type, NLM_F_DUMP, body);
   return receive(socket, Buffer.allocUnsafe(DATAGRAM_BYTES), visit);
 }
 
-/** Joins multicast groups. The returned function gives the messages that have come since its last call, cut to `bytes`. */
+/**
+ * Joins multicast groups. The returned function gives the messages received since its last call, with each payload cut
+ * to `bytes`.
+ */
 export function subscribe(socket: number, groups: number, bytes: number): () => { type: number; payload: Buffer }[] {
   const address = Buffer.alloc(12);
   address.writeUInt16LE(AF_NETLINK);
@@ -69,6 +75,42 @@ export function subscribe(socket: number, groups: number, bytes: number): () => 
     while (next()) messages.push({ type: head.readUInt16LE(4), payload: Buffer.from(head.subarray(HEADER_BYTES)) });
     return messages;
   };
+}
+
+export function attribute(type: number, value: Buffer): Buffer {
+  const bytes = Buffer.alloc(aligned(4 + value.length));
+  bytes.writeUInt16LE(4 + value.length);
+  bytes.writeUInt16LE(type, 2);
+  value.copy(bytes, 4);
+  return bytes;
+}
+
+export const nested = (type: number, ...inner: Buffer[]): Buffer =>
+  attribute(type | NLA_F_NESTED, Buffer.concat(inner));
+
+export const textAttribute = (type: number, text: string): Buffer => attribute(type, Buffer.from(`${text}\0`));
+
+/** Parses the attributes from offset `start` on, and returns the values of the `wanted` types in that order. */
+export function attributesIn(payload: Buffer | undefined, start: number, wanted: number[]): (Buffer | undefined)[] {
+  const values: Buffer[] = [];
+  for (let at = start; payload && at < payload.length; ) {
+    const length = payload.readUInt16LE(at);
+    if (length < 4 || at + length > payload.length) throw new Error("a netlink attribute is cut short");
+    const place = wanted.indexOf(payload.readUInt16LE(at + 2) & NLA_TYPE_MASK);
+    if (place !== -1) values[place] = payload.subarray(at + 4, at + length);
+    at += aligned(length);
+  }
+  return values;
+}
+
+export const textIn = (value?: Buffer): string | undefined => value?.toString("utf8", 0, value.length - 1);
+
+/** The values of all attributes in a list, whatever their types. */
+export function allAttributesIn(list: Buffer): Buffer[] {
+  const values = [];
+  for (let at = 0; at + 4 <= list.length; at += Math.max(4, aligned(list.readUInt16LE(at))))
+    values.push(list.subarray(at + 4, at + list.readUInt16LE(at)));
+  return values;
 }
 
 const sharedBuffer = once(() => Buffer.allocUnsafe(DATAGRAM_BYTES));
@@ -87,7 +129,7 @@ function send(socket: number, type: number, flags: number, body: Buffer[]): void
   libc("send", socket, message, BigInt(message.length), 0);
 }
 
-/** Returns whether the table stayed the same meanwhile. */
+/** Visits each message of a reply. Returns false if the table changed during the dump. */
 function receive(socket: number, buffer: Buffer, visit: Visit): boolean {
   for (let isConsistent = true; ; ) {
     const received = libc("recv", socket, buffer, BigInt(buffer.length), MSG_TRUNC);
@@ -104,39 +146,3 @@ function receive(socket: number, buffer: Buffer, visit: Visit): boolean {
 }
 
 const aligned = (length: number) => (length + 3) & ~3;
-
-export function attribute(type: number, value: Buffer): Buffer {
-  const bytes = Buffer.alloc(aligned(4 + value.length));
-  bytes.writeUInt16LE(4 + value.length);
-  bytes.writeUInt16LE(type, 2);
-  value.copy(bytes, 4);
-  return bytes;
-}
-
-export const nested = (type: number, ...inner: Buffer[]): Buffer =>
-  attribute(type | NLA_F_NESTED, Buffer.concat(inner));
-
-export const textAttribute = (type: number, text: string): Buffer => attribute(type, Buffer.from(`${text}\0`));
-
-/** The values of the `wanted` attributes, in that order, among those that begin at `start`. */
-export function attributesIn(payload: Buffer | undefined, start: number, wanted: number[]): (Buffer | undefined)[] {
-  const values: Buffer[] = [];
-  for (let at = start; payload && at < payload.length; ) {
-    const length = payload.readUInt16LE(at);
-    if (length < 4 || at + length > payload.length) throw new Error("a netlink attribute is cut short");
-    const place = wanted.indexOf(payload.readUInt16LE(at + 2) & NLA_TYPE_MASK);
-    if (place !== -1) values[place] = payload.subarray(at + 4, at + length);
-    at += aligned(length);
-  }
-  return values;
-}
-
-export const textIn = (value?: Buffer): string | undefined => value?.toString("utf8", 0, value.length - 1);
-
-/** The values in a list, whose attributes all have one type. */
-export function allAttributesIn(list: Buffer): Buffer[] {
-  const values = [];
-  for (let at = 0; at + 4 <= list.length; at += Math.max(4, (list.readUInt16LE(at) + 3) & ~3))
-    values.push(list.subarray(at + 4, at + list.readUInt16LE(at)));
-  return values;
-}

@@ -37,7 +37,7 @@ export function programsOn(path: string[], deadline: Deadline): Programs {
   };
 }
 
-/** Bundled builds of iptables find their lock and their extensions through these. */
+/** The variables that children inherit. Bundled builds of iptables need them to find their lock and extensions. */
 export function inheritedVariables(): Record<string, string | undefined> {
   const { XTABLES_LOCKFILE, XTABLES_LIBDIR, LD_LIBRARY_PATH } = process.env;
   return { XTABLES_LOCKFILE, XTABLES_LIBDIR, LD_LIBRARY_PATH };

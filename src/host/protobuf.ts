@@ -21,10 +21,10 @@ export function fieldsOf(message: Uint8Array = new Uint8Array()): Fields {
   const values = new Map<number, unknown[]>();
   for (const reader = new BinaryReader(message); reader.pos < reader.len; ) {
     const [field, type] = reader.tag();
-    const found = values.get(field) ?? [];
-    values.set(field, found);
-    if (type === WireType.LengthDelimited) found.push(reader.bytes());
-    else if (type === WireType.Varint) found.push(BigInt(reader.int64()));
+    const occurrences = values.get(field) ?? [];
+    values.set(field, occurrences);
+    if (type === WireType.LengthDelimited) occurrences.push(reader.bytes());
+    else if (type === WireType.Varint) occurrences.push(BigInt(reader.int64()));
     else reader.skip(type, field);
   }
   const bytesOf = (field: number) => bytes.parse(values.get(field) ?? []);

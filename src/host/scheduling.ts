@@ -1,25 +1,33 @@
-// Some work holds a lock of the kernel's from start to end. A process that gets a hundredth of a CPU holds it a hundred
-// times as long, so one that can wait first finds out how much CPU it gets.
+// Keeps a shortage of CPU in this process from stalling other programs.
+//
+// Some work holds a kernel lock from start to end. A process that gets 1% of a CPU holds that lock a hundred times as
+// long. So a process that can afford to wait first measures how much CPU it gets.
 
 import { type Deadline, sleep } from "./clock.ts";
 import { attempt, Failure } from "./failure.ts";
 import { libc } from "./libc.ts";
 
 const LONGEST_HOLD_MS = 1000;
-/** Several of the scheduler's slices, since a process that has slept gets its first at once. */
+/**
+ * The CPU time of one measurement. It spans several scheduler slices, because a process that has slept gets its first
+ * slice at once.
+ */
 const TRIAL_MS = 20;
-/** The least that a process is ever left with, and the most that we ask for. */
+/** Shares of one CPU: the least that any process gets, and the most that we wait for. */
 const SHARES = { least: 0.01, most: 0.25 };
 const RETRY_MS = 1000;
 
+const PRIO_PROCESS = 0;
+const NICE = -15;
+
 let canWait = false;
 
-/** For a process that nobody waits for. */
+/** Allows `awaitCpuFor` to wait. Call it only in a process that no other program waits for. */
 export function yieldWhenStarved(): void {
   canWait = true;
 }
 
-/** Waits until work that takes `cpuMs()` would hold others up for under a second. */
+/** Waits until this process gets enough CPU to finish `cpuMs()` of work in under a second. */
 export async function awaitCpuFor(cpuMs: () => number, deadline: Deadline): Promise<void> {
   const share = canWait ? Math.min(cpuMs() / LONGEST_HOLD_MS, SHARES.most) : 0;
   while (share > SHARES.least && !getsShare(share)) {
@@ -32,6 +40,13 @@ export async function awaitCpuFor(cpuMs: () => number, deadline: Deadline): Prom
   }
 }
 
+/**
+ * For a process that many others wait for, so that they do not starve it. Children inherit the priority. A refusal is
+ * ignored.
+ */
+export const raisePriority = (): void => void attempt(() => libc("setpriority", PRIO_PROCESS, 0, NICE));
+
+/** Spins for `TRIAL_MS` of CPU time, to measure whether this process gets at least that share of a CPU. */
 function getsShare(share: number): boolean {
   const before = process.cpuUsage();
   const end = performance.now() + TRIAL_MS / share;
@@ -41,9 +56,3 @@ function getsShare(share: number): boolean {
   }
   return false;
 }
-
-const PRIO_PROCESS = 0;
-const NICE = -15;
-
-/** For a process that many others wait for, and that they must not starve. Children inherit it. If we may not, no matter. */
-export const raisePriority = (): void => void attempt(() => libc("setpriority", PRIO_PROCESS, 0, NICE));

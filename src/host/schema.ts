@@ -1,8 +1,8 @@
-// Helpers for zod. A schema is declared as a function, and its type is derived from that. So a plugin call, which needs
-// the types and few of the schemas, does not pay to build them.
+// Helpers for zod. Each schema is declared as a function, and its type is derived from that function. A plugin call
+// needs few of the schemas, and so does not pay to build the rest.
 
 import * as z from "zod/mini";
-import { failed, type Reading, succeeded } from "./failure.ts";
+import { failed, messageOf, type Reading, succeeded } from "./failure.ts";
 
 export type Infer<Schema extends () => z.ZodMiniType> = z.output<ReturnType<Schema>>;
 
@@ -12,7 +12,7 @@ export const maybeInt = () => z.optional(z.int());
 export const maybeNumber = () => z.optional(z.number());
 export const maybeFlag = () => z.optional(z.boolean());
 
-// These are codecs, between what a snapshot file holds and what the program works with.
+// The codecs below convert between the JSON of a snapshot file and the program's own types.
 
 export const mapOf = <Value>(value: z.ZodMiniType<Value>) =>
   z.codec(z.array(z.tuple([z.string(), z.unknown()])), z.map(z.string(), value), {
@@ -28,35 +28,6 @@ export const bigNumber = () =>
 
 /** Text that may hold a secret, and is saved as empty. */
 export const unsavedText = () => z.codec(z.string(), z.string(), { decode: () => "", encode: () => "" });
-
-/** Words for the first fault. zod's own come with a locale, which would cost every call its load time. */
-export function describeInvalid(error: z.core.$ZodError): string {
-  const [issue] = error.issues;
-  if (!issue) return "is invalid";
-  const field = issue.path.map(String).join(".") || "the value";
-  if (issue.code === "invalid_type") return `${field} must be of type ${issue.expected}`;
-  if (issue.code === "invalid_value") return `${field} must be ${issue.values.map(String).join(" or ")}`;
-  if (issue.code === "too_small") return `${field} must be at least ${issue.minimum}`;
-  if (issue.code === "too_big") return `${field} must be at most ${issue.maximum}`;
-  return `${field} ${issue.message === "Invalid input" ? "is invalid" : issue.message}`;
-}
-
-/** Parses JSON from outside, or throws an error that names the faulty field. */
-export function decode<Schema extends z.ZodMiniType>(schema: Schema, json: string): z.output<Schema> {
-  let value: unknown;
-  try {
-    value = JSON.parse(json);
-  } catch (error) {
-    throw new Error(`it is not valid JSON (${error instanceof Error ? error.message : error})`);
-  }
-  return validate(schema, value);
-}
-
-export function validate<Schema extends z.ZodMiniType>(schema: Schema, value: unknown): z.output<Schema> {
-  const parsed = schema.safeParse(value);
-  if (!parsed.success) throw new Error(describeInvalid(parsed.error));
-  return parsed.data;
-}
 
 /** A reading that is absent from the file counts as skipped. */
 export function readingOf<Value>(value: z.ZodMiniType<Value>): z.ZodMiniType<Reading<Value>> {
@@ -77,4 +48,33 @@ export function readingOf<Value>(value: z.ZodMiniType<Value>): z.ZodMiniType<Rea
         : { state: "failed" as const, why: reading.error.message };
     },
   });
+}
+
+/** Describes the first issue. zod's own messages need a locale, which would add its load time to every call. */
+export function describeInvalid(error: z.core.$ZodError): string {
+  const [issue] = error.issues;
+  if (!issue) return "is invalid";
+  const field = issue.path.map(String).join(".") || "the value";
+  if (issue.code === "invalid_type") return `${field} must be of type ${issue.expected}`;
+  if (issue.code === "invalid_value") return `${field} must be ${issue.values.map(String).join(" or ")}`;
+  if (issue.code === "too_small") return `${field} must be at least ${issue.minimum}`;
+  if (issue.code === "too_big") return `${field} must be at most ${issue.maximum}`;
+  return `${field} ${issue.message === "Invalid input" ? "is invalid" : issue.message}`;
+}
+
+/** Parses JSON from outside, or throws an error that names the faulty field. */
+export function decode<Schema extends z.ZodMiniType>(schema: Schema, json: string): z.output<Schema> {
+  let value: unknown;
+  try {
+    value = JSON.parse(json);
+  } catch (error) {
+    throw new Error(`it is not valid JSON (${messageOf(error)})`);
+  }
+  return validate(schema, value);
+}
+
+export function validate<Schema extends z.ZodMiniType>(schema: Schema, value: unknown): z.output<Schema> {
+  const parsed = schema.safeParse(value);
+  if (!parsed.success) throw new Error(describeInvalid(parsed.error));
+  return parsed.data;
 }

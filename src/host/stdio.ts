@@ -1,4 +1,5 @@
-// Plain descriptors, because `process.stdin` and `process.stdout` load the whole stream library.
+// Standard input and output on plain descriptors, because `process.stdin` and `process.stdout` load the whole stream
+// library.
 
 import { fstatSync, readSync, writeSync } from "node:fs";
 import { attempt, hasCode, tolerate } from "./failure.ts";
@@ -11,12 +12,12 @@ const POLLOUT = 4;
 export interface Stdio {
   /** Stops reading once it has more than `limit` bytes. */
   read(limit: number): Buffer;
-  /** Whether stdin is a person, or /dev/null, and not a caller. */
+  /** Whether stdin is a terminal or /dev/null, rather than input from a calling program. */
   isTerminal(): boolean;
-  /** Whether a person reads stdout, and has not asked for plain text. */
+  /** Whether stdout is a terminal, and the user has not asked for plain text. */
   wantsColour(): boolean;
   out(text: string): void;
-  /** Throws where `out` would wait for ever, as on a pipe that nobody reads. */
+  /** Like `out`, but throws if stdout stays blocked for that long, as a pipe does when nobody reads it. */
   outWithin(milliseconds: number, text: string): void;
   err(text: string): void;
 }
@@ -35,7 +36,7 @@ export const stdio: Stdio = {
   },
   isTerminal: () => fstatSync(0).isCharacterDevice(),
   wantsColour: () => fstatSync(1).isCharacterDevice() && !process.env.NO_COLOR && process.env.TERM !== "dumb",
-  // `ledger log | head` closes the pipe early, which is no failure.
+  // `ledger log | head` closes the pipe early, which is not a failure.
   out: (text) => void tolerate(["EPIPE"], () => writeAll(1, text)),
   outWithin(milliseconds, text) {
     const bytes = Buffer.from(text);
@@ -56,7 +57,7 @@ function writeAll(descriptor: number, text: string): void {
   for (let written = 0; written < bytes.length; ) written += whenReady(() => writeSync(descriptor, bytes, written));
 }
 
-/** The parent may have handed us a non-blocking pipe. */
+/** Retries on EAGAIN, because the parent may have given us a non-blocking pipe. */
 function whenReady(transfer: () => number): number {
   for (;;) {
     try {

@@ -1,23 +1,23 @@
+// Formats text for terminals and messages, and compares container IDs and versions.
+
+const UNPRINTABLE = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
+
+/** Writes each UTF-16 code unit as a `\uXXXX` escape. */
 export const escapeUnits = (text: string) =>
   text
     .split("")
     .map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`)
     .join("");
 
-const UNPRINTABLE = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
-
-/** Pod names and rule comments come from outside, and must not drive a terminal. */
+/** Escapes control characters, because pod names and rule comments come from outside and could control a terminal. */
 export const printable = (text: string): string => text.replace(UNPRINTABLE, escapeUnits);
 
-/** JSON that is as safe to `cat` as it is to parse. */
+/** Escapes the control characters in JSON and adds a newline, so that it is safe to print and still parses. */
 export const printableJson = (json: string): string =>
   `${/[^\n -~]/.test(json) ? json.split("\n").map(printable).join("\n") : json}\n`;
 
 export const jsonLine = (value: unknown, indent?: number): string =>
   printableJson(JSON.stringify(value, undefined, indent));
-
-/** nerdctl gives CNI its containerd namespace ahead of the ID that it shows. */
-const asShown = (id: string) => /-([0-9a-f]{64})$/.exec(id)?.[1] ?? id;
 
 export const shortId = (id: string): string => asShown(id).slice(0, 12);
 
@@ -26,14 +26,17 @@ export const idStartsWith = (id: string | undefined, prefix: string): boolean =>
 
 export const count = (amount: number, noun: string): string => `${amount} ${noun}${amount === 1 ? "" : "s"}`;
 
-/** The first few, for a table cell or a sentence. */
+/** Joins the first `most` items and counts the rest, for a table cell or a sentence. */
 export function abridge(items: string[], most: number, separator = ","): string {
   return [...items.slice(0, most), ...(items.length > most ? [`+${items.length - most} more`] : [])].join(separator);
 }
 
-/** Compares the first dotted number in `version`. False if it has none. */
+/** Whether the first dotted number in `version` is `least` or higher. False if there is no such number. */
 export function isAtLeast(version: string, least: string): boolean {
   const numbers = /\d+(\.\d+)+/.exec(version)?.[0].split(".").map(Number);
   const differences = least.split(".").map((part, index) => (numbers?.[index] ?? 0) - Number(part));
   return numbers !== undefined && (differences.find(Boolean) ?? 0) >= 0;
 }
+
+/** The ID as the runtime shows it. nerdctl prefixes the ID that it gives to CNI with its containerd namespace. */
+const asShown = (id: string) => /-([0-9a-f]{64})$/.exec(id)?.[1] ?? id;

@@ -1,4 +1,4 @@
-// How a chain is named, in whichever backend it is, and what a listing shows of it.
+// Types for the chains of any backend: how a chain is identified, and what a listing holds for it.
 
 import * as z from "zod/mini";
 import type { Family } from "../cni/address.ts";
@@ -26,16 +26,18 @@ export const nftFamilyOf = (family: Family | "inet"): string => ({ ipv4: "ip", i
 
 export const chainKey = ({ backend, family, table, name }: ChainRef): string => `${backend} ${family} ${table} ${name}`;
 
-/** A chain through which the kernel sends packets by itself. */
+/** A chain that is attached to a netfilter hook. */
 const baseChainSchema = () =>
   z.object({
     ...chainRefSchema().shape,
-    /** `device` is a link's ingress or egress. Those chains and the bridge family's see frames, and not our packets. */
+    /**
+     * `device` is a link's ingress or egress. Such chains, like the bridge family's, see frames, not routed packets.
+     */
     hook: z.enum([...HOOKS, "device"]),
     devices: z.optional(texts()),
     priority: z.int(),
     isNat: z.boolean(),
-    /** Undefined if it is told by the listing. */
+    /** Whether the policy is DROP. Undefined if only the chain's listing shows the policy. */
     drops: maybeFlag(),
   });
 export type BaseChain = Infer<typeof baseChainSchema>;
@@ -45,7 +47,7 @@ const iptablesChainSchema = () =>
     /** Its `-A` lines. */
     lines: texts(),
     drops: z.boolean(),
-    /** A later iptables wrote it than the one that has printed it. */
+    /** The chain may have been written by a newer iptables than the one that printed it. */
     mayHaveLostMatches: maybeFlag(),
   });
 export type IptablesChain = Infer<typeof iptablesChainSchema>;
@@ -54,16 +56,16 @@ const nativeChainSchema = () =>
   z.object({ rules: z.array(z.object({ text: z.string(), expr: z.array(z.unknown()) })) });
 export type NativeChain = Infer<typeof nativeChainSchema>;
 
-/** Why a chain is not at hand. */
+/** Why a chain has no listing. */
 const noChainSchema = () =>
   z.object({
     text: z.string(),
-    /** It is there, and could not be listed. */
+    /** The chain exists, but could not be listed. */
     isUnread: maybeFlag(),
   });
 export type NoChain = Infer<typeof noChainSchema>;
 
-/** Some or all of a node's rules. The maps go by `chainKey`. */
+/** Some or all of a node's rules. The keys of the maps come from `chainKey`. */
 export const listedRulesSchema = () =>
   z.object({
     baseChains: z.array(baseChainSchema()),
@@ -97,12 +99,12 @@ export function builtInChains(backend: Backend, family: Family, table: string): 
   }));
 }
 
-/** From a chain's lines, of which the first may give its policy. */
+/** Builds a chain from its `iptables -S` lines, of which the first may be its `-P` policy. */
 export const iptablesChainOf = (lines: string[]): IptablesChain => ({
   lines: lines.filter((line) => line.startsWith("-A ")),
   drops: /^-P \S+ DROP$/.test(lines[0] ?? ""),
 });
 
-/** Below this share of its limit, the conntrack table is not worth a note. */
+/** Whether the conntrack table is full enough to be reported. */
 export const isNearlyFull = (table?: { count: number; limit: number }): boolean =>
   table !== undefined && table.count >= 0.9 * table.limit;

@@ -1,5 +1,8 @@
-// A UDP flow or an SCTP association keeps its first NAT decision for as long as packets keep coming, whatever happens to
-// the rule. So flows are deleted over ctnetlink, in one pass through the kernel's table for each family and protocol.
+// Reads and deletes conntrack entries over ctnetlink, in one pass through the kernel's table for each family and
+// protocol.
+//
+// A UDP flow or an SCTP association keeps its first NAT decision for as long as packets keep coming, even if the rule
+// changes. So changing a rule is not enough: its flows must be deleted too.
 
 import * as z from "zod/mini";
 import { addressFrom, FAMILIES, type Family, familyOf, joinHostPort } from "../cni/address.ts";
@@ -32,23 +35,51 @@ const CTA_FILTER_FLAG_PROTO_NUM = 1 << 3;
 const CTA_STATUS = 3;
 const IPS_SEEN_REPLY = 2;
 
-const isNodeAddress = (address?: string) => address && readRoute(address)?.isLocal;
-
-/** Flows to these host ports that must be forgotten, so that their next packets meet the rules afresh. */
+/** The flows to these host ports that must be deleted, so that their next packets go through the rules again. */
 export interface Flush {
-  /** After a removal, those that the rules `forwarded` to their targets. After rules were put back, `all` the others. */
+  /**
+   * `forwarded`, used after a removal, selects the flows that go to these forwards' targets. `all`, used after rules
+   * were put back, selects all other flows to these host ports.
+   */
   which: "forwarded" | "all";
   forwards: Forward[];
 }
 
-/** Forgets the flows that `flush` names. Throws if the deadline cuts that short. */
+type Tuple = ReturnType<typeof tupleIn>;
+
+interface ScanScope {
+  family: Family;
+  protocol: string;
+  deadline: Deadline;
+}
+
+/** One sender's flow, described as the forward that it follows. Without a DNAT, `address` equals `hostIP`. */
+export interface Flow extends Forward {
+  hostIP: string;
+  from: string;
+}
+
+/** No `address` means any of the node's addresses, and port 0 means any port. */
+export interface Destination {
+  family: Family;
+  protocol: string;
+  port: number;
+  address?: string;
+}
+
+/** The number of flows with the original destination `to` and the destination `went` after any DNAT. */
+export const flowCountSchema = () =>
+  z.object({ to: z.string(), went: z.string(), flows: z.int(), unanswered: z.int() });
+export type FlowCount = Infer<typeof flowCountSchema>;
+
+/** Deletes the flows that a `Flush` selects. Throws if the deadline passes first. */
 export function flushFlows({ which, forwards }: Flush, deadline: Deadline): void {
-  // portmap's rules take only packets for the node's own addresses. Any other flow on that port is a Service's or a pod's.
+  // portmap's rules match only the node's own addresses. Any other flow on the port belongs to a Service or a pod.
   const isLocal = memoized(isNodeAddress);
   for (const family of FAMILIES) {
     const inFamily = forwards.filter(({ address }) => familyOf(address) === family);
-    for (const [protocol, own] of Map.groupBy(inFamily, (forward) => forward.protocol)) {
-      const forwardsOn = indexBy(own, ({ hostPort }) => [hostPort]);
+    for (const [protocol, inProtocol] of Map.groupBy(inFamily, (forward) => forward.protocol)) {
+      const forwardsOn = indexBy(inProtocol, ({ hostPort }) => [hostPort]);
       deleteWhere({ family, protocol, deadline }, (original, reply) => {
         const matching = forwardsOn(original.destinationPort).filter(({ hostIP }) =>
           hostIP ? hostIP === original.destination() : isLocal(original.destination()),
@@ -62,27 +93,7 @@ export function flushFlows({ which, forwards }: Flush, deadline: Deadline): void
   }
 }
 
-type Tuple = ReturnType<typeof tupleIn>;
-
-interface Scan {
-  family: Family;
-  protocol: string;
-  deadline: Deadline;
-}
-
-/** One sender's packets, as the rule that would send them where they go. Without a DNAT, `address` is `hostIP`. */
-export interface Flow extends Forward {
-  hostIP: string;
-  from: string;
-}
-
-function forwardOf(protocol: string, original: Tuple, reply: Tuple) {
-  const { destinationPort: hostPort = 0 } = original;
-  const { sourcePort: containerPort = 0 } = reply;
-  return { protocol, hostIP: original.destination() ?? "", hostPort, address: reply.source() ?? "", containerPort };
-}
-
-/** The wanted ones among the UDP and SCTP flows. */
+/** The UDP and SCTP flows that pass `isWanted`. */
 export function readFlows(
   families: Family[],
   deadline: Deadline,
@@ -100,7 +111,7 @@ export function readFlows(
   return flows;
 }
 
-/** Those of the same senders that still go the same way. Throws if the deadline cuts that short. */
+/** Deletes the entries that have the same sender and forward as one of these. Throws if the deadline passes first. */
 export function deleteFlows(flows: Flow[], deadline: Deadline): void {
   const keyOf = (from: string | undefined, forward: Forward) => `${from} ${describeForward(forward)}`;
   const keys = new Set(flows.map((flow) => keyOf(flow.from, flow)));
@@ -111,26 +122,13 @@ export function deleteFlows(flows: Flow[], deadline: Deadline): void {
   }
 }
 
-/** Without an address it is any of the node's, and port 0 is any port. */
-export interface Destination {
-  family: Family;
-  protocol: string;
-  port: number;
-  address?: string;
-}
-
-/** The flows that were addressed `to` one place and `went` to another, or the same. */
-export const flowCountSchema = () =>
-  z.object({ to: z.string(), went: z.string(), flows: z.int(), unanswered: z.int() });
-export type FlowCount = Infer<typeof flowCountSchema>;
-
-/** Where the flows to these destinations went, for as long as the kernel remembers them. */
+/** Counts the tracked flows to these destinations, by where they went. The largest count comes first. */
 export function countFlows(destinations: Destination[], deadline: Deadline): FlowCount[] {
   const counts = new Map<string, FlowCount>();
   const isLocal = memoized(isNodeAddress);
   for (const { family, protocol } of distinctBy(destinations, (each) => `${each.family} ${each.protocol}`)) {
-    const alike = destinations.filter((each) => each.family === family && each.protocol === protocol);
-    const destinationsOn = indexBy(alike, ({ port }) => [port]);
+    const inScan = destinations.filter((each) => each.family === family && each.protocol === protocol);
+    const destinationsOn = indexBy(inScan, ({ port }) => [port]);
     scanFlows({ family, protocol, deadline }, (original, reply, _, wasAnswered) => {
       const wanted = [...destinationsOn(original.destinationPort), ...destinationsOn(0)];
       const address = wanted.length > 0 ? original.destination() : undefined;
@@ -145,17 +143,24 @@ export function countFlows(destinations: Destination[], deadline: Deadline): Flo
   return [...counts.values()].sort((a, b) => b.flows - a.flows);
 }
 
-function deleteWhere(among: Scan, isDue: (original: Tuple, reply: () => Tuple) => boolean) {
-  withNetfilter((deleting) =>
-    scanFlows(among, (original, reply, key) => {
-      if (isDue(original, reply))
-        tolerate(["ENOENT"], () => request(deleting, IPCTNL_MSG_CT_DELETE, [nfgenmsg(among.family), ...key()]));
+/** The size and limit of the conntrack table. Undefined if conntrack is not loaded or has no limit. */
+export function readConntrackTable(): { count: number; limit: number } | undefined {
+  const setting = (name: string) => Number(readIfPresent(`/proc/sys/net/netfilter/nf_conntrack_${name}`) ?? 0);
+  const limit = setting("max");
+  return limit > 0 ? { count: setting("count"), limit } : undefined;
+}
+
+function deleteWhere(scope: ScanScope, shouldDelete: (original: Tuple, reply: () => Tuple) => boolean) {
+  withNetfilter((socket) =>
+    scanFlows(scope, (original, reply, key) => {
+      if (shouldDelete(original, reply))
+        tolerate(["ENOENT"], () => request(socket, IPCTNL_MSG_CT_DELETE, [nfgenmsg(scope.family), ...key()]));
     }),
   );
 }
 
 function scanFlows(
-  { family, protocol, deadline }: Scan,
+  { family, protocol, deadline }: ScanScope,
   visit: (original: Tuple, reply: () => Tuple, key: () => Buffer[], wasAnswered: boolean) => void,
 ) {
   const number = PROTOCOL_NUMBERS[protocol] ?? 0;
@@ -176,7 +181,7 @@ function scanFlows(
     // A deletion that names no tuple would empty the whole table.
     if (!original) return;
     const tuple = tupleIn(original, family);
-    // With the ID, a deletion spares a newer flow of the same tuple.
+    // The ID keeps the deletion from hitting a newer flow with the same tuple.
     const key = () =>
       [nested(CTA_TUPLE_ORIG, original), id && attribute(CTA_ID, id), zone && attribute(CTA_ZONE, zone)].filter(
         (part) => part !== undefined,
@@ -184,7 +189,7 @@ function scanFlows(
     const wasAnswered = ((status?.readUInt32BE() ?? 0) & IPS_SEEN_REPLY) !== 0;
     if (tuple.protocol === number) visit(tuple, () => tupleIn(reply, family), key, wasAnswered);
   };
-  withNetfilter((listing) => scan(listing, IPCTNL_MSG_CT_GET, [nfgenmsg(family), ...filter], visitFlow));
+  withNetfilter((socket) => scan(socket, IPCTNL_MSG_CT_GET, [nfgenmsg(family), ...filter], visitFlow));
 }
 
 /** The addresses are read on demand, since the port rules out nearly every flow. */
@@ -204,9 +209,10 @@ function tupleIn(tuple: Buffer | undefined, family: Family) {
   };
 }
 
-/** Undefined where the kernel tracks no connection, or has no limit. */
-export function readConntrackTable(): { count: number; limit: number } | undefined {
-  const setting = (name: string) => Number(readIfPresent(`/proc/sys/net/netfilter/nf_conntrack_${name}`) ?? 0);
-  const limit = setting("max");
-  return limit > 0 ? { count: setting("count"), limit } : undefined;
+function forwardOf(protocol: string, original: Tuple, reply: Tuple) {
+  const { destinationPort: hostPort = 0 } = original;
+  const { sourcePort: containerPort = 0 } = reply;
+  return { protocol, hostIP: original.destination() ?? "", hostPort, address: reply.source() ?? "", containerPort };
 }
+
+const isNodeAddress = (address?: string) => address && readRoute(address)?.isLocal;

@@ -1,5 +1,5 @@
-// Tells whether some chains have changed, without running a program. kube-proxy rewrites its tables every few seconds, so
-// the generation of nf_tables alone would always say yes.
+// Detects changes to selected chains, without running a program. The nf_tables generation alone is not enough, because
+// kube-proxy changes it every few seconds.
 
 import { FAMILIES } from "../cni/address.ts";
 import { createHash } from "../host/bun.ts";
@@ -9,7 +9,7 @@ import { awaitCpuToCopy, readLegacyRuleBytes } from "./iptables/legacy-table.ts"
 import { legacyTables } from "./iptables/tools.ts";
 import { ifNftablesAnswers, readNftGeneration, readRuleBytes } from "./nf-tables.ts";
 
-/** Returns the function that gives the digest. The base chains always count. */
+/** Returns a function that computes the current digests of the watched chains and of all base chains. */
 export function digestOfChains(isWatched: ChainTest): (deadline: Deadline) => Promise<string[]> {
   let nftables: { generation?: number; digest: string } | undefined;
   return async (deadline) => {

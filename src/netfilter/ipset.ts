@@ -9,35 +9,37 @@ const IPSET_CMD = { test: 0x60b, header: 0x60c };
 const IPSET_ATTR = { protocol: 1, setName: 2, typeName: 3, data: 7 };
 const IN_DATA = { ip: 1, port: 4, proto: 7 };
 const IN_IP = { ipv4: 1, ipv6: 2 };
-/** The oldest that every kernel since 2.6.39 speaks. */
+/** The oldest protocol version, which every kernel since 2.6.39 supports. */
 const IPSET_PROTOCOL = 6;
 const NLA_F_NET_BYTEORDER = 0x4000;
-/** The answers to a test of what is not in the set, and of a port outside a bitmap's range. */
+/** The errnos for an element that is not in the set, and for a port outside a bitmap's range. */
 const NOT_A_MEMBER = [4103, 4352];
 
-/** What is known of a packet, on the sides that a rule names. */
+/** The parts of a packet that a rule's `--match-set` flags select, such as `dst,dst`. */
 export interface IpsetProbe {
   family: Family;
   protocol: string;
-  /** On the first side. */
+  /** The address that the first flag selects. */
   address?: string;
-  /** On the first side, and on the second. */
+  /** The ports that the first and the second flag select. */
   ports: (number | undefined)[];
 }
 
-/** Undefined if the kernel does not say, or if the set's members have parts that the probe lacks. */
+/** Undefined if the kernel gives no answer, or if the set's members have parts that the probe lacks. */
 export function isInIpset(name: string, probe: IpsetProbe): boolean | undefined {
-  const about = [
+  const setSelector = [
     nfgenmsg(probe.family),
     attribute(IPSET_ATTR.protocol, Buffer.of(IPSET_PROTOCOL)),
     textAttribute(IPSET_ATTR.setName, name),
   ];
   try {
     return withNetfilter((socket) => {
-      const [type] = attributesIn(request(socket, IPSET_CMD.header, about), NFGENMSG_BYTES, [IPSET_ATTR.typeName]);
+      const [type] = attributesIn(request(socket, IPSET_CMD.header, setSelector), NFGENMSG_BYTES, [
+        IPSET_ATTR.typeName,
+      ]);
       const member = memberOf(textIn(type), probe);
       if (!member?.every((part) => part !== undefined)) return undefined;
-      request(socket, IPSET_CMD.test, [...about, nested(IPSET_ATTR.data, ...member)]);
+      request(socket, IPSET_CMD.test, [...setSelector, nested(IPSET_ATTR.data, ...member)]);
       return true;
     });
   } catch (error) {
@@ -56,6 +58,6 @@ function memberOf(type: string | undefined, { family, protocol, address, ports }
   if (type === "hash:ip" || type === "hash:net") return [ip];
   if (type === "hash:ip,port" || type === "hash:net,port")
     return [ip, secondPort, attribute(IN_DATA.proto, Buffer.of(PROTOCOL_NUMBERS[protocol] ?? 0))];
-  // A bitmap is of TCP's and UDP's ports alone.
+  // A port bitmap matches only TCP and UDP.
   return type === "bitmap:port" && protocol !== "sctp" ? [firstPort] : undefined;
 }

@@ -1,5 +1,6 @@
-// What a trace asks the kernel beside the rules: routes, sysctls, bridge options and ipsets. Each question is declared
-// once here. It is then asked on a live node, saved in a snapshot, answered from that, and asked again by `watch`.
+// The questions that a trace asks the kernel apart from the rules: routes, sysctls, bridge options and ipsets. Each is
+// declared once here. That declaration is used to ask a live node, to save the answer in a snapshot, to answer from a
+// snapshot, and by `watch` to ask again.
 
 import { isDeepStrictEqual } from "node:util";
 import * as z from "zod/mini";
@@ -14,7 +15,7 @@ interface Question<Args extends unknown[], Answer> {
   ask(...args: Args): Answer;
   /** The answer for a node that cannot be asked. It must lead to no finding. */
   otherwise: NoInfer<Answer>;
-  /** The map of a snapshot that holds the answers, and the word that their keys begin with. */
+  /** The snapshot's map that holds the answers, and the prefix of their keys. */
   savedIn: [map: string, prefix?: string];
   schema(): z.ZodMiniType<NoInfer<NonNullable<Answer>>>;
 }
@@ -42,22 +43,26 @@ export type Kernel = { [Kind in keyof typeof QUESTIONS]: (typeof QUESTIONS)[Kind
 
 export type AnyQuestion = Question<unknown[], unknown>;
 
+export interface RecordingKernel extends Kernel {
+  /**
+   * Asks every recorded question again, and returns whether all answers are unchanged. Routes, sysctls and ipsets have
+   * no cheaper change token.
+   */
+  answersAlike(): boolean;
+}
+
 /** A kernel that passes every question to one function. */
 export function kernelOf(answer: (kind: keyof Kernel, question: AnyQuestion, args: unknown[]) => unknown): Kernel {
   const declared = Object.entries(QUESTIONS) as [keyof Kernel, AnyQuestion][];
   return Object.fromEntries(
-    declared.map(([kind, each]) => [kind, (...args: unknown[]) => answer(kind, each, args)]),
+    declared.map(([kind, declaration]) => [kind, (...args: unknown[]) => answer(kind, declaration, args)]),
   ) as Kernel;
 }
 
+/** For a node that cannot be asked: gives each question's `otherwise`. */
 export const SILENT_KERNEL = kernelOf((_, { otherwise }) => otherwise);
 
-export interface RecordingKernel extends Kernel {
-  /** Asks each question so far again. Routes, sysctls and ipsets have no cheaper sign of a change. */
-  answersAlike(): boolean;
-}
-
-/** The live kernel. Each different question is asked once. */
+/** The live kernel. Each distinct question is asked once, and its answer is recorded. */
 export function recordingKernel(): RecordingKernel {
   const asked = new Map<string, { ask(): unknown; answer: unknown }>();
   function answerOnce(key: string, ask: () => unknown): unknown {
@@ -66,7 +71,7 @@ export function recordingKernel(): RecordingKernel {
     return known.answer;
   }
   const kernel = kernelOf((kind, { ask }, args) => answerOnce(JSON.stringify([kind, args]), () => ask(...args)));
-  // Few nodes route by port. On the others, one answer serves thousands of ports.
+  // Few nodes route by port. On all other nodes the ports are left out, so that one answer serves thousands.
   const ignoresPorts = () => answerOnce("isRoutedByPort", () => okValue(attempt(isRoutedByPort))) === false;
   return {
     ...kernel,

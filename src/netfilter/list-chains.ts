@@ -2,7 +2,7 @@
 
 import { FAMILIES } from "../cni/address.ts";
 import { distinctBy } from "../host/collections.ts";
-import { attemptAsync } from "../host/failure.ts";
+import { attemptAsync, errorOf, okValue } from "../host/failure.ts";
 import { outputOf, type Programs } from "../host/programs.ts";
 import {
   type BaseChain,
@@ -33,33 +33,9 @@ export function findBaseChains(): BaseChain[] {
   ];
 }
 
-const tableKeyOf = (ref: ChainRef) => chainKey({ ...ref, name: "" });
-
-/** Each of these ends up in `into`, if only with why it could not be listed. */
+/** Adds an entry to `into` for each of `refs`: the chain, or the reason why it could not be listed. */
 export async function listChains(programs: Programs, refs: ChainRef[], into: ListedRules): Promise<void> {
-  await Promise.all([...Map.groupBy(refs, tableKeyOf).values()].map((some) => listInTable(programs, some, into)));
-}
-
-/** A chain that iptables cannot show, for a native rule in it, is left to nft. */
-async function listInTable(programs: Programs, refs: ChainRef[], into: ListedRules): Promise<void> {
-  const names = refs.map(({ name }) => name);
-  const listed = await attemptAsync(async () => refs[0] && listIptables(programs, refs[0], names));
-  for (const ref of refs) {
-    const key = chainKey(ref);
-    const chain = listed.ok ? listed.value?.get(key) : undefined;
-    const isLeftToNft = !chain && ref.backend !== "iptables-legacy";
-    const native = isLeftToNft ? await attemptAsync(() => listNative(programs, "chain", ref)) : undefined;
-    // iptables has shown the rest of the table, so a name that it lacks may be a target of some extension's.
-    const failure = listed.ok ? ref.backend === "nftables" && native : listed;
-    const none: NoChain =
-      failure && !failure.ok
-        ? { text: `it cannot be listed: ${failure.error.message}`, isUnread: true }
-        : {
-            text: "it is no chain, and no target that ledger knows",
-            isUnread: into.baseChains.some((base) => chainKey(base) === key),
-          };
-    into.chains.set(key, chain ?? (native?.ok ? native.value.chains.get(key) : undefined) ?? none);
-  }
+  await Promise.all([...Map.groupBy(refs, tableKeyOf).values()].map((inTable) => listInTable(programs, inTable, into)));
 }
 
 export async function listSet(programs: Programs, ref: ChainRef): Promise<unknown[] | null> {
@@ -70,7 +46,7 @@ export async function listSet(programs: Programs, ref: ChainRef): Promise<unknow
   return null;
 }
 
-/** Every table that has a base chain. One that cannot be listed whole is left for `listChains`, which says why. */
+/** Lists every table that has a base chain. A table that fails is skipped, and `listChains` later records why. */
 export async function listTables(programs: Programs, into: ListedRules): Promise<void> {
   for (const ref of distinctBy(into.baseChains, tableKeyOf)) {
     await attemptAsync(async () => {
@@ -81,7 +57,30 @@ export async function listTables(programs: Programs, into: ListedRules): Promise
   }
 }
 
-/** Those chains of the table that `ref` is in, or else all of them. */
+const tableKeyOf = (ref: ChainRef) => chainKey({ ...ref, name: "" });
+
+/** Falls back to nft for a chain that iptables cannot print because it has a native nftables rule. */
+async function listInTable(programs: Programs, refs: ChainRef[], into: ListedRules): Promise<void> {
+  const names = refs.map(({ name }) => name);
+  const listed = await attemptAsync(async () => refs[0] && listIptables(programs, refs[0], names));
+  for (const ref of refs) {
+    const key = chainKey(ref);
+    const chain = okValue(listed)?.get(key);
+    const needsNft = !chain && ref.backend !== "iptables-legacy";
+    const native = needsNft ? await attemptAsync(() => listNative(programs, "chain", ref)) : undefined;
+    // If iptables listed the table, nft's failure is ignored: the name may be an extension's target, not a chain.
+    const failure = errorOf(listed) ?? (ref.backend === "nftables" ? errorOf(native) : undefined);
+    const noChain: NoChain = failure
+      ? { text: `it cannot be listed: ${failure.message}`, isUnread: true }
+      : {
+          text: "it is neither a chain nor a target that ledger knows",
+          isUnread: into.baseChains.some((base) => chainKey(base) === key),
+        };
+    into.chains.set(key, chain ?? okValue(native)?.chains.get(key) ?? noChain);
+  }
+}
+
+/** Lists the named chains of the table that `ref` is in, or without `names` all of its chains. */
 async function listIptables(programs: Programs, ref: ChainRef, names?: string[]): Promise<Map<string, IptablesChain>> {
   if (ref.backend === "nftables") return new Map();
   const iptables = await iptablesIn(programs, ref.backend);
@@ -89,7 +88,7 @@ async function listIptables(programs: Programs, ref: ChainRef, names?: string[])
   const table = openTable(programs, iptables, ref.family === "ip6" ? "ipv6" : "ipv4", ref.table);
   const options = { keepsAll: true };
   const listing = names ? await table.list(names, options) : (await table.save(options)).listing;
-  // kube-proxy brings an iptables of its own, whose rules 1.8.7 and older print without their ports and marks.
+  // kube-proxy brings its own iptables. Versions up to 1.8.7 print its rules without their ports and marks.
   const isKube = (name: string) => name.startsWith("KUBE-") && ref.backend === "iptables-nft";
   const isOld = listing.keys().some(isKube) && (await isBefore18(8, programs, iptables));
   return new Map(
@@ -107,19 +106,19 @@ async function listNative(
 ): Promise<ListedRules> {
   const { family, table, name } = ref;
   const object = kind === "table" ? { family, name: table } : { family, table, name };
-  // As JSON, so that no name is ever parsed as nft syntax.
+  // The command is JSON, so that no name is ever parsed as nft syntax.
   const command = JSON.stringify({ nftables: [{ list: { [kind]: object } }] });
   const items = parseNftItems(await outputOf(programs, "nft", ["-j", command]));
   const texts = items.some(({ rule }) => rule) ? await nativeTexts(programs, kind, Object.values(object)) : undefined;
   return listedRulesOf(items, ref.backend, texts);
 }
 
-/** By handle, each rule in nft's own words. A name that nft could misread gets none. */
+/** The text of each rule in nft syntax, by handle. Empty if a name could be misread as nft syntax. */
 async function nativeTexts(programs: Programs, kind: string, names: string[]): Promise<Map<number, string>> {
   const isPlain = names.every((word) => /^[a-zA-Z_][\w./-]*$/.test(word));
   const listed = isPlain
     ? await attemptAsync(() => outputOf(programs, "nft", ["-a", "list", kind, ...names]))
     : undefined;
-  const lines = (listed?.ok ? listed.value : "").matchAll(/^\t\t(.*) # handle (\d+)$/gm);
+  const lines = (okValue(listed) ?? "").matchAll(/^\t\t(.*) # handle (\d+)$/gm);
   return new Map([...lines].map(([, text = "", handle]) => [Number(handle), text]));
 }

@@ -1,4 +1,5 @@
-// Which tables and chains exist, asked of the kernel. Before nft 1.0.1, any `nft list` fetches all of kube-proxy's rules.
+// Reads nf_tables directly over netlink. This avoids the nft program, which before 1.0.1 fetches all of kube-proxy's
+// rules for any `nft list`.
 
 import { existsSync, readFileSync } from "node:fs";
 import { tolerate } from "../host/failure.ts";
@@ -6,9 +7,9 @@ import { readIfPresent } from "../host/files.ts";
 import {
   allAttributesIn,
   attributesIn,
-  consistently,
   dump,
   request,
+  retryUntilConsistent,
   scan,
   textAttribute,
   textIn,
@@ -41,7 +42,7 @@ const NFTA_CHAIN_POLICY = 5;
 const NFTA_CHAIN_TYPE = 7;
 const NFTA_HOOK = { number: 1, priority: 2, device: 3, devices: 4 };
 const NF_DROP = 0;
-/** By the kernel's numbers. arp is left out, as it sees none of our packets. */
+/** Family names by the kernel's numbers. arp is left out, because it sees no IP packets. */
 const FAMILY_NAMES: Record<number, string> = { 1: "inet", 2: "ip", 5: "netdev", 7: "bridge", 10: "ip6" };
 
 export interface TableName {
@@ -49,12 +50,10 @@ export interface TableName {
   name: string;
 }
 
-const exists = (socket: number, type: number, body: Buffer[]) =>
-  tolerate(["ENOENT"], () => request(socket, type, body)) !== undefined;
-
 export const hasTable = ({ family, name }: TableName): boolean =>
   withNetfilter((socket) => exists(socket, NFT_MSG_GETTABLE, [nfgenmsg(family), textAttribute(NFTA_TABLE_NAME, name)]));
 
+/** The names among `chains` that exist in the table. */
 export function chainsAmong({ family, name }: TableName, chains: string[]): string[] {
   const table = [nfgenmsg(family), textAttribute(NFTA_CHAIN_TABLE, name)];
   return withNetfilter((socket) =>
@@ -62,34 +61,18 @@ export function chainsAmong({ family, name }: TableName, chains: string[]): stri
   );
 }
 
-/** What `pick` makes of each chain or rule of a dump. There may be too many to keep their messages. */
-function pickFrom<Value>(
-  socket: number,
-  type: number,
-  body: Buffer[],
-  pick: (item: Buffer) => Value | undefined,
-): Value[] {
-  let picked: Value[] = [];
-  consistently(() => {
-    picked = [];
-    return scan(socket, type, body, (item) => {
-      const value = pick(item);
-      if (value !== undefined) picked.push(value);
-    });
-  });
-  return picked;
-}
-
 export function readChainNames({ family, name }: TableName): string[] {
   return withNetfilter((socket) =>
     pickFrom(socket, NFT_MSG_GETCHAIN, [nfgenmsg(family)], (chain) => {
-      const [table, own = ""] = attributesIn(chain, NFGENMSG_BYTES, [NFTA_CHAIN_TABLE, NFTA_CHAIN_NAME]).map(textIn);
-      return table === name ? own : undefined;
+      const [table, chainName = ""] = attributesIn(chain, NFGENMSG_BYTES, [NFTA_CHAIN_TABLE, NFTA_CHAIN_NAME]).map(
+        textIn,
+      );
+      return table === name ? chainName : undefined;
     }),
   );
 }
 
-/** Lends `use` a reader of single chains' rules, as the kernel sends them. An absent chain has none. */
+/** Calls `use` with a function that reads one chain's rules as raw netlink messages. An absent chain has no rules. */
 export function withRawRules<Value>(
   { family, name }: TableName,
   use: (rulesIn: (chain: string) => Buffer[]) => Value,
@@ -100,7 +83,7 @@ export function withRawRules<Value>(
   );
 }
 
-/** The rules of a table that have an expression which is not among these. */
+/** The rules of a table that use an expression whose name is not in `known`. */
 export function readRulesBeyond({ family, name }: TableName, known: string[]): { chain: string; handle: number }[] {
   const wanted = [NFTA_RULE_CHAIN, NFTA_RULE_HANDLE, NFTA_RULE_EXPRESSIONS];
   const isKnown = (expression: Buffer) => known.includes(nameOf(expression));
@@ -113,7 +96,7 @@ export function readRulesBeyond({ family, name }: TableName, known: string[]): {
   );
 }
 
-/** Each element of a set or a map, as the kernel sends it. An absent set has none. */
+/** The elements of a set or map, as raw netlink attributes. An absent set has none. */
 export function readRawElements({ family, name }: TableName, set: string): Buffer[] {
   const body = [
     nfgenmsg(family),
@@ -123,22 +106,19 @@ export function readRawElements({ family, name }: TableName, set: string): Buffe
   return withNetfilter((socket) => elementsOf(socket, body));
 }
 
-function elementsOf(socket: number, request: Buffer[]): Buffer[] {
-  const lists = tolerate(["ENOENT"], () => dump(socket, NFT_MSG_GETSETELEM, request)) ?? [];
-  return lists.flatMap((list) =>
-    attributesIn(list, NFGENMSG_BYTES, [NFTA_SET_ELEM_LIST.elements]).flatMap((all) =>
-      all ? allAttributesIn(all) : [],
-    ),
-  );
-}
-
-/** The tables, the base chains, and the rules and elements of the watched chains and sets, without handles and counters. */
+/**
+ * The bytes to hash to detect a change: the tables, the base chains, and the contents of the watched chains and sets.
+ * Counters and most handles are left out.
+ */
 export const readRuleBytes = (isWatched: ChainTest): Buffer[] =>
   withNetfilter((socket) => {
     const everyFamily = [Buffer.alloc(NFGENMSG_BYTES)];
     const copyOf = (item: Buffer, wanted: number[]) =>
       Buffer.concat(attributesIn(item, NFGENMSG_BYTES, wanted).filter((value) => value !== undefined));
-    /** For each watched chain or set, the request for its contents. Both requests name the table as 1 and the object as 2. */
+    /**
+     * For each base chain and each watched chain or set: the request for its contents, and the bytes that identify it.
+     * For both chains and sets, that request has the table in attribute 1 and the name in attribute 2.
+     */
     const watched = (type: number, nameAt: number, hookAt = 0) =>
       pickFrom(socket, type, everyFamily, (item) => {
         const [tableBytes, nameBytes, hook] = attributesIn(item, NFGENMSG_BYTES, [1, nameAt, hookAt]);
@@ -155,7 +135,7 @@ export const readRuleBytes = (isWatched: ChainTest): Buffer[] =>
       ...dump(socket, NFT_MSG_GETTABLE, everyFamily).map((table) => copyOf(table, [NFTA_TABLE_NAME, NFTA_TABLE_FLAGS])),
       ...watched(NFT_MSG_GETCHAIN, NFTA_CHAIN_NAME, NFTA_CHAIN_HOOK).flatMap(({ request, head }) => [
         ...head,
-        ...dump(socket, NFT_MSG_GETRULE, request).flatMap(lastingPartsOf),
+        ...dump(socket, NFT_MSG_GETRULE, request).flatMap(stablePartsOf),
       ]),
       ...watched(NFT_MSG_GETSET, NFTA_SET_NAME).flatMap(({ request, head }) => [
         ...head,
@@ -164,24 +144,11 @@ export const readRuleBytes = (isWatched: ChainTest): Buffer[] =>
     ];
   });
 
-/** A rule that uses an anonymous set keeps its handle, because the next rule's set may get the same name. */
-function lastingPartsOf(rule: Buffer): Buffer[] {
-  const [handle, expressions, comment] = attributesIn(rule, NFGENMSG_BYTES, [
-    NFTA_RULE_HANDLE,
-    NFTA_RULE_EXPRESSIONS,
-    NFTA_RULE_USERDATA,
-  ]);
-  const lasting = allAttributesIn(expressions ?? Buffer.of()).filter((expression) => nameOf(expression) !== "counter");
-  return [...lasting, comment, expressions?.includes("__") ? handle : undefined].filter((part) => part !== undefined);
-}
-
-const nameOf = (expression: Buffer) => textIn(attributesIn(expression, 0, [NFTA_EXPR_NAME])[0]) ?? "";
-
-/** The kernel raises it at each transaction. */
+/** The generation number, which the kernel increments at each transaction. */
 export function readNftGeneration(): number {
   const reply = withNetfilter((socket) => request(socket, NFT_MSG_GETGEN, [Buffer.alloc(NFGENMSG_BYTES)]));
   const [id] = attributesIn(reply, NFGENMSG_BYTES, [NFTA_GEN_ID]);
-  if (!id) throw new Error("nf_tables did not tell its generation");
+  if (!id) throw new Error("nf_tables did not report its generation");
   return id.readUInt32BE();
 }
 
@@ -213,15 +180,61 @@ export function readBaseChains(): Omit<BaseChain, "backend">[] {
   });
 }
 
-/** Whether nf_tables can be asked without the kernel loading it for us. */
+/** Whether nf_tables is already loaded, so that a query will not make the kernel load the module. */
 export function isNftablesLoaded(): boolean {
   if (existsSync("/sys/module/nf_tables") || !existsSync("/proc/modules")) return true;
   if (/^nf_tables /m.test(readFileSync("/proc/modules", "utf8"))) return true;
   const release = readFileSync("/proc/sys/kernel/osrelease", "utf8").trim();
-  // Without the list of built-in modules we cannot tell, and a needless module is the lesser harm than a missed rule.
+  // Without the list of built-in modules, assume yes: loading a needless module does less harm than missing a rule.
   return readIfPresent(`/lib/modules/${release}/modules.builtin`)?.includes("/nf_tables.ko") ?? true;
 }
 
-/** A kernel without nf_tables refuses the question, and has no table either. */
+/** Runs `ask`. Undefined if nf_tables is not loaded or the kernel lacks it, in which case there are no tables. */
 export const ifNftablesAnswers = <Value>(ask: () => Value): Value | undefined =>
   isNftablesLoaded() ? tolerate(["EPROTONOSUPPORT", "EINVAL"], ask) : undefined;
+
+const exists = (socket: number, type: number, body: Buffer[]) =>
+  tolerate(["ENOENT"], () => request(socket, type, body)) !== undefined;
+
+/** Maps each message of a dump through `pick` and drops undefined. There may be too many messages to keep. */
+function pickFrom<Value>(
+  socket: number,
+  type: number,
+  body: Buffer[],
+  pick: (item: Buffer) => Value | undefined,
+): Value[] {
+  let picked: Value[] = [];
+  retryUntilConsistent(() => {
+    picked = [];
+    return scan(socket, type, body, (item) => {
+      const value = pick(item);
+      if (value !== undefined) picked.push(value);
+    });
+  });
+  return picked;
+}
+
+function elementsOf(socket: number, body: Buffer[]): Buffer[] {
+  const lists = tolerate(["ENOENT"], () => dump(socket, NFT_MSG_GETSETELEM, body)) ?? [];
+  return lists.flatMap((list) =>
+    attributesIn(list, NFGENMSG_BYTES, [NFTA_SET_ELEM_LIST.elements]).flatMap((all) =>
+      all ? allAttributesIn(all) : [],
+    ),
+  );
+}
+
+/**
+ * The parts of a rule that stay the same when it is rewritten unchanged. The handle is included if the rule uses an
+ * anonymous set, because a replacement rule's set may get the same name.
+ */
+function stablePartsOf(rule: Buffer): Buffer[] {
+  const [handle, expressions, comment] = attributesIn(rule, NFGENMSG_BYTES, [
+    NFTA_RULE_HANDLE,
+    NFTA_RULE_EXPRESSIONS,
+    NFTA_RULE_USERDATA,
+  ]);
+  const stable = allAttributesIn(expressions ?? Buffer.of()).filter((expression) => nameOf(expression) !== "counter");
+  return [...stable, comment, expressions?.includes("__") ? handle : undefined].filter((part) => part !== undefined);
+}
+
+const nameOf = (expression: Buffer) => textIn(attributesIn(expression, 0, [NFTA_EXPR_NAME])[0]) ?? "";

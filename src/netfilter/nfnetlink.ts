@@ -1,4 +1,5 @@
-// What conntrack's and nftables' netlink messages have in common.
+// The socket and the message header that conntrack, nf_tables and ipset share.
+
 import { withDescriptor } from "../host/files.ts";
 import { openNetlink } from "../host/netlink.ts";
 

@@ -1,4 +1,5 @@
-// The nft program, spoken to in JSON, so that no text from outside is ever parsed as nft syntax.
+// Runs the nft program and parses its output. Commands are sent as JSON, so that no text from outside is ever parsed as
+// nft syntax.
 
 import { closeSync, writeFileSync } from "node:fs";
 import * as z from "zod/mini";
@@ -9,28 +10,7 @@ import type { Backend } from "../store/record.ts";
 import { chainKey, HOOKS, type ListedRules, nftFamilyOf, noRules } from "./chains.ts";
 import { hasTable, type TableName } from "./nf-tables.ts";
 
-export const listNftTable = async (programs: Programs, { family, name }: TableName): Promise<NftItems> =>
-  parseNftItems(await outputOf(programs, "nft", ["-j", "list", "table", nftFamilyOf(family), name]));
-
-export const listNftTableIfThere = async (programs: Programs, table: TableName): Promise<NftItems | undefined> =>
-  hasTable(table) ? listNftTable(programs, table) : undefined;
-
 const MFD_CLOEXEC = 1;
-
-/** One transaction. Returns how many commands it had. */
-export async function runNft(programs: Programs, commands: object[]): Promise<number> {
-  if (commands.length === 0) return 0;
-  // A file in memory: arguments have a size limit, and `-f -` opens /dev/stdin anew, which fails on a socket.
-  const input = libc("memfd_create", Buffer.from("nft\0"), MFD_CLOEXEC);
-  try {
-    // By its path, which leaves the descriptor's own offset at the start.
-    writeFileSync(`/proc/self/fd/${input}`, JSON.stringify({ nftables: commands }));
-    await outputOf(programs, "nft", ["-j", "-f", "-"], { input });
-  } finally {
-    closeSync(input);
-  }
-  return commands.length;
-}
 
 // The output of `nft -j list`, of a chain, a set, a table or the whole ruleset:
 //   {"nftables": [{"chain": {"family": "ip", "table": "t", "name": "c", "hook": "input", "prio": 0}}, {"rule": {…}}]}
@@ -60,7 +40,7 @@ const document = z.object({
 
 export type NftRule = z.output<typeof rule>;
 
-/** One table. */
+/** The chains and rules of one table. */
 export interface NftListing<Rule = NftRule> {
   chains: z.output<typeof chain>[];
   /** By chain, in order. */
@@ -68,6 +48,28 @@ export interface NftListing<Rule = NftRule> {
 }
 
 export type NftItems = z.output<typeof document>["nftables"];
+
+export const listNftTable = async (programs: Programs, { family, name }: TableName): Promise<NftItems> =>
+  parseNftItems(await outputOf(programs, "nft", ["-j", "list", "table", nftFamilyOf(family), name]));
+
+export const listNftTableIfThere = async (programs: Programs, table: TableName): Promise<NftItems | undefined> =>
+  hasTable(table) ? listNftTable(programs, table) : undefined;
+
+/** Runs the commands as one transaction, and returns their number. */
+export async function runNft(programs: Programs, commands: object[]): Promise<number> {
+  if (commands.length === 0) return 0;
+  // The input is a file in memory, because arguments have a size limit, and `-f -` reopens /dev/stdin, which fails on a
+  // socket.
+  const input = libc("memfd_create", Buffer.from("nft\0"), MFD_CLOEXEC);
+  try {
+    // Writing through the path leaves the descriptor's own offset at the start.
+    writeFileSync(`/proc/self/fd/${input}`, JSON.stringify({ nftables: commands }));
+    await outputOf(programs, "nft", ["-j", "-f", "-"], { input });
+  } finally {
+    closeSync(input);
+  }
+  return commands.length;
+}
 
 export const parseNftItems = (json: string): NftItems => decode(document, json).nftables;
 
@@ -79,7 +81,7 @@ export const nftListingOf = (items: NftItems): NftListing => ({
   ),
 });
 
-/** `texts` has, by handle, each rule in nft's own words, which its JSON lacks. */
+/** `texts` has the text of each rule in nft syntax, by handle, which the JSON output lacks. */
 export function listedRulesOf(items: NftItems, backend: Backend, texts?: Map<number, string>): ListedRules {
   const listed = noRules();
   const rulesIn = Map.groupBy(
@@ -103,10 +105,9 @@ export function listedRulesOf(items: NftItems, backend: Backend, texts?: Map<num
       drops: policy === "drop",
     });
   }
-  for (const each of items.flatMap((item) => item.set ?? item.map ?? []))
-    listed.sets.set(
-      chainKey({ ...each, backend }),
-      /dynamic|timeout/.test(String(each.flags)) ? null : (each.elem ?? []),
-    );
+  for (const listedSet of items.flatMap((item) => item.set ?? item.map ?? [])) {
+    const isDynamic = /dynamic|timeout/.test(String(listedSet.flags));
+    listed.sets.set(chainKey({ ...listedSet, backend }), isDynamic ? null : (listedSet.elem ?? []));
+  }
   return listed;
 }

@@ -1,4 +1,5 @@
-// Which tables hold a program's rules. The kernel is asked directly, so no program runs on a node that has none of them.
+// Finds the tables that hold a program's rules. It asks the kernel directly, so that neither iptables nor nft runs on a
+// node without those rules.
 
 import { FAMILIES, type Family } from "../cni/address.ts";
 import { hasLegacyNat, type IptablesMode } from "./iptables/tools.ts";
@@ -8,7 +9,7 @@ export const IPTABLES_MODES = ["iptables-nft", "iptables-legacy"] as const;
 
 /** Where one program writes its rules. */
 export interface RuleLocations {
-  /** In iptables, the chain of the nat table that all of its packets pass. */
+  /** In iptables, the nat chain that all packets for the program's rules pass through. */
   entryChain: string;
   nftTables: TableName[];
 }

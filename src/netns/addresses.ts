@@ -1,4 +1,5 @@
-// Addresses, over rtnetlink(7): our own, and without entering it those of any namespace that a veth leads to.
+// Reads IP addresses over rtnetlink(7): our own, and those of any namespace behind one of our veths, without entering
+// it.
 
 import { addressFrom, isRoutable } from "../cni/address.ts";
 import type { Moment } from "../host/boot-stamp.ts";
@@ -25,11 +26,15 @@ const AF_INET6 = 10;
 const IFADDRMSG_BYTES = 8;
 const RTGENMSG_BYTES = 4;
 
-/** Before Linux 4.20 this fails. Such a kernel would ignore `netnsId`, and answer with our own addresses. */
-const canTargetNamespaces = (socket: number): boolean =>
-  tolerate(["ENOPROTOOPT"], () => libc("setsockopt", socket, SOL_NETLINK, NETLINK_GET_STRICT_CHK, int32(1), 4)) === 0;
+const KERNEL_HZ = [100, 250, 300, 1000];
 
-/** Our number for the namespace behind a descriptor. It is negative if no link of ours has ever led there. */
+/** How long to wait for the veths of a namespace to disappear, after the kernel refused to read it with EINVAL. */
+const TEARDOWN_MS = 300;
+
+/** Converts the kernel's timestamp of an address to seconds on the boot clock. */
+export type AddressClock = (stamp: number) => number;
+
+/** The netns ID that our namespace has for the one behind a descriptor. Negative if no link of ours ever led there. */
 export function netnsIdOf(socket: number, descriptor: number): number | undefined {
   const reply = request(socket, RTM_GETNSID, [Buffer.alloc(RTGENMSG_BYTES), attribute(NETNSA_FD, int32(descriptor))]);
   return attributesIn(reply, RTGENMSG_BYTES, [NETNSA_NSID])[0]?.readInt32LE();
@@ -52,14 +57,10 @@ export function addressesOn(socket: number, clock: AddressClock, netnsId?: numbe
   });
 }
 
-/** From the time stamp of an address to the boot clock. */
-export type AddressClock = (stamp: number) => number;
-
-const KERNEL_HZ = [100, 250, 300, 1000];
-
 /**
- * A stamp is in hundredths of a second of jiffies, which lag the boot clock. times(2) reads the jiffies too, but from
- * a start of 2^32 less five minutes, and the size of that start tells how long a jiffy is.
+ * An address's timestamp counts jiffies in hundredths of a second, and jiffies lag the boot clock. times(2) also reads
+ * jiffies, but includes their initial value of 2^32 jiffies minus five minutes. That offset depends on the kernel's HZ,
+ * so each usual HZ is tried, and the result closest to the uptime is used.
  */
 export function addressClock(now: Moment): AddressClock {
   const ticks = libc("times", null);
@@ -69,13 +70,10 @@ export function addressClock(now: Moment): AddressClock {
   return (stamp) => now.uptime - ((current - stamp) | 0) / 100;
 }
 
-/** How long we wait for the kernel to show that a namespace which it would not read has ended. */
-const TEARDOWN_MS = 300;
-
-/** The namespace behind each of our veths, by our number for it. One that cannot be read stays, and says why. */
+/** The namespace behind each of our veths, by netns ID. An unreadable namespace is included, with the reason. */
 export async function followVeths(links: Link[], clock: AddressClock): Promise<Map<number | undefined, Netns>> {
   const namespaces = new Map<number | undefined, Netns>();
-  const ending = new Set<number | undefined>();
+  const beingDestroyed = new Set<number | undefined>();
   const veths = links.filter(({ peerNetnsId }) => peerNetnsId !== undefined);
   withDescriptor(openRtnetlink(), (socket) => {
     const canTarget = canTargetNamespaces(socket);
@@ -84,22 +82,31 @@ export async function followVeths(links: Link[], clock: AddressClock): Promise<M
         if (!canTarget) throw new Error("this kernel shows a namespace's addresses only from within");
         namespaces.set(netnsId, { ...emptyNetns(), hostLinks, addresses: addressesOn(socket, clock, netnsId) });
       } catch (error) {
-        // The kernel refuses for a user namespace above ours, as at a container's uplink, and none of our pods is there.
+        // EACCES means that the namespace belongs to a user namespace above ours, as behind a container's uplink. None
+        // of our pods is there.
         if (hasCode(error, "EACCES")) continue;
-        if (hasCode(error, "EINVAL")) ending.add(netnsId);
+        if (hasCode(error, "EINVAL")) beingDestroyed.add(netnsId);
         namespaces.set(netnsId, { ...emptyNetns(), hostLinks, unreadable: messageOf(error) });
       }
     }
   });
 
-  for (const patience = deadlineIn(TEARDOWN_MS); ending.size > 0 && patience() > 0; ) {
+  // A namespace that is being destroyed is dropped once its veths are gone.
+  for (const deadline = deadlineIn(TEARDOWN_MS); beingDestroyed.size > 0 && deadline() > 0; ) {
     await sleep(10);
     const present = new Set(readLinks().map(({ index }) => index));
-    for (const netnsId of ending) {
+    for (const netnsId of beingDestroyed) {
       if (namespaces.get(netnsId)?.hostLinks.some(({ index }) => present.has(index))) continue;
       namespaces.delete(netnsId);
-      ending.delete(netnsId);
+      beingDestroyed.delete(netnsId);
     }
   }
   return namespaces;
 }
+
+/**
+ * Turns on strict checking for the socket. False before Linux 4.20, where the kernel would ignore `netnsId` and answer
+ * with our own addresses.
+ */
+const canTargetNamespaces = (socket: number): boolean =>
+  tolerate(["ENOPROTOOPT"], () => libc("setsockopt", socket, SOL_NETLINK, NETLINK_GET_STRICT_CHK, int32(1), 4)) === 0;

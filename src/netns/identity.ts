@@ -1,4 +1,4 @@
-// What tells a namespace or a process from the next one, which the kernel may give the same number.
+// Identifies a namespace or a process, so that it is not confused with a later one that reuses its inode or PID.
 
 import { readFileSync, readlinkSync, statSync } from "node:fs";
 import { attempt, attemptAsync, okValue } from "../host/failure.ts";
@@ -13,23 +13,16 @@ export function inodeOf(pid: number | "self", kind: "net" | "mnt" | "pid" = "net
   return Number(readlinkSync(`/proc/${pid}/ns/${kind}`).slice(kind.length + 2, -1));
 }
 
-/** The namespace at a path. Undefined if there is none, as when only the empty file under a mount is left. */
+/** The inode of the namespace at a path. Undefined if there is none, as when only the empty mount point is left. */
 export function inodeAt(path: string): number | undefined {
   const stats = attempt(() => statSync(path));
   return stats.ok && stats.value.dev === statSync("/proc/self/ns/net").dev ? stats.value.ino : undefined;
 }
 
-/** In hundredths of a second on the boot clock. */
+/** When a process started, in hundredths of a second on the boot clock. */
 export function startTimeOf(pid: number): number {
   const stat = readFileSync(`/proc/${pid}/stat`, "utf8");
   return Number(stat.slice(stat.lastIndexOf(") ") + 2).split(" ")[19]);
-}
-
-/** When the process behind a /proc path started, or the namespace at any other path was mounted. */
-function birthAt(path: string): string | undefined {
-  const pid = pidInPath(path);
-  const birth = attempt(() => String(pid ? startTimeOf(pid) : statSync(path).ctimeMs));
-  return okValue(birth);
 }
 
 export function ownPidNamespace(): string {
@@ -43,11 +36,11 @@ export function daemonAt(pid: number): Daemon | undefined {
   return command.ok ? { pid, command: shortHash(command.value, 16) } : undefined;
 }
 
-/** What an ADD notes of its sandbox and of its caller, so that a later sweep can recognise them. */
+/** What an ADD records about its sandbox and its caller, so that a later sweep can recognise them. */
 export async function inspectSandbox(path: string, hostLink?: string) {
   const link = hostLink ? readLink(hostLink) : undefined;
   const inode = inodeAt(path);
-  // A veth identifies its namespace by itself, so only a pod without one pays for the cookie.
+  // A veth already identifies its namespace, so the cookie is read only for a pod without one.
   const needsCookie = inode !== undefined && link?.peerNetnsId === undefined;
   const cookie = needsCookie ? await attemptAsync(async () => (await import("./enter.ts")).cookieAt(path)) : undefined;
   return {
@@ -56,4 +49,10 @@ export async function inspectSandbox(path: string, hostLink?: string) {
     pidNamespace: ownPidNamespace(),
     caller: daemonAt(process.ppid),
   };
+}
+
+/** For a /proc path, when its process started. For any other path, when the namespace was mounted there. */
+function birthAt(path: string): string | undefined {
+  const pid = pidInPath(path);
+  return okValue(attempt(() => String(pid ? startTimeOf(pid) : statSync(path).ctimeMs)));
 }

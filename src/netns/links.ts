@@ -1,4 +1,4 @@
-// Links, over rtnetlink(7).
+// Reads network links and their bridge options over rtnetlink(7).
 
 import type { Family } from "../cni/address.ts";
 import { isInterfaceName } from "../cni/names.ts";
@@ -31,22 +31,19 @@ const RTEXT_FILTER_SKIP_STATS = 8;
 const IFF_LOWER_UP = 0x10000;
 const IFINFOMSG_BYTES = 16;
 
+const IFLA_INFO_DATA = 2;
+const IFLA_INFO_SLAVE_DATA = 5;
+const IFLA_BR_NF_CALL = { ipv4: 36, ipv6: 37 };
+const IFLA_BRPORT_MODE = 4;
+const IFLA_PROMISCUITY = 30;
+
 export const openRtnetlink = (): number => openNetlink(NETLINK_ROUTE);
 
-/** Not a veth that the kernel is about to remove: it gives -1 for the number of a namespace that has ended. */
-const isLasting = ({ peerNetnsId }: Link) => peerNetnsId !== -1;
-
-export const readLinks = (): Link[] => withDescriptor(openRtnetlink(), linksOn).filter(isLasting);
+export const readLinks = (): Link[] => withDescriptor(openRtnetlink(), linksOn).filter(isNotBeingRemoved);
 
 export function linksOn(socket: number): Link[] {
   const withoutCounters = attribute(IFLA_EXT_MASK, int32(RTEXT_FILTER_SKIP_STATS));
   return dump(socket, RTM_GETLINK, [Buffer.alloc(IFINFOMSG_BYTES), withoutCounters]).map(parseLink);
-}
-
-function requestLink(name: string): Buffer | undefined {
-  if (!isInterfaceName(name)) return undefined;
-  const body = [Buffer.alloc(IFINFOMSG_BYTES), textAttribute(IFLA_IFNAME, name)];
-  return withDescriptor(openRtnetlink(), (socket) => tolerate(["ENODEV"], () => request(socket, RTM_GETLINK, body)));
 }
 
 export function readLink(name: string): Link | undefined {
@@ -55,8 +52,8 @@ export function readLink(name: string): Link | undefined {
 }
 
 /**
- * The returned function gives the index of each link that has gone since its last call, or undefined if the kernel has
- * dropped messages. The socket lasts as long as the process.
+ * Subscribes to link changes. The returned function gives the index of each link deleted since its last call, or
+ * undefined if the kernel dropped messages. The socket stays open until the process ends.
  */
 export function watchLinks(): () => number[] | undefined {
   const received = subscribe(openRtnetlink(), RTMGRP_LINK, IFINFOMSG_BYTES);
@@ -64,6 +61,32 @@ export function watchLinks(): () => number[] | undefined {
     tolerate(["ENOBUFS"], received)?.flatMap(({ type, payload }) =>
       type === RTM_DELLINK ? payload.readInt32LE(4) : [],
     );
+}
+
+/**
+ * Whether bridged packets pass through netfilter. Without br_netfilter the sysctl is absent, and the bridge's own
+ * option has no effect.
+ */
+export function isFiltered(bridge: string, family: Family): boolean {
+  const setting = readIfPresent(`/proc/sys/${bridgeSysctlOf(family).replaceAll(".", "/")}`);
+  return (
+    setting !== undefined && (Number(setting) !== 0 || isOptionSet(bridge, IFLA_INFO_DATA, IFLA_BR_NF_CALL[family]))
+  );
+}
+
+/** Whether a bridge port is in hairpin mode, which lets a packet leave by the port that it came in on. */
+export const hairpins = (port: string): boolean => isOptionSet(port, IFLA_INFO_SLAVE_DATA, IFLA_BRPORT_MODE);
+
+export const isPromiscuous = (link: string): boolean =>
+  Boolean(attributesIn(requestLink(link), IFINFOMSG_BYTES, [IFLA_PROMISCUITY])[0]?.readUInt32LE());
+
+/** False for a veth that the kernel is about to remove: the netns ID of a destroyed namespace reads as -1. */
+const isNotBeingRemoved = ({ peerNetnsId }: Link) => peerNetnsId !== -1;
+
+function requestLink(name: string): Buffer | undefined {
+  if (!isInterfaceName(name)) return undefined;
+  const body = [Buffer.alloc(IFINFOMSG_BYTES), textAttribute(IFLA_IFNAME, name)];
+  return withDescriptor(openRtnetlink(), (socket) => tolerate(["ENODEV"], () => request(socket, RTM_GETLINK, body)));
 }
 
 function parseLink(payload: Buffer): Link {
@@ -76,33 +99,13 @@ function parseLink(payload: Buffer): Link {
     kind,
     isUp: (payload.readUInt32LE(8) & IFF_LOWER_UP) !== 0,
     master: master?.readInt32LE(),
-    // On any other kind this number names the namespace of its parent device.
+    // For other kinds of link, this ID names the namespace of the parent device.
     peerNetnsId: kind === "veth" || kind === "netkit" ? netnsId?.readInt32LE() : undefined,
   };
 }
 
-// What a bridge does with a connection that one of its pods makes to another, or to itself.
-
-const IFLA_INFO_DATA = 2;
-const IFLA_INFO_SLAVE_DATA = 5;
-const IFLA_BR_NF_CALL = { ipv4: 36, ipv6: 37 };
-const IFLA_BRPORT_MODE = 4;
-const IFLA_PROMISCUITY = 30;
-
-function isSet(link: string, kindOfData: number, option: number): boolean {
+function isOptionSet(link: string, dataAttribute: number, option: number): boolean {
   const [info] = attributesIn(requestLink(link), IFINFOMSG_BYTES, [IFLA_LINKINFO]);
-  const [data] = attributesIn(info, 0, [kindOfData]);
+  const [data] = attributesIn(info, 0, [dataAttribute]);
   return Boolean(attributesIn(data, 0, [option])[0]?.[0]);
 }
-
-/** Whether the packets that it bridges meet netfilter. Without br_netfilter there is no sysctl, and its own switch is idle. */
-export function isFiltered(bridge: string, family: Family): boolean {
-  const setting = readIfPresent(`/proc/sys/${bridgeSysctlOf(family).replaceAll(".", "/")}`);
-  return setting !== undefined && (Number(setting) !== 0 || isSet(bridge, IFLA_INFO_DATA, IFLA_BR_NF_CALL[family]));
-}
-
-/** Whether a packet may leave by the port that it came in on. */
-export const hairpins = (port: string): boolean => isSet(port, IFLA_INFO_SLAVE_DATA, IFLA_BRPORT_MODE);
-
-export const isPromiscuous = (link: string): boolean =>
-  Boolean(attributesIn(requestLink(link), IFINFOMSG_BYTES, [IFLA_PROMISCUITY])[0]?.readUInt32LE());

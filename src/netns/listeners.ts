@@ -1,8 +1,10 @@
+// Reads from /proc which ports are listened on in a network namespace.
+
 import { readFileSync, readlinkSync } from "node:fs";
 import * as z from "zod/mini";
 import { addressFrom } from "../cni/address.ts";
 import { type HostPort, hostPortSchema } from "../cni/ports.ts";
-import { attempt, tolerate } from "../host/failure.ts";
+import { attempt, okValue, tolerate } from "../host/failure.ts";
 import { namesIn, readIfPresent } from "../host/files.ts";
 import type { Infer } from "../host/schema.ts";
 
@@ -10,11 +12,18 @@ const TCP_LISTEN = "0A";
 const UDP_UNCONNECTED = "07";
 
 interface Listener extends HostPort {
-  /** Its socket's. */
+  /** The inode of the socket. */
   inode: number;
 }
 
-/** The ports that servers in a process's namespace have. From lines such as `0: 0100007F:0050 00000000:0000 0A …`. */
+/** The state inside a pod that decides what happens to an arriving packet. */
+export const insideSchema = () => z.object({ listeners: z.array(hostPortSchema()), forwardsIpv4: z.boolean() });
+export type Inside = Infer<typeof insideSchema>;
+
+/**
+ * The listening TCP and unconnected UDP sockets in a process's namespace, from lines such as `0: 0100007F:0050
+ * 00000000:0000 0A …`.
+ */
 export function readListeners(pid: number | "self" = "self"): Listener[] {
   return ["tcp", "tcp6", "udp", "udp6"].flatMap((table) => {
     const protocol = table.slice(0, 3);
@@ -31,20 +40,17 @@ export function readListeners(pid: number | "self" = "self"): Listener[] {
   });
 }
 
-/** The inodes of a process's sockets. None if it has ended. */
+/** The inodes of a process's sockets. Empty if the process has ended or is hidden from us. */
 export const socketsOf = (pid: number): number[] =>
   (tolerate(["ESRCH", "EACCES"], () => namesIn(`/proc/${pid}/fd`)) ?? []).flatMap((descriptor) => {
-    const target = attempt(() => readlinkSync(`/proc/${pid}/fd/${descriptor}`));
-    return (target.ok && /^socket:\[(\d+)\]$/.exec(target.value)?.slice(1).map(Number)) || [];
+    const target = okValue(attempt(() => readlinkSync(`/proc/${pid}/fd/${descriptor}`))) ?? "";
+    const inode = /^socket:\[(\d+)\]$/.exec(target)?.[1];
+    return inode ? Number(inode) : [];
   });
 
-/** What a pod does with a packet that has got to it. */
-export const insideSchema = () => z.object({ listeners: z.array(hostPortSchema()), forwardsIpv4: z.boolean() });
-export type Inside = Infer<typeof insideSchema>;
-
-/** Throws if the process has ended, since its tables would then pass for empty. */
+/** Throws if the process has ended, because its missing socket tables would otherwise look empty. */
 export function readInside(pid: number): Inside {
   const listeners = readListeners(pid);
-  // The sysctl shows the reader's namespace. This counter shows the process's: 1 is on, and 2 is off.
+  // The sysctl would show our own namespace. This field of `snmp` shows the process's: 1 is on, and 2 is off.
   return { listeners, forwardsIpv4: /^Ip: 1 /m.test(readFileSync(`/proc/${pid}/net/snmp`, "utf8")) };
 }

@@ -1,6 +1,10 @@
+// The types that describe links, network namespaces and their processes. Nothing here reads the host.
+
 import * as z from "zod/mini";
 import { addressSchema, type Family } from "../cni/address.ts";
 import { type Infer, maybeFlag, maybeInt, maybeNumber, maybeText, texts } from "../host/schema.ts";
+
+export const INITIAL_PID_NAMESPACE = "initial";
 
 export const linkSchema = () =>
   z.object({
@@ -8,11 +12,11 @@ export const linkSchema = () =>
     index: z.int(),
     /** `veth`, `bridge`, `macvlan` and so on. A physical device has none. */
     kind: maybeText(),
-    /** It is switched on and has a carrier. */
+    /** The link is up and has a carrier. */
     isUp: maybeFlag(),
-    /** The index of the bridge whose port it is. */
+    /** The index of the bridge that the link is a port of. */
     master: maybeInt(),
-    /** For a veth or netkit whose other end is in another namespace: our number for that namespace. */
+    /** For a veth or netkit whose other end is in another namespace: the netns ID of that namespace. */
     peerNetnsId: maybeInt(),
   });
 export type Link = Infer<typeof linkSchema>;
@@ -22,7 +26,7 @@ const interfaceAddressSchema = () =>
     address: addressSchema(),
     prefixLength: z.int().check(z.minimum(0), z.maximum(128)),
     linkIndex: z.int(),
-    /** On the boot clock. */
+    /** In seconds on the boot clock. */
     assignedAt: z.number(),
   });
 export type InterfaceAddress = Infer<typeof interfaceAddressSchema>;
@@ -38,15 +42,18 @@ const netnsSchema = () =>
     /** Our ends of its veths. */
     hostLinks: z.array(linkSchema()),
     addresses: z.array(interfaceAddressSchema()),
-    /** The kinds of its interfaces, but for those that every namespace has. Not read where a veth has shown an address. */
+    /** The kinds of its interfaces, without the built-in ones. Read only if the namespace was entered. */
     kinds: texts(),
-    /** The kernel never gives a cookie twice in a boot. Read only where a record needs it. */
+    /** Unique within a boot, unlike the inode. Read only if the namespace was entered. */
     cookie: maybeText(),
-    /** As an ADD records a birth: when it was mounted, if it is, and then when each recorded process in it started. */
+    /**
+     * Values to compare with a record's `birth`: the time of the mount, if there is one, and then the start time of
+     * each recorded process in the namespace.
+     */
     births: texts(),
-    /** On the boot clock, when it was mounted or its oldest process started. It was made no later. */
+    /** When it was mounted or its oldest process started, on the boot clock. It was created no later than that. */
     bornAt: maybeNumber(),
-    /** The container that its first process's cgroup names. Read only where rules name none. */
+    /** The container named in the cgroup of its first process. Read only where the rules name no container. */
     containerId: maybeText(),
     /** Why its addresses are not known. */
     unreadable: maybeText(),
@@ -65,7 +72,7 @@ export const emptyNetns = (inode?: number): Netns => ({
 
 export const processScanSchema = () =>
   z.object({
-    /** Those that have a process, with nothing filled in but `inode` and `pids`. */
+    /** The namespaces that have a process. Only `inode` and `pids` are filled in. */
     namespaces: z.array(netnsSchema()),
     /** The processes in our own network namespace. */
     hostPids: z.array(z.int()),
@@ -77,8 +84,6 @@ export type ProcessScan = Infer<typeof processScanSchema>;
 /** An ADD that another plugin is running right now. */
 const runningAddSchema = () => z.object({ id: z.string(), inode: maybeInt() });
 export type RunningAdd = Infer<typeof runningAddSchema>;
-
-export const INITIAL_PID_NAMESPACE = "initial";
 
 /** Every namespace that has a process, a mount, or a veth of ours. */
 export const netnsViewSchema = () =>
@@ -100,6 +105,6 @@ export function pidInPath(path: string): number | undefined {
   return pid ? Number(pid) : undefined;
 }
 
-/** Whether bridged packets meet netfilter. */
+/** The sysctl that decides whether bridged packets pass through netfilter. */
 export const bridgeSysctlOf = (family: Family): string =>
   `net.bridge.bridge-nf-call-${family === "ipv4" ? "ip" : "ip6"}tables`;

@@ -1,16 +1,33 @@
+// Reads processes from /proc: their network namespaces, and the CNI plugins and other programs that are running.
+
 import { existsSync, readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
 import { basename, dirname } from "node:path";
 import { pluginTypesOf } from "../cni/ipam.ts";
 import type { CniConfig } from "../config/chains.ts";
-import { attempt, type FailureCode, hasCode, messageOf, tolerate } from "../host/failure.ts";
+import { attempt, type FailureCode, hasCode, messageOf, okValue, tolerate } from "../host/failure.ts";
 import { realPathOf } from "../host/files.ts";
 import { inodeAt, inodeOf } from "./identity.ts";
 import { emptyNetns, type ProcessScan, type RunningAdd } from "./netns.ts";
 
-/** What reading /proc/PID gives once the process has ended. */
+/** The errors that reading /proc/PID gives once the process has ended. */
 export const ENDED: FailureCode[] = ["ENOENT", "ESRCH", "EINVAL"];
 
 export const RUNTIME_DAEMON = /^(containerd|dockerd|crio|cri-dockerd|k3s-server|k3s-agent|nomad)$/;
+
+/** The plugins that write the rules which we remove. They are recognised even if no conflist can be read. */
+const RULE_WRITING_TYPES = ["portmap", "bridge", "ptp", "firewall"];
+
+export interface RunningCall {
+  verb: string;
+  id: string;
+  netns: string;
+}
+
+/** The file names and directories by which a CNI plugin's executable is recognised. */
+export interface KnownPlugins {
+  types: string[];
+  binDirs: string[];
+}
 
 export const readPids = (): number[] => readdirSync("/proc").map(Number).filter(Number.isInteger);
 
@@ -31,47 +48,30 @@ export function scanProcesses(): ProcessScan {
   }
   let blindSpot: string | undefined;
   for (const [pid, why] of refusals) {
-    const placed = attempt(() => tolerate(ENDED, () => place(pid, [...members.values()])) ?? true);
-    if (!placed.ok || !placed.value) blindSpot = `process ${pid} cannot be inspected: ${why}`;
+    const isAccountedFor = attempt(() => tolerate(ENDED, () => addToItsGroup(pid, [...members.values()])) ?? true);
+    if (!okValue(isAccountedFor)) blindSpot = `process ${pid} cannot be inspected: ${why}`;
   }
   const ours = inodeOf("self");
   const namespaces = [...members].flatMap(([inode, pids]) => (inode === ours ? [] : { ...emptyNetns(inode), pids }));
   return { namespaces, hostPids: members.get(ours) ?? [], blindSpot };
 }
 
-/** For a process that is more privileged than we are. Anyone may stat its `net/dev`, of which each namespace has its own. */
-function place(pid: number, groups: number[][]): boolean {
-  const markOf = (member: number) => statSync(`/proc/${member}/net/dev`).ino;
-  const mark = markOf(pid);
-  const home = groups.find(([first]) => first && tolerate(ENDED, () => markOf(first)) === mark);
-  home?.push(pid);
-  return home !== undefined;
-}
-
-function membershipOf(pid: number): { task: number; inode: number } | undefined {
-  const own = tolerate(["ENOENT"], () => inodeOf(pid));
-  if (own) return { task: pid, inode: own };
-  // A process whose main thread has ended looks like a zombie, though its other threads serve on.
-  for (const task of readdirSync(`/proc/${pid}/task`).map(Number)) {
-    const inode = tolerate(ENDED, () => inodeOf(task));
-    if (inode) return { task, inode };
-  }
-  return undefined;
-}
-
-/** Cut to 15 bytes, and empty for a process that has ended or is hidden from us. */
+/** The name is cut to 15 bytes. It is empty for a process that has ended or is hidden from us. */
 export const processName = (pid: number): string =>
   tolerate([...ENDED, "EACCES", "EPERM"], () => readFileSync(`/proc/${pid}/comm`, "utf8").trim()) ?? "";
 
-/** Ask only of a process that you expect: reading them from one that is stuck in the kernel would hang us with it. */
+/** Call this only for a known program: reading the arguments of a process that is stuck in the kernel hangs. */
 export const argumentsOf = (pid: number): string[] =>
   tolerate(ENDED, () => readFileSync(`/proc/${pid}/cmdline`, "utf8").split("\0").slice(0, -1)) ?? [];
 
-/** k3d with host networking has a daemon and a PID 1 in our network namespace too, but that is the machine's own. */
+/**
+ * Whether the node is itself a container, as under kind. k3d with host networking also has a daemon and a PID 1 in our
+ * network namespace, but does not count, because that namespace is the machine's.
+ */
 export function isNodeContainer({ hostPids }: ProcessScan): boolean {
   // Only the machine's own network namespace has this setting.
-  const isMachines = existsSync("/proc/sys/net/core/netdev_max_backlog");
-  return !isMachines && hostPids.includes(1) && hostPids.some((pid) => RUNTIME_DAEMON.test(processName(pid)));
+  const isMachineNetns = existsSync("/proc/sys/net/core/netdev_max_backlog");
+  return !isMachineNetns && hostPids.includes(1) && hostPids.some((pid) => RUNTIME_DAEMON.test(processName(pid)));
 }
 
 export const runningAdds = ({ hostPids }: ProcessScan, plugins: KnownPlugins): RunningAdd[] =>
@@ -80,8 +80,8 @@ export const runningAdds = ({ hostPids }: ProcessScan, plugins: KnownPlugins): R
   );
 
 /**
- * The CNI calls that other processes serve. Only plugins are read, because reading the environment of a process that is
- * stuck in the kernel would hang us with it.
+ * The CNI calls that other processes are running. Only plugins are inspected, because reading the environment of a
+ * process that is stuck in the kernel hangs.
  */
 export function readRunningCalls({ types, binDirs }: KnownPlugins, pids = readPids()): RunningCall[] {
   function isPlugin(pid: number): boolean {
@@ -89,13 +89,10 @@ export function readRunningCalls({ types, binDirs }: KnownPlugins, pids = readPi
     // k3s has one program for all plugins, which is named cni.
     return program.includes("cni") || binDirs.includes(dirname(program)) || types.includes(basename(program));
   }
-  return pids.flatMap((pid) => {
-    const call = attempt(() => (pid !== process.pid && isPlugin(pid) ? callOf(pid) : []));
-    return call.ok ? call.value : [];
-  });
+  return pids.flatMap((pid) => okValue(attempt(() => (pid !== process.pid && isPlugin(pid) ? callOf(pid) : []))) ?? []);
 }
 
-/** The processes of these programs in our network namespace. One whose namespace is hidden from us counts. */
+/** The processes of these programs in our network namespace, and those whose namespace we cannot read. */
 export function readCommands(programs: string[]): { program: string; args: string[] }[] {
   const ours = inodeOf("self");
   return readPids().flatMap((pid) => {
@@ -106,34 +103,41 @@ export function readCommands(programs: string[]): { program: string; args: strin
   });
 }
 
-export interface RunningCall {
-  verb: string;
-  id: string;
-  netns: string;
-}
-
-/** A look-up in a process's environment. Ask only of a process that you expect, as with its arguments. */
+/** Returns a look-up in a process's environment. Like `argumentsOf`, call it only for a known program. */
 export function variablesOf(pid: number): (name: string) => string | undefined {
   const variables = readFileSync(`/proc/${pid}/environ`, "utf8").split("\0");
   return (name) => variables.find((variable) => variable.startsWith(`${name}=`))?.slice(name.length + 1);
 }
 
+export function knownPlugins(cni: () => CniConfig): KnownPlugins {
+  const { chains = [], binDirs = [] } = okValue(attempt(cni)) ?? {};
+  return { types: [...RULE_WRITING_TYPES, ...chains.flatMap(pluginTypesOf)], binDirs: binDirs.map(realPathOf) };
+}
+
+function membershipOf(pid: number): { task: number; inode: number } | undefined {
+  const mainInode = tolerate(["ENOENT"], () => inodeOf(pid));
+  if (mainInode) return { task: pid, inode: mainInode };
+  // A process whose main thread has ended looks like a zombie, although its other threads still run.
+  for (const task of readdirSync(`/proc/${pid}/task`).map(Number)) {
+    const inode = tolerate(ENDED, () => inodeOf(task));
+    if (inode) return { task, inode };
+  }
+  return undefined;
+}
+
+/**
+ * Adds a process that is more privileged than we are to the group of PIDs in its namespace. Returns false if no group
+ * matches. Anyone may stat `/proc/PID/net/dev`, and its inode differs for each namespace.
+ */
+function addToItsGroup(pid: number, groups: number[][]): boolean {
+  const netDevInodeOf = (member: number) => statSync(`/proc/${member}/net/dev`).ino;
+  const netDevInode = netDevInodeOf(pid);
+  const group = groups.find(([first]) => first && tolerate(ENDED, () => netDevInodeOf(first)) === netDevInode);
+  group?.push(pid);
+  return group !== undefined;
+}
+
 function callOf(pid: number): RunningCall[] {
   const [verb, id, netns = ""] = ["CNI_COMMAND", "CNI_CONTAINERID", "CNI_NETNS"].map(variablesOf(pid));
   return verb && id ? [{ verb, id, netns }] : [];
-}
-
-/** What tells a CNI plugin's program from any other. */
-export interface KnownPlugins {
-  types: string[];
-  binDirs: string[];
-}
-
-/** Those that write the rules which we remove, also where no chain that names them can be read. */
-const RULE_WRITING_TYPES = ["portmap", "bridge", "ptp", "firewall"];
-
-export function knownPlugins(cni: () => CniConfig): KnownPlugins {
-  const read = attempt(cni);
-  const { chains = [], binDirs = [] } = read.ok ? read.value : {};
-  return { types: [...RULE_WRITING_TYPES, ...chains.flatMap(pluginTypesOf)], binDirs: binDirs.map(realPathOf) };
 }

@@ -1,4 +1,4 @@
-// Where the kernel sends a packet, and whether it may.
+// Asks the kernel how it routes a packet, and reads the sysctls that allow forwarding.
 
 import * as z from "zod/mini";
 import { addressFrom, bytesOf, cidrSchema, type Family, familyOf, subnetOf } from "../cni/address.ts";
@@ -23,14 +23,21 @@ const RTA_DPORT = 29;
 const RTM_F_FIB_MATCH = 0x2000;
 const RTN_LOCAL = 2;
 const RTMSG_BYTES = 12;
-/** What it answers for no route, for an unreachable, a prohibited and a blackhole one, and where rp_filter refuses. */
+/** The kernel's errors for no route, for an unreachable, prohibit or blackhole route, and for an rp_filter refusal. */
 const NO_ROUTE: FailureCode[] = ["ENETUNREACH", "EHOSTUNREACH", "EACCES", "EINVAL", "EXDEV"];
+
+const RTM_GETRULE = 34;
+const FRA = { fwmark: 10, fwmask: 16, sourcePorts: 23, destinationPorts: 24 };
+const AF_INET = 2;
+const AF_INET6 = 10;
+/** The kernel treats these prefixes specially, even if no route names them. */
+const MARTIANS = ["0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/3", "::/127", "fe80::/10", "ff00::/8"];
 
 interface Route {
   linkIndex?: number;
   /** The address is one of the node's own. */
   isLocal: boolean;
-  /** That of the entry that matched. Before Linux 4.13 it is always the address's whole length. */
+  /** The prefix length of the route that matched. Before Linux 4.13 it is always the address's full length. */
   prefixLength: number;
 }
 
@@ -44,21 +51,21 @@ export interface Arrival {
   destinationPort?: number;
 }
 
-function selectorsOf({ source, linkIndex, mark, protocol, sourcePort = 0, destinationPort = 0 }: Arrival): Buffer[] {
-  // The kernel takes no question about SCTP.
-  const number = protocol === "sctp" ? undefined : PROTOCOL_NUMBERS[protocol];
-  const portAttribute = (type: number, port: number) => attribute(type, Buffer.of(port >> 8, port));
-  return [
-    attribute(RTA_SRC, bytesOf(source)),
-    attribute(RTA_IIF, int32(linkIndex)),
-    attribute(RTA_MARK, int32(mark | 0)),
-    portAttribute(RTA_SPORT, sourcePort),
-    portAttribute(RTA_DPORT, destinationPort),
-    ...(number ? [attribute(RTA_IP_PROTO, Buffer.of(number))] : []),
-  ];
-}
+type LinkSetting = "forwarding" | "route_localnet" | "rp_filter";
 
-/** With `asInTable` it is the entry that matched, and else the way that one packet takes: the host's own, unless it has an `arrival`. */
+/** Everything that routes and `ip rule` rules select on. Packets that agree in all of it are routed the same way. */
+export const routeSelectorsSchema = () =>
+  z.object({
+    prefixes: z.array(cidrSchema()),
+    marks: z.array(z.object({ value: z.int(), mask: z.int() })),
+    ports: z.array(z.object({ first: z.int(), last: z.int() })),
+  });
+export type RouteSelectors = Infer<typeof routeSelectorsSchema>;
+
+/**
+ * Looks up the route of a packet that the host sends, or with `arrival` of one that it forwards. With `asInTable`,
+ * returns the routing table entry that matched.
+ */
 export function readRoute(
   address: string,
   { asInTable = false, arrival }: { asInTable?: boolean; arrival?: Arrival } = {},
@@ -66,7 +73,7 @@ export function readRoute(
   const header = Buffer.alloc(RTMSG_BYTES);
   const destination = bytesOf(address);
   const bits = destination.length * 8;
-  header.set([familyOf(address) === "ipv4" ? 2 : 10, bits, arrival ? bits : 0]);
+  header.set([familyOf(address) === "ipv4" ? AF_INET : AF_INET6, bits, arrival ? bits : 0]);
   const selectors = arrival ? selectorsOf(arrival) : [];
   header.writeUInt32LE(asInTable ? RTM_F_FIB_MATCH : 0, 8);
   const reply = withDescriptor(openRtnetlink(), (socket) =>
@@ -76,49 +83,22 @@ export function readRoute(
   return reply && { linkIndex: link?.readInt32LE(), isLocal: reply[7] === RTN_LOCAL, prefixLength: reply.readUInt8(1) };
 }
 
-type LinkSetting = "forwarding" | "route_localnet" | "rp_filter";
-
-/** rp_filter counts as on where it is strict. */
+/** rp_filter counts as on only in strict mode. */
 export function isSysctlOn(setting: LinkSetting, family: Family, link: string): boolean {
   const valueAt = (path: string) => Number(readIfPresent(`/proc/sys/net/${family}/conf/${path}`) ?? 0);
   const isOn = (path: string) => valueAt(path) !== 0;
   if (setting === "rp_filter") return Math.max(valueAt(`all/${setting}`), valueAt(`${link}/${setting}`)) === 1;
   if (setting === "route_localnet") return isOn(`all/${setting}`) || isOn(`${link}/${setting}`);
-  // IPv6's own switch for each link is about router advertisements.
+  // In IPv6, a link's own `forwarding` only controls router advertisements.
   return family === "ipv4" ? isOn(`${link}/forwarding`) : isOn("all/forwarding") || isOn(`${link}/force_forwarding`);
 }
-
-/** All that the routes and the rules of `ip rule` select on. Packets that these do not tell apart are routed alike. */
-export const routeSelectorsSchema = () =>
-  z.object({
-    prefixes: z.array(cidrSchema()),
-    marks: z.array(z.object({ value: z.int(), mask: z.int() })),
-    ports: z.array(z.object({ first: z.int(), last: z.int() })),
-  });
-export type RouteSelectors = Infer<typeof routeSelectorsSchema>;
-
-const RTM_GETRULE = 34;
-const FRA = { fwmark: 10, fwmask: 16, sourcePorts: 23, destinationPorts: 24 };
-const ADDRESS_FAMILIES = [2, 10];
-/** The kernel treats these apart without any route's saying so. */
-const MARTIANS = ["0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/3", "::/127", "fe80::/10", "ff00::/8"];
-
-const readEntries = (type: number) =>
-  withDescriptor(openRtnetlink(), (socket) => dump(socket, type, [Buffer.alloc(RTMSG_BYTES)])).filter((entry) =>
-    ADDRESS_FAMILIES.includes(entry.readUInt8()),
-  );
-
-const portRangesIn = (rules: Buffer[]) =>
-  rules
-    .flatMap((rule) => attributesIn(rule, RTMSG_BYTES, [FRA.sourcePorts, FRA.destinationPorts]))
-    .flatMap((range) => (range ? { first: range.readUInt16LE(), last: range.readUInt16LE(2) } : []));
 
 export const isRoutedByPort = (): boolean => portRangesIn(readEntries(RTM_GETRULE)).length > 0;
 
 export function readRouteSelectors(): RouteSelectors {
   const routes = readEntries(RTM_GETROUTE);
   const rules = readEntries(RTM_GETRULE);
-  // A rule's header and its first two attributes are laid out as a route's.
+  // A rule's header and its first two attributes have the same layout as a route's.
   const prefixes = [...routes, ...rules].flatMap((entry) =>
     attributesIn(entry, RTMSG_BYTES, [RTA_DST, RTA_SRC]).flatMap((bytes, side) =>
       bytes ? subnetOf(`${addressFrom(bytes)}/${entry.readUInt8(1 + side)}`) : [],
@@ -131,13 +111,38 @@ export function readRouteSelectors(): RouteSelectors {
   return { prefixes: distinct([...MARTIANS, ...prefixes]), marks, ports: portRangesIn(rules) };
 }
 
-/** That of the default route in a process's namespace. Undefined also if the process has ended. */
+/** The gateway of the default route in a process's namespace. Undefined if there is none or the process has ended. */
 export function readGateway(pid: number, family: Family): string | undefined {
   const table = tolerate(["ESRCH", "EINVAL"], () =>
     readIfPresent(`/proc/${pid}/net/${family === "ipv4" ? "route" : "ipv6_route"}`),
   );
-  // `eth0 00000000 01002A0A 0003 …`, and `DESTINATION LENGTH SOURCE LENGTH GATEWAY …`.
+  // An IPv4 line is `eth0 00000000 01002A0A 0003 …`. An IPv6 line is `DESTINATION LENGTH SOURCE LENGTH GATEWAY …`.
   const line = family === "ipv4" ? /^\S+\t0{8}\t(?!0{8})(\w{8})\t/m : /^0{32} 00 0{32} 00 (?!0{32})(\w{32}) /m;
   const bytes = Buffer.from(line.exec(table ?? "")?.[1] ?? "", "hex");
-  return bytes.length === 0 ? undefined : addressFrom(family === "ipv4" ? bytes.reverse() : bytes);
+  if (bytes.length === 0) return undefined;
+  return addressFrom(family === "ipv4" ? bytes.reverse() : bytes);
 }
+
+function selectorsOf({ source, linkIndex, mark, protocol, sourcePort = 0, destinationPort = 0 }: Arrival): Buffer[] {
+  // The kernel rejects a route query that names SCTP.
+  const number = protocol === "sctp" ? undefined : PROTOCOL_NUMBERS[protocol];
+  const portAttribute = (type: number, port: number) => attribute(type, Buffer.of(port >> 8, port));
+  return [
+    attribute(RTA_SRC, bytesOf(source)),
+    attribute(RTA_IIF, int32(linkIndex)),
+    attribute(RTA_MARK, int32(mark | 0)),
+    portAttribute(RTA_SPORT, sourcePort),
+    portAttribute(RTA_DPORT, destinationPort),
+    ...(number ? [attribute(RTA_IP_PROTO, Buffer.of(number))] : []),
+  ];
+}
+
+const readEntries = (type: number) =>
+  withDescriptor(openRtnetlink(), (socket) => dump(socket, type, [Buffer.alloc(RTMSG_BYTES)])).filter((entry) =>
+    [AF_INET, AF_INET6].includes(entry.readUInt8()),
+  );
+
+const portRangesIn = (rules: Buffer[]) =>
+  rules
+    .flatMap((rule) => attributesIn(rule, RTMSG_BYTES, [FRA.sourcePorts, FRA.destinationPorts]))
+    .flatMap((range) => (range ? { first: range.readUInt16LE(), last: range.readUInt16LE(2) } : []));

@@ -1,5 +1,5 @@
-// In nft mode, iptables-save takes time in the square of a table's chains: minutes beside 60,000 endpoints. It also starts
-// over at each change. So a large table is printed in blocks of named chains, which takes seconds.
+// Prints a large iptables-nft table in blocks of named chains, which takes seconds. iptables-save needs time quadratic
+// in the number of chains, which means minutes with 60,000 endpoints, and it restarts at each change.
 
 import type { Family } from "../../cni/address.ts";
 import { distinct, inBlocks } from "../../host/collections.ts";
@@ -8,7 +8,7 @@ import { builtInChains } from "../chains.ts";
 import { chainsAmong, readChainNames, type TableName } from "../nf-tables.ts";
 import { OF_INTEREST, type TakeLine, targetOf } from "./listing.ts";
 
-/** Up to here, iptables-save takes a fraction of a second. */
+/** With up to this many chains, iptables-save takes a fraction of a second. */
 const FEW_CHAINS = 2000;
 /** Larger blocks are no faster, and take more memory. */
 const BLOCK_CHAINS = 500;
@@ -18,15 +18,18 @@ const PLAIN_NAME = /^\w[\w.:-]{0,27}$/;
 
 interface Blocks {
   table: TableName;
-  /** The built-in chains and the port writers'. Verdicts rest on these, so one process prints them as of one moment. */
+  /**
+   * The built-in chains and the port writers' chains. Verdicts depend on them, so one process prints them all, as one
+   * consistent view.
+   */
   first: string[];
   others: string[];
 }
 
-/** Undefined where iptables-save serves better. */
+/** Divides a table's chains into blocks. Undefined if iptables-save should be used instead. */
 export function blocksOf(table: TableName & { family: Family }): Blocks | undefined {
   const read = attempt(() => readChainNames(table));
-  // We give up on a table that changes without pause, and iptables-save waits for one.
+  // Reading the names fails on a table that changes constantly, whereas iptables-save keeps trying.
   if (!read.ok) return undefined;
   const builtIn = builtInChains("iptables-nft", table.family, table.name).map(({ name }) => name);
   const names = distinct([...builtIn, ...read.value.sort()]);
@@ -37,7 +40,7 @@ export function blocksOf(table: TableName & { family: Family }): Blocks | undefi
   return isWorthIt ? { table, first, others } : undefined;
 }
 
-/** `print` returns the chains that it could not list. */
+/** Prints all blocks. `print` must return the chains that it could not list. */
 export async function printBlocks(
   { table, first, others }: Blocks,
   print: (chains: string[], take: TakeLine) => Promise<string[]>,
@@ -46,7 +49,10 @@ export async function printBlocks(
   const known = new Set([...first, ...others]);
   let isIncompatible = false;
 
-  /** Chains come and go meanwhile. A jump leads to a new one, and one that is gone is no failure. */
+  /**
+   * Chains may be created and deleted during the listing. A new one is found by the jump to it, and a deleted one is
+   * not a failure.
+   */
   async function printBlock(chains: string[]): Promise<void> {
     const targets = new Set<string>();
     const unlisted = await print(chains, (line) => {
@@ -55,13 +61,13 @@ export async function printBlocks(
       take(line);
     });
     isIncompatible ||= chainsAmong(table, unlisted).length > 0;
-    const made = chainsAmong(table, [...targets]);
-    for (const chain of made) known.add(chain);
-    if (made.length > 0) await printBlock(made);
+    const created = chainsAmong(table, [...targets]);
+    for (const chain of created) known.add(chain);
+    if (created.length > 0) await printBlock(created);
   }
 
   await printBlock(first);
-  // Each chain that is gone would cost another process.
+  // Deleted chains are filtered out first, because each would cost another process.
   for (const block of inBlocks(others, BLOCK_CHAINS)) await printBlock(chainsAmong(table, block));
   return { isIncompatible };
 }

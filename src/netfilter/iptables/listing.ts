@@ -1,6 +1,4 @@
-// Cuts one line of `iptables -S` into its options. A comment can hold any text, so only this tells an option from its likeness:
-//
-//   -A FORWARD ! -s 10.0.0.0/8 -p tcp -m comment --comment "not -j DROP" -m multiport --dports 80,443 -j ACCEPT
+// Parses the output of `iptables -S` and `iptables-save` into chains, lines and options.
 
 /** A word in quotes, as iptables prints it. */
 export const QUOTED_WORD = String.raw`"(?:[^"\\]|\\.)*"`;
@@ -9,14 +7,40 @@ const WORD = new RegExp(String.raw`${QUOTED_WORD}|\S+`, "gs");
 /** Options that take any text, which may look like an option. */
 const FREE_TEXT = /^--(comment|(nf)?log-prefix|string|name)$/;
 
+const QUOTED = new RegExp(` ${QUOTED_WORD}`, "gs");
+
+/** The chains through which packets enter the nat table, and those of the programs that write port rules. */
+export const OF_INTEREST = /^(?:PREROUTING|OUTPUT|POSTROUTING|KUBE-HOSTPORTS|(?:CNI|NETAVARK|CRIO|KUBE-HP)-.*)$/;
+
+/** The chains through which a connection to one of the node's ports enters the nat table. */
+export const ENTRY_CHAINS = ["PREROUTING", "OUTPUT"];
+
 export interface Option {
-  /** The `-m` or `-j` that it belongs to. */
+  /** For a long option, the module of the last `-m`. For `-m`, the module that it names. Otherwise empty. */
   module: string;
   name: string;
   values: string[];
   isNegated: boolean;
 }
 
+/** The `-A` lines of each listed chain, in order. */
+export type Listing = Map<string, string[]>;
+
+export interface ListingOptions {
+  /** Keeps every chain, and a built-in one's `-P` line ahead of its rules. */
+  keepsAll?: boolean;
+  /** Keeps no chains other than these. */
+  only?: Set<string>;
+}
+
+export type TakeLine = (line: string) => void;
+
+/**
+ * Splits a rule into its options. A plain search would not do, because a comment can contain text that looks like an
+ * option:
+ *
+ *     -A FORWARD ! -s 10.0.0.0/8 -p tcp -m comment --comment "not -j DROP" -m multiport --dports 80,443 -j ACCEPT
+ */
 export function optionsIn(text: string): Option[] {
   const words = (text.match(WORD) ?? []).slice(2);
   const options: Option[] = [];
@@ -36,24 +60,7 @@ export function optionsIn(text: string): Option[] {
   return options;
 }
 
-/** The `-A` lines of each listed chain, in order. */
-export type Listing = Map<string, string[]>;
-
-const QUOTED = new RegExp(` ${QUOTED_WORD}`, "gs");
-
-/** The chains through which packets enter the nat table, and those of the programs that write port rules. */
-export const OF_INTEREST = /^(?:PREROUTING|OUTPUT|POSTROUTING|KUBE-HOSTPORTS|(?:CNI|NETAVARK|CRIO|KUBE-HP)-.*)$/;
-
-export interface ListingOptions {
-  /** Keeps every chain, and a built-in one's `-P` line ahead of its rules. */
-  keepsAll?: boolean;
-  /** Passes over all other chains. */
-  only?: Set<string>;
-}
-
-export type TakeLine = (line: string) => void;
-
-/** Cuts a program's output into lines as it comes. */
+/** Splits a program's output into lines as it arrives. */
 export function lineReader(take: TakeLine) {
   let unfinished = "";
   return {
@@ -72,16 +79,15 @@ export function lineReader(take: TakeLine) {
 }
 
 /**
- * Takes the lines of `iptables -S` or `iptables-save`. Of other chains it keeps only the jumps into the plugins', so its
- * memory does not grow with kube-proxy's rules.
+ * Builds a listing from the lines of `iptables -S` or `iptables-save`. By default it keeps only the chains in
+ * `OF_INTEREST` and jumps to `CNI-` chains, so that its memory does not grow with kube-proxy's rules.
  */
 export function listingReader({ keepsAll, only }: ListingOptions = {}): { listing: Listing; take: TakeLine } {
   const listing: Listing = new Map();
   function take(line: string): void {
     const [, verb, chain, policy] = /^(-[APN] |:)(\S+)(?: (ACCEPT|DROP)\b)?/.exec(line) ?? [];
     if (!chain || only?.has(chain) === false) return;
-    if (!(keepsAll || OF_INTEREST.test(chain) || (line.includes(" CNI-") && targetOf(line)?.startsWith("CNI-"))))
-      return;
+    if (!keepsAll && !OF_INTEREST.test(chain) && !jumpsToCniChain(line)) return;
     const rules = listing.get(chain) ?? [];
     listing.set(chain, rules);
     if (verb === "-A ") rules.push(line);
@@ -98,17 +104,16 @@ export function parseListing(text: string, options?: ListingOptions): Listing {
   return listing;
 }
 
-/** A comment may hold a line break, and what follows that must not pass for a rule. */
-const endsInsideComment = (line: string) => line.startsWith("-A ") && line.replace(QUOTED, "").includes(' "');
-
 export const targetOf = (line: string): string | undefined => / -[jg] (\S+)$/.exec(line)?.[1];
 
 export const jumpsTo = (listing: Listing, from: string, to: string): boolean =>
   listing.get(from)?.some((line) => targetOf(line) === to) ?? false;
 
-/** In words, each of these chains that was listed and does not jump there. */
+/** A message for each of these chains that was listed and has no jump to `to`. */
 export const lackingJumps = (listing: Listing, chains: string[], to: string): string[] =>
   chains.flatMap((from) => (listing.has(from) && !jumpsTo(listing, from, to) ? `${from} does not jump to ${to}` : []));
 
-/** Those through which a connection to one of the node's ports enters the nat table. */
-export const ENTRY_CHAINS = ["PREROUTING", "OUTPUT"];
+/** A comment may contain a line break, and the text after it must not be read as a rule. */
+const endsInsideComment = (line: string) => line.startsWith("-A ") && line.replace(QUOTED, "").includes(' "');
+
+const jumpsToCniChain = (line: string) => line.includes(" CNI-") && targetOf(line)?.startsWith("CNI-");

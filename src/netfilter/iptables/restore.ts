@@ -1,4 +1,4 @@
-// iptables-restore, which lists and changes single chains of a table in one process.
+// Lists and changes an iptables table through iptables-restore, which handles many chains in one process.
 
 import type { Family } from "../../cni/address.ts";
 import type { Exit, RunOptions } from "../../host/child.ts";
@@ -16,8 +16,9 @@ const NO_SUCH_CHAIN = /is incompatible|No chain\/target\/match|does not exist|li
 const INCOMPATIBLE = /^# Table .* is incompatible/;
 
 /**
- * A legacy listing is one copy from the kernel and needs no lock, but iptables-restore holds the xtables lock all the
- * same, while it parses and prints, and portmap and kube-proxy wait. So it gets a file that is each process's own.
+ * Listing a legacy table is one copy from the kernel and needs no lock. But iptables-restore holds the xtables lock
+ * anyway while it parses and prints, which blocks portmap and kube-proxy. So a listing locks a file that is private to
+ * its process instead.
  */
 const PRIVATE_LOCK = { XTABLES_LOCKFILE: "/proc/self/status" };
 
@@ -27,18 +28,18 @@ export function openTable(programs: Programs, iptables: Iptables, family: Family
   const restoreProgram = companionOf(programs, iptables, family, "restore");
   const isLegacy = iptables.mode === "iptables-legacy";
   const awaitCpu = async () => isLegacy && (await awaitCpuToCopy(family, table, programs.deadline));
-  const insistsOnLock = once(async () => isLegacy && (await isBefore18(6, programs, iptables)));
+  const ignoresPrivateLock = once(async () => isLegacy && (await isBefore18(6, programs, iptables)));
 
   /** Without `--noflush`, iptables-restore would wipe the table. */
   async function restore(commands: string[], options: RunOptions): Promise<Exit> {
     await awaitCpu();
-    // Longer than our own deadline, which thus decides how long the xtables lock is waited for.
+    // Longer than our own deadline, so that the deadline decides how long we wait for the xtables lock.
     const seconds = Math.ceil(programs.deadline() / 1000) + 1;
     const input = `*${table}\n${commands.join("\n")}\nCOMMIT\n`;
     return programs.run(restoreProgram, ["--noflush", "--wait", String(seconds)], { ...options, input });
   }
 
-  /** Returns how many commands that was. */
+  /** Runs the commands as one transaction, and returns their number. */
   async function commit(commands: string[]): Promise<number> {
     if (commands.length === 0) return 0;
     const exit = await restore(commands, { onOutput: () => undefined }).catch(async (error: unknown) => {
@@ -49,7 +50,10 @@ export function openTable(programs: Programs, iptables: Iptables, family: Family
     return commands.length;
   }
 
-  /** One process prints many chains. It stops at a chain that it cannot list, so we go on behind that one. Returns those. */
+  /**
+   * Prints the chains, and returns those that could not be listed. iptables-restore stops at such a chain, so it is run
+   * again for the chains after it.
+   */
   async function print(chains: string[], take: TakeLine): Promise<string[]> {
     const unlisted: string[] = [];
     for (let wanted = chains; wanted.length > 0; ) {
@@ -72,10 +76,13 @@ export function openTable(programs: Programs, iptables: Iptables, family: Family
     return unlisted;
   }
 
-  /** Prints the whole table, and takes no lock. It `isIncompatible` if a native nftables rule hides some or all of it. */
+  /**
+   * Prints the whole table without taking the lock. `isIncompatible` means that a native nftables rule hides some or
+   * all of it.
+   */
   async function printAll(take: TakeLine): Promise<{ isIncompatible: boolean }> {
     const blocks = isLegacy ? undefined : blocksOf({ family, name: table });
-    // Blocks gain only if iptables fetches no more than the named chains, which is tested from 1.8.7 on.
+    // Blocks are faster only if iptables fetches just the named chains, which is tested from 1.8.7 on.
     if (blocks && !(await isBefore18(7, programs, iptables))) return printBlocks(blocks, print, take);
 
     await awaitCpu();
@@ -95,7 +102,7 @@ export function openTable(programs: Programs, iptables: Iptables, family: Family
   }
 
   async function list(chains: string[], options?: ListingOptions): Promise<Listing> {
-    if (await insistsOnLock()) return (await save({ ...options, only: new Set(chains) })).listing;
+    if (await ignoresPrivateLock()) return (await save({ ...options, only: new Set(chains) })).listing;
     const { listing, take } = listingReader(options);
     await print(chains, take);
     return listing;

@@ -1,4 +1,5 @@
-// A runtime may bring its own iptables, whose rules an older one misprints. So commands use the one that wrote them.
+// Finds out which iptables the container runtimes use. A runtime may bring its own, whose rules an older iptables
+// prints wrongly, so commands use the one that wrote the rules.
 
 import { statSync } from "node:fs";
 import { join } from "node:path";
@@ -12,12 +13,12 @@ import { openTable } from "./restore.ts";
 import { type IptablesMode, selectedIptables } from "./tools.ts";
 
 /**
- * `path`, with the first of the `writers` directories ahead of it. One that cannot list is passed over: a bundled build may
- * need libraries that only its runtime's environment names.
+ * Returns `path`, preceded by the first of `writerDirs` that has a working iptables. An iptables that cannot list rules
+ * is skipped: a bundled build may need libraries that only its runtime's environment names.
  */
-export async function withWriterFirst(writers: string[], path: string[], deadline: Deadline): Promise<string[]> {
+export async function withWriterFirst(writerDirs: string[], path: string[], deadline: Deadline): Promise<string[]> {
   const onPath = programsOn(path, deadline).find("iptables");
-  for (const dir of writers) {
+  for (const dir of writerDirs) {
     const programs = programsOn(distinct([dir, ...path]), deadline);
     const program = programs.find(join(dir, "iptables"));
     if (!program) continue;
@@ -27,18 +28,19 @@ export async function withWriterFirst(writers: string[], path: string[], deadlin
       const listing = iptables && (await openTable(programs, iptables, "ipv4", "nat").list(["OUTPUT"]));
       return listing?.get("OUTPUT");
     });
-    if (listed.ok && listed.value?.every((rule) => !rule.includes("[unsupported"))) return programs.path;
+    if (okValue(listed)?.every((rule) => !rule.includes("[unsupported"))) return programs.path;
   }
   return path;
 }
 
-// The iptables modes that the programs on this host would select.
-
-/** `ofDaemons` are by each runtime's own PATH. `ofShells` are by ours and by the standard one, for a runtime without a daemon. */
+/**
+ * The iptables modes that the programs on this host would select. `ofDaemons` uses each runtime daemon's PATH.
+ * `ofShells` uses our PATH and the standard one, for runtimes without a daemon.
+ */
 export async function readIptablesModes(programs: Programs, hostPids: number[]) {
   async function modesOn(paths: string[][]): Promise<IptablesMode[]> {
     const selecting = paths.map((path) => attemptAsync(() => selectedIptables(programsOn(path, programs.deadline))));
-    return (await Promise.all(selecting)).flatMap((selected) => (selected.ok && selected.value?.mode) || []);
+    return (await Promise.all(selecting)).flatMap((selected) => okValue(selected)?.mode ?? []);
   }
   const daemons = hostPids.filter((pid) => RUNTIME_DAEMON.test(processName(pid)));
   return {
@@ -47,7 +49,10 @@ export async function readIptablesModes(programs: Programs, hostPids: number[]) 
   };
 }
 
-/** Empty if it cannot be read, or if the process has another root, where the same names are other programs. */
+/**
+ * A process's PATH. Empty if it cannot be read, or if the process has another root directory, where the same paths are
+ * different programs.
+ */
 function searchPathOf(pid: number): string[] {
   const path = attempt(() => {
     const [ours, theirs] = ["/", `/proc/${pid}/root/`].map((root) => statSync(root));

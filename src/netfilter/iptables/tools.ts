@@ -1,7 +1,9 @@
+// Finds the iptables programs, and their mode and version.
+
 import { existsSync, realpathSync } from "node:fs";
 import { basename, join } from "node:path";
 import type { Family } from "../../cni/address.ts";
-import { attempt } from "../../host/failure.ts";
+import { attempt, okValue } from "../../host/failure.ts";
 import { readIfPresent } from "../../host/files.ts";
 import { outputOf, type Programs } from "../../host/programs.ts";
 
@@ -18,15 +20,15 @@ export async function selectedIptables(programs: Programs): Promise<Iptables | u
   const program = programs.find("iptables");
   if (!program) return undefined;
   const linkedTo = basename(realpathSync(program));
-  const telling = /^xtables-(nft-|legacy-)?multi$/.test(linkedTo)
+  const modeHint = /^xtables-(nft-|legacy-)?multi$/.test(linkedTo)
     ? linkedTo
     : await outputOf(programs, program, ["-V"]);
-  return { program, mode: /xtables-nft|nf_tables/.test(telling) ? "iptables-nft" : "iptables-legacy" };
+  return { program, mode: /xtables-nft|nf_tables/.test(modeHint) ? "iptables-nft" : "iptables-legacy" };
 }
 
 /**
- * The save or restore program of the same mode. One that stands later on the path than `iptables` may be of the
- * other, so then it is named by its mode.
+ * The save or restore program in the same mode as `iptables`. If the plain name is found later on the path than
+ * `iptables`, it may be of the other mode, so the mode-specific name is used instead.
  */
 export function companionOf(
   programs: Programs,
@@ -40,7 +42,7 @@ export function companionOf(
   return plain && rank(plain) <= rank(iptables.program) ? plain : nameFor(iptables.mode);
 }
 
-/** Asked first, because merely listing a legacy table would load it. */
+/** The legacy tables that are loaded. Check this before listing a table, because listing would load it. */
 export const legacyTables = (family: Family): string[] =>
   readIfPresent(`/proc/self/net/${family === "ipv6" ? "ip6" : "ip"}_tables_names`)?.split("\n") ?? [];
 
@@ -50,20 +52,20 @@ export const hasLegacyNat = (family: Family): boolean => legacyTables(family).in
 export async function iptablesIn(programs: Programs, mode: IptablesMode): Promise<Iptables | undefined> {
   const selected = await selectedIptables(programs);
   const program = programs.find(mode);
-  return selected?.mode === mode ? selected : program ? { mode, program } : undefined;
+  if (selected?.mode === mode) return selected;
+  return program ? { mode, program } : undefined;
 }
 
-/** Whether it is a release before 1.8.`patch`. From a line such as `iptables v1.8.4 (legacy)`. */
+/** Whether iptables is older than 1.8.`patch`, by a version line such as `iptables v1.8.4 (legacy)`. */
 export async function isBefore18(patch: number, programs: Programs, { program }: Iptables): Promise<boolean> {
-  const [, minor = 8, own = patch] = /v1\.(\d+)\.(\d+)/.exec(await outputOf(programs, program, ["-V"])) ?? [];
-  return Number(minor) < 8 || (Number(minor) === 8 && Number(own) < patch);
+  const [, minor = 8, actualPatch = patch] = /v1\.(\d+)\.(\d+)/.exec(await outputOf(programs, program, ["-V"])) ?? [];
+  return Number(minor) < 8 || (Number(minor) === 8 && Number(actualPatch) < patch);
 }
 
 export const hasIpv6 = (): boolean => existsSync("/proc/self/net/if_inet6");
 
-/** It only words an error, so a lock that cannot be tested counts as free. */
+/** Used only to improve an error message, so a lock that cannot be tested counts as free. */
 export async function isXtablesLocked(): Promise<boolean> {
   const { isFlocked } = await import("../../host/flock.ts");
-  const tested = attempt(() => isFlocked(process.env.XTABLES_LOCKFILE ?? "/run/xtables.lock"));
-  return tested.ok && tested.value;
+  return okValue(attempt(() => isFlocked(process.env.XTABLES_LOCKFILE ?? "/run/xtables.lock"))) ?? false;
 }
