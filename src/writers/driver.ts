@@ -1,4 +1,4 @@
-// A driver lists and changes one writer's rules in one backend. firewall.ts puts all drivers behind one interface.
+// The interfaces for listing and changing rules: `Driver` for one writer and backend, and `Firewall` for all of them.
 
 import type { Family } from "../cni/address.ts";
 import { attemptAsync, type Failure } from "../host/failure.ts";
@@ -7,33 +7,37 @@ import { describeBackend, type RuleReading, type Table, type TableRules } from "
 
 export interface ListScope {
   /**
-   * `sharedChain` follows no jump. `hostports` adds what that chain leads to, and `withMasquerade` the ways into it and
-   * ipMasq's rules. `table` lists everything, which takes seconds beside kube-proxy.
+   * How much to list:
+   * - `sharedChain`: the chain that all hostPort packets pass, without following its jumps.
+   * - `hostports`: also the chains that it jumps to.
+   * - `withMasquerade`: also the shared mark and masquerade chains, and ipMasq's rules.
+   * - `table`: everything, which takes seconds on a node with kube-proxy.
    */
   depth: "sharedChain" | "hostports" | "withMasquerade" | "table";
   /** Owners whose chains are listed even if nothing jumps to them. */
   fingerprints?: string[];
 }
 
-/** One way to reach one writer's rules. */
+/** Lists and changes one writer's rules in one backend. */
 export interface Driver extends Writes {
   writer: string;
   backend: Backend;
   families: readonly Family[];
   program: string;
   read(scope: ListScope): Promise<Table[]>;
-  /** The lines of the firewall plugin's chain, which only iptables has, and whether packets get there. */
+  /** The lines of the firewall plugin's chain, and whether FORWARD jumps to it. Only iptables has this chain. */
   readForwardRules?(): Promise<{ lines: string[]; isHooked: boolean }>;
 }
 
+/** The changes that a driver can make. All but `remove` return the number of commands that they ran. */
 export interface Writes {
-  /** All or nothing. */
+  /** In each table, removes all of the rules or none. */
   remove(sets: TableRules[]): Promise<unknown>;
-  /** Adds those of the rules that are absent. These three return how many writes that took. */
+  /** Adds the rules that are absent. */
   putBack(sets: TableRules[]): Promise<number>;
   /** Makes the moves of a reorder, all or none. */
   reorder(sets: TableRules[]): Promise<number>;
-  /** Reverses what is left of them. */
+  /** Reverses the moves of a reorder that are still in effect. */
   restoreOrder(sets: TableRules[]): Promise<number>;
 }
 
@@ -43,7 +47,30 @@ export interface Drivers {
   unreachable: string[];
 }
 
-/** One table that cannot be read does not hide the others. */
+export type Placing = "putBack" | "reorder" | "restoreOrder";
+
+/** The drivers of all writers and backends behind one interface. */
+export interface Firewall {
+  read(scope: ListScope): Promise<RuleReading>;
+  /**
+   * The firewall plugin's rules, by table and pod address. `isWhole` means that both of the address's rules exist, and
+   * that FORWARD jumps to their chain.
+   */
+  readForwardRules(): Promise<{ address: string; table: TableRules; isWhole: boolean }[]>;
+  /**
+   * Removes the sets, in one transaction for each table. Returns the failure of each set that was not removed. With
+   * `isolate`, a failed batch is split in halves until the failing sets are found, so that one bad set does not keep
+   * all other stale rules in place.
+   */
+  remove(sets: TableRules[], isolate: boolean): Promise<Map<TableRules, Failure>>;
+  /**
+   * Returns the sets of each table that changed. A failure is thrown only after every table was tried, because a live
+   * pod may depend on any of them.
+   */
+  place(how: Placing, sets: TableRules[]): Promise<TableRules[]>;
+}
+
+/** Reads with every driver. A table that cannot be read is reported as a failure, and does not affect the others. */
 export async function readWith(drivers: Driver[], scope: ListScope): Promise<RuleReading> {
   const readings = await Promise.all(
     drivers.map(async (driver): Promise<RuleReading> => {
@@ -55,20 +82,4 @@ export async function readWith(drivers: Driver[], scope: ListScope): Promise<Rul
     }),
   );
   return { tables: readings.flatMap(({ tables }) => tables), failures: readings.flatMap(({ failures }) => failures) };
-}
-
-export type Placing = "putBack" | "reorder" | "restoreOrder";
-
-/** All writers and backends as one. */
-export interface Firewall {
-  read(scope: ListScope): Promise<RuleReading>;
-  /** The firewall plugin's rules, by table and pod address. `isWhole`: both are there, and packets get to them. */
-  readForwardRules(): Promise<{ address: string; table: TableRules; isWhole: boolean }[]>;
-  /**
-   * One transaction for each table. Returns why, for each set of rules that was not made. With `isolate`, a batch that fails
-   * is halved until the sets at fault stand alone, so that one of them does not keep all other stale rules in place.
-   */
-  remove(sets: TableRules[], isolate: boolean): Promise<Map<TableRules, Failure>>;
-  /** Returns the sets of each table that changed. Every table gets its turn, even if one fails: a live pod may wait for it. */
-  place(how: Placing, sets: TableRules[]): Promise<TableRules[]>;
 }

@@ -1,3 +1,5 @@
+// Implements `Firewall`: finds the drivers of every writer, and sends each read or change to the right ones.
+
 import { existsSync } from "node:fs";
 import { FORWARD_CHAIN } from "../cni/rule-names.ts";
 import { distinct, once } from "../host/collections.ts";
@@ -12,21 +14,20 @@ import { forwardedAddress } from "./portmap/iptables.ts";
 import { describeTable, type TableRules } from "./rules.ts";
 import { PORT_PLUGIN, WRITERS, writerOf } from "./writers.ts";
 
-const MOST_ISOLATING_BATCHES = 64;
+const MAX_BATCH_SPLITS = 64;
 
 export function openFirewall(programs: Programs, inPlugin: boolean): Firewall {
   const pluginDrivers = once(() => PORT_PLUGIN.findDrivers(programs, inPlugin));
-  /** A runtime's are found again each time, because it makes its tables only when it first needs them. */
+  /** A runtime's drivers are not cached, because it creates its tables only when it first needs them. */
   const driversOf = (writer: PortWriter, isThorough: boolean) =>
     writer === PORT_PLUGIN ? pluginDrivers() : findRuntimeDrivers(writer, programs, isThorough);
 
   async function byDriver(sets: TableRules[]): Promise<[Driver, TableRules[]][]> {
     const writers = distinct(sets.map(writerOf));
-    const found = (await Promise.all(writers.map((writer) => driversOf(writer, true)))).flatMap(
-      ({ drivers }) => drivers,
-    );
+    const found = await Promise.all(writers.map((writer) => driversOf(writer, true)));
+    const candidates = found.flatMap(({ drivers }) => drivers);
     const driverOf = (set: TableRules) => {
-      const driver = found.find(
+      const driver = candidates.find(
         ({ writer, backend, families }) =>
           writer === set.writer && backend === set.backend && families.includes(set.family),
       );
@@ -41,7 +42,7 @@ export function openFirewall(programs: Programs, inPlugin: boolean): Firewall {
       const writers = WRITERS.filter(({ usesCni }) => usesCni || !inPlugin);
       const discovery = await attemptAsync(async () => {
         const found = [];
-        // In turn, since each may have a whole legacy table copied.
+        // One at a time, because each may copy a whole legacy table.
         for (const writer of writers) found.push(await driversOf(writer, scope.depth === "table"));
         return found;
       });
@@ -59,23 +60,23 @@ export function openFirewall(programs: Programs, inPlugin: boolean): Firewall {
         const [family = "ipv4"] = families;
         const { lines = [], isHooked = false } = (await readForwardRules?.()) ?? {};
         const rules = lines.map((text, index) => ({ chain: FORWARD_CHAIN, text, position: index + 1 }));
-        for (const [address, own] of Map.groupBy(rules, ({ text }) => forwardedAddress(text)))
+        for (const [address, forAddress] of Map.groupBy(rules, ({ text }) => forwardedAddress(text)))
           if (address)
             found.push({
               address,
-              table: { writer, backend, family, rules: own },
-              isWhole: isHooked && own.length > 1,
+              table: { writer, backend, family, rules: forAddress },
+              isWhole: isHooked && forAddress.length > 1,
             });
       }
       return found;
     },
     async remove(sets, isolate) {
       const failures = new Map<TableRules, Failure>();
-      let spare = isolate ? MOST_ISOLATING_BATCHES : 0;
+      let splitsLeft = isolate ? MAX_BATCH_SPLITS : 0;
       const removeBatch = async (driver: Driver, batch: TableRules[]): Promise<void> => {
         const removed = await attemptAsync(() => driver.remove(batch));
         if (removed.ok) return;
-        if (batch.length === 1 || spare-- <= 0) {
+        if (batch.length === 1 || splitsLeft-- <= 0) {
           for (const set of batch) failures.set(set, removed.error);
           return;
         }
@@ -94,7 +95,10 @@ export function openFirewall(programs: Programs, inPlugin: boolean): Firewall {
   };
 }
 
-/** The kernel copies a legacy table out whole, so only a thorough search looks there for a writer that has not run. */
+/**
+ * Finds the drivers of a writer other than portmap. The kernel can only copy a legacy table whole, so if the writer has
+ * not run since the boot, only a thorough search looks there.
+ */
 async function findRuntimeDrivers(writer: PortWriter, programs: Programs, isThorough: boolean): Promise<Drivers> {
   const { name, entryChain, runDir = "/" } = writer;
   const { nat, nft } = findTables(writer);
@@ -103,13 +107,13 @@ async function findRuntimeDrivers(writer: PortWriter, programs: Programs, isThor
     const isLegacy = mode === "iptables-legacy";
     if (isLegacy && !isThorough && !existsSync(runDir)) continue;
     const iptables = await iptablesIn(programs, mode);
-    // The plugin's drivers report a legacy table that no program can read.
+    // A legacy table that no program can read is already reported with portmap's drivers.
     if (!iptables && !isLegacy) found.unreachable.push(`${name} has rules in ${mode}, which is not installed`);
-    if (
-      !iptables ||
-      (isLegacy && !(await openTable(programs, iptables, family, "nat").list([entryChain])).has(entryChain))
-    )
-      continue;
+    if (!iptables) continue;
+    if (isLegacy) {
+      const listing = await openTable(programs, iptables, family, "nat").list([entryChain]);
+      if (!listing.has(entryChain)) continue;
+    }
     found.drivers.push((await writer.load()).iptablesDriver(programs, iptables, family));
   }
   if (nft.length === 0) return found;

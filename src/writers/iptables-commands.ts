@@ -1,4 +1,5 @@
-// Rules in, iptables-restore lines out. They may come from the journal, so each line is checked again.
+// Turns changes to rules into iptables-restore commands. The rules may come from the journal, so each line is checked
+// against the writer's grammar again.
 
 import { distinct, distinctBy, memoized } from "../host/collections.ts";
 import { type Listing, targetOf } from "../netfilter/iptables/listing.ts";
@@ -7,22 +8,48 @@ import type { Writes } from "./driver.ts";
 import { chainCursor } from "./placement.ts";
 import type { PlacedRule, TableRules } from "./rules.ts";
 
-/** What one writer writes. */
+/** Recognises the rules and chains that one writer creates. */
 export interface IptablesGrammar {
-  /** Whether the line is one of its shapes, from end to end. */
+  /** Whether the whole line matches one of the writer's rule shapes. */
   writes(line: string): boolean;
-  /** Whether it makes such a chain for one container or network. */
+  /** Whether the writer creates a chain of this name for one container or network. */
   makes(chain?: string): boolean;
 }
 
-/** The kernel's time to delete a chain's rules one by one grows with their square, and no other program can write meanwhile. */
-const MOST_SINGLE_DELETIONS = 1000;
+/**
+ * A longer chain is flushed instead. Deleting rules one by one takes the kernel quadratic time, during which no other
+ * program can write.
+ */
+const MAX_SINGLE_DELETIONS = 1000;
 
 const HUGE_BATCH = 1000;
 
+/** A driver's writes to one table. */
+export function iptablesWrites(grammar: IptablesGrammar, { list, commit, mode }: IptablesTable): Writes {
+  const writeWith =
+    (commandsFor: typeof putBackCommands, { withTargets = false } = {}) =>
+    async (sets: TableRules[]) => {
+      const known = sets.flatMap(({ rules }) => rules).filter(({ text }) => grammar.writes(text));
+      const chains = known.flatMap(({ text }) => text.split(" ")[1] ?? []);
+      const targets = withTargets ? known.flatMap(({ text }) => targetOf(text) ?? []).filter(grammar.makes) : [];
+      return commit(commandsFor(grammar, sets, await list(distinct([...chains, ...targets]))));
+    };
+  return {
+    async remove(sets) {
+      // iptables-nft fetches the chains of a batch in quadratic time, unless a listing has made it fetch them all.
+      const listAll = mode === "iptables-nft" && sets.length > HUGE_BATCH ? ["-S"] : [];
+      return commit([...listAll, ...removalCommands(grammar, sets, await chainsToFlush(grammar, sets, list))]);
+    },
+    // Lists the jumps' targets too, because it creates those that are missing.
+    putBack: writeWith(putBackCommands, { withTargets: true }),
+    reorder: writeWith(reorderCommands),
+    restoreOrder: writeWith(restoreOrderCommands),
+  };
+}
+
 /**
- * Each rule by its exact text, then the chain. If the ID has come back with new rules meanwhile, the chain is not empty,
- * the batch fails and nothing is lost. Only the `flushed` chains are emptied at once.
+ * Deletes each rule by its exact text, and then the chain. If the container ID was reused and has new rules by then,
+ * the chain is not empty, so the batch fails and nothing is lost. Only the `flushed` chains are emptied with `-F`.
  */
 export function removalCommands(grammar: IptablesGrammar, sets: TableRules[], flushed = new Set<string>()): string[] {
   return [
@@ -35,36 +62,12 @@ export function removalCommands(grammar: IptablesGrammar, sets: TableRules[], fl
   ];
 }
 
-/**
- * The long chains that go whole, and that a new listing shows to be as they were judged. An ADD that begins after it cannot
- * write so many rules before our batch, so at worst it fails and is tried again.
- */
-async function chainsToFlush(
-  grammar: IptablesGrammar,
-  sets: TableRules[],
-  list: IptablesTable["list"],
-): Promise<Set<string>> {
-  const long = sets.flatMap(({ rules, dropsChain: chain }) => {
-    const texts = rules.filter((rule) => rule.chain === chain).map(({ text }) => text);
-    return chain && grammar.makes(chain) && texts.length > MOST_SINGLE_DELETIONS ? { chain, texts } : [];
-  });
-  const present = long.length > 0 ? await list(long.map(({ chain }) => chain)) : undefined;
-  const changed = long.find(({ chain, texts }) => present?.get(chain)?.join("\n") !== texts.join("\n"));
-  if (changed) throw new Error(`${changed.chain} has changed since it was read`);
-  return new Set(long.map(({ chain }) => chain));
-}
-
-const inChainOrder = (sets: TableRules[]) => sets.flatMap(({ rules }) => rules).sort((a, b) => a.position - b.position);
-
-const cursorsIn = (present: Listing) =>
-  memoized((chain: string) => chainCursor((present.get(chain) ?? []).map((text) => ({ text }))));
-
 export function putBackCommands(grammar: IptablesGrammar, sets: TableRules[], present: Listing): string[] {
   const commands = [];
   const cursorIn = cursorsIn(present);
   const chains = new Set(present.keys());
   function ensure(chain: string): void {
-    // `-N`, since declaring the chain with `:` would flush it if it has just been made by someone else.
+    // `-N`, because declaring the chain with `:` would flush it if another program has just created it.
     if (!chains.has(chain)) commands.push(`-N ${chain}`);
     chains.add(chain);
   }
@@ -83,8 +86,9 @@ export function putBackCommands(grammar: IptablesGrammar, sets: TableRules[], pr
 }
 
 /**
- * Each rule goes to the end of its chain. If one has gone meanwhile, the batch fails, and so brings nothing back. If one
- * has passed another, a later sweep has given it a port, which it would lose.
+ * Moves each rule to the end of its chain. Throws if a rule was removed since the plan was made, so that it is not
+ * brought back. Also throws if the rules have changed order, because a later sweep has then given one of them a port
+ * that this move would take away.
  */
 export function reorderCommands(grammar: IptablesGrammar, sets: TableRules[], present: Listing): string[] {
   const rules = distinctBy(inChainOrder(sets), ({ text }) => text);
@@ -96,7 +100,10 @@ export function reorderCommands(grammar: IptablesGrammar, sets: TableRules[], pr
   return rules.flatMap((rule) => ["-D", "-A"].map((verb) => `${verb} ${rule.chain} ${specOf(grammar, rule)}`));
 }
 
-/** Those that were passed go ahead again. The ones that only followed them are then behind them, as they were. */
+/**
+ * Reverses a reorder: moves each overtaken rule back ahead of the rule that overtook it. The rules that only moved
+ * along with it need no command, because they are then behind it again.
+ */
 export function restoreOrderCommands(grammar: IptablesGrammar, sets: TableRules[], present: Listing): string[] {
   const cursorIn = cursorsIn(present);
   return inChainOrder(sets).flatMap((rule) => {
@@ -112,31 +119,33 @@ export function restoreOrderCommands(grammar: IptablesGrammar, sets: TableRules[
   });
 }
 
+/**
+ * The long chains that are deleted whole. They are listed again, and this throws if one has changed since it was
+ * judged. An ADD that starts after this listing cannot write so many rules before our batch runs, so at worst that ADD
+ * fails and is retried.
+ */
+async function chainsToFlush(
+  grammar: IptablesGrammar,
+  sets: TableRules[],
+  list: IptablesTable["list"],
+): Promise<Set<string>> {
+  const long = sets.flatMap(({ rules, dropsChain: chain }) => {
+    const texts = rules.filter((rule) => rule.chain === chain).map(({ text }) => text);
+    return chain && grammar.makes(chain) && texts.length > MAX_SINGLE_DELETIONS ? { chain, texts } : [];
+  });
+  const present = long.length > 0 ? await list(long.map(({ chain }) => chain)) : undefined;
+  const changed = long.find(({ chain, texts }) => present?.get(chain)?.join("\n") !== texts.join("\n"));
+  if (changed) throw new Error(`${changed.chain} has changed since it was read`);
+  return new Set(long.map(({ chain }) => chain));
+}
+
+const inChainOrder = (sets: TableRules[]) => sets.flatMap(({ rules }) => rules).sort((a, b) => a.position - b.position);
+
+const cursorsIn = (present: Listing) =>
+  memoized((chain: string) => chainCursor((present.get(chain) ?? []).map((text) => ({ text }))));
+
 function specOf(grammar: IptablesGrammar, { chain, text }: PlacedRule): string {
   const head = `-A ${chain} `;
   if (!text.startsWith(head) || !grammar.writes(text)) throw new Error(`no plugin writes this rule: ${text}`);
   return text.slice(head.length);
-}
-
-/** A driver's writes to one table. */
-export function iptablesWrites(grammar: IptablesGrammar, { list, commit, mode }: IptablesTable): Writes {
-  const placing =
-    (commandsFor: typeof putBackCommands, { withTargets = false } = {}) =>
-    async (sets: TableRules[]) => {
-      const known = sets.flatMap(({ rules }) => rules).filter(({ text }) => grammar.writes(text));
-      const chains = known.flatMap(({ text }) => text.split(" ")[1] ?? []);
-      const targets = withTargets ? known.flatMap(({ text }) => targetOf(text) ?? []).filter(grammar.makes) : [];
-      return commit(commandsFor(grammar, sets, await list(distinct([...chains, ...targets]))));
-    };
-  return {
-    async remove(sets) {
-      // iptables-nft fetches the chains of a batch in quadratic time, unless a listing has made it fetch them all.
-      const listAll = mode === "iptables-nft" && sets.length > HUGE_BATCH ? ["-S"] : [];
-      return commit([...listAll, ...removalCommands(grammar, sets, await chainsToFlush(grammar, sets, list))]);
-    },
-    // It makes the chains that its jumps lead to, if they are gone.
-    putBack: placing(putBackCommands, { withTargets: true }),
-    reorder: placing(reorderCommands),
-    restoreOrder: placing(restoreOrderCommands),
-  };
 }

@@ -1,4 +1,4 @@
-// The parts of a port rule that several writers have alike, as `nft -j` prints them.
+// Schemas for the parts of a port rule that several writers share, as `nft -j` prints them.
 
 import * as z from "zod/mini";
 import { canonicalAddress, familyOf, joinHostPort } from "../cni/address.ts";
@@ -22,9 +22,13 @@ const dnat = z.strictObject({ dnat: z.strictObject({ family: z.optional(z.enum(I
 const anyHostDnat = z.tuple([port, dnat]);
 const oneHostDnat = z.tuple([destination, port, dnat]);
 
+const chainTarget = z.object({ target: z.string() });
+const jumpOrGoto = z.partial(z.object({ jump: chainTarget, goto: chainTarget }));
+
 export type NftShape = Omit<Rule, "chain" | "position"> & { address: string };
 
-export const ip = (of: string) => (familyOf(of) === "ipv6" ? "ip6" : "ip");
+/** nft's keyword for the family of an address. */
+export const ipKeyword = (text: string) => (familyOf(text) === "ipv6" ? "ip6" : "ip");
 
 export function dnatShape(expr: unknown[]): NftShape | undefined {
   const [host, matched, target] = oneHostDnat.safeParse(expr).data ?? [
@@ -36,7 +40,7 @@ export function dnatShape(expr: unknown[]): NftShape | undefined {
   const protocol = matched.match.left.payload.protocol;
   const hostPort = matched.match.right;
   const hostIP = host?.match.right;
-  const prefix = hostIP ? `${ip(hostIP)} daddr ${hostIP} ` : "";
+  const prefix = hostIP ? `${ipKeyword(hostIP)} daddr ${hostIP} ` : "";
   return {
     role: "dnat",
     address,
@@ -46,15 +50,12 @@ export function dnatShape(expr: unknown[]): NftShape | undefined {
   };
 }
 
-const target = z.object({ target: z.string() });
-const leap = z.partial(z.object({ jump: target, goto: target }));
-
-/** In words, each way into the node whose hook does not lead to that chain. */
+/** A message for each hook, for incoming and for local packets, that does not lead to the `wanted` chain. */
 export function lackingHooks({ chains, rules }: NftListing, wanted: string): string[] {
   const leadsThere = (chain: string, depth = 0): boolean =>
     chain === wanted ||
     (rules.get(chain) ?? []).some(({ expr }) => {
-      const { jump, goto } = leap.safeParse(expr.at(-1)).data ?? {};
+      const { jump, goto } = jumpOrGoto.safeParse(expr.at(-1)).data ?? {};
       const next = (jump ?? goto)?.target;
       return next !== undefined && depth < chains.length && leadsThere(next, depth + 1);
     });

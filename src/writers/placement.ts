@@ -1,21 +1,10 @@
-// The first matching rule wins, so a rule that is put back must return to its place.
+// Works out where in a chain a rule is inserted. The first matching rule wins, so a rule that is put back must return
+// to its old position.
+
 import type { DnatPath, PlacedRule } from "./rules.ts";
 
 /** A position past the end of any chain. */
 export const LAST = 2 ** 30;
-
-/** For each rule of a chain, the next one that is not among `leaving`. */
-export function nextSurvivors(chain: string[], leaving: Set<string>): (string | undefined)[] {
-  let next: string | undefined;
-  return chain
-    .toReversed()
-    .map((text) => {
-      const after = next;
-      if (!leaving.has(text)) next = text;
-      return after;
-    })
-    .reverse();
-}
 
 export interface ListedRule {
   text: string;
@@ -28,13 +17,29 @@ interface CursorRule extends ListedRule {
   isDeleted?: boolean;
 }
 
+export type ChainCursor = ReturnType<typeof chainCursor>;
+
+/** For each rule of a chain, the next rule that is not in `leaving`. */
+export function nextSurvivors(chain: string[], leaving: Set<string>): (string | undefined)[] {
+  let next: string | undefined;
+  return chain
+    .toReversed()
+    .map((text) => {
+      const after = next;
+      if (!leaving.has(text)) next = text;
+      return after;
+    })
+    .reverse();
+}
+
 /**
- * A chain as a batch of commands changes it, with a cursor between two rules. A batch goes in the order of positions, so
- * the cursor passes each rule about once, where a search from the top for each command would take quadratic time.
+ * Models a chain while a batch of commands changes it, with a cursor between two rules. "Ahead" means earlier in the
+ * chain than the cursor, and "behind" later. A batch is sorted by position, so the cursor passes each rule about once.
+ * Searching from the top for each command would take quadratic time.
  */
 export function chainCursor(present: ListedRule[]) {
   const ahead: CursorRule[] = [];
-  /** The last is the next in the chain. */
+  /** In reverse order: the last entry is the rule just after the cursor. */
   const behind = present.map(({ text, handle }): CursorRule => ({ text, handle })).reverse();
   const byText = Map.groupBy(behind.toReversed(), ({ text }) => text);
   const firstWith = (text?: string) => (text === undefined ? undefined : byText.get(text)?.[0]);
@@ -46,12 +51,20 @@ export function chainCursor(present: ListedRule[]) {
     to.push(entry);
   }
   return {
-    /** Goes to where the rule belongs, and returns the number of rules ahead of that place. */
+    /**
+     * Moves to just ahead of the rule `before` or, if that is absent, to `position`. Returns the number of rules ahead
+     * of the cursor.
+     */
     seek({ before, position }: PlacedRule): number {
       const anchor = firstWith(before);
       const index = Math.max(position - 1, 0);
-      while (anchor ? anchor.isAhead : ahead.length > index) step(ahead, behind);
-      while (anchor ? behind.at(-1) !== anchor : ahead.length < index && behind.length > 0) step(behind, ahead);
+      if (anchor) {
+        while (anchor.isAhead) step(ahead, behind);
+        while (behind.at(-1) !== anchor) step(behind, ahead);
+      } else {
+        while (ahead.length > index) step(ahead, behind);
+        while (ahead.length < index && behind.length > 0) step(behind, ahead);
+      }
       return ahead.length;
     },
     has: (text?: string): boolean => firstWith(text) !== undefined,
@@ -73,21 +86,20 @@ export function chainCursor(present: ListedRule[]) {
   };
 }
 
-export type ChainCursor = ReturnType<typeof chainCursor>;
-
 /**
- * An nftables rule's copy, placed just before a blocker. One in the chain for single host addresses gets the blocker's
- * address, since no other check stands before that chain.
+ * A copy of a live pod's nftables rule, placed just before the rule that blocks it. A copy that goes into the chain for
+ * single host addresses also gets the blocker's address match, because nothing else limits which packets reach that
+ * chain.
  */
 export function copyAhead(live: DnatPath, blocker: DnatPath): PlacedRule {
   const { forward } = live;
-  // Between the chains of two networks, the jumps decide.
-  const isApart = live.rule.chain !== blocker.rule.chain;
-  const rule = (isApart && live.jump) || live.rule;
-  const { chain, position, text, json } = (isApart && blocker.jump) || blocker.rule;
+  // If the rules are in the chains of two different networks, the order of their jumps decides.
+  const inDifferentChains = live.rule.chain !== blocker.rule.chain;
+  const rule = (inDifferentChains && live.jump) || live.rule;
+  const { chain, position, text, json } = (inDifferentChains && blocker.jump) || blocker.rule;
   const place = { chain, position, before: text };
   if (chain === rule.chain || forward.hostIP || !rule.json) return { ...place, text: rule.text, json: rule.json };
-  const match = text.split(" ", 3).join(" ");
+  const addressMatch = text.split(" ", 3).join(" ");
   const expr = [json?.expr[0], ...rule.json.expr];
-  return { ...place, text: `${match} ${rule.text}`, json: { ...rule.json, expr } };
+  return { ...place, text: `${addressMatch} ${rule.text}`, json: { ...rule.json, expr } };
 }

@@ -1,7 +1,7 @@
-// What `ledger` must know of a program that writes port rules.
+// What `ledger` must know about a program that writes port rules.
 //
-// A writer imports its parsers and all that touches the host only on use. So verdicts and checks can read it, and a plugin
-// call does not load a writer that the node lacks.
+// A writer imports its parsers, and all code that touches the host, only when they are used. So pure verdicts and
+// checks can import a writer, and a plugin call does not load the code of a writer that the node lacks.
 
 import { type Family, familyOf } from "../cni/address.ts";
 import type { CachedAttachment } from "../cni/attachment.ts";
@@ -23,29 +23,29 @@ import type { RuleGroup, SavedPorts, Table, TableRules } from "./rules.ts";
 
 export interface PortWriter extends RuleLocations {
   name: string;
-  /** Its containers get their network from CNI. Plugin calls skip a writer whose containers do not. */
+  /** Whether its containers get their network from CNI. Plugin calls skip writers for which this is false. */
   usesCni: boolean;
 
-  /** A directory that exists on any node where it has run since the boot. */
+  /** A directory that exists if the writer has run since the boot. */
   runDir?: string;
   /** The name of its process, if `isAtWork` needs that process's arguments. */
   program?: string;
 
   load(): Promise<WriterCode>;
-  /** Whether it is in an operation that would fail if these rules of this container were removed now. */
+  /** Whether the writer is in an operation that would fail if these rules of this container were removed now. */
   isAtWork(activity: Activity, rules: TableRules, id?: string): boolean;
-  /** How an operator gets a container's lost rules back, or without an ID the rules that all containers share. */
+  /** How an operator restores a container's lost rules or, without an ID, the rules that all containers share. */
   howToRestore(id?: string): string;
-  /** How an operator removes a crashed container whose namespace remains, where no DEL will come by itself. */
+  /** How an operator removes a crashed container whose namespace remains, if no DEL will come by itself. */
   howToRemove?(id?: string): string;
 
-  /** The hash by which its rules name a container, from the container's ID followed by one of the group's `salts`. */
+  /** The hash by which its rules name a container. `text` is the container's ID plus one of the group's `salts`. */
   markOf?(text: string): string;
-  /** The ports that it keeps on disk, for at least these containers. `runRoot` is the container storage's. */
+  /** The ports that it saves on disk, for at least these containers. `runRoot` is that of the container storage. */
   readSavedPorts?(ids: string[], runRoot?: string): Promise<SavedPorts[]>;
   /** The container that a process is in, for a writer whose rules and files may name none. */
   containerOf?(pid?: number): Promise<string | undefined>;
-  /** For a writer that uses CNI and tells no plugin its ports: its mappings, as the kernel has them. */
+  /** For a writer that uses CNI but does not pass its ports to plugins: its mappings, read from the kernel. */
   probeMappings?(): Promise<LeadsTo[]>;
   /** For a writer that does not use CNI: whether this host is set up to use it. */
   isConfigured?(): Promise<boolean>;
@@ -56,13 +56,13 @@ interface Activity {
   calls: RunningCall[];
   /** The running processes of each writer's `program`. */
   commands: { program: string; args: string[] }[];
-  /** The containers whose DEL has passed `ledger` so lately that portmap may not have started yet. */
+  /** The containers whose DEL passed `ledger` so recently that portmap's DEL may not have started yet. */
   awaitingPortmap: string[];
 }
 
 /** The part of a writer that is loaded only on a node that has its rules. */
 export interface WriterCode {
-  /** Undefined if this nat table has nothing of the writer's. */
+  /** Undefined if this nat table has none of the writer's rules. */
   parseIptables(backend: Backend, family: Family, listing: Listing): Table | undefined;
   /** `table` is one of its `nftTables`. */
   parseNftables(table: TableName, items: NftItems): Table[];
@@ -73,9 +73,9 @@ export interface WriterCode {
 /** The rules that one live attachment had after its ADD, and has lost. */
 export interface LostRules {
   record: AttachmentRecord;
-  /** What libcni kept of its ADD. */
+  /** libcni's cached result of its ADD. */
   cached?: CachedAttachment;
-  /** Where its main plugin masqueraded it, if it did. */
+  /** The backend of its main plugin's ipMasq rules, if it had any. */
   ipMasq?: IpMasqBackend;
   /** The rules that it still has. */
   groups: RuleGroup[];
@@ -96,37 +96,37 @@ export interface RuleRewrite extends LostRules {
   cachedConflists: Conflist[];
 }
 
-/** The families in which the port plugin has to run. */
-export const familiesLacking = ({ forwards, missingSharedRules }: LostRules): Family[] =>
-  distinct([...forwards.map(({ address }) => familyOf(address)), ...missingSharedRules.map(({ family }) => family)]);
-
-/** The writer that runs in the CNI chain. Calls tell its ports, and its rules name their container. */
+/** The writer that runs in the CNI chain. CNI calls carry its ports, and its rules name their container. */
 export interface PortPlugin extends PortWriter {
-  /** Also for the tables in which it has no rule yet, so that a pod's lost rules can be told from unread ones. */
+  /** Includes the tables that have none of its rules yet, so that lost rules can be told from unread ones. */
   findDrivers(programs: Programs, inPlugin: boolean): Promise<Drivers>;
   readOwnRules(programs: Programs, record: AttachmentRecord): Promise<OwnRules>;
   probeRules(record: AttachmentRecord): Promise<RuleProbe>;
   rewriteRules(programs: Programs, firewall: Firewall, cni: CniConfig, lost: RuleRewrite): Promise<void>;
 }
 
-/** What an ADD sees in its one look at the firewall: the shared chain, and the pod's own. */
+/** What an ADD sees when it lists the firewall: the shared chain, and the pod's own chain. */
 export interface OwnRules {
   own: RuleGroup[];
-  /** Their jumps alone, since their chains are not listed. */
+  /** Other pods' groups. In iptables they have only their jumps, because their chains are not listed. */
   others: RuleGroup[];
   /** Undefined if the pod has no rules. */
   firewall?: AttachmentRecord["firewall"];
-  /** Why a table could not be read, so that the lack of a rule means nothing. */
+  /** Why tables could not be read. If there is a failure, a rule that was not seen may still exist. */
   failures: string[];
 }
 
-/** What the kernel says of portmap's rules, for an ADD. */
+/** What an ADD learns about portmap's rules by asking the kernel directly. */
 export interface RuleProbe {
-  /** Those that have any, in the pod's families. */
+  /** The backends that have portmap rules in the pod's families. */
   backends: Backend[];
-  /** Another owner's rule may lead to an address of the pod's. */
+  /** Another owner's rule may lead to one of the pod's addresses. */
   isTarget: boolean;
 }
 
-/** For one mapping or element: whether it may lead to this address. */
+/** Tests whether one mapping or set element may lead to an address. */
 export type LeadsTo = (address: string) => boolean;
+
+/** The families for which portmap's ADD must be run again. */
+export const familiesLacking = ({ forwards, missingSharedRules }: LostRules): Family[] =>
+  distinct([...forwards.map(({ address }) => familyOf(address)), ...missingSharedRules.map(({ family }) => family)]);

@@ -1,7 +1,7 @@
-// What every writer's rules come to once they are read, in either backend.
+// The types that every writer's rules are parsed into, in either backend.
 //
-// Each writer of writers.ts has a parser that turns its rules into groups, and a driver that lists and changes them.
-// The verdicts, the journal and the path of a packet know only these types.
+// Each writer in writers.ts has a parser that turns its rules into groups, and a driver that lists and changes them.
+// Verdicts, the journal and packet traces know only these types.
 
 import * as z from "zod/mini";
 import { addressSchema, type Family } from "../cni/address.ts";
@@ -14,7 +14,7 @@ import type { Backend } from "../store/record.ts";
 
 /** One writer's rules in one backend and family. */
 export interface TableRef {
-  /** The name of its row in writers.ts. */
+  /** The writer's `name`, as in writers.ts. */
   writer: string;
   backend: Backend;
   family: Family;
@@ -23,12 +23,12 @@ export interface TableRef {
 /** A rule with its place in its chain. */
 export type PlacedRule = Infer<typeof placedRuleSchema>;
 
-/** The rules of one owner that are taken from one table, or put back. */
+/** One owner's rules that are removed from one table, or put back into it. */
 export interface TableRules extends TableRef {
   rules: PlacedRule[];
-  /** They serve whichever container has their target. */
+  /** The rules serve whichever container has their target address. */
   isShared?: boolean;
-  /** The owner's own chain, if it goes too. */
+  /** The owner's own chain, if it is deleted too. */
   dropsChain?: string;
 }
 
@@ -44,35 +44,41 @@ export interface Rule extends PlacedRule {
   conditions?: string;
   /** For a DNAT in a chain that a whole network shares, the first jump that leads its port there. */
   via?: Rule;
-  /** It is in such a chain, and no jump does. */
+  /** The rule is a DNAT in a chain that a whole network shares, and no jump leads its port there. */
   isCutOff?: boolean;
 }
 
-/** What one writer wrote for one container in one table. A rule for a range of ports is in `rules` once for each. */
+/** What one writer wrote for one container in one table. A rule for a port range is in `rules` once for each port. */
 export interface RuleGroup extends TableRef {
   purpose: "hostport" | "masquerade";
   /** The container's own chain. nftables has none. */
   chain?: string;
-  /** The hash of its owner. An owner that a comment names in full, and that fits it, is in `id` and `network`. */
+  /**
+   * The hash that names the owner. If a comment names the owner in full and matches the hash, `id` and `network` are
+   * set too.
+   */
   fingerprint?: string;
   id?: string;
   network?: string;
-  /** What else went into that hash, if it is of more than the owner. Any one of these. */
+  /** If the hash covers more than the owner's ID: the candidates for the rest of its input. */
   salts?: string[];
-  /** The one address that it leads to. With it, a group that names no known owner is judged by that address alone. */
+  /** The one address that the rules lead to. If the group names no known owner, it is judged by this address alone. */
   target?: string;
-  /** Its writer writes equal rules once, so it may serve a later container at that address, whatever owner it names. */
+  /**
+   * The writer does not repeat a rule that already exists. So the group may serve a later container at that address,
+   * whichever owner it names.
+   */
   isShared?: boolean;
-  /** The start of an ID that the comment cuts short. */
+  /** The start of the ID, if the comment was cut short. */
   idPrefix?: string;
   rules: Rule[];
-  /** What was not understood. A group with a doubt is never removed by a sweep. */
+  /** What the parser did not understand. A sweep never removes a group that has a doubt. */
   doubts: string[];
 }
 
-/** One that was written for one container, and leads into a chain that its whole network shares. */
+/** A jump that was written for one container, and leads into a chain that its whole network shares. */
 export interface NetworkJump extends PlacedRule {
-  /** Only a comment in iptables names these. */
+  /** `id` and `network` are known only in iptables, from the rule's comment. */
   id?: string;
   network?: string;
   /** The positions in `groups` of the DNAT rules that it leads to. */
@@ -83,24 +89,24 @@ export interface Table extends TableRef {
   groups: RuleGroup[];
   /** Missing shared rules, without which no pod's hostPort works. */
   missingSharedRules: string[];
-  /** Others' rules in the chain that every hostPort packet passes. */
+  /** Other programs' rules in the chain that every hostPort packet passes. */
   foreign: string[];
-  /** By an owner's fingerprint or ID, why a DNAT rule or a jump of its may be there and yet not be among `groups`. */
+  /** Why an owner may have a DNAT rule or a jump that is missing from `groups`, by the owner's fingerprint or ID. */
   unclear: Map<string, string>;
-  /** iptables cannot list the whole table, because nft has written to it. Known only from a listing of depth `table`. */
+  /** iptables cannot list the whole table, because nft has written to it. Set only by a listing of depth `table`. */
   isIncompatible?: boolean;
   networkJumps?: NetworkJump[];
   /** The text of all rules in each chain that pods share, in order. */
   shared: Record<string, string[]>;
 }
 
-/** The ports of one container, as a writer that tells no plugin of them keeps them on disk. */
+/** One container's ports, as saved on disk by a writer that does not pass them to CNI plugins. */
 export const savedPortsSchema = () =>
   z.object({
     writer: writerSchema(),
     id: z.string(),
     network: maybeText(),
-    /** Empty where CNI gave them out. */
+    /** Empty if CNI assigned the addresses. */
     addresses: z.array(addressSchema()),
     mappings: z.array(mappingSchema()),
     writtenMs: z.number(),
@@ -121,22 +127,22 @@ export interface RuleReading {
   failures: UnreadTable[];
 }
 
-export const failureIn = ({ failures }: RuleReading, families: Family[]): UnreadTable | undefined =>
-  failures.find(({ family }) => !family || families.includes(family));
-
-/** Why some of this attachment's rules in this family may be there unseen. */
-export function whyUnclear({ tables }: RuleReading, { id, network }: { id: string; network: string }, family: Family) {
-  const keys = [id, chainFingerprint(network, id)];
-  return tables.flatMap((table) =>
-    table.family === family ? keys.flatMap((key) => table.unclear.get(key) ?? []) : [],
-  )[0];
-}
-
 export interface DnatPath {
   group: RuleGroup;
   rule: Rule;
   forward: Forward;
   jump?: Rule;
+}
+
+export const failureIn = ({ failures }: RuleReading, families: Family[]): UnreadTable | undefined =>
+  failures.find(({ family }) => !family || families.includes(family));
+
+/** Why this attachment may have rules in this family that were not recognised. Undefined if it has none. */
+export function whyUnclear({ tables }: RuleReading, { id, network }: { id: string; network: string }, family: Family) {
+  const keys = [id, chainFingerprint(network, id)];
+  return tables.flatMap((table) =>
+    table.family === family ? keys.flatMap((key) => table.unclear.get(key) ?? []) : [],
+  )[0];
 }
 
 export const portKey = (protocol: string, port: number | string): string => `${port}/${protocol}`;
@@ -165,7 +171,7 @@ export const forwardsOf = (groups: RuleGroup[]): Forward[] =>
 
 export const reachableForwards = (groups: RuleGroup[]): Forward[] => dnatPathsOf(groups).map(({ forward }) => forward);
 
-/** Messages, JSON output and stored rules name no writer where it is portmap. */
+/** Messages, JSON output and stored rules omit the writer's name if it is portmap. */
 export const writerShown = (writer?: string): string | undefined => (writer === "portmap" ? undefined : writer);
 export const writerMeant = (shown?: string): string => shown ?? "portmap";
 
@@ -179,5 +185,5 @@ export const describeTable = (table: { writer?: string; backend: Backend; family
 
 export const tableRefOf = ({ writer, backend, family }: TableRef): TableRef => ({ writer, backend, family });
 
-/** Whether a packet meets this rule at a place of its own in a chain. An element of a map has none. */
+/** Whether the rule has a position in a chain. An element of an nftables map has none. */
 export const hasPlace = ({ group, jump }: DnatPath): boolean => !group.isShared || jump !== undefined;

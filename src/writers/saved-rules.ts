@@ -1,7 +1,7 @@
-// Parsed rules as format 1 of a snapshot holds them. This schema is frozen: if the types in rules.ts change, convert here.
+// The schema of parsed rules in snapshot format 1. It is frozen: if the types in rules.ts change, convert here.
 //
-// The snapshot also has the raw listings, but those are newer than its evidence. Judging them would call a pod that
-// started in between stale.
+// A snapshot also has the raw listings, but they are read later than its evidence. Judging them would mark a pod that
+// started in between as stale.
 
 import * as z from "zod/mini";
 import { addressSchema, familySchema } from "../cni/address.ts";
@@ -19,7 +19,7 @@ import {
   writerSchema,
 } from "./rules.ts";
 
-/** Must name every field of the type, so that a field which is added there cannot be left out here unnoticed. */
+/** Requires a schema for every field of `Type`, so that a field added to the type is a compile error here. */
 const schemaFor = <Type>(shape: { [Key in keyof Required<Type>]: z.ZodMiniType<Type[Key]> }) =>
   z.object(shape) as unknown as z.ZodMiniType<Type>;
 

@@ -1,4 +1,4 @@
-// The programs that write port rules. Each has a folder here, and a row in this table.
+// The programs that write port rules. Each has a folder here and an entry in `WRITERS`.
 
 import { chainFingerprint, instanceFingerprint } from "../cni/rule-names.ts";
 import { indexBy } from "../host/collections.ts";
@@ -10,16 +10,8 @@ import type { RuleGroup } from "./rules.ts";
 
 export const WRITERS: PortWriter[] = [portmap, netavark, crio];
 
-export const isByPlugin = ({ writer }: { writer: string }): boolean => writer === PORT_PLUGIN.name;
-
-/** The one that runs in the CNI chain. */
+/** The writer that runs in the CNI chain. */
 export const PORT_PLUGIN: PortPlugin = portmap;
-
-export function writerOf({ writer }: { writer: string }): PortWriter {
-  const found = WRITERS.find(({ name }) => name === writer);
-  if (!found) throw new Error(`this release of ledger does not know the rules of ${writer}`);
-  return found;
-}
 
 interface MarkedOwner {
   id: string;
@@ -27,7 +19,18 @@ interface MarkedOwner {
   ifname?: string;
 }
 
-/** Finds a group's owner. A runtime's mark must be hashed anew for each group, so it is tried only on the `likely` ones. */
+export const isByPlugin = ({ writer }: { writer: string }): boolean => writer === PORT_PLUGIN.name;
+
+export function writerOf({ writer }: { writer: string }): PortWriter {
+  const found = WRITERS.find(({ name }) => name === writer);
+  if (!found) throw new Error(`this release of ledger does not know the rules of ${writer}`);
+  return found;
+}
+
+/**
+ * Returns a function that finds a group's owner by its fingerprint. portmap's hashes are looked up in an index. A
+ * runtime's hash must be computed again for each group, so only the `likely` owners are tried.
+ */
 export function markReader(attachments: (MarkedOwner & { network: string })[]) {
   const hashedTo = indexBy(attachments, ({ network, id, ifname }) => [
     chainFingerprint(network, id),

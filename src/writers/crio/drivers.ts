@@ -30,8 +30,9 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
       const listing = await nat.list([...ENTRY_CHAINS, DNAT_ENTRY, MASQ_ENTRY]);
       if (!listing.has(DNAT_ENTRY)) throw new Error(`${nat.restoreProgram} cannot list ${DNAT_ENTRY}`);
       const targets = [...listing.values()].flat().flatMap((line) => targetOf(line) ?? []);
-      const own = await nat.list(distinct(targets).filter(inIptables.GRAMMAR.makes));
-      return [inIptables.parseTable(iptables.mode, family, new Map([...listing, ...own])) ?? []].flat();
+      const ownChains = await nat.list(distinct(targets).filter(inIptables.GRAMMAR.makes));
+      const table = parseIptables(iptables.mode, family, new Map([...listing, ...ownChains]));
+      return table ? [table] : [];
     },
     ...iptablesWrites(inIptables.GRAMMAR, nat),
   };
@@ -46,16 +47,24 @@ export function nftablesDriver(programs: Programs, program: string): Driver {
     return (await Promise.all(tables)).flat();
   }
   async function putBack(sets: TableRules[]): Promise<number> {
-    // The mark is left out, since an element serves alike under any.
-    const unmarked = ({ text }: { text: string }) => text.replace(/ comment "\w+"/, "");
-    const present = new Set((await read()).flatMap(({ groups }) => groups.flatMap(({ rules }) => rules.map(unmarked))));
-    const absent = sets.map((set) => ({ ...set, rules: set.rules.filter((rule) => !present.has(unmarked(rule))) }));
+    // The comment is ignored, because an element forwards the same way whichever sandbox it names.
+    const withoutComment = ({ text }: { text: string }) => text.replace(/ comment "\w+"/, "");
+    const present = new Set(
+      (await read()).flatMap(({ groups }) => groups.flatMap(({ rules }) => rules.map(withoutComment))),
+    );
+    const absent = sets.map((set) => ({
+      ...set,
+      rules: set.rules.filter((rule) => !present.has(withoutComment(rule))),
+    }));
     const commands = elementCommands(["add"], absent);
     const [failure] = await addElements(commands);
     if (failure !== undefined) throw new Error(failure);
     return commands.length;
   }
-  /** Returns the failures. A batch that fails is halved, since a key that another pod has taken must not keep the others away. */
+  /**
+   * Returns the failures. A failed batch is split in halves, so that a key which another pod has taken does not block
+   * the other elements.
+   */
   async function addElements(commands: object[]): Promise<string[]> {
     const added = await attemptAsync(() => runNft(programs, commands));
     if (added.ok) return [];

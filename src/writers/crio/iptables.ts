@@ -1,9 +1,12 @@
-// CRI-O's iptables manager. Each mapping has two chains of one rule, named by a hash of the sandbox's ID and the mapping:
+// Parses the rules that CRI-O writes to iptables. Each mapping has two chains with one rule each, named by a hash of
+// the sandbox's ID and the mapping:
 //
-//   -A KUBE-HOSTPORTS -p tcp -m comment --comment "k8s_web_default_UID_0 hostport 8080" -m tcp --dport 8080 -j KUBE-HP-X
+//   -A KUBE-HOSTPORTS -p tcp -m comment --comment "k8s_web_default_UID_0 hostport 8080" -m tcp --dport 8080
+//       -j KUBE-HP-X
 //   -A KUBE-HP-X -p tcp -m comment --comment "…" -m tcp -j DNAT --to-destination 10.88.7.5:80
 //   -A CRIO-HOSTPORTS-MASQ -m comment --comment "…" -j CRIO-MASQ-X
-//   -A CRIO-MASQ-X -s 10.88.7.5/32 -d 10.88.7.5/32 -p tcp -m comment --comment "…" -m conntrack --ctorigdstport 8080 -m tcp --dport 80 -j MASQUERADE
+//   -A CRIO-MASQ-X -s 10.88.7.5/32 -d 10.88.7.5/32 -p tcp -m comment --comment "…"
+//       -m conntrack --ctorigdstport 8080 -m tcp --dport 80 -j MASQUERADE
 
 import { canonicalAddress, type Family, UNSPECIFIED, withoutPrefix } from "../../cni/address.ts";
 import { indexBy } from "../../host/collections.ts";
@@ -13,15 +16,15 @@ import type { IptablesGrammar } from "../iptables-commands.ts";
 import { portKey, type Rule, type RuleGroup, type Table } from "../rules.ts";
 import { DNAT_ENTRY, MASQ_ENTRY } from "./names.ts";
 
-const X = "[A-Z2-7]{16}";
+const HASH = "[A-Z2-7]{16}";
 const COMMENT = String.raw`-m comment --comment "[\w.-]+ hostport \d+"`;
 const HOST = "[0-9a-f.:]+/(?:32|128)";
 const L4 = "(?:tcp|udp|sctp)";
 const SHAPES = [
-  String.raw`${DNAT_ENTRY} -p ${L4} ${COMMENT} -m ${L4} --dport \d+ -j KUBE-HP-${X}`,
-  String.raw`KUBE-HP-${X} (?:-d ${HOST} )?-p ${L4} ${COMMENT}(?: -m ${L4})? -j DNAT --to-destination [\da-f.:[\]]+`,
-  `${MASQ_ENTRY} ${COMMENT} -j CRIO-MASQ-${X}`,
-  String.raw`CRIO-MASQ-${X} -s ${HOST} -d ${HOST} -p ${L4} ${COMMENT} -m conntrack --ctorigdstport \d+ -m ${L4} --dport \d+ -j MASQUERADE`,
+  String.raw`${DNAT_ENTRY} -p ${L4} ${COMMENT} -m ${L4} --dport \d+ -j KUBE-HP-${HASH}`,
+  String.raw`KUBE-HP-${HASH} (?:-d ${HOST} )?-p ${L4} ${COMMENT}(?: -m ${L4})? -j DNAT --to-destination [\da-f.:[\]]+`,
+  `${MASQ_ENTRY} ${COMMENT} -j CRIO-MASQ-${HASH}`,
+  String.raw`CRIO-MASQ-${HASH} -s ${HOST} -d ${HOST} -p ${L4} ${COMMENT} -m conntrack --ctorigdstport \d+ -m ${L4} --dport \d+ -j MASQUERADE`,
 ].map((shape) => new RegExp(`^-A ${shape}$`));
 
 const OWN_CHAIN = /^(?:KUBE-HP|CRIO-MASQ)-(\w+)$/;
@@ -31,7 +34,10 @@ export const GRAMMAR: IptablesGrammar = {
   makes: (chain = "") => OWN_CHAIN.test(chain),
 };
 
-/** Undefined if the table has nothing of CRI-O's. kubenet's rules look alike, so they are listed, with a doubt. */
+/**
+ * Undefined if the table has none of CRI-O's rules. kubenet's rules look the same, so they are included, but with a
+ * doubt.
+ */
 export function parseTable(backend: Backend, family: Family, listing: Listing): Table | undefined {
   if (!listing.has(DNAT_ENTRY)) return undefined;
   const ref = { writer: "CRI-O", backend, family } as const;
@@ -58,12 +64,12 @@ export function parseTable(backend: Backend, family: Family, listing: Listing): 
             : { ...rule, role: "helper", address: target },
       ),
     ];
-    const strange = lines.find((line) => !GRAMMAR.writes(line)) ?? body[1]?.text;
+    const unexpected = lines.find((line) => !GRAMMAR.writes(line)) ?? body[1]?.text;
     const doubts = [
-      ...(strange ? [`CRI-O writes no such rule: ${strange}`] : []),
+      ...(unexpected ? [`CRI-O writes no such rule: ${unexpected}`] : []),
       ...(listing.has(MASQ_ENTRY) ? [] : [`${chain} may be kubenet's, since there is no ${MASQ_ENTRY}`]),
     ];
-    // A hostIP that stands for any address is hashed as it was given, and leaves no trace in the rule.
+    // A wildcard hostIP is hashed as it was given but does not appear in the rule, so each spelling is a candidate.
     const hostIPs = hostIP ? [hostIP] : ["", ...Object.values(UNSPECIFIED)];
     const salts = hostIPs.map((each) => `${hostPort}${protocol.toUpperCase()}${each}`);
     return [{ ...ref, purpose: "hostport", chain, fingerprint, salts, target, rules, doubts }];
@@ -85,11 +91,14 @@ export function parseTable(backend: Backend, family: Family, listing: Listing): 
   };
 }
 
-/** From the rules of one chain and its jump. Only the DNAT of the same mapping has the host's address. */
+/**
+ * Extracts the mapping from the lines of one chain and its jump. The host address comes from `dnatLines`, because only
+ * the mapping's DNAT rule has it.
+ */
 function mappingIn(lines: string[], dnatLines: string[] = []) {
-  const valueIn = (some: string[], name: string) =>
-    some.flatMap(optionsIn).find((option) => option.name === name && !option.isNegated)?.values[0] ?? "";
-  const addressIn = (some: string[], name: string) => canonicalAddress(withoutPrefix(valueIn(some, name)));
+  const valueIn = (rules: string[], name: string) =>
+    rules.flatMap(optionsIn).find((option) => option.name === name && !option.isNegated)?.values[0] ?? "";
+  const addressIn = (rules: string[], name: string) => canonicalAddress(withoutPrefix(valueIn(rules, name)));
   const [, target = "", containerPort] = /^\[?(.+?)\]?:(\d+)$/.exec(valueIn(lines, "--to-destination")) ?? [];
   const hairpins = lines.filter((line) => line.startsWith("-A CRIO-MASQ-"));
   const dnats = dnatLines.filter((line) => valueIn([line], "-j") === "DNAT");

@@ -1,10 +1,12 @@
-// CRI-O's nftables manager. A pod has only elements, each with a hash of its sandbox's ID as the comment:
+// Parses and changes what CRI-O writes to nftables. A pod has no rules, only elements of maps and sets, each with a
+// hash of its sandbox's ID as the comment:
 //
 //   map hostports   { tcp . 8080 comment "WUVDVRCFMDJXXUBB" : 10.88.7.4 . 80 }
 //   map hostipports { 192.0.2.1 . tcp . 7000 comment "…" : 10.88.7.4 . 80 }
 //   set hairpins    { 10.88.7.4 . 10.88.7.4 comment "…" }
 //
-// Adding an element that is there changes nothing, so a later pod at that address is served under the earlier one's mark.
+// Adding an existing element changes nothing. So a later pod with the same address and port is served by an element
+// that still has the earlier pod's hash.
 
 import * as z from "zod/mini";
 import { type Family, joinHostPort } from "../../cni/address.ts";
@@ -31,35 +33,6 @@ const hairpin = z.tuple([concat(address, address)]);
 const marked = z.strictObject({
   elem: z.strictObject({ val: z.unknown(), comment: z.string().check(z.regex(/^[A-Z2-7]{16}$/)) }),
 });
-
-/** Undefined unless CRI-O adds such an element to that set. `expr` is its key, and in a map its value. */
-function shapeOf(set: string, json: NonNullable<PlacedRule["json"]>): NftShape | undefined {
-  const mark = ` comment "${json.comment}"`;
-  const [source, target] = (set === "hairpins" && hairpin.safeParse(json.expr).data?.[0].concat) || [];
-  if (source && source === target)
-    return { role: "helper", address: source, text: `${source} . ${target}${mark}`, json };
-
-  const [key, value] = (set === "hostports" && anyHost.safeParse(json.expr).data) || [];
-  const [hostKey, hostValue] = (set === "hostipports" && oneHost.safeParse(json.expr).data) || [];
-  const [hostIP, protocol, hostPort] = hostKey?.concat ?? [undefined, ...(key?.concat ?? [])];
-  const [address, containerPort] = (hostValue ?? value)?.concat ?? [];
-  if (!protocol || !hostPort || !address || !containerPort) return undefined;
-  return {
-    role: "dnat",
-    address,
-    forward: { protocol, hostPort, hostIP, address, containerPort },
-    ports: [portKey(protocol, hostPort)],
-    text: `${hostIP ? `${hostIP} . ` : ""}${protocol} . ${hostPort}${mark} : ${joinHostPort(address, containerPort)}`,
-    json,
-  };
-}
-
-function elementsIn(items: NftItems): { set: string; element: unknown }[] {
-  const sets = items.flatMap((item) => item.map ?? item.set ?? []);
-  return SETS.flatMap((set) =>
-    (sets.find(({ name }) => name === set)?.elem ?? []).map((element) => ({ set, element })),
-  );
-}
 
 export function parseTable(family: Family, items: NftItems): Table {
   const ref = { writer: "CRI-O", backend: "nftables", family } as const;
@@ -101,8 +74,9 @@ export function parseTable(family: Family, items: NftItems): Table {
 }
 
 /**
- * `delete element` goes by the key alone. But `add element` fails if that key has another value by now, and so fails the
- * whole batch. So an add ahead of each delete lets only that go which was judged.
+ * Builds a command for each verb and element. A removal passes both verbs, because `delete element` matches by key
+ * alone. `add element` fails the whole batch if the key has another value by then, so an add before each delete ensures
+ * that only the judged element is removed.
  */
 export function elementCommands(verbs: ("add" | "delete")[], sets: TableRules[]): object[] {
   return sets.flatMap(({ family, rules }) =>
@@ -114,5 +88,34 @@ export function elementCommands(verbs: ("add" | "delete")[], sets: TableRules[])
       const elements = { add: value === undefined ? key : [key, value], delete: val };
       return verbs.map((verb) => ({ [verb]: { element: { ...place, elem: [elements[verb]] } } }));
     }),
+  );
+}
+
+/** Undefined unless CRI-O adds such an element to that set. `json.expr` is the key, followed in a map by the value. */
+function shapeOf(set: string, json: NonNullable<PlacedRule["json"]>): NftShape | undefined {
+  const mark = ` comment "${json.comment}"`;
+  const [source, target] = (set === "hairpins" && hairpin.safeParse(json.expr).data?.[0].concat) || [];
+  if (source && source === target)
+    return { role: "helper", address: source, text: `${source} . ${target}${mark}`, json };
+
+  const [key, value] = (set === "hostports" && anyHost.safeParse(json.expr).data) || [];
+  const [hostKey, hostValue] = (set === "hostipports" && oneHost.safeParse(json.expr).data) || [];
+  const [hostIP, protocol, hostPort] = hostKey?.concat ?? [undefined, ...(key?.concat ?? [])];
+  const [address, containerPort] = (hostValue ?? value)?.concat ?? [];
+  if (!protocol || !hostPort || !address || !containerPort) return undefined;
+  return {
+    role: "dnat",
+    address,
+    forward: { protocol, hostPort, hostIP, address, containerPort },
+    ports: [portKey(protocol, hostPort)],
+    text: `${hostIP ? `${hostIP} . ` : ""}${protocol} . ${hostPort}${mark} : ${joinHostPort(address, containerPort)}`,
+    json,
+  };
+}
+
+function elementsIn(items: NftItems): { set: string; element: unknown }[] {
+  const sets = items.flatMap((item) => item.map ?? item.set ?? []);
+  return SETS.flatMap((set) =>
+    (sets.find(({ name }) => name === set)?.elem ?? []).map((element) => ({ set, element })),
   );
 }

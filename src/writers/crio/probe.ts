@@ -1,5 +1,5 @@
-// What a plugin call must know of CRI-O's rules, asked of the kernel, since no call is told of them. They are searched as
-// bytes and not parsed, so the answer only says whether a sweep should look.
+// Reads CRI-O's mappings from the kernel for a plugin call, because CRI-O does not pass them to plugins. The rules are
+// searched as bytes and not parsed, so a match only means that a sweep should look.
 
 import { existsSync } from "node:fs";
 import { bytesOf, FAMILIES, type Family, familyOf } from "../../cni/address.ts";
@@ -12,9 +12,9 @@ import { DNAT_ENTRY, RUN_DIR, SETS, TABLES } from "./names.ts";
 export const probeMappings = (): LeadsTo[] =>
   FAMILIES.flatMap((family) =>
     [...inNftables(family), ...inLegacy(family)].map(
-      (holds): LeadsTo =>
+      (mayLeadTo): LeadsTo =>
         (address) =>
-          familyOf(address) === family && holds(address),
+          familyOf(address) === family && mayLeadTo(address),
     ),
   );
 
@@ -29,7 +29,7 @@ function inNftables(family: Family): LeadsTo[] {
 }
 
 function inLegacy(family: Family): LeadsTo[] {
-  // The kernel copies a legacy table out whole, which only a node with CRI-O should pay for.
+  // The kernel can only copy a legacy table whole, so only nodes where CRI-O has run pay for that.
   const table = existsSync(RUN_DIR) ? readLegacyNat(family) : undefined;
   const chainsWith = memoized((address: string) => table?.chainsWith(bytesOf(address)) ?? []);
   return distinct(table?.chainsWith(Buffer.from("DNAT\0")) ?? [])

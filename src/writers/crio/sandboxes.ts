@@ -1,4 +1,4 @@
-// The ports of CRI-O's sandboxes, from the OCI configuration that it writes for each after its rules.
+// Reads the ports of CRI-O's sandboxes from their OCI configuration, which CRI-O writes after a sandbox's rules.
 
 import { join } from "node:path";
 import * as z from "zod/mini";
@@ -13,7 +13,7 @@ const PORT_MAPPINGS = "io.kubernetes.cri-o.PortMappings";
 
 const config = z.object({ annotations: z.object({ [PORT_MAPPINGS]: z.string() }) });
 
-/** Of those among these IDs that are CRI-O's. A file that is half written, or is podman's, says nothing. */
+/** The ports of the CRI-O sandboxes among `ids`. A file that is half written, or belongs to podman, is skipped. */
 export function readSavedPorts(ids: Set<string>, runRoot = DEFAULT_RUN_ROOT): SavedPorts[] {
   // The directory is named for the storage driver.
   const dirs = namesIn(runRoot).flatMap((name) => (name.endsWith("-containers") ? join(runRoot, name) : []));

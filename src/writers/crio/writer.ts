@@ -7,10 +7,9 @@ export const crio: PortWriter = {
   usesCni: true,
   entryChain: DNAT_ENTRY,
   nftTables: Object.values(TABLES),
-
   runDir: RUN_DIR,
   load: () => import("./drivers.ts"),
-  // It writes a pod's rules in one transaction, and only logs a removal that fails.
+  // CRI-O writes a pod's rules in one transaction, and only logs a failed removal, so we cannot make it fail.
   isAtWork: () => false,
   howToRestore: (id) =>
     id

@@ -25,10 +25,11 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
     families: [family],
     program: iptables.program,
     async read() {
-      // The whole table, since a chain whose last jump is lost still has a live container's rules.
+      // Lists the whole table, because a chain that has lost its last jump may still hold a live container's rules.
       const { listing, isIncompatible } = await nat.save();
-      if (isIncompatible) throw new Error("iptables cannot show the nat table, for a native rule in it");
-      return [parseIptables(iptables.mode, family, listing) ?? []].flat();
+      if (isIncompatible) throw new Error("iptables cannot show the nat table, because it has a native nftables rule");
+      const table = parseIptables(iptables.mode, family, listing);
+      return table ? [table] : [];
     },
     ...iptablesWrites(inIptables.GRAMMAR, nat),
   });
@@ -48,8 +49,9 @@ export const nftablesDriver = (programs: Programs, program: string): Driver =>
   });
 
 /**
- * A container that starts during a sweep may come to rely on a jump that the sweep removes. netavark writes its DNAT rule
- * no later than it looks for that jump, so a listing after the removal shows it. The removal is then taken back.
+ * Wraps a driver so that it reverts the removal of a jump that a new container needs. A container that starts during a
+ * sweep may rely on an existing jump that the sweep then removes. netavark writes its DNAT rule no later than it checks
+ * for the jump, so a listing after the removal shows that rule without a jump.
  */
 const guardingJumps = (jumpIn: (rule: PlacedRule) => Jump | undefined, driver: Driver): Driver => ({
   ...driver,

@@ -1,8 +1,10 @@
-// netavark's iptables driver:
+// Parses the rules that netavark writes to iptables:
 //
-//   -A NETAVARK-HOSTPORT-DNAT -p tcp -m tcp --dport 8080 -m comment --comment "dnat name: podman id: ID" -j NETAVARK-DN-HASH
+//   -A NETAVARK-HOSTPORT-DNAT -p tcp -m tcp --dport 8080 -m comment --comment "dnat name: podman id: ID"
+//       -j NETAVARK-DN-HASH
 //   -A NETAVARK-DN-HASH -p tcp -m tcp --dport 8080 -j DNAT --to-destination 10.88.0.5:80
-//   -A NETAVARK-DN-HASH -d 192.0.2.1/32 -p udp -m udp --dport 7000:7002 -j DNAT --to-destination 10.89.7.2:9000-9002/7000
+//   -A NETAVARK-DN-HASH -d 192.0.2.1/32 -p udp -m udp --dport 7000:7002
+//       -j DNAT --to-destination 10.89.7.2:9000-9002/7000
 
 import { canonicalAddress, type Family } from "../../cni/address.ts";
 import { ENTRY_CHAINS, type Listing, lackingJumps, targetOf } from "../../netfilter/iptables/listing.ts";
@@ -23,6 +25,9 @@ const DNAT = new RegExp(
 );
 const OWN_CHAIN = new RegExp(`^${CHAIN}$`);
 
+/** The rule that redirects a network's DNS to aardvark-dns on another port. It belongs to no container. */
+const DNS = new RegExp(String.raw`^-A ${DNAT_ENTRY} -d \S+ -p (?:tcp|udp) -m \w+ --dport 53 -j DNAT `);
+
 export const GRAMMAR: IptablesGrammar = {
   writes: (line) => JUMP.test(line) || DNAT.test(line),
   makes: (chain = "") => OWN_CHAIN.test(chain),
@@ -33,6 +38,27 @@ export function jumpIn(rule: PlacedRule): Jump | undefined {
   if (!protocol || !to) return undefined;
   const hostIP = host && canonicalAddress(host);
   return { ...rule, to, protocol, first: Number(first), last: Number(last), hostIP, network, id };
+}
+
+/** Undefined if the table has none of netavark's rules. */
+export function parseTable(backend: Backend, family: Family, listing: Listing): Table | undefined {
+  if (!listing.has(DNAT_ENTRY)) return undefined;
+  const ownChains = [...listing].filter(([chain]) => chain === DNAT_ENTRY || OWN_CHAIN.test(chain));
+  const rules = ownChains.flatMap(([chain, lines]) =>
+    lines.map((text, index) => ({ chain, text, position: index + 1 })),
+  );
+  const isKnown = (rule: PlacedRule) =>
+    jumpIn(rule) ?? dnatIn(rule) ?? (targetOf(rule.text) === SETMARK || DNS.test(rule.text));
+  return tableOf(
+    { writer: "netavark", backend, family },
+    {
+      jumps: rules.flatMap((rule) => jumpIn(rule) ?? []),
+      dnats: rules.flatMap((rule) => dnatIn(rule) ?? []),
+      missingSharedRules: lackingJumps(listing, ENTRY_CHAINS, DNAT_ENTRY),
+      foreign: rules.filter((rule) => !isKnown(rule)).map(({ text }) => text),
+      shared: Object.fromEntries(ownChains),
+    },
+  );
 }
 
 function dnatIn(rule: PlacedRule): Dnat | undefined {
@@ -46,8 +72,8 @@ function dnatIn(rule: PlacedRule): Dnat | undefined {
     lastPort = port,
   } = DNAT.exec(rule.text)?.groups ?? {};
   const address = canonicalAddress(target);
-  const more = Number(last) - Number(first);
-  if (!protocol || !address || more !== Number(lastPort) - Number(port)) return undefined;
+  const extraPorts = Number(last) - Number(first);
+  if (!protocol || !address || extraPorts !== Number(lastPort) - Number(port)) return undefined;
   const hostIP = host && canonicalAddress(host);
   const at = (offset: number) => ({
     protocol,
@@ -56,27 +82,5 @@ function dnatIn(rule: PlacedRule): Dnat | undefined {
     address,
     containerPort: Number(port) + offset,
   });
-  return { ...rule, forwards: [at(0), ...Array.from({ length: more }, (_, index) => at(index + 1))] };
-}
-
-/** It sends a network's DNS to aardvark-dns on another port, and is no container's. */
-const DNS = new RegExp(String.raw`^-A ${DNAT_ENTRY} -d \S+ -p (?:tcp|udp) -m \w+ --dport 53 -j DNAT `);
-
-/** Undefined if the table has nothing of netavark's. */
-export function parseTable(backend: Backend, family: Family, listing: Listing): Table | undefined {
-  if (!listing.has(DNAT_ENTRY)) return undefined;
-  const own = [...listing].filter(([chain]) => chain === DNAT_ENTRY || OWN_CHAIN.test(chain));
-  const rules = own.flatMap(([chain, lines]) => lines.map((text, index) => ({ chain, text, position: index + 1 })));
-  const isKnown = (rule: PlacedRule) =>
-    jumpIn(rule) ?? dnatIn(rule) ?? (targetOf(rule.text) === SETMARK || DNS.test(rule.text));
-  return tableOf(
-    { writer: "netavark", backend, family },
-    {
-      jumps: rules.flatMap((rule) => jumpIn(rule) ?? []),
-      dnats: rules.flatMap((rule) => dnatIn(rule) ?? []),
-      missingSharedRules: lackingJumps(listing, ENTRY_CHAINS, DNAT_ENTRY),
-      foreign: rules.filter((rule) => !isKnown(rule)).map(({ text }) => text),
-      shared: Object.fromEntries(own),
-    },
-  );
+  return { ...rule, forwards: [at(0), ...Array.from({ length: extraPorts }, (_, index) => at(index + 1))] };
 }

@@ -1,4 +1,4 @@
-// netavark's nftables driver. One table has both families, and a range has a DNAT rule for each port:
+// Parses the rules that netavark writes to nftables. One table has both families, and a range has one DNAT per port:
 //
 //   chain NETAVARK-HOSTPORT-DNAT { tcp dport 8080 jump nv_2f259bab_10_88_0_0_nm16_dnat }
 //   chain nv_2f259bab_10_88_0_0_nm16_dnat { tcp dport 8080 dnat ip to 10.88.0.5:80 }
@@ -7,16 +7,12 @@ import * as z from "zod/mini";
 import { FAMILIES, type Family } from "../../cni/address.ts";
 import { type NftItems, nftListingOf } from "../../netfilter/nft.ts";
 import type { NftGrammar } from "../nft-commands.ts";
-import { destination, dnatShape, ip, lackingHooks, match } from "../nft-shapes.ts";
+import { destination, dnatShape, ipKeyword, lackingHooks, match } from "../nft-shapes.ts";
 import type { PlacedRule, Table } from "../rules.ts";
 import { DNAT_ENTRY, SETMARK, TABLE } from "./names.ts";
 import { type Dnat, type Jump, tableOf } from "./table.ts";
 
 const OWN_CHAIN = /^nv_[0-9a-f]{8}_[\da-f_-]+_nm\d+_dnat$/;
-const isOwn = (chain: string) => chain === DNAT_ENTRY || OWN_CHAIN.test(chain);
-
-/** An IPv6 subnet has hyphens in a chain's name, and an IPv4 one has underscores. */
-const familyOfChain = (chain: string): Family => (chain.includes("-") ? "ipv6" : "ipv4");
 
 const range = z.strictObject({ range: z.tuple([z.int(), z.int()]) });
 const ports = match("==", ["tcp", "udp", "sctp"], "dport", z.union([z.int(), range]));
@@ -24,54 +20,24 @@ const jump = z.strictObject({ jump: z.strictObject({ target: z.string().check(z.
 const anyHostJump = z.tuple([ports, jump]);
 const oneHostJump = z.tuple([destination, ports, jump]);
 
-/** From 2.1 it stands just ahead of the DNAT. */
+/** From netavark 2.1, this statement comes just before the DNAT. */
 const CT_MARK = JSON.stringify({
   mangle: { key: { ct: { key: "mark" } }, value: { "|": [{ meta: { key: "mark" } }, 0x1000] } },
 });
 
 type Unplaced<Rule> = Omit<Rule, "chain" | "position">;
 
-function jumpOf(expr: unknown[]): Unplaced<Jump> | undefined {
-  const [host, matched, target] = oneHostJump.safeParse(expr).data ?? [
-    undefined,
-    ...(anyHostJump.safeParse(expr).data ?? []),
-  ];
-  if (!matched || !target) return undefined;
-  const { left, right } = matched.match;
-  const [first, last] = typeof right === "number" ? [right, right] : right.range;
-  const { protocol } = left.payload;
-  const hostIP = host?.match.right;
-  const to = target.jump.target;
-  const text = `${hostIP ? `${ip(hostIP)} daddr ${hostIP} ` : ""}${protocol} dport ${first}${last > first ? `-${last}` : ""} jump ${to}`;
-  return { text, json: { expr }, to, protocol, first, last, hostIP };
-}
-
-function dnatIn(expr: unknown[]): Unplaced<Dnat> | undefined {
-  const isMarked = JSON.stringify(expr.at(-2)) === CT_MARK;
-  const { forward, text } = dnatShape(isMarked ? expr.toSpliced(-2, 1) : expr) ?? {};
-  return forward && text ? { text, json: { expr }, forwards: [forward] } : undefined;
-}
-
-function shapeOf(chain: string, { expr, comment }: NonNullable<PlacedRule["json"]>) {
-  if (comment !== undefined) return undefined;
-  return chain === DNAT_ENTRY ? jumpOf(expr) : OWN_CHAIN.test(chain) ? dnatIn(expr) : undefined;
-}
+export const GRAMMAR: NftGrammar = { tableOf: () => TABLE, textOf: (chain, json) => shapeOf(chain, json)?.text };
 
 export function jumpIn(rule: PlacedRule): Jump | undefined {
   const jump = jumpOf(rule.json?.expr ?? []);
   return jump && { ...rule, ...jump };
 }
 
-export const GRAMMAR: NftGrammar = { tableOf: () => TABLE, textOf: (chain, json) => shapeOf(chain, json)?.text };
-
-/** The marks for hairpin connections, and the DNAT that sends a network's DNS to aardvark-dns. Neither is a container's. */
-const isNetworks = ({ chain, text }: PlacedRule) =>
-  text.includes(`"target":"${SETMARK}"`) || (chain === DNAT_ENTRY && text.includes('"right":53}},{"dnat"'));
-
 export function parseTables(items: NftItems): Table[] {
   const listing = nftListingOf(items);
-  const own = [...listing.rules].filter(([chain]) => isOwn(chain));
-  const all = own.flatMap(([chain, rules]) =>
+  const ownChains = [...listing.rules].filter(([chain]) => isOwn(chain));
+  const all = ownChains.flatMap(([chain, rules]) =>
     rules.map((rule, index) => ({
       ...(shapeOf(chain, rule) ?? { text: JSON.stringify(rule.expr) }),
       chain,
@@ -80,9 +46,9 @@ export function parseTables(items: NftItems): Table[] {
   );
   const jumps = all.filter((rule): rule is Jump => "to" in rule);
   const dnats = all.filter((rule): rule is Dnat => "forwards" in rule);
-  const strangers = all.filter((rule) => !("json" in rule) && !isNetworks(rule));
-  // Another version may name its chains otherwise.
-  const elsewhere = [...listing.rules]
+  const unrecognised = all.filter((rule) => !("json" in rule) && !belongsToNetwork(rule));
+  // Another version of netavark may name its chains differently.
+  const dnatsInOtherChains = [...listing.rules]
     .flatMap(([chain, rules]) => (isOwn(chain) ? [] : rules))
     .map(({ expr }) => JSON.stringify(expr))
     .filter((text) => text.includes('{"dnat":'));
@@ -97,12 +63,50 @@ export function parseTables(items: NftItems): Table[] {
         jumps: jumps.filter(({ to }) => familyOfChain(to) === family),
         dnats: dnats.filter(({ chain }) => familyOfChain(chain) === family),
         missingSharedRules: lackingHooks(listing, DNAT_ENTRY),
-        foreign: strangers
+        foreign: unrecognised
           .filter(({ chain }) => chain === DNAT_ENTRY || familyOfChain(chain) === family)
           .map(({ text }) => text)
-          .concat(elsewhere),
+          .concat(dnatsInOtherChains),
         shared: Object.fromEntries(shared),
       },
     ),
   );
 }
+
+const isOwn = (chain: string) => chain === DNAT_ENTRY || OWN_CHAIN.test(chain);
+
+/** An IPv6 subnet has hyphens in a chain's name, and an IPv4 one has underscores. */
+const familyOfChain = (chain: string): Family => (chain.includes("-") ? "ipv6" : "ipv4");
+
+function jumpOf(expr: unknown[]): Unplaced<Jump> | undefined {
+  const [host, matched, target] = oneHostJump.safeParse(expr).data ?? [
+    undefined,
+    ...(anyHostJump.safeParse(expr).data ?? []),
+  ];
+  if (!matched || !target) return undefined;
+  const { left, right } = matched.match;
+  const [first, last] = typeof right === "number" ? [right, right] : right.range;
+  const { protocol } = left.payload;
+  const hostIP = host?.match.right;
+  const to = target.jump.target;
+  const hostMatch = hostIP ? `${ipKeyword(hostIP)} daddr ${hostIP} ` : "";
+  const portRange = last > first ? `${first}-${last}` : first;
+  const text = `${hostMatch}${protocol} dport ${portRange} jump ${to}`;
+  return { text, json: { expr }, to, protocol, first, last, hostIP };
+}
+
+function dnatOf(expr: unknown[]): Unplaced<Dnat> | undefined {
+  const isMarked = JSON.stringify(expr.at(-2)) === CT_MARK;
+  const { forward, text } = dnatShape(isMarked ? expr.toSpliced(-2, 1) : expr) ?? {};
+  return forward && text ? { text, json: { expr }, forwards: [forward] } : undefined;
+}
+
+function shapeOf(chain: string, { expr, comment }: NonNullable<PlacedRule["json"]>) {
+  if (comment !== undefined) return undefined;
+  if (chain === DNAT_ENTRY) return jumpOf(expr);
+  return OWN_CHAIN.test(chain) ? dnatOf(expr) : undefined;
+}
+
+/** Whether the rule marks hairpin connections or redirects DNS to aardvark-dns. Neither belongs to a container. */
+const belongsToNetwork = ({ chain, text }: PlacedRule) =>
+  text.includes(`"target":"${SETMARK}"`) || (chain === DNAT_ENTRY && text.includes('"right":53}},{"dnat"'));

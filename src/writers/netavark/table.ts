@@ -1,18 +1,22 @@
-// What netavark's two drivers have in common. A network has one chain for the DNAT rules of all its containers, and no
-// DNAT rule names its container. So each is a group by itself, which is judged by its target.
+// Builds a `Table` from netavark's parsed rules, for either backend. A network has one chain for the DNAT rules of all
+// its containers, and no DNAT rule names its container. So each DNAT rule is a group of its own, which is judged by its
+// target address.
 
 import type { Forward, HostPort } from "../../cni/ports.ts";
 import { indexBy } from "../../host/collections.ts";
 import { type PlacedRule, portKey, type Rule, type RuleGroup, type Table, type TableRef } from "../rules.ts";
 
-/** Leads a range of ports into a network's chain. */
+/** A rule that sends a range of ports into a network's chain. */
 export interface Jump extends PlacedRule {
   to: string;
   protocol: string;
   first: number;
   last: number;
   hostIP?: string;
-  /** Only iptables has these two, in a comment. The ID does not tell which DNAT rule is that container's. */
+  /**
+   * `network` and `id` are known only in iptables, from the comment. The ID does not show which DNAT rule belongs to
+   * that container.
+   */
   network?: string;
   id?: string;
 }
@@ -34,11 +38,11 @@ export function leadsTo({ to, protocol, first, last, hostIP }: Jump, chain: stri
 }
 
 export function tableOf(ref: TableRef, { jumps, dnats, ...rest }: Parts): Table {
-  const ways = jumps.map((jump) => {
+  const jumpRules = jumps.map((jump) => {
     const { chain, text, position, json } = jump;
     return { jump, via: { chain, text, position, json, role: "jump" } satisfies Rule };
   });
-  const waysTo = indexBy(ways, ({ jump: { protocol, first, last } }) =>
+  const jumpsForPort = indexBy(jumpRules, ({ jump: { protocol, first, last } }) =>
     Array.from({ length: last - first + 1 }, (_, offset) => portKey(protocol, first + offset)),
   );
   const groupsBehind = new Map(jumps.map((jump) => [jump, new Set<number>()]));
@@ -47,10 +51,18 @@ export function tableOf(ref: TableRef, { jumps, dnats, ...rest }: Parts): Table 
     const [{ address }] = forwards;
     const rules = forwards.map((forward): Rule => {
       const port = portKey(forward.protocol, forward.hostPort);
-      const own = waysTo(port).filter(({ jump }) => leadsTo(jump, placed.chain, forward));
-      for (const { jump } of own) groupsBehind.get(jump)?.add(index);
-      const [way] = own;
-      return { ...placed, role: "dnat", address, forward, ports: [port], via: way?.via, isCutOff: !way || undefined };
+      const leadingHere = jumpsForPort(port).filter(({ jump }) => leadsTo(jump, placed.chain, forward));
+      for (const { jump } of leadingHere) groupsBehind.get(jump)?.add(index);
+      const [firstJump] = leadingHere;
+      return {
+        ...placed,
+        role: "dnat",
+        address,
+        forward,
+        ports: [port],
+        via: firstJump?.via,
+        isCutOff: !firstJump || undefined,
+      };
     });
     return {
       ...ref,

@@ -3,7 +3,7 @@ import type { PortWriter } from "../port-writer.ts";
 import { DNAT_ENTRY, RUN_DIR, TABLE } from "./names.ts";
 
 const PROGRAM = "netavark";
-/** Its other subcommands write no port rule, or are services that never end. */
+/** netavark's other subcommands write no port rules, or are long-running services. */
 const WRITING_COMMANDS = ["setup", "teardown", "firewall-reload"];
 
 const reload = (id?: string) => `podman network reload ${id ? shortId(id) : "--all"}`;
@@ -16,8 +16,8 @@ export const netavark: PortWriter = {
   runDir: RUN_DIR,
   program: PROGRAM,
   load: () => import("./drivers.ts"),
-  // A teardown deletes the link and the state file first, and then fails on a rule that has gone. Its arguments do not
-  // name the container.
+  // A teardown deletes the link and the state file first, and then fails if one of its rules is gone. Its arguments do
+  // not name the container, so any writing command counts.
   isAtWork: ({ commands }) =>
     commands.some(({ program, args }) => program === PROGRAM && args.some((arg) => WRITING_COMMANDS.includes(arg))),
   howToRestore: reload,

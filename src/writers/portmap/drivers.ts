@@ -1,4 +1,4 @@
-// Which of portmap's tables to read: in a sweep, and in an ADD's look at its own rules.
+// Chooses which of portmap's tables to read, for a sweep and for an ADD's listing of its own rules.
 
 import { FAMILIES, familyOf } from "../../cni/address.ts";
 import { chainFingerprint, DNAT_CHAIN } from "../../cni/rule-names.ts";
@@ -14,20 +14,10 @@ import { iptablesDriver } from "./iptables-driver.ts";
 import { HOSTPORTS } from "./names.ts";
 import { hasHostPortRules } from "./probe.ts";
 
-/** The iptables mode that portmap would use, which is the first that a plugin call looks at. */
-async function selectedDrivers(programs: Programs): Promise<Driver[]> {
-  const selected = await selectedIptables(programs);
-  return selected ? driversOf(programs, selected) : [];
-}
-
-async function nativeDrivers(programs: Programs): Promise<Driver[]> {
-  const program = programs.find("nft");
-  if (!program || !isNftablesLoaded()) return [];
-  const { nftablesDriver } = await import("./nftables.ts");
-  return [nftablesDriver(programs, program)];
-}
-
-/** Beside the selected iptables mode, a plugin call takes one that has port rules, and a command any that is loaded. */
+/**
+ * Finds drivers for the selected iptables mode and for nftables. The other iptables mode is added in a plugin call only
+ * if it has port rules, and in a command whenever it is loaded.
+ */
 export async function findDrivers(programs: Programs, inPlugin: boolean): Promise<Drivers> {
   const drivers = await selectedDrivers(programs);
   const unreachable = [];
@@ -39,7 +29,8 @@ export async function findDrivers(programs: Programs, inPlugin: boolean): Promis
   for (const mode of IPTABLES_MODES) {
     if (!isLoaded[mode] || drivers.some(({ backend }) => backend === mode)) continue;
     const program = programs.find(mode);
-    // Most nodes load nf_tables for something else, but a legacy nat table is there for its rules.
+    // A loaded legacy nat table suggests rules even if its program is missing. A loaded nf_tables does not, because
+    // most nodes load it for other reasons.
     const isWanted = !inPlugin && (program || mode === "iptables-legacy");
     if (!isWanted && !hasHostPortRules(mode)) continue;
     if (program) drivers.push(...driversOf(programs, { mode, program }));
@@ -48,17 +39,10 @@ export async function findDrivers(programs: Programs, inPlugin: boolean): Promis
   const native = await nativeDrivers(programs);
   if (native.length === 0 && found.nft.length > 0)
     unreachable.push("portmap's nftables table exists, but nft is not installed");
-  // A node without iptables has none of its rules only if the kernel has no table for them.
+  // Without the iptables program, its rules can be ruled out only if the kernel has no nat table.
   if (drivers.length === 0 && ifNftablesAnswers(() => FAMILIES.some((family) => hasTable({ family, name: "nat" }))))
     unreachable.push("iptables is not installed");
   return { drivers: [...drivers, ...native], unreachable };
-}
-
-function driversOf(programs: Programs, iptables: Iptables): Driver[] {
-  const withIpv6 = hasIpv6() && programs.find(companionOf(programs, iptables, "ipv6", "restore"));
-  return FAMILIES.filter((family) => family === "ipv4" || withIpv6).map((family) =>
-    iptablesDriver(programs, iptables, family),
-  );
 }
 
 /** Looks in the iptables mode that portmap would use, and in nftables only if the pod has no rules there. */
@@ -77,11 +61,32 @@ export async function readOwnRules(programs: Programs, record: AttachmentRecord)
     const [driver] = drivers;
     const forwards = reachableForwards(seen.own).filter(({ address }) => addresses.includes(address));
     if (driver && seen.own.length > 0) seen.firewall = { backend: driver.backend, program: driver.program, forwards };
-    return found.length;
   };
-  const usable =
-    (await lookWith(await selectedDrivers(programs))) +
-    (seen.firewall ? 0 : await lookWith(await nativeDrivers(programs)));
-  if (usable === 0) throw new Error("neither iptables nor nft is installed");
+  const selected = await selectedDrivers(programs);
+  await lookWith(selected);
+  if (seen.firewall) return seen;
+  const native = await nativeDrivers(programs);
+  await lookWith(native);
+  if (selected.length + native.length === 0) throw new Error("neither iptables nor nft is installed");
   return seen;
+}
+
+/** The drivers for the iptables mode that portmap would use. */
+async function selectedDrivers(programs: Programs): Promise<Driver[]> {
+  const selected = await selectedIptables(programs);
+  return selected ? driversOf(programs, selected) : [];
+}
+
+async function nativeDrivers(programs: Programs): Promise<Driver[]> {
+  const program = programs.find("nft");
+  if (!program || !isNftablesLoaded()) return [];
+  const { nftablesDriver } = await import("./nftables.ts");
+  return [nftablesDriver(programs, program)];
+}
+
+function driversOf(programs: Programs, iptables: Iptables): Driver[] {
+  const withIpv6 = hasIpv6() && programs.find(companionOf(programs, iptables, "ipv6", "restore"));
+  return FAMILIES.filter((family) => family === "ipv4" || withIpv6).map((family) =>
+    iptablesDriver(programs, iptables, family),
+  );
 }

@@ -18,11 +18,14 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
   const natWrites = iptablesWrites(GRAMMAR, nat);
   const filterWrites = iptablesWrites(GRAMMAR, filter);
   const parse = (listing: Listing) => parseTable(iptables.mode, family, listing);
-  /** The sets of the nat table, and those of the filter table. */
+  /** Splits the sets between the nat table and the filter table, which has the firewall plugin's rules. */
   const byTable = (sets: TableRules[]) =>
     Object.groupBy(sets, ({ rules }) => (rules[0]?.chain === FORWARD_CHAIN ? "inFilter" : "inNat"));
 
-  /** Each absent chain in a listing costs another process, unless it is the last. So of several we ask first. */
+  /**
+   * Drops the absent chains if there are several to list, because each absent chain except the last costs another
+   * process.
+   */
   async function worthListing(chains: string[]): Promise<string[]> {
     if (chains.length < 2) return chains;
     if (iptables.mode === "iptables-nft") return chainsAmong({ family, name: "nat" }, chains);
@@ -31,14 +34,14 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
   }
 
   async function listReachable({ depth, fingerprints = [] }: ListScope): Promise<Listing> {
-    const own = await worthListing(fingerprints.map(dnatChainOf));
+    const ownerChains = await worthListing(fingerprints.map(dnatChainOf));
     const listing = await list([
       ...ENTRY_CHAINS,
       ...(depth === "sharedChain" ? [] : ["POSTROUTING"]),
       DNAT_CHAIN,
-      ...own,
+      ...ownerChains,
     ]);
-    // iptables 1.8.9 calls an absent chain "incompatible" too. It is absent only if nothing jumps to it.
+    // iptables 1.8.9 reports an absent chain as "incompatible" too, so it counts as absent only if nothing jumps to it.
     const isAbsent = ENTRY_CHAINS.every((chain) => listing.has(chain) && !jumpsTo(listing, chain, DNAT_CHAIN));
     if (!listing.has(DNAT_CHAIN) && !isAbsent) throw new Error(`${restoreProgram} cannot list ${DNAT_CHAIN}`);
     if (depth === "sharedChain") return listing;
@@ -81,7 +84,7 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
       const listing: Listing = hasFilter
         ? await filter.list(["FORWARD", FORWARD_CHAIN], { keepsAll: true })
         : new Map();
-      // A FORWARD that iptables cannot show may well have the jump.
+      // If iptables cannot print FORWARD, assume that it has the jump.
       const isHooked = !listing.has("FORWARD") || jumpsTo(listing, "FORWARD", FORWARD_CHAIN);
       return { lines: listing.get(FORWARD_CHAIN) ?? [], isHooked };
     },

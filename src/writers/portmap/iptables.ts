@@ -1,5 +1,5 @@
-// Every rule shape that portmap (since 0.6) and ipMasq write, as iptables prints it.
-// A line goes back into iptables-restore only if it matches one of these from end to end.
+// Parses every rule shape that portmap (since 0.6), ipMasq and the firewall plugin write, as iptables prints it. A line
+// is passed back to iptables-restore only if the whole line matches one of these shapes.
 
 import { canonicalAddress, type Family } from "../../cni/address.ts";
 import { isName } from "../../cni/names.ts";
@@ -17,16 +17,15 @@ import type { Backend } from "../../store/record.ts";
 import type { IptablesGrammar } from "../iptables-commands.ts";
 import { portKey, type Rule, type RuleGroup, type Table } from "../rules.ts";
 
-const KINDS = [
+/**
+ * The kinds of chain that a container can have. `entry` is the chain that jumps to it, `label` begins the comment of
+ * that jump, and `body` parses the rules inside.
+ */
+const CHAIN_KINDS = [
   { pattern: /^CNI-DN-(\w+)$/, entry: DNAT_CHAIN, purpose: "hostport", label: "dnat name", body: dnatBody },
   { pattern: /^CNI-SN-(\w+)$/, entry: SNAT_CHAIN, purpose: "hostport", label: "snat name", body: snatBody },
   { pattern: /^CNI-([0-9a-f]{24})$/, entry: "POSTROUTING", purpose: "masquerade", label: "name", body: masqBody },
 ] as const;
-
-/** What a container's own chain is for, or undefined for any other chain. */
-export const kindOf = (chain = "") => KINDS.find(({ pattern }) => pattern.test(chain));
-
-type RuleShape = Omit<Rule, "chain" | "text" | "position"> & { names?: { network: string; id: string } };
 
 const TEXT = String.raw`"(?:[ !#-\[\]-~]|\\["'\\])*"`;
 const WORD = String.raw`[\w.,:/!+=@%\[\]-]+`;
@@ -47,6 +46,18 @@ const FORWARD = whole(
   `-A ${FORWARD_CHAIN} (?:-s ${HOST}|-d ${HOST} -m conntrack --ctstate RELATED,ESTABLISHED) -j ACCEPT`,
 );
 
+const COMMENTS = new RegExp(`-m comment --comment ${TEXT} `, "g");
+
+type RuleShape = Omit<Rule, "chain" | "text" | "position"> & { names?: { network: string; id: string } };
+
+export const GRAMMAR: IptablesGrammar = {
+  writes: (line) => shapeOf(line) !== undefined || forwardedAddress(line) !== undefined,
+  makes: (chain) => kindOf(chain) !== undefined,
+};
+
+/** What a container's own chain is for, or undefined for any other chain. */
+export const kindOf = (chain = "") => CHAIN_KINDS.find(({ pattern }) => pattern.test(chain));
+
 /** The pod address in one of the two rules that the firewall plugin writes for each. */
 export function forwardedAddress(line: string): string | undefined {
   const [, source, destination = ""] = FORWARD.exec(line) ?? [];
@@ -59,61 +70,10 @@ export function shapeOf(line: string): RuleShape | undefined {
   const inside = kindOf(chain);
   if (inside) return inside.body(spec);
   const kind = kindOf(targetOf(line));
-  return kind && kind.entry === chain && PLAIN_WORDS.test(spec) ? jump(spec, kind) : undefined;
+  return kind && kind.entry === chain && PLAIN_WORDS.test(spec) ? jumpShape(spec, kind) : undefined;
 }
 
-function dnatBody(spec: string): RuleShape | undefined {
-  const [, markedProtocol, markedPort] = MARK.exec(spec) ?? [];
-  if (markedProtocol && markedPort) return { role: "helper", ports: [portKey(markedProtocol, markedPort)] };
-
-  const [, host, protocol, hostPort, target = "", containerPort] = DNAT.exec(spec) ?? [];
-  const address = canonicalAddress(target);
-  const hostIP = host && canonicalAddress(host);
-  if (!protocol || !address || (host && !hostIP)) return undefined;
-  const forward = { protocol, hostPort: Number(hostPort), hostIP, address, containerPort: Number(containerPort) };
-  return { role: "dnat", address, forward, ports: [portKey(protocol, forward.hostPort)] };
-}
-
-function snatBody(spec: string): RuleShape | undefined {
-  const address = canonicalAddress(SNAT.exec(spec)?.[1] ?? "");
-  return address ? { role: "helper", address } : undefined;
-}
-
-function masqBody(spec: string): RuleShape | undefined {
-  return MASQ.test(spec) ? { role: "helper", names: namesIn(spec) } : undefined;
-}
-
-function jump(spec: string, kind: (typeof KINDS)[number]): RuleShape | undefined {
-  const comment = spec.match(COMMENTS)?.find((found) => found.includes(`--comment "${kind.label}: \\"`));
-  if (!comment || !/ -j \S+$/.test(spec)) return undefined;
-  const names = namesIn(comment);
-  if (kind.purpose === "masquerade") {
-    const address = canonicalAddress(MASQ_JUMP.exec(spec)?.[1] ?? "");
-    return address ? { role: "jump", address, names } : undefined;
-  }
-  const rest = spec.replace(comment, "").replace(/-j \S+$/, "");
-  const [protocolMatch = "", protocol] = /(?<!! )-p (tcp|udp|sctp) /.exec(rest) ?? [];
-  const [portsMatch = "", list] = /-m multiport --dports ([\d,]+) /.exec(rest) ?? [];
-  // portmap 0.6 matches no port in the jump.
-  const ports = protocol && list ? list.split(",").map((port) => portKey(protocol, port)) : undefined;
-  const conditions = (ports ? rest.replace(protocolMatch, "").replace(portsMatch, "") : rest).trim() || undefined;
-  return { role: "jump", ports, conditions, names };
-}
-
-const COMMENTS = new RegExp(`-m comment --comment ${TEXT} `, "g");
-
-/** Undefined when the comment was cut short at 255 bytes. */
-function namesIn(spec: string): RuleShape["names"] {
-  const [, network = "", id = ""] = /name: \\"([^\\]+)\\" id: \\"([^\\]+)\\"" /.exec(spec) ?? [];
-  return isName(network) && isName(id) ? { network, id } : undefined;
-}
-
-export const GRAMMAR: IptablesGrammar = {
-  writes: (line) => shapeOf(line) !== undefined || forwardedAddress(line) !== undefined,
-  makes: (chain) => kindOf(chain) !== undefined,
-};
-
-/** Sorts the lines of a listing by the container whose chain they stand in or lead to. */
+/** Groups the lines of a listing by the container chain that they are in or jump to. */
 export function parseTable(backend: Backend, family: Family, listing: Listing): Table {
   const ref = { writer: "portmap", backend, family } as const;
   const groups = new Map<string, RuleGroup>();
@@ -133,14 +93,14 @@ export function parseTable(backend: Backend, family: Family, listing: Listing): 
   for (const [chain, lines] of listing) {
     const inside = groupOf(chain);
     for (const [index, text] of lines.entries()) {
-      const leadsTo = groupOf(targetOf(text));
-      const group = inside ?? leadsTo;
+      const jumpedTo = groupOf(targetOf(text));
+      const group = inside ?? jumpedTo;
       if (!group) continue;
-      const shape = inside && leadsTo ? undefined : shapeOf(text);
+      const shape = inside && jumpedTo ? undefined : shapeOf(text);
       if (!shape) {
         const doubt = doubtOn(text);
-        for (const touched of new Set([inside, leadsTo])) touched?.doubts.push(doubt);
-        const mayForward = group.purpose === "hostport" && (leadsTo || text.includes(" -j DNAT "));
+        for (const touched of new Set([inside, jumpedTo])) touched?.doubts.push(doubt);
+        const mayForward = group.purpose === "hostport" && (jumpedTo || text.includes(" -j DNAT "));
         if (mayForward && group.fingerprint) unclear.set(group.fingerprint, doubt);
         continue;
       }
@@ -166,7 +126,51 @@ export function parseTable(backend: Backend, family: Family, listing: Listing): 
   };
 }
 
-/** iptables 1.8.7 and older print the rules of later ones without their ports, and report no error. */
+function dnatBody(spec: string): RuleShape | undefined {
+  const [, markedProtocol, markedPort] = MARK.exec(spec) ?? [];
+  if (markedProtocol && markedPort) return { role: "helper", ports: [portKey(markedProtocol, markedPort)] };
+
+  const [, host, protocol, hostPort, target = "", containerPort] = DNAT.exec(spec) ?? [];
+  const address = canonicalAddress(target);
+  const hostIP = host && canonicalAddress(host);
+  if (!protocol || !address || (host && !hostIP)) return undefined;
+  const forward = { protocol, hostPort: Number(hostPort), hostIP, address, containerPort: Number(containerPort) };
+  return { role: "dnat", address, forward, ports: [portKey(protocol, forward.hostPort)] };
+}
+
+function snatBody(spec: string): RuleShape | undefined {
+  const address = canonicalAddress(SNAT.exec(spec)?.[1] ?? "");
+  return address ? { role: "helper", address } : undefined;
+}
+
+function masqBody(spec: string): RuleShape | undefined {
+  return MASQ.test(spec) ? { role: "helper", names: namesIn(spec) } : undefined;
+}
+
+function jumpShape(spec: string, kind: (typeof CHAIN_KINDS)[number]): RuleShape | undefined {
+  const comment = spec.match(COMMENTS)?.find((found) => found.includes(`--comment "${kind.label}: \\"`));
+  if (!comment || !/ -j \S+$/.test(spec)) return undefined;
+  const names = namesIn(comment);
+  if (kind.purpose === "masquerade") {
+    const address = canonicalAddress(MASQ_JUMP.exec(spec)?.[1] ?? "");
+    return address ? { role: "jump", address, names } : undefined;
+  }
+  const rest = spec.replace(comment, "").replace(/-j \S+$/, "");
+  const [protocolMatch = "", protocol] = /(?<!! )-p (tcp|udp|sctp) /.exec(rest) ?? [];
+  const [portsMatch = "", list] = /-m multiport --dports ([\d,]+) /.exec(rest) ?? [];
+  // portmap 0.6 matches no port in the jump.
+  const ports = protocol && list ? list.split(",").map((port) => portKey(protocol, port)) : undefined;
+  const conditions = (ports ? rest.replace(protocolMatch, "").replace(portsMatch, "") : rest).trim() || undefined;
+  return { role: "jump", ports, conditions, names };
+}
+
+/** The network and ID in a rule's comment. Undefined if the comment was cut short at 255 bytes. */
+function namesIn(spec: string): RuleShape["names"] {
+  const [, network = "", id = ""] = /name: \\"([^\\]+)\\" id: \\"([^\\]+)\\"" /.exec(spec) ?? [];
+  return isName(network) && isName(id) ? { network, id } : undefined;
+}
+
+/** iptables 1.8.7 and older print the rules of newer versions without their ports, and report no error. */
 const doubtOn = (text: string) =>
   /^-A CNI-DN-\w+ (-[sd] \S+ )*-p \w+ -j /.test(text)
     ? `this rule shows no port, as when an iptables before 1.8.8 prints a later one's: ${text}`

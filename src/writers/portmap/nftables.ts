@@ -1,4 +1,5 @@
-// Every rule shape that portmap (since 1.6) and ipMasq write to nftables, as `nft -j` prints it.
+// portmap's nftables driver. It parses every rule shape that portmap (since 1.6) and ipMasq write, as `nft -j` prints
+// it.
 
 import * as z from "zod/mini";
 import { FAMILIES, type Family, familyOf } from "../../cni/address.ts";
@@ -15,12 +16,13 @@ import {
 } from "../../netfilter/nft.ts";
 import type { Driver } from "../driver.ts";
 import { nftWrites } from "../nft-commands.ts";
-import { address, destination, dnatShape, IP, ip, lackingHooks, match, type NftShape } from "../nft-shapes.ts";
+import { address, destination, dnatShape, IP, ipKeyword, lackingHooks, match, type NftShape } from "../nft-shapes.ts";
 import type { RuleGroup, Table } from "../rules.ts";
 import { HOSTPORTS, MASQUERADE } from "./names.ts";
 
 const DNAT_CHAINS = [HOST_IP_CHAIN, "hostports"];
 const MASQUERADE_CHAIN = "masq_checks";
+const COMMENT_BYTES = 128;
 
 const subnet = z.strictObject({ prefix: z.strictObject({ addr: address, len: z.int() }) });
 const source = match("==", IP, "saddr", address);
@@ -36,25 +38,6 @@ const masquerade = z.strictObject({ masquerade: z.null() });
 const hairpin = z.tuple([z.union([source, anySource]), destination, masquerade]);
 const outbound = z.tuple([source, match("!=", IP, "daddr", z.union([subnet, address])), masquerade]);
 
-/** Undefined unless a plugin writes such a rule to that chain. `text` is the rule in nft's own syntax. */
-export function shapeOf(chain: string, expr: unknown[], comment: string): NftShape | undefined {
-  const shape = DNAT_CHAINS.includes(chain) ? dnatShape(expr) : masqueradeShape(chain, expr);
-  return shape && { ...shape, text: `${shape.text} comment ${JSON.stringify(comment)}`, json: { comment, expr } };
-}
-
-function masqueradeShape(chain: string, expr: unknown[]): NftShape | undefined {
-  const isOutbound = chain === MASQUERADE_CHAIN;
-  if (!isOutbound && chain !== "masquerading") return undefined;
-  const [from, to] = (isOutbound ? outbound : hairpin).safeParse(expr).data ?? [];
-  if (!from || !to) return undefined;
-  const written = (right: z.output<typeof subnet> | string) =>
-    typeof right === "string" ? right : `${right.prefix.addr}/${right.prefix.len}`;
-  const saddr = written(from.match.right);
-  const daddr = written(to.match.right);
-  const text = `${ip(saddr)} saddr ${saddr} ${ip(saddr)} daddr ${isOutbound ? "!= " : ""}${daddr} masquerade`;
-  return { role: "helper", address: isOutbound ? saddr : daddr, text };
-}
-
 interface RecognisedRule extends NftRule {
   text: string;
   shape?: NftShape;
@@ -62,21 +45,25 @@ interface RecognisedRule extends NftRule {
 
 type RecognisedTable = NftListing<RecognisedRule>;
 
-export function listingOf(items: NftItems): RecognisedTable {
-  const { chains, rules } = nftListingOf(items);
-  return { chains, rules: new Map([...rules].map(([chain, own]) => [chain, own.map(recognised)])) };
+type CommentedOwner = Pick<RuleGroup, "purpose" | "id" | "idPrefix" | "network" | "fingerprint">;
+
+/** Undefined unless a plugin writes such a rule to that chain. `text` is the rule in nft's own syntax. */
+export function shapeOf(chain: string, expr: unknown[], comment: string): NftShape | undefined {
+  const shape = DNAT_CHAINS.includes(chain) ? dnatShape(expr) : masqueradeShape(chain, expr);
+  return shape && { ...shape, text: `${shape.text} comment ${JSON.stringify(comment)}`, json: { comment, expr } };
 }
 
-function recognised(rule: NftRule): RecognisedRule {
-  const shape = rule.comment === undefined ? undefined : shapeOf(rule.chain, rule.expr, rule.comment);
-  return { ...rule, shape, text: shape?.text ?? JSON.stringify(rule.expr) };
+export function listingOf(items: NftItems): RecognisedTable {
+  const { chains, rules } = nftListingOf(items);
+  return { chains, rules: new Map([...rules].map(([chain, inChain]) => [chain, inChain.map(recognised)])) };
 }
 
 /** One family's view of portmap's table and of ipMasq's, which holds both families. */
 export function parseTable(family: Family, hostports?: RecognisedTable, masquerade?: RecognisedTable): Table {
   const ref = { writer: "portmap", backend: "nftables", family } as const;
   const chains = [...(hostports?.rules ?? []), ...(masquerade?.rules ?? [])];
-  // A comment names the container but not its network, so each address is a group: each can be another attachment.
+  // A comment names the container but not its network. So each address gets its own group, because each may belong to a
+  // different attachment.
   const groups = new Map<string, RuleGroup>();
   for (const [chain, rules] of chains) {
     for (const [index, { shape, comment = "" }] of rules.entries()) {
@@ -89,12 +76,12 @@ export function parseTable(family: Family, hostports?: RecognisedTable, masquera
     }
   }
 
-  const strange = chains.flatMap(([, rules]) => rules.filter(({ shape }) => !shape));
-  for (const { comment, text } of strange) {
+  const unrecognised = chains.flatMap(([, rules]) => rules.filter(({ shape }) => !shape));
+  for (const { comment, text } of unrecognised) {
     const touched = [...groups.values()].filter(({ rules }) => rules[0]?.json?.comment === comment);
     for (const group of touched) group.doubts.push(`no plugin writes this rule: ${text}`);
   }
-  const foreign = strange.filter(({ chain }) => DNAT_CHAINS.includes(chain));
+  const foreign = unrecognised.filter(({ chain }) => DNAT_CHAINS.includes(chain));
   return {
     ...ref,
     groups: [...groups.values()],
@@ -103,21 +90,6 @@ export function parseTable(family: Family, hostports?: RecognisedTable, masquera
     unclear: new Map(foreign.map(({ comment = "", text }) => [comment, `no plugin writes this rule: ${text}`])),
     shared: Object.fromEntries(chains.map(([chain, rules]) => [chain, rules.map(({ text }) => text)])),
   };
-}
-
-const COMMENT_BYTES = 128;
-type Commented = Pick<RuleGroup, "purpose" | "id" | "idPrefix" | "network" | "fingerprint">;
-
-function ownerIn(chain: string, comment: string): Commented | undefined {
-  if (chain !== MASQUERADE_CHAIN) return isName(comment) ? { purpose: "hostport", id: comment } : undefined;
-  const [, fingerprint] = /^([0-9a-f]{16}-[0-9a-f]{16}), /.exec(comment) ?? [];
-  if (!fingerprint) return undefined;
-  // The comment may be cut short, so its ID is whole only if it gives the hash.
-  const [, network = "", ifname = "", id = ""] = /, net: (\S+), if: (\S+), id: (\S+)$/.exec(comment) ?? [];
-  if (!isName(network) || !isName(id)) return { purpose: "masquerade", fingerprint };
-  if (instanceFingerprint(network, id, ifname) === fingerprint)
-    return { purpose: "masquerade", fingerprint, network, id };
-  return { purpose: "masquerade", fingerprint, ...(comment.length === COMMENT_BYTES && { network, idPrefix: id }) };
 }
 
 export function nftablesDriver(programs: Programs, program: string): Driver {
@@ -148,3 +120,34 @@ export function nftablesDriver(programs: Programs, program: string): Driver {
 /** ipMasq's table is left out, because it holds no port. */
 export const parseNftables = ({ family }: TableName, items: NftItems): Table[] =>
   family === "inet" ? [] : [parseTable(family, listingOf(items))];
+
+function masqueradeShape(chain: string, expr: unknown[]): NftShape | undefined {
+  const isOutbound = chain === MASQUERADE_CHAIN;
+  if (!isOutbound && chain !== "masquerading") return undefined;
+  const [from, to] = (isOutbound ? outbound : hairpin).safeParse(expr).data ?? [];
+  if (!from || !to) return undefined;
+  const written = (right: z.output<typeof subnet> | string) =>
+    typeof right === "string" ? right : `${right.prefix.addr}/${right.prefix.len}`;
+  const saddr = written(from.match.right);
+  const daddr = written(to.match.right);
+  const ip = ipKeyword(saddr);
+  const text = `${ip} saddr ${saddr} ${ip} daddr ${isOutbound ? "!= " : ""}${daddr} masquerade`;
+  return { role: "helper", address: isOutbound ? saddr : daddr, text };
+}
+
+function recognised(rule: NftRule): RecognisedRule {
+  const shape = rule.comment === undefined ? undefined : shapeOf(rule.chain, rule.expr, rule.comment);
+  return { ...rule, shape, text: shape?.text ?? JSON.stringify(rule.expr) };
+}
+
+function ownerIn(chain: string, comment: string): CommentedOwner | undefined {
+  if (chain !== MASQUERADE_CHAIN) return isName(comment) ? { purpose: "hostport", id: comment } : undefined;
+  const [, fingerprint] = /^([0-9a-f]{16}-[0-9a-f]{16}), /.exec(comment) ?? [];
+  if (!fingerprint) return undefined;
+  // The comment may be cut short, so its ID counts as complete only if it produces the hash.
+  const [, network = "", ifname = "", id = ""] = /, net: (\S+), if: (\S+), id: (\S+)$/.exec(comment) ?? [];
+  if (!isName(network) || !isName(id)) return { purpose: "masquerade", fingerprint };
+  if (instanceFingerprint(network, id, ifname) === fingerprint)
+    return { purpose: "masquerade", fingerprint, network, id };
+  return { purpose: "masquerade", fingerprint, ...(comment.length === COMMENT_BYTES && { network, idPrefix: id }) };
+}

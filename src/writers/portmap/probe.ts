@@ -1,5 +1,6 @@
-// What every ADD must know of portmap's rules in all backends, asked of the kernel, since a program for each would double
-// its cost. Rules are searched as bytes and not parsed, so a yes only means that a sweep should look.
+// Checks portmap's rules in all backends for an ADD. It asks the kernel directly, because running a program for each
+// backend would double the ADD's cost. The rules are searched as bytes and not parsed, so a match only means that a
+// sweep should look.
 
 import { bytesOf, FAMILIES, type Family, familyOf } from "../../cni/address.ts";
 import { DNAT_CHAIN, dnatChainName, HOST_IP_CHAIN } from "../../cni/rule-names.ts";
@@ -10,18 +11,18 @@ import { type AttachmentRecord, addressesOf, type Backend } from "../../store/re
 import type { RuleProbe } from "../port-writer.ts";
 import { HOSTPORTS } from "./names.ts";
 
-/** One table that has rules of portmap's. */
+/** One table that has portmap rules. */
 interface RawTable {
   backend: Backend;
-  /** Whether a rule that is not this attachment's holds these bytes. */
-  othersName(address: Buffer, own: AttachmentRecord): boolean;
+  /** Whether a rule of another attachment contains the bytes of this address. */
+  isInOthersRules(address: Buffer, own: AttachmentRecord): boolean;
 }
 
 export function probeRules(record: AttachmentRecord): RuleProbe {
   const found = [...Map.groupBy(addressesOf(record), familyOf)].flatMap(([family, addresses]) =>
-    tablesOf(family).map(({ backend, othersName }) => ({
+    tablesOf(family).map(({ backend, isInOthersRules }) => ({
       backend,
-      isTarget: addresses.some((address) => othersName(bytesOf(address), record)),
+      isTarget: addresses.some((address) => isInOthersRules(bytesOf(address), record)),
     })),
   );
   return { backends: distinct(found.map(({ backend }) => backend)), isTarget: found.some(({ isTarget }) => isTarget) };
@@ -36,28 +37,28 @@ const READERS: Record<Backend, (family: Family) => RawTable | undefined> = {
     const table = { family, name: "nat" };
     const jumps = ifNftablesAnswers(() => withRawRules(table, (rulesIn) => rulesIn(DNAT_CHAIN))) ?? [];
     const chains = distinct(jumps.flatMap((jump) => /CNI-DN-\w+/.exec(jump.toString("latin1"))?.[0] ?? []));
-    const othersName: RawTable["othersName"] = (address, { network, id }) => {
-      const own = dnatChainName(network, id);
+    const isInOthersRules: RawTable["isInOthersRules"] = (address, { network, id }) => {
+      const ownChain = dnatChainName(network, id);
       return withRawRules(table, (rulesIn) =>
-        chains.some((chain) => chain !== own && rulesIn(chain).some((rule) => rule.includes(address))),
+        chains.some((chain) => chain !== ownChain && rulesIn(chain).some((rule) => rule.includes(address))),
       );
     };
-    return chains.length > 0 ? { backend: "iptables-nft", othersName } : undefined;
+    return chains.length > 0 ? { backend: "iptables-nft", isInOthersRules } : undefined;
   },
 
   "iptables-legacy"(family) {
     const table = readLegacyNat(family);
-    const othersName: RawTable["othersName"] = (address, { network, id }) =>
+    const isInOthersRules: RawTable["isInOthersRules"] = (address, { network, id }) =>
       table?.chainsWith(address).some((chain) => chain.startsWith("CNI-DN-") && chain !== dnatChainName(network, id)) ??
       false;
-    return table?.has("CNI-DN-") ? { backend: "iptables-legacy", othersName } : undefined;
+    return table?.has("CNI-DN-") ? { backend: "iptables-legacy", isInOthersRules } : undefined;
   },
 
   nftables(family) {
     const read = () => withRawRules(HOSTPORTS[family], (rulesIn) => [HOST_IP_CHAIN, "hostports"].flatMap(rulesIn));
     const rules = ifNftablesAnswers(read) ?? [];
-    const othersName: RawTable["othersName"] = (address, { id }) =>
+    const isInOthersRules: RawTable["isInOthersRules"] = (address, { id }) =>
       rules.some((rule) => rule.includes(address) && !rule.includes(`${id}\0`));
-    return rules.length > 0 ? { backend: "nftables", othersName } : undefined;
+    return rules.length > 0 ? { backend: "nftables", isInOthersRules } : undefined;
   },
 };

@@ -1,3 +1,5 @@
+// Restores a live pod's lost rules by running the ADD of portmap and of the firewall plugin again.
+
 import { mkdtempSync, rmSync, symlinkSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
@@ -16,42 +18,8 @@ import { familiesLacking, type LostRules, type RuleRewrite } from "../port-write
 export const UNKNOWN_IPTABLES_MODE =
   "it is not known which iptables mode the runtime uses; start any pod that has a hostPort, and try again";
 
-/** Repeats the ADD of each plugin whose rules this attachment lacks. Those that run iptables get it in `mode`. */
-export async function rerunPlugins(programs: Programs, cni: CniConfig, missing: RuleRewrite): Promise<void> {
-  const { record, mode, groups, unforwarded } = missing;
-  const backend = record.firewall?.backend ?? groups[0]?.backend;
-  async function run(call: PluginRun, usesIptables: boolean): Promise<void> {
-    // Without iptables, portmap takes to nftables by itself.
-    if (usesIptables && !mode && programs.find("iptables")) throw new Error(UNKNOWN_IPTABLES_MODE);
-    await withPathFor(programs, usesIptables ? mode : undefined, (path) =>
-      runAdd(programs, path, cni.binDirs, record, call),
-    );
-  }
-
-  const conflist = [...cni.chains, ...missing.cachedConflists].find(
-    (list) => list.name === record.network && servesHostPorts(list),
-  );
-  const portmap = entryOf(conflist, "portmap");
-  const isNative = backend ? backend === "nftables" : portmap?.backend === "nftables";
-  for (const family of familiesLacking(missing)) {
-    if (!conflist || !portmap)
-      throw new Error(`no conflist in ${cni.confDir} has portmap's settings for the network ${record.network}`);
-    const { portMappings, ...overrides } = isNative
-      ? onlyWhatIsAbsent(missing, family)
-      : { portMappings: patternPorts(record.ports, family) };
-    const cidrs = record.addresses.filter((cidr) => familyOf(cidr) === family).slice(0, 1);
-    await run({ conflist, entry: { ...portmap, ...overrides, runtimeConfig: { portMappings } }, cidrs }, !isNative);
-  }
-
-  const own = missing.cached?.conflist;
-  const firewall = entryOf(own, "firewall");
-  if (!own || !firewall || unforwarded.length === 0) return;
-  // With an ingress policy it keeps other networks off the result's first interface.
-  const bridge = addressingOf(own)?.bridge;
-  if (!bridge && (firewall.ingressPolicy ?? "open") !== "open")
-    throw new Error("the firewall plugin has an ingress policy, and its bridge is not known");
-  await run({ conflist: own, entry: firewall, cidrs: unforwarded, bridge }, true);
-}
+/** The most ports that one `multiport` match accepts. */
+export const PORTS_PER_JUMP = 15;
 
 interface PluginRun {
   conflist: Conflist;
@@ -59,6 +27,49 @@ interface PluginRun {
   cidrs: string[];
   bridge?: string;
 }
+
+/** Repeats the ADD of each plugin whose rules this attachment lacks. Plugins that run iptables get `lost.mode`. */
+export async function rerunPlugins(programs: Programs, cni: CniConfig, lost: RuleRewrite): Promise<void> {
+  const { record, mode, groups, unforwarded } = lost;
+  const backend = record.firewall?.backend ?? groups[0]?.backend;
+  async function run(call: PluginRun, usesIptables: boolean): Promise<void> {
+    // If iptables is not installed, portmap falls back to nftables by itself.
+    if (usesIptables && !mode && programs.find("iptables")) throw new Error(UNKNOWN_IPTABLES_MODE);
+    await withPathFor(programs, usesIptables ? mode : undefined, (path) =>
+      runAdd(programs, path, cni.binDirs, record, call),
+    );
+  }
+
+  const conflist = [...cni.chains, ...lost.cachedConflists].find(
+    (list) => list.name === record.network && servesHostPorts(list),
+  );
+  const portmap = entryOf(conflist, "portmap");
+  const isNative = backend ? backend === "nftables" : portmap?.backend === "nftables";
+  for (const family of familiesLacking(lost)) {
+    if (!conflist || !portmap)
+      throw new Error(`no conflist in ${cni.confDir} has portmap's settings for the network ${record.network}`);
+    const { portMappings, ...overrides } = isNative
+      ? onlyWhatIsAbsent(lost, family)
+      : { portMappings: templatePorts(record.ports, family) };
+    const cidrs = record.addresses.filter((cidr) => familyOf(cidr) === family).slice(0, 1);
+    await run({ conflist, entry: { ...portmap, ...overrides, runtimeConfig: { portMappings } }, cidrs }, !isNative);
+  }
+
+  const cachedConflist = lost.cached?.conflist;
+  const firewall = entryOf(cachedConflist, "firewall");
+  if (!cachedConflist || !firewall || unforwarded.length === 0) return;
+  // With an ingress policy, the plugin isolates the first interface of the result, so that must be the bridge.
+  const bridge = addressingOf(cachedConflist)?.bridge;
+  if (!bridge && (firewall.ingressPolicy ?? "open") !== "open")
+    throw new Error("the firewall plugin has an ingress policy, and its bridge is not known");
+  await run({ conflist: cachedConflist, entry: firewall, cidrs: unforwarded, bridge }, true);
+}
+
+/** Splits mappings into jumps the way portmap does, because its CHECK looks for exactly those jumps. */
+export const byJump = (mappings: PortMapping[]): PortMapping[][] =>
+  [...Map.groupBy(mappings, ({ protocol }) => protocol).values()].flatMap((inProtocol) => [
+    ...inBlocks(inProtocol, PORTS_PER_JUMP),
+  ]);
 
 async function runAdd(
   programs: Programs,
@@ -71,7 +82,7 @@ async function runAdd(
   const { name, cniVersion } = conflist;
   const plugin = findPlugin([...splitPath(record.cniPath), ...binDirs], entry.type);
   if (!plugin) throw new Error(`${entry.type} is in none of ${binDirs.join(", ")}; name its directory with --bin-dir`);
-  // These plugins demand a path, but never enter it.
+  // These plugins require a netns path, but never enter the namespace.
   const netns = record.netns.path ?? "/dev/null";
   const interfaces = [...(bridge ? [{ name: bridge }] : []), { name: record.ifname, sandbox: netns }];
   const ips = cidrs.map((address) => ({
@@ -91,25 +102,36 @@ async function runAdd(
   await outputOf(programs, plugin, [], { input, env });
 }
 
-/** portmap's iptables backend skips a rule that is there. Its nftables backend appends it again. */
+/**
+ * The settings that make portmap write only the absent rules. Its nftables backend would append a second copy of an
+ * existing rule, whereas its iptables backend skips it.
+ */
 function onlyWhatIsAbsent(
   { forwards, groups }: LostRules,
   family: Family,
 ): { portMappings: PortMapping[] } & Record<string, unknown> {
   const absent = mappingsOf(forwards.filter(({ address }) => familyOf(address) === family));
-  // A host address of the other family gets no rule, but portmap still sets up its shared chains.
-  const idle = { protocol: "tcp", hostPort: 1, containerPort: 1, hostIP: family === "ipv4" ? "::1" : "127.0.0.1" };
-  const masquerades = groups.some(
+  // portmap writes no rule for a host address of the other family, but still sets up its shared chains.
+  const placeholder = {
+    protocol: "tcp",
+    hostPort: 1,
+    containerPort: 1,
+    hostIP: family === "ipv4" ? "::1" : "127.0.0.1",
+  };
+  const hasMasquerade = groups.some(
     (group) => group.family === family && group.rules.some(({ role }) => role === "helper"),
   );
   return {
     backend: "nftables",
-    portMappings: absent.length > 0 ? absent : [idle],
-    ...(masquerades && { snat: false }),
+    portMappings: absent.length > 0 ? absent : [placeholder],
+    ...(hasMasquerade && { snat: false }),
   };
 }
 
-/** A plugin runs whichever `iptables` is on its PATH, and ours may select another mode than the runtime's did. */
+/**
+ * Calls `use` with a PATH on which `iptables` is in `mode`. A plugin runs whichever `iptables` is on its PATH, and ours
+ * may select a different mode than the runtime's.
+ */
 async function withPathFor(
   programs: Programs,
   mode: IptablesMode | undefined,
@@ -129,20 +151,13 @@ async function withPathFor(
   }
 }
 
-/** The most that one `multiport` match takes. */
-export const PORTS_PER_JUMP = 15;
-
-/** The mappings of each jump, as portmap divides them. Its CHECK looks for just these jumps. */
-export const byJump = (mappings: PortMapping[]): PortMapping[][] =>
-  [...Map.groupBy(mappings, ({ protocol }) => protocol).values()].flatMap((alike) => [
-    ...inBlocks(alike, PORTS_PER_JUMP),
-  ]);
-
 /**
- * portmap runs iptables six times for each port. So it gets only the mappings of each protocol's first jump that has a rule
- * in this family, and `portRulesLike` makes the others.
+ * The mappings to pass to portmap, which runs iptables six times for each port. For each protocol, it gets only the
+ * first jump that has a rule in this family. `portRulesLike` derives the other rules from those.
  */
-function patternPorts(mappings: PortMapping[], family: Family): PortMapping[] {
-  const inFamily = byJump(mappings).filter((some) => some.some(({ hostIP }) => !hostIP || familyOf(hostIP) === family));
+function templatePorts(mappings: PortMapping[], family: Family): PortMapping[] {
+  const inFamily = byJump(mappings).filter((inJump) =>
+    inJump.some(({ hostIP }) => !hostIP || familyOf(hostIP) === family),
+  );
   return distinctBy(inFamily, ([first]) => first?.protocol).flat();
 }

@@ -1,5 +1,6 @@
-// Writes the rules that one live pod lacks. The real plugins write what they can, so the rules are what this node's plugins
-// and settings would write.
+// Writes the rules that one live pod has lost. The real plugins write as many as possible, so that the rules match this
+// node's plugin versions and settings. `ledger` writes the rest, which no plugin can be made to write, or not quickly
+// enough.
 
 import { familyOf, inSubnets, joinHostPort, subnetOf, withoutPrefix } from "../../cni/address.ts";
 import type { Attachment } from "../../cni/attachment.ts";
@@ -26,7 +27,7 @@ import {
 } from "../rules.ts";
 import { byJump, PORTS_PER_JUMP, rerunPlugins, UNKNOWN_IPTABLES_MODE } from "./rerun.ts";
 
-/** Every kind of rule is tried before a failure is thrown. */
+/** Tries both the port rules and the ipMasq rules before it throws a failure. */
 export async function rewriteRules(
   programs: Programs,
   firewall: Firewall,
@@ -36,29 +37,32 @@ export async function rewriteRules(
   const ports = await attemptAsync(async () => {
     if (familiesLacking(lost).length + lost.unforwarded.length === 0) return;
     await rerunPlugins(programs, cni, lost);
-    await firewall.place("putBack", await portsLeftToUs(firewall, lost));
+    await firewall.place("putBack", await remainingPortRules(firewall, lost));
   });
-  const ipMasq = await attemptAsync(() => firewall.place("putBack", masquerades(cni, lost)));
+  const ipMasq = await attemptAsync(() => firewall.place("putBack", lostIpMasqRules(cni, lost)));
   for (const step of [ports, ipMasq]) if (!step.ok) throw step.error;
 }
 
-/** portmap is given only the first ports of a large range. And under ip6tables-legacy 1.8.9 it skips all but the first. */
-async function portsLeftToUs(firewall: Firewall, lost: RuleRewrite): Promise<TableRules[]> {
+/**
+ * The port rules that are still absent after portmap has run. It is given only the first ports of a large range, and
+ * under ip6tables-legacy 1.8.9 it skips all ports but the first.
+ */
+async function remainingPortRules(firewall: Firewall, lost: RuleRewrite): Promise<TableRules[]> {
   const { record, mode } = lost;
   const mayHaveSkipped = mode === "iptables-legacy" && familiesLacking(lost).includes("ipv6");
   if (record.ports.length <= PORTS_PER_JUMP && !mayHaveSkipped) return [];
   const fingerprint = fingerprintOf(record);
   const rules = await firewall.read({ depth: "sharedChain", fingerprints: [fingerprint] });
-  const own = rules.tables
+  const ownGroups = rules.tables
     .filter(({ family }) => !failureIn(rules, [family]) && !whyUnclear(rules, record, family))
     .flatMap(({ groups }) =>
       groups.filter((group) => group.purpose === "hostport" && group.fingerprint === fingerprint),
     );
-  const absent = forwardsMissing(expectedForwards(record.ports, record.addresses), reachableForwards(own));
-  return own.flatMap((group) => portRulesLike(group, absent, record.ports) ?? []);
+  const absent = forwardsMissing(expectedForwards(record.ports, record.addresses), reachableForwards(ownGroups));
+  return ownGroups.flatMap((group) => portRulesLike(group, absent, record.ports) ?? []);
 }
 
-function masquerades(cni: CniConfig, { record, ipMasq, unmasqueraded, mode }: RuleRewrite): TableRules[] {
+function lostIpMasqRules(cni: CniConfig, { record, ipMasq, unmasqueraded, mode }: RuleRewrite): TableRules[] {
   if (unmasqueraded.length === 0) return [];
   if (ipMasq !== "iptables")
     throw new Error("its ipMasq rules were in nftables, where ledger writes none; delete the pod");
@@ -75,23 +79,21 @@ function masquerades(cni: CniConfig, { record, ipMasq, unmasqueraded, mode }: Ru
   });
 }
 
-// The rules of a live pod that `repair` writes by itself, since no plugin can be made to, or not in time.
-
-const placed = (lines: string[]): PlacedRule[] =>
-  lines.map((text, index) => ({ chain: text.split(" ")[1] ?? "", text, position: LAST + index }));
-
-/** bridge and ptp write these only while they make an interface. `subnet` is the one that the pod reaches unmasqueraded. */
+/**
+ * Builds a pod's ipMasq rules, which bridge and ptp write only when they create an interface. Traffic to `subnet` is
+ * not masqueraded.
+ */
 function ipMasqRules(backend: Backend, { id, network }: Attachment, address: string, subnet: string): TableRules {
   const family = familyOf(address);
   const chain = `CNI-${shortHash(network + id, 24)}`;
   const comment = String.raw`-m comment --comment "name: \"${network}\" id: \"${id}\""`;
   const [host, multicast] = family === "ipv4" ? [32, "224.0.0.0/4"] : [128, "ff00::/8"];
-  const rules = placed([
+  const rules = appended([
     `-A ${chain} -d ${subnet} ${comment} -j ACCEPT`,
     `-A ${chain} ! -d ${multicast} ${comment} -j MASQUERADE`,
     `-A POSTROUTING -s ${address}/${host} ${comment} -j ${chain}`,
   ]);
-  // The exception must stand ahead of a MASQUERADE that is still there.
+  // The ACCEPT rule must come before a MASQUERADE rule that may still exist.
   return {
     writer: "portmap",
     backend,
@@ -100,8 +102,11 @@ function ipMasqRules(backend: Backend, { id, network }: Attachment, address: str
   };
 }
 
-/** The rules for the `missing` ports, after the pattern of one that the group has. Undefined if it has none. */
-export function portRulesLike(group: RuleGroup, missing: Forward[], mappings: PortMapping[]): TableRules | undefined {
+/**
+ * Builds the rules for the `missing` ports, with one of the group's ports as the template. Undefined if the group has
+ * no such port, or nothing is missing in its family.
+ */
+function portRulesLike(group: RuleGroup, missing: Forward[], mappings: PortMapping[]): TableRules | undefined {
   const { chain, family, rules } = group;
   const wanted = missing.filter(({ address }) => familyOf(address) === family);
   const dnat = rules.find(({ forward }) => forward);
@@ -119,11 +124,14 @@ export function portRulesLike(group: RuleGroup, missing: Forward[], mappings: Po
     ];
   });
 
-  // The one jump of portmap 0.6 matches no port, and so stays as it is.
-  const allJumps = byJump(mappings).map((some) =>
+  // portmap 0.6 has a single jump that matches no port, so these replacements leave it unchanged.
+  const allJumps = byJump(mappings).map((inJump) =>
     jump.text
-      .replace(/-p \w+ /, `-p ${some[0]?.protocol} `)
-      .replace(/--dports \S+/, `--dports ${some.map(({ hostPort }) => hostPort).join()}`),
+      .replace(/-p \w+ /, `-p ${inJump[0]?.protocol} `)
+      .replace(/--dports \S+/, `--dports ${inJump.map(({ hostPort }) => hostPort).join()}`),
   );
-  return { ...tableRefOf(group), rules: placed(distinct([...inChain, ...allJumps])) };
+  return { ...tableRefOf(group), rules: appended(distinct([...inChain, ...allJumps])) };
 }
+
+const appended = (lines: string[]): PlacedRule[] =>
+  lines.map((text, index) => ({ chain: text.split(" ")[1] ?? "", text, position: LAST + index }));

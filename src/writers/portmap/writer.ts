@@ -14,8 +14,8 @@ export const portmap: PortPlugin = {
     ...(await import("./iptables-driver.ts")),
     parseIptables: (await import("./iptables.ts")).parseTable,
   }),
-  // A DEL fails if a rule or chain goes between its look and its write. With nftables that is nearly its whole run, so a
-  // DEL that is about to start counts too.
+  // portmap's DEL fails if a rule or chain is removed between its listing and its write. With nftables that window is
+  // nearly its whole run, so a DEL that is about to start counts too.
   isAtWork: ({ calls, awaitingPortmap }, { backend }, id = "") =>
     calls.some((call) => call.id === id && (call.verb === "ADD" || call.verb === "DEL")) ||
     (backend === "nftables" && awaitingPortmap.includes(id)),
