@@ -1,3 +1,5 @@
+// Works out who has each of an owner's addresses now.
+
 import { describePod } from "../cni/names.ts";
 import { shortId } from "../host/text.ts";
 import type { Netns } from "../netns/netns.ts";
@@ -8,16 +10,19 @@ import type { OwnerState } from "./interfaces.ts";
 import type { Owner } from "./owners.ts";
 import type { Reason, ReasonCode } from "./reason.ts";
 
-/** Who has one of an owner's addresses. */
 export interface AddressUse extends Reason {
   address: string;
   /**
-   * - `served` and `idle`: a namespace that may be the owner's, with and without a process.
-   * - `released`: only the interface that had its DEL, which the main plugin is about to take away.
+   * Who has the address:
+   * - `served`: a namespace that may be the owner's, and has a process.
+   * - `idle`: such a namespace without a process.
+   * - `released`: only the interface that had its DEL, which the main plugin is about to delete.
    * - `taken`: only the host, or namespaces that are proven to be other containers'.
+   * - `free`: nothing, and the search covered the address.
+   * - `unknown`: the owner may have it where the search could not see.
    */
   state: "served" | "idle" | "released" | "taken" | "free" | "unknown";
-  /** It is `taken` by a container that has its own proof of life. */
+  /** The address is `taken` by a container that has its own proof of life. */
   hasLiveUser?: boolean;
 }
 
@@ -33,9 +38,10 @@ export function useOf(address: string, subject: OwnerState, facts: Facts): Addre
     reason: `${address} ${text}`,
   });
   const holders = facts.holdersOf(address).filter((netns) => mayBeOurs(netns, owner, facts));
-  const own = holders.filter((netns) => !facts.otherContainerIn(netns, owner.id));
+  const possiblyOwn = holders.filter((netns) => !facts.otherContainerIn(netns, owner.id));
 
-  // An ID that comes back gets a new link, so an address behind the recorded one is still the attachment's that had its DEL.
+  // A restarted container gets a new link. So an address behind the recorded link still belongs to the attachment that
+  // had its DEL.
   const isReleased = (netns: Netns) =>
     interfaces.some(
       ({ record, link, ending }) =>
@@ -46,16 +52,16 @@ export function useOf(address: string, subject: OwnerState, facts: Facts): Addre
         netns.hostLinks.includes(link) &&
         addressesOf(record).includes(address),
     );
-  const kept = own.filter((netns) => !isReleased(netns));
+  const kept = possiblyOwn.filter((netns) => !isReleased(netns));
   const served = kept.find(({ pids }) => pids.length > 0);
   if (served) return use("served", "address-served", `is held by ${describeNetns(served)}`);
   if (kept[0]) {
     const how = subject.blindSpot ? "is seen" : "runs";
     return use("idle", "address-idle", `is held by ${describeNetns(kept[0])}, in which no process ${how}`);
   }
-  if (own.length > 0) return use("released", "had-del", "is on the interface that had its DEL");
+  if (possiblyOwn.length > 0) return use("released", "had-del", "is on the interface that had its DEL");
 
-  // Another user does not rule the owner out, because an address can be given out twice.
+  // Check for blind spots first: an address can be assigned twice, so finding another user does not rule the owner out.
   const blindSpot = addressBlindSpot(address, subject, facts);
   if (blindSpot) return use("unknown", blindSpot.code, `may be held out of sight: ${blindSpot.reason}`);
   const other = otherUserOf(address, holders, owner, facts);
@@ -65,13 +71,13 @@ export function useOf(address: string, subject: OwnerState, facts: Facts): Addre
 }
 
 function otherUserOf(address: string, holders: Netns[], owner: Owner, facts: Facts) {
-  const shown = holders.map((netns) => ({ id: facts.otherContainerIn(netns, owner.id), netns }));
-  // A guest shows its address on no interface, but its record does.
+  const onInterface = holders.map((netns) => ({ id: facts.otherContainerIn(netns, owner.id), netns }));
+  // A virtual machine or gVisor sandbox has its address on no interface, but its record names the address.
   const recorded = facts
     .recordsAt(address)
     .filter((record) => record.id !== owner.id && facts.isActive(record))
     .flatMap((record) => facts.claimsBy(record.id).filter((claim) => claim.record === record && claim.isProven));
-  const [user] = [...shown, ...recorded];
+  const [user] = [...onInterface, ...recorded];
   if (!user?.id) return undefined;
   const pod = [...facts.recordsOf(user.id), ...facts.cacheOf(user.id)].find((known) => known.pod)?.pod;
   return {

@@ -1,4 +1,4 @@
-// The decisions of ADD, DEL and CHECK that need no sweep. Most calls make only these, and never load the judge.
+// The decisions that ADD, DEL and CHECK make outside a sweep. Most calls need only these, and never load judge.ts.
 
 import { FAMILIES } from "../cni/address.ts";
 import {
@@ -27,6 +27,9 @@ import type { Judgement } from "./judge.ts";
 import type { Owner } from "./owners.ts";
 import type { Survey } from "./survey.ts";
 
+/** How long portmap may take to run a DEL after us. It is next in the chain, but a node drain can delay it. */
+const PORTMAP_DEL_SECONDS = 30;
+
 /** What an ADD knows without a sweep. */
 interface AddFindings {
   previous?: AttachmentRecord;
@@ -34,9 +37,10 @@ interface AddFindings {
   rules?: OwnRules;
 }
 
+/** Whether an earlier ADD of this interface may have left rules behind, or other rules may block the pod's ports. */
 export function addNeedsSweep(record: AttachmentRecord, { previous, rules }: AddFindings): boolean {
   const addresses = addressesOf(record);
-  const leavesRules =
+  const previousLeftRules =
     Boolean(previous?.ports.length) && (record.replaced.length > 0 || previous?.network !== record.network);
   const hasOldRules = forwardsOf(rules?.own ?? []).some(({ address }) => !addresses.includes(address));
 
@@ -44,14 +48,19 @@ export function addNeedsSweep(record: AttachmentRecord, { previous, rules }: Add
   const mayCollide = ({ rules }: RuleGroup) =>
     rules.some(({ role, ports }) => role !== "helper" && (ports?.some((port) => ownPorts.has(port)) ?? true));
   const mayBeBlocked = Boolean(rules?.failures.length || rules?.others.some(mayCollide));
-  return leavesRules || hasOldRules || (record.ports.length > 0 && mayBeBlocked);
+  return previousLeftRules || hasOldRules || (record.ports.length > 0 && mayBeBlocked);
 }
 
-/** A dead pod's rules send its traffic to whichever pod has its address now, and they block a port from any backend. */
+/**
+ * Whether the probe found rules that lead to the new pod's address, or rules in another backend that may block its
+ * ports. Either kind may be a dead pod's.
+ */
 export const probeCallsForSweep = ({ ports, firewall }: AttachmentRecord, { isTarget, backends }: RuleProbe): boolean =>
   isTarget || (ports.length > 0 && backends.some((backend) => backend !== firewall?.backend));
 
-/** A test of whether an owner's rules could take the packets of these `forwards`, or lead to one of these addresses. */
+/**
+ * Returns a test of whether an owner's rules could take the packets of `forwards`, or lead to one of `podAddresses`.
+ */
 export function interferesWith(forwards: Forward[], podAddresses: string[]): (owner: Owner) => boolean {
   const addresses = new Set(podAddresses);
   const wantedOn = overlapping(forwards, (forward) => forward);
@@ -59,13 +68,16 @@ export function interferesWith(forwards: Forward[], podAddresses: string[]): (ow
   return ({ groups }) => forwardsOf(groups).some(collides);
 }
 
-/** The rules that the port plugin should have written for this record, if any of them was not seen. */
+/** All forwards that portmap should have written for this record, or undefined if none of them is missing. */
 export function expectedButIncomplete(record: AttachmentRecord, rules: OwnRules): Forward[] | undefined {
   const expected = expectedForwards(record.ports, record.addresses);
   return forwardsMissing(expected, rules.firewall?.forwards ?? []).length > 0 ? expected : undefined;
 }
 
-/** The record, with what the port plugin was seen to have written. Without the capability, that also gives its ports. */
+/**
+ * Adds to the record the rules that portmap was seen to have written. If the call had no `portMappings` capability, the
+ * record's ports are taken from those rules.
+ */
 export function withRules(
   record: AttachmentRecord,
   { firewall, failures }: OwnRules,
@@ -75,19 +87,17 @@ export function withRules(
   return record.ports.length > 0 && failures.length === 0 ? { ...record, unmapped: true } : record;
 }
 
-// Whether a DEL is believed, and whether it has to sweep.
-
-/** The port plugin is next in the chain, but in a drain it can wait long for its turn. */
-const PLUGIN_SECONDS = 30;
-
-/** Whether this DEL, which is about to take the interface of the namespace `inode`, carries another pod's ID. */
+/** Whether a DEL for the namespace `inode` has the ID of a pod that was recorded in another namespace. */
 export const namesAnotherNetns = ({ netns, deleted }: AttachmentRecord, inode?: number): boolean =>
   !deleted && inode !== undefined && netns.inode !== undefined && inode !== netns.inode;
 
 export const hadNoRules = ({ ports, firewall, replaced }: AttachmentRecord): boolean =>
   ports.length + replaced.length === 0 && !firewall;
 
-/** A key for each record that is corrupt, or that suggests by its link or its DEL that rules were left behind. */
+/**
+ * A key for each record that is corrupt or may have left rules behind: it has ports, and either its link is not found
+ * or it had a DEL whose rules portmap does not remove.
+ */
 export function lookingDead(files: RecordFile[], links: Link[], now: BootStamp): string[] {
   const records = goodRecords(files).filter((record) => !isFromElsewhere(record, now));
   const { linkOf } = endingsOf(records, links, now);
@@ -100,8 +110,8 @@ export function lookingDead(files: RecordFile[], links: Link[], now: BootStamp):
 }
 
 /**
- * Whether the port plugin may be removing this owner's rules right now, so that our batch would fail on them. The main plugin
- * takes the link after that has ended, so `links` must be older than the rules.
+ * Whether portmap may be removing this owner's rules right now, which would make our batch fail. The main plugin
+ * deletes the link only after portmap has finished, so `links` must have been read before the rules.
  */
 export function isLeftToPlugin({ owner, del }: Judgement, links: Link[], now: BootStamp): boolean {
   const isUnderWay = (record: AttachmentRecord) =>
@@ -109,13 +119,13 @@ export function isLeftToPlugin({ owner, del }: Judgement, links: Link[], now: Bo
   return !del && owner.records.some(isUnderWay);
 }
 
-/** It has had a DEL with mappings so lately that the port plugin may not have had its turn. */
+/** Whether the record had a DEL with mappings so recently that portmap may not have run yet. */
 export const awaitsPlugin = (record: AttachmentRecord, now: BootStamp): boolean =>
-  Boolean(record.deleted && leavesRulesToPlugin(record) && secondsSince(record.deleted, now) < PLUGIN_SECONDS);
+  Boolean(record.deleted && leavesRulesToPlugin(record) && secondsSince(record.deleted, now) < PORTMAP_DEL_SECONDS);
 
-// Runtimes destroy a pod that fails CHECK, so only certainty fails it.
-
-/** Whether a stored record is of the attachment that CHECK has before it, and not of an earlier life of the same ID. */
+/**
+ * Whether a stored record describes the attachment that CHECK sees, and not one from before the container restarted.
+ */
 export function isSameAttachment(stored: AttachmentRecord, seen: AttachmentRecord): boolean {
   const agree = <Value>(a?: Value, b?: Value) => a === undefined || b === undefined || a === b;
   return (
@@ -130,11 +140,14 @@ export function isSameAttachment(stored: AttachmentRecord, seen: AttachmentRecor
   );
 }
 
-/** Whether CHECK has found an attachment to record: runtimes also send it for sandboxes that are long dead. */
+/** Whether CHECK has found an attachment to record. Runtimes also send CHECK for sandboxes that are long dead. */
 export const isPresent = ({ netns, link, addresses }: AttachmentRecord, hostLink?: string): boolean =>
   netns.inode !== undefined && (link !== undefined || !hostLink) && addresses.length > 0;
 
-/** The ports whose rules the pod had at its ADD, and certainly has no more. */
+/**
+ * The ports whose rules the pod had at its ADD and has certainly lost. Any doubt gives an empty list, because runtimes
+ * destroy a pod that fails CHECK.
+ */
 export function portsLost({ id, network, firewall }: AttachmentRecord, { facts, judgements }: Survey): string[] {
   const { rules } = facts.evidence;
   const wasRead =
@@ -143,7 +156,7 @@ export function portsLost({ id, network, firewall }: AttachmentRecord, { facts, 
     !FAMILIES.some((family) => whyUnclear(rules, { id, network }, family));
   const groups = judgements.flatMap(({ owner }) => (owner.id === id ? owner.groups : []));
   if (!firewall || !wasRead || groups.some(({ doubts }) => doubts.length > 0)) return [];
-  // Rules that an operator took away are no fault of the pod's.
+  // The pod must not fail for rules that `gc --force` removed, and only the ledger shows whether it did.
   if (unread(facts.evidence, "ledger") || facts.isForced(id)) return [];
   return distinct(forwardsMissing(firewall.forwards, reachableForwards(groups)).map(describePort));
 }

@@ -6,7 +6,10 @@ import { writerOf } from "../writers/writers.ts";
 import type { Listed } from "./indexes.ts";
 import type { Survey } from "./survey.ts";
 
-/** The active chains, and those of which any pod has left a trace. A network of netavark's may share its name with one. */
+/**
+ * The active chains, and the chains whose network has an owner. An owner with netavark's rules does not count, because
+ * a netavark network may have the same name as a chain.
+ */
 export function chainsInUse({ judgements }: Survey, chains: Chain[]): Chain[] {
   const used = new Set(
     judgements
@@ -18,15 +21,15 @@ export function chainsInUse({ judgements }: Survey, chains: Chain[]): Chain[] {
   );
 }
 
-/** The first of each name. */
+/** The first chain in use for each network name. */
 export const networksInUse = (survey: Survey, chains: Chain[]): Chain[] =>
   distinctBy(chainsInUse(survey, chains), ({ name }) => name);
 
-/** The running pod sandboxes of which CNI has left no trace. */
+/** The running sandboxes that have no rule, lease, record or cached result. */
 export function untracedSandboxes({ facts, judgements }: Survey): Listed[] {
   const owners = new Set(judgements.map(({ owner }) => owner.id));
   const hasTrace = (id: string) => owners.has(id) || facts.recordsOf(id).length + facts.cacheOf(id).length > 0;
-  // cri-dockerd lists Docker's sandboxes again, and Docker's own answer needs no further call.
+  // cri-dockerd lists Docker's sandboxes a second time. Keep Docker's own entry, which needs no further request.
   const isListedByDocker = (id: string) => facts.listedAs(id).some(({ runtime }) => runtime.protocol === "Docker");
   return facts.listings.flatMap((runtime) =>
     runtime.sandboxes

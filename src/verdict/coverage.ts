@@ -1,4 +1,5 @@
-// An absence is a proof only where the search covers the attachment. These say why a search does not.
+// Not finding an attachment proves its end only if the search could have found it. This file finds the reasons why a
+// search may have missed it.
 
 import { type Family, familyOf } from "../cni/address.ts";
 import { INITIAL_PID_NAMESPACE, type Link, type Netns } from "../netns/netns.ts";
@@ -12,7 +13,7 @@ import type { Interface, OwnerState } from "./interfaces.ts";
 import type { Owner } from "./owners.ts";
 import { because, type Reason } from "./reason.ts";
 
-/** Why this owner's processes and mounts may be. */
+/** Why this owner's processes and mounts may be missing from the view. */
 export function processBlindSpot(owner: Owner, facts: Facts): Reason | undefined {
   const { view } = facts;
   if (!view || view.blindSpot || view.pidNamespace === INITIAL_PID_NAMESPACE) return nodeBlindSpot(facts);
@@ -28,6 +29,7 @@ export function processBlindSpot(owner: Owner, facts: Facts): Reason | undefined
   return records.every(addedHere) ? nodeBlindSpot(facts) : outOfSight("it was added in another PID namespace");
 }
 
+/** Whether this runtime ran the record's ADD. The daemon may have restarted since. */
 export const wasMadeBy = ({ daemon }: RuntimeListing, { boot, caller }: AttachmentRecord, { now }: Facts): boolean =>
   boot === now.boot && daemon !== undefined && daemon.command === caller?.command;
 
@@ -40,11 +42,12 @@ export function addressBlindSpot(
   const failure = unread(facts.evidence, "links", "processes", "namespaces");
   if (failure) return failure;
   const bridge = facts.bridgeFor(address);
-  // Veths are followed from the host, so for a pod that is behind one it does not matter what /proc shows.
+  // Veths are followed from the host, so a pod behind a veth is found whatever /proc shows.
   const isBehindVeth = bridge?.hasOnlyVeths || interfaces.every(({ hadLink }) => hadLink);
   const mayBeOwners = (netns: Netns) => {
     if (facts.otherContainerIn(netns, owner.id)) return false;
-    if (netns.hostLinks.length > 0) return netns.hostLinks.some((link) => mayServe(link, interfaces, bridge, facts));
+    if (netns.hostLinks.length > 0)
+      return netns.hostLinks.some((link) => mayBeOwnersLink(link, interfaces, bridge, facts));
     return !isBehindVeth && mayBeOurs(netns, owner, facts);
   };
   const suspect = facts
@@ -56,41 +59,72 @@ export function addressBlindSpot(
 }
 
 /**
- * A pod whose veth was moved behind a middlebox looks nested too, but has a claim to its namespace. And a lease alone does
- * not tie its owner to our network namespace, so for such an owner any nested one counts.
+ * Whether this namespace may be the owner's, and not a nested cluster's. A pod whose veth was moved behind a middlebox
+ * looks nested too, but it has a claim to its namespace. An owner that has only a lease is not tied to our network
+ * namespace, so any nested namespace may be its own.
  */
 export const mayBeOurs = (netns: Netns, { id, removable, records }: Owner, facts: Facts): boolean =>
   !isNested(netns) ||
   facts.claimsBy(id).some((claim) => claim.netns === netns) ||
   (removable === "lease" && records.length === 0);
 
-/** Whether this veth could be one of the owner's, in this life or in a later one that was not recorded. */
-function mayServe(link: Link, interfaces: Interface[], bridge: Bridge | undefined, facts: Facts): boolean {
+export function describeNetns({ pids: [pid], mounts: [mount], hostLinks: [link] }: Netns): string {
+  if (pid) return `the namespace of process ${pid}`;
+  return mount ?? (link ? `the namespace behind ${link.name}` : "a namespace");
+}
+
+export const describeListed = ({ runtime, sandbox }: Listed): string =>
+  `${runtime.runtime} lists it as ${sandbox.stateName}`;
+
+/** Why the owner may be alive although other containers have all of its known addresses. */
+export function doubtOnSuccessor(subject: OwnerState, facts: Facts): Reason | undefined {
+  return presenceOf(subject, facts) ?? unreadFamily(subject, facts) ?? unread(facts.evidence, "leases", "cache");
+}
+
+/** Why not finding this owner's addresses or namespace is no proof, even though the search covered them. */
+export function doubtOnAbsence(subject: OwnerState, facts: Facts): Reason | undefined {
+  const { evidence } = facts;
+  return (
+    doubtOnSuccessor(subject, facts) ??
+    unread(evidence, "runtimes") ??
+    failedRuntimes(evidence)[0] ??
+    startingIn(subject.owner, facts)
+  );
+}
+
+/** Whether this veth could be the owner's, either from its known ADD or from a restart that was not recorded. */
+function mayBeOwnersLink(link: Link, interfaces: Interface[], bridge: Bridge | undefined, facts: Facts): boolean {
   if (interfaces.some((own) => own.link === link)) return true;
   if (bridge && link.master !== bridge.index) return false;
-  // Links are numbered upwards, and one interface has one link at a time.
+  // Link indexes only grow, and an interface has one link at a time. So a veth can have replaced a recorded link only
+  // if that link is gone and the veth's index is higher.
   return interfaces.some(({ record, link: present }) => {
     const recorded = record?.boot === facts.now.boot ? record.link?.index : undefined;
     return recorded === undefined || (!present && link.index > recorded);
   });
 }
 
-export function describeNetns({ pids: [pid], mounts: [mount], hostLinks: [link] }: Netns): string {
-  if (pid) return `the namespace of process ${pid}`;
-  return mount ?? (link ? `the namespace behind ${link.name}` : "a namespace");
+/**
+ * An address can be in use without being on an interface, as with DPDK. So an attachment whose link or namespace exists
+ * may still have its address.
+ */
+function presenceOf({ owner, interfaces }: OwnerState, facts: Facts): Reason | undefined {
+  const attached = interfaces.filter(({ isDetached }) => !isDetached);
+  const link = attached.find((each) => each.link)?.link;
+  if (link) return because("link-exists", `its link ${link.name} exists`);
+  const [claim] = attached.length > 0 ? facts.claimsBy(owner.id) : [];
+  return claim && because("netns-exists", `its container may be in ${describeNetns(claim.netns)}`);
 }
 
-/** Why the owner may be alive although others have all of its addresses that we know of. */
-export function doubtOnSuccessor(subject: OwnerState, facts: Facts): Reason | undefined {
-  return presenceOf(subject, facts) ?? unreadFamily(subject, facts) ?? unread(facts.evidence, "leases", "cache");
-}
-
-/** Its rules in a table that could not be read may name another address, which matters only if something has one. */
+/**
+ * The owner's rules in an unreadable table may name another address. That matters only if a namespace that may be the
+ * owner's has an address of that table's family.
+ */
 function unreadFamily({ owner: { id, groups, addresses }, interfaces }: OwnerState, facts: Facts): Reason | undefined {
   const bridges = addresses.length > 0 ? addresses.map(facts.bridgeFor) : [undefined];
   const mayLeadTo = ({ hostLinks }: Netns) =>
     hostLinks.length === 0 ||
-    hostLinks.some((link) => bridges.some((bridge) => mayServe(link, interfaces, bridge, facts)));
+    hostLinks.some((link) => bridges.some((bridge) => mayBeOwnersLink(link, interfaces, bridge, facts)));
   const mayHave = (netns: Netns, family: Family) =>
     !facts.otherContainerIn(netns, id) &&
     mayLeadTo(netns) &&
@@ -103,30 +137,7 @@ function unreadFamily({ owner: { id, groups, addresses }, interfaces }: OwnerSta
   return failure && because("source-failed", failure.why);
 }
 
-/** Why not finding this owner's addresses or namespace is no proof, although the search for them was whole. */
-export function doubtOnAbsence(subject: OwnerState, facts: Facts): Reason | undefined {
-  const { evidence } = facts;
-  return (
-    doubtOnSuccessor(subject, facts) ??
-    unread(evidence, "runtimes") ??
-    failedRuntimes(evidence)[0] ??
-    startingIn(subject.owner, facts)
-  );
-}
-
-/** An address can be in use and on no interface, so an attachment whose link or container is there may still have it. */
-function presenceOf({ owner, interfaces }: OwnerState, facts: Facts): Reason | undefined {
-  const attached = interfaces.filter(({ isDetached }) => !isDetached);
-  const link = attached.find((each) => each.link)?.link;
-  if (link) return because("link-exists", `its link ${link.name} exists`);
-  const [claim] = attached.length > 0 ? facts.claimsBy(owner.id) : [];
-  return claim && because("netns-exists", `its container may be in ${describeNetns(claim.netns)}`);
-}
-
 function startingIn({ id }: Owner, facts: Facts): Reason | undefined {
   const listed = facts.listedAs(id).find(({ sandbox }) => sandbox.state === "changing");
   return listed && because("runtime-starting", describeListed(listed));
 }
-
-export const describeListed = ({ runtime, sandbox }: Listed): string =>
-  `${runtime.runtime} lists it as ${sandbox.stateName}`;

@@ -1,3 +1,9 @@
+// The evidence from which verdicts are made. docs/design/verdicts.md is the specification of this directory.
+//
+// Evidence is a set of readings. Each is taken at its own moment while pods come and go, and any of them can fail. So a
+// pod is never dead merely because it was not found: either a fact about its attachment proves that it has ended, or
+// the search must have been able to find it. No code in this directory does I/O or reads a clock.
+
 import * as z from "zod/mini";
 import { type Attachment, cachedAttachmentSchema, datedLeaseSchema } from "../cni/attachment.ts";
 import type { Moment } from "../host/boot-stamp.ts";
@@ -9,26 +15,20 @@ import { type AttachmentRecord, ledgerStateSchema, pastAttachmentSchema } from "
 import { type RuleReading, savedPortsSchema } from "../writers/rules.ts";
 import { because, type Reason } from "./reason.ts";
 
-// All that a verdict is made from. docs/design/verdicts.md is the specification of this directory.
-//
-// Evidence is a set of readings, each taken at its own moment while pods come and go, and any of which can fail. So the
-// code here never asks "was it found?" alone. It asks whether a fact about this very attachment proves its end, and
-// otherwise whether the search that found nothing could have found it. Nothing here reads, writes or looks at a clock.
-
 /** A CNI call that is being served. */
 export interface CurrentCall extends Attachment {
   verb: "ADD" | "DEL" | "CHECK";
-  /** From the result of the plugins before us. */
+  /** The pod's addresses, from the result of the plugins before us. */
   addresses: string[];
-  /** The record as this call leaves it, even if the disk did not take it. */
+  /** The record as this call has updated it, even if writing it to disk failed. */
   record?: AttachmentRecord;
-  /** A DEL with mappings, on which the port plugin removes this network's rules by itself. */
+  /** The call is a DEL with port mappings, so portmap will remove this network's rules itself. */
   isServedByPlugin?: boolean;
-  /** It is another process's, which waits for this sweep and may give up at any moment. */
+  /** The call runs in another process, which waits for this sweep and may stop waiting at any moment. */
   isDelegated?: boolean;
 }
 
-/** The sources of evidence beside the rules. sweep/survey.ts has the reader of each. */
+/** The sources of evidence other than the rules. sweep/survey.ts has the reader of each. */
 export const EVIDENCE_SOURCES = {
   ledger: { title: "the ledger", schema: ledgerStateSchema },
   links: { title: "the links", schema: () => z.array(linkSchema()) },
@@ -46,17 +46,17 @@ export type EvidenceSource = keyof typeof EVIDENCE_SOURCES;
 export type EvidenceValues = { [Name in EvidenceSource]: Infer<(typeof EVIDENCE_SOURCES)[Name]["schema"]> };
 
 export interface Evidence extends ReadingsOf<EvidenceValues> {
-  /** Just before the first reading. */
+  /** The time just before the first reading. */
   readonly now: Moment;
   readonly graceSeconds: number;
   readonly calls: CurrentCall[];
-  /** Read before all else: a pod that is born later has none among them, so it cannot look dead. */
+  /** The rules are read first, so a pod that starts during the survey has none here and cannot look dead. */
   readonly rules: RuleReading;
   /** The sources, in the order in which they were read. */
   readonly order: string[];
 }
 
-/** Why the first of these sources that has no value has none. */
+/** Why the first unread one of these sources was not read. Undefined if all were read. */
 export function unread(evidence: Evidence, ...sources: EvidenceSource[]): Reason | undefined {
   for (const source of sources) {
     const reading = evidence[source];

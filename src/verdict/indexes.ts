@@ -1,4 +1,5 @@
-// The evidence, indexed. A source that was not read is empty here, so ask `unread` before concluding from an absence.
+// Look-up tables over the evidence. A source that was not read is empty here, so call `unread` before drawing a
+// conclusion from an absence.
 
 import { withoutPrefix } from "../cni/address.ts";
 import { isFromElsewhere } from "../host/boot-stamp.ts";
@@ -10,6 +11,7 @@ import { addressesOf, goodRecords, idKey, idKeyOfFile } from "../store/record.ts
 import { endingsOf } from "./endings.ts";
 import type { Evidence } from "./evidence.ts";
 
+/** A container in a runtime's list. */
 export interface Listed {
   runtime: RuntimeListing;
   sandbox: Sandbox;
@@ -20,11 +22,15 @@ export type Indexes = ReturnType<typeof indexesOf>;
 export function indexesOf(evidence: Evidence) {
   const { now, calls } = evidence;
   const { files = [], holds = [], forced = [], sightings = [] } = okValue(evidence.ledger) ?? {};
-  const stored = goodRecords(files);
-  const current = new Map(calls.flatMap(({ record }) => (record ? [[`${record.id} ${record.ifname}`, record]] : [])));
+  const storedRecords = goodRecords(files);
+  const updatedByCalls = new Map(
+    calls.flatMap(({ record }) => (record ? [[`${record.id} ${record.ifname}`, record]] : [])),
+  );
   const records = [
-    ...stored.filter((record) => !isFromElsewhere(record, now) && !current.has(`${record.id} ${record.ifname}`)),
-    ...current.values(),
+    ...storedRecords.filter(
+      (record) => !isFromElsewhere(record, now) && !updatedByCalls.has(`${record.id} ${record.ifname}`),
+    ),
+    ...updatedByCalls.values(),
   ];
   const sealed = files.filter((file) => file.state === "sealed");
   const sealedAs = indexBy(sealed, ({ path }) => [idKeyOfFile(path)]);
@@ -44,11 +50,12 @@ export function indexesOf(evidence: Evidence) {
     evidence,
     now,
     files,
-    /** Those of this network namespace, as the calls that are under way leave them. */
+    /** The records made in our network namespace, including the updates of the calls that are under way. */
     records,
     leases,
     cache,
     savedPorts,
+    /** Containers that the journal names. */
     past,
     listings,
     sightings,
@@ -56,11 +63,11 @@ export function indexesOf(evidence: Evidence) {
     namespaces,
     links: links ?? [],
     ...endingsOf(records, links, now),
-    /** Records that were made in another network namespace. Nothing can be told of their pods. */
-    elsewhere: stored.filter((record) => isFromElsewhere(record, now)),
-    /** The namespaces that only a veth leads to. */
-    unseen: namespaces.filter(({ inode }) => inode === undefined),
-    // An ID is hashed only where there is something to find.
+    /** The records made in another network namespace, whose pods we cannot judge. */
+    elsewhere: storedRecords.filter((record) => isFromElsewhere(record, now)),
+    /** The namespaces in which we see no process, and of which we see no mount. */
+    foundOnlyByVeth: namespaces.filter(({ inode }) => inode === undefined),
+    // The length checks avoid hashing an ID when there is nothing to find.
     isHeld: (id?: string) => holds.length > 0 && id !== undefined && holds.includes(idKey(id)),
     isForced: (id?: string) => forced.length > 0 && id !== undefined && forced.includes(idKey(id)),
     whySealed: (id?: string) => (sealed.length > 0 && id ? sealedAs(idKey(id))[0]?.why : undefined),

@@ -1,4 +1,5 @@
-// Life belongs to the container, and death to the attachment. So an owner has ended only if each of its interfaces has.
+// An owner's interfaces, and whether each has ended. A proof of death is about one interface, so an owner has ended
+// only if all of its interfaces have.
 
 import { withoutPrefix } from "../cni/address.ts";
 import type { CachedAttachment } from "../cni/attachment.ts";
@@ -7,7 +8,7 @@ import type { Link } from "../netns/netns.ts";
 import { type AttachmentRecord, addressesOf } from "../store/record.ts";
 import { unread } from "./evidence.ts";
 import type { Facts } from "./facts.ts";
-import { isNewerThan } from "./obstacles.ts";
+import { isLeaseNewer } from "./obstacles.ts";
 import type { Owner } from "./owners.ts";
 import { because, type Reason } from "./reason.ts";
 
@@ -17,11 +18,14 @@ export interface Interface {
   record?: AttachmentRecord;
   /** The host link that its record or its cached result names, if that exists. */
   link?: Link;
-  /** Whether either names one. */
+  /** Whether its record or its cached result names a host link. */
   hadLink: boolean;
-  /** The proof that it is over. */
+  /** The proof that the interface has ended. */
   ending?: Reason;
-  /** It is over, or the link that its cached result names was not found. A rename could do that, so it is no proof. */
+  /**
+   * The interface has ended, or the link that its cached result names was not found. The second is no proof of an end,
+   * because the link may have been renamed.
+   */
   isDetached: boolean;
 }
 
@@ -31,11 +35,14 @@ export interface OwnerState {
   interfaces: Interface[];
   /** None of its interfaces is attached any more. */
   isDetached: boolean;
-  /** Why its processes and mounts may be out of our sight. */
+  /** Why its processes and mounts may be missing from the view. */
   blindSpot?: Reason;
 }
 
-/** Those that any record, lease or cached result names. An owner that has only rules has one of unknown name. */
+/**
+ * The interfaces that the owner's records, leases and cached results name. If they name none, the owner gets one
+ * unnamed interface.
+ */
 export function interfacesOf(owner: Owner, facts: Facts): Interface[] {
   const known = [...owner.records, ...owner.cached, ...owner.leases];
   const ifnames = distinct(known.flatMap(({ ifname }) => ifname ?? []));
@@ -44,7 +51,7 @@ export function interfacesOf(owner: Owner, facts: Facts): Interface[] {
     : [unnamedInterface(owner, facts)];
 }
 
-/** Whether an interface that has not ended was given this address. It need not show it. */
+/** Whether this address was assigned to an interface that has not ended, even if the address is not visible on it. */
 export const isAttachedAt = (address: string, interfaces: Interface[]): boolean =>
   interfaces.some(
     ({ ending, record, addresses }) => !ending && (record ? addressesOf(record) : addresses).includes(address),
@@ -55,17 +62,18 @@ function interfaceNamed(ifname: string, owner: Owner, facts: Facts): Interface {
   const record = owner.records.find(isThis);
   const cached = owner.cached.find(isThis);
   const leases = owner.leases.filter(isThis);
-  // An interface has one record, so if it is not this owner's, the interface has been added to another network.
+  // An interface has one record. If another owner has that record, the interface has been added to another network.
   const latest = record ?? facts.recordsOf(owner.id).find(isThis);
-  // An ID can come back without our ADD being recorded. A lease that is newer than the record shows that, and so does a
-  // newer result for another namespace.
-  const isCachedAnew = ({ time, netns: { path } }: AttachmentRecord) =>
+  // A container can restart without its ADD being recorded. A lease that is newer than the record shows that, and so
+  // does a newer cached result for another namespace.
+  const hasNewerResult = ({ time, netns: { path } }: AttachmentRecord) =>
     cached?.sandboxPath && path && cached.sandboxPath !== path && cached.writtenMs > Date.parse(time);
-  const isBack = latest && (leases.some((lease) => isNewerThan(latest, lease)) || isCachedAnew(latest));
-  const ending =
-    latest && !isBack ? (facts.endingOf(latest) ?? (record ? undefined : movedTo(latest, owner))) : undefined;
-  const isCacheOutdated = record && cached && cached.hostLink === record.link?.name;
-  const link = (record && facts.linkOf(record)) ?? (isCacheOutdated ? undefined : cachedLink(cached, facts));
+  const hasRestarted = latest && (leases.some((lease) => isLeaseNewer(latest, lease)) || hasNewerResult(latest));
+  const moved = latest && !record ? movedTo(latest, owner) : undefined;
+  const ending = latest && !hasRestarted ? (facts.endingOf(latest) ?? moved) : undefined;
+  // If both name the same link, only the record's index can tell it from a later link of that name.
+  const namesRecordedLink = record && cached && cached.hostLink === record.link?.name;
+  const link = (record && facts.linkOf(record)) ?? (namesRecordedLink ? undefined : cachedLink(cached, facts));
   const isCachedLinkGone = !record && cached?.hostLink !== undefined && !link && !unread(facts.evidence, "links");
   return {
     ifname,
@@ -82,7 +90,7 @@ function interfaceNamed(ifname: string, owner: Owner, facts: Facts): Interface {
   };
 }
 
-/** Unless the name has passed to another container's link, as Calico's names do. */
+/** The link that a cached result names, unless another container's link now has that name, as happens with Calico. */
 function cachedLink(cached: CachedAttachment | undefined, facts: Facts): Link | undefined {
   const [link] = facts.linksNamed(cached?.hostLink);
   const netns = link && facts.namespaces.find(({ hostLinks }) => hostLinks.includes(link));

@@ -1,4 +1,5 @@
-// An owner is live on any proof of life, else stale on any proof of death, else unsure.
+// Asks the witnesses about an owner, and reaches the verdict: live on any proof of life, else stale on any proof of
+// death, else unsure.
 
 import { distinct } from "../host/collections.ts";
 import { type AddressUse, useOf } from "./address-use.ts";
@@ -23,11 +24,11 @@ export interface Judgement extends OwnerState, Reason {
   verdict: Verdict;
   testimony: Testimony[];
   uses: AddressUse[];
-  /** Why no sweep may remove anything of it. */
+  /** Why no sweep may remove anything of this owner. */
   obstacle?: Reason;
-  /** Addresses whose rules go although the owner is not stale. */
+  /** The addresses whose rules should be removed although the owner is not stale. */
   outdated: string[];
-  /** The DEL that condemns the owner, or those addresses. */
+  /** The DEL call that makes the owner stale, or its addresses outdated. */
   del?: CurrentCall;
 }
 
@@ -64,7 +65,7 @@ export function judge(owner: Owner, facts: Facts): Judgement {
   const obstacle = obstacleOf(owner, facts);
   if (obstacle) return keep(obstacle, { obstacle });
 
-  // Runtimes send the DEL while the sandbox still runs, so it outranks life.
+  // Runtimes send the DEL while the sandbox still runs, so the DEL outranks any proof of life.
   const release = releaseOf(owner, facts);
   if (release?.addresses === "all") {
     const del = witnessNamed("call").dead(because("own-del", "this call is its DEL"));
@@ -72,23 +73,28 @@ export function judge(owner: Owner, facts: Facts): Judgement {
   }
   const released = release && { outdated: release.addresses, del: release.call };
 
-  // The ledger may have a hold on any owner, or the record that proves its life.
+  // An unread ledger may have a hold on this owner, or the record that proves it alive.
   const noLedger = unread(facts.evidence, "ledger");
   if (noLedger) return keep(noLedger, released);
 
   if (death && !life) return conclude("stale", death);
-  return keep(openQuestion(testimony), released ?? { outdated: outdatedAddresses(subject, uses, facts) });
+  return keep(whyUnsure(testimony), released ?? { outdated: outdatedAddresses(subject, uses, facts) });
 }
 
-function openQuestion(testimony: Testimony[]): Reason {
-  const telling = testimony.filter(({ witness }) => witness === "address" || witness === "runtime");
-  const open = telling.length > 0 ? telling : testimony;
-  return because(open[0]?.code ?? "no-record", distinct(open.map(({ reason }) => reason)).join("; "));
-}
-
-/** One for each container. A pod under Multus is an owner on each of its networks, and lives if it does on any. */
+/**
+ * One verdict for each container. A pod under Multus is an owner on each of its networks. It is live if any of those
+ * owners is, and stale only if all are.
+ */
 export function verdictsByContainer(judgements: Judgement[]): Verdict[] {
   return [...Map.groupBy(judgements, ({ owner }) => owner.id ?? owner).values()].map(
-    (own) => (["live", "unsure"] as const).find((wanted) => own.some(({ verdict }) => verdict === wanted)) ?? "stale",
+    (ofContainer) =>
+      (["live", "unsure"] as const).find((wanted) => ofContainer.some(({ verdict }) => verdict === wanted)) ?? "stale",
   );
+}
+
+/** Gives the reasons of the address and runtime witnesses, or of all witnesses if neither of those answered. */
+function whyUnsure(testimony: Testimony[]): Reason {
+  const preferred = testimony.filter(({ witness }) => witness === "address" || witness === "runtime");
+  const doubts = preferred.length > 0 ? preferred : testimony;
+  return because(doubts[0]?.code ?? "no-record", distinct(doubts.map(({ reason }) => reason)).join("; "));
 }

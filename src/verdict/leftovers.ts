@@ -1,5 +1,5 @@
-// What names no container, or outlives all else of one: empty lease files, result files, the firewall plugin's rules and
-// flows. Each goes on the same proofs as a pod's rules.
+// Decides on leftovers, which name no container or are all that remains of one: empty lease files, result files, the
+// firewall plugin's rules, and flows. Removing them needs the same proofs as removing a pod's rules.
 
 import type { CacheFile, CniFile, LeaseFile } from "../cni/attachment.ts";
 import { isOlderThan } from "../host/boot-stamp.ts";
@@ -13,15 +13,23 @@ import { type Owner, ownerAt, ownerOfCached } from "./owners.ts";
 import { because, type Reason } from "./reason.ts";
 import { EMPTY_REMOVAL, type Removal, subjectOf } from "./removal.ts";
 
-/** libcni writes a result in one go, so a file that is still cut short after this long will stay so. */
+/** libcni writes a result file in one step, so a file that is still incomplete after this long will stay incomplete. */
 const WRITING_SECONDS = 10;
 
-/** Whether a search that covers this address has found nothing that holds it, or is about to. */
+/** The leftovers must be read before the evidence, so that they include nothing that a newer pod has written. */
+export interface Leftovers {
+  leaseFiles: LeaseFile[];
+  cacheFiles: (CacheFile & CniFile)[];
+  /** The firewall plugin's rules, by table and address. */
+  forwardRules: { address: string; table: TableRules }[];
+}
+
+/** Whether the search covered this address, and found nothing that has it or is about to get it. */
 export function isAddressFree(address: string, facts: Facts): boolean {
-  const isSpokenFor = (owner: Owner) => owner.held || judge(owner, facts).verdict !== "stale";
+  const mayStillUse = (owner: Owner) => owner.held || judge(owner, facts).verdict !== "stale";
   const named = [...facts.leasesAt(address), ...facts.recordsAt(address), ...facts.cacheAt(address)];
-  if (facts.isHeld(address) || named.some((each) => isSpokenFor(ownerAt(address, each, facts)))) return false;
-  // An ADD that is running may be about to take it.
+  if (facts.isHeld(address) || named.some((each) => mayStillUse(ownerAt(address, each, facts)))) return false;
+  // A running ADD may be about to take the address.
   if (facts.view?.runningAdds.length !== 0 || unread(facts.evidence, "ledger")) return false;
   const { uses, testimony } = judge(ownerAt(address, {}, facts), facts);
   return uses.every(({ state }) => state === "free") && testimony.some(({ code }) => code === "address-free");
@@ -35,11 +43,11 @@ export function whyUnneeded(file: CacheFile, facts: Facts): Reason<string> | und
     return isOlderThan(WRITING_SECONDS, file.writtenMs, facts.now)
       ? { code: "unreadable-file", reason: "no runtime can read its result file" }
       : undefined;
-  // A runtime sends a DEL, which reads the file, for whatever it lists.
+  // A runtime will send a DEL for each container that it lists, and that DEL reads the file.
   const mayBeListed =
     unread(facts.evidence, "runtimes") || failedRuntimes(facts.evidence).length > 0 || facts.listedAs(id).length > 0;
   if (!cached || mayBeListed || !isOlderThan(facts.evidence.graceSeconds, file.writtenMs, facts.now)) return undefined;
-  // The loopback's result names no address, so it goes with the container's others.
+  // The loopback's result names no address, so it is judged together with all of the container's other results.
   const attachments =
     cached.ifname === "lo" ? facts.cacheOf(id) : facts.cacheOf(id).filter(({ network }) => network === cached.network);
   const judgements = attachments.map((each) => judge(ownerOfCached(each, facts), facts));
@@ -49,15 +57,10 @@ export function whyUnneeded(file: CacheFile, facts: Facts): Reason<string> | und
     : undefined;
 }
 
-/** All of it must have been read before the evidence, so that what a new pod writes is not among it. */
-export interface Leftovers {
-  leaseFiles: LeaseFile[];
-  cacheFiles: (CacheFile & CniFile)[];
-  /** The firewall plugin's rules, by table and address. */
-  forwardRules: { address: string; table: TableRules }[];
-}
-
-/** `formerOwners` names the dead pods whose addresses these were, so that one `undo` brings back all of a pod. */
+/**
+ * `formerOwners` are the removals of the dead pods that had these addresses. A leftover is attributed to its pod, so
+ * that one `undo` restores everything of that pod.
+ */
 export function planLeftovers(
   { leaseFiles, cacheFiles, forwardRules }: Leftovers,
   facts: Facts,
@@ -98,8 +101,8 @@ export function planLeftovers(
   ];
 }
 
-const basename = (path: string) => path.slice(path.lastIndexOf("/") + 1);
-
-/** What `undo` and a hold know a removal by: its container, else its chain, its address or its file. */
+/** The name by which `undo` and holds refer to a removal: its container ID, else its chain, address or file name. */
 export const handleOfRemoval = ({ id, tables, addresses, files }: Removal): string | undefined =>
   id ?? tables.find(isByPlugin)?.dropsChain ?? addresses[0] ?? (files?.[0] && basename(files[0].path));
+
+const basename = (path: string) => path.slice(path.lastIndexOf("/") + 1);

@@ -1,11 +1,12 @@
-// Which ports of live containers have lost the rules that their runtime wrote. Only that runtime can write them again.
+// Finds the ports of live containers that have lost the rules which their runtime wrote. Only that runtime can write
+// those rules again.
 
 import { familyOf } from "../cni/address.ts";
 import { describeForward, expectedForwards, type Forward, forwardsMissing } from "../cni/ports.ts";
 import { distinctBy, memoized } from "../host/collections.ts";
 import { failureIn, type RuleReading, reachableForwards, type SavedPorts } from "../writers/rules.ts";
 import { isByPlugin } from "../writers/writers.ts";
-import type { Facts } from "./facts.ts";
+import { type Facts, hasProvenProcess } from "./facts.ts";
 import { attachmentsOf } from "./owners.ts";
 import type { Subject } from "./removal.ts";
 import type { Survey } from "./survey.ts";
@@ -15,14 +16,16 @@ interface ExpectedPorts extends Subject {
   forwards: Forward[];
 }
 
-/** What each live container's own file asks for, and without a file, what its rules show. */
+/**
+ * The ports that each live container's saved ports ask for. For a container without saved ports, the ports of its DNAT
+ * rules that no jump leads to.
+ */
 export function expectedPortsOf({ facts, judgements }: Survey): ExpectedPorts[] {
   const byFile = facts.savedPorts.flatMap((saved) => {
     const { writer, id, network, mappings } = saved;
-    const isServing = facts.claimsBy(id).some(({ isProven, netns }) => isProven && netns.pids.length > 0);
     const pod = [...facts.recordsOf(id), ...facts.cacheOf(id)][0]?.pod;
-    return isServing
-      ? { writer, id, network, pod, forwards: expectedForwards(mappings, addressesOf(saved, facts)) }
+    return hasProvenProcess(id, facts)
+      ? { writer, id, network, pod, forwards: expectedForwards(mappings, mappedAddresses(saved, facts)) }
       : [];
   });
   const byRules = judgements
@@ -37,22 +40,25 @@ export function expectedPortsOf({ facts, judgements }: Survey): ExpectedPorts[] 
   return [...byFile, ...byRules];
 }
 
-/** A Kubernetes runtime maps ports to a pod's first interface, for as long as that has had no DEL. */
-function addressesOf({ id, addresses }: SavedPorts, facts: Facts): string[] {
-  const own = attachmentsOf(id, facts).filter(({ ifname }) => ifname === "eth0");
-  const isLeaving = own.some(({ record }) => record && !facts.isActive(record));
-  return addresses.length > 0 || isLeaving ? addresses : own.flatMap((each) => each.addresses);
-}
-
-/** A rule in a table that could not be read is not lost. */
-export function lostPortsIn(rules: RuleReading, owed: ExpectedPorts[]): ExpectedPorts[] {
+/** The expected ports that have no reachable rule. A rule in a table that could not be read does not count as lost. */
+export function lostPortsIn(rules: RuleReading, expected: ExpectedPorts[]): ExpectedPorts[] {
   const present = memoized((writer: string) =>
     rules.tables.flatMap((table) => (table.writer === writer ? reachableForwards(table.groups) : [])),
   );
-  return owed.flatMap((each) => {
+  return expected.flatMap((each) => {
     const readable = each.forwards.filter(({ address }) => !failureIn(rules, [familyOf(address)]));
     const forwards =
       readable.length > 0 ? distinctBy(forwardsMissing(readable, present(each.writer)), describeForward) : [];
     return forwards.length > 0 ? { ...each, forwards } : [];
   });
+}
+
+/**
+ * The addresses that the saved ports lead to. If the file names none, they are those of the pod's eth0, to which a
+ * Kubernetes runtime maps ports until that interface has ended.
+ */
+function mappedAddresses({ id, addresses }: SavedPorts, facts: Facts): string[] {
+  const onEth0 = attachmentsOf(id, facts).filter(({ ifname }) => ifname === "eth0");
+  const hasEnded = onEth0.some(({ record }) => record && !facts.isActive(record));
+  return addresses.length > 0 || hasEnded ? addresses : onEth0.flatMap((each) => each.addresses);
 }

@@ -1,7 +1,7 @@
-// Whether `ledger` may change a network's rules unasked. This is the only place that decides it.
+// Decides whether `ledger` may change a network's rules automatically. No other file decides this.
 //
-// An operator can say `report` in several places, and any of them can be unreadable. A place that cannot be read may say
-// `report`, so it counts as if it did.
+// An operator can set `report` mode in several places. A place that cannot be read might have that setting, so it
+// counts as `report`.
 
 import { type Mode, modeUnderWatch, parseSettings } from "../cni/settings.ts";
 import { type Chain, type ConfDir, chainsNamed, ledgerDropIns, ledgerEntryOf } from "../config/chains.ts";
@@ -11,15 +11,17 @@ import type { AttachmentRecord } from "../store/record.ts";
 
 export interface ModeInForce {
   mode: Mode;
-  /** Words that follow "because". */
+  /** The reason, worded to follow "because". */
   because: string;
 }
 
 /** Who is about to act. */
 export interface Actor {
-  /** A plugin call, with the mode of the entry that it was given. Only an ADD's is sure to be the present entry. */
+  /**
+   * A plugin call, with the mode of the conflist entry that it was given. Only an ADD is sure to get the present entry.
+   */
   call?: { network: string; mode: Mode; isPresentEntry: boolean };
-  /** A watch: its `--mode`, the network that it serves, and whether it keeps the entry there. */
+  /** A `watch`: its `--mode`, the network that it serves, and whether it keeps the entry installed on that network. */
   watch?: { flag?: Mode; network?: string; keepsInstalled: boolean };
 }
 
@@ -30,23 +32,23 @@ export interface ModeSources {
   hostMode: Result<Mode | undefined>;
   /** The entry of the last `install`, and whether an `uninstall` has come since. */
   installed: Result<{ entry?: Record<string, unknown>; isUninstalled: boolean }>;
-  /** What the DaemonSet's watch allows. Undefined if none has run lately. */
+  /** The mode of the DaemonSet's `watch`. Undefined if none has run recently. */
   watched?: Mode;
 }
 
 const report = (because: string): ModeInForce => ({ mode: "report", because });
-const unread = (what: string, why: string) => report(`${what} cannot be read: ${why}`);
+const unreadable = (what: string, why: string) => report(`${what} cannot be read: ${why}`);
 
 export function effectiveMode(network: string | undefined, actor: Actor, sources: ModeSources): ModeInForce {
   const { call, watch } = actor;
   const { hostMode } = sources;
   if (watch?.flag === "report") return report("this watch was told to report");
-  if (!hostMode.ok) return unread("the host's stored mode", hostMode.error.message);
+  if (!hostMode.ok) return unreadable("the host's stored mode", hostMode.error.message);
   if (hostMode.value === "report") return report("ledger install --mode report has stored that for this host");
   if (!call) return modeOfNetwork(network, actor, sources);
 
-  // A call that may not change its own network changes no other. CRI-O, podman and Multus replay the entry of a pod's ADD
-  // for its DEL and CHECK, and an operator may have stopped all changes since.
+  // A call that may not change its own network changes no other. CRI-O, podman and Multus replay the entry of a pod's
+  // ADD for its DEL and CHECK. An operator may have switched to `report` since, so a replayed `enforce` is not trusted.
   const given = { mode: call.mode, because: `the entry of this call is in ${call.mode} mode` };
   const own = call.mode === "report" || call.isPresentEntry ? given : modeOfNetwork(call.network, actor, sources);
   return own.mode === "report" || network === call.network ? own : modeOfNetwork(network, actor, sources);
@@ -54,17 +56,17 @@ export function effectiveMode(network: string | undefined, actor: Actor, sources
 
 function modeOfNetwork(network: string | undefined, { call, watch }: Actor, sources: ModeSources): ModeInForce {
   const { conf, records, installed, watched } = sources;
-  if (!conf.ok) return unread("the CNI configuration", conf.error.message);
+  if (!conf.ok) return unreadable("the CNI configuration", conf.error.message);
   const { chains, invalid } = conf.value;
   const present = modeOfChains(chainsNamed(chains, network ?? ""), watched);
   if (present?.mode === "report") return present;
   const hasFile = chains.some(({ name, kind }) => name === network && kind !== "cached");
   const broken = invalid.find((file) => (file.network ? file.network === network : !hasFile && file.mayHaveEntry));
-  if (broken) return unread(broken.path, broken.why);
+  if (broken) return unreadable(broken.path, broken.why);
   if (present) return present;
 
   // The network has no entry, as when flannel has rewritten its conflist.
-  if (!installed.ok) return unread("the note of the last install", installed.error.message);
+  if (!installed.ok) return unreadable("the note of the last install", installed.error.message);
   const { entry, isUninstalled } = installed.value;
   if (call && isUninstalled) return report("ledger was uninstalled");
   const last = entry && modeOfEntry(entry, "the entry of the last install", watched);
@@ -74,7 +76,7 @@ function modeOfNetwork(network: string | undefined, { call, watch }: Actor, sour
   }
   if (last?.mode === "report") return last;
 
-  if (!records.ok) return unread("the ledger", records.error.message);
+  if (!records.ok) return unreadable("the ledger", records.error.message);
   const modes = new Map<string | undefined, Mode>();
   for (const record of records.value.toSorted(oldestFirst)) if (record.mode) modes.set(record.network, record.mode);
   const recorded = modes.get(network);
@@ -90,7 +92,10 @@ function modeOfNetwork(network: string | undefined, { call, watch }: Actor, sour
     : { mode: "enforce", because: "that is the default" };
 }
 
-/** Multus's copy of a chain has an entry of its own. A cached one may be older than the operator's last word. */
+/**
+ * The strictest mode among the entries of these chains. Multus's copy of a chain has an entry of its own. A cached
+ * chain is ignored, because the operator may have changed the mode since.
+ */
 function modeOfChains(chains: Chain[], watched?: Mode): ModeInForce | undefined {
   const modes = chains.flatMap((chain) => {
     const entry = chain.kind !== "cached" && ledgerEntryOf(chain);

@@ -1,4 +1,5 @@
-// A live container keeps all its attachments, but not an address that one of them had in an earlier life.
+// Finds the addresses that a container no longer has, for example after a restart. Their rules can be removed although
+// the container is not stale.
 
 import { familyOf } from "../cni/address.ts";
 import { distinct } from "../host/collections.ts";
@@ -24,14 +25,14 @@ export function outdatedAddresses({ owner, interfaces }: OwnerState, uses: Addre
       .claimsBy(owner.id)
       .some(({ record, netns }) => record && verified.includes(record) && holdsAddress(netns, address));
 
-  // Without a record: rules are appended, so of two targets of one container the later is the newer. A namespace with a
-  // single interface cannot have both.
+  // Recognises a restart without a record. Rules are appended, so the later of a container's two targets is the newer,
+  // and a namespace with a single interface cannot have both.
   const targets = forwardsOf(owner.groups).map(({ address }) => address);
-  const isRestartedAt = (old: string) => (use: AddressUse) =>
+  const replaces = (oldAddress: string) => (use: AddressUse) =>
     use.state === "served" &&
-    familyOf(use.address) === familyOf(old) &&
+    familyOf(use.address) === familyOf(oldAddress) &&
     (isAttachedAt(use.address, interfaces) ||
-      (targets.includes(old) && targets.indexOf(use.address) > targets.indexOf(old))) &&
+      (targets.includes(oldAddress) && targets.indexOf(use.address) > targets.indexOf(oldAddress))) &&
     facts.holdersOf(use.address).every(hasOneInterface);
 
   const isOutdated = (use: AddressUse) => {
@@ -40,7 +41,7 @@ export function outdatedAddresses({ owner, interfaces }: OwnerState, uses: Addre
     if (verified.some(({ replaced }) => replaced.includes(address))) return !isInOwnNetns(address);
     const hasSuccessor =
       current.some((other) => familyOf(other) === familyOf(address) && isInOwnNetns(other)) ||
-      uses.some(isRestartedAt(address));
+      uses.some(replaces(address));
     return isLost(use) && (hasSuccessor || (isOfEndedRecord(address) && uses.some(isInUse)));
   };
   return uses.filter(isOutdated).map(({ address }) => address);

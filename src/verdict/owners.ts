@@ -15,7 +15,7 @@ import { asksFor, sharedRuleOf, usersOf } from "./targets.ts";
 
 /** One container on one network, with all that the node keeps for it. */
 export interface Owner {
-  /** Undefined for rules that nothing ties to a container. */
+  /** Undefined if nothing ties the rules to a container. */
   id?: string;
   /** An nftables rule names no network, so an owner may have none. */
   network?: string;
@@ -26,9 +26,9 @@ export interface Owner {
   cached: CachedAttachment[];
   /** Every address that its rules, records or leases name. */
   addresses: string[];
-  /** The most that a removal would take from it. */
+  /** What a removal would take: its rules, or else only its leases, or nothing. */
   removable: "rules" | "lease" | "nothing";
-  /** Kept by `ledger undo`. */
+  /** `ledger undo` has put a hold on it, so sweeps leave it alone. */
   held: boolean;
 }
 
@@ -45,24 +45,24 @@ export const handleOf = ({ id, groups }: Owner): string =>
 
 export const nameOf = (owner: Owner): string => (owner.pod ? describePod(owner.pod) : handleOf(owner));
 
-/** `withLeases` makes an owner of a lease alone. */
+/** With `withLeases`, a container that has only a lease is an owner too. */
 export function assembleOwners(facts: Facts, withLeases: boolean): Owner[] {
-  const named = new Map<string, { name: OwnerName; groups: RuleGroup[] }>();
+  const entries = new Map<string, { name: OwnerName; groups: RuleGroup[] }>();
   const entryFor = ({ id, network }: OwnerName, key = `${network} ${id}`) => {
-    const entry = named.get(key) ?? { name: { id, network }, groups: [] };
-    named.set(key, entry);
+    const entry = entries.get(key) ?? { name: { id, network }, groups: [] };
+    entries.set(key, entry);
     return entry;
   };
   const groups = facts.evidence.rules.tables.flatMap((table) => table.groups);
-  const identify = identifier(groups, facts);
+  const ownerOfGroup = ownerFinder(groups, facts);
   for (const group of groups) {
-    const name = identify(group);
+    const name = ownerOfGroup(group);
     entryFor(name, name.id ? undefined : (group.target ?? group.fingerprint)).groups.push(group);
   }
   for (const record of facts.records) if (!record.deleted) entryFor(record);
   if (withLeases) for (const lease of facts.leases) entryFor(lease);
 
-  return [...named.values()].map(({ name, groups }) => {
+  return [...entries.values()].map(({ name, groups }) => {
     const owner = ownerNamed(name, groups, facts);
     if (groups.length === 0) owner.removable = withLeases && owner.leases.length > 0 ? "lease" : "nothing";
     return owner;
@@ -74,20 +74,20 @@ export function ownerOfRemoval({ id, network, addresses, tables, leases }: Remov
   const owner = ownerNamed({ id, network }, [], facts);
   return {
     ...owner,
-    // They tell which interfaces it had.
+    // The removed leases show which interfaces the owner had.
     leases: [...owner.leases, ...leases],
     addresses: distinct([...addresses, ...owner.addresses]),
     removable: tables.length > 0 ? "rules" : "lease",
   };
 }
 
-/** The owner of a cached result, of which nothing else may be left. */
+/** The owner of a cached result. The result may be all that is left of it. */
 export function ownerOfCached(cached: CachedAttachment, facts: Facts): Owner {
   const owner = ownerNamed(cached, [], facts);
   return { ...owner, addresses: distinct([...owner.addresses, ...cached.cidrs.map(withoutPrefix)]) };
 }
 
-/** The owner of that name, or nobody in particular, taken to have this address too. */
+/** The named owner, with this address added to its own. An empty name gives an anonymous owner of the address. */
 export function ownerAt(address: string, name: OwnerName, facts: Facts): Owner {
   const owner = ownerNamed({ id: name.id, network: name.network }, [], facts);
   return {
@@ -97,11 +97,41 @@ export function ownerAt(address: string, name: OwnerName, facts: Facts): Owner {
   };
 }
 
+/**
+ * The interface that each record, lease and cached result of a container describes. An interface can appear more than
+ * once.
+ */
+export function attachmentsOf(id: string | undefined, facts: Facts) {
+  const place = ({ network, ifname }: { network: string; ifname?: string }) => ({ network, ifname });
+  return [
+    ...facts.recordsOf(id).map((record) => ({ ...place(record), addresses: addressesOf(record), record })),
+    ...facts.leasesOf(id).map((lease) => ({ ...place(lease), addresses: [lease.address], record: undefined })),
+    ...facts
+      .cacheOf(id)
+      .map((cached) => ({ ...place(cached), addresses: cached.cidrs.map(withoutPrefix), record: undefined })),
+  ];
+}
+
+/**
+ * The chain hashes to look up in the journal: those of chains that name no container, and those of leases that have
+ * neither a record nor a cached result.
+ */
+export function fingerprintsToRecall(facts: Facts): string[] {
+  return [
+    ...facts.evidence.rules.tables.flatMap(({ groups }) =>
+      groups.filter(isByPlugin).flatMap(({ id, fingerprint }) => (!id && fingerprint) || []),
+    ),
+    ...facts.leases
+      .filter(({ id }) => facts.recordsOf(id).length + facts.cacheOf(id).length === 0)
+      .map(({ network, id }) => fingerprintOf({ id, network })),
+  ];
+}
+
 function ownerNamed(name: OwnerName, groups: RuleGroup[], facts: Facts): Owner {
   const { id, network } = name;
   const records = facts.recordsOf(id).filter((record) => record.network === network);
   const leases = facts.leasesOf(id).filter((lease) => isOnNetworkOf(name, lease));
-  const labelled = [
+  const podSources = [
     facts.recordsOf(id),
     facts.cacheOf(id),
     facts.pastOf(id),
@@ -113,7 +143,7 @@ function ownerNamed(name: OwnerName, groups: RuleGroup[], facts: Facts): Owner {
     groups,
     records,
     leases,
-    pod: labelled.flat().find(({ pod }) => pod)?.pod,
+    pod: podSources.flat().find(({ pod }) => pod)?.pod,
     cached: facts.cacheOf(id).filter((cached) => isOnNetworkOf(name, cached)),
     addresses: distinct([
       ...groups.flatMap(({ rules }) => rules.flatMap(({ address }) => address ?? [])),
@@ -125,8 +155,8 @@ function ownerNamed(name: OwnerName, groups: RuleGroup[], facts: Facts): Owner {
   };
 }
 
-/** Finds whose a group is, where its comments do not say it all. */
-function identifier(groups: RuleGroup[], facts: Facts): (group: RuleGroup) => OwnerName {
+/** Returns a function that names a group's owner. If the rules' comments do not, it uses their hash or their target. */
+function ownerFinder(groups: RuleGroup[], facts: Facts): (group: RuleGroup) => OwnerName {
   const commented = groups.flatMap(({ id, network }) => (id && network ? { id, network } : []));
   const markedBy = markReader([commented, facts.records, facts.leases, facts.cache, facts.past].flat());
   const listed = facts.listings.flatMap(({ sandboxes }) => sandboxes);
@@ -140,16 +170,19 @@ function identifier(groups: RuleGroup[], facts: Facts): (group: RuleGroup) => Ow
   };
 }
 
-/** For a runtime's own rules. `marked` is the container that their hash names, which need not be the one that they serve. */
+/**
+ * Names the owner of rules that a runtime wrote. `marked` is the container that their hash names, which may not be the
+ * container that they serve.
+ */
 function byTarget(group: RuleGroup, marked: string | undefined, facts: Facts): OwnerName {
   const shared = sharedRuleOf(group);
-  const published = facts.savedPortsAt(group.target).find((each) => shared && asksFor(each, shared));
-  const named = marked ?? published?.id;
-  // What is not understood is never removed, so it may as well go by its target.
+  const savedPorts = facts.savedPortsAt(group.target).find((saved) => shared && asksFor(saved, shared));
+  const named = marked ?? savedPorts?.id;
+  // A group that is not understood is never removed, so it is safe to find its owner by its target alone.
   const sought = shared ?? (group.doubts.length > 0 && group.target ? { address: group.target } : undefined);
   const users = sought ? usersOf(sought, facts) : [];
   const id = named && users.includes(named) ? named : (users.find(Boolean) ?? named);
-  const network = facts.savedPortsAt(group.target).find((each) => each.id === id)?.network;
+  const network = facts.savedPortsAt(group.target).find((saved) => saved.id === id)?.network;
   return { id, network: network ?? group.network ?? networkOf(id, group, facts) };
 }
 
@@ -158,29 +191,4 @@ function networkOf(id: string | undefined, { target, rules }: RuleGroup, facts: 
   const [only, ...others] = distinct(attachments.map(({ network }) => network));
   const withTarget = attachments.find(({ addresses }) => addresses.includes(target ?? rules[0]?.address ?? ""));
   return withTarget?.network ?? (others.length === 0 ? only : undefined);
-}
-
-/** What each record, lease and cached result of a container says of one of its interfaces. */
-export function attachmentsOf(id: string | undefined, facts: Facts) {
-  return [
-    ...facts.recordsOf(id).map((record) => ({ ...place(record), addresses: addressesOf(record), record })),
-    ...facts.leasesOf(id).map((lease) => ({ ...place(lease), addresses: [lease.address], record: undefined })),
-    ...facts
-      .cacheOf(id)
-      .map((cached) => ({ ...place(cached), addresses: cached.cidrs.map(withoutPrefix), record: undefined })),
-  ];
-}
-
-const place = ({ network, ifname }: { network: string; ifname?: string }) => ({ network, ifname });
-
-/** The chain hashes of which only the journal may know more: chains that name nobody, and leases whose record is gone. */
-export function fingerprintsToRecall(facts: Facts): string[] {
-  return [
-    ...facts.evidence.rules.tables.flatMap(({ groups }) =>
-      groups.filter(isByPlugin).flatMap(({ id, fingerprint }) => (!id && fingerprint) || []),
-    ),
-    ...facts.leases
-      .filter(({ id }) => facts.recordsOf(id).length + facts.cacheOf(id).length === 0)
-      .map(({ network, id }) => fingerprintOf({ id, network })),
-  ];
 }

@@ -1,3 +1,5 @@
+// Turns verdicts into removals: the rules, leases and files to take from each owner.
+
 import type { DatedLease, RemovedFile } from "../cni/attachment.ts";
 import { hasStickyFlows } from "../cni/ports.ts";
 import { distinctBy, indexBy } from "../host/collections.ts";
@@ -22,9 +24,11 @@ import { EMPTY_REMOVAL, type Removal, subjectOf, textsIn } from "./removal.ts";
 import type { Survey } from "./survey.ts";
 import { servesAnother, sharedRuleOf, usersOf } from "./targets.ts";
 
+const UNUSED_JUMP = because("jump-unused", "no container needs its jump");
+
 /**
- * `collectsAll` tells for a network whether ipMasq rules and leases go too. `withOrphans` adds the jumps of containers
- * of which nothing else is left.
+ * `collectsAll` says whether a network's ipMasq rules and leases are removed too. `withOrphans` adds removals for
+ * netavark jumps that are all that is left of their container.
  */
 export function plan(
   { judgements, facts }: Survey,
@@ -33,39 +37,25 @@ export function plan(
 ): Removal[] {
   const removals = judgements
     .filter(({ owner, verdict, outdated }) => !owner.held && (verdict === "stale" || outdated.length > 0))
-    // On the owner's own DEL the plugins before us are about to release the rest, in their own order.
+    // During the owner's own DEL, the other plugins are about to release its ipMasq rules and leases themselves.
     .map((judgement) => removalOf(judgement, !judgement.del && collectsAll(judgement.owner.network), facts))
     .filter((removal) => !mayRacePortmap(removal));
-  return finish(removals, facts, withOrphans);
+  return completePlan(removals, facts, withOrphans);
 }
 
-/**
- * A DEL that gives up on our sweep goes on to the port plugin, whose DEL fails if a second look then puts the rules back. So we
- * leave them to that, unless there are flows to move.
- */
-const mayRacePortmap = ({ isPortmapsJob, delegated, forwards }: Removal) =>
-  isPortmapsJob && delegated && !forwards.some(hasStickyFlows);
-
-/** All that is understood of owners that an operator has judged dead. */
+/** The plan of `gc --force`, which treats every owner as stale. Rules that are not understood still stay. */
 export function planForced({ judgements, facts }: Survey, collectAll: boolean): Removal[] {
   const removals = judgements.map((judgement) => ({
     ...removalOf({ ...judgement, verdict: "stale" }, collectAll, facts, true),
     ...because("forced", `forced by an operator; the verdict was ${judgement.verdict}`),
     cause: "forced" as const,
   }));
-  return finish(removals, facts, false);
+  return completePlan(removals, facts, false);
 }
 
-/** The addresses whose rules should go. */
+/** The addresses whose rules should be removed. */
 export const deadAddresses = ({ owner, verdict, outdated }: Judgement): string[] =>
   verdict === "stale" ? owner.addresses : outdated;
-
-/** While a namespace of the owner's has the address, the main plugin's DEL will delete these rules, and fail without them. */
-function awaitsMainPlugin({ purpose, rules }: RuleGroup, judgement: Judgement): boolean {
-  if (purpose !== "masquerade") return false;
-  const held = judgement.uses.filter((use) => use.state === "released" || isInUse(use)).map(({ address }) => address);
-  return rules.some(({ address = "" }) => held.includes(address) && deadAddresses(judgement).includes(address));
-}
 
 export const hasDeadMasquerade = (judgement: Judgement): boolean =>
   judgement.owner.groups.some(
@@ -75,14 +65,37 @@ export const hasDeadMasquerade = (judgement: Judgement): boolean =>
       group.rules.some(({ address = "" }) => deadAddresses(judgement).includes(address)),
   );
 
-/** While anything holds an address it answers ARP for it, and a new pod must not be given it. */
+/**
+ * The leases that can be released. A lease stays while anything has its address, because that holder still answers ARP
+ * for it, so a new pod must not get it.
+ */
 export function leakedLeases(judgement: Judgement, facts: Facts): DatedLease[] {
   const dead = deadAddresses(judgement);
   const isFree = (address: string) => judgement.uses.some((use) => use.address === address && use.state === "free");
-  // The leases are read last, so one that is newer than the search is that of an ADD which the search did not see.
+  // The leases are read after the namespaces, so a lease written during the survey may belong to an ADD that the search
+  // missed.
   return judgement.owner.leases.filter(
     (lease) => dead.includes(lease.address) && isFree(lease.address) && !isWithin(0, lease, facts),
   );
+}
+
+/**
+ * Whether to leave a removal to portmap. A DEL that stops waiting for our sweep goes on to portmap, which fails if the
+ * recheck then puts the rules back. Rules with flows are removed anyway, because their flows must be flushed.
+ */
+const mayRacePortmap = ({ isPortmapsJob, delegated, forwards }: Removal) =>
+  isPortmapsJob && delegated && !forwards.some(hasStickyFlows);
+
+/**
+ * Whether these ipMasq rules must stay. While the owner's namespace has the address, the main plugin's DEL will delete
+ * them, and fails if they are missing.
+ */
+function awaitsMainPlugin({ purpose, rules }: RuleGroup, judgement: Judgement): boolean {
+  if (purpose !== "masquerade") return false;
+  const assigned = judgement.uses
+    .filter((use) => use.state === "released" || isInUse(use))
+    .map(({ address }) => address);
+  return rules.some(({ address = "" }) => assigned.includes(address) && deadAddresses(judgement).includes(address));
 }
 
 function mayServeAnother(group: RuleGroup, { id }: Owner, facts: Facts): boolean {
@@ -90,11 +103,14 @@ function mayServeAnother(group: RuleGroup, { id }: Owner, facts: Facts): boolean
   return shared !== undefined && servesAnother(shared, id, facts);
 }
 
-/** A writer's file goes with the rules that it would bring back. */
+/**
+ * The writer's files for the dead addresses. They are removed too, because the writer would restore the rules from
+ * them.
+ */
 function filesOf({ id, network }: Owner, dead: string[], facts: Facts): RemovedFile[] | undefined {
   const files = facts
     .savedPortsOf(id)
-    .filter((each) => each.network === network && each.addresses.some((address) => dead.includes(address)))
+    .filter((saved) => saved.network === network && saved.addresses.some((address) => dead.includes(address)))
     .flatMap(({ file, writtenMs }) => (file ? { ...file, writtenMs } : []));
   return files.length > 0 ? files : undefined;
 }
@@ -110,14 +126,15 @@ function removalOf(judgement: Judgement, collectAll: boolean, facts: Facts, isFo
       group,
       rules: isWhole ? group.rules : rulesServing(group, outdated, isOwnCall),
     }));
-  const partial = del
+  const partialReason = del
     ? because("own-del", `this call is the DEL of the interface at ${outdated.join(", ")}`)
     : because("added-again", `its container no longer has ${outdated.join(", ")}`);
-  const { code, reason } = isWhole ? judgement : partial;
+  const { code, reason } = isWhole ? judgement : partialReason;
+  const causeWithoutDel = isWhole ? "stale" : "replaced";
   return {
     kind: "remove",
     ...subjectOf(owner),
-    cause: del ? "del" : isWhole ? "stale" : "replaced",
+    cause: del ? "del" : causeWithoutDel,
     code,
     reason,
     evidence: judgement.testimony,
@@ -132,8 +149,9 @@ function removalOf(judgement: Judgement, collectAll: boolean, facts: Facts, isFo
 }
 
 /**
- * The rules that name these addresses. The marks and jumps that no other rule needs go too, but only in the container's
- * own call: at any other time the plugin may be adding a rule that needs them.
+ * The rules that name these addresses, or the whole group if no other address is left in it. Otherwise the marks and
+ * jumps that no remaining rule needs are included only during the container's own call, because at any other time
+ * portmap may be adding a rule that needs them.
  */
 function rulesServing({ rules }: RuleGroup, addresses: string[], isOwnCall: boolean): Rule[] {
   const isGoing = ({ address }: Rule) => address !== undefined && addresses.includes(address);
@@ -144,17 +162,22 @@ function rulesServing({ rules }: RuleGroup, addresses: string[], isOwnCall: bool
   return rules.filter((rule) => isGoing(rule) || (isOwnCall && rule.ports?.every((port) => !needed.has(port))));
 }
 
+/** What to delete from the group's table: these rules, and the group's chain if that leaves it empty. */
 function takenFrom(group: RuleGroup, rules: Rule[], isWhole: boolean): TableRules[] {
-  const empties = (isWhole || rules.length > 0) && rules.length === group.rules.length && group.doubts.length === 0;
-  const dropsChain = empties ? group.chain : undefined;
+  const emptiesChain =
+    (isWhole || rules.length > 0) && rules.length === group.rules.length && group.doubts.length === 0;
+  const dropsChain = emptiesChain ? group.chain : undefined;
   if (rules.length === 0 && !dropsChain) return [];
   const removed = rules.map(({ chain, text, position, json }) => ({ chain, text, position, json }));
-  const once = distinctBy(removed, ({ chain, position }) => `${chain} ${position}`);
-  return [{ ...tableRefOf(group), rules: once, dropsChain, isShared: group.isShared }];
+  const unique = distinctBy(removed, ({ chain, position }) => `${chain} ${position}`);
+  return [{ ...tableRefOf(group), rules: unique, dropsChain, isShared: group.isShared }];
 }
 
-/** Adds the dead jumps, drops removals that take nothing, and notes each rule's place among those that stay. */
-function finish(judged: Removal[], facts: Facts, withOrphans: boolean): Removal[] {
+/**
+ * Adds the dead jumps and drops the removals that take nothing. It also notes which remaining rule follows each removed
+ * one, so that the removed rule can be put back in its place.
+ */
+function completePlan(judged: Removal[], facts: Facts, withOrphans: boolean): Removal[] {
   const { removals: extended, orphans } = withDeadJumps(judged, facts);
   const removals = withOrphans ? [...extended, ...orphans] : extended;
   const taken = Map.groupBy(
@@ -172,10 +195,13 @@ function finish(judged: Removal[], facts: Facts, withOrphans: boolean): Removal[
   return removals.filter(({ tables, leases }) => tables.length + leases.length > 0);
 }
 
-// netavark writes a jump for each container into the chain that its network shares. It deletes that chain with the network's
-// last container, and fails that one's stop or restart if a dead container's jump still leads there.
-
-/** Adds each jump that nothing needs to the removal of a DNAT rule behind it. Any other that names its container goes by itself. */
+/**
+ * Adds each dead jump to the removal of a DNAT rule that it leads to. If there is no such removal, a jump that names
+ * its container gets a removal of its own, in `orphans`.
+ *
+ * netavark writes a jump for each container into a chain that the whole network shares. It deletes that chain with the
+ * network's last container, and fails that container's stop or restart if a dead container's jump still leads there.
+ */
 function withDeadJumps(removals: Removal[], facts: Facts): { removals: Removal[]; orphans: Removal[] } {
   const extended = removals.map((removal) => ({ ...removal, tables: [...removal.tables] }));
   const removalsOf = indexBy(extended, (removal) => [...textsIn([removal])]);
@@ -194,9 +220,10 @@ function withDeadJumps(removals: Removal[], facts: Facts): { removals: Removal[]
   return { removals: extended, orphans };
 }
 
-const UNUSED_JUMP = because("jump-unused", "no container needs its jump");
-
-/** A jump is dead if its container is in no namespace, and whoever uses a DNAT rule behind it has a jump of their own. */
+/**
+ * A jump is dead if its container is in no namespace and is not held, and each DNAT rule that it leads to is either
+ * being removed or has only users with jumps of their own.
+ */
 function deadJumpsIn(
   { groups, networkJumps = [] }: Table,
   facts: Facts,

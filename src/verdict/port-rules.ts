@@ -1,4 +1,4 @@
-// For each port, the rules that want it, in the order in which a packet meets them.
+// For each host port, the DNAT rules that match it, in the order in which a packet meets them.
 
 import { describeForward, type Forward, overlap } from "../cni/ports.ts";
 import { distinctBy } from "../host/collections.ts";
@@ -15,7 +15,6 @@ export interface PortRule extends DnatPath {
 export interface PortRules {
   table: Table;
   port: string;
-  /** In the order in which a packet meets them. */
   rules: PortRule[];
 }
 
@@ -36,47 +35,49 @@ export function portRulesOf({ facts, judgements }: Survey, gone = new Set<string
   });
 }
 
-/** A rule that has gone ahead as a copy counts once. */
+/** The table's DNAT paths, by port. A rule and the copy of it that a reorder inserted count as one. */
 export function pathsByPort({ groups }: Table, gone: Set<string>): Map<string, DnatPath[]> {
-  const left = groups.filter(({ rules }) => rules.some(({ text }) => !gone.has(text)));
+  const remaining = groups.filter(({ rules }) => rules.some(({ text }) => !gone.has(text)));
   const paths = distinctBy(
-    dnatPathsOf(left).filter(({ rule }) => !gone.has(rule.text)),
+    dnatPathsOf(remaining).filter(({ rule }) => !gone.has(rule.text)),
     ({ rule, forward }) => `${forward.hostPort} ${rule.text}`,
   );
   return Map.groupBy(paths, ({ forward }) => portKey(forward.protocol, forward.hostPort));
 }
 
-/** All earlier rules that would take a packet of this one's to another address. */
+/** All earlier rules that would take a packet away from `loser`, except its owner's rules to the same address. */
 export function blockersOf(loser: PortRule, { rules }: PortRules): PortRule[] {
-  const own: PortRule[] = [];
+  const sameTarget: PortRule[] = [];
   const blockers: PortRule[] = [];
   for (const first of rules.slice(0, rules.indexOf(loser)).filter((each) => competes(each, loser))) {
-    if (first.judgement === loser.judgement && first.forward.address === loser.forward.address) own.push(first);
-    else if (!own.some((earlier) => covers(earlier, contested(first, loser)))) blockers.push(first);
+    if (first.judgement === loser.judgement && first.forward.address === loser.forward.address) sameTarget.push(first);
+    else if (!sameTarget.some((earlier) => covers(earlier, contested(first, loser)))) blockers.push(first);
   }
   return blockers;
 }
 
-/** The blocker's rule, narrowed to the packets that the loser wants too. */
+/** The blocker's forward, narrowed to the packets that the loser's rule matches too. */
 export const contested = (blocker: DnatPath, loser: DnatPath): Forward => ({
   ...blocker.forward,
   hostIP: blocker.forward.hostIP ?? loser.forward.hostIP,
 });
 
-/** For two on one port: whether this rule takes every packet of the other. */
+/** Whether this rule takes every packet of the given forward. Both must be for the same port. */
 export const covers = ({ forward }: DnatPath, { hostIP }: Forward): boolean =>
   !forward.hostIP || forward.hostIP === hostIP;
 
-/** Jumps with different conditions are taken to be meant for different packets. */
+/**
+ * Whether two rules can match the same packet. Jumps with different conditions are assumed to match different packets.
+ */
 export function competes(a: DnatPath, b: DnatPath): boolean {
-  const mine = a.jump?.conditions;
-  const theirs = b.jump?.conditions;
-  return overlap(a.forward, b.forward) && (!mine || !theirs || mine === theirs);
+  const conditionsA = a.jump?.conditions;
+  const conditionsB = b.jump?.conditions;
+  return overlap(a.forward, b.forward) && (!conditionsA || !conditionsB || conditionsA === conditionsB);
 }
 
 export const isLiveRule = ({ judgement, forward }: PortRule): boolean =>
   judgement.verdict === "live" && !judgement.outdated.includes(forward.address);
 
-/** The same in every survey that has this rule. */
+/** A key that identifies this rule across surveys. */
 export const portRuleKey = ({ judgement, forward }: PortRule): string =>
   `${judgement.owner.id} ${describeForward(forward)}`;

@@ -1,3 +1,5 @@
+// The reasons that witnesses, verdicts and refusals give. Each has a code for programs and a sentence for the operator.
+
 export const REASON_CODES = {
   alive: ["own-call", "add-running", "process-running", "address-served", "runtime-running"],
   dead: [
@@ -49,15 +51,16 @@ export interface Reason<Code extends string = ReasonCode> {
 
 export const because = (code: ReasonCode, reason: string): Reason => ({ code, reason });
 
-/** "It seems so, but this leaves it open." */
+/** Joins a finding to the doubt that keeps it from being a proof. The result has the doubt's code. */
 export const but = (premise: string, doubt: Reason): Reason => because(doubt.code, `${premise}, but ${doubt.reason}`);
 
+/** What one witness says about one owner. */
 export interface Testimony<Code extends string = ReasonCode> extends Reason<Code> {
   witness: string;
   says: "alive" | "dead" | "unknown";
 }
 
-/** A witness's three answers. */
+/** Returns the functions that turn a reason into this witness's testimony. */
 export function witnessNamed(witness: "call" | "record" | "process" | "address" | "runtime") {
   const saying =
     (says: Testimony["says"]) =>

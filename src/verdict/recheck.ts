@@ -1,5 +1,6 @@
-// Writers write outside our lock, so an ID can come back between a verdict and its removal.
-// That race is closed from both sides: by the sweep's second look, and by the ADD's look at its own rules.
+// The programs that write rules do not take our lock, so a container can restart between its verdict and the removal of
+// its rules. Two checks catch that: the sweep judges the owner again after the removal (the recheck), and an ADD checks
+// that its own rules are there. This file has the decisions of both.
 
 import { withoutPrefix } from "../cni/address.ts";
 import { type Forward, forwardsMissing } from "../cni/ports.ts";
@@ -12,7 +13,10 @@ import type { Judgement } from "./judge.ts";
 import type { Removal } from "./removal.ts";
 import { servesAnother } from "./targets.ts";
 
-/** An operator's word is not overruled by evidence, nor is a DEL that is sure to outlast its removal. */
+/**
+ * The recheck is skipped for a forced `gc`, which overrules the evidence. It is also skipped for a DEL that removes its
+ * own unshared rules, because the container cannot restart until that DEL returns.
+ */
 export const needsRecheck = ({ cause, delegated, tables }: Removal): boolean =>
   (cause === "unused" && tables.length > 0) ||
   cause === "stale" ||
@@ -20,27 +24,28 @@ export const needsRecheck = ({ cause, delegated, tables }: Removal): boolean =>
   delegated === true ||
   (cause === "del" && tables.some(({ isShared }) => isShared));
 
-/** Whether a removal has lost its proof, by a judgement that is newer than it. */
+/** Whether a removal must be reversed, given a judgement of its owner that was made after it. */
 export function mustPutBack(
   { id, cause, addresses, forwards, tables, leases }: Removal,
   { owner, verdict, outdated, uses }: Judgement,
   facts: Facts,
 ): boolean {
-  // The firewall plugin writes nothing for a new pod at that address if it finds these rules there.
+  // If the firewall plugin found these rules for a new pod's address, it wrote none of its own.
   if (cause === "unused") return addresses.some((address) => isAddressClaimed(address, facts));
-  // Nor does the writer of a shared rule, for a new container at its target.
+  // Likewise, the writer of a shared rule writes nothing for a new container at the rule's target.
   const shared =
     forwards.length > 0
       ? forwards.map((forward) => ({ address: forward.address, forward }))
       : addresses.map((address) => ({ address }));
   if (tables.some(({ isShared }) => isShared) && shared.some((rule) => servesAnother(rule, id, facts))) return true;
   if (verdict === "stale" || facts.isForced(id)) return false;
-  // An ID that is back at another address has no use for rules that lead to the old one. A lease, though, may be for
-  // an address that is on no interface.
+  // A container that has restarted at another address does not need rules that lead to the old one. But a lease may be
+  // for an address that is on no interface, so with leases the address must be `taken`.
   const isGone = (use: AddressUse) => (leases.length > 0 ? use.state === "taken" : isLost(use));
-  // A verified record outweighs that, as it would have at the first look.
+  // An address is not gone if a verified record names it, just as in the first judgement.
   const recorded = owner.records.filter((record) => identityVerified(record, facts)).flatMap(addressesOf);
-  // So does the result of an ADD into the very mount that the container has now.
+  // Nor is it gone if a cached result names it, and that result's namespace path is a mount of the container's present
+  // namespace.
   const cached = facts
     .claimsBy(id)
     .flatMap(({ cached, netns, isProven }) =>
@@ -51,9 +56,9 @@ export function mustPutBack(
   return addresses.length === 0 || !addresses.every((address) => gone.includes(address));
 }
 
-/** Of a container's removals, the latest that took rules which its present ADD should have. */
+/** The latest of a container's removals that took only rules which its present ADD should have, without its leases. */
 export function removalThatRacedAdd(removals: Removal[], expected: Forward[]): Removal | undefined {
-  // A runtime ends a DEL before it begins the next ADD, so a DEL that served itself took no rule of this one's.
+  // A runtime finishes a DEL before it begins the next ADD, so a DEL that ran its own sweep took no rule of this ADD.
   const latest = removals.findLast(
     ({ cause, delegated, forwards }) =>
       (cause !== "del" || delegated) && forwards.length > 0 && forwardsMissing(forwards, expected).length === 0,
@@ -61,7 +66,10 @@ export function removalThatRacedAdd(removals: Removal[], expected: Forward[]): R
   return latest && { ...latest, leases: [] };
 }
 
-/** A new pod has its lease or its address before the firewall plugin runs. A dead pod's lease went ahead of these rules. */
+/**
+ * Whether a new pod may have this address. It has its lease or its address before the firewall plugin runs. A lease
+ * here is not the dead pod's, because that one was released before the firewall plugin's rules were removed.
+ */
 const isAddressClaimed = (address: string, facts: Facts) =>
   unread(facts.evidence, "namespaces", "leases") !== undefined ||
   facts.holdersOf(address).some((netns) => !isNested(netns)) ||

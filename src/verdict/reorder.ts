@@ -1,5 +1,10 @@
-// Which live pod's rule may go ahead of which other. Order needs less proof than removal: no runtime gives one port to
-// two containers, so a later ADD is its word that the earlier one is done with it. If that is wrong, the rules still stand.
+// Plans reorders, which put a live pod's rule ahead of a rule that blocks its port. A reorder needs less proof than a
+// removal. No runtime gives one port to two containers, so a later ADD shows that the earlier container is done with
+// the port. And if that is wrong, the earlier container's rules still exist.
+//
+// The writer must be able to delete either pod's rules at the same moment. In iptables it deletes by text, so the
+// blocker's rule moves to the end. In nftables it deletes by handle, which a move would change, so a copy of the live
+// pod's rule is inserted ahead of the blocker's.
 
 import { familyOf } from "../cni/address.ts";
 import { describePorts, type Forward } from "../cni/ports.ts";
@@ -37,87 +42,38 @@ import { type Subject, subjectOf } from "./removal.ts";
 import type { Survey } from "./survey.ts";
 import { addedAtOf } from "./witnesses/runtime.ts";
 
+/** A live pod's rule, and one earlier rule that it should go ahead of. */
 export interface Overtake {
   table: Table;
   live: PortRule;
   blocker: PortRule;
 }
 
-function overtakesIn(portRules: PortRules[], facts: Facts): Overtake[] {
-  return portRules.flatMap((onPort) =>
-    onPort.rules.flatMap((live) => {
-      const blockers = live.beatenBy && isServing(live) ? blockersOf(live, onPort) : [];
-      const firm = blockers.filter((blocker) => !mayOvertake(live, blocker, facts));
-      if (firm.some((blocker) => covers(blocker, live.forward))) return [];
-      const lastFirm = firm.at(-1);
-      const passable = lastFirm ? blockers.slice(blockers.indexOf(lastFirm) + 1) : blockers;
-      return passable.map((blocker) => ({ table: onPort.table, live, blocker }));
-    }),
-  );
-}
-
-export function mayOvertake(live: PortRule, blocker: PortRule, facts: Facts): boolean {
-  const { owner, verdict, obstacle } = blocker.judgement;
-  const { ledger, links, processes, namespaces } = facts.evidence;
-  // Then every owner is unsure, the live ones too, and any may be held.
-  const isBlind = [ledger, links, processes, namespaces].some(errorOf);
-  if (isBlind || owner.held || obstacle || !isServing(live) || !hasPlace(blocker)) return false;
-  if (verdict === "live") {
-    // A live container yields only an address that it has given up. If that may still be in use, then only to itself.
-    const isGivenUp = blocker.judgement.uses.some((use) => use.address === blocker.forward.address && isLost(use));
-    return !isLiveRule(blocker) || (!isServing(blocker) && (isGivenUp || blocker.judgement === live.judgement));
-  }
-  return verdict === "stale" || !mayBeStarting(owner, live.judgement.owner, facts);
-}
-
-/** Its owner is live, and the rule leads to an address that it has now. */
-function isServing(portRule: PortRule): boolean {
-  const { judgement, forward } = portRule;
-  const uses = judgement.uses.filter(({ address }) => familyOf(address) === familyOf(forward.address));
-  // A guest shows no address, but if it has only one, that is the one.
-  const isCurrent = uses.some(
-    (use) => use.address === forward.address && (use.state === "served" || (uses.length === 1 && !isLost(use))),
-  );
-  return isLiveRule(portRule) && (isCurrent || isAttachedAt(forward.address, judgement.interfaces));
-}
-
-/** A pod has no process between its ADD and its start, and so is unsure. If it is the later one, the port is its own. */
-function mayBeStarting(owner: Owner, rival: Owner, facts: Facts): boolean {
-  const lastAdd = ({ id, records, leases, cached }: Owner) =>
-    Math.max(
-      ...records.map((record) => addedAtOf(record, facts)),
-      ...[...leases, ...cached, ...facts.savedPortsOf(id)]
-        .filter(({ writtenMs }) => !isFromFuture(writtenMs, facts.now))
-        .map(({ writtenMs }) => uptimeAt(writtenMs, facts.now)),
-    );
-  // The ADD of a second interface does not make the rival the later pod.
-  const recorded = rival.records.filter((record) => record.origin === "add" && facts.isActive(record));
-  const rivalsAdd = Math.min(lastAdd(rival), ...recorded.map(({ uptime }) => uptime));
-  return lastAdd(owner) > Math.max(rivalsAdd, facts.now.uptime - facts.evidence.graceSeconds);
-}
-
-// The writes that put a live pod's rule ahead of a blocker's. Each must let the writer's removal of either pod succeed at the
-// same moment. In iptables that deletes by text, so the blocker's rule moves to the end. In nftables it deletes by handle,
-// which a move would change, so a copy of the live pod's rule goes ahead.
-
-/** How one owner's rules go behind those of live pods, and why. It is all that the journal needs to reverse it. */
+/**
+ * How one owner's rules are moved behind those of live pods, and why. The journal stores all of this, which is enough
+ * to reverse it.
+ */
 export interface Reorder extends Subject, Reason<string> {
   kind: "reorder";
   evidence: Testimony<string>[];
   addresses: string[];
-  /** Those of its own that lose their packets. */
+  /** The owner's forwards that lose their packets. */
   forwards: Forward[];
-  /** The pods that get them. */
+  /** The pods that get those packets. */
   ahead: Subject[];
   moves: TableRules[];
 }
 
-/** What `undo` and a hold know it by: its container, else its address. */
+interface Move extends Overtake {
+  rules: PlacedRule[];
+}
+
+/** The name by which `undo` and holds refer to a reorder: its container ID, else its address. */
 export const handleOfReorder = ({ id, addresses }: Pick<Reorder, "id" | "addresses">): string | undefined =>
   id ?? addresses[0];
 
 /** `gone` has the text of rules that were removed after the survey. */
-export function planReorders(survey: Survey, gone: Set<string>, isWanted: (pass: Overtake) => boolean): Reorder[] {
+export function planReorders(survey: Survey, gone: Set<string>, isWanted: (overtake: Overtake) => boolean): Reorder[] {
   const portRules = portRulesOf(survey, gone);
   const wanted = overtakesIn(portRules, survey.facts).filter(isWanted);
   if (wanted.length === 0) return [];
@@ -131,14 +87,14 @@ export function planReorders(survey: Survey, gone: Set<string>, isWanted: (pass:
     const [blocker] = portRuleAt(first.rule);
     return live !== undefined && blocker !== undefined && mayOvertake(live, blocker, survey.facts);
   };
-  const moves = [...Map.groupBy(wanted, ({ table }) => table)].flatMap(([table, passes]) =>
+  const moves = [...Map.groupBy(wanted, ({ table }) => table)].flatMap(([table, overtakes]) =>
     table.backend === "nftables"
-      ? passes.map((pass) => ({ ...pass, rules: [copyAhead(pass.live, pass.blocker)] }))
-      : movesToEnd(passes, [...pathsByPort(table, gone).values()], isEntitled),
+      ? overtakes.map((overtake) => ({ ...overtake, rules: [copyAhead(overtake.live, overtake.blocker)] }))
+      : movesToEnd(overtakes, [...pathsByPort(table, gone).values()], isEntitled),
   );
-  return [...Map.groupBy(moves, ({ blocker }) => blocker.judgement)].map(([{ owner, ...judgement }, own]) => {
-    const forwards = own.map(({ blocker, live }) => contested(blocker, live));
-    const ahead = distinct(own.map(({ live }) => live.judgement.owner));
+  return [...Map.groupBy(moves, ({ blocker }) => blocker.judgement)].map(([{ owner, ...judgement }, ownMoves]) => {
+    const forwards = ownMoves.map(({ blocker, live }) => contested(blocker, live));
+    const ahead = distinct(ownMoves.map(({ live }) => live.judgement.owner));
     const why =
       judgement.verdict === "live"
         ? "its rules lead to an address that it has given up"
@@ -152,13 +108,67 @@ export function planReorders(survey: Survey, gone: Set<string>, isWanted: (pass:
       addresses: distinct(forwards.map(({ address }) => address)),
       forwards,
       ahead: ahead.map(subjectOf),
-      moves: [...Map.groupBy(own, ({ table }) => table)].map(([table, inTable]) => rulesIn(table, inTable)),
+      moves: [...Map.groupBy(ownMoves, ({ table }) => table)].map(([table, inTable]) => rulesIn(table, inTable)),
     };
   });
 }
 
-interface Move extends Overtake {
-  rules: PlacedRule[];
+export function mayOvertake(live: PortRule, blocker: PortRule, facts: Facts): boolean {
+  const { owner, verdict, obstacle } = blocker.judgement;
+  const { ledger, links, processes, namespaces } = facts.evidence;
+  // If one of these sources failed, live owners look unsure too, and any owner may be held.
+  const isBlind = [ledger, links, processes, namespaces].some(errorOf);
+  if (isBlind || owner.held || obstacle || !isServing(live) || !hasPlace(blocker)) return false;
+  if (verdict === "live") {
+    // A live container's rule is overtaken only if it leads to an address that the container no longer has. If that
+    // address may still be in use, only the container's own rule may overtake it.
+    const isGivenUp = blocker.judgement.uses.some((use) => use.address === blocker.forward.address && isLost(use));
+    return !isLiveRule(blocker) || (!isServing(blocker) && (isGivenUp || blocker.judgement === live.judgement));
+  }
+  return verdict === "stale" || !mayBeStarting(owner, live.judgement.owner, facts);
+}
+
+function overtakesIn(portRules: PortRules[], facts: Facts): Overtake[] {
+  return portRules.flatMap((onPort) =>
+    onPort.rules.flatMap((live) => {
+      const blockers = live.beatenBy && isServing(live) ? blockersOf(live, onPort) : [];
+      const immovable = blockers.filter((blocker) => !mayOvertake(live, blocker, facts));
+      if (immovable.some((blocker) => covers(blocker, live.forward))) return [];
+      const lastImmovable = immovable.at(-1);
+      const passable = lastImmovable ? blockers.slice(blockers.indexOf(lastImmovable) + 1) : blockers;
+      return passable.map((blocker) => ({ table: onPort.table, live, blocker }));
+    }),
+  );
+}
+
+/** Whether the rule's owner is live, and the rule leads to an address that the owner has now. */
+function isServing(portRule: PortRule): boolean {
+  const { judgement, forward } = portRule;
+  const uses = judgement.uses.filter(({ address }) => familyOf(address) === familyOf(forward.address));
+  // A virtual machine or gVisor sandbox has its address on no interface. If the owner has only one address of this
+  // family and has not lost it, that address is the current one.
+  const isCurrent = uses.some(
+    (use) => use.address === forward.address && (use.state === "served" || (uses.length === 1 && !isLost(use))),
+  );
+  return isLiveRule(portRule) && (isCurrent || isAttachedAt(forward.address, judgement.interfaces));
+}
+
+/**
+ * Whether `owner` was added after `rival`, and under `graceSeconds` ago. A pod has no process between its ADD and its
+ * start, so it is unsure then, but as the later pod it keeps the port.
+ */
+function mayBeStarting(owner: Owner, rival: Owner, facts: Facts): boolean {
+  const lastAdd = ({ id, records, leases, cached }: Owner) =>
+    Math.max(
+      ...records.map((record) => addedAtOf(record, facts)),
+      ...[...leases, ...cached, ...facts.savedPortsOf(id)]
+        .filter(({ writtenMs }) => !isFromFuture(writtenMs, facts.now))
+        .map(({ writtenMs }) => uptimeAt(writtenMs, facts.now)),
+    );
+  // Use the rival's first ADD, because adding a second interface does not make it the later pod.
+  const recorded = rival.records.filter((record) => record.origin === "add" && facts.isActive(record));
+  const rivalsAdd = Math.min(lastAdd(rival), ...recorded.map(({ uptime }) => uptime));
+  return lastAdd(owner) > Math.max(rivalsAdd, facts.now.uptime - facts.evidence.graceSeconds);
 }
 
 function rulesIn(table: Table, moves: Move[]): TableRules {
@@ -166,16 +176,17 @@ function rulesIn(table: Table, moves: Move[]): TableRules {
   return { ...tableRefOf(table), rules: distinctBy(moved, ({ text }) => text) };
 }
 
-/** The rule whose place decides between two paths: the jump, or within one chain the DNAT itself. */
-const deciding = (path: DnatPath, rival: DnatPath): Rule =>
+/** The rule of `path` whose position decides between the two paths: its jump, or its DNAT if both are in one chain. */
+const decidingRule = (path: DnatPath, rival: DnatPath): Rule =>
   (path.rule.chain !== rival.rule.chain && path.jump) || path.rule;
 
 /**
- * A jump serves several ports, and must lose none of them to a rule that may not pass it. So such a rule moves to the end
- * with it. A pass whose live pod would thus move too cannot be made.
+ * The moves for an iptables table. A jump serves several ports, and moving it must not give any of them to a rule that
+ * is not entitled to overtake it. So such a rule moves to the end too. An overtake is dropped if that would also move
+ * its live pod's rule.
  */
 function movesToEnd(
-  passes: Overtake[],
+  overtakes: Overtake[],
   ports: DnatPath[][],
   isEntitled: (later: DnatPath, first: DnatPath) => boolean,
 ): Move[] {
@@ -183,26 +194,29 @@ function movesToEnd(
     ports.flatMap((paths) => paths.map((path, index) => ({ path, behind: () => paths.slice(index + 1) }))),
     ({ path }) => [path.jump, path.rule],
   );
-  const yielding = new Set(passes.map(({ blocker, live }) => deciding(blocker, live)));
+  const yielding = new Set(overtakes.map(({ blocker, live }) => decidingRule(blocker, live)));
   const moving = new Set(yielding);
   for (const rule of moving) {
     for (const { path, behind } of pathsThrough(rule)) {
-      const beaten = behind().filter((later) => deciding(path, later) === rule && competes(path, later));
-      // Behind one jump, only the first rule for a packet could take it.
+      const beaten = behind().filter((later) => decidingRule(path, later) === rule && competes(path, later));
+      // Of the rules behind one jump, only the first that matches a packet could take it.
       const isHidden = (later: DnatPath, index: number) =>
         later.group !== path.group &&
         beaten.slice(0, index).some((first) => first.group === later.group && covers(first, later.forward));
       for (const [index, later] of beaten.entries())
-        if (!isEntitled(later, path) && !isHidden(later, index)) moving.add(deciding(later, path));
+        if (!isEntitled(later, path) && !isHidden(later, index)) moving.add(decidingRule(later, path));
     }
   }
-  const possible = passes.filter(({ blocker, live }) => !moving.has(deciding(live, blocker)));
-  if (possible.length < passes.length) return movesToEnd(possible, ports, isEntitled);
+  const possible = overtakes.filter(({ blocker, live }) => !moving.has(decidingRule(live, blocker)));
+  if (possible.length < overtakes.length) return movesToEnd(possible, ports, isEntitled);
 
   const placed = ({ chain, text, position }: Rule, before?: string) => ({ chain, text, position, before });
   const followers = [...moving.difference(yielding)].map((rule) => placed(rule));
-  return passes.map((pass, index) => {
-    const own = placed(deciding(pass.blocker, pass.live), deciding(pass.live, pass.blocker).text);
-    return { ...pass, rules: [own, ...(index === 0 ? followers : [])] };
+  return overtakes.map((overtake, index) => {
+    const blockersRule = placed(
+      decidingRule(overtake.blocker, overtake.live),
+      decidingRule(overtake.live, overtake.blocker).text,
+    );
+    return { ...overtake, rules: [blockersRule, ...(index === 0 ? followers : [])] };
   });
 }

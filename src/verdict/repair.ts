@@ -1,4 +1,5 @@
-// Which live pods lack rules, and whether `repair` may write them. Writing needs a proof as much as removing does.
+// Finds the live pods that lack rules, and decides whether `repair` may write them. A rule for a dead pod blocks its
+// port, so writing needs proof just as removing does.
 
 import * as z from "zod/mini";
 import { cidrSchema, FAMILIES, familyOf, withoutPrefix } from "../cni/address.ts";
@@ -14,7 +15,7 @@ import { describeTable, failureIn, type RuleReading, reachableForwards, whyUncle
 import { ruleReadingSchema } from "../writers/saved-rules.ts";
 import { isByPlugin } from "../writers/writers.ts";
 import { unread } from "./evidence.ts";
-import { type Facts, identityVerified } from "./facts.ts";
+import { type Facts, hasProvenProcess, identityVerified } from "./facts.ts";
 import { holdsAddress } from "./indexes.ts";
 import type { Judgement } from "./judge.ts";
 import { because, type Reason } from "./reason.ts";
@@ -22,7 +23,7 @@ import { adoptions } from "./records.ts";
 import type { Survey } from "./survey.ts";
 import { isBeingAdded } from "./witnesses/process.ts";
 
-/** A recorded attachment that is proven to be there, with a process. */
+/** A recorded attachment that is proven to exist, and whose namespace has a process. */
 export interface LiveAttachment extends Pick<LostRules, "record" | "cached" | "ipMasq" | "unforwarded"> {
   judgement: Judgement;
   /** Why its rules must not be written. */
@@ -31,19 +32,23 @@ export interface LiveAttachment extends Pick<LostRules, "record" | "cached" | "i
 
 export interface MissingRules extends LiveAttachment, LostRules {}
 
-/** What is read beside the survey. */
+/** What `repair` reads in addition to the survey. */
 export const repairReadingsSchema = () =>
   z.object({
-    /** By `attachmentKey`. */
+    /** The backend of each attachment's ipMasq rules, by `attachmentKey`. */
     ipMasq: z.record(z.string(), z.enum(["iptables", "nftables"])),
     unforwarded: z.array(cidrSchema()),
-    /** The survey read the rules first, so a pod that was born during it seems to have none. Read only if one does. */
+    /**
+     * A second reading of the rules, taken only if some seem to be missing. The survey reads the rules first, so a pod
+     * that started during it seems to have none.
+     */
     laterRules: z.optional(ruleReadingSchema()),
   });
 export type RepairReadings = Infer<typeof repairReadingsSchema>;
 
 export const attachmentKey = ({ record: { id, ifname } }: LiveAttachment): string => `${id} ${ifname}`;
 
+/** The attachments that lack rules in the survey, and also in the second reading if there is one. */
 export function missingRulesOf(survey: Survey, attachments: LiveAttachment[], read: RepairReadings): MissingRules[] {
   const known = attachments.map((each) => ({
     ...each,
@@ -54,17 +59,17 @@ export function missingRulesOf(survey: Survey, attachments: LiveAttachment[], re
   return read.laterRules ? missingRulesIn(read.laterRules, suspects) : suspects;
 }
 
-/** Those that the plugins should have written rules for. */
+/** The live attachments, for which the plugins should have written rules. */
 export function liveAttachments(survey: Survey, conflists: Conflist[]): LiveAttachment[] {
   const { facts, judgements } = survey;
-  // Without the ledger we would know neither of a DEL nor of an operator's word.
+  // Without the ledger, a DEL or a forced `gc` would go unnoticed.
   if (unread(facts.evidence, "ledger", "links")) return [];
   const adoptedBy = indexBy(adoptions(survey), ({ id, network }) => [`${network} ${id}`]);
-  const isServing = (id?: string) =>
-    facts.claimsBy(id).some(({ isProven, netns }) => isProven && netns.pids.length > 0);
 
   return judgements
-    .filter(({ verdict, owner }) => verdict === "live" && isServing(owner.id) && !isBeingAdded(owner, facts))
+    .filter(
+      ({ verdict, owner }) => verdict === "live" && hasProvenProcess(owner.id, facts) && !isBeingAdded(owner, facts),
+    )
     .flatMap((judgement) => {
       const { id, network, records } = judgement.owner;
       const named = conflists.filter(({ name }) => name === network);
@@ -84,30 +89,7 @@ export function liveAttachments(survey: Survey, conflists: Conflist[]): LiveAtta
     });
 }
 
-/** A pause process outlives a DEL that we did not see. Then the link is gone, or without one the address is. */
-const isStillAttached = (record: AttachmentRecord, facts: Facts) =>
-  identityVerified(record, facts) &&
-  (facts.linkOf(record) !== undefined ||
-    facts
-      .claimsBy(record.id)
-      .some(
-        (claim) => claim.record === record && addressesOf(record).some((address) => holdsAddress(claim.netns, address)),
-      ));
-
-function whyBlocked(
-  record: AttachmentRecord,
-  { uses }: Judgement,
-  isDisabled: boolean,
-  facts: Facts,
-): Reason | undefined {
-  if (facts.isForced(record.id)) return because("forced", "an operator removed them with ledger gc --force");
-  if (isDisabled)
-    return because("ports-disabled", `the conflist of ${record.network} no longer gives any plugin the ports`);
-  const taken = uses.find(({ address, state }) => state === "taken" && addressesOf(record).includes(address));
-  return taken && because("leads-to-another", taken.reason);
-}
-
-/** Whether a DEL or another ADD has come since the record was judged. An adopted one may not be stored yet. */
+/** Whether a DEL or another ADD has come since the record was judged. An adopted record may not be stored yet. */
 export function isOutdated(judged: AttachmentRecord, stored?: RecordFile): boolean {
   if (stored?.state !== "good") return stored !== undefined || judged.origin !== "adoption";
   return (
@@ -120,7 +102,7 @@ export function missingRulesIn(rules: RuleReading, attachments: LiveAttachment[]
     groups.filter((group) => group.purpose === "hostport" && isByPlugin(group)),
   );
   const groupsOf = indexBy(hostPortGroups, ({ fingerprint, id }) => [fingerprint ?? id]);
-  const read = FAMILIES.filter(
+  const readFamilies = FAMILIES.filter(
     (family) => rules.tables.some((table) => table.family === family) && !failureIn(rules, [family]),
   );
 
@@ -128,7 +110,7 @@ export function missingRulesIn(rules: RuleReading, attachments: LiveAttachment[]
     rules.tables.flatMap(({ groups }) => groups.filter(({ purpose }) => purpose === "masquerade")),
     (group) => group.rules.map(({ address }) => address),
   );
-  // A chain that is not understood may do it in a way of its own.
+  // A chain that is not understood may masquerade in some other way, so it counts as present.
   const isMasqueraded = (address: string, { record }: LiveAttachment) =>
     masqueradesAt(address).some(
       ({ chain, fingerprint, rules, doubts }) =>
@@ -139,20 +121,22 @@ export function missingRulesIn(rules: RuleReading, attachments: LiveAttachment[]
 
   return attachments.flatMap((attachment) => {
     const { record } = attachment;
-    // A rule that cannot be read is not missing, and the plugin would write it a second time.
-    const clear = read.filter((family) => !whyUnclear(rules, record, family));
+    // A rule that cannot be read must not count as missing, or the plugin would write it a second time.
+    const understoodFamilies = readFamilies.filter((family) => !whyUnclear(rules, record, family));
     const expected = expectedForwards(record.ports, record.addresses).filter(({ address }) =>
-      clear.includes(familyOf(address)),
+      understoodFamilies.includes(familyOf(address)),
     );
     const unmasqueraded = record.addresses.filter(
-      (cidr) => attachment.ipMasq && read.includes(familyOf(cidr)) && !isMasqueraded(withoutPrefix(cidr), attachment),
+      (cidr) =>
+        attachment.ipMasq && readFamilies.includes(familyOf(cidr)) && !isMasqueraded(withoutPrefix(cidr), attachment),
     );
     const groups = expected.length > 0 ? [...groupsOf(fingerprintOf(record)), ...groupsOf(record.id)] : [];
     const forwards = forwardsMissing(expected, reachableForwards(groups));
     const missingSharedRules = rules.tables
       .filter(
         (table) =>
-          clear.includes(table.family) && groups.some((group) => describeTable(group) === describeTable(table)),
+          understoodFamilies.includes(table.family) &&
+          groups.some((group) => describeTable(group) === describeTable(table)),
       )
       .flatMap((table) =>
         table.missingSharedRules.map((rule) => ({ family: table.family, rule: `${describeTable(table)}: ${rule}` })),
@@ -174,3 +158,29 @@ export const describeMissing = ({ forwards, missingSharedRules, unmasqueraded, u
     8,
     ", ",
   );
+
+/**
+ * A pause process keeps running after a DEL that we did not see. So the recorded link must still exist, or else the
+ * namespace must still have a recorded address.
+ */
+const isStillAttached = (record: AttachmentRecord, facts: Facts) =>
+  identityVerified(record, facts) &&
+  (facts.linkOf(record) !== undefined ||
+    facts
+      .claimsBy(record.id)
+      .some(
+        (claim) => claim.record === record && addressesOf(record).some((address) => holdsAddress(claim.netns, address)),
+      ));
+
+function whyBlocked(
+  record: AttachmentRecord,
+  { uses }: Judgement,
+  isDisabled: boolean,
+  facts: Facts,
+): Reason | undefined {
+  if (facts.isForced(record.id)) return because("forced", "an operator removed them with ledger gc --force");
+  if (isDisabled)
+    return because("ports-disabled", `the conflist of ${record.network} no longer gives any plugin the ports`);
+  const taken = uses.find(({ address, state }) => state === "taken" && addressesOf(record).includes(address));
+  return taken && because("leads-to-another", taken.reason);
+}

@@ -1,4 +1,4 @@
-// What `undo` may put back, and where. An operator who undoes a removal does not mean to break a pod that works.
+// Decides what `undo` may put back, and at which position. It must not break a pod that works.
 
 import { describeForward, describePort, overlapping } from "../cni/ports.ts";
 import { HOST_IP_CHAIN } from "../cni/rule-names.ts";
@@ -18,8 +18,13 @@ import { readFailures, type Survey } from "./survey.ts";
 
 export type Restoration =
   | { removal: Removal; refusal: Reason }
-  /** `removal` has the places that the rules go to. `notice` says why they are not the old ones. */
+  /** `removal` has the positions that the rules go back to. `notice` says why those differ from the original ones. */
   | { removal: Removal; refusal?: undefined; notice?: Reason };
+
+/** A live or unsure pod's rule, which a restored rule must not take packets from. */
+interface Rival extends DnatPath {
+  owner: Owner;
+}
 
 export function planUndo(removals: Removal[], survey: Survey): Restoration[] {
   const { facts } = survey;
@@ -31,7 +36,7 @@ export function planUndo(removals: Removal[], survey: Survey): Restoration[] {
   const judgementOf = new Map(
     survey.judgements.flatMap((judgement) => judgement.owner.groups.map((group) => [group, judgement])),
   );
-  // An unsure pod may be a live one.
+  // Unsure pods count too, because they may be live.
   const livePaths = facts.evidence.rules.tables
     .flatMap(({ groups }) => dnatPathsOf(groups))
     .flatMap((path): Rival[] => {
@@ -43,22 +48,22 @@ export function planUndo(removals: Removal[], survey: Survey): Restoration[] {
   const livePathsOn = overlapping(livePaths, ({ forward }) => forward);
 
   return removals.map((removal, index) => {
-    const refusal = unreadable ?? anotherUser(removal, survey) ?? laterLife(removal, removals.slice(index + 1), facts);
+    const refusal =
+      unreadable ?? anotherUser(removal, survey) ?? shadowsNewerRules(removal, removals.slice(index + 1), facts);
     if (refusal) return { removal, refusal };
     const rivals = removal.forwards.flatMap((forward) =>
       livePathsOn(forward).filter(
         (rival) => !(rival.owner.id === removal.id && rival.forward.address === forward.address),
       ),
     );
-    return rivals.length > 0 ? behind(rivals, removal, survey) : { removal };
+    return rivals.length > 0 ? restoreBehind(rivals, removal, survey) : { removal };
   });
 }
 
-interface Rival extends DnatPath {
-  owner: Owner;
-}
-
-/** To refuse needs less than to remove: any sign that the address is another's will do, unless the owner is proven to serve it. */
+/**
+ * Refuses if the rules would lead to another pod's address. A refusal needs less proof than a removal: any sign that
+ * another container has the address is enough, unless the owner is proven to serve it.
+ */
 function anotherUser(removal: Removal, { facts, judgements }: Survey): Reason | undefined {
   const { uses } = judge(ownerOfRemoval(removal, facts), facts);
   for (const { address, state, reason } of uses.filter((use) => removal.addresses.includes(use.address))) {
@@ -77,8 +82,11 @@ function anotherUser(removal: Removal, { facts, judgements }: Survey): Reason | 
   return undefined;
 }
 
-/** An ID can come back without our ADD, and lose its rules again. Then the older ones would shadow those of its present life. */
-function laterLife({ forwards }: Removal, later: Removal[], facts: Facts): Reason | undefined {
+/**
+ * A container can restart without a recorded ADD, and then lose its new rules too. Refuses the older removal if its
+ * rules would shadow the newer ones.
+ */
+function shadowsNewerRules({ forwards }: Removal, later: Removal[], facts: Facts): Reason | undefined {
   const olderOn = overlapping(forwards, (forward) => forward);
   const shadowed = later
     .filter((removal) => judge(ownerOfRemoval(removal, facts), facts).verdict !== "stale")
@@ -87,15 +95,16 @@ function laterLife({ forwards }: Removal, later: Removal[], facts: Facts): Reaso
   return shadowed && because("would-take-port", `its older rules would shadow its own ${describeForward(shadowed)}`);
 }
 
-function behind(rivals: Rival[], removal: Removal, survey: Survey): Restoration {
-  const describe = (some: Rival[]) =>
-    abridge(distinct(some.map(({ owner, forward }) => `${describePort(forward)} of ${nameOf(owner)}`)), 4, ", ");
-  const canStandBehind = standingBehind(removal, survey);
-  const unbeatable = rivals.filter((rival) => !canStandBehind(rival));
-  if (unbeatable.length > 0) {
+/** Places the restored rules at the end of their chains, or refuses if they would still come before a rival's. */
+function restoreBehind(rivals: Rival[], removal: Removal, survey: Survey): Restoration {
+  const describe = (listed: Rival[]) =>
+    abridge(distinct(listed.map(({ owner, forward }) => `${describePort(forward)} of ${nameOf(owner)}`)), 4, ", ");
+  const isAheadOfRestored = canGoBehind(removal, survey);
+  const endangered = rivals.filter((rival) => !isAheadOfRestored(rival));
+  if (endangered.length > 0) {
     return {
       removal,
-      refusal: because("would-take-port", `its rules cannot stand behind those for ${describe(unbeatable)}`),
+      refusal: because("would-take-port", `its rules cannot be placed behind those for ${describe(endangered)}`),
     };
   }
   const tables = removal.tables.map((table) => ({
@@ -103,16 +112,22 @@ function behind(rivals: Rival[], removal: Removal, survey: Survey): Restoration 
     rules: table.rules.map((rule) => ({ ...rule, before: undefined, position: LAST + rule.position })),
   }));
   const rivalsOn = overlapping(rivals, ({ forward }) => forward);
-  // Only the flows of ports that it does get are moved to it.
+  // Keep only the forwards that no rival matches, so that the rivals' flows are not flushed.
   const forwards = removal.forwards.filter((forward) => rivalsOn(forward).length === 0);
   return {
     removal: { ...removal, tables, forwards },
-    notice: because("behind-live-pod", `its rules stand behind those for ${describe(rivals)}, which keeps the traffic`),
+    notice: because(
+      "behind-live-pod",
+      `its rules are placed behind those for ${describe(rivals)}, which keeps the traffic`,
+    ),
   };
 }
 
-/** The end of a chain is behind the rival only in the same table, and if no earlier jump or chain leads the packet to us. */
-function standingBehind(removal: Removal, { judgements }: Survey): (rival: Rival) => boolean {
+/**
+ * Returns a test of whether the restored rules, at the end of their chains, come after a rival's. They do only in the
+ * same table, and only if no earlier jump or chain leads the packet to them.
+ */
+function canGoBehind(removal: Removal, { judgements }: Survey): (rival: Rival) => boolean {
   const forwardsOn = overlapping(removal.forwards, (forward) => forward);
   const hasHostIpRule = memoized(({ rules }: TableRules) => rules.some(({ chain }) => chain === HOST_IP_CHAIN));
   const remainingJumps = judgements
@@ -125,9 +140,10 @@ function standingBehind(removal: Removal, { judgements }: Survey): (rival: Rival
     const { group, rule, forward, jump } = rival;
     const ours = removal.tables.filter(({ family }) => family === group.family);
     if (ours.some((table) => describeTable(table) !== describeTable(group))) return false;
-    // Within one network's chain the order of the DNAT rules decides, wherever the jumps stand.
-    const isBeside = ({ rules: [first] }: TableRules) => first?.chain === rule.chain || first?.chain === jump?.chain;
-    if (group.isShared) return hasPlace(rival) && ours.every(isBeside);
+    // Within one network's chain the order of the DNAT rules decides, wherever the jumps are.
+    const isInRivalsChain = ({ rules: [first] }: TableRules) =>
+      first?.chain === rule.chain || first?.chain === jump?.chain;
+    if (group.isShared) return hasPlace(rival) && ours.every(isInRivalsChain);
     if (!jump) {
       const isForOneHostIP = forwardsOn(forward).some(({ hostIP }) => hostIP);
       return !(isForOneHostIP && rule.chain !== HOST_IP_CHAIN && ours.some((table) => hasHostIpRule(table)));

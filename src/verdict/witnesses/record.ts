@@ -1,3 +1,5 @@
+// The record witness: does the ledger show that all of the owner's interfaces have ended?
+
 import { mayReuseId } from "../../store/record.ts";
 import { type AddressUse, isInUse, isLost } from "../address-use.ts";
 import { doubtOnAbsence } from "../coverage.ts";
@@ -12,19 +14,19 @@ export function askRecord(subject: OwnerState, uses: AddressUse[], facts: Facts)
   const { owner, interfaces } = subject;
   const ending = interfaces.every((each) => each.ending) ? interfaces[0]?.ending : undefined;
   if (ending) {
-    // podman and nerdctl restart a container under the same ID and address, and that ADD may not have been recorded.
-    // So the record's word stands only where each address is seen to be out of the container's use.
-    // Only a lease or a cached result would show that it is back at another. A CRI runtime never uses an ID twice.
-    const mayBeBack = owner.records.some(mayReuseId);
+    // podman and nerdctl restart a container under the same ID and address, and that ADD may not have been recorded. So
+    // the record proves death only if the container is seen to use none of its addresses. A restart at another address
+    // would show only in a lease or a cached result, so both must have been read. A CRI runtime never reuses an ID.
+    const mayHaveRestarted = owner.records.some(mayReuseId);
     const open =
       uses.find(isInUse) ??
       uses.find((use) => !isLost(use)) ??
-      (mayBeBack ? unread(facts.evidence, "leases", "cache") : undefined);
+      (mayHaveRestarted ? unread(facts.evidence, "leases", "cache") : undefined);
     return open ? unknown(but(ending.reason, open)) : dead(ending);
   }
   if (owner.records.length === 0) return unknown(because("no-record", "there is no record of it"));
 
-  // Without a link, only the search for its namespace can show that it has ended.
+  // An attachment without a host link can be shown to have ended only by the search for its namespace.
   const isMissing =
     interfaces.every(({ record, ending }) => ending || (record?.netns.inode !== undefined && !record.link)) &&
     facts.claimsBy(owner.id).length === 0 &&
