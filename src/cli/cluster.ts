@@ -1,3 +1,5 @@
+// A command's access to the Kubernetes API.
+
 import { Failure, failed, type Reading, succeeded } from "../host/failure.ts";
 import type { Api } from "../kube/api.ts";
 import { findCredentials, nodeNameOf } from "../kube/credentials.ts";
@@ -7,13 +9,7 @@ import type { Mismatch } from "../services/compare.ts";
 import type { Context } from "./context.ts";
 import type { Flags } from "./flags.ts";
 
-/** Undefined without credentials. The client is loaded only with them, since most commands never need it. */
-async function findApi(flags: Flags): Promise<Api | undefined> {
-  const credentials = await findCredentials(flags.kubeconfig);
-  return credentials && (await import("../kube/api.ts")).openApi(credentials);
-}
-
-/** For the flag or command that cannot do without. */
+/** `what` is the flag or command that needs the API, for the error. */
 export async function requireApi(flags: Flags, what: string): Promise<Api> {
   const api = await findApi(flags);
   if (!api) throw new Failure("usage", `${what} needs --kubeconfig, or a pod with a service account token`);
@@ -21,8 +17,8 @@ export async function requireApi(flags: Flags, what: string): Promise<Api> {
 }
 
 /**
- * Skipped without credentials. The same goes for a pod that may not list Services, since the chart gives that right only on
- * request, and nobody has asked by giving `--kubeconfig`.
+ * Undefined without credentials. Also undefined in a pod that may not list Services, unless `--kubeconfig` was given,
+ * because the chart grants that right only on request.
  */
 export async function readServices(
   { flags, programs }: Context,
@@ -40,4 +36,10 @@ export async function readServices(
   } catch (error) {
     return !flags.kubeconfig && isRefusal(error, HTTP.forbidden) ? undefined : failed(error);
   }
+}
+
+/** Undefined without credentials. The client is loaded only if there are some, because most commands never need it. */
+async function findApi(flags: Flags): Promise<Api | undefined> {
+  const credentials = await findCredentials(flags.kubeconfig);
+  return credentials && (await import("../kube/api.ts")).openApi(credentials);
 }

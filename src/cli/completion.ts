@@ -1,11 +1,11 @@
-// Shell completions, made from the table of commands so that they cannot fall behind it.
+// Shell completions. They are generated from the table of commands, so they always match it.
 
 import { MODES } from "../cni/settings.ts";
 import { Failure } from "../host/failure.ts";
 import type { CommandRow } from "./command.ts";
 import { COMMON_FLAGS, describeFlags } from "./flags.ts";
 
-interface Completed {
+interface CommandCompletion {
   name: string;
   summary: string;
   flags: ReturnType<typeof describeFlags>;
@@ -13,7 +13,7 @@ interface Completed {
 
 const quoted = (text: string) => `'${text.replaceAll("'", "'\\''")}'`;
 
-const bash = (commands: Completed[]) => [
+const bash = (commands: CommandCompletion[]) => [
   "_ledger() {",
   `  local word words=${quoted(commands.map(({ name }) => name).join(" "))}`,
   // biome-ignore lint/suspicious/noTemplateCurlyInString: it is bash
@@ -30,7 +30,7 @@ const bash = (commands: Completed[]) => [
   "complete -o default -F _ledger ledger",
 ];
 
-const zsh = (commands: Completed[]) => [
+const zsh = (commands: CommandCompletion[]) => [
   "#compdef ledger",
   `local -a subcommands=(${commands.map(({ name, summary }) => quoted(`${name}:${summary}`)).join(" ")})`,
   "(( CURRENT > 2 )) || { _describe command subcommands; return }",
@@ -43,7 +43,7 @@ const zsh = (commands: Completed[]) => [
   "esac",
 ];
 
-const fish = (commands: Completed[]) =>
+const fish = (commands: CommandCompletion[]) =>
   commands.flatMap(({ name, summary, flags }) => [
     `complete -c ledger -f -n __fish_use_subcommand -a ${name} -d ${quoted(summary)}`,
     ...flags.map(({ key, value, help }) => {

@@ -1,4 +1,5 @@
-// After `gc` or `repair`: whether the ports that it touched now get to their pods. Rules that are in place are no cure.
+// Checks, after `gc` or `repair`, whether packets to the ports that it touched reach their pods. Correct rules do not
+// prove that, because a filter or an old flow may still be in the way.
 
 import { describePod } from "../cni/names.ts";
 import { describeForward, type Forward, overlapping } from "../cni/ports.ts";
@@ -6,7 +7,7 @@ import { portOf } from "../doctor/advice.ts";
 import { diagnosePorts, PORT_SOURCES } from "../doctor/diagnose.ts";
 import { FINDINGS, type Finding } from "../doctor/findings.ts";
 import { distinct, distinctBy, once } from "../host/collections.ts";
-import { attemptAsync, Failure, succeeded } from "../host/failure.ts";
+import { attemptAsync, Failure, okValue, succeeded } from "../host/failure.ts";
 import { shortId } from "../host/text.ts";
 import { openNetfilter } from "../snapshot/netfilter.ts";
 import { readSources } from "../snapshot/sources.ts";
@@ -18,17 +19,17 @@ import type { Context } from "./context.ts";
 import { firstOf } from "./render/text.ts";
 
 interface PortCheck {
-  /** Each live pod's port among the touched ones. */
+  /** The traced paths of the touched ports that belong to live pods. */
   ports: Followed[];
-  /** Why some of those, or a touched port of a pod that has no rule, are still dead. */
+  /** Why touched ports are still dead, including those of a pod that has no rule. */
   causes: Finding[];
-  /** Lost rules, on any port. */
+  /** The findings of missing rules, also on ports that were not touched. */
   missing: Finding[];
   problems: Failure[];
   warnings: Failure[];
 }
 
-/** Tells whether a forward takes some of the same packets as one of these. */
+/** Returns a test of whether a forward matches some of the same packets as one of `forwards`. */
 export function overlapsAny(forwards: Forward[]): (forward: Forward) => boolean {
   const forwardsOn = overlapping(distinctBy(forwards, describeForward), (each) => each);
   return (forward) => forwardsOn(forward).length > 0;
@@ -40,16 +41,16 @@ export async function checkPorts(context: Context, survey: Survey, touched: Forw
   const netfilter = once(() => openNetfilter(context.programs));
   const requests = liveRequests(survey).filter(({ target }) => isTouched(target.forward));
   const followed = await attemptAsync(() => followAll(survey, netfilter, requests));
-  const ports = followed.ok ? followed.value : [];
+  const ports = okValue(followed) ?? [];
   const pathsOf = Map.groupBy(ports, ({ request }) => request);
   const paths = requests.flatMap((request) => {
-    const own = pathsOf.get(request)?.map(({ path }) => path);
-    return own ? { target: request.target, paths: own } : [];
+    const traced = pathsOf.get(request)?.map(({ path }) => path);
+    return traced ? { target: request.target, paths: traced } : [];
   });
   const sources = await readSources({ env: context, survey, paths, netfilter }, PORT_SOURCES);
   const { findings, unchecked } = diagnosePorts({ survey, paths: succeeded(paths), ...sources });
 
-  // Of two live pods on one port, one answers.
+  // A conflict is no cause: of two live pods on one port, one still answers.
   const isCause = ({ code }: Finding) => code === "pinned-flow" || (FINDINGS[code].isDeadPort && code !== "conflict");
   const causes = findings.filter(isCause).filter(({ forwards }) => forwards?.some(isTouched) ?? requests.length > 0);
   const unread = ports.flatMap(({ path }) => path.result.steps.filter(({ isUnread }) => isUnread).map(describeStep));
@@ -64,7 +65,7 @@ export async function checkPorts(context: Context, survey: Survey, touched: Forw
   };
 }
 
-/** One for each of the first few causes, with the step that ends it. */
+/** A problem for each of the first few findings, with its fix. */
 export function stillDead(findings: Finding[], isVerbose?: boolean): Failure[] {
   const sentences = findings.map(({ pod, id, message, fix }) => {
     const whose = pod ? describePod(pod) : id && shortId(id);
@@ -73,15 +74,15 @@ export function stillDead(findings: Finding[], isVerbose?: boolean): Failure[] {
   return firstOf(distinct(sentences), isVerbose).map((message) => new Failure("port-blocked", message));
 }
 
-/** The ports for which no cause was found. Those that ledger cannot follow to the end say so. */
+/** A line for each port that no finding calls dead. If the trace could not reach the end, the line says so. */
 export function portCheckLines({ ports, causes }: PortCheck, isVerbose?: boolean): string[] {
   const isDead = overlapsAny(causes.flatMap(({ forwards = [] }) => forwards));
   const isAllDead = causes.some(({ forwards }) => !forwards);
   const lines = ports.flatMap(({ request: { target }, path, inPod }) => {
     if (!target || isAllDead || isDead(target.forward)) return [];
-    const isOpen = path.outcome === "reaches";
-    const where = isOpen || path.outcome === "unknown" ? "" : ` at ${path.probe.address}`;
-    return `${portOf(target.forward)}${where} ${isOpen ? "now " : ""}${describeOutcome(path, target)}${inPod ? `, ${inPod}` : ""}`;
+    const reachesPod = path.outcome === "reaches";
+    const where = reachesPod || path.outcome === "unknown" ? "" : ` at ${path.probe.address}`;
+    return `${portOf(target.forward)}${where} ${reachesPod ? "now " : ""}${describeOutcome(path, target)}${inPod ? `, ${inPod}` : ""}`;
   });
   return lines.length > 0 ? [...firstOf(distinct(lines), isVerbose), ""] : [];
 }

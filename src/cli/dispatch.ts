@@ -1,3 +1,5 @@
+// Chooses the subcommand, parses its flags, runs it, and prints the help.
+
 import manifest from "../../package.json" with { type: "json" };
 import { releaseJit } from "../host/bun.ts";
 import { Failure, hasCode, messageOf } from "../host/failure.ts";
@@ -21,7 +23,7 @@ const COMMANDS: CommandRow[] = [
   ["undo", "reverse a removal or a reorder", () => import("./commands/undo.ts")],
   ["log", "print the journal", () => import("./commands/log.ts")],
   ["install", "chain ledger after portmap on this node", () => import("./commands/install.ts")],
-  ["uninstall", "take it out again", () => import("./commands/uninstall.ts")],
+  ["uninstall", "take ledger out of the chain again", () => import("./commands/uninstall.ts")],
   ["watch", "sweep as pods die, and serve metrics", () => import("./commands/watch.ts")],
   ["metrics", "print Prometheus metrics once", () => import("./commands/metrics.ts")],
   ["clear-conditions", "take ledger's condition off every Node", () => import("./commands/clear-conditions.ts")],
@@ -34,10 +36,10 @@ export async function runCommand(args: string[], stdio: Stdio): Promise<number> 
     stdio.out(asText(lines));
     return EXIT.ok;
   };
-  // Flags may stand before the command too, as in `ledger --json list`.
+  // Flags may also come before the command, as in `ledger --json list`.
   const [first, second] = positionalsIn(args);
-  const word = first?.value === "help" ? second : first;
-  const chosen = COMMANDS.find(([name]) => name === word?.value);
+  const commandArg = first?.value === "help" ? second : first;
+  const chosen = COMMANDS.find(([name]) => name === commandArg?.value);
   try {
     if (args[0] === "--version" || args[0] === "-v" || args[0] === "version")
       return print([`ledger ${manifest.version}`]);
@@ -45,9 +47,10 @@ export async function runCommand(args: string[], stdio: Stdio): Promise<number> 
     if (args[0] === "completion")
       return print(await (await import("./completion.ts")).completionFor(args[1], COMMANDS));
     const wantsHelp = args[0] === "help" || args.some(isHelp);
-    if (!word || !chosen) {
+    if (!commandArg || !chosen) {
       if (wantsHelp) return print(overview());
-      if (args.length > 0) throw new Failure("usage", word ? `unknown command ${word.value}` : "a command is needed");
+      if (args.length > 0)
+        throw new Failure("usage", commandArg ? `unknown command ${commandArg.value}` : "a command is needed");
       stdio.err(asText(overview()));
       return EXIT.usage;
     }
@@ -56,7 +59,7 @@ export async function runCommand(args: string[], stdio: Stdio): Promise<number> 
     const { default: command } = await load();
     if (wantsHelp) return print(helpOf(name, command));
 
-    const { flags, positionals } = parseFlags(args.toSpliced(word.index, 1), command.flags);
+    const { flags, positionals } = parseFlags(args.toSpliced(commandArg.index, 1), command.flags);
     if (positionals.length !== (command.takesArgument ? 1 : 0) || positionals[0] === "") {
       throw new Failure("usage", `usage: ledger ${name} ${command.usage}`);
     }
@@ -115,11 +118,11 @@ function helpOf(name: string, { usage, about, flags, examples }: Help): string[]
   ];
 }
 
-/** `install` has each copy of the plugin run this, because a binary that starts may still be unable to work. */
+/** `install` runs this in each copy of the plugin, because a binary that starts may still be unable to work. */
 function verify(): string {
   if (!isWhole(ownFiles().binary))
     throw new Error("this binary is damaged or cut short: it does not have its checksum");
-  // Every call needs both, and neither needs root.
+  // Every CNI call needs these two, and neither needs root.
   exitTimer();
   readLinks();
   return "This binary is whole, and can work here.";

@@ -1,3 +1,5 @@
+// Every flag, with its help text and its validation.
+
 import { resolve } from "node:path";
 import { parseArgs } from "node:util";
 import * as z from "zod/mini";
@@ -8,7 +10,7 @@ import { attempt, Failure } from "../host/failure.ts";
 import { describeInvalid } from "../host/schema.ts";
 import { EVENTS } from "../store/formats.ts";
 
-/** A string that `convert` must understand. */
+/** The schema of a string that `convert` accepts. `expectation` is the error if it returns undefined. */
 function converted<Value>(expectation: string, convert: (text: string) => Value | undefined) {
   return z.pipe(z.string().check(z.refine((text) => convert(text) !== undefined, expectation)), z.transform(convert));
 }
@@ -81,8 +83,8 @@ const COMMON = {
   "cache-dir": list("DIR", path, "libcni's result cache; repeats"),
   "runtime-endpoint": list("URL", endpoint, "unix:///PATH of a CRI or Docker socket, or none; repeats"),
   "grace-seconds": option("N", seconds, "how long a new lease may be without an interface (120)"),
-  "conf-dir": option("DIR", path, "the conflists (as named before, else found)"),
-  "bin-dir": option("DIR", path, "the CNI plugins (as named before, else found)"),
+  "conf-dir": option("DIR", path, "the conflists (as given to install, else detected)"),
+  "bin-dir": option("DIR", path, "the CNI plugins (as given to install, else detected)"),
 };
 
 const FLAGS = {
@@ -91,7 +93,7 @@ const FLAGS = {
   id: option("ID", z.string().check(z.minLength(1)), "only this container; any unambiguous prefix"),
   force: flag("overrule the verdict"),
   all: flag("also collect leases, ipMasq and firewall rules, and result files"),
-  "no-all": flag("switch that off again"),
+  "no-all": flag("switch --all off in the entry"),
   from: option(
     "ADDRESS",
     converted("must be an IP address", canonicalAddress),
@@ -149,7 +151,7 @@ const optionsFor = (keys: FlagName[]) =>
     keys.map((key) => [key, { type: FLAGS[key].value ? "string" : "boolean", multiple: FLAGS[key].repeats }] as const),
   );
 
-/** The arguments that are neither a flag nor a flag's value, which may be spelt like a command. */
+/** The arguments that are neither a flag nor a flag's value. A value may be spelt like a command. */
 export function positionalsIn(args: string[]): { index: number; value: string }[] {
   const options = optionsFor(Object.keys(FLAGS).filter(isFlagName));
   return parseArgs({ args, options, strict: false, tokens: true }).tokens.filter(
@@ -157,8 +159,8 @@ export function positionalsIn(args: string[]): { index: number; value: string }[
   );
 }
 
-export function parseFlags(args: string[], own: FlagName[]): { flags: Flags; positionals: string[] } {
-  const options = optionsFor([...COMMON_FLAGS, ...own]);
+export function parseFlags(args: string[], commandFlags: FlagName[]): { flags: Flags; positionals: string[] } {
+  const options = optionsFor([...COMMON_FLAGS, ...commandFlags]);
   const parsed = attempt(() => parseArgs({ args, options, allowPositionals: true }));
   if (!parsed.ok) throw new Failure("usage", parsed.error.message.replace(/\. To specify.*/s, ""));
 
@@ -179,7 +181,7 @@ export const describeFlags = (keys: FlagName[]) =>
 export const flagRows = (keys: FlagName[]): string[][] =>
   describeFlags(keys).map(({ key, value, help }) => [`  --${key} ${value}`, help]);
 
-/** The conflist keys that these flags stand for. */
+/** The keys of the conflist entry that these flags set. */
 export function keysOf(flags: Flags): Record<string, unknown> {
   const keys = {
     dataDir: flags["data-dir"],

@@ -1,4 +1,4 @@
-// Chooses the node that a command which only reads is about.
+// Opens what a read-only command looks at: the live node, a snapshot file, or a file of rules.
 
 import { once } from "../host/collections.ts";
 import { Failure } from "../host/failure.ts";
@@ -15,7 +15,7 @@ import { type Context, openContext } from "./context.ts";
 import type { Flags } from "./flags.ts";
 import { asText } from "./render/text.ts";
 
-/** The others say where to look on a node. */
+/** The flags that go with `--snapshot` or `--rules`. All other flags need a live node. */
 const FLAGS_WITH_A_FILE = ["json", "verbose", "dry-run", "network", "from"];
 
 export async function openNode(command: string, flags: Flags, stdio: Stdio): Promise<NodeReader> {

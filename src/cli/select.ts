@@ -1,3 +1,5 @@
+// Resolves what an operator typed: the start of an ID or a pod's name, a port, an address or a chain.
+
 import { canonicalAddress, withoutPrefix } from "../cni/address.ts";
 import { describePod, type Pod } from "../cni/names.ts";
 import type { HostPort } from "../cni/ports.ts";
@@ -14,38 +16,7 @@ import { type Subject, subjectOf } from "../verdict/removal.ts";
 import { readFailures, type Survey } from "../verdict/survey.ts";
 import { forwardsOf } from "../writers/rules.ts";
 
-/** The one ID that starts with `prefix`. A whole ID wins over longer ones. */
-export function resolveId(prefix: string, known: (string | undefined)[]): string | undefined {
-  const matches = distinct(known.flatMap((id) => (id && idStartsWith(id, prefix) ? id : [])));
-  if (matches.includes(prefix)) return prefix;
-  if (matches.length > 1) throw new Failure("usage", `${prefix} is ambiguous: it starts ${abridge(matches, 3, ", ")}`);
-  return matches[0];
-}
-
-/** Whether `prefix` starts the pod's name, with or without its namespace. */
-export const isPodNamed = (prefix: string, pod?: Pod): boolean =>
-  pod !== undefined && (prefix.includes("/") ? describePod(pod) : pod.name).startsWith(prefix);
-
-/** The whole ID, or the name of a chain that nobody is known to own. */
-export const selectorOf = (owner: Owner): string => owner.id ?? handleOf(owner);
-
-/** The survey, narrowed to the one container or unowned chain that `prefix` names. */
-export function selectOwners(found: Survey, prefix: string, network?: string): Survey {
-  const candidates = found.judgements.filter(({ owner }) => !network || owner.network === network);
-  const chosen = resolveId(
-    prefix,
-    candidates.map(({ owner }) => selectorOf(owner)),
-  );
-  if (!chosen) throw notFound(`no owner's ID starts with ${prefix}; see: ledger list`, found);
-  return { ...found, judgements: candidates.filter(({ owner }) => selectorOf(owner) === chosen) };
-}
-
-/** With what could not be read, which may be why. */
-export const notFound = (message: string, found: Survey): Error =>
-  new Error([message, ...readFailures(found).map(messageOf)].join("; "));
-
-// What the argument of `ledger explain` stands for.
-
+/** What the argument of `ledger explain` refers to. */
 export interface Topic {
   /** The ports that were asked for by number, whether or not a pod has them. */
   ports?: HostPort[];
@@ -56,6 +27,38 @@ export interface Topic {
 }
 
 type ReadJournal = NonNullable<NodeReader["journal"]>;
+
+type Candidate = Subject & { addresses?: string[] };
+
+/** The one ID that starts with `prefix`. A whole ID wins over longer ones. */
+export function resolveId(prefix: string, known: (string | undefined)[]): string | undefined {
+  const matches = distinct(known.flatMap((id) => (id && idStartsWith(id, prefix) ? id : [])));
+  if (matches.includes(prefix)) return prefix;
+  if (matches.length > 1) throw new Failure("usage", `${prefix} is ambiguous: it starts ${abridge(matches, 3, ", ")}`);
+  return matches[0];
+}
+
+/** Whether the pod's name starts with `prefix`, which may include the namespace. */
+export const isPodNamed = (prefix: string, pod?: Pod): boolean =>
+  pod !== undefined && (prefix.includes("/") ? describePod(pod) : pod.name).startsWith(prefix);
+
+/** The whole ID, or the chain's name if its container is unknown. */
+export const selectorOf = (owner: Owner): string => owner.id ?? handleOf(owner);
+
+/** The survey, narrowed to the one container or unowned chain that `prefix` names. */
+export function selectOwners(survey: Survey, prefix: string, network?: string): Survey {
+  const candidates = survey.judgements.filter(({ owner }) => !network || owner.network === network);
+  const chosen = resolveId(
+    prefix,
+    candidates.map(({ owner }) => selectorOf(owner)),
+  );
+  if (!chosen) throw notFound(`no owner's ID starts with ${prefix}; see: ledger list`, survey);
+  return { ...survey, judgements: candidates.filter(({ owner }) => selectorOf(owner) === chosen) };
+}
+
+/** The error also names what could not be read, because that may be why nothing was found. */
+export const notFound = (message: string, survey: Survey): Error =>
+  new Error([message, ...readFailures(survey).map(messageOf)].join("; "));
 
 export function topicOf(subject: string, survey: Survey, readJournal: ReadJournal): Topic | undefined {
   const port = byPort(subject, survey, readJournal);
@@ -70,7 +73,7 @@ function byPort(subject: string, survey: Survey, readJournal: ReadJournal): Topi
   if (!number) return undefined;
   const matches = (port: HostPort) => port.hostPort === Number(number) && port.protocol === (protocol ?? port.protocol);
   const mentions = (entry: JournalEntry) =>
-    ("ports" in entry ? entry.ports : "forwards" in entry ? entry.forwards : []).some(matches);
+    ("ports" in entry && entry.ports.some(matches)) || ("forwards" in entry && entry.forwards.some(matches));
   const ids = new Set(
     readJournal()
       .filter(mentions)
@@ -95,8 +98,6 @@ function byPort(subject: string, survey: Survey, readJournal: ReadJournal): Topi
   };
 }
 
-type Candidate = Subject & { addresses?: string[] };
-
 function byOwner(subject: string, survey: Survey, readJournal: ReadJournal): Topic | undefined {
   const address = canonicalAddress(subject);
   const namesOf = ({ pod }: Subject) => (pod ? [pod.name, describePod(pod)] : []);
@@ -106,22 +107,22 @@ function byOwner(subject: string, survey: Survey, readJournal: ReadJournal): Top
       ? id && network && dnatChainName(network, id) === subject
       : namesOf({ pod }).includes(subject);
   };
-  const startsSo = (candidate: Subject) => namesOf(candidate).some((name) => name.startsWith(subject));
+  const hasNamePrefix = (candidate: Subject) => namesOf(candidate).some((name) => name.startsWith(subject));
   const present: Candidate[] = survey.judgements.map(({ owner }) => owner);
   const candidates = [
     ...present,
-
     ...readJournal()
-      .filter((entry) => isNamed(entry) || startsSo(entry) || idStartsWith(entry.id, subject))
+      .filter((entry) => isNamed(entry) || hasNamePrefix(entry) || idStartsWith(entry.id, subject))
       .map((entry): Candidate => ({ ...subjectOf(entry), addresses: "addresses" in entry ? entry.addresses : [] })),
   ];
-  const idsOf = (some: Subject[]) => some.map(({ id }) => id);
-  const named = idsOf(candidates.filter(isNamed));
-  const begun = idsOf(candidates.filter(startsSo));
-  // A name may be spelt in hex digits, so an ID comes first only where it is long enough to be meant.
-  const byId =
-    named.length > 0 || (begun.length > 0 && subject.length < 6) ? undefined : resolveId(subject, idsOf(candidates));
-  const ids = new Set(named.length > 0 ? named : byId ? [byId] : begun);
+  const idsOf = (subjects: Subject[]) => subjects.map(({ id }) => id);
+  const idsByName = idsOf(candidates.filter(isNamed));
+  const idsByNamePrefix = idsOf(candidates.filter(hasNamePrefix));
+  // A pod's name may begin with hex digits, so a short subject that begins a name is not tried as an ID.
+  const mayBeId = idsByName.length === 0 && (idsByNamePrefix.length === 0 || subject.length >= 6);
+  const wholeId = mayBeId ? resolveId(subject, idsOf(candidates)) : undefined;
+  const idsByPrefix = wholeId ? [wholeId] : idsByNamePrefix;
+  const ids = new Set(idsByName.length > 0 ? idsByName : idsByPrefix);
   ids.delete(undefined);
 
   const judgements = survey.judgements.filter(

@@ -1,4 +1,4 @@
-// What `ledger explain` says of a Service's name, address or node port.
+// The commands' work on kube-proxy's rules: `ledger explain SERVICE` and `ledger repair --services`.
 
 import { canonicalAddress, hostPrefixOf } from "../cni/address.ts";
 import { RESTART_PROXY } from "../doctor/advice.ts";
@@ -19,51 +19,7 @@ const ENDPOINTS_SHOWN = 8;
 
 type NamedFrontend = { service?: string; key: string };
 
-/** `NAME` or `NAMESPACE/NAME`; `ADDRESS` or `ADDRESS:PORT`; a node port. A port may have its protocol. */
-function matcherFor(subject: string): (frontend: NamedFrontend) => boolean {
-  const wanted = subject.toLowerCase();
-  const address = canonicalAddress(subject);
-  const start = address ? hostPrefixOf(address) : `${wanted}/`;
-  return ({ service, key }) =>
-    key === wanted || key.startsWith(start) || service === wanted || service?.split("/")[1] === wanted;
-}
-
-function frontendsIn(table: ProxyRules, matches: (frontend: NamedFrontend) => boolean, check?: ServiceCheck) {
-  const { backend, family } = table;
-  const expected = new Map(check?.frontends.filter((each) => each.family === family).map((each) => [each.key, each]));
-  const written = [...table.frontends].map(([key, { service }]) => ({ key, service }));
-  const chosen = new Map([...written, ...expected.values()].filter(matches).map(({ key, service }) => [key, service]));
-  return [...chosen].map(([key, service]) => {
-    const mismatches = check?.mismatches.filter(
-      (each) => each.key === key && describeTable(each) === describeTable(table),
-    );
-    const isOpen =
-      !check || check.notApplicable || check.unknown.has(service ?? "") || check.changing.includes(service ?? key);
-    const leadsTo = (client: Client) => [...reachOf(table, key, client).endpoints].sort();
-    return {
-      service,
-      port: expected.get(key)?.port,
-      kind: expected.get(key)?.kind,
-      address: key,
-      backend,
-      family,
-      leadsTo: { outside: leadsTo("outside"), node: leadsTo("node") },
-      unknownRule: reachOf(table, key, "outside").unknown,
-      gaps: table.missingSharedRules,
-      verdict:
-        mismatches?.length || table.missingSharedRules.length > 0 ? "drifted" : isOpen ? "not compared" : "right",
-      mismatches: (mismatches ?? []).map(({ clients, missing, unreachable, leftOver, wrongAffinity }) => ({
-        clients,
-        missing,
-        unreachable,
-        leftOver,
-        misstuck: wrongAffinity,
-      })),
-    };
-  });
-}
-
-type Explained = ReturnType<typeof frontendsIn>[number];
+type ExplainedFrontend = ReturnType<typeof frontendsIn>[number];
 
 export async function explainServices(node: NodeReader, subject: string) {
   const matches = matcherFor(subject);
@@ -71,46 +27,21 @@ export async function explainServices(node: NodeReader, subject: string) {
   const check = okValue(reading);
   // Without the API, the rules still show where a connection goes.
   const tables = await attemptAsync(async () => check?.tables ?? node.proxyRules());
-  const services = tables.ok ? tables.value.flatMap((table) => frontendsIn(table, matches, check)) : [];
+  const services = okValue(tables)?.flatMap((table) => frontendsIn(table, matches, check)) ?? [];
   const failures = [
     ...(reading?.ok === false ? [reading.error.message] : []),
     ...(tables.ok ? [] : [tables.error.message]),
   ];
-  const troubles = (texts: string[]): Failure[] => texts.map((text) => new Failure("source-failed", text));
+  const asFailures = (texts: string[]): Failure[] => texts.map((text) => new Failure("source-failed", text));
   return {
     services,
-    failures: troubles(failures.map((why) => `cannot check the Services: ${why}`)),
-    warnings: troubles(check && services.length > 0 ? notesOn(check).map(({ message }) => message) : []),
+    failures: asFailures(failures.map((why) => `cannot check the Services: ${why}`)),
+    warnings: asFailures(check && services.length > 0 ? notesOn(check).map(({ message }) => message) : []),
     lines: (isVerbose: boolean) => services.flatMap((each) => linesOn(each, isVerbose)),
   };
 }
 
-function linesOn(frontend: Explained, isVerbose: boolean): string[] {
-  const { service, port, kind, address, leadsTo, unknownRule, gaps, verdict, mismatches } = frontend;
-  const most = isVerbose ? Number.POSITIVE_INFINITY : ENDPOINTS_SHOWN;
-  const isAlike = leadsTo.outside.join() === leadsTo.node.join();
-  const ways = (isAlike ? [[...CLIENTS]] : CLIENTS.map((client) => [client])).map(
-    (clients) =>
-      `leads${describeClients(clients)} to ${abridge(leadsTo[clients[0] ?? "node"], most, ", ") || "no endpoint"}`,
-  );
-  return [
-    `Service ${service ?? "of unknown name"}${port ? ` port ${port}` : ""}, at ${kind ? `its ${kind} ` : ""}${address}, in ${describeTable(frontend)}:`,
-    ...indent([
-      ...gaps.map((rule) => `broken: ${rule}`),
-      ...ways,
-      ...(unknownRule ? [`and through a rule that ledger does not understand: ${unknownRule}`] : []),
-      ...mismatches.map(
-        (each) =>
-          `drifted${describeClients(each.clients)}: ${describeDifferences([{ ...each, wrongAffinity: each.misstuck }], most)}`,
-      ),
-      ...(verdict === "right" ? ["as its EndpointSlices say"] : []),
-      ...(verdict === "not compared" ? ["not compared with its EndpointSlices"] : []),
-    ]),
-    "",
-  ];
-}
-
-/** With credentials, only the tables that have drifted. Without, the operator's word is taken for it. */
+/** With credentials it resyncs only the tables that have drifted. Without them it resyncs every table. */
 export async function repairServices(context: Context): Promise<number> {
   const { "dry-run": dryRun = false, verbose } = context.flags;
   const reading = await readServices(context);
@@ -148,7 +79,76 @@ export async function repairServices(context: Context): Promise<number> {
         : []),
       ...(drifted.size === 0 ? ["Found no Service whose rules have drifted."] : []),
     ],
-
-    warnings: [...(check ? notesOn(check) : []).map(({ message }) => new Failure("source-skipped", message))],
+    warnings: (check ? notesOn(check) : []).map(({ message }) => new Failure("source-skipped", message)),
   });
+}
+
+/** `subject` is `NAME`, `NAMESPACE/NAME`, `ADDRESS`, `ADDRESS:PORT` or a node port. A port may end in `/PROTOCOL`. */
+function matcherFor(subject: string): (frontend: NamedFrontend) => boolean {
+  const wanted = subject.toLowerCase();
+  const address = canonicalAddress(subject);
+  const start = address ? hostPrefixOf(address) : `${wanted}/`;
+  return ({ service, key }) =>
+    key === wanted || key.startsWith(start) || service === wanted || service?.split("/")[1] === wanted;
+}
+
+function frontendsIn(table: ProxyRules, matches: (frontend: NamedFrontend) => boolean, check?: ServiceCheck) {
+  const { backend, family } = table;
+  const expected = new Map(check?.frontends.filter((each) => each.family === family).map((each) => [each.key, each]));
+  const written = [...table.frontends].map(([key, { service }]) => ({ key, service }));
+  const chosen = new Map([...written, ...expected.values()].filter(matches).map(({ key, service }) => [key, service]));
+  return [...chosen].map(([key, service]) => {
+    const mismatches = check?.mismatches.filter(
+      (each) => each.key === key && describeTable(each) === describeTable(table),
+    );
+    const isUncompared =
+      !check || check.notApplicable || check.unknown.has(service ?? "") || check.changing.includes(service ?? key);
+    const hasDrifted = Boolean(mismatches?.length) || table.missingSharedRules.length > 0;
+    const otherwise = isUncompared ? "not compared" : "right";
+    const leadsTo = (client: Client) => [...reachOf(table, key, client).endpoints].sort();
+    return {
+      service,
+      port: expected.get(key)?.port,
+      kind: expected.get(key)?.kind,
+      address: key,
+      backend,
+      family,
+      leadsTo: { outside: leadsTo("outside"), node: leadsTo("node") },
+      unknownRule: reachOf(table, key, "outside").unknown,
+      gaps: table.missingSharedRules,
+      verdict: hasDrifted ? "drifted" : otherwise,
+      mismatches: (mismatches ?? []).map(({ clients, missing, unreachable, leftOver, wrongAffinity }) => ({
+        clients,
+        missing,
+        unreachable,
+        leftOver,
+        misstuck: wrongAffinity,
+      })),
+    };
+  });
+}
+
+function linesOn(frontend: ExplainedFrontend, isVerbose: boolean): string[] {
+  const { service, port, kind, address, leadsTo, unknownRule, gaps, verdict, mismatches } = frontend;
+  const most = isVerbose ? Number.POSITIVE_INFINITY : ENDPOINTS_SHOWN;
+  const isAlike = leadsTo.outside.join() === leadsTo.node.join();
+  const destinations = (isAlike ? [[...CLIENTS]] : CLIENTS.map((client) => [client])).map(
+    (clients) =>
+      `leads${describeClients(clients)} to ${abridge(leadsTo[clients[0] ?? "node"], most, ", ") || "no endpoint"}`,
+  );
+  return [
+    `Service ${service ?? "of unknown name"}${port ? ` port ${port}` : ""}, at ${kind ? `its ${kind} ` : ""}${address}, in ${describeTable(frontend)}:`,
+    ...indent([
+      ...gaps.map((rule) => `broken: ${rule}`),
+      ...destinations,
+      ...(unknownRule ? [`and through a rule that ledger does not understand: ${unknownRule}`] : []),
+      ...mismatches.map(
+        (each) =>
+          `drifted${describeClients(each.clients)}: ${describeDifferences([{ ...each, wrongAffinity: each.misstuck }], most)}`,
+      ),
+      ...(verdict === "right" ? ["as its EndpointSlices say"] : []),
+      ...(verdict === "not compared" ? ["not compared with its EndpointSlices"] : []),
+    ]),
+    "",
+  ];
 }

@@ -24,7 +24,7 @@ export default {
   ],
   async answer(node, context) {
     const { verbose = false } = context.flags;
-    // Side by side, since each lists a whole table.
+    // The Services and the survey are read at the same time, because each lists a whole table.
     const readingServices = node.services();
     const survey = await node.survey();
     const snapshot = await node.snapshot(survey);

@@ -2,7 +2,7 @@ import { FAMILIES } from "../../cni/address.ts";
 import { describePod } from "../../cni/names.ts";
 import { describeForward } from "../../cni/ports.ts";
 import { distinct } from "../../host/collections.ts";
-import { attempt, attemptAsync, Failure } from "../../host/failure.ts";
+import { attempt, attemptAsync, Failure, okValue } from "../../host/failure.ts";
 import { parseFrontendKey } from "../../services/rules.ts";
 import type { Followed } from "../../snapshot/traces.ts";
 import { type JournalEntry, redacted } from "../../store/formats.ts";
@@ -43,8 +43,8 @@ export default {
   ],
   async answer(node, context, subject) {
     const { from, verbose = false } = context.flags;
-    const [survey, proxied] = await Promise.all([node.survey(), explainServices(node, subject)]);
-    const { services } = proxied;
+    const [survey, ofServices] = await Promise.all([node.survey(), explainServices(node, subject)]);
+    const { services } = ofServices;
     const topic = topicOf(subject, survey, node.journal ?? (() => [].values()));
     const requests = topic ? requestsOn(topic) : [];
     const destinations = [
@@ -57,7 +57,7 @@ export default {
       ...services.map(({ family, address }) => ({ family, ...parseFrontendKey(address) })),
     ];
     const counted = attempt(() => node.flows(destinations));
-    const flows = counted.ok ? counted.value : [];
+    const flows = okValue(counted) ?? [];
     const flowWarnings = counted.ok
       ? []
       : [new Failure("source-failed", `cannot read conntrack: ${counted.error.message}`)];
@@ -65,13 +65,13 @@ export default {
       const json = { paths: [], flows, ports: [], owners: [], history: [], services };
       return report(context, {
         json,
-        lines: () => [...proxied.lines(verbose), ...flowLines(flows, verbose)],
-        problems: proxied.failures,
-        warnings: [...proxied.warnings, ...flowWarnings],
+        lines: () => [...ofServices.lines(verbose), ...flowLines(flows, verbose)],
+        problems: ofServices.failures,
+        warnings: [...ofServices.warnings, ...flowWarnings],
       });
     }
     if (!topic) {
-      const reasons = proxied.failures.map(({ message }) => `; ${message}`).join("");
+      const reasons = ofServices.failures.map(({ message }) => `; ${message}`).join("");
       throw notFound(`no port, container, pod, address, chain or Service matches ${subject}${reasons}`, survey);
     }
 
@@ -81,9 +81,9 @@ export default {
     const followed = await attemptAsync(() =>
       node.follow(survey, [...requests, ...atServiceAddresses(requests, survey)], from),
     );
-    const paths = followed.ok ? followed.value : [];
+    const paths = okValue(followed) ?? [];
     const rivals = portRules.flatMap(({ rules }) => rules.map(({ judgement }) => judgement));
-    // Beside pasted rules no witness was asked.
+    // With `--rules` no witness was asked, so there are no verdicts to show.
     const judgements = context.flags.rules ? [] : distinct([...topic.judgements, ...rivals]);
     return report(context, {
       json: {
@@ -96,7 +96,7 @@ export default {
       },
       lines: () => [
         ...pathLines(paths, verbose),
-        ...proxied.lines(verbose),
+        ...ofServices.lines(verbose),
         ...flowLines(flows, verbose),
         ...(portRules.length > 0
           ? portRules.flatMap((onPort) => portRuleLines(onPort, paths))
@@ -106,22 +106,22 @@ export default {
       ],
       problems: [
         ...readFailures(survey),
-        ...(isAboutServices ? proxied.failures : []),
+        ...(isAboutServices ? ofServices.failures : []),
         ...(followed.ok ? [] : [new Failure("source-failed", `cannot follow a packet: ${followed.error.message}`)]),
       ],
       warnings: [
         ...surveyWarnings(survey),
-        ...proxied.warnings,
+        ...ofServices.warnings,
         ...flowWarnings,
-        ...(isAboutServices ? [] : proxied.failures),
+        ...(isAboutServices ? [] : ofServices.failures),
       ],
     });
   },
 } satisfies Query;
 
 function requestsOn({ portRules, ports = [] }: Topic): TraceRequest[] {
-  const contested = requestsFor(portRules);
-  return contested.length > 0 ? contested : ports.flatMap((port) => FAMILIES.map((family) => ({ ...port, family })));
+  const withRules = requestsFor(portRules);
+  return withRules.length > 0 ? withRules : ports.flatMap((port) => FAMILIES.map((family) => ({ ...port, family })));
 }
 
 const historyLines = (history: JournalEntry[]): string[] => [
@@ -129,23 +129,24 @@ const historyLines = (history: JournalEntry[]): string[] => [
   ...indent(history.length > 0 ? historyTable(history.slice(-HISTORY_SHOWN)) : ["none in the journal"]),
 ];
 
-/** An earlier rule for one host address, or with conditions, leaves this one the rest of the packets. */
-function standingOf(
+/** Whether this rule gets the packets for its port. */
+function outcomeOfRule(
   { beatenBy, forward, jump }: PortRule,
   paths: Followed[],
 ): "wins" | "wins in part" | "may win" | "loses" {
-  // Being first among one writer's rules is worth nothing if no packet gets to them.
-  const own = paths
+  // A rule that is first among its writer's rules still loses if no packet reaches it.
+  const ownPaths = paths
     .filter(({ request }) => request.target?.forward === forward && !request.serviceAddress)
     .map(({ path }) => path);
-  const missing = own.filter(
+  const missed = ownPaths.filter(
     ({ outcome, result }) => outcome === "taken" || outcome === "unmapped" || (outcome === "dropped" && !result.dnat),
   );
-  if (!beatenBy && missing.length > 0) return missing.length === own.length ? "loses" : "wins in part";
+  if (!beatenBy && missed.length > 0) return missed.length === ownPaths.length ? "loses" : "wins in part";
   // Two tables of one priority both have the port, and no listing shows which is first.
-  if (!beatenBy && own.some(({ outcome, result }) => outcome === "unknown" && result.steps.at(-1)?.isTie))
+  if (!beatenBy && ownPaths.some(({ outcome, result }) => outcome === "unknown" && result.steps.at(-1)?.isTie))
     return "may win";
   if (!beatenBy) return "wins";
+  // An earlier rule that is limited to one host address, or has conditions, leaves the other packets to this one.
   return (beatenBy.forward.hostIP && !forward.hostIP) || (beatenBy.jump?.conditions && !jump?.conditions)
     ? "wins in part"
     : "loses";
@@ -156,15 +157,15 @@ function portRuleLines({ table: where, port, rules }: PortRules, paths: Followed
     const { judgement, forward, jump, rule } = portRule;
     const { owner } = judgement;
     const verdict = judgement.outdated.includes(forward.address) ? "replaced" : judgement.verdict;
-    const rest = `${rule.chain}${jump?.conditions ? ` if ${jump.conditions}` : ""}`;
+    const chain = `${rule.chain}${jump?.conditions ? ` if ${jump.conditions}` : ""}`;
     return [
       `${index + 1}.`,
-      standingOf(portRule, paths),
+      outcomeOfRule(portRule, paths),
       describeForward(forward),
       owner.pod ? describePod(owner.pod) : "",
       handleOf(owner),
       verdict,
-      rest,
+      chain,
     ];
   });
   return [
@@ -195,9 +196,9 @@ function portRulesJson(
   const listed = rules.map((portRule) => {
     const { judgement, forward, rule, jump } = portRule;
     const { id, network, pod } = judgement.owner;
-    const standing = standingOf(portRule, paths);
+    const outcome = outcomeOfRule(portRule, paths);
     return {
-      wins: standing === "may win" ? null : standing !== "loses",
+      wins: outcome === "may win" ? null : outcome !== "loses",
       id,
       network,
       pod,

@@ -48,14 +48,14 @@ export default {
     const isChosen = (subject: Subject, key = subject.id) =>
       (!network || subject.network === network) && (!selector || key === selector);
     const only = network || id ? (owner: Owner) => isChosen(owner, selectorOf(owner)) : undefined;
-    // An operator's own gc removes in report mode too.
+    // A gc that an operator runs removes rules in report mode too.
     const { chains } = context.cni();
     const policyOf = (name?: string) => ({ mode: "enforce" as const, collectAll: all || collectsAll(chains, name) });
 
     const swept =
       chosen && force
         ? { found: chosen, results: await removeForced(context, chosen) }
-        : await sweepUntilIdle(context, {
+        : await sweepWithRetries(context, {
             scope: { depth: "table" },
             thorough: true,
             withLeases: true,
@@ -63,8 +63,11 @@ export default {
             only,
           });
     const isWanted = (removal: Removal) => policyOf(removal.network).collectAll && isChosen(removal);
-    const collects = all || chains.some(({ name }) => policyOf(name).collectAll);
-    const results = [...swept.results, ...(collects ? await collectLeftovers(context, swept.results, isWanted) : [])];
+    const collectsLeftovers = all || chains.some(({ name }) => policyOf(name).collectAll);
+    const results = [
+      ...swept.results,
+      ...(collectsLeftovers ? await collectLeftovers(context, swept.results, isWanted) : []),
+    ];
     context.failures.problems.push(...failuresIn(results));
     const { found } = swept;
     const { flushed, cure } = await freeAndCheckPorts(context, found, results);
@@ -95,12 +98,13 @@ export default {
   },
 } satisfies Command;
 
-async function sweepUntilIdle(context: Context, options: SweepOptions) {
+/** Sweeps, and sweeps again for the removals that were deferred because their writer was busy. */
+async function sweepWithRetries(context: Context, options: SweepOptions) {
   const { found, results } = await sweep(context, options);
   return { found, results: await retryDeferred(context, results, async () => (await sweep(context, options)).results) };
 }
 
-/** Deletes the flows that go where no rule leads, and then follows a packet to each port that gc has touched. */
+/** Deletes the flows that go where no rule leads, and then traces a packet to each port that gc has touched. */
 async function freeAndCheckPorts(context: Context, found: Survey, results: ChangeResult[]) {
   const { id, network } = context.flags;
   const changes = [...changesIn(results, "remove", "done", "deferred"), ...changesIn(results, "reorder", "done")];
@@ -125,7 +129,7 @@ async function removeForced(context: Context, chosen: Survey): Promise<ChangeRes
   }
   const removals = planForced(chosen, flags.all ?? false);
   if (removals.length === 0) {
-    failures.problem("forced", `nothing can be removed: ${whyNothing(chosen)}`);
+    failures.problem("forced", `nothing can be removed: ${whyNothingRemovable(chosen)}`);
     return [];
   }
   const remove = () => forceRemoval(context, chosen, removals);
@@ -135,13 +139,13 @@ async function removeForced(context: Context, chosen: Survey): Promise<ChangeRes
   return results;
 }
 
-function whyNothing({ judgements, facts }: Survey): string {
+function whyNothingRemovable({ judgements, facts }: Survey): string {
   const owners = judgements.map(({ owner }) => owner);
   const [doubt] = owners.flatMap(({ groups }) => groups.flatMap(({ doubts }) => doubts));
   if (owners.some((owner) => isInIncompatibleTable(owner, facts))) return `${doubt}; first ${MEND_TABLE}`;
   if (doubt) return `${doubt}; delete that by hand`;
-  const isLeftToAll = planForced({ judgements, facts }, true).length > 0;
-  return `it has no hostPort rule${isLeftToAll ? "; for its leases and ipMasq rules, add --all" : ", and nothing else that may go"}`;
+  const needsAllFlag = planForced({ judgements, facts }, true).length > 0;
+  return `it has no hostPort rule${needsAllFlag ? "; for its leases and ipMasq rules, add --all" : ", and nothing else that may go"}`;
 }
 
 function advice({ judgements, facts }: Survey, policyOf: SweepOptions["policyOf"], isVerbose: boolean): string[] {

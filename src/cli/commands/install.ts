@@ -5,7 +5,7 @@ import { Failure } from "../../host/failure.ts";
 import { count } from "../../host/text.ts";
 import { findKeepers } from "../../install/callers.ts";
 import { diffOf } from "../../install/edits.ts";
-import { hasNoConflist, type Installed, installByHand, storeHostMode } from "../../install/install.ts";
+import { hasNoConflist, type Installed, installWithRetry, storeHostMode } from "../../install/install.ts";
 import { planInstall } from "../../install/plan.ts";
 import { storeAdoptions } from "../../sweep/housekeeping.ts";
 import { surveyNode } from "../../sweep/survey.ts";
@@ -24,7 +24,7 @@ export default {
     "Copies this binary beside portmap, chains it after portmap, has the runtime load that, and adopts the running pods.",
     "Under CRI-O, which writes the port rules itself, the chain needs no portmap.",
     "If the runtime can then start no pod, the change is taken back. It removes no rule.",
-    "Run it again to upgrade, to mend the plugin or to change a setting: the flags that you give become the entry's keys.",
+    "Run it again to upgrade, to replace a damaged plugin or to change a setting: the flags that you give become the entry's keys.",
     "On a host without a conflist, as with podman and netavark, --mode stores a mode that the timer and watch obey.",
   ].join("\n"),
   flags: ["mode", "all", "no-all", "network", "drop-in"],
@@ -35,9 +35,9 @@ export default {
     const { mode } = flags;
     if (mode && !flags.network && hasNoConflist(context.cni())) return installMode(context, mode, dryRun);
     const request = { network: flags.network, keys: keysOf(flags), dropIn: flags["drop-in"], upgrades: true };
-    const result: Installed = await (dryRun ? planInstall : installByHand)(context, request);
+    const result: Installed = await (dryRun ? planInstall : installWithRetry)(context, request);
 
-    // The entry has the mode now, and one that was stored before the host had a conflist would overrule it.
+    // The entry holds the mode. A mode that was stored before the host had a conflist would overrule it.
     if (mode) store.hostMode.remove("current");
     const survey = await surveyNode(context, "withMasquerade");
     const adopted = distinctBy(storeAdoptions(store, survey), ({ id }) => id);
@@ -46,7 +46,7 @@ export default {
     ).length;
     const { edits, binaries, copies, network, conflist, dropIn, entry, confirmation } = result;
     const keepers = await findKeepers(context, survey);
-    const isUnproven = flags["drop-in"] && layout.loadsDropIns === undefined && !layout.multusLoadsDropIns;
+    const mayIgnoreDropIn = flags["drop-in"] && layout.loadsDropIns === undefined && !layout.multusLoadsDropIns;
     return report(context, {
       json: {
         dryRun,
@@ -74,14 +74,14 @@ export default {
           : [`${dropIn ?? conflist} has the entry already.`]),
         `${dryRun ? "Would adopt" : "Adopted"} ${count(adopted.length, "running pod")}.`,
         ...(stale > 0 ? [`Found stale rules of ${count(stale, "dead pod")}. To remove them now: ledger gc`] : []),
-        ...(keepers.length > 0 ? [] : unkept(dropIn)),
+        ...(keepers.length > 0 ? [] : timerAdvice(dropIn)),
       ],
       problems: [
         ...(confirmation?.state === "doubtful" ? [new Failure("install-failed", confirmation.reason)] : []),
         ...readFailures(survey),
       ],
       warnings: [
-        ...(isUnproven ? ["no runtime answers, so it is open whether yours loads drop-ins"] : []),
+        ...(mayIgnoreDropIn ? ["no runtime answers, so ledger cannot tell whether yours loads drop-ins"] : []),
         ...result.advice,
       ].map((message) => new Failure("install-failed", message)),
     });
@@ -102,9 +102,10 @@ function installMode(context: Context, mode: Mode, dryRun: boolean): number {
   });
 }
 
-const unkept = (dropIn?: string) => [
+/** For a node on which neither the timer nor `watch --keep-installed` runs. */
+const timerAdvice = (dropIn?: string) => [
   dropIn
-    ? "Nothing sweeps this node between pods, or mends the plugin."
+    ? "Nothing sweeps this node between pods, or replaces a damaged plugin."
     : "Nothing will put the entry back when the conflist is rewritten, as flannel, Calico and k3s do when they start.",
-  "To see to that: systemctl enable --now ledger.timer",
+  "To have that done: systemctl enable --now ledger.timer",
 ];

@@ -6,7 +6,7 @@ import { historyTable } from "../render/results.ts";
 import { asText } from "../render/text.ts";
 import { isPodNamed, resolveId } from "../select.ts";
 
-/** Columns are aligned within a block, so that the journal is never held whole. */
+/** Columns are aligned within each block, so that the whole journal is never in memory. */
 const ENTRIES_PER_BLOCK = 500;
 
 export default {
@@ -23,8 +23,8 @@ export default {
   async run({ flags, settings, store, stdio }) {
     const { id: prefix, since = 0, pod, event: events } = flags;
     const where = prefix ? (gist: { id?: string }) => idStartsWith(gist.id, prefix) : undefined;
-    const mentioned = () => store.readJournal({ where }).map((entry) => entry.id);
-    const id = prefix && (resolveId(prefix, distinct(mentioned())) ?? prefix);
+    const matchingIds = () => store.readJournal({ where }).map((entry) => entry.id);
+    const id = prefix && (resolveId(prefix, distinct(matchingIds())) ?? prefix);
     let printed = 0;
     let unreadable = 0;
     const entries = store
@@ -38,10 +38,10 @@ export default {
       printed += block.length;
     }
     if (printed === 0 && !flags.json) {
-      const isThere = !store.readJournal().next().done;
+      const hasJournal = !store.readJournal().next().done;
       stdio.out(
         asText([
-          isThere
+          hasJournal
             ? `The journal in ${settings.dataDir} has no such entry.`
             : `There is no journal in ${settings.dataDir}: ledger has recorded nothing there.`,
         ]),

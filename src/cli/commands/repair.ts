@@ -22,7 +22,7 @@ export default {
   about: [
     "Brings back the missing rules of provably live pods, as after a firewalld reload, by running the node's own",
     "portmap with the network's settings and the recorded ports. It exits with 1 if one of those ports is still dead,",
-    "or if rules are missing that only their runtime can write, and then names the step that mends it.",
+    "or if rules are missing that only their runtime can write, and then names the fix.",
     "With --services it has kube-proxy rewrite its own rules instead, at most once in ten minutes.",
   ].join("\n"),
   flags: ["services", "kubeconfig", "node-name"],
@@ -37,20 +37,20 @@ export default {
     const { repairs, results } = await repair(context, dryRun ? [] : due);
     const planned = dryRun ? due : [];
 
-    // Packets that came while the rules were gone have left flows that would go on missing them.
+    // Packets that arrived while the rules were missing have left conntrack flows that bypass the restored rules.
     const touched = repairs.flatMap(({ missing: { record } }) => expectedForwards(record.ports, record.addresses));
     const after = repairs.length > 0 ? await surveyNode(context, "withMasquerade") : survey;
     if (touched.some(hasStickyFlows)) await freePinnedFlows(context, after, overlapsAny(touched));
     const cure = await checkPorts(context, after, touched);
 
-    // A pod whose repair has failed, or is only planned, is told of as such.
-    const told = new Set<string | undefined>(
+    // A failed or planned repair has its own line, so that pod's missing rules are not reported a second time.
+    const reportedIds = new Set<string | undefined>(
       [...planned, ...repairs.flatMap(({ missing, failure }) => (failure ? missing : []))].map(
         ({ record }) => record.id,
       ),
     );
     const dead = distinct([...cure.causes, ...cure.missing]).filter(
-      ({ code, id }) => code !== "missing" || !told.has(id),
+      ({ code, id }) => code !== "missing" || !reportedIds.has(id),
     );
     const isCured = ({ record }: MissingRules) => !cure.causes.some(({ id }) => id === undefined || id === record.id);
     const { repaired = [], rewritten = [] } = Object.groupBy(

@@ -15,7 +15,7 @@ export default {
   usage: "ID [--force]",
   about: [
     "Puts back what was removed for a container since its last ADD, or puts its rules ahead again where a live pod's have",
-    "passed them. Sweeps then keep off it until its next ADD or DEL, or until `ledger gc --id ID --force`. Where a live",
+    "passed them. Sweeps then leave it alone until its next ADD or DEL, or `ledger gc --id ID --force`. Where a live",
     "pod has the port, removed rules go behind that pod's, and those that would lead to another pod's address are",
     "refused. With --force, every rule goes back to its old place.",
   ].join("\n"),
@@ -40,35 +40,35 @@ export default {
     const undone = changesIn(results, "undo", "done", "withheld")
       .map(({ of }) => of)
       .toReversed();
-    const shown = undone.filter((change) => change.kind === "remove");
+    const restored = undone.filter((change) => change.kind === "remove");
     const reversed = undone.filter((change) => change.kind === "reorder");
-    const reasonsOf = (reasons: (Reason | undefined)[]) =>
-      distinctBy(
-        reasons.flatMap((each) => each ?? []),
-        ({ reason }) => reason,
-      );
-    const refusals = reasonsOf(restorations.map(({ refusal }) => refusal));
-    const notices = reasonsOf(restorations.map((each) => (each.refusal ? undefined : each.notice)));
+    const withoutRepeats = (reasons: Reason[]) => distinctBy(reasons, ({ reason }) => reason);
+    const refusals = withoutRepeats(restorations.flatMap(({ refusal }) => refusal ?? []));
+    const notices = withoutRepeats(restorations.flatMap((each) => (each.refusal ? [] : (each.notice ?? []))));
     const handle = [...removals, ...reorders][0]?.id ? shortId(key) : key;
     return report(context, {
       json: {
         dryRun,
-        putBack: dryRun ? [] : shown.map(toPublic),
-        planned: dryRun ? shown.map(toPublic) : [],
+        putBack: dryRun ? [] : restored.map(toPublic),
+        planned: dryRun ? restored.map(toPublic) : [],
         reversed: reversed.map(storedReorder),
         refusals,
         notices,
       },
       lines: () => [
-        shown.length + reversed.length > 0
+        restored.length + reversed.length > 0
           ? `${dryRun ? "Would put" : "Put"} back for ${handle}:`
           : "Nothing was put back.",
-        ...indent(distinct(shown.flatMap(removalLines))),
-        ...indent(reversed.map(({ forwards }) => `its place ahead on ${describePorts(forwards)}, and so that traffic`)),
+        ...indent(distinct(restored.flatMap(removalLines))),
+        ...indent(
+          reversed.map(
+            ({ forwards }) => `its place ahead on ${describePorts(forwards)}, so it gets that traffic again`,
+          ),
+        ),
         ...notices.map(({ reason }) => `It does not get every port: ${reason}.`),
         ...(dryRun || results.length === 0
           ? []
-          : [`Sweeps keep off it until its next ADD or DEL, or: ledger gc --id ${handle} --force`]),
+          : [`Sweeps leave it alone until its next ADD or DEL, or: ledger gc --id ${handle} --force`]),
       ],
       problems: [
         ...refusals.map(

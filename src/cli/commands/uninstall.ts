@@ -54,12 +54,12 @@ export default {
 async function runStaying({ flags, stdio }: Context, stopped: AbortSignal): Promise<number> {
   const node = nodeNameOf(flags["node-name"]);
   const api = flags["node-condition"] ? await requireApi(flags, "--node-condition") : undefined;
-  const departure = {
+  const options = {
     open: () => openContext("uninstall", flags, stdio),
     log: logTo(stdio, node),
     leaveCluster: api && (() => removeCondition(api, node)),
   };
-  await stayUninstalled(stopped, departure, flags.listen);
+  await stayUninstalled(stopped, options, flags.listen);
   return EXIT.ok;
 }
 

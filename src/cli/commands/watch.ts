@@ -18,6 +18,13 @@ const DEFAULT_INTERVAL_MS = 30_000;
 const LONGEST_ROUND_MS = 180_000;
 const CLUSTER_FLAGS = ["events", "node-condition", "pod-condition", "daemon-set", "check-services"] as const;
 
+interface WatchSetup extends Pick<Watch, "open"> {
+  node: string;
+  log: Log;
+  api?: Api;
+  daemonSet?: OwnDaemonSet;
+}
+
 export default {
   usage:
     "[--interval 30s | --once] [--listen HOST:PORT] [--repair] [--keep-installed | --sweep-only] [--mode MODE] [--all] [--events] [--check-services]",
@@ -26,7 +33,7 @@ export default {
     "It obeys each network's own mode, and logs one JSON line for each decision, the plugin's too.",
     "It opens no port without --listen, and never uninstalls without --daemon-set.",
   ].join("\n"),
-  // Each round opens its own view of the node.
+  // Each round opens its own context.
   needsStoreOnly: true,
   flags: [
     "interval",
@@ -57,12 +64,12 @@ export default {
     if (keepInstalled && context.flags["sweep-only"])
       throw new Failure("usage", "--sweep-only does not go with --keep-installed");
 
-    const asksCluster = CLUSTER_FLAGS.find((flag) => context.flags[flag]);
-    if (once && asksCluster) throw new Failure("usage", `--once does not go with --${asksCluster}`);
-    if (context.flags.kubeconfig && !asksCluster)
+    const clusterFlag = CLUSTER_FLAGS.find((flag) => context.flags[flag]);
+    if (once && clusterFlag) throw new Failure("usage", `--once does not go with --${clusterFlag}`);
+    if (context.flags.kubeconfig && !clusterFlag)
       throw new Failure("usage", `--kubeconfig is for ${CLUSTER_FLAGS.map((flag) => `--${flag}`).join(" or ")}`);
 
-    const api = asksCluster && (await requireApi(context.flags, `--${asksCluster}`));
+    const api = clusterFlag && (await requireApi(context.flags, `--${clusterFlag}`));
     yieldWhenStarved();
     const { flags, stdio } = context;
     const node = nodeNameOf(flags["node-name"]);
@@ -81,28 +88,18 @@ export default {
   },
 } satisfies Command;
 
-interface WatchSetup extends Pick<Watch, "open"> {
-  node: string;
-  log: Log;
-  api?: Api;
-  daemonSet?: OwnDaemonSet;
-}
-
-async function runWatch({ flags, store }: Context, stopped: AbortSignal, surroundings: WatchSetup): Promise<number> {
-  const { node, log, open, api, daemonSet } = surroundings;
+async function runWatch({ flags, store }: Context, stopped: AbortSignal, setup: WatchSetup): Promise<number> {
+  const { node, log, open, api, daemonSet } = setup;
   const { interval = DEFAULT_INTERVAL_MS, listen, network, "drop-in": dropIn, "dry-run": dryRun = false } = flags;
   const { events, "node-condition": onNode, "pod-condition": pod } = flags;
   const conditions = [...(onNode ? [nodeTarget(node)] : []), ...(pod ? [podTarget(pod)] : [])];
   const wanted = { events, conditions, clearsNode: daemonSet && !onNode };
-  const cluster =
+  const kubernetes =
     api &&
     !dryRun &&
     (await import("../../daemon/exporters/kubernetes.ts")).kubernetesExporter(stopped, api, node, wanted);
-  const server =
-    listen &&
-    (await (
-      await import("../../daemon/exporters/prometheus.ts")
-    ).metricsServer(listen, store, 2 * interval + LONGEST_ROUND_MS));
+  const prometheus = listen && (await import("../../daemon/exporters/prometheus.ts"));
+  const server = listen && (await prometheus?.metricsServer(listen, store, 2 * interval + LONGEST_ROUND_MS));
   const services =
     api && flags["check-services"]
       ? (await import("../../services/watch.ts")).watchServices(api, node, interval)
@@ -112,7 +109,7 @@ async function runWatch({ flags, store }: Context, stopped: AbortSignal, surroun
     store,
     services,
     open,
-    exporters: [logExporter(log), server, cluster, heartbeat].flatMap((exporter) => exporter || []),
+    exporters: [logExporter(log), server, kubernetes, heartbeat].flatMap((exporter) => exporter || []),
     repairs: flags.repair ?? false,
     keys: () => ({ ...keysOf(flags), ...(heartbeat?.forcesReport() && { mode: "report" }) }),
     install: flags["keep-installed"] ? { network, dropIn } : undefined,

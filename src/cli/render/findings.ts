@@ -1,4 +1,4 @@
-// A diagnosis for somebody under stress: one entry for each cause, the gravest first, and a few of each kind.
+// Prints a diagnosis briefly: one entry for each cause, the gravest first, and only a few of each kind.
 
 import { describePod } from "../../cni/names.ts";
 import { FINDINGS, type Finding, type Note } from "../../doctor/findings.ts";
@@ -9,7 +9,7 @@ import { indent } from "./text.ts";
 const ENTRIES_PER_KIND = 3;
 const LINES_PER_ENTRY = 3;
 
-/** Findings of one cause are told as one. */
+/** Groups the findings that have the same cause. */
 export function entriesOf(findings: Finding[]): Finding[][] {
   const causeOf = (finding: Finding) =>
     (FINDINGS[finding.code].isOwners && (finding.causedBy ?? finding.id)) ||
@@ -18,9 +18,9 @@ export function entriesOf(findings: Finding[]): Finding[][] {
 }
 
 export function findingLines(findings: Finding[], isVerbose: boolean): string[] {
-  return [...Map.groupBy(entriesOf(findings), ([first]) => first?.code)].flatMap(([code, kind]) => {
-    const shown = isVerbose ? kind : kind.slice(0, ENTRIES_PER_KIND);
-    const rest = kind.slice(shown.length);
+  return [...Map.groupBy(entriesOf(findings), ([first]) => first?.code)].flatMap(([code, entries]) => {
+    const shown = isVerbose ? entries : entries.slice(0, ENTRIES_PER_KIND);
+    const rest = entries.slice(shown.length);
     const fixes = fixesOf(rest.flat());
     return [
       ...shown.flatMap((entry) => entryLines(entry, isVerbose)),
@@ -35,6 +35,21 @@ export function findingLines(findings: Finding[], isVerbose: boolean): string[] 
   });
 }
 
+export function noteLines(notes: Note[], isVerbose: boolean): string[] {
+  return [...Map.groupBy(notes, ({ note }) => note).values()].flatMap((kind) => {
+    const shown = isVerbose ? kind : kind.slice(0, ENTRIES_PER_KIND);
+    return [
+      ...shown.flatMap((note) => [
+        `note: ${note.message}`,
+        ...indent(isVerbose ? [...whoLines(note), ...note.evidence] : note.evidence.slice(-1)),
+      ]),
+      ...(kind.length > shown.length ? [`note: ${kind.length - shown.length} more of this kind`] : []),
+      "",
+    ];
+  });
+}
+
+/** `ledger gc --all` does all that `ledger gc` does, so it replaces that fix. */
 function fixesOf(findings: Finding[]): string[] {
   const fixes = distinct(findings.map(({ fix }) => fix));
   return fixes.filter((fix) => fix !== "ledger gc" || !fixes.includes("ledger gc --all"));
@@ -65,17 +80,3 @@ function entryLines(entry: Finding[], isVerbose: boolean): string[] {
 
 const whoLines = ({ pod, id }: Pick<Finding, "pod" | "id">) =>
   pod || id ? [`pod: ${[pod && describePod(pod), id && shortId(id)].filter(Boolean).join(" ")}`] : [];
-
-export function noteLines(notes: Note[], isVerbose: boolean): string[] {
-  return [...Map.groupBy(notes, ({ note }) => note).values()].flatMap((kind) => {
-    const shown = isVerbose ? kind : kind.slice(0, ENTRIES_PER_KIND);
-    return [
-      ...shown.flatMap((note) => [
-        `note: ${note.message}`,
-        ...indent(isVerbose ? [...whoLines(note), ...note.evidence] : note.evidence.slice(-1)),
-      ]),
-      ...(kind.length > shown.length ? [`note: ${kind.length - shown.length} more of this kind`] : []),
-      "",
-    ];
-  });
-}

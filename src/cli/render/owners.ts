@@ -1,3 +1,5 @@
+// Prints owners with their verdicts and evidence, and what a removal takes from them.
+
 import type { Lease } from "../../cni/attachment.ts";
 import { describePod } from "../../cni/names.ts";
 import { describeForward, describePort } from "../../cni/ports.ts";
@@ -9,11 +11,13 @@ import { type Removal, textsIn } from "../../verdict/removal.ts";
 import { describeTable, forwardsOf } from "../../writers/rules.ts";
 import { table } from "./text.ts";
 
+const OWNERS_PER_VERDICT = 6;
+
 const portsOf = ({ owner }: Judgement) => distinct(forwardsOf(owner.groups).map(describePort));
 
 export function ownerTable(
   judgements: Judgement[],
-  standingOf = ({ verdict }: Judgement): string => verdict,
+  verdictShown = ({ verdict }: Judgement): string => verdict,
 ): string[] {
   if (judgements.length === 0) return [];
   const rows = judgements
@@ -26,14 +30,12 @@ export function ownerTable(
         owner.network ?? "",
         abridge(portsOf(judgement), 4),
         abridge(owner.addresses, 2),
-        standingOf(judgement),
+        verdictShown(judgement),
         owner.held ? `held by ledger undo; ${reason}` : reason,
       ];
     });
   return [...table([["POD", "ID", "NETWORK", "PORTS", "TARGET", "VERDICT", "REASON"], ...rows]), ""];
 }
-
-const OWNERS_PER_VERDICT = 6;
 
 /** Without `--verbose`, only a few of each verdict. */
 export function briefOwnerTable(judgements: Judgement[], removed: Removal[], isVerbose: boolean): string[] {
@@ -43,15 +45,15 @@ export function briefOwnerTable(judgements: Judgement[], removed: Removal[], isV
     owner.id
       ? goneIds.has(`${owner.network} ${owner.id}`)
       : owner.groups.some(({ rules }) => rules.some(({ text }) => gone.has(text)));
-  const standingOf = (each: Judgement) => (each.verdict === "stale" && isGone(each) ? "removed" : each.verdict);
-  const kinds = [...Map.groupBy(judgements, standingOf)];
+  const verdictShown = (each: Judgement) => (each.verdict === "stale" && isGone(each) ? "removed" : each.verdict);
+  const byVerdict = [...Map.groupBy(judgements, verdictShown)];
   const most = isVerbose ? judgements.length : OWNERS_PER_VERDICT;
-  const hidden = kinds.flatMap(([verdict, some]) =>
-    some.length > most ? `${some.length - most} more ${verdict}` : [],
+  const hidden = byVerdict.flatMap(([verdict, owners]) =>
+    owners.length > most ? `${owners.length - most} more ${verdict}` : [],
   );
   const rows = ownerTable(
-    kinds.flatMap(([, some]) => some.slice(0, most)),
-    standingOf,
+    byVerdict.flatMap(([, owners]) => owners.slice(0, most)),
+    verdictShown,
   );
   return hidden.length > 0 ? rows.toSpliced(-1, 0, `and ${hidden.join(", ")}, which --verbose lists`) : rows;
 }
@@ -74,7 +76,7 @@ export function ownerJson({ owner, verdict, code, reason, testimony }: Judgement
   };
 }
 
-/** Unless the owner is unsure, a witness that knows nothing adds nothing. */
+/** A witness that says "unknown" is shown only with `--verbose`, or if the owner is unsure. */
 export const testimonyLines = ({ testimony, verdict }: Judgement, isVerbose = true): string[] =>
   table(
     testimony
@@ -100,7 +102,7 @@ export function describeRemoval({
   leases,
   files = [],
 }: Pick<Removal, "forwards" | "files"> & { tables: unknown[]; leases: Lease[] }): string {
-  const rules = forwards.length > 0 ? forwards.map(describeForward) : tables.length > 0 ? ["its rules"] : [];
+  const rules = forwards.length === 0 && tables.length > 0 ? ["its rules"] : forwards.map(describeForward);
   return abridge(
     [...rules, ...leases.map(({ address }) => `the lease of ${address}`), ...files.map(({ path }) => path)],
     4,

@@ -1,3 +1,5 @@
+// Prints the traced paths of packets, and the counts of conntrack flows.
+
 import { describePort } from "../../cni/ports.ts";
 import { count } from "../../host/text.ts";
 import type { FlowCount } from "../../netfilter/conntrack.ts";
@@ -6,17 +8,17 @@ import { describeOutcome, describeProbe, describeStep } from "../../trace/descri
 import { answerOf } from "../../trace/path.ts";
 import { firstOf, indent } from "./text.ts";
 
-/** Addresses at which a port fares alike are told as one. */
+/** Addresses from which a port's packets take the same path are printed together. */
 export function pathLines(followed: Followed[], isVerbose: boolean): string[] {
-  const told = ({ request, path, inPod }: Followed) => [
+  const linesOf = ({ request, path, inPod }: Followed) => [
     `${describeOutcome(path, request.target)}${inPod ? `, ${inPod}` : ""}`,
     ...path.result.steps.map(describeStep),
     ...(path.otherwise ? [`what does not get through is dropped at ${describeStep(path.otherwise)}`] : []),
   ];
-  return [...Map.groupBy(followed, (each) => `${describePort(each.request)} ${told(each).join()}`).values()].flatMap(
+  return [...Map.groupBy(followed, (each) => `${describePort(each.request)} ${linesOf(each).join()}`).values()].flatMap(
     (alike) =>
       alike.slice(0, 1).flatMap((first) => {
-        const [outcome, ...steps] = told(first);
+        const [outcome, ...steps] = linesOf(first);
         const from = alike.map(({ path }) => `for ${describeProbe(path.probe)}`);
         return [
           `${describePort(first.request)} ${outcome}`,
@@ -27,7 +29,7 @@ export function pathLines(followed: Followed[], isVerbose: boolean): string[] {
   );
 }
 
-/** Without its steps, of which thousands of ports have too many. */
+/** A path without its steps, which would be too much output for thousands of ports. */
 export function pathSummary(followed: Followed) {
   const { steps, ...summary } = pathJson(followed);
   return summary;

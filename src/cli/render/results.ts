@@ -1,4 +1,4 @@
-// What `gc` did, and nothing that it only meant to do.
+// Prints changes: the results of `gc`, the journal's entries, and edits to the configuration.
 
 import { describePod } from "../../cni/names.ts";
 import { describePort, type Forward } from "../../cni/ports.ts";
@@ -37,7 +37,7 @@ export function resultLines(
   flushed: Forward[],
   { dryRun, verbose, hasProblems }: { dryRun: boolean; verbose: boolean; hasProblems: boolean },
 ): string[] {
-  const gone = changesIn(results, "remove", "done");
+  const removed = changesIn(results, "remove", "done");
   const handleOf = (reorder: Reorder) => (reorder.id ? shortId(reorder.id) : handleOfReorder(reorder));
   const behind = (reorder: Reorder) => `the rules of ${handleOf(reorder)} behind a live pod's: ${reorder.reason}.`;
   const planned = changesIn(results, "remove", "withheld").flatMap((removal) => [
@@ -47,7 +47,7 @@ export function resultLines(
   const lines = [
     ...firstOf(planned, verbose),
     ...firstOf(
-      gone.flatMap((removal) =>
+      removed.flatMap((removal) =>
         removal.cause === "replaced" ? `Removed rules of ${label(removal)}: ${removal.reason}.` : [],
       ),
       verbose,
@@ -75,21 +75,21 @@ export function resultLines(
     ...(flushed.length > 0
       ? [`${dryRun ? "Would flush" : "Flushed"} ${count(flushed.length, "flow")} that went where no rule leads.`]
       : []),
-    ...totals(gone),
+    ...totals(removed),
   ];
   return lines.length > 0 ? lines : [hasProblems ? "Nothing was removed." : "Nothing to remove."];
 }
 
-function totals(gone: Removal[]): string[] {
-  const withRules = distinct(gone.filter(({ tables }) => tables.length > 0).map(label));
-  const leases = gone.flatMap((removal) => removal.leases);
-  const files = gone.flatMap((removal) => removal.files ?? []);
+function totals(removed: Removal[]): string[] {
+  const withRules = distinct(removed.filter(({ tables }) => tables.length > 0).map(label));
+  const leases = removed.flatMap((removal) => removal.leases);
+  const files = removed.flatMap((removal) => removal.files ?? []);
   const parts = [
     ...(withRules.length > 0 ? [`the rules of ${count(withRules.length, "owner")}`] : []),
     ...(leases.length > 0 ? [count(leases.length, "lease")] : []),
     ...(files.length > 0 ? [count(files.length, "leftover file")] : []),
   ];
-  const [only, ...more] = distinct(gone.map(label));
+  const [only, ...more] = distinct(removed.map(label));
   return parts.length > 0
     ? [`Removed ${parts.join(", ")}. To take it back: ledger undo ${more.length === 0 ? only : "ID"}`]
     : [];

@@ -1,4 +1,4 @@
-// What a survey looked at.
+// The "Looked at" part of a command's output: which sources were read, and how much each held.
 
 import { Failure, okValue } from "../../host/failure.ts";
 import { count } from "../../host/text.ts";
@@ -19,7 +19,7 @@ export function lookedAt({ facts }: Survey) {
     records: facts.records.length,
     leases: facts.leases.length,
     cachedResults: facts.cache.length,
-    // Our own is one of them.
+    // Plus one for the host's own namespace.
     namespaces: facts.view ? facts.namespaces.length + 1 : 0,
     partialView: nodeBlindSpot(facts)?.reason,
     runtimes: answersOf(facts).map((answer) => {
@@ -41,7 +41,7 @@ export function lookedAtLines(survey: Survey): string[] {
       `${describeRuntime(answer)} (${answer.outcome === "listed" ? count(answer.sandboxes.length, "container") : answer.why})`,
   );
   const backends = [...Map.groupBy(tables, describeBackend)].map(
-    ([backend, own]) => `${backend} (${own.map(({ family, rules }) => `${family}: ${rules}`).join(", ")})`,
+    ([backend, ofBackend]) => `${backend} (${ofBackend.map(({ family, rules }) => `${family}: ${rules}`).join(", ")})`,
   );
   return [
     "Looked at:",
@@ -54,9 +54,9 @@ export function lookedAtLines(survey: Survey): string[] {
   ];
 }
 
-const answersOf = ({ evidence }: Facts) => okValue(evidence.runtimes) ?? [];
-
 export function surveyWarnings({ facts: { elsewhere } }: Survey): Failure[] {
   const message = `${count(elsewhere.length, "record")} came from another network namespace; is this the node's own?`;
   return elsewhere.length > 0 ? [new Failure("other-netns", message)] : [];
 }
+
+const answersOf = ({ evidence }: Facts) => okValue(evidence.runtimes) ?? [];

@@ -1,4 +1,4 @@
-// All output passes through here, and so through `printable`.
+// Lays out and prints a command's output. All text passes through `printable` here, which escapes control characters.
 
 import { styleText } from "node:util";
 import { distinct } from "../../host/collections.ts";
@@ -6,6 +6,24 @@ import { type Failure, messageOf } from "../../host/failure.ts";
 import { jsonLine, printable } from "../../host/text.ts";
 import { EXIT } from "../command.ts";
 import type { CommandIo } from "../context.ts";
+
+const LINES_OF_A_KIND = 10;
+
+/** Each pattern matches only at a fixed place in the layout: the start of a line, or a whole cell of a table. */
+const COLOURS: [RegExp, Parameters<typeof styleText>[0]][] = [
+  [/^(note|unchecked):|(?<= {2})unsure(?= {2})/gm, "yellow"],
+  [/^[a-z]+(-[a-z]+)*:|(?<= {2})stale(?= {2})/gm, "red"],
+  [/^No findings\.|(?<= {2})live(?= {2})|^\S+ now reaches .*/gm, "green"],
+  [/(?<=^ {2}fix: ).*/gm, "bold"],
+];
+
+export interface Report {
+  json: object;
+  lines(): string[];
+  /** Printed after the problems in the context's own log. */
+  problems?: Failure[];
+  warnings?: Failure[];
+}
 
 export function table(rows: string[][]): string[] {
   const cells = rows.map((row) => row.map((cell) => printable(cell) || "-"));
@@ -25,27 +43,17 @@ export const indent = (lines: string[]): string[] => lines.map((line) => `  ${li
 export const asText = (lines: string[]): string =>
   lines.map((line) => `${line.split("\t").map(printable).join("\t")}\n`).join("");
 
-export interface Report {
-  json: object;
-  lines(): string[];
-  /** Beside those in the context's own log. */
-  problems?: Failure[];
-  warnings?: Failure[];
-}
-
 /** Prints a command's result, and returns its exit status. */
-export function report({ flags, stdio, failures }: CommandIo, { json, lines, ...troubles }: Report): number {
-  const problems = distinct([...(failures?.problems ?? []), ...(troubles.problems ?? [])].map(messageOf));
-  const warnings = distinct([...(failures?.warnings ?? []), ...(troubles.warnings ?? [])].map(messageOf));
+export function report({ flags, stdio, failures }: CommandIo, { json, lines, ...extra }: Report): number {
+  const problems = distinct([...(failures?.problems ?? []), ...(extra.problems ?? [])].map(messageOf));
+  const warnings = distinct([...(failures?.warnings ?? []), ...(extra.warnings ?? [])].map(messageOf));
   if (flags.json) stdio.out(jsonLine({ ...json, problems, warnings }, 2));
-  else stdio.out((stdio.wantsColour() ? coloured : String)(asText(lines())));
+  else stdio.out(stdio.wantsColour() ? coloured(asText(lines())) : asText(lines()));
   stdio.err(
     asText([...warnings.map((text) => `ledger: warning: ${text}`), ...problems.map((text) => `ledger: ${text}`)]),
   );
   return problems.length > 0 ? EXIT.trouble : EXIT.ok;
 }
-
-const LINES_OF_A_KIND = 10;
 
 /** Without `--verbose`, only the first of many lines. */
 export const firstOf = (lines: string[], isVerbose = false): string[] =>
@@ -53,18 +61,10 @@ export const firstOf = (lines: string[], isVerbose = false): string[] =>
     ? lines
     : [...lines.slice(0, LINES_OF_A_KIND), `and ${lines.length - LINES_OF_A_KIND} more, which --verbose lists`];
 
-/** Each pattern is tied to a place in our own layout: a line's start, or a whole cell of a table. */
-const COLOURS: [RegExp, Parameters<typeof styleText>[0]][] = [
-  [/^(note|unchecked):|(?<= {2})unsure(?= {2})/gm, "yellow"],
-  [/^[a-z]+(-[a-z]+)*:|(?<= {2})stale(?= {2})/gm, "red"],
-  [/^No findings\.|(?<= {2})live(?= {2})|^\S+ now reaches .*/gm, "green"],
-  [/(?<=^ {2}fix: ).*/gm, "bold"],
-];
-
-/** For text that is already printable, so that no escape in it is anybody's but ours. */
+/** `text` must have passed through `printable`, so that the result has no escape sequences but these colours. */
 const coloured = (text: string): string =>
   COLOURS.reduce(
-    (sofar, [pattern, colour]) =>
-      sofar.replace(pattern, (match) => styleText(colour, match, { validateStream: false })),
+    (soFar, [pattern, colour]) =>
+      soFar.replace(pattern, (match) => styleText(colour, match, { validateStream: false })),
     text,
   );
