@@ -1,5 +1,5 @@
-// Most rounds would find what the last one found. So `watch` first reads a change token of each source, and asks the
-// kernel's questions again. If nothing differs, it reports the last round again.
+// Most rounds would find what the last one found. So `watch` first reads a change token of each source, and repeats the
+// last round's questions to the kernel. If nothing differs, it reports the last round again.
 
 import { isDeepStrictEqual } from "node:util";
 import { type Deadline, deadlineIn } from "../host/clock.ts";
@@ -15,7 +15,7 @@ import { type Round, type RoundOptions, runRound } from "./round.ts";
 /** A full round runs this often in any case. It also scans the flows and prunes the data directory. */
 const LONGEST_CACHE_MS = 600_000;
 
-/** Some checks allow a file this long to be written. */
+/** Some checks ignore a file that is younger than this, because it may still be being written. */
 const SETTLING_MS = 10_000;
 
 interface CachedRound {
@@ -28,11 +28,14 @@ interface CachedRound {
 
 type ChangeTokens = Awaited<ReturnType<typeof readChangeTokens>>;
 
-/** Returns the function that takes a round. After a trigger, that is always a full one. */
+/** Returns the function that runs a round or repeats the cached one. After a trigger it always runs a full round. */
 export function cachingRounds(): (env: CommandEnv, options: RoundOptions, wasTriggered: boolean) => Promise<Round> {
   let cached: CachedRound | undefined;
-  /** Checks tolerate what is new, so a finding can appear this long after a change without a second change. */
-  let patiences: Deadline[] = [];
+  /**
+   * Checks ignore what is new, so a finding can appear some time after a change. A full round runs as each of these
+   * ends.
+   */
+  let gracePeriods: Deadline[] = [];
 
   return async (env, options, wasTriggered) => {
     const started = performance.now();
@@ -40,16 +43,16 @@ export function cachingRounds(): (env: CommandEnv, options: RoundOptions, wasTri
     const tokens =
       last && !wasTriggered ? okValue(await attemptAsync(() => readChangeTokens(env, options, last.round))) : undefined;
     const isUnchanged = last && tokens && isDeepStrictEqual(tokens, last.tokens);
-    const isInTime = options.depth !== "table" && [last?.timeLeft, ...patiences].every((timeLeft) => timeLeft?.());
-    if (isUnchanged && isInTime && okValue(attempt(last.round.kernel.answersAlike))) {
+    const isFresh = options.depth !== "table" && [last?.timeLeft, ...gracePeriods].every((timeLeft) => timeLeft?.());
+    if (isUnchanged && isFresh && okValue(attempt(last.round.kernel.answersAlike))) {
       env.failures.warnings.push(...last.warnings);
       noteGoodSweep(env, { scope: { depth: options.depth }, seconds: (performance.now() - started) / 1000 });
       return last.round;
     }
 
     cached = undefined;
-    patiences = patiences.filter((timeLeft) => timeLeft() > 0);
-    if (!isUnchanged) patiences.push(deadlineIn(SETTLING_MS), deadlineIn(1000 * env.settings.graceSeconds));
+    gracePeriods = gracePeriods.filter((timeLeft) => timeLeft() > 0);
+    if (!isUnchanged) gracePeriods.push(deadlineIn(SETTLING_MS), deadlineIn(1000 * env.settings.graceSeconds));
     const round = await runRound(env, options);
     if (env.failures.problems.length === 0 && isAtRest(round))
       cached = { round, tokens, warnings: [...env.failures.warnings], timeLeft: deadlineIn(LONGEST_CACHE_MS) };
@@ -57,7 +60,10 @@ export function cachingRounds(): (env: CommandEnv, options: RoundOptions, wasTri
   };
 }
 
-/** They cover what the `last` round read. If the next reads something else, its tokens differ, and one more full round runs. */
+/**
+ * The tokens cover what the `last` round read. If the next round reads something else, the tokens after it differ, and
+ * one more full round runs.
+ */
 async function readChangeTokens(env: CommandEnv, { keys }: RoundOptions, last: Round) {
   const { store, programs } = env;
   const { survey } = last;

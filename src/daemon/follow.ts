@@ -11,20 +11,21 @@ const LOCK_PATIENCE_MS = 1000;
 const isDecision = ({ event }: { event: string }) => event !== "add" && event !== "del";
 
 /**
- * The returned function gives the decisions since its last call. It goes on where the last watch left off, because after
- * a reboot the plugin is at work before the watch starts.
+ * The returned function gives the decisions since its last call. It continues from where the previous watch stopped,
+ * because after a reboot the plugin runs before the watch starts.
  */
 export function followJournal({ store, settings: { dataDir } }: Env): () => Promise<JournalEntry[]> {
   const stored = store.followed.read("current");
-  let noted: Cursor | undefined = stored && { inode: stored.inode, offset: stored.offset };
-  let cursor = noted ?? journalEnd(dataDir);
+  let storedCursor: Cursor | undefined = stored && { inode: stored.inode, offset: stored.offset };
+  let cursor = storedCursor ?? journalEnd(dataDir);
   return async () => {
-    // A removal is journalled before it is made. Once its sweep has left the lock, a failure is in the journal too.
+    // A removal is journalled before it is made. Once its sweep has released the lock, any failure is journalled too.
     const end = await store.withLock(LOCK_PATIENCE_MS, async () => journalEnd(dataDir));
     const read = readJournalBetween(dataDir, cursor, end, { where: isDecision });
     cursor = read.cursor;
     // On a full disk, the worst is that the next watch reports these again.
-    if (!isDeepStrictEqual(cursor, noted) && attempt(() => store.followed.write("current", cursor)).ok) noted = cursor;
+    if (!isDeepStrictEqual(cursor, storedCursor) && attempt(() => store.followed.write("current", cursor)).ok)
+      storedCursor = cursor;
     return read.entries;
   };
 }

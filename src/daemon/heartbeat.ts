@@ -1,4 +1,5 @@
-// Tells the plugin that its DaemonSet's watch lives, and whether it may enforce. See store/heartbeat.ts.
+// Tells the plugin that the DaemonSet's watch is running, and whether it may enforce. `watchedMode` reads the
+// heartbeat.
 
 import type { Mode } from "../cni/settings.ts";
 import { deadlineIn, readMoment, sleep } from "../host/clock.ts";
@@ -8,41 +9,45 @@ import type { OwnDaemonSet } from "./daemon-set.ts";
 import type { Exporter } from "./exporters/exporter.ts";
 import type { Log } from "./exporters/log.ts";
 
-const LOOK_MS = 1000;
+const POLL_MS = 1000;
 const BEAT_MS = 15_000;
 
 interface Heartbeat extends Exporter {
-  /** Whether the DaemonSet holds this pod back. */
+  /** Whether the DaemonSet's state forces this pod into report mode. */
   forcesReport(): boolean;
 }
 
-/** Resolves after the first beat. It runs beside the rounds, since one of those can take longer than an entry lasts. */
+/**
+ * Resolves after the first beat. The beats run beside the rounds, because a round can take longer than a beat is valid.
+ */
 export async function startHeartbeat(
   stopped: AbortSignal,
-  { daemonSet, log, mode, ...first }: { daemonSet: OwnDaemonSet; log: Log; mode?: Mode; store: Store },
+  { daemonSet, log, mode, ...initial }: { daemonSet: OwnDaemonSet; log: Log; mode?: Mode; store: Store },
 ): Promise<Heartbeat> {
-  let { store } = first;
-  // A pod that a stalled rollout has left behind may restart while the API server is down.
+  let { store } = initial;
+  // Why report mode is forced. It starts from the stored reason, because a pod that a stalled rollout has left behind
+  // may restart while the API server is down.
   let veto = store.last.read(HEARTBEAT)?.veto;
-  let next = deadlineIn(0);
+  let nextBeat = deadlineIn(0);
   let failure: string | undefined;
 
   async function beat(): Promise<void> {
     const before = veto;
     const state = await daemonSet.state();
     if (stopped.aborted) return;
-    veto = mode === "report" ? undefined : state ? state.forcesReport : veto;
+    if (mode === "report") veto = undefined;
+    else if (state) veto = state.forcesReport;
     if (veto !== before)
-      log.write({ event: "mode", mode: veto ? "report" : mode, reason: veto ?? "its own flags hold again" });
-    if (veto === before && next() > 0) return;
+      log.write({ event: "mode", mode: veto ? "report" : mode, reason: veto ?? "this pod's own flags apply again" });
+    if (veto === before && nextBeat() > 0) return;
     const allowed = veto ? "report" : (mode ?? "enforce");
     const written = attempt(() => store.last.write(HEARTBEAT, { ...readMoment(), mode: allowed, veto }));
-    failure = written.ok ? undefined : `cannot tell the plugin that ledger watch lives: ${written.error.message}`;
-    next = deadlineIn(written.ok ? BEAT_MS : 0);
+    failure = written.ok ? undefined : `cannot tell the plugin that ledger watch is running: ${written.error.message}`;
+    nextBeat = deadlineIn(written.ok ? BEAT_MS : 0);
   }
 
   async function keepBeating(): Promise<void> {
-    for (await sleep(LOOK_MS, stopped); !stopped.aborted; await sleep(LOOK_MS, stopped)) await beat();
+    for (await sleep(POLL_MS, stopped); !stopped.aborted; await sleep(POLL_MS, stopped)) await beat();
   }
 
   await beat();

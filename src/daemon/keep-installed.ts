@@ -9,23 +9,22 @@ import { type InstallRequest, planInstall } from "../install/plan.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 
 export interface InstallOptions {
-  /** The entry's keys that the flags stand for. `report` holds the watch back even while no entry says so. */
+  /** The entry's keys that the flags set. `mode: "report"` stops the watch's own changes even if no entry has it. */
   keys: Entry;
-  /** Set to keep the entry and the binary in place. */
+  /** Where to keep the entry. Undefined without `--keep-installed`. */
   install?: Pick<InstallRequest, "network" | "dropIn">;
   /** This watch is the one that entries with `requireWatch` depend on. */
   byDaemonSet?: boolean;
 }
 
-/** What a watch remembers between rounds. */
 export interface InstallProgress {
-  /** The keys that it has put in place, with its own binary. */
+  /** The keys that this watch has installed, together with its own binary. */
   installed?: Entry;
 }
 
 /**
- * Flags and an upgrade apply until they have once succeeded, so that an operator's later `ledger install` is not undone.
- * Returns why the chain is without its entry, where that is no fault of ours.
+ * The flags' keys and this binary are installed only until that has succeeded once, so that an operator's later `ledger
+ * install` is not undone. Returns a protection state if the node allows no entry.
  */
 export async function keepInstalled(
   env: CommandEnv,

@@ -14,64 +14,52 @@ import type { Log } from "./exporters/log.ts";
 import { type Address, probePage, servePages } from "./http.ts";
 
 const RETRY_MS = 5000;
-/** The binary waits for pods that would replay a cached chain, and those can run for weeks. */
+/** The binary must stay while a pod's DEL may replay a cached chain, and such a pod can run for weeks. */
 const BINARY_RETRY_MS = 60_000;
 const MOST_TRIES = 3;
 
 interface LeaveOptions {
   open(): Promise<CommandEnv>;
   log: Log;
-  /** Takes away what the watch has left in Kubernetes. The node never waits for that. */
+  /** Removes what the watch has left in Kubernetes. The uninstall on the node never waits for it. */
   leaveCluster?(): Promise<void>;
 }
 
-/** For a watch that was told to stop. A restart, an upgrade and a reboot look the same from here, so it asks. */
-export async function leaveIfUnwanted(
-  daemonSet: OwnDaemonSet,
-  departure: LeaveOptions,
-  network?: string,
-): Promise<void> {
-  const { open, log } = departure;
+/**
+ * For a watch that was told to stop. The signal is the same for a restart, an upgrade and a reboot, so this asks the
+ * API server whether the DaemonSet still wants the node.
+ */
+export async function leaveIfUnwanted(daemonSet: OwnDaemonSet, options: LeaveOptions, network?: string): Promise<void> {
+  const { open, log } = options;
   const asked = await attemptAsync(daemonSet.ask);
   if (!asked.ok)
     log.write({
       event: "warning",
-      reason: `stays installed, since it cannot tell why it stops: ${asked.error.message}`,
+      reason: `stays installed, since it cannot tell why it was stopped: ${asked.error.message}`,
     });
   if (!asked.ok || !asked.value.unwanted) return;
 
   log.write({ event: "leave", reason: asked.value.unwanted });
-  const leftCluster = tryToLeaveCluster(departure);
-  // The conflist's owner may be writing it at this moment, and nobody comes by again.
-  const tryToLeave = () => attemptAsync(async () => giveBack(await open(), network));
+  const leftCluster = tryToLeaveCluster(options);
+  // Retry, because the conflist's owner may be writing it at this moment, and no later pod will uninstall.
+  const tryToLeave = () => attemptAsync(async () => undoDaemonSetInstall(await open(), network));
   let left = await tryToLeave();
   for (let tries = 1; !left.ok && tries < MOST_TRIES; tries++) left = await sleep(1000).then(tryToLeave);
   log.write(left.ok ? { event: "uninstall", reason: left.value } : cannotUninstall(left.error.message));
   await leftCluster;
 }
 
-/** Undoes what the DaemonSet did, and no more. */
-async function giveBack(env: CommandEnv, network?: string): Promise<string> {
-  env.store.last.remove(HEARTBEAT);
-  const note = env.store.installation.read("current");
-  if (note?.inherited) {
-    // It may be in the template of the conflist's owner, and so need the binary for good.
-    await install(env, { network, entry: note.inherited, keys: {}, upgrades: false });
-    return "the entry is again the one that the DaemonSet found here, and the binary stays for it";
-  }
-  const isOurs = (entry?: Entry) => isDaemonSetEntry(entry, note);
-  if (!note?.byDaemonSet && !env.cni().chains.map(ledgerEntryOf).some(isOurs)) return "the DaemonSet has no entry here";
-  return describe(await uninstall(env, false, isOurs));
-}
-
-/** `ledger uninstall --stay`. It never sweeps: without an entry, nothing says that this node was only meant to report. */
-export async function stayUninstalled(stopped: AbortSignal, departure: LeaveOptions, listen?: Address): Promise<void> {
-  const { open, log } = departure;
+/**
+ * `ledger uninstall --stay`. It never sweeps, because without an entry it cannot know whether the node was in report
+ * mode.
+ */
+export async function stayUninstalled(stopped: AbortSignal, options: LeaveOptions, listen?: Address): Promise<void> {
+  const { open, log } = options;
   let fault: string | undefined = "the uninstall has not ended yet";
   if (listen) await servePages(listen, { "/healthz": () => probePage(), "/readyz": () => probePage(fault) });
 
   async function keepLeavingCluster(): Promise<void> {
-    while (!stopped.aborted && !(await tryToLeaveCluster(departure))) await sleep(RETRY_MS, stopped);
+    while (!stopped.aborted && !(await tryToLeaveCluster(options))) await sleep(RETRY_MS, stopped);
   }
   void keepLeavingCluster();
 
@@ -90,6 +78,20 @@ export async function stayUninstalled(stopped: AbortSignal, departure: LeaveOpti
     if (tried.ok && tried.value.isComplete) break;
   }
   while (!stopped.aborted) await sleep(BINARY_RETRY_MS, stopped);
+}
+
+/** Leaves alone any entry that is not the DaemonSet's. Returns a sentence for the log. */
+async function undoDaemonSetInstall(env: CommandEnv, network?: string): Promise<string> {
+  env.store.last.remove(HEARTBEAT);
+  const note = env.store.installation.read("current");
+  if (note?.inherited) {
+    // The earlier entry may be in the template of the conflist's owner, and would then need the binary permanently.
+    await install(env, { network, entry: note.inherited, keys: {}, upgrades: false });
+    return "the entry is again the one that the DaemonSet found here, and the binary stays for it";
+  }
+  const isOurs = (entry?: Entry) => isDaemonSetEntry(entry, note);
+  if (!note?.byDaemonSet && !env.cni().chains.map(ledgerEntryOf).some(isOurs)) return "the DaemonSet has no entry here";
+  return describe(await uninstall(env, false, isOurs));
 }
 
 async function tryToLeaveCluster({ leaveCluster, log }: LeaveOptions): Promise<boolean> {

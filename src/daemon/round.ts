@@ -1,4 +1,4 @@
-// One round of `ledger watch`: stay installed, sweep, repair, and take stock.
+// One full round of `ledger watch`: keep the entry installed, sweep, repair, and diagnose the node.
 
 import { describeForward } from "../cni/ports.ts";
 import { MODES, type Mode } from "../cni/settings.ts";
@@ -33,12 +33,15 @@ import type { ListScope } from "../writers/driver.ts";
 import { WRITERS } from "../writers/writers.ts";
 import { type InstallOptions, type InstallProgress, keepInstalled } from "./keep-installed.ts";
 
-/** No sweep runs during a repair. What one round leaves, the next takes up, since each repair triggers one. */
-const REPAIR_TURN_MS = 5000;
+/**
+ * How long one round may spend on repairs, during which no sweep can run. Each repair triggers another round, which
+ * continues the work.
+ */
+const REPAIR_BUDGET_MS = 5000;
 
 export interface RoundOptions extends InstallOptions {
   repairs: boolean;
-  /** The operator wants no entry. */
+  /** `--sweep-only`: the chain is not expected to have an entry. */
   sweepsOnly?: boolean;
   progress: InstallProgress;
   depth: ListScope["depth"];
@@ -47,26 +50,58 @@ export interface RoundOptions extends InstallOptions {
 /** The node after a round's removals and repairs. */
 export interface NodeStatus extends Diagnosis {
   verdicts: Verdict[];
-  /** That of the main chain's network. */
+  /** The mode of the main chain's network. */
   mode: Mode;
   protection: Protection;
   /** Why some of the node's rules could not be read. */
   unread?: string;
   /** Why a dead hostPort may have been missed. */
   doubt?: string;
-  /** How many were compared with kube-proxy's rules, if that was asked for. */
+  /** How many Services were compared with kube-proxy's rules. Undefined without `--check-services`. */
   servicesChecked?: number;
 }
 
 export interface Round {
   status: NodeStatus;
   results: ChangeResult[];
-  /** What the status was taken from. */
+  /** The survey behind the status, including the containers that are stopping. */
   survey: Survey;
   snapshot: Snapshot;
   kernel: RecordingKernel;
   /** Gives a digest of the chains that this round has read. */
   digestRules(deadline: Deadline): Promise<unknown>;
+}
+
+export async function runRound(env: CommandEnv, options: RoundOptions): Promise<Round> {
+  const installed = await attemptAsync(() => keepInstalled(env, options));
+  const policyOf = policiesOfWatch(env, options);
+  const isEnforced = ({ network }: Subject) => policyOf(network).mode === "enforce" && !env.isDryRun;
+  const swept = await sweep(env, {
+    scope: { depth: options.depth },
+    policyOf,
+    isAutomatic: true,
+    thorough: true,
+    withLeases: true,
+  });
+  // Added after the sweep, so that the sweep counts as a good one even if the entry is missing.
+  if (!installed.ok) env.failures.problem("install-failed", `cannot stay installed: ${installed.error.message}`);
+
+  const missing = options.repairs ? await findMissingRules(env, swept.found) : [];
+  const due = missing.filter(({ record, blockedBy }) => !blockedBy && isEnforced(record));
+  const repaired = await repair(env, due, REPAIR_BUDGET_MS);
+  const results = [...swept.results, ...repaired.results];
+  env.failures.problems.push(...repairFailures(repaired.repairs), ...failuresIn(results));
+
+  const hasChanged = due.length > 0 || results.some(({ status }) => status === "done" || status === "reverted");
+  const survey = hasChanged ? await surveyNode(env, "withMasquerade") : swept.found;
+  const kernel = recordingKernel();
+  const listed = noRules();
+  const netfilter = once(() => openNetfilter(env.programs, kernel, Object.assign(listed, baseChainsOnly())));
+  const snapshot = await takeSnapshot({ env, survey: withoutStopping(survey, results), netfilter });
+  const status = statusOf(env, snapshot, options);
+  if (installed.ok && installed.value) status.protection = installed.value;
+  if (!env.isDryRun) status.findings = await freeingPinnedFlows(env, survey, status.findings, isEnforced);
+  return { status, results, survey, snapshot, kernel, digestRules: digestOfChains(isReadByRound(listed)) };
 }
 
 export function statusOf(env: CommandEnv, snapshot: Snapshot, options: Partial<RoundOptions> = {}): NodeStatus {
@@ -89,10 +124,11 @@ export function statusOf(env: CommandEnv, snapshot: Snapshot, options: Partial<R
 
 /** Adds the latest check of the Services, which runs beside the rounds. */
 export function withServices({ status, snapshot }: Round, services: Reading<ServiceCheck>): NodeStatus {
-  // A watch shows no notes, and these notes say what it was asked to check and could not.
-  const results = serviceResults(services, snapshot).flatMap((result): CheckResult[] =>
-    "note" in result ? (result.note === "changing" ? [] : [unchecked(result.message)]) : [result],
-  );
+  // `watch` shows no notes. These notes name what it was asked to check and could not, so they count as unchecked.
+  const results = serviceResults(services, snapshot).flatMap((result): CheckResult[] => {
+    if (!("note" in result)) return [result];
+    return result.note === "changing" ? [] : [unchecked(result.message)];
+  });
   return {
     ...status,
     ...withResults(status, results),
@@ -105,47 +141,18 @@ function policiesOfWatch(env: CommandEnv, options: Partial<RoundOptions>): (netw
   const flag = MODES.find((mode) => mode === keys.mode);
   const main = mainChainOf(env.cni().chains, install?.network);
   const network = main?.name;
-  // Our own heartbeat may be lost to a full disk, and we know that we live.
+  // This watch is evidently running, even if a full disk kept it from storing its heartbeat.
   const watched = byDaemonSet ? "enforce" : undefined;
   const policyOf = policiesOf(env, { watch: { flag, network, keepsInstalled: install !== undefined } }, watched);
-  // Where it keeps an entry, `--all` has gone into that.
+  // If this watch keeps an entry installed, `--all` is a key of that entry, and the policy has it already.
   const collectAll = keys.collectAll === true && !(install && main && ledgerEntryOf(main));
   return (name) => ({ ...policyOf(name), ...(collectAll && { collectAll }) });
 }
 
-export async function runRound(env: CommandEnv, options: RoundOptions): Promise<Round> {
-  const installed = await attemptAsync(() => keepInstalled(env, options));
-  const policyOf = policiesOfWatch(env, options);
-  const isEnforced = ({ network }: Subject) => policyOf(network).mode === "enforce" && !env.isDryRun;
-  const swept = await sweep(env, {
-    scope: { depth: options.depth },
-    policyOf,
-    isAutomatic: true,
-    thorough: true,
-    withLeases: true,
-  });
-  // Logged after the sweep, which counts as a good one even if the entry is missing.
-  if (!installed.ok) env.failures.problem("install-failed", `cannot stay installed: ${installed.error.message}`);
-
-  const missing = options.repairs ? await findMissingRules(env, swept.found) : [];
-  const due = missing.filter(({ record, blockedBy }) => !blockedBy && isEnforced(record));
-  const repaired = await repair(env, due, REPAIR_TURN_MS);
-  const results = [...swept.results, ...repaired.results];
-  env.failures.problems.push(...repairFailures(repaired.repairs), ...failuresIn(results));
-
-  const hasChanged = due.length > 0 || results.some(({ status }) => status === "done" || status === "reverted");
-  const survey = hasChanged ? await surveyNode(env, "withMasquerade") : swept.found;
-  const kernel = recordingKernel();
-  const listed = noRules();
-  const netfilter = once(() => openNetfilter(env.programs, kernel, Object.assign(listed, baseChainsOnly())));
-  const snapshot = await takeSnapshot({ env, survey: withoutStopping(survey, results), netfilter });
-  const status = statusOf(env, snapshot, options);
-  if (installed.ok && installed.value) status.protection = installed.value;
-  if (!env.isDryRun) status.findings = await freeingPinnedFlows(env, survey, status.findings, isEnforced);
-  return { status, results, survey, snapshot, kernel, digestRules: digestOfChains(isReadByRound(listed)) };
-}
-
-/** A container in the middle of an ordinary stop is no finding. If its rule blocks a live pod, that pod's path shows it. */
+/**
+ * Leaves out containers in the middle of an ordinary stop, which are no finding. If such a container's rule blocks a
+ * live pod, the trace of that pod's port still shows it.
+ */
 function withoutStopping({ facts, judgements }: Survey, results: ChangeResult[]): Survey {
   const deferred = textsIn(changesIn(results, "remove", "deferred"));
   const isStopping = (judgement: Judgement) =>
@@ -171,7 +178,7 @@ async function freeingPinnedFlows(
   );
 }
 
-/** The chains and sets that the traces have `listed`, and those of the port writers. */
+/** Matches the chains and sets that the traces have `listed`, and those of the port writers. */
 function isReadByRound(listed: ListedRules): ChainTest {
   const traced = new Set(
     [...listed.chains.keys(), ...listed.sets.keys()].map((key) => key.slice(key.indexOf(" ") + 1)),

@@ -1,9 +1,9 @@
-// What makes `watch` look before its next round is due.
+// What makes `watch` start a round before it is due.
 
 import { accessSync, constants } from "node:fs";
 import { dirname, join } from "node:path";
 import { distinct } from "../host/collections.ts";
-import { attempt, hasCode } from "../host/failure.ts";
+import { attempt, hasCode, okValue } from "../host/failure.ts";
 import { ABSENT, statesUnder } from "../host/files.ts";
 import { libcFilesIn } from "../host/own-binary.ts";
 import { hasLargeLegacyTable } from "../netfilter/iptables/legacy-table.ts";
@@ -11,12 +11,12 @@ import { addressesOf, goodRecords } from "../store/record.ts";
 import { tallyPath } from "../store/store.ts";
 import type { Env } from "../sweep/env.ts";
 
-/** Returns whether anything has happened since the last call, or since the first. */
+/** Returns whether anything has happened since the last call, or since the trigger was made. */
 export type Trigger = () => boolean | Promise<boolean>;
 
 /**
- * Files are compared, not watched. inotify follows an inode, so it misses a symlink's target, and a directory that is
- * replaced or made later.
+ * Compares the files' states at each call. inotify would follow an inode, and so miss a symlink's target and a
+ * directory that is replaced or created later.
  */
 export function onFileChange(paths: string[]): Trigger {
   const current = () => JSON.stringify(paths.map((path) => attempt(() => statesUnder(path))));
@@ -28,49 +28,39 @@ export function onFileChange(paths: string[]): Trigger {
   };
 }
 
-/** The chains, the two plugins, the stored mode, and the counters that changes to the rules raise. A new file shows in its directory. */
+/**
+ * The conflists, the portmap and ledger binaries, the stored mode, and the counters that each change to the rules
+ * raises. A new file shows as a change of its directory.
+ */
 export function filesToWatch({ cni, settings }: Env): string[] {
   const { confDir, binDirs } = cni();
   const plugins = binDirs.flatMap((dir) => [join(dir, "portmap"), join(dir, "ledger")]);
   const tallies = (["removed", "reordered", "repaired"] as const).map((tally) => tallyPath(settings.dataDir, tally));
   const listed = attempt(() => [...statesUnder(confDir, 2).map(({ path }) => path), ...binDirs.flatMap(libcFilesIn)]);
-  return distinct([
-    confDir,
-    ...(listed.ok ? listed.value : []),
-    ...plugins,
-    ...tallies,
-    join(settings.dataDir, "mode"),
-  ]);
+  return distinct([confDir, ...(okValue(listed) ?? []), ...plugins, ...tallies, join(settings.dataDir, "mode")]);
 }
 
-/** Whether each of these links was that of a pod which has had its DEL, and to whose addresses no rule leads any more. */
+/** Whether each link belonged to a pod that has had its DEL, and no rule leads to those pods' addresses any more. */
 export async function haveLeftCleanly(linkIndexes: number[], { store, dataplane }: Env): Promise<boolean> {
   const { boot } = dataplane.now();
   const ended = goodRecords(store.readRecords()).filter((record) => record.deleted && record.boot === boot);
   const records = linkIndexes.flatMap((index) => ended.find(({ link }) => link?.index === index) ?? []);
   if (records.length < linkIndexes.length || hasLargeLegacyTable()) return false;
   const mappings = await dataplane.probeMappings();
-  // Probed under no ID, so that the pod's own rules count too.
+  // The probe skips the rules of the given ID, so a dummy ID makes the pod's own rules count too.
   const probes = await Promise.all(records.map((record) => dataplane.probeRules({ ...record, id: "-" })));
   return (
     !probes.some(({ isTarget }) => isTarget) && !mappings.some((leadsTo) => records.flatMap(addressesOf).some(leadsTo))
   );
 }
 
-// A pod sees the node's root read-only, with the CNI directories mounted writable on top. Such a mount goes when its
-// directory is deleted, and what is made in its place is read-only here. Only a new container gets it mounted again.
-
-/** For one that does not exist, whether it could not be made. */
-function isReadOnly(dir: string): boolean {
-  try {
-    accessSync(dir, constants.W_OK);
-    return false;
-  } catch (error) {
-    return hasCode(error, ...ABSENT) ? isReadOnly(dirname(dir)) : hasCode(error, "EROFS");
-  }
-}
-
-/** One that was read-only from the start does not count, since a restart would not help. */
+/**
+ * Notices a directory that was writable and has become read-only. One that never was writable does not count, because a
+ * restart would not help.
+ *
+ * The pod sees the node's root read-only, with the CNI directories mounted writable on top. Such a mount disappears
+ * when its directory is deleted, and a new directory in its place is read-only in the pod until the container restarts.
+ */
 export function trackMounts() {
   const writable = new Set<string>();
   return {
@@ -80,4 +70,14 @@ export function trackMounts() {
     },
     lost: (): string | undefined => [...writable].find(isReadOnly),
   };
+}
+
+/** For a directory that does not exist, tests the nearest parent that does. */
+function isReadOnly(dir: string): boolean {
+  try {
+    accessSync(dir, constants.W_OK);
+    return false;
+  } catch (error) {
+    return hasCode(error, ...ABSENT) ? isReadOnly(dirname(dir)) : hasCode(error, "EROFS");
+  }
 }

@@ -1,3 +1,5 @@
+// The loop of `ledger watch`: it decides when a round runs, and hands each round's report to the exporters.
+
 import { FINDINGS, identityOf } from "../doctor/findings.ts";
 import { deadlineIn, readMoment, sleep } from "../host/clock.ts";
 import { distinct, distinctBy } from "../host/collections.ts";
@@ -17,13 +19,15 @@ import { filesToWatch, haveLeftCleanly, onFileChange, type Trigger, trackMounts 
 
 const JITTER = 0.1;
 const WHOLE_TABLE_SECONDS = 3600;
-/** Merely waking costs a virtual machine half a millisecond, so a node at rest is polled more seldom. */
+/** Each wake-up costs a virtual machine half a millisecond, so the triggers of a quiet node are polled less often. */
 const POLL_MS = { soonAfterRound: 200, atRest: 1000 };
-/** The least time between a round and one that a trigger starts. It merges a burst, such as a drain, into few rounds. */
+/** The shortest pause before a triggered round. It merges a burst of changes, such as a drain, into a few rounds. */
 const LEAST_REST_MS = 1000;
 /**
- * Another round follows soon on a new finding, to see whether it lasts; on a removal that had to wait for a writer; and on
- * a trigger's round that left an owner unsure, since a runtime learns of a death later than the kernel does.
+ * The next round comes this soon in three cases:
+ * - A finding is new, and may not last.
+ * - A removal was deferred because its writer was busy.
+ * - A triggered round left an owner unsure, because a runtime learns of a death later than the kernel does.
  */
 const FOLLOW_UP_MS = 5000;
 
@@ -31,11 +35,11 @@ export interface Watch extends Omit<RoundOptions, "keys" | "progress" | "depth">
   services?: ServiceWatch;
   /** Asked for each round, because the DaemonSet can overrule the mode. */
   keys(): RoundOptions["keys"];
-  /** Something starts it again when it ends. */
+  /** The watch runs in a pod, so the kubelet restarts it when it exits. */
   isInPod?: boolean;
-  /** Afresh for each round, because the conflist and its settings change under us. */
+  /** Called for each round, because the conflist and its settings can change. */
   open(): Promise<CommandEnv>;
-  /** Where a round that cannot even begin is counted. */
+  /** Counts the errors of a round for which `open` failed. */
   store: Store;
   exporters: Exporter[];
 }
@@ -47,10 +51,17 @@ interface WatchState extends InstallProgress {
   journal?: { dataDir: string; follow: ReturnType<typeof followJournal> };
 }
 
+interface Wait {
+  leastMs: number;
+  mostMs: number;
+  /** Nothing has happened lately, so the triggers are polled less often. */
+  isQuiet: boolean;
+}
+
 export async function watchUntil(stopped: AbortSignal, intervalMs: number, watch: Watch): Promise<void> {
   const links = attempt(watchLinks);
-  const memory: WatchState = { takeRound: cachingRounds() };
-  // A round that is slow to begin must not put back the entry of a pod that has left meanwhile.
+  const state: WatchState = { takeRound: cachingRounds() };
+  // A round that begins after the stop must not install, because the pod may have uninstalled in the meantime.
   const untilStopped = {
     ...watch,
     get install() {
@@ -60,68 +71,73 @@ export async function watchUntil(stopped: AbortSignal, intervalMs: number, watch
   const mounts = watch.isInPod ? trackMounts() : undefined;
   let nextWholeTable = deadlineIn(0);
   let wasTriggered = false;
-  let known = new Set<string>();
+  let knownFindings = new Set<string>();
   while (!stopped.aborted) {
     const lost = mounts?.lost();
     if (lost) throw new Error(`${lost} has become read-only in this pod, which must restart to have it mounted again`);
     // Only a listing of the whole table shows whether iptables can list it again.
-    const isIncompatible = memory.last?.status?.findings.some(({ code }) => code === "incompatible-table");
+    const isIncompatible = state.last?.status?.findings.some(({ code }) => code === "incompatible-table");
     const depth = nextWholeTable() === 0 || isIncompatible ? "table" : "withMasquerade";
     if (depth === "table") nextWholeTable = deadlineIn(WHOLE_TABLE_SECONDS * 1000);
 
-    // Set before the round reads anything, so that no change falls between the two.
+    // The triggers are set up before the round reads anything, so that no change is missed in between.
     const triggers: Trigger[] = [];
     const started = performance.now();
     const { mode } = watch.keys();
     triggers.push(() => watch.keys().mode !== mode || mounts?.lost() !== undefined);
 
-    memory.last = await reportedRound(untilStopped, memory, { depth, wasTriggered }, (env) => {
-      if (links.ok) triggers.push(onLostLink(links.value, env, memory));
+    state.last = await reportedRound(untilStopped, state, { depth, wasTriggered }, (env) => {
+      if (links.ok) triggers.push(onLostLink(links.value, env, state));
       mounts?.note(env);
       triggers.push(onFileChange(filesToWatch(env)), () => watch.services?.hasNews() ?? false);
       if (!links.ok) env.failures.warn("source-failed", `cannot watch the links: ${links.error.message}`);
     });
 
-    const { status } = memory.last;
+    const { status } = state.last;
     // Triggered rounds take at most a third of the time, however slow the node is.
     const restMs = Math.max(LEAST_REST_MS, depth === "table" ? 0 : 2 * (performance.now() - started));
     const periodMs = intervalMs * (1 + JITTER * (2 * Math.random() - 1));
-    const found = status?.findings.map(identityOf) ?? [];
-    const isOpen: boolean =
-      found.some((finding) => !known.has(finding)) ||
-      memory.last.results.some(({ status }) => status === "deferred") ||
+    const findings = status?.findings.map(identityOf) ?? [];
+    const needsFollowUp: boolean =
+      findings.some((finding) => !knownFindings.has(finding)) ||
+      state.last.results.some(({ status }) => status === "deferred") ||
       (wasTriggered && (status?.verdicts.includes("unsure") ?? true));
-    known = new Set(found);
-    const soonMs = Math.min(periodMs, Math.max(restMs, FOLLOW_UP_MS));
+    knownFindings = new Set(findings);
+    const followUpMs = Math.min(periodMs, Math.max(restMs, FOLLOW_UP_MS));
     wasTriggered = await waitForRound(stopped, triggers, {
       leastMs: restMs,
-      mostMs: isOpen ? soonMs : periodMs,
-      isQuiet: !isOpen && !wasTriggered,
+      mostMs: needsFollowUp ? followUpMs : periodMs,
+      isQuiet: !needsFollowUp && !wasTriggered,
     });
   }
 }
 
-/** An ordinary stop needs no round, unless it may end a dead port. */
-function onLostLink(lostLinks: () => number[] | undefined, env: Env, memory: WatchState): Trigger {
-  // The round that is about to start covers those that have gone so far.
+/**
+ * `watch --once`. A timer starts a new process each time, so the time of the last listing of the whole table comes from
+ * the data directory.
+ */
+export function watchOnce(watch: Watch): Promise<RoundReport> {
+  const isDue = secondsSinceSweep(watch.store, "whole", readMoment()) > WHOLE_TABLE_SECONDS;
+  return reportedRound(watch, { takeRound: cachingRounds() }, { depth: isDue ? "table" : "withMasquerade" });
+}
+
+/**
+ * Fires when a link has gone. After an ordinary stop it fires only if a port is dead, because the stop may have freed
+ * it.
+ */
+function onLostLink(lostLinks: () => number[] | undefined, env: Env, state: WatchState): Trigger {
+  // Discard the links that have gone so far, because the round that is about to start covers them.
   lostLinks();
   return async () => {
     const lost = lostLinks();
-    const findings = memory.last?.status?.findings;
+    const findings = state.last?.status?.findings;
     if (lost?.length === 0) return false;
     if (!lost || !findings || findings.some(({ code }) => FINDINGS[code].isDeadPort)) return true;
     return !okValue(await attemptAsync(() => haveLeftCleanly(distinct(lost), env)));
   };
 }
 
-interface Wait {
-  leastMs: number;
-  mostMs: number;
-  /** Nothing has happened lately, so the triggers are polled less often. */
-  isQuiet: boolean;
-}
-
-/** Returns whether it was a trigger that ended the wait. */
+/** Returns whether a trigger ended the wait. */
 async function waitForRound(stopped: AbortSignal, triggers: Trigger[], { leastMs, mostMs, isQuiet }: Wait) {
   const due = deadlineIn(mostMs);
   const isSoon = deadlineIn(isQuiet ? 0 : FOLLOW_UP_MS);
@@ -133,16 +149,10 @@ async function waitForRound(stopped: AbortSignal, triggers: Trigger[], { leastMs
   return false;
 }
 
-/** A timer starts a new process each time, so there the data directory remembers when the whole table was last listed. */
-export function watchOnce(watch: Watch): Promise<RoundReport> {
-  const isDue = secondsSinceSweep(watch.store, "whole", readMoment()) > WHOLE_TABLE_SECONDS;
-  return reportedRound(watch, { takeRound: cachingRounds() }, { depth: isDue ? "table" : "withMasquerade" });
-}
-
 /** Runs one round, and hands its report to the exporters even if it broke off. */
 async function reportedRound(
   watch: Watch,
-  memory: WatchState,
+  state: WatchState,
   { depth, wasTriggered = false }: { depth: ListScope["depth"]; wasTriggered?: boolean },
   prepare?: (env: Env) => void,
 ): Promise<RoundReport> {
@@ -152,17 +162,17 @@ async function reportedRound(
     const env = { ...(await watch.open()), failures };
     prepare?.(env);
     store = env.store;
-    memory.journal = followerOf(env, memory.journal);
+    state.journal = followerOf(env, state.journal);
     const journal: Journal = (events) => {
       env.store.journal(events);
       for (const exporter of watch.exporters) exporter.changed?.(events);
     };
-    const options = { ...watch, keys: watch.keys(), progress: memory, depth };
-    const taken = await memory.takeRound({ ...env, store: { ...store, journal } }, options, wasTriggered);
+    const options = { ...watch, keys: watch.keys(), progress: state, depth };
+    const taken = await state.takeRound({ ...env, store: { ...store, journal } }, options, wasTriggered);
     return watch.services ? { ...taken, status: withServices(taken, watch.services.latest(env.programs.path)) } : taken;
   });
   if (!round.ok) failures.problem("cut-short", round.error.message);
-  const followed = await attemptAsync(() => memory.journal?.follow());
+  const followed = await attemptAsync(() => state.journal?.follow());
   if (!followed.ok) failures.warn("store-failed", `cannot follow the journal: ${followed.error.message}`);
   for (const message of watch.exporters.flatMap((exporter) => exporter.trouble?.() ?? []))
     failures.problem("export-failed", message);

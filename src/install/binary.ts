@@ -1,4 +1,4 @@
-// The plugin's binary, which a runtime may be running at that very moment.
+// Chooses where the plugin's binary goes, and puts it there while a runtime may be running it.
 
 import { chmodSync, copyFileSync, fsyncSync, renameSync } from "node:fs";
 import { dirname, join } from "node:path";
@@ -16,9 +16,9 @@ import type { CommandEnv } from "../sweep/env.ts";
 import { linkToCopyOf, removeUnusedLibcs } from "./libc.ts";
 
 /**
- * Where `ledger` must be for this chain: beside each portmap, or other neighbour, that a caller would find, and in place of
- * any other `ledger` that one would find first. Throws where a new entry could stop pods, as it does if the runtime cannot
- * find its plugin.
+ * Where `ledger` must be for this chain: beside each portmap (or other neighbouring plugin) that a runtime would find,
+ * or in place of a `ledger` that it would find first. Throws if a new entry could keep pods from starting, as it would
+ * if the runtime could not find the plugin.
  */
 export function binariesFor({ layout }: CommandEnv, chain: Chain): string[] {
   const { known, possible } = layout.searchPathsOf(chain);
@@ -30,56 +30,59 @@ export function binariesFor({ layout }: CommandEnv, chain: Chain): string[] {
     types.filter((type) => !findPlugin(chain.kind === "multus" ? everywhere : searchPath, type));
   const hasNeighbour = (searchPath: string[]) => findPlugin(searchPath, neighbourOf(chain)) !== undefined;
   const isNamed = (searchPath: string[]) => searchPath.length === 1 && searchPath[0] === binDir;
-  // A chain that has the entry runs no new risk, and its operator must always be able to switch it to report mode.
+  // A chain that already has the entry is never refused, because an operator must always be able to switch it to report
+  // mode.
   const isNew = !entryOf(chain, "ledger");
   const likely = [...known, ...possible.filter((searchPath) => lacking(searchPath).length === 0)].filter(hasNeighbour);
-  const served = isNew || likely.length > 0 ? likely : possible.filter(hasNeighbour);
+  const searchPaths = isNew || likely.length > 0 ? likely : possible.filter(hasNeighbour);
 
   function whyUnsafe(): string | undefined {
     const doubt = known.length === 0 && layout.whyInDoubt();
     if (doubt) return doubt;
-    // An operator may name one of several directories, but one that has no plugin at all is a slip.
+    // An operator may name one of several directories, but a directory without any of the plugins is a mistake.
     if (binDir && known.some(isNamed) && !types.some((type) => findPlugin([binDir], type)))
       return `${binDir} has none of the plugins of ${chain.name}, and no runtime says that it looks there`;
-    const partial = served.find((searchPath) => !isNamed(searchPath) && lacking(searchPath).length > 0);
+    const partial = searchPaths.find((searchPath) => !isNamed(searchPath) && lacking(searchPath).length > 0);
     if (partial) return `the runtime looks in ${partial.join(", ")}, where there is no ${lacking(partial).join(", ")}`;
-    return served.length === 0 && !binDir
+    return searchPaths.length === 0 && !binDir
       ? `none of ${everywhere.join(", ")} has all of ${types.join(", ")}`
       : undefined;
   }
   const why = isNew ? whyUnsafe() : undefined;
   if (why) throw new Error(`${chain.path} is left as it was: ${why}; name the runtime's CNI directory with --bin-dir`);
 
-  const besides = (searchPath: string[]) => {
+  const binaryIn = (searchPath: string[]) => {
     const dir = searchPath.find((each) => binDir && isSameDir(each, binDir));
     return (
       findPlugin(searchPath, "ledger") ??
       join(dir ?? dirname(findPlugin(searchPath, neighbourOf(chain)) ?? ""), "ledger")
     );
   };
-  return withoutAliases([...(binDir ? [join(binDir, "ledger")] : []), ...served.map(besides)]);
+  return withoutAliases([...(binDir ? [join(binDir, "ledger")] : []), ...searchPaths.map(binaryIn)]);
 }
 
 /** One path for each file, where a directory has two names. */
 export const withoutAliases = (paths: string[]): string[] =>
   [...Map.groupBy(paths, (path) => realPathOf(dirname(path))).values()].flatMap(([first]) => first ?? []);
 
-/** With `upgrades`, a sound `ledger` of another build is replaced too. */
+/** With `upgrades`, a working `ledger` of another build is replaced too. */
 export async function needsCopy(programs: Programs, path: string, upgrades: boolean): Promise<boolean> {
   if (!findPlugin([dirname(path)], "ledger") || (upgrades && !isCopyOf(ownFiles().binary, path))) return true;
   return (await ledgerFault(programs, path)) !== undefined;
 }
 
-/** By rename, once the copy has run there: a running plugin keeps its old file, and no runtime meets half a binary. */
+/**
+ * Tests a temporary copy and then renames it, so a running plugin keeps its old file and no runtime sees a partial one.
+ */
 export async function placeOwnBinary(programs: Programs, path: string): Promise<void> {
   const { binary, libc } = ownFiles();
   const temporary = temporaryFor(path);
   try {
-    // Before the old plugin goes, since a call of it that is just starting has yet to load its library.
+    // Done before the rename, because a call of the old plugin that is just starting has yet to load its library.
     attempt(() => removeUnusedLibcs(path));
     copyFileSync(binary, temporary);
     chmodSync(temporary, 0o755);
-    // The node's own glibc comes first, since the node's updates keep that one safe.
+    // The node's own glibc is tried first, because it gets the node's security updates.
     let fault = await ledgerFault(programs, temporary);
     if (fault && libc) {
       linkToCopyOf(libc, temporary);

@@ -1,4 +1,4 @@
-// Who could still call the plugin once no chain names it.
+// Finds what could still call the plugin, or install it again, once no chain names it.
 
 import type { CachedAttachment } from "../cni/attachment.ts";
 import { isMultus, ledgerEntriesIn } from "../cni/conflist.ts";
@@ -15,6 +15,13 @@ import { judge } from "../verdict/judge.ts";
 import { ownerOfCached } from "../verdict/owners.ts";
 import type { Survey } from "../verdict/survey.ts";
 
+/** The runtimes that run a DEL with the conflist on disk, and not with the cached one. */
+const USE_CURRENT_CHAIN = /^(containerd|docker|cri-dockerd|dockershim)$/i;
+
+/** An ADD that has had no process for this long has ended, and is not just between two plugins. */
+const QUIET_MS = 1000;
+const STARTING_PATIENCE_MS = 15_000;
+
 /** The pods whose DEL may replay a cached chain that names `ledger`. CRI-O, podman, Nomad and Multus do that. */
 export function replayingPods({ facts }: Survey, chains: Chain[]): string[] {
   const isUnderMultus = (id: string) => facts.cacheOf(id).some(({ conflist }) => conflist?.plugins.some(isMultus));
@@ -23,7 +30,7 @@ export function replayingPods({ facts }: Survey, chains: Chain[]): string[] {
     const { id, network, conflist } = cached;
     if (conflist && ledgerEntriesIn(conflist.plugins).length === 0) return false;
     const listed = facts.listedAs(id).map(({ runtime }) => runtime.runtime);
-    // A runtime sends a DEL for what it lists, dead or not.
+    // A runtime sends a DEL for every container that it lists, dead or not.
     if (listed.length > 0) return isUnderMultus(id) || !listed.every((runtime) => USE_CURRENT_CHAIN.test(runtime));
     if (chains.some(({ name, kind }) => name === network && kind === "nerdctl")) return false;
     return judge(ownerOfCached(cached, facts), facts).verdict !== "stale";
@@ -31,28 +38,25 @@ export function replayingPods({ facts }: Survey, chains: Chain[]): string[] {
   return distinct(facts.cache.filter(mayReplay).map(({ pod, id }) => (pod ? describePod(pod) : shortId(id))));
 }
 
-const USE_CURRENT_CHAIN = /^(containerd|docker|cri-dockerd|dockershim)$/i;
-
-/** An ADD that shows no process for so long has ended, and is not just between two plugins. */
-const QUIET_MS = 1000;
-const STARTING_PATIENCE_MS = 15_000;
-
-/** An ADD that took up the old chain just before the reload has yet to reach us. Returns false if one is still at work. */
+/**
+ * Waits for the ADDs that began with the old chain just before the reload, because they have yet to call the plugin.
+ * Returns false if one is still running when time is up.
+ */
 export async function awaitStartingPods({ cni }: Env): Promise<boolean> {
   const plugins = knownPlugins(cni);
   const isEarly = deadlineIn(QUIET_MS);
   const patience = deadlineIn(STARTING_PATIENCE_MS);
-  const old = new Set<string>();
+  const earlyAdds = new Set<string>();
   for (let quiet = deadlineIn(QUIET_MS); quiet() > 0; await sleep(100)) {
     const adds = readRunningCalls(plugins).flatMap(({ verb, id }) => (verb === "ADD" ? id : []));
-    for (const id of isEarly() > 0 ? adds : []) old.add(id);
-    if (adds.some((id) => old.has(id))) quiet = deadlineIn(QUIET_MS);
+    for (const id of isEarly() > 0 ? adds : []) earlyAdds.add(id);
+    if (adds.some((id) => earlyAdds.has(id))) quiet = deadlineIn(QUIET_MS);
     if (patience() === 0) return false;
   }
   return true;
 }
 
-/** What would install it again. */
+/** The watches and the timer that would install ledger again. */
 export async function findKeepers({ programs }: Env, { facts }: Survey): Promise<string[]> {
   const keeps = (args: string[]) =>
     args.includes("watch") && args.includes("--keep-installed") && !args.includes("--dry-run");

@@ -15,7 +15,9 @@ import {
 } from "../host/files.ts";
 import { withEntriesOf } from "./entry.ts";
 
-/** Each text is undefined for a file that does not exist. It is Latin-1, which maps each byte to a character and back. */
+const MOST_TRIES = 5;
+
+/** A text is undefined if the file does not exist. Texts are Latin-1, which maps each byte to a character and back. */
 export interface Edit {
   path: string;
   before?: string;
@@ -24,17 +26,15 @@ export interface Edit {
 
 export type TextChange = [path: string, change: (text: string) => string | undefined];
 
-const MOST_TRIES = 5;
-
 const latin1At = (path: string) =>
   tolerate(ABSENT, () => withDescriptor(openFile(path), (file) => readFileSync(file, "latin1")));
 
-/** One edit for each file that the changes do change, in their order. */
+/** Applies the changes in their order, and returns one edit for each file whose text then differs. */
 export function planEdits(changes: TextChange[]): Edit[] {
-  return [...Map.groupBy(changes, ([path]) => realPathOf(path)).values()].flatMap((own) => {
-    const path = own[0]?.[0] ?? "";
+  return [...Map.groupBy(changes, ([path]) => realPathOf(path)).values()].flatMap((ofFile) => {
+    const path = ofFile[0]?.[0] ?? "";
     const before = latin1At(path);
-    const after = own.reduce((text, [, change]) => change(text ?? ""), before);
+    const after = ofFile.reduce((text, [, change]) => change(text ?? ""), before);
     return after === before ? [] : { path, before, after };
   });
 }
@@ -44,7 +44,9 @@ export function diffOf({ path, before = "", after = "" }: Edit): string {
   return createTwoFilesPatch(path, path, old ?? "", updated ?? "").replace(/^.*?(?=^--- )/ms, "");
 }
 
-/** By rename, since half a file fails every pod. Keeps the file's mode and owner, and a symlink to it. */
+/**
+ * Writes by rename, because a partial conflist fails every pod. Keeps the file's mode and owner, and a symlink to it.
+ */
 export function applyEdit({ path, before, after }: Edit): void {
   const requireUnchanged = () => {
     if (latin1At(path) !== before)
@@ -68,14 +70,16 @@ export function applyEdit({ path, before, after }: Edit): void {
   });
 }
 
-/** Takes back an edit that was made. If somebody else has written the file since, only our entry goes back. */
+/** Reverts an edit. If another program has written the file since, only the ledger entry is reverted. */
 export function revertEdit(edit: Edit, triesLeft = MOST_TRIES): void {
   const { path, before, after } = edit;
-  const now = latin1At(path);
-  const reverted = now === after ? before : now && before && after ? withEntriesOf(before, now, after) : now;
+  const current = latin1At(path);
+  let reverted = current;
+  if (current === after) reverted = before;
+  else if (current && before && after) reverted = withEntriesOf(before, current, after);
   try {
-    if (reverted !== now) applyEdit({ path, before: now, after: reverted });
-    else if (now === undefined && before === undefined) removeDropIn(path);
+    if (reverted !== current) applyEdit({ path, before: current, after: reverted });
+    else if (current === undefined && before === undefined) removeDropIn(path);
   } catch (error) {
     // Linkerd rewrites the file whenever it changes, and so perhaps at this very moment.
     if (!hasCode(error, "file-changed") || triesLeft === 1) throw error;
@@ -83,7 +87,7 @@ export function revertEdit(edit: Edit, triesLeft = MOST_TRIES): void {
   }
 }
 
-/** With its directory, if it was the last. No other kind of file is ever removed. */
+/** Also removes the directory if that is then empty. A drop-in is the only kind of file that an edit removes. */
 function removeDropIn(path: string): void {
   for (const file of [path, ...temporariesOf(path)]) removeIfPresent(file);
   tolerate([...ABSENT, "ENOTEMPTY", "EBUSY"], () => rmdirSync(dirname(path)));

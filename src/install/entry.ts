@@ -1,24 +1,26 @@
 // Edits a conflist as text, so that nothing but the entry changes, and removing it restores every byte.
 
 import { isDeepStrictEqual } from "node:util";
+// The package's default entry is a UMD file, which hides its own imports from a bundler.
 import { findNodeAtLocation, type Node, parseTree } from "jsonc-parser/lib/esm/main.js";
 import { delegatesOf, entryOf, type JsonPath, parseConflist } from "../cni/conflist.ts";
-import { attempt } from "../host/failure.ts";
+import { attempt, okValue } from "../host/failure.ts";
 import { escapeUnits } from "../host/text.ts";
-
-// The package's default entry is a UMD file, which hides its own imports from a bundler.
 
 export type Entry = Record<string, unknown>;
 
 export const PLAIN_ENTRY: Entry = { type: "ledger", capabilities: { portMappings: true } };
 
-/** With `entry` right after portmap or else last, in place of any that it had. `at` leads to a chain within the file. */
+/**
+ * Puts `entry` right after portmap, or else last, and removes any other ledger entry. `at` is the chain's path in the
+ * JSON.
+ */
 export function withEntry(text: string, entry: Entry, at: JsonPath = []): string {
   const bare = withoutEntry(text, at);
   const plugins = pluginsIn(bare, at);
   const previous = plugins.findLast((plugin) => typeOf(plugin) === "portmap") ?? plugins.at(-1);
   if (!previous) throw new Error("it has no plugin");
-  // The entry is laid out as that one is: on a line of its own with the same indentation and line end, or not.
+  // Copy the whitespace before the previous plugin, so that the entry has the same indentation and line ending.
   const gap = bare.slice(bare.slice(0, previous.offset).trimEnd().length, previous.offset);
   return `${bare.slice(0, endOf(previous))},${gap}${render(entry)}${bare.slice(endOf(previous))}`;
 }
@@ -34,26 +36,32 @@ export function withoutEntry(text: string, at: JsonPath = []): string {
   return withoutEntry(text.slice(0, from) + text.slice(to), at);
 }
 
-/** `text`, with the entries of `before` wherever it still has those of `after`, however it was reformatted since. */
+/**
+ * Reverts the edit from `before` to `after` in `text`, which may have been reformatted since. Only the entries that
+ * still equal those of `after` are changed.
+ */
 export function withEntriesOf(before: string, text: string, after: string): string {
   const parsed = attempt(() => [before, text, after].map(entriesIn));
-  const [old, present, written] = parsed.ok ? parsed.value : [];
+  const [old, present, written] = okValue(parsed) ?? [];
   return [...(present ?? [])].reduce((result, [network, { at, entry }]) => {
-    const was = old?.get(network)?.entry;
-    const ours = written?.get(network)?.entry;
-    if (!isDeepStrictEqual(entry, ours) || isDeepStrictEqual(was, ours)) return result;
-    return was ? withEntry(result, was, at) : withoutEntry(result, at);
+    const oldEntry = old?.get(network)?.entry;
+    const writtenEntry = written?.get(network)?.entry;
+    if (!isDeepStrictEqual(entry, writtenEntry) || isDeepStrictEqual(oldEntry, writtenEntry)) return result;
+    return oldEntry ? withEntry(result, oldEntry, at) : withoutEntry(result, at);
   }, text);
 }
 
-/** By network, since Linkerd turns a lone plugin into a list, which moves Multus's delegates. */
+export const dropInText = (entry: Entry): string => `${render(entry)}\n`;
+
+/**
+ * Keyed by network and not by position, because Linkerd turns a lone plugin into a list, which moves Multus's
+ * delegates.
+ */
 function entriesIn(latin1: string) {
   const conflist = parseConflist(Buffer.from(latin1, "latin1").toString());
   const chains = [{ at: [], conflist }, ...delegatesOf(conflist)];
   return new Map(chains.map(({ at, conflist }) => [conflist.name, { at, entry: entryOf(conflist, "ledger") }]));
 }
-
-export const dropInText = (entry: Entry): string => `${render(entry)}\n`;
 
 const pluginsIn = (text: string, at: JsonPath): Node[] =>
   [...at, "plugins"].reduce(childOf, parseTree(text))?.children ?? [];

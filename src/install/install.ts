@@ -1,3 +1,5 @@
+// Carries out an install: copies the binary, edits the chain, and stores a note of what was installed.
+
 import { dirname } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import type { Mode } from "../cni/settings.ts";
@@ -17,7 +19,7 @@ import { type Confirmation, triggerReload } from "./reload.ts";
 import { countRewrite, requireInPlace } from "./rewrites.ts";
 import { commit, exclusively } from "./transaction.ts";
 
-/** Each try keeps pods from starting for a moment, so `watch` does not repeat one that was rolled back for so long. */
+/** How long `watch` waits before it repeats an edit that was rolled back. Each try briefly keeps pods from starting. */
 const RETRY_SECONDS = 3600;
 
 export interface Installed extends InstallPlan {
@@ -25,7 +27,9 @@ export interface Installed extends InstallPlan {
   confirmation?: Confirmation;
 }
 
-/** `isAutomatic` is for `watch`, which comes by again and again, and has a sweep to get on with. */
+/**
+ * `isAutomatic` is for `watch`. It backs off from edits that did not last, and waits for a reload only after an edit.
+ */
 export function install(env: CommandEnv, request: InstallRequest, isAutomatic = false): Promise<Installed> {
   const { store, layout, programs, dataplane } = env;
   return exclusively(env, async () => {
@@ -38,15 +42,15 @@ export function install(env: CommandEnv, request: InstallRequest, isAutomatic = 
       journal(`copied the binary to ${path}`);
     }
 
-    const known = store.installation.read("current");
-    const rewrites = isAutomatic ? countRewrite(plan, known, dataplane.now()) : undefined;
+    const lastNote = store.installation.read("current");
+    const rewrites = isAutomatic ? countRewrite(plan, lastNote, dataplane.now()) : undefined;
     const isLoaded = layout.runtimes.answered.every((status) => outdatedIn(status, env.cni().chains).length === 0);
     if (!isLoaded && isAutomatic) triggerReload(layout.confDir);
     const needsCommit = edits.length > 0 || (!isLoaded && !isAutomatic);
-    const confirmation = needsCommit ? await commitNoted(env, plan, isAutomatic) : undefined;
+    const confirmation = needsCommit ? await commitWithRollbackNote(env, plan, isAutomatic) : undefined;
 
-    const note = { ...noteOn(plan, request, known), confDir: layout.confDir, named: layout.named, rewrites };
-    if (!isDeepStrictEqual(JSON.parse(JSON.stringify({ ...known, ...note })), known))
+    const note = { ...noteOn(plan, request, lastNote), confDir: layout.confDir, named: layout.named, rewrites };
+    if (!isDeepStrictEqual(JSON.parse(JSON.stringify({ ...lastNote, ...note })), lastNote))
       store.installation.write("current", note);
     store.last.remove(UNINSTALLED);
     if (edits.length > 0) {
@@ -57,8 +61,8 @@ export function install(env: CommandEnv, request: InstallRequest, isAutomatic = 
   });
 }
 
-/** One entry that is lost may only have met its owner's start, so it takes two to blame the owner. */
-export const installByHand = (env: CommandEnv, request: InstallRequest): Promise<Installed> =>
+/** Tries twice, because the conflist's owner may have overwritten the first entry only because it was just starting. */
+export const installWithRetry = (env: CommandEnv, request: InstallRequest): Promise<Installed> =>
   install(env, request).catch((error: unknown) =>
     hasCode(error, "entry-overwritten") ? install(env, request) : Promise.reject(error),
   );
@@ -66,11 +70,22 @@ export const installByHand = (env: CommandEnv, request: InstallRequest): Promise
 export const isDaemonSetEntry = (entry: Entry | undefined, note?: Installation): boolean =>
   entry?.requireWatch === true || isEarlierDaemonSetEntry(entry, note);
 
-function noteOn({ binaries, entry, found, dropIn }: InstallPlan, request: InstallRequest, known?: Installation) {
+export const hasNoConflist = ({ chains, invalid, callsNoPlugin }: ConfDir): boolean =>
+  callsNoPlugin === true || (invalid.length === 0 && chains.every(({ kind }) => kind === "cached"));
+
+/** For a host that has no conflist to hold a mode, as under netavark or Nomad. The mode applies to every network. */
+export function storeHostMode({ store }: Env, mode: Mode): void {
+  store.journal([{ event: "install", reason: `stored ${mode} mode for this host` }]);
+  store.hostMode.write("current", { mode });
+}
+
+function noteOn({ binaries, entry, found, dropIn }: InstallPlan, request: InstallRequest, lastNote?: Installation) {
   const binDirs = binaries.map((path) => dirname(path));
   const byDaemonSet = entry.requireWatch === true;
-  const inherited = found?.requireWatch ? known?.inherited : isDaemonSetEntry(found, known) ? undefined : found;
-  const givenKeys = request.byDaemonSet && request.upgrades ? Object.keys(request.keys) : known?.givenKeys;
+  // The entry that was there before the DaemonSet's, and that is restored when the DaemonSet leaves.
+  const foreignEntry = isDaemonSetEntry(found, lastNote) ? undefined : found;
+  const inherited = found?.requireWatch ? lastNote?.inherited : foreignEntry;
+  const givenKeys = request.byDaemonSet && request.upgrades ? Object.keys(request.keys) : lastNote?.givenKeys;
   return {
     binDir: binDirs[0] ?? "",
     binDirs,
@@ -82,8 +97,8 @@ function noteOn({ binaries, entry, found, dropIn }: InstallPlan, request: Instal
   };
 }
 
-/** The edits are noted until they are confirmed, so that the next run takes them back if this one is killed. */
-async function commitNoted(
+/** The edits are stored until they are confirmed, so that the next run reverts them if this one is killed. */
+async function commitWithRollbackNote(
   env: CommandEnv,
   { edits, network }: InstallPlan,
   isAutomatic: boolean,
@@ -109,14 +124,4 @@ async function commitNoted(
     if (hasCode(error, "rolled-back")) rollback.write("current", { ...now, edits, failure: messageOf(error) });
     throw error;
   }
-}
-
-// The mode of a host that has no conflist to hold one, as under netavark or Nomad. It counts for every network.
-
-export const hasNoConflist = ({ chains, invalid, callsNoPlugin }: ConfDir): boolean =>
-  callsNoPlugin === true || (invalid.length === 0 && chains.every(({ kind }) => kind === "cached"));
-
-export function storeHostMode({ store }: Env, mode: Mode): void {
-  store.journal([{ event: "install", reason: `stored ${mode} mode for this host` }]);
-  store.hostMode.write("current", { mode });
 }

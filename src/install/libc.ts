@@ -1,4 +1,5 @@
-// The C library that goes beside the plugin on a node that has none that will do.
+// Puts a C library beside the plugin, on a node whose own cannot run it. The runtime starts the plugin by its path
+// alone, with no flag or variable of ours, so the binary itself is patched to name its loader and its libraries.
 
 import { constants, fstatSync, mkdirSync, readFileSync, readSync, realpathSync, rmSync, writeSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
@@ -15,7 +16,22 @@ import {
 } from "../host/files.ts";
 import { LIBC_COPY, LOADER, libcCopiesIn, seal } from "../host/own-binary.ts";
 
-/** A loader and a libc of two versions crash. So each version has a directory of its own, named for its content. */
+// Offsets, sizes and types from elf(5), for 64 bits.
+const E_PHOFF = 32;
+const E_PHNUM = 56;
+const PHDR_BYTES = 56;
+const P_OFFSET = 8;
+const P_VADDR = 16;
+const P_FILESZ = 32;
+const PT_DYNAMIC = 2;
+const PT_INTERP = 3;
+const DYN_BYTES = 16;
+const D_VAL = 8;
+const DT_STRTAB = 5;
+const DT_RPATH = 15;
+const DT_DEBUG = 21;
+
+/** A loader crashes with a libc of another version. So each version gets its own directory, named after its content. */
 export function linkToCopyOf(libc: string, binary: string): void {
   const files = namesIn(libc)
     .sort()
@@ -33,28 +49,44 @@ export function linkToCopyOf(libc: string, binary: string): void {
   seal(binary);
 }
 
-/** Those beside `plugin` that it does not name, and so all if it is gone. */
+/** Removes the copies beside `plugin` that it does not use, which is all of them if the plugin is gone. */
 export function removeUnusedLibcs(plugin: string): void {
   const used = basename(dirname(tolerate(ABSENT, () => loaderOf(plugin)) ?? ""));
   for (const dir of libcCopiesIn(dirname(plugin))) if (basename(dir) !== used) rmSync(dir, { recursive: true });
 }
 
-// Points a binary at another C library. The runtime starts the plugin by its path alone, with no flag and no variable of
-// ours, so the binary itself must name its loader and its libraries. The fields are those of elf(5), for 64 bits.
+export const loaderOf = (path: string): string =>
+  withDescriptor(openFile(path), (file) => {
+    const interp = segmentOf(file, PT_INTERP);
+    return bytesAt(file, wordAt(file, interp + P_OFFSET), wordAt(file, interp + P_FILESZ) - 1).toString();
+  });
 
-const E_PHOFF = 32;
-const E_PHNUM = 56;
-const PHDR_BYTES = 56;
-const P_OFFSET = 8;
-const P_VADDR = 16;
-const P_FILESZ = 32;
-const PT_DYNAMIC = 2;
-const PT_INTERP = 3;
-const DYN_BYTES = 16;
-const D_VAL = 8;
-const DT_STRTAB = 5;
-const DT_RPATH = 15;
-const DT_DEBUG = 21;
+/**
+ * Points a binary at another loader and library path. No byte is moved, because Bun and Node find the embedded program
+ * by its offset.
+ * - The kernel reads the loader's path from the file, so the new path is appended.
+ * - The loader reads the search path from memory, so the search path overwrites the old loader's path.
+ * - The DT_RPATH entry replaces DT_DEBUG, which only a debugger reads.
+ */
+export function relink(path: string, loader: string, searchPath: string): void {
+  withDescriptor(openFile(path, constants.O_RDWR), (file) => {
+    const interp = segmentOf(file, PT_INTERP);
+    const dynamic = segmentOf(file, PT_DYNAMIC);
+    const at = wordAt(file, dynamic + P_OFFSET);
+    const tags = { at, entries: wordAt(file, dynamic + P_FILESZ) / DYN_BYTES, entryBytes: DYN_BYTES };
+    if (searchPath.length >= wordAt(file, interp + P_FILESZ)) throw new Error(`${searchPath} is too long`);
+
+    writeSync(file, `${searchPath}\0`, wordAt(file, interp + P_OFFSET));
+    const strings = wordAt(file, offsetOfEntry(file, DT_STRTAB, tags) + D_VAL);
+    const debugEntry = offsetOfEntry(file, DT_DEBUG, tags);
+    writeWord(file, debugEntry, DT_RPATH);
+    writeWord(file, debugEntry + D_VAL, wordAt(file, interp + P_VADDR) - strings);
+
+    const end = fstatSync(file).size;
+    writeWord(file, interp + P_FILESZ, writeSync(file, `${loader}\0`, end));
+    writeWord(file, interp + P_OFFSET, end);
+  });
+}
 
 function bytesAt(file: number, at: number, length: number): Buffer {
   const bytes = Buffer.alloc(length);
@@ -70,8 +102,8 @@ function writeWord(file: number, at: number, value: number): void {
   writeSync(file, bytes, 0, 8, at);
 }
 
-/** Where the first entry of this type stands, in a table whose entries begin with their type. */
-function entryOf(file: number, type: number, table: { at: number; entries: number; entryBytes: number }): number {
+/** The file offset of the first entry of this type, in a table whose entries begin with their type. */
+function offsetOfEntry(file: number, type: number, table: { at: number; entries: number; entryBytes: number }): number {
   const offsets = Array.from({ length: table.entries }, (_, index) => table.at + index * table.entryBytes);
   const found = offsets.find((at) => bytesAt(file, at, 4).readUInt32LE() === type);
   if (found === undefined) throw new Error(`the binary has no ELF entry of type ${type}`);
@@ -79,39 +111,8 @@ function entryOf(file: number, type: number, table: { at: number; entries: numbe
 }
 
 const segmentOf = (file: number, type: number) =>
-  entryOf(file, type, {
+  offsetOfEntry(file, type, {
     at: wordAt(file, E_PHOFF),
     entries: bytesAt(file, E_PHNUM, 2).readUInt16LE(),
     entryBytes: PHDR_BYTES,
   });
-
-export const loaderOf = (path: string): string =>
-  withDescriptor(openFile(path), (file) => {
-    const interp = segmentOf(file, PT_INTERP);
-    return bytesAt(file, wordAt(file, interp + P_OFFSET), wordAt(file, interp + P_FILESZ) - 1).toString();
-  });
-
-/**
- * Nothing moves, since Bun and Node find the program by its place. The kernel reads the loader's path from the file, so that
- * is appended. The loader reads the search path from memory, so that takes the place of the old loader's path, and the
- * entry that names it that of DT_DEBUG, which only a debugger reads.
- */
-export function relink(path: string, loader: string, searchPath: string): void {
-  withDescriptor(openFile(path, constants.O_RDWR), (file) => {
-    const interp = segmentOf(file, PT_INTERP);
-    const dynamic = segmentOf(file, PT_DYNAMIC);
-    const at = wordAt(file, dynamic + P_OFFSET);
-    const tags = { at, entries: wordAt(file, dynamic + P_FILESZ) / DYN_BYTES, entryBytes: DYN_BYTES };
-    if (searchPath.length >= wordAt(file, interp + P_FILESZ)) throw new Error(`${searchPath} is too long`);
-
-    writeSync(file, `${searchPath}\0`, wordAt(file, interp + P_OFFSET));
-    const strings = wordAt(file, entryOf(file, DT_STRTAB, tags) + D_VAL);
-    const spare = entryOf(file, DT_DEBUG, tags);
-    writeWord(file, spare, DT_RPATH);
-    writeWord(file, spare + D_VAL, wordAt(file, interp + P_VADDR) - strings);
-
-    const end = fstatSync(file).size;
-    writeWord(file, interp + P_FILESZ, writeSync(file, `${loader}\0`, end));
-    writeWord(file, interp + P_OFFSET, end);
-  });
-}

@@ -1,4 +1,4 @@
-// What an install would change.
+// Works out what an install would change, and writes nothing.
 
 import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
@@ -31,9 +31,9 @@ export interface InstallRequest {
   /** Settings that the operator gave. The entry's other keys stay as they are. */
   keys: Entry;
   dropIn?: boolean;
-  /** False leaves any sound `ledger` that is in place. */
+  /** If false, a working `ledger` binary of another build stays in place. */
   upgrades: boolean;
-  /** The entry is to enforce only while that DaemonSet's watch lives. */
+  /** The entry gets `requireWatch`, and so enforces only while the DaemonSet's watch is running. */
   byDaemonSet?: boolean;
   /** The whole entry, in place of the present one. */
   entry?: Entry;
@@ -45,13 +45,13 @@ export interface InstallPlan {
   conflist: string;
   dropIn?: string;
   entry: Entry;
-  /** The one that the chain has now. */
+  /** The entry that the chain has before the install. */
   found?: Entry;
   edits: Edit[];
   binaries: string[];
-  /** Those of them that are absent, damaged or out of date. */
+  /** The `binaries` that are absent, damaged or out of date. */
   copies: string[];
-  /** What the operator has to see to. */
+  /** Warnings that the operator has to act on. */
   advice: string[];
 }
 
@@ -65,7 +65,7 @@ export async function planInstall(env: CommandEnv, request: InstallRequest): Pro
   const [fault] = parseSettings(entry).errors;
   if (fault) throw refusal(first, `in its ledger entry, ${fault}`);
 
-  // An entry that runs already stays changeable, since that is how an operator stops it.
+  // An existing entry can still be changed, because that is how an operator switches it to report mode.
   const memoryFault = first.kind === "multus" ? multusMemoryFault(env.cni().chains) : undefined;
   if (memoryFault && !entryOf(first, "ledger"))
     throw new Failure("no-entry-possible", `${first.path} gets no entry: ${memoryFault}`);
@@ -89,7 +89,16 @@ export async function planInstall(env: CommandEnv, request: InstallRequest): Pro
   return { network: first.name, conflist: first.path, dropIn, entry, found, edits, binaries, copies, advice };
 }
 
-/** A note that cannot be read may have been of an entry in report mode. */
+/** The changes that take every ledger entry out of a chain. */
+export const removalsFrom = (chain: Chain): TextChange[] => [
+  [chain.path, (text) => withoutEntry(text, chain.at)],
+  ...ledgerDropIns(chain).map(({ path }): TextChange => [path, () => undefined]),
+];
+
+/**
+ * The entry of the last install. If its note cannot be read, that entry may have been in report mode, so this one is
+ * too.
+ */
 function lastEntry({ store }: CommandEnv): Entry {
   const note = attempt(() => store.installation.readOrThrow("current"));
   return note.ok ? (note.value?.entry ?? PLAIN_ENTRY) : { ...PLAIN_ENTRY, mode: "report" };
@@ -101,9 +110,10 @@ function entryFor(
   request: InstallRequest,
   note?: Installation,
 ): Entry {
-  // A key that has left the DaemonSet's flags leaves the entry too, or a rollback would not take it back.
+  // A key that is no longer among the DaemonSet's flags is removed from the entry, or a rollback would not take it
+  // back.
   const dropped = request.byDaemonSet && request.upgrades ? (note?.givenKeys ?? []) : [];
-  // `ledger install` beside a running DaemonSet only mends that one's entry.
+  // While the DaemonSet's watch is running, `ledger install` keeps the entry's `requireWatch`.
   const requireWatch = request.byDaemonSet || (present.requireWatch && watchedMode(store, dataplane.now()) && true);
   const entry = {
     ...present,
@@ -116,7 +126,7 @@ function entryFor(
 
 const refusal = ({ path }: { path: string }, why: string) => new Error(`${path} is left as it was: ${why}`);
 
-/** Multus's copy of a chain is made anew from the original at its next start, so both get the entry. */
+/** Multus generates its copy of a chain from the original at each start, so both get the entry. */
 function chooseChains(
   { chains, invalid, confDir, callsNoPlugin }: CniConfig,
   network: string | undefined,
@@ -158,14 +168,18 @@ function whyNoDropIn({ dropInDir, kind }: Chain, { loadsDropIns, multusLoadsDrop
   return kind === "conflist" && loadsDropIns === false ? "that needs containerd 2.1 or CRI-O 1.33" : undefined;
 }
 
-/** The one that it has, unless that would run ahead of a portmap that is a drop-in itself. */
+/**
+ * The chain's existing ledger drop-in, or else the default name. Either must sort after a drop-in that holds portmap.
+ */
 function dropInPathFor(chain: Chain): string {
   const portmap = chain.dropIns.findLast(({ entry }) => entry.type === "portmap")?.path ?? "";
   const candidates = [...ledgerDropIns(chain).map(({ path }) => path), join(chain.dropInDir ?? "", DROP_IN_NAME)];
   return candidates.find((path) => path > portmap) ?? `${portmap}-ledger.conf`;
 }
 
-/** Leaves just one entry, in `dropIn` or else inline. The new one comes first, so that no pod starts without any. */
+/**
+ * Leaves just one entry, in `dropIn` or else inline. The new entry is written first, so that no pod starts without one.
+ */
 function changesFor(chain: Chain, entry: Entry, dropIn?: string): TextChange[] {
   const present = dropIn
     ? chain.dropIns.filter(({ path }) => path === dropIn).map((each) => each.entry)
@@ -180,9 +194,3 @@ function changesFor(chain: Chain, entry: Entry, dropIn?: string): TextChange[] {
   const others = removalsFrom(chain).filter(([path]) => path !== write[0]);
   return [...(isInPlace ? [] : [write]), ...others];
 }
-
-/** What takes every entry of ours out of a chain. */
-export const removalsFrom = (chain: Chain): TextChange[] => [
-  [chain.path, (text) => withoutEntry(text, chain.at)],
-  ...ledgerDropIns(chain).map(({ path }): TextChange => [path, () => undefined]),
-];

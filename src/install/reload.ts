@@ -1,4 +1,4 @@
-// Has the runtimes read a changed chain, and hears what they make of it.
+// Has the runtimes load a changed chain, and asks them whether that worked.
 
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
@@ -12,28 +12,31 @@ import { describeRuntime } from "../runtimes/runtime.ts";
 import { outdatedIn, type RuntimeStatus, type Statuses } from "../runtimes/status.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 
-/** containerd and CRI-O watch the directory, and so may a conflist's owner. cri-dockerd reads it every 5 s. */
+/**
+ * How long a reaction to a change may take. containerd and CRI-O watch the directory, and a conflist's owner may too.
+ * cri-dockerd reads it every 5 s.
+ */
 const RELOAD_MS = { owner: 500, watching: 1000, polling: 6000 };
 const PATIENCE_MS = 8000;
 const POLL_MS = 100;
-/** A network that is not ready at so many looks in a row is not just in the middle of its reload. */
-const LOOKS_TO_FAIL = 5;
+/** A network that is not ready in this many polls in a row is broken, and not just reloading. */
+const POLLS_TO_FAIL = 5;
 
 export interface Confirmation {
   /**
    * - `loaded`: a runtime runs the changed chain as it is on disk.
-   * - `untold`: none says otherwise, but none says what it runs.
-   * - `doubtful`: one may still run the old chain.
-   * - `broken`: one that could start pods before no longer can.
+   * - `untold`: no runtime reports a new fault, but none confirms that it runs the changed chain.
+   * - `doubtful`: a runtime may still run the old chain.
+   * - `broken`: a runtime that could start pods before the change no longer can.
    */
   state: "loaded" | "untold" | "doubtful" | "broken";
   reason: string;
 }
 
-/** The name of the file that `triggerReload` makes is derived from this one. */
+/** `triggerReload` creates and deletes a temporary file whose name is derived from this path. */
 export const reloadTriggerIn = (confDir: string): string => join(confDir, "ledger-reload");
 
-/** Runtimes watch the conf directory alone, so they miss a change to a drop-in or to a symlink's target. */
+/** Touches the conf directory. Runtimes watch only that, and so miss a change to a drop-in or to a symlink's target. */
 export function triggerReload(confDir: string): void {
   // Where the directory is read-only, the confirmation shows whether it mattered.
   tolerate([...ABSENT, "EROFS"], () =>
@@ -41,19 +44,19 @@ export function triggerReload(confDir: string): void {
   );
 }
 
-/** `before` is how the runtimes were ahead of the change. */
+/** `before` holds the runtimes' statuses from before the change. */
 export async function reload(env: CommandEnv, before: Statuses, networks: string[] = []): Promise<Confirmation> {
   triggerReload(env.layout.confDir);
-  const untelling = before.answered.filter(({ cni }) => !cni?.chains);
-  const reloads = untelling.map(({ polls }) => RELOAD_MS[polls ? "polling" : "watching"]);
-  const settled = deadlineIn(Math.max(networks.length > 0 ? RELOAD_MS.owner : 0, ...reloads));
+  const withoutChains = before.answered.filter(({ cni }) => !cni?.chains);
+  const reloadTimes = withoutChains.map(({ polls }) => RELOAD_MS[polls ? "polling" : "watching"]);
+  const settled = deadlineIn(Math.max(networks.length > 0 ? RELOAD_MS.owner : 0, ...reloadTimes));
   const patience = deadlineIn(PATIENCE_MS);
   for (let failures = 0; ; ) {
     await sleep(POLL_MS);
     const confirmation = assess(before, await askReaders(env), env.cni().chains, networks);
     const { state } = confirmation;
     failures = state === "broken" ? failures + 1 : 0;
-    if (failures === LOOKS_TO_FAIL || (state !== "broken" && patience() === 0)) return confirmation;
+    if (failures === POLLS_TO_FAIL || (state !== "broken" && patience() === 0)) return confirmation;
     if ((state === "loaded" || state === "untold") && settled() === 0) return confirmation;
   }
 }
@@ -78,10 +81,10 @@ function assess(before: Statuses, now: Statuses, chains: Chain[], networks: stri
       name,
       ...delegatesOf({ plugins, isList: true }).map(({ conflist }) => conflist.name),
     ]);
-  const telling = now.answered.find(
+  const confirming = now.answered.find(
     (status) => loadedBy(status) && networks.every((each) => loadedBy(status)?.includes(each)),
   );
-  if (telling) return say("loaded", telling, "has loaded the chain");
+  if (confirming) return say("loaded", confirming, "has loaded the chain");
   return {
     state: "untold",
     reason: `no runtime here says whether it has loaded ${networks.join(" and ") || "the chain"}`,

@@ -1,7 +1,7 @@
 // `install` and `uninstall` run one at a time, and change all of their files or none.
 //
-// Every step leaves a node that starts pods: the binary is there before an entry names it and until none does, and each
-// file is replaced by rename. So a kill needs no more than that the next run tidies up.
+// Pods can start after every step: the binary exists whenever an entry names it, and each file is replaced by rename.
+// So if a run is killed, the next one only has to clean up.
 
 import { closeSync } from "node:fs";
 import { join } from "node:path";
@@ -17,7 +17,7 @@ import { type Confirmation, reload, reloadTriggerIn, triggerReload } from "./rel
 
 const LOCK_PATIENCE_MS = 60_000;
 
-/** Runs `action` alone, after taking back and clearing away whatever a killed run left. */
+/** Runs `action` under the install lock, after reverting a killed run's edits and deleting its temporary files. */
 export function exclusively<Value>(env: CommandEnv, action: () => Promise<Value>): Promise<Value> {
   const { store, settings, layout } = env;
   const lock = join(settings.dataDir, "install/lock");
@@ -33,12 +33,15 @@ export function exclusively<Value>(env: CommandEnv, action: () => Promise<Value>
       ...chainFilesIn(layout.confDir).map(realPathOf),
       ...layout.binDirs.map((dir) => join(dir, "ledger")),
     ];
-    for (const litter of files.flatMap(temporariesOf)) removeIfPresent(litter);
+    for (const temporary of files.flatMap(temporariesOf)) removeIfPresent(temporary);
     return action();
   });
 }
 
-/** Makes the edits, which are to `networks`, and has the runtimes load them. Takes them back, and throws, if that fails. */
+/**
+ * Makes the edits to the chains of `networks`, and has the runtimes load them. If that fails, it reverts them and
+ * throws.
+ */
 export async function commit(env: CommandEnv, edits: Edit[], networks: string[]): Promise<Confirmation> {
   const before = await askReaders(env);
   try {

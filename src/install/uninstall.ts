@@ -1,3 +1,5 @@
+// Takes the entry out of every chain, and removes the binary once nothing can call it.
+
 import { existsSync, lstatSync } from "node:fs";
 import { findPlugin } from "../cni/plugins.ts";
 import { ledgerEntryOf } from "../config/chains.ts";
@@ -26,13 +28,13 @@ export interface Uninstalled {
   binaries: string[];
   /** Pods whose DEL may replay a chain that names `ledger`. */
   callers: string[];
-  /** Why else a runtime may still call it. */
+  /** Other reasons why a runtime may still call the plugin. */
   obstacles: string[];
-  /** With neither, the binaries go. */
+  /** There are no callers and no obstacles, so the binaries can be removed. */
   isComplete: boolean;
 }
 
-/** An entry for which `isOurs` is false stays, and so then does the binary. */
+/** An entry for which `isOurs` is false stays, and then the binary stays too. */
 export async function uninstall(
   env: CommandEnv,
   dryRun: boolean,
@@ -45,29 +47,30 @@ export async function uninstall(
       return entry && isOurs(entry);
     });
   const planRemoval = () => planEdits(chainsWithOurs().flatMap(removalsFrom));
-  // On a node that never had it, not even the lock is made.
+  // On a node where ledger was never installed, not even the lock file is created.
   const isUntouched = !existsSync(settings.dataDir) && planRemoval().length + binariesOf(env).length === 0;
-  if (dryRun || isUntouched) return takeStock(env, planRemoval());
+  if (dryRun || isUntouched) return findRemainingCallers(env, planRemoval());
   return exclusively(env, async () => {
-    // A runtime may yet replay the entry, and a follow-up may be at work. After these three steps, neither changes a rule.
+    // A runtime may still replay the entry, and a follow-up may be running. These three steps keep both from changing
+    // rules.
     store.last.remove(HEARTBEAT);
     // A full disk must not keep the entry in the chain.
     attempt(() => store.last.write(UNINSTALLED, env.dataplane.now()));
     emptySpools(settings.dataDir);
     const edits = planRemoval();
-    // Also without edits, since a run that was killed may have made them and not had them loaded.
+    // Commit even without edits, because a killed run may have made them without having the runtime reload.
     const confirmation = await commit(env, edits, distinct(chainsWithOurs().map(({ name }) => name)));
     store.journal(edits.map(({ path }) => ({ event: "uninstall", reason: `took the entry out of ${path}` })));
-    const isQuiet = edits.length === 0 || (await awaitStartingPods(env));
+    const haveAddsEnded = edits.length === 0 || (await awaitStartingPods(env));
 
-    const result = await takeStock(env, edits, confirmation, isQuiet);
+    const result = await findRemainingCallers(env, edits, confirmation, haveAddsEnded);
     for (const path of result.binaries) {
       if (result.isComplete) {
         removeIfPresent(path);
         removeUnusedLibcs(path);
         store.journal([{ event: "uninstall", reason: `removed ${path}` }]);
       } else if (lstatSync(path).isSymbolicLink()) {
-        // What it leads to may be about to go with its package.
+        // The link's target may be about to be removed with its package, so replace the link by a copy.
         await placeOwnBinary(programs, path);
       }
     }
@@ -82,17 +85,17 @@ export async function uninstall(
 const binariesOf = ({ layout }: CommandEnv) =>
   withoutAliases(layout.binDirs.flatMap((dir) => findPlugin([dir], "ledger") ?? []));
 
-async function takeStock(
+async function findRemainingCallers(
   env: CommandEnv,
   edits: Edit[],
   confirmation?: Confirmation,
-  isQuiet = true,
+  haveAddsEnded = true,
 ): Promise<Uninstalled> {
   const { chains, confDir } = env.cni();
   const binaries = binariesOf(env);
   const survey = await surveyNode(env, "withMasquerade");
   const edited = new Set(edits.map(({ path }) => realPathOf(path)));
-  // Whatever we could not parse, or did not expect to hold an entry.
+  // Finds an entry in a file that could not be parsed, or that was not expected to have one.
   const stillNamed = chainFilesIn(confDir).filter(
     (path) =>
       !(edited.has(realPathOf(path)) && !confirmation) && /"type"\s*:\s*"ledger"/.test(readIfPresent(path) ?? ""),
@@ -101,7 +104,7 @@ async function takeStock(
     ...stillNamed.map((path) => `${path} names ledger, and was not edited; take the entry out by hand`),
     ...[unread(survey.facts.evidence, "cache")].flatMap((failure) => failure?.reason ?? []),
     ...(confirmation?.state === "doubtful" ? [confirmation.reason] : []),
-    ...(isQuiet ? [] : ["a pod is starting with the old chain"]),
+    ...(haveAddsEnded ? [] : ["a pod is starting with the old chain"]),
     ...(await findKeepers(env, survey)).map((keeper) => `${keeper} will install it again; stop that first`),
   ];
   const callers = binaries.length > 0 ? replayingPods(survey, chains) : [];

@@ -1,4 +1,4 @@
-// Requests to the API server. Each ends in time, and anything but a whole answer of success is an error.
+// Requests to the API server. Each has a time limit, and anything but a complete 2xx response is an error.
 
 import type { IncomingMessage } from "node:http";
 import { type RequestOptions, request } from "node:https";
@@ -7,7 +7,7 @@ import { createGunzip } from "node:zlib";
 import * as z from "zod/mini";
 import manifest from "../../package.json" with { type: "json" };
 import { sleep } from "../host/clock.ts";
-import { asFailure, attempt, Failure, messageOf } from "../host/failure.ts";
+import { asFailure, attempt, Failure, messageOf, okValue } from "../host/failure.ts";
 import { decode } from "../host/schema.ts";
 import { HTTP } from "./refusal.ts";
 
@@ -20,7 +20,7 @@ export interface Credentials {
   server: string;
   /** Asked before each request, because tokens and certificates rotate. */
   authorize(): Promise<RequestOptions>;
-  /** The server has not accepted them. */
+  /** Called when the server has rejected the credentials. */
   forget?(): void;
 }
 
@@ -45,42 +45,43 @@ export function openApi({ server, authorize, forget }: Credentials) {
       ...(body && { "content-type": `application/${method === "PATCH" ? "strategic-merge-patch+" : ""}json` }),
     };
     return new Promise<IncomingMessage>((resolve, reject) =>
-      // kubectl ends a chain at any certificate that it is given, and many clusters publish only an intermediate one.
+      // kubectl trusts any CA certificate that it is given, root or not, and many clusters publish only an intermediate
+      // one.
       request(server + path, { ...options, allowPartialTrustChain: true, method, headers, signal }, resolve)
         .on("error", reject)
         .end(body && JSON.stringify(body)),
     );
   }
 
-  /** Lends `read` the response. The time limit covers that too, and a kubeconfig's `exec` plugin. */
+  /** Passes the response to `read`. The time limit also covers `read` and a kubeconfig's `exec` plugin. */
   async function exchange<Value>(
     call: ApiRequest,
     read: (response: IncomingMessage) => Promise<Value>,
   ): Promise<Value> {
     const { method = "GET", path, timeoutMs = REQUEST_MS } = call;
     const what = `${method} ${server}${path.replace(/\?.*/, "")}`;
-    const over = new AbortController();
-    async function converse() {
+    const finished = new AbortController();
+    async function sendWithRetries() {
       for (let tries = 1; ; tries++) {
-        const response = await open(call, over.signal);
+        const response = await open(call, finished.signal);
         const { statusCode = 0, headers } = response;
         if (statusCode >= 200 && statusCode < 300) return read(response);
         if (statusCode === HTTP.unauthorized) forget?.();
-        const complaint = complaintIn(await textOf(response)) ?? response.statusMessage;
+        const message = statusMessageIn(await textOf(response)) ?? response.statusMessage;
         if (statusCode !== HTTP.tooMany || tries === MOST_TRIES)
-          throw new Failure(`http-${statusCode}`, `${what} was refused with ${statusCode}: ${complaint}`);
+          throw new Failure(`http-${statusCode}`, `${what} was refused with ${statusCode}: ${message}`);
         await sleep(1000 * Math.min(Number(headers["retry-after"]) || 1, LONGEST_RETRY_SECONDS));
       }
     }
-    const late = sleep(timeoutMs, over.signal).then(() =>
+    const timeout = sleep(timeoutMs, finished.signal).then(() =>
       Promise.reject(new Error(`it took over ${timeoutMs / 1000} s`)),
     );
     try {
-      return await Promise.race([converse(), late]);
+      return await Promise.race([sendWithRetries(), timeout]);
     } catch (error) {
       throw asFailure(error).code.startsWith("http-") ? error : new Error(`${what} failed: ${messageOf(error)}`);
     } finally {
-      over.abort();
+      finished.abort();
     }
   }
 
@@ -91,11 +92,11 @@ export function openApi({ server, authorize, forget }: Credentials) {
   };
 }
 
-/** A reader of the result gets the errors of both streams. */
+/** The body, gunzipped if necessary. Its reader gets the errors of both the response and the decompression. */
 export const bodyOf = (response: IncomingMessage): AsyncIterable<Uint8Array> =>
   response.headers["content-encoding"] === "gzip" ? pipeline(response, createGunzip(), () => undefined) : response;
 
-/** A server that never ends its answer must not take the node's memory. */
+/** The size is limited, so that an endless response cannot use up the node's memory. */
 export async function wholeBodyOf(response: IncomingMessage): Promise<Buffer> {
   const chunks = [];
   let bytes = 0;
@@ -110,7 +111,6 @@ export async function wholeBodyOf(response: IncomingMessage): Promise<Buffer> {
 const textOf = async (response: IncomingMessage) => (await wholeBodyOf(response)).toString();
 
 /** A proxy in front of the server does not answer with a Status. */
-function complaintIn(body: string): string | undefined {
-  const status = attempt(() => decode(z.object({ message: z.string() }), body));
-  return status.ok ? status.value.message : undefined;
+function statusMessageIn(body: string): string | undefined {
+  return okValue(attempt(() => decode(z.object({ message: z.string() }), body)))?.message;
 }

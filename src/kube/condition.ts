@@ -1,4 +1,5 @@
-// The condition `HostPortProblem`, on the Node or on our own Pod. Conditions merge by type, so a patch touches no other.
+// The condition `HostPortProblem`, on the Node or on ledger's own Pod. Conditions merge by type, so a patch changes no
+// other condition.
 
 import * as z from "zod/mini";
 import type { Api } from "./api.ts";
@@ -20,7 +21,7 @@ export interface Condition {
 export interface ConditionTarget {
   kind: string;
   path: string;
-  /** Its field for the time of the last look. */
+  /** The name of the condition's field for the time of the last check. */
   heartbeat: string;
 }
 
@@ -30,7 +31,7 @@ export const nodeTarget = (name: string): ConditionTarget => ({
   heartbeat: "lastHeartbeatTime",
 });
 
-/** It goes with the pod, so no way of leaving can freeze it. */
+/** A Pod's condition is deleted with the Pod, so it cannot be left behind out of date. */
 export const podTarget = ({ namespace, name }: ObjectName): ConditionTarget => ({
   kind: "pod",
   path: `/api/v1/namespaces/${namespace}/pods/${name}`,
@@ -40,21 +41,14 @@ export const podTarget = ({ namespace, name }: ObjectName): ConditionTarget => (
 const stored = z.object({ type: z.string(), status: z.string() });
 const patched = z.object({ status: z.object({ conditions: z.nullish(z.array(stored)) }) });
 
-/** Returns our condition as it is afterwards. An empty patch reads the object without the right to get one. */
-async function patch(api: Api, { path }: ConditionTarget, condition?: object) {
-  const body = condition ? { status: { conditions: [{ type: TYPE, ...condition }] } } : {};
-  const { status } = await api.call({ method: "PATCH", path: `${path}/status`, body, timeoutMs: PATCH_MS }, patched);
-  return status.conditions?.find(({ type }) => type === TYPE);
-}
-
-/** The returned function writes on a change, and otherwise as a heartbeat. */
+/** The returned function writes the condition when it has changed, and otherwise every five minutes. */
 export function conditionWriter(api: Api, target: ConditionTarget): (condition: Condition) => Promise<void> {
   let last: { text: string; at: number } | undefined;
   return async ({ status, reason, message }) => {
     const text = `${status} ${reason} ${message}`;
     const now = new Date().toISOString();
     if (last?.text === text && performance.now() - last.at < HEARTBEAT_MS) return;
-    // A Node may have been made anew since our last write.
+    // Read the status first, because the Node may have been recreated since the last write.
     const before = await patch(api, target);
     await patch(api, target, {
       status,
@@ -67,23 +61,26 @@ export function conditionWriter(api: Api, target: ConditionTarget): (condition: 
   };
 }
 
-/** Nothing else removes a condition whose writer is gone. */
+/** Kubernetes itself never removes a condition whose writer is gone. */
 export const removeCondition = async (api: Api, node: string): Promise<void> =>
   void (await unlessRefused(HTTP.notFound, patch(api, nodeTarget(node), { $patch: "delete" })));
 
 export async function nodesWithCondition(api: Api): Promise<string[]> {
   const schema = z.extend(patched, { metadata: z.object({ name: z.string() }) });
-  const { items } = await (await import("./list.ts")).listAll(api, {
-    group: "/api/v1",
-    plural: "nodes",
-    labels: "",
-    schema,
-  });
+  const { listAll } = await import("./list.ts");
+  const { items } = await listAll(api, { group: "/api/v1", plural: "nodes", labels: "", schema });
   return items.flatMap(({ metadata, status }) =>
     status.conditions?.some(({ type }) => type === TYPE) ? metadata.name : [],
   );
 }
 
-/** For a pod that does not keep the condition, and so may lack the right to take a predecessor's off. */
+/** Removes a condition that an earlier pod has left. A 403 is ignored, because this pod may lack the permission. */
 export const removeLeftCondition = async (api: Api, node: string): Promise<void> =>
   void (await unlessRefused(HTTP.forbidden, removeCondition(api, node)));
+
+/** Returns the condition after the patch. An empty patch reads the object without needing the `get` permission. */
+async function patch(api: Api, { path }: ConditionTarget, condition?: object) {
+  const body = condition ? { status: { conditions: [{ type: TYPE, ...condition }] } } : {};
+  const { status } = await api.call({ method: "PATCH", path: `${path}/status`, body, timeoutMs: PATCH_MS }, patched);
+  return status.conditions?.find(({ type }) => type === TYPE);
+}

@@ -1,4 +1,4 @@
-// Where the API server is, and who we are to it.
+// Finds the API server's address, the credentials for it, and this node's name.
 
 import { existsSync } from "node:fs";
 import { hostname } from "node:os";
@@ -9,7 +9,7 @@ import type { Credentials } from "./api.ts";
 
 const SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount";
 
-/** Those of the kubeconfig, else the pod's own, if this is a pod that has any. */
+/** The kubeconfig's credentials, or else those of the pod's service account. Undefined if there is neither. */
 export async function findCredentials(kubeconfig?: string): Promise<Credentials | undefined> {
   if (!kubeconfig) return podCredentials();
   const loaded = await attemptAsync(async () => (await import("./kubeconfig.ts")).loadKubeconfig(kubeconfig));
@@ -17,13 +17,16 @@ export async function findCredentials(kubeconfig?: string): Promise<Credentials 
   return loaded.value;
 }
 
+/** The given name, else $NODE_NAME, else the name that a kubelet would choose. */
+export const nodeNameOf = (given?: string): string => given ?? (process.env.NODE_NAME || hostname().toLowerCase());
+
 function podCredentials(): Credentials | undefined {
   const {
     KUBERNETES_SERVICE_HOST: host,
     KUBERNETES_SERVICE_PORT: port = 443,
     LEDGER_POD_ROOT: root = "",
   } = process.env;
-  // The image runs us in the node's root, and says where the pod's own is.
+  // The image runs ledger chrooted into the node's root. LEDGER_POD_ROOT is the path to the pod's own root.
   const dir = root + SERVICE_ACCOUNT;
   if (!host || !existsSync(`${dir}/token`)) return undefined;
   return {
@@ -34,6 +37,3 @@ function podCredentials(): Credentials | undefined {
     }),
   };
 }
-
-/** Without a word from anybody, the name that a kubelet would choose. */
-export const nodeNameOf = (given?: string): string => given ?? (process.env.NODE_NAME || hostname().toLowerCase());

@@ -1,4 +1,4 @@
-// What a DaemonSet says about one node. Pure.
+// Decides from a DaemonSet's spec whether it still wants a pod on a node, and whether that pod would enforce.
 
 import * as z from "zod/mini";
 
@@ -40,24 +40,24 @@ export const scheduledNode = z.object({
 });
 export type ScheduledNode = z.output<typeof scheduledNode>;
 
-/** Kubernetes sets these while a node is down or shuts down, and lifts them when it is back. */
-const PASSING_TAINT = /^node\.(cloudprovider\.)?kubernetes\.io\//;
+/** Kubernetes sets these taints while a node is down or shutting down, and removes them when it is back. */
+const TEMPORARY_TAINT = /^node\.(cloudprovider\.)?kubernetes\.io\//;
 
-/** Why the DaemonSet's controller would take its pod off this node and make no other. */
+/** Why the DaemonSet's controller would delete its pod on this node and not replace it. */
 export function whyUnwanted({ spec }: DaemonSet, node: ScheduledNode): string | undefined {
   const { nodeSelector, affinity, tolerations } = spec.template.spec;
-  const has = new Map(Object.entries(node.metadata.labels ?? {}));
-  if (Object.entries(nodeSelector ?? {}).some(([key, value]) => has.get(key) !== value))
+  const nodeLabels = new Map(Object.entries(node.metadata.labels ?? {}));
+  if (Object.entries(nodeSelector ?? {}).some(([key, value]) => nodeLabels.get(key) !== value))
     return "its nodeSelector leaves this node out";
 
   const fields = new Map([["metadata.name", node.metadata.name]]);
   const matches = ({ matchExpressions, matchFields }: z.output<typeof term>) => {
-    const verdicts = [
-      ...(matchExpressions ?? []).map((each) => isMet(each, has)),
+    const results = [
+      ...(matchExpressions ?? []).map((each) => isMet(each, nodeLabels)),
       ...(matchFields ?? []).map((each) => isMet(each, fields)),
     ];
     // Kubernetes lets an empty term match no node.
-    return verdicts.length > 0 && verdicts.every(Boolean);
+    return results.length > 0 && results.every(Boolean);
   };
   const terms = affinity?.nodeAffinity?.requiredDuringSchedulingIgnoredDuringExecution?.nodeSelectorTerms;
   if (terms && !terms.some(matches)) return "its affinity leaves this node out";
@@ -65,7 +65,7 @@ export function whyUnwanted({ spec }: DaemonSet, node: ScheduledNode): string | 
   const evicting = node.spec.taints?.find(
     (taint) =>
       taint.effect === "NoExecute" &&
-      !PASSING_TAINT.test(taint.key) &&
+      !TEMPORARY_TAINT.test(taint.key) &&
       !tolerations?.some(
         ({ key, operator, value, effect }) =>
           (!effect || effect === taint.effect) &&
@@ -76,11 +76,17 @@ export function whyUnwanted({ spec }: DaemonSet, node: ScheduledNode): string | 
   return evicting && `it does not tolerate the taint ${evicting.key}`;
 }
 
-/** An operator that is newer than we are counts as met, since a node is left only on proof. */
-function isMet({ key, operator, values }: z.output<typeof requirement>, has: Map<string, string>): boolean {
-  const value = has.get(key);
+/** Whether the DaemonSet's new pods would change no rule, because they uninstall or run in report mode. */
+export const stopsEnforcing = ({ spec }: DaemonSet): boolean =>
+  spec.template.spec.containers.some(({ command, args }) =>
+    /\bledger (uninstall\b|watch .*--mode[= ]report\b)/.test([...(command ?? []), ...(args ?? [])].join(" ")),
+  );
+
+/** An unknown selector operator counts as met, because ledger leaves a node only on proof. */
+function isMet({ key, operator, values }: z.output<typeof requirement>, actual: Map<string, string>): boolean {
+  const value = actual.get(key);
   const isListed = value !== undefined && (values ?? []).includes(value);
-  const verdicts = new Map([
+  const results = new Map([
     ["In", isListed],
     ["NotIn", !isListed],
     ["Exists", value !== undefined],
@@ -88,11 +94,5 @@ function isMet({ key, operator, values }: z.output<typeof requirement>, has: Map
     ["Gt", Number(value) > Number(values?.[0])],
     ["Lt", Number(value) < Number(values?.[0])],
   ]);
-  return verdicts.get(operator) ?? true;
+  return results.get(operator) ?? true;
 }
-
-/** Whether the pods that it makes from now on would change no rule. */
-export const stopsEnforcing = ({ spec }: DaemonSet): boolean =>
-  spec.template.spec.containers.some(({ command, args }) =>
-    /\bledger (uninstall\b|watch .*--mode[= ]report\b)/.test([...(command ?? []), ...(args ?? [])].join(" ")),
-  );

@@ -1,17 +1,19 @@
-// Events about the Node, at a rate that a fleet in trouble cannot hurt the API server with.
+// Sends Events about the Node. Their rate is limited, so that many failing nodes cannot overload the API server.
 
 import * as z from "zod/mini";
 import { printable } from "../host/text.ts";
 import type { Api } from "./api.ts";
 import { HTTP, isRefusal, unlessRefused } from "./refusal.ts";
 
-/** Events about a Node live here, as the kubelet's do. */
+/** Events about a Node go into the namespace `default`, as the kubelet's do. */
 const PATH = "/apis/events.k8s.io/v1/namespaces/default/events";
 const BURST = 25;
 const REFILL_MS = 60_000;
-/** Repeats leave so much of the burst to news. */
-const KEPT_FOR_NEWS = 10;
-/** The pause between repeats doubles up to the second, which is well within the hour that an Event lasts. */
+/** Repeats are sent only while more than this many tokens are left, which keeps some for new Events. */
+const RESERVED_TOKENS = 10;
+/**
+ * The pause between repeats doubles from the first value up to the second, well within an Event's lifetime of one hour.
+ */
 const FIRST_REPEAT_MS = 30_000;
 const SLOWEST_REPEAT_MS = 600_000;
 const MOST_WAITING = 100;
@@ -33,7 +35,7 @@ interface TrackedEvent {
 }
 
 export function eventRecorder(api: Api, node: string, now = () => performance.now()) {
-  let happened: TrackedEvent[] = [];
+  let oneOffs: TrackedEvent[] = [];
   let lasting = new Map<string, TrackedEvent>();
   let tokens = BURST;
   let refilledAt = now();
@@ -48,16 +50,17 @@ export function eventRecorder(api: Api, node: string, now = () => performance.no
     tokens = Math.min(BURST, tokens + (now() - refilledAt) / REFILL_MS);
     refilledAt = now();
     const states = [...lasting.values()];
-    // What is broken now matters more than what was mended.
-    const news = states.find(({ sent }) => !sent) ?? happened[0];
-    return tokens < 1 ? undefined : (news ?? (tokens > KEPT_FOR_NEWS ? states.find(isDue) : undefined));
+    // A current fault is sent before a past change.
+    const unsent = states.find(({ sent }) => !sent) ?? oneOffs[0];
+    if (tokens < 1) return undefined;
+    return unsent ?? (tokens > RESERVED_TOKENS ? states.find(isDue) : undefined);
   }
 
   async function send(entry: TrackedEvent): Promise<void> {
     const { name, notice, time, sent } = entry;
     const series = sent && { count: sent.count + 1, lastObservedTime: microTime(new Date()) };
     const patch = series && api.call({ method: "PATCH", path: `${PATH}/${name}`, body: { series } }, z.object({}));
-    // One that has expired is made anew.
+    // An Event that has expired is created again.
     if (!patch || !(await unlessRefused(HTTP.notFound, patch))) {
       const body = {
         apiVersion: "events.k8s.io/v1",
@@ -69,7 +72,7 @@ export function eventRecorder(api: Api, node: string, now = () => performance.no
         note: shortened(notice.note),
         reportingController: "ledger",
         reportingInstance: node.slice(0, 128),
-        // `kubectl describe node` takes the name for the UID, which spares us the right to read Nodes.
+        // `kubectl describe node` accepts the name as the UID, so no permission to read Nodes is needed.
         regarding: { apiVersion: "v1", kind: "Node", name: node, uid: node },
       };
       await unlessRefused(HTTP.conflict, api.call({ method: "POST", path: PATH, body }, z.object({})));
@@ -77,25 +80,25 @@ export function eventRecorder(api: Api, node: string, now = () => performance.no
   }
 
   return {
-    /** Something that happened once. If too many wait, the oldest are dropped. */
+    /** Queues an Event for something that happened once. If too many are queued, the oldest are dropped. */
     record(notice: Notice, time: Date): void {
-      happened = [...happened, entryFor(notice, time)].slice(-MOST_WAITING);
+      oneOffs = [...oneOffs, entryFor(notice, time)].slice(-MOST_WAITING);
     },
-    /** All that is so now, by key. Each is one Event, with a series for as long as its key stays. */
+    /** Sets the states that currently hold, by key. Each is one Event, repeated as a series while its key stays. */
     hold(states: Map<string, Notice>): void {
       lasting = new Map([...states].map(([key, notice]) => [key, lasting.get(key) ?? entryFor(notice)]));
     },
     /** Sends what is due and allowed. After an error, the rest waits for the next call. */
     async flush(): Promise<void> {
       for (let entry = next(); entry; entry = next()) {
-        const settle = () => {
+        const markSent = () => {
           entry.sent = { count: (entry.sent?.count ?? 0) + 1, at: now() };
-          happened = happened.filter((each) => each !== entry);
+          oneOffs = oneOffs.filter((each) => each !== entry);
           tokens--;
         };
-        await send(entry).then(settle, (error: unknown) => {
+        await send(entry).then(markSent, (error: unknown) => {
           // An Event that can never be accepted must not hold up the others.
-          if (isRefusal(error, HTTP.invalid)) settle();
+          if (isRefusal(error, HTTP.invalid)) markSent();
           throw error;
         });
       }
@@ -103,10 +106,10 @@ export function eventRecorder(api: Api, node: string, now = () => performance.no
   };
 }
 
-const microTime = (time: Date) => time.toISOString().replace("Z", "000Z");
-
-/** A character that the cut splits turns into one of three bytes. */
+/** Cuts a text to the size of a note. It leaves room for a split character, which becomes a three-byte U+FFFD. */
 export function shortened(text: string): string {
   const bytes = Buffer.from(printable(text));
   return bytes.length > NOTE_BYTES ? `${bytes.toString("utf8", 0, NOTE_BYTES - 6)}...` : bytes.toString();
 }
+
+const microTime = (time: Date) => time.toISOString().replace("Z", "000Z");

@@ -7,7 +7,7 @@ import * as z from "zod/mini";
 import { attempt } from "../host/failure.ts";
 
 const PATIENCE_MS = 14_000;
-/** A credential is not used in its last seconds, in which a request could outlast it. */
+/** A credential is not used in its last seconds, because it could expire during the request. */
 const MARGIN_MS = 10_000;
 
 const text = () => z.nullish(z.string());
@@ -20,7 +20,7 @@ export const execPlugin = z.object({
   provideClusterInfo: z.nullish(z.boolean()),
 });
 
-const printed = z.object({
+const execCredential = z.object({
   status: z.object({
     token: text(),
     clientCertificateData: text(),
@@ -28,11 +28,14 @@ const printed = z.object({
     expirationTimestamp: text(),
   }),
 });
-type Credential = z.output<typeof printed>["status"];
+type Credential = z.output<typeof execCredential>["status"];
 
 const exited = z.object({ code: z.nullable(z.number()), stderr: z.string() });
 
-/** It may take seconds and ask a cloud, so all requests share one run until that expires or the server refuses it. */
+/**
+ * The program may take seconds and call a cloud API, so all requests share one credential until it expires or is
+ * refused.
+ */
 export function openExecPlugin(plugin: z.output<typeof execPlugin>, dir: string, clusterInfo: () => object) {
   const { apiVersion, command, args, env, provideClusterInfo } = plugin;
   let latest: { credential: Promise<Credential>; expiresMs: number } | undefined;
@@ -52,14 +55,14 @@ export function openExecPlugin(plugin: z.output<typeof execPlugin>, dir: string,
     });
     running.child.stdin?.end();
     const { stdout } = await running.catch((error: unknown) => {
-      // Its own message has the arguments, which may hold a secret.
+      // The original error quotes the arguments, which may hold a secret.
       const exit = exited.safeParse(error).data;
       if (!exit) throw error;
       throw new Error(
         `its exec plugin ${exit.code === null ? "was ended" : "failed"}: ${exit.stderr.trim().slice(0, 300)}`,
       );
     });
-    const parsed = attempt(() => printed.parse(JSON.parse(stdout)).status);
+    const parsed = attempt(() => execCredential.parse(JSON.parse(stdout)).status);
     if (!parsed.ok) throw new Error("its exec plugin printed no ExecCredential");
     return parsed.value;
   }
@@ -68,13 +71,13 @@ export function openExecPlugin(plugin: z.output<typeof execPlugin>, dir: string,
     async credential(): Promise<Credential> {
       if (!latest || latest.expiresMs - MARGIN_MS < Date.now())
         latest = { credential: run(), expiresMs: Number.POSITIVE_INFINITY };
-      const own = latest;
+      const current = latest;
       try {
-        const credential = await own.credential;
-        own.expiresMs = Date.parse(credential.expirationTimestamp ?? "") || Number.POSITIVE_INFINITY;
+        const credential = await current.credential;
+        current.expiresMs = Date.parse(credential.expirationTimestamp ?? "") || Number.POSITIVE_INFINITY;
         return credential;
       } catch (error) {
-        own.expiresMs = 0;
+        current.expiresMs = 0;
         throw error;
       }
     },

@@ -1,6 +1,7 @@
 // The current context of a kubeconfig, as kubectl reads it.
 //
-// A slip of the hand can put a token or a key in any field, and errors reach logs and Events. So none quotes the file.
+// A token or a key can be pasted into any field by mistake, and errors reach logs and Events. So no error quotes the
+// file.
 
 import { statSync } from "node:fs";
 import type { RequestOptions } from "node:https";
@@ -16,7 +17,7 @@ import { execPlugin, openExecPlugin } from "./exec-plugin.ts";
 const MOST_MIB = 4;
 
 const text = () => z.nullish(z.string());
-/** Only the current context's entries are validated, so that another cluster's cannot get in the way. */
+/** Only the current context's entries are validated in full, so that a fault in another cluster's does no harm. */
 const named = () => z.nullish(z.array(z.looseObject({ name: z.coerce.string() })));
 const file = z.object({
   "current-context": z.nullish(z.coerce.string()),
@@ -61,7 +62,7 @@ export function loadKubeconfig(path: string): Credentials {
   try {
     return credentialsIn(validate(file, load(content)), dirname(path));
   } catch (error) {
-    throw withoutQuotes(error);
+    throw withoutFileContent(error);
   }
 }
 
@@ -102,7 +103,7 @@ function credentialsIn(config: z.output<typeof file>, dir: string): Credentials 
       ...(token && { authorization: `Bearer ${token}` }),
       ...(who.as && { "impersonate-user": who.as }),
     };
-    // The HTTP client would refuse it too, and print it.
+    // The HTTP client would refuse such a header too, but its error would contain the token.
     if (/[^ -~]/.test(Object.values(headers).join())) throw new Error("the token is not one line of ASCII");
     return {
       ca: ca(),
@@ -116,13 +117,13 @@ function credentialsIn(config: z.output<typeof file>, dir: string): Credentials 
   }
   return {
     server: `${server.origin}${server.pathname.replace(/\/$/, "")}`,
-    authorize: () => authorize().catch((error: unknown) => Promise.reject(withoutQuotes(error))),
+    authorize: () => authorize().catch((error: unknown) => Promise.reject(withoutFileContent(error))),
     forget: plugin?.forget,
   };
 }
 
-/** The YAML parser shows the lines around a fault, and the system names the path that it could not open. */
-function withoutQuotes(error: unknown): Error {
+/** Rewords the errors that quote the file: the YAML parser's show nearby lines, and system errors name a path. */
+function withoutFileContent(error: unknown): Error {
   if (error instanceof YAMLException) {
     const { mark } = error;
     return new Error(`it is not valid YAML${mark ? ` at line ${mark.line + 1}, column ${mark.column + 1}` : ""}`);

@@ -1,4 +1,4 @@
-// Reads the objects from the API. A list is whole or it is an error, so trouble never looks like a small cluster.
+// Reads objects from the API. A list is either complete or an error, so a failure never looks like a small cluster.
 
 import * as z from "zod/mini";
 import type { Fields } from "../host/protobuf.ts";
@@ -12,7 +12,7 @@ const PAGE_ITEMS = 500;
 const MOST_PAGES = 200;
 const MOST_LIST_MIB = 160;
 const MOST_STARTS = 3;
-/** For more Services than this, two whole lists are the lesser load. */
+/** For more Services than this, two whole lists put less load on the server than single reads. */
 const MOST_SINGLE_READS = 20;
 
 export interface ResourceKind<Item> {
@@ -20,9 +20,9 @@ export interface ResourceKind<Item> {
   plural: string;
   labels: string;
   schema: z.ZodMiniType<Item>;
-  /** With this, protobuf is asked for. It spares the server, and takes us longer than JSON. */
+  /** If set, protobuf is requested. That is cheaper for the server, but slower to decode here than JSON. */
   fromWire?(object: Fields): unknown;
-  /** For each page of a list. */
+  /** The time limit for each page of a list. */
   timeoutMs?: number;
 }
 
@@ -55,7 +55,7 @@ export async function listAll<Item>(
       const isProtobuf = fromWire && response.headers["content-type"] === PROTOBUF;
       return isProtobuf ? validate(page, pageFrom(body, fromWire)) : decode(page, body.toString());
     });
-  async function fromTheStart() {
+  async function readAllPages() {
     const pages: Item[][] = [];
     bytes = 0;
     const { resourceVersion, ...selectors } = query;
@@ -70,9 +70,9 @@ export async function listAll<Item>(
   }
   for (let starts = 1; ; starts++) {
     try {
-      return await fromTheStart();
+      return await readAllPages();
     } catch (error) {
-      // The server has dropped the state that the first page came from.
+      // 410 Gone: the server no longer has the version that the first page came from, so the list starts again.
       if (!isRefusal(error, HTTP.gone) || starts === MOST_STARTS) throw error;
     }
   }
@@ -83,7 +83,7 @@ export async function readNode(api: Api, name: string): Promise<Node> {
     HTTP.notFound,
     api.call({ path: `/api/v1/nodes/${encodeURIComponent(name)}` }, node),
   );
-  // Which endpoints are local depends on it, so a guess would give false alarms.
+  // The name decides which endpoints are local, so a guess would give false alarms.
   if (!found) throw new Error(`the cluster has no Node ${name}; give this node's name with --node-name`);
   return found;
 }
@@ -99,7 +99,7 @@ export async function readCluster(api: Api, nodeName: string): Promise<ClusterSt
 
 /** `state`, with the Node and these Services as they are now. */
 export async function readAgain(api: Api, state: ClusterState, keys: string[]): Promise<ClusterState> {
-  // Rules of which we cannot tell the Service may be any one's.
+  // A key that is not NAMESPACE/NAME belongs to rules whose Service is unknown, so all Services are read.
   if (keys.length > MOST_SINGLE_READS || !keys.every((key) => /^[\w-]+\/[\w-]+$/.test(key)))
     return readCluster(api, state.node.name);
   const services = state.services.filter((each) => !keys.includes(objectKey(each)));

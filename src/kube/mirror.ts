@@ -1,3 +1,5 @@
+// Keeps a copy of API objects up to date, with one list and then a watch.
+
 import * as z from "zod/mini";
 import { deadlineIn, sleep } from "../host/clock.ts";
 import { decode, validate } from "../host/schema.ts";
@@ -7,30 +9,35 @@ import { type ClusterState, KINDS, type Named, type Node, objectKey } from "./ob
 import { HTTP, unlessRefused } from "./refusal.ts";
 import { eventsIn, PROTOBUF, requireEventSize, serviceFrom, sliceFrom, versionOf } from "./wire.ts";
 
-/** The server ends a watch after between once and twice this. One that outlasts that by the second has lost its peer. */
+/**
+ * The server is asked to end a watch after one to two times this. If it is `GRACE_SECONDS` late, the connection is
+ * dead.
+ */
 const WATCH_SECONDS = 300;
 const GRACE_SECONDS = 30;
 const FIRST_PAUSE_MS = 1000;
-/** A watch that ends sooner than this was cut off. */
-const HASTY_MS = 60_000;
-/** A kubelet updates its Node every five minutes, and kube-proxy is sent each update. */
-const NODE_MS = 600_000;
+/** A watch that ends sooner than this was cut off, so the next one starts after a pause. */
+const SHORT_WATCH_MS = 60_000;
+/**
+ * The Node is read this often and not watched, because a watch would receive the kubelet's update every five minutes.
+ */
+const NODE_CACHE_MS = 600_000;
 
 interface Mirror<Item> {
-  /** Resolves once the first list has ended, well or not. */
+  /** Resolves once the first list has succeeded or failed. */
   firstTry: Promise<void>;
-  /** As they were last heard of. Undefined until a list has succeeded. */
+  /** The last known objects. Undefined until a list has succeeded. */
   items(): Item[] | undefined;
-  /** Why they may be out of date. */
+  /** Why the objects may be out of date. */
   failure(): unknown;
 }
 
 interface Scope {
   namespace?: string;
   query?: Record<string, string>;
-  /** Between tries that fail, before jitter doubles it. */
+  /** The longest pause between failed tries. Jitter can double it. */
   longestPauseMs?: number;
-  /** A watch that is silent for so long is opened anew. The server sends a bookmark every minute. */
+  /** A watch that is silent for this long is opened again. The server sends a bookmark every minute. */
   silenceMs?: number;
 }
 
@@ -39,34 +46,9 @@ const jsonEvent = z.object({
   object: z.looseObject({ metadata: z.looseObject({ resourceVersion: z.optional(z.string()) }) }),
 });
 
-async function* linesIn(body: AsyncIterable<Uint8Array>) {
-  const decoder = new TextDecoder();
-  let unfinished = "";
-  for await (const chunk of body) {
-    const [first = "", ...more] = decoder.decode(chunk, { stream: true }).split("\n");
-    const lines = [unfinished + first, ...more];
-    unfinished = lines.pop() ?? "";
-    requireEventSize(unfinished.length);
-    yield* lines;
-  }
-}
-
-/** Each object is decoded only if it is asked for, since a bookmark's and an error's are not of the kind. */
-async function* changesIn(body: AsyncIterable<Uint8Array>, { fromWire }: ResourceKind<unknown>) {
-  if (fromWire) {
-    for await (const { type, object } of eventsIn(body))
-      yield { type, version: () => versionOf(object), object: () => fromWire(object) };
-    return;
-  }
-  for await (const line of linesIn(body)) {
-    const { type, object } = decode(jsonEvent, line);
-    yield { type, version: () => object.metadata.resourceVersion, object: () => object };
-  }
-}
-
-/** It runs for as long as the process does. */
+/** The mirror cannot be stopped. It runs until the process ends. */
 export function mirrorOf<Item extends Named>(api: Api, kind: ResourceKind<Item>, scope: Scope = {}): Mirror<Item> {
-  const { namespace, query, longestPauseMs = HASTY_MS, silenceMs } = scope;
+  const { namespace, query, longestPauseMs = SHORT_WATCH_MS, silenceMs } = scope;
   let items: Map<string, Item> | undefined;
   let version: string | undefined;
   let failure: unknown;
@@ -114,14 +96,14 @@ export function mirrorOf<Item extends Named>(api: Api, kind: ResourceKind<Item>,
   }
 
   async function keepCurrent(): Promise<never> {
-    // A watch that has run its time is opened again at once, since the right to do so may be about to go.
+    // A watch that ended normally is opened again at once, because the service account may be about to be deleted.
     for (let pauseMs = 0; ; await sleep(pauseMs * (1 + Math.random()))) {
-      const isHasty = deadlineIn(HASTY_MS);
+      const shortWatch = deadlineIn(SHORT_WATCH_MS);
       await listAndFollow().catch((error: unknown) => {
         failure = error;
       });
       firstTry.resolve();
-      pauseMs = isHasty() > 0 || failure ? Math.min(2 * pauseMs || FIRST_PAUSE_MS, longestPauseMs) : 0;
+      pauseMs = shortWatch() > 0 || failure ? Math.min(2 * pauseMs || FIRST_PAUSE_MS, longestPauseMs) : 0;
     }
   }
 
@@ -138,10 +120,35 @@ export function mirrorCluster(api: Api, nodeName: string): () => Promise<Cluster
     if (failure()) throw failure();
     return items() ?? [];
   }
-  let known: { node: Node; isFresh: () => number } | undefined;
+  let cached: { node: Node; isFresh: () => number } | undefined;
   return async () => {
     const copies = { services: await current(services), slices: await current(slices) };
-    if (!known?.isFresh()) known = { node: await readNode(api, nodeName), isFresh: deadlineIn(NODE_MS) };
-    return { ...copies, node: known.node };
+    if (!cached?.isFresh()) cached = { node: await readNode(api, nodeName), isFresh: deadlineIn(NODE_CACHE_MS) };
+    return { ...copies, node: cached.node };
   };
+}
+
+/** An object is decoded only on request, because the object of a BOOKMARK or an ERROR is not of this kind. */
+async function* changesIn(body: AsyncIterable<Uint8Array>, { fromWire }: ResourceKind<unknown>) {
+  if (fromWire) {
+    for await (const { type, object } of eventsIn(body))
+      yield { type, version: () => versionOf(object), object: () => fromWire(object) };
+    return;
+  }
+  for await (const line of linesIn(body)) {
+    const { type, object } = decode(jsonEvent, line);
+    yield { type, version: () => object.metadata.resourceVersion, object: () => object };
+  }
+}
+
+async function* linesIn(body: AsyncIterable<Uint8Array>) {
+  const decoder = new TextDecoder();
+  let unfinished = "";
+  for await (const chunk of body) {
+    const [first = "", ...more] = decoder.decode(chunk, { stream: true }).split("\n");
+    const lines = [unfinished + first, ...more];
+    unfinished = lines.pop() ?? "";
+    requireEventSize(unfinished.length);
+    yield* lines;
+  }
 }

@@ -52,7 +52,7 @@ export const slice = z.object({
 });
 export type Slice = z.output<typeof slice>;
 
-/** The 34 of v1.34.3. */
+/** The minor version, such as 34 for v1.34.3. */
 export const minorOf = (version?: string | null): number | undefined =>
   Number(/^v1\.(\d+)/.exec(version ?? "")?.[1]) || undefined;
 
@@ -77,7 +77,7 @@ export interface ClusterState {
   slices: Slice[];
 }
 
-/** Where each kind is, and which of them kube-proxy watches. */
+/** The API path of each kind, and the label selector with which kube-proxy watches it. */
 export const KINDS = {
   services: { group: "/api/v1", plural: "services", schema: service, labels: `!${PROXY_NAME}` },
   slices: {
@@ -106,7 +106,7 @@ export const serviceKeyOf = ({ metadata }: Slice): string => `${metadata.namespa
 export const addressesIn = (written: (string | null | undefined)[] | null | undefined): string[] =>
   (written ?? []).flatMap((each) => canonicalAddress(each ?? "") ?? []);
 
-/** None for a Service that kube-proxy leaves alone: a headless one, an alias, or another proxy's. */
+/** Empty for a Service that kube-proxy ignores: a headless one, an ExternalName, or another proxy's. */
 export const clusterIpsOf = ({ metadata, spec }: Service): string[] =>
   spec.type === "ExternalName" || metadata.labels?.[PROXY_NAME] != null
     ? []

@@ -1,3 +1,5 @@
+// Tells apart the HTTP statuses with which the API server refuses a request.
+
 import { hasCode } from "../host/failure.ts";
 
 export const HTTP = {

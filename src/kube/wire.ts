@@ -1,4 +1,5 @@
-// Lists and watches in protobuf, as kube-proxy asks for them. JSON would cost the server more bytes and more time.
+// Decodes lists and watches in protobuf, which kube-proxy also uses. JSON would cost the server more bytes and more
+// time. Each object gets the shape of its JSON, so that one schema checks both.
 // Field numbers are those of generated.proto in kubernetes/api and kubernetes/apimachinery.
 
 import { type Fields, fieldsOf } from "../host/protobuf.ts";
@@ -29,12 +30,10 @@ export async function* eventsIn(stream: AsyncIterable<Uint8Array>): AsyncGenerat
   }
 }
 
-/** etcd stores no object of over 1.5 MiB by default. */
+/** The limit is generous: by default etcd stores no object of over 1.5 MiB. */
 export function requireEventSize(bytes: number): void {
   if (bytes > MOST_EVENT_MIB * 2 ** 20) throw new Error(`an event is larger than ${MOST_EVENT_MIB} MiB`);
 }
-
-// The rest gives each object the shape of its JSON, so that one schema checks both.
 
 const textAt = (fields: Fields, field: number) => fields.text(field) || undefined;
 const flagAt = (fields: Fields, field: number) => (fields.has(field) ? fields.number(field) !== 0n : undefined);

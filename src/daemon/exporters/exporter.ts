@@ -7,21 +7,21 @@ import type { NodeStatus } from "../round.ts";
 export interface RoundReport {
   store: Store;
   results: ChangeResult[];
-  /** With those of the results, and without repeats. */
+  /** Includes the failures of `results`, and has no repeats. */
   problems: Failure[];
   warnings: Failure[];
   /** Undefined if the round broke off. */
   status?: NodeStatus;
-  /** The decisions that anybody has journalled since the last round, this watch too. */
+  /** The decisions that any process has journalled since the last round, including this watch. */
   journalled: JournalEntry[];
 }
 
 /** A place to which `watch` reports. */
 export interface Exporter {
-  /** Each change, as it goes into the journal. */
+  /** Called with this watch's own events as they go into the journal. */
   changed?(events: JournalEvent[]): void;
   /** Must not wait for anything. */
   roundEnded(report: RoundReport): void;
-  /** Why it cannot deliver, if that is so. */
+  /** Why the exporter cannot deliver at present, if it cannot. */
   trouble?(): string | undefined;
 }

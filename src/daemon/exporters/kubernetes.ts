@@ -1,4 +1,5 @@
-// Events and conditions. They are sent between rounds, so no state of the API server can delay a sweep.
+// Reports to Kubernetes with Events and conditions. They are sent in the background, so the API server cannot delay a
+// sweep.
 
 import { identityOf } from "../../doctor/findings.ts";
 import { deadlineIn, sleep } from "../../host/clock.ts";
@@ -9,27 +10,27 @@ import { eventRecorder } from "../../kube/events.ts";
 import type { Exporter } from "./exporter.ts";
 import { changeNotices, conditionOf, findingNotices } from "./notices.ts";
 
-/** A pod in the middle of starting or stopping can look like a finding, but not for so long. */
+/** A finding is reported once it has lasted this long. A pod that is starting or stopping can cause a shorter one. */
 const LASTING_MS = 3000;
 const RETRY_MS = 5000;
 
-export interface Wanted {
+export interface KubernetesOutputs {
   events?: boolean;
   conditions: ConditionTarget[];
-  /** Takes off the Node's condition that an earlier pod has left. */
+  /** Removes the Node's condition if an earlier pod has left one. */
   clearsNode?: boolean;
 }
 
-export function kubernetesExporter(stopped: AbortSignal, api: Api, node: string, wanted: Wanted): Exporter {
+export function kubernetesExporter(stopped: AbortSignal, api: Api, node: string, outputs: KubernetesOutputs): Exporter {
   const recorder = eventRecorder(api, node);
   let firstSeen = new Map<string, number>();
   let condition: Condition | undefined;
-  let { clearsNode } = wanted;
+  let { clearsNode } = outputs;
   const senders = [
-    ...(wanted.events ? [inBackground("send Events", recorder.flush)] : []),
-    ...wanted.conditions.map((target) => {
+    ...(outputs.events ? [inBackground("send Events", recorder.flush)] : []),
+    ...outputs.conditions.map((target) => {
       const write = conditionWriter(api, target);
-      // A pod that stops may be about to take the condition off.
+      // No write after the stop, because this pod may be about to remove the condition.
       return inBackground(
         `set the ${target.kind} condition`,
         async () => condition && !stopped.aborted && write(condition),
@@ -61,7 +62,7 @@ export function kubernetesExporter(stopped: AbortSignal, api: Api, node: string,
   };
 }
 
-/** Runs `send` one at a time, once more if it was started meanwhile, and not too soon after a failure. */
+/** Runs one `send` at a time. A `start` during a run causes one more run, and a failure delays the next. */
 function inBackground(what: string, send: () => Promise<unknown>) {
   let isRunning = false;
   let isWanted = false;

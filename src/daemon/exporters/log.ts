@@ -1,3 +1,5 @@
+// The JSON lines that `watch` and `uninstall --stay` write to stdout.
+
 import { describePorts } from "../../cni/ports.ts";
 import { attempt } from "../../host/failure.ts";
 import type { Stdio } from "../../host/stdio.ts";
@@ -6,11 +8,11 @@ import type { JournalEvent } from "../../store/formats.ts";
 import { withheldEventsIn } from "../../sweep/journalling.ts";
 import type { Exporter } from "./exporter.ts";
 
-/** Long enough for a reader that is only slow. Once it has let a line be lost, it is not waited for again. */
+/** How long a write waits for a slow reader of stdout. After a lost line, writes do not wait until one succeeds. */
 const READER_PATIENCE_MS = 1000;
 
 export interface Log {
-  /** Never throws: the node needs its sweeps more than their log, and the journal has every decision. */
+  /** Never throws, because the sweeps matter more than their log, and the journal has every decision. */
   write(line: object): void;
   /** Why the last line was lost. */
   trouble(): string | undefined;
@@ -21,7 +23,7 @@ export function logTo(stdio: Stdio, node: string): Log {
   let lost: { lines: number; why: string } | undefined;
   return {
     write(line) {
-      // The line break ends whatever part of a line the failure has left.
+      // The leading line break ends any partial line that the failed write has left.
       const gap = lost && `\n${format({ event: "warning", reason: `lost ${count(lost.lines, "line")}: ${lost.why}` })}`;
       const written = attempt(() => stdio.outWithin(lost ? 0 : READER_PATIENCE_MS, `${gap ?? ""}${format(line)}`));
       lost = written.ok ? undefined : { lines: (lost?.lines ?? 0) + 1, why: written.error.message };
@@ -30,15 +32,7 @@ export function logTo(stdio: Stdio, node: string): Log {
   };
 }
 
-/** Who, which ports and why. In this log `code` marks a finding, so a reason's code goes by another name. */
-function lineOf(decision: JournalEvent, trigger = "watch") {
-  const { event, pod, id } = decision;
-  const ports = "ports" in decision ? decision.ports : "forwards" in decision ? decision.forwards : [];
-  const why = "reason" in decision ? { reason: decision.reason, reasonCode: decision.code } : {};
-  return { event, pod, id, hostPorts: describePorts(ports) || undefined, ...why, trigger };
-}
-
-/** Logs each change, and a state of affairs when it begins, not again each round that it lasts. */
+/** Logs each change. A finding, an error or another lasting state is logged only in the round in which it begins. */
 export function logExporter({ write, trouble }: Log): Exporter {
   let known = new Set<string>();
   return {
@@ -69,4 +63,13 @@ export function logExporter({ write, trouble }: Log): Exporter {
       known = new Set(current.keys());
     },
   };
+}
+
+/** In this log `code` marks a finding, so a reason's code is called `reasonCode`. */
+function lineOf(decision: JournalEvent, trigger = "watch") {
+  const { event, pod, id } = decision;
+  const forwards = "forwards" in decision ? decision.forwards : [];
+  const ports = "ports" in decision ? decision.ports : forwards;
+  const why = "reason" in decision ? { reason: decision.reason, reasonCode: decision.code } : {};
+  return { event, pod, id, hostPorts: describePorts(ports) || undefined, ...why, trigger };
 }

@@ -1,4 +1,4 @@
-// What a watch has to tell Kubernetes, in Kubernetes' words.
+// Turns findings and journal entries into the texts of Kubernetes Events and conditions.
 
 import { describePod } from "../../cni/names.ts";
 import { describePorts } from "../../cni/ports.ts";
@@ -10,8 +10,12 @@ import type { Notice } from "../../kube/events.ts";
 import type { JournalEntry } from "../../store/formats.ts";
 import type { Subject } from "../../verdict/removal.ts";
 
-/** Past so many of one reason, the rest share an Event. */
-const OF_A_REASON = 3;
+/** Beyond this many Events of one reason, the rest are summed up in one more. */
+const EVENTS_PER_REASON = 3;
+
+type ChangeEntry = Extract<JournalEntry, { forwards: unknown }>;
+
+type EntryWithReason = Extract<JournalEntry, { reason: string }>;
 
 const whose = ({ pod, id }: Subject) => (pod ? describePod(pod) : id && shortId(id));
 
@@ -27,43 +31,13 @@ export function findingNotices(findings: Finding[]): Map<string, Notice> {
       note,
     });
     const causes = [...Map.groupBy(ofCode, identityOf)];
-    for (const [identity, same] of causes.slice(0, OF_A_REASON))
+    for (const [identity, same] of causes.slice(0, EVENTS_PER_REASON))
       notices.set(identity, notice(`${abridge(same.map(sentenceOf), 3, "; ")}. Fix: ${same[0]?.fix}`));
-    const rest = causes.slice(OF_A_REASON).flatMap(([, [first]]) => (first ? sentenceOf(first) : []));
+    const rest = causes.slice(EVENTS_PER_REASON).flatMap(([, [first]]) => (first ? sentenceOf(first) : []));
     if (rest.length > 0)
       notices.set(code, notice(`${rest.length} more, which ledger doctor lists: ${abridge(rest, 3, "; ")}`));
   }
   return notices;
-}
-
-type ChangeEntry = Extract<JournalEntry, { forwards: unknown }>;
-
-/** Of one kind, the changes that went through and stayed. `reversals` are the events that say otherwise. */
-function lastingIn(
-  entries: JournalEntry[],
-  kind: ChangeEntry["event"],
-  reversals: JournalEntry["event"][],
-): ChangeEntry[] {
-  const byOwner = new Map<string | undefined, ChangeEntry[]>();
-  for (const entry of entries) {
-    const ofOwner = byOwner.get(entry.id) ?? [];
-    byOwner.set(entry.id, ofOwner);
-    if (entry.event === kind && "forwards" in entry) ofOwner.push(entry);
-    if (reversals.includes(entry.event)) ofOwner.pop();
-  }
-  return [...byOwner.values()].flat();
-}
-
-/** It took rules, and not those that portmap was about to remove itself. */
-const isRescue = (change: ChangeEntry) =>
-  "cuts" in change && !change.routine && change.cause !== "unused" && change.cuts.length > 0;
-
-/** Those that went through. A resync of kube-proxy is no pod's. */
-function repairsIn(entries: JournalEntry[]): Reasoned[] {
-  const latest = new Map(
-    entries.filter(({ event, id }) => id && event.startsWith("repair")).map((each) => [each.id, each]),
-  );
-  return [...latest.values()].flatMap((entry) => (entry.event === "repair" ? entry : []));
 }
 
 export const changeNotices = (entries: JournalEntry[]): { notice: Notice; time: Date }[] => [
@@ -77,37 +51,11 @@ export const changeNotices = (entries: JournalEntry[]): { notice: Notice; time: 
     action: "ReorderRules",
     reason: "RulesReordered",
   }),
-  // The port was dead until then, and no finding has lasted long enough to say so.
+  // A Warning, because the port was dead until the repair, and no finding lasted long enough to report that.
   ...noticesOf(repairsIn(entries), "restored", { type: "Warning", action: "RepairRules", reason: "RulesRepaired" }),
 ];
 
-type Reasoned = Extract<JournalEntry, { reason: string }>;
-
-function noticesOf(changes: Reasoned[], verb: string, kind: Omit<Notice, "note">) {
-  const portsOf = (change: Reasoned) => ("forwards" in change ? describePorts(change.forwards) : "");
-  const describe = (change: Reasoned) =>
-    [whose(change) ?? "an unknown pod", portsOf(change)].filter(Boolean).join(" for ");
-  const at = ({ time }: Reasoned, note: string) => ({
-    notice: { ...kind, note },
-    time: new Date(Date.parse(time) || Date.now()),
-  });
-  const rest = changes.slice(OF_A_REASON);
-  return [
-    ...changes
-      .slice(0, OF_A_REASON)
-      .map((change) => at(change, `${change.trigger} ${verb} the rules of ${describe(change)}: ${change.reason}`)),
-    ...rest
-      .slice(-1)
-      .map((last) =>
-        at(
-          last,
-          `ledger ${verb} the rules of ${count(rest.length, "more pod")}: ${abridge(rest.map(describe), 8, "; ")}`,
-        ),
-      ),
-  ];
-}
-
-/** Undefined while a dead port is too new to tell. `doubt` is why the diagnosis may have missed one. */
+/** Undefined while a dead port is too new to report. `doubt` is why the diagnosis may have missed a dead port. */
 export function conditionOf(
   findings: Finding[],
   lasting: Finding[],
@@ -123,4 +71,58 @@ export function conditionOf(
   if (protection?.state === "needless")
     return { status: "False", reason: "NothingToGuard", message: protection.reason };
   return { status: "False", reason: "NoHostPortProblem", message: "ledger found no live pod whose hostPort is dead" };
+}
+
+/** The changes of one kind that succeeded and were not taken back. `reversals` are the events that cancel a change. */
+function lastingIn(
+  entries: JournalEntry[],
+  kind: ChangeEntry["event"],
+  reversals: JournalEntry["event"][],
+): ChangeEntry[] {
+  const byOwner = new Map<string | undefined, ChangeEntry[]>();
+  for (const entry of entries) {
+    const ofOwner = byOwner.get(entry.id) ?? [];
+    byOwner.set(entry.id, ofOwner);
+    if (entry.event === kind && "forwards" in entry) ofOwner.push(entry);
+    if (reversals.includes(entry.event)) ofOwner.pop();
+  }
+  return [...byOwner.values()].flat();
+}
+
+/** Whether the change removed rules, other than leftovers and rules that portmap was about to remove itself. */
+const isRescue = (change: ChangeEntry) =>
+  "cuts" in change && !change.routine && change.cause !== "unused" && change.cuts.length > 0;
+
+/** The repairs of pods that succeeded. A resync of kube-proxy has no ID, and is left out. */
+function repairsIn(entries: JournalEntry[]): EntryWithReason[] {
+  const latest = new Map(
+    entries.filter(({ event, id }) => id && event.startsWith("repair")).map((each) => [each.id, each]),
+  );
+  return [...latest.values()].flatMap((entry) => (entry.event === "repair" ? entry : []));
+}
+
+function noticesOf(changes: EntryWithReason[], verb: string, kind: Omit<Notice, "note">) {
+  const portsOf = (change: EntryWithReason) => ("forwards" in change ? describePorts(change.forwards) : "");
+  const describe = (change: EntryWithReason) =>
+    [whose(change) ?? "an unknown pod", portsOf(change)].filter(Boolean).join(" for ");
+  const noticeAt = ({ time }: EntryWithReason, note: string) => ({
+    notice: { ...kind, note },
+    time: new Date(Date.parse(time) || Date.now()),
+  });
+  const rest = changes.slice(EVENTS_PER_REASON);
+  return [
+    ...changes
+      .slice(0, EVENTS_PER_REASON)
+      .map((change) =>
+        noticeAt(change, `${change.trigger} ${verb} the rules of ${describe(change)}: ${change.reason}`),
+      ),
+    ...rest
+      .slice(-1)
+      .map((last) =>
+        noticeAt(
+          last,
+          `ledger ${verb} the rules of ${count(rest.length, "more pod")}: ${abridge(rest.map(describe), 8, "; ")}`,
+        ),
+      ),
+  ];
 }

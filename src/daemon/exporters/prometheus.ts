@@ -10,7 +10,7 @@ import type { Exporter, RoundReport } from "./exporter.ts";
 
 const CONTENT_TYPE = Registry.PROMETHEUS_CONTENT_TYPE;
 
-/** Counters and times come from the data directory, so they take in plugin calls and survive a restart. */
+/** Counters and times come from the data directory, so they include plugin calls and survive a restart. */
 export function collectMetrics(store: Store, status?: NodeStatus): Registry {
   const registry = new Registry();
   const about = (name: string, help: string, ...labelNames: string[]) => ({
@@ -41,7 +41,7 @@ export function collectMetrics(store: Store, status?: NodeStatus): Registry {
     1,
   );
   const state = status?.protection.state;
-  // Where no entry is called for, a zero would be a false alarm.
+  // Where no entry is expected, a zero would be a false alarm.
   if (state !== "needless" && state !== "declined")
     new Gauge(about("ledger_in_chain", "1 if the entry is known to be in the chain, and the plugin to run.")).set(
       Number(state === "protected"),
@@ -58,7 +58,7 @@ export function collectMetrics(store: Store, status?: NodeStatus): Registry {
     new Gauge(about("ledger_services_checked", "Services that were compared with kube-proxy's rules.")).set(
       servicesChecked,
     );
-  // A zero would say that there is none, where nobody has looked.
+  // Findings about Services are left out unless some were checked, because a zero would be a false all-clear.
   for (const [code, { isServices }] of Object.entries(FINDINGS))
     if (servicesChecked || !isServices)
       findings.set({ code }, status.findings.filter((finding) => finding.code === code).length);
@@ -66,7 +66,9 @@ export function collectMetrics(store: Store, status?: NodeStatus): Registry {
   return registry;
 }
 
-/** Serves /metrics, /readyz, and /healthz for as long as a round ends every `patienceMs`. Resolves once it listens. */
+/**
+ * Serves /metrics, /readyz and /healthz, which fails if no round has ended for `patienceMs`. Resolves once it listens.
+ */
 export async function metricsServer(address: Address, store: Store, patienceMs: number) {
   let latest: RoundReport | undefined;
   let patience = deadlineIn(patienceMs);
@@ -85,7 +87,10 @@ export async function metricsServer(address: Address, store: Store, patienceMs: 
   return { roundEnded, listening };
 }
 
-/** A rollout stops at a pod that is not ready, so this asks whether our own release works here, not whether the node is well. */
+/**
+ * A rollout stops at a pod that is not ready. So readiness means that this release works here, not that the node is
+ * healthy.
+ */
 function readiness({ problems, status }: RoundReport): Page {
   const failure = problems.find(({ code }) => code === "install-failed" || code === "cut-short");
   if (failure || !status) return probePage(failure?.message ?? "the round broke off");
