@@ -11,7 +11,7 @@ import { attemptAsync, Failure, okValue, succeeded } from "../host/failure.ts";
 import { shortId } from "../host/text.ts";
 import { openNetfilter } from "../snapshot/netfilter.ts";
 import { readSources } from "../snapshot/sources.ts";
-import { type Followed, followAll } from "../snapshot/traces.ts";
+import { followAll, type TracedRequest } from "../snapshot/traces.ts";
 import { describeOutcome, describeStep } from "../trace/describe.ts";
 import { liveRequests } from "../trace/ports.ts";
 import type { Survey } from "../verdict/survey.ts";
@@ -20,7 +20,7 @@ import { firstOf } from "./render/text.ts";
 
 interface PortCheck {
   /** The traced paths of the touched ports that belong to live pods. */
-  ports: Followed[];
+  ports: TracedRequest[];
   /** Why touched ports are still dead, including those of a pod that has no rule. */
   causes: Finding[];
   /** The findings of missing rules, also on ports that were not touched. */

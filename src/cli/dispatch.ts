@@ -3,7 +3,7 @@
 import manifest from "../../package.json" with { type: "json" };
 import { releaseJit } from "../host/bun.ts";
 import { Failure, hasCode, messageOf } from "../host/failure.ts";
-import { isWhole, ownFiles } from "../host/own-binary.ts";
+import { isIntact, ownFiles } from "../host/own-binary.ts";
 import type { Stdio } from "../host/stdio.ts";
 import { jsonLine } from "../host/text.ts";
 import { exitTimer } from "../host/watchdog.ts";
@@ -120,7 +120,7 @@ function helpOf(name: string, { usage, about, flags, examples }: Help): string[]
 
 /** `install` runs this in each copy of the plugin, because a binary that starts may still be unable to work. */
 function verify(): string {
-  if (!isWhole(ownFiles().binary))
+  if (!isIntact(ownFiles().binary))
     throw new Error("this binary is damaged or cut short: it does not have its checksum");
   // Every CNI call needs these two, and neither needs root.
   exitTimer();

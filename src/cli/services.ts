@@ -2,7 +2,7 @@
 
 import { canonicalAddress, hostPrefixOf } from "../cni/address.ts";
 import { RESTART_PROXY } from "../doctor/advice.ts";
-import { describeClients, describeDifferences, driftIn, notesOn } from "../doctor/checks/services.ts";
+import { describeClients, describeDifferences, notesOn, serviceDriftFindings } from "../doctor/checks/services.ts";
 import { attemptAsync, Failure, okValue } from "../host/failure.ts";
 import { abridge } from "../host/text.ts";
 import type { ServiceCheck } from "../services/check.ts";
@@ -65,7 +65,7 @@ export async function repairServices(context: Context): Promise<number> {
     else context.failures.problem("write-failed", `kube-proxy does not resync ${table}: ${asked.error.message}`);
   }
 
-  const findings = check ? driftIn(check) : [];
+  const findings = check ? serviceDriftFindings(check) : [];
   return report(context, {
     json: { dryRun, findings, resynced: dryRun ? [] : resynced, planned: dryRun ? resynced : [] },
     lines: () => [

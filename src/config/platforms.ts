@@ -70,7 +70,7 @@ const PODMAN_CONFIG = "/etc/containers/containers.conf";
 /**
  * For a node on which no runtime answers: a reason to think that its plugins are in directories that this table lacks.
  */
-export function signOfOtherDirs(): string | undefined {
+export function whyOtherDirsLikely(): string | undefined {
   const marker = ["/var/lib/kubelet", "/etc/crio"].find(existsSync);
   if (marker) return `${marker} shows a Kubernetes node, but no runtime answers for this conf directory`;
   const podman = attempt(() => readIfPresent(PODMAN_CONFIG) ?? "");

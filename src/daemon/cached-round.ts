@@ -2,14 +2,15 @@
 // last round's questions to the kernel. If nothing differs, it reports the last round again.
 
 import { isDeepStrictEqual } from "node:util";
+import { identityOf } from "../doctor/findings.ts";
 import { type Deadline, deadlineIn } from "../host/clock.ts";
-import { attempt, attemptAsync, type Failure, okValue } from "../host/failure.ts";
+import { attempt, attemptAsync, type Failure, messageOf, okValue } from "../host/failure.ts";
 import { openNetfilter } from "../snapshot/netfilter.ts";
 import { sourceTokens } from "../snapshot/sources.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 import { noteGoodSweep } from "../sweep/housekeeping.ts";
 import { evidenceTokens } from "../sweep/survey.ts";
-import { isLeftToPlugin } from "../verdict/calls.ts";
+import { isLeftToPortmap } from "../verdict/calls.ts";
 import { type Round, type RoundOptions, runRound } from "./round.ts";
 
 /** A full round runs this often in any case. It also scans the flows and prunes the data directory. */
@@ -23,6 +24,7 @@ interface CachedRound {
   warnings: Failure[];
   /** Read just before the round, so that a change during the round shows in the next tokens. */
   tokens?: ChangeTokens;
+  /** Zero unless the round before it said the same. Otherwise it may have seen a fault that came and went. */
   timeLeft: Deadline;
 }
 
@@ -44,7 +46,7 @@ export function cachingRounds(): (env: CommandEnv, options: RoundOptions, wasTri
       last && !wasTriggered ? okValue(await attemptAsync(() => readChangeTokens(env, options, last.round))) : undefined;
     const isUnchanged = last && tokens && isDeepStrictEqual(tokens, last.tokens);
     const isFresh = options.depth !== "table" && [last?.timeLeft, ...gracePeriods].every((timeLeft) => timeLeft?.());
-    if (isUnchanged && isFresh && okValue(attempt(last.round.kernel.answersAlike))) {
+    if (isUnchanged && isFresh && okValue(attempt(last.round.kernel.answersUnchanged))) {
       env.failures.warnings.push(...last.warnings);
       noteGoodSweep(env, { scope: { depth: options.depth }, seconds: (performance.now() - started) / 1000 });
       return last.round;
@@ -54,8 +56,10 @@ export function cachingRounds(): (env: CommandEnv, options: RoundOptions, wasTri
     gracePeriods = gracePeriods.filter((timeLeft) => timeLeft() > 0);
     if (!isUnchanged) gracePeriods.push(deadlineIn(SETTLING_MS), deadlineIn(1000 * env.settings.graceSeconds));
     const round = await runRound(env, options);
-    if (env.failures.problems.length === 0 && isAtRest(round))
-      cached = { round, tokens, warnings: [...env.failures.warnings], timeLeft: deadlineIn(LONGEST_CACHE_MS) };
+    if (env.failures.problems.length > 0 || !isAtRest(round)) return round;
+    const warnings = [...env.failures.warnings];
+    const isConfirmed = last && isDeepStrictEqual(gistOf(round, warnings), gistOf(last.round, last.warnings));
+    cached = { round, tokens, warnings, timeLeft: deadlineIn(isConfirmed ? LONGEST_CACHE_MS : 0) };
     return round;
   };
 }
@@ -84,6 +88,8 @@ function isAtRest({ status, results, survey: { facts, judgements } }: Round): bo
     status.protection.state !== "unprotected" &&
     status.protection.state !== "impossible" &&
     !status.findings.some(({ code }) => code === "pinned-flow") &&
-    !judgements.some((each) => each.verdict === "unsure" || isLeftToPlugin(each, facts.links, facts.now))
+    !judgements.some((each) => each.verdict === "unsure" || isLeftToPortmap(each, facts.links, facts.now))
   );
 }
+
+const gistOf = ({ status }: Round, warnings: Failure[]) => [status.findings.map(identityOf), warnings.map(messageOf)];

@@ -10,11 +10,12 @@ import { mainChainOf, type Protection, protectionOf } from "../doctor/protection
 import type { Deadline } from "../host/clock.ts";
 import { once } from "../host/collections.ts";
 import { attemptAsync, type Reading } from "../host/failure.ts";
-import { type ChainTest, type ListedRules, noRules } from "../netfilter/chains.ts";
+import { type ChainTest, noRules } from "../netfilter/chains.ts";
 import { digestOfChains } from "../netfilter/digest.ts";
-import { OF_INTEREST } from "../netfilter/iptables/listing.ts";
+import { PORT_RULE_CHAINS } from "../netfilter/iptables/listing.ts";
 import { type RecordingKernel, recordingKernel } from "../netfilter/kernel.ts";
 import type { ServiceCheck } from "../services/check.ts";
+import { readProxyRules } from "../services/read-rules.ts";
 import { freePinnedFlows, type PinnedFlow } from "../snapshot/flows.ts";
 import { baseChainsOnly, openNetfilter } from "../snapshot/netfilter.ts";
 import { type Snapshot, takeSnapshot } from "../snapshot/sources.ts";
@@ -25,7 +26,7 @@ import { repair, repairFailures } from "../sweep/repair.ts";
 import { type ChangeResult, changesIn, failuresIn } from "../sweep/results.ts";
 import { surveyNode } from "../sweep/survey.ts";
 import { sweep } from "../sweep/sweep.ts";
-import { isLeftToPlugin } from "../verdict/calls.ts";
+import { isLeftToPortmap } from "../verdict/calls.ts";
 import { type Judgement, type Verdict, verdictsByContainer } from "../verdict/judge.ts";
 import { type Subject, textsIn } from "../verdict/removal.ts";
 import type { Survey } from "../verdict/survey.ts";
@@ -45,6 +46,8 @@ export interface RoundOptions extends InstallOptions {
   sweepsOnly?: boolean;
   progress: InstallProgress;
   depth: ListScope["depth"];
+  /** Gets the results of the sweep at once, so that they are reported even if the rest of the round fails. */
+  onResults(results: ChangeResult[]): void;
 }
 
 /** The node after a round's removals and repairs. */
@@ -83,6 +86,7 @@ export async function runRound(env: CommandEnv, options: RoundOptions): Promise<
     thorough: true,
     withLeases: true,
   });
+  options.onResults(swept.results);
   // Added after the sweep, so that the sweep counts as a good one even if the entry is missing.
   if (!installed.ok) env.failures.problem("install-failed", `cannot stay installed: ${installed.error.message}`);
 
@@ -94,14 +98,11 @@ export async function runRound(env: CommandEnv, options: RoundOptions): Promise<
 
   const hasChanged = due.length > 0 || results.some(({ status }) => status === "done" || status === "reverted");
   const survey = hasChanged ? await surveyNode(env, "withMasquerade") : swept.found;
-  const kernel = recordingKernel();
-  const listed = noRules();
-  const netfilter = once(() => openNetfilter(env.programs, kernel, Object.assign(listed, baseChainsOnly())));
-  const snapshot = await takeSnapshot({ env, survey: withoutStopping(survey, results), netfilter });
+  const { snapshot, kernel, digestRules } = await takeWatchedSnapshot(env, withoutStopping(survey, results));
   const status = statusOf(env, snapshot, options);
   if (installed.ok && installed.value) status.protection = installed.value;
   if (!env.isDryRun) status.findings = await freeingPinnedFlows(env, survey, status.findings, isEnforced);
-  return { status, results, survey, snapshot, kernel, digestRules: digestOfChains(isReadByRound(listed)) };
+  return { status, results, survey, snapshot, kernel, digestRules };
 }
 
 export function statusOf(env: CommandEnv, snapshot: Snapshot, options: Partial<RoundOptions> = {}): NodeStatus {
@@ -156,7 +157,7 @@ function policiesOfWatch(env: CommandEnv, options: Partial<RoundOptions>): (netw
 function withoutStopping({ facts, judgements }: Survey, results: ChangeResult[]): Survey {
   const deferred = textsIn(changesIn(results, "remove", "deferred"));
   const isStopping = (judgement: Judgement) =>
-    isLeftToPlugin(judgement, facts.links, facts.now) ||
+    isLeftToPortmap(judgement, facts.links, facts.now) ||
     (judgement.verdict === "stale" &&
       judgement.owner.groups.some(({ rules }) => rules.some(({ text }) => deferred.has(text))));
   return { facts, judgements: judgements.filter((judgement) => !isStopping(judgement)) };
@@ -178,12 +179,31 @@ async function freeingPinnedFlows(
   );
 }
 
-/** Matches the chains and sets that the traces have `listed`, and those of the port writers. */
-function isReadByRound(listed: ListedRules): ChainTest {
-  const traced = new Set(
-    [...listed.chains.keys(), ...listed.sets.keys()].map((key) => key.slice(key.indexOf(" ") + 1)),
-  );
-  const writersTables = new Set(WRITERS.flatMap(({ nftTables }) => nftTables.map(({ name }) => name)));
-  return ({ family, table, name }) =>
-    traced.has(`${family} ${table} ${name}`) || writersTables.has(table) || OF_INTEREST.test(name);
+/** Takes the snapshot, and notes which chains and kernel answers it rests on. */
+async function takeWatchedSnapshot(
+  env: CommandEnv,
+  survey: Survey,
+): Promise<Pick<Round, "snapshot" | "kernel" | "digestRules">> {
+  const kernel = recordingKernel();
+  const listed = noRules();
+  const netfilter = once(() => openNetfilter(env.programs, kernel, Object.assign(listed, baseChainsOnly())));
+  let hasReadServices = false;
+  const snapshot = await takeSnapshot({ env, survey, netfilter }, () => {
+    hasReadServices = true;
+    return readProxyRules(env.programs);
+  });
+  const withoutBackend = (key: string) => key.slice(key.indexOf(" ") + 1);
+  const traced = new Set([...listed.chains.keys(), ...listed.sets.keys()].map(withoutBackend));
+  const isWatched: ChainTest = (chain) =>
+    traced.has(`${chain.family} ${chain.table} ${chain.name}`) ||
+    isPortWriters(chain) ||
+    (hasReadServices && isKubeProxys(chain));
+  // A UDP flow that began while a port's rule was absent stays pinned, even if the same rule is back by the next round.
+  return { snapshot, kernel, digestRules: digestOfChains(isWatched, isPortWriters) };
 }
+
+const WRITERS_TABLES = new Set(WRITERS.flatMap(({ nftTables }) => nftTables.map(({ name }) => name)));
+
+const isPortWriters: ChainTest = ({ table, name }) => WRITERS_TABLES.has(table) || PORT_RULE_CHAINS.test(name);
+
+const isKubeProxys: ChainTest = ({ table, name }) => table === "kube-proxy" || name.startsWith("KUBE-");

@@ -46,7 +46,7 @@ export async function haveLeftCleanly(linkIndexes: number[], { store, dataplane 
   const ended = goodRecords(store.readRecords()).filter((record) => record.deleted && record.boot === boot);
   const records = linkIndexes.flatMap((index) => ended.find(({ link }) => link?.index === index) ?? []);
   if (records.length < linkIndexes.length || hasLargeLegacyTable()) return false;
-  const mappings = await dataplane.probeMappings();
+  const mappings = await dataplane.probeRuntimeMappings();
   // The probe skips the rules of the given ID, so a dummy ID makes the pod's own rules count too.
   const probes = await Promise.all(records.map((record) => dataplane.probeRules({ ...record, id: "-" })));
   return (

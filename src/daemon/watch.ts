@@ -9,6 +9,7 @@ import type { ServiceWatch } from "../services/watch.ts";
 import type { Journal } from "../store/journal.ts";
 import { type Store, secondsSinceSweep } from "../store/store.ts";
 import type { CommandEnv, Env } from "../sweep/env.ts";
+import type { ChangeResult } from "../sweep/results.ts";
 import type { ListScope } from "../writers/driver.ts";
 import { cachingRounds } from "./cached-round.ts";
 import type { Exporter, RoundReport } from "./exporters/exporter.ts";
@@ -31,7 +32,7 @@ const LEAST_REST_MS = 1000;
  */
 const FOLLOW_UP_MS = 5000;
 
-export interface Watch extends Omit<RoundOptions, "keys" | "progress" | "depth"> {
+export interface Watch extends Omit<RoundOptions, "keys" | "progress" | "depth" | "onResults"> {
   services?: ServiceWatch;
   /** Asked for each round, because the DaemonSet can overrule the mode. */
   keys(): RoundOptions["keys"];
@@ -47,6 +48,8 @@ export interface Watch extends Omit<RoundOptions, "keys" | "progress" | "depth">
 /** What a watch remembers between rounds. */
 interface WatchState extends InstallProgress {
   last?: RoundReport;
+  /** That of the last round that could open one. */
+  env?: Env;
   takeRound: ReturnType<typeof cachingRounds>;
   journal?: { dataDir: string; follow: ReturnType<typeof followJournal> };
 }
@@ -81,13 +84,12 @@ export async function watchUntil(stopped: AbortSignal, intervalMs: number, watch
     if (depth === "table") nextWholeTable = deadlineIn(WHOLE_TABLE_SECONDS * 1000);
 
     // The triggers are set up before the round reads anything, so that no change is missed in between.
-    const triggers: Trigger[] = [];
+    const triggers: Trigger[] = links.ok ? [onLostLink(links.value, state)] : [];
     const started = performance.now();
     const { mode } = watch.keys();
     triggers.push(() => watch.keys().mode !== mode || mounts?.lost() !== undefined);
 
     state.last = await reportedRound(untilStopped, state, { depth, wasTriggered }, (env) => {
-      if (links.ok) triggers.push(onLostLink(links.value, env, state));
       mounts?.note(env);
       triggers.push(onFileChange(filesToWatch(env)), () => watch.services?.hasNews() ?? false);
       if (!links.ok) env.failures.warn("source-failed", `cannot watch the links: ${links.error.message}`);
@@ -125,14 +127,15 @@ export function watchOnce(watch: Watch): Promise<RoundReport> {
  * Fires when a link has gone. After an ordinary stop it fires only if a port is dead, because the stop may have freed
  * it.
  */
-function onLostLink(lostLinks: () => number[] | undefined, env: Env, state: WatchState): Trigger {
+function onLostLink(lostLinks: () => number[] | undefined, state: WatchState): Trigger {
   // Discard the links that have gone so far, because the round that is about to start covers them.
   lostLinks();
   return async () => {
     const lost = lostLinks();
-    const findings = state.last?.status?.findings;
+    const { env, last } = state;
+    const findings = last?.status?.findings;
     if (lost?.length === 0) return false;
-    if (!lost || !findings || findings.some(({ code }) => FINDINGS[code].isDeadPort)) return true;
+    if (!lost || !env || !findings || findings.some(({ code }) => FINDINGS[code].isDeadPort)) return true;
     return !okValue(await attemptAsync(() => haveLeftCleanly(distinct(lost), env)));
   };
 }
@@ -158,18 +161,24 @@ async function reportedRound(
 ): Promise<RoundReport> {
   const failures = new FailureLog();
   let { store } = watch;
+  let results: ChangeResult[] = [];
   const round = await attemptAsync(async () => {
     const env = { ...(await watch.open()), failures };
     prepare?.(env);
+    state.env = env;
     store = env.store;
     state.journal = followerOf(env, state.journal);
     const journal: Journal = (events) => {
       env.store.journal(events);
       for (const exporter of watch.exporters) exporter.changed?.(events);
     };
-    const options = { ...watch, keys: watch.keys(), progress: state, depth };
+    const onResults = (swept: ChangeResult[]) => {
+      results = swept;
+    };
+    const options = { ...watch, keys: watch.keys(), progress: state, depth, onResults };
     const taken = await state.takeRound({ ...env, store: { ...store, journal } }, options, wasTriggered);
-    return watch.services ? { ...taken, status: withServices(taken, watch.services.latest(env.programs.path)) } : taken;
+    results = taken.results;
+    return watch.services ? withServices(taken, watch.services.latest(env.programs.path)) : taken.status;
   });
   if (!round.ok) failures.problem("cut-short", round.error.message);
   const followed = await attemptAsync(() => state.journal?.follow());
@@ -177,7 +186,7 @@ async function reportedRound(
   for (const message of watch.exporters.flatMap((exporter) => exporter.trouble?.() ?? []))
     failures.problem("export-failed", message);
 
-  const { status, results = [] } = okValue(round) ?? {};
+  const status = okValue(round);
   const problems = distinctBy(failures.problems, messageOf);
   const report = { store, status, results, problems, warnings: failures.warnings, journalled: okValue(followed) ?? [] };
   store.raiseTally("errors", problems.length);

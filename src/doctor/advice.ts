@@ -20,7 +20,7 @@ export const RESTART_PROXY = "restart kube-proxy on this node";
 
 export const RECREATE_POD = "delete the pod, so that it is recreated";
 
-export const MEND_TABLE = "fix the nat table, which iptables calls incompatible; ledger doctor says how";
+export const FIX_NAT_TABLE = "fix the nat table, which iptables calls incompatible; ledger doctor says how";
 
 /** The witnesses' testimony as lines of evidence. `prefix` names the owner that they are about. */
 export function evidenceOf({ testimony }: Judgement, prefix = ""): { evidence: string[]; details: string[] } {
@@ -41,8 +41,8 @@ export const isInIncompatibleTable = ({ groups }: Owner, { evidence }: Facts): b
   );
 
 /** What the operator can do about an owner whose verdict is unsure. */
-export function whatWouldSettle({ owner, obstacle, code, testimony }: Judgement, facts: Facts): string {
-  if (isInIncompatibleTable(owner, facts)) return MEND_TABLE;
+export function adviceForUnsure({ owner, obstacle, code, testimony }: Judgement, facts: Facts): string {
+  if (isInIncompatibleTable(owner, facts)) return FIX_NAT_TABLE;
   const force = `if you know that it is dead: ${forceCommand(owner)}`;
   if (obstacle) return force;
   const [removal] = owner.groups.flatMap((group) => writerOf(group).howToRemove?.(owner.id) ?? []);

@@ -16,19 +16,19 @@ interface FindingKind {
   /** A runtime does not call `ledger` after portmap, or the chain cannot run at all. */
   unprotects?: true;
   /** One container causes the finding. Its other findings with this flag have the same fix, and are shown together. */
-  isOwners?: true;
+  isPerOwner?: true;
   /** Only a check of the Services can find it. */
-  isServices?: true;
+  needsServiceCheck?: true;
 }
 
 const KINDS = {
-  shadowed: { reason: "HostPortShadowed", alert: "HostPortShadowed", isDeadPort: true, isOwners: true },
+  shadowed: { reason: "HostPortShadowed", alert: "HostPortShadowed", isDeadPort: true, isPerOwner: true },
   intercepted: { reason: "HostPortIntercepted", alert: "HostPortDead", isDeadPort: true },
   blocked: { reason: "HostPortBlocked", alert: "HostPortDead", isDeadPort: true },
   missing: { reason: "HostPortRulesMissing", alert: "HostPortRulesMissing", isDeadPort: true },
   "no-portmap": { reason: "HostPortNotServed", alert: "HostPortDead", isDeadPort: true },
   "conntrack-full": { reason: "ConntrackFull", alert: "HostPortDead", isDeadPort: true },
-  "service-drift": { reason: "ServiceRulesDrift", alert: "ServiceRulesDrift", isServices: true },
+  "service-drift": { reason: "ServiceRulesDrift", alert: "ServiceRulesDrift", needsServiceCheck: true },
   "pinned-flow": { reason: "UDPFlowPinned", alert: "PodTrafficLost" },
   "bridge-nf-off": { reason: "BridgeBypassesNetfilter", alert: "PodTrafficLost" },
   "masquerades-all": { reason: "AllTrafficMasqueraded", alert: "PodTrafficLost" },
@@ -39,9 +39,9 @@ const KINDS = {
   "bypassed-cni": { reason: "CNIBypassed", alert: "PodTrafficLost" },
   "wrong-network": { reason: "WrongPodNetwork", alert: "PodTrafficLost" },
   "cidr-drift": { reason: "PodCIDRDrift", alert: "PodTrafficLost" },
-  "proxy-cidr-drift": { reason: "ProxyCIDRDrift", alert: "ServiceRulesDrift", isServices: true },
+  "proxy-cidr-drift": { reason: "ProxyCIDRDrift", alert: "ServiceRulesDrift", needsServiceCheck: true },
   conflict: { reason: "HostPortConflict", alert: "HostPortDead", isDeadPort: true },
-  stale: { reason: "StaleRules", isOwners: true },
+  stale: { reason: "StaleRules", isPerOwner: true },
   "split-backend": { reason: "SplitFirewallBackend" },
   "bad-config": { reason: "BadCNIConfig", alert: "PodsMayNotStart" },
   misordered: { reason: "LedgerMisordered", unprotects: true },
@@ -50,10 +50,10 @@ const KINDS = {
   "tool-missing": { reason: "CNIToolMissing", alert: "PodsCannotStart", unprotects: true },
   "bad-cache": { reason: "BadCNICache", alert: "PodsMayNotStart" },
   "runtime-unreachable": { reason: "RuntimeUnreachable" },
-  "leaked-namespace": { reason: "LeakedNamespace", isOwners: true },
-  "leaked-lease": { reason: "LeakedLease", isOwners: true },
-  unsure: { reason: "OwnerUnsure", isOwners: true },
-  held: { reason: "RulesHeld", isOwners: true },
+  "leaked-namespace": { reason: "LeakedNamespace", isPerOwner: true },
+  "leaked-lease": { reason: "LeakedLease", isPerOwner: true },
+  unsure: { reason: "OwnerUnsure", isPerOwner: true },
+  held: { reason: "RulesHeld", isPerOwner: true },
 } satisfies Record<string, FindingKind>;
 
 /** Every kind of finding by its code, the most severe first. */

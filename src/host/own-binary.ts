@@ -36,7 +36,7 @@ export const seal = (path: string): void =>
     withDescriptor(openFile(path), (file) => computeSeal(file, fstatSync(file).size)),
   );
 
-export const isWhole = (path: string): boolean =>
+export const isIntact = (path: string): boolean =>
   withDescriptor(openFile(path), (file) => readSeal(file) === computeSeal(file, fstatSync(file).size - SEAL_BYTES));
 
 /**

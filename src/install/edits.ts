@@ -13,7 +13,7 @@ import {
   withDescriptor,
   withTemporary,
 } from "../host/files.ts";
-import { withEntriesOf } from "./entry.ts";
+import { revertEntries } from "./entry.ts";
 
 const MOST_TRIES = 5;
 
@@ -76,7 +76,7 @@ export function revertEdit(edit: Edit, triesLeft = MOST_TRIES): void {
   const current = latin1At(path);
   let reverted = current;
   if (current === after) reverted = before;
-  else if (current && before && after) reverted = withEntriesOf(before, current, after);
+  else if (current && before && after) reverted = revertEntries(before, current, after);
   try {
     if (reverted !== current) applyEdit({ path, before: current, after: reverted });
     else if (current === undefined && before === undefined) removeDropIn(path);

@@ -40,7 +40,7 @@ export function withoutEntry(text: string, at: JsonPath = []): string {
  * Reverts the edit from `before` to `after` in `text`, which may have been reformatted since. Only the entries that
  * still equal those of `after` are changed.
  */
-export function withEntriesOf(before: string, text: string, after: string): string {
+export function revertEntries(before: string, text: string, after: string): string {
   const parsed = attempt(() => [before, text, after].map(entriesIn));
   const [old, present, written] = okValue(parsed) ?? [];
   return [...(present ?? [])].reduce((result, [network, { at, entry }]) => {

@@ -6,7 +6,7 @@ import type { Mode } from "../cni/settings.ts";
 import type { ConfDir } from "../config/chains.ts";
 import { secondsSince } from "../host/boot-stamp.ts";
 import { hasCode, messageOf } from "../host/failure.ts";
-import { outdatedIn } from "../runtimes/status.ts";
+import { outdatedNetworks } from "../runtimes/status.ts";
 import type { Installation } from "../store/notes.ts";
 import { isEarlierDaemonSetEntry } from "../store/upgrade.ts";
 import type { CommandEnv, Env } from "../sweep/env.ts";
@@ -44,7 +44,9 @@ export function install(env: CommandEnv, request: InstallRequest, isAutomatic = 
 
     const lastNote = store.installation.read("current");
     const rewrites = isAutomatic ? countRewrite(plan, lastNote, dataplane.now()) : undefined;
-    const isLoaded = layout.runtimes.answered.every((status) => outdatedIn(status, env.cni().chains).length === 0);
+    const isLoaded = layout.runtimes.answered.every(
+      (status) => outdatedNetworks(status, env.cni().chains).length === 0,
+    );
     if (!isLoaded && isAutomatic) triggerReload(layout.confDir);
     const needsCommit = edits.length > 0 || (!isLoaded && !isAutomatic);
     const confirmation = needsCommit ? await commitWithRollbackNote(env, plan, isAutomatic) : undefined;

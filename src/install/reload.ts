@@ -7,9 +7,9 @@ import type { Chain } from "../config/chains.ts";
 import { deadlineIn, sleep } from "../host/clock.ts";
 import { tolerate } from "../host/failure.ts";
 import { ABSENT, withTemporary } from "../host/files.ts";
-import { askReaders } from "../runtimes/layout.ts";
+import { askRuntimesAgain } from "../runtimes/layout.ts";
 import { describeRuntime } from "../runtimes/runtime.ts";
-import { outdatedIn, type RuntimeStatus, type Statuses } from "../runtimes/status.ts";
+import { outdatedNetworks, type RuntimeStatus, type Statuses } from "../runtimes/status.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 
 /**
@@ -53,7 +53,7 @@ export async function reload(env: CommandEnv, before: Statuses, networks: string
   const patience = deadlineIn(PATIENCE_MS);
   for (let failures = 0; ; ) {
     await sleep(POLL_MS);
-    const confirmation = assess(before, await askReaders(env), env.cni().chains, networks);
+    const confirmation = assess(before, await askRuntimesAgain(env), env.cni().chains, networks);
     const { state } = confirmation;
     failures = state === "broken" ? failures + 1 : 0;
     if (failures === POLLS_TO_FAIL || (state !== "broken" && patience() === 0)) return confirmation;
@@ -71,7 +71,7 @@ function assess(before: Statuses, now: Statuses, chains: Chain[], networks: stri
   const unready = now.answered.filter(({ whyNotReady }) => whyNotReady);
   const broken = unready.find(wasReady);
   if (broken) return say("broken", broken, `could no longer start pods: ${broken.whyNotReady}`);
-  const outdated = now.answered.find((status) => outdatedIn(status, chains).length > 0);
+  const outdated = now.answered.find((status) => outdatedNetworks(status, chains).length > 0);
   if (outdated) return say("doubtful", outdated, "still runs the old chain; restart it");
   if (now.silent[0]) return say("doubtful", now.silent[0], `does not say which chain it runs: ${now.silent[0].why}`);
   if (unready[0]) return say("untold", unready[0], `could not start pods before either: ${unready[0].whyNotReady}`);

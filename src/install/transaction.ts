@@ -10,7 +10,7 @@ import { deadlineIn } from "../host/clock.ts";
 import { Failure, hasCode, messageOf } from "../host/failure.ts";
 import { openToAppend, realPathOf, removeIfPresent, temporariesOf } from "../host/files.ts";
 import { withFlock } from "../host/flock.ts";
-import { askReaders } from "../runtimes/layout.ts";
+import { askRuntimesAgain } from "../runtimes/layout.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 import { applyEdit, type Edit, revertEdit } from "./edits.ts";
 import { type Confirmation, reload, reloadTriggerIn, triggerReload } from "./reload.ts";
@@ -43,7 +43,7 @@ export function exclusively<Value>(env: CommandEnv, action: () => Promise<Value>
  * throws.
  */
 export async function commit(env: CommandEnv, edits: Edit[], networks: string[]): Promise<Confirmation> {
-  const before = await askReaders(env);
+  const before = await askRuntimesAgain(env);
   try {
     edits.forEach(applyEdit);
     const confirmation = await reload(env, before, networks);

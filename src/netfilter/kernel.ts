@@ -7,7 +7,7 @@ import * as z from "zod/mini";
 import { addressSchema } from "../cni/address.ts";
 import { attempt, okValue } from "../host/failure.ts";
 import { hairpins, isFiltered, isPromiscuous } from "../netns/links.ts";
-import { type Inside, insideSchema, readInside } from "../netns/listeners.ts";
+import { type PodSockets, podSocketsSchema, readPodSockets } from "../netns/listeners.ts";
 import { type Arrival, isRoutedByPort, isSysctlOn, readGateway, readRoute } from "../netns/routes.ts";
 import { isInIpset } from "./ipset.ts";
 
@@ -36,7 +36,7 @@ export const QUESTIONS = {
   hairpins: question({ ask: hairpins, otherwise: true, savedIn: ["switches", "hairpin"], schema: z.boolean }),
   isInIpset: question({ ask: isInIpset, otherwise: undefined, savedIn: ["ipsets"], schema: z.boolean }),
   gatewayOf: question({ ask: readGateway, otherwise: undefined, savedIn: ["gateways"], schema: addressSchema }),
-  insideOf: question({ ask: insideOf, otherwise: undefined, savedIn: ["insides"], schema: insideSchema }),
+  socketsOfPod: question({ ask: socketsOfPod, otherwise: undefined, savedIn: ["insides"], schema: podSocketsSchema }),
 };
 
 export type Kernel = { [Kind in keyof typeof QUESTIONS]: (typeof QUESTIONS)[Kind]["ask"] };
@@ -48,7 +48,7 @@ export interface RecordingKernel extends Kernel {
    * Asks every recorded question again, and returns whether all answers are unchanged. Routes, sysctls and ipsets have
    * no cheaper change token.
    */
-  answersAlike(): boolean;
+  answersUnchanged(): boolean;
 }
 
 /** A kernel that passes every question to one function. */
@@ -77,7 +77,7 @@ export function recordingKernel(): RecordingKernel {
     ...kernel,
     routeTo: (address, arrival) =>
       kernel.routeTo(address, arrival && ignoresPorts() ? { ...arrival, sourcePort: 0, destinationPort: 0 } : arrival),
-    answersAlike: () => asked.values().every(({ ask, answer }) => isDeepStrictEqual(ask(), answer)),
+    answersUnchanged: () => asked.values().every(({ ask, answer }) => isDeepStrictEqual(ask(), answer)),
   };
 }
 
@@ -86,6 +86,6 @@ function linkIndexTo(address: string, arrival?: Arrival): number | undefined {
   return route && (route.linkIndex ?? 0);
 }
 
-function insideOf(pid: number): Inside | undefined {
-  return okValue(attempt(() => readInside(pid)));
+function socketsOfPod(pid: number): PodSockets | undefined {
+  return okValue(attempt(() => readPodSockets(pid)));
 }

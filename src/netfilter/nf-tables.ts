@@ -25,6 +25,7 @@ const NFT_MSG_GETSETELEM = 0xa0d;
 const NFT_MSG_GETGEN = 0xa10;
 const NFTA_GEN_ID = 1;
 const NFTA_SET_ELEM_LIST = { table: 1, set: 2, elements: 3 };
+const NFTA_SET_TABLE = 1;
 const NFTA_SET_NAME = 2;
 const NFTA_RULE_TABLE = 1;
 const NFTA_RULE_CHAIN = 2;
@@ -34,6 +35,7 @@ const NFTA_RULE_USERDATA = 7;
 const NFTA_EXPR_NAME = 1;
 const NFTA_TABLE_NAME = 1;
 const NFTA_TABLE_FLAGS = 2;
+const NFTA_TABLE_HANDLE = 4;
 const NFT_TABLE_F_DORMANT = 1;
 const NFTA_CHAIN_TABLE = 1;
 const NFTA_CHAIN_NAME = 3;
@@ -42,6 +44,9 @@ const NFTA_CHAIN_POLICY = 5;
 const NFTA_CHAIN_TYPE = 7;
 const NFTA_HOOK = { number: 1, priority: 2, device: 3, devices: 4 };
 const NF_DROP = 0;
+
+/** The name of a set or a map that is written inside a rule. The kernel reuses a freed name for other elements. */
+const ANONYMOUS_SET = /__(?:set|map)\d+/g;
 /** Family names by the kernel's numbers. arp is left out, because it sees no IP packets. */
 const FAMILY_NAMES: Record<number, string> = { 1: "inet", 2: "ip", 5: "netdev", 7: "bridge", 10: "ip6" };
 
@@ -54,7 +59,7 @@ export const hasTable = ({ family, name }: TableName): boolean =>
   withNetfilter((socket) => exists(socket, NFT_MSG_GETTABLE, [nfgenmsg(family), textAttribute(NFTA_TABLE_NAME, name)]));
 
 /** The names among `chains` that exist in the table. */
-export function chainsAmong({ family, name }: TableName, chains: string[]): string[] {
+export function existingChains({ family, name }: TableName, chains: string[]): string[] {
   const table = [nfgenmsg(family), textAttribute(NFTA_CHAIN_TABLE, name)];
   return withNetfilter((socket) =>
     chains.filter((chain) => exists(socket, NFT_MSG_GETCHAIN, [...table, textAttribute(NFTA_CHAIN_NAME, chain)])),
@@ -84,7 +89,10 @@ export function withRawRules<Value>(
 }
 
 /** The rules of a table that use an expression whose name is not in `known`. */
-export function readRulesBeyond({ family, name }: TableName, known: string[]): { chain: string; handle: number }[] {
+export function readRulesWithOtherExpressions(
+  { family, name }: TableName,
+  known: string[],
+): { chain: string; handle: number }[] {
   const wanted = [NFTA_RULE_CHAIN, NFTA_RULE_HANDLE, NFTA_RULE_EXPRESSIONS];
   const isKnown = (expression: Buffer) => known.includes(nameOf(expression));
   return withNetfilter((socket) =>
@@ -107,40 +115,41 @@ export function readRawElements({ family, name }: TableName, set: string): Buffe
 }
 
 /**
- * The bytes to hash to detect a change: the tables, the base chains, and the contents of the watched chains and sets.
- * Counters and most handles are left out.
+ * The bytes of all tables and base chains, and of the watched chains and sets. Counters are left out, and so are handles,
+ * except in the chains for which `countsRewrites` holds.
  */
-export const readRuleBytes = (isWatched: ChainTest): Buffer[] =>
+export const readRuleBytes = (isWatched: ChainTest, countsRewrites: ChainTest): Buffer[] =>
   withNetfilter((socket) => {
     const everyFamily = [Buffer.alloc(NFGENMSG_BYTES)];
-    const copyOf = (item: Buffer, wanted: number[]) =>
-      Buffer.concat(attributesIn(item, NFGENMSG_BYTES, wanted).filter((value) => value !== undefined));
-    /**
-     * For each base chain and each watched chain or set: the request for its contents, and the bytes that identify it.
-     * For both chains and sets, that request has the table in attribute 1 and the name in attribute 2.
-     */
-    const watched = (type: number, nameAt: number, hookAt = 0) =>
-      pickFrom(socket, type, everyFamily, (item) => {
-        const [tableBytes, nameBytes, hook] = attributesIn(item, NFGENMSG_BYTES, [1, nameAt, hookAt]);
-        const [family = "", table = "", name = ""] = [
-          FAMILY_NAMES[item.readUInt8()],
-          textIn(tableBytes),
-          textIn(nameBytes),
-        ];
-        if (!hook && !isWatched({ family, table, name })) return undefined;
-        const request = [Buffer.of(item.readUInt8(), 0, 0, 0), textAttribute(1, table), textAttribute(2, name)];
-        return { request, head: [...request, ...(hook ? [copyOf(item, [hookAt, NFTA_CHAIN_POLICY])] : [])] };
-      });
+    const tables = dump(socket, NFT_MSG_GETTABLE, everyFamily);
+    const chains = pickFrom(socket, NFT_MSG_GETCHAIN, everyFamily, (chain) => {
+      const [table, name, hook] = attributesIn(chain, NFGENMSG_BYTES, [
+        NFTA_CHAIN_TABLE,
+        NFTA_CHAIN_NAME,
+        NFTA_CHAIN_HOOK,
+      ]);
+      const ref = refOf(chain, table, name);
+      return hook || isWatched(ref) ? { ref, head: bytesIn(chain, [NFTA_CHAIN_HOOK, NFTA_CHAIN_POLICY]) } : undefined;
+    });
+    const sets = pickFrom(socket, NFT_MSG_GETSET, everyFamily, (set) => {
+      const [table, name] = attributesIn(set, NFGENMSG_BYTES, [NFTA_SET_TABLE, NFTA_SET_NAME]);
+      const ref = refOf(set, table, name);
+      return isWatched(ref) ? ref : undefined;
+    });
+    const bytesOfSet = (ref: ObjectRef) => [
+      ...requestFor(ref),
+      ...elementsOf(socket, requestFor(ref)).sort(Buffer.compare),
+    ];
     return [
-      ...dump(socket, NFT_MSG_GETTABLE, everyFamily).map((table) => copyOf(table, [NFTA_TABLE_NAME, NFTA_TABLE_FLAGS])),
-      ...watched(NFT_MSG_GETCHAIN, NFTA_CHAIN_NAME, NFTA_CHAIN_HOOK).flatMap(({ request, head }) => [
-        ...head,
-        ...dump(socket, NFT_MSG_GETRULE, request).flatMap(stablePartsOf),
-      ]),
-      ...watched(NFT_MSG_GETSET, NFTA_SET_NAME).flatMap(({ request, head }) => [
-        ...head,
-        ...elementsOf(socket, request).sort(Buffer.compare),
-      ]),
+      ...tables.map((table) => bytesIn(table, [NFTA_TABLE_NAME, NFTA_TABLE_FLAGS, NFTA_TABLE_HANDLE])),
+      ...chains.flatMap(({ ref, head }) => {
+        const rules = dump(socket, NFT_MSG_GETRULE, requestFor(ref)).flatMap((rule) =>
+          partsOfRule(rule, countsRewrites(ref)),
+        );
+        const anonymousSets = rules.flatMap((part) => part.toString("latin1").match(ANONYMOUS_SET) ?? []);
+        return [...requestFor(ref), head, ...rules, ...anonymousSets.flatMap((name) => bytesOfSet({ ...ref, name }))];
+      }),
+      ...sets.flatMap(bytesOfSet),
     ];
   });
 
@@ -223,18 +232,32 @@ function elementsOf(socket: number, body: Buffer[]): Buffer[] {
   );
 }
 
-/**
- * The parts of a rule that stay the same when it is rewritten unchanged. The handle is included if the rule uses an
- * anonymous set, because a replacement rule's set may get the same name.
- */
-function stablePartsOf(rule: Buffer): Buffer[] {
-  const [handle, expressions, comment] = attributesIn(rule, NFGENMSG_BYTES, [
-    NFTA_RULE_HANDLE,
-    NFTA_RULE_EXPRESSIONS,
-    NFTA_RULE_USERDATA,
-  ]);
-  const stable = allAttributesIn(expressions ?? Buffer.of()).filter((expression) => nameOf(expression) !== "counter");
-  return [...stable, comment, expressions?.includes("__") ? handle : undefined].filter((part) => part !== undefined);
+/** A chain or a set, with the kernel's number for its family. */
+type ObjectRef = ReturnType<typeof refOf>;
+
+const refOf = (message: Buffer, table?: Buffer, name?: Buffer) => ({
+  familyNumber: message.readUInt8(),
+  family: FAMILY_NAMES[message.readUInt8()] ?? "",
+  table: textIn(table) ?? "",
+  name: textIn(name) ?? "",
+});
+
+/** The request for a chain's rules. That for a set's elements has the same attribute numbers. */
+const requestFor = ({ familyNumber, table, name }: ObjectRef) => [
+  Buffer.of(familyNumber, 0, 0, 0),
+  textAttribute(NFTA_RULE_TABLE, table),
+  textAttribute(NFTA_RULE_CHAIN, name),
+];
+
+const bytesIn = (message: Buffer, wanted: number[]) =>
+  Buffer.concat(attributesIn(message, NFGENMSG_BYTES, wanted).filter((value) => value !== undefined));
+
+function partsOfRule(rule: Buffer, withHandle: boolean): Buffer[] {
+  const [expressions = Buffer.of()] = attributesIn(rule, NFGENMSG_BYTES, [NFTA_RULE_EXPRESSIONS]);
+  return [
+    ...allAttributesIn(expressions).filter((expression) => nameOf(expression) !== "counter"),
+    bytesIn(rule, withHandle ? [NFTA_RULE_USERDATA, NFTA_RULE_HANDLE] : [NFTA_RULE_USERDATA]),
+  ];
 }
 
 const nameOf = (expression: Buffer) => textIn(attributesIn(expression, 0, [NFTA_EXPR_NAME])[0]) ?? "";

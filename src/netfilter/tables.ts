@@ -3,7 +3,7 @@
 
 import { FAMILIES, type Family } from "../cni/address.ts";
 import { hasLegacyNat, type IptablesMode } from "./iptables/tools.ts";
-import { chainsAmong, hasTable, ifNftablesAnswers, type TableName } from "./nf-tables.ts";
+import { existingChains, hasTable, ifNftablesAnswers, type TableName } from "./nf-tables.ts";
 
 export const IPTABLES_MODES = ["iptables-nft", "iptables-legacy"] as const;
 
@@ -24,7 +24,7 @@ export function findTables({ entryChain, nftTables }: RuleLocations): FoundTable
   const hasChain = (mode: IptablesMode, family: Family) =>
     mode === "iptables-legacy"
       ? hasLegacyNat(family)
-      : ifNftablesAnswers(() => chainsAmong({ family, name: "nat" }, [entryChain]).length > 0);
+      : ifNftablesAnswers(() => existingChains({ family, name: "nat" }, [entryChain]).length > 0);
   return {
     nat: IPTABLES_MODES.flatMap((mode) =>
       FAMILIES.flatMap((family) => (hasChain(mode, family) ? { mode, family } : [])),

@@ -17,8 +17,8 @@ interface Listener extends HostPort {
 }
 
 /** The state inside a pod that decides what happens to an arriving packet. */
-export const insideSchema = () => z.object({ listeners: z.array(hostPortSchema()), forwardsIpv4: z.boolean() });
-export type Inside = Infer<typeof insideSchema>;
+export const podSocketsSchema = () => z.object({ listeners: z.array(hostPortSchema()), forwardsIpv4: z.boolean() });
+export type PodSockets = Infer<typeof podSocketsSchema>;
 
 /**
  * The listening TCP and unconnected UDP sockets in a process's namespace, from lines such as `0: 0100007F:0050
@@ -49,7 +49,7 @@ export const socketsOf = (pid: number): number[] =>
   });
 
 /** Throws if the process has ended, because its missing socket tables would otherwise look empty. */
-export function readInside(pid: number): Inside {
+export function readPodSockets(pid: number): PodSockets {
   const listeners = readListeners(pid);
   // The sysctl would show our own namespace. This field of `snmp` shows the process's: 1 is on, and 2 is off.
   return { listeners, forwardsIpv4: /^Ip: 1 /m.test(readFileSync(`/proc/${pid}/net/snmp`, "utf8")) };

@@ -13,7 +13,7 @@ import { cookieOn, openNetns, withSocketIn } from "./enter.ts";
 import { inodeOf, ownPidNamespace, startTimeOf } from "./identity.ts";
 import { linksOn, openRtnetlink, readLinks } from "./links.ts";
 import { emptyNetns, type Link, type Netns, type NetnsView, type ProcessScan, pidInPath } from "./netns.ts";
-import { ENDED, isNodeContainer, type KnownPlugins, runningAdds, scanProcesses } from "./processes.ts";
+import { isNodeContainer, type KnownPlugins, PROCESS_ENDED, runningAdds, scanProcesses } from "./processes.ts";
 
 /** The kernel puts these in every namespace once their module is loaded. */
 const BUILT_IN_LINKS = /^(lo|tunl0|sit0|gre0|gretap0|erspan0|ip_vti0|ip6_vti0|ip6tnl0|ip6gre0)$/;
@@ -148,7 +148,7 @@ function readByAnyPath(netns: Netns, paths: string[], read: (descriptor: number,
   };
   let unreadable = "no path leads to it";
   for (const path of paths) {
-    const opened = attempt(() => tolerate(ENDED, () => withDescriptor(openNetns(path), ifStillThere)));
+    const opened = attempt(() => tolerate(PROCESS_ENDED, () => withDescriptor(openNetns(path), ifStillThere)));
     if (!opened.ok) unreadable = opened.error.message;
     else if (opened.value) return opened.value;
   }
@@ -158,7 +158,7 @@ function readByAnyPath(netns: Netns, paths: string[], read: (descriptor: number,
 /** `ctimeMs` is when the namespace was mounted. If it is not mounted, that is the current time. */
 function agesOf({ pids, mounts }: Netns, ctimeMs: number, recorded: RecordedNetns[], now: Moment) {
   function startTimes(pid?: number): number[] {
-    const ticks = pid && pids.includes(pid) ? tolerate(ENDED, () => startTimeOf(pid)) : undefined;
+    const ticks = pid && pids.includes(pid) ? tolerate(PROCESS_ENDED, () => startTimeOf(pid)) : undefined;
     return ticks === undefined ? [] : [ticks];
   }
   const births = [
@@ -208,7 +208,7 @@ function readNetnsMounts({ namespaces, hostPids }: ProcessScan): SeenMount[] {
     const mountNamespace = attempt(() => inodeOf(pid, "mnt"));
     // Our own mountinfo is always read, because under chroot it differs from others in the same mount namespace.
     if (mountNamespace.ok && seen.has(mountNamespace.value) && pid !== process.pid) return [];
-    const mountinfo = tolerate(ENDED, () => readFileSync(`/proc/${pid}/mountinfo`, "utf8"));
+    const mountinfo = tolerate(PROCESS_ENDED, () => readFileSync(`/proc/${pid}/mountinfo`, "utf8"));
     if (mountinfo === undefined) return [];
     if (mountNamespace.ok) seen.add(mountNamespace.value);
     return parseNetnsMounts(mountinfo).map((mount) => ({ ...mount, pid }));

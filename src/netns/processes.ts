@@ -10,7 +10,7 @@ import { inodeAt, inodeOf } from "./identity.ts";
 import { emptyNetns, type ProcessScan, type RunningAdd } from "./netns.ts";
 
 /** The errors that reading /proc/PID gives once the process has ended. */
-export const ENDED: FailureCode[] = ["ENOENT", "ESRCH", "EINVAL"];
+export const PROCESS_ENDED: FailureCode[] = ["ENOENT", "ESRCH", "EINVAL"];
 
 export const RUNTIME_DAEMON = /^(containerd|dockerd|crio|cri-dockerd|k3s-server|k3s-agent|nomad)$/;
 
@@ -43,12 +43,14 @@ export function scanProcesses(): ProcessScan {
       members.set(member.inode, pids);
       pids.push(member.task);
     } catch (error) {
-      if (!hasCode(error, ...ENDED)) refusals.set(pid, messageOf(error));
+      if (!hasCode(error, ...PROCESS_ENDED)) refusals.set(pid, messageOf(error));
     }
   }
   let blindSpot: string | undefined;
   for (const [pid, why] of refusals) {
-    const isAccountedFor = attempt(() => tolerate(ENDED, () => addToItsGroup(pid, [...members.values()])) ?? true);
+    const isAccountedFor = attempt(
+      () => tolerate(PROCESS_ENDED, () => addToItsGroup(pid, [...members.values()])) ?? true,
+    );
     if (!okValue(isAccountedFor)) blindSpot = `process ${pid} cannot be inspected: ${why}`;
   }
   const ours = inodeOf("self");
@@ -58,11 +60,11 @@ export function scanProcesses(): ProcessScan {
 
 /** The name is cut to 15 bytes. It is empty for a process that has ended or is hidden from us. */
 export const processName = (pid: number): string =>
-  tolerate([...ENDED, "EACCES", "EPERM"], () => readFileSync(`/proc/${pid}/comm`, "utf8").trim()) ?? "";
+  tolerate([...PROCESS_ENDED, "EACCES", "EPERM"], () => readFileSync(`/proc/${pid}/comm`, "utf8").trim()) ?? "";
 
 /** Call this only for a known program: reading the arguments of a process that is stuck in the kernel hangs. */
 export const argumentsOf = (pid: number): string[] =>
-  tolerate(ENDED, () => readFileSync(`/proc/${pid}/cmdline`, "utf8").split("\0").slice(0, -1)) ?? [];
+  tolerate(PROCESS_ENDED, () => readFileSync(`/proc/${pid}/cmdline`, "utf8").split("\0").slice(0, -1)) ?? [];
 
 /**
  * Whether the node is itself a container, as under kind. k3d with host networking also has a daemon and a PID 1 in our
@@ -119,7 +121,7 @@ function membershipOf(pid: number): { task: number; inode: number } | undefined 
   if (mainInode) return { task: pid, inode: mainInode };
   // A process whose main thread has ended looks like a zombie, although its other threads still run.
   for (const task of readdirSync(`/proc/${pid}/task`).map(Number)) {
-    const inode = tolerate(ENDED, () => inodeOf(task));
+    const inode = tolerate(PROCESS_ENDED, () => inodeOf(task));
     if (inode) return { task, inode };
   }
   return undefined;
@@ -132,7 +134,7 @@ function membershipOf(pid: number): { task: number; inode: number } | undefined 
 function addToItsGroup(pid: number, groups: number[][]): boolean {
   const netDevInodeOf = (member: number) => statSync(`/proc/${member}/net/dev`).ino;
   const netDevInode = netDevInodeOf(pid);
-  const group = groups.find(([first]) => first && tolerate(ENDED, () => netDevInodeOf(first)) === netDevInode);
+  const group = groups.find(([first]) => first && tolerate(PROCESS_ENDED, () => netDevInodeOf(first)) === netDevInode);
   group?.push(pid);
   return group !== undefined;
 }

@@ -6,7 +6,7 @@ import { attemptAsync } from "../host/failure.ts";
 import { type AttachmentRecord, addressesOf, goodRecords } from "../store/record.ts";
 import type { SweepRequest } from "../store/spool.ts";
 import { attachmentEvent } from "../sweep/stored.ts";
-import { addNeedsSweep, expectedButIncomplete, probeCallsForSweep, withRules } from "../verdict/calls.ts";
+import { addNeedsSweep, expectedButIncomplete, probeNeedsSweep, withRules } from "../verdict/calls.ts";
 import type { OwnRules } from "../writers/port-writer.ts";
 import { clearOverride, currentCall, lookUpOwnRules, observe, openAttachment } from "./attachment.ts";
 import type { Session } from "./session.ts";
@@ -34,7 +34,7 @@ export async function add(session: Session): Promise<void> {
   if (record !== observed) stored.write(record);
 
   const mayHaveRivals =
-    !probe.ok || probeCallsForSweep(record, probe.value) || addNeedsSweep(record, { previous: stored.previous, rules });
+    !probe.ok || probeNeedsSweep(record, probe.value) || addNeedsSweep(record, { previous: stored.previous, rules });
   if (hasDeadMappings || mayHaveRivals)
     await requestSweep(session, requestFor(session, record.ports, hasDeadMappings ? "all" : "rivals"), record);
 }
@@ -45,7 +45,7 @@ export async function add(session: Session): Promise<void> {
  */
 async function mayHaveDeadMappings({ call, dataplane, store }: Session): Promise<boolean> {
   const found = await attemptAsync(async () => {
-    const mappings = await dataplane.probeMappings();
+    const mappings = await dataplane.probeRuntimeMappings();
     if (mappings.length === 0) return false;
     const { endingsOf } = await import("../verdict/endings.ts");
     const others = goodRecords(store.readRecords()).filter(({ id }) => id !== call.id);

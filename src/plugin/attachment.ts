@@ -76,5 +76,5 @@ export async function lookUpOwnRules({ dataplane, failures }: Session, record: A
 export function currentCall<Verb extends CurrentCall["verb"]>({ call }: Session, verb: Verb) {
   const { id, ifname, network, result, mappings } = call;
   const addresses = result?.cidrs.map(withoutPrefix) ?? [];
-  return { verb, id, ifname, network, addresses, isServedByPlugin: Boolean(mappings?.length) };
+  return { verb, id, ifname, network, addresses, isServedByPortmap: Boolean(mappings?.length) };
 }

@@ -100,7 +100,7 @@ async function leftAfterDel(
   // The pod may have rules that portmap will not find, because the network was renamed or the DEL has no mappings.
   if (call.mappings?.length || !hadNoRules(record)) return "rules";
   // CRI-O writes port rules itself and removes them before the DEL. Check that none still leads to this pod.
-  const mappings = await attemptAsync(dataplane.probeMappings);
+  const mappings = await attemptAsync(dataplane.probeRuntimeMappings);
   if (!mappings.ok) return "rules";
   return mappings.value.some((leadsTo) => addressesOf(record).some(leadsTo)) ? "rules" : "nothing";
 }

@@ -68,11 +68,11 @@ async function serveUntilEmpty(spool: Spool, open: () => PluginEnv): Promise<voi
     // An overdue call counts as ended, because a call that was stopped by a signal would keep this process running
     // forever.
     const { abandoned = [], running = [] } = Object.groupBy(requests, (spooled) =>
-      isOverdue(spooled) || !spooled.isCallAlive() ? "abandoned" : "running",
+      isOverdue(spooled) || spooled.isAbandoned() ? "abandoned" : "running",
     );
-    // A running call that wants no answer is late. The leader may then be stuck, so the waiting calls are served too.
+    // A running call with a request for the follow-up is late. The leader may then be stuck, so the waiting calls are served too.
     const servesWaiters =
-      running.some(({ wantsAnswer }) => !wantsAnswer) && running.some(({ wantsAnswer }) => wantsAnswer);
+      running.some(({ waits }) => !waits) && running.some(({ waits, isAnswered }) => waits && !isAnswered);
     const hasNewWork = servesWaiters || abandoned.some(({ key }) => !tried.has(key));
     if (hasNewWork || (abandoned.length > 0 && untilRetry() === 0)) {
       const withWaiters = servesWaiters ? spool : undefined;

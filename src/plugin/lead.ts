@@ -62,7 +62,7 @@ export const isReporting = (env: PluginEnv): boolean =>
 
 /** The judge takes one DEL for each container, so a second call for the same container waits for the next sweep. */
 function waitersIn(env: PluginEnv, spool?: Spool, own?: SweepRequest): SpooledRequest[] {
-  const isWaiting = ({ wantsAnswer, isCallAlive }: SpooledRequest) => wantsAnswer && isCallAlive();
+  const isWaiting = ({ waits, isAnswered }: SpooledRequest) => waits && !isAnswered;
   const waiters = tryTo(env, "read the spool", () => spool?.requests().filter(isWaiting)) ?? [];
   const seen = new Set([own?.call?.id]);
   return waiters.filter(({ request: { call } }) => !call || (!seen.has(call.id) && seen.add(call.id)));

@@ -4,7 +4,7 @@
 import { secondsSince } from "../host/boot-stamp.ts";
 import { attempt, attemptAsync, okValue } from "../host/failure.ts";
 import { secondsSinceSweep } from "../store/store.ts";
-import { lookingDead } from "../verdict/calls.ts";
+import { suspectRecordKeys } from "../verdict/calls.ts";
 import { tryTo } from "./env.ts";
 import type { Session } from "./session.ts";
 
@@ -39,10 +39,11 @@ export async function isSweepDueAtCheck(session: Session): Promise<boolean> {
  * Returns false if another call began a look after this call started, because that look covers this call. So in a drain
  * one DEL looks for many. Otherwise it notes the start of this call's look.
  */
-function beginLookUnlessCovered({ store, dataplane, spoolKey, secondsSinceStart }: Session): boolean {
-  const now = { ...dataplane.now(), spoolKey: spoolKey() };
+function beginLookUnlessCovered({ call, store, dataplane, spoolKey, secondsSinceStart }: Session): boolean {
+  // A CHECK ignores some suspects, so its look does not cover a DEL.
+  const now = { ...dataplane.now(), lookedFor: `${call.verb} ${spoolKey()}` };
   const last = store.last.read("look");
-  if (last?.spoolKey === now.spoolKey && secondsSince(last, now) + TICK_SECONDS < secondsSinceStart()) return false;
+  if (last?.lookedFor === now.lookedFor && secondsSince(last, now) + TICK_SECONDS < secondsSinceStart()) return false;
   // If the write fails, the other calls merely look for themselves.
   attempt(() => store.last.write("look", now));
   return true;
@@ -60,5 +61,5 @@ async function findSuspects(session: Session): Promise<string[]> {
   }));
   if (!read) return UNKNOWN;
   const links = read.files.length > 0 ? okValue(await attemptAsync(dataplane.readLinks)) : [];
-  return links ? [...read.pending, ...lookingDead(read.files, links, dataplane.now())] : UNKNOWN;
+  return links ? [...read.pending, ...suspectRecordKeys(read.files, links, dataplane.now())] : UNKNOWN;
 }

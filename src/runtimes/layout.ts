@@ -6,7 +6,7 @@ import { findPlugin } from "../cni/plugins.ts";
 import type { Settings } from "../cni/settings.ts";
 import type { Chain } from "../config/chains.ts";
 import { configPathsIn, type Readers } from "../config/conf-dir.ts";
-import { type Platform, signOfOtherDirs } from "../config/platforms.ts";
+import { type Platform, whyOtherDirsLikely } from "../config/platforms.ts";
 import { distinct } from "../host/collections.ts";
 import { realPathOf } from "../host/files.ts";
 import { splitPath } from "../host/programs.ts";
@@ -59,7 +59,7 @@ interface LayoutClues {
 export const isSameDir = (a: string, b: string): boolean => realPathOf(a) === realPathOf(b);
 
 /** Asks the runtimes again. `layout.runtimes` has their answers from the start of the command. */
-export const askReaders = async (env: { settings: Settings; layout: Layout }): Promise<Statuses> =>
+export const askRuntimesAgain = async (env: { settings: Settings; layout: Layout }): Promise<Statuses> =>
   readersOf(env.layout.confDir, await askStatuses(env.settings.runtimeEndpoints, STATUS_TIMEOUT_MS));
 
 export function locate(clues: LayoutClues): Layout {
@@ -115,7 +115,7 @@ export function locate(clues: LayoutClues): Layout {
     const withoutSetup = runtimes.answered.flatMap(({ whyUntold: why, ...status }) => (why ? { ...status, why } : []));
     const [unknown] = [...runtimes.silent, ...withoutSetup];
     if (unknown) return `${describeRuntime(unknown)} does not say where it looks for plugins (${unknown.why})`;
-    return runtimes.answered.length === 0 ? signOfOtherDirs() : undefined;
+    return runtimes.answered.length === 0 ? whyOtherDirsLikely() : undefined;
   }
 
   return {

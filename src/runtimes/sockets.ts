@@ -5,7 +5,7 @@ import { attempt, type FailureCode, tolerate } from "../host/failure.ts";
 import { realPathOf, withDescriptor } from "../host/files.ts";
 import { libc, SOCK_CLOEXEC, socketOption } from "../host/libc.ts";
 import { daemonAt } from "../netns/identity.ts";
-import { ENDED, processName, RUNTIME_DAEMON, readPids } from "../netns/processes.ts";
+import { PROCESS_ENDED, processName, RUNTIME_DAEMON, readPids } from "../netns/processes.ts";
 import type { Daemon } from "../store/record.ts";
 
 const AF_UNIX = 1;
@@ -63,7 +63,7 @@ function listenerPid(path: string): number {
  * `0000000000000000: 00000002 00000000 00010000 0001 01 21433 /run/docker.sock`
  */
 function unixListenersSeenBy(pid: number): { inode: string; path: string }[] {
-  const table = tolerate(ENDED, () => readFileSync(`/proc/${pid}/net/unix`, "utf8")) ?? "";
+  const table = tolerate(PROCESS_ENDED, () => readFileSync(`/proc/${pid}/net/unix`, "utf8")) ?? "";
   return [...table.matchAll(/ 00010000 0001 01 +(\d+) (\/.*)$/gm)].map(([, inode, path = ""]) => ({
     inode: `socket:[${inode}]`,
     path: realPathOf(path),
@@ -71,7 +71,7 @@ function unixListenersSeenBy(pid: number): { inode: string; path: string }[] {
 }
 
 function holdsAny(pid: number, sockets: string[]): boolean {
-  const unreadable: FailureCode[] = [...ENDED, "EACCES"];
+  const unreadable: FailureCode[] = [...PROCESS_ENDED, "EACCES"];
   const descriptors = tolerate(unreadable, () => readdirSync(`/proc/${pid}/fd`)) ?? [];
   return descriptors.some((fd) =>
     sockets.includes(tolerate(unreadable, () => readlinkSync(`/proc/${pid}/fd/${fd}`)) ?? ""),

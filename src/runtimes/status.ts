@@ -58,7 +58,7 @@ export async function askStatuses(configured: string[] | undefined, timeoutMs: n
 }
 
 /** The networks whose `ledger` entries differ between the runtime's loaded chain and the file on disk. */
-export function outdatedIn({ cni }: RuntimeStatus, chains: Chain[]): string[] {
+export function outdatedNetworks({ cni }: RuntimeStatus, chains: Chain[]): string[] {
   const onDisk = (network: string) => chains.find(({ name, at }) => name === network && at.length === 0)?.plugins ?? [];
   return (cni?.chains ?? []).flatMap(({ name, plugins }) =>
     isDeepStrictEqual(ledgerEntriesIn(plugins), ledgerEntriesIn(onDisk(name))) ? [] : name,

@@ -13,9 +13,9 @@ import { distinct } from "../host/collections.ts";
 import { attempt, attemptAsync, okValue } from "../host/failure.ts";
 import { type Infer, maybeFlag, maybeText, readingOf, texts } from "../host/schema.ts";
 import { processName } from "../netns/processes.ts";
-import { askReaders, isSameDir, type Layout } from "../runtimes/layout.ts";
+import { askRuntimesAgain, isSameDir, type Layout } from "../runtimes/layout.ts";
 import { multusMemoryFault } from "../runtimes/multus.ts";
-import { outdatedIn, runtimeStatusSchema, type Statuses } from "../runtimes/status.ts";
+import { outdatedNetworks, runtimeStatusSchema, type Statuses } from "../runtimes/status.ts";
 import type { CommandEnv } from "../sweep/env.ts";
 import { policiesOf } from "../sweep/policy.ts";
 import { chainsInUse, networksInUse } from "../verdict/cni-use.ts";
@@ -128,9 +128,9 @@ export async function searchPlugins({ cni, layout, programs }: CommandEnv, surve
 
 export async function readOutdatedChains(env: CommandEnv) {
   const outdated = ({ answered }: Statuses) =>
-    answered.flatMap((runtime) => outdatedIn(runtime, env.cni().chains).map((network) => ({ runtime, network })));
+    answered.flatMap((runtime) => outdatedNetworks(runtime, env.cni().chains).map((network) => ({ runtime, network })));
   // `layout.runtimes` is older than this round of `watch`, which may have changed the chain. Ask again to confirm.
-  return outdated(env.layout.runtimes).length === 0 ? [] : outdated(await askReaders(env));
+  return outdated(env.layout.runtimes).length === 0 ? [] : outdated(await askRuntimesAgain(env));
 }
 
 export function readModes(env: CommandEnv, survey: Survey): NetworkMode[] {

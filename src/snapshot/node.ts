@@ -17,13 +17,13 @@ import { type Survey, surveyOf } from "../verdict/survey.ts";
 import { savedKernel } from "./answers.ts";
 import type { SavedNode } from "./format.ts";
 import type { Snapshot } from "./sources.ts";
-import { type Followed, followAll, takeTraces } from "./traces.ts";
+import { followAll, type TracedRequest, takeTraces } from "./traces.ts";
 
 /** Everything that `list`, `doctor` and `explain` know about a node: live, saved, or known from pasted rules. */
 export interface NodeReader {
   survey(): Promise<Survey>;
   snapshot(survey: Survey): Promise<Snapshot>;
-  follow(survey: Survey, requests: TraceRequest[], from?: string): Promise<Followed[]>;
+  follow(survey: Survey, requests: TraceRequest[], from?: string): Promise<TracedRequest[]>;
   /** `only` selects the mismatches to confirm with a second reading. */
   services(only?: (mismatch: Mismatch) => boolean): Promise<Reading<ServiceCheck>>;
   proxyRules(): Promise<ProxyRules[]>;

@@ -6,7 +6,7 @@ import { MASQ_CHAIN } from "../cni/rule-names.ts";
 import { type Infer, texts } from "../host/schema.ts";
 import { nftFamilyOf } from "../netfilter/chains.ts";
 import { findBaseChains } from "../netfilter/list-chains.ts";
-import { chainsAmong, readRulesBeyond, withRawRules } from "../netfilter/nf-tables.ts";
+import { existingChains, readRulesWithOtherExpressions, withRawRules } from "../netfilter/nf-tables.ts";
 import type { Survey } from "../verdict/survey.ts";
 import { WRITERS } from "../writers/writers.ts";
 
@@ -62,9 +62,11 @@ function nativeRulesIn(family: Family): NativeRules {
   const chains = findBaseChains()
     .filter((chain) => chain.backend === "nftables" && chain.table === "nat" && chain.family === nftFamilyOf(family))
     .map(({ name }) => name);
-  const rules = readRulesBeyond(table, IPTABLES_EXPRESSIONS).filter(({ chain }) => !chains.includes(chain));
+  const rules = readRulesWithOtherExpressions(table, IPTABLES_EXPRESSIONS).filter(
+    ({ chain }) => !chains.includes(chain),
+  );
   const entryChains = WRITERS.map(({ entryChain }) => entryChain);
-  const hasPortRules = chainsAmong(table, entryChains).length > 0;
+  const hasPortRules = existingChains(table, entryChains).length > 0;
   // From 1.8.9, iptables ignores a base chain that it does not know. So report chains only if no rule is the cause.
   return { family, hasPortRules, rules, chains: rules.length > 0 ? [] : chains };
 }

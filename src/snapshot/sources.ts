@@ -2,11 +2,12 @@
 // use it, `ledger snapshot` saves it, `--snapshot` replays it, and `watch` notices when it changes. Nothing here
 // writes.
 
+import { dirname } from "node:path";
 import * as z from "zod/mini";
 import { familySchema } from "../cni/address.ts";
 import { cacheFileSchema, leaseFileSchema } from "../cni/attachment.ts";
 import { readCacheFiles } from "../cni/cache.ts";
-import { forwardSchema, hostPortSchema } from "../cni/ports.ts";
+import { forwardSchema, hasStickyFlows, hostPortSchema } from "../cni/ports.ts";
 import { MODES } from "../cni/settings.ts";
 import { attemptAsync, okValue, type ReadingsOf, type Result } from "../host/failure.ts";
 import { statesUnder } from "../host/files.ts";
@@ -26,6 +27,7 @@ import { liveRequests } from "../trace/ports.ts";
 import { portRuleKey } from "../verdict/port-rules.ts";
 import { repairReadingsSchema } from "../verdict/repair.ts";
 import type { Survey } from "../verdict/survey.ts";
+import { forwardsOf } from "../writers/rules.ts";
 import {
   networkModeSchema,
   networkSchema,
@@ -74,11 +76,12 @@ export const SOURCES = {
     read: ({ env, survey }) => readForRepair(env, survey),
     changeToken: changesWithSurvey,
   }),
-  // A flow gets pinned only when a pod or a rule is added or removed, and scanning all flows is the costliest reading.
   pinnedFlows: source({
     schema: () => z.array(forwardSchema()),
     read: ({ env, survey, netfilter }) => findPinnedFlows(env, survey, netfilter),
-    changeToken: changesWithSurvey,
+    // A flow gets pinned only when a pod or a rule comes or goes, and scanning all flows is the costliest reading. But a
+    // legacy table does not show that a rule was absent for a moment, so there the flows of a UDP or SCTP port are scanned.
+    changeToken: ({ env, survey, netfilter }) => hasLegacyStickyPort(survey) && findPinnedFlows(env, survey, netfilter),
   }),
   conntrackTable: source({
     schema: () => z.optional(z.object({ count: z.number(), limit: z.number() })),
@@ -119,12 +122,17 @@ export const SOURCES = {
   tools: source({
     schema: () => z.object({ path: texts(), installed: texts() }),
     read: ({ env: { programs } }) => ({ path: programs.path, installed: ["iptables", "nft"].filter(programs.find) }),
+    // A directory changes when a companion such as iptables-restore is replaced.
+    changeToken: ({ env: { programs } }) =>
+      ["iptables", "nft"]
+        .flatMap((name) => programs.find(name) ?? [])
+        .flatMap((tool) => [...statesUnder(tool), ...statesUnder(dirname(tool))]),
   }),
   /** The iptables mode that the runtime uses, if it is known. */
   iptablesMode: source({
     schema: maybeText,
     read: ({ env, survey }) => iptablesModeOfRuntime(env, survey),
-    changeToken: ({ env }) => statesUnder(env.programs.find("iptables") ?? ""),
+    changeToken: changesWithSurvey,
   }),
   watchedMode: source({
     schema: () => z.optional(z.enum(MODES)),
@@ -192,3 +200,8 @@ async function findDeparted({ env, paths }: SourceContext): Promise<string[]> {
 const looksDead = ({ paths }: TracedPort) =>
   paths.some(({ outcome }) => outcome === "taken") ||
   (paths.length > 0 && paths.every(({ outcome }) => outcome === "dropped" || outcome === "unmapped"));
+
+const hasLegacyStickyPort = ({ facts }: Survey) =>
+  facts.evidence.rules.tables.some(
+    ({ backend, groups }) => backend === "iptables-legacy" && forwardsOf(groups).some(hasStickyFlows),
+  );

@@ -22,7 +22,7 @@ export interface Traces {
   bridgedServices: BridgedService[];
 }
 
-export interface Followed {
+export interface TracedRequest {
   request: TraceRequest;
   path: Path;
   /** A problem inside the pod that the path reaches, such as a missing listener. */
@@ -35,13 +35,13 @@ export async function followAll(
   netfilter: () => Netfilter,
   requests: TraceRequest[],
   from?: string,
-): Promise<Followed[]> {
+): Promise<TracedRequest[]> {
   const paths = await followPorts(survey, netfilter, requests, from);
   // Read once for each pod, because the kernel walks all of its sockets to list those of one namespace.
   const listenerProblemAt = memoized((address: string) => {
     const [netns, ...others] = survey.facts.holdersOf(address);
     const pid = others.length === 0 ? netns?.pids[0] : undefined;
-    const inside = pid === undefined ? undefined : netfilter().kernel.insideOf(pid);
+    const inside = pid === undefined ? undefined : netfilter().kernel.socketsOfPod(pid);
     return inside && listenerProblem(inside);
   });
   return requests.flatMap((request, index) =>

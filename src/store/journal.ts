@@ -61,21 +61,23 @@ function archive(dataDir: string, segment: string): void {
 
 export interface JournalFilter {
   where?(gist: z.output<typeof gistSchema>): boolean;
+  /** Only the entries of this container. A line that lacks the ID is not even parsed, since a plugin call has little time. */
+  id?: string;
   /** How many of the newest segments to read. */
   segments?: number;
   /** Called for each line that is cut short or of a newer format. */
   onUnreadable?(): void;
 }
 
-function* entriesIn(text: string, { where, onUnreadable }: JournalFilter): Generator<JournalEntry> {
+function* entriesIn(text: string, { id, where, onUnreadable }: JournalFilter): Generator<JournalEntry> {
   function parse(line: string): JournalEntry | undefined {
     const json: unknown = JSON.parse(line);
     return where?.(validate(gistSchema, json)) === false ? undefined : validate(journalEntry, json);
   }
-  for (const line of text.split("\n").filter(Boolean)) {
+  for (const line of text.split("\n").filter((each) => each !== "" && each.includes(id ?? ""))) {
     const entry = attempt(() => parse(line));
     if (!entry.ok) onUnreadable?.();
-    else if (entry.value) yield entry.value;
+    else if (entry.value && (!id || entry.value.id === id)) yield entry.value;
   }
 }
 

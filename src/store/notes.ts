@@ -72,8 +72,8 @@ export function openNotes(dataDir: string, { isReadOnly = false } = {}) {
         socket: maybeText(),
         mode: z.optional(z.enum(MODES)),
         veto: maybeText(),
-        /** The spool key of the call that made the last look. */
-        spoolKey: maybeText(),
+        /** The verb and the spool key of the calls that a look covers. */
+        lookedFor: maybeText(),
         /** What looked dead when a CHECK swept. */
         suspects: z.optional(z.array(z.string())),
       }),

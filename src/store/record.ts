@@ -106,4 +106,4 @@ export const mayReuseId = ({ criSandbox }: Workload): boolean => !criSandbox;
 export const mustBeListed = ({ criSandbox }: Workload): boolean => criSandbox;
 
 /** Whether the record has had a DEL for which the port plugin removes the rules itself. */
-export const leavesRulesToPlugin = ({ deleted }: AttachmentRecord): boolean => deleted?.byPortmap === true;
+export const leavesRulesToPortmap = ({ deleted }: AttachmentRecord): boolean => deleted?.byPortmap === true;

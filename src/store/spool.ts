@@ -2,7 +2,7 @@
 // the second. The call holds flock(2) on the file while it runs, and removes the file when it no longer needs a sweep.
 // So a file that is not locked is work that a call has left undone, however that call ended.
 
-import { closeSync, constants, fstatSync, writeFileSync } from "node:fs";
+import { closeSync, constants, existsSync, fstatSync, writeFileSync } from "node:fs";
 import * as z from "zod/mini";
 import { addressSchema } from "../cni/address.ts";
 import { nameSchema } from "../cni/names.ts";
@@ -37,7 +37,7 @@ const sweepRequest = () =>
         ifname: z.string(),
         network: nameSchema(),
         addresses: z.array(addressSchema()),
-        isServedByPlugin: z.boolean(),
+        isServedByPortmap: z.boolean(),
       }),
     ),
     /** For an ADD, the rules that portmap should have written. */
@@ -72,9 +72,12 @@ export interface Ticket {
 export interface SpooledRequest {
   key: string;
   request: SweepRequest;
-  /** The call added the request in order to wait for an answer, and has none yet. */
-  wantsAnswer: boolean;
+  /** The call added the request in order to wait for an answer. Otherwise it is for the follow-up. */
+  waits: boolean;
+  isAnswered: boolean;
   isCallAlive(): boolean;
+  /** Its call has ended without removing it. */
+  isAbandoned(): boolean;
   answer(failures: Failure[]): void;
   remove(): void;
 }
@@ -138,15 +141,19 @@ function ticketAt(path: string, line: string): Ticket {
 
 function requestAt(path: string): SpooledRequest | undefined {
   const [line = "", answer] = readIfPresent(path)?.split("\n") ?? [];
-  const { request, waits } = okValue(attempt(() => decode(requestLine, line))) ?? {};
+  const { request, waits = false } = okValue(attempt(() => decode(requestLine, line))) ?? {};
   if (!request) return undefined;
+  // A call that was killed while it waited has left a second request if the follow-up is to finish its work.
+  if (waits && !isFlocked(path)) return void removeIfPresent(path);
   const append = (text: string) =>
     withDescriptor(openFile(path, constants.O_WRONLY | constants.O_APPEND), (file) => writeFileSync(file, text));
   return {
     key: path,
     request,
-    wantsAnswer: Boolean(waits && !answer),
+    waits,
+    isAnswered: Boolean(answer),
     isCallAlive: () => isFlocked(path),
+    isAbandoned: () => !isFlocked(path) && existsSync(path),
     // A failed write is ignored: a call that has ended needs no answer, and one that gets none sweeps by itself.
     answer: (failures) =>
       void attempt(() => append(jsonLine(failures.map(({ code, message, retry }) => ({ code, message, retry }))))),

@@ -66,7 +66,12 @@ export async function apply(env: LockedEnv, changes: Change[], options: ApplyOpt
   const journalOutcome = journalBefore(env, nonReversals, options.batch);
 
   const runs = changes.map((change): ChangeRun => ({ change, steps: stepsOf(change), changed: new Set(), errors: [] }));
-  for (const kind of STEP_ORDER) await runStep(env.dataplane.write, kind, runs, options);
+  for (const kind of STEP_ORDER) {
+    await runStep(env.dataplane.write, kind, runs, options);
+    // A flow that began while a rule was absent would keep bypassing the restored rule. This comes before the leases,
+    // which may have to wait for a lock.
+    if (kind === "putBackRules") await prepareFlush(env, "all", runs.flatMap(forwardsRestoredBy))();
+  }
   const results = runs.map(resultOf);
 
   const failures = new Map<Change, Failure>();
@@ -78,9 +83,6 @@ export async function apply(env: LockedEnv, changes: Change[], options: ApplyOpt
   );
   // Flush after a failure too, because the write may have succeeded for one address family.
   await flushOldTargets();
-  // A flow that began while a rule was absent would keep bypassing the restored rule.
-  const flushRestoredPorts = prepareFlush(env, "all", runs.flatMap(forwardsRestoredBy));
-  await flushRestoredPorts();
   return results;
 }
 

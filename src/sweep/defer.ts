@@ -8,7 +8,7 @@
 import { deadlineIn, sleep } from "../host/clock.ts";
 import { attempt, attemptAsync, okValue } from "../host/failure.ts";
 import { goodRecords } from "../store/record.ts";
-import { awaitsPlugin } from "../verdict/calls.ts";
+import { awaitsPortmap } from "../verdict/calls.ts";
 import type { Removal } from "../verdict/removal.ts";
 import type { SurveyOptions } from "../verdict/survey.ts";
 import { writerOf } from "../writers/writers.ts";
@@ -37,7 +37,7 @@ export async function removalsToDefer(
   const records = attempt(() => goodRecords(store.readRecords()));
   const running = await attemptAsync(dataplane.readRunning);
   const now = dataplane.now();
-  const awaiting = (okValue(records) ?? []).filter((record) => awaitsPlugin(record, now));
+  const awaiting = (okValue(records) ?? []).filter((record) => awaitsPortmap(record, now));
   const activity = running.ok && { ...running.value, awaitingPortmap: awaiting.map(({ id }) => id) };
   // The candidates are worked out again, because a call may have stopped waiting while the processes were read.
   return candidates().filter(

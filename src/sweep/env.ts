@@ -108,7 +108,8 @@ export function openDataplane(base: BaseEnv) {
       (await import("../netns/identity.ts")).inspectSandbox(path, hostLink),
     readOwnRules: (record: AttachmentRecord) => PORT_PLUGIN.readOwnRules(programs, record),
     probeRules: (record: AttachmentRecord) => yieldToEventLoop().then(() => PORT_PLUGIN.probeRules(record)),
-    probeMappings: () => yieldToEventLoop().then(() => fromEachWriter((writer) => writer.probeMappings?.())),
+    probeRuntimeMappings: () =>
+      yieldToEventLoop().then(() => fromEachWriter((writer) => writer.probeRuntimeMappings?.())),
 
     readRules: async (scope: ListScope) => (await firewall()).read(scope),
     readLinks: async () => (await import("../netns/links.ts")).readLinks(),

@@ -81,7 +81,7 @@ export async function recheckPending(env: LockedEnv, calls?: SurveyOptions["call
  * it. Returns whether there was such a removal and its rules are back.
  */
 export async function restoreOwnRules(env: Env, id: string, expected: Forward[]): Promise<boolean> {
-  const entries = [...env.store.readJournal({ where: (gist) => gist.id === id, segments: 2 })];
+  const entries = [...env.store.readJournal({ id, segments: 2 })];
   const removal = removalThatRacedAdd(removalsIn(entries), expected);
   if (!removal) return false;
   const why = because("own-call", "its ADD found these rules among the removals");

@@ -5,7 +5,13 @@ import { once } from "../host/collections.ts";
 import { Failure } from "../host/failure.ts";
 import { nameOf } from "../verdict/owners.ts";
 import { subjectOf } from "../verdict/removal.ts";
-import { attachmentKey, describeMissing, isOutdated, type MissingRules, missingRulesIn } from "../verdict/repair.ts";
+import {
+  attachmentKey,
+  describeMissing,
+  hasRecordChanged,
+  type MissingRules,
+  missingRulesIn,
+} from "../verdict/repair.ts";
 import { familiesLacking } from "../writers/port-writer.ts";
 import { failureIn, type RuleReading } from "../writers/rules.ts";
 import { apply, type LockedEnv, underLock } from "./apply.ts";
@@ -66,7 +72,7 @@ async function rewriteEach(env: LockedEnv, keys: Set<string>, limitMs: number): 
     if (timeLeft() === 0) break;
     const mode = asIptablesMode(record.firewall?.backend ?? groups[0]?.backend) ?? (await runtimeMode());
     // Skip a pod that has had a DEL or another ADD since the survey.
-    if (isOutdated(record, env.store.readRecord(record))) continue;
+    if (hasRecordChanged(record, env.store.readRecord(record))) continue;
     const cachedConflists = judgement.owner.cached.flatMap(({ conflist }) => conflist ?? []);
     const steps = { rewriteRules: [{ ...missing, mode, cachedConflists }] };
     const [result] = await apply(env, [

@@ -11,7 +11,7 @@ import { netnsToIdentify } from "../verdict/claims.ts";
 import type { Evidence, EvidenceSource, EvidenceValues } from "../verdict/evidence.ts";
 import { type Facts, factsOf } from "../verdict/facts.ts";
 import { indexesOf } from "../verdict/indexes.ts";
-import { fingerprintsToRecall } from "../verdict/owners.ts";
+import { fingerprintsToLookUp } from "../verdict/owners.ts";
 import { nextStep, type Survey, type SurveyOptions } from "../verdict/survey.ts";
 import type { ListScope } from "../writers/driver.ts";
 import { writerOf } from "../writers/writers.ts";
@@ -134,7 +134,7 @@ function readCache({ dataplane }: Env, soFar: Evidence, options?: SurveyOptions)
 
 /** Looks in the journal for the containers of chains whose owner no other source names. */
 function readPastAttachments({ store }: Env, soFar: Evidence): PastAttachment[] {
-  const chains = new Set<string | undefined>(fingerprintsToRecall(factsOf(soFar)).map(dnatChainOf));
+  const chains = new Set<string | undefined>(fingerprintsToLookUp(factsOf(soFar)).map(dnatChainOf));
   const entries = chains.size > 0 ? [...store.readJournal({ where: ({ chain }) => chains.has(chain) })] : [];
   return entries.flatMap(({ id, network, pod, time }) => (id && network ? { id, network, pod, time } : []));
 }

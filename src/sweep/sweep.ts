@@ -5,8 +5,8 @@
 // makes another pass, with a new reading and a new plan.
 
 import { inBlocks } from "../host/collections.ts";
-import { attempt, attemptAsync, type Failure, okValue } from "../host/failure.ts";
-import { isLeftToPlugin } from "../verdict/calls.ts";
+import { attempt, attemptAsync, Failure, okValue } from "../host/failure.ts";
+import { isLeftToPortmap } from "../verdict/calls.ts";
 import { failedRuntimes } from "../verdict/evidence.ts";
 import type { Owner } from "../verdict/owners.ts";
 import { plan } from "../verdict/plan.ts";
@@ -105,13 +105,13 @@ function needsAnotherPass({ change, status }: ChangeResult): boolean {
 
 async function surveyAndPlan(env: Env, options: SweepOptions): Promise<{ found: Survey; planned: Removal[] }> {
   const { isAutomatic, isUrgent = () => false } = options;
-  // `isLeftToPlugin` needs links that were read before the rules. If they cannot be read, the survey reports that.
+  // `isLeftToPortmap` needs links that were read before the rules. If they cannot be read, the survey reports that.
   const links = isAutomatic ? okValue(await attemptAsync(env.dataplane.readLinks)) : undefined;
   const found = await survey(env, options.scope, options);
   const { urgent = [], other = [] } = Object.groupBy(found.judgements, ({ owner }) =>
     isUrgent(owner) ? "urgent" : "other",
   );
-  const notLeftToPortmap = other.filter((judgement) => !(links && isLeftToPlugin(judgement, links, found.facts.now)));
+  const notLeftToPortmap = other.filter((judgement) => !(links && isLeftToPortmap(judgement, links, found.facts.now)));
   const chosen = { ...found, judgements: [...urgent, ...notLeftToPortmap] };
   const withOrphans = !options.only;
   return { found, planned: plan(chosen, (network) => options.policyOf(network).collectAll, withOrphans) };
@@ -161,7 +161,10 @@ async function reorderDue(
   const withheld = withStatus("withheld", notAllowed);
   if (due.length === 0) return withheld;
   const stop = whyStop(env);
-  return [...withheld, ...(stop ? withStatus("failed", due, stop) : await apply(env, due))];
+  return [
+    ...withheld,
+    ...(stop ? withStatus("failed", due, new Failure("write-failed", stop.message)) : await apply(env, due)),
+  ];
 }
 
 /** A runtime that did not answer is only a warning, unless its answer could have settled an unsure owner of rules. */

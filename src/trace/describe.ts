@@ -2,7 +2,7 @@
 
 import { familyOf, isRoutable, joinHostPort, UNSPECIFIED } from "../cni/address.ts";
 import { indexBy } from "../host/collections.ts";
-import type { Inside } from "../netns/listeners.ts";
+import type { PodSockets } from "../netns/listeners.ts";
 import { IPVS_LINK } from "../services/rules.ts";
 import { nameOf } from "../verdict/owners.ts";
 import type { Probe, TraceResult } from "./connection.ts";
@@ -69,7 +69,7 @@ export function describeOutcome({ outcome, result }: Path, target?: Target): str
  * Returns a function that describes why the pod may not accept a connection to a port, as a phrase that follows the
  * pod's name. This is only a hint, because a service mesh may redirect the connection and a VM has its own sockets.
  */
-export function listenerProblem({ listeners, forwardsIpv4 }: Inside): (target: Target) => string | undefined {
+export function listenerProblem({ listeners, forwardsIpv4 }: PodSockets): (target: Target) => string | undefined {
   const listenersOn = indexBy(listeners, ({ hostPort }) => [hostPort]);
   return ({ judgement, forward }) => {
     const { protocol, containerPort, address } = forward;

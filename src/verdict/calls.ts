@@ -16,7 +16,7 @@ import {
   type AttachmentRecord,
   addressesOf,
   goodRecords,
-  leavesRulesToPlugin,
+  leavesRulesToPortmap,
   type RecordFile,
 } from "../store/record.ts";
 import type { OwnRules, RuleProbe } from "../writers/port-writer.ts";
@@ -55,7 +55,7 @@ export function addNeedsSweep(record: AttachmentRecord, { previous, rules }: Add
  * Whether the probe found rules that lead to the new pod's address, or rules in another backend that may block its
  * ports. Either kind may be a dead pod's.
  */
-export const probeCallsForSweep = ({ ports, firewall }: AttachmentRecord, { isTarget, backends }: RuleProbe): boolean =>
+export const probeNeedsSweep = ({ ports, firewall }: AttachmentRecord, { isTarget, backends }: RuleProbe): boolean =>
   isTarget || (ports.length > 0 && backends.some((backend) => backend !== firewall?.backend));
 
 /**
@@ -98,11 +98,11 @@ export const hadNoRules = ({ ports, firewall, replaced }: AttachmentRecord): boo
  * A key for each record that is corrupt or may have left rules behind: it has ports, and either its link is not found
  * or it had a DEL whose rules portmap does not remove.
  */
-export function lookingDead(files: RecordFile[], links: Link[], now: BootStamp): string[] {
+export function suspectRecordKeys(files: RecordFile[], links: Link[], now: BootStamp): string[] {
   const records = goodRecords(files).filter((record) => !isFromElsewhere(record, now));
   const { linkOf } = endingsOf(records, links, now);
   const looksDead = (record: AttachmentRecord) =>
-    record.ports.length > 0 && (record.deleted ? !leavesRulesToPlugin(record) : !linkOf(record));
+    record.ports.length > 0 && (record.deleted ? !leavesRulesToPortmap(record) : !linkOf(record));
   return [
     ...files.flatMap(({ state, path }) => (state === "corrupt" ? path : [])),
     ...records.filter(looksDead).map(({ id, ifname, time }) => `${id} ${ifname} ${time}`),
@@ -113,15 +113,15 @@ export function lookingDead(files: RecordFile[], links: Link[], now: BootStamp):
  * Whether portmap may be removing this owner's rules right now, which would make our batch fail. The main plugin
  * deletes the link only after portmap has finished, so `links` must have been read before the rules.
  */
-export function isLeftToPlugin({ owner, del }: Judgement, links: Link[], now: BootStamp): boolean {
+export function isLeftToPortmap({ owner, del }: Judgement, links: Link[], now: BootStamp): boolean {
   const isUnderWay = (record: AttachmentRecord) =>
-    awaitsPlugin(record, now) && (!record.link || links.some(({ index }) => index === record.link?.index));
+    awaitsPortmap(record, now) && (!record.link || links.some(({ index }) => index === record.link?.index));
   return !del && owner.records.some(isUnderWay);
 }
 
 /** Whether the record had a DEL with mappings so recently that portmap may not have run yet. */
-export const awaitsPlugin = (record: AttachmentRecord, now: BootStamp): boolean =>
-  Boolean(record.deleted && leavesRulesToPlugin(record) && secondsSince(record.deleted, now) < PORTMAP_DEL_SECONDS);
+export const awaitsPortmap = (record: AttachmentRecord, now: BootStamp): boolean =>
+  Boolean(record.deleted && leavesRulesToPortmap(record) && secondsSince(record.deleted, now) < PORTMAP_DEL_SECONDS);
 
 /**
  * Whether a stored record describes the attachment that CHECK sees, and not one from before the container restarted.

@@ -23,7 +23,7 @@ export interface CurrentCall extends Attachment {
   /** The record as this call has updated it, even if writing it to disk failed. */
   record?: AttachmentRecord;
   /** The call is a DEL with port mappings, so portmap will remove this network's rules itself. */
-  isServedByPlugin?: boolean;
+  isServedByPortmap?: boolean;
   /** The call runs in another process, which waits for this sweep and may stop waiting at any moment. */
   isDelegated?: boolean;
 }

@@ -23,7 +23,7 @@ export function obstacleOf(owner: Owner, facts: Facts): Reason | undefined {
  * not recent, because the clock has gone back since. That applies only if it was also ahead of the clock when it was
  * read, because the clock may have jumped forward during the survey.
  */
-export const isWithin = (seconds: number, { writtenMs, isAhead }: DatedLease, { now }: Facts): boolean =>
+export const isLeaseRecent = (seconds: number, { writtenMs, isAhead }: DatedLease, { now }: Facts): boolean =>
   writtenMs > Date.parse(now.time) - seconds * 1000 - FILE_CLOCK_MS && !(isAhead && isFromFuture(writtenMs, now));
 
 /** Whether the lease was written after this record or journal entry. */
@@ -62,7 +62,7 @@ function leaseObstacle({ id, leases: ownerLeases }: Owner, isKnown: boolean, fac
   // host-local writes the lease before anything has the address. A later cached result, record or journal entry shows
   // that the ADD has finished.
   const mayBeUnderWay = (lease: DatedLease) =>
-    isWithin(graceSeconds, lease, facts) &&
+    isLeaseRecent(graceSeconds, lease, facts) &&
     !facts.cacheOf(id).some(({ writtenMs }) => writtenMs >= lease.writtenMs) &&
     [...facts.recordsOf(id), ...facts.pastOf(id)].every((earlier) => isLeaseNewer(earlier, lease));
   return leases.some(mayBeUnderWay)

@@ -8,7 +8,7 @@ import { distinct } from "../host/collections.ts";
 import { shortId } from "../host/text.ts";
 import { type AttachmentRecord, addressesOf } from "../store/record.ts";
 import type { RuleGroup } from "../writers/rules.ts";
-import { isByPlugin, markReader } from "../writers/writers.ts";
+import { fingerprintReader, isByPlugin } from "../writers/writers.ts";
 import type { Facts } from "./facts.ts";
 import type { Removal } from "./removal.ts";
 import { asksFor, sharedRuleOf, usersOf } from "./targets.ts";
@@ -116,7 +116,7 @@ export function attachmentsOf(id: string | undefined, facts: Facts) {
  * The chain hashes to look up in the journal: those of chains that name no container, and those of leases that have
  * neither a record nor a cached result.
  */
-export function fingerprintsToRecall(facts: Facts): string[] {
+export function fingerprintsToLookUp(facts: Facts): string[] {
   return [
     ...facts.evidence.rules.tables.flatMap(({ groups }) =>
       groups.filter(isByPlugin).flatMap(({ id, fingerprint }) => (!id && fingerprint) || []),
@@ -158,7 +158,7 @@ function ownerNamed(name: OwnerName, groups: RuleGroup[], facts: Facts): Owner {
 /** Returns a function that names a group's owner. If the rules' comments do not, it uses their hash or their target. */
 function ownerFinder(groups: RuleGroup[], facts: Facts): (group: RuleGroup) => OwnerName {
   const commented = groups.flatMap(({ id, network }) => (id && network ? { id, network } : []));
-  const markedBy = markReader([commented, facts.records, facts.leases, facts.cache, facts.past].flat());
+  const markedBy = fingerprintReader([commented, facts.records, facts.leases, facts.cache, facts.past].flat());
   const listed = facts.listings.flatMap(({ sandboxes }) => sandboxes);
   const likelyAt = (address?: string) =>
     [facts.recordsAt(address), facts.leasesAt(address), facts.cacheAt(address), facts.evidence.calls, listed].flat();

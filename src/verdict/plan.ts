@@ -17,7 +17,7 @@ import { isInUse } from "./address-use.ts";
 import { unread } from "./evidence.ts";
 import type { Facts } from "./facts.ts";
 import type { Judgement } from "./judge.ts";
-import { isWithin } from "./obstacles.ts";
+import { isLeaseRecent } from "./obstacles.ts";
 import type { Owner } from "./owners.ts";
 import { because } from "./reason.ts";
 import { EMPTY_REMOVAL, type Removal, subjectOf, textsIn } from "./removal.ts";
@@ -75,7 +75,7 @@ export function leakedLeases(judgement: Judgement, facts: Facts): DatedLease[] {
   // The leases are read after the namespaces, so a lease written during the survey may belong to an ADD that the search
   // missed.
   return judgement.owner.leases.filter(
-    (lease) => dead.includes(lease.address) && isFree(lease.address) && !isWithin(0, lease, facts),
+    (lease) => dead.includes(lease.address) && isFree(lease.address) && !isLeaseRecent(0, lease, facts),
   );
 }
 
@@ -144,7 +144,7 @@ function removalOf(judgement: Judgement, collectAll: boolean, facts: Facts, isFo
     leases: collectAll ? leakedLeases(judgement, facts) : [],
     files: filesOf(owner, deadAddresses(judgement), facts),
     delegated: del?.isDelegated,
-    isPortmapsJob: del?.isServedByPlugin && del.network === owner.network,
+    isPortmapsJob: del?.isServedByPortmap && del.network === owner.network,
   };
 }
 

@@ -15,7 +15,7 @@ import { abridge } from "../host/text.ts";
 import { copyAhead } from "../writers/placement.ts";
 import {
   type DnatPath,
-  hasPlace,
+  hasPosition,
   type PlacedRule,
   type Rule,
   type Table,
@@ -118,7 +118,7 @@ export function mayOvertake(live: PortRule, blocker: PortRule, facts: Facts): bo
   const { ledger, links, processes, namespaces } = facts.evidence;
   // If one of these sources failed, live owners look unsure too, and any owner may be held.
   const isBlind = [ledger, links, processes, namespaces].some(errorOf);
-  if (isBlind || owner.held || obstacle || !isServing(live) || !hasPlace(blocker)) return false;
+  if (isBlind || owner.held || obstacle || !isServing(live) || !hasPosition(blocker)) return false;
   if (verdict === "live") {
     // A live container's rule is overtaken only if it leads to an address that the container no longer has. If that
     // address may still be in use, only the container's own rule may overtake it.

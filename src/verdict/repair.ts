@@ -90,7 +90,7 @@ export function liveAttachments(survey: Survey, conflists: Conflist[]): LiveAtta
 }
 
 /** Whether a DEL or another ADD has come since the record was judged. An adopted record may not be stored yet. */
-export function isOutdated(judged: AttachmentRecord, stored?: RecordFile): boolean {
+export function hasRecordChanged(judged: AttachmentRecord, stored?: RecordFile): boolean {
   if (stored?.state !== "good") return stored !== undefined || judged.origin !== "adoption";
   return (
     stored.record.deleted !== undefined || (stored.record.origin !== "adoption" && stored.record.time !== judged.time)
@@ -153,7 +153,7 @@ export const describeMissing = ({ forwards, missingSharedRules, unmasqueraded, u
       ...forwards.map(describeForward),
       ...missingSharedRules.map(({ rule }) => rule),
       ...unmasqueraded.map((cidr) => `the ipMasq of ${withoutPrefix(cidr)}`),
-      ...unforwarded.map((cidr) => `the firewall plugin's for ${withoutPrefix(cidr)}, in CNI-FORWARD`),
+      ...unforwarded.map((cidr) => `the firewall plugin's rules for ${withoutPrefix(cidr)}, in CNI-FORWARD`),
     ],
     8,
     ", ",

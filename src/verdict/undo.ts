@@ -5,7 +5,7 @@ import { HOST_IP_CHAIN } from "../cni/rule-names.ts";
 import { distinct, indexBy, memoized } from "../host/collections.ts";
 import { abridge } from "../host/text.ts";
 import { LAST } from "../writers/placement.ts";
-import { type DnatPath, describeTable, dnatPathsOf, hasPlace, portKey, type TableRules } from "../writers/rules.ts";
+import { type DnatPath, describeTable, dnatPathsOf, hasPosition, portKey, type TableRules } from "../writers/rules.ts";
 import type { Claim } from "./claims.ts";
 import type { Facts } from "./facts.ts";
 import { holdsAddress } from "./indexes.ts";
@@ -143,7 +143,7 @@ function canGoBehind(removal: Removal, { judgements }: Survey): (rival: Rival) =
     // Within one network's chain the order of the DNAT rules decides, wherever the jumps are.
     const isInRivalsChain = ({ rules: [first] }: TableRules) =>
       first?.chain === rule.chain || first?.chain === jump?.chain;
-    if (group.isShared) return hasPlace(rival) && ours.every(isInRivalsChain);
+    if (group.isShared) return hasPosition(rival) && ours.every(isInRivalsChain);
     if (!jump) {
       const isForOneHostIP = forwardsOn(forward).some(({ hostIP }) => hostIP);
       return !(isForOneHostIP && rule.chain !== HOST_IP_CHAIN && ours.some((table) => hasHostIpRule(table)));

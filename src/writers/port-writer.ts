@@ -46,7 +46,7 @@ export interface PortWriter extends RuleLocations {
   /** The container that a process is in, for a writer whose rules and files may name none. */
   containerOf?(pid?: number): Promise<string | undefined>;
   /** For a writer that uses CNI but does not pass its ports to plugins: its mappings, read from the kernel. */
-  probeMappings?(): Promise<LeadsTo[]>;
+  probeRuntimeMappings?(): Promise<LeadsTo[]>;
   /** For a writer that does not use CNI: whether this host is set up to use it. */
   isConfigured?(): Promise<boolean>;
 }

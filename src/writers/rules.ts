@@ -186,4 +186,4 @@ export const describeTable = (table: { writer?: string; backend: Backend; family
 export const tableRefOf = ({ writer, backend, family }: TableRef): TableRef => ({ writer, backend, family });
 
 /** Whether the rule has a position in a chain. An element of an nftables map has none. */
-export const hasPlace = ({ group, jump }: DnatPath): boolean => !group.isShared || jump !== undefined;
+export const hasPosition = ({ group, jump }: DnatPath): boolean => !group.isShared || jump !== undefined;

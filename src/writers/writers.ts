@@ -31,7 +31,7 @@ export function writerOf({ writer }: { writer: string }): PortWriter {
  * Returns a function that finds a group's owner by its fingerprint. portmap's hashes are looked up in an index. A
  * runtime's hash must be computed again for each group, so only the `likely` owners are tried.
  */
-export function markReader(attachments: (MarkedOwner & { network: string })[]) {
+export function fingerprintReader(attachments: (MarkedOwner & { network: string })[]) {
   const hashedTo = indexBy(attachments, ({ network, id, ifname }) => [
     chainFingerprint(network, id),
     ifname && instanceFingerprint(network, id, ifname),

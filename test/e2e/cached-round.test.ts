@@ -85,6 +85,26 @@ test("a cached round ends when a pod without a veth loses its address", async ()
   expect(await listsDuring(() => flush().then(() => afterRounds(node, 2)))).toBe(true);
 });
 
+test.for(["nft", "legacy"])(
+  "in %s mode it frees a flow that began while a rule was absent between two rounds",
+  async (iptables) => {
+    const node = await useNode({ iptables });
+    await node.startPod("dns", { ports: ["53/udp"] });
+    const { watch, untilCached } = await watchOn(node);
+    await untilCached();
+    const sender = { sourcePort: 40_000 };
+    const jump = "PREROUTING -m addrtype --dst-type LOCAL -j CNI-HOSTPORT-DNAT".split(" ");
+    node.signal(watch, "SIGSTOP");
+    await node.must(["iptables", "-t", "nat", "-D", ...jump]);
+    await node.isSilent("53/udp", sender);
+    await node.must(["iptables", "-t", "nat", "-A", ...jump]);
+    expect(await node.isSilent("53/udp", sender)).toBe(true);
+    node.signal(watch, "SIGCONT");
+    await afterRounds(node, 3);
+    expect(await node.answer("53/udp", sender)).toBe("dns");
+  },
+);
+
 test("a cached round ends when the mode changes, and what was withheld is removed", async () => {
   const node = await useNode({ ledger: { mode: "report" } });
   const dead = await node.deadPod("dead", { ports: [81] });
@@ -175,7 +195,7 @@ test("an ordinary stop brings on no round, and one whose rules stay does", async
 /** Prints a digest for each line that it reads. As in a round, no anonymous set is among the watched names. */
 const DIGESTS = `
   import { digestOfChains } from ${JSON.stringify(join(ROOT, "src/netfilter/digest.ts"))};
-  const digest = digestOfChains(({ name }) => name === "watched" || name === "ports");
+  const digest = digestOfChains(({ name }) => name === "watched" || name === "ports", () => false);
   for await (const _ of console) console.log(String(await digest(() => 60_000)));`;
 
 /** `steps` are scripts that run in turn, each with whether it must change the digest. */

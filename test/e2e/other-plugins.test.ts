@@ -80,7 +80,7 @@ test.for([
     expect((await node.json("doctor")).findings).toMatchObject([
       {
         code: "missing",
-        message: expect.stringContaining("the firewall plugin's for 10.42.0.2"),
+        message: expect.stringContaining("the firewall plugin's rules for 10.42.0.2"),
         fix: "ledger repair",
       },
     ]);

@@ -134,7 +134,7 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
       const isTarget = reachableForwards(others).some(({ address }) => addressesOf(record).includes(address));
       return { backends: groups.length > 0 ? ["iptables-nft"] : [], isTarget };
     }),
-    probeMappings: climate.sharesRules ? step("", elements.probe) : async () => [],
+    probeRuntimeMappings: climate.sharesRules ? step("", elements.probe) : async () => [],
     readSavedPorts: climate.sharesRules ? step("", elements.publications) : async () => [],
     readRules: step("", () => {
       guard.readsRules();

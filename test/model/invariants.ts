@@ -164,9 +164,9 @@ export function watchWrites(world, kind, fault, isBlind) {
       for (const each of settled().filter(({ isKnown }) => isKnown)) {
         const leadsToIt = (text) =>
           each.addresses.some((address) => text.replace(/[[\]]/g, "").endsWith(` ${address}:80`));
-        const isOwners = (text) =>
+        const isPerOwner = (text) =>
           liveInterfaces(world).some((other) => text.includes(dnatChainName(other.network, other.id)));
-        if (added.some((text) => leadsToIt(text) && !isOwners(text)))
+        if (added.some((text) => leadsToIt(text) && !isPerOwner(text)))
           broke(`undo: it led another's port to ${each.id}`);
       }
       return written;

@@ -20,7 +20,7 @@ export const MUTANTS = {
     'if (status === "reverted") return true;',
     "",
   ),
-  "a cached result at the second look": mutant("live", "verdict/recheck.ts", "[...recorded, ...cached]", "recorded"),
+  "a cached result at the recheck": mutant("live", "verdict/recheck.ts", "[...recorded, ...cached]", "recorded"),
   "a sighting being older than the silence": mutant(
     "live",
     "verdict/witnesses/runtime.ts",
@@ -38,10 +38,10 @@ export const MUTANTS = {
   "a DEL telling one life of an ID from the next": mutant(
     "live",
     "verdict/witnesses/call.ts",
-    ".filter(isOfThisLife)",
+    ".filter(isSinceRestart)",
     "",
   ),
-  "the second look": mutant("live", "verdict/recheck.ts", 'verdict === "stale" ||', "true ||"),
+  "the recheck": mutant("live", "verdict/recheck.ts", 'verdict === "stale" ||', "true ||"),
   "the check for an ID that has come back": mutant(
     "live",
     "verdict/witnesses/record.ts",
@@ -190,7 +190,7 @@ export const MUTANTS = {
     "",
   ),
   "a call speaking only while it waits": mutant("live", "plugin/lead.ts", "call && isCallAlive()", "call"),
-  "a second look after another call's DEL": mutant("live", "verdict/recheck.ts", "delegated === true", "false"),
+  "a recheck after another call's DEL": mutant("live", "verdict/recheck.ts", "delegated === true", "false"),
   "a word on a port that stays blocked": mutant(
     "silence",
     "plugin/lead.ts",

@@ -29,7 +29,7 @@ export function simulatedQueue(world, pause, { givesUp }) {
           .filter((ticket) => ticket.view === view && !ticket.answer)
           .map((ticket) => ({
             request: ticket.request,
-            wantsAnswer: true,
+            waits: true,
             isCallAlive: () => world.tickets.has(ticket),
             answer(answer) {
               ticket.answer = answer;

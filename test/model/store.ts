@@ -33,7 +33,7 @@ export function simulatedStore(world, fails, writer, queue) {
     ...Object.fromEntries(NOTES.map((kind) => [kind, notes(kind)])),
     journal: (events) =>
       world.journal.push(...events.map((event) => ({ ...event, writer, time: momentOf(world).time }))),
-    readJournal: ({ where = () => true } = {}) => world.journal.filter(where).values(),
+    readJournal: ({ id, where = (entry) => !id || entry.id === id } = {}) => world.journal.filter(where).values(),
     readRecords: listing(() => [...world.records.values()]),
     readRecordsWithPorts: listing(() => [...world.records.values()].filter(({ record }) => record?.ports.length !== 0)),
     readRecord: (attachment) => world.records.get(recordPath(attachment)),

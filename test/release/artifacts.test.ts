@@ -4,7 +4,7 @@ import { beforeAll, expect, test } from "vitest";
 import { ALL_ARCHITECTURES, ARCHITECTURES, HOST } from "../../build/architectures.ts";
 import { programOf } from "../../build/toolchain.ts";
 import manifest from "../../package.json";
-import { isWhole } from "../../src/host/own-binary.ts";
+import { isIntact } from "../../src/host/own-binary.ts";
 import { linkToCopyOf, loaderOf } from "../../src/install/libc.ts";
 import { makeBareRoot, podOn } from "../support/bare-root.ts";
 import { expectToRescue, inDirectory, repository } from "../support/checkout.ts";
@@ -102,7 +102,7 @@ test.for([
   const starts = [];
   for (const binary of BINARIES) {
     const dir = await unpackTarball(binary, architecture);
-    expect(isWhole(join(dir, "ledger"))).toBe(true);
+    expect(isIntact(join(dir, "ledger"))).toBe(true);
     starts.push((await run(emulated(dir, architecture, ...flags), { cwd: dir })).status === 0);
   }
   expect(starts).toEqual([false, true]);

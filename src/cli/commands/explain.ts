@@ -4,7 +4,7 @@ import { describeForward } from "../../cni/ports.ts";
 import { distinct } from "../../host/collections.ts";
 import { attempt, attemptAsync, Failure, okValue } from "../../host/failure.ts";
 import { parseFrontendKey } from "../../services/rules.ts";
-import type { Followed } from "../../snapshot/traces.ts";
+import type { TracedRequest } from "../../snapshot/traces.ts";
 import { type JournalEntry, redacted } from "../../store/formats.ts";
 import { atServiceAddresses, requestsFor, type TraceRequest } from "../../trace/ports.ts";
 import type { Judgement } from "../../verdict/judge.ts";
@@ -132,7 +132,7 @@ const historyLines = (history: JournalEntry[]): string[] => [
 /** Whether this rule gets the packets for its port. */
 function outcomeOfRule(
   { beatenBy, forward, jump }: PortRule,
-  paths: Followed[],
+  paths: TracedRequest[],
 ): "wins" | "wins in part" | "may win" | "loses" {
   // A rule that is first among its writer's rules still loses if no packet reaches it.
   const ownPaths = paths
@@ -152,7 +152,7 @@ function outcomeOfRule(
     : "loses";
 }
 
-function portRuleLines({ table: where, port, rules }: PortRules, paths: Followed[]): string[] {
+function portRuleLines({ table: where, port, rules }: PortRules, paths: TracedRequest[]): string[] {
   const rows = rules.map((portRule, index) => {
     const { judgement, forward, jump, rule } = portRule;
     const { owner } = judgement;
@@ -191,7 +191,7 @@ function ownerLines(judgement: Judgement, isVerbose: boolean): string[] {
 
 function portRulesJson(
   { table: { writer, backend, family, missingSharedRules, foreign }, port, rules }: PortRules,
-  paths: Followed[],
+  paths: TracedRequest[],
 ) {
   const listed = rules.map((portRule) => {
     const { judgement, forward, rule, jump } = portRule;

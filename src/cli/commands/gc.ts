@@ -1,4 +1,4 @@
-import { isInIncompatibleTable, MEND_TABLE, whatWouldSettle } from "../../doctor/advice.ts";
+import { adviceForUnsure, FIX_NAT_TABLE, isInIncompatibleTable } from "../../doctor/advice.ts";
 import { Failure } from "../../host/failure.ts";
 import { count } from "../../host/text.ts";
 import { freePinnedFlows, type PinnedFlow } from "../../snapshot/flows.ts";
@@ -142,7 +142,7 @@ async function removeForced(context: Context, chosen: Survey): Promise<ChangeRes
 function whyNothingRemovable({ judgements, facts }: Survey): string {
   const owners = judgements.map(({ owner }) => owner);
   const [doubt] = owners.flatMap(({ groups }) => groups.flatMap(({ doubts }) => doubts));
-  if (owners.some((owner) => isInIncompatibleTable(owner, facts))) return `${doubt}; first ${MEND_TABLE}`;
+  if (owners.some((owner) => isInIncompatibleTable(owner, facts))) return `${doubt}; first ${FIX_NAT_TABLE}`;
   if (doubt) return `${doubt}; delete that by hand`;
   const needsAllFlag = planForced({ judgements, facts }, true).length > 0;
   return `it has no hostPort rule${needsAllFlag ? "; for its leases and ipMasq rules, add --all" : ", and nothing else that may go"}`;
@@ -156,7 +156,7 @@ function advice({ judgements, facts }: Survey, policyOf: SweepOptions["policyOf"
   return [
     ...firstOf(
       unsure.map(
-        (judgement) => `Kept ${nameOf(judgement.owner)}, unsure. To settle it, ${whatWouldSettle(judgement, facts)}`,
+        (judgement) => `Kept ${nameOf(judgement.owner)}, unsure. To settle it, ${adviceForUnsure(judgement, facts)}`,
       ),
       isVerbose,
     ),

@@ -37,9 +37,7 @@ export default {
       throw new Error(`${shortId(key)} was added again after its last change, so there is nothing to undo`);
 
     const { restorations, results } = await undo(context, { removals, reorders }, force);
-    const undone = changesIn(results, "undo", "done", "withheld")
-      .map(({ of }) => of)
-      .toReversed();
+    const undone = changesIn(results, "undo", "done", "withheld").map(({ of }) => of);
     const restored = undone.filter((change) => change.kind === "remove");
     const reversed = undone.filter((change) => change.kind === "reorder");
     const withoutRepeats = (reasons: Reason[]) => distinctBy(reasons, ({ reason }) => reason);

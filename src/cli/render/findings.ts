@@ -12,7 +12,7 @@ const LINES_PER_ENTRY = 3;
 /** Groups the findings that have the same cause. */
 export function entriesOf(findings: Finding[]): Finding[][] {
   const causeOf = (finding: Finding) =>
-    (FINDINGS[finding.code].isOwners && (finding.causedBy ?? finding.id)) ||
+    (FINDINGS[finding.code].isPerOwner && (finding.causedBy ?? finding.id)) ||
     (finding.id ? `${finding.code} ${finding.id} ${finding.fix}` : finding);
   return [...Map.groupBy(findings, causeOf).values()];
 }

@@ -3,14 +3,14 @@
 import { describePort } from "../../cni/ports.ts";
 import { count } from "../../host/text.ts";
 import type { FlowCount } from "../../netfilter/conntrack.ts";
-import type { Followed } from "../../snapshot/traces.ts";
+import type { TracedRequest } from "../../snapshot/traces.ts";
 import { describeOutcome, describeProbe, describeStep } from "../../trace/describe.ts";
 import { answerOf } from "../../trace/path.ts";
 import { firstOf, indent } from "./text.ts";
 
 /** Addresses from which a port's packets take the same path are printed together. */
-export function pathLines(followed: Followed[], isVerbose: boolean): string[] {
-  const linesOf = ({ request, path, inPod }: Followed) => [
+export function pathLines(followed: TracedRequest[], isVerbose: boolean): string[] {
+  const linesOf = ({ request, path, inPod }: TracedRequest) => [
     `${describeOutcome(path, request.target)}${inPod ? `, ${inPod}` : ""}`,
     ...path.result.steps.map(describeStep),
     ...(path.otherwise ? [`what does not get through is dropped at ${describeStep(path.otherwise)}`] : []),
@@ -30,12 +30,12 @@ export function pathLines(followed: Followed[], isVerbose: boolean): string[] {
 }
 
 /** A path without its steps, which would be too much output for thousands of ports. */
-export function pathSummary(followed: Followed) {
+export function pathSummary(followed: TracedRequest) {
   const { steps, ...summary } = pathJson(followed);
   return summary;
 }
 
-export function pathJson({ request: { target }, path, inPod }: Followed) {
+export function pathJson({ request: { target }, path, inPod }: TracedRequest) {
   const { probe, outcome, result } = path;
   return {
     ...probe,

@@ -59,8 +59,8 @@ export function collectMetrics(store: Store, status?: NodeStatus): Registry {
       servicesChecked,
     );
   // Findings about Services are left out unless some were checked, because a zero would be a false all-clear.
-  for (const [code, { isServices }] of Object.entries(FINDINGS))
-    if (servicesChecked || !isServices)
+  for (const [code, { needsServiceCheck }] of Object.entries(FINDINGS))
+    if (servicesChecked || !needsServiceCheck)
       findings.set({ code }, status.findings.filter((finding) => finding.code === code).length);
   new Gauge(about("ledger_unchecked", "Checks that could not run.")).set(status.unchecked.length);
   return registry;

@@ -17,7 +17,9 @@ import { type Finding, needing, withReading } from "../findings.ts";
 
 export const checkSubnets = needing(["networks"], (survey, { networks }) =>
   networks.flatMap(({ chain, addressing }) =>
-    withReading(`cidr-drift of ${chain.name}`, addressing, (known) => (known ? driftIn(chain, known, survey) : [])),
+    withReading(`cidr-drift of ${chain.name}`, addressing, (known) =>
+      known ? serviceDriftFindings(chain, known, survey) : [],
+    ),
   ),
 );
 
@@ -73,7 +75,7 @@ export const checkDuplicates = needing([], ({ judgements, facts }) => {
   );
 });
 
-function driftIn(conflist: Conflist, { subnets, source, bridge }: Addressing, survey: Survey): Finding[] {
+function serviceDriftFindings(conflist: Conflist, { subnets, source, bridge }: Addressing, survey: Survey): Finding[] {
   const isConfigured = inSubnets(subnets);
   const outside = (addresses: string[]) => addresses.filter((address) => !isConfigured(address));
   const about = { code: "cidr-drift" as const, evidence: [`${source} gives ${subnets.join(", ")}`] };

@@ -11,7 +11,7 @@ import { handleOf, hasHostPorts, type Owner } from "../../verdict/owners.ts";
 import { deadAddresses, hasDeadMasquerade, leakedLeases } from "../../verdict/plan.ts";
 import { subjectOf } from "../../verdict/removal.ts";
 import { forwardsOf } from "../../writers/rules.ts";
-import { evidenceOf, forceCommand, whatWouldSettle } from "../advice.ts";
+import { adviceForUnsure, evidenceOf, forceCommand } from "../advice.ts";
 import { type Finding, needing } from "../findings.ts";
 
 /** Fewer old result files than this are not worth a note. */
@@ -57,7 +57,7 @@ function findingsOnOwner(judgement: Judgement, facts: Facts): Finding[] {
     return finding(
       "unsure",
       `its rules are kept, since it is not proven dead: ${reason}`,
-      whatWouldSettle(judgement, facts),
+      adviceForUnsure(judgement, facts),
     );
   }
   const dead = deadAddresses(judgement);

@@ -13,7 +13,7 @@ import { isLiveRule, portRulesOf } from "../../verdict/port-rules.ts";
 import { subjectOf } from "../../verdict/removal.ts";
 import { mayOvertake } from "../../verdict/reorder.ts";
 import { describeTable, portKey } from "../../writers/rules.ts";
-import { evidenceOf, forceCommand, portOf, whatWouldSettle } from "../advice.ts";
+import { adviceForUnsure, evidenceOf, forceCommand, portOf } from "../advice.ts";
 import { type Finding, type Note, needing } from "../findings.ts";
 
 /** nerdctl starts the port holder just before the container's ADD, so a new holder has no owner yet. */
@@ -43,7 +43,7 @@ export const checkPortConflicts = needing([], (survey) =>
       const isUnsure = judgement.verdict === "unsure";
       let fix = "ledger gc";
       if (judgement.owner.held) fix = forceCommand(judgement.owner);
-      else if (isUnsure && !mayOvertake(loser, winner, survey.facts)) fix = whatWouldSettle(judgement, survey.facts);
+      else if (isUnsure && !mayOvertake(loser, winner, survey.facts)) fix = adviceForUnsure(judgement, survey.facts);
       const message = `${port} is blocked by ${isUnsure ? "a pod that may be dead" : "a dead pod"}, ${nameOf(judgement.owner)}`;
       return [{ code: "shadowed", ...about, causedBy: judgement.owner.id, message, fix }];
     }),

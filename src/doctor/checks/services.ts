@@ -25,7 +25,7 @@ const DIFFERENCE_LABELS: [keyof Differences, string][] = [
 
 export const serviceResults = (reading: Reading<ServiceCheck>, snapshot: Snapshot): CheckResult[] =>
   withReading("Services", reading, (check) => [
-    ...driftIn(check),
+    ...serviceDriftFindings(check),
     ...notesOn(check),
     ...withReading("the podCIDR", snapshot.networks, (networks) => checkPodCidr(check, snapshot.survey, networks)),
   ]);
@@ -41,7 +41,7 @@ export function describeClients(clients: Mismatch["clients"]): string {
   return clients[0] === "node" ? " from this node" : " from outside";
 }
 
-export function driftIn({ missingSharedRules, mismatches }: ServiceCheck): Finding[] {
+export function serviceDriftFindings({ missingSharedRules, mismatches }: ServiceCheck): Finding[] {
   const sharedFindings = missingSharedRules.map(
     (table): Finding => ({
       code: "service-drift",

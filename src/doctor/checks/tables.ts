@@ -7,7 +7,7 @@ import { oldestFirst } from "../../host/boot-stamp.ts";
 import { distinct } from "../../host/collections.ts";
 import { abridge } from "../../host/text.ts";
 import { HOOKS, nftFamilyOf } from "../../netfilter/chains.ts";
-import { OF_INTEREST } from "../../netfilter/iptables/listing.ts";
+import { PORT_RULE_CHAINS } from "../../netfilter/iptables/listing.ts";
 import type { NativeRules } from "../../snapshot/rules.ts";
 import { describeTable } from "../../writers/rules.ts";
 import { isByPlugin } from "../../writers/writers.ts";
@@ -99,4 +99,4 @@ function fixFor({ rules, chains }: NativeRules, table: string): string {
 }
 
 const isPortWriterChain = (chain: string) =>
-  OF_INTEREST.test(chain) && !HOOKS.some((hook) => hook.toUpperCase() === chain);
+  PORT_RULE_CHAINS.test(chain) && !HOOKS.some((hook) => hook.toUpperCase() === chain);

@@ -5,8 +5,8 @@ import type { Family } from "../../cni/address.ts";
 import { distinct, inBlocks } from "../../host/collections.ts";
 import { attempt } from "../../host/failure.ts";
 import { builtInChains } from "../chains.ts";
-import { chainsAmong, readChainNames, type TableName } from "../nf-tables.ts";
-import { OF_INTEREST, type TakeLine, targetOf } from "./listing.ts";
+import { existingChains, readChainNames, type TableName } from "../nf-tables.ts";
+import { PORT_RULE_CHAINS, type TakeLine, targetOf } from "./listing.ts";
 
 /** With up to this many chains, iptables-save takes a fraction of a second. */
 const FEW_CHAINS = 2000;
@@ -34,7 +34,7 @@ export function blocksOf(table: TableName & { family: Family }): Blocks | undefi
   const builtIn = builtInChains("iptables-nft", table.family, table.name).map(({ name }) => name);
   const names = distinct([...builtIn, ...read.value.sort()]);
   const { first = [], others = [] } = Object.groupBy(names, (name) =>
-    builtIn.includes(name) || OF_INTEREST.test(name) ? "first" : "others",
+    builtIn.includes(name) || PORT_RULE_CHAINS.test(name) ? "first" : "others",
   );
   const isWorthIt = others.length > FEW_CHAINS && names.every((name) => PLAIN_NAME.test(name));
   return isWorthIt ? { table, first, others } : undefined;
@@ -60,14 +60,14 @@ export async function printBlocks(
       if (target && !known.has(target) && PLAIN_NAME.test(target)) targets.add(target);
       take(line);
     });
-    isIncompatible ||= chainsAmong(table, unlisted).length > 0;
-    const created = chainsAmong(table, [...targets]);
+    isIncompatible ||= existingChains(table, unlisted).length > 0;
+    const created = existingChains(table, [...targets]);
     for (const chain of created) known.add(chain);
     if (created.length > 0) await printBlock(created);
   }
 
   await printBlock(first);
   // Deleted chains are filtered out first, because each would cost another process.
-  for (const block of inBlocks(others, BLOCK_CHAINS)) await printBlock(chainsAmong(table, block));
+  for (const block of inBlocks(others, BLOCK_CHAINS)) await printBlock(existingChains(table, block));
   return { isIncompatible };
 }

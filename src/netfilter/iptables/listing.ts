@@ -10,7 +10,7 @@ const FREE_TEXT = /^--(comment|(nf)?log-prefix|string|name)$/;
 const QUOTED = new RegExp(` ${QUOTED_WORD}`, "gs");
 
 /** The chains through which packets enter the nat table, and those of the programs that write port rules. */
-export const OF_INTEREST = /^(?:PREROUTING|OUTPUT|POSTROUTING|KUBE-HOSTPORTS|(?:CNI|NETAVARK|CRIO|KUBE-HP)-.*)$/;
+export const PORT_RULE_CHAINS = /^(?:PREROUTING|OUTPUT|POSTROUTING|KUBE-HOSTPORTS|(?:CNI|NETAVARK|CRIO|KUBE-HP)-.*)$/;
 
 /** The chains through which a connection to one of the node's ports enters the nat table. */
 export const ENTRY_CHAINS = ["PREROUTING", "OUTPUT"];
@@ -80,14 +80,14 @@ export function lineReader(take: TakeLine) {
 
 /**
  * Builds a listing from the lines of `iptables -S` or `iptables-save`. By default it keeps only the chains in
- * `OF_INTEREST` and jumps to `CNI-` chains, so that its memory does not grow with kube-proxy's rules.
+ * `PORT_RULE_CHAINS` and jumps to `CNI-` chains, so that its memory does not grow with kube-proxy's rules.
  */
 export function listingReader({ keepsAll, only }: ListingOptions = {}): { listing: Listing; take: TakeLine } {
   const listing: Listing = new Map();
   function take(line: string): void {
     const [, verb, chain, policy] = /^(-[APN] |:)(\S+)(?: (ACCEPT|DROP)\b)?/.exec(line) ?? [];
     if (!chain || only?.has(chain) === false) return;
-    if (!keepsAll && !OF_INTEREST.test(chain) && !jumpsToCniChain(line)) return;
+    if (!keepsAll && !PORT_RULE_CHAINS.test(chain) && !jumpsToCniChain(line)) return;
     const rules = listing.get(chain) ?? [];
     listing.set(chain, rules);
     if (verb === "-A ") rules.push(line);

@@ -37,13 +37,13 @@ export function releaseOf(owner: Owner, facts: Facts): Release | undefined {
   const others = known.filter(({ ifname, record }) => ifname !== call.ifname && !record?.deleted);
   // A record, lease or cached result that shares no address with the DEL is from before a restart of the container.
   // Another interface may have its address now.
-  const isOfThisLife = ({ addresses }: { addresses: string[] }) =>
+  const isSinceRestart = ({ addresses }: { addresses: string[] }) =>
     call.addresses.length === 0 || addresses.some((address) => call.addresses.includes(address));
   // An address that this interface had earlier may be another interface's now, and only these sources would show that.
   const mayMissOthers = unread(facts.evidence, "ledger", "leases", "cache");
   const earlierAddresses = (record?: AttachmentRecord) => (mayMissOthers ? [] : (record?.replaced ?? []));
   const released = [
-    ...own.filter(isOfThisLife).flatMap(({ addresses, record }) => [...addresses, ...earlierAddresses(record)]),
+    ...own.filter(isSinceRestart).flatMap(({ addresses, record }) => [...addresses, ...earlierAddresses(record)]),
     ...call.addresses,
   ];
   const accountsForAll =

@@ -9,7 +9,7 @@ import { hasTable, ifNftablesAnswers, readRawElements, withRawRules } from "../.
 import type { LeadsTo } from "../port-writer.ts";
 import { DNAT_ENTRY, RUN_DIR, SETS, TABLES } from "./names.ts";
 
-export const probeMappings = (): LeadsTo[] =>
+export const probeRuntimeMappings = (): LeadsTo[] =>
   FAMILIES.flatMap((family) =>
     [...inNftables(family), ...inLegacy(family)].map(
       (mayLeadTo): LeadsTo =>

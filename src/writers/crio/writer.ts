@@ -13,9 +13,9 @@ export const crio: PortWriter = {
   isAtWork: () => false,
   howToRestore: (id) =>
     id
-      ? "delete the pod, so that it is made anew"
+      ? "delete the pod, so that it is recreated"
       : "start any pod that has a hostPort, for which CRI-O writes that rule again",
   markOf: (text) => base32Hash(text, 16),
   readSavedPorts: async (ids, runRoot) => (await import("./sandboxes.ts")).readSavedPorts(new Set(ids), runRoot),
-  probeMappings: async () => (await import("./probe.ts")).probeMappings(),
+  probeRuntimeMappings: async () => (await import("./probe.ts")).probeRuntimeMappings(),
 };

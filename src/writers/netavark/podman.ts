@@ -9,7 +9,7 @@ import { nameSchema } from "../../cni/names.ts";
 import { attempt, tolerate } from "../../host/failure.ts";
 import { namesIn, readDated, readIfPresent, readText } from "../../host/files.ts";
 import { decode } from "../../host/schema.ts";
-import { ENDED } from "../../netns/processes.ts";
+import { PROCESS_ENDED } from "../../netns/processes.ts";
 import type { SavedPorts } from "../rules.ts";
 import { RUN_DIR } from "./names.ts";
 
@@ -71,6 +71,6 @@ export function usesNetavark(): boolean {
 
 /** The ID of the podman container that a process is in, from a cgroup such as `/machine.slice/libpod-ID.scope`. */
 export function containerOf(pid?: number): string | undefined {
-  const cgroups = pid ? tolerate(ENDED, () => readText(`/proc/${pid}/cgroup`)) : undefined;
+  const cgroups = pid ? tolerate(PROCESS_ENDED, () => readText(`/proc/${pid}/cgroup`)) : undefined;
   return /\/libpod-([0-9a-f]{64})/.exec(cgroups ?? "")?.[1];
 }

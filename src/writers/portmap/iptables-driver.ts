@@ -5,7 +5,7 @@ import type { Programs } from "../../host/programs.ts";
 import { ENTRY_CHAINS, jumpsTo, type Listing, targetOf } from "../../netfilter/iptables/listing.ts";
 import { openTable } from "../../netfilter/iptables/restore.ts";
 import { hasLegacyNat, type Iptables, legacyTables } from "../../netfilter/iptables/tools.ts";
-import { chainsAmong, hasTable } from "../../netfilter/nf-tables.ts";
+import { existingChains, hasTable } from "../../netfilter/nf-tables.ts";
 import type { Driver, ListScope } from "../driver.ts";
 import { iptablesWrites } from "../iptables-commands.ts";
 import type { Table, TableRules } from "../rules.ts";
@@ -28,7 +28,7 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
    */
   async function worthListing(chains: string[]): Promise<string[]> {
     if (chains.length < 2) return chains;
-    if (iptables.mode === "iptables-nft") return chainsAmong({ family, name: "nat" }, chains);
+    if (iptables.mode === "iptables-nft") return existingChains({ family, name: "nat" }, chains);
     const { listing } = await save();
     return chains.filter((chain) => listing.has(chain));
   }

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { PLAIN_ENTRY, withEntriesOf, withEntry, withoutEntry } from "../../../src/install/entry.ts";
+import { PLAIN_ENTRY, revertEntries, withEntry, withoutEntry } from "../../../src/install/entry.ts";
 
 const portmap = { capabilities: { portMappings: true }, type: "portmap" };
 const main = { type: "flannel", delegate: { plugins: [{ type: "portmap" }], note: '"type": "ledger" ]}' } };
@@ -30,7 +30,7 @@ test("an edit is taken back from a file that has been rewritten since, unless it
   const multus = (...entries) => ({ name: "multus", type: "multus", delegates: [chainWith(...entries)] });
   const meshed = (...entries) => ({ name: "multus", plugins: [multus(...entries), { type: "linkerd-cni" }] });
   const [old, written, later] = ["/données", "/b", "/c"].map((dataDir) => ({ type: "ledger", dataDir }));
-  const reverted = (before, now) => JSON.parse(withEntriesOf(latin1(before), latin1(now), latin1(multus(written))));
+  const reverted = (before, now) => JSON.parse(revertEntries(latin1(before), latin1(now), latin1(multus(written))));
   expect(reverted(multus(), meshed(written))).toEqual(meshed());
   expect(reverted(multus(old), meshed(written))).toEqual(meshed(old));
   expect(reverted(multus(old), meshed(later))).toEqual(meshed(later));

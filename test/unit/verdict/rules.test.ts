@@ -77,7 +77,7 @@ const ROWS = [
 
   // Positive proofs of death
   ["its DEL outranks life", { ...running, calls: [call("DEL")] }, "stale", "own-del", ALL],
-  ["a DEL that waits for another call's sweep leaves its TCP rules to portmap", { ...running, calls: [call("DEL", { isDelegated: true, isServedByPlugin: true })] }, "stale", "own-del"],
+  ["a DEL that waits for another call's sweep leaves its TCP rules to portmap", { ...running, calls: [call("DEL", { isDelegated: true, isServedByPortmap: true })] }, "stale", "own-del"],
   ["a DEL covers only its own interface", { tables: rules(JUMP, dnatTo(ADDRESS), dnatTo(OTHER_ADDRESS)), namespaces: [netns()], records: [record(), record({ ifname: "eth1", addresses: [`${OTHER_ADDRESS}/24`] })], calls: [call("DEL", { ifname: "eth1" })] }, "live", "process-running", [OTHER_ADDRESS]],
   ["a recorded DEL proves death", { ...running, records: [record({ deleted: NOW })] }, "stale", "had-del", ALL],
   ["an earlier boot proves death", { records: [record({ boot: "last" })] }, "stale", "earlier-boot", ALL],
