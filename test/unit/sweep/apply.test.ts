@@ -163,10 +163,10 @@ describe("a reversal", () => {
     expect(node.present).toEqual(new Set(itemsOf(A)));
     expect(node.log).toEqual([
       "putBackRules a.rules",
+      "flush all 10.42.0.97",
       "restoreFiles a.result,a.ports",
       "restoreLeases a.lease",
       "journal undo a",
-      "flush all 10.42.0.97",
     ]);
     expect(node.journal.at(-1)).toEqual({ event: "undo", id: "a", network: "cbr0", ...ALIVE });
   });
@@ -178,7 +178,7 @@ describe("a reversal", () => {
     expect(node.takeLog()).toEqual(["journal reorder a", "reorderRules a.rules", "flush forwarded 10.42.0.97"]);
     node.present.clear();
     await apply(node.env, [undo(reorder)]);
-    expect(node.takeLog()).toEqual(["restoreOrder a.rules", "journal undo a", "flush all 10.42.0.97"]);
+    expect(node.takeLog()).toEqual(["restoreOrder a.rules", "flush all 10.42.0.97", "journal undo a"]);
   });
 
   test("goes on after a failed step, and flushes nothing if no rule came back", async () => {
@@ -194,7 +194,10 @@ describe("a reversal", () => {
     const node = fakeNode([A]);
     for (const { name } of itemsOf(B)) node.failing.add(name);
     expect(statusesOf(await apply(node.env, [A, B, C].map(undo)))).toEqual(["needless", "failed", "done"]);
-    expect(node.log.slice(3)).toEqual(["journal undo c", "flush all 10.42.0.99"]);
+    expect(node.log.filter((line) => /^(flush|journal)/.test(line))).toEqual([
+      "flush all 10.42.0.99",
+      "journal undo c",
+    ]);
   });
 });
 
