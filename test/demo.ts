@@ -35,8 +35,10 @@ console.log("\n1. Without ledger");
 const [without, rescued] = await onNode({ installed: false }, async (node) => {
   const { answer, probe } = await replaceIngress(node);
   console.log("\n2. The rescue, with nothing installed");
-  for (const command of ["doctor", "gc"])
-    console.log(`\n$ ledger ${command}\n${(await node.ledger(command)).stdout}`.replace(/^(?=.)/gm, "   "));
+  for (const command of ["explain 80", "gc"])
+    console.log(
+      `\n$ ledger ${command}\n${(await node.ledger(...command.split(" "))).stdout}`.replace(/^(?=.)/gm, "   "),
+    );
   return [answer, await probe()];
 });
 console.log("\n3. With ledger in the conflist");

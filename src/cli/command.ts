@@ -18,7 +18,8 @@ export interface Help {
   about: string;
   /** The command's own flags, in addition to those that every command takes. */
   flags: (keyof Flags)[];
-  takesArgument?: boolean;
+  /** Set if it takes an argument: the kind of value that a shell completes there. */
+  argument?: "SUBJECT" | "REMOVED";
   examples: string[];
 }
 

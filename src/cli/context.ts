@@ -82,7 +82,11 @@ export async function openContext(command: string, flags: Flags, stdio: Stdio, l
     ...STANDARD_PATH,
     ...(platform.spareTools ?? []),
   ]);
-  const programs = programsOn(looksAtNode ? await withWriterFirst(writerDirs, path, deadline) : path, deadline);
+  const programs = programsOn(
+    looksAtNode ? await withWriterFirst(writerDirs, path, deadline) : path,
+    deadline,
+    stdio.onRun,
+  );
 
   const hasWriterWithoutCni = (await Promise.all(WRITERS.map((writer) => writer.isConfigured?.()))).includes(true);
   const layout = locate({ ...sources, records, hasWriterWithoutCni });

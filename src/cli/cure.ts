@@ -11,11 +11,12 @@ import { attemptAsync, Failure, okValue, succeeded } from "../host/failure.ts";
 import { shortId } from "../host/text.ts";
 import { openNetfilter } from "../snapshot/netfilter.ts";
 import { readSources } from "../snapshot/sources.ts";
-import { followAll, type TracedRequest } from "../snapshot/traces.ts";
-import { describeOutcome, describeStep } from "../trace/describe.ts";
-import { liveRequests } from "../trace/ports.ts";
+import { followAll, livePortsIn, type TracedRequest } from "../snapshot/traces.ts";
+import { describeStep } from "../trace/describe.ts";
+import { liveRequests } from "../trace/requests.ts";
 import type { Survey } from "../verdict/survey.ts";
 import type { Context } from "./context.ts";
+import { describeTraced } from "./render/paths.ts";
 import { firstOf } from "./render/text.ts";
 
 interface PortCheck {
@@ -42,11 +43,7 @@ export async function checkPorts(context: Context, survey: Survey, touched: Forw
   const requests = liveRequests(survey).filter(({ target }) => isTouched(target.forward));
   const followed = await attemptAsync(() => followAll(survey, netfilter, requests));
   const ports = okValue(followed) ?? [];
-  const pathsOf = Map.groupBy(ports, ({ request }) => request);
-  const paths = requests.flatMap((request) => {
-    const traced = pathsOf.get(request)?.map(({ path }) => path);
-    return traced ? { target: request.target, paths: traced } : [];
-  });
+  const paths = livePortsIn(ports, survey);
   const sources = await readSources({ env: context, survey, paths, netfilter }, PORT_SOURCES);
   const { findings, unchecked } = diagnosePorts({ survey, paths: succeeded(paths), ...sources });
 
@@ -78,11 +75,15 @@ export function stillDead(findings: Finding[], isVerbose?: boolean): Failure[] {
 export function portCheckLines({ ports, causes }: PortCheck, isVerbose?: boolean): string[] {
   const isDead = overlapsAny(causes.flatMap(({ forwards = [] }) => forwards));
   const isAllDead = causes.some(({ forwards }) => !forwards);
-  const lines = ports.flatMap(({ request: { target }, path, inPod }) => {
+  const lines = ports.flatMap((traced) => {
+    const {
+      request: { target },
+      path,
+    } = traced;
     if (!target || isAllDead || isDead(target.forward)) return [];
     const reachesPod = path.outcome === "reaches";
     const where = reachesPod || path.outcome === "unknown" ? "" : ` at ${path.probe.address}`;
-    return `${portOf(target.forward)}${where} ${reachesPod ? "now " : ""}${describeOutcome(path, target)}${inPod ? `, ${inPod}` : ""}`;
+    return `${portOf(target.forward)}${where} ${reachesPod ? "now " : ""}${describeTraced(traced)}`;
   });
   return lines.length > 0 ? [...firstOf(distinct(lines), isVerbose), ""] : [];
 }

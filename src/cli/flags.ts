@@ -2,6 +2,7 @@
 
 import { resolve } from "node:path";
 import { parseArgs } from "node:util";
+import { closestMatch } from "leven";
 import * as z from "zod/mini";
 import { canonicalAddress } from "../cni/address.ts";
 import { nameSchema } from "../cni/names.ts";
@@ -89,7 +90,7 @@ const COMMON = {
 
 const FLAGS = {
   ...COMMON,
-  network: option("NAME", nameSchema(), "only this network"),
+  network: option("NETWORK", nameSchema(), "only this network"),
   id: option("ID", z.string().check(z.minLength(1)), "only this container; any unambiguous prefix"),
   force: flag("overrule the verdict"),
   all: flag("also collect leases, ipMasq and firewall rules, and result files"),
@@ -137,7 +138,7 @@ const FLAGS = {
   stay: flag("go on trying, and then keep running, as a DaemonSet's pod must"),
   output: option("FILE", path, "replace this file instead of printing"),
   snapshot: option("FILE", input, "read this file of `ledger snapshot` in place of the node; needs no root"),
-  rules: option("FILE", input, "read only this output of iptables-save or nft -j list ruleset; needs no root"),
+  rules: option("FILE", input, "read only these rules, as iptables or nft printed them; needs no root"),
 };
 
 type FlagName = keyof typeof FLAGS;
@@ -162,7 +163,16 @@ export function positionalsIn(args: string[]): { index: number; value: string }[
 export function parseFlags(args: string[], commandFlags: FlagName[]): { flags: Flags; positionals: string[] } {
   const options = optionsFor([...COMMON_FLAGS, ...commandFlags]);
   const parsed = attempt(() => parseArgs({ args, options, allowPositionals: true }));
-  if (!parsed.ok) throw new Failure("usage", parsed.error.message.replace(/\. To specify.*/s, ""));
+  if (!parsed.ok) {
+    const [, unknown] = /^Unknown option '(--[^']+)'/.exec(parsed.error.message) ?? [];
+    const meant = unknown
+      ? suggestion(
+          unknown,
+          Object.keys(options).map((key) => `--${key}`),
+        )
+      : "";
+    throw new Failure("usage", parsed.error.message.replace(/\. To specify.*/s, "") + meant);
+  }
 
   const flags: Flags = {};
   for (const [key, value] of Object.entries(parsed.value.values)) {
@@ -175,11 +185,15 @@ export function parseFlags(args: string[], commandFlags: FlagName[]): { flags: F
   return { flags, positionals: parsed.value.positionals };
 }
 
+/** The end of an error about a mistyped word. Empty if no known word is like it. */
+export function suggestion(typed: string, known: string[]): string {
+  const meant =
+    known.find((word) => word.startsWith(typed)) ?? closestMatch(typed.toLowerCase(), known, { maxDistance: 2 });
+  return meant ? `; did you mean ${meant}?` : "";
+}
+
 export const describeFlags = (keys: FlagName[]) =>
   keys.map((key) => ({ key, value: FLAGS[key].value, help: FLAGS[key].help }));
-
-export const flagRows = (keys: FlagName[]): string[][] =>
-  describeFlags(keys).map(({ key, value, help }) => [`  --${key} ${value}`, help]);
 
 /** The keys of the conflist entry that these flags set. */
 export function keysOf(flags: Flags): Record<string, unknown> {

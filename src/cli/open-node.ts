@@ -1,22 +1,23 @@
 // Opens what a read-only command looks at: the live node, a snapshot file, or a file of rules.
 
 import { once } from "../host/collections.ts";
-import { Failure } from "../host/failure.ts";
+import { attemptAsync, Failure, succeeded } from "../host/failure.ts";
 import type { Stdio } from "../host/stdio.ts";
+import { nodeNameOf } from "../kube/credentials.ts";
 import { countFlows } from "../netfilter/conntrack.ts";
 import { readProxyRules } from "../services/read-rules.ts";
 import { openNetfilter } from "../snapshot/netfilter.ts";
 import type { NodeReader } from "../snapshot/node.ts";
-import { takeSnapshot } from "../snapshot/sources.ts";
-import { followAll } from "../snapshot/traces.ts";
+import { readSources, takeSnapshot } from "../snapshot/sources.ts";
+import { findTakenEgress, followAll } from "../snapshot/traces.ts";
 import { surveyNode } from "../sweep/survey.ts";
 import { readServices } from "./cluster.ts";
 import { type Context, openContext } from "./context.ts";
 import type { Flags } from "./flags.ts";
-import { asText } from "./render/text.ts";
+import { printError } from "./render/text.ts";
 
 /** The flags that go with `--snapshot` or `--rules`. All other flags need a live node. */
-const FLAGS_WITH_A_FILE = ["json", "verbose", "dry-run", "network", "from"];
+const FLAGS_WITH_A_FILE = ["json", "verbose", "dry-run", "network", "from", "since", "id", "pod", "event"];
 
 export async function openNode(command: string, flags: Flags, stdio: Stdio): Promise<NodeReader> {
   const flag = flags.snapshot ? "snapshot" : "rules";
@@ -26,7 +27,7 @@ export async function openNode(command: string, flags: Flags, stdio: Stdio): Pro
   if (misplaced) throw new Failure("usage", `--${misplaced} does not go with --${flag}`);
   const { openRulesFile, openSnapshotFile } = await import("../snapshot/files.ts");
   const { node, origin } = await (flags.snapshot ? openSnapshotFile : openRulesFile)(path);
-  stdio.err(asText([`ledger: ${origin}`]));
+  printError(stdio, [`ledger: ${origin}`]);
   return node;
 }
 
@@ -34,8 +35,15 @@ export function liveNode(context: Context, netfilter = once(() => openNetfilter(
   const { programs, store } = context;
   const proxyRules = once(() => readProxyRules(programs));
   return {
+    name: nodeNameOf(context.flags["node-name"]),
     survey: () => surveyNode(context, "table"),
     snapshot: (survey) => takeSnapshot({ env: context, survey, netfilter, withNotes: true }, proxyRules),
+    partialSnapshot: async (survey, paths, only) => ({
+      survey,
+      paths: succeeded(paths),
+      takenEgress: await attemptAsync(() => findTakenEgress(survey, netfilter)),
+      ...(await readSources({ env: context, survey, paths, netfilter, withNotes: true }, only)),
+    }),
     follow: (survey, requests, from) => followAll(survey, netfilter, requests, from),
     services: (only) => readServices(context, only),
     proxyRules,

@@ -1,8 +1,8 @@
 // Resolves what an operator typed: the start of an ID or a pod's name, a port, an address or a chain.
 
-import { canonicalAddress, withoutPrefix } from "../cni/address.ts";
+import { canonicalAddress, familyOf, isRoutable, isUnspecified, withoutPrefix } from "../cni/address.ts";
 import { describePod, type Pod } from "../cni/names.ts";
-import type { HostPort } from "../cni/ports.ts";
+import { type HostPort, sharePackets } from "../cni/ports.ts";
 import { dnatChainName } from "../cni/rule-names.ts";
 import { distinct } from "../host/collections.ts";
 import { Failure, messageOf } from "../host/failure.ts";
@@ -22,11 +22,16 @@ export interface Topic {
   ports?: HostPort[];
   portRules: PortRules[];
   judgements: Judgement[];
+  /** The containers that it is about, including those that have left no rule or record. */
+  ids: Set<string | undefined>;
   /** Read on demand, in a second pass through the journal. */
   history(): JournalEntry[];
 }
 
-type ReadJournal = NonNullable<NodeReader["journal"]>;
+/** Fewer digits than this are never taken for the start of an ID. */
+const SHORTEST_ID = 4;
+
+export type ReadJournal = NonNullable<NodeReader["journal"]>;
 
 type Candidate = Subject & { addresses?: string[] };
 
@@ -60,18 +65,38 @@ export function selectOwners(survey: Survey, prefix: string, network?: string): 
 export const notFound = (message: string, survey: Survey): Error =>
   new Error([message, ...readFailures(survey).map(messageOf)].join("; "));
 
-export function topicOf(subject: string, survey: Survey, readJournal: ReadJournal): Topic | undefined {
-  const port = byPort(subject, survey, readJournal);
+/** `isService` says that the subject names a Service's address or port too. */
+export function topicOf(
+  subject: string,
+  survey: Survey,
+  readJournal: ReadJournal,
+  isService: boolean,
+): Topic | undefined {
+  const [, host, number, protocol] = /^(?:\[?(.*?)\]?:)?(\d+)(?:\/(tcp|udp|sctp))?$/.exec(subject.toLowerCase()) ?? [];
+  const hostIP = host ? canonicalAddress(host === "localhost" ? "127.0.0.1" : host) : undefined;
+  const asOwner = (name = subject) => byOwner(name, survey, readJournal);
+  if (!number || canonicalAddress(subject) || (host && !hostIP)) return asOwner();
+  const hostPort = Number(number);
+  if (hostPort < 1 || hostPort > 65535) {
+    const owner = number.length >= SHORTEST_ID ? asOwner() : undefined;
+    if (!owner) throw new Failure("usage", `${number} is no port: a port is a number from 1 to 65535`);
+    return owner;
+  }
+  const port = byPort({ hostPort, protocol, hostIP: isUnspecified(hostIP) ? undefined : hostIP }, survey, readJournal);
+  if (hostIP && !isUnspecified(hostIP) && isRoutable(hostIP) && survey.facts.hostAddressesAt(hostIP).length === 0) {
+    const owner = asOwner(hostIP);
+    if (owner || isService) return owner;
+    const isNamed = port.portRules.some(({ rules }) => rules.some(({ forward }) => forward.hostIP === hostIP));
+    if (survey.facts.view && !isNamed)
+      throw notFound(`${hostIP} is not an address of this node, of a pod or of a Service`, survey);
+  }
   // An ID can start with digits, but a port that has rules is the likelier meaning.
-  return port && (port.portRules.length > 0 || subject.length < 4)
-    ? port
-    : (byOwner(subject, survey, readJournal) ?? port);
+  return port.portRules.length > 0 || subject.length < SHORTEST_ID ? port : (asOwner() ?? port);
 }
 
-function byPort(subject: string, survey: Survey, readJournal: ReadJournal): Topic | undefined {
-  const [, number, protocol] = /^(\d{1,5})(?:\/(tcp|udp|sctp))?$/.exec(subject.toLowerCase()) ?? [];
-  if (!number) return undefined;
-  const matches = (port: HostPort) => port.hostPort === Number(number) && port.protocol === (protocol ?? port.protocol);
+function byPort(asked: Partial<HostPort> & { hostPort: number }, survey: Survey, readJournal: ReadJournal): Topic {
+  const { hostPort, protocol, hostIP } = asked;
+  const matches = (port: HostPort) => sharePackets(port, { hostPort, hostIP, protocol: protocol ?? port.protocol });
   const mentions = (entry: JournalEntry) =>
     ("ports" in entry && entry.ports.some(matches)) || ("forwards" in entry && entry.forwards.some(matches));
   const ids = new Set(
@@ -79,17 +104,32 @@ function byPort(subject: string, survey: Survey, readJournal: ReadJournal): Topi
       .filter(mentions)
       .map(({ id }) => id),
   );
+  const portsOf = ({ owner }: Judgement) => [
+    ...owner.records.flatMap(({ ports }) => ports),
+    ...owner.cached.flatMap(({ mappings }) => mappings),
+    ...forwardsOf(owner.groups),
+    ...survey.facts.savedPortsOf(owner.id).flatMap(({ mappings }) => mappings),
+  ];
+  // A pod that should have the port but has no rule is the likeliest reason for asking.
+  const judgements = survey.judgements.filter((judgement) => portsOf(judgement).some(matches));
+  const protocols = distinct(
+    judgements
+      .flatMap(portsOf)
+      .filter(matches)
+      .map((port) => port.protocol),
+  );
+  const isInFamily = ({ table }: PortRules) => !hostIP || table.family === familyOf(hostIP);
   return {
-    ports: [{ protocol: protocol ?? "tcp", hostPort: Number(number) }],
-    portRules: portRulesOf(survey).filter(({ rules }) => rules.some(({ forward }) => matches(forward))),
-    // A pod that should have the port but has no rule is the likeliest reason for asking.
-    judgements: survey.judgements.filter(({ owner }) =>
-      [
-        ...owner.records.flatMap(({ ports }) => ports),
-        ...forwardsOf(owner.groups),
-        ...survey.facts.savedPortsOf(owner.id).flatMap(({ mappings }) => mappings),
-      ].some(matches),
+    ports: (protocols.length > 0 ? protocols : [protocol ?? "tcp"]).map((each) => ({
+      protocol: each,
+      hostPort,
+      hostIP,
+    })),
+    portRules: portRulesOf(survey).filter(
+      (each) => isInFamily(each) && each.rules.some(({ forward }) => matches(forward)),
     ),
+    judgements,
+    ids: new Set(judgements.map(({ owner }) => owner.id)),
     history: () => [
       ...readJournal({ where: ({ id }) => !id || ids.has(id) }).filter((entry) =>
         entry.id ? ids.has(entry.id) : mentions(entry),
@@ -134,6 +174,7 @@ function byOwner(subject: string, survey: Survey, readJournal: ReadJournal): Top
   return {
     portRules: portRulesOf(survey).filter(({ rules }) => rules.some(({ judgement }) => judgements.includes(judgement))),
     judgements,
+    ids: new Set([...ids, ...judgements.map(({ owner }) => owner.id)]),
     history: () => [
       ...readJournal({ where: ({ id }) => !id || ids.has(id) }).filter(
         (entry) => ids.has(entry.id) || (address && !entry.id && isNamed(entry)),

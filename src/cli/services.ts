@@ -13,7 +13,8 @@ import type { NodeReader } from "../snapshot/node.ts";
 import { describeTable } from "../writers/rules.ts";
 import { readServices } from "./cluster.ts";
 import type { Context } from "./context.ts";
-import { firstOf, indent, report } from "./render/text.ts";
+import { indent, type Line } from "./render/layout.ts";
+import { firstOf, report } from "./render/text.ts";
 
 const ENDPOINTS_SHOWN = 8;
 
@@ -128,7 +129,7 @@ function frontendsIn(table: ProxyRules, matches: (frontend: NamedFrontend) => bo
   });
 }
 
-function linesOn(frontend: ExplainedFrontend, isVerbose: boolean): string[] {
+function linesOn(frontend: ExplainedFrontend, isVerbose: boolean): Line[] {
   const { service, port, kind, address, leadsTo, unknownRule, gaps, verdict, mismatches } = frontend;
   const most = isVerbose ? Number.POSITIVE_INFINITY : ENDPOINTS_SHOWN;
   const isAlike = leadsTo.outside.join() === leadsTo.node.join();

@@ -2,6 +2,7 @@
 // `node:net` is not used because loading it costs more than the rest of an ADD.
 
 import * as z from "zod/mini";
+import { distinct, memoized } from "../host/collections.ts";
 
 export const FAMILIES = ["ipv4", "ipv6"] as const;
 export type Family = (typeof FAMILIES)[number];
@@ -77,6 +78,8 @@ export function inSubnets(cidrs: string[]): (address: string) => boolean {
 /** The address as the kernel stores it. */
 export const bytesOf = (address: string): Buffer => bytesFrom(numberOf(address), familyOf(address));
 
+export const addressAt = (number: bigint, family: Family): string => addressFrom(bytesFrom(number, family));
+
 const bytesFrom = (number: bigint, family: Family) =>
   Buffer.from(number.toString(16).padStart(family === "ipv4" ? 8 : 32, "0"), "hex");
 
@@ -84,6 +87,24 @@ export const prefixLengthOf = (cidr: string): number => Number(cidr.split("/")[1
 
 /** The subnet that an interface's address, given with its prefix length, lies in. */
 export const subnetOf = (cidr: string): string =>
-  `${addressFrom(bytesFrom(rangeOf(cidr)[0], familyOf(cidr)))}/${prefixLengthOf(cidr)}`;
+  `${addressAt(rangeOf(cidr)[0], familyOf(cidr))}/${prefixLengthOf(cidr)}`;
 
 export const UNSPECIFIED = { ipv4: "0.0.0.0", ipv6: "::" };
+
+export const isUnspecified = (address?: string): boolean => address === "0.0.0.0" || address === "::";
+
+/**
+ * Returns a lookup of the longest prefix that contains an address, or else its family. Prefixes nest, so two addresses
+ * with the same longest prefix match all the same prefixes.
+ */
+export function longestPrefixIn(prefixes: string[]): (address: string) => string {
+  const known = new Set(prefixes);
+  const lengthsIn = memoized((family: string) =>
+    distinct(prefixes.filter((prefix) => familyOf(prefix) === family).map(prefixLengthOf)).sort((a, b) => b - a),
+  );
+  return memoized((address: string) => {
+    const family = familyOf(address);
+    const enclosing = lengthsIn(family).map((length) => subnetOf(`${address}/${length}`));
+    return enclosing.find((prefix) => known.has(prefix)) ?? family;
+  });
+}

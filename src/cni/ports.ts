@@ -4,7 +4,15 @@ import * as z from "zod/mini";
 import { distinct, indexBy } from "../host/collections.ts";
 import type { Infer } from "../host/schema.ts";
 import { abridge } from "../host/text.ts";
-import { addressSchema, canonicalAddress, FAMILIES, familyOf, joinHostPort, withoutPrefix } from "./address.ts";
+import {
+  addressSchema,
+  canonicalAddress,
+  FAMILIES,
+  familyOf,
+  isUnspecified,
+  joinHostPort,
+  withoutPrefix,
+} from "./address.ts";
 
 export const hostPortSchema = () =>
   z.object({ protocol: z.string(), hostPort: z.int(), hostIP: z.optional(addressSchema()) });
@@ -55,7 +63,7 @@ export function expectedForwards(mappings: PortMapping[], cidrs: string[]): Forw
   });
 }
 
-const specific = (hostIP?: string) => (hostIP === "0.0.0.0" || hostIP === "::" ? undefined : hostIP);
+const specific = (hostIP?: string) => (isUnspecified(hostIP) ? undefined : hostIP);
 
 /** The mappings that would give these rules. */
 export function mappingsOf(forwards: PortMapping[]): PortMapping[] {
@@ -74,14 +82,12 @@ export function mappingsOf(forwards: PortMapping[]): PortMapping[] {
 export const hasStickyFlows = ({ protocol }: HostPort): boolean => protocol === "udp" || protocol === "sctp";
 
 /** Whether one packet can match both. */
-export function overlap(a: Forward, b: Forward): boolean {
-  return (
-    a.hostPort === b.hostPort &&
-    a.protocol === b.protocol &&
-    familyOf(a.address) === familyOf(b.address) &&
-    (!a.hostIP || !b.hostIP || a.hostIP === b.hostIP)
-  );
-}
+export const overlap = (a: Forward, b: Forward): boolean =>
+  sharePackets(a, b) && familyOf(a.address) === familyOf(b.address);
+
+/** The same for two ports, which may be of either family. */
+export const sharePackets = (a: HostPort, b: HostPort): boolean =>
+  a.hostPort === b.hostPort && a.protocol === b.protocol && (!a.hostIP || !b.hostIP || a.hostIP === b.hostIP);
 
 /** Returns a function that finds the items whose forwards overlap a given forward. */
 export function overlapping<Item>(items: Item[], forwardOf: (item: Item) => Forward): (forward: Forward) => Item[] {

@@ -1,8 +1,10 @@
 // Wording that several findings and commands share: evidence lines, fixes, and the names of ports and chains.
 
-import { type Family, familyOf } from "../cni/address.ts";
+import { familyOf } from "../cni/address.ts";
 import { describePort, type Forward } from "../cni/ports.ts";
 import type { Chain } from "../config/chains.ts";
+import { distinctBy } from "../host/collections.ts";
+import { advice, command, type Fix } from "../host/fix.ts";
 import type { Facts } from "../verdict/facts.ts";
 import type { Judgement } from "../verdict/judge.ts";
 import { handleOf, hasHostPorts, type Owner } from "../verdict/owners.ts";
@@ -18,19 +20,37 @@ const ADVICE_BY_CAUSE: [ReasonCode, string][] = [
 
 export const RESTART_PROXY = "restart kube-proxy on this node";
 
-export const RECREATE_POD = "delete the pod, so that it is recreated";
+export const GC = command`ledger gc`;
+export const GC_ALL = command`ledger gc --all`;
 
 export const FIX_NAT_TABLE = "fix the nat table, which iptables calls incompatible; ledger doctor says how";
 
+/** The first witness for each side. The others agree with one of them, or know nothing. */
+export const decidingTestimony = ({ testimony }: Judgement): Testimony[] =>
+  distinctBy(
+    testimony.filter(({ says }) => says !== "unknown"),
+    ({ says }) => says,
+  );
+
 /** The witnesses' testimony as lines of evidence. `prefix` names the owner that they are about. */
-export function evidenceOf({ testimony }: Judgement, prefix = ""): { evidence: string[]; details: string[] } {
+export function evidenceOf(judgement: Judgement, prefix = ""): { evidence: string[]; details: string[] } {
   const lines = (testimonies: Testimony[]) =>
     testimonies.map(({ witness, says, reason }) => `${prefix}${witness}: ${says}, ${reason}`);
-  return { evidence: lines(testimony), details: lines(testimony.filter(({ says }) => says === "unknown")) };
+  const { testimony } = judgement;
+  const shown = decidingTestimony(judgement);
+  return { evidence: lines(testimony), details: lines(testimony.filter((each) => !shown.includes(each))) };
 }
 
-export const forceCommand = (owner: Owner): string =>
-  `ledger gc --id ${handleOf(owner)} --force${hasHostPorts(owner) ? "" : " --all"}`;
+const forceCommand = (owner: Owner): Fix =>
+  hasHostPorts(owner)
+    ? command`ledger gc --id ${handleOf(owner)} --force`
+    : command`ledger gc --id ${handleOf(owner)} --force --all`;
+
+const forceAdvice = (owner: Owner) => `if you know that it is dead, run "${forceCommand(owner).fix}"`;
+
+/** A forced gc takes a live pod's rules too, so it is a command only for an owner that is proven dead. */
+export const fixForHeld = ({ owner, verdict }: Judgement): Fix =>
+  verdict === "stale" ? forceCommand(owner) : advice(`its next ADD or DEL ends the hold; or ${forceAdvice(owner)}`);
 
 /** Whether iptables cannot list some of the owner's rules, so that not even a forced gc can remove them. */
 export const isInIncompatibleTable = ({ groups }: Owner, { evidence }: Facts): boolean =>
@@ -43,7 +63,7 @@ export const isInIncompatibleTable = ({ groups }: Owner, { evidence }: Facts): b
 /** What the operator can do about an owner whose verdict is unsure. */
 export function adviceForUnsure({ owner, obstacle, code, testimony }: Judgement, facts: Facts): string {
   if (isInIncompatibleTable(owner, facts)) return FIX_NAT_TABLE;
-  const force = `if you know that it is dead: ${forceCommand(owner)}`;
+  const force = forceAdvice(owner);
   if (obstacle) return force;
   const [removal] = owner.groups.flatMap((group) => writerOf(group).howToRemove?.(owner.id) ?? []);
   if (code === "address-idle" && removal) return `${removal}; or ${force}`;
@@ -56,11 +76,8 @@ export function adviceForUnsure({ owner, obstacle, code, testimony }: Judgement,
 export const portOf = (forward: Forward): string =>
   `${describePort(forward)}${familyOf(forward.address) === "ipv6" && !forward.hostIP ? " (IPv6)" : ""}`;
 
-export const installCommand = ({ isActive, name }: Chain): string =>
-  `ledger install${isActive ? "" : ` --network ${name}`}`;
+export const installCommand = ({ isActive, name }: Chain): Fix =>
+  isActive ? command`ledger install` : command`ledger install --network ${name}`;
 
 export const describeChain = ({ path, plugins, dropIns }: Chain): string =>
   `${path}${dropIns.length > 0 ? ", with its drop-ins," : ""} chains ${plugins.map(({ type }) => type).join(", ")}`;
-
-export const iptablesFor = (backend: string, family: Family): string =>
-  family === "ipv6" ? backend.replace("ip", "ip6") : backend;

@@ -3,6 +3,7 @@
 import { distinct } from "../host/collections.ts";
 import { Failure, messageOf } from "../host/failure.ts";
 import type { Snapshot } from "../snapshot/sources.ts";
+import type { TracedPort } from "../snapshot/traces.ts";
 import { checkDuplicates, checkRanges, checkSubnets } from "./checks/addresses.ts";
 import {
   checkConflists,
@@ -16,8 +17,8 @@ import { checkConntrack, checkFlows } from "./checks/flows.ts";
 import { checkMissingRules, checkPublishedPorts } from "./checks/missing.ts";
 import { checkBypassedCni, checkNetworks } from "./checks/networks.ts";
 import { checkDamagedResults, checkOldResults, checkOwners } from "./checks/owners.ts";
-import { checkBridgeNetfilter, checkPaths } from "./checks/paths.ts";
-import { checkListeners, checkPortConflicts, checkPortHolders, checkPortmap } from "./checks/ports.ts";
+import { checkBridgeNetfilter, checkEgress, checkPaths } from "./checks/paths.ts";
+import { checkCilium, checkListeners, checkPortConflicts, checkPortHolders, checkPortmap } from "./checks/ports.ts";
 import { checkSources } from "./checks/sources.ts";
 import { checkBackends, checkMasquerade, checkNativeRules } from "./checks/tables.ts";
 import { type Check, type CheckResult, FINDINGS, type Finding, type Note } from "./findings.ts";
@@ -32,16 +33,25 @@ const PORT_CHECKS: Record<string, Check> = {
   "conntrack-full": checkConntrack,
 };
 
-const CHECKS: Record<string, Check> = {
-  "what was read": checkSources,
+/** The checks whose results can be about one port or one pod. */
+const POD_CHECKS: Record<string, Check> = {
   owners: checkOwners,
   ...PORT_CHECKS,
   "no-portmap": checkPortmap,
+  "Cilium's hostPorts": checkCilium,
+  "takes-egress": checkEgress,
+  "duplicate-address": checkDuplicates,
+  "leaked-port-holder": checkPortHolders,
+  "servers on the host": checkListeners,
+};
+
+const CHECKS: Record<string, Check> = {
+  "what was read": checkSources,
+  ...POD_CHECKS,
   "incompatible-table": checkNativeRules,
   "bridge-nf-off": checkBridgeNetfilter,
   "masquerades-all": checkMasquerade,
   "range-full": checkRanges,
-  "duplicate-address": checkDuplicates,
   "wrong-network": checkNetworks,
   "the result cache": checkDamagedResults,
   "split-backend": checkBackends,
@@ -54,8 +64,6 @@ const CHECKS: Record<string, Check> = {
   "cidr-drift": checkSubnets,
   "bypassed-cni": checkBypassedCni,
   "old result files": checkOldResults,
-  "leaked-port-holder": checkPortHolders,
-  "servers on the host": checkListeners,
 };
 
 export interface Diagnosis {
@@ -66,7 +74,7 @@ export interface Diagnosis {
 }
 
 /** What a diagnosis without findings does and does not cover. */
-export const coverageOf = (withServices: boolean) => ({
+export const coverageOf = (withServices: boolean, paths: TracedPort[]) => ({
   checked: [
     "hostPort rules and the path of their packets",
     "UDP and SCTP flows",
@@ -79,7 +87,8 @@ export const coverageOf = (withServices: boolean) => ({
   notChecked: [
     ...(withServices ? [] : ["Services"]),
     "eBPF, tc and ebtables-legacy",
-    "the inside of pods",
+    "the firewalls and servers inside pods",
+    ...distinct(paths.flatMap((port) => port.paths).flatMap(({ unseen = [] }) => unseen)),
     "anything beyond this node",
   ],
 });
@@ -93,8 +102,10 @@ const runChecks =
     );
 
 export const diagnose = runChecks(CHECKS);
+export const diagnosePods = runChecks(POD_CHECKS);
 export const diagnosePorts = runChecks(PORT_CHECKS);
 
+export const POD_SOURCES = Object.values(POD_CHECKS).flatMap(({ needs }) => needs);
 export const PORT_SOURCES = Object.values(PORT_CHECKS).flatMap(({ needs }) => needs);
 
 export function withResults({ findings, notes, unchecked }: Diagnosis, results: CheckResult[]): Diagnosis {

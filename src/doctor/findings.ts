@@ -1,8 +1,9 @@
 // The table of all kinds of finding, and the types with which a check reports them.
 
 import type { Pod } from "../cni/names.ts";
-import type { Forward } from "../cni/ports.ts";
+import type { Forward, HostPort } from "../cni/ports.ts";
 import { attempt, Failure, type Reading } from "../host/failure.ts";
+import type { Fix } from "../host/fix.ts";
 import type { Snapshot, SnapshotValues } from "../snapshot/sources.ts";
 import type { Survey } from "../verdict/survey.ts";
 
@@ -30,6 +31,7 @@ const KINDS = {
   "conntrack-full": { reason: "ConntrackFull", alert: "HostPortDead", isDeadPort: true },
   "service-drift": { reason: "ServiceRulesDrift", alert: "ServiceRulesDrift", needsServiceCheck: true },
   "pinned-flow": { reason: "UDPFlowPinned", alert: "PodTrafficLost" },
+  "takes-egress": { reason: "HostPortTakesEgress", alert: "PodTrafficLost" },
   "bridge-nf-off": { reason: "BridgeBypassesNetfilter", alert: "PodTrafficLost" },
   "masquerades-all": { reason: "AllTrafficMasqueraded", alert: "PodTrafficLost" },
   "range-full": { reason: "PodRangeFull", alert: "PodsCannotStart" },
@@ -59,7 +61,7 @@ const KINDS = {
 /** Every kind of finding by its code, the most severe first. */
 export const FINDINGS: Record<keyof typeof KINDS, FindingKind> = KINDS;
 
-export interface Finding {
+export interface Finding extends Fix {
   code: keyof typeof FINDINGS;
   id?: string;
   network?: string;
@@ -68,18 +70,20 @@ export interface Finding {
   service?: string;
   message: string;
   evidence: string[];
-  /** The lines of `evidence` that only `--verbose` prints: raw rules, and witnesses that know nothing. */
+  /** The lines of `evidence` that only `--verbose` prints: raw rules, and witnesses that only agree or know nothing. */
   details?: string[];
   /** The affected ports, if the finding is about only some of a pod's ports. They are never printed. */
   forwards?: Forward[];
+  /** The same, for ports that have no rule. */
+  ports?: HostPort[];
+  /** The ports still answer some clients outside the node. */
+  isPartial?: boolean;
   /** The dead or unsure container that causes the finding, if that is not the affected container. */
   causedBy?: string;
-  /** The command or the action that fixes it. */
-  fix: string;
 }
 
 /** Something worth knowing that is not a fault. */
-export interface Note extends Pick<Finding, "id" | "network" | "pod" | "message" | "evidence"> {
+export interface Note extends Pick<Finding, "id" | "network" | "pod" | "message" | "evidence" | "forwards" | "ports"> {
   note:
     | "cannot-tell"
     | "partly-open"

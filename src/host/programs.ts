@@ -17,7 +17,7 @@ export interface Programs {
 
 export const splitPath = (path = ""): string[] => path.split(":").filter((dir) => isAbsolute(dir));
 
-export function programsOn(path: string[], deadline: Deadline): Programs {
+export function programsOn(path: string[], deadline: Deadline, onRun?: (name: string) => void): Programs {
   const find = (name: string) =>
     (isAbsolute(name) ? [name] : path.map((dir) => join(dir, name))).find(
       (candidate) => attempt(() => accessSync(candidate, constants.X_OK)).ok,
@@ -30,6 +30,7 @@ export function programsOn(path: string[], deadline: Deadline): Programs {
       const program = find(name);
       if (!program) throw new Error(`${name} is not installed`);
       if (deadline() === 0) throw new Failure("out-of-time", `no time was left to run ${program}`);
+      onRun?.(name);
       const { runChild } = await import("./child.ts");
       const env = { PATH: path.join(":"), LC_ALL: "C", ...inheritedVariables(), ...options.env };
       return runChild(program, args, { ...options, env }, deadline);

@@ -16,6 +16,10 @@ export interface Stdio {
   isTerminal(): boolean;
   /** Whether stdout is a terminal, and the user has not asked for plain text. */
   wantsColour(): boolean;
+  /** The width of stdout or stderr. Undefined unless it is a terminal. */
+  columns(stream: "stdout" | "stderr"): number | undefined;
+  /** Called with the name of each program that a command starts. */
+  onRun?(program: string): void;
   out(text: string): void;
   /** Like `out`, but throws if stdout stays blocked for that long, as a pipe does when nobody reads it. */
   outWithin(milliseconds: number, text: string): void;
@@ -36,6 +40,8 @@ export const stdio: Stdio = {
   },
   isTerminal: () => fstatSync(0).isCharacterDevice(),
   wantsColour: () => fstatSync(1).isCharacterDevice() && !process.env.NO_COLOR && process.env.TERM !== "dumb",
+  columns: (stream) =>
+    (fstatSync(stream === "stdout" ? 1 : 2).isCharacterDevice() && process[stream].columns) || undefined,
   // `ledger log | head` closes the pipe early, which is not a failure.
   out: (text) => void tolerate(["EPIPE"], () => writeAll(1, text)),
   outWithin(milliseconds, text) {

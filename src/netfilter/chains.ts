@@ -24,6 +24,9 @@ export type ChainTest = (chain: Omit<ChainRef, "backend">) => boolean;
 
 export const nftFamilyOf = (family: Family | "inet"): string => ({ ipv4: "ip", ipv6: "ip6", inet: "inet" })[family];
 
+export const iptablesFor = (backend: string, family: Family): string =>
+  family === "ipv6" ? backend.replace("ip", "ip6") : backend;
+
 export const chainKey = ({ backend, family, table, name }: ChainRef): string => `${backend} ${family} ${table} ${name}`;
 
 /** A chain that is attached to a netfilter hook. */

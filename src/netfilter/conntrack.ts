@@ -13,7 +13,7 @@ import { tolerate } from "../host/failure.ts";
 import { readIfPresent } from "../host/files.ts";
 import { int32 } from "../host/libc.ts";
 import { attribute, attributesIn, nested, request, scan } from "../host/netlink.ts";
-import type { Infer } from "../host/schema.ts";
+import { type Infer, maybeInt } from "../host/schema.ts";
 import { readRoute } from "../netns/routes.ts";
 import { NFGENMSG_BYTES, nfgenmsg, withNetfilter } from "./nfnetlink.ts";
 
@@ -34,6 +34,7 @@ const CTA_FILTER_ORIG_FLAGS = 1;
 const CTA_FILTER_FLAG_PROTO_NUM = 1 << 3;
 const CTA_STATUS = 3;
 const IPS_SEEN_REPLY = 2;
+const IPS_ASSURED = 4;
 
 /** The flows to these host ports that must be deleted, so that their next packets go through the rules again. */
 export interface Flush {
@@ -69,7 +70,14 @@ export interface Destination {
 
 /** The number of flows with the original destination `to` and the destination `went` after any DNAT. */
 export const flowCountSchema = () =>
-  z.object({ to: z.string(), went: z.string(), flows: z.int(), unanswered: z.int() });
+  z.object({
+    to: z.string(),
+    went: z.string(),
+    flows: z.int(),
+    unanswered: z.int(),
+    /** The server has answered, but the handshake was never completed. */
+    halfOpen: maybeInt(),
+  });
 export type FlowCount = Infer<typeof flowCountSchema>;
 
 /** Deletes the flows that a `Flush` selects. Throws if the deadline passes first. */
@@ -129,15 +137,23 @@ export function countFlows(destinations: Destination[], deadline: Deadline): Flo
   for (const { family, protocol } of distinctBy(destinations, (each) => `${each.family} ${each.protocol}`)) {
     const inScan = destinations.filter((each) => each.family === family && each.protocol === protocol);
     const destinationsOn = indexBy(inScan, ({ port }) => [port]);
-    scanFlows({ family, protocol, deadline }, (original, reply, _, wasAnswered) => {
+    scanFlows({ family, protocol, deadline }, (original, reply, _, status) => {
       const wanted = [...destinationsOn(original.destinationPort), ...destinationsOn(0)];
       const address = wanted.length > 0 ? original.destination() : undefined;
       if (!address || !wanted.some((each) => (each.address ? each.address === address : isLocal(address)))) return;
       const { source, sourcePort = 0 } = reply();
       const to = `${joinHostPort(address, original.destinationPort ?? 0)}/${protocol}`;
       const went = joinHostPort(source() ?? address, sourcePort);
-      const { flows = 0, unanswered = 0 } = counts.get(`${to} ${went}`) ?? {};
-      counts.set(`${to} ${went}`, { to, went, flows: flows + 1, unanswered: unanswered + Number(!wasAnswered) });
+      const { flows = 0, unanswered = 0, halfOpen = 0 } = counts.get(`${to} ${went}`) ?? {};
+      const wasAnswered = (status & IPS_SEEN_REPLY) !== 0;
+      const isHalfOpen = wasAnswered && protocol !== "udp" && (status & IPS_ASSURED) === 0;
+      counts.set(`${to} ${went}`, {
+        to,
+        went,
+        flows: flows + 1,
+        unanswered: unanswered + Number(!wasAnswered),
+        halfOpen: halfOpen + Number(isHalfOpen),
+      });
     });
   }
   return [...counts.values()].sort((a, b) => b.flows - a.flows);
@@ -161,7 +177,7 @@ function deleteWhere(scope: ScanScope, shouldDelete: (original: Tuple, reply: ()
 
 function scanFlows(
   { family, protocol, deadline }: ScanScope,
-  visit: (original: Tuple, reply: () => Tuple, key: () => Buffer[], wasAnswered: boolean) => void,
+  visit: (original: Tuple, reply: () => Tuple, key: () => Buffer[], status: number) => void,
 ) {
   const number = PROTOCOL_NUMBERS[protocol] ?? 0;
   // Before Linux 5.8 the kernel ignores this filter, and sends every flow.
@@ -186,8 +202,7 @@ function scanFlows(
       [nested(CTA_TUPLE_ORIG, original), id && attribute(CTA_ID, id), zone && attribute(CTA_ZONE, zone)].filter(
         (part) => part !== undefined,
       );
-    const wasAnswered = ((status?.readUInt32BE() ?? 0) & IPS_SEEN_REPLY) !== 0;
-    if (tuple.protocol === number) visit(tuple, () => tupleIn(reply, family), key, wasAnswered);
+    if (tuple.protocol === number) visit(tuple, () => tupleIn(reply, family), key, status?.readUInt32BE() ?? 0);
   };
   withNetfilter((socket) => scan(socket, IPCTNL_MSG_CT_GET, [nfgenmsg(family), ...filter], visitFlow));
 }

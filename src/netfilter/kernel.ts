@@ -1,4 +1,4 @@
-// The questions that a trace asks the kernel apart from the rules: routes, sysctls, bridge options and ipsets. Each is
+// The questions that a trace asks the kernel apart from the rules, such as routes, sysctls and ipsets. Each is
 // declared once here. That declaration is used to ask a live node, to save the answer in a snapshot, to answer from a
 // snapshot, and by `watch` to ask again.
 
@@ -8,8 +8,10 @@ import { addressSchema } from "../cni/address.ts";
 import { attempt, okValue } from "../host/failure.ts";
 import { hairpins, isFiltered, isPromiscuous } from "../netns/links.ts";
 import { type PodSockets, podSocketsSchema, readPodSockets } from "../netns/listeners.ts";
-import { type Arrival, isRoutedByPort, isSysctlOn, readGateway, readRoute } from "../netns/routes.ts";
-import { isInIpset } from "./ipset.ts";
+import { neighbourSchema, readWrongNeighbour } from "../netns/neighbours.ts";
+import { type PodNetwork, podNetworkReadingSchema, readPodNetwork } from "../netns/pod-network.ts";
+import { type Arrival, isRoutedByMark, isRoutedByPort, isSysctlOn, readGateway, readRoute } from "../netns/routes.ts";
+import { ipsetMembersSchema, isInIpset, readIpset } from "./ipset.ts";
 
 interface Question<Args extends unknown[], Answer> {
   ask(...args: Args): Answer;
@@ -26,6 +28,12 @@ export const QUESTIONS = {
   /** The index of the link that a packet leaves by. Undefined if it gets no route, and 0 if that is not known. */
   routeTo: question({ ask: linkIndexTo, otherwise: 0, savedIn: ["routes"], schema: z.int }),
   isOn: question({ ask: isSysctlOn, otherwise: true, savedIn: ["switches"], schema: z.boolean }),
+  isRoutedByMark: question({
+    ask: isRoutedByMark,
+    otherwise: false,
+    savedIn: ["switches", "fwmark"],
+    schema: z.boolean,
+  }),
   isFiltered: question({ ask: isFiltered, otherwise: true, savedIn: ["switches", "nf-call"], schema: z.boolean }),
   isPromiscuous: question({
     ask: isPromiscuous,
@@ -35,6 +43,19 @@ export const QUESTIONS = {
   }),
   hairpins: question({ ask: hairpins, otherwise: true, savedIn: ["switches", "hairpin"], schema: z.boolean }),
   isInIpset: question({ ask: isInIpset, otherwise: undefined, savedIn: ["ipsets"], schema: z.boolean }),
+  membersOf: question({ ask: readIpset, otherwise: undefined, savedIn: ["members"], schema: ipsetMembersSchema }),
+  wrongNeighbour: question({
+    ask: readWrongNeighbour,
+    otherwise: undefined,
+    savedIn: ["neighbours"],
+    schema: neighbourSchema,
+  }),
+  networkOfPod: question({
+    ask: networkOfPod,
+    otherwise: undefined,
+    savedIn: ["pods"],
+    schema: podNetworkReadingSchema,
+  }),
   gatewayOf: question({ ask: readGateway, otherwise: undefined, savedIn: ["gateways"], schema: addressSchema }),
   socketsOfPod: question({ ask: socketsOfPod, otherwise: undefined, savedIn: ["insides"], schema: podSocketsSchema }),
 };
@@ -84,6 +105,11 @@ export function recordingKernel(): RecordingKernel {
 function linkIndexTo(address: string, arrival?: Arrival): number | undefined {
   const route = readRoute(address, { arrival });
   return route && (route.linkIndex ?? 0);
+}
+
+/** Undefined only where the question cannot be asked. */
+function networkOfPod(path: string, inode: number, address: string): PodNetwork | string | undefined {
+  return readPodNetwork(path, inode, address);
 }
 
 function socketsOfPod(pid: number): PodSockets | undefined {

@@ -31,6 +31,8 @@ const rule = z.object({
   handle: z.int(),
   comment: z.optional(z.string()),
   expr: z.array(z.unknown()),
+  /** Never in nft's JSON. Set for a rule that was translated from nft's text. */
+  text: z.optional(z.string()),
 });
 const set = z.object({ ...inTable, name: z.string(), flags, elem: z.optional(z.array(z.unknown())) });
 const table = z.object({ family: z.string(), name: z.string(), flags });
@@ -91,8 +93,8 @@ export function listedRulesOf(items: NftItems, backend: Backend, texts?: Map<num
   const dormant = items.flatMap(({ table }) => (table && /dormant/.test(String(table.flags)) ? table : []));
   for (const { family, table, name, hook, type, prio = 0, policy } of items.flatMap((item) => item.chain ?? [])) {
     const ref = { backend, family, table, name };
-    const rules = (rulesIn.get(chainKey(ref)) ?? []).map(({ handle, expr }) => ({
-      text: texts?.get(handle) ?? `the rule with handle ${handle}`,
+    const rules = (rulesIn.get(chainKey(ref)) ?? []).map(({ handle, expr, text }) => ({
+      text: text ?? texts?.get(handle) ?? `the rule with handle ${handle}`,
       expr,
     }));
     listed.chains.set(chainKey(ref), { rules });

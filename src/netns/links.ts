@@ -21,6 +21,7 @@ const NETLINK_ROUTE = 0;
 const RTM_DELLINK = 17;
 const RTM_GETLINK = 18;
 const RTMGRP_LINK = 1;
+const IFLA_ADDRESS = 1;
 const IFLA_IFNAME = 3;
 const IFLA_MASTER = 10;
 const IFLA_LINKINFO = 18;
@@ -80,6 +81,8 @@ export const hairpins = (port: string): boolean => isOptionSet(port, IFLA_INFO_S
 export const isPromiscuous = (link: string): boolean =>
   Boolean(attributesIn(requestLink(link), IFINFOMSG_BYTES, [IFLA_PROMISCUITY])[0]?.readUInt32LE());
 
+export const macFrom = (bytes: Buffer): string => bytes.toString("hex").replace(/..(?!$)/g, "$&:");
+
 /** False for a veth that the kernel is about to remove: the netns ID of a destroyed namespace reads as -1. */
 const isNotBeingRemoved = ({ peerNetnsId }: Link) => peerNetnsId !== -1;
 
@@ -90,13 +93,14 @@ function requestLink(name: string): Buffer | undefined {
 }
 
 function parseLink(payload: Buffer): Link {
-  const wanted = [IFLA_IFNAME, IFLA_MASTER, IFLA_LINKINFO, IFLA_LINK_NETNSID];
-  const [name, master, info, netnsId] = attributesIn(payload, IFINFOMSG_BYTES, wanted);
+  const wanted = [IFLA_IFNAME, IFLA_MASTER, IFLA_LINKINFO, IFLA_LINK_NETNSID, IFLA_ADDRESS];
+  const [name, master, info, netnsId, mac] = attributesIn(payload, IFINFOMSG_BYTES, wanted);
   const kind = textIn(attributesIn(info, 0, [IFLA_INFO_KIND])[0]);
   return {
     name: textIn(name) ?? "",
     index: payload.readInt32LE(4),
     kind,
+    mac: mac && macFrom(mac),
     isUp: (payload.readUInt32LE(8) & IFF_LOWER_UP) !== 0,
     master: master?.readInt32LE(),
     // For other kinds of link, this ID names the namespace of the parent device.

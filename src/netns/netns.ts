@@ -12,6 +12,7 @@ export const linkSchema = () =>
     index: z.int(),
     /** `veth`, `bridge`, `macvlan` and so on. A physical device has none. */
     kind: maybeText(),
+    mac: maybeText(),
     /** The link is up and has a carrier. */
     isUp: maybeFlag(),
     /** The index of the bridge that the link is a port of. */

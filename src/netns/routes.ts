@@ -16,6 +16,7 @@ const RTA_DST = 1;
 const RTA_SRC = 2;
 const RTA_IIF = 3;
 const RTA_OIF = 4;
+const RTA_GATEWAY = 5;
 const RTA_MARK = 16;
 const RTA_IP_PROTO = 27;
 const RTA_SPORT = 28;
@@ -35,6 +36,7 @@ const MARTIANS = ["0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/3", "::/127", "fe80::/1
 
 interface Route {
   linkIndex?: number;
+  gateway?: string;
   /** The address is one of the node's own. */
   isLocal: boolean;
   /** The prefix length of the route that matched. Before Linux 4.13 it is always the address's full length. */
@@ -62,25 +64,43 @@ export const routeSelectorsSchema = () =>
   });
 export type RouteSelectors = Infer<typeof routeSelectorsSchema>;
 
-/**
- * Looks up the route of a packet that the host sends, or with `arrival` of one that it forwards. With `asInTable`,
- * returns the routing table entry that matched.
- */
-export function readRoute(
+interface RouteQuery {
+  /** Gives the routing table entry that matched. */
+  asInTable?: boolean;
+  /** For a packet that is forwarded. Without it, the namespace itself sends the packet. */
+  arrival?: Arrival;
+  source?: string;
+}
+
+export const readRoute = (address: string, query?: RouteQuery): Route | undefined =>
+  withDescriptor(openRtnetlink(), (socket) => routeOn(socket, address, query));
+
+export function routeOn(
+  socket: number,
   address: string,
-  { asInTable = false, arrival }: { asInTable?: boolean; arrival?: Arrival } = {},
+  { asInTable, arrival, source = arrival?.source }: RouteQuery = {},
 ): Route | undefined {
   const header = Buffer.alloc(RTMSG_BYTES);
   const destination = bytesOf(address);
   const bits = destination.length * 8;
-  header.set([familyOf(address) === "ipv4" ? AF_INET : AF_INET6, bits, arrival ? bits : 0]);
-  const selectors = arrival ? selectorsOf(arrival) : [];
+  header.set([familyOf(address) === "ipv4" ? AF_INET : AF_INET6, bits, source ? bits : 0]);
   header.writeUInt32LE(asInTable ? RTM_F_FIB_MATCH : 0, 8);
-  const reply = withDescriptor(openRtnetlink(), (socket) =>
-    tolerate(NO_ROUTE, () => request(socket, RTM_GETROUTE, [header, attribute(RTA_DST, destination), ...selectors])),
+  const selectors = [
+    ...(source ? [attribute(RTA_SRC, bytesOf(source))] : []),
+    ...(arrival ? selectorsOf(arrival) : []),
+  ];
+  const reply = tolerate(NO_ROUTE, () =>
+    request(socket, RTM_GETROUTE, [header, attribute(RTA_DST, destination), ...selectors]),
   );
-  const [link] = attributesIn(reply, RTMSG_BYTES, [RTA_OIF]);
-  return reply && { linkIndex: link?.readInt32LE(), isLocal: reply[7] === RTN_LOCAL, prefixLength: reply.readUInt8(1) };
+  const [link, gateway] = attributesIn(reply, RTMSG_BYTES, [RTA_OIF, RTA_GATEWAY]);
+  return (
+    reply && {
+      linkIndex: link?.readInt32LE(),
+      gateway: gateway && addressFrom(gateway),
+      isLocal: reply[7] === RTN_LOCAL,
+      prefixLength: reply.readUInt8(1),
+    }
+  );
 }
 
 /** rp_filter counts as on only in strict mode. */
@@ -93,22 +113,22 @@ export function isSysctlOn(setting: LinkSetting, family: Family, link: string): 
   return family === "ipv4" ? isOn(`${link}/forwarding`) : isOn("all/forwarding") || isOn(`${link}/force_forwarding`);
 }
 
-export const isRoutedByPort = (): boolean => portRangesIn(readEntries(RTM_GETRULE)).length > 0;
+export const isRoutedByPort = (): boolean => portRangesIn(readRules()).length > 0;
 
-export function readRouteSelectors(): RouteSelectors {
-  const routes = readEntries(RTM_GETROUTE);
-  const rules = readEntries(RTM_GETRULE);
+export const isRoutedByMark = (): boolean => marksIn(readRules()).length > 0;
+
+export const readRouteSelectors = (): RouteSelectors => withDescriptor(openRtnetlink(), routeSelectorsOn);
+
+export function routeSelectorsOn(socket: number): RouteSelectors {
+  const routes = entriesOn(socket, RTM_GETROUTE);
+  const rules = entriesOn(socket, RTM_GETRULE);
   // A rule's header and its first two attributes have the same layout as a route's.
   const prefixes = [...routes, ...rules].flatMap((entry) =>
     attributesIn(entry, RTMSG_BYTES, [RTA_DST, RTA_SRC]).flatMap((bytes, side) =>
       bytes ? subnetOf(`${addressFrom(bytes)}/${entry.readUInt8(1 + side)}`) : [],
     ),
   );
-  const marks = rules.flatMap((rule) => {
-    const [value, mask] = attributesIn(rule, RTMSG_BYTES, [FRA.fwmark, FRA.fwmask]);
-    return mask ? { value: value?.readUInt32LE() ?? 0, mask: mask.readUInt32LE() } : [];
-  });
-  return { prefixes: distinct([...MARTIANS, ...prefixes]), marks, ports: portRangesIn(rules) };
+  return { prefixes: distinct([...MARTIANS, ...prefixes]), marks: marksIn(rules), ports: portRangesIn(rules) };
 }
 
 /** The gateway of the default route in a process's namespace. Undefined if there is none or the process has ended. */
@@ -123,12 +143,11 @@ export function readGateway(pid: number, family: Family): string | undefined {
   return addressFrom(family === "ipv4" ? bytes.reverse() : bytes);
 }
 
-function selectorsOf({ source, linkIndex, mark, protocol, sourcePort = 0, destinationPort = 0 }: Arrival): Buffer[] {
+function selectorsOf({ linkIndex, mark, protocol, sourcePort = 0, destinationPort = 0 }: Arrival): Buffer[] {
   // The kernel rejects a route query that names SCTP.
   const number = protocol === "sctp" ? undefined : PROTOCOL_NUMBERS[protocol];
   const portAttribute = (type: number, port: number) => attribute(type, Buffer.of(port >> 8, port));
   return [
-    attribute(RTA_SRC, bytesOf(source)),
     attribute(RTA_IIF, int32(linkIndex)),
     attribute(RTA_MARK, int32(mark | 0)),
     portAttribute(RTA_SPORT, sourcePort),
@@ -137,10 +156,16 @@ function selectorsOf({ source, linkIndex, mark, protocol, sourcePort = 0, destin
   ];
 }
 
-const readEntries = (type: number) =>
-  withDescriptor(openRtnetlink(), (socket) => dump(socket, type, [Buffer.alloc(RTMSG_BYTES)])).filter((entry) =>
-    [AF_INET, AF_INET6].includes(entry.readUInt8()),
-  );
+const entriesOn = (socket: number, type: number) =>
+  dump(socket, type, [Buffer.alloc(RTMSG_BYTES)]).filter((entry) => [AF_INET, AF_INET6].includes(entry.readUInt8()));
+
+const readRules = () => withDescriptor(openRtnetlink(), (socket) => entriesOn(socket, RTM_GETRULE));
+
+const marksIn = (rules: Buffer[]) =>
+  rules.flatMap((rule) => {
+    const [value, mask] = attributesIn(rule, RTMSG_BYTES, [FRA.fwmark, FRA.fwmask]);
+    return mask ? { value: value?.readUInt32LE() ?? 0, mask: mask.readUInt32LE() } : [];
+  });
 
 const portRangesIn = (rules: Buffer[]) =>
   rules

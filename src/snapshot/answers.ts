@@ -3,8 +3,7 @@
 // packets.
 
 import * as z from "zod/mini";
-import { familyOf, prefixLengthOf, subnetOf } from "../cni/address.ts";
-import { distinct, memoized } from "../host/collections.ts";
+import { longestPrefixIn } from "../cni/address.ts";
 import { mapOf } from "../host/schema.ts";
 import { type AnyQuestion, type Kernel, kernelOf, QUESTIONS } from "../netfilter/kernel.ts";
 import { type Arrival, type RouteSelectors, routeSelectorsSchema } from "../netns/routes.ts";
@@ -33,22 +32,6 @@ export const noAnswers = (selectors: RouteSelectors): SavedAnswers => ({
   maps: Object.fromEntries(Object.values(QUESTIONS).map(({ savedIn: [name] }) => [name, new Map()])),
 });
 
-/**
- * Returns a lookup of the longest prefix that contains an address. Prefixes nest, so two addresses with the same
- * longest prefix match all the same prefixes.
- */
-export function longestPrefixIn({ prefixes }: RouteSelectors): (address: string) => string {
-  const known = new Set(prefixes);
-  const lengthsIn = memoized((family: string) =>
-    distinct(prefixes.filter((prefix) => familyOf(prefix) === family).map(prefixLengthOf)).sort((a, b) => b - a),
-  );
-  return memoized((address: string) => {
-    const family = familyOf(address);
-    const enclosing = lengthsIn(family).map((length) => subnetOf(`${address}/${length}`));
-    return enclosing.find((prefix) => known.has(prefix)) ?? family;
-  });
-}
-
 /** A kernel that answers from the saved maps. A missing answer is asked of `fallback` and added to the maps. */
 export function savedKernel({ selectors, maps }: SavedAnswers, fallback: Kernel): Kernel {
   function recall<Answer>([name, prefix]: AnyQuestion["savedIn"], parts: unknown[], ask: () => Answer): Answer {
@@ -68,7 +51,7 @@ export function savedKernel({ selectors, maps }: SavedAnswers, fallback: Kernel)
 
 /** Packets get the same key if no route and no `ip rule` distinguishes them. */
 function routeKeyFor(selectors: RouteSelectors): (address: string, arrival?: Arrival) => unknown[] {
-  const prefixOf = longestPrefixIn(selectors);
+  const prefixOf = longestPrefixIn(selectors.prefixes);
   const rangesWith = (port = 0) => selectors.ports.map(({ first, last }) => Number(first <= port && port <= last));
   const selectedIn = ({ source, linkIndex, mark, protocol, sourcePort, destinationPort }: Arrival) => [
     prefixOf(source),

@@ -3,12 +3,12 @@
 import { createReadStream, statSync } from "node:fs";
 import { buffer } from "node:stream/consumers";
 import { gunzipSync } from "node:zlib";
-import { attemptAsync, hasCode, messageOf } from "../host/failure.ts";
+import { attempt, attemptAsync, hasCode, messageOf } from "../host/failure.ts";
 import { WRITERS } from "../writers/writers.ts";
 import { decodeSnapshot, MOST_SNAPSHOT_MIB } from "./format.ts";
 import { type NodeReader, replay } from "./node.ts";
-import { parsePaste } from "./paste.ts";
-import { pastedNode } from "./pasted-node.ts";
+import { pastedNode } from "./paste/node.ts";
+import { PASTE_HINT, parsePaste } from "./paste/parse.ts";
 
 const MIB = 2 ** 20;
 const MAX_RULES_MIB = 64;
@@ -30,8 +30,10 @@ export const openSnapshotFile = (path: string): Promise<OpenedNode> =>
 export async function openRulesFile(path: string): Promise<OpenedNode> {
   const writers = await Promise.all(WRITERS.map(async (writer) => ({ ...writer, ...(await writer.load()) })));
   return open(path, MAX_RULES_MIB, (text) => {
-    const paste = parsePaste(text);
-    const origin = `this is based only on ${paste.tables.join(", ")}, and not on other rules, routes, sysctls or pods`;
+    const parsed = attempt(() => parsePaste(text, writers));
+    if (!parsed.ok) throw new Error(`${parsed.error.message}; ${PASTE_HINT}`);
+    const paste = parsed.value;
+    const origin = `this is based only on ${paste.tables.join(", ") || "a part of the rules"}, and not on other rules, routes, sysctls or pods`;
     return { node: pastedNode(paste, writers), origin };
   });
 }

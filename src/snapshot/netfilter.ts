@@ -35,7 +35,7 @@ export function openNetfilter(
     if (base.backend !== "nftables" && !listed.chains.has(chainKey(base))) want("chains", base);
   return {
     kernel,
-    ruleset: rulesetOf(listed, kernel.isInIpset, want),
+    ruleset: rulesetOf(listed, kernel, want),
     async settle(items, compute) {
       const results = new Map<number, ReturnType<typeof compute>>();
       // Run the first item alone. It fetches the chains that all items share, so the others are repeated less often.

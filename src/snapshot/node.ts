@@ -2,7 +2,7 @@
 
 import { familyOf, isRoutable } from "../cni/address.ts";
 import { once } from "../host/collections.ts";
-import { okValue, type Reading, succeeded, unwrap } from "../host/failure.ts";
+import { attemptAsync, okValue, type Reading, succeeded, unwrap } from "../host/failure.ts";
 import type { Destination, FlowCount } from "../netfilter/conntrack.ts";
 import { SILENT_KERNEL } from "../netfilter/kernel.ts";
 import type { ServiceCheck } from "../services/check.ts";
@@ -11,18 +11,23 @@ import { type ProxyRules, parseFrontendKey } from "../services/rules.ts";
 import type { JournalEntry } from "../store/formats.ts";
 import type { JournalFilter } from "../store/journal.ts";
 import { type Netfilter, rulesetOf } from "../trace/listed.ts";
-import type { TraceRequest } from "../trace/ports.ts";
+import type { TraceRequest } from "../trace/requests.ts";
 import type { Evidence } from "../verdict/evidence.ts";
 import { type Survey, surveyOf } from "../verdict/survey.ts";
 import { savedKernel } from "./answers.ts";
 import type { SavedNode } from "./format.ts";
+import type { Fragment } from "./paste/claims.ts";
 import type { Snapshot } from "./sources.ts";
-import { followAll, type TracedRequest, takeTraces } from "./traces.ts";
+import { findTakenEgress, followAll, type TracedPort, type TracedRequest, takeTraces } from "./traces.ts";
 
 /** Everything that `list`, `doctor` and `explain` know about a node: live, saved, or known from pasted rules. */
 export interface NodeReader {
+  /** The node's name. Undefined for pasted rules. */
+  name?: string;
   survey(): Promise<Survey>;
   snapshot(survey: Survey): Promise<Snapshot>;
+  /** Reads only the named sources, and takes the given paths in place of those to all ports. */
+  partialSnapshot?(survey: Survey, paths: TracedPort[], sources: string[]): Promise<Snapshot>;
   follow(survey: Survey, requests: TraceRequest[], from?: string): Promise<TracedRequest[]>;
   /** `only` selects the mismatches to confirm with a second reading. */
   services(only?: (mismatch: Mismatch) => boolean): Promise<Reading<ServiceCheck>>;
@@ -30,6 +35,8 @@ export interface NodeReader {
   flows(destinations: Destination[]): FlowCount[];
   /** May return more entries than the filter selects. Undefined if the node has no journal. */
   journal?(only?: JournalFilter): IteratorObject<JournalEntry>;
+  /** For pasted rules that cannot be followed as they are. */
+  fragment?: Fragment;
 }
 
 /** Verdicts, checks and paths are all computed again, by the same code as on a live node. */
@@ -40,7 +47,7 @@ export function replay(saved: SavedNode): NodeReader {
     const kernel = savedKernel(answers, SILENT_KERNEL);
     return {
       kernel,
-      ruleset: rulesetOf(rules, kernel.isInIpset),
+      ruleset: rulesetOf(rules, kernel),
       settle: async (items, compute) => items.map(compute),
     };
   });
@@ -48,8 +55,15 @@ export function replay(saved: SavedNode): NodeReader {
   const isLocal = (address: string) =>
     !isRoutable(address) || okValue(evidence.namespaces)?.hostAddresses.some((own) => own.address === address);
   return {
+    name: saved.node,
     survey: async () => surveyOf(withSharedLinks(evidence)),
     snapshot: async (survey) => ({ survey, ...sources, ...(await takeTraces(survey, netfilter, proxyRules)) }),
+    partialSnapshot: async (survey, paths) => ({
+      survey,
+      ...sources,
+      paths: succeeded(paths),
+      takenEgress: await attemptAsync(() => findTakenEgress(survey, netfilter)),
+    }),
     follow: (survey, requests, from) => followAll(survey, netfilter, requests, from),
     async services() {
       if (!services?.ok) return services;

@@ -1,6 +1,14 @@
 // Reads everything that `doctor`, `list` and `explain` may later need from this node. Changes nothing.
 
-import { addressFrom, bytesOf, FAMILIES, familyOf, prefixLengthOf, withoutPrefix } from "../cni/address.ts";
+import {
+  addressFrom,
+  bytesOf,
+  FAMILIES,
+  familyOf,
+  longestPrefixIn,
+  prefixLengthOf,
+  withoutPrefix,
+} from "../cni/address.ts";
 import { PROTOCOL_NUMBERS } from "../cni/ports.ts";
 import { distinctBy, once } from "../host/collections.ts";
 import { attemptAsync, okValue, unwrap } from "../host/failure.ts";
@@ -12,10 +20,11 @@ import { type RouteSelectors, readRouteSelectors } from "../netns/routes.ts";
 import { type ProxyRules, parseFrontendKey } from "../services/rules.ts";
 import type { JournalEntry } from "../store/formats.ts";
 import type { Netfilter } from "../trace/listed.ts";
-import { atServiceAddresses, requestsFor, type TraceRequest } from "../trace/ports.ts";
+import { atServiceAddresses, requestsFor, type TraceRequest } from "../trace/requests.ts";
+import { nodePortsOfIpvs } from "../trace/without-rules.ts";
 import { portRulesOf } from "../verdict/port-rules.ts";
 import type { Survey } from "../verdict/survey.ts";
-import { longestPrefixIn, noAnswers, type SavedAnswers, savedKernel } from "./answers.ts";
+import { noAnswers, type SavedAnswers, savedKernel } from "./answers.ts";
 import type { SavedNode } from "./format.ts";
 import { baseChainsOnly, openNetfilter } from "./netfilter.ts";
 import type { NodeReader } from "./node.ts";
@@ -25,6 +34,10 @@ const JOURNAL_ENTRIES = 5000;
  * Limits the traces other than those from outside to each hostPort. A trace that is left out replays as "cannot tell".
  */
 const MAX_EXTRA_TRACES = 5000;
+
+const ANY_PORT = FAMILIES.flatMap((family) =>
+  Object.keys(PROTOCOL_NUMBERS).map((protocol) => ({ family, protocol, port: 0 })),
+);
 
 /** `open` returns a reader of the live node that uses the given `Netfilter`, which records the kernel's answers. */
 export async function recordNode(
@@ -64,16 +77,13 @@ export async function recordNode(
       );
   });
 
-  const anyPort = FAMILIES.flatMap((family) =>
-    Object.keys(PROTOCOL_NUMBERS).map((protocol) => ({ family, protocol, port: 0 })),
-  );
   return {
     evidence: survey.facts.evidence,
     sources,
     netfilter,
     proxyRules,
     services,
-    flows: await attemptAsync(() => node.flows([...anyPort, ...frontends])),
+    flows: await attemptAsync(() => node.flows([...ANY_PORT, ...frontends])),
     journal: await attemptAsync(() => [...(node.journal?.() ?? [])].slice(-JOURNAL_ENTRIES).map(withoutFileTexts)),
   };
 }
@@ -92,6 +102,8 @@ const withoutFileTexts = (entry: JournalEntry): JournalEntry =>
   "files" in entry ? { ...entry, files: entry.files?.map((file) => ({ ...file, text: "" })) } : entry;
 
 function recordLinkSettings(kernel: Kernel, { facts }: Survey): void {
+  kernel.isOn("forwarding", "ipv4", "all");
+  for (const { family, protocol } of ANY_PORT) nodePortsOfIpvs(facts, kernel, family, protocol);
   for (const { name, kind, master } of facts.links) {
     if (master) kernel.hairpins(name);
     if (kind === "bridge") kernel.isPromiscuous(name);
@@ -122,6 +134,6 @@ function clientsOf({ facts }: Survey, selectors: RouteSelectors): string[] {
     // Pick an address near the end of the prefix's first 256, which is unlikely to be a gateway or a broadcast address.
     return addressFrom(Buffer.from(bytes.with(-1, bytes.readUInt8(bytes.length - 1) | Math.max(0, 2 ** hostBits - 3))));
   });
-  const prefixOf = longestPrefixIn(selectors);
+  const prefixOf = longestPrefixIn(selectors.prefixes);
   return [...distinctBy(["127.0.0.1", "::1", ...held.map(({ address }) => address)], prefixOf), ...onePerPrefix];
 }

@@ -23,7 +23,8 @@ import type { CommandEnv } from "../sweep/env.ts";
 import { iptablesModeOfRuntime, readForRepair } from "../sweep/missing.ts";
 import { surveyNode } from "../sweep/survey.ts";
 import type { Netfilter } from "../trace/listed.ts";
-import { liveRequests } from "../trace/ports.ts";
+import { liveRequests } from "../trace/requests.ts";
+import { hasProxyRules, isLeftToCilium } from "../trace/without-rules.ts";
 import { portRuleKey } from "../verdict/port-rules.ts";
 import { repairReadingsSchema } from "../verdict/repair.ts";
 import type { Survey } from "../verdict/survey.ts";
@@ -144,6 +145,11 @@ export const SOURCES = {
     schema: () => z.record(z.string(), readingOf(z.object({ onHostNetwork: z.boolean(), address: z.string() }))),
     read: ({ survey }) => askSandboxNetworks(survey),
     changeToken: changesWithSurvey,
+  }),
+  hasKubeProxy: source({
+    schema: z.boolean,
+    read: async ({ netfilter }) => (await netfilter().settle([netfilter().ruleset], hasProxyRules)).includes(true),
+    isSkipped: ({ withNotes, survey }) => !withNotes || !survey.facts.cache.some(isLeftToCilium),
   }),
   listeners: source({
     schema: () => z.array(hostPortSchema()),

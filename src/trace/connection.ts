@@ -4,21 +4,39 @@ import { type Family, familyOf, isRoutable, rangeOf, UNSPECIFIED } from "../cni/
 import { memoized } from "../host/collections.ts";
 import type { BaseChain, Hook } from "../netfilter/chains.ts";
 import type { Hairpin } from "./links.ts";
-import { ANYTHING, type Endpoint, exactly, type Packet, singlePortOf, TCP_FLAGS, type Value } from "./packet.ts";
-import { type Connection, type Router, routeToClient, routeToServer } from "./routing.ts";
+import {
+  ANYTHING,
+  clientOf,
+  type Endpoint,
+  exactly,
+  type Packet,
+  singlePortOf,
+  TCP_FLAGS,
+  type Value,
+  withClient,
+} from "./packet.ts";
+import {
+  type Connection,
+  forwardingFault,
+  isStop,
+  loopbackFault,
+  type Router,
+  routeToClient,
+  routeToServer,
+} from "./routing.ts";
 import type { Ruleset } from "./ruleset.ts";
+import type { Stop } from "./step.ts";
 import {
   type Branch,
   ending,
   isOver,
   merged,
-  type Stop,
   seesFrames,
-  sysctlStop,
   type Tracking,
   type Walker,
   walkFrames,
   walkHook,
+  widestFirst,
 } from "./walk.ts";
 
 /** The range from which operating systems choose a client's source port. */
@@ -34,11 +52,15 @@ export interface Host extends Router {
   addresses: Map<string, string | undefined>;
   /** The subnets of the links that face containers. No outside client has an address in them. */
   podSubnets: string[];
+  /** Whether an address outside those subnets is a pod's too, here or on another node. */
+  isPodAddress(address: string): boolean;
   /** The source addresses to use for the probe's client in route lookups. */
   clientsOf(probe: Probe): string[];
   /** Whether this bridge or device chain sees the frames that `link` exchanges with the address `peer`. */
   meets(base: BaseChain, link: string, peer?: string): boolean;
   hairpinFault(hairpin: Hairpin): Stop | undefined;
+  /** What may take a connection that no DNAT rule matches, apart from a server on the host. */
+  unseenTakerOf(probe: Probe): Stop | undefined;
 }
 
 export interface Probe {
@@ -62,13 +84,18 @@ export interface TraceResult extends Pick<Branch, "steps" | "doubt" | "dnat"> {
   port?: number;
   /** The link on which the packet was forwarded. */
   outLink?: string;
+  /** Set if the client's address was replaced: by this address, or if it is empty by one of the host's. */
+  snatTo?: string;
 }
 
 /** One part of a packet's path through the host, such as a hook or a routing decision. */
 type Leg = (branch: Branch) => Branch[];
 
-/** Returns the function that follows a connection through these rules. */
-export function followerOf(ruleset: Ruleset, host: Host): (probe: Probe) => TraceResult[] {
+/** `isFixed` selects the drops to pass, as if their fixes had been run. */
+export type Follow = (probe: Probe, isFixed?: Walker["isFixed"]) => TraceResult[];
+
+/** Returns the function that follows a connection through these rules. The first result is an ordinary client's. */
+export function followerOf(ruleset: Ruleset, host: Host): Follow {
   const hostAddresses = host.addresses;
   const rangeAt = memoized(rangeOf);
   const chainsAt = memoized((hook: Hook, family: Family) =>
@@ -94,11 +121,12 @@ export function followerOf(ruleset: Ruleset, host: Host): (probe: Probe) => Trac
       address: { range: rangeOf(family === "ipv4" ? "0.0.0.0/0" : "::/0"), never },
       port: CLIENT_PORTS,
       isLocal: false,
+      isPodAddress: host.isPodAddress,
     };
   };
   const outsiders = { ipv4: outsider("ipv4"), ipv6: outsider("ipv6") };
 
-  return (probe) => {
+  return (probe, isFixed = () => false) => {
     const from = probe.link === "lo" ? probe.address : probe.from;
     const client = from ? endpointAt(from, CLIENT_PORTS) : outsiders[familyOf(probe.address)];
     const family = familyOf(probe.address);
@@ -107,7 +135,7 @@ export function followerOf(ruleset: Ruleset, host: Host): (probe: Probe) => Trac
       probe.address === UNSPECIFIED[family]
         ? { address: { ...outsiders[family].address, isUnnamed: true }, port, isLocal: true }
         : endpointAt(probe.address, port);
-    return follow({ ruleset, chainsAt, endpointAt }, host, probe, client, server);
+    return follow({ ruleset, chainsAt, endpointAt, isFixed }, host, probe, client, server);
   };
 }
 
@@ -139,13 +167,9 @@ function follow(walker: Walker, host: Host, probe: Probe, client: Endpoint, serv
   const setLinks =
     (inLink: string, outLink: string): Leg =>
     (branch) => [{ ...branch, packet: { ...branch.packet, inLink, outLink } }];
-  const requireSysctl =
-    (setting: "forwarding" | "route_localnet", name: string): Leg =>
-    (branch) => [
-      host.isOn(setting, family, name)
-        ? branch
-        : ending(branch, "drop", sysctlStop(`net.${family}.conf.${name}.${setting}`, 0, 1).step),
-    ];
+  const stopAt =
+    (stop?: Stop): Leg =>
+    (branch) => [stop && !walker.isFixed(stop.step) ? ending(branch, stop.verdict, stop.step) : branch];
   const hookLegs =
     (tracking: Tracking) =>
     (hook: Hook): Leg =>
@@ -167,34 +191,35 @@ function follow(walker: Walker, host: Host, probe: Probe, client: Endpoint, serv
   ];
   const afterRouting = (hookLeg: ReturnType<typeof hookLegs>, to: string) =>
     isFromHost
-      ? [...(isFromLoopback ? [requireSysctl("route_localnet", to)] : []), setLinks("", to), hookLeg("postrouting")]
+      ? [stopAt(isFromLoopback ? loopbackFault(host, family, to) : undefined), setLinks("", to), hookLeg("postrouting")]
       : forward(hookLeg, link, to);
 
   /** Follows the reply and, for TCP, the two packets after it. Their steps are shown only if a packet is stopped. */
   function followLaterPackets(first: Branch, connection: Connection, outLink: string): Branch[] {
-    const { source, destination, isDnat, isSnat } = first.packet;
+    const { isDnat, isSnat } = first.packet;
     if (isFromLoopback && !isSnat)
       return [
         ending(first, "drop", { place: "NAT", text: `no rule masquerades ${address}, so the pod cannot answer` }),
       ];
     const hairpin = outLink === link && probe.from && { link, client: probe.from, server: connection.server, isSnat };
     const fault = hairpin && host.hairpinFault(hairpin);
-    if (fault) return [ending(first, fault.verdict, fault.step)];
+    if (fault && !walker.isFixed(fault.step)) return [ending(first, fault.verdict, fault.step)];
     const packets = protocol === "tcp" ? [SYN | ACK, ACK, ACK] : [0];
     return packets.reduce<Branch[]>(
       (branches, tcpFlags, index) =>
         branches.flatMap((branch) => {
           if (isOver(branch)) return branch;
+          const { source, destination } = branch.packet;
           const isReply = index % 2 === 0;
           const [newDestination, newSource] = isReply
-            ? [{ destination: client }, { source: server }]
+            ? [{ destination: branch.packet.original.source }, { source: server }]
             : [{ destination }, { source }];
           const hookLeg = hookLegs({
             state: { ctState: "established", ctMark: branch.packet.ctMark, isDnat, isSnat },
             translate: (hook) => (hook === "prerouting" || hook === "output" ? newDestination : newSource),
           });
           const packet = {
-            ...start,
+            ...withClient(start, clientOf(branch.packet)),
             tcpFlags,
             isReply,
             // The reply arrives on the link that the route to the pod uses, so it passes the reverse path test.
@@ -214,15 +239,15 @@ function follow(walker: Walker, host: Host, probe: Probe, client: Endpoint, serv
           const legs = isReply
             ? [
                 hookLeg("prerouting"),
-                ...(isFromHost ? [hookLeg("input")] : [requireSysctl("forwarding", outLink), routeReply]),
+                ...(isFromHost ? [hookLeg("input")] : [stopAt(forwardingFault(host, family, outLink)), routeReply]),
               ]
             : [hookLeg(isFromHost ? "output" : "prerouting"), ...afterRouting(hookLeg, outLink)];
           const heading = { place: "then", text: isReply ? "the reply" : "the client's next packet" };
-          return runLegs(legs, { ...branch, packet, steps: [...branch.steps, heading] }).map((each) =>
-            isOver(each)
-              ? { ...each, packet: first.packet }
-              : { ...each, steps: branch.steps, packet: { ...first.packet, ctMark: each.packet.ctMark } },
-          );
+          return runLegs(legs, { ...branch, packet, steps: [...branch.steps, heading] }).map((each) => ({
+            ...each,
+            steps: isOver(each) ? each.steps : branch.steps,
+            packet: withClient({ ...first.packet, ctMark: each.packet.ctMark }, clientOf(each.packet)),
+          }));
         }),
       [first],
     );
@@ -233,37 +258,47 @@ function follow(walker: Walker, host: Host, probe: Probe, client: Endpoint, serv
     packet: start,
     steps: [],
   });
-  return arrived.flatMap((branch): TraceResult[] => {
+  return widestFirst(arrived).flatMap((branch): TraceResult[] => {
     const { isLocal, text } = branch.packet.destination;
     if (isOver(branch)) return [resultOf(branch, "host")];
-    if (isLocal) return runLegs(isFromHost ? [] : [hookLeg("input")], branch).map((each) => resultOf(each, "host"));
+    if (isLocal) {
+      const legs = [
+        ...(isFromHost ? [] : [hookLeg("input")]),
+        stopAt(branch.dnat ? undefined : host.unseenTakerOf(probe)),
+      ];
+      return widestFirst(runLegs(legs, branch)).map((each) => resultOf(each, "host"));
+    }
     if (!text) return [resultOf(branch, "unknown")];
-    const [notForwarded] = isFromHost ? [] : requireSysctl("forwarding", link)(branch).filter(isOver);
+    const [notForwarded] = isFromHost ? [] : stopAt(forwardingFault(host, family, link))(branch).filter(isOver);
     // A bridge that passes its packets to netfilter may send a packet out of another port even with forwarding off.
     if (notForwarded)
       return [resultOf(host.linkTo(text) === link ? { ...notForwarded, verdict: "unknown" } : notForwarded, "host")];
     const port = singlePortOf(branch.packet.destination);
     const connection = { clients: host.clientsOf(probe), inLink: link, protocol, server: text, port };
-    const routed = routeToServer(host, connection, branch.packet.mark);
+    const asRouted = routeToServer(host, connection, branch.packet.mark);
+    const routed =
+      isStop(asRouted) && walker.isFixed(asRouted.step)
+        ? routeToServer(host, { ...connection, clients: [] }, 0)
+        : asRouted;
     if (!("link" in routed)) return [resultOf(ending(branch, routed.verdict, routed.step), "host")];
-    return runLegs(
-      [...afterRouting(hookLeg, routed.link), frameChains(routed.link, text, routed.link === link)],
-      branch,
-    )
-      .flatMap((each) => (isOver(each) ? each : followLaterPackets(each, connection, routed.link)))
-      .map((each) => ({ ...resultOf(each, "forwarded"), outLink: routed.link }));
+    const legs = [...afterRouting(hookLeg, routed.link), frameChains(routed.link, text, routed.link === link)];
+    const ended = runLegs(legs, branch).flatMap((each) =>
+      isOver(each) ? each : followLaterPackets(each, connection, routed.link),
+    );
+    return widestFirst(ended).map((each) => ({ ...resultOf(each, "forwarded"), outLink: routed.link }));
   });
 }
 
 /** `end` is where the packet arrives if the branch was not stopped. */
 function resultOf(branch: Branch, end: TraceResult["end"]): TraceResult {
   const { verdict, steps, doubt, dnat } = branch;
-  const { destination } = branch.packet;
+  const { source, destination, isSnat } = branch.packet;
   const stoppedAs = verdict === "drop" ? "dropped" : "unknown";
   return {
     end: isOver(branch) ? stoppedAs : end,
     address: destination.text,
     port: singlePortOf(destination),
+    snatTo: isSnat ? (source.text ?? "") : undefined,
     steps,
     doubt,
     dnat,

@@ -6,8 +6,9 @@ import type { PodSockets } from "../netns/listeners.ts";
 import { IPVS_LINK } from "../services/rules.ts";
 import { nameOf } from "../verdict/owners.ts";
 import type { Probe, TraceResult } from "./connection.ts";
+import { dropperOf } from "./firewalls.ts";
 import type { Path, Target } from "./path.ts";
-import type { Step } from "./walk.ts";
+import type { Step } from "./step.ts";
 
 /** The programs that write rules, recognised by the names of their tables and chains. */
 const RULE_AUTHORS: [RegExp, string][] = [
@@ -33,6 +34,8 @@ export function managerOf(steps: Step[]): string {
   return service ? `kube-proxy's Service ${service}` : author;
 }
 
+export const isInChain = ({ place }: Step): boolean => /^(iptables-|nftables )/.test(place);
+
 export const describeStep = ({ place, text }: Step): string => `${place}: ${text.replace(/^-A \S+ /, "")}`;
 
 export function describeProbe({ address, port, protocol, link, from = "outside", isService }: Probe): string {
@@ -46,22 +49,32 @@ export function describeProbe({ address, port, protocol, link, from = "outside",
 
 /** What happens to a connection, as a phrase that follows the name of its port. */
 export function describeOutcome({ outcome, result }: Path, target?: Target): string {
-  const last = result.steps.at(-1)?.place;
+  const last = result.steps.at(-1);
+  // A rule is too long for this sentence.
+  const why =
+    last && (isInChain(last) || last.isTie)
+      ? `, because of ${last.isUnread ? describeStep(last) : last.place}`
+      : `: ${last?.text}`;
   switch (outcome) {
     case "reaches":
       return `reaches ${target ? nameOf(target.judgement.owner) : describeEnd(result)}`;
     case "taken": {
       const upToDnat = result.dnat ? result.steps.slice(0, result.steps.indexOf(result.dnat) + 1) : [];
-      return `is taken by ${managerOf(upToDnat)}, which sends it to ${describeEnd(result)}`;
+      const isByDeadPod =
+        target?.beatenBy?.judgement.verdict === "stale" && target.beatenBy.forward.address === result.address;
+      return `is taken by ${isByDeadPod ? "a dead pod's rule" : managerOf(upToDnat)}, which sends it to ${describeEnd(result)}`;
     }
     case "unmapped":
       return "meets no DNAT rule, and goes to the host itself";
     case "dropped":
-      return `is blocked at ${last}`;
+      return last?.place === "the pod"
+        ? `leads to ${describeEnd(result)}, but the pod is not there`
+        : describeDrop(last);
     case "unknown":
+      if (last?.isBesideRules) return `meets no DNAT rule, but ${last.text}`;
       if (result.end === "forwarded")
-        return `is sent on to ${describeEnd(result)}, but ledger cannot tell whether it gets there, because of ${last}`;
-      return `may or may not get through: ledger cannot tell, because of ${last}`;
+        return `is sent on to ${describeEnd(result)}, but ledger cannot tell whether it gets there${why}`;
+      return `may or may not get through: ledger cannot tell${why}`;
   }
 }
 
@@ -84,6 +97,11 @@ export function listenerProblem({ listeners, forwardsIpv4 }: PodSockets): (targe
     const isReachable = bound.some((hostIP) => !hostIP || isRoutable(hostIP));
     return isReachable ? undefined : `whose server listens on port ${containerPort} only at ${bound.join(" and ")}`;
   };
+}
+
+export function describeDrop(step?: Step): string {
+  const dropper = step && dropperOf(step);
+  return `is blocked at ${step && !isInChain(step) ? describeStep(step) : step?.place}${dropper ? `, by ${dropper}` : ""}`;
 }
 
 function describeEnd({ address, port }: TraceResult): string {

@@ -1,11 +1,21 @@
 // Parses one line of `iptables -S` into a rule that the trace can run, such as:
 //   -A FORWARD ! -s 10.0.0.0/8 -p tcp -m comment --comment "web" -m multiport --dports 80,443 -j ACCEPT
 
-import { canonicalAddress, canonicalCidr, type Range, rangeOf } from "../cni/address.ts";
-import type { IpsetProbe } from "../netfilter/ipset.ts";
+import {
+  canonicalAddress,
+  canonicalCidr,
+  type Family,
+  familyOf,
+  type Range,
+  rangeOf,
+  withoutPrefix,
+} from "../cni/address.ts";
+import { memoized } from "../host/collections.ts";
 import { type Option, optionsIn } from "../netfilter/iptables/listing.ts";
+import type { Kernel } from "../netfilter/kernel.ts";
 import {
   anyOf,
+  type Endpoint,
   hasAddressType,
   hasProtocol,
   hasTcpFlags,
@@ -19,7 +29,17 @@ import {
   TCP_FLAGS,
   type Truth,
 } from "./packet.ts";
-import { changing, doing, matching, NEXT, NOTRACK, type PathRule, requiring, type Statement } from "./ruleset.ts";
+import {
+  changing,
+  doing,
+  matching,
+  matchingSource,
+  NEXT,
+  NOTRACK,
+  type PathRule,
+  requiring,
+  type Statement,
+} from "./ruleset.ts";
 
 const PORT_MODULES = /^(tcp|udp|sctp|multiport)$/;
 
@@ -28,15 +48,18 @@ const HARMLESS_TARGETS = /^(LOG|NFLOG|TRACE|AUDIT|TCPMSS|CHECKSUM|TOS|DSCP|CLASS
 
 type Test = (packet: Packet) => Truth;
 
-export type IpsetTest = (name: string, probe: IpsetProbe) => Truth;
+export type Ipsets = Pick<Kernel, "isInIpset" | "membersOf">;
 
 /** Set `mayHaveLostMatches` if an older iptables has printed a newer one's rule, since it may omit matches. */
-export function parseIptablesRule(text: string, isInIpset: IpsetTest, mayHaveLostMatches = false): PathRule {
+export function parseIptablesRule(text: string, ipsets: Ipsets, mayHaveLostMatches = false): PathRule {
   const options = optionsIn(text);
   const targetAt = options.findIndex(({ name }) => name === "-j" || name === "-g");
   const [matches, [target, ...settings]] =
     targetAt === -1 ? [options, []] : [options.slice(0, targetAt), options.slice(targetAt)];
+  const source = matches.find(({ name }) => name === "-s");
+  const sourceRange = source && addressRange(source.values[0] ?? "");
   const tests = matches.flatMap((option, index) => {
+    if (option === source && sourceRange) return [];
     const moduleOptions = matches.filter(({ module }) => module === option.module).map(({ name }) => name);
     if (option.name === "-m" && option.module === "rpfilter")
       return [
@@ -56,7 +79,7 @@ export function parseIptablesRule(text: string, isInIpset: IpsetTest, mayHaveLos
     let test: Test;
     if (limit && matches[index + 1]?.name === limit) test = localOnLinkTest(option, limit);
     else if (option.name === "--match-set" && !moduleOptions.includes("--return-nomatch"))
-      test = ipsetTest(option, isInIpset);
+      test = ipsetTest(option, ipsets);
     else test = testFor(option);
     return [option.isNegated ? (packet: Packet) => not(test(packet)) : test];
   });
@@ -75,7 +98,11 @@ export function parseIptablesRule(text: string, isInIpset: IpsetTest, mayHaveLos
   };
   return {
     text,
-    statements: [matching(test), ...(target ? [statementFor(target, settings)] : [])],
+    statements: [
+      matching(test),
+      ...(sourceRange ? [matchingSource(sourceRange, source.isNegated)] : []),
+      ...(target ? [statementFor(target, settings)] : []),
+    ],
     requires: [
       ...(ports ? requiring("port", portRanges(ports.values[0] ?? "")) : []),
       ...matches.flatMap(({ name, isNegated, values: [value = ""] }) =>
@@ -126,17 +153,33 @@ function localOnLinkTest({ name, values: [type] }: Option, limit: string): Test 
 }
 
 /** `--match-set NAME dst,dst`, with a direction for each part of a member. */
-function ipsetTest({ values: [name = "", directions = ""] }: Option, isInIpset: IpsetTest): Test {
+function ipsetTest({ values: [name = "", directions = ""] }: Option, ipsets: Ipsets): Test {
   const [first = "source", second] = directions
     .split(",")
     .map((word): Side => (word === "src" ? "source" : "destination"));
-  return (packet) =>
-    isInIpset(name, {
-      family: packet.family,
-      protocol: packet.protocol,
-      address: packet[first].text,
-      ports: [singlePortOf(packet[first]), second && singlePortOf(packet[second])],
-    });
+  const isListed = listedAddressTest(name, ipsets);
+  return (packet) => {
+    const { family, protocol, [first]: endpoint } = packet;
+    const ports = [singlePortOf(endpoint), second && singlePortOf(packet[second])];
+    return ipsets.isInIpset(name, { family, protocol, address: endpoint.text, ports }) ?? isListed(endpoint, family);
+  };
+}
+
+/** Tests an address that is only partly known against the set's members. A NetworkPolicy's set may hold only pods. */
+function listedAddressTest(name: string, { membersOf }: Ipsets): (endpoint: Endpoint, family: Family) => Truth {
+  const rangesFor = memoized((family: Family, isPodAddress: Endpoint["isPodAddress"]) => {
+    // kube-router lists the pods that a policy selects as plain addresses, and an `ipBlock` as a subnet.
+    const isPod = (member: string) =>
+      (name.includes("KUBE-SRC-") && !member.includes("/")) ||
+      (rangeOf(member)[0] === rangeOf(member)[1] && isPodAddress?.(withoutPrefix(member)));
+    return membersOf(name)
+      ?.addresses?.filter((member) => familyOf(member) === family && !(isPodAddress && isPod(member)))
+      .map(rangeOf);
+  });
+  return ({ address, isPodAddress }, family) => {
+    const ranges = rangesFor(family, isPodAddress);
+    return ranges && isAmong(address, ranges);
+  };
 }
 
 function portTest(sides: Side[], list: string): Test {

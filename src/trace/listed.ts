@@ -8,7 +8,7 @@ import {
   type NativeChain,
 } from "../netfilter/chains.ts";
 import type { Kernel } from "../netfilter/kernel.ts";
-import { type IpsetTest, parseIptablesRule } from "./iptables.ts";
+import { type Ipsets, parseIptablesRule } from "./iptables.ts";
 import { parseNftRule } from "./nftables.ts";
 import { type PathChain, pathChainOf, type Ruleset } from "./ruleset.ts";
 
@@ -25,7 +25,7 @@ export interface Netfilter {
  */
 export function rulesetOf(
   listed: ListedRules,
-  isInIpset: IpsetTest,
+  ipsets: Ipsets,
   onMiss: (kind: "chains" | "sets", ref: ChainRef) => void = () => undefined,
 ): Ruleset {
   const parsed = new Map<string, PathChain>();
@@ -39,7 +39,7 @@ export function rulesetOf(
       return pathChainOf(
         chain.rules.map(({ text, expr }) => parseNftRule(text, expr, (name) => setAt({ ...ref, name }))),
       );
-    const rules = chain.lines.map((line) => parseIptablesRule(line, isInIpset, chain.mayHaveLostMatches));
+    const rules = chain.lines.map((line) => parseIptablesRule(line, ipsets, chain.mayHaveLostMatches));
     return pathChainOf(rules, chain.drops);
   }
   return {

@@ -30,6 +30,8 @@ export interface Field {
   valueIn?(packet: Packet): Value;
   /** The field is a set of flags. The operator `in` tests whether any of the given flags is set. */
   isFlags?: boolean;
+  /** The field is the packet's source address. */
+  isSource?: boolean;
   /** What a packet needs for the field to equal this element of the right side. */
   requires?(wanted: unknown): Requirement[];
 }
@@ -152,7 +154,7 @@ function payloadField({ protocol, field }: z.output<typeof payload>): Field {
     ...numeric((packet) => valueAt(key, packet), applies),
     requires: (wanted) => requiring(key, [rangeIn(wanted)]),
   });
-  if (field === "saddr") return indexed("source");
+  if (field === "saddr") return { ...indexed("source"), isSource: true };
   if (field === "daddr") return indexed("destination");
   if (field === "sport") return numeric(({ source }) => source.port, applies);
   if (field === "dport") return indexed("port");

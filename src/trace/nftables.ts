@@ -13,6 +13,7 @@ import {
   type Effect,
   EITHER,
   matching,
+  matchingSource,
   NEXT,
   NOTRACK,
   type PathRule,
@@ -74,7 +75,12 @@ function matchFor({ op, left, right }: z.output<typeof match>, sets: SetReader):
     const all = elements(packet);
     return all && anyOf(all.map(({ key }) => field.equals(packet, key)));
   };
-  const [first, last] = rangeIn(right) ?? [];
+  const range = rangeIn(right);
+  if (field.isSource && range && (op === "==" || op === "!=")) {
+    const test = matchingSource(range, op === "!=");
+    return (packet) => (field.applies(packet) ? test(packet) : SKIP);
+  }
+  const [first, last] = range ?? [];
   const isBetween = (from?: bigint, to?: bigint) => (packet: Packet) =>
     from === undefined || to === undefined || !field.valueIn ? undefined : isAmong(field.valueIn(packet), [[from, to]]);
   // With `==`, a list of flags means all of them, and `ct status` has flags that the trace does not model.

@@ -23,6 +23,8 @@ export interface Value {
   never?: Range[];
   /** The value differs from every single value that a rule names. It may still be in a range that a rule names. */
   isUnnamed?: boolean;
+  /** The value of which this is a part, after a rule has split it. */
+  whole?: Value;
 }
 
 export const exactly = (number: number | bigint): Value => ({ range: [BigInt(number), BigInt(number)] });
@@ -38,6 +40,30 @@ export function isAmong({ range, never = [], isUnnamed }: Value, ranges: Range[]
   return mayMatch ? undefined : false;
 }
 
+/** Each excluded range slows every later test, and a block list can have thousands. */
+const MAX_EXCLUDED = 512;
+
+/** The parts of a value that lie inside and outside a range. */
+export function split(whole: Value, [first, last]: Range): [inside: Value, outside: Value] {
+  const { range, never = [] } = whole;
+  return [
+    { ...whole, whole, range: [first > range[0] ? first : range[0], last < range[1] ? last : range[1]] },
+    never.length < MAX_EXCLUDED ? { ...whole, whole, never: [...never, [first, last]] } : whole,
+  ];
+}
+
+/** The smallest value of which both are parts. */
+export function rejoined(a: Value, b: Value): Value {
+  if (a === b) return a;
+  const wholesOfA = new Set<Value>();
+  for (let each: Value | undefined = a; each; each = each.whole) wholesOfA.add(each);
+  let common = b;
+  while (!wholesOfA.has(common) && common.whole) common = common.whole;
+  return common;
+}
+
+export const sizeOf = ({ range: [first, last] }: Value): number => Number(last - first);
+
 export interface Endpoint {
   address: Value;
   port: Value;
@@ -47,6 +73,8 @@ export interface Endpoint {
   isLocal: Truth;
   /** The host's link that has the address, if it is local. */
   link?: string;
+  /** For a client outside the cluster: whether an address is a pod's, and so cannot be this client's. */
+  isPodAddress?(address: string): boolean;
 }
 
 export type Side = "source" | "destination";
@@ -74,6 +102,20 @@ export interface Packet {
   isDnat: boolean;
   isSnat: boolean;
   isReply: boolean;
+}
+
+export const clientOf = ({ original }: Packet): Value => original.source.address;
+
+/** The same packet from a wider or narrower set of clients. */
+export function withClient(packet: Packet, address: Value): Packet {
+  const { source, original } = packet;
+  if (address === clientOf(packet)) return packet;
+  const client = { ...original.source, address };
+  return {
+    ...packet,
+    source: source.address === clientOf(packet) ? client : source,
+    original: { ...original, source: client },
+  };
 }
 
 export const hasProtocol = ({ protocol }: Packet, name: string | number): boolean =>

@@ -3,12 +3,14 @@
 import type { Forward } from "../cni/ports.ts";
 import type { Judgement } from "../verdict/judge.ts";
 import type { Probe, TraceResult } from "./connection.ts";
-import type { Step, Stop } from "./walk.ts";
+import type { Step, Stop } from "./step.ts";
 
 /** Where a connection should end. */
 export interface Target {
   judgement: Judgement;
   forward: Forward;
+  /** The pod whose earlier rule takes the port. */
+  beatenBy?: Target;
 }
 
 export interface Path {
@@ -19,12 +21,23 @@ export interface Path {
   result: TraceResult;
   /** If the outcome is unknown: the step that drops the clients that do not get through. */
   otherwise?: Step;
+  /** If the outcome is unknown: some branches may not get to the target's DNAT rule. */
+  isContested?: boolean;
+  /** If it is dropped: the steps that would drop it next, each once the commands of those before it have run. */
+  laterDrops?: Step[];
+  /** If it reaches the pod: the parts of the round trip that were not looked at, each with the reason. */
+  unseen?: string[];
 }
 
 /** What is known about the last hop, from the host to the pod. */
 export interface LastHop {
-  /** What may keep a packet that leaves by this link from the pod. */
-  faultBehind(outLink?: string): Stop | undefined;
+  /** What may keep a forwarded packet from the pod, or the pod's reply to these clients from the host. */
+  faultBehind(forwarded: Pick<TraceResult, "outLink" | "snatTo">, clients: string[]): Stop | undefined;
+  /** What was not looked at, and why. */
+  unseen(): string | undefined;
+  podSubnet?: string;
+  /** Set if the pod is proven dead, so that nothing else on the way matters. */
+  deadPod?: Stop;
   /** Set if the pod's gateway address is gone. Its route goes with it, so it is the real cause of a routing failure. */
   lostGateway?: Stop;
 }
@@ -34,11 +47,12 @@ export function answerOf({ outcome }: Path) {
   return outcome === "unknown" ? "cannot tell" : "does not";
 }
 
+/** `faultAfter` gives what stops a branch outside the node's own rules and routes. */
 export function pathOf(
   probe: Probe,
   results: TraceResult[],
   target: Target | undefined,
-  lastHop: LastHop | undefined,
+  faultAfter: (result: TraceResult) => Stop | undefined,
 ): Path {
   const paths = results.map((result): Path => {
     const isAtTarget =
@@ -48,16 +62,16 @@ export function pathOf(
     if (isElsewhere && (target || result.end === "forwarded" || result.end === "host"))
       return { probe, outcome: "taken", result };
     if (result.end === "host") return { probe, outcome: "unmapped", result };
-    const isRouted = result.end === "forwarded" || result.steps.at(-1)?.place === "routing";
-    const fault =
-      (isRouted ? lastHop?.lostGateway : undefined) ??
-      (result.end === "forwarded" ? lastHop?.faultBehind(result.outLink) : undefined);
+    const fault = faultAfter(result);
     if (!fault) return { probe, outcome: result.end === "forwarded" ? "reaches" : result.end, result };
     const outcome = fault.verdict === "drop" ? "dropped" : "unknown";
     return { probe, outcome, result: { ...result, steps: [...result.steps, fault.step] } };
   });
   const unknown = paths.find(({ outcome }) => outcome === "unknown");
-  if (unknown) return unknown;
+  const isContested = paths.some(
+    ({ outcome, result }) => outcome === "taken" || (outcome !== "dropped" && !result.dnat),
+  );
+  if (unknown) return { ...unknown, isContested };
   const failing = paths.filter(({ outcome }) => outcome !== "reaches");
   const [first = paths[0]] = failing;
   if (!first) throw new Error("the trace of a packet has no branch");
@@ -75,6 +89,7 @@ export function pathOf(
   return {
     probe,
     outcome: "unknown",
+    isContested,
     otherwise: first.outcome === "dropped" ? first.result.steps.at(-1) : undefined,
     result: { ...first.result, end: "unknown", steps: doubt ? [...upToDoubt, doubt] : steps },
   };

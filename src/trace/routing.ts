@@ -1,21 +1,24 @@
 // The routing decisions for a forwarded connection. The kernel makes them, so they obey `ip rule`, marks and rp_filter.
 
-import { familyOf } from "../cni/address.ts";
+import { type Family, familyOf } from "../cni/address.ts";
+import { advice, command } from "../host/fix.ts";
 import type { Kernel } from "../netfilter/kernel.ts";
 import type { Arrival } from "../netns/routes.ts";
 import { UNKNOWN_LINK } from "./packet.ts";
-import { type Stop, sysctlStop } from "./walk.ts";
+import type { Stop } from "./step.ts";
 
-export interface Router extends Pick<Kernel, "isOn"> {
+/** Addresses from the documentation ranges, which stand for any host that is not near the node. */
+export const DISTANT_HOST = { ipv4: "203.0.113.1", ipv6: "2001:db8:ffff::1" };
+
+export interface Router extends Pick<Kernel, "isOn" | "isRoutedByMark"> {
   /** The link by which a packet leaves. Without `arrival`, the host itself sends it. Undefined if there is no route. */
   linkTo(address: string, arrival?: Omit<Arrival, "linkIndex"> & { link: string }): string | undefined;
+  /** Why nothing that leaves by this link gets to a client outside the node, as a phrase such as "has no carrier". */
+  whyDeadEnd(link: string): string | undefined;
 }
 
 export interface Connection {
-  /**
-   * Sample addresses of the client. It counts as cut off only if all of them are. If the list is empty, only the route
-   * to the server is checked.
-   */
+  /** Sample addresses of the client. If the list is empty, only the route to the server is checked. */
   clients: string[];
   inLink: string;
   protocol: string;
@@ -25,51 +28,106 @@ export interface Connection {
 
 type Routed = { link: string } | Stop;
 
-const ROUTING_FIX = "see `ip rule` and `ip route show table all`; if the pod's link or its bridge is down, bring it up";
+const ROUTING_FIX = advice(
+  'see "ip rule" and "ip route show table all"; if the pod\'s link or its bridge is down, bring it up',
+);
 
 export const routing = (verdict: Stop["verdict"], text: string, fix = ROUTING_FIX): Stop => ({
   verdict,
-  step: { place: "routing", text, fix },
+  step: { place: "routing", text, ...fix },
 });
 
-/** An unknown mark could select any routing table, so the host's own route is used in that case. */
+/** `path` has the parts of the sysctl's name. sysctl(8) needs slashes between them if one has a dot, as a VLAN's has. */
+export function sysctlStop(path: string[], value: number, wanted: number): Stop {
+  const name = path.join(path.some((part) => part.includes(".")) ? "/" : ".");
+  return {
+    verdict: "drop",
+    step: { place: "sysctl", text: `${name} is ${value}`, ...command`sysctl -w ${name}=${wanted}` },
+  };
+}
+
+/** Reads whether packets that arrive on this link are forwarded, and if not names the setting that would change it. */
+export function forwardingFault({ isOn }: Router, family: Family, link: string): Stop | undefined {
+  if (isOn("forwarding", family, link)) return undefined;
+  if (family === "ipv6") return sysctlStop(["net", "ipv6", "conf", "all", "forwarding"], 0, 1);
+  // Turning ip_forward on sets every link, including that of the reply. It does nothing if it is on already.
+  const path = isOn("forwarding", family, "all") ? ["conf", link, "forwarding"] : ["ip_forward"];
+  return sysctlStop(["net", "ipv4", ...path], 0, 1);
+}
+
+/** The same for a packet from the loopback address that is to leave by this link. */
+export function loopbackFault({ isOn }: Router, family: Family, link: string): Stop | undefined {
+  if (family === "ipv6")
+    return routing(
+      "drop",
+      "Linux sends no packet from ::1 to a pod, so no hostPort works at ::1",
+      advice("use 127.0.0.1 in place of ::1"),
+    );
+  return isOn("route_localnet", family, link)
+    ? undefined
+    : sysctlStop(["net", "ipv4", "conf", link, "route_localnet"], 0, 1);
+}
+
 export function routeToServer(router: Router, connection: Connection, mark?: number): Routed {
-  const { clients, inLink, protocol, server, port } = connection;
+  const { inLink, protocol, server, port } = connection;
   const hostLink = router.linkTo(server);
-  const forClient = (source: string, knownMark: number): Routed => {
-    const link = router.linkTo(server, { source, link: inLink, mark: knownMark, protocol, destinationPort: port });
+  const hostRoute = hostLink === undefined ? routing("drop", `there is no route to ${server}`) : { link: hostLink };
+  const routed = forAllClients(clientsRoutedFrom(inLink, router, connection), (source): Routed => {
+    const link = router.linkTo(server, { source, link: inLink, mark: mark ?? 0, protocol, destinationPort: port });
     if (link !== undefined) return { link };
-    if (hostLink === undefined) return routing("drop", `there is no route to ${server}`);
+    if (hostLink === undefined) return hostRoute;
     // This is the lookup that rp_filter makes.
     const back = router.linkTo(source, { source: server, link: hostLink, mark: 0, protocol, sourcePort: port });
     if (back !== inLink && router.isOn("rp_filter", familyOf(server), inLink))
-      return sysctlStop(`net.ipv4.conf.${inLink}.rp_filter`, 1, 2);
+      return sysctlStop(["net", "ipv4", "conf", inLink, "rp_filter"], 1, 2);
     return routing(
       "drop",
       back ? `there is no route to ${server} from ${inLink}` : `there is no route back to ${source}`,
     );
-  };
-  const best = mark === undefined ? undefined : bestOf(clients.map((source) => forClient(source, mark)));
-  return best ?? (hostLink === undefined ? routing("drop", `there is no route to ${server}`) : { link: hostLink });
+  });
+  return unknownMarkFault(router, mark) ?? routed ?? hostRoute;
 }
 
-/** Routes a reply that has arrived on `link`. */
+/** Routes a reply that has arrived on `link`. Only the link of the request is known to lead to the client. */
 export function routeToClient(router: Router, connection: Connection, link: string, mark?: number): Routed {
-  const { clients, inLink, protocol, server, port } = connection;
-  const forClient = (client: string, knownMark: number): Routed => {
-    const replyLink = router.linkTo(client, { source: server, link, mark: knownMark, protocol, sourcePort: port });
+  const { inLink, protocol, server, port } = connection;
+  const routed = forAllClients(clientsRoutedFrom(link, router, connection), (client): Routed => {
+    const replyLink = router.linkTo(client, { source: server, link, mark: mark ?? 0, protocol, sourcePort: port });
     if (replyLink === undefined) return routing("drop", `there is no route back to ${client} from ${server}`);
     if (replyLink === UNKNOWN_LINK) return routing("unknown", `the route back to ${client} is not among what was read`);
-    // The incoming link and the host's own route are known to reach the client. Any other link may or may not.
-    const isKnown = replyLink === inLink || replyLink === router.linkTo(client);
-    return isKnown ? { link: replyLink } : routing("unknown", `the reply leaves by ${replyLink}, and not by ${inLink}`);
-  };
-  const best = mark === undefined ? undefined : bestOf(clients.map((client) => forClient(client, mark)));
-  return best ?? { link: inLink };
+    if (replyLink === inLink) return { link: replyLink };
+    const deadEnd = router.whyDeadEnd(replyLink);
+    if (!deadEnd) return routing("unknown", `the reply leaves by ${replyLink}, and not by ${inLink}`);
+    const fix = advice(
+      `remove the route or the address of ${replyLink} that covers the client; see "ip route get ${client}"`,
+    );
+    return routing("drop", `the reply to ${client} leaves by ${replyLink}, which ${deadEnd}`, fix);
+  });
+  return unknownMarkFault(router, mark) ?? routed ?? { link: inLink };
 }
 
-/** Prefers a route that works, then an unknown one, then a drop. */
-const bestOf = (routes: Routed[]) =>
-  routes.find((route) => "link" in route) ??
-  routes.find((route) => "verdict" in route && route.verdict === "unknown") ??
-  routes[0];
+/**
+ * Combines the results for the sample clients. A sample near the node may be an address that no client can have, so it
+ * does not count if another gets through. If only the distant one is cut off, the answer depends on the client.
+ */
+export function forAllClients<Passed extends object>(
+  clients: string[],
+  resultFor: (client: string) => Passed | Stop,
+): Passed | Stop | undefined {
+  const results = clients.map(resultFor);
+  const passed = results.find((result) => !isStop(result));
+  if (!passed) return results.find((result) => isStop(result) && result.verdict === "unknown") ?? results[0];
+  const distant = results[clients.indexOf(DISTANT_HOST[familyOf(clients[0] ?? "")])];
+  return distant && isStop(distant) ? { ...distant, verdict: "unknown" } : passed;
+}
+
+export const isStop = (result: object): result is Stop => "verdict" in result;
+
+/** The kernel gives no route for a packet from a link that does not forward, so that fault hides those of routing. */
+const clientsRoutedFrom = (link: string, { isOn }: Router, { clients, server }: Connection) =>
+  link === "lo" || isOn("forwarding", familyOf(server), link) ? clients : [];
+
+const unknownMarkFault = ({ isRoutedByMark }: Router, mark?: number) =>
+  mark === undefined && isRoutedByMark()
+    ? routing("unknown", "an ip rule selects on the packet's mark, which a rule has set to an unknown value")
+    : undefined;

@@ -3,12 +3,15 @@
 import type { Range } from "../cni/address.ts";
 import { distinct, indexBy, memoized } from "../host/collections.ts";
 import type { BaseChain, ChainRef, NoChain } from "../netfilter/chains.ts";
-import { isAmong, type Packet, type Truth, type Value } from "./packet.ts";
+import { clientOf, isAmong, type Packet, split, type Truth, type Value } from "./packet.ts";
 
-/** What a statement does to a packet. `next` goes to the rule's next statement, and `skip` to the next rule. */
+/**
+ * What a statement does to a packet. `next` goes to the rule's next statement, and `skip` to the next rule. `client`
+ * has the clients for which that happens.
+ */
 export type Effect =
-  | { kind: "next"; change?: Partial<Packet> }
-  | { kind: "skip" | "accept" | "drop" | "return" | "unknown" }
+  | { kind: "next" | "skip"; change?: Partial<Packet>; client?: Value }
+  | { kind: "accept" | "drop" | "return" | "unknown" }
   | { kind: "jump" | "goto"; chain: string }
   /** Without `address`, the address is unchanged. "local" is an address of the host, and "any" an unknown one. */
   | { kind: "dnat" | "snat"; address?: string; port?: Range };
@@ -26,6 +29,23 @@ export const matching =
     const truth = test(packet);
     return truth === undefined ? EITHER : truth ? NEXT : SKIP;
   };
+
+/** A test of the source address. Each branch remembers which clients took it, so that it meets only their rules. */
+export function matchingSource(range: Range, isNegated: boolean): Statement {
+  const forkOf = memoized((clients: Value): Effect[] => {
+    const [inside, outside] = split(clients, range);
+    return [
+      { kind: "next", client: isNegated ? outside : inside },
+      { kind: "skip", client: isNegated ? inside : outside },
+    ];
+  });
+  return (packet) => {
+    const { address } = packet.source;
+    const isInside = isAmong(address, [range]);
+    if (isInside !== undefined) return isInside === isNegated ? SKIP : NEXT;
+    return address === clientOf(packet) ? forkOf(address) : EITHER;
+  };
+}
 
 export function doing(effect: Effect): Statement {
   const effects = [effect];

@@ -1,9 +1,11 @@
 // Walks one packet through one hook: its base chains in order of priority, and the chains that they jump to.
 
 import type { Family } from "../cni/address.ts";
-import type { BaseChain, ChainRef, Hook, NoChain } from "../netfilter/chains.ts";
-import { type Endpoint, isTracked, type Packet, type Value } from "./packet.ts";
-import { type Effect, EITHER, NEXT, type PathChain, type PathRule, type Ruleset, SKIP } from "./ruleset.ts";
+import type { BaseChain, ChainRef, Hook } from "../netfilter/chains.ts";
+import { networkPoliciesIn, policySetterOf } from "./firewalls.ts";
+import { clientOf, type Endpoint, isTracked, type Packet, rejoined, sizeOf, type Value, withClient } from "./packet.ts";
+import { type Effect, EITHER, NEXT, type PathRule, type Ruleset, SKIP } from "./ruleset.ts";
+import type { Step } from "./step.ts";
 
 /** The kernel refuses loops, and never nests chains deeper than this. */
 const MAX_DEPTH = 64;
@@ -13,26 +15,6 @@ const ANY_PORT: Value = { range: [1024n, 65535n] };
 const CONNTRACK_PRIORITY = -200;
 /** All nat chains of a hook run at this fixed priority. Their own priorities only order them among themselves. */
 const NAT_PRIORITY = { prerouting: -100, output: -100, input: 100, postrouting: 100 };
-
-export interface Step {
-  /** The chain, or whatever else decided, such as "routing" or "sysctl". */
-  place: string;
-  text: string;
-  /** The chain could not be listed. */
-  isUnread?: boolean;
-  /** The step is not a rule, but a set of chains with equal priority whose order is unknown. */
-  isTie?: boolean;
-  /** For a drop policy: the program that has hooked its chains in here, and is assumed to have set the policy. */
-  setBy?: "ufw" | "Docker";
-  /** What would let the packet pass, if this step alone shows that. */
-  fix?: string;
-}
-
-/** Something outside the chains that ends a branch, such as a sysctl or a missing route. */
-export interface Stop {
-  verdict: "drop" | "unknown";
-  step: Step;
-}
 
 /** One possible path of a packet. A match with an unknown result splits a branch in two. */
 export interface Branch {
@@ -51,6 +33,8 @@ export interface Walker {
   ruleset: Ruleset;
   chainsAt(hook: Hook, family: Family): BaseChain[];
   endpointAt(address: string, port: Value): Endpoint;
+  /** Whether to go on past this drop as if its fix had been run, to find the faults behind it. */
+  isFixed(step: Step): boolean;
 }
 
 /** What connection tracking knows of a packet. */
@@ -66,11 +50,6 @@ interface Stage {
   run(branch: Branch): Branch[];
 }
 
-export const sysctlStop = (name: string, value: number, wanted: number): Stop => ({
-  verdict: "drop",
-  step: { place: "sysctl", text: `${name} is ${value}`, fix: `sysctl -w ${name}=${wanted}` },
-});
-
 export const isOver = ({ verdict }: Branch): boolean => verdict === "drop" || verdict === "unknown";
 
 /** The branch with one more step, and with this verdict. */
@@ -80,18 +59,23 @@ export const ending = (branch: Branch, verdict: Branch["verdict"], step: Step): 
   steps: [...branch.steps, step],
 });
 
-/**
- * Merges the branches that no later rule can distinguish. Among dropped branches it keeps the last. That branch skipped
- * every rule that only some clients match, so it shows what drops an ordinary client.
- */
+/** Merges the branches that no later rule can distinguish, and keeps the steps of an ordinary client. */
 export function merged(branches: Branch[]): Branch[] {
   if (branches.length < 2) return branches;
   const stateOf = ({ verdict, dnat, packet: { mark, ctMark, ctState, isSnat, destination } }: Branch) =>
     `${verdict} ${dnat?.text} ${mark} ${ctMark} ${ctState} ${isSnat} ${destination.text} ${destination.port.range[0]} ${destination.port.range[1]}`;
-  return [...Map.groupBy(branches, stateOf).values()].flatMap(
-    (alike) => alike.at(alike[0]?.verdict === "drop" ? -1 : 0) ?? [],
-  );
+  return [...Map.groupBy(branches, stateOf).values()].flatMap((alike) => {
+    // The last dropped branch has skipped every rule that only some packets match.
+    const [kept] = widestFirst(alike[0]?.verdict === "drop" ? alike.toReversed() : alike);
+    if (!kept) return [];
+    const packet = withClient(kept.packet, alike.map((each) => clientOf(each.packet)).reduce(rejoined));
+    return packet === kept.packet ? kept : { ...kept, packet };
+  });
 }
+
+/** Puts the branches that only the clients of some subnet take behind the others. */
+export const widestFirst = (branches: Branch[]): Branch[] =>
+  branches.toSorted((a, b) => sizeOf(clientOf(b.packet)) - sizeOf(clientOf(a.packet)));
 
 /** Whether the chain belongs to a bridge or a device, and so sees Ethernet frames. */
 export const seesFrames = ({ family, hook }: BaseChain): boolean => family === "bridge" || hook === "device";
@@ -179,10 +163,19 @@ function walkBaseChain(walker: Walker, base: BaseChain, branch: Branch): Branch[
   const chain = walker.ruleset.chainAt(base);
   const drops = base.drops ?? ("drops" in chain && chain.drops);
   const branches = walkChain(walker, base, branch, seesFrames(base)).map((each): Branch => {
-    if (isOver(each)) return each;
-    return drops && each.verdict !== "accept"
-      ? ending(each, "drop", { place: placeOf(base), text: "its policy is to drop", setBy: policySetterOf(chain) })
-      : { ...each, verdict: undefined };
+    if (each.verdict === "unknown") return each;
+    const isForwardPolicy = (base.hook === "forward" && !seesFrames(base)) || undefined;
+    const ended =
+      drops && each.verdict !== "accept" && each.verdict !== "drop"
+        ? ending(each, "drop", {
+            place: placeOf(base),
+            text: "its policy is to drop",
+            isForwardPolicy,
+            setBy: policySetterOf(chain),
+          })
+        : each;
+    const drop = ended.verdict === "drop" ? ended.steps.at(-1) : undefined;
+    return drop && !walker.isFixed(drop) ? ended : { ...each, verdict: undefined };
   });
   const remaining = merged(branches);
   return remaining.length === 1 ? remaining.map((each) => ({ ...each, doubt: branch.doubt })) : remaining;
@@ -197,15 +190,17 @@ function walkChain(walker: Walker, ref: ChainRef, start: Branch, ignoresMatches:
     const statement = rule.statements[index];
     if (!statement) return [branch];
     const evaluated = statement(branch.packet);
-    const effects = ignoresMatches && (evaluated === NEXT || evaluated === SKIP) ? EITHER : evaluated;
+    const isMatch = evaluated === NEXT || evaluated === SKIP || evaluated.some((each) => "client" in each);
+    const effects = ignoresMatches && isMatch ? EITHER : evaluated;
     if (effects === SKIP) return [branch];
     if (effects === NEXT) return applyRule(rule, branch, index + 1);
     const step = { place: placeOf(ref), text: rule.text };
     const applyEffect = (effect: Effect): Branch[] => {
-      if (effect.kind === "skip") return [branch];
-      if (effect.kind === "next") {
-        const changed = effect.change ? { ...branch, packet: { ...branch.packet, ...effect.change } } : branch;
-        return applyRule(rule, changed, index + 1);
+      if (effect.kind === "next" || effect.kind === "skip") {
+        const { change, client = clientOf(branch.packet) } = effect;
+        const packet = withClient(change ? { ...branch.packet, ...change } : branch.packet, client);
+        const changed = packet === branch.packet ? branch : { ...branch, packet };
+        return effect.kind === "next" ? applyRule(rule, changed, index + 1) : [changed];
       }
       if ("chain" in effect) {
         const entered = ending(branch, undefined, step);
@@ -217,7 +212,8 @@ function walkChain(walker: Walker, ref: ChainRef, start: Branch, ignoresMatches:
         );
       }
       if (effect.kind === "dnat" || effect.kind === "snat") return [applyNat(walker, branch, effect, step)];
-      return [ending(branch, effect.kind, step)];
+      const policies = effect.kind === "drop" ? networkPoliciesIn(ref, walker.ruleset) : undefined;
+      return [ending(branch, effect.kind, policies ? { ...step, policies } : step)];
     };
     const branches = merged(effects.flatMap(applyEffect));
     // If all effects lead to the same result, the rule adds no doubt.
@@ -261,12 +257,6 @@ function applyNat(
     ...ending(branch, endpoint.isLocal ? "accept" : "unknown", step),
     packet: { ...packet, source: endpoint, isSnat: true },
   };
-}
-
-function policySetterOf(chain: PathChain | NoChain): Step["setBy"] {
-  const jumpsTo = (pattern: RegExp) => "rules" in chain && chain.rules.some(({ text }) => pattern.test(text));
-  if (jumpsTo(/ -j ufw6?-before-forward$/)) return "ufw";
-  return jumpsTo(/ -j DOCKER-USER$/) ? "Docker" : undefined;
 }
 
 const placeOf = ({ backend, family, table, name }: ChainRef) =>

@@ -10,6 +10,7 @@ import type { IpMasqBackend } from "../cni/ipam.ts";
 import type { Forward } from "../cni/ports.ts";
 import type { CniConfig } from "../config/chains.ts";
 import { distinct } from "../host/collections.ts";
+import type { Fix } from "../host/fix.ts";
 import type { Programs } from "../host/programs.ts";
 import type { Listing } from "../netfilter/iptables/listing.ts";
 import type { Iptables, IptablesMode } from "../netfilter/iptables/tools.ts";
@@ -35,7 +36,7 @@ export interface PortWriter extends RuleLocations {
   /** Whether the writer is in an operation that would fail if these rules of this container were removed now. */
   isAtWork(activity: Activity, rules: TableRules, id?: string): boolean;
   /** How an operator restores a container's lost rules or, without an ID, the rules that all containers share. */
-  howToRestore(id?: string): string;
+  howToRestore(id?: string): Fix;
   /** How an operator removes a crashed container whose namespace remains, if no DEL will come by itself. */
   howToRemove?(id?: string): string;
 
@@ -66,6 +67,8 @@ export interface WriterCode {
   parseIptables(backend: Backend, family: Family, listing: Listing): Table | undefined;
   /** `table` is one of its `nftTables`. */
   parseNftables(table: TableName, items: NftItems): Table[];
+  /** Turns a line that was made from nft's text, which may lack the comment, into the shape that the writer uses. */
+  asWritten?(line: string): string;
   iptablesDriver(programs: Programs, iptables: Iptables, family: Family): Driver;
   nftablesDriver(programs: Programs, program: string): Driver;
 }

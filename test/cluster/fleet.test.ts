@@ -68,7 +68,7 @@ test("a fleet is rescued, installed, enforced, upgraded and removed with helm an
   expect(await kubectl(["describe", "node", one.name])).toContain("HostPortShadowed");
   await expect(inSystem("exec", await podOn(one), "--", "ledger", "doctor")).rejects.toThrow("shadowed: 80/tcp");
   expect(await inSystem("exec", await podOn(two), "--", "ledger", "doctor")).toMatch(
-    /No findings.*Not checked: Services/,
+    /No findings.*Not checked: Services/s,
   );
   expect([await rules(), await one.isSilent(80)]).toEqual([before, true]);
 

@@ -117,7 +117,7 @@ test(
       ]);
       return kubectl(["exec", pod.trim(), "--", "ledger", ...args]);
     };
-    expect(await inPod(onNftables, "doctor")).toMatch(/Compared 6 Services.*No findings/s);
+    expect(await inPod(onNftables, "doctor")).toMatch(/No findings.*Compared 6 Services/s);
 
     await onEach((worker) =>
       loseEndpoint(worker, worker.mode, "spread").then(() => loseLocalJump(worker, worker.mode, "local")),

@@ -1,38 +1,45 @@
-// Each shell is asked what follows `ledger install --dr`.
+// Each shell is asked what follows the start of a command line.
 
-import { writeFileSync } from "node:fs";
-import { join } from "node:path";
-import { expect, test } from "vitest";
-import { useDirectory } from "../support/fixture.ts";
-import { BINARIES } from "../support/paths.ts";
-import { run, succeed } from "../support/processes.ts";
+import { describe, expect, test } from "vitest";
+import { useNode } from "../support/fixture.ts";
 
-async function completionsIn(shell) {
-  const path = join(useDirectory(), "_ledger");
-  writeFileSync(path, await succeed(run([BINARIES.bun, "completion", shell])));
-  return path;
-}
-
-test("bash completes a command's flags", async () => {
-  const script =
-    'source "$0"; COMP_WORDS=(ledger install --dr); COMP_CWORD=2; _ledger ledger --dr; declare -p COMPREPLY';
-  expect(await succeed(run(["bash", "-c", script, await completionsIn("bash")]))).toContain(
-    '([0]="--drop-in" [1]="--dry-run")',
-  );
-});
-
-test("fish completes a command's flags", async () => {
-  const script = "source $argv[1]; complete --do-complete 'ledger install --dr'";
-  const env = { ...process.env, HOME: useDirectory() };
-  const offered = await succeed(run(["fish", "--no-config", "-c", script, await completionsIn("fish")], { env }));
-  expect(offered.match(/^\S+/gm)).toEqual(["--drop-in", "--dry-run"]);
-});
-
-test("zsh completes a command's flags", async () => {
+const SCRIPTS = {
+  bash: (line) => [
+    "bash",
+    "-c",
+    // biome-ignore lint/suspicious/noTemplateCurlyInString: it is bash
+    'source /run/_ledger; COMP_WORDS=($0); COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); _ledger ledger "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}"',
+    line,
+  ],
+  fish: (line) => ["fish", "--no-config", "-c", "source /run/_ledger; complete --do-complete $argv[1] | cut -f1", line],
   // zsh completes only in its line editor, which needs a terminal.
-  const script = `zmodload zsh/zpty; zpty shell zsh -f -i
-    zpty -w shell "fpath=($0:h \\$fpath); autoload compinit; compinit -D -u"
-    zpty -w -n shell $'ledger install --dro\\t'
-    zpty -r -m shell line '*--drop-in*' && echo completed; zpty -d shell`;
-  expect(await succeed(run(["zsh", "-f", "-c", script, await completionsIn("zsh")]))).toBe("completed\n");
+  zsh: (line, expected) => [
+    "zsh",
+    "-f",
+    "-c",
+    `zmodload zsh/zpty; zpty shell zsh -f -i
+     zpty -w shell 'fpath=(/run $fpath); autoload compinit; compinit -D -u'
+     zpty -w -n shell $0$'\\t'
+     zpty -r -m shell line "*$1*" && echo $1; zpty -d shell`,
+    line,
+    expected,
+  ],
+};
+
+describe.each(Object.keys(SCRIPTS))("%s", (shell) => {
+  test("completes flags, fixed values, and the node's own ports and pods", async () => {
+    const node = await useNode();
+    await node.startPod("web", { ports: [8080], idle: true });
+    await node.startPod("w$(id)", { idle: true, mount: "odd" });
+    await node.must(["ln", "-s", node.binary, "/run/shims/ledger"]);
+    node.write("/run/_ledger", await node.must(["ledger", "completion", shell]));
+    for (const [line, expected] of [
+      ["ledger install --dro", "--drop-in"],
+      ["ledger install --mode re", "report"],
+      ["ledger log --event put", "put-back"],
+      ["ledger log --pod default/w", "default/web"],
+      ["ledger explain 80", "8080/tcp"],
+    ])
+      expect((await node.must(SCRIPTS[shell](line, expected))).trim(), line).toBe(expected);
+  });
 });

@@ -99,7 +99,7 @@ describe("a nat table that iptables calls incompatible is a finding, whose fix w
   async function applyFix(node) {
     const { findings } = await node.json("doctor");
     const { fix } = findings.find(({ code }) => code === "incompatible-table");
-    await node.must(["sh", "-ec", fix.split("then: ")[1].replace("ledger", node.binary)]);
+    await node.must(["sh", "-ec", /then run "(.*)"/.exec(fix)[1].replace("ledger", node.binary)]);
   }
 
   test.for([

@@ -33,7 +33,7 @@ test.for([
     { code: "intercepted", message: expect.stringContaining(`80/tcp is taken by ${writer}`) },
   ]);
   expect((await node.ledger("explain", "80")).stdout).toMatch(
-    new RegExp(`^80/tcp is taken by ${writer}.*1\\. +loses`, "s"),
+    new RegExp(`^80/tcp is dead.*is taken by ${writer}.*1\\. +loses`, "s"),
   );
   await node.must([node.binary, "gc", "--all"]);
   expect(await node.rules()).toBe(rules);
@@ -56,7 +56,7 @@ test.for([
     "nft 'table inet wall { chain pass { type filter hook forward priority 10; iifname uplink reject; }; }'",
   ],
   ["a notrack rule", "iptables -t raw -A PREROUTING -i cni0 -j CT --notrack"],
-  ["net.ipv4.conf.uplink.forwarding is 0", "echo 0 >/proc/sys/net/ipv4/ip_forward"],
+  ["net.ipv4.ip_forward is 0", "echo 0 >/proc/sys/net/ipv4/ip_forward"],
   ["is down", "ls /sys/class/net/cni0/brif | xargs -I{} ip link set {} down"],
   ["is not on the bridge cni0", "ls /sys/class/net/cni0/brif | xargs -I{} ip link set {} nomaster"],
   ["no route to 10.42.0.2", "ip link delete cni0"],

@@ -102,7 +102,7 @@ test("explain counts a hostPort's flows, and leaves out those that only pass the
   answers.push(await node.answer(80, { timeout: 300 }));
   expect([answers, (await node.json("explain", "80")).flows]).toEqual([
     ["web", "web", null],
-    [{ to: "192.0.2.1:80/tcp", went: "10.42.0.2:80", flows: 2, unanswered: 1 }],
+    [{ to: "192.0.2.1:80/tcp", went: "10.42.0.2:80", flows: 2, unanswered: 1, halfOpen: 0 }],
   ]);
 });
 

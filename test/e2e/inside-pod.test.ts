@@ -3,7 +3,7 @@
 import { expect, test } from "vitest";
 import { useNode } from "../support/fixture.ts";
 
-const headline = async (node, port) => (await node.ledger("explain", port)).stdout.split("\n")[0];
+const headline = async (node, port) => (await node.ledger("explain", port)).stdout.split("  (")[0];
 
 test("a port on which nothing listens, or only a server on loopback, is told from one that works", async () => {
   const node = await useNode();

@@ -215,7 +215,7 @@ describe("thick Multus", () => {
     await setLimit("container", 50);
     await expectRefusal(node, /limit of 50Mi.*to 768Mi/);
     expect((await node.json("doctor")).findings).toMatchObject([
-      { code: "not-in-chain", fix: expect.stringMatching(/to 768Mi; then run: ledger install$/) },
+      { code: "not-in-chain", fix: expect.stringMatching(/to 768Mi; then run "ledger install"$/) },
     ]);
 
     await setLimit("container", 768);

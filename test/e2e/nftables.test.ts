@@ -12,6 +12,9 @@ const answers = (node) => Promise.all([node.answer(80), node.answer(80, { host: 
 const without = (rules, pattern) => rules.replace(new RegExp(`^.*${pattern}.*\n`, "gm"), "");
 
 describe.each(["1.6.2", "1.9.1"])("portmap %s's nftables layout", (version) => {
+  // In both families, the older prerouting chain does not test for a local address.
+  const egress = version === "1.6.2" ? ["takes-egress", "takes-egress"] : [];
+
   const captured = readFileSync(join(FIXTURES, `rules/portmap-${version}.nft`), "utf8");
   const [oldId, newPodId] = ["a", "b"].map((letter) => new RegExp(`${letter}{8}[0-9a-f]{56}`).exec(captured)[0]);
 
@@ -49,7 +52,7 @@ describe.each(["1.6.2", "1.9.1"])("portmap %s's nftables layout", (version) => {
   test("live pods are kept, and a DEL without mappings takes its own", async () => {
     const { node, old, loaded } = await twoPods();
     await node.ledger("gc", "--all");
-    expect([await ruleset(node), await node.findings()]).toEqual([loaded, ["conflict", "conflict"]]);
+    expect([await ruleset(node), await node.findings()]).toEqual([loaded, [...egress, "conflict", "conflict"]]);
     await node.cni("DEL", old, { only: ["ledger"], mappings: [] });
     expect(await answers(node)).toEqual(["new", "new"]);
   });
@@ -63,7 +66,7 @@ describe.each(["1.6.2", "1.9.1"])("portmap %s's nftables layout", (version) => {
     expect([await ruleset(node), node.read("/run/transactions"), await node.findings()]).toEqual([
       without(loaded, oldId),
       "\n",
-      [],
+      egress,
     ]);
 
     await node.must([node.binary, "undo", oldId, "--force"]);

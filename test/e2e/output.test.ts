@@ -10,9 +10,7 @@ test("doctor leads with the effect and tells of one dead pod once, and gc says w
   node.cache(await node.startPod("new", { ports: [80], recorded: false }));
   const { stdout } = await node.ledger("doctor");
   expect(stdout.match(/^[a-z-]+: .*/gm)).toEqual(["shadowed: 80/tcp is blocked by a dead pod, default/old"]);
-  expect(stdout.trim().split("\n").at(-1)).toMatch(
-    /^1 finding. Checked in the network namespace net:\[\d+\]: .* Not checked: Services/,
-  );
+  expect(stdout).toMatch(/^80.tcp is dead: 1 finding\. .*\nNot checked: Services/s);
   expect(
     [stdout, (await node.ledger("doctor", "--verbose")).stdout].map((text) => text.includes("first in iptables-nft")),
   ).toEqual([false, true]);

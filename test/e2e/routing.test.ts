@@ -8,7 +8,7 @@ const shell = (node, script) => node.must(["sh", "-ec", script]);
 const TUNNEL = `ip tuntap add tailscale0 mode tun; ip address add 100.64.0.1/32 dev tailscale0; ip link set tailscale0 up
   ip route add default dev tailscale0 table 52; ip route add throw 192.0.2.0/24 table 52; ip rule add pref 5270 lookup 52`;
 /** As on EKS: the pod's own traffic leaves by a second interface, and a mark keeps a hostPort's replies on the first. */
-const SECOND_ENI = `ip tuntap add eth1 mode tap; ip link set eth1 up; ip route add default dev eth1 table 2
+const SECOND_ENI = `ip link add eth1 up type veth peer name wire; ip link set wire up; ip route add default dev eth1 table 2
   ip rule add pref 1024 fwmark 0x80/0x80 lookup main; ip rule add pref 1536 from 10.42.0.2 lookup 2
   sysctl -qw net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.uplink.rp_filter=2`;
 const MARKS = `iptables -t mangle -A PREROUTING -i uplink -j CONNMARK --set-xmark 0x80/0x80
@@ -69,7 +69,7 @@ test("a reply that leaves by another link is no all-clear", async () => {
 test("explain --from asks for the route back to that client", async () => {
   const node = await withWeb("ip route add unreachable 198.51.100.0/24");
   expect((await node.ledger("explain", "80", "--from", "198.51.100.7")).stdout).toMatch(
-    /^80.tcp is blocked at routing.*no route back to 198.51.100.7/s,
+    /^80.tcp is dead for 198.51.100.7.*blocked at routing.*no route back to 198.51.100.7/s,
   );
 });
 
@@ -86,7 +86,7 @@ test.for([
   const { findings } = await node.json("doctor");
   expect([await node.isSilent(80), findings.map(({ code }) => code)]).toEqual([true, ["blocked"]]);
   expect(findings[0].evidence.at(-1)).toContain(words);
-  await shell(node, /ip address .*/.exec(findings[0].fix)[0]);
+  await shell(node, /ip address [^"]*/.exec(findings[0].fix)[0]);
   await node.untilAnswers(80, "web");
   expect(await node.findings()).toEqual([]);
 });

@@ -1,27 +1,10 @@
 // Real daemons cannot be made to fail on demand, so these faults come from servers of our own.
-import { once } from "node:events";
 import { createServer as createHttpServer } from "node:http";
-import { createServer as createHttp2Server } from "node:http2";
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { useNode } from "../support/fixture.ts";
 import { frame, protobuf } from "../support/grpc.ts";
 import { newId } from "../support/pods.ts";
-
-async function listen(node, socket, server) {
-  node.write(`${socket}.dir`, "");
-  await once(server.listen(node.path(socket)), "listening");
-  onTestFinished(() => void server.close());
-}
-
-const grpc = (reply) =>
-  createHttp2Server((request, response) => {
-    const { status = 0, message = "", body } = reply(request.url);
-    response.setHeader("content-type", "application/grpc");
-    const outcome = status === null ? {} : { "grpc-status": status, "grpc-message": message };
-    if (body) response.addTrailers(outcome);
-    else response.writeHead(200, outcome);
-    response.end(body);
-  });
+import { grpc, listen } from "../support/servers.ts";
 
 const docker = (version, list) =>
   createHttpServer((request, response) => {

@@ -70,7 +70,7 @@ test.for(["bun", "pkg"])(
   async (binary) => {
     const { node, api, doctor } = await useServices({ binary });
     const inPod = () => node.run([node.binary, "doctor"], { env: api.podEnv });
-    const skipped = { status: 0, stdout: expect.stringMatching(/Services were not checked.*Not checked: Services/s) };
+    const skipped = { status: 0, stdout: expect.stringMatching(/Not checked: Services.*give --kubeconfig/s) };
     expect([await inPod(), await doctor()]).toMatchObject([
       { status: 0, stdout: expect.stringContaining("Compared 5 Services") },
       { servicesChecked: 5 },

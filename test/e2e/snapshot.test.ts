@@ -135,9 +135,9 @@ test.for([
   await node.startPod("web", { ports: [80] });
   const explain = (port) => shell(node, `(${dump}) | ${node.binary} explain ${port} --rules -`);
   const text = await explain(80);
-  expect(text).toContain(`the rules send it on to ${old.address}, and the route there is not among what was read`);
+  expect(text).toContain(`is sent on to ${old.address}:80, but ledger cannot tell`);
   expect(text).toMatch(/1\. +wins +80.tcp -> 10.42.0.2:80 .* unsure.*\n +2\. +loses +80.tcp -> 10.42.0.3:80 /);
-  expect(await explain(81)).toMatch(/^81.tcp meets no DNAT rule/);
+  expect(await explain(81)).toMatch(/^81.tcp meets no DNAT rule, but .* may show one/);
   await shell(
     node,
     options.suite

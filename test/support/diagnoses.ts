@@ -11,7 +11,7 @@ const MOST_GZIPPED_BYTES = 16_000;
 
 /** The output of `doctor --json` without its sentences, which may be reworded. */
 export function essenceOf({ findings, notes, unchecked }) {
-  const subjectOf = ({ message, evidence, fix, ...subject }) => subject;
+  const subjectOf = ({ message, evidence, fix, commands, ...subject }) => subject;
   return { findings: findings.map(subjectOf), notes: notes.map(subjectOf), unchecked: unchecked.length };
 }
 

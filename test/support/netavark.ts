@@ -114,7 +114,7 @@ export function testNetavark(options) {
     await node.untilAnswers(8080, "new");
     expect([node.events("remove"), node.events("reorder").length, await node.findings()]).toEqual([[], 1, ["unsure"]]);
 
-    expect((await node.json("doctor")).findings[0].fix).toMatch(/podman.*, then: podman network reload --all; or/);
+    expect((await node.json("doctor")).findings[0].fix).toMatch(/podman.*, then "podman network reload --all"; or/);
 
     // In nftables that takes the successor's jump along, if the two have one chain.
     await node.run(["podman", "rm", "--force", "old"]);

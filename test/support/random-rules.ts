@@ -239,6 +239,48 @@ export function randomRules(seed, nat) {
   };
 }
 
+/** The faults of one family on the way back: in the pod `web`, in the node's neighbour table, and in its routes. */
+function replyFaults({ pick }, family, inPod) {
+  const [flag, gateway, web, other, free, clients] =
+    family === "ipv4"
+      ? ["-4", "10.42.0.1", "10.42.0.2", "10.42.0.3", "10.42.0.77", "192.0.2.0/25"]
+      : ["-6", "fd00:42::1", "fd00:42::2", "fd00:42::3", "fd00:42::77", "2001:db8::/80"];
+  const onNode = `ip ${flag}`;
+  const pod = `${inPod} ip ${flag}`;
+  const reset = [
+    `${pod} route flush default; ${pod} route flush ${clients}; ${pod} rule delete pref 100; ${pod} route flush table 9`,
+    `${pod} neighbour flush all nud all; ${onNode} neighbour flush dev cni0 nud all`,
+    `${onNode} route flush table 9; ${onNode} rule delete pref 101`,
+  ];
+  const fault = pick(
+    `${pod} route delete default`,
+    `${pod} route replace default dev tun0`,
+    `${pod} route replace default via ${pick(other, free)}`,
+    `${pod} route add ${pick("blackhole", "prohibit")} ${clients}`,
+    `${pod} route add ${clients} ${pick("dev tun0", "dev eth0", `via ${gateway}`)}`,
+    `${pod} route add default dev tun0 table 9; ${pod} rule add pref 100 ${pick(`from ${web}`, "ipproto udp sport 53", "not fwmark 9", "fwmark 9")} lookup 9`,
+    `${pod} route replace default dev tun0; ${pod} route add default via ${gateway} table 9; ${pod} rule add pref 100 from ${web} lookup 9`,
+    `${pod} neighbour replace ${gateway} dev eth0 lladdr 02:00:00:00:00:63`,
+    `${onNode} neighbour replace ${web} dev cni0 lladdr 02:00:00:00:00:63`,
+    `${onNode} route add ${clients} dev ${pick("idle0", "cni0", "uplink")} table 9; ${onNode} rule add pref 101 ${pick("iif cni0", `from ${web}`, "iif eth9")} lookup 9`,
+  );
+  return { reset: `{ ${reset.join("; ")}; } 2>/dev/null || true; ${pod} route add default via ${gateway}`, fault };
+}
+
+/** Run once, before any of the scripts of `randomReplies`. */
+export const replyLinks = (netns) => `ip link add idle0 up type bridge; ip link add idle1 master idle0 type veth
+  nsenter --net=${netns} sh -ec 'ip tuntap add tun0 mode tun; ip link set tun0 up'`;
+
+/** A script that replaces the last one's faults on the way back from the pod in `netns`. */
+export function randomReplies(seed, netns) {
+  const dice = diceOf(seed ^ 0x5bd1e995);
+  const families = ["ipv4", "ipv6"].map((family) => ({
+    ...replyFaults(dice, family, `nsenter --net=${netns}`),
+    isUsed: dice.oneIn(4),
+  }));
+  return families.flatMap(({ reset, fault, isUsed }) => (isUsed ? [reset, fault] : reset)).join("\n");
+}
+
 /** A script that replaces the last one's policy rules and settings. */
 export function randomRouting(seed) {
   const { pick, oneIn } = diceOf(~seed);

@@ -17,6 +17,7 @@ export async function runOn(content, ...args) {
     out: (text) => (output.stdout += text),
     err: (text) => (output.stderr += text),
     wantsColour: () => false,
+    columns: () => undefined,
   };
   const status = await runCommand([...args, path], stdio);
   return { status, ...output };

@@ -1,212 +1,160 @@
-import { FAMILIES } from "../../cni/address.ts";
-import { describePod } from "../../cni/names.ts";
-import { describeForward } from "../../cni/ports.ts";
+import { FAMILIES, familyOf } from "../../cni/address.ts";
+import { type HostPort, sharePackets } from "../../cni/ports.ts";
+import { type Diagnosis, diagnosePods, POD_SOURCES } from "../../doctor/diagnose.ts";
+import type { Finding } from "../../doctor/findings.ts";
 import { distinct } from "../../host/collections.ts";
-import { attempt, attemptAsync, Failure, okValue } from "../../host/failure.ts";
+import { attempt, attemptAsync, Failure, messageOf, okValue } from "../../host/failure.ts";
 import { parseFrontendKey } from "../../services/rules.ts";
-import type { TracedRequest } from "../../snapshot/traces.ts";
-import { type JournalEntry, redacted } from "../../store/formats.ts";
-import { atServiceAddresses, requestsFor, type TraceRequest } from "../../trace/ports.ts";
-import type { Judgement } from "../../verdict/judge.ts";
-import { handleOf, nameOf } from "../../verdict/owners.ts";
-import type { PortRule, PortRules } from "../../verdict/port-rules.ts";
+import type { Snapshot } from "../../snapshot/sources.ts";
+import { livePortsIn } from "../../snapshot/traces.ts";
+import { redacted } from "../../store/formats.ts";
+import { describeStep } from "../../trace/describe.ts";
+import { atServiceAddresses, requestsFor, type TraceRequest } from "../../trace/requests.ts";
 import { readFailures } from "../../verdict/survey.ts";
-import { describeTable, writerShown } from "../../writers/rules.ts";
 import type { Query } from "../command.ts";
-import { ownerJson, testimonyLines } from "../render/owners.ts";
-import { flowLines, pathJson, pathLines } from "../render/paths.ts";
-import { historyTable } from "../render/results.ts";
+import { type Explanation, explanationLines } from "../render/explanation.ts";
+import { diagnosisJson } from "../render/findings.ts";
+import { ownerJson } from "../render/owners.ts";
+import { pathJson } from "../render/paths.ts";
+import { portRulesJson } from "../render/port-rules.ts";
 import { surveyWarnings } from "../render/survey.ts";
-import { indent, report, table } from "../render/text.ts";
+import { report } from "../render/text.ts";
 import { notFound, type Topic, topicOf } from "../select.ts";
 import { explainServices } from "../services.ts";
 
-const HISTORY_SHOWN = 20;
-
 export default {
-  usage: "PORT[/PROTOCOL] | ID | [NAMESPACE/]POD | ADDRESS | CHAIN | [NAMESPACE/]SERVICE",
+  usage: "[ADDRESS:]PORT[/PROTOCOL] | ID | [NAMESPACE/]POD | ADDRESS | CHAIN | [NAMESPACE/]SERVICE",
   about: [
-    "Follows a new connection to a port through the node's rules, and says where it ends. Then it shows the pods' rules",
-    "for that port in order, each owner's evidence, and its history. The start of an ID or of a pod's name is enough.",
+    "Gives doctor's findings on a port or a pod, and follows a new connection there and back. Then it shows the pods' rules",
+    "for that port in order, each owner's verdict, and its history. The start of an ID or of a pod's name is enough.",
     "For a Service's name, address or node port it shows where kube-proxy's rules lead, and with credentials where they should.",
-  ].join("\n"),
+  ].join(" "),
   flags: ["from", "kubeconfig", "node-name", "snapshot", "rules"],
-  takesArgument: true,
+  argument: "SUBJECT",
   examples: [
     "ledger explain 443",
-    "ledger explain 53/udp --from 203.0.113.7",
+    "ledger explain 192.0.2.1:53/udp --from 203.0.113.7",
     "ledger explain ingress-nginx/controller",
     "ledger explain 10.42.0.7",
     "ledger explain kube-system/kube-dns --kubeconfig /etc/kubernetes/admin.conf",
-    "ledger explain 443 --rules iptables-save.txt",
+    "ledger explain 443 --rules rules.txt",
     "ledger explain CNI-DN-ff3905f57536228de6b29",
   ],
   async answer(node, context, subject) {
     const { from, verbose = false } = context.flags;
     const [survey, ofServices] = await Promise.all([node.survey(), explainServices(node, subject)]);
     const { services } = ofServices;
-    const topic = topicOf(subject, survey, node.journal ?? (() => [].values()));
-    const requests = topic ? requestsOn(topic) : [];
-    const destinations = [
-      ...requests.map(({ family, protocol, hostPort, hostIP }) => ({
-        family,
-        protocol,
-        port: hostPort,
-        address: hostIP,
-      })),
-      ...services.map(({ family, address }) => ({ family, ...parseFrontendKey(address) })),
-    ];
-    const counted = attempt(() => node.flows(destinations));
-    const flows = okValue(counted) ?? [];
-    const flowWarnings = counted.ok
-      ? []
-      : [new Failure("source-failed", `cannot read conntrack: ${counted.error.message}`)];
-    if (!topic && services.length > 0) {
-      const json = { paths: [], flows, ports: [], owners: [], history: [], services };
-      return report(context, {
-        json,
-        lines: () => [...ofServices.lines(verbose), ...flowLines(flows, verbose)],
-        problems: ofServices.failures,
-        warnings: [...ofServices.warnings, ...flowWarnings],
-      });
-    }
-    if (!topic) {
-      const reasons = ofServices.failures.map(({ message }) => `; ${message}`).join("");
+    const topic = topicOf(subject, survey, node.journal ?? (() => [].values()), services.length > 0);
+    const faults = node.fragment?.faults ?? [];
+    if (!topic && services.length === 0) {
+      const reasons = [...faults, ...ofServices.failures.map(messageOf)].map((reason) => `; ${reason}`).join("");
       throw notFound(`no port, container, pod, address, chain or Service matches ${subject}${reasons}`, survey);
     }
 
-    const isAboutServices = services.length > 0 || context.flags.kubeconfig !== undefined;
-    const { portRules } = topic;
-    const history = topic.history();
+    const requests = topic ? requestsOn(topic) : [];
+    const flows = attempt(() =>
+      node.flows([
+        ...requests.map(({ family, protocol, hostPort: port, hostIP: address }) => ({
+          family,
+          protocol,
+          port,
+          address,
+        })),
+        ...services.map(({ family, address }) => ({ family, ...parseFrontendKey(address) })),
+      ]),
+    );
     const followed = await attemptAsync(() =>
       node.follow(survey, [...requests, ...atServiceAddresses(requests, survey)], from),
     );
     const paths = okValue(followed) ?? [];
-    const rivals = portRules.flatMap(({ rules }) => rules.map(({ judgement }) => judgement));
-    // With `--rules` no witness was asked, so there are no verdicts to show.
-    const judgements = context.flags.rules ? [] : distinct([...topic.judgements, ...rivals]);
+    const snapshot = await node.partialSnapshot?.(survey, livePortsIn(paths, survey), [...POD_SOURCES, "modes"]);
+    const diagnosis = topic && snapshot ? diagnosisOn(topic, snapshot) : { findings: [], notes: [], unchecked: [] };
+    const { portRules = [], ports: [port] = [] } = topic ?? {};
+    const competitors = portRules.flatMap(({ rules }) => rules.map(({ judgement }) => judgement));
+    const explanation: Explanation = {
+      subject,
+      from,
+      nodeName: node.name,
+      modes: okValue(snapshot?.modes),
+      diagnosis,
+      paths,
+      isIncomplete: faults.length > 0 || !followed.ok,
+      serviceNames: services.map(({ service = "a Service" }) => service),
+      serviceLines: ofServices.lines(verbose),
+      flows: okValue(flows) ?? [],
+      port,
+      portRules: topic?.portRules,
+      claims: port && node.fragment?.claimsOn(port),
+      // With `--rules` no witness was asked, so there are no verdicts to show.
+      judgements: snapshot ? distinct([...(topic?.judgements ?? []), ...competitors]) : [],
+      history: node.journal && topic?.history(),
+    };
+    const isAboutServices = services.length > 0 || context.flags.kubeconfig !== undefined;
+    const unread = paths.flatMap(({ path }) => path.result.steps.filter(({ isUnread }) => isUnread).map(describeStep));
+
     return report(context, {
       json: {
+        ...diagnosisJson(diagnosis),
         paths: paths.map(pathJson),
-        flows,
+        flows: explanation.flows,
         ports: portRules.map((onPort) => portRulesJson(onPort, paths)),
-        owners: judgements.map(ownerJson),
-        history: history.map(redacted),
+        claims: explanation.claims,
+        owners: explanation.judgements.map(ownerJson),
+        history: explanation.history?.map(redacted) ?? [],
         services,
       },
-      lines: () => [
-        ...pathLines(paths, verbose),
-        ...ofServices.lines(verbose),
-        ...flowLines(flows, verbose),
-        ...(portRules.length > 0
-          ? portRules.flatMap((onPort) => portRuleLines(onPort, paths))
-          : [`No hostPort rule matches ${subject}.`, ""]),
-        ...judgements.flatMap((judgement) => ownerLines(judgement, verbose)),
-        ...(node.journal ? historyLines(history) : []),
-      ],
+      lines: () => explanationLines(explanation, verbose),
       problems: [
-        ...readFailures(survey),
+        ...(topic ? readFailures(survey) : []),
         ...(isAboutServices ? ofServices.failures : []),
-        ...(followed.ok ? [] : [new Failure("source-failed", `cannot follow a packet: ${followed.error.message}`)]),
+        ...failuresOf([...faults, ...(followed.ok ? unread : [followed.error.message])], "cannot follow a packet"),
       ],
       warnings: [
         ...surveyWarnings(survey),
         ...ofServices.warnings,
-        ...flowWarnings,
+        ...failuresOf(flows.ok ? [] : [flows.error.message], "cannot read conntrack"),
+        ...failuresOf(unread.length > 0 ? [] : diagnosis.unchecked, "cannot check"),
         ...(isAboutServices ? [] : ofServices.failures),
       ],
     });
   },
 } satisfies Query;
 
+const failuresOf = (reasons: string[], what: string) =>
+  reasons.map((why) => new Failure("source-failed", `${what}: ${why}`));
+
 function requestsOn({ portRules, ports = [] }: Topic): TraceRequest[] {
-  const withRules = requestsFor(portRules);
-  return withRules.length > 0 ? withRules : ports.flatMap((port) => FAMILIES.map((family) => ({ ...port, family })));
+  const [{ hostIP = undefined } = {}] = ports;
+  const ofRules = requestsFor(portRules);
+  if (ofRules.length === 0 && !hostIP) return ports.flatMap((port) => FAMILIES.map((family) => ({ ...port, family })));
+  if (!hostIP) return ofRules;
+  const family = familyOf(hostIP);
+  const inFamily = ofRules.filter((request) => request.family === family);
+  const atAddress = [hostIP, undefined]
+    .map((wanted) => inFamily.filter((request) => request.hostIP === wanted))
+    .find((found) => found.length > 0);
+  return (atAddress ?? ports).map((request) => ({ ...request, family, hostIP }));
 }
 
-const historyLines = (history: JournalEntry[]): string[] => [
-  history.length > HISTORY_SHOWN ? `History, the last ${HISTORY_SHOWN} of ${history.length} entries:` : "History:",
-  ...indent(history.length > 0 ? historyTable(history.slice(-HISTORY_SHOWN)) : ["none in the journal"]),
-];
-
-/** Whether this rule gets the packets for its port. */
-function outcomeOfRule(
-  { beatenBy, forward, jump }: PortRule,
-  paths: TracedRequest[],
-): "wins" | "wins in part" | "may win" | "loses" {
-  // A rule that is first among its writer's rules still loses if no packet reaches it.
-  const ownPaths = paths
-    .filter(({ request }) => request.target?.forward === forward && !request.serviceAddress)
-    .map(({ path }) => path);
-  const missed = ownPaths.filter(
-    ({ outcome, result }) => outcome === "taken" || outcome === "unmapped" || (outcome === "dropped" && !result.dnat),
-  );
-  if (!beatenBy && missed.length > 0) return missed.length === ownPaths.length ? "loses" : "wins in part";
-  // Two tables of one priority both have the port, and no listing shows which is first.
-  if (!beatenBy && ownPaths.some(({ outcome, result }) => outcome === "unknown" && result.steps.at(-1)?.isTie))
-    return "may win";
-  if (!beatenBy) return "wins";
-  // An earlier rule that is limited to one host address, or has conditions, leaves the other packets to this one.
-  return (beatenBy.forward.hostIP && !forward.hostIP) || (beatenBy.jump?.conditions && !jump?.conditions)
-    ? "wins in part"
-    : "loses";
-}
-
-function portRuleLines({ table: where, port, rules }: PortRules, paths: TracedRequest[]): string[] {
-  const rows = rules.map((portRule, index) => {
-    const { judgement, forward, jump, rule } = portRule;
-    const { owner } = judgement;
-    const verdict = judgement.outdated.includes(forward.address) ? "replaced" : judgement.verdict;
-    const chain = `${rule.chain}${jump?.conditions ? ` if ${jump.conditions}` : ""}`;
-    return [
-      `${index + 1}.`,
-      outcomeOfRule(portRule, paths),
-      describeForward(forward),
-      owner.pod ? describePod(owner.pod) : "",
-      handleOf(owner),
-      verdict,
-      chain,
-    ];
-  });
-  return [
-    `${port} in ${describeTable(where)}:`,
-    ...indent([
-      ...where.missingSharedRules.map((rule) => `broken: ${rule}`),
-      ...table(rows),
-      ...where.foreign.map((text) => `not ${where.writer}'s, and may match first: ${text}`),
-    ]),
-    "",
-  ];
-}
-
-function ownerLines(judgement: Judgement, isVerbose: boolean): string[] {
-  const { owner, verdict, reason } = judgement;
-  const who = owner.pod ? `${nameOf(owner)} (${handleOf(owner)})` : nameOf(owner);
-  return [
-    `${who} is ${verdict}${owner.held ? " and held" : ""}: ${reason}`,
-    ...indent(testimonyLines(judgement, isVerbose)),
-    "",
-  ];
-}
-
-function portRulesJson(
-  { table: { writer, backend, family, missingSharedRules, foreign }, port, rules }: PortRules,
-  paths: TracedRequest[],
-) {
-  const listed = rules.map((portRule) => {
-    const { judgement, forward, rule, jump } = portRule;
-    const { id, network, pod } = judgement.owner;
-    const outcome = outcomeOfRule(portRule, paths);
-    return {
-      wins: outcome === "may win" ? null : outcome !== "loses",
-      id,
-      network,
-      pod,
-      verdict: judgement.verdict,
-      forward,
-      jump: jump?.text,
-      rule: rule.text,
-    };
-  });
-  return { port, writer: writerShown(writer), backend, family, rules: listed, gaps: missingSharedRules, foreign };
+/** The part of a diagnosis that is about these ports or pods. */
+function diagnosisOn({ ports: asked, portRules, ids }: Topic, snapshot: Snapshot): Diagnosis {
+  const { findings, notes, unchecked } = diagnosePods(snapshot);
+  const isAsked = (port: HostPort) => asked?.some((each) => sharePackets(each, port));
+  const isRelevant = ({ id, causedBy, forwards, ports = forwards }: Partial<Finding>) => {
+    if (asked && ports) return ports.some(isAsked);
+    return [id, causedBy].some((each) => each && ids.has(each));
+  };
+  // A dead pod's other leftovers do not affect a port.
+  const isLeftover = ({ code, forwards }: Finding) =>
+    asked && (code === "leaked-lease" || (code === "stale" && !forwards));
+  const narrowed = (finding: Finding) =>
+    asked
+      ? { ...finding, forwards: finding.forwards?.filter(isAsked), ports: finding.ports?.filter(isAsked) }
+      : finding;
+  const hitsEveryPort = ({ code }: Finding) => code === "conntrack-full" && portRules.length > 0;
+  return {
+    findings: findings.filter((each) => hitsEveryPort(each) || (isRelevant(each) && !isLeftover(each))).map(narrowed),
+    notes: notes.filter(isRelevant),
+    unchecked,
+  };
 }

@@ -17,22 +17,23 @@ import { readFailures, type Survey } from "../../verdict/survey.ts";
 import type { Command } from "../command.ts";
 import type { Context } from "../context.ts";
 import { checkPorts, overlapsAny, portCheckLines, stillDead } from "../cure.ts";
-import { briefOwnerTable, ownerJson, testimonyLines } from "../render/owners.ts";
+import { indent } from "../render/layout.ts";
+import { briefOwnerTable, ownerJson, testimonyTable } from "../render/owners.ts";
 import { pathSummary } from "../render/paths.ts";
 import { resultLines, resultsJson } from "../render/results.ts";
 import { lookedAt, lookedAtLines, surveyWarnings } from "../render/survey.ts";
-import { asText, firstOf, indent, report } from "../render/text.ts";
+import { firstOf, print, report } from "../render/text.ts";
 import { selectOwners, selectorOf } from "../select.ts";
 
 export default {
-  usage: "[--dry-run] [--network NAME] [--all] [--id ID [--force]]",
+  usage: "[--dry-run] [--network NETWORK] [--all] [--id ID [--force]]",
   about: [
     "Removes the hostPort rules of provably dead pods, whether portmap, netavark or CRI-O wrote them.",
     "It puts a live pod's rules ahead of those of a pod that may be dead.",
     "It also deletes UDP and SCTP flows that go where no rule leads.",
     "Then it follows each port that it has touched, and exits with 1 if one is still dead.",
     "It needs no conflist entry and no ledger. `ledger undo ID` takes a change back.",
-  ].join("\n"),
+  ].join(" "),
   flags: ["network", "all", "id", "force"],
   examples: [
     "ledger gc --dry-run",
@@ -123,7 +124,7 @@ async function removeForced(context: Context, chosen: Survey): Promise<ChangeRes
   failures.problems.push(...readFailures(chosen));
   for (const judgement of chosen.judgements) {
     const { owner, verdict, reason } = judgement;
-    if (!flags.json) stdio.out(asText([`The evidence on ${nameOf(owner)}:`, ...indent(testimonyLines(judgement)), ""]));
+    if (!flags.json) print(stdio, [`The evidence on ${nameOf(owner)}:`, ...indent([testimonyTable(judgement)]), ""]);
     if (verdict === "live")
       failures.warn("forced", `${nameOf(owner)} is live (${reason}); its ports are dead without these rules`);
   }

@@ -19,14 +19,14 @@ import { editLines } from "../render/results.ts";
 import { report } from "../render/text.ts";
 
 export default {
-  usage: "[--dry-run] [--mode report] [--all] [--network NAME] [--drop-in]",
+  usage: "[--dry-run] [--mode report] [--all] [--network NETWORK] [--drop-in]",
   about: [
     "Copies this binary beside portmap, chains it after portmap, has the runtime load that, and adopts the running pods.",
     "Under CRI-O, which writes the port rules itself, the chain needs no portmap.",
     "If the runtime can then start no pod, the change is taken back. It removes no rule.",
     "Run it again to upgrade, to replace a damaged plugin or to change a setting: the flags that you give become the entry's keys.",
     "On a host without a conflist, as with podman and netavark, --mode stores a mode that the timer and watch obey.",
-  ].join("\n"),
+  ].join(" "),
   flags: ["mode", "all", "no-all", "network", "drop-in"],
   examples: ["ledger install --dry-run", "ledger install --mode report", "ledger install --mode enforce --drop-in"],
   async run(context) {

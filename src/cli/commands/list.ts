@@ -5,7 +5,7 @@ import { lookedAt, lookedAtLines, surveyWarnings } from "../render/survey.ts";
 import { report } from "../render/text.ts";
 
 export default {
-  usage: "[--network NAME] [--snapshot FILE]",
+  usage: "[--network NETWORK] [--snapshot FILE]",
   about: "Shows every container that has rules, a record or a lease on this node, with its verdict. Changes nothing.",
   flags: ["network", "snapshot"],
   examples: ["ledger list", "ledger list --json | jq '.owners[] | select(.verdict != \"live\")'"],

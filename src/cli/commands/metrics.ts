@@ -8,7 +8,7 @@ import { takeSnapshot } from "../../snapshot/sources.ts";
 import { surveyNode } from "../../sweep/survey.ts";
 import { readFailures } from "../../verdict/survey.ts";
 import { type Command, EXIT } from "../command.ts";
-import { asText } from "../render/text.ts";
+import { printError } from "../render/text.ts";
 
 export default {
   usage: "[--output FILE]",
@@ -31,7 +31,10 @@ export default {
     if (flags.output && !flags["dry-run"]) publishFile(flags.output, text, 0o644);
     else stdio.out(text);
     const problems = readFailures(survey);
-    stdio.err(asText(problems.map(({ message }) => `ledger: ${message}`)));
+    printError(
+      stdio,
+      problems.map(({ message }) => `ledger: ${message}`),
+    );
     return problems.length > 0 ? EXIT.trouble : EXIT.ok;
   },
 } satisfies Command;

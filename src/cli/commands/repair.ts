@@ -24,7 +24,7 @@ export default {
     "portmap with the network's settings and the recorded ports. It exits with 1 if one of those ports is still dead,",
     "or if rules are missing that only their runtime can write, and then names the fix.",
     "With --services it has kube-proxy rewrite its own rules instead, at most once in ten minutes.",
-  ].join("\n"),
+  ].join(" "),
   flags: ["services", "kubeconfig", "node-name"],
   examples: ["ledger repair --dry-run", "ledger repair", "ledger repair --services"],
   async run(context) {

@@ -14,7 +14,7 @@ export default {
     "Saves all that doctor, list and explain read, with the recent journal, as JSON. A name that ends in .gz is gzipped.",
     "Those commands take the file with --snapshot, on any machine and without root. It holds the node's firewall rules,",
     "addresses and pod names, and no token, annotation or unknown value of a conflist. Changes nothing.",
-  ].join("\n"),
+  ].join(" "),
   flags: ["output", "kubeconfig", "node-name"],
   examples: ["ledger snapshot --output node.json.gz", "ledger doctor --snapshot node.json.gz"],
   async run(context) {

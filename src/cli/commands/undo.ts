@@ -7,8 +7,9 @@ import { changesIn, failuresIn } from "../../sweep/results.ts";
 import { storedReorder, toPublic } from "../../sweep/stored.ts";
 import type { Reason } from "../../verdict/reason.ts";
 import type { Command } from "../command.ts";
+import { indent } from "../render/layout.ts";
 import { removalLines } from "../render/owners.ts";
-import { indent, report } from "../render/text.ts";
+import { report } from "../render/text.ts";
 import { resolveId } from "../select.ts";
 
 export default {
@@ -18,9 +19,9 @@ export default {
     "passed them. Sweeps then leave it alone until its next ADD or DEL, or `ledger gc --id ID --force`. Where a live",
     "pod has the port, removed rules go behind that pod's, and those that would lead to another pod's address are",
     "refused. With --force, every rule goes back to its old place.",
-  ].join("\n"),
+  ].join(" "),
   flags: ["force"],
-  takesArgument: true,
+  argument: "REMOVED",
   examples: ["ledger undo e96c642e169a --dry-run", "ledger undo e96c642e169a"],
   async run(context, prefix) {
     const { "dry-run": dryRun = false, force } = context.flags;

@@ -17,7 +17,7 @@ export default {
   about: [
     "Takes the entry out of every chain and has the runtime load that. Then it removes the binary, unless something",
     "could still call it. Stop `ledger watch --keep-installed` first. Rules and the data directory stay.",
-  ].join("\n"),
+  ].join(" "),
   flags: ["stay", "listen", "node-condition", "kubeconfig", "node-name"],
   examples: ["ledger uninstall --dry-run", "ledger uninstall"],
   async run(context) {

@@ -1,13 +1,50 @@
 // Prints a diagnosis briefly: one entry for each cause, the gravest first, and only a few of each kind.
 
+import manifest from "../../../package.json" with { type: "json" };
 import { describePod } from "../../cni/names.ts";
+import { describePort } from "../../cni/ports.ts";
+import { GC, GC_ALL, portOf } from "../../doctor/advice.ts";
+import type { Diagnosis } from "../../doctor/diagnose.ts";
 import { FINDINGS, type Finding, type Note } from "../../doctor/findings.ts";
-import { distinct } from "../../host/collections.ts";
-import { shortId } from "../../host/text.ts";
-import { indent } from "./text.ts";
+import { distinct, distinctBy } from "../../host/collections.ts";
+import type { Fix } from "../../host/fix.ts";
+import { abridge, shortId } from "../../host/text.ts";
+import type { NetworkMode } from "../../snapshot/config.ts";
+import { indent, type Line, unfolded } from "./layout.ts";
 
 const ENTRIES_PER_KIND = 3;
 const LINES_PER_ENTRY = 3;
+
+export function diagnosisJson({ findings, notes }: Diagnosis) {
+  return {
+    findings: findings.map(({ details, forwards, ports, isPartial, commands = [], ...finding }) => ({
+      ...finding,
+      commands,
+    })),
+    notes: notes.map(({ note, forwards, ports, ...rest }) => ({ code: note, ...rest })),
+  };
+}
+
+/** The first line of `doctor` and `explain`. `node` is undefined for pasted rules. */
+export function headline(verdict: string, node: string | undefined, modes: NetworkMode[] = []): string {
+  const mode = distinct(modes.map((each) => each.mode))
+    .sort()
+    .join(" and ");
+  return `${verdict}  (${[node ?? "pasted rules", `ledger ${manifest.version}`, ...(mode ? [`${mode} mode`] : [])].join(", ")})`;
+}
+
+/** Undefined if the findings show no dead port. */
+export function describeDeadPorts(findings: Finding[]): string | undefined {
+  const dead = findings.filter(({ code, isPartial }) => FINDINGS[code].isDeadPort && !isPartial);
+  const names = new Set(
+    dead.flatMap(({ forwards = [], ports = [] }) => [...forwards.map(portOf), ...ports.map(describePort)]),
+  );
+  // A port that is dead in both families is named once.
+  const ports = [...names].filter((name) => !name.endsWith(" (IPv6)") || !names.has(name.replace(" (IPv6)", "")));
+  return ports.length > 0 ? `${abridge(ports, 4, ", ")} ${ports.length === 1 ? "is" : "are"} dead` : undefined;
+}
+
+export const fixLine = ({ fix, commands }: Partial<Fix>): Line => (commands ? unfolded(`fix: ${fix}`) : `fix: ${fix}`);
 
 /** Groups the findings that have the same cause. */
 export function entriesOf(findings: Finding[]): Finding[][] {
@@ -17,7 +54,7 @@ export function entriesOf(findings: Finding[]): Finding[][] {
   return [...Map.groupBy(findings, causeOf).values()];
 }
 
-export function findingLines(findings: Finding[], isVerbose: boolean): string[] {
+export function findingLines(findings: Finding[], isVerbose: boolean): Line[] {
   return [...Map.groupBy(entriesOf(findings), ([first]) => first?.code)].flatMap(([code, entries]) => {
     const shown = isVerbose ? entries : entries.slice(0, ENTRIES_PER_KIND);
     const rest = entries.slice(shown.length);
@@ -27,7 +64,7 @@ export function findingLines(findings: Finding[], isVerbose: boolean): string[] 
       ...(rest.length > 0
         ? [
             `${code}: ${rest.length} more of this kind, which --verbose lists`,
-            ...(fixes.length === 1 ? [`  fix: ${fixes[0]}`] : []),
+            ...indent(fixes.length === 1 ? fixes.map(fixLine) : []),
             "",
           ]
         : []),
@@ -35,7 +72,7 @@ export function findingLines(findings: Finding[], isVerbose: boolean): string[] 
   });
 }
 
-export function noteLines(notes: Note[], isVerbose: boolean): string[] {
+export function noteLines(notes: Note[], isVerbose: boolean): Line[] {
   return [...Map.groupBy(notes, ({ note }) => note).values()].flatMap((kind) => {
     const shown = isVerbose ? kind : kind.slice(0, ENTRIES_PER_KIND);
     return [
@@ -50,12 +87,12 @@ export function noteLines(notes: Note[], isVerbose: boolean): string[] {
 }
 
 /** `ledger gc --all` does all that `ledger gc` does, so it replaces that fix. */
-function fixesOf(findings: Finding[]): string[] {
-  const fixes = distinct(findings.map(({ fix }) => fix));
-  return fixes.filter((fix) => fix !== "ledger gc" || !fixes.includes("ledger gc --all"));
+function fixesOf(findings: Finding[]): Fix[] {
+  const fixes = distinctBy(findings, ({ fix }) => fix);
+  return fixes.filter(({ fix }) => fix !== GC.fix || !fixes.some((other) => other.fix === GC_ALL.fix));
 }
 
-function entryLines(entry: Finding[], isVerbose: boolean): string[] {
+function entryLines(entry: Finding[], isVerbose: boolean): Line[] {
   const [first, ...others] = entry;
   if (!first) return [];
   const evidence = isVerbose
@@ -72,7 +109,7 @@ function entryLines(entry: Finding[], isVerbose: boolean): string[] {
       ...(hidden > 0 ? [`also: ${hidden} more`] : []),
       ...fixesOf(entry)
         .slice(0, isVerbose ? undefined : LINES_PER_ENTRY)
-        .map((fix) => `fix: ${fix}`),
+        .map(fixLine),
     ]),
     "",
   ];

@@ -3,13 +3,14 @@
 import type { Lease } from "../../cni/attachment.ts";
 import { describePod } from "../../cni/names.ts";
 import { describeForward, describePort } from "../../cni/ports.ts";
+import { decidingTestimony } from "../../doctor/advice.ts";
 import { distinct } from "../../host/collections.ts";
 import { abridge } from "../../host/text.ts";
 import { type Judgement, VERDICTS } from "../../verdict/judge.ts";
-import { handleOf } from "../../verdict/owners.ts";
+import { handleOf, nameOf } from "../../verdict/owners.ts";
 import { type Removal, textsIn } from "../../verdict/removal.ts";
 import { describeTable, forwardsOf } from "../../writers/rules.ts";
-import { table } from "./text.ts";
+import { indent, type Line, table } from "./layout.ts";
 
 const OWNERS_PER_VERDICT = 6;
 
@@ -18,7 +19,7 @@ const portsOf = ({ owner }: Judgement) => distinct(forwardsOf(owner.groups).map(
 export function ownerTable(
   judgements: Judgement[],
   verdictShown = ({ verdict }: Judgement): string => verdict,
-): string[] {
+): Line[] {
   if (judgements.length === 0) return [];
   const rows = judgements
     .toSorted((a, b) => VERDICTS.indexOf(a.verdict) - VERDICTS.indexOf(b.verdict))
@@ -34,11 +35,11 @@ export function ownerTable(
         owner.held ? `held by ledger undo; ${reason}` : reason,
       ];
     });
-  return [...table([["POD", "ID", "NETWORK", "PORTS", "TARGET", "VERDICT", "REASON"], ...rows]), ""];
+  return [table([["POD", "ID", "NETWORK", "PORTS", "TARGET", "VERDICT", "REASON"], ...rows]), ""];
 }
 
 /** Without `--verbose`, only a few of each verdict. */
-export function briefOwnerTable(judgements: Judgement[], removed: Removal[], isVerbose: boolean): string[] {
+export function briefOwnerTable(judgements: Judgement[], removed: Removal[], isVerbose: boolean): Line[] {
   const gone = textsIn(removed);
   const goneIds = new Set(removed.flatMap(({ id, network }) => (id ? `${network} ${id}` : [])));
   const isGone = ({ owner }: Judgement) =>
@@ -76,13 +77,8 @@ export function ownerJson({ owner, verdict, code, reason, testimony }: Judgement
   };
 }
 
-/** A witness that says "unknown" is shown only with `--verbose`, or if the owner is unsure. */
-export const testimonyLines = ({ testimony, verdict }: Judgement, isVerbose = true): string[] =>
-  table(
-    testimony
-      .filter(({ says }) => isVerbose || verdict === "unsure" || says !== "unknown")
-      .map(({ witness, says, reason }) => [witness, says, reason]),
-  );
+export const testimonyTable = ({ testimony }: Judgement): Line =>
+  table(testimony.map(({ witness, says, reason }) => [witness, says, reason]));
 
 export function removalLines({ tables, leases, files = [] }: Removal): string[] {
   return [
@@ -108,4 +104,15 @@ export function describeRemoval({
     4,
     ", ",
   );
+}
+
+/** The witnesses are listed only with `--verbose`, or if they disagree or leave the owner unsure. */
+export function ownerLines(judgement: Judgement, isVerbose: boolean): Line[] {
+  const { owner, verdict, reason } = judgement;
+  const who = owner.pod ? `${nameOf(owner)} (${handleOf(owner)})` : nameOf(owner);
+  const isPlain = !isVerbose && verdict !== "unsure" && decidingTestimony(judgement).length <= 1;
+  return [
+    `${who} is ${verdict}${owner.held ? " and held" : ""}: ${reason}`,
+    ...indent(isPlain ? [] : [testimonyTable(judgement)]),
+  ];
 }

@@ -12,8 +12,9 @@ import { storedReorder, toPublic } from "../../sweep/stored.ts";
 import { handleOfRemoval } from "../../verdict/leftovers.ts";
 import type { Removal } from "../../verdict/removal.ts";
 import { handleOfReorder, type Reorder } from "../../verdict/reorder.ts";
+import { indent, type Line, table } from "./layout.ts";
 import { describeRemoval, removalLines } from "./owners.ts";
-import { firstOf, indent, table } from "./text.ts";
+import { firstOf } from "./text.ts";
 
 const label = (removal: Removal) =>
   removal.id ? shortId(removal.id) : (handleOfRemoval(removal) ?? "an unknown owner");
@@ -36,7 +37,7 @@ export function resultLines(
   results: ChangeResult[],
   flushed: Forward[],
   { dryRun, verbose, hasProblems }: { dryRun: boolean; verbose: boolean; hasProblems: boolean },
-): string[] {
+): Line[] {
   const removed = changesIn(results, "remove", "done");
   const handleOf = (reorder: Reorder) => (reorder.id ? shortId(reorder.id) : handleOfReorder(reorder));
   const behind = (reorder: Reorder) => `the rules of ${handleOf(reorder)} behind a live pod's: ${reorder.reason}.`;
@@ -95,7 +96,7 @@ function totals(removed: Removal[]): string[] {
     : [];
 }
 
-export function historyTable(entries: JournalEntry[]): string[] {
+export function historyTable(entries: JournalEntry[], hasHeading = true): Line {
   const rows = entries.map((entry) => [
     entry.time.replace(/\.\d+/, ""),
     entry.trigger,
@@ -104,7 +105,7 @@ export function historyTable(entries: JournalEntry[]): string[] {
     shortId(entry.id ?? ""),
     detailOf(entry),
   ]);
-  return table([["TIME", "BY", "EVENT", "POD", "ID", "DETAIL"], ...rows]);
+  return table([...(hasHeading ? [["TIME", "BY", "EVENT", "POD", "ID", "DETAIL"]] : []), ...rows]);
 }
 
 function detailOf(entry: JournalEntry): string {

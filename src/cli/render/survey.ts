@@ -6,7 +6,7 @@ import { describeRuntime } from "../../runtimes/runtime.ts";
 import { type Facts, nodeBlindSpot } from "../../verdict/facts.ts";
 import type { Survey } from "../../verdict/survey.ts";
 import { describeBackend, writerShown } from "../../writers/rules.ts";
-import { table } from "./text.ts";
+import { indent, type Line, table } from "./layout.ts";
 
 export function lookedAt({ facts }: Survey) {
   return {
@@ -34,7 +34,7 @@ export function lookedAt({ facts }: Survey) {
   };
 }
 
-export function lookedAtLines(survey: Survey): string[] {
+export function lookedAtLines(survey: Survey): Line[] {
   const { tables, records, leases, cachedResults, namespaces, partialView } = lookedAt(survey);
   const runtimes = answersOf(survey.facts).map(
     (answer) =>
@@ -45,11 +45,13 @@ export function lookedAtLines(survey: Survey): string[] {
   );
   return [
     "Looked at:",
-    ...table([
-      ["  pod rules", backends.join(", ") || "none could be read"],
-      ["  on disk", `${count(records, "record")}, ${count(leases, "lease")}, ${count(cachedResults, "cached result")}`],
-      ["  namespaces", `${namespaces}${partialView ? `, a partial view: ${partialView}` : ""}`],
-      ["  runtimes", runtimes.join(", ") || "none"],
+    ...indent([
+      table([
+        ["pod rules", backends.join(", ") || "none could be read"],
+        ["on disk", `${count(records, "record")}, ${count(leases, "lease")}, ${count(cachedResults, "cached result")}`],
+        ["namespaces", `${namespaces}${partialView ? `, a partial view: ${partialView}` : ""}`],
+        ["runtimes", runtimes.join(", ") || "none"],
+      ]),
     ]),
   ];
 }

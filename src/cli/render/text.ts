@@ -1,11 +1,13 @@
-// Lays out and prints a command's output. All text passes through `printable` here, which escapes control characters.
+// Prints a command's output, as JSON or as text.
 
 import { styleText } from "node:util";
 import { distinct } from "../../host/collections.ts";
 import { type Failure, messageOf } from "../../host/failure.ts";
-import { jsonLine, printable } from "../../host/text.ts";
+import type { Stdio } from "../../host/stdio.ts";
+import { jsonLine } from "../../host/text.ts";
 import { EXIT } from "../command.ts";
 import type { CommandIo } from "../context.ts";
+import { asText, type Line } from "./layout.ts";
 
 const LINES_OF_A_KIND = 10;
 
@@ -19,44 +21,34 @@ const COLOURS: [RegExp, Parameters<typeof styleText>[0]][] = [
 
 export interface Report {
   json: object;
-  lines(): string[];
+  lines(): Line[];
   /** Printed after the problems in the context's own log. */
   problems?: Failure[];
   warnings?: Failure[];
 }
 
-export function table(rows: string[][]): string[] {
-  const cells = rows.map((row) => row.map((cell) => printable(cell) || "-"));
-  const widths: number[] = [];
-  for (const row of cells)
-    for (const [column, cell] of row.entries()) widths[column] = Math.max(widths[column] ?? 0, cell.length);
-  return cells.map((row) =>
-    row
-      .map((cell, column) => cell.padEnd(widths[column] ?? 0))
-      .join("  ")
-      .trimEnd(),
-  );
+export function print(stdio: Stdio, lines: Line[]): void {
+  const text = asText(lines, stdio.columns("stdout"));
+  stdio.out(stdio.wantsColour() ? coloured(text) : text);
 }
 
-export const indent = (lines: string[]): string[] => lines.map((line) => `  ${line}`);
-
-export const asText = (lines: string[]): string =>
-  lines.map((line) => `${line.split("\t").map(printable).join("\t")}\n`).join("");
+export const printError = (stdio: Stdio, lines: Line[]): void => stdio.err(asText(lines, stdio.columns("stderr")));
 
 /** Prints a command's result, and returns its exit status. */
 export function report({ flags, stdio, failures }: CommandIo, { json, lines, ...extra }: Report): number {
   const problems = distinct([...(failures?.problems ?? []), ...(extra.problems ?? [])].map(messageOf));
   const warnings = distinct([...(failures?.warnings ?? []), ...(extra.warnings ?? [])].map(messageOf));
   if (flags.json) stdio.out(jsonLine({ ...json, problems, warnings }, 2));
-  else stdio.out(stdio.wantsColour() ? coloured(asText(lines())) : asText(lines()));
-  stdio.err(
-    asText([...warnings.map((text) => `ledger: warning: ${text}`), ...problems.map((text) => `ledger: ${text}`)]),
-  );
+  else print(stdio, lines());
+  printError(stdio, [
+    ...warnings.map((text) => `ledger: warning: ${text}`),
+    ...problems.map((text) => `ledger: ${text}`),
+  ]);
   return problems.length > 0 ? EXIT.trouble : EXIT.ok;
 }
 
 /** Without `--verbose`, only the first of many lines. */
-export const firstOf = (lines: string[], isVerbose = false): string[] =>
+export const firstOf = <Item>(lines: Item[], isVerbose = false): (Item | string)[] =>
   isVerbose || lines.length <= LINES_OF_A_KIND + 1
     ? lines
     : [...lines.slice(0, LINES_OF_A_KIND), `and ${lines.length - LINES_OF_A_KIND} more, which --verbose lists`];

@@ -4,15 +4,19 @@ import { contains, familyOf, inSubnets, numberOf, rangeOf, subnetOf } from "../.
 import type { LeaseFile } from "../../cni/attachment.ts";
 import type { Conflist } from "../../cni/conflist.ts";
 import type { Addressing, Pool } from "../../cni/ipam.ts";
+import { isOlderThan } from "../../host/boot-stamp.ts";
 import { okValue } from "../../host/failure.ts";
+import { advice, command, RECREATE_POD } from "../../host/fix.ts";
 import { count } from "../../host/text.ts";
 import { addressesOf } from "../../store/record.ts";
 import { isNested } from "../../verdict/claims.ts";
 import { describeNetns } from "../../verdict/coverage.ts";
+import { rivalsOf } from "../../verdict/holders.ts";
 import { nameOf } from "../../verdict/owners.ts";
+import { leakedLeases } from "../../verdict/plan.ts";
 import { subjectOf } from "../../verdict/removal.ts";
 import type { Survey } from "../../verdict/survey.ts";
-import { RECREATE_POD } from "../advice.ts";
+import { GC_ALL } from "../advice.ts";
 import { type Finding, needing, withReading } from "../findings.ts";
 
 export const checkSubnets = needing(["networks"], (survey, { networks }) =>
@@ -40,17 +44,20 @@ export const checkRanges = needing(["networks", "leaseFiles"], (survey, { networ
   ),
 );
 
-/** Two pods can get the same address if host-local's lease files are lost while pods run. */
-export const checkDuplicates = needing([], ({ judgements, facts }) => {
+/** An address is given out twice if its lease is lost, or if a DEL frees it while its namespace remains. */
+export const checkDuplicates = needing([], (survey) => {
+  const { judgements, facts } = survey;
   const live = judgements.filter(({ verdict }) => verdict === "live");
-  const claims = live.flatMap(({ owner, outdated }) =>
-    owner.addresses.flatMap((address) => (outdated.includes(address) ? [] : { address, owner })),
+  const claims = live.flatMap((judgement) =>
+    judgement.owner.addresses.flatMap((address) =>
+      judgement.outdated.includes(address) ? [] : { address, judgement, owner: judgement.owner },
+    ),
   );
   return [...Map.groupBy(claims, ({ address, owner }) => `${owner.network} ${address}`).values()].flatMap(
     (claimants): Finding[] => {
       const [first] = claimants;
       if (!first) return [];
-      const { address, owner } = first;
+      const { address, owner, judgement } = first;
       const holders = facts.holdersOf(address).filter((netns) => netns.pids.length > 0 && !isNested(netns));
       // The second pod may have no record, lease or rule. Then only its link on the same bridge shows its network.
       const bridge = facts.bridgeFor(address);
@@ -58,7 +65,14 @@ export const checkDuplicates = needing([], ({ judgements, facts }) => {
         hostLinks.some(({ master }) => bridge && master === bridge.index),
       );
       const users = claimants.length > 1 ? holders : onBridge;
-      if (users.length < 2) return [];
+      if (users.length < 2)
+        return rivalsOf(judgement, address, survey).map(({ netns, link, fix }) => ({
+          code: "duplicate-address",
+          ...subjectOf(owner),
+          message: `another namespace also answers for a live pod's address ${address}, so its packets go to either`,
+          evidence: [`${describeNetns(netns)} holds it, behind ${link.name}`],
+          ...fix,
+        }));
       return [
         {
           code: "duplicate-address",
@@ -68,7 +82,7 @@ export const checkDuplicates = needing([], ({ judgements, facts }) => {
             `it is assigned to ${claimants.map((each) => nameOf(each.owner)).join(", ")}`,
             ...users.map((netns) => `${describeNetns(netns)} holds it`),
           ],
-          fix: "delete these pods, so that they are recreated",
+          ...advice("delete these pods, so that they are recreated"),
         },
       ];
     },
@@ -83,7 +97,7 @@ function serviceDriftFindings(conflist: Conflist, { subnets, source, bridge }: A
   const findings = livePodsOn(conflist.name, survey).flatMap(({ owner, addresses }): Finding[] => {
     const strays = outside(addresses);
     const message = `a live pod's address ${strays.join(", ")} is outside the configured subnet`;
-    return strays.length > 0 ? [{ ...about, ...subjectOf(owner), message, fix: RECREATE_POD }] : [];
+    return strays.length > 0 ? [{ ...about, ...subjectOf(owner), message, ...RECREATE_POD }] : [];
   });
   const [link] = survey.facts.linksNamed(bridge);
   const onBridge = survey.facts.view?.hostAddresses.filter(({ linkIndex }) => linkIndex === link?.index) ?? [];
@@ -94,12 +108,17 @@ function serviceDriftFindings(conflist: Conflist, { subnets, source, bridge }: A
     .filter((cidr) => !subnets.includes(subnetOf(cidr)));
   if (strays.length > 0) {
     const message = `the bridge ${bridge} has ${strays.join(", ")}, which does not fit the configured subnet`;
-    findings.push({ ...about, network: conflist.name, message, fix: `drain the node, then: ip link delete ${bridge}` });
+    findings.push({
+      ...about,
+      network: conflist.name,
+      message,
+      ...advice(`drain the node, then run "${command`ip link delete ${bridge ?? ""}`.fix}"`),
+    });
   }
   return findings;
 }
 
-function findingOnPool(network: string, pool: Pool, files: LeaseFile[], { judgements }: Survey): Finding[] {
+function findingOnPool(network: string, pool: Pool, files: LeaseFile[], { judgements, facts }: Survey): Finding[] {
   const isInPool = (address: string) =>
     pool.some(
       ({ subnet, range, gateway }) =>
@@ -118,16 +137,22 @@ function findingOnPool(network: string, pool: Pool, files: LeaseFile[], { judgem
   const kinds = Map.groupBy(taken, ({ address, text }) =>
     text.trim() === "" ? "an empty file" : `a pod that is ${verdictOn.get(address) ?? "unknown"}`,
   );
+  const leaked = new Set(
+    judgements.flatMap((judgement) => leakedLeases(judgement, facts)).map(({ address }) => address),
+  );
+  const isCollectable = ({ address, text, writtenMs }: LeaseFile) =>
+    leaked.has(address) || (text.trim() === "" && isOlderThan(facts.evidence.graceSeconds, writtenMs, facts.now));
   const areAllLive = kinds.size === 1 && kinds.has("a pod that is live");
+  const otherwise = areAllLive
+    ? "move pods off this node, or widen its range"
+    : `wait ${facts.evidence.graceSeconds} s, in which a new lease may still get its pod, then run "ledger gc --all"`;
   return [
     {
       code: "range-full",
       network,
       message: `no pod can start on ${network}: all ${size} addresses of ${pool.map(({ subnet }) => subnet).join(", ")} are leased`,
       evidence: [...kinds].map(([kind, leases]) => `${leases.length} to ${kind}`),
-      fix: areAllLive
-        ? "move pods off this node, or widen its range"
-        : "ledger gc --all; leases under two minutes old also need --grace-seconds 0",
+      ...(taken.some(isCollectable) ? GC_ALL : advice(otherwise)),
     },
   ];
 }

@@ -6,6 +6,7 @@ import { SUPPORTED_VERSIONS } from "../../cni/protocol.ts";
 import { describeUnknownKeys, parseSettings } from "../../cni/settings.ts";
 import { type Chain, ledgerDropIns, ledgerEntryOf, wantsLedger } from "../../config/chains.ts";
 import { distinctBy } from "../../host/collections.ts";
+import { advice, command } from "../../host/fix.ts";
 import { describeRuntime } from "../../runtimes/runtime.ts";
 import type { NodeConfig } from "../../snapshot/config.ts";
 import { chainsInUse } from "../../verdict/cni-use.ts";
@@ -31,7 +32,7 @@ export const checkConflists = needing(["config"], (survey, { config }) => {
     ...invalid.map(({ path, why, network, isActive }): CheckResult => {
       const about = { network, message: `${path} is not a valid CNI configuration`, evidence: [why] };
       const isUsed = isActive || (loadsDropIns !== false && inUse.some(({ name }) => name === network));
-      return isUsed ? { code: "bad-config", ...about, fix: `edit ${path}` } : { note: "unused-config", ...about };
+      return isUsed ? { code: "bad-config", ...about, ...advice(`edit ${path}`) } : { note: "unused-config", ...about };
     }),
     ...chains.flatMap((chain) => (chain.kind === "cached" ? [] : findingsOn(chain, exposed.includes(chain), config))),
   ];
@@ -46,7 +47,9 @@ export const checkSubnetFile = needing(["networks"], (_, { networks }) =>
       network: chain.name,
       message: `no pod can start on ${chain.name}, since flannel's ${absentSubnetFile} is not there`,
       evidence: [describeChain(chain)],
-      fix: `start flannel's daemon on this node, which writes it; if flannel was uninstalled, move ${chain.path} away`,
+      ...advice(
+        `start flannel's daemon on this node, which writes it; if flannel was uninstalled, move ${chain.path} away`,
+      ),
     })),
 );
 
@@ -59,7 +62,9 @@ export const checkLapsed = needing(["config", "watchedMode"], (_, { config, watc
       network: chain.name,
       message: "the plugin changes no rule, since the DaemonSet's pod that installed it has not run lately",
       evidence: [`the entry in ${chain.path} has requireWatch`],
-      fix: "bring the pod back; or ledger uninstall; or ledger install, to keep it without the DaemonSet",
+      ...advice(
+        'bring the pod back, or run "ledger uninstall"; to keep the plugin without the DaemonSet, run "ledger install"',
+      ),
     },
   ];
 });
@@ -71,7 +76,7 @@ export const checkLoadedChains = needing(["config", "outdatedChains"], (_, { con
     network,
     message: `${runtime.runtime} has not loaded the current configuration of ${network}`,
     evidence: [`${describeRuntime(runtime)} runs a ledger entry that differs from the one in ${config.confDir}`],
-    fix: "ledger install",
+    ...command`ledger install`,
   })),
 );
 
@@ -83,7 +88,9 @@ export const checkPlugins = needing(["plugins"], (_, { plugins }) => {
       network: chain.name,
       message: `${fault}, which fails every ADD and DEL`,
       evidence: [describeChain(chain)],
-      fix: type === "ledger" ? installCommand(chain) : "install that CNI plugin, or name its directory with --bin-dir",
+      ...(type === "ledger"
+        ? installCommand(chain)
+        : advice("install that CNI plugin, or name its directory with --bin-dir")),
     });
     return [
       ...absent.map((type) => finding(`the ${type} plugin is in none of ${searchPath.join(", ")}`, type)),
@@ -106,7 +113,7 @@ export const checkTools = needing(["config", "tools"], ({ facts }, { config, too
       code: "tool-missing",
       message: `${name} is not installed: portmap's rules cannot be read`,
       evidence: [`searched ${tools.path.join(":")}`],
-      fix: `install the ${packageName} package`,
+      ...advice(`install the ${packageName} package`),
     },
   ];
 });
@@ -118,22 +125,30 @@ function findingsOn(chain: Chain, isExposed: boolean, { multusMemoryFault }: Nod
     network,
     message,
     evidence: [describeChain(chain)],
-    fix,
+    ...fix,
   });
   if (!entryOf(chain, "ledger")) {
     if (!isExposed || !wantsLedger(chain)) return [];
     const loader = chain.kind === "multus" ? "Multus" : "its runtime";
     const cause = ledgerDropIns(chain).length > 0 ? `, since ${loader} loads no drop-ins` : "";
     const portSource = chain.runtimeMapsPorts ? "hostPorts from its runtime," : "portmap";
-    const firstStep = chain.kind === "multus" && multusMemoryFault ? `${multusMemoryFault}; then run: ` : "";
+    const needsMemory = chain.kind === "multus" && multusMemoryFault;
     const message = `network ${network} has ${portSource} but not ledger${cause}`;
-    return [finding("not-in-chain", message, firstStep + installCommand(chain))];
+    return [
+      finding(
+        "not-in-chain",
+        message,
+        needsMemory ? advice(`${needsMemory}; then run "${installCommand(chain).fix}"`) : undefined,
+      ),
+    ];
   }
   const isDoubled = chain.plugins.filter(({ type }) => type === "ledger").length > 1;
   return [
     ...(isMisordered(chain) ? [finding("misordered", "ledger stands before portmap")] : []),
     ...(isDoubled ? [finding("bad-config", "ledger is chained more than once")] : []),
-    ...faultsIn(chain).map((fault) => finding("bad-config", fault, `edit ${ledgerDropIns(chain)[0]?.path ?? path}`)),
+    ...faultsIn(chain).map((fault) =>
+      finding("bad-config", fault, advice(`edit ${ledgerDropIns(chain)[0]?.path ?? path}`)),
+    ),
   ];
 }
 

@@ -1,10 +1,12 @@
 // Connection tracking: flows that are pinned to an old target, and a full table.
 
 import { describeForward, describePort, overlapping } from "../../cni/ports.ts";
+import { command } from "../../host/fix.ts";
 import { count } from "../../host/text.ts";
 import { isNearlyFull } from "../../netfilter/chains.ts";
-import { liveRequests } from "../../trace/ports.ts";
+import { liveRequests } from "../../trace/requests.ts";
 import { nameOf } from "../../verdict/owners.ts";
+import { GC } from "../advice.ts";
 import { needing } from "../findings.ts";
 
 /** The count changes constantly, so a table that overflows is seldom read at exactly its limit. */
@@ -26,7 +28,7 @@ export const checkFlows = needing(["pinnedFlows"], (survey, { pinnedFlows }) => 
             ? `the rules now lead to ${nameOf(target.judgement.owner)}, at ${target.forward.address}`
             : `nothing holds ${flow.address}`,
         ],
-        fix: "ledger gc",
+        ...GC,
       };
     }),
   );
@@ -43,8 +45,8 @@ export const checkConntrack = needing(["conntrackTable"], (_, { conntrackTable }
     {
       code: "conntrack-full",
       message: "the connection tracking table is full, so new connections are dropped",
-      evidence,
-      fix: `sysctl -w net.netfilter.nf_conntrack_max=${2 * limit}; under kube-proxy, raise its conntrack.maxPerCore too`,
+      evidence: [...evidence, "kube-proxy sets that limit at each start, from its conntrack.maxPerCore"],
+      ...command`sysctl -w net.netfilter.nf_conntrack_max=${2 * limit}`,
     },
   ];
 });

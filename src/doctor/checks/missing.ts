@@ -3,6 +3,7 @@
 import { FAMILIES, familyOf } from "../../cni/address.ts";
 import { describeForward, expectedForwards } from "../../cni/ports.ts";
 import { distinctBy } from "../../host/collections.ts";
+import { command, RECREATE_POD } from "../../host/fix.ts";
 import { abridge, shortId } from "../../host/text.ts";
 import { expectedPortsOf, lostPortsIn } from "../../verdict/lost-ports.ts";
 import { nameOf } from "../../verdict/owners.ts";
@@ -18,7 +19,6 @@ import {
 import type { Survey } from "../../verdict/survey.ts";
 import { describeTable, forwardsOf, whyUnclear } from "../../writers/rules.ts";
 import { isByPlugin, PORT_PLUGIN, writerOf } from "../../writers/writers.ts";
-import { RECREATE_POD } from "../advice.ts";
 import { type CheckResult, type Finding, needing, unchecked } from "../findings.ts";
 
 export const checkMissingRules = needing(["config", "repair"], (survey, { config, repair }) => {
@@ -58,7 +58,7 @@ export const checkPublishedPorts = needing(["config", "repair"], (survey, { conf
         ...subjectOf(owner),
         message: `a live container's rules are gone: ${lost}`,
         evidence: [`no rule of ${writer}'s leads there`],
-        fix: writerOf({ writer }).howToRestore(owner.id),
+        ...writerOf({ writer }).howToRestore(owner.id),
       };
     },
   );
@@ -82,10 +82,11 @@ function sharedRuleFindings(survey: Survey, attachments: LiveAttachment[]): Find
         ({ judgement }): Finding => ({
           code: "missing",
           forwards: forwardsOf(judgement.owner.groups),
+          isPartial: !table.missingSharedRules.some(cutsOffOutside),
           ...subjectOf(judgement.owner),
           message: `a rule that every hostPort needs is gone from ${describeTable(table)}: ${table.missingSharedRules.join(", ")}`,
           evidence: [judgement.reason],
-          fix: writerOf(table).howToRestore(),
+          ...writerOf(table).howToRestore(),
         }),
       ),
   );
@@ -104,7 +105,7 @@ function findingOn(missing: MissingRules): Finding {
       code: "held",
       ...about,
       message: `a live pod's rules were removed by a forced gc, and are not restored automatically: ${lacking}`,
-      fix: `ledger undo ${shortId(record.id)}`,
+      ...command`ledger undo ${shortId(record.id)}`,
     };
   }
   const fix = blockedBy ? RECREATE_POD : PORT_PLUGIN.howToRestore(record.id);
@@ -114,7 +115,13 @@ function findingOn(missing: MissingRules): Finding {
     code: "missing",
     ...about,
     forwards,
+    isPartial:
+      missing.forwards.length + missing.unforwarded.length === 0 &&
+      !missing.missingSharedRules.some(({ rule }) => cutsOffOutside(rule)),
     message: `a live pod's rules are gone: ${lacking}${blockedBy ? `, and ${blockedBy.reason}` : ""}`,
-    fix,
+    ...fix,
   };
 }
+
+/** The shared rules for the output hook and for masquerading serve only clients on the node itself. */
+const cutsOffOutside = (missingRule: string) => !/output|postrouting|masq|mark/i.test(missingRule);

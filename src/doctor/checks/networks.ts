@@ -3,11 +3,12 @@
 import { isMultus } from "../../cni/conflist.ts";
 import type { Chain } from "../../config/chains.ts";
 import { isFromFuture } from "../../host/boot-stamp.ts";
+import { advice, RECREATE_POD } from "../../host/fix.ts";
 import { describeRuntime, type Sandbox } from "../../runtimes/runtime.ts";
 import { untracedSandboxes } from "../../verdict/cni-use.ts";
 import { subjectOf } from "../../verdict/removal.ts";
 import type { Survey } from "../../verdict/survey.ts";
-import { describeChain, RECREATE_POD } from "../advice.ts";
+import { describeChain } from "../advice.ts";
 import { type Finding, needing, withReading } from "../findings.ts";
 
 /** The sample files that the packages and guides of CRI-O, containerd, podman and nerdctl put in the conf directory. */
@@ -30,7 +31,7 @@ export const checkNetworks = needing(
           network: first.name,
           message: `new pods do not go on ${first.name}, since ${skippingRuntime.runtime} passes over a network that lacks a plugin`,
           evidence: [`${first.path} needs ${absent}`, `the next file is ${next.path}`],
-          fix: `bring ${absent} back, then delete the pods that are not on ${first.name}`,
+          ...advice(`bring ${absent} back, then delete the pods that are not on ${first.name}`),
         },
       ];
     const loaded = runtimes.flatMap(({ cni }) => cni?.chains ?? []);
@@ -51,7 +52,7 @@ export const checkNetworks = needing(
           ...subjectOf(owner),
           message: `a pod is on the network ${owner.network}, while new pods go on ${first.name}`,
           evidence: [describeChain(first)],
-          fix: RECREATE_POD,
+          ...RECREATE_POD,
         }),
       );
 
@@ -69,7 +70,7 @@ export const checkNetworks = needing(
         network: first.name,
         message: `new pods go on ${first.name}, a runtime's sample network, and not on ${clusterChain.name}`,
         evidence: [`${first.path} sorts ahead of ${clusterChain.path}`],
-        fix: `move ${first.path} away, then delete the pods that are on ${first.name}`,
+        ...advice(`move ${first.path} away, then delete the pods that are on ${first.name}`),
       },
       ...strays.filter(({ network }) => network !== clusterChain.name),
     ];
@@ -84,7 +85,7 @@ export const checkBypassedCni = needing(["sandboxNetworks"], (survey, { sandboxN
       pod: sandbox.pod,
       message: "a running pod got no address from CNI",
       evidence: [`${describeRuntime(runtime)} ${how}`, "it has no record, cached result, lease or rule"],
-      fix: "restore the CNI options of the kubelet or its runtime, then delete the pod",
+      ...advice("restore the CNI options of the kubelet or its runtime, then delete the pod"),
     });
     if (runtime.protocol === "Docker")
       return bypassesCni(sandbox, survey) ? finding(`runs it in network mode ${sandbox.networkMode}`) : [];

@@ -1,7 +1,8 @@
 // What dead and unsure pods have left: rules, leases, namespaces and result files.
 
-import { describeForward } from "../../cni/ports.ts";
+import { describeForward, type Forward } from "../../cni/ports.ts";
 import { distinct } from "../../host/collections.ts";
+import { advice, command, type Fix, inTurn } from "../../host/fix.ts";
 import { abridge, count } from "../../host/text.ts";
 import type { Netns } from "../../netns/netns.ts";
 import type { Facts } from "../../verdict/facts.ts";
@@ -11,7 +12,7 @@ import { handleOf, hasHostPorts, type Owner } from "../../verdict/owners.ts";
 import { deadAddresses, hasDeadMasquerade, leakedLeases } from "../../verdict/plan.ts";
 import { subjectOf } from "../../verdict/removal.ts";
 import { forwardsOf } from "../../writers/rules.ts";
-import { adviceForUnsure, evidenceOf, forceCommand } from "../advice.ts";
+import { adviceForUnsure, evidenceOf, fixForHeld, GC, GC_ALL } from "../advice.ts";
 import { type Finding, needing } from "../findings.ts";
 
 /** Fewer old result files than this are not worth a note. */
@@ -29,7 +30,7 @@ export const checkDamagedResults = needing(["resultFiles"], ({ facts }, { result
       id,
       message: `a sandbox cannot be deleted, since libcni before 1.2 fails each DEL on its ${damage} result file`,
       evidence: [path],
-      fix: "ledger gc --all",
+      ...GC_ALL,
     })),
 );
 
@@ -43,21 +44,24 @@ export const checkOldResults = needing(["resultFiles"], ({ facts }, { resultFile
 
 function findingsOnOwner(judgement: Judgement, facts: Facts): Finding[] {
   const { owner, verdict, reason } = judgement;
-  const finding = (code: Finding["code"], message: string, fix: string): Finding[] => [
-    { code, ...subjectOf(owner), message, ...evidenceOf(judgement), fix },
+  const finding = (code: Finding["code"], message: string, fix: Fix, forwards?: Forward[]): Finding[] => [
+    { code, ...subjectOf(owner), message, ...evidenceOf(judgement), forwards, ...fix },
   ];
-  if (owner.held && owner.removable !== "nothing") {
+  // A hold on a live pod keeps nothing from being done.
+  if (owner.held && owner.removable !== "nothing" && verdict !== "live") {
     return finding(
       "held",
       `ledger undo has put a hold on it, so sweeps skip it; its verdict is ${verdict}`,
-      forceCommand(owner),
+      fixForHeld(judgement),
+      forwardsOf(owner.groups),
     );
   }
   if (verdict === "unsure" && hasHostPorts(owner)) {
     return finding(
       "unsure",
       `its rules are kept, since it is not proven dead: ${reason}`,
-      adviceForUnsure(judgement, facts),
+      advice(adviceForUnsure(judgement, facts)),
+      forwardsOf(owner.groups),
     );
   }
   const dead = deadAddresses(judgement);
@@ -71,22 +75,18 @@ function findingsOnOwner(judgement: Judgement, facts: Facts): Finding[] {
       ? finding(
           "leaked-namespace",
           `a dead sandbox's namespace still holds ${idle.map(({ address }) => address).join(", ")}`,
-          `${namespaceCleanupFor(owner, netns, facts)}, then: ledger gc --all`,
+          inTurn(namespaceCleanupFor(owner, netns, facts), GC_ALL),
         )
       : []),
     ...((verdict === "stale" && hasHostPorts(owner)) || deadForwards.length > 0
-      ? finding("stale", `rules lead to a dead pod: ${ports}`, "ledger gc")
+      ? finding("stale", `rules lead to a dead pod: ${ports}`, GC, deadForwards)
       : []),
-    ...(hasDeadMasquerade(judgement)
-      ? finding("stale", "the ipMasq rules of a dead pod remain", "ledger gc --all")
-      : []),
-    ...(leaked.length > 0
-      ? finding("leaked-lease", `a dead pod keeps ${leaked.join(", ")} leased`, "ledger gc --all")
-      : []),
+    ...(hasDeadMasquerade(judgement) ? finding("stale", "the ipMasq rules of a dead pod remain", GC_ALL) : []),
+    ...(leaked.length > 0 ? finding("leaked-lease", `a dead pod keeps ${leaked.join(", ")} leased`, GC_ALL) : []),
   ];
 }
 
-function namespaceCleanupFor(owner: Owner, { mounts, hostLinks }: Netns, facts: Facts): string {
-  if (facts.listedAs(owner.id).length > 0) return `crictl stopp ${handleOf(owner)}`;
-  return mounts[0] ? `umount ${mounts[0]}` : `ip link delete ${hostLinks[0]?.name}`;
+function namespaceCleanupFor(owner: Owner, { mounts, hostLinks }: Netns, facts: Facts): Fix {
+  if (facts.listedAs(owner.id).length > 0) return command`crictl stopp ${handleOf(owner)}`;
+  return mounts[0] ? command`umount ${mounts[0]}` : command`ip link delete ${hostLinks[0]?.name ?? ""}`;
 }

@@ -5,15 +5,17 @@ import { type Conflist, delegatesOf, isMultus, type PluginEntry, takesPorts } fr
 import { describeForward, describePort, describePorts } from "../../cni/ports.ts";
 import { isOlderThan } from "../../host/boot-stamp.ts";
 import { indexBy } from "../../host/collections.ts";
-import { liveRequests } from "../../trace/ports.ts";
+import { advice, command } from "../../host/fix.ts";
+import { liveRequests } from "../../trace/requests.ts";
+import { isLeftToCilium } from "../../trace/without-rules.ts";
 import { unread } from "../../verdict/evidence.ts";
 import { judge } from "../../verdict/judge.ts";
 import { nameOf, ownerOfCached } from "../../verdict/owners.ts";
-import { isLiveRule, portRulesOf } from "../../verdict/port-rules.ts";
+import { covers, isLiveRule, portRulesOf } from "../../verdict/port-rules.ts";
 import { subjectOf } from "../../verdict/removal.ts";
 import { mayOvertake } from "../../verdict/reorder.ts";
 import { describeTable, portKey } from "../../writers/rules.ts";
-import { adviceForUnsure, evidenceOf, forceCommand, portOf } from "../advice.ts";
+import { adviceForUnsure, evidenceOf, fixForHeld, GC, portOf } from "../advice.ts";
 import { type Finding, type Note, needing } from "../findings.ts";
 
 /** nerdctl starts the port holder just before the container's ADD, so a new holder has no owner yet. */
@@ -35,17 +37,23 @@ export const checkPortConflicts = needing([], (survey) =>
         forwards: [loser.forward],
         evidence: [rule, ...witnesses.evidence],
         details: [rule, ...witnesses.details],
+        // Of two live pods on one port, one still answers.
+        isPartial:
+          isLiveRule(winner) || !covers(winner, loser.forward) || winner.jump?.conditions !== loser.jump?.conditions,
       };
       if (isLiveRule(winner)) {
         const message = `${port} is also mapped by the live ${nameOf(judgement.owner)}, which gets the traffic`;
-        return [{ code: "conflict", ...about, message, fix: "stop one of the two pods, or give it another hostPort" }];
+        return [
+          { code: "conflict", ...about, message, ...advice("stop one of the two pods, or give it another hostPort") },
+        ];
       }
       const isUnsure = judgement.verdict === "unsure";
-      let fix = "ledger gc";
-      if (judgement.owner.held) fix = forceCommand(judgement.owner);
-      else if (isUnsure && !mayOvertake(loser, winner, survey.facts)) fix = adviceForUnsure(judgement, survey.facts);
+      let fix = GC;
+      if (judgement.owner.held) fix = fixForHeld(judgement);
+      else if (isUnsure && !mayOvertake(loser, winner, survey.facts))
+        fix = advice(adviceForUnsure(judgement, survey.facts));
       const message = `${port} is blocked by ${isUnsure ? "a pod that may be dead" : "a dead pod"}, ${nameOf(judgement.owner)}`;
-      return [{ code: "shadowed", ...about, causedBy: judgement.owner.id, message, fix }];
+      return [{ code: "shadowed", ...about, causedBy: judgement.owner.id, message, ...fix }];
     }),
   ),
 );
@@ -70,9 +78,23 @@ export const checkPortmap = needing([], ({ facts }) =>
         evidence: [
           `it was added by ${withPorts.conflist.plugins.map(({ type }) => type).join(", ")}, of which none has the portMappings capability`,
         ],
-        fix: "chain portmap with that capability, then delete the pod",
+        ports: withPorts.askedFor,
+        ...advice("chain portmap with that capability, then delete the pod"),
       },
     ];
+  }),
+);
+
+/** Cilium serves hostPorts by default only where it replaces kube-proxy. Its settings cannot be read on the node. */
+export const checkCilium = needing(["hasKubeProxy"], ({ facts }, { hasKubeProxy }) =>
+  (hasKubeProxy ? facts.cache.filter(isLeftToCilium) : []).flatMap((cached): Note[] => {
+    const { owner, verdict } = judge(ownerOfCached(cached, facts), facts);
+    const ports = cached.askedFor ?? [];
+    const message = `${describePorts(ports)} may be dead, since Cilium by default serves hostPorts only where it replaces kube-proxy`;
+    const evidence = [
+      'kube-proxy has rules here, and the chain has no portmap; "cilium-dbg service list" shows whether Cilium has the port',
+    ];
+    return verdict === "live" ? [{ note: "cannot-tell", ...subjectOf(owner), ports, message, evidence }] : [];
   }),
 );
 
@@ -91,6 +113,7 @@ export const checkListeners = needing(["listeners"], (survey, { listeners }) => 
             note: "hidden-server",
             ...subjectOf(judgement.owner),
             message,
+            forwards: [forward],
             evidence: [`it listens on ${describePort(listener)}`],
           },
         ]
@@ -111,7 +134,8 @@ export const checkPortHolders = needing(["portHolders"], ({ facts, judgements },
       id,
       message: `no container can publish ${describePorts(ports)}, since the process with which nerdctl reserved it has outlived its container`,
       evidence: [`process ${pid}, a sleep, has the socket`],
-      fix: `kill ${pid}`,
+      ports,
+      ...command`kill ${pid}`,
     }));
 });
 

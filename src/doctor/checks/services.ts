@@ -3,6 +3,7 @@
 import { contains, FAMILIES, familyOf, inSubnets, rangeOf } from "../../cni/address.ts";
 import { distinct } from "../../host/collections.ts";
 import { okValue, type Reading } from "../../host/failure.ts";
+import { advice, command } from "../../host/fix.ts";
 import { abridge, count } from "../../host/text.ts";
 import type { ServiceCheck } from "../../services/check.ts";
 import type { Differences, Mismatch } from "../../services/compare.ts";
@@ -47,7 +48,7 @@ export function serviceDriftFindings({ missingSharedRules, mismatches }: Service
       code: "service-drift",
       message: `every Service is cut off in ${describeTable(table)}: ${table.missingSharedRules.join(", and ")}`,
       evidence: [],
-      fix: fixFor([table]),
+      ...fixFor([table]),
     }),
   );
   const headingOf = ({ service, frontend, key }: Mismatch) =>
@@ -63,7 +64,7 @@ export function serviceDriftFindings({ missingSharedRules, mismatches }: Service
         (each) =>
           `${each.frontend?.kind ?? "the address"} ${each.key}${describeClients(each.clients)}, in ${describeTable(each)}: ${describeDifferences([each], 100)}`,
       ),
-      fix: fixFor(group),
+      ...fixFor(group),
     }),
   );
   return [...sharedFindings, ...serviceFindings];
@@ -121,7 +122,7 @@ export function countChecked({ notApplicable, frontends, tables, unknown, changi
 }
 
 const fixFor = (tables: ProxyTable[]) =>
-  tables.some(({ backend }) => backend === "nftables") ? RESTART_PROXY : "ledger repair --services";
+  tables.some(({ backend }) => backend === "nftables") ? advice(RESTART_PROXY) : command`ledger repair --services`;
 
 /** Compares kube-proxy's range and the pods' addresses with the podCIDR, which changes if the Node is recreated. */
 function checkPodCidr(check: ServiceCheck, survey: Survey, networks: Network[]): Finding[] {
@@ -137,9 +138,14 @@ function checkPodCidr(check: ServiceCheck, survey: Survey, networks: Network[]):
     const hasOwnIpam = active.length > 0 && active.every(({ podCidrUse }) => podCidrUse === "never");
     if (hasOwnIpam && addresses.every(inSubnets(localCidrs))) return [];
     const message = `kube-proxy's range for local pods is ${localCidrs.join(", ")}, which does not contain the Node's ${podCidr}`;
-    const fix = `${RESTART_PROXY}; if the finding stays, correct its clusterCIDR`;
+    const fix = advice(`${RESTART_PROXY}; if the finding stays, correct its clusterCIDR`);
     return [
-      { code: "proxy-cidr-drift", message, evidence: [nodeEvidence, `the rules are in ${describeTable(table)}`], fix },
+      {
+        code: "proxy-cidr-drift",
+        message,
+        evidence: [nodeEvidence, `the rules are in ${describeTable(table)}`],
+        ...fix,
+      },
     ];
   });
 
@@ -149,9 +155,9 @@ function checkPodCidr(check: ServiceCheck, survey: Survey, networks: Network[]):
     ({ owner, addresses }): Finding[] => {
       const strays = addresses.filter(isStray);
       const message = `a live pod's address ${strays.join(", ")} is outside the Node's podCIDR`;
-      const fix = "restart the network's agent on this node, so that it uses the podCIDR, then delete the pod";
+      const fix = advice("restart the network's agent on this node, so that it uses the podCIDR, then delete the pod");
       return strays.length > 0
-        ? [{ code: "cidr-drift", ...subjectOf(owner), message, evidence: [nodeEvidence], fix }]
+        ? [{ code: "cidr-drift", ...subjectOf(owner), message, evidence: [nodeEvidence], ...fix }]
         : [];
     },
   );

@@ -2,6 +2,7 @@
 
 import { distinct } from "../../host/collections.ts";
 import { messageOf, okValue } from "../../host/failure.ts";
+import { advice } from "../../host/fix.ts";
 import { count } from "../../host/text.ts";
 import { describeRuntime } from "../../runtimes/runtime.ts";
 import { readFailures } from "../../verdict/survey.ts";
@@ -30,7 +31,7 @@ export const checkSources = needing([], (survey) => {
         code: "runtime-unreachable",
         message: `${describeRuntime(answer)} does not answer`,
         evidence: [answer.why],
-        fix: "start the runtime, or name the right socket with --runtime-endpoint",
+        ...advice("start the runtime, or name the right socket with --runtime-endpoint"),
       }),
     );
   const notUnderstood = [...Map.groupBy(evidence.rules.tables, ({ writer }) => writer)]

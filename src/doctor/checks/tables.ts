@@ -5,13 +5,13 @@ import { MASQ_CHAIN, SETMARK_CHAIN } from "../../cni/rule-names.ts";
 import type { Chain } from "../../config/chains.ts";
 import { oldestFirst } from "../../host/boot-stamp.ts";
 import { distinct } from "../../host/collections.ts";
+import { advice, command } from "../../host/fix.ts";
 import { abridge } from "../../host/text.ts";
-import { HOOKS, nftFamilyOf } from "../../netfilter/chains.ts";
+import { HOOKS, iptablesFor, nftFamilyOf } from "../../netfilter/chains.ts";
 import { PORT_RULE_CHAINS } from "../../netfilter/iptables/listing.ts";
 import type { NativeRules } from "../../snapshot/rules.ts";
 import { describeTable } from "../../writers/rules.ts";
 import { isByPlugin } from "../../writers/writers.ts";
-import { iptablesFor } from "../advice.ts";
 import { needing } from "../findings.ts";
 
 const PLACES_SHOWN = 8;
@@ -39,9 +39,9 @@ export const checkNativeRules = needing(["nativeRules", "iptablesMode", "config"
         message: `the table ${table} is incompatible with iptables, since it has native nftables rules; older plugins then fail every pod with a hostPort`,
         evidence: [
           ...(places.length > 0 ? [`nft has written ${abridge(places, PLACES_SHOWN, ", ")}`] : []),
-          `to see them: nft -a list table ${table}`,
+          `"nft -a list table ${table}" shows them`,
         ],
-        fix: fixFor(found, table),
+        ...advice(adviceFor(found, table)),
       };
     });
 });
@@ -55,7 +55,7 @@ export const checkMasquerade = needing(["bareMasquerades"], ({ facts }, { bareMa
       code: "masquerades-all",
       message: `every connection is masqueraded in ${describeTable(table)}, so pods do not see their clients and loopback servers such as a local DNS may fail`,
       evidence: [`rule ${position} of ${MASQ_CHAIN} has lost its match on the mark ${mark}`],
-      fix: `${iptablesFor(table.backend, table.family)} -t nat -R ${MASQ_CHAIN} ${position} -m mark --mark ${mark} -j MASQUERADE`,
+      ...command`${iptablesFor(table.backend, table.family)} -t nat -R ${MASQ_CHAIN} ${position} -m mark --mark ${mark} -j MASQUERADE`,
     };
   }),
 );
@@ -78,15 +78,17 @@ export const checkBackends = needing(["iptablesMode"], ({ facts }, { iptablesMod
         ...inUse.map((table) => `${describeTable(table)} has rules`),
         ...(nextBackend ? [`new pods' rules go to ${nextBackend}`] : []),
       ],
-      fix: "make the runtime's PATH select one iptables mode, recreate the pods of the other, then: ledger gc",
+      ...advice(
+        `make the runtime's PATH select one iptables mode, recreate the pods of the other, then run "ledger gc"`,
+      ),
     },
   ];
 });
 
-function fixFor({ rules, chains }: NativeRules, table: string): string {
+function adviceFor({ rules, chains }: NativeRules, table: string): string {
   // Loading a saved ruleset with `nft -f` turns the port writers' rules into native rules without their comments.
   if (rules.some(({ chain }) => isPortWriterChain(chain)))
-    return `take ${table} out of the ruleset that nft loads, and plan to restart whatever else writes to it; then: nft delete table ${table} && ledger repair`;
+    return `take ${table} out of the ruleset that nft loads, and plan to restart whatever else writes to it; then run "nft delete table ${table} && ledger repair"`;
   const names = [...chains, ...rules.map(({ chain }) => chain)];
   const move = "copy the native rules that you need into a table with another name";
   if (names.length === 0 || names.length > PLACES_SHOWN || !names.every((name) => PLAIN_NAME.test(name)))
@@ -95,7 +97,7 @@ function fixFor({ rules, chains }: NativeRules, table: string): string {
     ...rules.map(({ chain, handle }) => `nft delete rule ${table} ${chain} handle ${handle}`),
     ...chains.map((chain) => `nft flush chain ${table} ${chain} && nft delete chain ${table} ${chain}`),
   ];
-  return `${move}; then: ${commands.join(" && ")}`;
+  return `${move}; then run "${commands.join(" && ")}"`;
 }
 
 const isPortWriterChain = (chain: string) =>

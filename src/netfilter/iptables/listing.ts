@@ -12,6 +12,9 @@ const QUOTED = new RegExp(` ${QUOTED_WORD}`, "gs");
 /** The chains through which packets enter the nat table, and those of the programs that write port rules. */
 export const PORT_RULE_CHAINS = /^(?:PREROUTING|OUTPUT|POSTROUTING|KUBE-HOSTPORTS|(?:CNI|NETAVARK|CRIO|KUBE-HP)-.*)$/;
 
+/** The chains that hold the DNAT rules of pods. */
+export const POD_DNAT_CHAINS = /^(?:CNI-DN|NETAVARK-DN|KUBE-HP)-/;
+
 /** The chains through which a connection to one of the node's ports enters the nat table. */
 export const ENTRY_CHAINS = ["PREROUTING", "OUTPUT"];
 
@@ -114,6 +117,6 @@ export const lackingJumps = (listing: Listing, chains: string[], to: string): st
   chains.flatMap((from) => (listing.has(from) && !jumpsTo(listing, from, to) ? `${from} does not jump to ${to}` : []));
 
 /** A comment may contain a line break, and the text after it must not be read as a rule. */
-const endsInsideComment = (line: string) => line.startsWith("-A ") && line.replace(QUOTED, "").includes(' "');
+export const endsInsideComment = (line: string) => line.startsWith("-A ") && line.replace(QUOTED, "").includes(' "');
 
 const jumpsToCniChain = (line: string) => line.includes(" CNI-") && targetOf(line)?.startsWith("CNI-");

@@ -1,3 +1,4 @@
+import { command } from "../../host/fix.ts";
 import { shortId } from "../../host/text.ts";
 import type { PortWriter } from "../port-writer.ts";
 import { DNAT_ENTRY, RUN_DIR, TABLE } from "./names.ts";
@@ -6,7 +7,7 @@ const PROGRAM = "netavark";
 /** netavark's other subcommands write no port rules, or are long-running services. */
 const WRITING_COMMANDS = ["setup", "teardown", "firewall-reload"];
 
-const reload = (id?: string) => `podman network reload ${id ? shortId(id) : "--all"}`;
+const reload = (id?: string) => command`podman network reload ${id ? shortId(id) : "--all"}`;
 
 export const netavark: PortWriter = {
   name: "netavark",
@@ -22,7 +23,8 @@ export const netavark: PortWriter = {
     commands.some(({ program, args }) => program === PROGRAM && args.some((arg) => WRITING_COMMANDS.includes(arg))),
   howToRestore: reload,
   // With nftables, the teardown of one container deletes the jump of every container on the same port.
-  howToRemove: (id) => `${id ? `podman rm --force ${shortId(id)}` : "remove it in podman"}, then: ${reload()}`,
+  howToRemove: (id) =>
+    `${id ? `run "podman rm --force ${shortId(id)}"` : "remove it in podman"}, then "${reload().fix}"`,
   isConfigured: async () => (await import("./podman.ts")).usesNetavark(),
   readSavedPorts: async () => (await import("./podman.ts")).readSavedPorts(),
   containerOf: async (pid) => (await import("./podman.ts")).containerOf(pid),

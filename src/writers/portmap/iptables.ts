@@ -73,6 +73,15 @@ export function shapeOf(line: string): RuleShape | undefined {
   return kind && kind.entry === chain && PLAIN_WORDS.test(spec) ? jumpShape(spec, kind) : undefined;
 }
 
+/** nft prints a multiport match of one port as a plain match, and before 1.0.7 it prints no comment of iptables'. */
+export function asWritten(line: string): string {
+  if (!line.startsWith(`-A ${DNAT_CHAIN} `) || !kindOf(targetOf(line))) return line;
+  const commented = line.includes(" --comment ")
+    ? line
+    : line.replace(" -j ", String.raw` -m comment --comment "dnat name: \"\"" -j `);
+  return commented.replace(/ -m \w+ --dport /, " -m multiport --dports ");
+}
+
 /** Groups the lines of a listing by the container chain that they are in or jump to. */
 export function parseTable(backend: Backend, family: Family, listing: Listing): Table {
   const ref = { writer: "portmap", backend, family } as const;

@@ -76,6 +76,15 @@ describe("pasted rules", () => {
     ["in a code fence", `Here are my rules:\n\n\`\`\`console\n${dump}\`\`\`\n`],
     ["indented, with blanks behind", dump.replace(/^(.*)$/gm, "    $1 ")],
     ["with counters", dump.replace(/^-A/gm, "[12:720] -A")],
+    ["as a quotation", dump.replace(/^/gm, "> ")],
+    [
+      "with the colours of a pager, and blanks that do not break",
+      dump.replaceAll("DNAT --to", "\u001b[1mDNAT\u001b[0m\u00a0--to"),
+    ],
+    ["with the quotes and dashes of a word processor", dump.replaceAll('--comment "', "—comment “")],
+    ["twice", dump + dump],
+    ["beside a grep of it", `${dump}$ iptables-save | grep 443\n${dump.match(/^.*443.*\n/gm).join("")}`],
+    ["beside a filter chain", `${dump}$ iptables -S FORWARD\n-P FORWARD ACCEPT\n`],
     ["without comments", dump.replace(/^#.*\n/gm, "")],
   ])("give the same %s", async ([, text]) => expect(await explain(text)).toEqual(await explain(dump)));
 
@@ -84,23 +93,103 @@ describe("pasted rules", () => {
       "-A PREROUTING",
       "-A PREROUTING -d 192.0.2.1/32 -p tcp -m tcp --dport 80 -j DNAT --to-destination 172.17.0.2:80\n$&",
     );
-    expect((await explain(taken, "80")).stdout.match(/^80.tcp is .*? to [\d.]+/gm)).toEqual([
+    expect((await explain(taken, "80")).stdout.match(/(?<=\n)80.tcp is .*? to [\d.]+/g)).toEqual([
       "80/tcp is sent on to 10.42.0.2",
       "80/tcp is taken by a rule in iptables-nft nat PREROUTING, which sends it to 172.17.0.2",
     ]);
   });
 
+  const linesWith = (pattern) =>
+    `${dump
+      .split("\n")
+      .filter((line) => pattern.test(line))
+      .join("\n")}\n`;
+  const OLD = "CNI-DN-04018c912da2b1c13ae96";
+  const NEW = "CNI-DN-594a97af1042c304405bb";
+
   test.for([
+    ["cut short", dump.slice(0, dump.lastIndexOf("COMMIT"))],
+    ["only a part of a table", linesWith(/443/)],
     [
-      "`iptables -L`.*paste the output of `iptables-save",
-      "Chain PREROUTING (policy ACCEPT)\ntarget     prot opt source   destination\n",
+      "only a part of a table",
+      `$ iptables -t nat -S CNI-HOSTPORT-DNAT\n${linesWith(/ee48/)}$ iptables -t nat -S CNI-HOSTPORT-DNAT\n${linesWith(/dnat name/)}`,
     ],
-    ["`iptables -S`", "-P PREROUTING ACCEPT\n-N CNI-HOSTPORT-DNAT\n"],
-    ["nft without -j.*`nft -j list ruleset`", fixture("rules/portmap-1.9.1.nft")],
-    ["nat table is cut short", dump.slice(0, dump.lastIndexOf("COMMIT"))],
+    ["a filter such as grep", `$ iptables-save | grep -v KUBE\n${linesWith(/^(?!.*KUBE)/)}`],
+    ["two different nat tables", dump.replace(/^.*594a97af.*\n/gm, "") + dump],
+    [`lacks the chain ${OLD}`, dump.replace(/^(:|-A )CNI-DN-04018.*\n/gm, "")],
+  ])("that are not whole say who claims the port, and no more: %s", async ([why, text]) => {
+    const { status, stdout } = await runOn(text, "explain", "443", "--json", "--rules");
+    expect([status, JSON.parse(stdout)]).toMatchObject([
+      1,
+      {
+        paths: [],
+        ports: [],
+        claims: [{ chain: OLD, isOrdered: true }, { chain: NEW }],
+        problems: [expect.stringMatching(`${why}.*iptables-save`)],
+      },
+    ]);
+  });
+
+  test("with only DNAT rules give no order", async () =>
+    expect((await explain(linesWith(/-j DNAT/))).stdout).toMatch(
+      /in an order that the text does not show:\n.*10.42.0.2:443\n.*10.42.0.3:443\n/,
+    ));
+
+  test("that are cut at any line never name the second pod as the first", async () => {
+    const asListed = dump
+      .replace(/^:(\S+) - .*/gm, "-N $1")
+      .replace(/^:(\S+) (\w+) .*/gm, "-P $1 $2")
+      .replace(/^(\*|#|COMMIT).*\n/gm, "");
+    for (const text of [dump, asListed]) {
+      const lines = text.split("\n");
+      for (const cut of lines.flatMap((_, at) => [lines.slice(0, at), lines.slice(at)])) {
+        const { paths = [], ports = [] } = JSON.parse(
+          (await runOn(cut.join("\n"), "explain", "443", "--json", "--rules")).stdout,
+        );
+        const winners = ports.flatMap(({ rules }) =>
+          rules.filter(({ wins }) => wins).map(({ forward }) => forward.address),
+        );
+        expect(
+          [paths.filter(({ answer }) => answer !== "cannot tell"), winners.includes("10.42.0.3")],
+          cut.join("\n"),
+        ).toEqual([[], false]);
+      }
+    }
+  });
+
+  test("of a listing without -v do not blame a rule that may be for another link", async () => {
+    const listing = (rule) =>
+      ["PREROUTING", "INPUT", "OUTPUT", "POSTROUTING"]
+        .map((chain) => `Chain ${chain} (policy ACCEPT)\n${chain === "PREROUTING" ? rule : ""}\n`)
+        .join("\n");
+    const outcomeOf = async (rule) =>
+      JSON.parse((await runOn(listing(rule), "explain", "80", "--json", "--rules")).stdout).paths[0].outcome;
+    expect([
+      await outcomeOf("DNAT  tcp  --  0.0.0.0/0  0.0.0.0/0  tcp dpt:80 to:10.9.9.9:3128"),
+      await outcomeOf("0  0 DNAT  tcp  --  *  *  0.0.0.0/0  0.0.0.0/0  tcp dpt:80 to:10.9.9.9:3128"),
+    ]).toEqual(["unknown", "taken"]);
+  });
+
+  test.for([
+    ["wrapped or left out", dump.replace(/^(.{80})(?=.)/gm, "$1\n")],
+    ["wrapped or left out", dump.replace(/(^-A CNI-DN-.*\n)+/m, "...\n")],
+    ["wrapped or left out", `* ${linesWith(/dnat name/)}`],
+    ["only a part of a table", "Chain PREROUTING (policy ACCEPT)\ntarget     prot opt source   destination\n"],
     ["JSON is cut short", '$ nft -j list ruleset\n{"nftables": [{"metainfo": {}}, {"table"'],
     ["no nat table", "*filter\n:FORWARD DROP [0:0]\nCOMMIT\n"],
     ["no rules", ""],
     ["more than 64 MiB", Buffer.alloc(2 ** 26 + 1)],
   ])("are refused: %s", async ([why, text]) => expect(await explain(text)).toEqual(refusal(why)));
 });
+
+test.for([
+  ["70000 is no port", ["explain", "70000"]],
+  ["0 is no port", ["explain", "192.0.2.1:0"]],
+  ["did you mean doctor?", ["docter"]],
+  ["did you mean --verbose?", ["doctor", "--verbos"]],
+])("what is mistyped is refused: %s", async ([words, args]) =>
+  expect(await runOn(fixture("snapshots/v1.json"), ...args, "--snapshot")).toMatchObject({
+    status: 2,
+    stderr: expect.stringContaining(words),
+  }),
+);

@@ -1,39 +1,47 @@
 // A node known only from its pasted rules. No owner can be judged live or stale, and no packet can be shown to reach
 // its pod.
 
-import { familyOf, isRoutable, UNSPECIFIED } from "../cni/address.ts";
-import { distinct } from "../host/collections.ts";
-import { iptablesChainOf, nftFamilyOf } from "../netfilter/chains.ts";
-import { SILENT_KERNEL } from "../netfilter/kernel.ts";
-import type { TableName } from "../netfilter/nf-tables.ts";
-import type { RuleLocations } from "../netfilter/tables.ts";
-import { iptablesReader } from "../services/iptables.ts";
-import { followerOf, type Probe } from "../trace/connection.ts";
-import { rulesetOf } from "../trace/listed.ts";
-import { UNKNOWN_LINK } from "../trace/packet.ts";
-import { pathOf } from "../trace/path.ts";
-import { type TraceRequest, unrouted } from "../trace/ports.ts";
-import { surveyOf } from "../verdict/survey.ts";
-import type { WriterCode } from "../writers/port-writer.ts";
-import type { Table } from "../writers/rules.ts";
-import type { NodeReader } from "./node.ts";
-import type { Paste } from "./paste.ts";
+import { familyOf, isRoutable, UNSPECIFIED } from "../../cni/address.ts";
+import { distinct } from "../../host/collections.ts";
+import { iptablesChainOf, nftFamilyOf } from "../../netfilter/chains.ts";
+import { SILENT_KERNEL } from "../../netfilter/kernel.ts";
+import type { TableName } from "../../netfilter/nf-tables.ts";
+import { iptablesReader } from "../../services/iptables.ts";
+import { followerOf, type Probe } from "../../trace/connection.ts";
+import { UNROUTED } from "../../trace/last-hop.ts";
+import { rulesetOf } from "../../trace/listed.ts";
+import { UNKNOWN_LINK } from "../../trace/packet.ts";
+import { type Path, pathOf } from "../../trace/path.ts";
+import type { TraceRequest } from "../../trace/requests.ts";
+import type { Stop } from "../../trace/step.ts";
+import { surveyOf } from "../../verdict/survey.ts";
+import type { Table } from "../../writers/rules.ts";
+import type { NodeReader } from "../node.ts";
+import type { LoadedWriter } from "./nft-tables.ts";
+import type { Paste } from "./parse.ts";
 
 const NO_MOMENT = { boot: "", uptime: 0, hostNamespace: 0, time: new Date(0).toISOString() };
 
-export function pastedNode(paste: Paste, writers: (RuleLocations & WriterCode)[]): NodeReader {
-  const ruleset = rulesetOf(paste.rules, SILENT_KERNEL.isInIpset);
+export function pastedNode(paste: Paste, writers: LoadedWriter[]): NodeReader {
+  const ruleset = rulesetOf(paste.rules, SILENT_KERNEL);
   const rules = { tables: portWriterTablesIn(paste, writers), failures: [] };
   const natTables = paste.iptables.filter(({ name }) => name === "nat");
+  const commands = paste.unseen.map((each) => `"${each}"`).join(" or ");
+  const text = paste.fragment ? "the part that could not be followed may have one" : `${commands} may show one`;
+  const unseenRules: Stop = { verdict: "unknown", step: { place: "other rules", text, isBesideRules: true } };
   const follow = (probe: Probe) =>
     followerOf(ruleset, {
       addresses: new Map([[probe.address, undefined]]),
       podSubnets: [],
+      isPodAddress: () => false,
       isOn: SILENT_KERNEL.isOn,
+      isRoutedByMark: SILENT_KERNEL.isRoutedByMark,
+      whyDeadEnd: () => undefined,
       linkTo: () => UNKNOWN_LINK,
       clientsOf: () => [],
       meets: () => false,
       hairpinFault: () => undefined,
+      unseenTakerOf: () => (paste.fragment || commands ? unseenRules : undefined),
     })(probe);
 
   /**
@@ -64,15 +72,10 @@ export function pastedNode(paste: Paste, writers: (RuleLocations & WriterCode)[]
           const { protocol, hostPort: port, family, target } = request;
           const from = client && familyOf(client) === family ? client : undefined;
           const probe = { protocol, port, address, link: isRoutable(address) ? UNKNOWN_LINK : "lo", from };
-          return {
-            request,
-            path: pathOf(
-              probe,
-              follow(probe),
-              target,
-              target && { faultBehind: () => unrouted(target.forward.address) },
-            ),
-          };
+          const path = pathOf(probe, follow(probe), target, ({ end }) =>
+            target && end === "forwarded" ? UNROUTED : undefined,
+          );
+          return { request, path: paste.lacksLegacyTables ? doubted(path) : path };
         }),
       ),
     snapshot: () => Promise.reject(new Error("a diagnosis needs more than the rules")),
@@ -84,11 +87,26 @@ export function pastedNode(paste: Paste, writers: (RuleLocations & WriterCode)[]
         return reader.end() ?? [];
       }),
     flows: () => [],
+    fragment: paste.fragment,
+  };
+}
+
+/** A legacy table may have a rule that comes before any of the pasted ones. */
+function doubted(path: Path): Path {
+  const step = {
+    place: "the legacy tables",
+    text: 'iptables warns of legacy tables, which "iptables-legacy-save" shows',
+  };
+  return {
+    ...path,
+    outcome: "unknown",
+    isContested: true,
+    result: { ...path.result, steps: [...path.result.steps, step] },
   };
 }
 
 /** The tables of each port writer, parsed from the pasted rules. */
-function portWriterTablesIn({ iptables, nft }: Paste, writers: (RuleLocations & WriterCode)[]): Table[] {
+function portWriterTablesIn({ iptables, nft }: Paste, writers: LoadedWriter[]): Table[] {
   const inIptables = iptables
     .filter(({ name }) => name === "nat")
     .flatMap(({ backend, family, listing }) => {
