@@ -6,6 +6,7 @@ import { gzipSync } from "node:zlib";
 import manifest from "../package.json" with { type: "json" };
 import { ARCHITECTURES, type Architecture } from "./architectures.ts";
 import { exec } from "./exec.ts";
+import { manPage } from "./man.ts";
 
 /** Debian and Fedora each have an accounting program that is called `ledger`. */
 const NAME = manifest.name;
@@ -20,6 +21,10 @@ const COMPLETIONS = {
   zsh: "usr/share/zsh/site-functions/_ledger",
   fish: "usr/share/fish/vendor_completions.d/ledger.fish",
 };
+
+const MAN_PAGE = "usr/share/man/man8/ledger.8.gz";
+
+const releaseDate = () => new Date(Number(process.env.SOURCE_DATE_EPOCH) * 1000);
 
 /** An uninstall that cannot be completed leaves the plugin's own copy in place, so the package can go either way. */
 const BEFORE_REMOVAL = `if [ -d /run/systemd/system ]; then
@@ -60,6 +65,7 @@ export async function writePackages(
   }
   for (const [shell, path] of Object.entries(COMPLETIONS))
     write(join(root, path), await exec(native, ["completion", shell]));
+  write(join(root, MAN_PAGE), gzipSync(await manPage(releaseDate()), { level: 9 }));
   await exec("chmod", ["-R", "u+w,go=u-w", root]);
 
   const names = [await writeRpm(root, architecture, output), await writeDeb(root, architecture, output)];
@@ -99,7 +105,7 @@ async function writeDeb(root: string, architecture: Architecture, output: string
 
 /** The two files that Debian's policy asks of every package. */
 function writePolicyDocs(dir: string): void {
-  const date = new Date(Number(process.env.SOURCE_DATE_EPOCH) * 1000).toUTCString().replace("GMT", "+0000");
+  const date = releaseDate().toUTCString().replace("GMT", "+0000");
   const entry = `${NAME} (${manifest.version}) stable; urgency=medium\n\n  * See CHANGELOG.md.\n\n -- ${MAINTAINER}  ${date}\n`;
   write(join(dir, "changelog.gz"), gzipSync(entry, { level: 9 }));
   write(
@@ -116,6 +122,7 @@ async function writeRpm(root: string, architecture: Architecture, output: string
     "usr/bin/ledger",
     "usr/lib/systemd/system/ledger.*",
     `usr/share/doc/${NAME}`,
+    MAN_PAGE,
     ...Object.values(COMPLETIONS),
   ];
   const spec = `Name: ${NAME}

@@ -166,6 +166,7 @@ test.each([
     "ledger",
   );
   await node.must(["test", "-s", "/usr/share/bash-completion/completions/ledger"]);
+  expect(await node.must(["zcat", "/usr/share/man/man8/ledger.8.gz"])).toContain(".SS explain");
 
   // The plugin is only a link into the package, and this pod's DEL will replay a chain that names it.
   symlinkSync("/usr/bin/ledger", node.path("/opt/cni/bin/ledger"));
