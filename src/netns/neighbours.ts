@@ -29,7 +29,7 @@ export function neighboursOn(socket: number, linkIndex: number): Neighbour[] {
   });
 }
 
-/** The node's entry for an address, unless it has this MAC. A correct entry comes and goes, and `watch` need not know. */
+/** The node's entry for an address, unless it has this MAC. So the expiry of a correct entry starts no full round. */
 export const readWrongNeighbour = (linkIndex: number, address: string, mac: string): Neighbour | undefined =>
   withDescriptor(openRtnetlink(), (socket) => neighboursOn(socket, linkIndex)).find(
     (entry) => entry.address === address && entry.mac !== mac,

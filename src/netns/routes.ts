@@ -21,6 +21,7 @@ const RTA_MARK = 16;
 const RTA_IP_PROTO = 27;
 const RTA_SPORT = 28;
 const RTA_DPORT = 29;
+const RTM_F_CLONED = 0x200;
 const RTM_F_FIB_MATCH = 0x2000;
 const RTN_LOCAL = 2;
 const RTMSG_BYTES = 12;
@@ -53,7 +54,7 @@ export interface Arrival {
   destinationPort?: number;
 }
 
-type LinkSetting = "forwarding" | "route_localnet" | "rp_filter";
+type LinkSetting = "forwarding" | "route_localnet" | "rp_filter" | "accept_ra";
 
 /** Everything that routes and `ip rule` rules select on. Packets that agree in all of it are routed the same way. */
 export const routeSelectorsSchema = () =>
@@ -103,11 +104,12 @@ export function routeOn(
   );
 }
 
-/** rp_filter counts as on only in strict mode. */
+/** rp_filter counts as on only in strict mode, and accept_ra only if forwarding would turn it off. */
 export function isSysctlOn(setting: LinkSetting, family: Family, link: string): boolean {
   const valueAt = (path: string) => Number(readIfPresent(`/proc/sys/net/${family}/conf/${path}`) ?? 0);
   const isOn = (path: string) => valueAt(path) !== 0;
   if (setting === "rp_filter") return Math.max(valueAt(`all/${setting}`), valueAt(`${link}/${setting}`)) === 1;
+  if (setting === "accept_ra") return valueAt(`${link}/${setting}`) === 1;
   if (setting === "route_localnet") return isOn(`all/${setting}`) || isOn(`${link}/${setting}`);
   // In IPv6, a link's own `forwarding` only controls router advertisements.
   return family === "ipv4" ? isOn(`${link}/forwarding`) : isOn("all/forwarding") || isOn(`${link}/force_forwarding`);
@@ -120,7 +122,8 @@ export const isRoutedByMark = (): boolean => marksIn(readRules()).length > 0;
 export const readRouteSelectors = (): RouteSelectors => withDescriptor(openRtnetlink(), routeSelectorsOn);
 
 export function routeSelectorsOn(socket: number): RouteSelectors {
-  const routes = entriesOn(socket, RTM_GETROUTE);
+  // A cloned route only holds the MTU or a redirect for one peer.
+  const routes = entriesOn(socket, RTM_GETROUTE).filter((route) => !(route.readUInt32LE(8) & RTM_F_CLONED));
   const rules = entriesOn(socket, RTM_GETRULE);
   // A rule's header and its first two attributes have the same layout as a route's.
   const prefixes = [...routes, ...rules].flatMap((entry) =>

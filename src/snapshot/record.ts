@@ -109,7 +109,8 @@ function recordLinkSettings(kernel: Kernel, { facts }: Survey): void {
     if (kind === "bridge") kernel.isPromiscuous(name);
     for (const family of FAMILIES) {
       if (kind === "bridge") kernel.isFiltered(name, family);
-      for (const setting of ["forwarding", "route_localnet", "rp_filter"] as const) kernel.isOn(setting, family, name);
+      for (const setting of ["forwarding", "route_localnet", "rp_filter", "accept_ra"] as const)
+        kernel.isOn(setting, family, name);
     }
   }
 }

@@ -12,7 +12,7 @@ import { tracerOf } from "../trace/ports.ts";
 import { liveRequests, type TraceRequest } from "../trace/requests.ts";
 import type { Step } from "../trace/step.ts";
 import { nodeBlindSpot } from "../verdict/facts.ts";
-import { holderOf } from "../verdict/holders.ts";
+import { holderOf, oldestPidsOf } from "../verdict/holders.ts";
 import type { Judgement } from "../verdict/judge.ts";
 import { type PortRule, portRuleKey } from "../verdict/port-rules.ts";
 import type { Survey } from "../verdict/survey.ts";
@@ -53,10 +53,12 @@ export async function followAll(
   const paths = await followPorts(survey, netfilter, requests, from);
   // Read once for each pod, because the kernel walks all of its sockets to list those of one namespace.
   const socketsAt = memoized((judgement: Judgement, address: string) => {
-    const { pids = [], inode } = holderOf(judgement, address, survey.facts) ?? {};
+    const netns = holderOf(judgement, address, survey.facts);
+    const pids = oldestPidsOf(netns);
     if (pids.length === 0)
-      return { problemOf: () => (inode && !nodeBlindSpot(survey.facts) ? "in which no process runs" : undefined) };
-    // Any of the pod's processes may have ended since the survey.
+      return {
+        problemOf: () => (netns?.inode && !nodeBlindSpot(survey.facts) ? "in which no process runs" : undefined),
+      };
     const sockets = pids
       .values()
       .map((pid) => netfilter().kernel.socketsOfPod(pid))

@@ -52,9 +52,15 @@ export function firewallFixAt(step: Step, forward: Forward, podSubnet?: string):
   if (policies)
     return advice(`admit the clients in a NetworkPolicy for this pod, with an ipBlock and port ${containerPort}`);
   // ufw has no rules for SCTP, and cannot match on the port before the DNAT.
-  if (dropperOf(step) === "ufw" && protocol !== "sctp")
-    return command`ufw route prepend allow proto ${protocol} to ${podSubnet ?? "any"} port ${containerPort}`;
-  if (/ firewalld_policy_drop /.test(place)) return command`firewall-cmd --panic-off`;
+  if (dropperOf(step) === "ufw" && protocol !== "sctp") {
+    const rule = `proto ${protocol} to ${podSubnet ?? "PODS_SUBNET"} port ${containerPort}`;
+    // A rule of ufw's that denies the port is somebody's decision.
+    if (!isForwardPolicy || !podSubnet)
+      return advice(`if the port should be open, run "ufw route prepend allow ${rule}"`);
+    return command`ufw route allow proto ${protocol} to ${podSubnet} port ${containerPort}`;
+  }
+  if (/ firewalld_policy_drop /.test(place))
+    return advice('firewalld is in panic mode; if the node need not be cut off, run "firewall-cmd --panic-off"');
   if (place.endsWith(" firewalld filter_FORWARD_dnat"))
     return advice('set StrictForwardPorts=no in /etc/firewalld/firewalld.conf, then run "firewall-cmd --reload"');
   if (!isForwardPolicy || dropperOf(step) === "firewalld") return undefined;

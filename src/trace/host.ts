@@ -1,7 +1,7 @@
 // The node as a trace sees it: its addresses and routes, and the clients that can connect to it.
 
 import { addressFrom, bytesOf, familyOf, isRoutable, isUnspecified } from "../cni/address.ts";
-import { indexBy, memoized } from "../host/collections.ts";
+import { distinct, indexBy, memoized } from "../host/collections.ts";
 import type { Kernel } from "../netfilter/kernel.ts";
 import type { InterfaceAddress, Netns } from "../netns/netns.ts";
 import type { Survey } from "../verdict/survey.ts";
@@ -38,7 +38,7 @@ export function hostOf(survey: Survey, kernel: Kernel): SurveyedHost {
     if (link?.isUp === false) return "has no carrier";
     return link && endsAtContainers(link) ? "leads only to containers" : undefined;
   }
-  /** A sample that is routed by another link is taken to come from there, unless no client can be behind that link. */
+  /** Leaves out a sample whose route is by another link, unless no client can be behind that link. */
   const sampleClientsAt = memoized((address: string, link: string) => {
     const [distant, ...near] = sampleClientsNear(address).filter((each) => !addresses.has(each));
     const onLink = near.filter((each) => linkTo(each) === link);
@@ -97,6 +97,7 @@ export function hostOf(survey: Survey, kernel: Kernel): SurveyedHost {
     isRoutedByMark,
     linkTo,
     whyDeadEnd,
+    outwardLinks: distinct(outward.flatMap(({ linkIndex }) => linkAt(linkIndex)?.name ?? [])),
     clientsOf,
     meets(base, name, peer) {
       const link = linkNamed(name);

@@ -172,9 +172,8 @@ function listedAddressTest(name: string, { membersOf }: Ipsets): (endpoint: Endp
     const isPod = (member: string) =>
       (name.includes("KUBE-SRC-") && !member.includes("/")) ||
       (rangeOf(member)[0] === rangeOf(member)[1] && isPodAddress?.(withoutPrefix(member)));
-    return membersOf(name)
-      ?.addresses?.filter((member) => familyOf(member) === family && !(isPodAddress && isPod(member)))
-      .map(rangeOf);
+    const members = membersOf(name)?.addresses?.filter((member) => familyOf(member) === family);
+    return isPodAddress && members?.every(isPod) ? [] : members?.map(rangeOf);
   });
   return ({ address, isPodAddress }, family) => {
     const ranges = rangesFor(family, isPodAddress);
@@ -234,6 +233,10 @@ function testFor({ module, name, values: [value = "", second = ""] }: Option): T
       return portTest(["source", "destination"], value);
     case "l4 --tcp-flags":
       return (packet) => hasTcpFlags(packet, flagsIn(value), flagsIn(second));
+    case "statistic --mode":
+      return () => true;
+    case "statistic --probability":
+      return () => Number(value) >= 1 || undefined;
     case "comment --comment":
     case "nfacct --nfacct-name":
       return () => true;

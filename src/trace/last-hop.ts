@@ -9,7 +9,7 @@ import type { InterfaceAddress, Link, Netns } from "../netns/netns.ts";
 import type { PodNetwork } from "../netns/pod-network.ts";
 import { describeNetns } from "../verdict/coverage.ts";
 import type { Facts } from "../verdict/facts.ts";
-import { holderOf, linkOf, type Rival, rivalsOf } from "../verdict/holders.ts";
+import { holderOf, linkOf, oldestPidsOf, type Rival, rivalsOf } from "../verdict/holders.ts";
 import type { Judgement } from "../verdict/judge.ts";
 import type { Survey } from "../verdict/survey.ts";
 import { UNKNOWN_LINK } from "./packet.ts";
@@ -94,14 +94,20 @@ function lookInside(
 ): { network?: PodNetwork; failure?: Stop; unseen?: string } {
   if (!netns?.inode) return { unseen: "the inside of a pod, since no namespace that ledger can enter has its address" };
   const paths = [
-    ...netns.pids.map((pid) => `/proc/${pid}/ns/net`),
+    ...oldestPidsOf(netns).map((pid) => `/proc/${pid}/ns/net`),
     ...netns.mounts.flatMap((path) => [path, `/proc/1/root${path}`]),
   ];
   let why = "no path leads to it";
   for (const path of paths) {
     const network = kernel.networkOfPod(path, netns.inode, address);
     if (network === undefined) return { unseen: "the routes inside a pod, since the snapshot does not have them" };
-    if (typeof network !== "string") return { network };
+    if (typeof network !== "string") {
+      const { kind } = network.links.find(({ index }) => index === network.linkIndex) ?? {};
+      // KubeVirt keeps the address of a virtual machine on a dummy link, and the guest has the routes.
+      return kind === "dummy" || kind === "bridge"
+        ? { unseen: "the inside of a pod, since a virtual machine may have its address" }
+        : { network };
+    }
     why = network;
   }
   return { failure: stop("unknown", "the pod's routes", `the pod's namespace could not be read: ${why}`, undefined) };
@@ -177,7 +183,7 @@ function neighbourFault(
   const fix = command`ip neighbour delete ${address} dev ${outLink.name}`;
   return entry.isPermanent
     ? stop("drop", place, `${text}; the entry is permanent`, fix)
-    : stop("unknown", place, `${text}; the port is dead until that entry expires`, fix);
+    : stop("unknown", place, `${text}; the port may be dead until that entry expires`, fix);
 }
 
 /** Why the pod's reply to this address may not get back to the node. */
@@ -235,7 +241,7 @@ function lostGatewayOf({ address, netns, facts }: Hop, subnet: string, kernel: K
   const bridge = facts.links.find(({ index, kind }) => index === veth?.master && kind === "bridge");
   const ports = facts.links.filter(({ master }) => master === bridge?.index);
   if (!bridge || moreVeths.length > 0 || ports.some(({ peerNetnsId }) => peerNetnsId === undefined)) return undefined;
-  const gateway = netns?.pids
+  const gateway = oldestPidsOf(netns)
     .values()
     .map((pid) => kernel.gatewayOf(pid, familyOf(address)))
     .find(Boolean);

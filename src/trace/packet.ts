@@ -123,9 +123,13 @@ export const hasProtocol = ({ protocol }: Packet, name: string | number): boolea
 
 /** The name of a link that is unknown, except that it is not `lo`. No real link has a space in its name. */
 export const UNKNOWN_LINK = "some link";
+/** The same for a link on which outside clients arrive. It has none of the usual names of containers' links. */
+export const UNKNOWN_UPLINK = "some uplink";
+const CONTAINER_LINK = /^(lo$|docker\d|br-[\da-f]{12}|cni\d|podman\d|veth|cali)/;
 
 /** `wildcard` is the character that matches any suffix at the end of a pattern: `+` in iptables and `*` in nft. */
 export function isLinkNamed(link: string, pattern: string, wildcard: string): Truth {
+  if (link === UNKNOWN_UPLINK) return CONTAINER_LINK.test(pattern) ? false : undefined;
   if (link === UNKNOWN_LINK) return pattern === "lo" ? false : undefined;
   return pattern.endsWith(wildcard) ? link.startsWith(pattern.slice(0, -1)) : link === pattern;
 }

@@ -27,6 +27,8 @@ export interface Path {
   laterDrops?: Step[];
   /** If it reaches the pod: the parts of the round trip that were not looked at, each with the reason. */
   unseen?: string[];
+  /** If it reaches the pod: only clients near the node were followed, since the default route is not by this link. */
+  isNearOnly?: boolean;
 }
 
 /** What is known about the last hop, from the host to the pod. */
@@ -67,7 +69,11 @@ export function pathOf(
     const outcome = fault.verdict === "drop" ? "dropped" : "unknown";
     return { probe, outcome, result: { ...result, steps: [...result.steps, fault.step] } };
   });
-  const unknown = paths.find(({ outcome }) => outcome === "unknown");
+  // If only some branches meet no DNAT rule, the rule at which they parted from the others is the cause of the doubt.
+  const hasDnat = paths.some(({ result }) => result.dnat);
+  const unknown = paths.find(
+    ({ outcome, result }) => outcome === "unknown" && !(hasDnat && result.steps.at(-1)?.isBesideRules),
+  );
   const isContested = paths.some(
     ({ outcome, result }) => outcome === "taken" || (outcome !== "dropped" && !result.dnat),
   );
@@ -76,9 +82,10 @@ export function pathOf(
   const [first = paths[0]] = failing;
   if (!first) throw new Error("the trace of a packet has no branch");
   // With a target, the branches need only agree on whether they reach it. Without one, their outcomes must be equal.
-  const agrees = target
-    ? failing.length === 0 || failing.length === paths.length
-    : paths.every(({ outcome }) => outcome === first.outcome);
+  const agrees =
+    target && !paths.some(({ outcome }) => outcome === "unknown")
+      ? failing.length === 0 || failing.length === paths.length
+      : paths.every(({ outcome }) => outcome === first.outcome);
   if (agrees) return first;
   const { steps, doubt } =
     paths.find(({ result }) => result.doubt && result === first.result)?.result ??

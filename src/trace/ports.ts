@@ -51,7 +51,12 @@ export function tracerOf(survey: Survey, { ruleset, kernel }: Netfilter): Tracer
     });
     if (path.outcome === "reaches") {
       const noClient = `the reply's route, since no sample client is routed by ${probe.link}; name one with --from`;
-      return { ...path, unseen: [lastHop?.unseen() ?? [], clients.length > 0 ? [] : noClient].flat() };
+      const isNearOnly =
+        !probe.from &&
+        probe.link !== "lo" &&
+        clients.length > 0 &&
+        !clients.includes(DISTANT_HOST[familyOf(probe.address)]);
+      return { ...path, isNearOnly, unseen: [lastHop?.unseen() ?? [], clients.length > 0 ? [] : noClient].flat() };
     }
     const drop = path.result.steps.at(-1);
     if (path.outcome !== "dropped" || !drop || !target) return path;

@@ -1,7 +1,7 @@
 // The routing decisions for a forwarded connection. The kernel makes them, so they obey `ip rule`, marks and rp_filter.
 
 import { type Family, familyOf } from "../cni/address.ts";
-import { advice, command } from "../host/fix.ts";
+import { advice, command, inTurn } from "../host/fix.ts";
 import type { Kernel } from "../netfilter/kernel.ts";
 import type { Arrival } from "../netns/routes.ts";
 import { UNKNOWN_LINK } from "./packet.ts";
@@ -15,6 +15,7 @@ export interface Router extends Pick<Kernel, "isOn" | "isRoutedByMark"> {
   linkTo(address: string, arrival?: Omit<Arrival, "linkIndex"> & { link: string }): string | undefined;
   /** Why nothing that leaves by this link gets to a client outside the node, as a phrase such as "has no carrier". */
   whyDeadEnd(link: string): string | undefined;
+  outwardLinks: string[];
 }
 
 export interface Connection {
@@ -37,9 +38,11 @@ export const routing = (verdict: Stop["verdict"], text: string, fix = ROUTING_FI
   step: { place: "routing", text, ...fix },
 });
 
-/** `path` has the parts of the sysctl's name. sysctl(8) needs slashes between them if one has a dot, as a VLAN's has. */
+/** sysctl(8) needs slashes between the parts of a name if one of them has a dot, as a VLAN's has. */
+const sysctlName = (path: string[]) => path.join(path.some((part) => part.includes(".")) ? "/" : ".");
+
 export function sysctlStop(path: string[], value: number, wanted: number): Stop {
-  const name = path.join(path.some((part) => part.includes(".")) ? "/" : ".");
+  const name = sysctlName(path);
   return {
     verdict: "drop",
     step: { place: "sysctl", text: `${name} is ${value}`, ...command`sysctl -w ${name}=${wanted}` },
@@ -47,9 +50,16 @@ export function sysctlStop(path: string[], value: number, wanted: number): Stop 
 }
 
 /** Reads whether packets that arrive on this link are forwarded, and if not names the setting that would change it. */
-export function forwardingFault({ isOn }: Router, family: Family, link: string): Stop | undefined {
+export function forwardingFault({ isOn, outwardLinks }: Router, family: Family, link: string): Stop | undefined {
   if (isOn("forwarding", family, link)) return undefined;
-  if (family === "ipv6") return sysctlStop(["net", "ipv6", "conf", "all", "forwarding"], 0, 1);
+  if (family === "ipv6") {
+    const { verdict, step } = sysctlStop(["net", "ipv6", "conf", "all", "forwarding"], 0, 1);
+    // Otherwise a forwarding node drops the default route that it has learnt from router advertisements.
+    const keepRoutes = outwardLinks
+      .filter((name) => isOn("accept_ra", family, name))
+      .map((name) => command`sysctl -w ${sysctlName(["net", "ipv6", "conf", name, "accept_ra"])}=2`);
+    return { verdict, step: { ...step, ...inTurn(...keepRoutes, command`sysctl -w net.ipv6.conf.all.forwarding=1`) } };
+  }
   // Turning ip_forward on sets every link, including that of the reply. It does nothing if it is on already.
   const path = isOn("forwarding", family, "all") ? ["conf", link, "forwarding"] : ["ip_forward"];
   return sysctlStop(["net", "ipv4", ...path], 0, 1);
@@ -91,18 +101,31 @@ export function routeToServer(router: Router, connection: Connection, mark?: num
 /** Routes a reply that has arrived on `link`. Only the link of the request is known to lead to the client. */
 export function routeToClient(router: Router, connection: Connection, link: string, mark?: number): Routed {
   const { inLink, protocol, server, port } = connection;
-  const routed = forAllClients(clientsRoutedFrom(link, router, connection), (client): Routed => {
-    const replyLink = router.linkTo(client, { source: server, link, mark: mark ?? 0, protocol, sourcePort: port });
-    if (replyLink === undefined) return routing("drop", `there is no route back to ${client} from ${server}`);
-    if (replyLink === UNKNOWN_LINK) return routing("unknown", `the route back to ${client} is not among what was read`);
-    if (replyLink === inLink) return { link: replyLink };
-    const deadEnd = router.whyDeadEnd(replyLink);
-    if (!deadEnd) return routing("unknown", `the reply leaves by ${replyLink}, and not by ${inLink}`);
-    const fix = advice(
-      `remove the route or the address of ${replyLink} that covers the client; see "ip route get ${client}"`,
-    );
-    return routing("drop", `the reply to ${client} leaves by ${replyLink}, which ${deadEnd}`, fix);
-  });
+  const linkTo = (client: string) =>
+    router.linkTo(client, { source: server, link, mark: mark ?? 0, protocol, sourcePort: port });
+  const clients = clientsRoutedFrom(link, router, connection);
+  // A default route over several uplinks may choose any of them, so the samples near the node decide in that case.
+  const takesOtherUplink = (client: string) =>
+    client === DISTANT_HOST[familyOf(client)] &&
+    clients.length > 1 &&
+    router.outwardLinks.some((name) => name !== inLink && name === linkTo(client));
+  const routed = forAllClients(
+    clients.filter((client) => !takesOtherUplink(client)),
+    (client): Routed => {
+      const replyLink = linkTo(client);
+      if (replyLink === undefined) return routing("drop", `there is no route back to ${client} from ${server}`);
+      if (replyLink === UNKNOWN_LINK)
+        return routing("unknown", `the route back to ${client} is not among what was read`);
+      if (replyLink === inLink) return { link: replyLink };
+      const deadEnd = router.whyDeadEnd(replyLink);
+
+      if (!deadEnd) return routing("unknown", `the reply leaves by ${replyLink}, and not by ${inLink}`);
+      const fix = advice(
+        `remove the route or the address of ${replyLink} that covers the client; see "ip route get ${client}"`,
+      );
+      return routing("drop", `the reply to ${client} leaves by ${replyLink}, which ${deadEnd}`, fix);
+    },
+  );
   return unknownMarkFault(router, mark) ?? routed ?? { link: inLink };
 }
 

@@ -3,7 +3,7 @@
 import type { Range } from "../cni/address.ts";
 import { distinct, indexBy, memoized } from "../host/collections.ts";
 import type { BaseChain, ChainRef, NoChain } from "../netfilter/chains.ts";
-import { clientOf, isAmong, type Packet, split, type Truth, type Value } from "./packet.ts";
+import { clientOf, isAmong, not, type Packet, split, type Truth, type Value } from "./packet.ts";
 
 /**
  * What a statement does to a packet. `next` goes to the rule's next statement, and `skip` to the next rule. `client`
@@ -32,18 +32,25 @@ export const matching =
 
 /** A test of the source address. Each branch remembers which clients took it, so that it meets only their rules. */
 export function matchingSource(range: Range, isNegated: boolean): Statement {
-  const forkOf = memoized((clients: Value): Effect[] => {
+  const plain = matching(({ source }) =>
+    isNegated ? not(isAmong(source.address, [range])) : isAmong(source.address, [range]),
+  );
+  // Every port is traced with the same clients, and a block list makes each test of them slow.
+  const forClients = new WeakMap<Value, Effect[]>();
+  function forkOf(clients: Value): Effect[] {
     const [inside, outside] = split(clients, range);
     return [
       { kind: "next", client: isNegated ? outside : inside },
       { kind: "skip", client: isNegated ? inside : outside },
     ];
-  });
+  }
   return (packet) => {
-    const { address } = packet.source;
-    const isInside = isAmong(address, [range]);
-    if (isInside !== undefined) return isInside === isNegated ? SKIP : NEXT;
-    return address === clientOf(packet) ? forkOf(address) : EITHER;
+    const { address, text } = packet.source;
+    if (text || address !== clientOf(packet)) return plain(packet);
+    const known = forClients.get(address) ?? plain(packet);
+    const effects = known === EITHER ? forkOf(address) : known;
+    forClients.set(address, effects);
+    return effects;
   };
 }
 

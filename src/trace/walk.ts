@@ -67,7 +67,7 @@ export function merged(branches: Branch[]): Branch[] {
   return [...Map.groupBy(branches, stateOf).values()].flatMap((alike) => {
     // The last dropped branch has skipped every rule that only some packets match.
     const [kept] = widestFirst(alike[0]?.verdict === "drop" ? alike.toReversed() : alike);
-    if (!kept) return [];
+    if (!kept || isOver(kept)) return kept ?? [];
     const packet = withClient(kept.packet, alike.map((each) => clientOf(each.packet)).reduce(rejoined));
     return packet === kept.packet ? kept : { ...kept, packet };
   });

@@ -5,7 +5,8 @@ import { advice, command, type Fix, inTurn } from "../host/fix.ts";
 import type { Link, Netns } from "../netns/netns.ts";
 import { isNested } from "./claims.ts";
 import { type Facts, nodeBlindSpot } from "./facts.ts";
-import type { Judgement } from "./judge.ts";
+import { type Judgement, judge } from "./judge.ts";
+import { ownerOfCached } from "./owners.ts";
 import type { Survey } from "./survey.ts";
 
 /** Another namespace that answers for a pod's address on the pod's bridge. */
@@ -44,21 +45,24 @@ export function rivalsOf(judgement: Judgement, address: string, { facts, judgeme
     facts.links.find(({ index, kind }) => kind === "bridge" && own.hostLinks.some(({ master }) => master === index));
   if (!own || !bridge) return [];
   const assignedAt = ({ addresses }: Netns) => addresses.find((each) => each.address === address)?.assignedAt ?? 0;
+  // A pod whose container is restarting may have no process, and a pod from before the install only a cached result.
+  const mayBeInUse = () =>
+    [
+      ...judgements.filter(({ owner }) => owner.addresses.includes(address)),
+      ...facts.cacheAt(address).map((cached) => judge(ownerOfCached(cached, facts), facts)),
+    ].some(({ owner, verdict }) => owner.id !== judgement.owner.id && verdict !== "stale");
   return holders.flatMap((netns) => {
     const link = netns.hostLinks.find(({ master, isUp }) => master === bridge.index && isUp);
     if (netns === own || !link) return [];
-    const mayBeInUse = judgements.some(
-      (other) =>
-        other !== judgement &&
-        other.verdict !== "stale" &&
-        holderOf(other, address, facts) === netns &&
-        other.owner.addresses.includes(address),
-    );
-    const isIdle = netns.inode !== undefined && netns.pids.length === 0 && !nodeBlindSpot(facts);
-    const isLeaked = isIdle && !mayBeInUse && assignedAt(netns) <= assignedAt(own);
+    const isIdle =
+      netns.inode !== undefined && netns.pids.length === 0 && !netns.kinds.includes("tun") && !nodeBlindSpot(facts);
+    const isLeaked = isIdle && !mayBeInUse() && assignedAt(netns) <= assignedAt(own);
     const fix = isLeaked
       ? inTurn(command`ip link set ${link.name} down`, command`ip neighbour flush to ${address} dev ${bridge.name}`)
       : advice(`delete the pods that have ${address}, so that they are recreated`);
     return { netns, link, fix };
   });
 }
+
+/** The processes through which to look into a namespace. Any may have ended since the survey, but seldom several. */
+export const oldestPidsOf = (netns?: Netns): number[] => netns?.pids.slice(0, 4) ?? [];

@@ -8,6 +8,9 @@ import { NODE_ADDRESS } from "../support/traffic.ts";
 const DOCKER = `for program in iptables ip6tables; do
   $program -N DOCKER-USER; $program -A DOCKER-USER -j RETURN; $program -I FORWARD -j DOCKER-USER; $program -P FORWARD DROP; done`;
 
+/** Advice has its command in quotes. */
+const commandIn = (fix) => /"(.*)"/.exec(fix)?.[1] ?? fix;
+
 test.for([
   ["ufw", "ufw --force enable"],
   ["ufw", "ufw default allow routed; ufw route deny to any port 80; ufw --force enable"],
@@ -30,7 +33,7 @@ test.for([
   const relax =
     "sed -i /StrictForwardPorts/s/yes/no/ /run/firewalld-root/etc/firewalld/firewalld.conf; firewall-cmd --reload";
   for (const { fix } of findings)
-    await node.must(["sh", "-ec", fix.startsWith("set StrictForwardPorts=no") ? relax : fix]);
+    await node.must(["sh", "-ec", fix.startsWith("set StrictForwardPorts=no") ? relax : commandIn(fix)]);
   const after = await node.json("doctor");
   expect([await answers(), after.findings, after.notes]).toEqual([["web", "web"], [], []]);
 });
@@ -51,11 +54,11 @@ test.for(["nftables", "iptables"])(
     // With iptables a reload flushes every table.
     await node.must(["firewall-cmd", backend === "nftables" ? "--panic-on" : "--reload"]);
     const [{ fix }] = (await node.json("doctor")).findings;
-    expect([await node.isSilent(8080), fix]).toEqual([
+    expect([await node.isSilent(8080), commandIn(fix)]).toEqual([
       true,
       backend === "nftables" ? "firewall-cmd --panic-off" : "ledger repair",
     ]);
-    await node.must(fix.replace("ledger", node.binary).split(" "));
+    await node.must(commandIn(fix).replace("ledger", node.binary).split(" "));
     expect([await answers(), await node.findings()]).toEqual([["web", "web"], []]);
   },
 );

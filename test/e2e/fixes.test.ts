@@ -54,6 +54,15 @@ test("a forced gc is never a command for a pod that may be alive", async () => {
   expect((await node.json("doctor")).findings).toMatchObject([{ code: "held", commands: [] }]);
 });
 
+test("the fix for IPv6 forwarding keeps the node listening to router advertisements", async () => {
+  const node = await useNode({ dualStack: true });
+  await node.startPod("web", { ports: [80] });
+  await node.must(["sysctl", "-w", "net.ipv6.conf.all.forwarding=0"]);
+  expect((await node.json("doctor")).findings.map(({ fix }) => fix)).toEqual([
+    "sysctl -w net.ipv6.conf.uplink.accept_ra=2; sysctl -w net.ipv6.conf.all.forwarding=1",
+  ]);
+});
+
 test("at ::1 the advice names no sysctl, since none opens the port", async () => {
   const node = await useNode({ dualStack: true });
   await node.startPod("web", { ports: ["::1@80"] });

@@ -85,6 +85,39 @@ test.for([
   ]);
 });
 
+test("a distant client's reply that takes the node's other uplink raises no doubt", async () => {
+  const node = await withWeb();
+  await shell(
+    node,
+    `ip link add eth1 up type veth peer name wire; ip link set wire up; ip address add 198.51.100.1/24 dev eth1
+    ip route add default via 192.0.2.2; ip route add default via 198.51.100.2 table 9; ip rule add iif cni0 to 203.0.113.0/24 lookup 9`,
+  );
+  expect(await node.json("doctor")).toMatchObject({ findings: [], notes: [] });
+});
+
+test("the link of a pod that only its cached result shows is never taken down", async () => {
+  const node = await useNode();
+  const restarting = await node.leakedPod("restarting", { recorded: false });
+  node.cache(restarting);
+  node.remove("/var/lib/cni/networks/cbr0");
+  await node.startPod("web", { ports: [80], ip: restarting.address });
+  const { findings } = await node.json("doctor");
+  expect(findings.filter(({ code }) => code === "duplicate-address").map(({ commands }) => commands)).toEqual([[]]);
+});
+
+test("a pod whose address is on no veth, as a virtual machine's is, is not judged by its routes", async () => {
+  const node = await withWeb();
+  await node.inPod(node.web, [
+    "sh",
+    "-ec",
+    "ip address flush dev eth0; ip link add guest type bridge; ip address add 10.42.0.2/20 dev guest",
+  ]);
+  expect([await pathOf(node), await node.findings()]).toMatchObject([
+    { unseen: [expect.stringContaining("virtual machine")] },
+    [],
+  ]);
+});
+
 test("a neighbour entry of an earlier pod is named", async () => {
   const node = await withWeb();
   await shell(

@@ -54,6 +54,9 @@ export function pathLines(followed: TracedRequest[], isVerbose: boolean, said: s
           ...(isVerbose
             ? result.steps.map((step, index) => `${index + 1}. ${describeStep(step)}`)
             : briefSteps(first.path)),
+          ...(first.path.isNearOnly
+            ? ["a distant client was not followed, since no default route leaves by that link"]
+            : []),
           ...laterDrops.map((step) => `once that is fixed, it is dropped at ${describeStep(step)}`),
           ...(otherwise ? [`what does not get through is dropped at ${describeStep(otherwise)}`] : []),
         ]),
@@ -97,6 +100,7 @@ export function pathJson({ request: { target }, path, inPod }: TracedRequest) {
     steps: result.steps,
     inPod,
     unseen: path.unseen,
+    nearOnly: path.isNearOnly,
     laterDrops: path.laterDrops,
   };
 }

@@ -94,5 +94,5 @@ export function claimLines(port: string, claims: PortClaim[]): Line[] {
     to ?? "",
   ]);
   const order = isOrdered ? "in order" : "in an order that the text does not show";
-  return claims.length > 0 ? [`Rules that claim ${port}, ${order}:`, ...indent([table(rows)]), ""] : [];
+  return claims.length > 0 ? [`Pasted rules that claim ${port}, ${order}:`, ...indent([table(rows)]), ""] : [];
 }

@@ -5,6 +5,7 @@ import { distinct } from "../../host/collections.ts";
 import { advice, command, type Fix, inTurn } from "../../host/fix.ts";
 import { abridge, count } from "../../host/text.ts";
 import type { Netns } from "../../netns/netns.ts";
+import { mayBeOurs } from "../../verdict/coverage.ts";
 import type { Facts } from "../../verdict/facts.ts";
 import type { Judgement } from "../../verdict/judge.ts";
 import { whyUnneeded } from "../../verdict/leftovers.ts";
@@ -47,7 +48,7 @@ function findingsOnOwner(judgement: Judgement, facts: Facts): Finding[] {
   const finding = (code: Finding["code"], message: string, fix: Fix, forwards?: Forward[]): Finding[] => [
     { code, ...subjectOf(owner), message, ...evidenceOf(judgement), forwards, ...fix },
   ];
-  // A hold on a live pod keeps nothing from being done.
+  // A sweep would not change a live pod, so its hold is no finding.
   if (owner.held && owner.removable !== "nothing" && verdict !== "live") {
     return finding(
       "held",
@@ -69,13 +70,17 @@ function findingsOnOwner(judgement: Judgement, facts: Facts): Finding[] {
   const ports = abridge(deadForwards.map(describeForward), 4, ", ") || "a chain without ports";
   const leaked = leakedLeases(judgement, facts).map(({ address }) => address);
   const idle = verdict === "stale" ? judgement.uses.filter(({ state }) => state === "idle") : [];
-  const [netns] = facts.holdersOf(idle[0]?.address).filter((each) => !facts.otherContainerIn(each, owner.id));
+  const [netns] = facts
+    .holdersOf(idle[0]?.address)
+    .filter(
+      (each) => each.pids.length === 0 && mayBeOurs(each, owner, facts) && !facts.otherContainerIn(each, owner.id),
+    );
   return [
     ...(netns
       ? finding(
           "leaked-namespace",
           `a dead sandbox's namespace still holds ${idle.map(({ address }) => address).join(", ")}`,
-          inTurn(namespaceCleanupFor(owner, netns, facts), GC_ALL),
+          namespaceCleanupFor(owner, netns, facts),
         )
       : []),
     ...((verdict === "stale" && hasHostPorts(owner)) || deadForwards.length > 0
@@ -86,7 +91,10 @@ function findingsOnOwner(judgement: Judgement, facts: Facts): Finding[] {
   ];
 }
 
-function namespaceCleanupFor(owner: Owner, { mounts, hostLinks }: Netns, facts: Facts): Fix {
-  if (facts.listedAs(owner.id).length > 0) return command`crictl stopp ${handleOf(owner)}`;
-  return mounts[0] ? command`umount ${mounts[0]}` : command`ip link delete ${hostLinks[0]?.name ?? ""}`;
+function namespaceCleanupFor(owner: Owner, { mounts: [mount], hostLinks: [link] }: Netns, facts: Facts): Fix {
+  if (facts.listedAs(owner.id).length > 0) return inTurn(command`crictl stopp ${handleOf(owner)}`, GC_ALL);
+  if (mount) return inTurn(command`umount ${mount}`, GC_ALL);
+  return link
+    ? inTurn(command`ip link delete ${link.name}`, GC_ALL)
+    : advice(`end whatever keeps it open, then run "${GC_ALL.fix}"`);
 }

@@ -2,11 +2,18 @@
 //
 //   3   12  720 DNAT  6  --  eth0 *  !10.0.0.0/8  0.0.0.0/0  tcp dpt:80 to:10.42.0.2:80
 
-import type { Family } from "../../cni/address.ts";
-import { PROTOCOL_NUMBERS } from "../../cni/ports.ts";
 import { once } from "../../host/collections.ts";
 import { readIfPresent } from "../../host/files.ts";
-import { addressOption, commentOption, option, phrase, ruleLine, translated, UNREADABLE } from "./translate.ts";
+import {
+  addressOption,
+  commentOption,
+  option,
+  phrase,
+  protocolNamed,
+  ruleLine,
+  translated,
+  UNREADABLE,
+} from "./translate.ts";
 
 const COUNT = String.raw`\d+[KMGT]?\s+`;
 const PROTOCOL = String.raw`(!?)(\d{1,3}|all|tcp|udp|sctp|udplite|icmp|icmpv6|ipv6-icmp|igmp|esp|ah|gre|ipencap|vrrp|dccp)`;
@@ -74,19 +81,18 @@ const phrasesFor = (protocol: string, target: string) => [
 ];
 const TARGET_SETTING = / (to:\S+|redir ports \S+|MARK \w+ 0x\S+)$/;
 
-/** Undefined if the text is no rule of such a listing. */
-export function translateListedRule(text: string, chain: string, family: Family): string | undefined {
+/** Undefined if the text is no rule of such a listing. `localhost` becomes 127.0.0.1 in either family. */
+export function translateListedRule(text: string, chain: string): string | undefined {
   const verbose = VERBOSE.exec(text);
   const [, target = "", notProtocol = "", written = "", inLink = "", outLink = "", ...rest] =
     verbose ?? PLAIN.exec(text) ?? [];
   const [notSource = "", source, notDestination = "", destination = "", settings = ""] = rest;
   if (!source) return undefined;
-  const protocol = Object.keys(PROTOCOL_NUMBERS).find((name) => String(PROTOCOL_NUMBERS[name]) === written) ?? written;
-  const loopback = family === "ipv4" ? "127.0.0.1" : "::1";
+  const protocol = protocolNamed(written);
   const address = (not: string, name: "-s" | "-d", value: string) =>
     /^(anywhere|0\.0\.0\.0\/0|::\/0)$/.test(value)
       ? ""
-      : addressOption(not, name, value.replace(/^(ip6-)?localhost(\.localdomain)?/, loopback));
+      : addressOption(not, name, value.replace(/^(ip6-)?localhost(\.localdomain)?/, "127.0.0.1"));
   const link = (name: string, value: string) =>
     /^(\*|any|)$/.test(value) ? "" : option(value.startsWith("!") ? "!" : "", `${name} ${value.replace("!", "")}`);
   const mayHaveLink = !verbose && !WITHOUT_LINKS.test(chain) && !WITHOUT_LINKS.test(target);

@@ -6,7 +6,7 @@ import { POD_DNAT_CHAINS, PORT_RULE_CHAINS } from "../../netfilter/iptables/list
 import { type NftItems, parseNftItems } from "../../netfilter/nft.ts";
 import type { RuleLocations } from "../../netfilter/tables.ts";
 import type { WriterCode } from "../../writers/port-writer.ts";
-import { NO_CHAIN, type PastedListing } from "./listings.ts";
+import { describeDamage, isElision, isFiltering, NO_CHAIN, type PastedListing } from "./listings.ts";
 import { type Block, nftItemsOf, rulesIn, splitOffTables, translateNftRule } from "./nft-text.ts";
 import { UNREADABLE } from "./translate.ts";
 
@@ -36,6 +36,8 @@ export function nftIn(lines: string[], writers: LoadedWriter[]): PastedNft {
   const skipped = new Set(ofIptables.map(({ family, table }) => `${family} ${table}`));
 
   const { tables, others } = splitOffTables(json ? text.replace(json, "").split("\n") : lines);
+  const damaged = tables.flatMap(linesIn).find((line) => isElision(line) || line.split('"').length % 2 === 0);
+  if (damaged) throw new Error(describeDamage(damaged));
   const native = [...Map.groupBy(tables.filter(isWholeNative), ({ words }) => words.join(" "))].flatMap(
     ([name, [first, ...again]]) => {
       if (again.some((each) => !isDeepStrictEqual(each, first)))
@@ -68,7 +70,9 @@ function nftListingIn(block: Block, writers: LoadedWriter[]): PastedListing | un
     return kind === "chain" ? [policy ? `-P ${chain} ${policy.toUpperCase()}` : `-N ${chain}`, ...rules] : [];
   });
   const gap =
-    isIptables && block.isClosed && hasHook(block) ? undefined : `it has only a part of the table ${family} ${name}`;
+    isIptables && block.isClosed && hasHook(block) && !isFiltering(block.before)
+      ? undefined
+      : `it has only a part of the table ${family} ${name}`;
   // nft prints `xt target` for a target that it cannot translate. Any other rule without a target was cut.
   const damagedLine = block.blocks
     .filter(({ words: [, chain = ""] }) => PORT_RULE_CHAINS.test(chain))
@@ -90,5 +94,18 @@ const isIptablesBlock = ({ words: [, family = "", name = ""], blocks }: Block) =
 const hasHook = ({ blocks }: Block) => blocks.some(({ lines }) => lines.some((line) => /^type \w+ hook /.test(line)));
 
 /** `nft list chain` prints one chain inside its table. */
-const isWholeNative = (block: Block) =>
-  !isIptablesBlock(block) && block.isClosed && (hasHook(block) || block.blocks.length !== 1);
+function isWholeNative(block: Block): boolean {
+  const chains = new Set(block.blocks.map(({ words }) => words[1]));
+  const jumpsOut = linesIn(block).some((line) =>
+    [...line.matchAll(/\b(?:jump|goto) ([\w./-]+)(?![^"]*"$)/g)].some(([, to]) => !chains.has(to)),
+  );
+  return (
+    !isIptablesBlock(block) &&
+    block.isClosed &&
+    !jumpsOut &&
+    !isFiltering(block.before) &&
+    (hasHook(block) || block.blocks.length !== 1)
+  );
+}
+
+const linesIn = ({ lines, blocks }: Block): string[] => [...lines, ...blocks.flatMap(linesIn)];

@@ -2,12 +2,23 @@
 // becomes a line of `iptables -S`. Only the statements of port rules and of plain firewalls are known.
 
 import type { NftItems } from "../../netfilter/nft.ts";
-import { addressOption, commentOption, option, phrase, ruleLine, translated, UNREADABLE } from "./translate.ts";
+import {
+  addressOption,
+  commentOption,
+  option,
+  phrase,
+  protocolNamed,
+  ruleLine,
+  translated,
+  UNREADABLE,
+} from "./translate.ts";
 
 /** A table, a chain or a set, with the lines between its braces. */
 export interface Block {
   /** The words before the brace, such as `table ip nat`. */
   words: string[];
+  /** The line before it. For a table that may be the command. */
+  before: string;
   lines: string[];
   blocks: Block[];
   isClosed: boolean;
@@ -32,21 +43,23 @@ const VERDICT = / ((?:accept|drop|return|reject.*?|(?:jump|goto) \S+|masquerade.
 
 /** Takes the tables out of a text's lines. Returns them, and the other lines. */
 export function splitOffTables(lines: string[]): { tables: Block[]; others: string[] } {
-  const root: Block = { words: [], lines: [], blocks: [], isClosed: true };
+  const root: Block = { before: "", words: [], lines: [], blocks: [], isClosed: true };
   const open: Block[] = [];
-  for (const line of lines.map((each) => (/^(-A|#)/.test(each) ? each : each.replace(/ # handle \d+$/, "")))) {
+  for (const line of lines.map((each) =>
+    /^(-A|#)/.test(each) ? each : each.replace(/ # handle \d+$|(?<=\{) # .*$/, ""),
+  )) {
     const isTable = /^table \w+ \S+ \{$/.test(line);
     if (isTable) open.length = 0;
     const block = open.at(-1) ?? root;
     const last = block.lines.at(-1) ?? "";
     if (isTable || (block !== root && /^\w+ (\w+ )?\S+ \{$/.test(line) && !last.endsWith(","))) {
-      const inner = { words: line.split(" ").slice(0, -1), lines: [], blocks: [], isClosed: false };
+      const inner = { before: last, words: line.split(" ").slice(0, -1), lines: [], blocks: [], isClosed: false };
       block.blocks.push(inner);
       open.push(inner);
     } else if (block !== root && line === "}") Object.assign(open.pop() ?? {}, { isClosed: true });
     // A long list of elements goes on in the next line.
     else if (block !== root && last.endsWith(",")) block.lines.splice(-1, 1, `${last} ${line}`);
-    else if (block === root || !/^(#|$|XT \w+ \S+ not found)/.test(line)) block.lines.push(line);
+    else if (block === root || !/^(# Warning|$|XT \w+ \S+ not found)/.test(line)) block.lines.push(line);
   }
   return { tables: root.blocks, others: root.lines };
 }
@@ -72,7 +85,7 @@ export function nftItemsOf({ words: [, family = "", table = ""], lines, blocks }
   return [{ table: { family, name: table, flags: lines.find((line) => line.startsWith("flags ")) } }, ...items];
 }
 
-export const rulesIn = (body: string[]): string[] => body.filter((line) => !/^(type|comment) /.test(line));
+export const rulesIn = (body: string[]): string[] => body.filter((line) => !/^(type .*|comment "[^"]*")$/.test(line));
 
 function fieldOf(text: string): object {
   if (text.includes(" . ")) return { concat: text.split(" . ").map(fieldOf) };
@@ -157,7 +170,9 @@ function expressionsOf(text: string): object[] {
 const OPTIONS = [
   phrase<string[]>(COUNTER, () => []),
   phrase(COMMENT, (text) => [commentOption(text)]),
-  phrase("(?:meta l4proto|ip protocol) (!= )?(tcp|udp|sctp)", (not, protocol) => [option(not, `-p ${protocol}`)]),
+  phrase("(?:meta l4proto|ip protocol) (!= )?(tcp|udp|sctp|6|17|132)", (not, protocol) => [
+    option(not, `-p ${protocolNamed(protocol)}`),
+  ]),
   phrase(String.raw`ip6? ([sd])addr (!= )?([\da-f.:/]+)`, (side, not, address) => [
     addressOption(not, side === "s" ? "-s" : "-d", address),
   ]),
@@ -171,7 +186,7 @@ const OPTIONS = [
         : `-m ${protocol} ${option(not, `--${side}port ${list}`)}`,
     ];
   }),
-  phrase("fib ([sd])addr type (!= )?local", (side, not) => [
+  phrase("fib ([sd])addr type (!= )?(?:local|2)", (side, not) => [
     `-m addrtype ${option(not, `--${side === "s" ? "src" : "dst"}-type LOCAL`)}`,
   ]),
   phrase(String.raw`(?:meta )?mark (?:&|and) (0x\w+) ([=!])= (0x\w+)`, (mask, op, mark) => [
@@ -185,7 +200,7 @@ const OPTIONS = [
     `-m statistic --mode random --probability ${Number(share) / 2 ** 31}`,
   ]),
   phrase(String.raw`(jump|goto) (\S+)`, (verb, chain) => [`-${verb[0]} ${chain}`]),
-  phrase(String.raw`dnat to (\S+)`, (to) => ["-j DNAT", `--to-destination ${to}`]),
+  phrase(String.raw`dnat(?: ip6?)? to (\S+)`, (to) => ["-j DNAT", `--to-destination ${to}`]),
   phrase(String.raw`snat to (\S+)`, (to) => ["-j SNAT", `--to-source ${to}`]),
   phrase(String.raw`redirect to :(\S+)`, (ports) => ["-j REDIRECT", `--to-ports ${ports}`]),
   phrase(String.raw`(accept|drop|return|masquerade)(?: \S*random\S*)?`, (verdict) => [`-j ${verdict.toUpperCase()}`]),
@@ -196,5 +211,6 @@ const hex = (number: string) => `0x${Number(number).toString(16)}`;
 export const translateNftRule = (text: string, chain: string): string =>
   ruleLine(chain, translated(text, OPTIONS, VERDICT, [UNREADABLE]).flat());
 
-/** Whether a line outside any table is a rule that leads to a pod, as a grep of nft's text leaves it. */
-export const isNftPortRule = (line: string): boolean => /\b(tcp|udp|sctp) dport .*\b(jump|dnat to) \S/.test(line);
+/** Whether a line outside any table is a rule of nft's that may lead to a pod, as a grep leaves it. */
+export const isNftPortRule = (line: string): boolean =>
+  /^(meta|ip6?|tcp|udp|sctp|[io]ifname) /.test(line) && / (jump|goto|dnat( ip6?)? to) \S/.test(line);

@@ -1,16 +1,16 @@
 // A node known only from its pasted rules. No owner can be judged live or stale, and no packet can be shown to reach
 // its pod.
 
-import { familyOf, isRoutable, UNSPECIFIED } from "../../cni/address.ts";
+import { canonicalAddress, familyOf, isRoutable, UNSPECIFIED } from "../../cni/address.ts";
 import { distinct } from "../../host/collections.ts";
-import { iptablesChainOf, nftFamilyOf } from "../../netfilter/chains.ts";
+import { nftFamilyOf } from "../../netfilter/chains.ts";
 import { SILENT_KERNEL } from "../../netfilter/kernel.ts";
 import type { TableName } from "../../netfilter/nf-tables.ts";
 import { iptablesReader } from "../../services/iptables.ts";
 import { followerOf, type Probe } from "../../trace/connection.ts";
 import { UNROUTED } from "../../trace/last-hop.ts";
 import { rulesetOf } from "../../trace/listed.ts";
-import { UNKNOWN_LINK } from "../../trace/packet.ts";
+import { UNKNOWN_LINK, UNKNOWN_UPLINK } from "../../trace/packet.ts";
 import { type Path, pathOf } from "../../trace/path.ts";
 import type { TraceRequest } from "../../trace/requests.ts";
 import type { Stop } from "../../trace/step.ts";
@@ -19,6 +19,7 @@ import type { Table } from "../../writers/rules.ts";
 import type { NodeReader } from "../node.ts";
 import type { LoadedWriter } from "./nft-tables.ts";
 import type { Paste } from "./parse.ts";
+import { rulesOnly } from "./tables.ts";
 
 const NO_MOMENT = { boot: "", uptime: 0, hostNamespace: 0, time: new Date(0).toISOString() };
 
@@ -37,6 +38,7 @@ export function pastedNode(paste: Paste, writers: LoadedWriter[]): NodeReader {
       isOn: SILENT_KERNEL.isOn,
       isRoutedByMark: SILENT_KERNEL.isRoutedByMark,
       whyDeadEnd: () => undefined,
+      outwardLinks: [],
       linkTo: () => UNKNOWN_LINK,
       clientsOf: () => [],
       meets: () => false,
@@ -46,7 +48,7 @@ export function pastedNode(paste: Paste, writers: LoadedWriter[]): NodeReader {
 
   /**
    * The node's addresses are unknown. So try an address that no rule names, and each address that a DNAT rule for this
-   * port names, except cluster IPs.
+   * port names, except cluster IPs, and each at which kube-proxy serves node ports.
    */
   function addressesFor({ family, protocol, hostPort, hostIP }: TraceRequest): string[] {
     if (hostIP) return [hostIP];
@@ -61,7 +63,13 @@ export function pastedNode(paste: Paste, writers: LoadedWriter[]): NodeReader {
           !/^-A (?:CNI|NETAVARK)-/.test(line),
       )
       .flatMap((line) => /(?<!!) -d (\S+)\/(?:32|128) /.exec(line)?.[1] ?? []);
-    return [UNSPECIFIED[family], ...distinct(named).filter((address) => familyOf(address) === family)];
+    const ofNodePorts = paste.nft
+      .flatMap(({ set }) => (set?.name === "nodeport-ips" && set.elem) || [])
+      .flatMap((each) => canonicalAddress(String(each)) ?? []);
+    return [
+      UNSPECIFIED[family],
+      ...distinct([...named, ...ofNodePorts]).filter((address) => familyOf(address) === family),
+    ];
   }
 
   return {
@@ -71,7 +79,7 @@ export function pastedNode(paste: Paste, writers: LoadedWriter[]): NodeReader {
         addressesFor(request).map((address) => {
           const { protocol, hostPort: port, family, target } = request;
           const from = client && familyOf(client) === family ? client : undefined;
-          const probe = { protocol, port, address, link: isRoutable(address) ? UNKNOWN_LINK : "lo", from };
+          const probe = { protocol, port, address, link: isRoutable(address) ? UNKNOWN_UPLINK : "lo", from };
           const path = pathOf(probe, follow(probe), target, ({ end }) =>
             target && end === "forwarded" ? UNROUTED : undefined,
           );
@@ -110,7 +118,7 @@ function portWriterTablesIn({ iptables, nft }: Paste, writers: LoadedWriter[]): 
   const inIptables = iptables
     .filter(({ name }) => name === "nat")
     .flatMap(({ backend, family, listing }) => {
-      const rules = new Map([...listing].map(([chain, lines]) => [chain, iptablesChainOf(lines).lines]));
+      const rules = rulesOnly(listing);
       return writers.flatMap(({ parseIptables }) => parseIptables(backend, family, rules) ?? []);
     });
 

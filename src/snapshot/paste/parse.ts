@@ -5,10 +5,10 @@ import { stripVTControlCharacters } from "node:util";
 import { distinct, distinctBy } from "../../host/collections.ts";
 import { builtInChains, chainKey, iptablesChainOf, type ListedRules, nftFamilyOf } from "../../netfilter/chains.ts";
 import { listedRulesOf, type NftItems } from "../../netfilter/nft.ts";
-import { claimsIn, type Fragment } from "./claims.ts";
-import { listingsIn } from "./listings.ts";
+import { claimsIn, type Fragment, type Run } from "./claims.ts";
+import { describeDamage, FILTERED, listingsIn } from "./listings.ts";
 import { type LoadedWriter, nftIn } from "./nft-tables.ts";
-import { addsNothing, gapIn, keyOf, type PastedTable, tableOf } from "./tables.ts";
+import { addsNothing, declaredIn, gapIn, keyOf, type PastedTable, tableOf } from "./tables.ts";
 
 export const PASTE_HINT = 'paste all that "iptables-save; ip6tables-save; nft list ruleset" prints';
 
@@ -33,12 +33,11 @@ export function parsePaste(pasted: string, writers: LoadedWriter[]): Paste {
   // nft also lists iptables-nft's tables, but with less of their rules.
   const isPrinted = (table: PastedTable) => printed.some((other) => keyOf(other) === keyOf(table) && !other.gap);
   const all = [...printed, ...nft.listings.map(tableOf).filter((table) => !isPrinted(table))];
-  const damaged = all.find(({ damagedLine }) => damagedLine !== undefined)?.damagedLine;
-  if (damaged !== undefined)
-    throw new Error(`a rule was wrapped or left out at the line ${JSON.stringify(damaged.slice(0, 60))}`);
-
   const found = all.filter((table) => !addsNothing(table, all));
-  const gaps = new Map(found.map((table) => [table, gapIn(table, found)]));
+  const damaged = found.find(({ damagedLine }) => damagedLine !== undefined)?.damagedLine;
+  if (damaged !== undefined) throw new Error(describeDamage(damaged));
+
+  const gaps = new Map(found.map((table) => [table, gapIn(table, found, writers)]));
   const partial = found.filter((table) => gaps.get(table));
   // Without its nat table, a family's other tables would seem to drop a packet that was never translated.
   const isUsable = (table: PastedTable) =>
@@ -52,8 +51,11 @@ export function parsePaste(pasted: string, writers: LoadedWriter[]): Paste {
   );
 
   const rules = rulesOf(iptables, nft.items);
-  const partialLines = latestChainsIn(partial);
-  if (!rules.baseChains.some(({ isNat }) => isNat) && !partialLines.some((line) => / --dports? /.test(line))) {
+  const runs = runsIn(partial);
+  if (
+    !rules.baseChains.some(({ isNat }) => isNat) &&
+    !runs.some((run) => run.lines.some((line) => / --dports? /.test(line)))
+  ) {
     const hasRules = found.length > 0 || nft.isPresent;
     throw new Error(
       faults[0] ?? (hasRules ? 'it has no nat table, which iptables lists only with "-t nat"' : "it has no rules"),
@@ -63,7 +65,7 @@ export function parsePaste(pasted: string, writers: LoadedWriter[]): Paste {
   const hasLegacy = iptables.some(({ backend }) => backend === "iptables-legacy");
   const fragment: Fragment = {
     faults: faults.map((fault) => `${fault}; ${PASTE_HINT}`),
-    claimsOn: (port) => claimsIn(partialLines, port),
+    claimsOn: (port) => claimsIn(runs, port),
   };
   return {
     iptables,
@@ -76,7 +78,7 @@ export function parsePaste(pasted: string, writers: LoadedWriter[]): Paste {
   };
 }
 
-/** Undoes what terminals, editors and forums do to text. `grep -n` puts a number before each line. */
+/** Undoes what terminals, editors and forums do to text. `grep -n` puts a number before each line, and people a remark after a rule. */
 const cleanLinesOf = (text: string) =>
   stripVTControlCharacters(text)
     .normalize("NFKC")
@@ -87,6 +89,7 @@ const cleanLinesOf = (text: string) =>
       line
         .replace(/^[\s>]*(\d+:(?=[-:*A-Z\t]))?/, "")
         .replace(/[\s\0]+/g, " ")
+        .replace(/(?<=^-A .*|to:\S+|dports \S+) (<[-=]+|←|#) [^"]*$/, "")
         .trim(),
     );
 
@@ -100,10 +103,14 @@ function rulesOf(iptables: PastedTable[], nft: NftItems): ListedRules {
   return rules;
 }
 
-/** A report often lists a chain before and after the fault, so the last listing of each chain counts. */
-function latestChainsIn(tables: PastedTable[]): string[] {
-  const chains = tables.flatMap(({ family, listing }) =>
-    [...listing].map(([name, lines]) => [`${family} ${name}`, lines] as const),
-  );
-  return [...new Map(chains).values()].flat();
+/** A report often lists a chain before and after the fault, so of its whole listings only the last counts. */
+function runsIn(tables: PastedTable[]): Run[] {
+  const runs = tables.flatMap(({ family, listing, gap, origin, lines: all }, index) => {
+    const whole = declaredIn(gap === FILTERED ? [] : all);
+    const isSorted = /\| *sort\b/.test(origin);
+    return [...listing].map(
+      ([chain, lines]) => [`${whole.has(chain) ? family : index} ${chain}`, { lines, isSorted }] as const,
+    );
+  });
+  return [...new Map(runs).values()];
 }

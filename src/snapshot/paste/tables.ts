@@ -2,7 +2,7 @@
 
 import { isDeepStrictEqual } from "node:util";
 import type { Family } from "../../cni/address.ts";
-import { IPTABLES_TABLES } from "../../netfilter/chains.ts";
+import { IPTABLES_TABLES, iptablesChainOf } from "../../netfilter/chains.ts";
 import {
   type Listing,
   POD_DNAT_CHAINS,
@@ -13,6 +13,7 @@ import {
 import type { IptablesMode } from "../../netfilter/iptables/tools.ts";
 import { UNNAMED_PORT } from "./iptables-list.ts";
 import type { PastedListing } from "./listings.ts";
+import type { LoadedWriter } from "./nft-tables.ts";
 
 /** An address or a protocol that only ip6tables prints, and an address that only iptables prints. */
 const IPV6_ONLY = / (?:-[sd] [0-9a-f]*:[0-9a-f:]*\/|--to-destination \[|-p (?:ipv6-icmp|icmpv6) )/;
@@ -30,10 +31,11 @@ export interface PastedTable extends PastedListing {
 export const keyOf = ({ backend, family, name }: PastedTable) => `${backend} ${family} ${name}`;
 
 export function tableOf(pasted: PastedListing): PastedTable {
-  const { form, origin, lines } = pasted;
+  const { form, origin } = pasted;
+  const has = (pattern: RegExp) => pasted.lines.some((line) => pattern.test(line));
+  const isIpv6 = has(IPV6_ONLY) || (/\bip6/.test(origin) && !has(IPV4_ONLY));
+  const lines = isIpv6 ? pasted.lines.map((line) => line.replace(" 127.0.0.1/32 ", " ::1/128 ")) : pasted.lines;
   const listing = parseListing(lines.join("\n"), { keepsAll: true });
-  const isIpv6 =
-    lines.some((line) => IPV6_ONLY.test(line)) || (/\bip6/.test(origin) && !lines.some((line) => IPV4_ONLY.test(line)));
   // Since 1.8.8 a dump names its mode only if that is nf_tables.
   const isLegacy = origin.startsWith("# Generated") ? !/nf_tables|nft/.test(origin) : origin.includes("-legacy");
   // `-L` and `-S` do not name their table, but only filter and security have the same built-in chains.
@@ -43,6 +45,7 @@ export function tableOf(pasted: PastedListing): PastedTable {
   const name = pasted.table ?? guessed;
   return {
     ...pasted,
+    lines,
     listing,
     backend: isLegacy && form !== "nft" ? "iptables-legacy" : "iptables-nft",
     family: isIpv6 ? "ipv6" : "ipv4",
@@ -52,26 +55,46 @@ export function tableOf(pasted: PastedListing): PastedTable {
 }
 
 /** Why a table cannot be followed. */
-export function gapIn(table: PastedTable, all: PastedTable[]): string | undefined {
-  const { name, form, lines, listing, gap } = table;
+export function gapIn(table: PastedTable, all: PastedTable[], writers: LoadedWriter[]): string | undefined {
+  const { name, listing, gap } = table;
   if (gap) return gap;
   if (all.some((other) => keyOf(other) === keyOf(table) && !other.gap && !isDeepStrictEqual(other.listing, listing)))
     return `it has two different ${name} tables, from two times or from both modes of iptables`;
-  if (name !== "nat") return undefined;
-  if (lines.some((line) => line.includes(UNNAMED_PORT)))
-    return "it has a port's name that is not known here, which -n avoids";
+  return name === "nat" ? gapInPortRules(table, writers) : undefined;
+}
+
+function gapInPortRules(
+  { form, backend, family, lines, listing }: PastedTable,
+  writers: LoadedWriter[],
+): string | undefined {
   const targets = new Set(lines.map(targetOf));
-  const declared = new Set(lines.map((line) => /^(?:-[NP] |:)(\S+)/.exec(line)?.[1]));
+  const declared = declaredIn(lines);
   const absent = [...targets].find((target) => target && PORT_RULE_CHAINS.test(target) && !declared.has(target));
   if (absent) return `it lacks the chain ${absent}`;
-  for (const [chain, rules] of listing) {
-    // Only a dump shows where it ends, and that a chain is empty.
+  const podChains = [...listing.keys()].filter((chain) => POD_DNAT_CHAINS.test(chain));
+  for (const [chain, rules] of [...listing].filter(([name]) => PORT_RULE_CHAINS.test(name) && name.includes("-"))) {
+    const isPods = POD_DNAT_CHAINS.test(chain);
+    if (rules.some((rule) => rule.includes(UNNAMED_PORT)))
+      return "it has a port's name that is not known here, which -n avoids";
     const lacksDnat =
-      POD_DNAT_CHAINS.test(chain) && targets.has(chain) && !rules.some((rule) => rule.includes(" --to-destination "));
-    if (lacksDnat && (form !== "iptables-save" || rules.length > 0)) return `it does not show where ${chain} leads`;
+      isPods && targets.has(chain) && rules.length > 0 && !rules.some((rule) => rule.includes(" --to-destination "));
+    if (lacksDnat || rules.some((rule) => !/ -[jg] /.test(rule))) return `it does not show where ${chain} leads`;
+    // Only a dump shows where it ends. In another listing, an empty or unused chain may mean that lines are missing.
+    const isIdle = targets.has(chain) ? rules.length === 0 && podChains.length > 0 : isPods;
+    if (isIdle && form !== "iptables-save") return `it may be cut short, since ${chain} is empty or unused`;
   }
-  return undefined;
+  const [unclear] = writers.flatMap(({ parseIptables }) => [
+    ...(parseIptables(backend, family, rulesOnly(listing))?.unclear.values() ?? []),
+  ]);
+  return unclear;
 }
+
+export const declaredIn = (lines: string[]): Set<string | undefined> =>
+  new Set(lines.map((line) => /^(?:-[NP] |:)(\S+)/.exec(line)?.[1]));
+
+/** Without the policies, as the port writers' parsers take a listing. */
+export const rulesOnly = (listing: Listing): Listing =>
+  new Map([...listing].map(([chain, lines]) => [chain, iptablesChainOf(lines).lines]));
 
 /** Whether a listing is a part of a table that tells nothing new, such as a grep beside the whole dump. */
 export function addsNothing(part: PastedTable, all: PastedTable[]): boolean {

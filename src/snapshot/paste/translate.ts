@@ -1,6 +1,7 @@
 // What the translators of listings share: a scan by a table of patterns, and the way to write a line of `iptables -S`.
 
 import { canonicalAddress, canonicalCidr, familyOf } from "../../cni/address.ts";
+import { PROTOCOL_NUMBERS } from "../../cni/ports.ts";
 import { distinct } from "../../host/collections.ts";
 
 /** A pattern, and what its groups become. */
@@ -47,3 +48,7 @@ export function ruleLine(chain: string, options: string[]): string {
     ["-s", "-d", "-i", "-o", "-p", "-m", "-j", "-g", "--"].indexOf(each.replace(/^! /, "").slice(0, 2));
   return ["-A", chain, ...distinct(options.filter(Boolean)).toSorted((a, b) => rankOf(a) - rankOf(b))].join(" ");
 }
+
+/** With -n, a protocol may be printed as its number. */
+export const protocolNamed = (written: string): string =>
+  Object.keys(PROTOCOL_NUMBERS).find((name) => String(PROTOCOL_NUMBERS[name]) === written) ?? written;

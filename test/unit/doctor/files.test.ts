@@ -83,6 +83,11 @@ describe("pasted rules", () => {
     ],
     ["with the quotes and dashes of a word processor", dump.replaceAll('--comment "', "—comment “")],
     ["twice", dump + dump],
+    [
+      "with a remark after a rule",
+      dump.replace(/^-A.*(04018c912da2b1c13ae96|10.42.0.2:443)$/gm, "$&   <--- the old pod"),
+    ],
+    ["after a sentence that quotes a rule", `The DNAT rule with --dport 443 is stale:\n\n${dump}`],
     ["beside a grep of it", `${dump}$ iptables-save | grep 443\n${dump.match(/^.*443.*\n/gm).join("")}`],
     ["beside a filter chain", `${dump}$ iptables -S FORWARD\n-P FORWARD ACCEPT\n`],
     ["without comments", dump.replace(/^#.*\n/gm, "")],
@@ -128,6 +133,49 @@ describe("pasted rules", () => {
         problems: [expect.stringMatching(`${why}.*iptables-save`)],
       },
     ]);
+  });
+
+  test.for([
+    ["two greps", `$ iptables-save | grep 8383\n${linesWith(/8383/)}$ iptables-save | grep ee48\n${linesWith(/ee48/)}`],
+    ["two greps with a sentence between", `${linesWith(/594a97af/)}\nAnd the old one:\n\n${linesWith(/04018c91/)}`],
+    ["a sorted grep", `$ iptables-save | grep 443 | sort\n${linesWith(/8383/)}${linesWith(/ee48/)}`],
+  ])("give both claims and no order for %s", async ([, text]) =>
+    expect(JSON.parse((await runOn(text, "explain", "443", "--json", "--rules")).stdout).claims).toMatchObject([
+      { isOrdered: false },
+      { isOrdered: false },
+    ]),
+  );
+
+  test.for(["➜  ~", "user@host ~>", "root@node1 ~ #", "bash-5.1#", "</details>"])(
+    "may be followed by %s",
+    async (prompt) =>
+      expect(await explain(`${linesWith(/dnat name/)}${prompt}`)).toMatchObject({
+        stdout: expect.stringContaining(`1.  ${OLD}`),
+      }),
+  );
+
+  test.for([
+    ["left out", (text) => text.replace(/^.*tcp dport 80 dnat to 10.42.0.2.*/m, "# ... snip ...")],
+    ["wrapped", (text) => text.replace(/^(.{80})(?=.)/gm, "$1\n")],
+    [
+      "only a part",
+      (text) =>
+        `$ nft list table ip cni_hostport | grep -v aaaa\n${/^table ip cni.*?^\}/ms.exec(text)[0].replace(/^.*aaaa.*\n/gm, "")}`,
+    ],
+    ["only a part", (text) => `table ip cni_hostport {\n${/chain prerouting.*?\}/s.exec(text)[0]}\n}`],
+  ])("in nft's text are not followed if they are %s: %#", async ([why, damage]) =>
+    expect(await explain(damage(fixture("rules/portmap-1.9.1.nft")), "80")).toMatchObject({
+      status: 1,
+      stderr: expect.stringContaining(why),
+    }),
+  );
+
+  test("show where Docker sends a port, although the node's links are not known", async () => {
+    const docker =
+      "-N DOCKER\n-A PREROUTING -j DOCKER\n-A DOCKER ! -i docker0 -p tcp -m tcp --dport 8080 -j DNAT --to-destination 172.17.0.2:80\nCOMMIT";
+    expect((await explain(dump.replace("COMMIT", docker), "8080")).stdout).toMatch(
+      /^8080.tcp is taken by Docker, which sends it to 172.17.0.2:80/,
+    );
   });
 
   test("with only DNAT rules give no order", async () =>

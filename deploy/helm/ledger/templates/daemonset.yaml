@@ -128,7 +128,7 @@ spec:
                 - DAC_OVERRIDE # the same for a process that is not root's, and CNI directories that others own
                 - CHOWN # keeping a conflist's owner
                 - FOWNER # replacing another's file in a sticky directory
-                - SYS_ADMIN # entering a namespace that has no process
+                - SYS_ADMIN # entering the namespaces of pods, to read their addresses and routes
                 - SYS_CHROOT # running the node's own iptables
           volumeMounts:
             - { name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer }
