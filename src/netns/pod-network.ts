@@ -21,7 +21,7 @@ import { openNetns, withSocketIn } from "./enter.ts";
 import { linksOn } from "./links.ts";
 import { neighbourSchema, neighboursOn } from "./neighbours.ts";
 import { linkSchema } from "./netns.ts";
-import { routeOn, routeSelectorsOn } from "./routes.ts";
+import { routeOn, routeSelectorsOn, selectsOnTransport } from "./routes.ts";
 
 /** Each prefix costs one route lookup. A pod with more is a router, and its routes are not read. */
 const MAX_PREFIXES = 500;
@@ -32,9 +32,19 @@ const podNetworkSchema = () =>
     /** The link that has the address. */
     linkIndex: z.int(),
     /** How a packet from the address leaves, by the longest prefix of its destination. No link means no route. */
-    routes: z.array(z.object({ prefix: cidrSchema(), linkIndex: maybeInt(), gateway: z.optional(addressSchema()) })),
-    /** An `ip rule` selects on a mark or a port, so some replies may take another route. */
-    isRoutedByPacket: z.boolean(),
+    routes: z.array(
+      z.object({
+        prefix: cidrSchema(),
+        linkIndex: maybeInt(),
+        gateway: z.optional(addressSchema()),
+        /** A packet whose source address is not set yet takes another route. */
+        dependsOnSource: z.boolean(),
+      }),
+    ),
+    /** The routes are those of a packet without a mark. A firewall in the pod may set one that an `ip rule` selects. */
+    isRoutedByMark: z.boolean(),
+    /** An `ip rule` selects on the protocol or a port, so a reply may take another route. */
+    isRoutedByPort: z.boolean(),
     permanentNeighbours: z.array(neighbourSchema()),
   });
 export type PodNetwork = Infer<typeof podNetworkSchema>;
@@ -64,9 +74,12 @@ function networkOn(socket: number, source: string): PodNetwork {
     linkIndex,
     routes: sampleOfEach(prefixes, familyOf(source)).map(({ prefix, address }) => {
       const route = routeOn(socket, address, { source });
-      return { prefix, linkIndex: route?.linkIndex, gateway: route?.gateway };
+      const unbound = routeOn(socket, address);
+      const dependsOnSource = route?.linkIndex !== unbound?.linkIndex || route?.gateway !== unbound?.gateway;
+      return { prefix, linkIndex: route?.linkIndex, gateway: route?.gateway, dependsOnSource };
     }),
-    isRoutedByPacket: selectors.marks.length + selectors.ports.length > 0,
+    isRoutedByMark: selectors.marks.length > 0,
+    isRoutedByPort: selectsOnTransport(socket),
     permanentNeighbours: neighboursOn(socket, linkIndex).filter(({ isPermanent }) => isPermanent),
   };
 }

@@ -29,7 +29,7 @@ const RTMSG_BYTES = 12;
 const NO_ROUTE: FailureCode[] = ["ENETUNREACH", "EHOSTUNREACH", "EACCES", "EINVAL", "EXDEV"];
 
 const RTM_GETRULE = 34;
-const FRA = { fwmark: 10, fwmask: 16, sourcePorts: 23, destinationPorts: 24 };
+const FRA = { fwmark: 10, fwmask: 16, protocol: 22, sourcePorts: 23, destinationPorts: 24 };
 const AF_INET = 2;
 const AF_INET6 = 10;
 /** The kernel treats these prefixes specially, even if no route names them. */
@@ -116,6 +116,12 @@ export function isSysctlOn(setting: LinkSetting, family: Family, link: string): 
 }
 
 export const isRoutedByPort = (): boolean => portRangesIn(readRules()).length > 0;
+
+/** Whether an `ip rule` of the socket's namespace selects on the protocol or on a port. */
+export const selectsOnTransport = (socket: number): boolean =>
+  entriesOn(socket, RTM_GETRULE).some((rule) =>
+    attributesIn(rule, RTMSG_BYTES, [FRA.protocol, FRA.sourcePorts, FRA.destinationPorts]).some(Boolean),
+  );
 
 export const isRoutedByMark = (): boolean => marksIn(readRules()).length > 0;
 

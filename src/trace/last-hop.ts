@@ -27,6 +27,8 @@ interface Hop {
   /** The namespace in which the pod has the address, if that is known. */
   netns?: Netns;
   facts: Facts;
+  /** Set if nothing holds the gateway of the pod's default route. */
+  lostGateway?: Stop & { gateway: string };
 }
 
 /** `outward` has the host's addresses on links that face the outside. */
@@ -39,20 +41,22 @@ export function lastHopOf(
 ): LastHop {
   const { facts } = survey;
   const netns = holderOf(judgement, address, facts);
-  const hop = { judgement, address, netns, facts };
-  const inside = once(() => lookInside(hop, kernel));
+
   const prefixLength = netns?.addresses.find((each) => each.address === address)?.prefixLength;
   const subnet = prefixLength === undefined ? undefined : subnetOf(`${address}/${prefixLength}`);
+  const hop: Hop = { judgement, address, netns, facts };
+  hop.lostGateway = subnet ? lostGatewayOf(hop, subnet, kernel) : undefined;
+  const inside = once(() => lookInside(hop, kernel));
 
   const faultOnWayIn = memoized((outLink?: Link) => {
     const fault = linkFault(hop, outLink, outward);
-    if (fault || !outLink) return fault;
+    if (fault || !outLink) return hop.lostGateway ?? fault;
     const { network, failure } = inside();
     return neighbourFault(hop, outLink, rivalsOf(judgement, address, survey), network, kernel) ?? failure;
   });
-  const faultOfReplyTo = memoized((outLink: Link, client: string, isSnat: boolean) => {
+  const faultOfReplyTo = memoized((outLink: Link, client: string, protocol: string, isSnat: boolean) => {
     const { network } = inside();
-    return network && replyFault(hop, outLink, network, client, isSnat);
+    return network ? replyFault(hop, outLink, network, { client, protocol, isSnat }) : hop.lostGateway;
   });
   /** The address from which the pod sees a masqueraded connection come. */
   const hostAddressesOn = ({ index }: Link) =>
@@ -63,14 +67,17 @@ export function lastHopOf(
   return {
     podSubnet: subnet && rangeOf(subnet)[0] < rangeOf(subnet)[1] ? subnet : undefined,
     deadPod: deadPodFault(hop),
-    lostGateway: subnet ? lostGatewayOf(hop, subnet, kernel) : undefined,
-    faultBehind({ outLink: name, snatTo }, clients) {
+    lostGateway: hop.lostGateway,
+    faultBehind({ outLink: name, snatTo }, protocol, clients) {
       if (name === UNKNOWN_LINK) return UNROUTED;
       const [outLink] = facts.linksNamed(name);
       const fault = faultOnWayIn(outLink);
       if (fault || !outLink) return fault;
       const sources = snatTo === undefined ? clients : snatTo ? [snatTo] : hostAddressesOn(outLink);
-      const reply = forAllClients(sources, (client) => faultOfReplyTo(outLink, client, snatTo !== undefined) ?? {});
+      const reply = forAllClients(
+        sources,
+        (client) => faultOfReplyTo(outLink, client, protocol, snatTo !== undefined) ?? {},
+      );
       return reply && isStop(reply) ? reply : undefined;
     },
     unseen: () => inside().unseen,
@@ -188,20 +195,28 @@ function neighbourFault(
 
 /** Why the pod's reply to this address may not get back to the node. */
 function replyFault(
-  { netns, facts }: Hop,
+  { netns, facts, lostGateway }: Hop,
   outLink: Link,
   network: PodNetwork,
-  client: string,
-  isSnat: boolean,
+  { client, protocol, isSnat }: { client: string; protocol: string; isSnat: boolean },
 ): Stop | undefined {
-  const fault = (isCertain: boolean, text: string, fix = RECREATE_POD) =>
-    stop(isCertain && !network.isRoutedByPacket ? "drop" : "unknown", "the pod's routes", text, fix);
+  const fault = (isCertain: boolean, text: string, fix: Fix | undefined) =>
+    stop(isCertain && !network.isRoutedByMark ? "drop" : "unknown", "the pod's routes", text, fix);
+  if (network.isRoutedByPort)
+    return fault(false, "an ip rule in the pod selects on the protocol or the port", undefined);
   const prefix = longestPrefixIn(network.routes.map((each) => each.prefix))(client);
   const route = network.routes.find((each) => each.prefix === prefix);
   const [link, own] = [route?.linkIndex, network.linkIndex].map((wanted) =>
     network.links.find(({ index }) => index === wanted),
   );
-  if (!link) return fault(true, `the pod has no route back to ${client}`);
+  // A UDP server that listens on every address sends its reply without a source, so `ip rule from` does not apply.
+  if (protocol === "udp" && route?.dependsOnSource)
+    return fault(
+      false,
+      `the route to ${client} depends on whether the server is bound to the pod's address`,
+      undefined,
+    );
+  if (!link) return fault(true, `the pod has no route back to ${client}`, RECREATE_POD);
   // A pod's connection to itself, which is judged as a hairpin.
   if (link.name === "lo") return undefined;
   if (link !== own && (link.peerNetnsId === undefined || own?.peerNetnsId !== undefined))
@@ -215,6 +230,8 @@ function replyFault(
   const ports = facts.links.filter(({ master }) => master === outLink.index);
   if (ports.some(({ peerNetnsId }) => peerNetnsId === undefined)) return undefined;
   const nextHop = route?.gateway ?? client;
+  if (nextHop === lostGateway?.gateway)
+    return network.isRoutedByMark ? { ...lostGateway, verdict: "unknown" } : lostGateway;
   const isHost = facts.hostAddressesAt(nextHop).length > 0 || /^(169\.254\.|fe80:)/.test(nextHop);
   const entry = network.permanentNeighbours.find((each) => each.address === nextHop);
   if (isHost && entry && ![outLink, ...(netns?.hostLinks ?? [])].some(({ mac }) => mac === entry.mac))
@@ -229,14 +246,18 @@ function replyFault(
     .some(({ hostLinks }) => hostLinks.some(({ master }) => master === outLink.index));
   if (isHost || entry || (isOnBridge && nextHop === client)) return undefined;
   // Proxy ARP, or a pod that forwards, may still bring the reply to the node.
-  return fault(false, `the reply to ${client} goes to ${nextHop} on ${link.name}, which is not this node`);
+  return fault(
+    false,
+    `the reply to ${client} goes to ${nextHop} on ${link.name}, which is not this node`,
+    RECREATE_POD,
+  );
 }
 
 /**
  * Reports a pod whose gateway address nobody holds. This is certain only on a bridge whose ports all lead to pods,
  * because only the host or another pod can then answer for the gateway.
  */
-function lostGatewayOf({ address, netns, facts }: Hop, subnet: string, kernel: Kernel): Stop | undefined {
+function lostGatewayOf({ address, netns, facts }: Hop, subnet: string, kernel: Kernel): Hop["lostGateway"] {
   const [veth, ...moreVeths] = netns?.hostLinks ?? [];
   const bridge = facts.links.find(({ index, kind }) => index === veth?.master && kind === "bridge");
   const ports = facts.links.filter(({ master }) => master === bridge?.index);
@@ -254,9 +275,9 @@ function lostGatewayOf({ address, netns, facts }: Hop, subnet: string, kernel: K
       .hostAddressesAt(addressAt(rangeOf(subnet)[0] + 1n, familyOf(address)))
       .some(({ linkIndex }) => linkIndex === bridge.index)
   )
-    return routing("drop", `nothing on ${bridge.name} has the pod's gateway ${gateway}`, RECREATE_POD);
+    return { gateway, ...routing("drop", `nothing on ${bridge.name} has the pod's gateway ${gateway}`, RECREATE_POD) };
   const fix = command`ip address add ${gateway}/${prefixLengthOf(subnet)} dev ${bridge.name}`;
-  return routing("drop", `the pod's gateway ${gateway} is gone from ${bridge.name}`, fix);
+  return { gateway, ...routing("drop", `the pod's gateway ${gateway} is gone from ${bridge.name}`, fix) };
 }
 
 const cidrsOn = ({ index }: Link, { view }: Facts) =>

@@ -34,7 +34,11 @@ export interface Path {
 /** What is known about the last hop, from the host to the pod. */
 export interface LastHop {
   /** What may keep a forwarded packet from the pod, or the pod's reply to these clients from the host. */
-  faultBehind(forwarded: Pick<TraceResult, "outLink" | "snatTo">, clients: string[]): Stop | undefined;
+  faultBehind(
+    forwarded: Pick<TraceResult, "outLink" | "snatTo">,
+    protocol: string,
+    clients: string[],
+  ): Stop | undefined;
   /** What was not looked at, and why. */
   unseen(): string | undefined;
   podSubnet?: string;

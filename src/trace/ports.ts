@@ -42,11 +42,11 @@ export function tracerOf(survey: Survey, { ruleset, kernel }: Netfilter): Tracer
     const clients = probe.link === "lo" ? [probe.address] : clientsOf(probe);
     const path = pathOf(probe, follow(probe, isFixed), target, (result) => {
       const isForwarded = result.end === "forwarded";
-      const isRouted = isForwarded || result.steps.at(-1)?.place === "routing";
+      const hasNoRoute = result.end === "dropped" && result.steps.at(-1)?.place === "routing";
       const fault =
         (result.dnat && lastHop?.deadPod) ||
-        (isRouted && lastHop?.lostGateway) ||
-        (isForwarded && lastHop?.faultBehind(result, clients));
+        (hasNoRoute && lastHop?.lostGateway) ||
+        (isForwarded && lastHop?.faultBehind(result, probe.protocol, clients));
       return fault && !isFixed(fault.step) ? fault : undefined;
     });
     if (path.outcome === "reaches") {

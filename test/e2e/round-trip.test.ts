@@ -38,6 +38,7 @@ test.for([
     "leaves the pod by tun0",
     `${TUNNEL}; ip route add default dev tun0 table 9; ip rule add not fwmark 9 lookup 9`,
   ],
+  ["cannot tell", "selects on the protocol or the port", "ip rule add ipproto tcp sport 80 blackhole"],
   ["does not", "nothing on cni0 has the pod's gateway 10.42.0.77", "ip route replace default via 10.42.0.77"],
   ["cannot tell", "which is not this node", "ip route replace default dev eth0"],
   [
