@@ -6,7 +6,6 @@ import { gzipSync } from "node:zlib";
 import manifest from "../package.json" with { type: "json" };
 import { ARCHITECTURES, type Architecture } from "./architectures.ts";
 import { exec } from "./exec.ts";
-import { manPage } from "./man.ts";
 
 /** Debian and Fedora each have an accounting program that is called `ledger`. */
 const NAME = manifest.name;
@@ -23,8 +22,6 @@ const COMPLETIONS = {
 };
 
 const MAN_PAGE = "usr/share/man/man8/ledger.8.gz";
-
-const releaseDate = () => new Date(Number(process.env.SOURCE_DATE_EPOCH) * 1000);
 
 /** An uninstall that cannot be completed leaves the plugin's own copy in place, so the package can go either way. */
 const BEFORE_REMOVAL = `if [ -d /run/systemd/system ]; then
@@ -65,7 +62,7 @@ export async function writePackages(
   }
   for (const [shell, path] of Object.entries(COMPLETIONS))
     write(join(root, path), await exec(native, ["completion", shell]));
-  write(join(root, MAN_PAGE), gzipSync(await manPage(releaseDate()), { level: 9 }));
+  write(join(root, MAN_PAGE), gzipSync(await exec(native, ["man"]), { level: 9 }));
   await exec("chmod", ["-R", "u+w,go=u-w", root]);
 
   const names = [await writeRpm(root, architecture, output), await writeDeb(root, architecture, output)];
@@ -105,7 +102,7 @@ async function writeDeb(root: string, architecture: Architecture, output: string
 
 /** The two files that Debian's policy asks of every package. */
 function writePolicyDocs(dir: string): void {
-  const date = releaseDate().toUTCString().replace("GMT", "+0000");
+  const date = new Date(Number(process.env.SOURCE_DATE_EPOCH) * 1000).toUTCString().replace("GMT", "+0000");
   const entry = `${NAME} (${manifest.version}) stable; urgency=medium\n\n  * See CHANGELOG.md.\n\n -- ${MAINTAINER}  ${date}\n`;
   write(join(dir, "changelog.gz"), gzipSync(entry, { level: 9 }));
   write(

@@ -12,7 +12,7 @@ import { EXIT } from "./command.ts";
 import { openContext } from "./context.ts";
 import { parseFlags, positionalsIn, suggestion } from "./flags.ts";
 import { COMMANDS, helpOf, overview } from "./help.ts";
-import { asText, type Line } from "./render/layout.ts";
+import { asText, type Line, unfolded } from "./render/layout.ts";
 import { withProgress } from "./render/progress.ts";
 import { printError } from "./render/text.ts";
 
@@ -33,6 +33,7 @@ export async function runCommand(args: string[], plainStdio: Stdio): Promise<num
       return show([`ledger ${manifest.version}`]);
     if (args[0] === "--verify") return show([verify()]);
     if (args[0] === "completion") return show(await (await import("./completion.ts")).completionFor(args[1], args[2]));
+    if (args[0] === "man") return show((await (await import("./man.ts")).manPage()).map(unfolded));
     const wantsHelp = args[0] === "help" || args.some(isHelp);
     if (!commandArg || !chosen) {
       if (wantsHelp) return show(overview());

@@ -30,7 +30,7 @@ export const OVERVIEW = {
   ],
   remarks: [
     "With CNI_COMMAND set, it is a CNI plugin.",
-    "`ledger COMMAND --help` tells more. `ledger --version` prints the version, `ledger --verify` checks that this binary is whole and can work here, and `ledger completion bash|zsh|fish` prints a shell's completions.",
+    "`ledger COMMAND --help` tells more. `ledger --version` prints the version, `ledger --verify` checks that this binary is whole and can work here, `ledger man` prints the man page's source, and `ledger completion bash|zsh|fish` prints a shell's completions.",
   ],
   exitStatus: "0 success, 1 something could not be read or changed or doctor found a fault, 2 bad usage.",
 };

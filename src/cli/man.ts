@@ -1,8 +1,8 @@
 // The man page, from the same table as `ledger --help`.
 
-import manifest from "../package.json" with { type: "json" };
-import { COMMON_FLAGS } from "../src/cli/flags.ts";
-import { COMMANDS, flagRows, OVERVIEW } from "../src/cli/help.ts";
+import manifest from "../../package.json" with { type: "json" };
+import { COMMON_FLAGS } from "./flags.ts";
+import { COMMANDS, flagRows, OVERVIEW } from "./help.ts";
 
 /** roff reads a backslash as an escape, a leading dot or quote as a request, and a bare dash as a hyphen. */
 const roff = (text: string) =>
@@ -15,7 +15,7 @@ const roff = (text: string) =>
 const definitions = (rows: string[][]) =>
   rows.flatMap(([term = "", meaning = ""]) => [".TP", `\\fB${roff(term)}\\fR`, roff(meaning)]);
 
-export async function manPage(date: Date): Promise<string> {
+export async function manPage(): Promise<string[]> {
   const commands = COMMANDS.map(async ([name, , load]) => {
     const { usage, about, flags, examples } = (await load()).default;
     return [
@@ -29,7 +29,7 @@ export async function manPage(date: Date): Promise<string> {
     ];
   });
   return [
-    `.TH LEDGER 8 ${date.toISOString().slice(0, 10)} "ledger ${manifest.version}"`,
+    `.TH LEDGER 8 "" "ledger ${manifest.version}"`,
     ".nh",
     ".ad l",
     ".SH NAME",
@@ -48,6 +48,5 @@ export async function manPage(date: Date): Promise<string> {
     ...definitions(OVERVIEW.examples),
     '.SH "SEE ALSO"',
     roff(`/usr/share/doc/${manifest.name}/README.md`),
-    "",
-  ].join("\n");
+  ];
 }
