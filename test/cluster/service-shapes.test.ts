@@ -130,7 +130,7 @@ test.for(["iptables", "nftables"])(
     ]);
     for (const subject of ["plain", "default/plain", "10.96.1.1", "10.96.1.1:80"])
       expect((await node.ledger("explain", subject)).stdout).toMatch(
-        /^Service default\/plain, at 10.96.1.1:80\/tcp.*\n +leads to 10.244.0.2:8080, 10.244.9.2:8080, 10.244.9.4:8080\n +not compared/,
+        /\nService default\/plain, at 10.96.1.1:80\/tcp.*\n +leads to 10.244.0.2:8080, 10.244.9.2:8080, 10.244.9.4:8080\n +not compared/,
       );
 
     await damage(node, mode, mode === "iptables" ? /^-A OUTPUT .*KUBE-SERVICES/ : /^nat-output jump services/);

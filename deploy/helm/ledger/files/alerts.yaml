@@ -32,7 +32,7 @@ groups:
         annotations:
           summary: "A CNI file on {{ $labels.instance }} is not valid ({{ $labels.code }}). Run: ledger doctor"
       - alert: PodTrafficLost
-        expr: ledger_findings{code=~"pinned-flow|bridge-nf-off|masquerades-all|duplicate-address|bypassed-cni|wrong-network|cidr-drift"} > 0
+        expr: ledger_findings{code=~"pinned-flow|takes-egress|bridge-nf-off|masquerades-all|duplicate-address|bypassed-cni|wrong-network|cidr-drift"} > 0
         for: 5m
         labels: { severity: warning }
         annotations:
