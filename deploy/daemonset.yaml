@@ -23,6 +23,8 @@ rules:
   - { apiGroups: [""], resources: [nodes], verbs: [get] }
   # Without nodeCondition, only to take off the condition that an earlier revision has left.
   - { apiGroups: [""], resources: [nodes/status], verbs: [patch] }
+  # Allows nothing. The admission policy applies to whoever has this right.
+  - { apiGroups: [cni-ledger], resources: [own-node-policy], verbs: [obey] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -209,7 +211,13 @@ spec:
       - { apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes/status, pods/status] }
   matchConditions:
     - name: is-ledger
-      expression: request.userInfo.username == "system:serviceaccount:kube-system:ledger"
+      # kustomize can rename or move the account, so it is also known by a right that only its ClusterRole has. An
+      # account with a wildcard has that right too, and is told apart by a right that no role names.
+      expression: >-
+        request.userInfo.username == "system:serviceaccount:kube-system:ledger"
+        || request.userInfo.username.startsWith("system:serviceaccount:")
+        && authorizer.group("cni-ledger").resource("own-node-policy").check("obey").allowed()
+        && !authorizer.group("cni-ledger").resource("own-node-policy").check("never-granted").allowed()
   variables:
     - { name: now, expression: dyn(object) }
     - { name: before, expression: dyn(oldObject) }

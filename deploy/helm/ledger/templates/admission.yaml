@@ -10,7 +10,13 @@ spec:
       - { apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes/status, pods/status] }
   matchConditions:
     - name: is-ledger
-      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:ledger"
+      # kustomize can rename or move the account, so it is also known by a right that only its ClusterRole has. An
+      # account with a wildcard has that right too, and is told apart by a right that no role names.
+      expression: >-
+        request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:ledger"
+        || request.userInfo.username.startsWith("system:serviceaccount:")
+        && authorizer.group("cni-ledger").resource("own-node-policy").check("obey").allowed()
+        && !authorizer.group("cni-ledger").resource("own-node-policy").check("never-granted").allowed()
   variables:
     - { name: now, expression: dyn(object) }
     - { name: before, expression: dyn(oldObject) }

@@ -24,6 +24,8 @@ rules:
   {{- if include "ledger.hasCondition" . }}
   # Without nodeCondition, only to take off the condition that an earlier revision has left.
   - { apiGroups: [""], resources: [nodes/status], verbs: [patch] }
+  # Allows nothing. The admission policy applies to whoever has this right.
+  - { apiGroups: [cni-ledger], resources: [own-node-policy], verbs: [obey] }
   {{- end }}
   {{- if .Values.checkServices }}
   - { apiGroups: [""], resources: [services], verbs: [list, watch] }
