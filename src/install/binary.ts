@@ -13,7 +13,7 @@ import { isCopyOf, libcFilesIn, ownFiles } from "../host/own-binary.ts";
 import type { Programs } from "../host/programs.ts";
 import { isSameDir } from "../runtimes/layout.ts";
 import type { CommandEnv } from "../sweep/env.ts";
-import { linkToCopyOf, removeUnusedLibcs } from "./libc.ts";
+import { linkToCopyOf, removeUnusedLibcs, usesOtherCopyThan } from "./libc.ts";
 
 /**
  * Where `ledger` must be for this chain: beside each portmap (or other neighbouring plugin) that a runtime would find,
@@ -65,10 +65,12 @@ export function binariesFor({ layout }: CommandEnv, chain: Chain): string[] {
 export const withoutAliases = (paths: string[]): string[] =>
   [...Map.groupBy(paths, (path) => realPathOf(dirname(path))).values()].flatMap(([first]) => first ?? []);
 
-/** With `upgrades`, a working `ledger` of another build is replaced too. */
+/** With `upgrades`, a working `ledger` is replaced too if it is of another build, or runs on another bundled libc. */
 export async function needsCopy(programs: Programs, path: string, upgrades: boolean): Promise<boolean> {
-  if (!findPlugin([dirname(path)], "ledger") || (upgrades && !isCopyOf(ownFiles().binary, path))) return true;
-  return (await ledgerFault(programs, path)) !== undefined;
+  const { binary, libc } = ownFiles();
+  if (!findPlugin([dirname(path)], "ledger") || (upgrades && !isCopyOf(binary, path))) return true;
+  if (await ledgerFault(programs, path)) return true;
+  return upgrades && libc !== undefined && usesOtherCopyThan(libc, path);
 }
 
 /**

@@ -32,28 +32,40 @@ const DT_RPATH = 15;
 const DT_DEBUG = 21;
 
 /** A loader crashes with a libc of another version. So each version gets its own directory, named after its content. */
-export function linkToCopyOf(libc: string, binary: string): void {
+function readLibc(libc: string) {
   const files = namesIn(libc)
     .sort()
     .map((name) => ({ name, bytes: readFileSync(join(libc, name)) }));
   const hash = createHash("sha256");
   for (const { bytes } of files) hash.update(bytes);
-  const dir = join(realpathSync(dirname(binary)), LIBC_COPY + hash.digest("hex").slice(0, 8));
+  return { files, copyName: LIBC_COPY + hash.digest("hex").slice(0, 8) };
+}
 
+export function linkToCopyOf(libc: string, binary: string): void {
+  const { files, copyName } = readLibc(libc);
+  const dir = join(realpathSync(dirname(binary)), copyName);
   mkdirSync(dir, { recursive: true, mode: 0o755 });
   for (const { name, bytes } of files) {
     for (const left of temporariesOf(join(dir, name))) removeIfPresent(left);
     publishFile(join(dir, name), bytes, 0o755);
   }
-  relink(binary, join(dir, LOADER), `$ORIGIN/${basename(dir)}`);
+  relink(binary, join(dir, LOADER), `$ORIGIN/${copyName}`);
   seal(binary);
+}
+
+/** Whether the plugin runs on a bundled C library that differs from `libc`. */
+export function usesOtherCopyThan(libc: string, plugin: string): boolean {
+  const used = loaderDirOf(plugin);
+  return used.startsWith(LIBC_COPY) && used !== readLibc(libc).copyName;
 }
 
 /** Removes the copies beside `plugin` that it does not use, which is all of them if the plugin is gone. */
 export function removeUnusedLibcs(plugin: string): void {
-  const used = basename(dirname(tolerate(ABSENT, () => loaderOf(plugin)) ?? ""));
+  const used = loaderDirOf(plugin);
   for (const dir of libcCopiesIn(dirname(plugin))) if (basename(dir) !== used) rmSync(dir, { recursive: true });
 }
+
+const loaderDirOf = (plugin: string) => basename(dirname(tolerate(ABSENT, () => loaderOf(plugin)) ?? ""));
 
 export const loaderOf = (path: string): string =>
   withDescriptor(openFile(path), (file) => {

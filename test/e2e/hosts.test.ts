@@ -51,8 +51,9 @@ test("a node without glibc or a shell is rescued from the image, installed, mend
   const image = pod[1];
   for (const _ of [1, 2]) {
     appendFileSync(join(image, "libc/libm.so.6"), "\0");
-    rmSync(node.path(`${loaderOf(node.path(PLUGIN))}`));
+    const loader = loaderOf(node.path(PLUGIN));
     await ledger("install");
+    expect(loaderOf(node.path(PLUGIN))).not.toBe(loader);
     expect([copies().length, (await inRoot([PLUGIN, "--verify"])).status]).toEqual([2, 0]);
   }
 
