@@ -17,6 +17,9 @@ const LIBRARIES: Record<Binary, string[]> = {
   "ledger-pkg": [...GLIBC, "libstdc++.so.6", "libatomic.so.1"],
 };
 
+/** Each must come with a copy of its text: for BusyBox, for glibc and Bun's JavaScriptCore, and for GCC's libraries. */
+const GNU_LICENCES = ["GPL-2", "LGPL-2.1", "GPL-3"];
+
 export function debianFiles(architecture: Architecture) {
   const root = join(TOOLS, `shipped-${architecture}`);
   const receipt = join(root, "packages");
@@ -34,13 +37,16 @@ export function debianFiles(architecture: Architecture) {
 
   function noticeOf(wanted: string): string {
     const { version } = packages.find(({ name }) => name === wanted) ?? {};
-    const origin = `From Debian's ${wanted} ${version}, unchanged. Its source is at https://snapshot.debian.org/binary/${wanted}/`;
+    const origin = [
+      `From Debian's ${wanted} ${version}, unchanged. The licences that it names are in common-licenses/ beside this file.`,
+      `To get its source, open https://snapshot.debian.org/binary/${wanted}/ and follow the link of that version.`,
+    ].join("\n");
     return `${origin}\n\n${readFileSync(join(root, "usr/share/doc", wanted, "copyright"), "utf8")}`;
   }
   return { root, packages, noticeOf };
 }
 
-/** Puts `libc/` into `dir`. */
+/** Puts `libc/` into `dir`, and its notices and the GNU licences into `noticesDir`. */
 export function writeLibc(binary: Binary, architecture: Architecture, dir: string, noticesDir = dir): void {
   const { gnu, loader } = ARCHITECTURES[architecture];
   const { root, noticeOf } = debianFiles(architecture);
@@ -49,4 +55,6 @@ export function writeLibc(binary: Binary, architecture: Architecture, dir: strin
   copy(loader, LOADER);
   for (const library of LIBRARIES[binary]) copy(library);
   writeFileSync(join(noticesDir, "LIBC-NOTICES"), ["libc6", "libgcc-s1"].map(noticeOf).join("\n"));
+  for (const name of GNU_LICENCES)
+    cpSync(join("/usr/share/common-licenses", name), join(noticesDir, "common-licenses", name));
 }

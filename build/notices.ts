@@ -24,7 +24,9 @@ export const bundledPackages = once(async (): Promise<string[]> => {
 });
 
 const BUN = `The binary contains the Bun runtime (MIT), which links JavaScriptCore (LGPL-2.1) and other libraries.
-Their licences, and how to relink them, are at https://github.com/oven-sh/bun/blob/main/LICENSE.md`;
+Their licences, and how to relink them, are at https://github.com/oven-sh/bun/blob/main/LICENSE.md
+Bun's source is in that repository, under the tag bun-v${locked(packagePathOf("bun", HOST)).version}.
+That tag names the commit of https://github.com/oven-sh/WebKit that is the source of its JavaScriptCore.`;
 
 function noticeOf(path: string): string {
   const { name, version, license = "see below" } = locked(path);

@@ -67,6 +67,9 @@ test.for(BINARIES)(
       expect(await inDirectory(dir, `qemu-${ARCHITECTURES[architecture].gnu}`, "bin/sh", "-c", "echo $((6 * 7))")).toBe(
         "42\n",
       );
+      const titleOf = (name) =>
+        readFileSync(join(dir, "licenses/common-licenses", name), "utf8").match(/Version [\d.]+/)[0];
+      expect(["GPL-2", "LGPL-2.1", "GPL-3"].map(titleOf)).toEqual(["Version 2", "Version 2.1", "Version 3"]);
     }
     const { node, ledger } = await expectToRescue(async (node) => podOn(node, await makeBareRoot(node), archive));
     await node.must([...ledger, "install"]);
@@ -79,7 +82,7 @@ test.for(BINARIES)(
 test("the tarball's binary rescues a node, and its script rescues and installs one without glibc", async () => {
   const dir = await unpackTarball("ledger", HOST);
   expect(readdirSync(dir)).toEqual(
-    expect.arrayContaining(["LICENSE", "THIRD-PARTY-NOTICES", "LIBC-NOTICES", "deploy"]),
+    expect.arrayContaining(["LICENSE", "THIRD-PARTY-NOTICES", "LIBC-NOTICES", "common-licenses", "deploy"]),
   );
   await expectToRescue(() => [join(dir, "ledger")]);
 
