@@ -10,11 +10,13 @@ const HEAD = "# Written by `npm run manifests` from deploy/helm/ledger. See docs
 
 /** By its name in deploy/, the text of each. */
 export function renderManifests(helm = "helm"): Record<string, string> {
-  const args = ["template", "ledger", CHART, "--namespace=kube-system", "--kube-version=1.30.0"];
+  const args = ["template", "ledger", CHART, "--namespace=kube-system", "--kube-version=1.30.0", "--no-hooks"];
   const rendered = execFileSync(helm, args, { encoding: "utf8" });
   return {
     // Versions of Helm differ in their empty lines. And Helm does not manage what kubectl applies.
-    "daemonset.yaml": HEAD + rendered.replace(/^(# Source: .*| +(helm.sh\/chart|\S+\/managed-by): .*)?\n/gm, ""),
+    "daemonset.yaml":
+      HEAD +
+      rendered.replace(/^(# Source: .*| +(helm.sh\/chart|\S+\/managed-by): .*| +annotations: .*helm.sh.*| *)\n/gm, ""),
     "alerts.yaml": HEAD + readFileSync(join(CHART, "files/alerts.yaml"), "utf8"),
   };
 }

@@ -10,6 +10,19 @@ metadata:
     app.kubernetes.io/name: ledger
     app.kubernetes.io/version: 0.3.0
 ---
+# The pods watch this, and read their DaemonSet when it changes. It sets nothing itself.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: ledger
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/instance: ledger
+    app.kubernetes.io/name: ledger
+    app.kubernetes.io/version: 0.3.0
+data:
+  purpose: report
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -19,12 +32,14 @@ metadata:
     app.kubernetes.io/name: ledger
     app.kubernetes.io/version: 0.3.0
 rules:
-  # The labels and taints that say whether the DaemonSet still wants a node.
-  - { apiGroups: [""], resources: [nodes], verbs: [get] }
-  # Without nodeCondition, only to take off the condition that an earlier revision has left.
+  # Its own Node's labels and taints. RBAC cannot confine a pod to that one.
+  - { apiGroups: [""], resources: [nodes], verbs: [get, list, watch] }
+  # The report for `ledger status`, and the condition.
   - { apiGroups: [""], resources: [nodes/status], verbs: [patch] }
   # Allows nothing. The admission policy applies to whoever has this right.
   - { apiGroups: [cni-ledger], resources: [own-node-policy], verbs: [obey] }
+  # An Event about a Pod lives in that Pod's namespace. `patch` is for a series.
+  - { apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -48,22 +63,11 @@ metadata:
     app.kubernetes.io/name: ledger
     app.kubernetes.io/version: 0.3.0
 rules:
-  # From its DaemonSet a pod learns that it is to stop enforcing, or to leave its node.
+  # From these a pod learns that it is to stop enforcing, or to leave its node. The namespace is its own.
   - { apiGroups: [apps], resources: [daemonsets], resourceNames: [ledger], verbs: [list, watch] }
+  - { apiGroups: [""], resources: [configmaps], resourceNames: [ledger], verbs: [list, watch] }
+  - { apiGroups: [""], resources: [namespaces], verbs: [get] }
   - { apiGroups: [""], resources: [pods/status], verbs: [patch] }
----
-# Events about a Node live in `default`. `patch` is for a series.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: ledger-events
-  namespace: "default"
-  labels:
-    app.kubernetes.io/instance: ledger
-    app.kubernetes.io/name: ledger
-    app.kubernetes.io/version: 0.3.0
-rules:
-  - { apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -73,19 +77,6 @@ subjects:
 metadata:
   name: ledger
   namespace: "kube-system"
-  labels:
-    app.kubernetes.io/instance: ledger
-    app.kubernetes.io/name: ledger
-    app.kubernetes.io/version: 0.3.0
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: ledger-events }
-subjects:
-  - { kind: ServiceAccount, name: ledger, namespace: "kube-system" }
-metadata:
-  name: ledger-events
-  namespace: "default"
   labels:
     app.kubernetes.io/instance: ledger
     app.kubernetes.io/name: ledger
@@ -121,6 +112,19 @@ spec:
       priorityClassName: "system-node-critical"
       nodeSelector:
         kubernetes.io/os: "linux"
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - key: eks.amazonaws.com/compute-type
+                    operator: NotIn
+                    values:
+                      - fargate
+                  - key: type
+                    operator: NotIn
+                    values:
+                      - virtual-kubelet
       tolerations:
         - operator: Exists
       terminationGracePeriodSeconds: 55 # to uninstall; a pod that stays installed ends at once
@@ -132,8 +136,9 @@ spec:
           args:
             - --keep-installed
             - --mode=report
-            - --daemon-set=$(POD_NAMESPACE)/ledger
+            - --daemon-set=$(POD_NAMESPACE)/$(OWN_NAME)
             - --interval=30s
+            - --node-report=$(POD_NAME)
             - --pod-condition=$(POD_NAMESPACE)/$(POD_NAME)
             - --events
             - --repair
@@ -151,6 +156,10 @@ spec:
             - name: POD_NAME
               valueFrom:
                 fieldRef: { fieldPath: metadata.name }
+            # The account, the ConfigMap and the DaemonSet share one name. kustomize would not rename it in an argument.
+            - name: OWN_NAME
+              valueFrom:
+                fieldRef: { fieldPath: spec.serviceAccountName }
           # No `ports`: on the host network one would count as a hostPort.
           readinessProbe:
             httpGet: { path: /readyz, port: 9659 }
@@ -221,17 +230,21 @@ spec:
   variables:
     - { name: now, expression: dyn(object) }
     - { name: before, expression: dyn(oldObject) }
+    - name: annotations
+      expression: "[variables.now, variables.before].map(each, each.metadata.?annotations.orValue({}))"
   validations:
     - message: ledger may change only its own pod, and only the Node that its pod runs on
       reason: Forbidden
       expression: >-
         request.userInfo.?extra[?("authentication.kubernetes.io/" + request.kind.kind.lowerAscii() + "-name")].orValue([])
         == [object.metadata.name]
-    - message: ledger may change only the condition HostPortProblem
+    - message: ledger may change only the condition HostPortProblem and the annotation cni-ledger/status
       reason: Forbidden
       expression: >-
-        ["labels", "annotations", "finalizers", "ownerReferences"]
+        ["labels", "finalizers", "ownerReferences"]
         .all(key, variables.now.metadata[?key] == variables.before.metadata[?key])
+        && variables.annotations.all(annotations, annotations
+        .all(key, key == "cni-ledger/status" || variables.annotations[0][?key] == variables.annotations[1][?key]))
         && [variables.now.status, variables.before.status].all(status, status
         .all(key, key == "conditions" || variables.now.status[?key] == variables.before.status[?key]))
         && variables.now.status.conditions.filter(each, each.type != "HostPortProblem")

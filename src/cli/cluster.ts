@@ -2,7 +2,7 @@
 
 import { Failure, failed, type Reading, succeeded } from "../host/failure.ts";
 import type { Api } from "../kube/api.ts";
-import { findCredentials, nodeNameOf } from "../kube/credentials.ts";
+import { findCredentials, findOperatorCredentials, nodeNameOf } from "../kube/credentials.ts";
 import { HTTP, isRefusal } from "../kube/refusal.ts";
 import type { ServiceCheck } from "../services/check.ts";
 import type { Mismatch } from "../services/compare.ts";
@@ -14,6 +14,13 @@ export async function requireApi(flags: Flags, what: string): Promise<Api> {
   const api = await findApi(flags);
   if (!api) throw new Failure("usage", `${what} needs --kubeconfig, or a pod with a service account token`);
   return api;
+}
+
+/** For a command about the whole cluster, which an operator runs where kubectl works. */
+export async function operatorsApi({ kubeconfig, context }: Flags): Promise<Api> {
+  const credentials = await findOperatorCredentials(kubeconfig, context);
+  if (!credentials) throw new Failure("usage", "there is no kubeconfig: give --kubeconfig, or set KUBECONFIG");
+  return (await import("../kube/api.ts")).openApi(credentials);
 }
 
 /**

@@ -1,10 +1,11 @@
 // What a subcommand declares, and how it exits.
 
+import type { Api } from "../kube/api.ts";
 import type { NodeReader } from "../snapshot/node.ts";
 import type { CommandIo, Context } from "./context.ts";
 import type { Flags } from "./flags.ts";
 
-export const EXIT = { ok: 0, trouble: 1, usage: 2 } as const;
+export const EXIT = { ok: 0, trouble: 1, usage: 2, notInstalled: 3 } as const;
 
 /**
  * How long a command may go on after a signal. If it is cut off, the next sweep finishes its pending removals, and the
@@ -35,7 +36,16 @@ export interface Query extends Help {
   answer(node: NodeReader, invocation: CommandIo, argument: string): Promise<number>;
 }
 
-export type CommandRow = [name: string, summary: string, load: () => Promise<{ default: Command | Query }>];
+/** A command that only talks to the Kubernetes API, and so needs neither root nor a node. */
+export interface ClusterCommand extends Help {
+  ask(api: Api, invocation: CommandIo): Promise<number>;
+}
+
+export type CommandRow = [
+  name: string,
+  summary: string,
+  load: () => Promise<{ default: Command | Query | ClusterCommand }>,
+];
 
 /** Runs a long-lived command. SIGTERM and SIGINT abort `stopped`. */
 export function untilSignalled(run: (stopped: AbortSignal) => Promise<number>): Promise<number> {

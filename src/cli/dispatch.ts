@@ -1,5 +1,6 @@
 // Chooses the subcommand, parses its flags, runs it, and prints the help.
 
+import { basename } from "node:path";
 import manifest from "../../package.json" with { type: "json" };
 import { releaseJit } from "../host/bun.ts";
 import { Failure, hasCode, messageOf } from "../host/failure.ts";
@@ -17,6 +18,8 @@ import { withProgress } from "./render/progress.ts";
 import { printError } from "./render/text.ts";
 
 const isHelp = (arg?: string) => arg === "--help" || arg === "-h";
+
+const isKubectlPlugin = () => basename(process.argv0) === "kubectl-ledger";
 
 export async function runCommand(args: string[], plainStdio: Stdio): Promise<number> {
   let stdio = plainStdio;
@@ -55,6 +58,11 @@ export async function runCommand(args: string[], plainStdio: Stdio): Promise<num
     }
     const [argument = ""] = positionals;
     if (name !== "watch" && !flags.stay) stdio = withProgress(stdio);
+    if ("ask" in command)
+      return await command.ask(await (await import("./cluster.ts")).operatorsApi(flags), { flags, stdio });
+    // Under kubectl, an answer about the operator's own machine would pass for one about the cluster.
+    if (isKubectlPlugin() && !flags.snapshot && !flags.rules)
+      throw new Failure("usage", `${name} works on one node: run it there, or in that node's pod with kubectl exec`);
     if ("run" in command && !flags.snapshot)
       return await command.run(await openContext(name, flags, stdio, !command.needsStoreOnly), argument);
     if (!("answer" in command)) throw new Failure("usage", `${name} needs the node itself`);

@@ -122,14 +122,20 @@ const FLAGS = {
   "daemon-set": option(
     "NAMESPACE/NAME",
     objectName,
-    "follow this pod's DaemonSet: stop when it reports, and uninstall when it no longer wants the node",
+    "follow this pod's DaemonSet and the Node's label cni-ledger/mode, and uninstall when no pod will take its place",
   ),
   "pod-condition": option("NAMESPACE/NAME", objectName, "keep the condition HostPortProblem on this, our own, Pod"),
-  events: flag("report removals and findings as Kubernetes Events on the Node"),
+  "node-report": option(
+    "NAME",
+    z.string().check(z.minLength(1)),
+    "keep a report for `ledger status` on the Node, as the pod of this name",
+  ),
+  events: flag("report removals, findings and outages as Kubernetes Events"),
   "node-condition": flag("keep the Node's condition HostPortProblem; uninstall removes it"),
   "check-services": flag("also check kube-proxy's rules against the Services"),
   services: flag("have kube-proxy rewrite its rules"),
-  kubeconfig: option("FILE", path, "credentials for the Kubernetes API (the pod's own)"),
+  kubeconfig: option("FILE", path, "credentials for the Kubernetes API"),
+  context: option("NAME", z.string().check(z.minLength(1)), "the kubeconfig's context (its current one)"),
   "node-name": option(
     "NAME",
     z.string().check(z.regex(/^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$/, "must be the name of a Node")),

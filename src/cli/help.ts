@@ -17,7 +17,9 @@ export const COMMANDS: CommandRow[] = [
   ["uninstall", "take ledger out of the chain again", () => import("./commands/uninstall.ts")],
   ["watch", "sweep as pods die, and serve metrics", () => import("./commands/watch.ts")],
   ["metrics", "print Prometheus metrics once", () => import("./commands/metrics.ts")],
+  ["status", "show every node of a cluster", () => import("./commands/status.ts")],
   ["clear-conditions", "take ledger's condition off every Node", () => import("./commands/clear-conditions.ts")],
+  ["post-delete", "finish helm uninstall; the chart runs this", () => import("./commands/post-delete.ts")],
 ];
 
 export const OVERVIEW = {
@@ -32,7 +34,8 @@ export const OVERVIEW = {
     "With CNI_COMMAND set, it is a CNI plugin.",
     "`ledger COMMAND --help` tells more. `ledger --version` prints the version, `ledger --verify` checks that this binary is whole and can work here, `ledger man` prints the man page's source, and `ledger completion bash|zsh|fish` prints a shell's completions.",
   ],
-  exitStatus: "0 success, 1 something could not be read or changed or doctor found a fault, 2 bad usage.",
+  exitStatus:
+    "0 success, 1 something could not be read or changed or doctor or status found a fault, 2 bad usage, 3 status found ledger on no node.",
 };
 
 export const flagRows = (keys: (keyof Flags)[]): string[][] =>

@@ -14,7 +14,7 @@ export function isInterfaceName(text: string): boolean {
   return /^[^\s/:]+$/.test(text) && Buffer.byteLength(text) <= 15 && text !== "." && text !== "..";
 }
 
-export const podSchema = () => z.object({ name: z.string(), namespace: maybeText() });
+export const podSchema = () => z.object({ name: z.string(), namespace: maybeText(), uid: maybeText() });
 export type Pod = Infer<typeof podSchema>;
 
 export const workloadSchema = () =>
@@ -39,7 +39,7 @@ export function workloadOf(pairs: string[][]): Workload {
   const name = lookUp("K8S_POD_NAME") ?? lookUp("NOMAD_JOB_ID") ?? lookUp("NERDCTL_CNI_DHCP_HOSTNAME");
   const namespace = lookUp("K8S_POD_NAMESPACE") ?? lookUp("NOMAD_NAMESPACE");
   return {
-    pod: name ? { name, namespace } : undefined,
+    pod: name ? { name, namespace, uid: lookUp("K8S_POD_UID") } : undefined,
     criSandbox: lookUp("K8S_POD_INFRA_CONTAINER_ID") !== undefined,
   };
 }

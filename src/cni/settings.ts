@@ -6,6 +6,9 @@ import { describeInvalid } from "../host/schema.ts";
 export const MODES = ["enforce", "report"] as const;
 export type Mode = (typeof MODES)[number];
 
+/** The Node label that sets the mode of the DaemonSet's pod. */
+export const MODE_LABEL = "cni-ledger/mode";
+
 const absolutePath = () => z.string().check(z.regex(/^\/[^\0]*$/, "must be an absolute path"));
 
 /** Each schema is built on use, because most entries set no key. */

@@ -68,11 +68,12 @@ export function cachingRounds(): (env: CommandEnv, options: RoundOptions, wasTri
  * The tokens cover what the `last` round read. If the next round reads something else, the tokens after it differ, and
  * one more full round runs.
  */
-async function readChangeTokens(env: CommandEnv, { keys }: RoundOptions, last: Round) {
+async function readChangeTokens(env: CommandEnv, { keys, watched }: RoundOptions, last: Round) {
   const { store, programs } = env;
   const { survey } = last;
   return {
     keys,
+    watched,
     notes: [store.pending.keys(), store.installation.read("current"), store.rollback.read("current")],
     rules: await last.digestRules(programs.deadline),
     evidence: await evidenceTokens(env, survey.facts),

@@ -1,10 +1,13 @@
 // Tells the plugin that the DaemonSet's watch is running, and whether it may enforce. `watchedMode` reads the
 // heartbeat.
 
+import { isDeepStrictEqual } from "node:util";
 import type { Mode } from "../cni/settings.ts";
 import { deadlineIn, readMoment, sleep } from "../host/clock.ts";
 import { attempt } from "../host/failure.ts";
+import { whyLabelIsIgnored } from "../kube/nodes.ts";
 import { HEARTBEAT, type Store } from "../store/store.ts";
+import { type ClusterOrders, type ModeInForce, modeOfPod } from "../verdict/mode.ts";
 import type { OwnDaemonSet } from "./daemon-set.ts";
 import type { Exporter } from "./exporters/exporter.ts";
 import type { Log } from "./exporters/log.ts";
@@ -12,9 +15,11 @@ import type { Log } from "./exporters/log.ts";
 const POLL_MS = 1000;
 const BEAT_MS = 15_000;
 
-interface Heartbeat extends Exporter {
-  /** Whether the DaemonSet's state forces this pod into report mode. */
-  forcesReport(): boolean;
+const AS_ENTRY_SAYS: ModeInForce = { mode: "enforce", because: "the DaemonSet sets no other mode" };
+
+export interface Heartbeat extends Exporter {
+  /** The mode that the entry must get, if any, and the mode that the heartbeat allows. */
+  modes(): { entry?: Mode; watched: ModeInForce };
 }
 
 /**
@@ -22,26 +27,35 @@ interface Heartbeat extends Exporter {
  */
 export async function startHeartbeat(
   stopped: AbortSignal,
-  { daemonSet, log, mode, ...initial }: { daemonSet: OwnDaemonSet; log: Log; mode?: Mode; store: Store },
+  { daemonSet, log, mode: flag, ...initial }: { daemonSet: OwnDaemonSet; log: Log; mode?: Mode; store: Store },
 ): Promise<Heartbeat> {
   let { store } = initial;
-  // Why report mode is forced. It starts from the stored reason, because a pod that a stalled rollout has left behind
-  // may restart while the API server is down.
-  let veto = store.last.read(HEARTBEAT)?.veto;
+  // The stored orders hold until the API server gives new ones, because a pod may restart while that is down.
+  const { label, unwanted, veto } = store.last.read(HEARTBEAT) ?? {};
+  let orders: ClusterOrders = { label, unwanted, veto };
+  let decided: ModeInForce | undefined = flag && modeOfPod({ label: "unset" }, flag);
   let nextBeat = deadlineIn(0);
   let failure: string | undefined;
+  let complaint: string | undefined;
+
+  function checkLabel(): void {
+    const [before, node] = [complaint, daemonSet.node()];
+    complaint = node && whyLabelIsIgnored(node);
+    if (complaint && complaint !== before) log.write({ event: "warning", reason: complaint });
+  }
 
   async function beat(): Promise<void> {
-    const before = veto;
-    const state = await daemonSet.state();
-    if (stopped.aborted) return;
-    if (mode === "report") veto = undefined;
-    else if (state) veto = state.forcesReport;
-    if (veto !== before)
-      log.write({ event: "mode", mode: veto ? "report" : mode, reason: veto ?? "this pod's own flags apply again" });
-    if (veto === before && nextBeat() > 0) return;
-    const allowed = veto ? "report" : (mode ?? "enforce");
-    const written = attempt(() => store.last.write(HEARTBEAT, { ...readMoment(), mode: allowed, veto }));
+    const latest = { ...orders, ...(await daemonSet.orders()) };
+    checkLabel();
+    if (stopped.aborted || (isDeepStrictEqual(latest, orders) && nextBeat() > 0)) return;
+    const before = decided;
+    orders = latest;
+    decided = modeOfPod(orders, flag);
+    const watched = decided ?? AS_ENTRY_SAYS;
+    if (!isDeepStrictEqual(decided, before)) log.write({ event: "mode", mode: decided?.mode, reason: watched.because });
+    const written = attempt(() => store.last.write(HEARTBEAT, { ...readMoment(), ...orders, ...watched }));
+    // On a full disk, the earlier heartbeat would let the plugin and the next pod go on enforcing.
+    if (!written.ok && watched.mode === "report") attempt(() => store.last.remove(HEARTBEAT));
     failure = written.ok ? undefined : `cannot tell the plugin that ledger watch is running: ${written.error.message}`;
     nextBeat = deadlineIn(written.ok ? BEAT_MS : 0);
   }
@@ -53,10 +67,11 @@ export async function startHeartbeat(
   await beat();
   void keepBeating();
   return {
-    forcesReport: () => veto !== undefined,
+    modes: () => ({ entry: decided?.mode, watched: decided ?? AS_ENTRY_SAYS }),
     roundEnded(report) {
       store = report.store;
     },
     trouble: () => failure ?? daemonSet.trouble(),
+    whyOutOfTouch: daemonSet.trouble,
   };
 }

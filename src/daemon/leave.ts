@@ -2,6 +2,7 @@
 
 import { ledgerEntryOf } from "../config/chains.ts";
 import { sleep } from "../host/clock.ts";
+import { once } from "../host/collections.ts";
 import { attemptAsync } from "../host/failure.ts";
 import { abridge } from "../host/text.ts";
 import type { Entry } from "../install/entry.ts";
@@ -21,8 +22,8 @@ const MOST_TRIES = 3;
 interface LeaveOptions {
   open(): Promise<CommandEnv>;
   log: Log;
-  /** Removes what the watch has left in Kubernetes. The uninstall on the node never waits for it. */
-  leaveCluster?(): Promise<void>;
+  /** These remove what the watch has left on the Node. The uninstall never waits for them. */
+  cluster?: { removeCondition(): Promise<void>; removeReport(): Promise<unknown> };
 }
 
 /**
@@ -31,22 +32,21 @@ interface LeaveOptions {
  */
 export async function leaveIfUnwanted(daemonSet: OwnDaemonSet, options: LeaveOptions, network?: string): Promise<void> {
   const { open, log } = options;
-  const asked = await attemptAsync(daemonSet.ask);
+  const asked = await attemptAsync(daemonSet.whyLastPod);
   if (!asked.ok)
     log.write({
       event: "warning",
       reason: `stays installed, since it cannot tell why it was stopped: ${asked.error.message}`,
     });
-  if (!asked.ok || !asked.value.unwanted) return;
+  if (!asked.ok || !asked.value) return;
 
-  log.write({ event: "leave", reason: asked.value.unwanted });
-  const leftCluster = tryToLeaveCluster(options);
+  log.write({ event: "leave", reason: asked.value });
   // Retry, because the conflist's owner may be writing it at this moment, and no later pod will uninstall.
   const tryToLeave = () => attemptAsync(async () => undoDaemonSetInstall(await open(), network));
   let left = await tryToLeave();
   for (let tries = 1; !left.ok && tries < MOST_TRIES; tries++) left = await sleep(1000).then(tryToLeave);
   log.write(left.ok ? { event: "uninstall", reason: left.value } : cannotUninstall(left.error.message));
-  await leftCluster;
+  await tryToLeaveCluster(options, left.ok);
 }
 
 /**
@@ -59,9 +59,9 @@ export async function stayUninstalled(stopped: AbortSignal, options: LeaveOption
   if (listen) await servePages(listen, { "/healthz": () => probePage(), "/readyz": () => probePage(fault) });
 
   async function keepLeavingCluster(): Promise<void> {
-    while (!stopped.aborted && !(await tryToLeaveCluster(options))) await sleep(RETRY_MS, stopped);
+    while (!stopped.aborted && !(await tryToLeaveCluster(options, true))) await sleep(RETRY_MS, stopped);
   }
-  void keepLeavingCluster();
+  const leaveCluster = once(keepLeavingCluster);
 
   for (let last = ""; !stopped.aborted; await sleep(fault ? RETRY_MS : BINARY_RETRY_MS, stopped)) {
     const tried = await attemptAsync(async () => {
@@ -75,6 +75,7 @@ export async function stayUninstalled(stopped: AbortSignal, options: LeaveOption
     fault = tried.ok ? undefined : line.reason;
     if (line.reason !== last) log.write(line);
     last = line.reason;
+    if (tried.ok) void leaveCluster();
     if (tried.ok && tried.value.isComplete) break;
   }
   while (!stopped.aborted) await sleep(BINARY_RETRY_MS, stopped);
@@ -94,10 +95,12 @@ async function undoDaemonSetInstall(env: CommandEnv, network?: string): Promise<
   return describe(await uninstall(env, false, isOurs));
 }
 
-async function tryToLeaveCluster({ leaveCluster, log }: LeaveOptions): Promise<boolean> {
-  const left = await attemptAsync(async () => leaveCluster?.());
-  if (!left.ok)
-    log.write({ event: "warning", reason: `cannot take the condition off the Node: ${left.error.message}` });
+/** The report stays if the uninstall has failed, so that `ledger status` shows the node. */
+async function tryToLeaveCluster({ cluster, log }: LeaveOptions, isUninstalled: boolean): Promise<boolean> {
+  const left = await attemptAsync(() =>
+    Promise.all([cluster?.removeCondition(), isUninstalled && cluster?.removeReport()]),
+  );
+  if (!left.ok) log.write({ event: "warning", reason: `cannot clean up the Node: ${left.error.message}` });
   return left.ok;
 }
 

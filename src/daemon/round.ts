@@ -1,8 +1,10 @@
 // One full round of `ledger watch`: keep the entry installed, sweep, repair, and diagnose the node.
 
 import { describeForward } from "../cni/ports.ts";
-import { MODES, type Mode } from "../cni/settings.ts";
+import { MODES } from "../cni/settings.ts";
 import { ledgerEntryOf } from "../config/chains.ts";
+import { findingOnMissing } from "../doctor/checks/missing.ts";
+import { checkPortConflicts } from "../doctor/checks/ports.ts";
 import { countChecked, serviceResults } from "../doctor/checks/services.ts";
 import { type Diagnosis, diagnose, withResults } from "../doctor/diagnose.ts";
 import { type CheckResult, type Finding, unchecked } from "../doctor/findings.ts";
@@ -28,6 +30,7 @@ import { surveyNode } from "../sweep/survey.ts";
 import { sweep } from "../sweep/sweep.ts";
 import { isLeftToPortmap } from "../verdict/calls.ts";
 import { type Judgement, type Verdict, verdictsByContainer } from "../verdict/judge.ts";
+import type { ModeInForce } from "../verdict/mode.ts";
 import { type Subject, textsIn } from "../verdict/removal.ts";
 import type { Survey } from "../verdict/survey.ts";
 import type { ListScope } from "../writers/driver.ts";
@@ -44,17 +47,17 @@ export interface RoundOptions extends InstallOptions {
   repairs: boolean;
   /** `--sweep-only`: the chain is not expected to have an entry. */
   sweepsOnly?: boolean;
+  /** The mode of the DaemonSet's pod. It counts even if a full disk kept the heartbeat from being stored. */
+  watched?: ModeInForce;
   progress: InstallProgress;
   depth: ListScope["depth"];
   /** Gets the results of the sweep at once, so that they are reported even if the rest of the round fails. */
   onResults(results: ChangeResult[]): void;
 }
 
-/** The node after a round's removals and repairs. */
-export interface NodeStatus extends Diagnosis {
+/** The node after a round's removals and repairs. The mode is that of the main chain's network. */
+export interface NodeStatus extends Diagnosis, ModeInForce {
   verdicts: Verdict[];
-  /** The mode of the main chain's network. */
-  mode: Mode;
   protection: Protection;
   /** Why some of the node's rules could not be read. */
   unread?: string;
@@ -67,6 +70,8 @@ export interface NodeStatus extends Diagnosis {
 export interface Round {
   status: NodeStatus;
   results: ChangeResult[];
+  /** The blocked ports and missing rules that the round found before it changed anything. */
+  foundAtFirst: Finding[];
   /** The survey behind the status, including the containers that are stopping. */
   survey: Survey;
   snapshot: Snapshot;
@@ -102,7 +107,11 @@ export async function runRound(env: CommandEnv, options: RoundOptions): Promise<
   const status = statusOf(env, snapshot, options);
   if (installed.ok && installed.value) status.protection = installed.value;
   if (!env.isDryRun) status.findings = await freeingPinnedFlows(env, survey, status.findings, isEnforced);
-  return { status, results, survey, snapshot, kernel, digestRules };
+  const conflicts = hasChanged
+    ? checkPortConflicts.run({ survey: withoutStopping(swept.found, results) }, "ports")
+    : [];
+  const foundAtFirst = [...conflicts.filter((result) => "fix" in result), ...due.map(findingOnMissing)];
+  return { status, results, foundAtFirst, survey, snapshot, kernel, digestRules };
 }
 
 export function statusOf(env: CommandEnv, snapshot: Snapshot, options: Partial<RoundOptions> = {}): NodeStatus {
@@ -111,11 +120,13 @@ export function statusOf(env: CommandEnv, snapshot: Snapshot, options: Partial<R
   const config = env.cni();
   const diagnosis = diagnose(snapshot);
   if (sweepsOnly) diagnosis.findings = diagnosis.findings.filter(({ code }) => code !== "not-in-chain");
+  const { mode, because } = policiesOfWatch(env, options)(mainChainOf(config.chains, install?.network)?.name);
   return {
     ...diagnosis,
+    mode,
+    because,
     doubt: diagnosis.unchecked[0],
     verdicts: verdictsByContainer(judgements),
-    mode: policiesOfWatch(env, options)(mainChainOf(config.chains, install?.network)?.name).mode,
     protection: sweepsOnly
       ? { state: "declined", reason: "it sweeps without an entry, as --sweep-only asks" }
       : protectionOf(config, diagnosis.findings, install?.network),
@@ -138,12 +149,10 @@ export function withServices({ status, snapshot }: Round, services: Reading<Serv
 }
 
 function policiesOfWatch(env: CommandEnv, options: Partial<RoundOptions>): (network?: string) => Policy {
-  const { keys = {}, install, byDaemonSet } = options;
+  const { keys = {}, install, watched } = options;
   const flag = MODES.find((mode) => mode === keys.mode);
   const main = mainChainOf(env.cni().chains, install?.network);
   const network = main?.name;
-  // This watch is evidently running, even if a full disk kept it from storing its heartbeat.
-  const watched = byDaemonSet ? "enforce" : undefined;
   const policyOf = policiesOf(env, { watch: { flag, network, keepsInstalled: install !== undefined } }, watched);
   // If this watch keeps an entry installed, `--all` is a key of that entry, and the policy has it already.
   const collectAll = keys.collectAll === true && !(install && main && ledgerEntryOf(main));

@@ -1,5 +1,6 @@
 // The loop of `ledger watch`: it decides when a round runs, and hands each round's report to the exporters.
 
+import { isDeepStrictEqual } from "node:util";
 import { FINDINGS, identityOf } from "../doctor/findings.ts";
 import { deadlineIn, readMoment, sleep } from "../host/clock.ts";
 import { distinct, distinctBy } from "../host/collections.ts";
@@ -15,6 +16,8 @@ import { cachingRounds } from "./cached-round.ts";
 import type { Exporter, RoundReport } from "./exporters/exporter.ts";
 import { followJournal } from "./follow.ts";
 import type { InstallProgress } from "./keep-installed.ts";
+import type { Outage } from "./outages.ts";
+import { trackOutages } from "./outages.ts";
 import { type RoundOptions, withServices } from "./round.ts";
 import { filesToWatch, haveLeftCleanly, onFileChange, type Trigger, trackMounts } from "./triggers.ts";
 
@@ -32,10 +35,10 @@ const LEAST_REST_MS = 1000;
  */
 const FOLLOW_UP_MS = 5000;
 
-export interface Watch extends Omit<RoundOptions, "keys" | "progress" | "depth" | "onResults"> {
+export interface Watch extends Omit<RoundOptions, "keys" | "watched" | "progress" | "depth" | "onResults"> {
   services?: ServiceWatch;
-  /** Asked for each round, because the DaemonSet can overrule the mode. */
-  keys(): RoundOptions["keys"];
+  /** Asked for each round, because the Node's label and the DaemonSet can change the mode. */
+  orders(): Pick<RoundOptions, "keys" | "watched">;
   /** The watch runs in a pod, so the kubelet restarts it when it exits. */
   isInPod?: boolean;
   /** Called for each round, because the conflist and its settings can change. */
@@ -86,8 +89,8 @@ export async function watchUntil(stopped: AbortSignal, intervalMs: number, watch
     // The triggers are set up before the round reads anything, so that no change is missed in between.
     const triggers: Trigger[] = links.ok ? [onLostLink(links.value, state)] : [];
     const started = performance.now();
-    const { mode } = watch.keys();
-    triggers.push(() => watch.keys().mode !== mode || mounts?.lost() !== undefined);
+    const orders = watch.orders();
+    triggers.push(() => !isDeepStrictEqual(watch.orders(), orders) || mounts?.lost() !== undefined);
 
     state.last = await reportedRound(untilStopped, state, { depth, wasTriggered }, (env) => {
       mounts?.note(env);
@@ -162,6 +165,7 @@ async function reportedRound(
   const failures = new FailureLog();
   let { store } = watch;
   let results: ChangeResult[] = [];
+  let outages: Outage[] | undefined;
   const round = await attemptAsync(async () => {
     const env = { ...(await watch.open()), failures };
     prepare?.(env);
@@ -175,9 +179,13 @@ async function reportedRound(
     const onResults = (swept: ChangeResult[]) => {
       results = swept;
     };
-    const options = { ...watch, keys: watch.keys(), progress: state, depth, onResults };
-    const taken = await state.takeRound({ ...env, store: { ...store, journal } }, options, wasTriggered);
+    const options = { ...watch, ...watch.orders(), progress: state, depth, onResults };
+    const logged = { ...env, store: { ...store, journal } };
+    const taken = await state.takeRound(logged, options, wasTriggered);
     results = taken.results;
+    const tracked = attempt(() => trackOutages(logged, taken));
+    if (!tracked.ok) failures.warn("store-failed", `cannot keep track of outages: ${tracked.error.message}`);
+    outages = okValue(tracked);
     return watch.services ? withServices(taken, watch.services.latest(env.programs.path)) : taken.status;
   });
   if (!round.ok) failures.problem("cut-short", round.error.message);
@@ -188,7 +196,15 @@ async function reportedRound(
 
   const status = okValue(round);
   const problems = distinctBy(failures.problems, messageOf);
-  const report = { store, status, results, problems, warnings: failures.warnings, journalled: okValue(followed) ?? [] };
+  const report = {
+    store,
+    status,
+    results,
+    outages,
+    problems,
+    warnings: failures.warnings,
+    journalled: okValue(followed) ?? [],
+  };
   store.raiseTally("errors", problems.length);
   for (const exporter of watch.exporters) exporter.roundEnded(report);
   return report;

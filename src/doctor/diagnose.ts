@@ -16,7 +16,7 @@ import {
 import { checkConntrack, checkFlows } from "./checks/flows.ts";
 import { checkMissingRules, checkPublishedPorts } from "./checks/missing.ts";
 import { checkBypassedCni, checkNetworks } from "./checks/networks.ts";
-import { checkDamagedResults, checkOldResults, checkOwners } from "./checks/owners.ts";
+import { checkBlockedStarts, checkDamagedResults, checkOldResults, checkOwners } from "./checks/owners.ts";
 import { checkBridgeNetfilter, checkEgress, checkPaths } from "./checks/paths.ts";
 import { checkCilium, checkListeners, checkPortConflicts, checkPortHolders, checkPortmap } from "./checks/ports.ts";
 import { checkSources } from "./checks/sources.ts";
@@ -41,6 +41,7 @@ const POD_CHECKS: Record<string, Check> = {
   "Cilium's hostPorts": checkCilium,
   "takes-egress": checkEgress,
   "duplicate-address": checkDuplicates,
+  "blocks-start": checkBlockedStarts,
   "leaked-port-holder": checkPortHolders,
   "servers on the host": checkListeners,
 };

@@ -35,6 +35,7 @@ const KINDS = {
   "bridge-nf-off": { reason: "BridgeBypassesNetfilter", alert: "PodTrafficLost" },
   "masquerades-all": { reason: "AllTrafficMasqueraded", alert: "PodTrafficLost" },
   "range-full": { reason: "PodRangeFull", alert: "PodsCannotStart" },
+  "blocks-start": { reason: "LeakBlocksPodStart", alert: "PodsCannotStart", isPerOwner: true },
   "incompatible-table": { reason: "NatTableIncompatible", alert: "PodsMayNotStart" },
   "leaked-port-holder": { reason: "LeakedPortHolder", alert: "PodsCannotStart" },
   "duplicate-address": { reason: "DuplicatePodAddress", alert: "PodTrafficLost" },

@@ -40,3 +40,27 @@ export function isAtLeast(version: string, least: string): boolean {
 
 /** The ID as the runtime shows it. nerdctl prefixes the ID that it gives to CNI with its containerd namespace. */
 const asShown = (id: string) => /-([0-9a-f]{64})$/.exec(id)?.[1] ?? id;
+
+const TIME_UNITS = [
+  ["d", 86_400],
+  ["h", 3600],
+  ["min", 60],
+  ["s", 1],
+] as const;
+
+/** In its two largest units, as `3 min 12 s`. */
+export function describeDuration(seconds: number): string {
+  let left = Math.max(0, Math.round(seconds));
+  const parts = TIME_UNITS.map(([unit, size]) => {
+    const amount = Math.floor(left / size);
+    left -= amount * size;
+    return amount > 0 ? `${amount} ${unit}` : "";
+  });
+  const largest = parts.findIndex(Boolean);
+  return largest < 0
+    ? "0 s"
+    : parts
+        .slice(largest, largest + 2)
+        .join(" ")
+        .trim();
+}

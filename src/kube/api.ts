@@ -25,7 +25,7 @@ export interface Credentials {
 }
 
 interface ApiRequest {
-  method?: "POST" | "PATCH";
+  method?: "POST" | "PATCH" | "DELETE";
   path: string;
   body?: object;
   accept?: string;

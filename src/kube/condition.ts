@@ -4,11 +4,12 @@
 import * as z from "zod/mini";
 import type { Api } from "./api.ts";
 import { shortened } from "./events.ts";
+import type { ClusterNode } from "./nodes.ts";
+import { conditionIn, conditions } from "./nodes.ts";
 import type { ObjectName } from "./objects.ts";
 import { HTTP, unlessRefused } from "./refusal.ts";
 
 const TYPE = "HostPortProblem";
-const HEARTBEAT_MS = 300_000;
 const PATCH_MS = 10_000;
 
 export interface Condition {
@@ -21,7 +22,7 @@ export interface Condition {
 export interface ConditionTarget {
   kind: string;
   path: string;
-  /** The name of the condition's field for the time of the last check. */
+  /** The name of the condition's field for the time of the last write. */
   heartbeat: string;
 }
 
@@ -38,17 +39,19 @@ export const podTarget = ({ namespace, name }: ObjectName): ConditionTarget => (
   heartbeat: "lastProbeTime",
 });
 
-const stored = z.object({ type: z.string(), status: z.string() });
-const patched = z.object({ status: z.object({ conditions: z.nullish(z.array(stored)) }) });
+const patched = z.object({ status: z.object({ conditions }) });
 
-/** The returned function writes the condition when it has changed, and otherwise every five minutes. */
-export function conditionWriter(api: Api, target: ConditionTarget): (condition: Condition) => Promise<void> {
-  let last: { text: string; at: number } | undefined;
-  return async ({ status, reason, message }) => {
+/**
+ * The returned function writes the condition when it has changed. `isLost` says that the object no longer has it, as
+ * after a Node was made anew.
+ */
+export function conditionWriter(api: Api, target: ConditionTarget, isLost?: () => boolean) {
+  let written: string | undefined;
+  return async ({ status, reason, message }: Condition): Promise<void> => {
     const text = `${status} ${reason} ${message}`;
     const now = new Date().toISOString();
-    if (last?.text === text && performance.now() - last.at < HEARTBEAT_MS) return;
-    // Read the status first, because the Node may have been recreated since the last write.
+    if (written === text && !isLost?.()) return;
+    // An earlier pod may have set the same status, and its time of transition then stays.
     const before = await patch(api, target);
     await patch(api, target, {
       status,
@@ -57,7 +60,7 @@ export function conditionWriter(api: Api, target: ConditionTarget): (condition: 
       [target.heartbeat]: now,
       ...(before?.status !== status && { lastTransitionTime: now }),
     });
-    last = { text, at: performance.now() };
+    written = text;
   };
 }
 
@@ -65,14 +68,7 @@ export function conditionWriter(api: Api, target: ConditionTarget): (condition: 
 export const removeCondition = async (api: Api, node: string): Promise<void> =>
   void (await unlessRefused(HTTP.notFound, patch(api, nodeTarget(node), { $patch: "delete" })));
 
-export async function nodesWithCondition(api: Api): Promise<string[]> {
-  const schema = z.extend(patched, { metadata: z.object({ name: z.string() }) });
-  const { listAll } = await import("./list.ts");
-  const { items } = await listAll(api, { group: "/api/v1", plural: "nodes", labels: "", schema });
-  return items.flatMap(({ metadata, status }) =>
-    status.conditions?.some(({ type }) => type === TYPE) ? metadata.name : [],
-  );
-}
+export const hasCondition = (node: ClusterNode): boolean => conditionIn(node, TYPE) !== undefined;
 
 /** Removes a condition that an earlier pod has left. A 403 is ignored, because this pod may lack the permission. */
 export const removeLeftCondition = async (api: Api, node: string): Promise<void> =>
@@ -81,6 +77,8 @@ export const removeLeftCondition = async (api: Api, node: string): Promise<void>
 /** Returns the condition after the patch. An empty patch reads the object without needing the `get` permission. */
 async function patch(api: Api, { path }: ConditionTarget, condition?: object) {
   const body = condition ? { status: { conditions: [{ type: TYPE, ...condition }] } } : {};
-  const { status } = await api.call({ method: "PATCH", path: `${path}/status`, body, timeoutMs: PATCH_MS }, patched);
-  return status.conditions?.find(({ type }) => type === TYPE);
+  return conditionIn(
+    await api.call({ method: "PATCH", path: `${path}/status`, body, timeoutMs: PATCH_MS }, patched),
+    TYPE,
+  );
 }

@@ -1,6 +1,8 @@
 // Decides from a DaemonSet's spec whether it still wants a pod on a node, and whether that pod would enforce.
 
 import * as z from "zod/mini";
+import type { Mode } from "../cni/settings.ts";
+import type { ClusterNode } from "./nodes.ts";
 
 const list = <Item extends z.ZodMiniType>(item: Item) => z.nullish(z.array(item));
 const text = () => z.nullish(z.string());
@@ -11,7 +13,7 @@ const term = z.object({ matchExpressions: list(requirement), matchFields: list(r
 const toleration = z.object({ key: text(), operator: text(), value: text(), effect: text() });
 const required = z.nullish(z.object({ nodeSelectorTerms: z.array(term) }));
 
-export const daemonSet = z.object({
+const daemonSet = z.object({
   metadata: z.object({
     name: z.string(),
     namespace: z.string(),
@@ -34,17 +36,16 @@ export const daemonSet = z.object({
 });
 export type DaemonSet = z.output<typeof daemonSet>;
 
-export const scheduledNode = z.object({
-  metadata: z.object({ name: z.string(), labels: labels() }),
-  spec: z.object({ taints: list(z.object({ key: z.string(), value: text(), effect: z.string() })) }),
-});
-export type ScheduledNode = z.output<typeof scheduledNode>;
+export const DAEMON_SETS = { group: "/apis/apps/v1", plural: "daemonsets", labels: "", schema: daemonSet };
 
 /** Kubernetes sets these taints while a node is down or shutting down, and removes them when it is back. */
 const TEMPORARY_TAINT = /^node\.(cloudprovider\.)?kubernetes\.io\//;
 
-/** Why the DaemonSet's controller would delete its pod on this node and not replace it. */
-export function whyUnwanted({ spec }: DaemonSet, node: ScheduledNode): string | undefined {
+/**
+ * Why the DaemonSet's controller would delete its pod on this node and not replace it. With `byNewPod`, why it would
+ * make no pod here: a NoSchedule taint lets a running pod stay, but keeps the next one away.
+ */
+export function whyUnwanted({ spec }: DaemonSet, node: ClusterNode, { byNewPod = false } = {}): string | undefined {
   const { nodeSelector, affinity, tolerations } = spec.template.spec;
   const nodeLabels = new Map(Object.entries(node.metadata.labels ?? {}));
   if (Object.entries(nodeSelector ?? {}).some(([key, value]) => nodeLabels.get(key) !== value))
@@ -62,9 +63,9 @@ export function whyUnwanted({ spec }: DaemonSet, node: ScheduledNode): string | 
   const terms = affinity?.nodeAffinity?.requiredDuringSchedulingIgnoredDuringExecution?.nodeSelectorTerms;
   if (terms && !terms.some(matches)) return "its affinity leaves this node out";
 
-  const evicting = node.spec.taints?.find(
+  const untolerated = node.spec.taints?.find(
     (taint) =>
-      taint.effect === "NoExecute" &&
+      (taint.effect === "NoExecute" || (byNewPod && taint.effect === "NoSchedule")) &&
       !TEMPORARY_TAINT.test(taint.key) &&
       !tolerations?.some(
         ({ key, operator, value, effect }) =>
@@ -73,14 +74,17 @@ export function whyUnwanted({ spec }: DaemonSet, node: ScheduledNode): string | 
           ((operator || "Equal") !== "Equal" || (value ?? "") === (taint.value ?? "")),
       ),
   );
-  return evicting && `it does not tolerate the taint ${evicting.key}`;
+  return untolerated && `it does not tolerate the taint ${untolerated.key}`;
 }
 
-/** Whether the DaemonSet's new pods would change no rule, because they uninstall or run in report mode. */
-export const stopsEnforcing = ({ spec }: DaemonSet): boolean =>
-  spec.template.spec.containers.some(({ command, args }) =>
-    /\bledger (uninstall\b|watch .*--mode[= ]report\b)/.test([...(command ?? []), ...(args ?? [])].join(" ")),
+/** What the DaemonSet's new pods are for. */
+export function purposeOf({ spec }: DaemonSet): "uninstall" | Mode {
+  const lines = spec.template.spec.containers.map(({ command, args }) =>
+    [...(command ?? []), ...(args ?? [])].join(" "),
   );
+  if (lines.some((line) => /\bledger uninstall\b/.test(line))) return "uninstall";
+  return lines.some((line) => /\bledger watch .*--mode[= ]report\b/.test(line)) ? "report" : "enforce";
+}
 
 /** An unknown selector operator counts as met, because ledger leaves a node only on proof. */
 function isMet({ key, operator, values }: z.output<typeof requirement>, actual: Map<string, string>): boolean {

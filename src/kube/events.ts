@@ -1,12 +1,11 @@
-// Sends Events about the Node. Their rate is limited, so that many failing nodes cannot overload the API server.
+// Sends Events about the Node and its Pods. Their rate is limited, so that many failing nodes cannot overload the API server.
 
 import * as z from "zod/mini";
+import type { Pod } from "../cni/names.ts";
 import { printable } from "../host/text.ts";
 import type { Api } from "./api.ts";
 import { HTTP, isRefusal, unlessRefused } from "./refusal.ts";
 
-/** Events about a Node go into the namespace `default`, as the kubelet's do. */
-const PATH = "/apis/events.k8s.io/v1/namespaces/default/events";
 const BURST = 25;
 const REFILL_MS = 60_000;
 /** Repeats are sent only while more than this many tokens are left, which keeps some for new Events. */
@@ -24,6 +23,8 @@ export interface Notice {
   action: string;
   reason: string;
   note: string;
+  /** The Event is about this Pod, and not about the Node. */
+  pod?: Required<Pod>;
 }
 
 interface TrackedEvent {
@@ -40,7 +41,7 @@ export function eventRecorder(api: Api, node: string, now = () => performance.no
   let tokens = BURST;
   let refilledAt = now();
   const entryFor = (notice: Notice, time = new Date()): TrackedEvent => {
-    const stem = node.slice(0, 200).replace(/[.-]+$/, "");
+    const stem = (notice.pod?.name ?? node).slice(0, 200).replace(/[.-]+$/, "");
     return { notice, time, name: `${stem}.${crypto.randomUUID().slice(-12)}` };
   };
   const isDue = ({ sent }: TrackedEvent) =>
@@ -57,9 +58,14 @@ export function eventRecorder(api: Api, node: string, now = () => performance.no
   }
 
   async function send(entry: TrackedEvent): Promise<void> {
-    const { name, notice, time, sent } = entry;
+    const { name, time, sent } = entry;
+    const { pod, ...notice } = entry.notice;
+    // Events about a Node go into the namespace `default`, as the kubelet's do.
+    const path = `/apis/events.k8s.io/v1/namespaces/${encodeURIComponent(pod?.namespace ?? "default")}/events`;
     const series = sent && { count: sent.count + 1, lastObservedTime: microTime(new Date()) };
-    const patch = series && api.call({ method: "PATCH", path: `${PATH}/${name}`, body: { series } }, z.object({}));
+    const patch =
+      series &&
+      api.call({ method: "PATCH", path: `${path}/${encodeURIComponent(name)}`, body: { series } }, z.object({}));
     // An Event that has expired is created again.
     if (!patch || !(await unlessRefused(HTTP.notFound, patch))) {
       const body = {
@@ -72,10 +78,10 @@ export function eventRecorder(api: Api, node: string, now = () => performance.no
         note: shortened(notice.note),
         reportingController: "ledger",
         reportingInstance: node.slice(0, 128),
-        // `kubectl describe node` accepts the name as the UID, so no permission to read Nodes is needed.
-        regarding: { apiVersion: "v1", kind: "Node", name: node, uid: node },
+        // `kubectl describe node` accepts the name as the UID, but `describe pod` does not.
+        regarding: { apiVersion: "v1", ...(pod ? { kind: "Pod", ...pod } : { kind: "Node", name: node, uid: node }) },
       };
-      await unlessRefused(HTTP.conflict, api.call({ method: "POST", path: PATH, body }, z.object({})));
+      await unlessRefused(HTTP.conflict, api.call({ method: "POST", path, body }, z.object({})));
     }
   }
 
@@ -97,8 +103,8 @@ export function eventRecorder(api: Api, node: string, now = () => performance.no
           tokens--;
         };
         await send(entry).then(markSent, (error: unknown) => {
-          // An Event that can never be accepted must not hold up the others.
-          if (isRefusal(error, HTTP.invalid)) markSent();
+          // An Event that can never be accepted must not hold up the others. A Pod's namespace may be gone or going.
+          if (isRefusal(error, HTTP.invalid, ...(entry.notice.pod ? [HTTP.forbidden, HTTP.notFound] : []))) markSent();
           throw error;
         });
       }

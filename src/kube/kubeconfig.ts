@@ -1,4 +1,4 @@
-// The current context of a kubeconfig, as kubectl reads it.
+// One context of a kubeconfig, as kubectl reads it.
 //
 // A token or a key can be pasted into any field by mistake, and errors reach logs and Events. So no error quotes the
 // file.
@@ -55,37 +55,45 @@ const user = z.object({
   ),
 });
 
-export function loadKubeconfig(path: string): Credentials {
-  if (statSync(path).size > MOST_MIB * 2 ** 20) throw new Error(`it is larger than ${MOST_MIB} MiB`);
-  const content = readText(path);
-  if (!content.trim()) throw new Error("it is empty");
+/** As in kubectl, the first file that has a name defines it, and paths are relative to that file. */
+export function loadKubeconfig(paths: string[], contextName?: string): Credentials {
   try {
-    return credentialsIn(validate(file, load(content)), dirname(path));
+    return credentialsIn(paths.map(readKubeconfig), contextName);
   } catch (error) {
     throw withoutFileContent(error);
   }
 }
 
-function credentialsIn(config: z.output<typeof file>, dir: string): Credentials {
+function readKubeconfig(path: string, _: number, all: string[]) {
+  if (statSync(path).size > MOST_MIB * 2 ** 20) throw new Error(`it is larger than ${MOST_MIB} MiB`);
+  const content = readText(path);
+  if (!content.trim() && all.length === 1) throw new Error("it is empty");
+  return { ...validate(file, content.trim() ? load(content) : {}), dir: dirname(path) };
+}
+
+function credentialsIn(configs: ReturnType<typeof readKubeconfig>[], contextName?: string): Credentials {
+  const chosen = contextName ? `the context ${contextName}` : "its current context";
   function entry(kind: "context" | "cluster" | "user", name?: string | null) {
-    const found = config[`${kind}s`]?.find((each) => each.name === name);
-    if (found) return found;
-    throw new Error(
-      `${kind === "context" ? "its current context" : `the ${kind} of its current context`} is not in it`,
-    );
+    for (const config of configs) {
+      const found = config[`${kind}s`]?.find((each) => each.name === name);
+      if (found) return { ...found, dir: config.dir };
+    }
+    throw new Error(`${kind === "context" ? chosen : `the ${kind} of ${chosen}`} is not in it`);
   }
-  if (!config["current-context"]) throw new Error("it has no current-context");
-  const current = validate(context, entry("context", config["current-context"])).context;
-  const where = validate(cluster, entry("cluster", current.cluster)).cluster;
-  const who = validate(user, entry("user", current.user)).user ?? {};
+  const name = contextName ?? configs.map((config) => config["current-context"]).find(Boolean);
+  if (!name) throw new Error("it has no current-context");
+  const current = validate(context, entry("context", name)).context;
+  const [clusterEntry, userEntry] = [entry("cluster", current.cluster), entry("user", current.user)];
+  const where = validate(cluster, clusterEntry).cluster;
+  const who = validate(user, userEntry).user ?? {};
   const server = URL.parse(where.server);
   if (server?.protocol !== "https:") throw new Error("its server must begin with https://");
   if (where["proxy-url"]) throw new Error("ledger does not connect through a proxy-url");
 
-  const fileAt = (path?: string | null) => (path ? readText(resolve(dir, path)) : undefined);
-  const pem = (data?: string | null, path?: string | null) =>
-    data ? Buffer.from(data, "base64").toString() : fileAt(path);
-  const ca = () => pem(where["certificate-authority-data"], where["certificate-authority"]);
+  const fileAt = (path?: string | null, { dir } = userEntry) => (path ? readText(resolve(dir, path)) : undefined);
+  const pem = (data?: string | null, path?: string | null, owner = userEntry) =>
+    data ? Buffer.from(data, "base64").toString() : fileAt(path, owner);
+  const ca = () => pem(where["certificate-authority-data"], where["certificate-authority"], clusterEntry);
   const clusterInfo = () => ({
     server: where.server,
     "tls-server-name": where["tls-server-name"] ?? undefined,
@@ -93,7 +101,7 @@ function credentialsIn(config: z.output<typeof file>, dir: string): Credentials 
     "certificate-authority-data": Buffer.from(ca() ?? "").toString("base64") || undefined,
     config: where.extensions?.find(({ name }) => name === "client.authentication.k8s.io/exec")?.extension,
   });
-  const plugin = who.exec && openExecPlugin(who.exec, dir, clusterInfo);
+  const plugin = who.exec && openExecPlugin(who.exec, userEntry.dir, clusterInfo);
 
   async function authorize(): Promise<RequestOptions> {
     const issued = await plugin?.credential();

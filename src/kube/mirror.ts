@@ -85,8 +85,8 @@ export function mirrorOf<Item extends Named>(api: Api, kind: ResourceKind<Item>,
 
   async function listAndFollow(): Promise<void> {
     if (version === undefined) {
-      // Version 0 is served from the server's cache, as kube-proxy's first list is.
-      const listed = await listAll(api, kind, { ...query, resourceVersion: "0" }, namespace);
+      // Version 0 is served from the server's cache, as kube-proxy's first list is. The query can ask for the latest.
+      const listed = await listAll(api, kind, { resourceVersion: "0", ...query }, namespace);
       items = new Map(listed.items.map((item) => [objectKey(item), item]));
       version = listed.version;
       failure = undefined;

@@ -96,7 +96,7 @@ export interface ObjectName {
 }
 
 export interface Named {
-  metadata: ObjectName;
+  metadata: { namespace?: string; name: string };
 }
 
 /** As `namespace/name`. */

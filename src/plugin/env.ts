@@ -89,7 +89,7 @@ export function tryTo<Value>({ failures }: PluginEnv, what: string, step: () => 
  */
 function watchedOrLapsed(store: Store): Mode | undefined {
   const watched = attempt(() => {
-    const mode = watchedMode(store, readMoment());
+    const mode = watchedMode(store, readMoment())?.mode;
     if (mode || store.last.read(HEARTBEAT)?.mode !== "enforce") return mode;
     store.last.remove(HEARTBEAT);
     const reason = "the DaemonSet's watch has not run lately, so no rule is changed until it is back";

@@ -9,7 +9,7 @@ import type { RuntimeClient, Sandbox } from "./runtime.ts";
 // The numbers of the fields that are read, by message, from kubernetes/cri-api. They are the same in v1 and v1alpha2.
 const ListPodSandboxResponse = { items: 1 };
 const PodSandbox = { id: 1, metadata: 2, state: 3, createdAt: 4 };
-const PodSandboxMetadata = { name: 1, namespace: 3 };
+const PodSandboxMetadata = { name: 1, uid: 2, namespace: 3 };
 const PodSandboxStatusRequest = { podSandboxId: 1 };
 const PodSandboxStatusResponse = { status: 1 };
 const PodSandboxStatus = { network: 5, linux: 6 };
@@ -45,8 +45,9 @@ export function decodeSandboxes(reply: Uint8Array): Sandbox[] {
       // proto3 omits a zero value, so a sandbox without a state is READY.
       const code = Number(item.number(PodSandbox.state));
       const state = STATES[code] ?? { state: "changing", stateName: `state ${code}` };
-      const name = metadata.text(PodSandboxMetadata.name);
-      const pod = name ? { name, namespace: metadata.text(PodSandboxMetadata.namespace) || undefined } : undefined;
+      const textOf = (field: keyof typeof PodSandboxMetadata) => metadata.text(PodSandboxMetadata[field]) || undefined;
+      const name = textOf("name");
+      const pod = name ? { name, namespace: textOf("namespace"), uid: textOf("uid") } : undefined;
       return { id, ...state, pod, criSandbox: true, createdMs: Number(item.number(PodSandbox.createdAt) / 1_000_000n) };
     });
 }

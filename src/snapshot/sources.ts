@@ -25,7 +25,7 @@ import { surveyNode } from "../sweep/survey.ts";
 import type { Netfilter } from "../trace/listed.ts";
 import { liveRequests } from "../trace/requests.ts";
 import { hasProxyRules, isLeftToCilium } from "../trace/without-rules.ts";
-import { portRuleKey } from "../verdict/port-rules.ts";
+import { portRuleKey, withheldPorts } from "../verdict/port-rules.ts";
 import { repairReadingsSchema } from "../verdict/repair.ts";
 import type { Survey } from "../verdict/survey.ts";
 import { forwardsOf } from "../writers/rules.ts";
@@ -41,6 +41,7 @@ import {
   readOutdatedChains,
   searchPlugins,
 } from "./config.ts";
+import { findFailedStarts } from "./failed-starts.ts";
 import { findPinnedFlows } from "./flows.ts";
 import { askSandboxNetworks, readServers } from "./processes.ts";
 import { findBareMasquerades, nativeRulesSchema, readNativeRules } from "./rules.ts";
@@ -137,7 +138,7 @@ export const SOURCES = {
   }),
   watchedMode: source({
     schema: () => z.optional(z.enum(MODES)),
-    read: ({ env }) => watchedMode(env.store, env.dataplane.now()),
+    read: ({ env }) => watchedMode(env.store, env.dataplane.now())?.mode,
   }),
   modes: source({ schema: () => z.array(networkModeSchema()), read: ({ env, survey }) => readModes(env, survey) }),
   /** By sandbox ID, the network status of each CRI sandbox that has no record, cached result, lease or rule. */
@@ -155,6 +156,12 @@ export const SOURCES = {
     schema: () => z.array(hostPortSchema()),
     read: ({ survey }) => readServers(survey),
     isSkipped: ({ withNotes }) => !withNotes,
+  }),
+  /** The IDs of the sandboxes that failed to start lately. */
+  failedStarts: source({
+    schema: texts,
+    read: ({ env, survey }) => findFailedStarts(env, survey),
+    isSkipped: ({ survey }) => !survey.judgements.some((judgement) => withheldPorts(judgement).length > 0),
   }),
   portHolders: source({ schema: () => z.array(portHolderSchema()), read: readPortHolders }),
 };

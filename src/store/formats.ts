@@ -94,7 +94,12 @@ const PLAIN_EVENTS = [
 const ATTACHMENT_EVENTS = ["add", "del", "adopt"] as const;
 const REMOVAL_EVENTS = ["remove", "would-remove"] as const;
 const REORDER_EVENTS = ["reorder", "would-reorder"] as const;
-export const EVENTS = [...ATTACHMENT_EVENTS, ...REMOVAL_EVENTS, ...REORDER_EVENTS, ...PLAIN_EVENTS];
+const OUTAGE_EVENTS = ["outage-start", "outage-end"] as const;
+export const EVENTS = [...ATTACHMENT_EVENTS, ...REMOVAL_EVENTS, ...REORDER_EVENTS, ...OUTAGE_EVENTS, ...PLAIN_EVENTS];
+
+/** A live pod's dead ports. `code` and `reason` are those of the first finding. */
+export const outageSchema = () =>
+  z.object({ ...subject(), code: z.string(), reason: z.string(), hostPorts: z.array(z.string()) });
 
 const journalEventSchema = <Head extends z.core.$ZodShape>(head: Head) =>
   z.discriminatedUnion("event", [
@@ -116,6 +121,14 @@ const journalEventSchema = <Head extends z.core.$ZodShape>(head: Head) =>
       ...judged(),
       ahead: z.array(z.object(subject())),
       moves: tableRules(),
+    }),
+    z.extend(outageSchema(), {
+      ...head,
+      event: z.enum(OUTAGE_EVENTS),
+      start: z.string(),
+      seconds: z.optional(z.number()),
+      /** `start` is when the port was last known to work, and the outage began at some time after that. */
+      isUpperBound: z.optional(z.boolean()),
     }),
     z.object({
       ...head,

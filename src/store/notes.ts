@@ -5,13 +5,13 @@ import { basename, dirname, join } from "node:path";
 import * as z from "zod/mini";
 import { forwardSchema } from "../cni/ports.ts";
 import { MODES } from "../cni/settings.ts";
-import { bootStampSchema } from "../host/boot-stamp.ts";
+import { bootStampSchema, momentSchema } from "../host/boot-stamp.ts";
 import { distinct, once } from "../host/collections.ts";
 import { attempt, okValue } from "../host/failure.ts";
 import { filesIn, readIfPresent, removeIfPresent, replaceFile, statesUnder } from "../host/files.ts";
 import { decode, maybeText } from "../host/schema.ts";
 import { jsonLine } from "../host/text.ts";
-import { FORMAT_VERSION, storedRemoval } from "./formats.ts";
+import { FORMAT_VERSION, outageSchema, storedRemoval } from "./formats.ts";
 import { runtimeListedSchema } from "./record.ts";
 import { FORMER_NOTE_DIRS } from "./upgrade.ts";
 
@@ -30,6 +30,8 @@ const stamp = () => ({ ...bootStampSchema().shape, time: maybeText() });
 const entry = () => z.record(z.string(), z.unknown());
 
 export type Installation = NonNullable<ReturnType<ReturnType<typeof openNotes>["installation"]["read"]>>;
+
+export type Outages = NonNullable<ReturnType<ReturnType<typeof openNotes>["outages"]["read"]>>;
 
 export function openNotes(dataDir: string, { isReadOnly = false } = {}) {
   const notes: typeof notesIn = (name, schema) => {
@@ -70,7 +72,11 @@ export function openNotes(dataDir: string, { isReadOnly = false } = {}) {
         ...stamp(),
         seconds: z.optional(z.number()),
         socket: maybeText(),
+        /** The heartbeat's mode, and the `ClusterOrders` that it follows from. */
         mode: z.optional(z.enum(MODES)),
+        because: maybeText(),
+        label: z.optional(z.enum([...MODES, "unset"])),
+        unwanted: maybeText(),
         veto: maybeText(),
         /** The verb and the spool key of the calls that a look covers. */
         lookedFor: maybeText(),
@@ -89,6 +95,20 @@ export function openNotes(dataDir: string, { isReadOnly = false } = {}) {
     ),
     /** How far `watch` has reported the journal. */
     followed: notes("followed", () => z.object({ inode: z.number(), offset: z.int() })),
+    /** When `watch` last diagnosed the node, and the outages that were going on then. */
+    outages: notes("outages", () =>
+      z.object({
+        checked: momentSchema(),
+        open: z.array(
+          z.extend(outageSchema(), {
+            start: momentSchema(),
+            /** The checks that could not run while the outage was seen, and so are not needed to see its end. */
+            unchecked: z.array(z.string()),
+            isJournalled: z.boolean(),
+          }),
+        ),
+      }),
+    ),
     /** What `ledger install` did, so that later commands need no flags and `watch` can do it again. */
     installation: notes("install", () =>
       z.object({

@@ -90,10 +90,13 @@ export function openReadOnlyStore(dataDir: string): Store {
 }
 
 /** The mode that the DaemonSet's watch allows. Undefined if no watch has run lately. */
-export function watchedMode({ last }: Pick<Store, "last">, now: BootStamp): Mode | undefined {
+export function watchedMode(
+  { last }: Pick<Store, "last">,
+  now: BootStamp,
+): { mode: Mode; because: string } | undefined {
   const beat = last.read(HEARTBEAT);
   const isRecent = beat?.boot === now.boot ? now.uptime - beat.uptime < LAPSE_SECONDS : now.uptime < BOOT_SECONDS;
-  return isRecent ? beat?.mode : undefined;
+  return isRecent && beat?.mode ? { mode: beat.mode, because: beat.because ?? "the DaemonSet says so" } : undefined;
 }
 
 export const tallyPath = (dataDir: string, tally: Tally) => join(dataDir, "tally", tally);

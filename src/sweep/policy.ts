@@ -1,7 +1,7 @@
 // A network's policy: whether a sweep may change its rules, and whether it also collects ipMasq rules and leases. This
 // file reads the sources, and verdict/mode.ts decides the mode.
 
-import { type Mode, parseSettings } from "../cni/settings.ts";
+import { parseSettings } from "../cni/settings.ts";
 import { type Chain, ledgerEntryOf } from "../config/chains.ts";
 import { memoized, once } from "../host/collections.ts";
 import { attempt } from "../host/failure.ts";
@@ -24,7 +24,7 @@ export const UNINSTALLED = "uninstall";
  * Returns a function that gives a network's policy. It reads the sources on first use, because most sweeps need no
  * policy. `watched` overrides the stored heartbeat.
  */
-export function policiesOf(env: Env, actor: Actor, watched?: Mode): (network?: string) => Policy {
+export function policiesOf(env: Env, actor: Actor, watched?: ModeInForce): (network?: string) => Policy {
   const { store, dataplane, cni, settings } = env;
   const readSources = once(
     (): ModeSources => ({

@@ -3,7 +3,7 @@
 // An operator can set `report` mode in several places. A place that cannot be read might have that setting, so it
 // counts as `report`.
 
-import { type Mode, modeUnderWatch, parseSettings } from "../cni/settings.ts";
+import { MODE_LABEL, type Mode, modeUnderWatch, parseSettings } from "../cni/settings.ts";
 import { type Chain, type ConfDir, chainsNamed, ledgerDropIns, ledgerEntryOf } from "../config/chains.ts";
 import { oldestFirst } from "../host/boot-stamp.ts";
 import type { Result } from "../host/failure.ts";
@@ -32,8 +32,18 @@ export interface ModeSources {
   hostMode: Result<Mode | undefined>;
   /** The entry of the last `install`, and whether an `uninstall` has come since. */
   installed: Result<{ entry?: Record<string, unknown>; isUninstalled: boolean }>;
-  /** The mode of the DaemonSet's `watch`. Undefined if none has run recently. */
-  watched?: Mode;
+  /** What `modeOfPod` gave the DaemonSet's `watch`. Undefined if none has run recently. */
+  watched?: ModeInForce;
+}
+
+/** What a DaemonSet's pod last learnt from its cluster. */
+export interface ClusterOrders {
+  /** The last valid value of the Node's label. Undefined if the Node has never been read. */
+  label?: Mode | "unset";
+  /** Why the cluster no longer wants this pod to run. */
+  unwanted?: string;
+  /** Why the pod's own flags no longer apply: its successor will report. */
+  veto?: string;
 }
 
 const report = (because: string): ModeInForce => ({ mode: "report", because });
@@ -41,8 +51,8 @@ const unreadable = (what: string, why: string) => report(`${what} cannot be read
 
 export function effectiveMode(network: string | undefined, actor: Actor, sources: ModeSources): ModeInForce {
   const { call, watch } = actor;
-  const { hostMode } = sources;
-  if (watch?.flag === "report") return report("this watch was told to report");
+  const { hostMode, watched } = sources;
+  if (watch?.flag === "report") return watched?.mode === "report" ? watched : report("this watch was told to report");
   if (!hostMode.ok) return unreadable("the host's stored mode", hostMode.error.message);
   if (hostMode.value === "report") return report("ledger install --mode report has stored that for this host");
   if (!call) return modeOfNetwork(network, actor, sources);
@@ -52,6 +62,16 @@ export function effectiveMode(network: string | undefined, actor: Actor, sources
   const given = { mode: call.mode, because: `the entry of this call is in ${call.mode} mode` };
   const own = call.mode === "report" || call.isPresentEntry ? given : modeOfNetwork(call.network, actor, sources);
   return own.mode === "report" || network === call.network ? own : modeOfNetwork(network, actor, sources);
+}
+
+/** The mode of a DaemonSet's pod whose `--mode` is `flag`. Undefined if the entry keeps the mode that it has. */
+export function modeOfPod({ label, unwanted, veto }: ClusterOrders, flag?: Mode): ModeInForce | undefined {
+  if (unwanted) return report(unwanted);
+  if (label && label !== "unset") return { mode: label, because: `the Node's label ${MODE_LABEL} says so` };
+  if (flag === "report") return report("the DaemonSet says so");
+  if (veto) return report(veto);
+  if (!label) return report(`the Node's label ${MODE_LABEL} has not been read yet`);
+  return flag && { mode: flag, because: "the DaemonSet says so" };
 }
 
 function modeOfNetwork(network: string | undefined, { call, watch }: Actor, sources: ModeSources): ModeInForce {
@@ -96,7 +116,7 @@ function modeOfNetwork(network: string | undefined, { call, watch }: Actor, sour
  * The strictest mode among the entries of these chains. Multus's copy of a chain has an entry of its own. A cached
  * chain is ignored, because the operator may have changed the mode since.
  */
-function modeOfChains(chains: Chain[], watched?: Mode): ModeInForce | undefined {
+function modeOfChains(chains: Chain[], watched?: ModeInForce): ModeInForce | undefined {
   const modes = chains.flatMap((chain) => {
     const entry = chain.kind !== "cached" && ledgerEntryOf(chain);
     return entry ? modeOfEntry(entry, `the entry in ${ledgerDropIns(chain)[0]?.path ?? chain.path}`, watched) : [];
@@ -104,11 +124,12 @@ function modeOfChains(chains: Chain[], watched?: Mode): ModeInForce | undefined 
   return modes.find(({ mode }) => mode === "report") ?? modes[0];
 }
 
-function modeOfEntry(entry: Record<string, unknown>, where: string, watched?: Mode): ModeInForce {
+function modeOfEntry(entry: Record<string, unknown>, where: string, watched?: ModeInForce): ModeInForce {
   const { settings, errors, misspeltMode } = parseSettings(entry);
   if (errors[0]) return report(`in ${where}, ${errors[0]}`);
   if (misspeltMode) return report(`${where} has the key ${JSON.stringify(misspeltMode)}, which may be meant as mode`);
-  const mode = modeUnderWatch(settings, watched);
+  const mode = modeUnderWatch(settings, watched?.mode);
+  if (settings.requireWatch && mode === watched?.mode) return watched;
   if (mode === settings.mode) return { mode, because: `${where} ${entry.mode ? "says so" : "sets no other mode"}` };
-  return report(`${where} needs the DaemonSet's watch, which ${watched ? "reports" : "has not run lately"}`);
+  return report(`${where} needs the DaemonSet's watch, which has not run lately`);
 }

@@ -131,19 +131,19 @@ function ownerNamed(name: OwnerName, groups: RuleGroup[], facts: Facts): Owner {
   const { id, network } = name;
   const records = facts.recordsOf(id).filter((record) => record.network === network);
   const leases = facts.leasesOf(id).filter((lease) => isOnNetworkOf(name, lease));
-  const podSources = [
-    facts.recordsOf(id),
-    facts.cacheOf(id),
-    facts.pastOf(id),
-    facts.listedAs(id).map(({ sandbox }) => sandbox),
-  ];
+  const pods = [
+    ...facts.recordsOf(id),
+    ...facts.cacheOf(id),
+    ...facts.pastOf(id),
+    ...facts.listedAs(id).map(({ sandbox }) => sandbox),
+  ].flatMap(({ pod }) => pod ?? []);
   return {
     id,
     network,
     groups,
     records,
     leases,
-    pod: podSources.flat().find(({ pod }) => pod)?.pod,
+    pod: pods.find(({ uid }) => uid) ?? pods[0],
     cached: facts.cacheOf(id).filter((cached) => isOnNetworkOf(name, cached)),
     addresses: distinct([
       ...groups.flatMap(({ rules }) => rules.flatMap(({ address }) => address ?? [])),

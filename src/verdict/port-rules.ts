@@ -2,7 +2,7 @@
 
 import { describeForward, type Forward, overlap } from "../cni/ports.ts";
 import { distinctBy } from "../host/collections.ts";
-import { type DnatPath, dnatPathsOf, portKey, type RuleGroup, type Table } from "../writers/rules.ts";
+import { type DnatPath, dnatPathsOf, hasPosition, portKey, type RuleGroup, type Table } from "../writers/rules.ts";
 import type { Judgement } from "./judge.ts";
 import type { Survey } from "./survey.ts";
 
@@ -81,3 +81,7 @@ export const isLiveRule = ({ judgement, forward }: PortRule): boolean =>
 /** A key that identifies this rule across surveys. */
 export const portRuleKey = ({ judgement, forward }: PortRule): string =>
   `${judgement.owner.id} ${describeForward(forward)}`;
+
+/** A dead owner's ports that no other pod can get, because each is the key of an element of an nftables map. */
+export const withheldPorts = ({ owner, verdict }: Judgement): Forward[] =>
+  verdict === "stale" ? dnatPathsOf(owner.groups).flatMap((path) => (hasPosition(path) ? [] : path.forward)) : [];

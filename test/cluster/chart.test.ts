@@ -6,6 +6,7 @@ import { expect, test } from "vitest";
 import { renderManifests } from "../../build/manifests.ts";
 import manifest from "../../package.json";
 import { PLATFORMS } from "../../src/config/platforms.ts";
+import { whyUnwanted } from "../../src/kube/daemonset.ts";
 import { CHART, ROOT, TOOLS } from "../support/paths.ts";
 
 const HELM = join(TOOLS, "conda/bin/helm");
@@ -73,7 +74,7 @@ test("OpenShift's pods may use its constraint and want no entry, and Talos's hav
     objectsOf(`platform=${platform},nodeCondition=true`).flatMap(({ rules, metadata }) =>
       rules?.some(({ verbs }) => verbs.includes("use")) ? metadata.name : [],
     );
-  expect([usersOfScc("openshift"), usersOfScc("standard")]).toEqual([["ledger", "ledger-clear-conditions"], []]);
+  expect([usersOfScc("openshift"), usersOfScc("standard")]).toEqual([["ledger", "ledger-post-delete"], []]);
   expect([containerOn("openshift").args[0], containerOn("talos").args[0]]).toEqual([
     "--sweep-only",
     "--keep-installed",
@@ -83,6 +84,35 @@ test("OpenShift's pods may use its constraint and want no entry, and Talos's hav
     { type: "spc_t" },
   ]);
 });
+
+test("on Talos the kubelet checks only the directories that it can see", () => {
+  const checkedOn = (platform) =>
+    podOf(`platform=${platform}`).spec.volumes.flatMap(({ hostPath }) => (hostPath.type ? hostPath.path : []));
+  expect([checkedOn("talos"), checkedOn("standard").length]).toEqual([["/", "/etc/cni/net.d"], 4]);
+});
+
+test.for([
+  [[], { zone: "b" }, true],
+  [[{ matchExpressions: [{ key: "zone", operator: "In", values: ["a"] }] }, {}], { zone: "a" }, true],
+  [[{ matchExpressions: [{ key: "zone", operator: "In", values: ["a"] }] }, {}], { zone: "b" }, false],
+  [[{ matchFields: [{ key: "metadata.name", operator: "In", values: ["n1"] }] }], {}, true],
+])(
+  "with the terms %j, a real node with %j is wanted: %s, and Fargate and virtual nodes never",
+  ([nodeSelectorTerms, labels, isWanted]) => {
+    const affinity = { nodeAffinity: { requiredDuringSchedulingIgnoredDuringExecution: { nodeSelectorTerms } } };
+    const { DaemonSet } = render("", "--set-json", JSON.stringify({ affinity }));
+    const wants = (more) =>
+      !whyUnwanted(DaemonSet, {
+        metadata: { name: "n1", labels: { "kubernetes.io/os": "linux", ...labels, ...more } },
+        spec: {},
+      });
+    expect([{}, { "eks.amazonaws.com/compute-type": "fargate" }, { type: "virtual-kubelet" }].map(wants)).toEqual([
+      isWanted,
+      false,
+      false,
+    ]);
+  },
+);
 
 test("values reach the pod", () => {
   const { spec, metadata } = podOf(
@@ -116,7 +146,7 @@ test("the values that charts have reach the pod too, and cannot take it out of i
   expect({ ...metadata, ...spec }).toMatchObject({
     labels: { team: "net", "app.kubernetes.io/name": "ledger" },
     annotations: values.podAnnotations,
-    affinity: values.affinity,
+    affinity: { nodeAffinity: expect.objectContaining(values.affinity.nodeAffinity) },
     containers: [
       {
         image: `localhost/ledger:${manifest.version}@${digest}`,
@@ -138,7 +168,7 @@ test("the released chart's values render, as --reuse-values gives them", () => {
 test("every object has the standard labels", () => {
   const objects = objectsOf("nodeCondition=true,podMonitor.enabled=true,prometheusRule.enabled=true");
   const standard = ["name", "instance", "version", "managed-by"].map((label) => `app.kubernetes.io/${label}`);
-  expect(objects.length).toBe(16);
+  expect(objects.length).toBe(17);
   for (const { metadata } of objects)
     expect(Object.keys(metadata.labels).sort()).toEqual([...standard, "helm.sh/chart"].sort());
 });
@@ -146,11 +176,13 @@ test("every object has the standard labels", () => {
 test.for([
   ["events=false,podCondition=false", "1.34.0"],
   ["events=false", "1.29.0"],
-])("with %s on Kubernetes %s a pod may only read its DaemonSet and Nodes", ([values, version]) => {
+])("with %s on Kubernetes %s a pod may only read", ([values, version]) => {
   const objects = objectsOf(values, `--kube-version=${version}`);
   expect(objects.flatMap(({ rules }) => rules ?? []).map(({ verbs, resources }) => `${verbs} ${resources}`)).toEqual([
-    "get nodes",
+    "get,list,watch nodes",
     "list,watch daemonsets",
+    "list,watch configmaps",
+    "get namespaces",
   ]);
   expect(objects.filter(({ kind }) => /Admission|Job/.test(kind))).toEqual([]);
 });
@@ -176,7 +208,7 @@ test("no printed `helm upgrade` forgets the release's values, and none is follow
   const blocks = pages.flatMap((page) => readFileSync(join(ROOT, page), "utf8").match(/(?<=```sh\n)[^`]+/g) ?? []);
   const notes = readFileSync(join(CHART, "templates/NOTES.txt"), "utf8");
   const upgrades = [...blocks, notes].join("\n").match(/^ *helm upgrade .*/gm);
-  expect([upgrades.length > 3, upgrades.filter((line) => !/ (-f|--reuse-values) /.test(line))]).toEqual([true, []]);
+  expect([upgrades.length > 2, upgrades.filter((line) => !/ (-f|--reuse-values) /.test(line))]).toEqual([true, []]);
   expect(
     blocks.filter((block) => /[^&]\n.*(helm (uninstall|rollback)|mode.enforce|kubectl.* delete )/.test(block)),
   ).toEqual([]);

@@ -20,7 +20,7 @@ test("the DaemonSet's pod reports a stale port, heals it once enforcing, and nev
   const { serviceAccountName, ...spec } = daemonSetIn(readFileSync(join(ROOT, "deploy/daemonset.yaml"), "utf8")).spec
     .template.spec;
   const [container] = spec.containers;
-  container.args = container.args.filter((arg) => !/^--(events|daemon-set|pod-condition)/.test(arg));
+  container.args = container.args.filter((arg) => !/^--(events|daemon-set|pod-condition|node-report)/.test(arg));
   const containerd = await startContainerd(node);
   const { archive, name } = await imageOf(node.binary, container.image.split(":")[1]);
   await containerd.load(archive, name);

@@ -1,4 +1,4 @@
-// docs/rollout.md, step by step, but for the ways of leaving in leaving.test.ts.
+// The chart's values and upgrades. rollout.test.ts has the runbook, and leaving.test.ts the other ways of leaving.
 // The operator uses helm and kubectl alone; only the faults reach into the nodes.
 
 import { join } from "node:path";
@@ -97,10 +97,15 @@ test("a fleet is rescued, installed, enforced, upgraded and removed with helm an
   const patch = ({ name }, body) =>
     asPod("patch", "node", name, "--subresource=status", "--dry-run=server", "--patch", JSON.stringify(body));
   await eventually("its own condition may be changed", () => patch(one, condition("HostPortProblem")));
+  const report = { metadata: { annotations: { "cni-ledger/status": "{}" } } };
+  await patch(one, report);
+  await expect(patch(two, report)).rejects.toThrow("only the Node that its pod runs on");
   await expect(patch(two, condition("HostPortProblem"))).rejects.toThrow("only the Node that its pod runs on");
   for (const body of [
     condition("Ready"),
-    { metadata: { labels: { forged: "" } } },
+    { metadata: { labels: { "cni-ledger/mode": "enforce" } } },
+    { metadata: { annotations: { forged: "" } } },
+    { metadata: { annotations: null } },
     { status: { capacity: { pods: "1" } } },
   ])
     await expect(patch(one, body)).rejects.toThrow("only the condition HostPortProblem");

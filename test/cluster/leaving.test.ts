@@ -1,4 +1,4 @@
-// The off switch of docs/rollout.md, and each way of leaving. Commands are run as NOTES and the runbook print them.
+// Helm's off switch, and each way of leaving. Commands are run as NOTES and the runbook print them.
 
 import { expect, test } from "vitest";
 import manifest from "../../package.json";
@@ -21,7 +21,7 @@ test("a fleet is switched off and left in each way, also with a node that is dow
   const { workers, kubectl, apply } = cluster;
   const [canary, other, failing] = workers;
   const operator = operatorOf(cluster);
-  const { inSystem, release, rollOut, paste, podOn, ledgerPods, conditionOf, events } = operator;
+  const { inSystem, release, rollOut, paste, podOn, ledgerPods, conditionOf, events, status } = operator;
   for (const { containerd } of workers) await containerd.load(archive, IMAGE);
   const originals = new Map(workers.map((worker) => [worker, worker.read(CONFLIST)]));
   /** `gone` only if the conflist is as it was, byte for byte, and the binary has gone too. */
@@ -44,21 +44,21 @@ test("a fleet is switched off and left in each way, also with a node that is dow
   await loseDel(cluster, operator, canary);
   await kubectl(["label", "node", canary.name, "ledger=canary"]);
   await rollOut({ nodeSelector: { ledger: "canary" }, minReadySeconds: 0 });
-  const deadPorts = async () => (await paste(runbookCommand(/DEAD PORT/))).trim().split("\n").slice(1);
+  const troubles = async () => (await status())[canary.name].troubles.map(({ reason }) => reason);
   await expect
-    .poll(deadPorts, within(60))
-    .toEqual([expect.stringMatching(/^worker-1 +True +True +default.ingress.*80.tcp is blocked/)]);
-  expect(await paste(await noted(/DEAD PORT/))).toContain("80/tcp is blocked");
+    .poll(troubles, within(60))
+    .toEqual([expect.stringMatching(/^shadowed: default.ingress.*80.tcp is blocked/)]);
+  await expect(paste(await noted(/ledger status/))).rejects.toThrow("80/tcp is blocked");
 
   // Enforcing keeps the canary's selector, or is refused.
   expect(await release("upgrade", "ledger", CHART, "--set", "mode=enforce")).toMatchObject({
     status: 1,
     stderr: expect.stringMatching(/drop the nodeSelector ledger in one step.*--reuse-values/),
   });
-  await paste(await noted(/mode=enforce/));
+  await succeed(release("upgrade", "ledger", CHART, "--reuse-values", "--set", "mode=enforce"));
   await paste(await noted(/rollout status/));
   await expectStates(60, "enforce", "gone", "gone");
-  await expect.poll(deadPorts, within(60)).toEqual([expect.stringMatching(/^worker-1 +True +False /)]);
+  await expect.poll(troubles, within(60)).toEqual([]);
   const canaryRevision = `${JSON.parse(await succeed(release("status", "ledger", "--output=json"))).version}`;
 
   // A flushed nat table leaves a trace.
@@ -125,9 +125,10 @@ test("a fleet is switched off and left in each way, also with a node that is dow
       ({ type }) => type === "Ready",
     ).status;
   await expect.poll(() => isReady(failing), within(120)).toBe("False");
+  expect((await status())[failing.name].state).toBe("down");
   const pods = () => Promise.all([canary, other].map(podOn));
   const before = await pods();
-  await paste(runbookCommand(/--set mode=report/));
+  await paste(runbookCommand(/--set mode=report/, "reference/chart.md"));
   await expectStates(120, "report", "report", "enforce");
   expect(await pods()).toEqual(before);
   const unhealed = await other.deadPod("dead", { ports: [82], recorded: false });
@@ -151,6 +152,9 @@ test("a fleet is switched off and left in each way, also with a node that is dow
   failing.kubelet.start();
   await kubectl(["label", "namespace", "default", "pod-security.kubernetes.io/enforce=baseline"]);
   await kubectl(["wait", "--for=condition=Ready", `node/${failing.name}`, "--timeout=120s"]);
+  await expect
+    .poll(async () => Object.values(await status()).map(({ node, state }) => `${node} ${state}`), within(90))
+    .toEqual(["worker-3 missed", "worker-1 not-installed", "worker-2 not-installed"]);
   await paste(
     runbookCommand(/-- ledger uninstall/)
       .replace("NODE", failing.name)
@@ -165,9 +169,7 @@ test("a fleet is switched off and left in each way, also with a node that is dow
   originals.set(canary, canary.read(CONFLIST));
   await paste("kubectl apply --filename deploy/daemonset.yaml");
   await expectStates(120, "gone", "report", "report");
-  await expect
-    .poll(deadPorts, within(60))
-    .toContainEqual(expect.stringMatching(/^worker-1 +True +False +nothing to guard/));
+  await expect.poll(async () => (await status())[canary.name].state, within(60)).toBe("healthy");
 
   // A pod gets a data directory that was made anew. On a real node /var/lib is part of the read-only root, as it is made here.
   const stranded = await watchOn(other);

@@ -234,3 +234,16 @@ test("kubenet's rules look like CRI-O's, and stay", async () => {
   await node.must([node.binary, "gc"]);
   expect([await node.allRules(), await node.findings()]).toEqual([before, ["unsure", "unsure"]]);
 });
+
+test.for([
+  ["nftables", ["blocks-start", "stale"]],
+  ["iptables", ["stale"]],
+])("a leak in %s raises no alert, until it keeps a pod from starting", async ([manager, afterFailedStart]) => {
+  const { node, old } = await withDump(manager, { ledger: { mode: "report" } });
+  const leaks = async () => (await node.findings()).filter((code) => code === "stale" || code === "blocks-start");
+  await node.kill(old);
+  expect(await leaks()).toEqual(["stale"]);
+  // CRI-O gives the sandbox up when it cannot add its element.
+  await node.cni("DEL", await node.startPod("next", { idle: true }));
+  expect(await leaks()).toEqual(afterFailedStart);
+});

@@ -32,7 +32,9 @@ test("the plugin's removals reach the log and the Events once, also those from b
   await expect.poll(removals, SOON).toMatchObject([
     {
       regarding: { kind: "Node", name: "n1" },
-      note: expect.stringMatching(/^ADD removed the rules of default\/old for 80\/tcp: /),
+      note: expect.stringMatching(
+        `^ADD removed the rules of default/old for 80/tcp: .*ledger undo ${old.id.slice(0, 12)}$`,
+      ),
     },
   ]);
   expect(eventsOf(watch).find(({ event }) => event === "remove")).toEqual({
@@ -54,7 +56,7 @@ test("the plugin's removals reach the log and the Events once, also those from b
   expect([removals().length, eventsOf(again).filter(({ event }) => event === "remove")]).toEqual([1, []]);
 });
 
-test("a repair gets one Event and is counted once", async () => {
+test("a repair gets one Event, ends an outage of at most the pod's age, and is counted once", async () => {
   const node = await useNode({ bridge: { ipMasq: true } });
   const api = await startFakeApi(node);
   await node.startPod("web", { ports: [80] });
@@ -66,8 +68,56 @@ test("a repair gets one Event and is counted once", async () => {
     .poll(() => accepted(api, "POST"), SOON)
     .toMatchObject([
       { reason: "RulesRepaired", note: expect.stringMatching(/^watch restored the rules of default\/web: .*80/) },
+      {
+        reason: "HostPortOutageEnded",
+        note: expect.stringMatching(/^default\/web: the outage of 80\/tcp ended after at most \d+ s/),
+      },
     ]);
   expect(sampleOf(await fetchFrom(node, "/metrics"), "ledger_repaired_total")).toBe(1);
+});
+
+test("an outage has one start and one end across a restart, and its Events reach the blocked Pod", async () => {
+  const node = await useNode({ ledger: { mode: "report" } });
+  const api = await startFakeApi(node);
+  const old = await node.deadPod("old", { ports: [80] });
+  await node.startPod("new", { ports: [80], uid: "uid-of-new" });
+  const start = () =>
+    node.start([node.binary, "watch", "--interval=200ms", "--events"], { env: { ...api.podEnv, NODE_NAME: "n1" } });
+  const regarding = (wanted) =>
+    accepted(api, "POST").flatMap(({ reason, regarding }) => (reason === wanted ? regarding : []));
+  const both = [
+    { apiVersion: "v1", kind: "Node", name: "n1", uid: "n1" },
+    { apiVersion: "v1", kind: "Pod", namespace: "default", name: "new", uid: "uid-of-new" },
+  ];
+  const first = start();
+  await expect.poll(() => regarding("HostPortShadowed"), SOON).toEqual(both);
+  await eventually("the start is journalled", () => node.events("outage-start").length);
+  node.signal(first, "SIGKILL");
+  await first.exited;
+
+  start();
+  await afterRounds(node, 2);
+  await node.must([node.binary, "gc"]);
+  await expect.poll(() => regarding("HostPortOutageEnded"), SOON).toEqual(both);
+  const [[began, ...moreStarts], [ended, ...moreEnds]] = ["outage-start", "outage-end"].map(node.events);
+  expect([moreStarts, moreEnds, ended]).toMatchObject([
+    [],
+    [],
+    { start: began.start, code: "shadowed", hostPorts: ["80/tcp"], pod: { name: "new" } },
+  ]);
+  expect(Math.abs(ended.seconds - (Date.parse(ended.time) - Date.parse(began.start)) / 1000)).toBeLessThan(2);
+  expect(accepted(api, "POST").at(-1).note).toMatch(
+    new RegExp(`ended after ${ended.seconds} s.*ledger undo ${old.id.slice(0, 12)}$`),
+  );
+});
+
+test("snapshot names a way out where it cannot write its file, as in the pod", async () => {
+  const node = await useNode();
+  await node.must(["sh", "-c", "mkdir /run/ro && mount -t tmpfs -o ro none /run/ro"]);
+  expect(await node.ledger("snapshot", "--output=/run/ro/node.json")).toMatchObject({
+    status: 1,
+    stderr: expect.stringContaining("leave out --output"),
+  });
 });
 
 test.for(["/etc/cni/net.d", "/var/lib/cni"])("watch recovers when %s is deleted and made again", async (dir) => {

@@ -6,7 +6,7 @@ import { useNode } from "../support/fixture.ts";
 import { CONFLIST, DATA_DIR } from "../support/node.ts";
 import { conflistWith, stray } from "../support/pods.ts";
 import { eventually } from "../support/processes.ts";
-import { afterRounds, ageHeartbeat, eventsOf, HEARTBEAT, SOON } from "../support/watch.ts";
+import { afterRounds, ageHeartbeat, eventsOf, HEARTBEAT, LISTEN, probe, SOON } from "../support/watch.ts";
 
 const BINARY = "/opt/cni/bin/ledger";
 
@@ -15,12 +15,14 @@ const daemonSetWith = (mode, spec = {}, generation = 1) => ({
   spec: { template: { spec: { containers: [{ command: ["ledger", "watch"], args: [`--mode=${mode}`] }], ...spec } } },
 });
 
+/** The objects of a release with these DaemonSets. Each has its ConfigMap. */
+const releaseOf = (...daemonsets) => ({ daemonsets, configmaps: daemonsets.map(({ metadata }) => ({ metadata })) });
+
+const labelled = (mode) => ({ node: { metadata: { name: "n1", labels: { "cni-ledger/mode": mode } }, spec: {} } });
+
 async function useDaemonSet(options = { installed: false }) {
   const node = await useNode(options);
-  const api = await startFakeApi(node, {
-    daemonsets: [daemonSetWith("enforce")],
-    node: { metadata: { name: "n1", labels: {} }, spec: {} },
-  });
+  const api = await startFakeApi(node, { ...releaseOf(daemonSetWith("enforce")), ...labelled() });
   const entry = () => JSON.parse(node.read(CONFLIST)).plugins[2];
   async function startPod(...flags) {
     const args = ["--keep-installed", "--mode=enforce", "--interval=100ms", "--bin-dir=/opt/cni/bin", ...flags];
@@ -28,20 +30,20 @@ async function useDaemonSet(options = { installed: false }) {
       env: { ...api.podEnv, NODE_NAME: "n1" },
     });
     await afterRounds(node, 1);
-    /** Returns its last word. */
+    /** Returns the reason of its last uninstall. */
     async function stop(signal = "SIGTERM") {
       node.signal(watch, signal);
       await watch.exited;
-      return eventsOf(watch).at(-1).reason;
+      return eventsOf(watch).findLast(({ event }) => event === "uninstall")?.reason;
     }
-    return { stop };
+    return { stop, events: () => eventsOf(watch) };
   }
   return { node, api, entry, startPod, original: node.read(CONFLIST) };
 }
 
 describe("a pod that is stopped", () => {
   test.for([
-    ["its DaemonSet and its account went together", { daemonsets: [], fault: 401 }],
+    ["its DaemonSet and its account went together", { ...releaseOf(), fault: 401 }],
     [
       "its DaemonSet is being deleted",
       {
@@ -67,7 +69,7 @@ describe("a pod that is stopped", () => {
       {
         daemonsets: [daemonSetWith("enforce", { nodeSelector: { ledger: "canary" } }, 2)],
         fault: 500,
-        faultAt: "/nodes/",
+        faultAt: "/nodes",
       },
     ],
   ])("stays installed if %s", async ([, changes]) => {
@@ -117,7 +119,7 @@ test("a pod that enforces follows its DaemonSet to report mode, also through a r
   const { node, api, entry, startPod } = await useDaemonSet();
   const first = await startPod();
   node.conflist = JSON.parse(node.read(CONFLIST));
-  api.set({ daemonsets: [daemonSetWith("report", {}, 2)] });
+  api.set(releaseOf(daemonSetWith("report", {}, 2)));
   await expect.poll(() => entry().mode, SOON).toBe("report");
   await first.stop("SIGKILL");
   api.set({ fault: 503 });
@@ -129,9 +131,65 @@ test("a pod that enforces follows its DaemonSet to report mode, also through a r
   await afterRounds(node, 2);
   expect([entry().mode, await node.isSilent(80)]).toEqual(["report", true]);
 
-  api.set({ daemonsets: [daemonSetWith("enforce", {}, 3)], fault: undefined });
+  api.set({ ...releaseOf(daemonSetWith("enforce", {}, 3)), fault: undefined });
   await node.untilAnswers(80, "new");
   expect(entry().mode).toBe("enforce");
+});
+
+describe("the Node's label", () => {
+  test("wins over the pod's flag in both directions, and another value changes nothing and is reported", async () => {
+    const { node, api, entry, startPod } = await useDaemonSet();
+    api.set(releaseOf(daemonSetWith("report")));
+    const pod = await startPod("--mode=report", "--events");
+    const dead = await node.deadPod("dead", { ports: [80] });
+    await afterRounds(node, 2);
+    expect(await node.hasRules(dead)).toBe(true);
+
+    api.set(labelled("enforce"));
+    await eventually("its rule is gone", async () => !(await node.hasRules(dead)));
+    expect((await node.json("doctor")).modes).toMatchObject([
+      { mode: "enforce", because: "the Node's label cni-ledger/mode says so" },
+    ]);
+
+    api.set(labelled("Report"));
+    const complaint = expect.stringContaining("cni-ledger/mode=Report changes nothing");
+    await expect
+      .poll(() => api.requests().map(({ body }) => body), SOON)
+      .toContainEqual(expect.objectContaining({ reason: "InvalidModeLabel", note: complaint }));
+    await afterRounds(node, 2);
+    expect([entry().mode, pod.events().filter(({ event }) => event === "warning")]).toMatchObject([
+      "enforce",
+      [{ reason: complaint }],
+    ]);
+
+    api.set(labelled());
+    await expect.poll(() => entry().mode, SOON).toBe("report");
+  });
+
+  test.for([
+    ["was never read", undefined, "report"],
+    ["last said report", labelled("report"), "report"],
+    ["was last absent", labelled(), "enforce"],
+  ])("%s, when a pod that enforces starts without the API", async ([, before, mode]) => {
+    const { node, api, entry, startPod } = await useDaemonSet();
+    if (before) {
+      api.set(before);
+      await (await startPod()).stop("SIGKILL");
+    }
+    api.set({ fault: 503 });
+    const dead = await node.deadPod("dead", { ports: [80] });
+    await startPod(LISTEN);
+    await afterRounds(node, 2);
+    expect([entry().mode, await node.hasRules(dead), await probe(node, "/readyz")]).toEqual([
+      mode,
+      mode === "report",
+      expect.stringMatching(/^503 cannot follow the Node n1/),
+    ]);
+
+    api.set({ ...labelled(), fault: undefined });
+    await expect.poll(() => probe(node, "/readyz"), SOON).toBe("200 ok");
+    await expect.poll(() => node.hasRules(dead), SOON).toBe(false);
+  });
 });
 
 test("without its pod an entry enforces for a while, then reports, and `ledger install` makes it the host's own", async () => {

@@ -1,6 +1,6 @@
 // A real etcd and kube-apiserver in a node of their own. Nothing routes to it, so all share one token.
 
-import { writeFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { makeCertificate } from "./fake-api.ts";
 import { useNode } from "./fixture.ts";
@@ -39,6 +39,17 @@ export async function useApiServer(serviceCidrs = SERVICE_CIDR) {
   const kubectl = (args, options) => node.must(["kubectl", "--kubeconfig", kubeconfig, ...args], options);
   const helm = (...args) => node.run(["helm", "--kubeconfig", kubeconfig, ...args]);
 
+  const [policy, audit] = ["audit-policy.json", "audit.jsonl"].map((name) => join(node.dir, name));
+  const rules = [{ level: "Metadata", users: ["system:serviceaccount:kube-system:ledger"] }];
+  writeFileSync(policy, JSON.stringify({ apiVersion: "audit.k8s.io/v1", kind: "Policy", rules }));
+  /** What ledger's pods have asked for, as `list nodes`. */
+  const requestsOfLedger = () =>
+    readFileSync(audit, "utf8")
+      .split("\n")
+      .slice(0, -1)
+      .map((line) => JSON.parse(line))
+      .flatMap(({ stage, verb, objectRef }) => (stage === "RequestReceived" ? `${verb} ${objectRef.resource}` : []));
+
   daemon("etcd", { "data-dir": "/dev/shm/etcd" });
   daemon("kube-apiserver", {
     "etcd-servers": "http://127.0.0.1:2379",
@@ -47,6 +58,8 @@ export async function useApiServer(serviceCidrs = SERVICE_CIDR) {
     "tls-cert-file": certificate,
     "tls-private-key-file": key,
     "token-auth-file": tokens,
+    "audit-policy-file": policy,
+    "audit-log-path": audit,
     "authorization-mode": "RBAC",
     "allow-privileged": true,
     "kubelet-preferred-address-types": "InternalIP",
@@ -70,5 +83,5 @@ export async function useApiServer(serviceCidrs = SERVICE_CIDR) {
     });
     return Object.assign(other, { name, address });
   }
-  return { node, kubeconfig, daemon, kubectl, helm, apply, connect, certificate, token };
+  return { node, kubeconfig, daemon, kubectl, helm, apply, connect, certificate, token, requestsOfLedger };
 }

@@ -25,16 +25,19 @@ function listOf(items, query) {
   return JSON.stringify({ metadata, items: chosen.slice(start, end) });
 }
 
-/** As on a real server, a watch that is open goes on when its account is gone. */
-function followDaemonSet(response) {
+const itemsOf = (objects, plural) => (plural === "nodes" ? objects.node && [objects.node] : objects[plural]);
+
+/** Follows the first object of a kind. As on a real server, a watch that is open goes on when its account is gone. */
+function follow(plural, response) {
   response.flushHeaders();
-  let [known] = state.daemonsets;
+  let known;
   const timer = setInterval(() => {
-    const { daemonsets, cutsWatches } = JSON.parse(readFileSync(`${dir}/state.json`, "utf8"));
-    if (cutsWatches) return response.destroy();
-    const event = daemonsets[0] ? { type: "MODIFIED", object: daemonsets[0] } : { type: "DELETED", object: known };
-    if (JSON.stringify(daemonsets[0]) !== JSON.stringify(known)) response.write(`${JSON.stringify(event)}\n`);
-    [known] = daemonsets;
+    const objects = JSON.parse(readFileSync(`${dir}/state.json`, "utf8"));
+    if (objects.cutsWatches) return response.destroy();
+    const [object] = itemsOf(objects, plural);
+    const event = object ? { type: "MODIFIED", object } : { type: "DELETED", object: known };
+    if (JSON.stringify(object) !== JSON.stringify(known)) response.write(`${JSON.stringify(event)}\n`);
+    known = object;
   }, 50);
   response.on("close", () => clearInterval(timer));
 }
@@ -53,7 +56,8 @@ async function serve(request, response) {
     `${JSON.stringify({ method, url, fault, body: body && JSON.parse(body) })}\n`,
   );
 
-  if (!fault && query.has("watch") && pathname.endsWith("/daemonsets")) return followDaemonSet(response);
+  const plural = pathname.split("/").at(-1);
+  if (!fault && query.has("watch") && ["nodes", "configmaps"].includes(plural)) return follow(plural, response);
   if (fault === "hang" || (!fault && query.has("watch"))) return response.flushHeaders();
   if (fault === "cut")
     return response.writeHead(200, { "content-length": 99 }).write('{"items":[', () => response.destroy());
@@ -66,7 +70,7 @@ async function serve(request, response) {
   if (fault) return response.writeHead(fault).end(JSON.stringify({ message: "the test says no" }));
   if (method !== "GET") return response.end(JSON.stringify({ status: {} }));
   if (pathname === `/api/v1/nodes/${state.node?.metadata.name}`) return response.end(JSON.stringify(state.node));
-  const items = state[pathname.split("/").at(-1)];
+  const items = itemsOf(state, plural);
   if (!items) return response.writeHead(404).end(JSON.stringify({ message: "not found" }));
   if (!pages.has(url)) pages.set(url, listOf(items, query));
   response.end(pages.get(url));

@@ -1,12 +1,14 @@
 // For each kind of finding, ways to cause it on a node where the pod `web` has the hostPort 80. Where the fix is advice,
 // `follow` does what it says. It gets the finding and whatever `cause` returned.
 
+import { crio } from "../../src/writers/crio/writer.ts";
 import { startFakeApi } from "./fake-api.ts";
 import { frame, protobuf } from "./grpc.ts";
 import { admit, applyPolicy } from "./network-policy.ts";
 import { CONFLIST } from "./node.ts";
 import { conflistWith, newId } from "./pods.ts";
 import { eventually } from "./processes.ts";
+import { fixture } from "./saved.ts";
 import { grpc, listen } from "./servers.ts";
 import { nodeOf } from "./service-shapes.ts";
 import { addServices, hookServices, objectsFor } from "./services.ts";
@@ -21,6 +23,11 @@ const age = (node, path) => shell(node, `find ${path} -type f -exec touch -d '1 
 
 /** Runs the command that a piece of advice has in quotes. */
 const runQuoted = (node, { fix }) => shell(node, /"([^"]+)"[^"]*$/.exec(fix)[1]);
+
+/** CRI-O's table as it was recorded, with one element in place of its own. */
+const crioTableWith = ({ id, address }, hostPort) =>
+  `${fixture("rules/crio-1.35.6-nftables.nft").replace(/elements = \{[^}]*\}/g, "")}
+add element ip crio-hostports hostports { tcp . ${hostPort} comment "${crio.markOf(id)}" : ${address} . 80 }`;
 
 async function remove(node, pod) {
   await node.cni("DEL", pod, pod.conflist && { conflist: pod.conflist });
@@ -200,6 +207,17 @@ export const FAULTS = {
       async cause(node) {
         for (const last of [3, 4, 5, 6]) node.write(`${LEASES}/10.42.0.${last}`, "");
         await age(node, LEASES);
+      },
+    },
+  ],
+  "blocks-start": [
+    {
+      name: "a dead pod's element in CRI-O's map has the port of a pod that tries to start",
+      options: { ledger: { mode: "report" } },
+      async cause(node) {
+        const dead = await node.deadPod("dead");
+        await node.must(["sh", "-c", "cat | nft -f -"], { input: crioTableWith(dead, 81) });
+        await remove(node, await node.startPod("next", { idle: true }));
       },
     },
   ],

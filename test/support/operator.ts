@@ -1,10 +1,10 @@
 // An operator of a test cluster, who has helm and kubectl, and the faults that come to a node from within.
 
-import { readFileSync, writeFileSync } from "node:fs";
+import { readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import manifest from "../../package.json";
 import { useDirectory } from "./fixture.ts";
-import { CHART, ROOT } from "./paths.ts";
+import { BINARIES, CHART, ROOT } from "./paths.ts";
 import { eventually, succeed } from "./processes.ts";
 
 export const IMAGE = `localhost/ledger:${manifest.version}`;
@@ -12,11 +12,12 @@ export const PLUGIN = "/opt/cni/bin/ledger";
 
 /** The one line of a text that matches, to be run as it is printed. */
 export function commandIn(text, pattern) {
-  const lines = text.split("\n").filter((line) => /^ *(helm|kubectl) /.test(line) && pattern.test(line));
+  const lines = text.split("\n").filter((line) => /^ *(helm|kubectl|ledger) /.test(line) && pattern.test(line));
   if (lines.length !== 1) throw new Error(`${lines.length} commands match ${pattern}`);
   return lines[0].trim();
 }
-export const runbookCommand = (pattern) => commandIn(readFileSync(join(ROOT, "docs/rollout.md"), "utf8"), pattern);
+export const textOf = (page) => readFileSync(join(ROOT, "docs", page), "utf8");
+export const runbookCommand = (pattern, page = "rollout.md") => commandIn(textOf(page), pattern);
 
 export function operatorOf({ kubectl, helm, node, kubeconfig }) {
   const inSystem = (...args) => kubectl(["--namespace=kube-system", ...args]);
@@ -24,7 +25,12 @@ export function operatorOf({ kubectl, helm, node, kubeconfig }) {
   const release = (...args) => helm("--namespace=kube-system", ...args);
   const podsOf = async (selector, ...more) => (await json("get", "pods", "-A", "--selector", selector, ...more)).items;
   const ledgerPods = (...more) => podsOf("app.kubernetes.io/name=ledger", ...more);
-  const file = join(useDirectory(), "ledger.yaml");
+  const home = useDirectory();
+  const file = join(home, "ledger.yaml");
+  symlinkSync(join(ROOT, "deploy"), join(home, "deploy"));
+  for (const name of ["ledger", "kubectl-ledger"]) symlinkSync(BINARIES.bun, join(home, name));
+  const shell = (line) => ["sh", "-c", `cd "$0" && PATH="$0:$PATH" && ${line}`, home];
+  const tryToPaste = (line) => node.run(shell(line), { env: { KUBECONFIG: kubeconfig } });
   let values = {};
   function upgrade(changes, ...more) {
     values = { ...values, ...changes };
@@ -38,12 +44,27 @@ export function operatorOf({ kubectl, helm, node, kubeconfig }) {
     podsOf,
     ledgerPods,
     upgrade,
-    /** As from a shell in the project's root. */
-    paste: (line) => node.must(["sh", "-c", `cd "$0" && ${line}`, ROOT], { env: { KUBECONFIG: kubeconfig } }),
+    file,
+    tryToPaste,
+    /** As from a shell in a directory that has the values file and the project's `deploy`. */
+    paste: (line) => succeed(tryToPaste(line)),
+    /** The rows of `ledger status`, by the name of their node. */
+    async status() {
+      const { nodes } = JSON.parse((await tryToPaste("ledger status --json")).stdout);
+      return Object.fromEntries(nodes.map((row) => [row.node, row]));
+    },
     podOn: async ({ name }) => (await ledgerPods(`--field-selector=spec.nodeName=${name}`))[0].metadata.name,
     rollOut: (changes, ...more) => succeed(upgrade(changes, "--wait", ...more)),
-    events: async (reason) =>
-      (await json("get", "events", "--field-selector", `reportingComponent=ledger,reason=${reason}`)).items,
+    events: async (reason, kind = "Node") =>
+      (
+        await json(
+          "get",
+          "events",
+          "-A",
+          "--field-selector",
+          `reportingComponent=ledger,reason=${reason},involvedObject.kind=${kind}`,
+        )
+      ).items,
     conditionOf: async ({ name }) =>
       (await json("get", "node", name)).status.conditions.find(({ type }) => type === "HostPortProblem"),
   };

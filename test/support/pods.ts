@@ -58,7 +58,7 @@ export function podActions(node) {
       prevResult: hasResult ? result : undefined,
       runtimeConfig: entry.capabilities?.portMappings ? { portMappings } : undefined,
     };
-    const labels = `K8S_POD_NAMESPACE=default;K8S_POD_NAME=${name};K8S_POD_INFRA_CONTAINER_ID=${id}`;
+    const labels = `K8S_POD_NAMESPACE=default;K8S_POD_NAME=${name};K8S_POD_INFRA_CONTAINER_ID=${id};K8S_POD_UID=${pod.uid ?? ""}`;
     const env = {
       CNI_COMMAND: verb,
       CNI_CONTAINERID: id,

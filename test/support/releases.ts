@@ -49,3 +49,14 @@ export async function firstRelease() {
   const daemonSet = git("show", `${FIRST_RELEASE}:deploy/daemonset.yaml`).replace("[cp,", "[busybox, cp,");
   return { ...(await imageOf(join(cwd, "build/dist/ledger"), "0.1.0")), daemonSet };
 }
+
+/** The image and the chart of the latest release, which is built from the history with today's packages. */
+export async function latestRelease() {
+  const cwd = useDirectory();
+  git("archive", `--output=${cwd}/source.tar`, RELEASES.at(-1));
+  execFileSync("tar", ["-xf", "source.tar"], { cwd });
+  symlinkSync(join(ROOT, "node_modules"), join(cwd, "node_modules"));
+  await succeed(run([process.execPath, "build/bun.ts"], { cwd }));
+  const { version } = JSON.parse(git("show", `${RELEASES.at(-1)}:package.json`));
+  return { ...(await imageOf(join(cwd, "build/dist/ledger"), version)), chart: join(cwd, "deploy/helm/ledger") };
+}

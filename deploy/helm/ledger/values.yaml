@@ -1,4 +1,5 @@
 # report removes nothing, and says what it would. enforce removes the rules of dead pods.
+# A Node's label cni-ledger/mode wins over this.
 mode: report
 # Bring back the missing rules of live pods. It acts only where the mode is enforce.
 repair: true
@@ -27,19 +28,20 @@ dropIn: false
 # Install no entry, and only sweep. A dead pod's rule then goes within seconds, and not before its successor starts.
 sweepOnly: false
 
-# Choose a canary with this. A node that these three no longer select is uninstalled.
+# A node that these three no longer select is uninstalled. Fargate and virtual nodes are always left out.
 nodeSelector: {}
 affinity: {}
 tolerations:
   - operator: Exists
 # The size of a batch, and how long its pods must stay ready before the next. A switch to report waits for neither.
+# Raise minReadySeconds in an upgrade of its own: pods younger than it count as unavailable, and are replaced all at once.
 maxUnavailable: 10%
 minReadySeconds: 10
 
-# Events on the Node, for each removal, repair and finding.
+# Events on the Node and on the blocked Pod, for each removal, repair, finding and outage.
 events: true
-# The condition HostPortProblem on each of ledger's own pods. It is left out before Kubernetes 1.30, which has no
-# admission policy that could confine a pod to itself.
+# The condition HostPortProblem on each of ledger's own pods, and the report on its Node that ledger status reads.
+# Both are left out before Kubernetes 1.30, which has no admission policy that could confine a pod to itself.
 podCondition: true
 # The same condition on the Node. Needs Kubernetes 1.30.
 nodeCondition: false

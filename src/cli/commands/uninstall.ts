@@ -6,6 +6,7 @@ import { diffOf } from "../../install/edits.ts";
 import { type Uninstalled, uninstall } from "../../install/uninstall.ts";
 import { removeCondition } from "../../kube/condition.ts";
 import { nodeNameOf } from "../../kube/credentials.ts";
+import { removeReport } from "../../kube/nodes.ts";
 import { requireApi } from "../cluster.ts";
 import { type Command, EXIT, untilSignalled } from "../command.ts";
 import { type Context, openContext } from "../context.ts";
@@ -57,7 +58,7 @@ async function runStaying({ flags, stdio }: Context, stopped: AbortSignal): Prom
   const options = {
     open: () => openContext("uninstall", flags, stdio),
     log: logTo(stdio, node),
-    leaveCluster: api && (() => removeCondition(api, node)),
+    cluster: api && { removeCondition: () => removeCondition(api, node), removeReport: () => removeReport(api, node) },
   };
   await stayUninstalled(stopped, options, flags.listen);
   return EXIT.ok;

@@ -6,8 +6,9 @@ import { type Watch, watchOnce, watchUntil } from "../../daemon/watch.ts";
 import { Failure } from "../../host/failure.ts";
 import { yieldWhenStarved } from "../../host/scheduling.ts";
 import type { Api } from "../../kube/api.ts";
-import { nodeTarget, podTarget, removeCondition, removeLeftCondition } from "../../kube/condition.ts";
+import { removeCondition, removeLeftCondition } from "../../kube/condition.ts";
 import { nodeNameOf } from "../../kube/credentials.ts";
+import { removeReport } from "../../kube/nodes.ts";
 import { changesIn } from "../../sweep/results.ts";
 import { requireApi } from "../cluster.ts";
 import { type Command, EXIT, untilSignalled } from "../command.ts";
@@ -50,6 +51,7 @@ export default {
     "events",
     "node-condition",
     "pod-condition",
+    "node-report",
     "daemon-set",
     "check-services",
     "kubeconfig",
@@ -63,6 +65,9 @@ export default {
       throw new Failure("usage", "--network and --drop-in say where --keep-installed puts the entry, and need it");
     if (keepInstalled && context.flags["sweep-only"])
       throw new Failure("usage", "--sweep-only does not go with --keep-installed");
+
+    if (context.flags["node-report"] && !context.flags["daemon-set"])
+      throw new Failure("usage", "--node-report needs --daemon-set");
 
     const clusterFlag = CLUSTER_FLAGS.find((flag) => context.flags[flag]);
     if (once && clusterFlag) throw new Failure("usage", `--once does not go with --${clusterFlag}`);
@@ -81,8 +86,11 @@ export default {
         : undefined;
     const status = await untilSignalled((stopped) => runWatch(context, stopped, { node, log, open, api, daemonSet }));
     if (api && daemonSet) {
-      const leaveCluster = () => (flags["node-condition"] ? removeCondition : removeLeftCondition)(api, node);
-      await leaveIfUnwanted(daemonSet, { open, log, leaveCluster }, network);
+      const cluster = {
+        removeCondition: () => (flags["node-condition"] ? removeCondition : removeLeftCondition)(api, node),
+        removeReport: async () => flags["node-report"] && removeReport(api, node),
+      };
+      await leaveIfUnwanted(daemonSet, { open, log, cluster }, network);
     }
     return status;
   },
@@ -91,27 +99,32 @@ export default {
 async function runWatch({ flags, store }: Context, stopped: AbortSignal, setup: WatchSetup): Promise<number> {
   const { node, log, open, api, daemonSet } = setup;
   const { interval = DEFAULT_INTERVAL_MS, listen, network, "drop-in": dropIn, "dry-run": dryRun = false } = flags;
-  const { events, "node-condition": onNode, "pod-condition": pod } = flags;
-  const conditions = [...(onNode ? [nodeTarget(node)] : []), ...(pod ? [podTarget(pod)] : [])];
-  const wanted = { events, conditions, clearsNode: daemonSet && !onNode };
+  const { events, "node-condition": nodeCondition, "pod-condition": podCondition, "node-report": pod } = flags;
+  const patienceMs = 2 * interval + LONGEST_ROUND_MS;
+  const report = pod ? { pod, sweptWithinSeconds: Math.ceil(patienceMs / 1000) } : undefined;
+  const wanted = { events, nodeCondition, podCondition, report, ownNode: daemonSet?.node };
   const kubernetes =
     api &&
     !dryRun &&
     (await import("../../daemon/exporters/kubernetes.ts")).kubernetesExporter(stopped, api, node, wanted);
-  const prometheus = listen && (await import("../../daemon/exporters/prometheus.ts"));
-  const server = listen && (await prometheus?.metricsServer(listen, store, 2 * interval + LONGEST_ROUND_MS));
   const services =
     api && flags["check-services"]
       ? (await import("../../services/watch.ts")).watchServices(api, node, interval)
       : undefined;
   const heartbeat = daemonSet && (await startHeartbeat(stopped, { daemonSet, log, store, mode: flags.mode }));
+  const inCluster = [kubernetes, heartbeat].flatMap((exporter) => exporter || []);
+  const prometheus = listen && (await import("../../daemon/exporters/prometheus.ts"));
+  const server = listen && (await prometheus?.metricsServer(listen, store, patienceMs, inCluster));
   const watch: Watch = {
     store,
     services,
     open,
-    exporters: [logExporter(log), server, kubernetes, heartbeat].flatMap((exporter) => exporter || []),
+    exporters: [logExporter(log), ...(server ? [server] : []), ...inCluster],
     repairs: flags.repair ?? false,
-    keys: () => ({ ...keysOf(flags), ...(heartbeat?.forcesReport() && { mode: "report" }) }),
+    orders() {
+      const { entry: mode, watched } = heartbeat?.modes() ?? {};
+      return { keys: { ...keysOf(flags), ...(mode && { mode }) }, watched };
+    },
     install: flags["keep-installed"] ? { network, dropIn } : undefined,
     sweepsOnly: flags["sweep-only"],
     byDaemonSet: daemonSet !== undefined,

@@ -2,6 +2,7 @@ import type { Failure } from "../../host/failure.ts";
 import type { JournalEntry, JournalEvent } from "../../store/formats.ts";
 import type { Store } from "../../store/store.ts";
 import type { ChangeResult } from "../../sweep/results.ts";
+import type { Outage } from "../outages.ts";
 import type { NodeStatus } from "../round.ts";
 
 export interface RoundReport {
@@ -12,6 +13,8 @@ export interface RoundReport {
   warnings: Failure[];
   /** Undefined if the round broke off. */
   status?: NodeStatus;
+  /** The outages that go on. Undefined if they are not known. */
+  outages?: Outage[];
   /** The decisions that any process has journalled since the last round, including this watch. */
   journalled: JournalEntry[];
 }
@@ -24,4 +27,6 @@ export interface Exporter {
   roundEnded(report: RoundReport): void;
   /** Why the exporter cannot deliver at present, if it cannot. */
   trouble?(): string | undefined;
+  /** Why the cluster may have a wrong picture of this node, or this node of the cluster. The pod is then not ready. */
+  whyOutOfTouch?(): string | undefined;
 }

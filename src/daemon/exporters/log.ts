@@ -71,5 +71,7 @@ function lineOf(decision: JournalEvent, trigger = "watch") {
   const forwards = "forwards" in decision ? decision.forwards : [];
   const ports = "ports" in decision ? decision.ports : forwards;
   const why = "reason" in decision ? { reason: decision.reason, reasonCode: decision.code } : {};
-  return { event, pod, id, hostPorts: describePorts(ports) || undefined, ...why, trigger };
+  const hostPorts = "hostPorts" in decision ? decision.hostPorts.join(", ") : describePorts(ports);
+  const seconds = "seconds" in decision ? decision.seconds : undefined;
+  return { event, pod, id, hostPorts: hostPorts || undefined, ...why, seconds, trigger };
 }

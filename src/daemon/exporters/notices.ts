@@ -1,5 +1,6 @@
 // Turns findings and journal entries into the texts of Kubernetes Events and conditions.
 
+import type { Pod } from "../../cni/names.ts";
 import { describePod } from "../../cni/names.ts";
 import { describePorts } from "../../cni/ports.ts";
 import { FINDINGS, type Finding, identityOf } from "../../doctor/findings.ts";
@@ -7,7 +8,10 @@ import type { Protection } from "../../doctor/protection.ts";
 import { abridge, count, shortId } from "../../host/text.ts";
 import type { Condition } from "../../kube/condition.ts";
 import type { Notice } from "../../kube/events.ts";
+import type { ClusterNode } from "../../kube/nodes.ts";
+import { whyLabelIsIgnored } from "../../kube/nodes.ts";
 import type { JournalEntry } from "../../store/formats.ts";
+import { undoKeyOf } from "../../sweep/overrides.ts";
 import type { Subject } from "../../verdict/removal.ts";
 
 /** Beyond this many Events of one reason, the rest are summed up in one more. */
@@ -21,6 +25,11 @@ const whose = ({ pod, id }: Subject) => (pod ? describePod(pod) : id && shortId(
 
 const sentenceOf = (finding: Finding) => [whose(finding), finding.message].filter(Boolean).join(": ");
 
+/** The same notice for the affected Pod. There is none for a container that is not a Kubernetes pod. */
+function forPod(notice: Notice, { name, namespace, uid }: Partial<Pod> = {}): Notice[] {
+  return name && namespace && uid ? [{ ...notice, pod: { name, namespace, uid } }] : [];
+}
+
 export function findingNotices(findings: Finding[]): Map<string, Notice> {
   const notices = new Map<string, Notice>();
   for (const [code, ofCode] of Map.groupBy(findings, (finding) => finding.code)) {
@@ -31,13 +40,22 @@ export function findingNotices(findings: Finding[]): Map<string, Notice> {
       note,
     });
     const causes = [...Map.groupBy(ofCode, identityOf)];
-    for (const [identity, same] of causes.slice(0, EVENTS_PER_REASON))
-      notices.set(identity, notice(`${abridge(same.map(sentenceOf), 3, "; ")}. Fix: ${same[0]?.fix}`));
+    for (const [identity, same] of causes.slice(0, EVENTS_PER_REASON)) {
+      const onNode = notice(`${abridge(same.map(sentenceOf), 3, "; ")}. Fix: ${same[0]?.fix}`);
+      notices.set(identity, onNode);
+      if (FINDINGS[code].isDeadPort)
+        for (const onPod of forPod(onNode, same[0]?.pod)) notices.set(`${identity} pod`, onPod);
+    }
     const rest = causes.slice(EVENTS_PER_REASON).flatMap(([, [first]]) => (first ? sentenceOf(first) : []));
     if (rest.length > 0)
       notices.set(code, notice(`${rest.length} more, which ledger doctor lists: ${abridge(rest, 3, "; ")}`));
   }
   return notices;
+}
+
+export function labelNotices(node?: ClusterNode): [string, Notice][] {
+  const note = node && whyLabelIsIgnored(node);
+  return note ? [[note, { type: "Warning", action: "SetMode", reason: "InvalidModeLabel", note }]] : [];
 }
 
 export const changeNotices = (entries: JournalEntry[]): { notice: Notice; time: Date }[] => [
@@ -53,7 +71,23 @@ export const changeNotices = (entries: JournalEntry[]): { notice: Notice; time: 
   }),
   // A Warning, because the port was dead until the repair, and no finding lasted long enough to report that.
   ...noticesOf(repairsIn(entries), "restored", { type: "Warning", action: "RepairRules", reason: "RulesRepaired" }),
+  ...outageNotices(entries.flatMap((entry) => (entry.event === "outage-end" ? entry : []))),
 ];
+
+function outageNotices(ends: EntryWithReason[]) {
+  const kind = { type: "Normal", action: "Diagnose", reason: "HostPortOutageEnded" } as const;
+  const sentence = (end: EntryWithReason) => [whose(end), end.reason].filter(Boolean).join(": ");
+  return summedUp(ends, {
+    one(end) {
+      const onNode = { ...kind, note: sentence(end) };
+      return [onNode, ...forPod(onNode, end.pod)];
+    },
+    rest: (rest) => ({
+      ...kind,
+      note: `${count(rest.length, "more outage")} ended: ${abridge(rest.map(sentence), 3, "; ")}`,
+    }),
+  });
+}
 
 /** Undefined while a dead port is too new to report. `doubt` is why the diagnosis may have missed a dead port. */
 export function conditionOf(
@@ -105,24 +139,35 @@ function noticesOf(changes: EntryWithReason[], verb: string, kind: Omit<Notice, 
   const portsOf = (change: EntryWithReason) => ("forwards" in change ? describePorts(change.forwards) : "");
   const describe = (change: EntryWithReason) =>
     [whose(change) ?? "an unknown pod", portsOf(change)].filter(Boolean).join(" for ");
-  const noticeAt = ({ time }: EntryWithReason, note: string) => ({
-    notice: { ...kind, note },
-    time: new Date(Date.parse(time) || Date.now()),
+  const undoOf = (change: EntryWithReason) => {
+    const key = "forwards" in change && undoKeyOf(change);
+    return key ? `. To take it back: ledger undo ${change.id ? shortId(key) : key}` : "";
+  };
+  return summedUp(changes, {
+    one: (change) => [
+      {
+        ...kind,
+        note: `${change.trigger} ${verb} the rules of ${describe(change)}: ${change.reason}${undoOf(change)}`,
+      },
+    ],
+    rest: (rest) => ({
+      ...kind,
+      note: `ledger ${verb} the rules of ${count(rest.length, "more pod")}: ${abridge(rest.map(describe), 8, "; ")}`,
+    }),
   });
-  const rest = changes.slice(EVENTS_PER_REASON);
+}
+
+/** The notices of the first few entries, and one for the rest. */
+function summedUp(
+  entries: EntryWithReason[],
+  { one, rest }: { one(entry: EntryWithReason): Notice[]; rest(entries: EntryWithReason[]): Notice },
+) {
+  const timeOf = ({ time }: EntryWithReason) => new Date(Date.parse(time) || Date.now());
+  const others = entries.slice(EVENTS_PER_REASON);
   return [
-    ...changes
+    ...entries
       .slice(0, EVENTS_PER_REASON)
-      .map((change) =>
-        noticeAt(change, `${change.trigger} ${verb} the rules of ${describe(change)}: ${change.reason}`),
-      ),
-    ...rest
-      .slice(-1)
-      .map((last) =>
-        noticeAt(
-          last,
-          `ledger ${verb} the rules of ${count(rest.length, "more pod")}: ${abridge(rest.map(describe), 8, "; ")}`,
-        ),
-      ),
+      .flatMap((entry) => one(entry).map((notice) => ({ notice, time: timeOf(entry) }))),
+    ...others.slice(-1).map((last) => ({ notice: rest(others), time: timeOf(last) })),
   ];
 }

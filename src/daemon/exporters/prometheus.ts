@@ -9,6 +9,8 @@ import type { NodeStatus } from "../round.ts";
 import type { Exporter, RoundReport } from "./exporter.ts";
 
 const CONTENT_TYPE = Registry.PROMETHEUS_CONTENT_TYPE;
+/** A pod that was ready stays so for this long without the API server, or its restart would make every pod unready. */
+const OUT_OF_TOUCH_MS = 60_000;
 
 /** Counters and times come from the data directory, so they include plugin calls and survive a restart. */
 export function collectMetrics(store: Store, status?: NodeStatus): Registry {
@@ -67,14 +69,29 @@ export function collectMetrics(store: Store, status?: NodeStatus): Registry {
 }
 
 /**
- * Serves /metrics, /readyz and /healthz, which fails if no round has ended for `patienceMs`. Resolves once it listens.
+ * Serves /metrics and the two probes, which fail if no round has ended for `patienceMs`. Resolves once it listens.
  */
-export async function metricsServer(address: Address, store: Store, patienceMs: number) {
+export async function metricsServer(address: Address, store: Store, patienceMs: number, others: Exporter[]) {
   let latest: RoundReport | undefined;
   let patience = deadlineIn(patienceMs);
+  let tolerance = deadlineIn(0);
+  const whyStuck = () => (patience() > 0 ? undefined : "no round has ended lately");
+
+  function whyOutOfTouch(): string | undefined {
+    const [why] = others.flatMap((exporter) => exporter.whyOutOfTouch?.() ?? []);
+    if (!why) tolerance = deadlineIn(OUT_OF_TOUCH_MS);
+    return tolerance() > 0 ? undefined : why;
+  }
+
+  function readyPage(): Page {
+    const page = latest ? readiness(latest) : probePage("no round has ended yet");
+    const fault = whyStuck() ?? whyOutOfTouch();
+    return page.status === 200 && fault ? probePage(fault) : page;
+  }
+
   const listening = await servePages(address, {
-    "/healthz": () => probePage(patience() > 0 ? undefined : "no round has ended lately"),
-    "/readyz": () => (latest ? readiness(latest) : probePage("no round has ended yet")),
+    "/healthz": () => probePage(whyStuck()),
+    "/readyz": readyPage,
     "/metrics": async () => {
       const body = await collectMetrics(latest?.store ?? store, latest?.status).metrics();
       return { status: 200, body, type: CONTENT_TYPE };

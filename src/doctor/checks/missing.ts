@@ -30,7 +30,7 @@ export const checkMissingRules = needing(["config", "repair"], (survey, { config
     }),
   );
   return [
-    ...missingRulesOf(survey, attachments, repair).map(findingOn),
+    ...missingRulesOf(survey, attachments, repair).map(findingOnMissing),
     ...sharedRuleFindings(survey, attachments),
     ...unclear,
   ];
@@ -93,7 +93,7 @@ function sharedRuleFindings(survey: Survey, attachments: LiveAttachment[]): Find
   return distinctBy(findings, ({ id, message }) => `${id} ${message}`);
 }
 
-function findingOn(missing: MissingRules): Finding {
+export function findingOnMissing(missing: MissingRules): Finding {
   const { record, judgement, blockedBy } = missing;
   const about = {
     ...subjectOf(judgement.owner),

@@ -1,6 +1,7 @@
 // What dead and unsure pods have left: rules, leases, namespaces and result files.
 
-import { describeForward, type Forward } from "../../cni/ports.ts";
+import { describeForward, describePorts, type Forward } from "../../cni/ports.ts";
+import { ledgerEntryOf } from "../../config/chains.ts";
 import { distinct } from "../../host/collections.ts";
 import { advice, command, type Fix, inTurn } from "../../host/fix.ts";
 import { abridge, count } from "../../host/text.ts";
@@ -11,6 +12,7 @@ import type { Judgement } from "../../verdict/judge.ts";
 import { whyUnneeded } from "../../verdict/leftovers.ts";
 import { handleOf, hasHostPorts, type Owner } from "../../verdict/owners.ts";
 import { deadAddresses, hasDeadMasquerade, leakedLeases } from "../../verdict/plan.ts";
+import { withheldPorts } from "../../verdict/port-rules.ts";
 import { subjectOf } from "../../verdict/removal.ts";
 import { forwardsOf } from "../../writers/rules.ts";
 import { adviceForUnsure, evidenceOf, fixForHeld, GC, GC_ALL } from "../advice.ts";
@@ -22,6 +24,30 @@ const MIN_OLD_RESULTS = 20;
 export const checkOwners = needing([], ({ judgements, facts }) =>
   judgements.flatMap((judgement) => findingsOnOwner(judgement, facts)),
 );
+
+/** A leaked port is harmless until a pod wants it. Only an entry in the chain can see that a pod fails to start. */
+export const checkBlockedStarts = needing(["failedStarts", "config"], ({ judgements }, { failedStarts, config }) => {
+  const leaks = judgements.filter((judgement) => withheldPorts(judgement).length > 0);
+  const failed = failedStarts.filter((id) => !leaks.some(({ owner }) => owner.id === id));
+  const seesStarts = config.chains.some((chain) => chain.isActive && ledgerEntryOf(chain));
+  if (seesStarts && failed.length === 0) return [];
+  return leaks.map((judgement) => {
+    const { evidence, details } = evidenceOf(judgement);
+    const forwards = withheldPorts(judgement);
+    const starts = seesStarts
+      ? `${count(failed.length, "pod")} ended straight after the ADD in the last two minutes`
+      : "without an entry in the chain, ledger cannot see whether a pod is trying";
+    return {
+      code: "blocks-start",
+      ...subjectOf(judgement.owner),
+      message: `no pod with the hostPort ${describePorts(forwards)} can start, since a dead pod still has it`,
+      evidence: [starts, ...evidence],
+      details,
+      forwards,
+      ...(judgement.owner.held ? fixForHeld(judgement) : GC),
+    };
+  });
+});
 
 export const checkDamagedResults = needing(["resultFiles"], ({ facts }, { resultFiles }) =>
   resultFiles

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { stopsEnforcing, whyUnwanted } from "../../../src/kube/daemonset.ts";
+import { purposeOf, whyUnwanted } from "../../../src/kube/daemonset.ts";
 
 const setOf = (spec) => ({ spec: { template: { spec } } });
 const nodeWith = (...taints) => ({ metadata: { name: "n1", labels: { zone: "a", cores: "8" } }, spec: { taints } });
@@ -45,13 +45,22 @@ test.for([
 );
 
 test.for([
-  ["ledger watch --keep-installed --mode=enforce", false],
-  ["ledger watch --keep-installed", false],
-  ["ledger watch --keep-installed --mode=report", true],
-  ["ledger watch --mode report", true],
-  ["ledger uninstall --stay", true],
-  ["sidecar --mode=report", false],
-])("`%s` stops enforcing: %s", ([line, stops]) => {
+  [{ ...GPU, effect: "NoSchedule" }, [], false],
+  [{ ...GPU, effect: "NoSchedule" }, [{ key: "gpu", operator: "Exists" }], true],
+  [{ ...GPU, effect: "PreferNoSchedule" }, [], true],
+  [{ key: "node.kubernetes.io/unschedulable", effect: "NoSchedule" }, [], true],
+])("a node with the taint %j gets a new pod that tolerates %j: %s", ([taint, tolerations, isWanted]) =>
+  expect(!whyUnwanted(setOf({ tolerations }), nodeWith(taint), { byNewPod: true })).toBe(isWanted),
+);
+
+test.for([
+  ["ledger watch --keep-installed --mode=enforce", "enforce"],
+  ["ledger watch --keep-installed", "enforce"],
+  ["ledger watch --keep-installed --mode=report", "report"],
+  ["ledger watch --mode report", "report"],
+  ["ledger uninstall --stay", "uninstall"],
+  ["sidecar --mode=report", "enforce"],
+])("`%s` is there to %s", ([line, purpose]) => {
   const [program, ...args] = line.split(" ");
-  expect(stopsEnforcing(setOf({ containers: [{ command: [program], args }] }))).toBe(stops);
+  expect(purposeOf(setOf({ containers: [{ command: [program], args }] }))).toBe(purpose);
 });

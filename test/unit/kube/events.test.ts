@@ -72,6 +72,15 @@ test("a retry keeps the Event's name, one that has expired is made anew, and an 
   expect(calls.slice(4).map(({ body }) => body.note)).toEqual(["invalid", "next"]);
 });
 
+test("an Event that a Pod's namespace refuses holds up no other", async () => {
+  const { record, flush, calls } = recording(({ path }) => (path.includes("/going/") ? 403 : undefined));
+  record({ ...notice("pod"), pod: { name: "web", namespace: "going", uid: "1" } }, new Date());
+  record(notice("node"), new Date());
+  await expect(flush()).rejects.toThrow("refused");
+  await flush();
+  expect(calls.map(({ body }) => body.regarding.kind)).toEqual(["Pod", "Node"]);
+});
+
 test("a note fits the API's limit, and cannot drive a terminal", () => {
   for (const start of ["", "a", "ab", "abc"])
     expect(Buffer.byteLength(shortened(start + "😀".repeat(999)))).toBeLessThanOrEqual(1024);
@@ -87,7 +96,9 @@ test("only a change that went through and stayed is announced, and many share an
     id,
     cause: "stale",
     reason: "gone",
-    cuts: [{}],
+    cuts: [{ rules: [] }],
+    leases: [],
+    evidence: [],
     forwards,
     ...more,
   });
@@ -107,13 +118,18 @@ test("only a change that went through and stayed is announced, and many share an
       ],
       ...[removal("retried"), { event: "remove-failed", id: "retried" }, removal("retried")],
     ]),
-  ).toEqual(["ADD removed the rules of retried for 80/tcp: gone"]);
+  ).toEqual(["ADD removed the rules of retried for 80/tcp: gone. To take it back: ledger undo retried"]);
   expect(notes([..."abcde"].map((id) => removal(id))).slice(3)).toEqual([
     "ledger removed the rules of 2 more pods: d for 80/tcp; e for 80/tcp",
   ]);
-  const reorder = (id) => ({ event: "reorder", trigger: "gc", id, forwards, reason: "it yields" });
+  const reorder = (id) => ({ event: "reorder", trigger: "gc", id, forwards, moves: [], reason: "it yields" });
   expect(changeNotices([reorder("failed"), { event: "reorder-failed", id: "failed" }, reorder("made")])).toMatchObject([
-    { notice: { reason: "RulesReordered", note: "gc reordered the rules of made for 80/tcp: it yields" } },
+    {
+      notice: {
+        reason: "RulesReordered",
+        note: "gc reordered the rules of made for 80/tcp: it yields. To take it back: ledger undo made",
+      },
+    },
   ]);
 });
 

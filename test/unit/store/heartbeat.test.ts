@@ -13,6 +13,6 @@ test.for([
   ["after a boot, if its pod had left before", undefined, { boot: "b", uptime: 10 }, "report"],
 ])("a DaemonSet's entry %s", ([, last, now, mode]) => {
   const modeOf = (requireWatch) =>
-    modeUnderWatch({ ...DEFAULT_SETTINGS, requireWatch }, watchedMode({ last: { read: () => last } }, now));
+    modeUnderWatch({ ...DEFAULT_SETTINGS, requireWatch }, watchedMode({ last: { read: () => last } }, now)?.mode);
   expect([modeOf(true), modeOf(false)]).toEqual([mode, "enforce"]);
 });

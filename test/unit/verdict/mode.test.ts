@@ -2,11 +2,12 @@
 
 import { expect, test } from "vitest";
 import { chainOf } from "../../../src/config/chains.ts";
-import { effectiveMode } from "../../../src/verdict/mode.ts";
+import { effectiveMode, modeOfPod } from "../../../src/verdict/mode.ts";
 import { NOW } from "../../support/evidence.ts";
 
 const REPORT = { mode: "report" };
 const FAILED = { ok: false, error: new Error("EIO") };
+const [ENFORCES, REPORTS] = ["enforce", "report"].map((label) => modeOfPod({ label }));
 const read = (value) => ({ ok: true, value });
 
 /** Without `keys` the chain has no entry. */
@@ -40,7 +41,15 @@ test.for([
   ["the watch was told to report", told("report"), withEntry({}), "report", "this watch"],
   ["its entry has a bad value", WATCH, withEntry({ mode: "reprot" }), "report", "mode must be"],
   ["its entry's watch has lapsed", WATCH, withEntry({ requireWatch: true }), "report", "has not run lately"],
-  ["its entry's watch lives", WATCH, { ...withEntry({ requireWatch: true }), watched: "enforce" }, "enforce", "entry"],
+  ["its entry's watch lives", WATCH, { ...withEntry({ requireWatch: true }), watched: ENFORCES }, "enforce", "label"],
+  ["its entry's watch reports", WATCH, { ...withEntry({ requireWatch: true }), watched: REPORTS }, "report", "label"],
+  [
+    "the label enforces, and the host has stored report mode",
+    told("enforce"),
+    { watched: ENFORCES, hostMode: read("report") },
+    "report",
+    "this host",
+  ],
   ["the host has stored report mode", ADD, { ...withEntry({}), hostMode: read("report") }, "report", "this host"],
   ["its entry is gone, and its latest ADD reported", WATCH, added("enforce", "report"), "report", "latest ADD"],
   ["its entry is gone, and its latest ADD enforced", WATCH, added("report", "enforce"), "enforce", "latest ADD"],
@@ -105,4 +114,19 @@ test.for([
   [{ comment: "set mode to report to stop it" }, "enforce"],
 ])("an entry with %j is in %s mode", ([keys, mode]) => {
   expect(modeOf(WATCH, withEntry(keys)).mode).toBe(mode);
+});
+
+test.for([
+  [{ label: "unset" }, "enforce", "enforce"],
+  [{ label: "unset" }, "report", "report"],
+  [{ label: "unset" }, undefined, undefined],
+  [{ label: "report" }, "enforce", "report"],
+  [{ label: "enforce" }, "report", "enforce"],
+  [{ label: "enforce", veto: "its successor reports" }, "enforce", "enforce"],
+  [{ label: "unset", veto: "its successor reports" }, "enforce", "report"],
+  [{ label: "enforce", unwanted: "its DaemonSet is gone" }, "enforce", "report"],
+  [{}, "enforce", "report"],
+  [{}, undefined, "report"],
+])("a pod that knows %j, with the flag %s, gives its entry the mode %s", ([orders, flag, mode]) => {
+  expect(modeOfPod(orders, flag)?.mode).toBe(mode);
 });

@@ -20,7 +20,7 @@ groups:
         annotations:
           summary: "A live pod's hostPort is dead on {{ $labels.instance }} ({{ $labels.code }}). Run: ledger doctor"
       - alert: PodsCannotStart
-        expr: ledger_findings{code=~"range-full|leaked-port-holder|tool-missing"} > 0
+        expr: ledger_findings{code=~"range-full|blocks-start|leaked-port-holder|tool-missing"} > 0
         for: 2m
         labels: { severity: critical }
         annotations:

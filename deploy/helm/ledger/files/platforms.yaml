@@ -12,9 +12,10 @@ k3s:
 microk8s:
   conf: /var/snap/microk8s
   bin: /var/snap/microk8s
-# Its SELinux policy has no spc_t.
+# Its SELinux policy has no spc_t. Its kubelet runs in a container without /opt and /var/lib/cni, so it cannot check them.
 talos:
   seLinuxType: none
+  kubeletSeesConfOnly: true
 # Multus writes the only chain anew from a file that is no list, so there is no place for an entry.
 openshift:
   conf: /etc/kubernetes/cni/net.d

@@ -50,6 +50,32 @@ subjects:
 {{ if or .Values.nodeCondition (include "ledger.hasPodCondition" .) }}true{{ end }}
 {{- end }}
 
+{{/* Whether `helm uninstall` leaves the account to the pods, so that each can take its report off its Node. */}}
+{{- define "ledger.keepsAccount" -}}
+{{ if and (include "ledger.hasCondition" .) (not .Values.uninstall) }}true{{ end }}
+{{- end }}
+
+{{/* An item of `metadata`, for what the Job of post-delete.yaml deletes in Helm's place. */}}
+{{- define "ledger.keep" -}}
+{{ if include "ledger.keepsAccount" . }}annotations: { helm.sh/resource-policy: keep }{{ end }}
+{{- end }}
+
+{{/*
+Takes an affinity, and adds to each of its terms that the node is a real one. A DaemonSet's pod stays Pending on Fargate
+and on a virtual node, which would stall every rollout. An empty term matches no node, and so stays empty.
+*/}}
+{{- define "ledger.onRealNodes" -}}
+{{- $real := list (dict "key" "eks.amazonaws.com/compute-type" "operator" "NotIn" "values" (list "fargate")) (dict "key" "type" "operator" "NotIn" "values" (list "virtual-kubelet")) }}
+{{- $required := "requiredDuringSchedulingIgnoredDuringExecution" }}
+{{- $terms := list }}
+{{- range dig "nodeAffinity" $required "nodeSelectorTerms" list . }}
+{{- $added := or .matchExpressions .matchFields | empty | ternary dict (dict "matchExpressions" (concat (.matchExpressions | default list) $real)) }}
+{{- $terms = append $terms (merge $added .) }}
+{{- end }}
+{{- $selector := dict "nodeSelectorTerms" ($terms | default (list (dict "matchExpressions" $real))) }}
+{{- mergeOverwrite (deepCopy .) (dict "nodeAffinity" (dict $required $selector)) | toYaml }}
+{{- end }}
+
 {{- define "ledger.platform" -}}
 {{- $platforms := .Files.Get "files/platforms.yaml" | fromYaml -}}
 {{ merge (get $platforms .Values.platform | default dict) $platforms.standard | toYaml }}

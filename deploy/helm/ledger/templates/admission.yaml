@@ -3,6 +3,7 @@
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 {{ include "ledger.metadata" (list . "ledger-own-node" "") }}
+  {{ include "ledger.keep" . }}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -20,17 +21,21 @@ spec:
   variables:
     - { name: now, expression: dyn(object) }
     - { name: before, expression: dyn(oldObject) }
+    - name: annotations
+      expression: "[variables.now, variables.before].map(each, each.metadata.?annotations.orValue({}))"
   validations:
     - message: ledger may change only its own pod, and only the Node that its pod runs on
       reason: Forbidden
       expression: >-
         request.userInfo.?extra[?("authentication.kubernetes.io/" + request.kind.kind.lowerAscii() + "-name")].orValue([])
         == [object.metadata.name]
-    - message: ledger may change only the condition HostPortProblem
+    - message: ledger may change only the condition HostPortProblem and the annotation cni-ledger/status
       reason: Forbidden
       expression: >-
-        ["labels", "annotations", "finalizers", "ownerReferences"]
+        ["labels", "finalizers", "ownerReferences"]
         .all(key, variables.now.metadata[?key] == variables.before.metadata[?key])
+        && variables.annotations.all(annotations, annotations
+        .all(key, key == "cni-ledger/status" || variables.annotations[0][?key] == variables.annotations[1][?key]))
         && [variables.now.status, variables.before.status].all(status, status
         .all(key, key == "conditions" || variables.now.status[?key] == variables.before.status[?key]))
         && variables.now.status.conditions.filter(each, each.type != "HostPortProblem")
@@ -39,6 +44,7 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 {{ include "ledger.metadata" (list . "ledger-own-node" "") }}
+  {{ include "ledger.keep" . }}
 spec:
   policyName: ledger-own-node
   validationActions: [Deny]

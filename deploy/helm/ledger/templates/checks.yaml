@@ -1,5 +1,5 @@
 {{- range .Values.extraArgs }}
-{{- if regexMatch "^--(mode|listen|daemon-set)(=|$)" . }}
+{{- if regexMatch "^--(mode|listen|daemon-set|node-report)(=|$)" . }}
 {{- fail (printf "extraArgs cannot have %s, which the chart sets from its other values" .) }}
 {{- end }}
 {{- end }}
@@ -12,7 +12,9 @@
 {{- /* `helm upgrade --set mode=enforce` forgets every other value, and a node's first pod waits for no batch. */}}
 {{- with and (eq .Values.mode "enforce") (not .Values.uninstall) (lookup "apps/v1" "DaemonSet" .Release.Namespace "ledger") }}
 {{- $pod := .spec.template.spec }}
-{{- $dropped := and (dig "affinity" "nodeAffinity" "" $pod | empty | not) (empty $.Values.affinity) | ternary (list "the affinity") list }}
+{{- $plain := (include "ledger.onRealNodes" dict | fromYaml).nodeAffinity }}
+{{- $isNarrowed := dig "affinity" "nodeAffinity" $plain $pod | deepEqual $plain | not }}
+{{- $dropped := and $isNarrowed (empty $.Values.affinity) | ternary (list "the affinity") list }}
 {{- range $label, $_ := omit ($pod.nodeSelector | default dict) "kubernetes.io/os" }}
 {{- if not (get ($.Values.nodeSelector | default dict) $label) }}
 {{- $dropped = append $dropped (printf "the nodeSelector %s" $label) }}

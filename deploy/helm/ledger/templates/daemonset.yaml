@@ -36,10 +36,8 @@ spec:
         {{ $label }}: {{ quote $value }}
         {{- end }}
         {{- end }}
-      {{- with .Values.affinity }}
       affinity:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+        {{- include "ledger.onRealNodes" (.Values.affinity | default dict) | nindent 8 }}
       tolerations:
         {{- toYaml .Values.tolerations | nindent 8 }}
       {{- with .Values.imagePullSecrets }}
@@ -62,8 +60,11 @@ spec:
           args:
             - --{{ or .Values.sweepOnly $platform.sweepOnly | default false | ternary "sweep-only" "keep-installed" }}
             - --mode={{ .Values.mode }}
-            - --daemon-set=$(POD_NAMESPACE)/ledger
+            - --daemon-set=$(POD_NAMESPACE)/$(OWN_NAME)
             - --interval={{ .Values.interval }}
+            {{- if include "ledger.hasCondition" . }}
+            - --node-report=$(POD_NAME)
+            {{- end }}
             {{- if include "ledger.hasPodCondition" . }}
             - --pod-condition=$(POD_NAMESPACE)/$(POD_NAME)
             {{- end }}
@@ -96,6 +97,10 @@ spec:
             - name: POD_NAME
               valueFrom:
                 fieldRef: { fieldPath: metadata.name }
+            # The account, the ConfigMap and the DaemonSet share one name. kustomize would not rename it in an argument.
+            - name: OWN_NAME
+              valueFrom:
+                fieldRef: { fieldPath: spec.serviceAccountName }
             {{- if .Values.apiServer.host }}
             {{- include "ledger.apiServer" . | nindent 12 }}
             {{- end }}
@@ -139,8 +144,8 @@ spec:
             {{- end }}
       volumes:
         - { name: host, hostPath: { path: /, type: Directory } }
-        - { name: state, hostPath: { path: /var/lib/cni, type: DirectoryOrCreate } }
+        - { name: state, hostPath: { path: /var/lib/cni{{ if not $platform.kubeletSeesConfOnly }}, type: DirectoryOrCreate{{ end }} } }
         - { name: conf, hostPath: { path: {{ quote $conf }}, type: Directory } }
         {{- if ne $bin $conf }}
-        - { name: bin, hostPath: { path: {{ quote $bin }}, type: Directory } }
+        - { name: bin, hostPath: { path: {{ quote $bin }}{{ if not $platform.kubeletSeesConfOnly }}, type: Directory{{ end }} } }
         {{- end }}

@@ -1,13 +1,16 @@
 apiVersion: v1
 kind: ServiceAccount
 {{ include "ledger.metadata" (list . "ledger" .Release.Namespace) }}
+  {{ include "ledger.keep" . }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 {{ include "ledger.metadata" (list . "ledger" .Release.Namespace) }}
 rules:
-  # From its DaemonSet a pod learns that it is to stop enforcing, or to leave its node.
+  # From these a pod learns that it is to stop enforcing, or to leave its node. The namespace is its own.
   - { apiGroups: [apps], resources: [daemonsets], resourceNames: [ledger], verbs: [list, watch] }
+  - { apiGroups: [""], resources: [configmaps], resourceNames: [ledger], verbs: [list, watch] }
+  - { apiGroups: [""], resources: [namespaces], verbs: [get] }
   {{- include "ledger.sccRule" . }}
   {{- if include "ledger.hasPodCondition" . }}
   - { apiGroups: [""], resources: [pods/status], verbs: [patch] }
@@ -18,14 +21,19 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "ledger.metadata" (list . "ledger" "") }}
+  {{ include "ledger.keep" . }}
 rules:
-  # The labels and taints that say whether the DaemonSet still wants a node.
-  - { apiGroups: [""], resources: [nodes], verbs: [get] }
+  # Its own Node's labels and taints. RBAC cannot confine a pod to that one.
+  - { apiGroups: [""], resources: [nodes], verbs: [get, list, watch] }
   {{- if include "ledger.hasCondition" . }}
-  # Without nodeCondition, only to take off the condition that an earlier revision has left.
+  # The report for `ledger status`, and the condition.
   - { apiGroups: [""], resources: [nodes/status], verbs: [patch] }
   # Allows nothing. The admission policy applies to whoever has this right.
   - { apiGroups: [cni-ledger], resources: [own-node-policy], verbs: [obey] }
+  {{- end }}
+  {{- if .Values.events }}
+  # An Event about a Pod lives in that Pod's namespace. `patch` is for a series.
+  - { apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch] }
   {{- end }}
   {{- if .Values.checkServices }}
   - { apiGroups: [""], resources: [services], verbs: [list, watch] }
@@ -33,14 +41,4 @@ rules:
   {{- end }}
 ---
 {{ include "ledger.binding" (list . "ledger" "" "ledger") }}
-{{- if .Values.events }}
----
-# Events about a Node live in `default`. `patch` is for a series.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-{{ include "ledger.metadata" (list . "ledger-events" "default") }}
-rules:
-  - { apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch] }
----
-{{ include "ledger.binding" (list . "ledger-events" "default" "ledger") }}
-{{- end }}
+  {{ include "ledger.keep" . }}

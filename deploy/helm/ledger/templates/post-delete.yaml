@@ -1,6 +1,6 @@
-{{- if .Values.nodeCondition }}
-{{- /* Helm deletes the pods' account before they stop, so they cannot take their conditions off. Nor can a node that is down. */}}
-{{- $name := "ledger-clear-conditions" }}
+{{- if or (include "ledger.keepsAccount" .) .Values.nodeCondition }}
+{{- /* Deletes the pods' account once they have left. It also takes the condition off the nodes that are down. */}}
+{{- $name := "ledger-post-delete" }}
 {{- $hook := "annotations: { helm.sh/hook: post-delete, helm.sh/hook-weight: \"%d\", helm.sh/hook-delete-policy: \"before-hook-creation,hook-succeeded,hook-failed\" }" }}
 apiVersion: v1
 kind: ServiceAccount
@@ -13,18 +13,36 @@ kind: ClusterRole
   {{ printf $hook 0 }}
 rules:
   - { apiGroups: [""], resources: [nodes], verbs: [list] }
+  - { apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles, clusterrolebindings], resourceNames: [ledger], verbs: [delete] }
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [ledger-own-node]
+    verbs: [delete]
+  {{- if .Values.nodeCondition }}
   - { apiGroups: [""], resources: [nodes/status], verbs: [patch] }
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "ledger.metadata" (list . $name .Release.Namespace) }}
+  {{ printf $hook 0 }}
+rules:
+  - { apiGroups: [""], resources: [pods], verbs: [list] }
+  - { apiGroups: [apps], resources: [daemonsets], resourceNames: [ledger], verbs: [list] }
+  - { apiGroups: [""], resources: [serviceaccounts], resourceNames: [ledger], verbs: [delete] }
   {{- include "ledger.sccRule" . }}
 ---
-{{ include "ledger.binding" (list . $name "" $name) }}
+{{- range list "" .Release.Namespace }}
+{{ include "ledger.binding" (list $ $name . $name) }}
   {{ printf $hook 0 }}
 ---
+{{- end }}
 apiVersion: batch/v1
 kind: Job
 {{ include "ledger.metadata" (list . $name .Release.Namespace) }}
   {{ printf $hook 1 }}
 spec:
-  activeDeadlineSeconds: 120
+  activeDeadlineSeconds: 180
   template:
     spec:
       restartPolicy: Never
@@ -32,9 +50,11 @@ spec:
       hostNetwork: true # the chain is being changed at this moment
       hostPID: true # the image's launcher needs the node's /proc
       nodeSelector: { kubernetes.io/os: linux }
-      # Not every taint, or it could go to a node that is down.
+      affinity:
+        {{- include "ledger.onRealNodes" dict | nindent 8 }}
+      # Not NoExecute, or it could go to a node that is down.
       tolerations:
-        - { key: node-role.kubernetes.io/control-plane, operator: Exists }
+        - { operator: Exists, effect: NoSchedule }
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets:
         {{- toYaml . | nindent 8 }}
@@ -42,7 +62,12 @@ spec:
       containers:
         - name: ledger
           {{- include "ledger.image" . | nindent 10 }}
-          command: [ledger, clear-conditions]
+          command: [ledger, post-delete]
+          args:
+            - --daemon-set={{ .Release.Namespace }}/ledger
+            {{- if .Values.nodeCondition }}
+            - --node-condition
+            {{- end }}
           {{- if .Values.apiServer.host }}
           env:
             {{- include "ledger.apiServer" . | nindent 12 }}
