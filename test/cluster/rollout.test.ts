@@ -46,8 +46,8 @@ test("a fleet is upgraded, seen, switched and left as the runbook says", { timeo
   async function enforces(worker) {
     worker.conflist = JSON.parse(worker.read(CONFLIST));
     const dead = await worker.deadPod("dead", { ports: [++port], recorded: false });
-    const next = await worker.startPod("next", { ports: [port] });
-    const answers = !(await worker.isSilent(port));
+    const next = await worker.startPod("next", { ports: [`${port}:80`] });
+    const answers = (await worker.answer(port, { timeout: 3000 })) === "next";
     for (const pod of [dead, next]) await worker.cni("DEL", pod);
     await worker.kill(next);
     return answers;
@@ -94,7 +94,8 @@ test("a fleet is upgraded, seen, switched and left as the runbook says", { timeo
   await expect.poll(() => rows("mode"), within(60)).toEqual(["enforce", "report"]);
   await expect.poll(() => events("HostPortOutageEnded", "Pod"), within(60)).toHaveLength(1);
   const [{ message, involvedObject }] = await events("HostPortOutageEnded", "Pod");
-  expect(await kubectl(["describe", "pod", involvedObject.name])).toMatch(/HostPortShadowed.*HostPortOutageEnded/s);
+  const described = await kubectl(["describe", "pod", involvedObject.name]);
+  expect(new Set(described.match(/HostPort\w+/g))).toEqual(new Set(["HostPortShadowed", "HostPortOutageEnded"]));
   expect(await follow(/get events/)).toMatch(/HostPortOutageEnded +node\/worker-1 .* 80.tcp ended after \d/);
   const undo = /ledger undo \w+$/.exec(message)[0].split(" ");
   expect(
