@@ -10,7 +10,7 @@ import { abridge, idStartsWith } from "../host/text.ts";
 import type { NodeReader } from "../snapshot/node.ts";
 import type { JournalEntry } from "../store/formats.ts";
 import type { Judgement } from "../verdict/judge.ts";
-import { handleOf, type Owner } from "../verdict/owners.ts";
+import { handleOf, type Owner, runtimePortsOf } from "../verdict/owners.ts";
 import { type PortRules, portRulesOf } from "../verdict/port-rules.ts";
 import { type Subject, subjectOf } from "../verdict/removal.ts";
 import { readFailures, type Survey } from "../verdict/survey.ts";
@@ -108,7 +108,7 @@ function byPort(asked: Partial<HostPort> & { hostPort: number }, survey: Survey,
     ...owner.records.flatMap(({ ports }) => ports),
     ...owner.cached.flatMap(({ mappings }) => mappings),
     ...forwardsOf(owner.groups),
-    ...survey.facts.savedPortsOf(owner.id).flatMap(({ mappings }) => mappings),
+    ...runtimePortsOf(owner.id, survey.facts),
   ];
   // A pod that should have the port but has no rule is the likeliest reason for asking.
   const judgements = survey.judgements.filter((judgement) => portsOf(judgement).some(matches));

@@ -45,3 +45,6 @@ export function workloadOf(pairs: string[][]): Workload {
 }
 
 export const describePod = (pod: Pod): string => (pod.namespace ? `${pod.namespace}/${pod.name}` : pod.name);
+
+export const containerNameSchema = () => z.object({ id: z.string(), pod: podSchema() });
+export type ContainerName = Infer<typeof containerNameSchema>;

@@ -213,6 +213,7 @@ async function takeWatchedSnapshot(
 
 const WRITERS_TABLES = new Set(WRITERS.flatMap(({ nftTables }) => nftTables.map(({ name }) => name)));
 
-const isPortWriters: ChainTest = ({ table, name }) => WRITERS_TABLES.has(table) || PORT_RULE_CHAINS.test(name);
+const isPortWriters: ChainTest = ({ table, name }) =>
+  WRITERS_TABLES.has(table) || PORT_RULE_CHAINS.test(name) || WRITERS.some(({ entryChain }) => entryChain === name);
 
 const isKubeProxys: ChainTest = ({ table, name }) => table === "kube-proxy" || name.startsWith("KUBE-");

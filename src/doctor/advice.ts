@@ -15,6 +15,7 @@ import { writerOf } from "../writers/writers.ts";
 const ADVICE_BY_CAUSE: [ReasonCode, string][] = [
   ["source-failed", "fix the source that cannot be read"],
   ["runtime-failed", "bring the runtime back, or leave it out with --runtime-endpoint"],
+  ["maybe-manual", "if somebody added that rule, move it to a chain of its own"],
   ["out-of-sight", "run ledger on the host itself"],
 ];
 

@@ -14,11 +14,12 @@ import {
   checkTools,
 } from "./checks/config.ts";
 import { checkConntrack, checkFlows } from "./checks/flows.ts";
+import { checkPortHolders, checkProxies } from "./checks/holders.ts";
 import { checkMissingRules, checkPublishedPorts } from "./checks/missing.ts";
 import { checkBypassedCni, checkNetworks } from "./checks/networks.ts";
 import { checkBlockedStarts, checkDamagedResults, checkOldResults, checkOwners } from "./checks/owners.ts";
 import { checkBridgeNetfilter, checkEgress, checkPaths } from "./checks/paths.ts";
-import { checkCilium, checkListeners, checkPortConflicts, checkPortHolders, checkPortmap } from "./checks/ports.ts";
+import { checkCilium, checkListeners, checkPortConflicts, checkPortmap } from "./checks/ports.ts";
 import { checkSources } from "./checks/sources.ts";
 import { checkBackends, checkMasquerade, checkNativeRules } from "./checks/tables.ts";
 import { type Check, type CheckResult, FINDINGS, type Finding, type Note } from "./findings.ts";
@@ -43,6 +44,7 @@ const POD_CHECKS: Record<string, Check> = {
   "duplicate-address": checkDuplicates,
   "blocks-start": checkBlockedStarts,
   "leaked-port-holder": checkPortHolders,
+  "the proxies of ports": checkProxies,
   "servers on the host": checkListeners,
 };
 

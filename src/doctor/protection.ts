@@ -20,7 +20,8 @@ export const mainChainOf = (chains: Chain[], network?: string): Chain | undefine
 
 /** The state of a node that is known to have no chain for `install` to edit. Undefined for any other node. */
 export function withoutChainToGuard({ chains, callsNoPlugin }: ConfDir): Protection | undefined {
-  if (callsNoPlugin) return { state: "needless", reason: "netavark calls no plugin, so only sweeps remove its rules" };
+  if (callsNoPlugin)
+    return { state: "needless", reason: "no runtime here calls a plugin, so only sweeps remove rules" };
   const active = chains.filter(({ isActive }) => isActive);
   const [first] = active;
   if (!first || mainChainOf(chains)) return undefined;

@@ -3,7 +3,7 @@
 export type FailureCode =
   /** An errno, such as ENOENT. */
   | `E${string}`
-  /** The API server answered with this status. */
+  /** An API answered with this status. */
   | `http-${number}`
   /** The codes that fail a CNI call. cni/protocol.ts maps them to the specification's numbers. */
   | `cni-${"version" | "environment" | "io" | "undecodable" | "config" | "rules-missing"}`

@@ -133,7 +133,7 @@ function chooseChains(
   { loadsDropIns = true, defaultNetwork }: Layout,
 ): [Chain, ...Chain[]] {
   if (callsNoPlugin && !network)
-    throw new Error("podman uses netavark here, which calls no plugin, so nothing needs installing; run: ledger watch");
+    throw new Error("no runtime here calls a plugin, so nothing needs installing; run: ledger watch");
   const broken = invalid.find((file) => (network ? loadsDropIns && file.network === network : file.isActive));
   if (broken) throw refusal(broken, broken.why);
   const active = chains.filter(({ isActive }) => isActive);

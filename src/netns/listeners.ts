@@ -1,11 +1,10 @@
 // Reads from /proc which ports are listened on in a network namespace.
 
-import { readFileSync, readlinkSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import * as z from "zod/mini";
 import { addressFrom } from "../cni/address.ts";
 import { type HostPort, hostPortSchema } from "../cni/ports.ts";
-import { attempt, okValue, tolerate } from "../host/failure.ts";
-import { namesIn, readIfPresent } from "../host/files.ts";
+import { readIfPresent } from "../host/files.ts";
 import type { Infer } from "../host/schema.ts";
 
 const TCP_LISTEN = "0A";
@@ -39,14 +38,6 @@ export function readListeners(pid: number | "self" = "self"): Listener[] {
     }));
   });
 }
-
-/** The inodes of a process's sockets. Empty if the process has ended or is hidden from us. */
-export const socketsOf = (pid: number): number[] =>
-  (tolerate(["ESRCH", "EACCES"], () => namesIn(`/proc/${pid}/fd`)) ?? []).flatMap((descriptor) => {
-    const target = okValue(attempt(() => readlinkSync(`/proc/${pid}/fd/${descriptor}`))) ?? "";
-    const inode = /^socket:\[(\d+)\]$/.exec(target)?.[1];
-    return inode ? Number(inode) : [];
-  });
 
 /** Throws if the process has ended, because its missing socket tables would otherwise look empty. */
 export function readPodSockets(pid: number): PodSockets {

@@ -109,3 +109,8 @@ export function pidInPath(path: string): number | undefined {
 /** The sysctl that decides whether bridged packets pass through netfilter. */
 export const bridgeSysctlOf = (family: Family): string =>
   `net.bridge.bridge-nf-call-${family === "ipv4" ? "ip" : "ip6"}tables`;
+
+export function describeNetns({ pids: [pid], mounts: [mount], hostLinks: [link] }: Netns): string {
+  if (pid) return `the namespace of process ${pid}`;
+  return mount ?? (link ? `the namespace behind ${link.name}` : "a namespace");
+}

@@ -66,6 +66,23 @@ export const processName = (pid: number): string =>
 export const argumentsOf = (pid: number): string[] =>
   tolerate(PROCESS_ENDED, () => readFileSync(`/proc/${pid}/cmdline`, "utf8").split("\0").slice(0, -1)) ?? [];
 
+/** Undefined for a process that has ended, even if its parent has not collected it yet. */
+export function parentOf(pid: number): number | undefined {
+  const status = tolerate(PROCESS_ENDED, () => readFileSync(`/proc/${pid}/status`, "utf8")) ?? "";
+  const hasEnded = /^State:\s+Z/m.test(status) && /^Threads:\s+1$/m.test(status);
+  const parent = /^PPid:\s+(\d+)/m.exec(status)?.[1];
+  return parent && !hasEnded ? Number(parent) : undefined;
+}
+
+/** What each descriptor leads to, such as `socket:[21433]`. Empty if the process has ended or is hidden from us. */
+export function descriptorsOf(pid: number): Map<number, string> {
+  const unreadable: FailureCode[] = [...PROCESS_ENDED, "EACCES"];
+  const descriptors = tolerate(unreadable, () => readdirSync(`/proc/${pid}/fd`)) ?? [];
+  return new Map(
+    descriptors.map((fd) => [Number(fd), tolerate(unreadable, () => readlinkSync(`/proc/${pid}/fd/${fd}`)) ?? ""]),
+  );
+}
+
 /**
  * Whether the node is itself a container, as under kind. k3d with host networking also has a daemon and a PID 1 in our
  * network namespace, but does not count, because that namespace is the machine's.

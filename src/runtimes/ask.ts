@@ -7,8 +7,9 @@ import { distinctBy } from "../host/collections.ts";
 import { attempt, Failure, hasCode, messageOf } from "../host/failure.ts";
 import { realPathOf } from "../host/files.ts";
 import { shortHash } from "../host/hash.ts";
+import { inodeAt, inodeOf } from "../netns/identity.ts";
 import type { Store } from "../store/store.ts";
-import type { RuntimeAnswer, RuntimeClient } from "./runtime.ts";
+import type { RuntimeAnswer, RuntimeClient, RuntimeListing } from "./runtime.ts";
 import { awaitingActivation, daemonBehind, isListening } from "./sockets.ts";
 
 const RUNTIME_CLIENTS = {
@@ -90,6 +91,12 @@ export async function askRuntimes(configured: string[] | undefined, options: Ask
       : answer,
   );
 }
+
+/** Whether the runtime has answered from our network namespace. A socket that is mounted in may be another host's. */
+export const isOnThisHost = (answer: RuntimeAnswer): answer is RuntimeListing =>
+  answer.outcome === "listed" &&
+  answer.daemon !== undefined &&
+  inodeAt(`/proc/${answer.daemon.pid}/ns/net`) === inodeOf("self");
 
 export async function withTimeout<Value>(milliseconds: number, call: (signal: AbortSignal) => Promise<Value>) {
   const controller = new AbortController();

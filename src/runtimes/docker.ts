@@ -1,20 +1,20 @@
 // Lists containers through the Docker Engine API.
 
 import * as z from "zod/mini";
+import type { Pod } from "../cni/names.ts";
 import { decode } from "../host/schema.ts";
 import { httpGet } from "./http.ts";
 import type { RuntimeClient, Sandbox } from "./runtime.ts";
 
-const containers = z.array(
-  z.object({
-    Id: z.string(),
-    State: z.string(),
-    Created: z.optional(z.number()),
-    Names: z.nullish(z.array(z.string())),
-    Labels: z.nullish(z.record(z.string(), z.string())),
-    HostConfig: z.nullish(z.object({ NetworkMode: z.optional(z.string()) })),
-  }),
-);
+export const container = z.object({
+  Id: z.string(),
+  State: z.string(),
+  Created: z.optional(z.number()),
+  Names: z.nullish(z.array(z.string())),
+  Labels: z.nullish(z.record(z.string(), z.string())),
+  HostConfig: z.nullish(z.object({ NetworkMode: z.optional(z.string()) })),
+});
+type Container = z.output<typeof container>;
 
 const STATES = new Map<string, Sandbox["state"]>([
   ["running", "running"],
@@ -23,24 +23,40 @@ const STATES = new Map<string, Sandbox["state"]>([
   ["dead", "stopped"],
 ]);
 
-export const list: RuntimeClient["list"] = async (socket, signal) => {
+export const isRunning = ({ State }: Container): boolean => STATES.get(State) === "running";
+
+export function podOfContainer({ Names, Labels }: Container): Pod | undefined {
+  // A link adds a name such as /web/db, which may come first.
+  const name =
+    Labels?.["io.kubernetes.pod.name"] ?? Names?.find((each) => each.lastIndexOf("/") <= 0)?.replace(/^\//, "");
+  return name ? { name, namespace: Labels?.["io.kubernetes.pod.namespace"] } : undefined;
+}
+
+/**
+ * Returns a function that gets a path of the API. Undefined for podman, whose list would wait for the lock that podman
+ * holds while it calls this plugin.
+ */
+export async function openDocker(socket: string, signal: AbortSignal) {
   const { headers } = await httpGet(socket, "/_ping", signal);
-  // podman's list would wait for the lock that podman holds while it calls this plugin.
-  const isPodman = headers["libpod-api-version"] || /^libpod/i.test(String(headers.server));
-  if (isPodman) return { runtime: "podman", ignored: "its list can hang" };
+  if (headers["libpod-api-version"] || /^libpod/i.test(String(headers.server))) return undefined;
   // Use the daemon's newest API version, because no fixed version is accepted by both Docker 20.10 and 29.
   const version = String(headers["api-version"]);
   if (!/^\d+\.\d+$/.test(version)) throw new Error("its reply has no Docker API version");
+  return async <Schema extends z.ZodMiniType>(path: string, schema: Schema): Promise<z.output<Schema>> =>
+    decode(schema, (await httpGet(socket, `/v${version}${path}`, signal)).body);
+}
 
-  const { body } = await httpGet(socket, `/v${version}/containers/json?all=1`, signal);
-  const sandboxes = decode(containers, body).map(({ Id, State, Created, Names, Labels, HostConfig }): Sandbox => {
-    const name = Labels?.["io.kubernetes.pod.name"] ?? Names?.[0]?.replace(/^\//, "");
+export const list: RuntimeClient["list"] = async (socket, signal) => {
+  const get = await openDocker(socket, signal);
+  if (!get) return { runtime: "podman", ignored: "its list can hang" };
+  const sandboxes = (await get("/containers/json?all=1", z.array(container))).map((each): Sandbox => {
+    const { Id, State, Created, Labels, HostConfig } = each;
     const isPodSandbox = Labels?.["io.kubernetes.docker.type"] === "podsandbox";
     return {
       id: Id,
       state: STATES.get(State) ?? "changing",
       stateName: State,
-      pod: name ? { name, namespace: Labels?.["io.kubernetes.pod.namespace"] } : undefined,
+      pod: podOfContainer(each),
       criSandbox: isPodSandbox,
       networkMode: isPodSandbox ? HostConfig?.NetworkMode : undefined,
       createdMs: Created && Created * 1000,

@@ -1,6 +1,7 @@
 // One HTTP/1.1 GET over a unix socket.
 
 import { get, type IncomingHttpHeaders } from "node:http";
+import { Failure } from "../host/failure.ts";
 import { MAX_REPLY_BYTES } from "./runtime.ts";
 
 export function httpGet(socketPath: string, path: string, signal: AbortSignal) {
@@ -16,7 +17,13 @@ export function httpGet(socketPath: string, path: string, signal: AbortSignal) {
       response.on("error", () => reject(new Error("the reply is truncated")));
       response.on("end", () => {
         if (response.statusCode === 200) resolve({ headers: response.headers, body });
-        else reject(new Error(`HTTP ${response.statusCode}: ${body.slice(0, 200).trim()}`));
+        else
+          reject(
+            new Failure(
+              `http-${response.statusCode ?? 0}`,
+              `HTTP ${response.statusCode}: ${body.slice(0, 200).trim()}`,
+            ),
+          );
       });
     });
     const abortWith = (reason: unknown) => {

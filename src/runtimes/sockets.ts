@@ -1,11 +1,11 @@
 // Finds the process that listens on a runtime's socket.
 
-import { readdirSync, readFileSync, readlinkSync } from "node:fs";
-import { attempt, type FailureCode, tolerate } from "../host/failure.ts";
+import { readFileSync } from "node:fs";
+import { attempt, tolerate } from "../host/failure.ts";
 import { realPathOf, withDescriptor } from "../host/files.ts";
 import { libc, SOCK_CLOEXEC, socketOption } from "../host/libc.ts";
 import { daemonAt } from "../netns/identity.ts";
-import { PROCESS_ENDED, processName, RUNTIME_DAEMON, readPids } from "../netns/processes.ts";
+import { descriptorsOf, PROCESS_ENDED, processName, RUNTIME_DAEMON, readPids } from "../netns/processes.ts";
 import type { Daemon } from "../store/record.ts";
 
 const AF_UNIX = 1;
@@ -43,7 +43,10 @@ export function awaitingActivation(sockets: string[]): string[] {
     const listeners = unixListenersSeenBy(activator);
     return sockets.filter((socket) => {
       const inodes = listeners.flatMap(({ inode, path }) => (path === realPathOf(socket) ? inode : []));
-      const holds = (pid: number) => holdsAny(pid, inodes);
+      const holds = (pid: number) =>
+        descriptorsOf(pid)
+          .values()
+          .some((target) => inodes.includes(target));
       return inodes.length > 0 && holds(activator) && !pidsNamed(RUNTIME_DAEMON).some(holds);
     });
   });
@@ -68,12 +71,4 @@ function unixListenersSeenBy(pid: number): { inode: string; path: string }[] {
     inode: `socket:[${inode}]`,
     path: realPathOf(path),
   }));
-}
-
-function holdsAny(pid: number, sockets: string[]): boolean {
-  const unreadable: FailureCode[] = [...PROCESS_ENDED, "EACCES"];
-  const descriptors = tolerate(unreadable, () => readdirSync(`/proc/${pid}/fd`)) ?? [];
-  return descriptors.some((fd) =>
-    sockets.includes(tolerate(unreadable, () => readlinkSync(`/proc/${pid}/fd/${fd}`)) ?? ""),
-  );
 }

@@ -14,7 +14,7 @@ import { statesUnder } from "../host/files.ts";
 import { type Infer, maybeText, readingOf, texts } from "../host/schema.ts";
 import { isNearlyFull } from "../netfilter/chains.ts";
 import { readConntrackTable } from "../netfilter/conntrack.ts";
-import { portHolderSchema, readPortHolders } from "../runtimes/nerdctl.ts";
+import { portHolderSchema, readPortHolders, readServers } from "../runtimes/port-holders.ts";
 import { runtimeStatusSchema } from "../runtimes/status.ts";
 import { readProxyRules } from "../services/read-rules.ts";
 import { backendSchema } from "../store/record.ts";
@@ -28,6 +28,7 @@ import { hasProxyRules, isLeftToCilium } from "../trace/without-rules.ts";
 import { portRuleKey, withheldPorts } from "../verdict/port-rules.ts";
 import { repairReadingsSchema } from "../verdict/repair.ts";
 import type { Survey } from "../verdict/survey.ts";
+import { hostPidsOf } from "../verdict/survey.ts";
 import { forwardsOf } from "../writers/rules.ts";
 import {
   networkModeSchema,
@@ -43,8 +44,8 @@ import {
 } from "./config.ts";
 import { findFailedStarts } from "./failed-starts.ts";
 import { findPinnedFlows } from "./flows.ts";
-import { askSandboxNetworks, readServers } from "./processes.ts";
 import { findBareMasquerades, nativeRulesSchema, readNativeRules } from "./rules.ts";
+import { askSandboxNetworks } from "./sandboxes.ts";
 import { type TracedPort, type Traces, takeTraces } from "./traces.ts";
 
 interface SourceContext {
@@ -154,7 +155,7 @@ export const SOURCES = {
   }),
   listeners: source({
     schema: () => z.array(hostPortSchema()),
-    read: ({ survey }) => readServers(survey),
+    read: ({ survey }) => readServers(hostPidsOf(survey)),
     isSkipped: ({ withNotes }) => !withNotes,
   }),
   /** The IDs of the sandboxes that failed to start lately. */
@@ -163,7 +164,10 @@ export const SOURCES = {
     read: ({ env, survey }) => findFailedStarts(env, survey),
     isSkipped: ({ survey }) => !survey.judgements.some((judgement) => withheldPorts(judgement).length > 0),
   }),
-  portHolders: source({ schema: () => z.array(portHolderSchema()), read: readPortHolders }),
+  portHolders: source({
+    schema: () => z.array(portHolderSchema()),
+    read: ({ survey, withNotes }) => readPortHolders(hostPidsOf(survey), withNotes),
+  }),
 };
 
 export type SourceValues = { [Name in keyof typeof SOURCES]: Infer<(typeof SOURCES)[Name]["schema"]> };

@@ -12,6 +12,7 @@ import { inodeAt } from "../netns/identity.ts";
 import type { RecordedNetns } from "../netns/namespaces.ts";
 import type { Link, Netns, ProcessScan } from "../netns/netns.ts";
 import type { Layout } from "../runtimes/layout.ts";
+import type { RuntimeAnswer } from "../runtimes/runtime.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import type { Store } from "../store/store.ts";
 import type { Firewall, ListScope, Placing } from "../writers/driver.ts";
@@ -132,6 +133,17 @@ export function openDataplane(base: BaseEnv) {
     readCache: async (ids: string[]) =>
       (await import("../cni/cache.ts")).readResultCache(settings.cacheDirs, inPlugin ? ids : undefined),
     readSavedPorts: (ids: string[]) => fromEachWriter((writer) => writer.readSavedPorts?.(ids, runRoot)),
+    readNames: () => fromEachWriter((writer) => writer.readNames?.()),
+    async askDaemons(runtimes: RuntimeAnswer[]) {
+      const { isOnThisHost, withTimeout } = await import("../runtimes/ask.ts");
+      const allowedMs = Math.min(RUNTIME_DEADLINE_MS[caller], programs.deadline());
+      const asked = runtimes
+        .filter(isOnThisHost)
+        .flatMap((runtime) =>
+          WRITERS.map(({ askDaemon }) => askDaemon && withTimeout(allowedMs, (signal) => askDaemon(runtime, signal))),
+        );
+      return (await Promise.all(asked)).filter((answer) => answer !== undefined);
+    },
     readForwardRules: async () => (await firewall()).readForwardRules(),
     readIptablesModes: async (hostPids: number[]) =>
       (await import("../netfilter/iptables/selection.ts")).readIptablesModes(programs, hostPids),

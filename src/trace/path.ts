@@ -2,6 +2,7 @@
 
 import type { Forward } from "../cni/ports.ts";
 import type { Judgement } from "../verdict/judge.ts";
+import type { Rule } from "../writers/rules.ts";
 import type { Probe, TraceResult } from "./connection.ts";
 import type { Step, Stop } from "./step.ts";
 
@@ -9,6 +10,7 @@ import type { Step, Stop } from "./step.ts";
 export interface Target {
   judgement: Judgement;
   forward: Forward;
+  rule: Pick<Rule, "isProxied">;
   /** The pod whose earlier rule takes the port. */
   beatenBy?: Target;
 }
@@ -48,6 +50,15 @@ export interface LastHop {
   lostGateway?: Stop;
 }
 
+const LEFT_TO_PROXY: Stop = {
+  verdict: "unknown",
+  step: {
+    place: "the host",
+    text: "its runtime serves it with a proxy, whose own connection ledger does not follow",
+    isBesideRules: true,
+  },
+};
+
 export function answerOf({ outcome }: Path) {
   if (outcome === "reaches") return "reaches";
   return outcome === "unknown" ? "cannot tell" : "does not";
@@ -67,9 +78,10 @@ export function pathOf(
     const isElsewhere = result.dnat && !isAtTarget && (result.address !== undefined || result.end === "host");
     if (isElsewhere && (target || result.end === "forwarded" || result.end === "host"))
       return { probe, outcome: "taken", result };
-    if (result.end === "host") return { probe, outcome: "unmapped", result };
-    const fault = faultAfter(result);
-    if (!fault) return { probe, outcome: result.end === "forwarded" ? "reaches" : result.end, result };
+    if (result.end === "host" && !target?.rule.isProxied) return { probe, outcome: "unmapped", result };
+    const fault = result.end === "host" ? LEFT_TO_PROXY : faultAfter(result);
+    if (!fault)
+      return { probe, outcome: result.end === "dropped" || result.end === "unknown" ? result.end : "reaches", result };
     const outcome = fault.verdict === "drop" ? "dropped" : "unknown";
     return { probe, outcome, result: { ...result, steps: [...result.steps, fault.step] } };
   });

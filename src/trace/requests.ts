@@ -22,7 +22,8 @@ export function liveRequests(survey: Survey): (TraceRequest & { target: PortRule
     rules.flatMap((target) => {
       const { judgement, forward, beatenBy } = target;
       const isLeaving = judgement.owner.records.some(({ deleted }) => deleted);
-      const shouldWork = isLiveRule(target) && !isLeaving && !beatenBy && table.missingSharedRules.length === 0;
+      const isReachable = !beatenBy && !target.rule.isProxied && table.missingSharedRules.length === 0;
+      const shouldWork = isLiveRule(target) && !isLeaving && isReachable;
       return shouldWork ? { ...forward, family: table.family, target } : [];
     }),
   );

@@ -1,9 +1,19 @@
 // Walks one packet through one hook: its base chains in order of priority, and the chains that they jump to.
 
-import type { Family } from "../cni/address.ts";
+import { type Family, rangeOf } from "../cni/address.ts";
 import type { BaseChain, ChainRef, Hook } from "../netfilter/chains.ts";
 import { networkPoliciesIn, policySetterOf } from "./firewalls.ts";
-import { clientOf, type Endpoint, isTracked, type Packet, rejoined, sizeOf, type Value, withClient } from "./packet.ts";
+import {
+  ANYTHING,
+  clientOf,
+  type Endpoint,
+  isTracked,
+  type Packet,
+  rejoined,
+  sizeOf,
+  type Value,
+  withClient,
+} from "./packet.ts";
 import { type Effect, EITHER, NEXT, type PathRule, type Ruleset, SKIP } from "./ruleset.ts";
 import type { Step } from "./step.ts";
 
@@ -11,6 +21,9 @@ import type { Step } from "./step.ts";
 const MAX_DEPTH = 64;
 
 const ANY_PORT: Value = { range: [1024n, 65535n] };
+
+/** Masquerading takes an address of the link on which the packet leaves. */
+const NOT_LOOPBACK: Value = { ...ANYTHING, never: [rangeOf("127.0.0.0/8")] };
 
 const CONNTRACK_PRIORITY = -200;
 /** All nat chains of a hook run at this fixed priority. Their own priorities only order them among themselves. */
@@ -252,10 +265,11 @@ function applyNat(
       dnat: step,
       packet: { ...packet, destination: endpoint, isDnat: true },
     };
+  const source = address === "local" ? { ...endpoint, address: NOT_LOOPBACK } : endpoint;
   // If the new source is not an address of the host, the replies may never come back to it.
   return {
     ...ending(branch, endpoint.isLocal ? "accept" : "unknown", step),
-    packet: { ...packet, source: endpoint, isSnat: true },
+    packet: { ...packet, source, isSnat: true },
   };
 }
 

@@ -3,11 +3,13 @@
 import { describePod } from "../cni/names.ts";
 import { shortId } from "../host/text.ts";
 import type { Netns } from "../netns/netns.ts";
+import { describeNetns } from "../netns/netns.ts";
 import { addressesOf } from "../store/record.ts";
-import { addressBlindSpot, describeNetns, mayBeOurs } from "./coverage.ts";
+import { addressBlindSpot, mayBeOurs } from "./coverage.ts";
 import type { Facts } from "./facts.ts";
 import type { OwnerState } from "./interfaces.ts";
 import type { Owner } from "./owners.ts";
+import { podOf } from "./owners.ts";
 import type { Reason, ReasonCode } from "./reason.ts";
 
 export interface AddressUse extends Reason {
@@ -79,7 +81,7 @@ function otherUserOf(address: string, holders: Netns[], owner: Owner, facts: Fac
     .flatMap((record) => facts.claimsBy(record.id).filter((claim) => claim.record === record && claim.isProven));
   const [user] = [...onInterface, ...recorded];
   if (!user?.id) return undefined;
-  const pod = [...facts.recordsOf(user.id), ...facts.cacheOf(user.id)].find((known) => known.pod)?.pod;
+  const pod = podOf(user.id, facts);
   return {
     name: pod ? describePod(pod) : shortId(user.id),
     isLive: user.netns.pids.length > 0 || facts.callsOf(user.id).some(({ verb }) => verb !== "DEL"),

@@ -6,6 +6,7 @@ import { uptimeAt } from "../host/boot-stamp.ts";
 import { distinct, indexBy } from "../host/collections.ts";
 import { type InterfaceAddress, type Netns, pidInPath } from "../netns/netns.ts";
 import type { AttachmentRecord } from "../store/record.ts";
+import type { BridgeEndpoint } from "../writers/published.ts";
 import type { SavedPorts } from "../writers/rules.ts";
 import { holdsAddress, type Indexes } from "./indexes.ts";
 
@@ -59,6 +60,7 @@ export function claimsOf(facts: Indexes): Claims {
     facts.leases.flatMap((lease) => byLease(lease, lookup)),
     facts.savedPorts.flatMap((saved) => bySavedPorts(saved, lookup)),
     facts.namespaces.flatMap((netns) => (netns.containerId ? { id: netns.containerId, netns, isProven: true } : [])),
+    facts.endpoints.flatMap((endpoint) => byEndpoint(endpoint, lookup)),
     byRules(lookup),
   ];
   const provenIds = new Map<Netns, string[]>();
@@ -191,6 +193,14 @@ function bySavedPorts(saved: SavedPorts, lookup: NamespaceIndexes): Claim[] {
     const isOwn = lookup.savedPortsAt(address)[0] === saved && -CLOCK_SLACK_SECONDS <= delay && delay <= SETUP_SECONDS;
     return netns && isOwn && others.length === 0 ? { id: saved.id, netns, isProven: true } : [];
   });
+}
+
+/** A running container is in the namespace that has its endpoint's address on its endpoint's bridge. */
+function byEndpoint({ id, bridge, addresses, mappings }: BridgeEndpoint, lookup: NamespaceIndexes): Claim[] {
+  const [link] = mappings ? lookup.linksNamed(bridge) : [];
+  return distinct(addresses.flatMap(lookup.holdersOf))
+    .filter(({ hostLinks }) => link && hostLinks.some(({ master }) => master === link.index))
+    .map((netns) => ({ id, netns, isProven: true }));
 }
 
 /** A rule that names a container and leads to a namespace's address is a claim, but never a proof. */

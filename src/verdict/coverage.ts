@@ -2,7 +2,7 @@
 // search may have missed it.
 
 import { type Family, familyOf } from "../cni/address.ts";
-import { INITIAL_PID_NAMESPACE, type Link, type Netns } from "../netns/netns.ts";
+import { describeNetns, INITIAL_PID_NAMESPACE, type Link, type Netns } from "../netns/netns.ts";
 import type { RuntimeListing } from "../runtimes/runtime.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import { isNested } from "./claims.ts";
@@ -67,11 +67,6 @@ export const mayBeOurs = (netns: Netns, { id, removable, records }: Owner, facts
   !isNested(netns) ||
   facts.claimsBy(id).some((claim) => claim.netns === netns) ||
   (removable === "lease" && records.length === 0);
-
-export function describeNetns({ pids: [pid], mounts: [mount], hostLinks: [link] }: Netns): string {
-  if (pid) return `the namespace of process ${pid}`;
-  return mount ?? (link ? `the namespace behind ${link.name}` : "a namespace");
-}
 
 export const describeListed = ({ runtime, sandbox }: Listed): string =>
   `${runtime.runtime} lists it as ${sandbox.stateName}`;

@@ -6,12 +6,14 @@
 
 import * as z from "zod/mini";
 import { type Attachment, cachedAttachmentSchema, datedLeaseSchema } from "../cni/attachment.ts";
+import { containerNameSchema } from "../cni/names.ts";
 import type { Moment } from "../host/boot-stamp.ts";
 import { okValue, type ReadingsOf } from "../host/failure.ts";
 import type { Infer } from "../host/schema.ts";
 import { linkSchema, netnsViewSchema, processScanSchema } from "../netns/netns.ts";
 import { describeRuntime, runtimeAnswerSchema } from "../runtimes/runtime.ts";
 import { type AttachmentRecord, ledgerStateSchema, pastAttachmentSchema } from "../store/record.ts";
+import { publishedSchema } from "../writers/published.ts";
 import { type RuleReading, savedPortsSchema } from "../writers/rules.ts";
 import { because, type Reason } from "./reason.ts";
 
@@ -37,6 +39,8 @@ export const EVIDENCE_SOURCES = {
   leases: { title: "the leases", schema: () => z.array(datedLeaseSchema()) },
   cache: { title: "the result cache", schema: () => z.array(cachedAttachmentSchema()) },
   savedPorts: { title: "the runtimes' own files", schema: () => z.array(savedPortsSchema()) },
+  published: { title: "the published ports", schema: () => z.array(publishedSchema()) },
+  names: { title: "the containers' names", schema: () => z.array(containerNameSchema()) },
   journal: { title: "the journal", schema: () => z.array(pastAttachmentSchema()) },
   runtimes: { title: "the runtimes", schema: () => z.array(runtimeAnswerSchema()) },
 };

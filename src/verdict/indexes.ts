@@ -41,6 +41,8 @@ export function indexesOf(evidence: Evidence) {
   const leases = okValue(evidence.leases) ?? [];
   const cache = okValue(evidence.cache) ?? [];
   const savedPorts = (okValue(evidence.savedPorts) ?? []).toSorted((a, b) => b.writtenMs - a.writtenMs);
+  const daemons = okValue(evidence.published) ?? [];
+  const endpoints = daemons.flatMap((daemon) => daemon.endpoints);
   const past = okValue(evidence.journal) ?? [];
   const listings = (okValue(evidence.runtimes) ?? []).filter((answer) => answer.outcome === "listed");
   const listed = listings.flatMap((runtime) => runtime.sandboxes.map((sandbox): Listed => ({ runtime, sandbox })));
@@ -55,6 +57,8 @@ export function indexesOf(evidence: Evidence) {
     leases,
     cache,
     savedPorts,
+    daemons,
+    endpoints,
     /** Containers that the journal names. */
     past,
     listings,
@@ -79,6 +83,9 @@ export function indexesOf(evidence: Evidence) {
     savedPortsOf: byId(savedPorts),
     /** The newest first. */
     savedPortsAt: indexBy(savedPorts, ({ addresses }) => addresses),
+    endpointsOf: byId(endpoints),
+    endpointsAt: indexBy(endpoints, ({ addresses }) => addresses),
+    namesOf: byId(okValue(evidence.names) ?? []),
     pastOf: byId(past),
     earlierListingsOf: byId(sightings),
     addsOf: byId(view?.runningAdds ?? []),

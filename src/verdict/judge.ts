@@ -2,6 +2,7 @@
 // death, else unsure.
 
 import { distinct } from "../host/collections.ts";
+import { isByDaemon } from "../writers/writers.ts";
 import { type AddressUse, useOf } from "./address-use.ts";
 import { processBlindSpot } from "./coverage.ts";
 import { type CurrentCall, unread } from "./evidence.ts";
@@ -10,6 +11,7 @@ import { interfacesOf, type OwnerState } from "./interfaces.ts";
 import { obstacleOf } from "./obstacles.ts";
 import { outdatedAddresses } from "./outdated.ts";
 import type { Owner } from "./owners.ts";
+import { testimonyOn } from "./published.ts";
 import { because, type Reason, type Testimony, witnessNamed } from "./reason.ts";
 import { askAddress } from "./witnesses/address.ts";
 import { askCall, releaseOf } from "./witnesses/call.ts";
@@ -41,13 +43,16 @@ export function judge(owner: Owner, facts: Facts): Judgement {
     blindSpot: processBlindSpot(owner, facts),
   };
   const uses = owner.addresses.map((address) => useOf(address, subject, facts));
-  const testimony = [
-    askCall(subject, facts),
-    askProcess(subject, facts),
-    askRecord(subject, uses, facts),
-    askAddress(subject, uses, facts),
-    askRuntime(subject, uses, facts),
-  ].filter((answer) => answer !== undefined);
+  const byDaemon = owner.groups.find(isByDaemon);
+  const testimony = byDaemon
+    ? [testimonyOn(byDaemon, facts)]
+    : [
+        askCall(subject, facts),
+        askProcess(subject, facts),
+        askRecord(subject, uses, facts),
+        askAddress(subject, uses, facts),
+        askRuntime(subject, uses, facts),
+      ].filter((answer) => answer !== undefined);
   const life = testimony.find(({ says }) => says === "alive");
   const death = testimony.find(({ says }) => says === "dead");
   const conclude = (verdict: Verdict, { code, reason }: Reason, more?: Partial<Judgement>): Judgement => ({

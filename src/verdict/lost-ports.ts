@@ -4,16 +4,21 @@
 import { familyOf } from "../cni/address.ts";
 import { describeForward, expectedForwards, type Forward, forwardsMissing } from "../cni/ports.ts";
 import { distinctBy, memoized } from "../host/collections.ts";
+import type { Published } from "../writers/published.ts";
 import { failureIn, type RuleReading, reachableForwards, type SavedPorts } from "../writers/rules.ts";
 import { isByPlugin } from "../writers/writers.ts";
 import { type Facts, hasProvenProcess } from "./facts.ts";
-import { attachmentsOf } from "./owners.ts";
+import { attachmentsOf, podOf } from "./owners.ts";
 import type { Subject } from "./removal.ts";
 import type { Survey } from "./survey.ts";
 
 interface ExpectedPorts extends Subject {
   writer: string;
   forwards: Forward[];
+  /** A rule to any of these addresses serves as well, since the container is on several networks. */
+  anyOf?: string[];
+  /** The writer's proxy serves the ports meanwhile. */
+  isPartial?: boolean;
 }
 
 /**
@@ -23,7 +28,7 @@ interface ExpectedPorts extends Subject {
 export function expectedPortsOf({ facts, judgements }: Survey): ExpectedPorts[] {
   const byFile = facts.savedPorts.flatMap((saved) => {
     const { writer, id, network, mappings } = saved;
-    const pod = [...facts.recordsOf(id), ...facts.cacheOf(id)][0]?.pod;
+    const pod = podOf(id, facts);
     return hasProvenProcess(id, facts)
       ? { writer, id, network, pod, forwards: expectedForwards(mappings, mappedAddresses(saved, facts)) }
       : [];
@@ -37,7 +42,21 @@ export function expectedPortsOf({ facts, judgements }: Survey): ExpectedPorts[] 
       const writer = groups.find((group) => !isByPlugin(group))?.writer;
       return writer ? { writer, id, network, pod, forwards } : [];
     });
-  return [...byFile, ...byRules];
+  return [...byFile, ...byRules, ...facts.daemons.flatMap((daemon) => publishedBy(daemon, facts))];
+}
+
+/** A daemon may leave IPv6 to its proxy, so those rules are expected only where it has an IPv6 table. */
+function publishedBy({ writer, writesRules, hasProxy, endpoints }: Published, facts: Facts): ExpectedPorts[] {
+  const hasIpv6 = facts.evidence.rules.tables.some((table) => table.writer === writer && table.family === "ipv6");
+  return distinctBy(writesRules ? endpoints : [], ({ id }) => id)
+    .filter(({ id }) => hasProvenProcess(id, facts))
+    .map(({ id, network, pod, mappings = [] }) => {
+      const anyOf = facts
+        .endpointsOf(id)
+        .flatMap(({ addresses }) => addresses)
+        .filter((address) => hasIpv6 || familyOf(address) === "ipv4");
+      return { writer, id, network, pod, forwards: expectedForwards(mappings, anyOf), anyOf, isPartial: hasProxy };
+    });
 }
 
 /** The expected ports that have no reachable rule. A rule in a table that could not be read does not count as lost. */
@@ -47,8 +66,15 @@ export function lostPortsIn(rules: RuleReading, expected: ExpectedPorts[]): Expe
   );
   return expected.flatMap((each) => {
     const readable = each.forwards.filter(({ address }) => !failureIn(rules, [familyOf(address)]));
-    const forwards =
-      readable.length > 0 ? distinctBy(forwardsMissing(readable, present(each.writer)), describeForward) : [];
+    const lacking = (wanted: Forward[]) => (wanted.length > 0 ? forwardsMissing(wanted, present(each.writer)) : []);
+    const isServedElsewhere = (forward: Forward) =>
+      each.anyOf?.some(
+        (address) => familyOf(address) === familyOf(forward.address) && lacking([{ ...forward, address }]).length === 0,
+      );
+    const forwards = distinctBy(
+      lacking(readable).filter((forward) => !isServedElsewhere(forward)),
+      describeForward,
+    );
     return forwards.length > 0 ? { ...each, forwards } : [];
   });
 }

@@ -3,13 +3,16 @@
 import { withoutPrefix } from "../cni/address.ts";
 import type { CachedAttachment, DatedLease } from "../cni/attachment.ts";
 import { describePod, type Pod } from "../cni/names.ts";
+import type { HostPort, PortMapping } from "../cni/ports.ts";
 import { fingerprintOf } from "../cni/rule-names.ts";
-import { distinct } from "../host/collections.ts";
+import { distinct, distinctBy } from "../host/collections.ts";
 import { shortId } from "../host/text.ts";
 import { type AttachmentRecord, addressesOf } from "../store/record.ts";
 import type { RuleGroup } from "../writers/rules.ts";
-import { fingerprintReader, isByPlugin } from "../writers/writers.ts";
+import { forwardsOf } from "../writers/rules.ts";
+import { fingerprintReader, isByDaemon, isByPlugin } from "../writers/writers.ts";
 import type { Facts } from "./facts.ts";
+import { publisherOf, testimonyOn } from "./published.ts";
 import type { Removal } from "./removal.ts";
 import { asksFor, sharedRuleOf, usersOf } from "./targets.ts";
 
@@ -26,6 +29,8 @@ export interface Owner {
   cached: CachedAttachment[];
   /** Every address that its rules, records or leases name. */
   addresses: string[];
+  /** Its host ports: those of its rules, or without a rule those that its runtime has given it. */
+  ports: HostPort[];
   /** What a removal would take: its rules, or else only its leases, or nothing. */
   removable: "rules" | "lease" | "nothing";
   /** `ledger undo` has put a hold on it, so sweeps leave it alone. */
@@ -57,8 +62,13 @@ export function assembleOwners(facts: Facts, withLeases: boolean): Owner[] {
   const ownerOfGroup = ownerFinder(groups, facts);
   for (const group of groups) {
     const name = ownerOfGroup(group);
-    entryFor(name, name.id ? undefined : (group.target ?? group.fingerprint)).groups.push(group);
+    // A daemon speaks about each rule, so rules to one address are one owner's only if it says the same of them.
+    const answer = !name.id && isByDaemon(group) ? testimonyOn(group, facts).code : "";
+    entryFor(name, name.id ? undefined : `${group.target ?? group.fingerprint} ${answer}`).groups.push(group);
   }
+  const withRules = new Set([...entries.values()].map(({ name }) => name.id));
+  for (const endpoint of distinctBy(facts.endpoints, ({ id }) => id))
+    if (endpoint.mappings?.length && !withRules.has(endpoint.id)) entryFor(endpoint);
   for (const record of facts.records) if (!record.deleted) entryFor(record);
   if (withLeases) for (const lease of facts.leases) entryFor(lease);
 
@@ -127,29 +137,41 @@ export function fingerprintsToLookUp(facts: Facts): string[] {
   ];
 }
 
-function ownerNamed(name: OwnerName, groups: RuleGroup[], facts: Facts): Owner {
-  const { id, network } = name;
-  const records = facts.recordsOf(id).filter((record) => record.network === network);
-  const leases = facts.leasesOf(id).filter((lease) => isOnNetworkOf(name, lease));
+/** Prefers a source that has the pod's UID, which an Event needs. */
+export function podOf(id: string | undefined, facts: Facts): Pod | undefined {
   const pods = [
     ...facts.recordsOf(id),
     ...facts.cacheOf(id),
     ...facts.pastOf(id),
     ...facts.listedAs(id).map(({ sandbox }) => sandbox),
+    ...facts.endpointsOf(id),
+    ...facts.namesOf(id),
   ].flatMap(({ pod }) => pod ?? []);
+  return pods.find(({ uid }) => uid) ?? pods[0];
+}
+
+/** The ports that a container's runtime has saved or publishes for it. */
+export const runtimePortsOf = (id: string | undefined, facts: Facts): PortMapping[] =>
+  [...facts.savedPortsOf(id), ...facts.endpointsOf(id)].flatMap(({ mappings = [] }) => mappings);
+
+function ownerNamed(name: OwnerName, groups: RuleGroup[], facts: Facts): Owner {
+  const { id, network } = name;
+  const records = facts.recordsOf(id).filter((record) => record.network === network);
+  const leases = facts.leasesOf(id).filter((lease) => isOnNetworkOf(name, lease));
   return {
     id,
     network,
     groups,
     records,
     leases,
-    pod: pods.find(({ uid }) => uid) ?? pods[0],
+    pod: podOf(id, facts),
     cached: facts.cacheOf(id).filter((cached) => isOnNetworkOf(name, cached)),
     addresses: distinct([
       ...groups.flatMap(({ rules }) => rules.flatMap(({ address }) => address ?? [])),
       ...records.flatMap(addressesOf),
       ...leases.map(({ address }) => address),
     ]),
+    ports: groups.length > 0 ? forwardsOf(groups) : runtimePortsOf(id, facts),
     removable: "rules",
     held: facts.isHeld(id ?? groups[0]?.target),
   };
@@ -163,6 +185,7 @@ function ownerFinder(groups: RuleGroup[], facts: Facts): (group: RuleGroup) => O
   const likelyAt = (address?: string) =>
     [facts.recordsAt(address), facts.leasesAt(address), facts.cacheAt(address), facts.evidence.calls, listed].flat();
   return (group) => {
+    if (isByDaemon(group)) return forwardsOf([group]).map((forward) => publisherOf(forward, facts))[0] ?? {};
     if (!isByPlugin(group)) return byTarget(group, markedBy(group, likelyAt(group.target))?.id, facts);
     if (group.id) return { id: group.id, network: group.network ?? networkOf(group.id, group, facts) };
     const { id = group.idPrefix, network = group.network } = markedBy(group) ?? {};

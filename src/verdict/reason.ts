@@ -13,6 +13,8 @@ export const REASON_CODES = {
     "netns-gone",
     "address-free",
     "runtime-forgot",
+    "port-taken",
+    "unpublished",
   ],
   unknown: [
     "no-record",
@@ -28,6 +30,7 @@ export const REASON_CODES = {
     "runtime-starting",
     "runtime-silent",
     "detached",
+    "maybe-manual",
   ],
   obstacle: [
     "record-sealed",

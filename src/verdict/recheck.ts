@@ -5,11 +5,13 @@
 import { withoutPrefix } from "../cni/address.ts";
 import { type Forward, forwardsMissing } from "../cni/ports.ts";
 import { addressesOf } from "../store/record.ts";
+import { isByDaemon } from "../writers/writers.ts";
 import { type AddressUse, isLost } from "./address-use.ts";
 import { isNested } from "./claims.ts";
 import { unread } from "./evidence.ts";
 import { type Facts, identityVerified } from "./facts.ts";
 import type { Judgement } from "./judge.ts";
+import { mayNeedRule } from "./published.ts";
 import type { Removal } from "./removal.ts";
 import { servesAnother } from "./targets.ts";
 
@@ -32,6 +34,8 @@ export function mustPutBack(
 ): boolean {
   // If the firewall plugin found these rules for a new pod's address, it wrote none of its own.
   if (cause === "unused") return addresses.some((address) => isAddressClaimed(address, facts));
+  const byDaemon = tables.find(isByDaemon);
+  if (byDaemon) return forwards.some((forward) => mayNeedRule(byDaemon.writer, forward, facts));
   // Likewise, the writer of a shared rule writes nothing for a new container at the rule's target.
   const shared =
     forwards.length > 0

@@ -2,10 +2,10 @@
 // source could change a verdict.
 
 import { FAMILIES, type Family } from "../cni/address.ts";
-import { errorOf, Failure } from "../host/failure.ts";
+import { errorOf, Failure, unwrap } from "../host/failure.ts";
 import { addressesOf } from "../store/record.ts";
 import type { TableRef } from "../writers/rules.ts";
-import { isByPlugin } from "../writers/writers.ts";
+import { isByDaemon, isByPlugin } from "../writers/writers.ts";
 import { type CurrentCall, type Evidence, type EvidenceSource, unread } from "./evidence.ts";
 import { type Facts, factsOf } from "./facts.ts";
 import { type Judgement, judge } from "./judge.ts";
@@ -20,7 +20,7 @@ import type { Removal } from "./removal.ts";
 const CHEAP: EvidenceSource[] = ["ledger", "links", "processes"];
 const SEARCH: EvidenceSource[] = ["namespaces", "leases"];
 const DEEP: EvidenceSource[] = [...SEARCH, "cache"];
-const ALL_BUT_RUNTIMES: EvidenceSource[] = [...CHEAP, ...DEEP, "savedPorts", "journal"];
+const ALL_BUT_RUNTIMES: EvidenceSource[] = ["published", ...CHEAP, ...DEEP, "savedPorts", "names", "journal"];
 
 export interface SurveyOptions {
   /** Read every source, as commands do, even if the verdicts are already settled. */
@@ -52,6 +52,8 @@ export function nextStep(evidence: Evidence, options: SurveyOptions): { read: Ev
   const ruleSets: TableRef[] =
     options.removals?.flatMap(({ tables }) => tables) ?? evidence.rules.tables.flatMap(({ groups }) => groups);
   if (lacks("savedPorts") && !ruleSets.every(isByPlugin)) return { read: [...DEEP.filter(lacks), "savedPorts"] };
+  if (lacks("published") && ruleSets.some(isByDaemon))
+    return { read: lacks("runtimes") ? ["runtimes"] : ["published"] };
   // A container may have started between the process scan and the runtime's answer that its sandbox has stopped.
   const isScanOutdated = evidence.order.lastIndexOf("processes") < evidence.order.lastIndexOf("runtimes");
 
@@ -114,3 +116,6 @@ function runtimeCouldSettle({ owner, verdict, obstacle, testimony }: Judgement):
     testimony.some(({ witness, code }) => witness === "record" && code === "source-skipped")
   );
 }
+
+/** The processes in the host's network namespace. Throws if they could not be read. */
+export const hostPidsOf = ({ facts }: Survey): number[] => unwrap(facts.evidence.processes).hostPids;

@@ -118,7 +118,8 @@ async function findRuntimeDrivers(writer: PortWriter, programs: Programs, isThor
   }
   if (nft.length === 0) return found;
   const program = programs.find("nft");
-  if (program) found.drivers.push((await writer.load()).nftablesDriver(programs, program));
+  const driver = program && (await writer.load()).nftablesDriver?.(programs, program);
+  if (driver) found.drivers.push(driver);
   else found.unreachable.push(`${name}'s nftables table exists, but nft is not installed`);
   return found;
 }

@@ -7,6 +7,7 @@ import { type Family, familyOf } from "../cni/address.ts";
 import type { CachedAttachment } from "../cni/attachment.ts";
 import type { Conflist } from "../cni/conflist.ts";
 import type { IpMasqBackend } from "../cni/ipam.ts";
+import type { ContainerName } from "../cni/names.ts";
 import type { Forward } from "../cni/ports.ts";
 import type { CniConfig } from "../config/chains.ts";
 import { distinct } from "../host/collections.ts";
@@ -18,8 +19,10 @@ import type { TableName } from "../netfilter/nf-tables.ts";
 import type { NftItems } from "../netfilter/nft.ts";
 import type { RuleLocations } from "../netfilter/tables.ts";
 import type { RunningCall } from "../netns/processes.ts";
+import type { RuntimeListing } from "../runtimes/runtime.ts";
 import type { AttachmentRecord, Backend } from "../store/record.ts";
 import type { Driver, Drivers, Firewall } from "./driver.ts";
+import type { Published } from "./published.ts";
 import type { RuleGroup, SavedPorts, Table, TableRules } from "./rules.ts";
 
 export interface PortWriter extends RuleLocations {
@@ -44,6 +47,13 @@ export interface PortWriter extends RuleLocations {
   markOf?(text: string): string;
   /** The ports that it saves on disk, for at least these containers. `runRoot` is that of the container storage. */
   readSavedPorts?(ids: string[], runRoot?: string): Promise<SavedPorts[]>;
+  /**
+   * For a writer whose daemon is the only witness of its rules. It is called for each runtime that has listed its
+   * containers, and returns undefined for another kind of runtime.
+   */
+  askDaemon?(runtime: RuntimeListing, signal: AbortSignal): Promise<Published | undefined>;
+  /** The names of its containers, if no other source has them. */
+  readNames?(): Promise<ContainerName[]>;
   /** The container that a process is in, for a writer whose rules and files may name none. */
   containerOf?(pid?: number): Promise<string | undefined>;
   /** For a writer that uses CNI but does not pass its ports to plugins: its mappings, read from the kernel. */
@@ -66,11 +76,11 @@ export interface WriterCode {
   /** Undefined if this nat table has none of the writer's rules. */
   parseIptables(backend: Backend, family: Family, listing: Listing): Table | undefined;
   /** `table` is one of its `nftTables`. */
-  parseNftables(table: TableName, items: NftItems): Table[];
+  parseNftables?(table: TableName, items: NftItems): Table[];
   /** Turns a line that was made from nft's text, which may lack the comment, into the shape that the writer uses. */
   asWritten?(line: string): string;
   iptablesDriver(programs: Programs, iptables: Iptables, family: Family): Driver;
-  nftablesDriver(programs: Programs, program: string): Driver;
+  nftablesDriver?(programs: Programs, program: string): Driver;
 }
 
 /** The rules that one live attachment had after its ADD, and has lost. */

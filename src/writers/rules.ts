@@ -46,6 +46,8 @@ export interface Rule extends PlacedRule {
   via?: Rule;
   /** The rule is a DNAT in a chain that a whole network shares, and no jump leads its port there. */
   isCutOff?: boolean;
+  /** The rule's packets are meant to pass it by, and go to the writer's proxy. */
+  isProxied?: boolean;
 }
 
 /** What one writer wrote for one container in one table. A rule for a port range is in `rules` once for each port. */
@@ -69,6 +71,8 @@ export interface RuleGroup extends TableRef {
    * whichever owner it names.
    */
   isShared?: boolean;
+  /** The bridge that the rule names as its target's. */
+  bridge?: string;
   /** The start of the ID, if the comment was cut short. */
   idPrefix?: string;
   rules: Rule[];

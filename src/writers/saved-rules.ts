@@ -33,6 +33,7 @@ export function ruleReadingSchema() {
     ports: z.optional(texts()),
     conditions: maybeText(),
     isCutOff: maybeFlag(),
+    isProxied: maybeFlag(),
   };
   const group = schemaFor<RuleGroup>({
     ...tableRef,
@@ -44,6 +45,7 @@ export function ruleReadingSchema() {
     salts: z.optional(texts()),
     target: z.optional(addressSchema()),
     isShared: maybeFlag(),
+    bridge: maybeText(),
     idPrefix: maybeText(),
     rules: z.array(schemaFor<Rule>({ ...rule, via: z.optional(z.object(rule)) })),
     doubts: texts(),

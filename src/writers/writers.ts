@@ -3,12 +3,13 @@
 import { chainFingerprint, instanceFingerprint } from "../cni/rule-names.ts";
 import { indexBy } from "../host/collections.ts";
 import { crio } from "./crio/writer.ts";
+import { docker } from "./docker/writer.ts";
 import { netavark } from "./netavark/writer.ts";
 import type { PortPlugin, PortWriter } from "./port-writer.ts";
 import { portmap } from "./portmap/writer.ts";
 import type { RuleGroup } from "./rules.ts";
 
-export const WRITERS: PortWriter[] = [portmap, netavark, crio];
+export const WRITERS: PortWriter[] = [portmap, netavark, crio, docker];
 
 /** The writer that runs in the CNI chain. */
 export const PORT_PLUGIN: PortPlugin = portmap;
@@ -20,6 +21,8 @@ interface MarkedOwner {
 }
 
 export const isByPlugin = ({ writer }: { writer: string }): boolean => writer === PORT_PLUGIN.name;
+
+export const isByDaemon = (rules: { writer: string }): boolean => writerOf(rules).askDaemon !== undefined;
 
 export function writerOf({ writer }: { writer: string }): PortWriter {
   const found = WRITERS.find(({ name }) => name === writer);

@@ -122,11 +122,7 @@ test("a rollout costs a pod the same in a larger fleet, and a healthy node write
         metadata: { name: `far-${index}`, labels },
       })),
     );
-    await eventually(
-      "each Node has a pod",
-      async () => (await ledgerPods()).length === size,
-      120,
-    );
+    await eventually("each Node has a pod", async () => (await ledgerPods()).length === size, 120);
     costs.push(await costOf(() => rollOutTo(size)));
     reportFigures(
       `a rollout on ${size} nodes, for one node: ${costs.at(-1).bytes} bytes, and ${costs.at(-1).requests}`,

@@ -10,7 +10,7 @@ const CASES = Object.entries(FAULTS).flatMap(([code, faults]) => faults.map((fau
 
 test("every kind of finding has a case", () => expect(Object.keys(FAULTS)).toEqual(Object.keys(FINDINGS)));
 
-test.for(CASES)("$code is cured: $name", async ({ code, options, host, isDead, lasts, cause, follow }) => {
+test.for(CASES)("$code is cured: $name", async ({ code, options, host, isDead, lasts, cause, follow, verify }) => {
   const node = await useNode(options);
   await node.must(["ln", "-s", node.binary, "/run/shims/ledger"]);
   Object.assign(node, { web: await node.startPod("web", { ports: [80] }), flags: [] });
@@ -28,6 +28,7 @@ test.for(CASES)("$code is cured: $name", async ({ code, options, host, isDead, l
 
   await eventually("the finding is gone", async () => !(await node.findings(...node.flags)).includes(code), 20);
   expect(await node.answer(80, { host })).toBe("web");
+  await verify?.(node);
   if (!lasts) return;
   await recreateWeb(node);
   expect([await node.answer(80), await node.findings()]).toEqual(["web", []]);

@@ -136,6 +136,8 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
     }),
     probeRuntimeMappings: climate.sharesRules ? step("", elements.probe) : async () => [],
     readSavedPorts: climate.sharesRules ? step("", elements.publications) : async () => [],
+    askDaemons: async () => [],
+    readNames: async () => [],
     readRules: step("", () => {
       guard.readsRules();
       readAt = world.tick;

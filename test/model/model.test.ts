@@ -12,6 +12,8 @@ const TOTAL = Number(process.env.LEDGER_HISTORIES ?? 1_000_000);
 const SHARE = Math.min(20_000, Math.ceil(TOTAL / 2));
 const SEARCH = { timeout: Math.max(LONG.timeout, TOTAL * 100) };
 
+const DOCKERS_PROOFS = ["port-taken", "unpublished"];
+
 test("no history breaks an invariant", SEARCH, async () => {
   const seeds = Array.from({ length: Math.ceil(TOTAL / SHARE) }, (_, index) => SEED * 1000 + index);
   const seen = {};
@@ -37,7 +39,10 @@ test("no history breaks an invariant", SEARCH, async () => {
     "served: DEL",
   ];
   expect(Object.keys(seen)).toEqual(
-    expect.arrayContaining([...REASON_CODES.dead.map((code) => `remove: ${code}`), ...writes]),
+    expect.arrayContaining([
+      ...REASON_CODES.dead.filter((code) => !DOCKERS_PROOFS.includes(code)).map((code) => `remove: ${code}`),
+      ...writes,
+    ]),
   );
   reportFigures(`${TOTAL} histories: ${JSON.stringify(seen)}`);
 });
@@ -50,6 +55,16 @@ test("no history breaks one where pods share rules", SEARCH, async () => {
     expect.arrayContaining(["remove: own-del", "remove: link-gone", "put-back", "undo"]),
   );
   reportFigures(`${numRuns} histories with shared rules: ${JSON.stringify(seen)}`);
+});
+
+test("no history breaks one under Docker", SEARCH, async () => {
+  const numRuns = Math.max(3000, Math.ceil(TOTAL / 10));
+  const { violation, history, seen } = await inWorker("search", { numRuns, seed: SEED, docker: true });
+  expect(violation, JSON.stringify(history)).toBeUndefined();
+  expect(Object.keys(seen)).toEqual(
+    expect.arrayContaining([...DOCKERS_PROOFS.map((code) => `remove: ${code}`), "put-back", "reorder"]),
+  );
+  reportFigures(`${numRuns} histories under Docker: ${JSON.stringify(seen)}`);
 });
 
 // Outside the soak, test/unit/model.test.ts replays a stored history for each.

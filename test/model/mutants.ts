@@ -2,11 +2,62 @@
 const mutant = (invariant, file, original, mutation) => ({ invariant, file, original, mutation });
 const onSharedRules = (...parts) => ({ ...mutant(...parts), sharesRules: true });
 
+const onDocker = (...parts) => ({ ...mutant(...parts), docker: true });
+
 const EVIDENCE_FIRST = `
   const { facts } = await gather(env, { ...options, thorough: true }, { rules: { tables: [], failures: [] } });
   return gather(env, options, { ...facts.evidence, rules:`;
 
 export const MUTANTS = {
+  "the endpoint of a starting container": onDocker(
+    "live",
+    "verdict/published.ts",
+    "find(({ mappings }) => !mappings);",
+    "find(() => false);",
+  ),
+  "telling a second dockerd by its bridge": onDocker(
+    "live",
+    "verdict/published.ts",
+    "(isGone || daemon.bridges.includes(name))",
+    "true",
+  ),
+  "keeping a rule to a running container": onDocker(
+    "live",
+    "verdict/published.ts",
+    "if (!user && !isElsewhere)",
+    "if (!isElsewhere)",
+  ),
+  "keeping a rule to another host": onDocker(
+    "live",
+    "verdict/published.ts",
+    "if (!user && !isElsewhere)",
+    "if (!user)",
+  ),
+  "the shape of dockerd's own rules": onDocker("live", "writers/docker/iptables.ts", " || (hasProxy && !bridge)", ""),
+  "needing dockerd's answer": onDocker(
+    "silence",
+    "verdict/published.ts",
+    "unknown(whyUnanswered(",
+    "dead(whyUnanswered(",
+  ),
+  "a port that dockerd has given to another": onDocker(
+    "rescue",
+    "verdict/published.ts",
+    "if (successor) return",
+    "if (false) return",
+  ),
+  "asking dockerd again at the recheck": onDocker(
+    "live",
+    "verdict/recheck.ts",
+    "mayNeedRule(byDaemon.writer, forward, facts)",
+    "false",
+  ),
+  "putting back when dockerd stops answering": onDocker(
+    "live",
+    "verdict/published.ts",
+    "return !hasAnswered || ",
+    "return ",
+  ),
   "the veto of life": mutant("live", "verdict/judge.ts", "if (death && !life)", "if (death)"),
   "reading the rules first": mutant(
     "live",

@@ -44,6 +44,6 @@ export async function playerWithout(rule) {
 }
 
 export async function searchWithout(rule, seed) {
-  const { sharesRules } = MUTANTS[rule];
-  return search(await playerWithout(rule), { numRuns: 100_000, seed, sharesRules, endOnFailure: true });
+  const { sharesRules, docker } = MUTANTS[rule];
+  return search(await playerWithout(rule), { numRuns: 100_000, seed, sharesRules, docker, endOnFailure: true });
 }

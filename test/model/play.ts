@@ -4,39 +4,18 @@ import { repair } from "../../src/sweep/repair.ts";
 import { surveyNode } from "../../src/sweep/survey.ts";
 import { sweep } from "../../src/sweep/sweep.ts";
 import { planForced } from "../../src/verdict/plan.ts";
+import { playDocker } from "./docker.ts";
 import { checkLiveElements, checkNoDeadElementIsLeft } from "./elements.ts";
 import { simulatedEnv } from "./env.ts";
 import { checkLivePods, checkNothingDeadIsLeft, checkNoUnsureOwnerBlocks } from "./invariants.ts";
 import { MISHAPS } from "./mishaps.ts";
 import { runtimesOf } from "./runtimes.ts";
+import { scheduler } from "./scheduler.ts";
 import { isAt, letTimePass, newWorld } from "./world.ts";
 
 // Plays one history: pods, plugin calls and commands as tasks that advance one read or write at a time.
 
 const KUBELET_PATIENCE_SECONDS = 240;
-
-function scheduler(world) {
-  const tasks = [];
-  return {
-    tasks,
-    spawn(about, body) {
-      const task = { ...about };
-      /** `reason` is true before a write. A call that waits for another always lets the others run. */
-      const pause = (reason) => {
-        letTimePass(world);
-        const goesOn = reason !== "to wait" && (task.steps === "until it writes" ? !reason : task.steps-- > 0);
-        return goesOn ? undefined : new Promise((resume) => Object.assign(task, { resume }).yielded?.());
-      };
-      tasks.push(task);
-      pause()
-        .then(() => body(pause))
-        .catch((error) => world.violations.push(`threw: ${error.stack}`))
-        .then(() => tasks.splice(tasks.indexOf(task), 1) && task.yielded());
-      return task;
-    },
-    advance: (task, steps) => new Promise((yielded) => Object.assign(task, { yielded, steps }).resume()),
-  };
-}
 
 function commandsOn(world) {
   const envFor = (kind, pause, { fault, late }) => simulatedEnv(world, pause, { kind, fault, late });
@@ -75,6 +54,7 @@ function commandsOn(world) {
 
 /** Returns the invariants that were broken, and the journal's events. */
 export async function play({ climate, actions }) {
+  if (climate.docker) return playDocker({ climate, actions });
   const world = newWorld(climate);
   const { tasks, spawn, advance } = scheduler(world);
   const runtimes = runtimesOf(world);

@@ -1,17 +1,19 @@
 // Plays the known races, and then random histories, until one breaks an invariant.
 import fc from "fast-check";
+import { dockerHistories } from "./docker.ts";
 import { histories, historiesWithSharedRules } from "./histories.ts";
 import { RACES } from "./races.ts";
 
 /** `seen` counts the events of all histories. `endOnFailure` skips fast-check's shrinking. */
-export async function search(play, { numRuns, seed, sharesRules, endOnFailure }) {
+export async function search(play, { numRuns, seed, sharesRules, docker, endOnFailure }) {
   const seen = {};
-  const holds = fc.asyncProperty(sharesRules ? historiesWithSharedRules : histories, async (history) => {
+  const ofCni = sharesRules ? historiesWithSharedRules : histories;
+  const holds = fc.asyncProperty(docker ? dockerHistories : ofCni, async (history) => {
     const { violations, events } = await play(history);
     for (const event of events) seen[event] = (seen[event] ?? 0) + 1;
     if (violations.length > 0) throw new Error(violations.join("\n"));
   });
-  const races = RACES.filter(({ climate }) => !climate.sharesRules === !sharesRules).map((race) => [race]);
+  const races = RACES.filter(({ climate }) => !docker && !climate.sharesRules === !sharesRules).map((race) => [race]);
   const result = await fc.check(holds, { numRuns: races.length + numRuns, seed, examples: races, endOnFailure });
   return {
     played: result.numRuns,

@@ -2,6 +2,7 @@
 // `follow` does what it says. It gets the finding and whatever `cause` returned.
 
 import { crio } from "../../src/writers/crio/writer.ts";
+import { startDockerd } from "./docker.ts";
 import { startFakeApi } from "./fake-api.ts";
 import { frame, protobuf } from "./grpc.ts";
 import { admit, applyPolicy } from "./network-policy.ts";
@@ -28,6 +29,15 @@ const runQuoted = (node, { fix }) => shell(node, /"([^"]+)"[^"]*$/.exec(fix)[1])
 const crioTableWith = ({ id, address }, hostPort) =>
   `${fixture("rules/crio-1.35.6-nftables.nft").replace(/elements = \{[^}]*\}/g, "")}
 add element ip crio-hostports hostports { tcp . ${hostPort} comment "${crio.markOf(id)}" : ${address} . 80 }`;
+
+/** A case beside Docker, after which its container `new` must answer on 8080. */
+const withDocker = (name, cause, follow) => ({
+  name,
+  options: { containers: true },
+  cause: async (node) => cause(node, await startDockerd(node, { version: "28" })),
+  follow,
+  verify: (node) => shell(node, "docker start new").then(() => node.untilAnswers(8080, "new")),
+});
 
 async function remove(node, pod) {
   await node.cni("DEL", pod, pod.conflist && { conflist: pod.conflist });
@@ -73,6 +83,12 @@ const sampleNetwork = conflistWith({ name: "crio", subnet: "10.85.0.0/24", bridg
 /** `isDead` says that port 80 does not answer until the fix has run. `lasts` says that the fix must outlive the pod. */
 export const FAULTS = {
   shadowed: [
+    withDocker("saved rules of Docker's were loaded again", async (_, { run, leak }) => {
+      await run("old", ["8080:80"]);
+      await leak("old", () => run("other", []));
+      await run("new", ["8080:80"]);
+    }),
+
     {
       name: "a dead pod's rule is first",
       isDead: true,
@@ -118,7 +134,17 @@ export const FAULTS = {
       follow: (node) => admit(node, "192.0.2.0/24"),
     },
   ],
-  missing: [{ name: "the table is flushed", isDead: true, cause: after("iptables -t nat -F") }],
+  missing: [
+    withDocker(
+      "Docker's chain was deleted",
+      async (node, { run }) => {
+        await run("new", ["8080:80"]);
+        await shell(node, "iptables-save -t nat | grep -v DOCKER | iptables-restore");
+      },
+      runQuoted,
+    ),
+    { name: "the table is flushed", isDead: true, cause: after("iptables -t nat -F") },
+  ],
   "no-portmap": [
     {
       name: "the chain has only a bridge",
@@ -229,6 +255,12 @@ export const FAULTS = {
     },
   ],
   "leaked-port-holder": [
+    withDocker("docker-proxy has outlived its daemon", async (_, { run, leaveProxies }) => {
+      await run("old", ["8080:80"]);
+      await leaveProxies("old");
+      await run("new", ["8080:80"]).catch(String);
+    }),
+
     {
       name: "nerdctl's sleep has outlived its container",
       async cause(node) {
@@ -405,6 +437,15 @@ export const FAULTS = {
   ],
   "leaked-lease": [{ name: "a pod without ports died", cause: (node) => node.deadPod("dead") }],
   unsure: [
+    withDocker(
+      "a saved rule of Docker's leads to another container",
+      async (_, { run, leak }) => {
+        await run("old", ["7070:80"]);
+        await leak("old", () => run("new", ["8080:80"]));
+      },
+      runQuoted,
+    ),
+
     {
       name: "a namespace has no process",
       cause: (node) => node.leakedPod("leaked", { ports: [81] }),

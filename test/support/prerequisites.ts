@@ -117,7 +117,7 @@ function prepareRuntimes() {
 /** Needs apt alone. */
 export function prepareTests() {
   prepareRuntimes();
-  for (const suite of ["bullseye", "sid", "trixie-firewalld"]) unpackSuite(suite);
+  for (const suite of ["bullseye", "sid", "sid-docker", "trixie-firewalld"]) unpackSuite(suite);
   exec(process.execPath, [join(ROOT, "build/pkg.ts")]);
 }
 

@@ -16,6 +16,7 @@ const PACKAGES = {
   // The first with StrictForwardPorts. It runs in a chroot, so it brings its own Python and D-Bus.
   "trixie-firewalld": ["firewalld", "nftables", "iptables"],
   sid: ["iptables", "nftables", "containernetworking-plugins", "containerd"],
+  "sid-docker": ["docker.io", "docker-cli"],
   // The whole of each guest that `npm run test:vm` boots.
   "trixie-amd64": [...GUEST, "containerd", "runc", "linux-image-cloud-amd64"],
   "trixie-arm64": [...GUEST, "linux-image-cloud-arm64"],
@@ -44,14 +45,18 @@ export function unpackSuite(suite) {
   writeFileSync(receipt, wanted);
 }
 
-/** Each program runs on its own suite's loader and libraries. */
 function writeWrappers(suite) {
-  const lib = join(suiteRoot(suite), LIBRARIES);
   const iptables = ["iptables", "ip6tables"].flatMap((base) => [base, `${base}-save`, `${base}-restore`]);
   mkdirSync(suiteTools(suite));
   for (const name of ["nft", ...iptables]) {
-    const program = `"${suiteRoot(suite)}/usr/sbin/${name === "nft" ? 'nft"' : `xtables-nft-multi" ${name}`}`;
-    const script = `#!/bin/sh\nXTABLES_LIBDIR="${lib}/xtables" exec "${lib}/${ARCHITECTURES[HOST].loader}" --library-path "${lib}" ${program} "$@"\n`;
+    const script = wrapperOf(suite, name === "nft" ? name : `xtables-nft-multi ${name}`);
     writeFileSync(join(suiteTools(suite), name), script, { mode: 0o755 });
   }
+}
+
+/** A script that runs a command of the suite's /usr/sbin on that suite's loader and libraries. */
+export function wrapperOf(suite, command) {
+  const lib = join(suiteRoot(suite), LIBRARIES);
+  const loader = `"${lib}/${ARCHITECTURES[HOST].loader}" --library-path "${lib}"`;
+  return `#!/bin/sh\nXTABLES_LIBDIR="${lib}/xtables" exec ${loader} "${suiteRoot(suite)}"/usr/sbin/${command} "$@"\n`;
 }

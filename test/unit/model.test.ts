@@ -5,9 +5,10 @@ import { MUTANTS } from "../model/mutants.ts";
 import { SEED } from "../support/sizes.ts";
 
 test.for([
-  { numRuns: 300, sharesRules: false },
-  { numRuns: 100, sharesRules: true },
-])("neither a race nor one of $numRuns histories breaks an invariant (shared rules: $sharesRules)", async (request) => {
+  { numRuns: 300, rules: "portmap's" },
+  { numRuns: 100, rules: "shared", sharesRules: true },
+  { numRuns: 100, rules: "Docker's", docker: true },
+])("neither a race nor one of $numRuns histories breaks an invariant of $rules rules", async (request) => {
   const { violation, history } = await inWorker("search", { ...request, seed: SEED });
   expect(violation, JSON.stringify(history)).toBeUndefined();
 });

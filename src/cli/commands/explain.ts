@@ -1,5 +1,6 @@
 import { FAMILIES, familyOf } from "../../cni/address.ts";
-import { type HostPort, sharePackets } from "../../cni/ports.ts";
+import { describePort, type HostPort, sharePackets } from "../../cni/ports.ts";
+import { describeHolder, servedBy } from "../../doctor/checks/holders.ts";
 import { type Diagnosis, diagnosePods, POD_SOURCES } from "../../doctor/diagnose.ts";
 import type { Finding } from "../../doctor/findings.ts";
 import { distinct } from "../../host/collections.ts";
@@ -71,6 +72,13 @@ export default {
     const diagnosis = topic && snapshot ? diagnosisOn(topic, snapshot) : { findings: [], notes: [], unchecked: [] };
     const { portRules = [], ports: [port] = [] } = topic ?? {};
     const competitors = portRules.flatMap(({ rules }) => rules.map(({ judgement }) => judgement));
+    const hostPorts = [...(topic?.ports ?? []), ...requests];
+    const holders = (okValue(snapshot?.portHolders) ?? [])
+      .map((holder) => ({
+        ...holder,
+        ports: holder.ports.filter((held) => hostPorts.some((asked) => sharePackets(held, asked))),
+      }))
+      .filter(({ ports }) => ports.length > 0);
     const explanation: Explanation = {
       subject,
       from,
@@ -81,6 +89,7 @@ export default {
       isIncomplete: faults.length > 0 || !followed.ok,
       serviceNames: services.map(({ service = "a Service" }) => service),
       serviceLines: ofServices.lines(verbose),
+      holders: holders.map((holder) => describeHolder(holder, survey.facts)),
       flows: okValue(flows) ?? [],
       port,
       portRules: topic?.portRules,
@@ -96,6 +105,12 @@ export default {
       json: {
         ...diagnosisJson(diagnosis),
         paths: paths.map(pathJson),
+        holders: holders.map((holder) => ({
+          pid: holder.pid,
+          program: holder.program,
+          ports: holder.ports.map(describePort),
+          ...servedBy(holder, survey.facts),
+        })),
         flows: explanation.flows,
         ports: portRules.map((onPort) => portRulesJson(onPort, paths)),
         claims: explanation.claims,

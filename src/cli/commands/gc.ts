@@ -1,6 +1,9 @@
 import { adviceForUnsure, FIX_NAT_TABLE, isInIncompatibleTable } from "../../doctor/advice.ts";
-import { Failure } from "../../host/failure.ts";
+import { checkPortHolders } from "../../doctor/checks/holders.ts";
+import type { Finding } from "../../doctor/findings.ts";
+import { attemptAsync, Failure } from "../../host/failure.ts";
 import { count } from "../../host/text.ts";
+import { readPortHolders } from "../../runtimes/port-holders.ts";
 import { freePinnedFlows, type PinnedFlow } from "../../snapshot/flows.ts";
 import { retryDeferred } from "../../sweep/defer.ts";
 import { collectLeftovers } from "../../sweep/leftovers.ts";
@@ -13,10 +16,11 @@ import { verdictsByContainer } from "../../verdict/judge.ts";
 import { hasHostPorts, nameOf, type Owner } from "../../verdict/owners.ts";
 import { hasDeadMasquerade, leakedLeases, planForced } from "../../verdict/plan.ts";
 import type { Removal, Subject } from "../../verdict/removal.ts";
-import { readFailures, type Survey } from "../../verdict/survey.ts";
+import { hostPidsOf, readFailures, type Survey } from "../../verdict/survey.ts";
 import type { Command } from "../command.ts";
 import type { Context } from "../context.ts";
 import { checkPorts, overlapsAny, portCheckLines, stillDead } from "../cure.ts";
+import { diagnosisJson, findingLines } from "../render/findings.ts";
 import { indent } from "../render/layout.ts";
 import { briefOwnerTable, ownerJson, testimonyTable } from "../render/owners.ts";
 import { pathSummary } from "../render/paths.ts";
@@ -28,7 +32,7 @@ import { selectOwners, selectorOf } from "../select.ts";
 export default {
   usage: "[--dry-run] [--network NETWORK] [--all] [--id ID [--force]]",
   about: [
-    "Removes the hostPort rules of provably dead pods, whether portmap, netavark or CRI-O wrote them.",
+    "Removes the hostPort rules of provably dead pods, whether portmap, netavark, CRI-O or Docker wrote them.",
     "It puts a live pod's rules ahead of those of a pod that may be dead.",
     "It also deletes UDP and SCTP flows that go where no rule leads.",
     "Then it follows each port that it has touched, and exits with 1 if one is still dead.",
@@ -73,6 +77,7 @@ export default {
     const { found } = swept;
     const { flushed, cure } = await freeAndCheckPorts(context, found, results);
     journalFailures(context);
+    const findings = await findLeftoverHolders(found);
 
     const affected = new Set(changesIn(results, "remove", "done", "reverted", "withheld").map((removal) => removal.id));
     const shown = found.judgements.filter(({ owner }) => id || hasHostPorts(owner) || affected.has(owner.id));
@@ -82,11 +87,13 @@ export default {
         owners: shown.map(ownerJson),
         ...resultsJson(results),
         flushed,
+        findings: diagnosisJson({ findings, notes: [], unchecked: [] }).findings,
         paths: cure?.ports.map(pathSummary) ?? [],
         lookedAt: lookedAt(found),
       },
       lines: () => [
         ...(cure ? portCheckLines(cure, verbose) : []),
+        ...findingLines(findings, verbose),
         ...briefOwnerTable(shown, changesIn(results, "remove", "done"), verbose),
         ...resultLines(results, flushed, { dryRun, verbose, hasProblems: context.failures.problems.length > 0 }),
         ...(force ? [] : advice(found, policyOf, verbose)),
@@ -117,6 +124,12 @@ async function freeAndCheckPorts(context: Context, found: Survey, results: Chang
   const flushed = await freePinnedFlows(context, after, isWanted);
   const touched = context.isDryRun ? [] : [...changed, ...flushed];
   return { flushed, cure: touched.length > 0 ? await checkPorts(context, after, touched) : undefined };
+}
+
+/** `gc` ends no process, but one of these keeps a port closed just as a dead rule does. */
+async function findLeftoverHolders(survey: Survey): Promise<Finding[]> {
+  const portHolders = await attemptAsync(() => readPortHolders(hostPidsOf(survey)));
+  return checkPortHolders.run({ survey, portHolders }, "leaked-port-holder").filter((result) => "fix" in result);
 }
 
 async function removeForced(context: Context, chosen: Survey): Promise<ChangeResult[]> {

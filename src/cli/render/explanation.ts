@@ -34,6 +34,8 @@ export interface Explanation {
   isIncomplete: boolean;
   serviceNames: string[];
   serviceLines: Line[];
+  /** A sentence for each process that has one of the ports on the host. */
+  holders: string[];
   flows: FlowCount[];
   /** Set if the subject is a port. */
   port?: HostPort;
@@ -46,6 +48,9 @@ export interface Explanation {
 
 export function explanationLines(explanation: Explanation, isVerbose: boolean): Line[] {
   const { subject, diagnosis, paths, port, portRules, claims = [], history } = explanation;
+  const holders = explanation.holders.filter(
+    (line) => !diagnosis.findings.some(({ evidence }) => evidence.includes(line)),
+  );
   const verdict = verdictIn(explanation);
   const isShownByPath = ({ note, ports }: Note) =>
     !ports && paths.length > 0 && (note === "cannot-tell" || note === "partly-open");
@@ -60,6 +65,7 @@ export function explanationLines(explanation: Explanation, isVerbose: boolean): 
     ),
     ...pathLines(paths, isVerbose, [verdict, ...diagnosis.findings.map(({ fix }) => fix)]),
     ...explanation.serviceLines,
+    ...(holders.length > 0 ? [...firstOf(holders, isVerbose), ""] : []),
     ...flowLines(explanation.flows, isVerbose),
     ...firstOf(ruleParagraphs, isVerbose).flat(),
     ...(port ? claimLines(describePort(port), claims) : []),

@@ -1,5 +1,6 @@
 // Prints owners with their verdicts and evidence, and what a removal takes from them.
 
+import { isUnspecified } from "../../cni/address.ts";
 import type { Lease } from "../../cni/attachment.ts";
 import { describePod } from "../../cni/names.ts";
 import { describeForward, describePort } from "../../cni/ports.ts";
@@ -14,7 +15,10 @@ import { indent, type Line, table } from "./layout.ts";
 
 const OWNERS_PER_VERDICT = 6;
 
-const portsOf = ({ owner }: Judgement) => distinct(forwardsOf(owner.groups).map(describePort));
+const portsOf = ({ owner }: Judgement) =>
+  distinct(
+    owner.ports.map((port) => describePort({ ...port, hostIP: isUnspecified(port.hostIP) ? undefined : port.hostIP })),
+  );
 
 export function ownerTable(
   judgements: Judgement[],

@@ -43,7 +43,7 @@ export const checkPublishedPorts = needing(["config", "repair"], (survey, { conf
   const isSwitchedOff = config.runtimes.some(({ cni }) => cni?.mapsPorts === false);
   const expected = expectedPortsOf(survey).filter(({ writer }) => !(isSwitchedOff && writerOf({ writer }).usesCni));
   return lostPortsIn(repair.laterRules ?? rules, lostPortsIn(rules, expected)).map(
-    ({ writer, forwards, ...owner }): CheckResult => {
+    ({ writer, forwards, isPartial, ...owner }): CheckResult => {
       const lost = abridge(forwards.map(describeForward), 8, ", ");
       const [unknownRule] = rules.tables
         .filter(
@@ -55,9 +55,10 @@ export const checkPublishedPorts = needing(["config", "repair"], (survey, { conf
       return {
         code: "missing",
         forwards,
+        isPartial,
         ...subjectOf(owner),
         message: `a live container's rules are gone: ${lost}`,
-        evidence: [`no rule of ${writer}'s leads there`],
+        evidence: [`no rule of ${writer}'s leads there${isPartial ? ", and only its proxy serves the port" : ""}`],
         ...writerOf({ writer }).howToRestore(owner.id),
       };
     },

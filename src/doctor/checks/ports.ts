@@ -1,14 +1,12 @@
-// Ports that another pod, a server or a leftover process takes, and ports that nothing serves.
+// Ports that another pod or a server takes, and ports that nothing serves.
 
 import { familyOf } from "../../cni/address.ts";
 import { type Conflist, delegatesOf, isMultus, type PluginEntry, takesPorts } from "../../cni/conflist.ts";
 import { describeForward, describePort, describePorts } from "../../cni/ports.ts";
-import { isOlderThan } from "../../host/boot-stamp.ts";
 import { indexBy } from "../../host/collections.ts";
-import { advice, command } from "../../host/fix.ts";
+import { advice } from "../../host/fix.ts";
 import { liveRequests } from "../../trace/requests.ts";
 import { isLeftToCilium } from "../../trace/without-rules.ts";
-import { unread } from "../../verdict/evidence.ts";
 import { judge } from "../../verdict/judge.ts";
 import { nameOf, ownerOfCached } from "../../verdict/owners.ts";
 import { covers, isLiveRule, portRulesOf } from "../../verdict/port-rules.ts";
@@ -17,9 +15,6 @@ import { mayOvertake } from "../../verdict/reorder.ts";
 import { describeTable, portKey } from "../../writers/rules.ts";
 import { adviceForUnsure, evidenceOf, fixForHeld, GC, portOf } from "../advice.ts";
 import { type Finding, type Note, needing } from "../findings.ts";
-
-/** nerdctl starts the port holder just before the container's ADD, so a new holder has no owner yet. */
-const STARTING_SECONDS = 10;
 
 export const checkPortConflicts = needing([], (survey) =>
   portRulesOf(survey).flatMap(({ table, rules }) =>
@@ -120,23 +115,6 @@ export const checkListeners = needing(["listeners"], (survey, { listeners }) => 
       : [];
   });
   return [...new Map(notes.map((note) => [note.message, note])).values()];
-});
-
-export const checkPortHolders = needing(["portHolders"], ({ facts, judgements }, { portHolders }) => {
-  // Without these sources a live container may look absent. Their failure is reported by another check.
-  if (facts.evidence.rules.failures.length > 0 || unread(facts.evidence, "leases", "ledger", "namespaces")) return [];
-  const mayLive = (id: string) =>
-    facts.claimsBy(id).length > 0 || judgements.some(({ owner, verdict }) => owner.id === id && verdict !== "stale");
-  return portHolders
-    .filter(({ id, writtenMs }) => !mayLive(id) && isOlderThan(STARTING_SECONDS, writtenMs, facts.now))
-    .map(({ id, pid, ports }) => ({
-      code: "leaked-port-holder",
-      id,
-      message: `no container can publish ${describePorts(ports)}, since the process with which nerdctl reserved it has outlived its container`,
-      evidence: [`process ${pid}, a sleep, has the socket`],
-      ports,
-      ...command`kill ${pid}`,
-    }));
 });
 
 /** If Multus's delegate is defined elsewhere, it may have a portmap. Cilium reads hostPorts from the API. */

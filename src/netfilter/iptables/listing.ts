@@ -32,7 +32,7 @@ export type Listing = Map<string, string[]>;
 export interface ListingOptions {
   /** Keeps every chain, and a built-in one's `-P` line ahead of its rules. */
   keepsAll?: boolean;
-  /** Keeps no chains other than these. */
+  /** Keeps these chains and no others. */
   only?: Set<string>;
 }
 
@@ -90,7 +90,7 @@ export function listingReader({ keepsAll, only }: ListingOptions = {}): { listin
   function take(line: string): void {
     const [, verb, chain, policy] = /^(-[APN] |:)(\S+)(?: (ACCEPT|DROP)\b)?/.exec(line) ?? [];
     if (!chain || only?.has(chain) === false) return;
-    if (!keepsAll && !PORT_RULE_CHAINS.test(chain) && !jumpsToCniChain(line)) return;
+    if (!keepsAll && !only && !PORT_RULE_CHAINS.test(chain) && !jumpsToCniChain(line)) return;
     const rules = listing.get(chain) ?? [];
     listing.set(chain, rules);
     if (verb === "-A ") rules.push(line);

@@ -102,8 +102,9 @@ export function openTable(programs: Programs, iptables: Iptables, family: Family
   }
 
   async function list(chains: string[], options?: ListingOptions): Promise<Listing> {
-    if (await ignoresPrivateLock()) return (await save({ ...options, only: new Set(chains) })).listing;
-    const { listing, take } = listingReader(options);
+    const named = { ...options, only: new Set(chains) };
+    if (await ignoresPrivateLock()) return (await save(named)).listing;
+    const { listing, take } = listingReader(named);
     await print(chains, take);
     return listing;
   }

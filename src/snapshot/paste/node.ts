@@ -128,7 +128,9 @@ function portWriterTablesIn({ iptables, nft }: Paste, writers: LoadedWriter[]): 
       return place?.table === name && place.family === nftFamilyOf(family);
     });
   const inNftables = writers.flatMap(({ nftTables, parseNftables }) =>
-    nftTables.filter((table) => itemsIn(table).length > 0).flatMap((table) => parseNftables(table, itemsIn(table))),
+    nftTables
+      .filter((table) => itemsIn(table).length > 0)
+      .flatMap((table) => parseNftables?.(table, itemsIn(table)) ?? []),
   );
   return [...inIptables, ...inNftables];
 }

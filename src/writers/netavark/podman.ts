@@ -5,8 +5,9 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import * as z from "zod/mini";
 import { canonicalAddress } from "../../cni/address.ts";
+import type { ContainerName } from "../../cni/names.ts";
 import { nameSchema } from "../../cni/names.ts";
-import { attempt, tolerate } from "../../host/failure.ts";
+import { attempt, okValue, tolerate } from "../../host/failure.ts";
 import { namesIn, readDated, readIfPresent, readText } from "../../host/files.ts";
 import { decode } from "../../host/schema.ts";
 import { PROCESS_ENDED } from "../../netns/processes.ts";
@@ -14,6 +15,9 @@ import type { SavedPorts } from "../rules.ts";
 import { RUN_DIR } from "./names.ts";
 
 const STATE_DIR = `${RUN_DIR}/firewall`;
+
+const STORAGE_CONF = "/etc/containers/storage.conf";
+const DEFAULT_STORAGE = "/var/lib/containers/storage";
 
 const NETAVARK_PATHS = [RUN_DIR, "/usr/lib/podman/netavark", "/usr/libexec/podman/netavark"];
 
@@ -61,11 +65,24 @@ export function readSavedPorts(): SavedPorts[] {
   });
 }
 
+const storedContainers = z.array(z.object({ id: z.string(), names: z.nullish(z.array(z.string())) }));
+
+/** The names in podman's storage. It has a second file for containers that run with `--rm`. A name is only a label, so a file that cannot be read gives none. */
+export function readNames(): ContainerName[] {
+  if (!existsSync(RUN_DIR)) return [];
+  const [, root = DEFAULT_STORAGE] = /^\s*graphroot\s*=\s*["'](.+?)["']/m.exec(readIfPresent(STORAGE_CONF) ?? "") ?? [];
+  return namesIn(root)
+    .filter((dir) => dir.endsWith("-containers"))
+    .flatMap((dir) => ["containers.json", "volatile-containers.json"].map((file) => join(root, dir, file)))
+    .flatMap((path) => okValue(attempt(() => decode(storedContainers, readText(path)))) ?? [])
+    .flatMap(({ id, names }) => (names?.[0] ? { id, pod: { name: names[0] } } : []));
+}
+
 /** Whether podman is installed and sets up its networks with netavark instead of CNI. */
 export function usesNetavark(): boolean {
   const [, configured] =
     /^\s*network_backend\s*=\s*"(\w+)"/m.exec(readIfPresent("/etc/containers/containers.conf") ?? "") ?? [];
-  const backend = configured ?? readIfPresent("/var/lib/containers/storage/defaultNetworkBackend")?.trim();
+  const backend = configured ?? readIfPresent(`${DEFAULT_STORAGE}/defaultNetworkBackend`)?.trim();
   return backend ? backend === "netavark" : NETAVARK_PATHS.some((path) => existsSync(path));
 }
 

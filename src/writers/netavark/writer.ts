@@ -27,5 +27,6 @@ export const netavark: PortWriter = {
     `${id ? `run "podman rm --force ${shortId(id)}"` : "remove it in podman"}, then "${reload().fix}"`,
   isConfigured: async () => (await import("./podman.ts")).usesNetavark(),
   readSavedPorts: async () => (await import("./podman.ts")).readSavedPorts(),
+  readNames: async () => (await import("./podman.ts")).readNames(),
   containerOf: async (pid) => (await import("./podman.ts")).containerOf(pid),
 };

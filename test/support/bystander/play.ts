@@ -9,24 +9,31 @@ import { isServing, planRounds, portOf } from "./plan.ts";
 import { startProbes } from "./probes.ts";
 import { startSweepers } from "./sweepers.ts";
 
-/** Nobody operates on it, so it must answer at every moment. Returns a function that ends the probing, and judges. */
+/** Nobody operates on it, so it must answer at every moment. `judge` ends the probing. */
 async function startResident({ node, operations }, probes, port) {
   const resident = { name: "resident", ports: [`${port}:80`] };
   await operations.run(resident);
   await probes.untilAnswers(resident);
-  const stopProbing = node.keepProbing({ [port]: resident.name });
-  return async () => expect((await stopProbing()).failures.join()).toBe("");
+  let stopProbing = node.keepProbing({ [port]: resident.name });
+  const judge = async () => expect((await stopProbing()).failures.join()).toBe("");
+  async function exemptDuring(action) {
+    await judge();
+    await action();
+    await probes.untilAnswers(resident);
+    stopProbing = node.keepProbing({ [port]: resident.name });
+  }
+  return { judge, exemptDuring };
 }
 
 /**
  * `startRuntime({ installed })` is the adapter. It resolves with the `node`, the `operations` of plan.ts that the runtime
- * has, and `restartDaemon` if it has one. An operation takes a container, on which it may note what it needs later.
+ * has, and `restartDaemon` if it has one, with `restartClosesPorts` if that does so by itself. An operation takes a container, on which it may note what it needs later.
  * `quick` is the number of operations outside a soak, and `lanes` how many containers are operated on at once.
  */
 export async function playBystander(startRuntime, { quick, lanes }) {
   const count = Number(process.env.LEDGER_OPERATIONS ?? sized(quick, 2000));
   const runtime = await startRuntime({ installed: true });
-  const { node, operations, restartDaemon } = runtime;
+  const { node, operations, restartDaemon, restartClosesPorts } = runtime;
   const rounds = planRounds({ seed: SEED, count, lanes, supported: Object.keys(operations) });
   const ended = new AbortController();
   const probes = startProbes(node, [...Array(lanes).keys()].map(portOf), ended.signal);
@@ -73,16 +80,17 @@ export async function playBystander(startRuntime, { quick, lanes }) {
     for (const step of steps) await playStep(step);
   }
 
-  const judgeResident = await startResident(runtime, probes, portOf(lanes));
+  const resident = await startResident(runtime, probes, portOf(lanes));
   const stalls = slowFirewall(node);
   const sweepers = await startSweepers(node);
   const started = performance.now();
   for (const [index, round] of rounds.entries()) {
-    if (index > 0 && restartDaemon) await attempt(`the daemon's restart before round ${index + 1}`, restartDaemon);
+    const restart = restartClosesPorts ? () => resident.exemptDuring(restartDaemon) : restartDaemon;
+    if (index > 0 && restart) await attempt(`the daemon's restart before round ${index + 1}`, restart);
     await Promise.all(round.map(playLane));
     await attempt(`after round ${index + 1}`, () => Promise.all([...serving].map(probes.stillAnswers)));
   }
-  await attempt("the resident container", judgeResident);
+  await attempt("the resident container", resident.judge);
 
   if (failures.length > 0) expect.fail(failures.join("\n\n"));
   expect([sweepers.isWatching(), sweepers.successfulGcs() > 0]).toEqual([true, true]);

@@ -174,7 +174,7 @@ describe("pasted rules", () => {
     const docker =
       "-N DOCKER\n-A PREROUTING -j DOCKER\n-A DOCKER ! -i docker0 -p tcp -m tcp --dport 8080 -j DNAT --to-destination 172.17.0.2:80\nCOMMIT";
     expect((await explain(dump.replace("COMMIT", docker), "8080")).stdout).toMatch(
-      /^8080.tcp is taken by Docker, which sends it to 172.17.0.2:80/,
+      /^8080.tcp is sent on to 172.17.0.2:80.*in Docker's iptables-nft/s,
     );
   });
 
