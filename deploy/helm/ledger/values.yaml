@@ -72,7 +72,7 @@ podLabels: {}
 podAnnotations: {}
 priorityClassName: system-node-critical
 resources:
-  # The watch takes 3m at rest, and under 20m while pods come and go. But on a busy node a pod gets no more than it
+  # The watch takes under 15m at rest, and under 50m while pods come and go. On a busy node a pod gets no more than it
   # requests, and at 50m a full round still ends in 6 s. The memory is for a node with 200,000 rules: what the watch
   # keeps is requested, and the limit has room for `ledger snapshot` in the pod. See docs/design/performance.md.
   requests: { cpu: 50m, memory: 96Mi }
