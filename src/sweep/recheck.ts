@@ -9,7 +9,7 @@ import { attempt, okValue } from "../host/failure.ts";
 import { uniqueSuffix } from "../host/files.ts";
 import type { Evidence } from "../verdict/evidence.ts";
 import { because } from "../verdict/reason.ts";
-import { mustPutBack, needsRecheck, removalThatRacedAdd } from "../verdict/recheck.ts";
+import { needsRecheck, removalThatRacedAdd, whyPutBack } from "../verdict/recheck.ts";
 import type { Removal } from "../verdict/removal.ts";
 import type { Survey, SurveyOptions } from "../verdict/survey.ts";
 import { apply, type LockedEnv, underLock } from "./apply.ts";
@@ -106,8 +106,9 @@ async function recheckRemovals(
   const results = [];
   for (const [index, judgement] of judgements.entries()) {
     const removal = removals[index];
-    if (!removal || !mustPutBack(removal, judgement, facts)) continue;
-    const why = because(judgement.code, `on the recheck it is ${judgement.verdict}: ${judgement.reason}`);
+    const found = removal && whyPutBack(removal, judgement, facts);
+    if (!found) continue;
+    const why = because(found.code, `on the recheck ${found.reason}`);
     results.push(...(await apply(env, [invert(removal, "put-back", why)])));
   }
   return results;

@@ -60,8 +60,7 @@ export function testimonyOn(group: RuleGroup, facts: Facts): Testimony {
   }
   const failure = unread(facts.evidence, "links", "namespaces");
   if (failure) return unknown(failure);
-  if (changingAt(address, facts))
-    return unknown(because("runtime-starting", `${writer} is starting or stopping a container at ${address}`));
+  if (changingAt(address, facts)) return unknown(whyChanging(writer, address));
 
   // The daemon gives a port to one container at a time, so this rule only takes that container's packets.
   const takesAllPackets = ({ hostIP }: Forward) => !hostIP || hostIP === forward.hostIP;
@@ -81,10 +80,17 @@ export function testimonyOn(group: RuleGroup, facts: Facts): Testimony {
 }
 
 /** For the recheck. A daemon writes no rule that exists already, so a container may rely on the one that was removed. */
-export function mayNeedRule(writer: string, forward: Forward, facts: Facts): boolean {
-  const hasAnswered = facts.daemons.some((daemon) => daemon.writer === writer);
-  return !hasAnswered || (publisherOf(forward, facts) ?? changingAt(forward.address, facts)) !== undefined;
+export function whyNeeded(writer: string, forward: Forward, facts: Facts): Reason | undefined {
+  if (!hasAnswered(writer, facts)) return because("runtime-failed", `${writer} does not answer`);
+  const publisher = publisherOf(forward, facts);
+  if (publisher) return because("runtime-running", `${writer} publishes that port for ${containerOf(publisher)}`);
+  return changingAt(forward.address, facts) && whyChanging(writer, forward.address);
 }
+
+const hasAnswered = (writer: string, facts: Facts) => facts.daemons.some((daemon) => daemon.writer === writer);
+
+const whyChanging = (writer: string, address: string) =>
+  because("runtime-starting", `${writer} is starting or stopping a container at ${address}`);
 
 /** The daemon that has the rule's bridge. Any daemon can speak for a bridge that no longer exists. */
 function daemonOf({ writer, bridge }: RuleGroup, address: string, facts: Facts): Published | undefined {
@@ -94,8 +100,8 @@ function daemonOf({ writer, bridge }: RuleGroup, address: string, facts: Facts):
 }
 
 function whyUnanswered({ writer, target }: RuleGroup, facts: Facts): Reason {
-  const isAnswered = facts.daemons.some((daemon) => daemon.writer === writer);
-  if (isAnswered) return because("maybe-manual", `${target} is on no bridge of the ${writer} that answers`);
+  if (hasAnswered(writer, facts))
+    return because("maybe-manual", `${target} is on no bridge of the ${writer} that answers`);
   const failure = failedRuntimes(facts.evidence)[0] ?? unread(facts.evidence, "published");
   return failure ?? because("runtime-failed", `${writer} is not running here, and only it knows whose rule this is`);
 }

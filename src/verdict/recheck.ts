@@ -11,7 +11,8 @@ import { isNested } from "./claims.ts";
 import { unread } from "./evidence.ts";
 import { type Facts, identityVerified } from "./facts.ts";
 import type { Judgement } from "./judge.ts";
-import { mayNeedRule } from "./published.ts";
+import { whyNeeded } from "./published.ts";
+import { because, type Reason } from "./reason.ts";
 import type { Removal } from "./removal.ts";
 import { servesAnother } from "./targets.ts";
 
@@ -26,16 +27,21 @@ export const needsRecheck = ({ cause, delegated, tables }: Removal): boolean =>
   delegated === true ||
   (cause === "del" && tables.some(({ isShared }) => isShared));
 
-/** Whether a removal must be reversed, given a judgement of its owner that was made after it. */
-export function mustPutBack(
+/** Why a removal must be reversed, given a judgement of its owner that was made after it. Undefined if it stands. */
+export function whyPutBack(removal: Removal, judgement: Judgement, facts: Facts): Reason | undefined {
+  const byDaemon = removal.tables.find(isByDaemon);
+  if (byDaemon) return removal.forwards.map((forward) => whyNeeded(byDaemon.writer, forward, facts)).find(Boolean);
+  const { code, verdict, reason } = judgement;
+  return mustPutBack(removal, judgement, facts) ? because(code, `it is ${verdict}: ${reason}`) : undefined;
+}
+
+function mustPutBack(
   { id, cause, addresses, forwards, tables, leases }: Removal,
   { owner, verdict, outdated, uses }: Judgement,
   facts: Facts,
 ): boolean {
   // If the firewall plugin found these rules for a new pod's address, it wrote none of its own.
   if (cause === "unused") return addresses.some((address) => isAddressClaimed(address, facts));
-  const byDaemon = tables.find(isByDaemon);
-  if (byDaemon) return forwards.some((forward) => mayNeedRule(byDaemon.writer, forward, facts));
   // Likewise, the writer of a shared rule writes nothing for a new container at the rule's target.
   const shared =
     forwards.length > 0

@@ -49,14 +49,14 @@ export const MUTANTS = {
   "asking dockerd again at the recheck": onDocker(
     "live",
     "verdict/recheck.ts",
-    "mayNeedRule(byDaemon.writer, forward, facts)",
-    "false",
+    "whyNeeded(byDaemon.writer, forward, facts)",
+    "undefined",
   ),
   "putting back when dockerd stops answering": onDocker(
     "live",
     "verdict/published.ts",
-    "return !hasAnswered || ",
-    "return ",
+    "if (!hasAnswered(writer, facts))",
+    "if (false)",
   ),
   "the veto of life": mutant("live", "verdict/judge.ts", "if (death && !life)", "if (death)"),
   "reading the rules first": mutant(

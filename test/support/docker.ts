@@ -42,7 +42,7 @@ export async function startDockerd(node, { version = "20.10", settings = {} } = 
 
   /** The arguments for a container that answers with its name on TCP 80 and UDP 53. */
   const runArgs = (name, ports, ...flags) => [
-    ...["run", "--detach", "--stop-timeout=0", `--name=${name}`, ...ports.map((port) => `--publish=${port}`), ...flags],
+    ...["run", "--detach", `--name=${name}`, ...ports.map((port) => `--publish=${port}`), ...flags],
     ...SERVER_MOUNTS.map((path) => `--volume=${path}:${path}:ro`),
     ...[BUSYBOX, ...serverCommand(name)],
   ];
