@@ -10,8 +10,10 @@ import type { JournalEvent } from "../store/formats.ts";
 import type { Reason } from "../verdict/reason.ts";
 import { identityOfRemoval, type Removal, type Subject, subjectOf } from "../verdict/removal.ts";
 import type { Reorder } from "../verdict/reorder.ts";
+import { placedLast } from "../writers/placement.ts";
 import type { RuleRewrite } from "../writers/port-writer.ts";
 import type { TableRules } from "../writers/rules.ts";
+import { isByDaemon } from "../writers/writers.ts";
 import { storedReorder, toStored } from "./stored.ts";
 
 /** The kinds of step, each with the items that it works on. */
@@ -92,7 +94,11 @@ export function stepsOf(change: Change): Steps {
   }
   const { of } = change;
   if (of.kind === "reorder") return { restoreOrder: of.moves };
-  return { putBackRules: of.tables, restoreFiles: of.files, restoreLeases: of.leases };
+  // A daemon's rule is put back in case a later container relies on it. At its old position it could take a port again.
+  const tables = of.tables.map((table) =>
+    change.kind === "put-back" && isByDaemon(table) ? placedLast(table) : table,
+  );
+  return { putBackRules: tables, restoreFiles: of.files, restoreLeases: of.leases };
 }
 
 /** `batch` ties a removal's entry to its note in `pending/`. */

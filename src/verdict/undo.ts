@@ -4,7 +4,7 @@ import { describeForward, describePort, overlapping } from "../cni/ports.ts";
 import { HOST_IP_CHAIN } from "../cni/rule-names.ts";
 import { distinct, indexBy, memoized } from "../host/collections.ts";
 import { abridge } from "../host/text.ts";
-import { LAST } from "../writers/placement.ts";
+import { placedLast } from "../writers/placement.ts";
 import { type DnatPath, describeTable, dnatPathsOf, hasPosition, portKey, type TableRules } from "../writers/rules.ts";
 import type { Claim } from "./claims.ts";
 import type { Facts } from "./facts.ts";
@@ -107,10 +107,7 @@ function restoreBehind(rivals: Rival[], removal: Removal, survey: Survey): Resto
       refusal: because("would-take-port", `its rules cannot be placed behind those for ${describe(endangered)}`),
     };
   }
-  const tables = removal.tables.map((table) => ({
-    ...table,
-    rules: table.rules.map((rule) => ({ ...rule, before: undefined, position: LAST + rule.position })),
-  }));
+  const tables = removal.tables.map(placedLast);
   const rivalsOn = overlapping(rivals, ({ forward }) => forward);
   // Keep only the forwards that no rival matches, so that the rivals' flows are not flushed.
   const forwards = removal.forwards.filter((forward) => rivalsOn(forward).length === 0);

@@ -1,10 +1,16 @@
 // Works out where in a chain a rule is inserted. The first matching rule wins, so a rule that is put back must return
 // to its old position.
 
-import type { DnatPath, PlacedRule } from "./rules.ts";
+import type { DnatPath, PlacedRule, TableRules } from "./rules.ts";
 
 /** A position past the end of any chain. */
 export const LAST = 2 ** 30;
+
+/** The same rules, to be put behind all others in their chains. */
+export const placedLast = (table: TableRules): TableRules => ({
+  ...table,
+  rules: table.rules.map((rule) => ({ ...rule, before: undefined, position: LAST + rule.position })),
+});
 
 export interface ListedRule {
   text: string;

@@ -97,6 +97,12 @@ function addByHand(world, { slot, how }) {
 const neededRules = (world) =>
   [world.manual, ...[...world.pods.values()].map(({ needs }) => needs)].flatMap((needs) => [...needs]);
 
+/** The containers' rules that come first for their port. */
+const servedRules = (world) =>
+  [...world.pods.values()].flatMap(({ port, rule, needs }) =>
+    needs.has(rule) && chainOf(world).find((first) => first.includes(`--dport ${port} `)) === rule ? rule : [],
+  );
+
 function envOf(world, pause) {
   let readAt;
   let hasAnswered;
@@ -113,7 +119,11 @@ function envOf(world, pause) {
   const place = (commandsFor) =>
     step((sets) => {
       const commands = commandsFor(GRAMMAR, sets, world.tables.ipv4);
+      const served = servedRules(world);
       if (!restore(world, "ipv4", commands)) throw new Error("the batch failed");
+      for (const rule of commandsFor === putBackCommands ? served : [])
+        if (!servedRules(world).includes(rule))
+          world.violations.push(`live rules: a put-back took the port of ${rule}`);
       return { changed: commands.length > 0 ? sets : [] };
     }, true);
 

@@ -52,6 +52,7 @@ export const MUTANTS = {
     "whyNeeded(byDaemon.writer, forward, facts)",
     "undefined",
   ),
+  "putting Docker's rule back behind the others": onDocker("live", "sweep/change.ts", "placedLast(table)", "table"),
   "putting back when dockerd stops answering": onDocker(
     "live",
     "verdict/published.ts",
