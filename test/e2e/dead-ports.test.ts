@@ -18,7 +18,10 @@ const dnatIn = (program, entry, chain, target) =>
 
 test.for([
   ["kube-proxy", dnatIn("iptables", "-I", "KUBE-SEP-A", "10.42.0.3:80")],
-  ["Docker", dnatIn("iptables", "-I", "DOCKER", "10.42.0.3:80")],
+  [
+    "Docker",
+    `${dnatIn("iptables", "-I", "DOCKER", "10.42.0.3:80")} -m addrtype --dst-type LOCAL; iptables -t nat -A OUTPUT -j DOCKER`,
+  ],
   ["CRI-O or kubenet", dnatIn("iptables", "-I", "KUBE-HP-OLD", "10.42.0.200:80")],
   [
     "a rule in nftables inet mine early",

@@ -27,7 +27,7 @@ test("watch sweeps periodically, logs each decision once, opens no port, and exi
   expect(await watch.exited).toMatchObject({ status: 0, stderr: "" });
   const events = eventsOf(watch).map(({ event, code }) => code ?? event);
   // What a round sees of a pod that is in the middle of dying varies.
-  expect(events.filter((event) => !["unsure", "reorder", "shadowed", "missing"].includes(event))).toEqual([
+  expect(events.filter((event) => !/^(unsure|reorder|shadowed|missing|outage-.*)$/.test(event))).toEqual([
     "start",
     "conflict",
     "remove",

@@ -81,7 +81,7 @@ export function testNetavark(options) {
     await node.must([node.binary, "watch", "--once", "--mode=report"]);
     expect([await node.isSilent(8080), node.events("would-remove").length]).toEqual([true, handles.length]);
 
-    expect((await node.ledger("gc")).stdout).toContain(`8080/tcp now reaches ${fresh.id.slice(0, 12)}`);
+    expect((await node.ledger("gc")).stdout).toContain("8080/tcp now reaches new");
     await node.untilAnswers(8080, "new");
     expect([await answers(), await node.answer(9090)]).toEqual([["new", "new", "new"], "other"]);
     await isHealthy();
