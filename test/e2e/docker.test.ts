@@ -3,6 +3,7 @@
 import { describe, expect, onTestFinished, test } from "vitest";
 import { useDockerHost } from "../support/docker.ts";
 import { eventually } from "../support/processes.ts";
+import { sized } from "../support/sizes.ts";
 import { NODE_ADDRESS } from "../support/traffic.ts";
 
 const TIMER = ["watch", "--once", "--keep-installed", "--repair"];
@@ -28,9 +29,14 @@ const append = (node, rule) => node.must(["iptables", "-t", "nat", "-A", "DOCKER
 
 describe.for([
   ["28", "nft", DUAL_STACK],
-  ["28", "legacy", { ...DUAL_STACK, "userland-proxy": false }],
-  ["20.10", "legacy", {}],
-  ["20.10", "nft", { "userland-proxy": false }],
+  ["20.10", "legacy", { "userland-proxy": false }],
+  ...sized(
+    [],
+    [
+      ["28", "legacy", { ...DUAL_STACK, "userland-proxy": false }],
+      ["20.10", "nft", {}],
+    ],
+  ),
 ])("Docker %s with iptables-%s and %j", ([version, iptables, settings]) => {
   test("its ports are listed and explained by name, and a stale rule is reported, removed and put back", async () => {
     const { node, docker, run, leak } = await useDockerHost({ version, iptables, settings });
@@ -74,7 +80,7 @@ describe.for([
   });
 });
 
-describe.for(["20.10", "28"])("Docker %s", (version) => {
+describe.for(sized(["28"], ["20.10", "28"]))("Docker %s", (version) => {
   test("keeps the rules of a container that is starting, paused or on two networks, and those added by hand", async () => {
     const { node, docker, run, runArgs, addressesOf } = await useDockerHost({ version });
     await docker("network", "create", "a-side");
