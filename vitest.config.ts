@@ -13,6 +13,9 @@ const HEAVY = [
 /** These depend on how much a call gets done in its time, so nothing runs beside them. */
 const ALONE = ["test/e2e/{crowd,deadline}.test.ts"];
 
+/** Each of these keeps a cluster busy for minutes. */
+const FLEET = ["test/cluster/{fleet,leaving,rollout,services,service-shapes}.test.ts"];
+
 export default defineConfig({
   test: {
     // Limits against a hang. No test asserts a speed.
@@ -33,8 +36,15 @@ export default defineConfig({
       { extends: true, test: { name: "alone", include: ALONE, maxWorkers: 1, sequence: { groupOrder: 2 } } },
       {
         extends: true,
-        test: { name: "cluster", include: ["test/cluster/*.test.ts"], maxWorkers: 3, sequence: { groupOrder: 3 } },
+        test: {
+          name: "cluster",
+          include: ["test/cluster/*.test.ts"],
+          exclude: FLEET,
+          maxWorkers: 3,
+          sequence: { groupOrder: 3 },
+        },
       },
+      { extends: true, test: { name: "fleet", include: FLEET, maxWorkers: 2, sequence: { groupOrder: 4 } } },
       {
         extends: true,
         test: { name: "release", include: ["test/release/*.test.ts"], testTimeout: 1_200_000, hookTimeout: 1_200_000 },

@@ -12,6 +12,7 @@ const SUITES = {
   unit: { projects: ["unit"] },
   main: { projects: ["unit", "e2e", "load", "alone"], prepare: prepareTests },
   cluster: { projects: ["cluster"], prepare: prepareCluster },
+  fleet: { projects: ["fleet"], prepare: prepareCluster },
   release: { projects: ["release"], prepare: prepareRelease },
   vm: { projects: ["vm"], prepare: prepareVm },
 };

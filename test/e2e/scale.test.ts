@@ -20,13 +20,16 @@ test("a plugin call on an iptables node never runs nft, which may fetch every ru
   expect([await node.answer(80), node.exists("/run/ran")]).toEqual(["new", false]);
 });
 
+/** In kube-proxy's shape, these are about 50,000 rules, or 200,000 in the soak. */
+const [SERVICES, ENDPOINTS] = sized([1500, 15_200], [6000, 60_700]);
+
 test.for(sized(["nft"], ["legacy", "nft"]))(
-  "watch heals a port within its memory limit beside 200,000 rules in %s mode",
+  "watch heals a port within its memory limit beside a large table in %s mode",
   async (iptables) => {
     const node = await useNode({ iptables });
     await node.deadPod("old", { ports: [80] });
     await node.startPod("new", { ports: [80], recorded: false });
-    await addServices(node, 6000, 60_700);
+    await addServices(node, SERVICES, ENDPOINTS);
     const { ownMiB, totalMiB } = await weighWatch(node);
     expect(await node.answer(80)).toBe("new");
     expect(ownMiB).toBeLessThan(150);
