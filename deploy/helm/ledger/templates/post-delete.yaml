@@ -52,9 +52,11 @@ spec:
       nodeSelector: { kubernetes.io/os: linux }
       affinity:
         {{- include "ledger.onRealNodes" dict | nindent 8 }}
-      # Not NoExecute, or it could go to a node that is down.
       tolerations:
         - { operator: Exists, effect: NoSchedule }
+        # These match no taint. Without them Kubernetes adds its default ones, and the pod may go to a node that is down.
+        - { key: node.kubernetes.io/not-ready, value: never, effect: NoExecute }
+        - { key: node.kubernetes.io/unreachable, value: never, effect: NoExecute }
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets:
         {{- toYaml . | nindent 8 }}
