@@ -48,7 +48,8 @@ test("no history breaks an invariant", SEARCH, async () => {
 });
 
 test("no history breaks one where pods share rules", SEARCH, async () => {
-  const numRuns = Math.max(3000, Math.ceil(TOTAL / 10));
+  // About one history in 2,000 reaches `own-del`.
+  const numRuns = Math.max(20_000, Math.ceil(TOTAL / 10));
   const { violation, history, seen } = await inWorker("search", { numRuns, seed: SEED, sharesRules: true });
   expect(violation, JSON.stringify(history)).toBeUndefined();
   expect(Object.keys(seen)).toEqual(
