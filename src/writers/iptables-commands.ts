@@ -1,9 +1,11 @@
 // Turns changes to rules into iptables-restore commands. The rules may come from the journal, so each line is checked
 // against the writer's grammar again.
 
+import type { Family } from "../cni/address.ts";
 import { distinct, distinctBy, memoized } from "../host/collections.ts";
 import { type Listing, targetOf } from "../netfilter/iptables/listing.ts";
 import type { IptablesTable } from "../netfilter/iptables/restore.ts";
+import type { Iptables } from "../netfilter/iptables/tools.ts";
 import type { Writes } from "./driver.ts";
 import { chainCursor } from "./placement.ts";
 import type { PlacedRule, TableRules } from "./rules.ts";
@@ -23,6 +25,14 @@ export interface IptablesGrammar {
 const MAX_SINGLE_DELETIONS = 1000;
 
 const HUGE_BATCH = 1000;
+
+/** The fields that say which rules an iptables driver reads and writes. */
+export const iptablesIdentity = (writer: string, { mode, program }: Iptables, family: Family) => ({
+  writer,
+  backend: mode,
+  families: [family],
+  program,
+});
 
 /** A driver's writes to one table. */
 export function iptablesWrites(grammar: IptablesGrammar, { list, commit, mode }: IptablesTable): Writes {

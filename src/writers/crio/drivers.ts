@@ -8,7 +8,7 @@ import type { Iptables } from "../../netfilter/iptables/tools.ts";
 import type { TableName } from "../../netfilter/nf-tables.ts";
 import { listNftTableIfThere, type NftItems, runNft } from "../../netfilter/nft.ts";
 import type { Driver } from "../driver.ts";
-import { iptablesWrites } from "../iptables-commands.ts";
+import { iptablesIdentity, iptablesWrites } from "../iptables-commands.ts";
 import type { Table, TableRules } from "../rules.ts";
 import * as inIptables from "./iptables.ts";
 import { DNAT_ENTRY, MASQ_ENTRY, TABLES } from "./names.ts";
@@ -22,10 +22,7 @@ export const parseNftables = ({ family }: TableName, items: NftItems): Table[] =
 export function iptablesDriver(programs: Programs, iptables: Iptables, family: Family): Driver {
   const nat = openTable(programs, iptables, family, "nat");
   return {
-    writer: "CRI-O",
-    backend: iptables.mode,
-    families: [family],
-    program: iptables.program,
+    ...iptablesIdentity("CRI-O", iptables, family),
     async read() {
       const listing = await nat.list([...ENTRY_CHAINS, DNAT_ENTRY, MASQ_ENTRY]);
       if (!listing.has(DNAT_ENTRY)) throw new Error(`${nat.restoreProgram} cannot list ${DNAT_ENTRY}`);

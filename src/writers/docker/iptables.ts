@@ -14,7 +14,7 @@ import { openTable } from "../../netfilter/iptables/restore.ts";
 import type { Iptables } from "../../netfilter/iptables/tools.ts";
 import type { Backend } from "../../store/record.ts";
 import type { Driver } from "../driver.ts";
-import { type IptablesGrammar, iptablesWrites } from "../iptables-commands.ts";
+import { type IptablesGrammar, iptablesIdentity, iptablesWrites } from "../iptables-commands.ts";
 import type { PlacedRule } from "../rules.ts";
 import { portKey, type RuleGroup, type Table, type TableRef } from "../rules.ts";
 import { CHAIN } from "./names.ts";
@@ -50,10 +50,7 @@ export function parseIptables(backend: Backend, family: Family, listing: Listing
 export function iptablesDriver(programs: Programs, iptables: Iptables, family: Family): Driver {
   const nat = openTable(programs, iptables, family, "nat");
   return {
-    writer: "Docker",
-    backend: iptables.mode,
-    families: [family],
-    program: iptables.program,
+    ...iptablesIdentity("Docker", iptables, family),
     async read() {
       const table = parseIptables(iptables.mode, family, await nat.list([...ENTRY_CHAINS, CHAIN]));
       if (!table) throw new Error(`${nat.restoreProgram} cannot list ${CHAIN}`);

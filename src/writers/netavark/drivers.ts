@@ -5,7 +5,7 @@ import type { Iptables } from "../../netfilter/iptables/tools.ts";
 import type { TableName } from "../../netfilter/nf-tables.ts";
 import { listNftTableIfThere, type NftItems } from "../../netfilter/nft.ts";
 import type { Driver } from "../driver.ts";
-import { iptablesWrites } from "../iptables-commands.ts";
+import { iptablesIdentity, iptablesWrites } from "../iptables-commands.ts";
 import { nftWrites } from "../nft-commands.ts";
 import type { PlacedRule, Table } from "../rules.ts";
 import * as inIptables from "./iptables.ts";
@@ -20,10 +20,7 @@ export const parseNftables = (_: TableName, items: NftItems): Table[] => inNftab
 export function iptablesDriver(programs: Programs, iptables: Iptables, family: Family): Driver {
   const nat = openTable(programs, iptables, family, "nat");
   return guardingJumps(inIptables.jumpIn, {
-    writer: "netavark",
-    backend: iptables.mode,
-    families: [family],
-    program: iptables.program,
+    ...iptablesIdentity("netavark", iptables, family),
     async read() {
       // Lists the whole table, because a chain that has lost its last jump may still hold a live container's rules.
       const { listing, isIncompatible } = await nat.save();

@@ -7,7 +7,7 @@ import { openTable } from "../../netfilter/iptables/restore.ts";
 import { hasLegacyNat, type Iptables, legacyTables } from "../../netfilter/iptables/tools.ts";
 import { existingChains, hasTable } from "../../netfilter/nf-tables.ts";
 import type { Driver, ListScope } from "../driver.ts";
-import { iptablesWrites } from "../iptables-commands.ts";
+import { iptablesIdentity, iptablesWrites } from "../iptables-commands.ts";
 import type { Table, TableRules } from "../rules.ts";
 import { GRAMMAR, kindOf, parseTable } from "./iptables.ts";
 
@@ -71,10 +71,7 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
   const isLoaded = () => iptables.mode !== "iptables-legacy" || hasLegacyNat(family);
 
   return {
-    writer: "portmap",
-    backend: iptables.mode,
-    families: [family],
-    program: iptables.program,
+    ...iptablesIdentity("portmap", iptables, family),
     async read(scope) {
       if (!isLoaded()) return [parse(new Map())];
       return [scope.depth === "table" ? await readTable(scope) : parse(await listReachable(scope))];
