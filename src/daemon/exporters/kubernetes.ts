@@ -41,7 +41,10 @@ export function kubernetesExporter(stopped: AbortSignal, api: Api, node: string,
   let condition: Condition | undefined;
   let report: string | undefined;
 
-  const isOnNode = () => [ownNode?.()].map((own) => own && hasCondition(own))[0];
+  function isOnNode(): boolean | undefined {
+    const own = ownNode?.();
+    return own && hasCondition(own);
+  }
   const writers = {
     node: conditionWriter(api, nodeTarget(node), () => isOnNode() === false),
     pod: podCondition && conditionWriter(api, podTarget(podCondition)),
