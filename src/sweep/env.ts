@@ -134,13 +134,15 @@ export function openDataplane(base: BaseEnv) {
       (await import("../cni/cache.ts")).readResultCache(settings.cacheDirs, inPlugin ? ids : undefined),
     readSavedPorts: (ids: string[]) => fromEachWriter((writer) => writer.readSavedPorts?.(ids, runRoot)),
     readNames: () => fromEachWriter((writer) => writer.readNames?.()),
-    async askDaemons(runtimes: RuntimeAnswer[]) {
+    async readPublished(runtimes: RuntimeAnswer[]) {
       const { isOnThisHost, withTimeout } = await import("../runtimes/ask.ts");
       const allowedMs = Math.min(RUNTIME_DEADLINE_MS[caller], programs.deadline());
       const asked = runtimes
         .filter(isOnThisHost)
         .flatMap((runtime) =>
-          WRITERS.map(({ askDaemon }) => askDaemon && withTimeout(allowedMs, (signal) => askDaemon(runtime, signal))),
+          WRITERS.map(
+            ({ readPublished }) => readPublished && withTimeout(allowedMs, (signal) => readPublished(runtime, signal)),
+          ),
         );
       return (await Promise.all(asked)).filter((answer) => answer !== undefined);
     },

@@ -50,7 +50,7 @@ const READERS: { [Name in EvidenceSource]: EvidenceReader<EvidenceValues[Name]> 
       return dataplane.readSavedPorts([records, leases, cache, listed].flat().map(({ id }) => id));
     },
   },
-  published: { read: ({ dataplane }, soFar) => dataplane.askDaemons(okValue(soFar.runtimes) ?? []) },
+  published: { read: ({ dataplane }, soFar) => dataplane.readPublished(okValue(soFar.runtimes) ?? []) },
   names: { read: ({ dataplane }) => dataplane.readNames() },
   // The journal only names the owners of rules and leases, and those have tokens of their own.
   journal: { read: readPastAttachments, changeToken: () => undefined },

@@ -11,10 +11,10 @@ import { interfacesOf, type OwnerState } from "./interfaces.ts";
 import { obstacleOf } from "./obstacles.ts";
 import { outdatedAddresses } from "./outdated.ts";
 import type { Owner } from "./owners.ts";
-import { testimonyOn } from "./published.ts";
 import { because, type Reason, type Testimony, witnessNamed } from "./reason.ts";
 import { askAddress } from "./witnesses/address.ts";
 import { askCall, releaseOf } from "./witnesses/call.ts";
+import { askDaemon } from "./witnesses/daemon.ts";
 import { askProcess } from "./witnesses/process.ts";
 import { askRecord } from "./witnesses/record.ts";
 import { askRuntime } from "./witnesses/runtime.ts";
@@ -45,7 +45,7 @@ export function judge(owner: Owner, facts: Facts): Judgement {
   const uses = owner.addresses.map((address) => useOf(address, subject, facts));
   const byDaemon = owner.groups.find(isByDaemon);
   const testimony = byDaemon
-    ? [testimonyOn(byDaemon, facts)]
+    ? [askDaemon(byDaemon, facts)]
     : [
         askCall(subject, facts),
         askProcess(subject, facts),

@@ -12,9 +12,9 @@ import type { RuleGroup } from "../writers/rules.ts";
 import { forwardsOf } from "../writers/rules.ts";
 import { fingerprintReader, isByDaemon, isByPlugin } from "../writers/writers.ts";
 import type { Facts } from "./facts.ts";
-import { publisherOf, testimonyOn } from "./published.ts";
 import type { Removal } from "./removal.ts";
 import { asksFor, sharedRuleOf, usersOf } from "./targets.ts";
+import { askDaemon, publisherOf } from "./witnesses/daemon.ts";
 
 /** One container on one network, with all that the node keeps for it. */
 export interface Owner {
@@ -63,7 +63,7 @@ export function assembleOwners(facts: Facts, withLeases: boolean): Owner[] {
   for (const group of groups) {
     const name = ownerOfGroup(group);
     // A daemon speaks about each rule, so rules to one address are one owner's only if it says the same of them.
-    const answer = !name.id && isByDaemon(group) ? testimonyOn(group, facts).code : "";
+    const answer = !name.id && isByDaemon(group) ? askDaemon(group, facts).code : "";
     entryFor(name, name.id ? undefined : `${group.target ?? group.fingerprint} ${answer}`).groups.push(group);
   }
   const withRules = new Set([...entries.values()].map(({ name }) => name.id));

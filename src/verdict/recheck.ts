@@ -11,10 +11,10 @@ import { isNested } from "./claims.ts";
 import { unread } from "./evidence.ts";
 import { type Facts, identityVerified } from "./facts.ts";
 import type { Judgement } from "./judge.ts";
-import { whyNeeded } from "./published.ts";
 import { because, type Reason } from "./reason.ts";
 import type { Removal } from "./removal.ts";
 import { servesAnother } from "./targets.ts";
+import { whyNeeded } from "./witnesses/daemon.ts";
 
 /**
  * The recheck is skipped for a forced `gc`, which overrules the evidence. It is also skipped for a DEL that removes its

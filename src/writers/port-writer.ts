@@ -51,7 +51,7 @@ export interface PortWriter extends RuleLocations {
    * For a writer whose daemon is the only witness of its rules. It is called for each runtime that has listed its
    * containers, and returns undefined for another kind of runtime.
    */
-  askDaemon?(runtime: RuntimeListing, signal: AbortSignal): Promise<Published | undefined>;
+  readPublished?(runtime: RuntimeListing, signal: AbortSignal): Promise<Published | undefined>;
   /** The names of its containers, if no other source has them. */
   readNames?(): Promise<ContainerName[]>;
   /** The container that a process is in, for a writer whose rules and files may name none. */

@@ -1,5 +1,5 @@
 // What a writer's daemon says about the ports that it publishes. Such a writer's rules name no container, so they are
-// judged by this answer, in verdict/published.ts.
+// judged by this answer, in verdict/witnesses/daemon.ts.
 
 import * as z from "zod/mini";
 import { addressSchema } from "../cni/address.ts";

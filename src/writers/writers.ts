@@ -22,7 +22,7 @@ interface MarkedOwner {
 
 export const isByPlugin = ({ writer }: { writer: string }): boolean => writer === PORT_PLUGIN.name;
 
-export const isByDaemon = (rules: { writer: string }): boolean => writerOf(rules).askDaemon !== undefined;
+export const isByDaemon = (rules: { writer: string }): boolean => writerOf(rules).readPublished !== undefined;
 
 export function writerOf({ writer }: { writer: string }): PortWriter {
   const found = WRITERS.find(({ name }) => name === writer);

@@ -166,7 +166,7 @@ function envOf(world, pause) {
         ...(world.hangs ? { outcome: "failed", why: "it hangs" } : { outcome: "listed", sandboxes: [] }),
       },
     ]),
-    askDaemons: step(async ([runtime]) => {
+    readPublished: step(async ([runtime]) => {
       if (runtime.outcome !== "listed") return [];
       const listed = own().filter(({ isListed }) => isListed);
       await pause();

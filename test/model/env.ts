@@ -136,7 +136,7 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
     }),
     probeRuntimeMappings: climate.sharesRules ? step("", elements.probe) : async () => [],
     readSavedPorts: climate.sharesRules ? step("", elements.publications) : async () => [],
-    askDaemons: async () => [],
+    readPublished: async () => [],
     readNames: async () => [],
     readRules: step("", () => {
       guard.readsRules();

@@ -11,38 +11,38 @@ const EVIDENCE_FIRST = `
 export const MUTANTS = {
   "the endpoint of a starting container": onDocker(
     "live",
-    "verdict/published.ts",
+    "verdict/witnesses/daemon.ts",
     "find(({ mappings }) => !mappings);",
     "find(() => false);",
   ),
   "telling a second dockerd by its bridge": onDocker(
     "live",
-    "verdict/published.ts",
+    "verdict/witnesses/daemon.ts",
     "(isGone || daemon.bridges.includes(name))",
     "true",
   ),
   "keeping a rule to a running container": onDocker(
     "live",
-    "verdict/published.ts",
+    "verdict/witnesses/daemon.ts",
     "if (!user && !isElsewhere)",
     "if (!isElsewhere)",
   ),
   "keeping a rule to another host": onDocker(
     "live",
-    "verdict/published.ts",
+    "verdict/witnesses/daemon.ts",
     "if (!user && !isElsewhere)",
     "if (!user)",
   ),
   "the shape of dockerd's own rules": onDocker("live", "writers/docker/iptables.ts", " || (hasProxy && !bridge)", ""),
   "needing dockerd's answer": onDocker(
     "silence",
-    "verdict/published.ts",
+    "verdict/witnesses/daemon.ts",
     "unknown(whyUnanswered(",
     "dead(whyUnanswered(",
   ),
   "a port that dockerd has given to another": onDocker(
     "rescue",
-    "verdict/published.ts",
+    "verdict/witnesses/daemon.ts",
     "if (successor) return",
     "if (false) return",
   ),
@@ -55,7 +55,7 @@ export const MUTANTS = {
   "putting Docker's rule back behind the others": onDocker("live", "sweep/change.ts", "placedLast(table)", "table"),
   "putting back when dockerd stops answering": onDocker(
     "live",
-    "verdict/published.ts",
+    "verdict/witnesses/daemon.ts",
     "if (!hasAnswered(writer, facts))",
     "if (false)",
   ),

@@ -21,7 +21,7 @@ const network = z.object({
 });
 
 /** The containers are listed first. A container that starts in between then has an endpoint and is not running. */
-export async function askDaemon(socket: string, signal: AbortSignal): Promise<Published | undefined> {
+export async function readPublished(socket: string, signal: AbortSignal): Promise<Published | undefined> {
   const get = await openDocker(socket, signal);
   if (!get) return undefined;
   const running = new Map((await get("/containers/json", containers)).filter(isRunning).map((each) => [each.Id, each]));

@@ -19,6 +19,6 @@ export const docker: PortWriter = {
       `restart dockerd, which stops every container unless live-restore is on: "systemctl restart docker${id ? `; docker start ${shortId(id)}` : ""}"`,
     ),
   isConfigured: async () => (await import("./settings.ts")).isInstalled(),
-  askDaemon: async ({ protocol, socket }, signal) =>
-    protocol === "Docker" ? (await import("./daemon.ts")).askDaemon(socket, signal) : undefined,
+  readPublished: async ({ protocol, socket }, signal) =>
+    protocol === "Docker" ? (await import("./daemon.ts")).readPublished(socket, signal) : undefined,
 };

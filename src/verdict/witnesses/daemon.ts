@@ -2,16 +2,16 @@
 // so the other witnesses cannot tell whose it is. Nor is it enough that the daemon does not publish the port: the rule
 // may be that of a starting container, of a second daemon, or of an administrator.
 
-import { describePod } from "../cni/names.ts";
-import { describeForward, describePort, expectedForwards, type Forward } from "../cni/ports.ts";
-import { shortId } from "../host/text.ts";
-import { describeNetns } from "../netns/netns.ts";
-import type { BridgeEndpoint, Published } from "../writers/published.ts";
-import type { RuleGroup } from "../writers/rules.ts";
-import { isNested } from "./claims.ts";
-import { failedRuntimes, unread } from "./evidence.ts";
-import type { Facts } from "./facts.ts";
-import { because, type Reason, type Testimony, witnessNamed } from "./reason.ts";
+import { describePod } from "../../cni/names.ts";
+import { describeForward, describePort, expectedForwards, type Forward } from "../../cni/ports.ts";
+import { shortId } from "../../host/text.ts";
+import { describeNetns } from "../../netns/netns.ts";
+import type { BridgeEndpoint, Published } from "../../writers/published.ts";
+import type { RuleGroup } from "../../writers/rules.ts";
+import { isNested } from "../claims.ts";
+import { failedRuntimes, unread } from "../evidence.ts";
+import type { Facts } from "../facts.ts";
+import { because, type Reason, type Testimony, witnessNamed } from "../reason.ts";
 
 const { alive, dead, unknown } = witnessNamed("runtime");
 
@@ -39,7 +39,7 @@ export const publisherOf = (forward: Forward, facts: Facts): BridgeEndpoint | un
 const changingAt = (address: string, facts: Facts) => facts.endpointsAt(address).find(({ mappings }) => !mappings);
 
 /** `group` is one DNAT rule. */
-export function testimonyOn(group: RuleGroup, facts: Facts): Testimony {
+export function askDaemon(group: RuleGroup, facts: Facts): Testimony {
   const {
     writer,
     rules: [{ forward } = {}],
