@@ -41,9 +41,9 @@ export const createHash = (algorithm: string): Hash =>
     : new Bun.CryptoHasher(algorithm);
 
 /**
- * Turns the JIT fully on, for a command that may have bulk work to do. The binary starts with the JIT restricted, which
- * saves a plugin call 6 MiB.
+ * Lets the JIT compile sooner, for a command that may have bulk work to do. The binary starts with the JIT restricted,
+ * which saves a plugin call 6 MiB. At Bun's default of 1, a short command would compile code that it hardly runs again.
  */
 export function releaseJit(): void {
-  if (typeof Bun !== "undefined") Bun.unsafe.setJITPolicy(1);
+  if (typeof Bun !== "undefined") Bun.unsafe.setJITPolicy(10);
 }
