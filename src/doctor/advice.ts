@@ -16,6 +16,7 @@ const ADVICE_BY_CAUSE: [ReasonCode, string][] = [
   ["source-failed", "fix the source that cannot be read"],
   ["runtime-failed", "bring the runtime back, or leave it out with --runtime-endpoint"],
   ["maybe-manual", "if somebody added that rule, move it to a chain of its own"],
+  ["port-moved", "wait until that container is removed"],
   ["out-of-sight", "run ledger on the host itself"],
 ];
 

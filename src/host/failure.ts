@@ -34,6 +34,8 @@ export type FailureCode =
   | "entry-overwritten"
   | "file-changed"
   | "no-entry-possible"
+  /** A transaction was rejected as a whole, and so changed nothing. */
+  | "refused"
   | "rolled-back"
   | "timed-out"
   | "unimplemented"

@@ -1,7 +1,7 @@
 // Carries out changes: journals them, runs their steps, and flushes the conntrack flows of the changed rules.
 
 import type { Forward } from "../cni/ports.ts";
-import { attemptAsync, Failure, okValue } from "../host/failure.ts";
+import { attemptAsync, errorOf, Failure, hasCode, okValue } from "../host/failure.ts";
 import type { Lock } from "../store/lock.ts";
 import {
   type Change,
@@ -39,6 +39,8 @@ interface ChangeRun {
   /** The items of its steps that a write has really changed. */
   changed: Set<object>;
   errors: string[];
+  /** False while every write was refused. After any other failure, such as a time-out, it may still have been made. */
+  mayHaveWritten?: boolean;
 }
 
 /** Runs `action` under the ledger's lock. If the lock is not free in time, `action` runs without it, with a warning. */
@@ -103,15 +105,17 @@ async function runStep<Kind extends StepKind>(
   const changed = new Set(okValue(written)?.changed);
   for (const run of due) {
     for (const item of itemsOf(run)) if (changed.has(item)) run.changed.add(item);
-    const error = written.ok ? itemsOf(run).flatMap((item) => written.value.errors?.get(item) ?? [])[0] : written.error;
+    const errors = itemsOf(run).map((item) => okValue(written)?.errors?.get(item));
+    run.mayHaveWritten ||= !errors.every((error) => hasCode(error, "refused"));
+    const error = errorOf(written) ?? errors.find(Boolean);
     if (error) run.errors.push(error.message);
   }
 }
 
-function resultOf({ change, changed, errors }: ChangeRun): ChangeResult {
+function resultOf({ change, changed, errors, mayHaveWritten }: ChangeRun): ChangeResult {
   const failure = errors.length > 0 ? new Failure("write-failed", errors.join("; ")) : undefined;
   if (isReversal(change) && changed.size > 0) return { change, failure, status: "done" };
-  if (failure) return { change, failure, status: "failed" };
+  if (failure) return { change, failure, status: "failed", isRefused: !mayHaveWritten };
   if (isReversal(change)) return { change, status: "needless" };
   if (change.kind !== "remove") return { change, status: "done" };
   // A lease or a file that was rewritten after its verdict was not removed, so the result does not list it.

@@ -4,12 +4,13 @@
 
 import type { Forward } from "../cni/ports.ts";
 import { isFromHere } from "../host/boot-stamp.ts";
+import { deadlineIn, sleep } from "../host/clock.ts";
 import { distinctBy } from "../host/collections.ts";
 import { attempt, okValue } from "../host/failure.ts";
 import { uniqueSuffix } from "../host/files.ts";
 import type { Evidence } from "../verdict/evidence.ts";
 import { because } from "../verdict/reason.ts";
-import { needsRecheck, removalThatRacedAdd, whyPutBack } from "../verdict/recheck.ts";
+import { mayBeRewritten, needsRecheck, removalThatRacedAdd, whyPutBack } from "../verdict/recheck.ts";
 import type { Removal } from "../verdict/removal.ts";
 import type { Survey, SurveyOptions } from "../verdict/survey.ts";
 import { apply, type LockedEnv, underLock } from "./apply.ts";
@@ -19,6 +20,10 @@ import type { Env } from "./env.ts";
 import { type ChangeResult, changesIn, failuresIn, withStatus } from "./results.ts";
 import { fromStored, removalsIn, toStored } from "./stored.ts";
 import { gather } from "./survey.ts";
+
+/** How long a recheck waits for a container to start. A plugin call would delay its own pod. */
+const START_PATIENCE_MS = { plugin: 0, command: 10_000 };
+const POLL_MS = 200;
 
 interface RemoveOptions extends Pick<SurveyOptions, "calls"> {
   isolate: boolean;
@@ -47,8 +52,11 @@ export async function removeAndRecheck(
   // A removal for another process's DEL needs no recheck if that DEL still waits, because its ID cannot have restarted.
   const waiting = new Set(calls?.().map(({ id }) => id));
   const isForWaitingDel = ({ id = "", delegated }: Removal) => delegated && waiting.has(id);
-  // Failed removals are rechecked too: the write may have succeeded for one address family, or after its time-out.
-  const toRecheck = removals.filter((removal) => needsRecheck(removal) && !isForWaitingDel(removal));
+  // A failed removal may have succeeded for one address family, or after its time-out. But after a refusal, a missing
+  // rule was deleted by somebody else, and must not be put back.
+  const toRecheck = removals.filter(
+    (removal, index) => needsRecheck(removal) && !isForWaitingDel(removal) && !results[index]?.isRefused,
+  );
   const reversals = env.isDryRun ? [] : await recheckRemovals(env, toRecheck, calls, facts.evidence.runtimes);
   // Keep the batch's note if a failed put-back could not get a note of its own.
   if (notePutBacksToRetry(env, reversals)) attempt(() => pending.remove(batch));
@@ -99,19 +107,23 @@ async function recheckRemovals(
   removals: Removal[],
   calls?: SurveyOptions["calls"],
   runtimes?: Evidence["runtimes"],
+  timeLeft = deadlineIn(Math.min(START_PATIENCE_MS[env.caller], env.programs.deadline() - env.budget.totalMs)),
 ): Promise<ChangeResult[]> {
   if (removals.length === 0) return [];
   const options = { thorough: false, withLeases: false, calls, removals };
   const { judgements, facts } = await gather(env, options, { rules: { tables: [], failures: [] }, runtimes });
   const results = [];
+  const postponed = [];
   for (const [index, judgement] of judgements.entries()) {
     const removal = removals[index];
     const found = removal && whyPutBack(removal, judgement, facts);
     if (!found) continue;
     const why = because(found.code, `on the recheck ${found.reason}`);
-    results.push(...(await apply(env, [invert(removal, "put-back", why)])));
+    if (timeLeft() > 0 && mayBeRewritten(removal, found)) postponed.push(removal);
+    else results.push(...(await apply(env, [invert(removal, "put-back", why)])));
   }
-  return results;
+  if (postponed.length > 0) await sleep(POLL_MS);
+  return [...results, ...(await recheckRemovals(env, postponed, calls, runtimes, timeLeft))];
 }
 
 /** Writes a note for each failed put-back, so that later sweeps try it again. Returns whether all were written. */

@@ -22,6 +22,8 @@ export interface ChangeResult {
   status: Status;
   /** A reversal continues after a step has failed, so it can have a failure and still be `done`. */
   failure?: Failure;
+  /** It failed, and certainly changed nothing. */
+  isRefused?: boolean;
 }
 
 export const withStatus = (status: Status, changes: Change[], failure?: Failure): ChangeResult[] =>

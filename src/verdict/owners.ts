@@ -185,7 +185,7 @@ function ownerFinder(groups: RuleGroup[], facts: Facts): (group: RuleGroup) => O
   const likelyAt = (address?: string) =>
     [facts.recordsAt(address), facts.leasesAt(address), facts.cacheAt(address), facts.evidence.calls, listed].flat();
   return (group) => {
-    if (isByDaemon(group)) return forwardsOf([group]).map((forward) => publisherOf(forward, facts))[0] ?? {};
+    if (isByDaemon(group)) return publisherOf(group, facts) ?? {};
     if (!isByPlugin(group)) return byTarget(group, markedBy(group, likelyAt(group.target))?.id, facts);
     if (group.id) return { id: group.id, network: group.network ?? networkOf(group.id, group, facts) };
     const { id = group.idPrefix, network = group.network } = markedBy(group) ?? {};

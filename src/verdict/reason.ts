@@ -31,6 +31,7 @@ export const REASON_CODES = {
     "runtime-silent",
     "detached",
     "maybe-manual",
+    "port-moved",
   ],
   obstacle: [
     "record-sealed",

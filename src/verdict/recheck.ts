@@ -35,6 +35,13 @@ export function whyPutBack(removal: Removal, judgement: Judgement, facts: Facts)
   return mustPutBack(removal, judgement, facts) ? because(code, `it is ${verdict}: ${reason}`) : undefined;
 }
 
+/**
+ * Whether a daemon may be about to write the removed rule for a starting container. A put-back would then double the
+ * rule, and the daemon would later delete only one of the two.
+ */
+export const mayBeRewritten = ({ tables }: Removal, { code }: Reason): boolean =>
+  code === "runtime-starting" && tables.some(isByDaemon);
+
 function mustPutBack(
   { id, cause, addresses, forwards, tables, leases }: Removal,
   { owner, verdict, outdated, uses }: Judgement,

@@ -73,6 +73,8 @@ export interface RuleGroup extends TableRef {
   isShared?: boolean;
   /** The bridge that the rule names as its target's. */
   bridge?: string;
+  /** The target of another rule for the same port, if the filter table accepts that rule's packets and not this one's. */
+  movedTo?: string;
   /** The start of the ID, if the comment was cut short. */
   idPrefix?: string;
   rules: Rule[];

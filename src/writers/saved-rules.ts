@@ -46,6 +46,7 @@ export function ruleReadingSchema() {
     target: z.optional(addressSchema()),
     isShared: maybeFlag(),
     bridge: maybeText(),
+    movedTo: z.optional(addressSchema()),
     idPrefix: maybeText(),
     rules: z.array(schemaFor<Rule>({ ...rule, via: z.optional(z.object(rule)) })),
     doubts: texts(),

@@ -25,6 +25,8 @@ const verdicts = async (node) =>
     .map(({ pod, addresses, verdict }) => `${pod?.name ?? addresses[0]} ${verdict}`)
     .sort();
 
+const dnatPorts = async (node) => (await node.rules()).match(/(?<=--dport )\d+(?= -j DNAT)/g) ?? [];
+
 const append = (node, rule) => node.must(["iptables", "-t", "nat", "-A", "DOCKER", ...rule.split(" ")]);
 
 describe.for([
@@ -163,19 +165,82 @@ test("a second dockerd's rules stay, and those of a removed network go", async (
   await node.must(["sh", "-ec", "ip link add docker1 up type bridge; ip address add 172.29.0.1/24 dev docker1"]);
   await append(node, "! -i docker1 -p tcp --dport 8080 -j DNAT --to-destination 172.29.0.2:80");
   await node.must([node.binary, "gc"]);
-  expect((await node.rules()).match(/(?<=--dport )\d+(?= -j DNAT)/g)).toEqual(["8080"]);
+  expect(await dnatPorts(node)).toEqual(["8080"]);
 });
 
-test("a rule that a container has adopted during its removal is put back", async () => {
-  const { node, run, runArgs, leak } = await useDockerHost({ settings: { "userland-proxy": false } });
-  await run("old", ["8080:80"]);
-  await leak("old");
-  node.write("/run/start-new", runArgs("new", ["8080:80"]).join("\0"));
-  const start = "[[ -e /run/started ]] || { touch /run/started; xargs -0a /run/start-new docker >/dev/null; }";
-  node.shim("iptables-restore", `input=$(cat); [[ $input != *"-D "* ]] || ${start}; $real "$@" <<<"$input"`);
+describe("a stale rule's address goes to a new container during the rule's removal", () => {
+  /** Runs `gc`, whose first removal stops `before` or `after` its write while `meanwhile` runs. */
+  async function gcInterrupted(node, when, meanwhile) {
+    const stop = "mkdir /run/stopped 2>/dev/null && until [[ -e /run/resume ]]; do sleep .05; done";
+    const [before, after] = when === "before" ? [stop, ":"] : [":", stop];
+    node.shim(
+      "iptables-restore",
+      `input=$(cat); [[ $input = *"-D "* ]] || exec $real "$@" <<<"$input"
+      ${before}; $real "$@" <<<"$input"; status=$?; ${after}; exit $status`,
+    );
+    const gc = node.ledger("gc");
+    await eventually("gc removes the rule", () => node.exists("/run/stopped"));
+    await meanwhile();
+    node.write("/run/resume", "");
+    return gc;
+  }
+
+  async function useLeak() {
+    const host = await useDockerHost({ settings: { "userland-proxy": false } });
+    await host.run("old", ["8080:80"]);
+    return { ...host, address: await host.leak("old") };
+  }
+
+  test("the rule is put back if the container relies on it", async () => {
+    const { node, run } = await useLeak();
+    await gcInterrupted(node, "before", () => run("new", ["8080:80"]));
+    await node.untilAnswers(8080, "new");
+    expect(node.events("put-back")).toHaveLength(1);
+  });
+
+  test("the rule is not doubled if dockerd is about to write it", async () => {
+    const { node, run, leak } = await useDockerHost();
+    // dockerd looks iptables up only as it starts.
+    node.shim("iptables", '[[ $* != *"-A DOCKER"*DNAT* ]] || { touch /run/appending; sleep 2; }; exec $real "$@"');
+    await node.must(["systemctl", "restart", "docker"]);
+    await run("old", ["8080:80"]);
+    await leak("old");
+    node.remove("/run/appending");
+    let starting;
+    await gcInterrupted(node, "after", async () => {
+      starting = run("new", ["8080:80"]);
+      await eventually("dockerd appends the rule", () => node.exists("/run/appending"));
+    });
+    await starting;
+    expect(await dnatPorts(node)).toEqual(["8080"]);
+  });
+
+  test("the rule is not put back if somebody else has deleted it", async () => {
+    const { node, run, address } = await useLeak();
+    await gcInterrupted(node, "before", async () => {
+      const rule = `-p tcp --dport 8080 -j DNAT --to-destination ${address}:80`;
+      await node.must(["iptables", "-t", "nat", "-D", "DOCKER", ...rule.split(" ")]);
+      await run("new", []);
+    });
+    expect(await dnatPorts(node)).toEqual([]);
+  });
+});
+
+test("a leftover rule to a container's first network goes behind the rule to its second", async () => {
+  const { node, docker, run, addressesOf } = await useDockerHost({ version: "28" });
+  await run("web", ["8080:80"]);
+  const [address] = await addressesOf("web");
+  await append(node, `! -i docker0 -p tcp --dport 8080 -j DNAT --to-destination ${address}:80`);
+  // Docker moves the ports to the network whose name sorts first, and deletes one of the two equal rules.
+  await docker("network", "create", "a-side");
+  await docker("network", "connect", "a-side", "web");
+  expect([await node.isSilent(8080), await verdicts(node)]).toEqual([true, [`${address} unsure`, "web live"]]);
   await node.ledger("gc");
-  await node.untilAnswers(8080, "new");
-  expect(node.events("put-back")).toHaveLength(1);
+  expect([await node.answer(8080), await dnatPorts(node)]).toEqual(["web", ["8080", "8080"]]);
+
+  await node.must([node.binary, "gc", "--id", address, "--force"]);
+  expect([await node.answer(8080), await dnatPorts(node)]).toEqual(["web", ["8080"]]);
+  await expectHealthy(node);
 });
 
 test("a snapshot of a Docker host gives the same answers", async () => {

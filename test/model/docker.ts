@@ -3,7 +3,7 @@
 
 import fc from "fast-check";
 import { DEFAULT_SETTINGS } from "../../src/cni/settings.ts";
-import { FailureLog } from "../../src/host/failure.ts";
+import { Failure, FailureLog } from "../../src/host/failure.ts";
 import { emptyNetns, INITIAL_PID_NAMESPACE } from "../../src/netns/netns.ts";
 import { budgetOf } from "../../src/sweep/env.ts";
 import { sweep } from "../../src/sweep/sweep.ts";
@@ -186,7 +186,7 @@ function envOf(world, pause) {
     write: {
       removeRules: step((sets) => {
         if (!restore(world, "ipv4", removalCommands(GRAMMAR, sets)))
-          return { errors: new Map(sets.map((set) => [set, new Error("the batch failed")])) };
+          return { errors: new Map(sets.map((set) => [set, new Failure("refused", "the batch failed")])) };
         if (!hasAnswered) world.violations.push("silence: a rule went although dockerd had not answered");
         for (const [rule, since] of neededRules(world))
           if (since < readAt && sets.some(({ rules }) => rules[0].text === rule))
@@ -198,7 +198,8 @@ function envOf(world, pause) {
     },
   };
   return {
-    caller: "command",
+    // A command's recheck would wait in real time for a starting container.
+    caller: "plugin",
     settings: DEFAULT_SETTINGS,
     store: simulatedStore(world, () => false, {}, {}),
     dataplane,

@@ -2,7 +2,7 @@
 
 import { chainFingerprint } from "../../src/cni/rule-names.ts";
 import { DEFAULT_SETTINGS } from "../../src/cni/settings.ts";
-import { FailureLog } from "../../src/host/failure.ts";
+import { Failure, FailureLog } from "../../src/host/failure.ts";
 import { emptyNetns, INITIAL_PID_NAMESPACE } from "../../src/netns/netns.ts";
 import { addressesOf } from "../../src/store/record.ts";
 import { budgetOf } from "../../src/sweep/env.ts";
@@ -204,7 +204,7 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
               ? elements.remove(batch, readAt)
               : restore(world, family, removalCommands(GRAMMAR, batch));
             if (isDone) guard.removed(batch);
-            else for (const table of batch) errors.set(table, new Error("the batch failed"));
+            else for (const table of batch) errors.set(table, new Failure("refused", "the batch failed"));
           })();
         }
         return { errors };

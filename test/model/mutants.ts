@@ -11,9 +11,9 @@ const EVIDENCE_FIRST = `
 export const MUTANTS = {
   "the endpoint of a starting container": onDocker(
     "live",
-    "verdict/witnesses/daemon.ts",
-    "find(({ mappings }) => !mappings);",
-    "find(() => false);",
+    "verdict/indexes.ts",
+    "endpointsAt: indexBy(endpoints,",
+    "endpointsAt: indexBy(endpoints.filter(({ mappings }) => mappings),",
   ),
   "telling a second dockerd by its bridge": onDocker(
     "live",
@@ -24,15 +24,10 @@ export const MUTANTS = {
   "keeping a rule to a running container": onDocker(
     "live",
     "verdict/witnesses/daemon.ts",
-    "if (!user && !isElsewhere)",
-    "if (!isElsewhere)",
+    "if (user) return",
+    "if (false) return",
   ),
-  "keeping a rule to another host": onDocker(
-    "live",
-    "verdict/witnesses/daemon.ts",
-    "if (!user && !isElsewhere)",
-    "if (!user)",
-  ),
+  "keeping a rule to another host": onDocker("live", "verdict/witnesses/daemon.ts", " && isElsewhere", " && false"),
   "the shape of dockerd's own rules": onDocker("live", "writers/docker/iptables.ts", " || (hasProxy && !bridge)", ""),
   "needing dockerd's answer": onDocker(
     "silence",
@@ -56,8 +51,14 @@ export const MUTANTS = {
   "putting back when dockerd stops answering": onDocker(
     "live",
     "verdict/witnesses/daemon.ts",
-    "if (!hasAnswered(writer, facts))",
-    "if (false)",
+    "if (!daemon) return because(",
+    "if (!daemon) return void because(",
+  ),
+  "putting back a rule that may have been added by hand again": onDocker(
+    "live",
+    "verdict/witnesses/daemon.ts",
+    'testimony.says === "dead" ? undefined',
+    'testimony.code !== "runtime-starting" ? undefined',
   ),
   "the veto of life": mutant("live", "verdict/judge.ts", "if (death && !life)", "if (death)"),
   "reading the rules first": mutant(

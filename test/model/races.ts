@@ -204,7 +204,22 @@ const guestOnASharedRule = {
   ],
 };
 
+/** Two sweeps plan to remove a rule of Docker's. Between their writes, it is added by hand for a new container. */
+const addedByHandAgain = {
+  climate: { docker: true },
+  actions: [
+    act("start", { slot: 3 }),
+    act("add by hand", { slot: 3 }),
+    act("stop", { slot: 3 }),
+    act("sweep", { steps: "until it writes" }),
+    act("sweep"),
+    act("start", { slot: 3 }),
+    act("add by hand", { slot: 3 }),
+  ],
+};
+
 export const RACES = [
+  addedByHandAgain,
   guestOnASharedRule,
   interfacesSwappedUnlisted,
   leaseOfALaterLife,

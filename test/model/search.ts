@@ -13,7 +13,8 @@ export async function search(play, { numRuns, seed, sharesRules, docker, endOnFa
     for (const event of events) seen[event] = (seen[event] ?? 0) + 1;
     if (violations.length > 0) throw new Error(violations.join("\n"));
   });
-  const races = RACES.filter(({ climate }) => !docker && !climate.sharesRules === !sharesRules).map((race) => [race]);
+  const isOfThisKind = ({ climate }) => !climate.docker === !docker && !climate.sharesRules === !sharesRules;
+  const races = RACES.filter(isOfThisKind).map((race) => [race]);
   const result = await fc.check(holds, { numRuns: races.length + numRuns, seed, examples: races, endOnFailure });
   return {
     played: result.numRuns,

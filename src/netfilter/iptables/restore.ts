@@ -46,7 +46,7 @@ export function openTable(programs: Programs, iptables: Iptables, family: Family
       const isLocked = hasCode(error, "out-of-time") && isLegacy && (await isXtablesLocked());
       throw isLocked ? new Failure("out-of-time", `${messageOf(error)}, and the xtables lock is held`) : error;
     });
-    if (exit.status !== 0) throw exitFailure(restoreProgram, exit);
+    if (exit.status !== 0) throw new Failure("refused", exitFailure(restoreProgram, exit).message);
     return commands.length;
   }
 

@@ -7,7 +7,7 @@ import { describeForward, describePort, expectedForwards, type Forward } from ".
 import { shortId } from "../../host/text.ts";
 import { describeNetns } from "../../netns/netns.ts";
 import type { BridgeEndpoint, Published } from "../../writers/published.ts";
-import type { RuleGroup } from "../../writers/rules.ts";
+import { forwardsOf, type RuleGroup } from "../../writers/rules.ts";
 import { isNested } from "../claims.ts";
 import { failedRuntimes, unread } from "../evidence.ts";
 import type { Facts } from "../facts.ts";
@@ -18,7 +18,7 @@ const { alive, dead, unknown } = witnessNamed("runtime");
 /** The names that Docker gives its bridges. A missing link of another name may never have been a bridge. */
 const GENERATED_BRIDGE = /^(docker\d+|br-[\da-f]{12})$/;
 
-const containerOf = ({ id, pod }: BridgeEndpoint) => (pod ? describePod(pod) : shortId(id));
+const nameOf = ({ id, pod }: BridgeEndpoint) => (pod ? describePod(pod) : shortId(id));
 
 /** The rules that an endpoint's container would have for this port, if they led to `address`. */
 const forwardsLike = ({ mappings = [] }: BridgeEndpoint, { hostPort, protocol, address }: Forward) =>
@@ -28,69 +28,92 @@ const forwardsLike = ({ mappings = [] }: BridgeEndpoint, { hostPort, protocol, a
   );
 
 /** The running container that has the rule's address and publishes its port. */
-export const publisherOf = (forward: Forward, facts: Facts): BridgeEndpoint | undefined =>
+const publisherAt = (forward: Forward, facts: Facts): BridgeEndpoint | undefined =>
   facts
     .endpointsAt(forward.address)
     .find((endpoint) =>
       forwardsLike(endpoint, forward).some((own) => describeForward(own) === describeForward(forward)),
     );
 
-/** A container has its endpoint, and may have its rules, while the daemon does not list its ports. */
-const changingAt = (address: string, facts: Facts) => facts.endpointsAt(address).find(({ mappings }) => !mappings);
+/** A container on several networks keeps its old address when the daemon moves its ports to another network. */
+const hasMoved = ({ movedTo }: RuleGroup, { id }: BridgeEndpoint, facts: Facts) =>
+  facts.endpointsAt(movedTo).some((endpoint) => endpoint.id === id);
+
+/** The container that the rule serves. */
+export function publisherOf(group: RuleGroup, facts: Facts): BridgeEndpoint | undefined {
+  const publisher = publisherAt(forwardOf(group), facts);
+  return publisher && !hasMoved(group, publisher, facts) ? publisher : undefined;
+}
 
 /** `group` is one DNAT rule. */
 export function askDaemon(group: RuleGroup, facts: Facts): Testimony {
-  const {
-    writer,
-    rules: [{ forward } = {}],
-  } = group;
-  if (!forward) throw new Error(`a rule of ${writer}'s forwards nothing`);
+  const { writer } = group;
+  const forward = forwardOf(group);
   const { address } = forward;
-  const port = describePort(forward);
-  const publisher = publisherOf(forward, facts);
+  const publisher = publisherAt(forward, facts);
+  if (publisher && hasMoved(group, publisher, facts))
+    return unknown(because("port-moved", `${writer} has moved the ports of ${nameOf(publisher)} to ${group.movedTo}`));
   if (publisher) return alive(because("runtime-running", `${writer} publishes its ports`));
 
-  const holders = facts.holdersOf(address).filter((netns) => !isNested(netns));
   const daemon = daemonOf(group, address, facts);
   if (!daemon) {
-    const served = holders.find(({ pids }) => pids.length > 0);
+    const served = holdersOf(address, facts).find(({ pids }) => pids.length > 0);
     return served
       ? alive(because("address-served", `${address} is held by ${describeNetns(served)}`))
       : unknown(whyUnanswered(group, facts));
   }
+  const testimony = askAboutUnpublished(forward, daemon, facts);
+  const isElsewhere = facts.linksNamed(group.bridge).length > 0 && !facts.bridgeFor(address);
+  return testimony.code === "unpublished" && isElsewhere
+    ? unknown(whyMaybeManual(writer, forward, `${address} is on none of its networks`))
+    : testimony;
+}
+
+/**
+ * For the recheck: why a removed rule is no longer proven dead. A daemon writes no rule that exists already, so a new
+ * container may rely on it.
+ */
+export function whyNeeded(writer: string, forward: Forward, facts: Facts): Reason | undefined {
+  const daemon = facts.daemons.find((each) => each.writer === writer);
+  if (!daemon) return because("runtime-failed", `${writer} does not answer`);
+  const publisher = publisherAt(forward, facts);
+  if (publisher) return because("runtime-running", `${writer} publishes that port for ${nameOf(publisher)}`);
+  const testimony = askAboutUnpublished(forward, daemon, facts);
+  return testimony.says === "dead" ? undefined : testimony;
+}
+
+/** Judges a rule whose port no running container at its address publishes. */
+function askAboutUnpublished(forward: Forward, { writer, endpoints }: Published, facts: Facts): Testimony {
+  const { address } = forward;
   const failure = unread(facts.evidence, "links", "namespaces");
   if (failure) return unknown(failure);
-  if (changingAt(address, facts)) return unknown(whyChanging(writer, address));
+  // A container has its endpoint, and may have its rules, while the daemon does not list its ports.
+  if (facts.endpointsAt(address).some(({ mappings }) => !mappings))
+    return unknown(because("runtime-starting", `${writer} is starting or stopping a container at ${address}`));
 
   // The daemon gives a port to one container at a time, so this rule only takes that container's packets.
   const takesAllPackets = ({ hostIP }: Forward) => !hostIP || hostIP === forward.hostIP;
-  const successor = daemon.endpoints.find((endpoint) => forwardsLike(endpoint, forward).some(takesAllPackets));
-  if (successor) return dead(because("port-taken", `${writer} now publishes its ports for ${containerOf(successor)}`));
+  const successor = endpoints.find((endpoint) => forwardsLike(endpoint, forward).some(takesAllPackets));
+  if (successor) return dead(because("port-taken", `${writer} now publishes its ports for ${nameOf(successor)}`));
 
-  const [user] = [...facts.endpointsAt(address).map(containerOf), ...holders.map(describeNetns)];
-  const isElsewhere = facts.linksNamed(group.bridge).length > 0 && !facts.bridgeFor(address);
-  if (!user && !isElsewhere) return dead(because("unpublished", `${writer} has no container at ${address}`));
-  const where = user ? `${user} has ${address}` : `${address} is on none of its networks`;
-  return unknown(
-    because(
-      "maybe-manual",
-      `${writer} does not publish ${port}, but ${where}, so the rule may have been added by hand`,
-    ),
+  const [user] = [...facts.endpointsAt(address).map(nameOf), ...holdersOf(address, facts).map(describeNetns)];
+  if (user) return unknown(whyMaybeManual(writer, forward, `${user} has ${address}`));
+  return dead(because("unpublished", `${writer} has no container at ${address}`));
+}
+
+function forwardOf(group: RuleGroup): Forward {
+  const [forward] = forwardsOf([group]);
+  if (!forward) throw new Error(`a rule of ${group.writer}'s forwards nothing`);
+  return forward;
+}
+
+const holdersOf = (address: string, facts: Facts) => facts.holdersOf(address).filter((netns) => !isNested(netns));
+
+const whyMaybeManual = (writer: string, forward: Forward, sign: string) =>
+  because(
+    "maybe-manual",
+    `${writer} does not publish ${describePort(forward)}, but ${sign}, so the rule may have been added by hand`,
   );
-}
-
-/** For the recheck. A daemon writes no rule that exists already, so a container may rely on the one that was removed. */
-export function whyNeeded(writer: string, forward: Forward, facts: Facts): Reason | undefined {
-  if (!hasAnswered(writer, facts)) return because("runtime-failed", `${writer} does not answer`);
-  const publisher = publisherOf(forward, facts);
-  if (publisher) return because("runtime-running", `${writer} publishes that port for ${containerOf(publisher)}`);
-  return changingAt(forward.address, facts) && whyChanging(writer, forward.address);
-}
-
-const hasAnswered = (writer: string, facts: Facts) => facts.daemons.some((daemon) => daemon.writer === writer);
-
-const whyChanging = (writer: string, address: string) =>
-  because("runtime-starting", `${writer} is starting or stopping a container at ${address}`);
 
 /** The daemon that has the rule's bridge. Any daemon can speak for a bridge that no longer exists. */
 function daemonOf({ writer, bridge }: RuleGroup, address: string, facts: Facts): Published | undefined {
@@ -100,7 +123,7 @@ function daemonOf({ writer, bridge }: RuleGroup, address: string, facts: Facts):
 }
 
 function whyUnanswered({ writer, target }: RuleGroup, facts: Facts): Reason {
-  if (hasAnswered(writer, facts))
+  if (facts.daemons.some((daemon) => daemon.writer === writer))
     return because("maybe-manual", `${target} is on no bridge of the ${writer} that answers`);
   const failure = failedRuntimes(facts.evidence)[0] ?? unread(facts.evidence, "published");
   return failure ?? because("runtime-failed", `${writer} is not running here, and only it knows whose rule this is`);

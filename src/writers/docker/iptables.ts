@@ -5,9 +5,12 @@
 //   -A DOCKER ! -s fe80::/10 ! -i br-a99527fb2667 -p tcp -m tcp --dport 8082 -j DNAT --to-destination [fd00:7::2]:80
 //
 // Without docker-proxy they have no `! -i`. A port's ACCEPT in the filter table is left alone: ports with the same
-// target share it, and it leads no packet anywhere.
+// target share it, and it leads no packet anywhere:
+//
+//   -A DOCKER -d 172.17.0.2/32 ! -i docker0 -o docker0 -p tcp -m tcp --dport 80 -j ACCEPT
 
 import { canonicalAddress, type Family, isRoutable } from "../../cni/address.ts";
+import { describePort } from "../../cni/ports.ts";
 import type { Programs } from "../../host/programs.ts";
 import { ENTRY_CHAINS, type Listing, lackingJumps, targetOf } from "../../netfilter/iptables/listing.ts";
 import { openTable } from "../../netfilter/iptables/restore.ts";
@@ -15,8 +18,15 @@ import type { Iptables } from "../../netfilter/iptables/tools.ts";
 import type { Backend } from "../../store/record.ts";
 import type { Driver } from "../driver.ts";
 import { type IptablesGrammar, iptablesIdentity, iptablesWrites } from "../iptables-commands.ts";
-import type { PlacedRule } from "../rules.ts";
-import { portKey, type RuleGroup, type Table, type TableRef } from "../rules.ts";
+import {
+  type DnatPath,
+  dnatPathsOf,
+  type PlacedRule,
+  portKey,
+  type RuleGroup,
+  type Table,
+  type TableRef,
+} from "../rules.ts";
 import { CHAIN } from "./names.ts";
 
 const DNAT = new RegExp(
@@ -25,7 +35,9 @@ const DNAT = new RegExp(
     String.raw`-j DNAT --to-destination \[?(?<target>[\da-f.:]+?)\]?:(?<containerPort>\d{1,5})$`,
 );
 
-/** Leaves what a bridge's containers send to the node's ports to docker-proxy. */
+const ACCEPT = /^-A \S+ -d (?<target>[\da-f.:]+)\/\d+ .* -m (?<protocol>\w+) --dport (?<port>\d+) -j ACCEPT$/;
+
+/** With this rule, docker-proxy gets the packets that a bridge's containers send to the node's ports. */
 const BRIDGE_RETURN = new RegExp(String.raw`^-A ${CHAIN} -i \S+ -j RETURN$`);
 
 export const GRAMMAR: IptablesGrammar = { writes: (line) => DNAT.test(line), makes: () => false };
@@ -54,10 +66,35 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
     async read() {
       const table = parseIptables(iptables.mode, family, await nat.list([...ENTRY_CHAINS, CHAIN]));
       if (!table) throw new Error(`${nat.restoreProgram} cannot list ${CHAIN}`);
+      // Few ports have two rules, so the filter table is seldom listed.
+      const contests = contestsIn(table);
+      if (contests.length > 0) markMoved(contests, await openTable(programs, iptables, family, "filter").list([CHAIN]));
       return [table];
     },
     ...iptablesWrites(GRAMMAR, nat),
   };
+}
+
+/** The rules of each port that has more than one. */
+const contestsIn = ({ groups }: Table): DnatPath[][] =>
+  [...Map.groupBy(dnatPathsOf(groups), ({ forward }) => describePort(forward)).values()].filter(
+    (paths) => paths.length > 1,
+  );
+
+/** dockerd's API does not say on which of a container's networks it publishes a port, but its ACCEPT rules do. */
+function markMoved(contests: DnatPath[][], filter: Listing): void {
+  const accepted = new Set(
+    filter.get(CHAIN)?.map((line) => {
+      const { target = "", protocol, port } = ACCEPT.exec(line)?.groups ?? {};
+      return `${canonicalAddress(target)} ${protocol} ${port}`;
+    }),
+  );
+  const isAccepted = ({ forward }: DnatPath) =>
+    accepted.has(`${forward.address} ${forward.protocol} ${forward.containerPort}`);
+  for (const paths of contests) {
+    const movedTo = paths.findLast(isAccepted)?.forward.address;
+    for (const path of paths) if (!isAccepted(path) && path.forward.address !== movedTo) path.group.movedTo = movedTo;
+  }
 }
 
 /** Undefined unless this dockerd could have written the rule. The usual recipe for adding a port by hand has no `! -i`. */
