@@ -2,7 +2,7 @@
 // survive a lost DEL and a reboot, so neither proves that a pod is alive.
 
 import * as z from "zod/mini";
-import { type Infer, maybeFlag, maybeText } from "../host/schema.ts";
+import { type Infer, maybeFlag, maybeText, nullableList, nullableText } from "../host/schema.ts";
 import { addressSchema, canonicalCidr, cidrSchema } from "./address.ts";
 import { conflistSchema } from "./conflist.ts";
 import { nameSchema, workloadSchema } from "./names.ts";
@@ -89,8 +89,8 @@ export type ResultSummary = Infer<typeof resultSummarySchema>;
 
 // Go writes a nil slice as `null`.
 export const wireResult = z.object({
-  interfaces: z.nullish(z.array(z.object({ name: z.nullish(z.string()), sandbox: z.nullish(z.string()) }))),
-  ips: z.nullish(z.array(z.object({ address: z.nullish(z.string()), interface: z.nullish(z.number()) }))),
+  interfaces: nullableList(z.object({ name: nullableText(), sandbox: nullableText() })),
+  ips: nullableList(z.object({ address: nullableText(), interface: z.nullish(z.number()) })),
 });
 
 export function summarizeResult(result: z.output<typeof wireResult>, ifname: string): ResultSummary {

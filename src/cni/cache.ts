@@ -6,7 +6,7 @@ import * as z from "zod/mini";
 import { memoized } from "../host/collections.ts";
 import { attempt, okValue } from "../host/failure.ts";
 import { namesIn, readDated } from "../host/files.ts";
-import { decode } from "../host/schema.ts";
+import { decode, nullableList } from "../host/schema.ts";
 import { type CachedAttachment, type CacheFile, summarizeResult, wireResult } from "./attachment.ts";
 import { type Conflist, parseConflist, servesHostPorts } from "./conflist.ts";
 import { nameSchema, workloadOf } from "./names.ts";
@@ -19,7 +19,7 @@ const cacheFile = z.object({
   networkName: nameSchema(),
   config: z.string(),
   netns: z.optional(z.string()),
-  cniArgs: z.nullish(z.array(z.array(z.string()))),
+  cniArgs: nullableList(z.array(z.string())),
   capabilityArgs: z.nullish(z.object({ portMappings: wireMappings })),
   result: wireResult,
 });

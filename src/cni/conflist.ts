@@ -2,7 +2,7 @@
 
 import * as z from "zod/mini";
 import { attempt } from "../host/failure.ts";
-import { decode, type Infer, maybeFlag, maybeText } from "../host/schema.ts";
+import { decode, type Infer, maybeFlag, maybeText, nullableList, nullableText } from "../host/schema.ts";
 import { nameSchema } from "./names.ts";
 import { DEFAULT_SETTINGS } from "./settings.ts";
 
@@ -67,9 +67,7 @@ export const isMultus = ({ type }: PluginEntry): boolean => /^multus(-shim|-cni)
 /** From the top of a file, the keys and indexes that lead to a value. */
 export type JsonPath = (string | number)[];
 
-const multus = z.lazy(() =>
-  z.object({ delegates: z.nullish(z.array(z.unknown())), clusterNetwork: z.nullish(z.string()) }),
-);
+const multus = z.lazy(() => z.object({ delegates: nullableList(z.unknown()), clusterNetwork: nullableText() }));
 
 /**
  * The chains inside Multus's entry. One that cannot be parsed is skipped, because Multus accepts a delegate without a

@@ -6,18 +6,33 @@ import * as z from "zod/mini";
 import { distinct } from "../host/collections.ts";
 import { attempt, okValue } from "../host/failure.ts";
 import { readIfPresent, readText } from "../host/files.ts";
-import { bigNumber, decode, type Infer, maybeText } from "../host/schema.ts";
+import { bigNumber, decode, type Infer, maybeText, nullableList, nullableText } from "../host/schema.ts";
 import { canonicalAddress, canonicalCidr, cidrSchema, familyOf, numberOf, rangeOf, subnetOf } from "./address.ts";
 import type { Conflist } from "./conflist.ts";
 
 const mainPlugin = z.lazy(() => {
-  const text = z.nullish(z.string());
-  const range = z.object({ subnet: text, rangeStart: text, rangeEnd: text, gateway: text });
+  const range = z.object({
+    subnet: nullableText(),
+    rangeStart: nullableText(),
+    rangeEnd: nullableText(),
+    gateway: nullableText(),
+  });
   const ipam = z.nullish(
-    z.object({ ...range.shape, type: text, dataDir: text, ranges: z.nullish(z.array(z.array(range))) }),
+    z.object({ ...range.shape, type: nullableText(), dataDir: nullableText(), ranges: nullableList(z.array(range)) }),
   );
-  const common = { type: text, bridge: text, ipam, ipMasq: z.nullish(z.boolean()), ipMasqBackend: text };
-  return z.object({ ...common, subnetFile: text, dataDir: text, delegate: z.nullish(z.object(common)) });
+  const common = {
+    type: nullableText(),
+    bridge: nullableText(),
+    ipam,
+    ipMasq: z.nullish(z.boolean()),
+    ipMasqBackend: nullableText(),
+  };
+  return z.object({
+    ...common,
+    subnetFile: nullableText(),
+    dataDir: nullableText(),
+    delegate: z.nullish(z.object(common)),
+  });
 });
 
 const FLANNEL_SUBNET_FILE = "/run/flannel/subnet.env";

@@ -3,6 +3,7 @@
 import * as z from "zod/mini";
 import { distinct, indexBy } from "../host/collections.ts";
 import type { Infer } from "../host/schema.ts";
+import { nullableList, nullableText } from "../host/schema.ts";
 import { abridge } from "../host/text.ts";
 import {
   addressSchema,
@@ -31,15 +32,17 @@ const wireMapping = z.lazy(() => {
   const port = z
     .number()
     .check(z.refine((number) => Number.isInteger(number) && number >= 0 && number <= 65535, "is not a port"));
-  const text = z.nullish(z.string());
   // Go matches JSON keys in any case, and containerd, nerdctl and Nomad do capitalise these.
   const lowerCaseKeys = z.transform((entry: unknown) =>
     Object.fromEntries(Object.entries(entry ?? {}).map(([key, value]) => [key.toLowerCase(), value])),
   );
-  return z.pipe(lowerCaseKeys, z.object({ hostport: port, containerport: port, protocol: text, hostip: text }));
+  return z.pipe(
+    lowerCaseKeys,
+    z.object({ hostport: port, containerport: port, protocol: nullableText(), hostip: nullableText() }),
+  );
 });
 
-export const wireMappings = z.nullish(z.array(wireMapping));
+export const wireMappings = nullableList(wireMapping);
 
 export function mappingsFrom(entries: z.output<typeof wireMappings>): PortMapping[] {
   return (entries ?? [])

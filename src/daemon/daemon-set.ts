@@ -8,6 +8,7 @@
 import * as z from "zod/mini";
 import { type Deadline, deadlineIn, sleep } from "../host/clock.ts";
 import { attemptAsync, errorOf, type Failure, messageOf, okValue } from "../host/failure.ts";
+import { nullableText } from "../host/schema.ts";
 import type { Api } from "../kube/api.ts";
 import { DAEMON_SETS, type DaemonSet, purposeOf, whyUnwanted } from "../kube/daemonset.ts";
 import { listAll } from "../kube/list.ts";
@@ -25,7 +26,7 @@ const REFUSAL_MS = 60_000;
 /** The pause between two reads of the DaemonSet. It doubles from the first value while a change is expected. */
 const REREAD_MS = { first: 1000, inDoubt: 20_000, atRest: 600_000 };
 
-const metadata = z.object({ name: z.string(), resourceVersion: z.string(), deletionTimestamp: z.nullish(z.string()) });
+const metadata = z.object({ name: z.string(), resourceVersion: z.string(), deletionTimestamp: nullableText() });
 const CONFIG_MAPS = { group: "/api/v1", plural: "configmaps", labels: "", schema: z.object({ metadata }) };
 
 export interface OwnDaemonSet {

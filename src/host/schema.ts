@@ -12,6 +12,10 @@ export const maybeInt = () => z.optional(z.int());
 export const maybeNumber = () => z.optional(z.number());
 export const maybeFlag = () => z.optional(z.boolean());
 
+// Go writes an unset field as null, or leaves it out.
+export const nullableText = () => z.nullish(z.string());
+export const nullableList = <Item extends z.ZodMiniType>(item: Item) => z.nullish(z.array(item));
+
 // The codecs below convert between the JSON of a snapshot file and the program's own types.
 
 export const mapOf = <Value>(value: z.ZodMiniType<Value>) =>

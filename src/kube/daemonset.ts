@@ -2,15 +2,19 @@
 
 import * as z from "zod/mini";
 import type { Mode } from "../cni/settings.ts";
+import { nullableList, nullableText } from "../host/schema.ts";
 import type { ClusterNode } from "./nodes.ts";
 
-const list = <Item extends z.ZodMiniType>(item: Item) => z.nullish(z.array(item));
-const text = () => z.nullish(z.string());
 const labels = () => z.nullish(z.record(z.string(), z.string()));
 
-const requirement = z.object({ key: z.string(), operator: z.string(), values: list(z.string()) });
-const term = z.object({ matchExpressions: list(requirement), matchFields: list(requirement) });
-const toleration = z.object({ key: text(), operator: text(), value: text(), effect: text() });
+const requirement = z.object({ key: z.string(), operator: z.string(), values: nullableList(z.string()) });
+const term = z.object({ matchExpressions: nullableList(requirement), matchFields: nullableList(requirement) });
+const toleration = z.object({
+  key: nullableText(),
+  operator: nullableText(),
+  value: nullableText(),
+  effect: nullableText(),
+});
 const required = z.nullish(z.object({ nodeSelectorTerms: z.array(term) }));
 
 const daemonSet = z.object({
@@ -19,7 +23,7 @@ const daemonSet = z.object({
     namespace: z.string(),
     uid: z.string(),
     generation: z.number(),
-    deletionTimestamp: text(),
+    deletionTimestamp: nullableText(),
   }),
   spec: z.object({
     template: z.object({
@@ -28,8 +32,8 @@ const daemonSet = z.object({
         affinity: z.nullish(
           z.object({ nodeAffinity: z.nullish(z.object({ requiredDuringSchedulingIgnoredDuringExecution: required })) }),
         ),
-        tolerations: list(toleration),
-        containers: z.array(z.object({ command: list(z.string()), args: list(z.string()) })),
+        tolerations: nullableList(toleration),
+        containers: z.array(z.object({ command: nullableList(z.string()), args: nullableList(z.string()) })),
       }),
     }),
   }),

@@ -5,27 +5,26 @@ import { resolve } from "node:path";
 import { promisify } from "node:util";
 import * as z from "zod/mini";
 import { attempt } from "../host/failure.ts";
+import { nullableList, nullableText } from "../host/schema.ts";
 
 const PATIENCE_MS = 14_000;
 /** A credential is not used in its last seconds, because it could expire during the request. */
 const MARGIN_MS = 10_000;
 
-const text = () => z.nullish(z.string());
-
 export const execPlugin = z.object({
-  apiVersion: text(),
+  apiVersion: nullableText(),
   command: z.string(),
-  args: z.nullish(z.array(z.coerce.string())),
-  env: z.nullish(z.array(z.object({ name: z.string(), value: z.coerce.string() }))),
+  args: nullableList(z.coerce.string()),
+  env: nullableList(z.object({ name: z.string(), value: z.coerce.string() })),
   provideClusterInfo: z.nullish(z.boolean()),
 });
 
 const execCredential = z.object({
   status: z.object({
-    token: text(),
-    clientCertificateData: text(),
-    clientKeyData: text(),
-    expirationTimestamp: text(),
+    token: nullableText(),
+    clientCertificateData: nullableText(),
+    clientKeyData: nullableText(),
+    expirationTimestamp: nullableText(),
   }),
 });
 type Credential = z.output<typeof execCredential>["status"];

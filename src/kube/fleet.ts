@@ -1,6 +1,7 @@
 // Reads all that `ledger status` needs, in three paged lists, however many nodes there are.
 
 import * as z from "zod/mini";
+import { nullableList, nullableText } from "../host/schema.ts";
 import type { Api } from "./api.ts";
 import { DAEMON_SETS, type DaemonSet } from "./daemonset.ts";
 import { listAll } from "./list.ts";
@@ -8,15 +9,14 @@ import { type ClusterNode, conditions, NODES } from "./nodes.ts";
 
 const SELECTOR = "app.kubernetes.io/name=ledger";
 
-const text = z.nullish(z.string());
-const waiting = z.nullish(z.object({ reason: text, message: text }));
+const waiting = z.nullish(z.object({ reason: nullableText(), message: nullableText() }));
 
 const ownPod = z.object({
-  metadata: z.object({ name: z.string(), namespace: z.string(), deletionTimestamp: text }),
-  spec: z.object({ nodeName: text }),
+  metadata: z.object({ name: z.string(), namespace: z.string(), deletionTimestamp: nullableText() }),
+  spec: z.object({ nodeName: nullableText() }),
   status: z.object({
     conditions,
-    containerStatuses: z.nullish(z.array(z.object({ state: z.object({ waiting }) }))),
+    containerStatuses: nullableList(z.object({ state: z.object({ waiting }) })),
   }),
 });
 export type OwnPod = z.output<typeof ownPod>;

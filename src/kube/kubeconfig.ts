@@ -10,15 +10,14 @@ import { load, YAMLException } from "js-yaml";
 import * as z from "zod/mini";
 import { messageOf } from "../host/failure.ts";
 import { readText } from "../host/files.ts";
-import { validate } from "../host/schema.ts";
+import { nullableList, nullableText, validate } from "../host/schema.ts";
 import type { Credentials } from "./api.ts";
 import { execPlugin, openExecPlugin } from "./exec-plugin.ts";
 
 const MOST_MIB = 4;
 
-const text = () => z.nullish(z.string());
 /** Only the current context's entries are validated in full, so that a fault in another cluster's does no harm. */
-const named = () => z.nullish(z.array(z.looseObject({ name: z.coerce.string() })));
+const named = () => nullableList(z.looseObject({ name: z.coerce.string() }));
 const file = z.object({
   "current-context": z.nullish(z.coerce.string()),
   contexts: named(),
@@ -29,28 +28,28 @@ const context = z.object({ context: z.object({ cluster: z.coerce.string(), user:
 const cluster = z.object({
   cluster: z.object({
     server: z.string(),
-    "certificate-authority": text(),
-    "certificate-authority-data": text(),
+    "certificate-authority": nullableText(),
+    "certificate-authority-data": nullableText(),
     "insecure-skip-tls-verify": z.nullish(z.boolean()),
-    "tls-server-name": text(),
-    "proxy-url": text(),
+    "tls-server-name": nullableText(),
+    "proxy-url": nullableText(),
     extensions: named(),
   }),
 });
 const user = z.object({
   user: z.nullish(
     z.object({
-      token: text(),
-      tokenFile: text(),
-      "client-certificate": text(),
-      "client-certificate-data": text(),
-      "client-key": text(),
-      "client-key-data": text(),
-      username: text(),
-      password: text(),
-      as: text(),
+      token: nullableText(),
+      tokenFile: nullableText(),
+      "client-certificate": nullableText(),
+      "client-certificate-data": nullableText(),
+      "client-key": nullableText(),
+      "client-key-data": nullableText(),
+      username: nullableText(),
+      password: nullableText(),
+      as: nullableText(),
       exec: z.nullish(execPlugin),
-      "auth-provider": z.nullish(z.object({ config: z.nullish(z.object({ "id-token": text() })) })),
+      "auth-provider": z.nullish(z.object({ config: z.nullish(z.object({ "id-token": nullableText() })) })),
     }),
   ),
 });

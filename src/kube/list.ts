@@ -2,7 +2,7 @@
 
 import * as z from "zod/mini";
 import type { Fields } from "../host/protobuf.ts";
-import { decode, validate } from "../host/schema.ts";
+import { decode, nullableText, validate } from "../host/schema.ts";
 import { type Api, wholeBodyOf } from "./api.ts";
 import { type ClusterState, KINDS, type Node, node, objectKey, serviceKeyOf, sliceSelectorFor } from "./objects.ts";
 import { HTTP, isRefusal, unlessRefused } from "./refusal.ts";
@@ -42,7 +42,7 @@ export async function listAll<Item>(
   namespace?: string,
 ) {
   const page = z.object({
-    metadata: z.object({ resourceVersion: z.string(), continue: z.nullish(z.string()) }),
+    metadata: z.object({ resourceVersion: z.string(), continue: nullableText() }),
     items: z.nullable(z.array(kind.schema)),
   });
   const { fromWire, timeoutMs } = kind;

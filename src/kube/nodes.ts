@@ -5,25 +5,24 @@ import * as z from "zod/mini";
 import { podSchema } from "../cni/names.ts";
 import type { Mode } from "../cni/settings.ts";
 import { MODE_LABEL, MODES } from "../cni/settings.ts";
-import { maybeText, texts } from "../host/schema.ts";
+import { maybeText, nullableList, nullableText, texts } from "../host/schema.ts";
 import type { Api } from "./api.ts";
 import { HTTP, unlessRefused } from "./refusal.ts";
 
 export const REPORT_ANNOTATION = "cni-ledger/status";
 
-const text = z.nullish(z.string());
-export const conditions = z.nullish(
-  z.array(z.object({ type: z.string(), status: z.string(), lastTransitionTime: text })),
+export const conditions = nullableList(
+  z.object({ type: z.string(), status: z.string(), lastTransitionTime: nullableText() }),
 );
 
 const clusterNode = z.object({
   metadata: z.object({
     name: z.string(),
-    uid: text,
+    uid: nullableText(),
     labels: z.nullish(z.record(z.string(), z.string())),
-    annotations: z.nullish(z.object({ [REPORT_ANNOTATION]: text })),
+    annotations: z.nullish(z.object({ [REPORT_ANNOTATION]: nullableText() })),
   }),
-  spec: z.object({ taints: z.nullish(z.array(z.object({ key: z.string(), value: text, effect: z.string() }))) }),
+  spec: z.object({ taints: nullableList(z.object({ key: z.string(), value: nullableText(), effect: z.string() })) }),
   status: z.nullish(z.object({ conditions })),
 });
 export type ClusterNode = z.output<typeof clusterNode>;

@@ -2,37 +2,42 @@
 
 import * as z from "zod/mini";
 import { canonicalAddress, canonicalCidr } from "../cni/address.ts";
+import { nullableList, nullableText } from "../host/schema.ts";
 
 const SERVICE_NAME = "kubernetes.io/service-name";
 const PROXY_NAME = "service.kubernetes.io/service-proxy-name";
 const ZONE = "topology.kubernetes.io/zone";
 
-const text = z.nullish(z.string());
 const flag = z.nullish(z.boolean());
-const listOf = <Item extends z.ZodMiniType>(item: Item) => z.nullish(z.array(item));
-const names = listOf(z.object({ name: z.string() }));
+const names = nullableList(z.object({ name: z.string() }));
 
 const metadata = z.object({
   name: z.string(),
   namespace: z.string(),
-  resourceVersion: text,
-  labels: z.nullish(z.object({ [SERVICE_NAME]: text, [PROXY_NAME]: text })),
+  resourceVersion: nullableText(),
+  labels: z.nullish(z.object({ [SERVICE_NAME]: nullableText(), [PROXY_NAME]: nullableText() })),
 });
 
 export const service = z.object({
   metadata,
   spec: z.object({
-    type: text,
-    clusterIP: text,
-    clusterIPs: listOf(z.string()),
-    externalIPs: listOf(z.string()),
-    externalTrafficPolicy: text,
-    internalTrafficPolicy: text,
-    sessionAffinity: text,
-    ports: listOf(z.object({ name: text, protocol: text, port: z.int(), nodePort: z.nullish(z.int()) })),
+    type: nullableText(),
+    clusterIP: nullableText(),
+    clusterIPs: nullableList(z.string()),
+    externalIPs: nullableList(z.string()),
+    externalTrafficPolicy: nullableText(),
+    internalTrafficPolicy: nullableText(),
+    sessionAffinity: nullableText(),
+    ports: nullableList(
+      z.object({ name: nullableText(), protocol: nullableText(), port: z.int(), nodePort: z.nullish(z.int()) }),
+    ),
   }),
   status: z.nullish(
-    z.object({ loadBalancer: z.nullish(z.object({ ingress: listOf(z.object({ ip: text, ipMode: text })) })) }),
+    z.object({
+      loadBalancer: z.nullish(
+        z.object({ ingress: nullableList(z.object({ ip: nullableText(), ipMode: nullableText() })) }),
+      ),
+    }),
   ),
 });
 export type Service = z.output<typeof service>;
@@ -40,12 +45,12 @@ export type Service = z.output<typeof service>;
 export const slice = z.object({
   metadata,
   addressType: z.string(),
-  ports: listOf(z.object({ name: text, protocol: text, port: z.nullish(z.int()) })),
-  endpoints: listOf(
+  ports: nullableList(z.object({ name: nullableText(), protocol: nullableText(), port: z.nullish(z.int()) })),
+  endpoints: nullableList(
     z.object({
       addresses: z.array(z.string()),
       conditions: z.nullish(z.object({ ready: flag, serving: flag, terminating: flag })),
-      nodeName: text,
+      nodeName: nullableText(),
       hints: z.nullish(z.object({ forZones: names, forNodes: names })),
     }),
   ),
@@ -58,9 +63,9 @@ export const minorOf = (version?: string | null): number | undefined =>
 
 export const node = z.pipe(
   z.object({
-    metadata: z.object({ name: z.string(), labels: z.nullish(z.object({ [ZONE]: text })) }),
-    spec: z.object({ podCIDR: text, podCIDRs: listOf(z.string()) }),
-    status: z.nullish(z.object({ nodeInfo: z.nullish(z.object({ kubeletVersion: text })) })),
+    metadata: z.object({ name: z.string(), labels: z.nullish(z.object({ [ZONE]: nullableText() })) }),
+    spec: z.object({ podCIDR: nullableText(), podCIDRs: nullableList(z.string()) }),
+    status: z.nullish(z.object({ nodeInfo: z.nullish(z.object({ kubeletVersion: nullableText() })) })),
   }),
   z.transform(({ metadata, spec, status }) => ({
     name: metadata.name,

@@ -5,7 +5,7 @@ import { isAbsolute } from "node:path";
 import { parseArgs } from "node:util";
 import * as z from "zod/mini";
 import { pluginEntry, savedEntrySchema } from "../cni/conflist.ts";
-import { decode, type Infer, maybeFlag, maybeText, texts, validate } from "../host/schema.ts";
+import { decode, type Infer, maybeFlag, maybeText, nullableList, texts, validate } from "../host/schema.ts";
 import { argumentsOf, processName, readPids } from "../netns/processes.ts";
 
 export const cniSetupSchema = () =>
@@ -28,8 +28,8 @@ type CniSetup = Infer<typeof cniSetupSchema>;
 const cniconfig = z.object({
   PluginConfDir: z.string(),
   PluginDirs: z.array(z.string()),
-  Networks: z.nullish(
-    z.array(z.object({ Config: z.object({ Name: z.string(), Plugins: z.array(z.object({ Source: z.string() })) }) })),
+  Networks: nullableList(
+    z.object({ Config: z.object({ Name: z.string(), Plugins: z.array(z.object({ Source: z.string() })) }) }),
   ),
 });
 

@@ -2,7 +2,7 @@
 
 import * as z from "zod/mini";
 import type { Pod } from "../cni/names.ts";
-import { decode } from "../host/schema.ts";
+import { decode, nullableList } from "../host/schema.ts";
 import { httpGet } from "./http.ts";
 import type { RuntimeClient, Sandbox } from "./runtime.ts";
 
@@ -10,7 +10,7 @@ export const container = z.object({
   Id: z.string(),
   State: z.string(),
   Created: z.optional(z.number()),
-  Names: z.nullish(z.array(z.string())),
+  Names: nullableList(z.string()),
   Labels: z.nullish(z.record(z.string(), z.string())),
   HostConfig: z.nullish(z.object({ NetworkMode: z.optional(z.string()) })),
 });

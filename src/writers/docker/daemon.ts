@@ -4,13 +4,13 @@
 import * as z from "zod/mini";
 import { canonicalAddress, withoutPrefix } from "../../cni/address.ts";
 import { hasCode } from "../../host/failure.ts";
-import { maybeText } from "../../host/schema.ts";
+import { maybeText, nullableList } from "../../host/schema.ts";
 import { container, isRunning, openDocker, podOfContainer } from "../../runtimes/docker.ts";
 import type { BridgeEndpoint, Published } from "../published.ts";
 import { readSettings } from "./settings.ts";
 
 const port = z.object({ IP: maybeText(), PublicPort: z.optional(z.int()), PrivatePort: z.int(), Type: z.string() });
-const containers = z.array(z.extend(container, { Ports: z.nullish(z.array(port)) }));
+const containers = z.array(z.extend(container, { Ports: nullableList(port) }));
 
 const network = z.object({
   Id: z.string(),

@@ -4,7 +4,7 @@ import { existsSync } from "node:fs";
 import { parseArgs } from "node:util";
 import * as z from "zod/mini";
 import { readIfPresent } from "../../host/files.ts";
-import { decode } from "../../host/schema.ts";
+import { decode, nullableText } from "../../host/schema.ts";
 import { readCommands } from "../../netns/processes.ts";
 import type { Published } from "../published.ts";
 import { RUN_DIR } from "./names.ts";
@@ -14,7 +14,7 @@ const FLAGS = { "config-file": { type: "string" }, "firewall-backend": { type: "
 const daemonJson = z.object({
   iptables: z.nullish(z.boolean()),
   "userland-proxy": z.nullish(z.boolean()),
-  "firewall-backend": z.nullish(z.string()),
+  "firewall-backend": nullableText(),
 });
 
 export const isInstalled = (): boolean => [RUN_DIR, "/var/lib/docker"].some((path) => existsSync(path));

@@ -9,7 +9,7 @@ import type { ContainerName } from "../../cni/names.ts";
 import { nameSchema } from "../../cni/names.ts";
 import { attempt, okValue, tolerate } from "../../host/failure.ts";
 import { namesIn, readDated, readIfPresent, readText } from "../../host/files.ts";
-import { decode } from "../../host/schema.ts";
+import { decode, nullableList, nullableText } from "../../host/schema.ts";
 import { PROCESS_ENDED } from "../../netns/processes.ts";
 import type { SavedPorts } from "../rules.ts";
 import { RUN_DIR } from "./names.ts";
@@ -27,12 +27,10 @@ const state = z.object({
   network_name: nameSchema(),
   /** Written after netavark 2.1.0. A container on an internal network has ports in the file, but gets no rules. */
   internal: z.optional(z.boolean()),
-  container_ip_v4: z.nullish(z.string()),
-  container_ip_v6: z.nullish(z.string()),
-  port_mappings: z.nullish(
-    z.array(
-      z.object({ host_ip: z.string(), host_port: port, container_port: port, protocol: z.string(), range: port }),
-    ),
+  container_ip_v4: nullableText(),
+  container_ip_v6: nullableText(),
+  port_mappings: nullableList(
+    z.object({ host_ip: z.string(), host_port: port, container_port: port, protocol: z.string(), range: port }),
   ),
 });
 
@@ -65,7 +63,7 @@ export function readSavedPorts(): SavedPorts[] {
   });
 }
 
-const storedContainers = z.array(z.object({ id: z.string(), names: z.nullish(z.array(z.string())) }));
+const storedContainers = z.array(z.object({ id: z.string(), names: nullableList(z.string()) }));
 
 /** The names in podman's storage. It has a second file for containers that run with `--rm`. A name is only a label, so a file that cannot be read gives none. */
 export function readNames(): ContainerName[] {
