@@ -1,14 +1,13 @@
 // Checks, after `gc` or `repair`, whether packets to the ports that it touched reach their pods. Correct rules do not
 // prove that, because a filter or an old flow may still be in the way.
 
-import { describePod } from "../cni/names.ts";
+import { describeContainer } from "../cni/names.ts";
 import { describeForward, type Forward, overlapping } from "../cni/ports.ts";
 import { portOf } from "../doctor/advice.ts";
 import { diagnosePorts, PORT_SOURCES } from "../doctor/diagnose.ts";
 import { FINDINGS, type Finding } from "../doctor/findings.ts";
 import { distinct, distinctBy, once } from "../host/collections.ts";
 import { attemptAsync, Failure, okValue, succeeded } from "../host/failure.ts";
-import { shortId } from "../host/text.ts";
 import { openNetfilter } from "../snapshot/netfilter.ts";
 import { readSources } from "../snapshot/sources.ts";
 import { followAll, livePortsIn, type TracedRequest } from "../snapshot/traces.ts";
@@ -65,7 +64,7 @@ export async function checkPorts(context: Context, survey: Survey, touched: Forw
 /** A problem for each of the first few findings, with its fix. */
 export function stillDead(findings: Finding[], isVerbose?: boolean): Failure[] {
   const sentences = findings.map(({ pod, id, message, fix }) => {
-    const whose = pod ? describePod(pod) : id && shortId(id);
+    const whose = describeContainer({ id, pod });
     return `still dead${whose ? ` for ${whose}` : ""}: ${message}; fix: ${fix}`;
   });
   return firstOf(distinct(sentences), isVerbose).map((message) => new Failure("port-blocked", message));

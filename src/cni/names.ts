@@ -2,6 +2,7 @@
 
 import * as z from "zod/mini";
 import { type Infer, maybeText } from "../host/schema.ts";
+import { shortId } from "../host/text.ts";
 
 const NAME = /^[a-zA-Z0-9][a-zA-Z0-9_.-]*$/;
 export const NAME_RULE = "must start with a letter or digit, and hold only letters, digits, '_', '.' and '-'";
@@ -45,6 +46,10 @@ export function workloadOf(pairs: string[][]): Workload {
 }
 
 export const describePod = (pod: Pod): string => (pod.namespace ? `${pod.namespace}/${pod.name}` : pod.name);
+
+/** A container's pod, or else its short ID. Empty if neither is known. */
+export const describeContainer = ({ id = "", pod }: { id?: string; pod?: Pod }): string =>
+  pod ? describePod(pod) : shortId(id);
 
 export const containerNameSchema = () => z.object({ id: z.string(), pod: podSchema() });
 export type ContainerName = Infer<typeof containerNameSchema>;

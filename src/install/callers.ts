@@ -2,13 +2,12 @@
 
 import type { CachedAttachment } from "../cni/attachment.ts";
 import { isMultus, ledgerEntriesIn } from "../cni/conflist.ts";
-import { describePod } from "../cni/names.ts";
+import { describeContainer } from "../cni/names.ts";
 import type { Chain } from "../config/chains.ts";
 import { deadlineIn, sleep } from "../host/clock.ts";
 import { distinct } from "../host/collections.ts";
 import { attemptAsync, okValue } from "../host/failure.ts";
 import { outputOf } from "../host/programs.ts";
-import { shortId } from "../host/text.ts";
 import { argumentsOf, knownPlugins, processName, readRunningCalls } from "../netns/processes.ts";
 import type { Env } from "../sweep/env.ts";
 import { judge } from "../verdict/judge.ts";
@@ -35,7 +34,7 @@ export function replayingPods({ facts }: Survey, chains: Chain[]): string[] {
     if (chains.some(({ name, kind }) => name === network && kind === "nerdctl")) return false;
     return judge(ownerOfCached(cached, facts), facts).verdict !== "stale";
   };
-  return distinct(facts.cache.filter(mayReplay).map(({ pod, id }) => (pod ? describePod(pod) : shortId(id))));
+  return distinct(facts.cache.filter(mayReplay).map(describeContainer));
 }
 
 /**

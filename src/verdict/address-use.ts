@@ -1,7 +1,6 @@
 // Works out who has each of an owner's addresses now.
 
-import { describePod } from "../cni/names.ts";
-import { shortId } from "../host/text.ts";
+import { describeContainer } from "../cni/names.ts";
 import type { Netns } from "../netns/netns.ts";
 import { describeNetns } from "../netns/netns.ts";
 import { addressesOf } from "../store/record.ts";
@@ -81,9 +80,8 @@ function otherUserOf(address: string, holders: Netns[], owner: Owner, facts: Fac
     .flatMap((record) => facts.claimsBy(record.id).filter((claim) => claim.record === record && claim.isProven));
   const [user] = [...onInterface, ...recorded];
   if (!user?.id) return undefined;
-  const pod = podOf(user.id, facts);
   return {
-    name: pod ? describePod(pod) : shortId(user.id),
+    name: describeContainer({ id: user.id, pod: podOf(user.id, facts) }),
     isLive: user.netns.pids.length > 0 || facts.callsOf(user.id).some(({ verb }) => verb !== "DEL"),
   };
 }

@@ -1,7 +1,7 @@
 // Turns findings and journal entries into the texts of Kubernetes Events and conditions.
 
 import type { Pod } from "../../cni/names.ts";
-import { describePod } from "../../cni/names.ts";
+import { describeContainer } from "../../cni/names.ts";
 import { describePorts } from "../../cni/ports.ts";
 import { FINDINGS, type Finding, identityOf } from "../../doctor/findings.ts";
 import type { Protection } from "../../doctor/protection.ts";
@@ -12,7 +12,6 @@ import type { ClusterNode } from "../../kube/nodes.ts";
 import { whyLabelIsIgnored } from "../../kube/nodes.ts";
 import type { JournalEntry } from "../../store/formats.ts";
 import { undoKeyOf } from "../../sweep/overrides.ts";
-import type { Subject } from "../../verdict/removal.ts";
 
 /** Beyond this many Events of one reason, the rest are summed up in one more. */
 const EVENTS_PER_REASON = 3;
@@ -21,9 +20,7 @@ type ChangeEntry = Extract<JournalEntry, { forwards: unknown }>;
 
 type EntryWithReason = Extract<JournalEntry, { reason: string }>;
 
-const whose = ({ pod, id }: Subject) => (pod ? describePod(pod) : id && shortId(id));
-
-const sentenceOf = (finding: Finding) => [whose(finding), finding.message].filter(Boolean).join(": ");
+const sentenceOf = (finding: Finding) => [describeContainer(finding), finding.message].filter(Boolean).join(": ");
 
 /** The same notice for the affected Pod. There is none for a container that is not a Kubernetes pod. */
 function forPod(notice: Notice, { name, namespace, uid }: Partial<Pod> = {}): Notice[] {
@@ -76,7 +73,7 @@ export const changeNotices = (entries: JournalEntry[]): { notice: Notice; time: 
 
 function outageNotices(ends: EntryWithReason[]) {
   const kind = { type: "Normal", action: "Diagnose", reason: "HostPortOutageEnded" } as const;
-  const sentence = (end: EntryWithReason) => [whose(end), end.reason].filter(Boolean).join(": ");
+  const sentence = (end: EntryWithReason) => [describeContainer(end), end.reason].filter(Boolean).join(": ");
   return summedUp(ends, {
     one(end) {
       const onNode = { ...kind, note: sentence(end) };
@@ -138,7 +135,7 @@ function repairsIn(entries: JournalEntry[]): EntryWithReason[] {
 function noticesOf(changes: EntryWithReason[], verb: string, kind: Omit<Notice, "note">) {
   const portsOf = (change: EntryWithReason) => ("forwards" in change ? describePorts(change.forwards) : "");
   const describe = (change: EntryWithReason) =>
-    [whose(change) ?? "an unknown pod", portsOf(change)].filter(Boolean).join(" for ");
+    [describeContainer(change) || "an unknown pod", portsOf(change)].filter(Boolean).join(" for ");
   const undoOf = (change: EntryWithReason) => {
     const key = "forwards" in change && undoKeyOf(change);
     return key ? `. To take it back: ledger undo ${change.id ? shortId(key) : key}` : "";

@@ -1,11 +1,10 @@
 // Runtimes' helper processes that have outlived their container and still have its port, or that have ended before it.
 
-import { describePod } from "../../cni/names.ts";
+import { describeContainer } from "../../cni/names.ts";
 import type { HostPort } from "../../cni/ports.ts";
 import { describePort, describePorts, sharePackets } from "../../cni/ports.ts";
 import { isOlderThan } from "../../host/boot-stamp.ts";
 import { command } from "../../host/fix.ts";
-import { shortId } from "../../host/text.ts";
 import type { PortHolder } from "../../runtimes/port-holders.ts";
 import { unread } from "../../verdict/evidence.ts";
 import type { Facts } from "../../verdict/facts.ts";
@@ -62,9 +61,8 @@ export function servedBy({ id, pod, address, ports }: PortHolder, facts: Facts):
 }
 
 export function describeHolder(holder: PortHolder, facts: Facts): string {
-  const { id, pod } = servedBy(holder, facts);
   const container =
-    (pod && describePod(pod)) ?? (id && shortId(id)) ?? (holder.address && `a container at ${holder.address}`);
+    describeContainer(servedBy(holder, facts)) || (holder.address && `a container at ${holder.address}`);
   return `${holder.program} (process ${holder.pid}) has the socket of ${describePorts(holder.ports)}${container ? `, for ${container}` : ""}`;
 }
 

@@ -2,9 +2,8 @@
 // so the other witnesses cannot tell whose it is. Nor is it enough that the daemon does not publish the port: the rule
 // may be that of a starting container, of a second daemon, or of an administrator.
 
-import { describePod } from "../../cni/names.ts";
+import { describeContainer } from "../../cni/names.ts";
 import { describeForward, describePort, expectedForwards, type Forward } from "../../cni/ports.ts";
-import { shortId } from "../../host/text.ts";
 import { describeNetns } from "../../netns/netns.ts";
 import type { BridgeEndpoint, Published } from "../../writers/published.ts";
 import { forwardsOf, type RuleGroup } from "../../writers/rules.ts";
@@ -17,8 +16,6 @@ const { alive, dead, unknown } = witnessNamed("runtime");
 
 /** The names that Docker gives its bridges. A missing link of another name may never have been a bridge. */
 const GENERATED_BRIDGE = /^(docker\d+|br-[\da-f]{12})$/;
-
-const nameOf = ({ id, pod }: BridgeEndpoint) => (pod ? describePod(pod) : shortId(id));
 
 /** The rules that an endpoint's container would have for this port, if they led to `address`. */
 const forwardsLike = ({ mappings = [] }: BridgeEndpoint, { hostPort, protocol, address }: Forward) =>
@@ -52,7 +49,9 @@ export function askDaemon(group: RuleGroup, facts: Facts): Testimony {
   const { address } = forward;
   const publisher = publisherAt(forward, facts);
   if (publisher && hasMoved(group, publisher, facts))
-    return unknown(because("port-moved", `${writer} has moved the ports of ${nameOf(publisher)} to ${group.movedTo}`));
+    return unknown(
+      because("port-moved", `${writer} has moved the ports of ${describeContainer(publisher)} to ${group.movedTo}`),
+    );
   if (publisher) return alive(because("runtime-running", `${writer} publishes its ports`));
 
   const daemon = daemonOf(group, address, facts);
@@ -77,7 +76,7 @@ export function whyNeeded(writer: string, forward: Forward, facts: Facts): Reaso
   const daemon = facts.daemons.find((each) => each.writer === writer);
   if (!daemon) return because("runtime-failed", `${writer} does not answer`);
   const publisher = publisherAt(forward, facts);
-  if (publisher) return because("runtime-running", `${writer} publishes that port for ${nameOf(publisher)}`);
+  if (publisher) return because("runtime-running", `${writer} publishes that port for ${describeContainer(publisher)}`);
   const testimony = askAboutUnpublished(forward, daemon, facts);
   return testimony.says === "dead" ? undefined : testimony;
 }
@@ -94,9 +93,13 @@ function askAboutUnpublished(forward: Forward, { writer, endpoints }: Published,
   // The daemon gives a port to one container at a time, so this rule only takes that container's packets.
   const takesAllPackets = ({ hostIP }: Forward) => !hostIP || hostIP === forward.hostIP;
   const successor = endpoints.find((endpoint) => forwardsLike(endpoint, forward).some(takesAllPackets));
-  if (successor) return dead(because("port-taken", `${writer} now publishes its ports for ${nameOf(successor)}`));
+  if (successor)
+    return dead(because("port-taken", `${writer} now publishes its ports for ${describeContainer(successor)}`));
 
-  const [user] = [...facts.endpointsAt(address).map(nameOf), ...holdersOf(address, facts).map(describeNetns)];
+  const [user] = [
+    ...facts.endpointsAt(address).map(describeContainer),
+    ...holdersOf(address, facts).map(describeNetns),
+  ];
   if (user) return unknown(whyMaybeManual(writer, forward, `${user} has ${address}`));
   return dead(because("unpublished", `${writer} has no container at ${address}`));
 }
