@@ -110,6 +110,10 @@ export function pidInPath(path: string): number | undefined {
 export const bridgeSysctlOf = (family: Family): string =>
   `net.bridge.bridge-nf-call-${family === "ipv4" ? "ip" : "ip6"}tables`;
 
+/** The host's end of a veth that joins the namespace to this bridge. */
+export const portOn = (bridge: { index: number } | undefined, { hostLinks }: Netns): Link | undefined =>
+  bridge && hostLinks.find(({ master }) => master === bridge.index);
+
 export function describeNetns({ pids: [pid], mounts: [mount], hostLinks: [link] }: Netns): string {
   if (pid) return `the namespace of process ${pid}`;
   return mount ?? (link ? `the namespace behind ${link.name}` : "a namespace");

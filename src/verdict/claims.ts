@@ -4,7 +4,7 @@ import { withoutPrefix } from "../cni/address.ts";
 import type { CachedAttachment, DatedLease } from "../cni/attachment.ts";
 import { uptimeAt } from "../host/boot-stamp.ts";
 import { distinct, indexBy } from "../host/collections.ts";
-import { type InterfaceAddress, type Netns, pidInPath } from "../netns/netns.ts";
+import { type InterfaceAddress, type Netns, pidInPath, portOn } from "../netns/netns.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import type { BridgeEndpoint } from "../writers/published.ts";
 import type { SavedPorts } from "../writers/rules.ts";
@@ -199,7 +199,7 @@ function bySavedPorts(saved: SavedPorts, lookup: NamespaceIndexes): Claim[] {
 function byEndpoint({ id, bridge, addresses, mappings }: BridgeEndpoint, lookup: NamespaceIndexes): Claim[] {
   const [link] = mappings ? lookup.linksNamed(bridge) : [];
   return distinct(addresses.flatMap(lookup.holdersOf))
-    .filter(({ hostLinks }) => link && hostLinks.some(({ master }) => master === link.index))
+    .filter((netns) => portOn(link, netns))
     .map((netns) => ({ id, netns, isProven: true }));
 }
 

@@ -3,6 +3,7 @@
 
 import { advice, command, type Fix, inTurn } from "../host/fix.ts";
 import type { Link, Netns } from "../netns/netns.ts";
+import { portOn } from "../netns/netns.ts";
 import { isNested } from "./claims.ts";
 import { type Facts, nodeBlindSpot } from "./facts.ts";
 import { type Judgement, judge } from "./judge.ts";
@@ -40,9 +41,7 @@ export function holderOf(judgement: Judgement, address: string, facts: Facts): N
 export function rivalsOf(judgement: Judgement, address: string, { facts, judgements }: Survey): Rival[] {
   const holders = facts.holdersOf(address);
   const own = holders.length > 1 ? holderOf(judgement, address, facts) : undefined;
-  const bridge =
-    own &&
-    facts.links.find(({ index, kind }) => kind === "bridge" && own.hostLinks.some(({ master }) => master === index));
+  const bridge = own && facts.links.find(({ index, kind }) => kind === "bridge" && portOn({ index }, own));
   if (!own || !bridge) return [];
   const assignedAt = ({ addresses }: Netns) => addresses.find((each) => each.address === address)?.assignedAt ?? 0;
   // A pod whose container is restarting may have no process, and a pod from before the install only a cached result.

@@ -8,7 +8,7 @@ import { isOlderThan } from "../../host/boot-stamp.ts";
 import { okValue } from "../../host/failure.ts";
 import { advice, command, RECREATE_POD } from "../../host/fix.ts";
 import { count } from "../../host/text.ts";
-import { describeNetns } from "../../netns/netns.ts";
+import { describeNetns, portOn } from "../../netns/netns.ts";
 import { addressesOf } from "../../store/record.ts";
 import { isNested } from "../../verdict/claims.ts";
 import { rivalsOf } from "../../verdict/holders.ts";
@@ -61,9 +61,7 @@ export const checkDuplicates = needing([], (survey) => {
       const holders = facts.holdersOf(address).filter((netns) => netns.pids.length > 0 && !isNested(netns));
       // The second pod may have no record, lease or rule. Then only its link on the same bridge shows its network.
       const bridge = facts.bridgeFor(address);
-      const onBridge = holders.filter(({ hostLinks }) =>
-        hostLinks.some(({ master }) => bridge && master === bridge.index),
-      );
+      const onBridge = holders.filter((netns) => portOn(bridge, netns));
       const users = claimants.length > 1 ? holders : onBridge;
       if (users.length < 2)
         return rivalsOf(judgement, address, survey).map(({ netns, link, fix }) => ({
