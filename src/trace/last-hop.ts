@@ -1,5 +1,5 @@
 // The part of a round trip that lies behind the node's routing: the pod's link, who answers for its address on that
-// link, and the way of the reply from the pod back to the node.
+// link, and the path of the reply from the pod back to the node.
 
 import { addressAt, familyOf, inSubnets, longestPrefixIn, prefixLengthOf, rangeOf, subnetOf } from "../cni/address.ts";
 import { memoized, once } from "../host/collections.ts";
@@ -15,7 +15,7 @@ import type { Survey } from "../verdict/survey.ts";
 import { UNKNOWN_LINK } from "./packet.ts";
 import type { LastHop } from "./path.ts";
 import { forAllClients, isStop, routing } from "./routing.ts";
-import type { Stop } from "./step.ts";
+import { type Stop, stop } from "./step.ts";
 
 /** A reply that leaves a pod by such a link does not pass the node, so nothing reverses the DNAT. */
 const BYPASSING_KINDS = ["tun", "wireguard", "macvlan", "ipvlan", undefined];
@@ -84,15 +84,7 @@ export function lastHopOf(
   };
 }
 
-export const UNROUTED: Stop = {
-  verdict: "unknown",
-  step: { place: "routing", text: "the route there is not among what was read" },
-};
-
-const stop = (verdict: Stop["verdict"], place: string, text: string, fix: Fix | undefined): Stop => ({
-  verdict,
-  step: { place, text, ...fix },
-});
+export const UNROUTED = stop("unknown", "routing", "the route there is not among what was read");
 
 /** Tries each way into the pod's namespace, because any of its processes may have ended since the survey. */
 function lookInside(
@@ -117,12 +109,12 @@ function lookInside(
     }
     why = network;
   }
-  return { failure: stop("unknown", "the pod's routes", `the pod's namespace could not be read: ${why}`, undefined) };
+  return { failure: stop("unknown", "the pod's routes", `the pod's namespace could not be read: ${why}`) };
 }
 
 function deadPodFault({ judgement: { verdict, outdated, reason }, address }: Hop): Stop | undefined {
-  if (verdict === "stale") return stop("drop", "the pod", `it is dead: ${reason}`, undefined);
-  return outdated.includes(address) ? stop("drop", "the pod", `it no longer has ${address}`, undefined) : undefined;
+  if (verdict === "stale") return stop("drop", "the pod", `it is dead: ${reason}`);
+  return outdated.includes(address) ? stop("drop", "the pod", `it no longer has ${address}`) : undefined;
 }
 
 /** Why a packet that the host routes out of `outLink` may not reach the pod's own link. */
@@ -183,7 +175,7 @@ function neighbourFault(
   if (rival) {
     const text = `${describeNetns(rival.netns)} also answers for ${address}, behind ${rival.link.name}`;
     if (entry) return stop("drop", place, `${text}, and gets its packets`, rival.fix);
-    return { verdict: "unknown", step: { place, text, isDuplicate: true, ...rival.fix } };
+    return stop("unknown", place, text, { isDuplicate: true, ...rival.fix });
   }
   if (!entry) return undefined;
   const text = `${outLink.name} sends packets for ${address} to ${entry.mac}, and the pod has ${own?.mac}`;
@@ -200,10 +192,9 @@ function replyFault(
   network: PodNetwork,
   { client, protocol, isSnat }: { client: string; protocol: string; isSnat: boolean },
 ): Stop | undefined {
-  const fault = (isCertain: boolean, text: string, fix: Fix | undefined) =>
+  const fault = (isCertain: boolean, text: string, fix?: Fix) =>
     stop(isCertain && !network.isRoutedByMark ? "drop" : "unknown", "the pod's routes", text, fix);
-  if (network.isRoutedByPort)
-    return fault(false, "an ip rule in the pod selects on the protocol or the port", undefined);
+  if (network.isRoutedByPort) return fault(false, "an ip rule in the pod selects on the protocol or the port");
   const prefix = longestPrefixIn(network.routes.map((each) => each.prefix))(client);
   const route = network.routes.find((each) => each.prefix === prefix);
   const [link, own] = [route?.linkIndex, network.linkIndex].map((wanted) =>
@@ -211,11 +202,7 @@ function replyFault(
   );
   // A UDP server that listens on every address sends its reply without a source, so `ip rule from` does not apply.
   if (protocol === "udp" && route?.dependsOnSource)
-    return fault(
-      false,
-      `the route to ${client} depends on whether the server is bound to the pod's address`,
-      undefined,
-    );
+    return fault(false, `the route to ${client} depends on whether the server is bound to the pod's address`);
   if (!link) return fault(true, `the pod has no route back to ${client}`, RECREATE_POD);
   // A pod's connection to itself, which is judged as a hairpin.
   if (link.name === "lo") return undefined;

@@ -2,14 +2,14 @@
 
 import { familyOf, inSubnets } from "../cni/address.ts";
 import { indexBy } from "../host/collections.ts";
-import { advice, type Fix } from "../host/fix.ts";
+import { advice } from "../host/fix.ts";
 import type { Kernel } from "../netfilter/kernel.ts";
 import { bridgeSysctlOf, type Link, portOn } from "../netns/netns.ts";
 import { IPVS_LINK } from "../services/rules.ts";
 import type { Facts } from "../verdict/facts.ts";
 import type { Survey } from "../verdict/survey.ts";
 import { sysctlStop } from "./routing.ts";
-import type { Stop } from "./step.ts";
+import { type Stop, stop } from "./step.ts";
 
 const OVERLAY_KINDS = ["vxlan", "geneve", "ipip"];
 
@@ -72,7 +72,7 @@ export function hairpinFault(
   kernel: Kernel,
 ): Stop | undefined {
   if (client === server && !isSnat)
-    return drop("NAT", "no rule masquerades it, so the pod gets a packet from its own address");
+    return stop("drop", "NAT", "no rule masquerades it, so the pod gets a packet from its own address");
   const bridge = facts.links.find(({ name, kind }) => name === link && kind === "bridge");
   if (!bridge) return undefined;
   const family = familyOf(server);
@@ -86,7 +86,8 @@ export function hairpinFault(
   }
   const [port] = client === server ? facts.holdersOf(server).flatMap((netns) => portOn(bridge, netns) ?? []) : [];
   if (!port || kernel.hairpins(port.name)) return undefined;
-  const fault = drop(
+  const fault = stop(
+    "drop",
     "the pod's link",
     `hairpin mode is off on ${port.name}`,
     advice("set hairpinMode to true in the bridge plugin's entry, then recreate the pod"),
@@ -94,5 +95,3 @@ export function hairpinFault(
   // A promiscuous bridge passes the packet to the host. That should replace hairpin mode, but does not always work.
   return kernel.isPromiscuous(link) ? { ...fault, verdict: "unknown" } : fault;
 }
-
-const drop = (place: string, text: string, fix?: Fix): Stop => ({ verdict: "drop", step: { place, text, ...fix } });

@@ -5,7 +5,7 @@ import { advice, command, inTurn } from "../host/fix.ts";
 import type { Kernel } from "../netfilter/kernel.ts";
 import type { Arrival } from "../netns/routes.ts";
 import { UNKNOWN_LINK } from "./packet.ts";
-import type { Stop } from "./step.ts";
+import { type Stop, stop } from "./step.ts";
 
 /** Addresses from the documentation ranges, which stand for any host that is not near the node. */
 export const DISTANT_HOST = { ipv4: "203.0.113.1", ipv6: "2001:db8:ffff::1" };
@@ -33,20 +33,15 @@ const ROUTING_FIX = advice(
   'see "ip rule" and "ip route show table all"; if the pod\'s link or its bridge is down, bring it up',
 );
 
-export const routing = (verdict: Stop["verdict"], text: string, fix = ROUTING_FIX): Stop => ({
-  verdict,
-  step: { place: "routing", text, ...fix },
-});
+export const routing = (verdict: Stop["verdict"], text: string, fix = ROUTING_FIX): Stop =>
+  stop(verdict, "routing", text, fix);
 
 /** sysctl(8) needs slashes between the parts of a name if one of them has a dot, as a VLAN's has. */
 const sysctlName = (path: string[]) => path.join(path.some((part) => part.includes(".")) ? "/" : ".");
 
 export function sysctlStop(path: string[], value: number, wanted: number): Stop {
   const name = sysctlName(path);
-  return {
-    verdict: "drop",
-    step: { place: "sysctl", text: `${name} is ${value}`, ...command`sysctl -w ${name}=${wanted}` },
-  };
+  return stop("drop", "sysctl", `${name} is ${value}`, command`sysctl -w ${name}=${wanted}`);
 }
 
 /** Reads whether packets that arrive on this link are forwarded, and if not names the setting that would change it. */
@@ -65,7 +60,7 @@ export function forwardingFault({ isOn, outwardLinks }: Router, family: Family, 
   return sysctlStop(["net", "ipv4", ...path], 0, 1);
 }
 
-/** The same for a packet from the loopback address that is to leave by this link. */
+/** Why a packet from the loopback address cannot leave by this link. */
 export function loopbackFault({ isOn }: Router, family: Family, link: string): Stop | undefined {
   if (family === "ipv6")
     return routing(

@@ -1,4 +1,4 @@
-// One line of a trace: a rule that acted on the packet, or something else that decided its way.
+// One line of a trace: a rule that acted on the packet, or something else that decided where it goes.
 
 import type { Fix } from "../host/fix.ts";
 
@@ -27,3 +27,8 @@ export interface Stop {
   verdict: "drop" | "unknown";
   step: Step;
 }
+
+export const stop = (verdict: Stop["verdict"], place: string, text: string, more?: Partial<Step>): Stop => ({
+  verdict,
+  step: { place, text, ...more },
+});

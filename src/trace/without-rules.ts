@@ -9,13 +9,10 @@ import { IPVS_LINK } from "../services/rules.ts";
 import type { Facts } from "../verdict/facts.ts";
 import type { Probe } from "./connection.ts";
 import type { Ruleset } from "./ruleset.ts";
-import type { Stop } from "./step.ts";
+import { type Stop, stop } from "./step.ts";
 
 export function unseenTakerOf({ address, protocol, port }: Probe, facts: Facts, kernel: Kernel): Stop | undefined {
-  const unknown = (place: string, text: string): Stop => ({
-    verdict: "unknown",
-    step: { place, text, isBesideRules: true },
-  });
+  const unknown = (place: string, text: string) => stop("unknown", place, text, { isBesideRules: true });
   if (nodePortsOfIpvs(facts, kernel, familyOf(address), protocol).includes(port))
     return unknown(
       "IPVS",
