@@ -2,7 +2,7 @@
 // those rules again.
 
 import { familyOf } from "../cni/address.ts";
-import { describeForward, expectedForwards, type Forward, forwardsMissing } from "../cni/ports.ts";
+import { describeForward, expectedForwards, type Forward } from "../cni/ports.ts";
 import { distinctBy, memoized } from "../host/collections.ts";
 import type { Published } from "../writers/published.ts";
 import { failureIn, type RuleReading, reachableForwards, type SavedPorts } from "../writers/rules.ts";
@@ -61,18 +61,18 @@ function publishedBy({ writer, writesRules, hasProxy, endpoints }: Published, fa
 
 /** The expected ports that have no reachable rule. A rule in a table that could not be read does not count as lost. */
 export function lostPortsIn(rules: RuleReading, expected: ExpectedPorts[]): ExpectedPorts[] {
-  const present = memoized((writer: string) =>
-    rules.tables.flatMap((table) => (table.writer === writer ? reachableForwards(table.groups) : [])),
-  );
+  const presentOf = memoized((writer: string) => {
+    const tables = rules.tables.filter((table) => table.writer === writer);
+    return new Set(tables.flatMap(({ groups }) => reachableForwards(groups)).map(describeForward));
+  });
   return expected.flatMap((each) => {
+    const hasRule = (forward: Forward) =>
+      [forward.address, ...(each.anyOf ?? [])]
+        .filter((address) => familyOf(address) === familyOf(forward.address))
+        .some((address) => presentOf(each.writer).has(describeForward({ ...forward, address })));
     const readable = each.forwards.filter(({ address }) => !failureIn(rules, [familyOf(address)]));
-    const lacking = (wanted: Forward[]) => (wanted.length > 0 ? forwardsMissing(wanted, present(each.writer)) : []);
-    const isServedElsewhere = (forward: Forward) =>
-      each.anyOf?.some(
-        (address) => familyOf(address) === familyOf(forward.address) && lacking([{ ...forward, address }]).length === 0,
-      );
     const forwards = distinctBy(
-      lacking(readable).filter((forward) => !isServedElsewhere(forward)),
+      readable.filter((forward) => !hasRule(forward)),
       describeForward,
     );
     return forwards.length > 0 ? { ...each, forwards } : [];
