@@ -20,7 +20,7 @@ import { hostPidsOf, readFailures, type Survey } from "../../verdict/survey.ts";
 import type { Command } from "../command.ts";
 import type { Context } from "../context.ts";
 import { checkPorts, overlapsAny, portCheckLines, stillDead } from "../cure.ts";
-import { diagnosisJson, findingLines } from "../render/findings.ts";
+import { findingJson, findingLines } from "../render/findings.ts";
 import { indent } from "../render/layout.ts";
 import { briefOwnerTable, ownerJson, testimonyTable } from "../render/owners.ts";
 import { pathSummary } from "../render/paths.ts";
@@ -87,7 +87,7 @@ export default {
         owners: shown.map(ownerJson),
         ...resultsJson(results),
         flushed,
-        findings: diagnosisJson({ findings, notes: [], unchecked: [] }).findings,
+        findings: findings.map(findingJson),
         paths: cure?.ports.map(pathSummary) ?? [],
         lookedAt: lookedAt(found),
       },

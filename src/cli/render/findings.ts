@@ -15,12 +15,14 @@ import { indent, type Line, unfolded } from "./layout.ts";
 const ENTRIES_PER_KIND = 3;
 const LINES_PER_ENTRY = 3;
 
+export const findingJson = ({ details, forwards, ports, isPartial, commands = [], ...finding }: Finding) => ({
+  ...finding,
+  commands,
+});
+
 export function diagnosisJson({ findings, notes }: Diagnosis) {
   return {
-    findings: findings.map(({ details, forwards, ports, isPartial, commands = [], ...finding }) => ({
-      ...finding,
-      commands,
-    })),
+    findings: findings.map(findingJson),
     notes: notes.map(({ note, forwards, ports, ...rest }) => ({ code: note, ...rest })),
   };
 }
