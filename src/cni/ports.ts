@@ -88,7 +88,7 @@ export const hasStickyFlows = ({ protocol }: HostPort): boolean => protocol === 
 export const overlap = (a: Forward, b: Forward): boolean =>
   sharePackets(a, b) && familyOf(a.address) === familyOf(b.address);
 
-/** The same for two ports, which may be of either family. */
+/** Whether one packet can match both ports. They may be of either family. */
 export const sharePackets = (a: HostPort, b: HostPort): boolean =>
   a.hostPort === b.hostPort && a.protocol === b.protocol && (!a.hostIP || !b.hostIP || a.hostIP === b.hostIP);
 

@@ -16,7 +16,7 @@ import { mirrorOf } from "../kube/mirror.ts";
 import { type ClusterNode, modeLabelOf, NODES } from "../kube/nodes.ts";
 import type { ObjectName } from "../kube/objects.ts";
 import { HTTP, isRefusal } from "../kube/refusal.ts";
-import type { ClusterOrders } from "../verdict/mode.ts";
+import type { DesiredState } from "../verdict/mode.ts";
 
 const ASK_MS = 5000;
 /** With these two limits, a change arrives within two minutes, even if the connection has died silently. */
@@ -30,8 +30,8 @@ const metadata = z.object({ name: z.string(), resourceVersion: z.string(), delet
 const CONFIG_MAPS = { group: "/api/v1", plural: "configmaps", labels: "", schema: z.object({ metadata }) };
 
 export interface OwnDaemonSet {
-  /** The orders that are known. A key is absent until its source has been read. */
-  orders(): Promise<ClusterOrders>;
+  /** What the cluster is known to want. A key is absent until its source has been read. */
+  desired(): Promise<DesiredState>;
   /** The last known state of this pod's Node. */
   node(): ClusterNode | undefined;
   /** Asks why no pod will take this one's place. Undefined if one will. Throws if that cannot be found out. */
@@ -41,7 +41,7 @@ export interface OwnDaemonSet {
 
 export function followDaemonSet(api: Api, { namespace, name }: ObjectName, nodeName: string): OwnDaemonSet {
   const title = `the DaemonSet ${namespace}/${name}`;
-  // Not from a cache, which could have an older label than the one that is stored.
+  // Bypass the API server's cache, which could have an older label than the one that is stored.
   const byName = (wanted: string) => ({ fieldSelector: `metadata.name=${wanted}`, resourceVersion: "" });
   const nodes = mirrorOf(api, NODES, { query: byName(nodeName), ...PATIENCE });
   const configMaps = mirrorOf(api, CONFIG_MAPS, { namespace, query: byName(name), ...PATIENCE });
@@ -78,7 +78,7 @@ export function followDaemonSet(api: Api, { namespace, name }: ObjectName, nodeN
 
   return {
     node,
-    async orders() {
+    async desired() {
       await firstTries;
       if (configVersion() && configVersion() !== seenConfig) spec.expectChange();
       seenConfig = configVersion() ?? seenConfig;

@@ -7,7 +7,7 @@ import { deadlineIn, readMoment, sleep } from "../host/clock.ts";
 import { attempt } from "../host/failure.ts";
 import { whyLabelIsIgnored } from "../kube/nodes.ts";
 import { HEARTBEAT, type Store } from "../store/store.ts";
-import { type ClusterOrders, type ModeInForce, modeOfPod } from "../verdict/mode.ts";
+import { type DesiredState, type ModeInForce, modeOfPod } from "../verdict/mode.ts";
 import type { OwnDaemonSet } from "./daemon-set.ts";
 import type { Exporter } from "./exporters/exporter.ts";
 import type { Log } from "./exporters/log.ts";
@@ -15,7 +15,7 @@ import type { Log } from "./exporters/log.ts";
 const POLL_MS = 1000;
 const BEAT_MS = 15_000;
 
-const AS_ENTRY_SAYS: ModeInForce = { mode: "enforce", because: "the DaemonSet sets no other mode" };
+const ENTRY_DECIDES: ModeInForce = { mode: "enforce", because: "the DaemonSet sets no other mode" };
 
 export interface Heartbeat extends Exporter {
   /** The mode that the entry must get, if any, and the mode that the heartbeat allows. */
@@ -30,9 +30,9 @@ export async function startHeartbeat(
   { daemonSet, log, mode: flag, ...initial }: { daemonSet: OwnDaemonSet; log: Log; mode?: Mode; store: Store },
 ): Promise<Heartbeat> {
   let { store } = initial;
-  // The stored orders hold until the API server gives new ones, because a pod may restart while that is down.
+  // The stored state holds until the API server gives a new one, because a pod may restart while that is down.
   const { label, unwanted, veto } = store.last.read(HEARTBEAT) ?? {};
-  let orders: ClusterOrders = { label, unwanted, veto };
+  let desired: DesiredState = { label, unwanted, veto };
   let decided: ModeInForce | undefined = flag && modeOfPod({ label: "unset" }, flag);
   let nextBeat = deadlineIn(0);
   let failure: string | undefined;
@@ -45,15 +45,15 @@ export async function startHeartbeat(
   }
 
   async function beat(): Promise<void> {
-    const latest = { ...orders, ...(await daemonSet.orders()) };
+    const latest = { ...desired, ...(await daemonSet.desired()) };
     checkLabel();
-    if (stopped.aborted || (isDeepStrictEqual(latest, orders) && nextBeat() > 0)) return;
+    if (stopped.aborted || (isDeepStrictEqual(latest, desired) && nextBeat() > 0)) return;
     const before = decided;
-    orders = latest;
-    decided = modeOfPod(orders, flag);
-    const watched = decided ?? AS_ENTRY_SAYS;
+    desired = latest;
+    decided = modeOfPod(desired, flag);
+    const watched = decided ?? ENTRY_DECIDES;
     if (!isDeepStrictEqual(decided, before)) log.write({ event: "mode", mode: decided?.mode, reason: watched.because });
-    const written = attempt(() => store.last.write(HEARTBEAT, { ...readMoment(), ...orders, ...watched }));
+    const written = attempt(() => store.last.write(HEARTBEAT, { ...readMoment(), ...desired, ...watched }));
     // On a full disk, the earlier heartbeat would let the plugin and the next pod go on enforcing.
     if (!written.ok && watched.mode === "report") attempt(() => store.last.remove(HEARTBEAT));
     failure = written.ok ? undefined : `cannot tell the plugin that ledger watch is running: ${written.error.message}`;
@@ -67,7 +67,7 @@ export async function startHeartbeat(
   await beat();
   void keepBeating();
   return {
-    modes: () => ({ entry: decided?.mode, watched: decided ?? AS_ENTRY_SAYS }),
+    modes: () => ({ entry: decided?.mode, watched: decided ?? ENTRY_DECIDES }),
     roundEnded(report) {
       store = report.store;
     },

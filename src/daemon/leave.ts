@@ -22,7 +22,7 @@ const MOST_TRIES = 3;
 interface LeaveOptions {
   open(): Promise<CommandEnv>;
   log: Log;
-  /** These remove what the watch has left on the Node. The uninstall never waits for them. */
+  /** Removes what the watch has left on the Node. The uninstall never waits for that. */
   cluster?: { removeCondition(): Promise<void>; removeReport(): Promise<unknown> };
 }
 

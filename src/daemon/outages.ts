@@ -15,7 +15,7 @@ import type { Round } from "./round.ts";
 /** A finding counts once it has lasted this long. A pod that is starting or stopping can cause a shorter one. */
 export const LASTING_SECONDS = 3;
 
-const MOST_PORTS = 20;
+const MAX_PORTS = 20;
 
 export type Outage = Outages["open"][number];
 
@@ -75,7 +75,7 @@ export function advanceOutages(
 
   for (const [key, found] of current) {
     const outage = { ...(earlier.get(key) ?? found), unchecked };
-    outage.hostPorts = distinct([...outage.hostPorts, ...found.hostPorts]).slice(0, MOST_PORTS);
+    outage.hostPorts = distinct([...outage.hostPorts, ...found.hostPorts]).slice(0, MAX_PORTS);
     const hasLasted = secondsBetween(outage.start, now) >= LASTING_SECONDS;
     if (hasLasted && !outage.isJournalled) events.push(startOf(outage));
     open.push({ ...outage, isJournalled: outage.isJournalled || hasLasted });
@@ -93,7 +93,7 @@ export function advanceOutages(
     else if (cured.has(key)) events.push(startOf(outage), endOf(outage, seen));
   }
 
-  // These began and ended between two diagnoses.
+  // The outages that began and ended between two diagnoses.
   for (const [key, outage] of cured) {
     if (current.has(key) || earlier.has(key) || unchecked.length > 0) continue;
     const boot = { ...now, uptime: 0, time: new Date(Date.parse(now.time) - now.uptime * 1000).toISOString() };
@@ -116,7 +116,7 @@ function outagesIn(findings: Finding[], { now, unchecked }: Observation): Map<st
     if (!first) continue;
     const { id, network, pod, code, message: reason } = first;
     const ports = [first, ...more].flatMap(({ forwards, ports }) => forwards ?? ports ?? []);
-    const hostPorts = distinct(ports.map(describePort)).slice(0, MOST_PORTS);
+    const hostPorts = distinct(ports.map(describePort)).slice(0, MAX_PORTS);
     outages.set(key, { id, network, pod, code, reason, hostPorts, start: now, unchecked, isJournalled: false });
   }
   return outages;

@@ -38,7 +38,7 @@ const FOLLOW_UP_MS = 5000;
 export interface Watch extends Omit<RoundOptions, "keys" | "watched" | "progress" | "depth" | "onResults"> {
   services?: ServiceWatch;
   /** Asked for each round, because the Node's label and the DaemonSet can change the mode. */
-  orders(): Pick<RoundOptions, "keys" | "watched">;
+  modeInputs(): Pick<RoundOptions, "keys" | "watched">;
   /** The watch runs in a pod, so the kubelet restarts it when it exits. */
   isInPod?: boolean;
   /** Called for each round, because the conflist and its settings can change. */
@@ -89,8 +89,8 @@ export async function watchUntil(stopped: AbortSignal, intervalMs: number, watch
     // The triggers are set up before the round reads anything, so that no change is missed in between.
     const triggers: Trigger[] = links.ok ? [onLostLink(links.value, state)] : [];
     const started = performance.now();
-    const orders = watch.orders();
-    triggers.push(() => !isDeepStrictEqual(watch.orders(), orders) || mounts?.lost() !== undefined);
+    const modeInputs = watch.modeInputs();
+    triggers.push(() => !isDeepStrictEqual(watch.modeInputs(), modeInputs) || mounts?.lost() !== undefined);
 
     state.last = await reportedRound(untilStopped, state, { depth, wasTriggered }, (env) => {
       mounts?.note(env);
@@ -179,7 +179,7 @@ async function reportedRound(
     const onResults = (swept: ChangeResult[]) => {
       results = swept;
     };
-    const options = { ...watch, ...watch.orders(), progress: state, depth, onResults };
+    const options = { ...watch, ...watch.modeInputs(), progress: state, depth, onResults };
     const logged = { ...env, store: { ...store, journal } };
     const taken = await state.takeRound(logged, options, wasTriggered);
     results = taken.results;

@@ -75,7 +75,7 @@ export interface Finding extends Fix {
   details?: string[];
   /** The affected ports, if the finding is about only some of a pod's ports. They are never printed. */
   forwards?: Forward[];
-  /** The same, for ports that have no rule. */
+  /** The affected ports that have no rule. */
   ports?: HostPort[];
   /** The ports still answer some clients outside the node. */
   isPartial?: boolean;

@@ -37,7 +37,7 @@ export async function awaitPodsEnd(api: Api, { namespace, name }: ObjectName): P
   }
 }
 
-/** The rights go before the policy that confines them. */
+/** Deletes the rights before the policy that confines them. */
 export async function deleteAccount(api: Api, { namespace, name }: ObjectName): Promise<void> {
   for (const path of [
     `/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/${name}`,

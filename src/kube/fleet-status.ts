@@ -1,5 +1,5 @@
 // Decides each node's state from its Node, its pod and its report. A report counts as current only while the pod that
-// wrote it is ready, because a pod that cannot deliver its report is not.
+// wrote it is ready, because a pod that cannot deliver its report becomes unready.
 
 import { describePod } from "../cni/names.ts";
 import { MODE_LABEL, type Mode } from "../cni/settings.ts";

@@ -1,4 +1,4 @@
-// Enters a pod's namespace to read what decides the way of its replies.
+// Enters a pod's namespace to read what decides the path of its replies.
 
 import { fstatSync } from "node:fs";
 import * as z from "zod/mini";

@@ -26,7 +26,7 @@ const STATES = new Map<string, Sandbox["state"]>([
 export const isRunning = ({ State }: Container): boolean => STATES.get(State) === "running";
 
 export function podOfContainer({ Names, Labels }: Container): Pod | undefined {
-  // A link adds a name such as /web/db, which may come first.
+  // `--link` adds a name such as /web/db, which may come first.
   const name =
     Labels?.["io.kubernetes.pod.name"] ?? Names?.find((each) => each.lastIndexOf("/") <= 0)?.replace(/^\//, "");
   return name ? { name, namespace: Labels?.["io.kubernetes.pod.namespace"] } : undefined;

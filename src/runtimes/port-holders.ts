@@ -47,7 +47,7 @@ function helpers(): Map<string, (pid: number) => Served> {
     return { id: flagOf(pid, "-c"), pod: name ? { name } : undefined, isOrphan: children()(pid).length === 0 };
   }
 
-  /** It ends when the pipe on its descriptor 3 closes. podman passes the other end on to the container's conmon. */
+  /** rootlessport ends when the pipe on its descriptor 3 closes. podman passes the other end on to the container's conmon. */
   function rootlessport(pid: number): Served {
     const pipe = descriptorsOf(pid).get(3);
     if (!pipe?.startsWith("pipe:")) return {};

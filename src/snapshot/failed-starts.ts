@@ -7,7 +7,7 @@ import type { Survey } from "../verdict/survey.ts";
 /** The kubelet tries a failed sandbox again every few seconds. */
 const RECENT_MS = 120_000;
 /** Even a pod whose container ends at once keeps its sandbox for longer than this. */
-const GIVEN_UP_MS = 3000;
+const FAILED_START_MS = 3000;
 
 export function findFailedStarts({ store }: Env, { facts, judgements }: Survey): string[] {
   const since = Date.parse(facts.now.time) - RECENT_MS;
@@ -18,7 +18,7 @@ export function findFailedStarts({ store }: Env, { facts, judgements }: Survey):
     if (!id || first?.event !== "add") return [];
     // CRI-O sends no DEL to a drop-in.
     const isGivenUp = next
-      ? Date.parse(next.time) - Date.parse(first.time) < GIVEN_UP_MS
+      ? Date.parse(next.time) - Date.parse(first.time) < FAILED_START_MS
       : judgements.some(({ owner, verdict }) => owner.id === id && verdict === "stale");
     return isGivenUp ? id : [];
   });

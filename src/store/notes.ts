@@ -72,7 +72,7 @@ export function openNotes(dataDir: string, { isReadOnly = false } = {}) {
         ...stamp(),
         seconds: z.optional(z.number()),
         socket: maybeText(),
-        /** The heartbeat's mode, and the `ClusterOrders` that it follows from. */
+        /** The heartbeat's mode, and the `DesiredState` that it follows from. */
         mode: z.optional(z.enum(MODES)),
         because: maybeText(),
         label: z.optional(z.enum([...MODES, "unset"])),

@@ -59,8 +59,8 @@ export interface Host extends Router {
   /** Whether this bridge or device chain sees the frames that `link` exchanges with the address `peer`. */
   meets(base: BaseChain, link: string, peer?: string): boolean;
   hairpinFault(hairpin: Hairpin): Stop | undefined;
-  /** What may take a connection that no DNAT rule matches, apart from a server on the host. */
-  unseenTakerOf(probe: Probe): Stop | undefined;
+  /** What may receive a connection that no DNAT rule matches, apart from a server on the host. */
+  otherReceiverOf(probe: Probe): Stop | undefined;
 }
 
 export interface Probe {
@@ -264,7 +264,7 @@ function follow(walker: Walker, host: Host, probe: Probe, client: Endpoint, serv
     if (isLocal) {
       const legs = [
         ...(isFromHost ? [] : [hookLeg("input")]),
-        stopAt(branch.dnat ? undefined : host.unseenTakerOf(probe)),
+        stopAt(branch.dnat ? undefined : host.otherReceiverOf(probe)),
       ];
       return widestFirst(runLegs(legs, branch)).map((each) => resultOf(each, "host"));
     }

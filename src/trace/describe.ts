@@ -71,7 +71,7 @@ export function describeOutcome({ outcome, result }: Path, target?: Target): str
         ? `leads to ${describeEnd(result)}, but the pod is not there`
         : describeDrop(last);
     case "unknown":
-      if (last?.isBesideRules) return `meets no DNAT rule, but ${last.text}`;
+      if (last?.isWithoutDnat) return `meets no DNAT rule, but ${last.text}`;
       if (result.end === "forwarded")
         return `is sent on to ${describeEnd(result)}, but ledger cannot tell whether it gets there${why}`;
       return `may or may not get through: ledger cannot tell${why}`;

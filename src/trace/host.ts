@@ -10,7 +10,7 @@ import { devicesAt, hairpinFault, sidesOf } from "./links.ts";
 import { UNKNOWN_LINK } from "./packet.ts";
 import type { TraceRequest } from "./requests.ts";
 import { DISTANT_HOST } from "./routing.ts";
-import { unseenTakerOf } from "./without-rules.ts";
+import { otherReceiverOf } from "./without-rules.ts";
 
 interface SurveyedHost extends Host {
   /** The host's addresses on links that face the outside. */
@@ -107,7 +107,7 @@ export function hostOf(survey: Survey, kernel: Kernel): SurveyedHost {
         : devicesAt(link, peer, facts).some((each) => base.devices?.includes(each));
     },
     hairpinFault: (hairpin) => hairpinFault(hairpin, facts, kernel),
-    unseenTakerOf: (probe) => unseenTakerOf(probe, facts, kernel),
+    otherReceiverOf: (probe) => otherReceiverOf(probe, facts, kernel),
   };
 }
 

@@ -9,7 +9,7 @@ import type { InterfaceAddress, Link, Netns } from "../netns/netns.ts";
 import { describeNetns, portOn } from "../netns/netns.ts";
 import type { PodNetwork } from "../netns/pod-network.ts";
 import type { Facts } from "../verdict/facts.ts";
-import { holderOf, linkOf, oldestPidsOf, type Rival, rivalsOf } from "../verdict/holders.ts";
+import { type DuplicateHolder, duplicatesOf, holderOf, linkOf, oldestPidsOf } from "../verdict/holders.ts";
 import type { Judgement } from "../verdict/judge.ts";
 import type { Survey } from "../verdict/survey.ts";
 import { UNKNOWN_LINK } from "./packet.ts";
@@ -46,13 +46,13 @@ export function lastHopOf(
   const subnet = prefixLength === undefined ? undefined : subnetOf(`${address}/${prefixLength}`);
   const hop: Hop = { judgement, address, netns, facts };
   hop.lostGateway = subnet ? lostGatewayOf(hop, subnet, kernel) : undefined;
-  const inside = once(() => lookInside(hop, kernel));
+  const inside = once(() => readInside(hop, kernel));
 
   const faultOnWayIn = memoized((outLink?: Link) => {
     const fault = linkFault(hop, outLink, outward);
     if (fault || !outLink) return hop.lostGateway ?? fault;
     const { network, failure } = inside();
-    return neighbourFault(hop, outLink, rivalsOf(judgement, address, survey), network, kernel) ?? failure;
+    return neighbourFault(hop, outLink, duplicatesOf(judgement, address, survey), network, kernel) ?? failure;
   });
   const faultOfReplyTo = memoized((outLink: Link, client: string, protocol: string, isSnat: boolean) => {
     const { network } = inside();
@@ -87,7 +87,7 @@ export function lastHopOf(
 export const UNROUTED = stop("unknown", "routing", "the route there is not among what was read");
 
 /** Tries each way into the pod's namespace, because any of its processes may have ended since the survey. */
-function lookInside(
+function readInside(
   { netns, address }: Hop,
   kernel: Kernel,
 ): { network?: PodNetwork; failure?: Stop; unseen?: string } {
@@ -163,7 +163,7 @@ function linkFault(
 function neighbourFault(
   { address }: Hop,
   outLink: Link,
-  [rival]: Rival[],
+  [duplicate]: DuplicateHolder[],
   network: PodNetwork | undefined,
   kernel: Kernel,
 ): Stop | undefined {
@@ -172,10 +172,10 @@ function neighbourFault(
   const entry =
     own?.mac && own.peerNetnsId !== undefined ? kernel.wrongNeighbour(outLink.index, address, own.mac) : undefined;
   const place = "the neighbour table";
-  if (rival) {
-    const text = `${describeNetns(rival.netns)} also answers for ${address}, behind ${rival.link.name}`;
-    if (entry) return stop("drop", place, `${text}, and gets its packets`, rival.fix);
-    return stop("unknown", place, text, { isDuplicate: true, ...rival.fix });
+  if (duplicate) {
+    const text = `${describeNetns(duplicate.netns)} also answers for ${address}, behind ${duplicate.link.name}`;
+    if (entry) return stop("drop", place, `${text}, and gets its packets`, duplicate.fix);
+    return stop("unknown", place, text, { isDuplicate: true, ...duplicate.fix });
   }
   if (!entry) return undefined;
   const text = `${outLink.name} sends packets for ${address} to ${entry.mac}, and the pod has ${own?.mac}`;

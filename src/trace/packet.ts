@@ -123,7 +123,7 @@ export const hasProtocol = ({ protocol }: Packet, name: string | number): boolea
 
 /** The name of a link that is unknown, except that it is not `lo`. No real link has a space in its name. */
 export const UNKNOWN_LINK = "some link";
-/** The same for a link on which outside clients arrive. It has none of the usual names of containers' links. */
+/** An unknown link on which outside clients arrive. It has none of the usual names of containers' links. */
 export const UNKNOWN_UPLINK = "some uplink";
 const CONTAINER_LINK = /^(lo$|docker\d|br-[\da-f]{12}|cni\d|podman\d|veth|cali)/;
 

@@ -4,7 +4,7 @@ import type { Forward } from "../cni/ports.ts";
 import type { Judgement } from "../verdict/judge.ts";
 import type { Rule } from "../writers/rules.ts";
 import type { Probe, TraceResult } from "./connection.ts";
-import type { Step, Stop } from "./step.ts";
+import { type Step, type Stop, stop } from "./step.ts";
 
 /** Where a connection should end. */
 export interface Target {
@@ -50,14 +50,12 @@ export interface LastHop {
   lostGateway?: Stop;
 }
 
-const LEFT_TO_PROXY: Stop = {
-  verdict: "unknown",
-  step: {
-    place: "the host",
-    text: "its runtime serves it with a proxy, whose own connection ledger does not follow",
-    isBesideRules: true,
-  },
-};
+const LEFT_TO_PROXY = stop(
+  "unknown",
+  "the host",
+  "its runtime serves it with a proxy, whose own connection ledger does not follow",
+  { isWithoutDnat: true },
+);
 
 export function answerOf({ outcome }: Path) {
   if (outcome === "reaches") return "reaches";
@@ -88,7 +86,7 @@ export function pathOf(
   // If only some branches meet no DNAT rule, the rule at which they parted from the others is the cause of the doubt.
   const hasDnat = paths.some(({ result }) => result.dnat);
   const unknown = paths.find(
-    ({ outcome, result }) => outcome === "unknown" && !(hasDnat && result.steps.at(-1)?.isBesideRules),
+    ({ outcome, result }) => outcome === "unknown" && !(hasDnat && result.steps.at(-1)?.isWithoutDnat),
   );
   const isContested = paths.some(
     ({ outcome, result }) => outcome === "taken" || (outcome !== "dropped" && !result.dnat),

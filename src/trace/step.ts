@@ -13,7 +13,7 @@ export interface Step extends Partial<Fix> {
   /** Another namespace has the pod's address, which is a finding of its own. */
   isDuplicate?: boolean;
   /** No DNAT rule matched, and the step is something else that may take the connection. */
-  isBesideRules?: boolean;
+  isWithoutDnat?: boolean;
   /** The step is the drop policy of a chain at the forward hook. */
   isForwardPolicy?: boolean;
   /** For a drop policy: the program that has hooked its chains in here, and is assumed to have set the policy. */

@@ -11,8 +11,8 @@ import type { Probe } from "./connection.ts";
 import type { Ruleset } from "./ruleset.ts";
 import { type Stop, stop } from "./step.ts";
 
-export function unseenTakerOf({ address, protocol, port }: Probe, facts: Facts, kernel: Kernel): Stop | undefined {
-  const unknown = (place: string, text: string) => stop("unknown", place, text, { isBesideRules: true });
+export function otherReceiverOf({ address, protocol, port }: Probe, facts: Facts, kernel: Kernel): Stop | undefined {
+  const unknown = (place: string, text: string) => stop("unknown", place, text, { isWithoutDnat: true });
   if (nodePortsOfIpvs(facts, kernel, familyOf(address), protocol).includes(port))
     return unknown(
       "IPVS",

@@ -11,7 +11,7 @@ import { ownerOfCached } from "./owners.ts";
 import type { Survey } from "./survey.ts";
 
 /** Another namespace that answers for a pod's address on the pod's bridge. */
-export interface Rival {
+export interface DuplicateHolder {
   netns: Netns;
   link: Link;
   /** Commands only if it is older than the pod, has no process, and belongs to no container that may be alive. */
@@ -38,7 +38,7 @@ export function holderOf(judgement: Judgement, address: string, facts: Facts): N
   return tests.map((test) => candidates.filter(test)).find((passed) => passed.length === 1)?.[0];
 }
 
-export function rivalsOf(judgement: Judgement, address: string, { facts, judgements }: Survey): Rival[] {
+export function duplicatesOf(judgement: Judgement, address: string, { facts, judgements }: Survey): DuplicateHolder[] {
   const holders = facts.holdersOf(address);
   const own = holders.length > 1 ? holderOf(judgement, address, facts) : undefined;
   const bridge = own && facts.links.find(({ index, kind }) => kind === "bridge" && portOn({ index }, own));

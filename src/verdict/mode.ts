@@ -37,7 +37,7 @@ export interface ModeSources {
 }
 
 /** What a DaemonSet's pod last learnt from its cluster. */
-export interface ClusterOrders {
+export interface DesiredState {
   /** The last valid value of the Node's label. Undefined if the Node has never been read. */
   label?: Mode | "unset";
   /** Why the cluster no longer wants this pod to run. */
@@ -65,7 +65,7 @@ export function effectiveMode(network: string | undefined, actor: Actor, sources
 }
 
 /** The mode of a DaemonSet's pod whose `--mode` is `flag`. Undefined if the entry keeps the mode that it has. */
-export function modeOfPod({ label, unwanted, veto }: ClusterOrders, flag?: Mode): ModeInForce | undefined {
+export function modeOfPod({ label, unwanted, veto }: DesiredState, flag?: Mode): ModeInForce | undefined {
   if (unwanted) return report(unwanted);
   if (label && label !== "unset") return { mode: label, because: `the Node's label ${MODE_LABEL} says so` };
   if (flag === "report") return report("the DaemonSet says so");

@@ -126,7 +126,7 @@ async function freeAndCheckPorts(context: Context, found: Survey, results: Chang
   return { flushed, cure: touched.length > 0 ? await checkPorts(context, after, touched) : undefined };
 }
 
-/** `gc` ends no process, but one of these keeps a port closed just as a dead rule does. */
+/** `gc` ends no process, but a leftover one keeps a port closed just as a dead rule does. */
 async function findLeftoverHolders(survey: Survey): Promise<Finding[]> {
   const portHolders = await attemptAsync(() => readPortHolders(hostPidsOf(survey)));
   return checkPortHolders.run({ survey, portHolders }, "leaked-port-holder").filter((result) => "fix" in result);

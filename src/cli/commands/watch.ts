@@ -121,7 +121,7 @@ async function runWatch({ flags, store }: Context, stopped: AbortSignal, setup: 
     open,
     exporters: [logExporter(log), ...(server ? [server] : []), ...inCluster],
     repairs: flags.repair ?? false,
-    orders() {
+    modeInputs() {
       const { entry: mode, watched } = heartbeat?.modes() ?? {};
       return { keys: { ...keysOf(flags), ...(mode && { mode }) }, watched };
     },

@@ -74,7 +74,7 @@ export const changeNotices = (entries: JournalEntry[]): { notice: Notice; time: 
 function outageNotices(ends: EntryWithReason[]) {
   const kind = { type: "Normal", action: "Diagnose", reason: "HostPortOutageEnded" } as const;
   const sentence = (end: EntryWithReason) => [describeContainer(end), end.reason].filter(Boolean).join(": ");
-  return summedUp(ends, {
+  return summarised(ends, {
     one(end) {
       const onNode = { ...kind, note: sentence(end) };
       return [onNode, ...forPod(onNode, end.pod)];
@@ -140,7 +140,7 @@ function noticesOf(changes: EntryWithReason[], verb: string, kind: Omit<Notice, 
     const key = "forwards" in change && undoKeyOf(change);
     return key ? `. To take it back: ledger undo ${change.id ? shortId(key) : key}` : "";
   };
-  return summedUp(changes, {
+  return summarised(changes, {
     one: (change) => [
       {
         ...kind,
@@ -155,7 +155,7 @@ function noticesOf(changes: EntryWithReason[], verb: string, kind: Omit<Notice, 
 }
 
 /** The notices of the first few entries, and one for the rest. */
-function summedUp(
+function summarised(
   entries: EntryWithReason[],
   { one, rest }: { one(entry: EntryWithReason): Notice[]; rest(entries: EntryWithReason[]): Notice },
 ) {

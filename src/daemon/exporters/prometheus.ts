@@ -10,7 +10,7 @@ import type { Exporter, RoundReport } from "./exporter.ts";
 
 const CONTENT_TYPE = Registry.PROMETHEUS_CONTENT_TYPE;
 /** A pod that was ready stays so for this long without the API server, or its restart would make every pod unready. */
-const OUT_OF_TOUCH_MS = 60_000;
+const API_GRACE_MS = 60_000;
 
 /** Counters and times come from the data directory, so they include plugin calls and survive a restart. */
 export function collectMetrics(store: Store, status?: NodeStatus): Registry {
@@ -79,7 +79,7 @@ export async function metricsServer(address: Address, store: Store, patienceMs: 
 
   function whyOutOfTouch(): string | undefined {
     const [why] = others.flatMap((exporter) => exporter.whyOutOfTouch?.() ?? []);
-    if (!why) tolerance = deadlineIn(OUT_OF_TOUCH_MS);
+    if (!why) tolerance = deadlineIn(API_GRACE_MS);
     return tolerance() > 0 ? undefined : why;
   }
 

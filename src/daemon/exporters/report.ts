@@ -11,7 +11,7 @@ import { isOutage } from "../outages.ts";
 import type { RoundReport } from "./exporter.ts";
 
 /** Keeps the annotation within a few kilobytes. The codes of further outages are still among the faults. */
-const MOST_OUTAGES = 10;
+const MAX_OUTAGES = 10;
 
 export interface ReportOptions {
   pod: string;
@@ -28,7 +28,7 @@ export function reportOf(
     distinct(findings.map(({ code }) => code)).filter((code) => FINDINGS[code].alert);
   if (!status || alerting(status.findings).length > alerting(lasting).length) return undefined;
   const { mode, because, protection, doubt } = status;
-  const shown = outages.slice(0, MOST_OUTAGES);
+  const shown = outages.slice(0, MAX_OUTAGES);
   const isShown = (finding: Finding) => isOutage(finding) && shown.some(({ id }) => id === finding.id);
   const swept = store.last.read("node");
   const isSweeping = swept && secondsSince(swept, readMoment()) <= options.sweptWithinSeconds;

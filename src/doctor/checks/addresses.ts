@@ -11,7 +11,7 @@ import { count } from "../../host/text.ts";
 import { describeNetns, portOn } from "../../netns/netns.ts";
 import { addressesOf } from "../../store/record.ts";
 import { isNested } from "../../verdict/claims.ts";
-import { rivalsOf } from "../../verdict/holders.ts";
+import { duplicatesOf } from "../../verdict/holders.ts";
 import { nameOf } from "../../verdict/owners.ts";
 import { leakedLeases } from "../../verdict/plan.ts";
 import { subjectOf } from "../../verdict/removal.ts";
@@ -64,7 +64,7 @@ export const checkDuplicates = needing([], (survey) => {
       const onBridge = holders.filter((netns) => portOn(bridge, netns));
       const users = claimants.length > 1 ? holders : onBridge;
       if (users.length < 2)
-        return rivalsOf(judgement, address, survey).map(({ netns, link, fix }) => ({
+        return duplicatesOf(judgement, address, survey).map(({ netns, link, fix }) => ({
           code: "duplicate-address",
           ...subjectOf(owner),
           message: `another namespace also answers for a live pod's address ${address}, so its packets go to either`,

@@ -19,7 +19,7 @@ export interface PastedNft {
   listings: PastedListing[];
   /** The paste has some output of nft. */
   isPresent: boolean;
-  /** Its JSON has pods' chains of iptables-nft, which do not show their targets in that form. */
+  /** The paste has iptables-nft's pod chains as JSON, which omits their targets. */
   hidesTargets: boolean;
   /** The lines that are not nft's. */
   others: string[];

@@ -13,7 +13,7 @@ import { rulesetOf } from "../../trace/listed.ts";
 import { UNKNOWN_LINK, UNKNOWN_UPLINK } from "../../trace/packet.ts";
 import { type Path, pathOf } from "../../trace/path.ts";
 import type { TraceRequest } from "../../trace/requests.ts";
-import type { Stop } from "../../trace/step.ts";
+import { stop } from "../../trace/step.ts";
 import { surveyOf } from "../../verdict/survey.ts";
 import type { Table } from "../../writers/rules.ts";
 import type { NodeReader } from "../node.ts";
@@ -29,7 +29,7 @@ export function pastedNode(paste: Paste, writers: LoadedWriter[]): NodeReader {
   const natTables = paste.iptables.filter(({ name }) => name === "nat");
   const commands = paste.unseen.map((each) => `"${each}"`).join(" or ");
   const text = paste.fragment ? "the part that could not be followed may have one" : `${commands} may show one`;
-  const unseenRules: Stop = { verdict: "unknown", step: { place: "other rules", text, isBesideRules: true } };
+  const unseenRules = stop("unknown", "other rules", text, { isWithoutDnat: true });
   const follow = (probe: Probe) =>
     followerOf(ruleset, {
       addresses: new Map([[probe.address, undefined]]),
@@ -43,7 +43,7 @@ export function pastedNode(paste: Paste, writers: LoadedWriter[]): NodeReader {
       clientsOf: () => [],
       meets: () => false,
       hairpinFault: () => undefined,
-      unseenTakerOf: () => (paste.fragment || commands ? unseenRules : undefined),
+      otherReceiverOf: () => (paste.fragment || commands ? unseenRules : undefined),
     })(probe);
 
   /**
@@ -83,7 +83,7 @@ export function pastedNode(paste: Paste, writers: LoadedWriter[]): NodeReader {
           const path = pathOf(probe, follow(probe), target, ({ end }) =>
             target && end === "forwarded" ? UNROUTED : undefined,
           );
-          return { request, path: paste.lacksLegacyTables ? doubted(path) : path };
+          return { request, path: paste.lacksLegacyTables ? withLegacyDoubt(path) : path };
         }),
       ),
     snapshot: () => Promise.reject(new Error("a diagnosis needs more than the rules")),
@@ -100,7 +100,7 @@ export function pastedNode(paste: Paste, writers: LoadedWriter[]): NodeReader {
 }
 
 /** A legacy table may have a rule that comes before any of the pasted ones. */
-function doubted(path: Path): Path {
+function withLegacyDoubt(path: Path): Path {
   const step = {
     place: "the legacy tables",
     text: 'iptables warns of legacy tables, which "iptables-legacy-save" shows',

@@ -8,7 +8,7 @@ import { listedRulesOf, type NftItems } from "../../netfilter/nft.ts";
 import { claimsIn, type Fragment, type Run } from "./claims.ts";
 import { describeDamage, FILTERED, listingsIn } from "./listings.ts";
 import { type LoadedWriter, nftIn } from "./nft-tables.ts";
-import { addsNothing, declaredIn, gapIn, keyOf, type PastedTable, tableOf } from "./tables.ts";
+import { declaredIn, gapIn, isRedundant, keyOf, type PastedTable, tableOf } from "./tables.ts";
 
 export const PASTE_HINT = 'paste all that "iptables-save; ip6tables-save; nft list ruleset" prints';
 
@@ -33,7 +33,7 @@ export function parsePaste(pasted: string, writers: LoadedWriter[]): Paste {
   // nft also lists iptables-nft's tables, but with less of their rules.
   const isPrinted = (table: PastedTable) => printed.some((other) => keyOf(other) === keyOf(table) && !other.gap);
   const all = [...printed, ...nft.listings.map(tableOf).filter((table) => !isPrinted(table))];
-  const found = all.filter((table) => !addsNothing(table, all));
+  const found = all.filter((table) => !isRedundant(table, all));
   const damaged = found.find(({ damagedLine }) => damagedLine !== undefined)?.damagedLine;
   if (damaged !== undefined) throw new Error(describeDamage(damaged));
 

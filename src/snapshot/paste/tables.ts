@@ -97,7 +97,7 @@ export const rulesOnly = (listing: Listing): Listing =>
   new Map([...listing].map(([chain, lines]) => [chain, iptablesChainOf(lines).lines]));
 
 /** Whether a listing is a part of a table that tells nothing new, such as a grep beside the whole dump. */
-export function addsNothing(part: PastedTable, all: PastedTable[]): boolean {
+export function isRedundant(part: PastedTable, all: PastedTable[]): boolean {
   const whole = part.gap && all.find((other) => keyOf(other) === keyOf(part) && !other.gap);
   if (!whole) return false;
   const known = new Set(whole.lines);

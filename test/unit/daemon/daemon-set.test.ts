@@ -31,12 +31,12 @@ function follow() {
   const followed = followDaemonSet({ exchange }, metadata, "n1");
   /** Asks once a second, as the heartbeat does. */
   async function after(seconds) {
-    let orders;
+    let desired;
     for (let second = 0; second < seconds; second++) {
       await vi.advanceTimersByTimeAsync(1000);
-      orders = await followed.orders();
+      desired = await followed.desired();
     }
-    return orders;
+    return desired;
   }
   const count = (request) => server.requests.filter((each) => each === request).length;
   return { server, after, count };

@@ -127,6 +127,6 @@ test.for([
   [{ label: "enforce", unwanted: "its DaemonSet is gone" }, "enforce", "report"],
   [{}, "enforce", "report"],
   [{}, undefined, "report"],
-])("a pod that knows %j, with the flag %s, gives its entry the mode %s", ([orders, flag, mode]) => {
-  expect(modeOfPod(orders, flag)?.mode).toBe(mode);
+])("a pod that knows %j, with the flag %s, gives its entry the mode %s", ([desired, flag, mode]) => {
+  expect(modeOfPod(desired, flag)?.mode).toBe(mode);
 });
