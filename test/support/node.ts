@@ -61,7 +61,11 @@ export async function startNode(options = {}) {
     read: (inside) => fs.readFileSync(node.path(inside), "utf8"),
     exists: (inside) => fs.existsSync(node.path(inside)),
     list: (inside) => (node.exists(inside) ? fs.readdirSync(node.path(inside)) : []),
-    remove: (inside) => fs.rmSync(node.path(inside), { recursive: true }),
+    remove(inside) {
+      // Node's recursive removal stops without an error if another process deletes one of the files first.
+      do fs.rmSync(node.path(inside), { recursive: true });
+      while (node.exists(inside));
+    },
     write(inside, text, mode) {
       fs.mkdirSync(dirname(node.path(inside)), { recursive: true });
       fs.writeFileSync(node.path(inside), text, { mode });
