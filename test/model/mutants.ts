@@ -38,8 +38,8 @@ export const MUTANTS = {
   "a port that dockerd has given to another": onDocker(
     "rescue",
     "verdict/witnesses/daemon.ts",
-    "if (successor) return",
-    "if (false) return",
+    "if (successor)",
+    "if (false)",
   ),
   "asking dockerd again at the recheck": onDocker(
     "live",
