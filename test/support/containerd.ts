@@ -76,9 +76,7 @@ export function driveContainerd(node) {
       pod.container = firstText(await call("CreateContainer", { 1: pod.id, 2: container, 3: config }));
       await call("StartContainer", { 1: pod.container });
     },
-    /** On a busy machine with cgroup v1, runc sometimes gives up on freezing a container. */
-    pause: ({ container }) =>
-      eventually("it is paused", () => containerd.ctr("tasks", "pause", container).then(() => true)),
+    pause: ({ container }) => containerd.ctr("tasks", "pause", container),
     killContainer: ({ container }) => call("StopContainer", { 1: container }),
     stopPod: ({ id }) => call("StopPodSandbox", { 1: id }),
     async removePod(pod) {

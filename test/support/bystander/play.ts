@@ -1,6 +1,7 @@
 // The bystander test: beside ledger, no operation fails that succeeds without it, and each running container answers.
 
 import { expect, onTestFinished } from "vitest";
+import { eventually } from "../processes.ts";
 import { reportFigures, SEED, sized } from "../sizes.ts";
 import { useControl } from "./control.ts";
 import { describeFailure, describeStep } from "./failure.ts";
@@ -66,7 +67,9 @@ export async function playBystander(startRuntime, { quick, lanes }) {
     const what = describeStep(step);
     if (serving.delete(container)) await attempt(`before ${what}`, () => probes.stillAnswers(container));
     async function operate() {
-      await operations[operation](container);
+      const once = () => operations[operation](container);
+      // On a busy machine with cgroup v1, runc sometimes gives up on freezing a container.
+      await (to === "paused" ? eventually("it is paused", () => once().then(() => true)) : once());
       if (to === "paused") paused.add(container);
       else paused.delete(container);
     }

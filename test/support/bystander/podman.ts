@@ -74,10 +74,8 @@ export const podmanWith = (options) => async (setup) => {
         ...["--stop-timeout=0", BUSYBOX, ...serverCommand(container.name)],
       ),
     ...Object.fromEntries(
-      ["stop", "start", "restart", "unpause"].map((verb) => [verb, ({ name }) => podman(verb, name)]),
+      ["stop", "start", "restart", "pause", "unpause"].map((verb) => [verb, ({ name }) => podman(verb, name)]),
     ),
-    /** On a busy machine with cgroup v1, runc sometimes gives up on freezing a container. */
-    pause: ({ name }) => eventually("it is paused", () => podman("pause", name).then(() => true)),
     /** podman leaves the teardown to a process in the background, and a start that overtakes it is lost. */
     async kill({ name }) {
       await podman("kill", name);
