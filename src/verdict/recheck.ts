@@ -61,12 +61,12 @@ function mustPutBack(
   const isGone = (use: AddressUse) => (leases.length > 0 ? use.state === "taken" : isLost(use));
   // An address is not gone if a verified record names it, just as in the first judgement.
   const recorded = owner.records.filter((record) => identityVerified(record, facts)).flatMap(addressesOf);
-  // Nor is it gone if a cached result names it, and that result's namespace path is a mount of the container's present
-  // namespace.
+  // Nor is it gone if a cached result names it, and that result's namespace path is still mounted. The path
+  // does not prove whose the namespace is, but keeping rules needs no proof.
   const cached = facts
     .claimsBy(id)
-    .flatMap(({ cached, netns, isProven }) =>
-      isProven && cached && netns.mounts.includes(cached.sandboxPath ?? "") ? cached.cidrs.map(withoutPrefix) : [],
+    .flatMap(({ cached, netns }) =>
+      cached && netns.mounts.includes(cached.sandboxPath ?? "") ? cached.cidrs.map(withoutPrefix) : [],
     );
   const lost = uses.filter((use) => isGone(use) && ![...recorded, ...cached].includes(use.address));
   const gone = [...outdated, ...lost.map(({ address }) => address)];

@@ -94,6 +94,12 @@ export const MUTANTS = {
     ".filter(isSinceRestart)",
     "",
   ),
+  "an unproven cached result at the recheck": mutant(
+    "live",
+    "verdict/recheck.ts",
+    "({ cached, netns }) =>",
+    "({ cached, netns, isProven }) => !isProven ? [] :",
+  ),
   "the recheck": mutant("live", "verdict/recheck.ts", 'verdict === "stale" ||', "true ||"),
   "the check for an ID that has come back": mutant(
     "live",

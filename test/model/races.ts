@@ -204,6 +204,19 @@ const guestOnASharedRule = {
   ],
 };
 
+/** An ID without a link comes back during a sweep, and is renumbered. Only its cached result's path identifies it. */
+const renumberedWithoutALink = {
+  climate: { ...climate, main: "macvlan", runtimes: ["podman", "containerd"], caches: true, crowded: false },
+  actions: [
+    act("start", { slot: 0, address: 0 }),
+    act("start", { slot: 2, address: 1 }),
+    act("end", { slot: 2, how: "lost" }),
+    act("sweep", { steps: "until it writes" }),
+    act("start", { slot: 2, address: 1, unrecorded: true }),
+    act("mishap", { slot: 2, mishap: "renumber" }),
+  ],
+};
+
 /** Two sweeps plan to remove a rule of Docker's. Between their writes, it is added by hand for a new container. */
 const addedByHandAgain = {
   climate: { docker: true },
@@ -220,6 +233,7 @@ const addedByHandAgain = {
 
 export const RACES = [
   addedByHandAgain,
+  renumberedWithoutALink,
   guestOnASharedRule,
   interfacesSwappedUnlisted,
   leaseOfALaterLife,
