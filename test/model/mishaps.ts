@@ -13,8 +13,11 @@ export const MISHAPS = {
       Object.assign(iface, { isRecorded: false, isKnown: false, hasLostRecord: true });
     }
   },
+  /** Not between host-local's write and the address's assignment, since the next lease would then fit that pod. */
   lease(world, { address }) {
     const lost = POOLS.net[address];
+    const isAboutToGetIt = ({ addresses, assignedAt }) => addresses.includes(lost) && assignedAt === undefined;
+    if (everyInterface(world).some(isAboutToGetIt)) return;
     for (const lease of world.leases.values())
       if (lease.network === "net" && lease.address.at(-1) === lost.at(-1)) world.leases.delete(lease.address);
     for (const iface of everyInterface(world)) if (iface.addresses.includes(lost)) iface.hasLease = false;
