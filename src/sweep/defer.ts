@@ -9,6 +9,7 @@ import { deadlineIn, sleep } from "../host/clock.ts";
 import { attempt, attemptAsync, okValue } from "../host/failure.ts";
 import { goodRecords } from "../store/record.ts";
 import { awaitsPortmap } from "../verdict/calls.ts";
+import type { Facts } from "../verdict/facts.ts";
 import type { Removal } from "../verdict/removal.ts";
 import type { SurveyOptions } from "../verdict/survey.ts";
 import { writerOf } from "../writers/writers.ts";
@@ -43,6 +44,23 @@ export async function removalsToDefer(
   return candidates().filter(
     ({ id, tables }) => !activity || tables.some((rules) => writerOf(rules).isAtWork(activity, rules, id)),
   );
+}
+
+/**
+ * The removals whose address a pod has been given since the survey. Its writer may have finished, and the pod then
+ * relies on those rules, as after `podman network reload`. This must come after the check that the writer is idle.
+ */
+export async function removalsAtNewAddresses(
+  { dataplane, isDryRun }: Env,
+  removals: Removal[],
+  { view }: Facts,
+): Promise<Removal[]> {
+  if (isDryRun || !view || removals.length === 0) return [];
+  const addressed = view.namespaces.flatMap(({ addresses, hostLinks }) => (addresses.length > 0 ? hostLinks : []));
+  const newPods = await attemptAsync(() => dataplane.followOtherVeths(new Set(addressed.map(({ index }) => index))));
+  if (!newPods.ok) return removals;
+  const assigned = new Set(newPods.value.flatMap(({ addresses }) => addresses.map(({ address }) => address)));
+  return removals.filter(({ addresses }) => addresses.some((address) => assigned.has(address)));
 }
 
 /**

@@ -129,6 +129,11 @@ export function openDataplane(base: BaseEnv) {
       }),
 
     readAddresses: async (known: Netns[]) => (await import("../netns/namespaces.ts")).readAddresses(known),
+    /** The namespaces behind the veths that are not in `known`, with their addresses. */
+    async followOtherVeths(known: Set<number>): Promise<Netns[]> {
+      const links = (await import("../netns/links.ts")).readLinks().filter(({ index }) => !known.has(index));
+      return [...(await (await import("../netns/addresses.ts")).followVeths(links, () => 0)).values()];
+    },
     readLeases: async () => (await import("../cni/leases.ts")).readLeases(settings.leaseDir, cni().chains),
     readCache: async (ids: string[]) =>
       (await import("../cni/cache.ts")).readResultCache(settings.cacheDirs, inPlugin ? ids : undefined),

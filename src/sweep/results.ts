@@ -10,7 +10,7 @@ import type { Env } from "./env.ts";
 
 /**
  * - `withheld`: not made, because of `--dry-run` or report mode.
- * - `deferred`: not made, because the rules' writer was at work.
+ * - `deferred`: not made, because the rules' writer was at work, or had just given their address to a pod.
  * - `reverted`: made, and then put back by the recheck.
  * - `needless`: a reversal that found everything in place.
  */

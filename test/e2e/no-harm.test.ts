@@ -186,23 +186,41 @@ describe("the main plugin's DEL finds its ipMasq rules, with gc --all", () => {
   });
 });
 
-test("a sweep spares an ID whose ADD has begun since its verdict", async () => {
-  const node = await useNode();
-  const old = await node.deadPod("svc", { ports: [80] });
-  // gc is held where it notes the removal, which is after its verdict.
-  const held = ["strace", "-fo/dev/null", `-P${DATA_DIR}/pending`, "-einject=mkdir:signal=STOP:when=1"];
-  const gc = node.start([...held, node.binary, "gc"]);
-  await eventually("gc has judged", () => node.exists(`${DATA_DIR}/pending`));
-  // A plugin waits for its input for as long as it takes.
-  const { command, env } = node.callFor("ADD", old, "bridge");
-  node.start(command, { env });
-  await eventually("the ADD runs", async () => /^bridge$/m.test(await node.must(["ps", "-eo", "comm"])));
+describe("a sweep spares an ID that has come back since its verdict,", () => {
+  /** gc is held where it notes the removal, which is after its verdict. */
+  async function gcAround(node, meanwhile) {
+    const held = ["strace", "-fo/dev/null", `-P${DATA_DIR}/pending`, "-einject=mkdir:signal=STOP:when=1"];
+    const gc = node.start([...held, node.binary, "gc"]);
+    await eventually("gc has judged", () => node.exists(`${DATA_DIR}/pending`));
+    await meanwhile();
+    await node.must(["kill", "-CONT", (await node.must(["pgrep", "-x", "ledger"])).trim()]);
+    return gc.exited;
+  }
 
-  await node.must(["kill", "-CONT", (await node.must(["pgrep", "-x", "ledger"])).trim()]);
-  expect([(await gc.exited).stdout, await node.hasRules(old)]).toEqual([
-    expect.stringContaining("the program that wrote them is at work"),
-    true,
-  ]);
+  test("while its ADD runs", async () => {
+    const node = await useNode();
+    const old = await node.deadPod("svc", { ports: [80] });
+    const { stdout } = await gcAround(node, async () => {
+      // A plugin waits for its input for as long as it takes.
+      const { command, env } = node.callFor("ADD", old, "bridge");
+      node.start(command, { env });
+      await eventually("the ADD runs", async () => /^bridge$/m.test(await node.must(["ps", "-eo", "comm"])));
+    });
+    expect([stdout, await node.hasRules(old)]).toEqual([
+      expect.stringContaining("the program that wrote them is at work"),
+      true,
+    ]);
+  });
+
+  test("once its ADD has ended, without taking its rules even for a moment", async () => {
+    const node = await useNode();
+    const old = await node.deadPod("svc", { ports: [80] });
+    const { status } = await gcAround(node, async () => {
+      node.remove(node.leaseOf(old));
+      await node.startPod("again", { id: old.id, ip: old.address, ports: [80], recorded: false });
+    });
+    expect([status, node.events("remove"), await node.answer(80)]).toEqual([0, [], "again"]);
+  });
 });
 
 test("gc --all deletes only files that are named as libcni names its results", async () => {

@@ -133,6 +133,8 @@ function envOf(world, pause) {
     ),
     now: () => momentOf(world),
     readRunning: async () => ({ calls: [], commands: [] }),
+    followOtherVeths: async (known) =>
+      running().flatMap(({ link, address }) => (known.has(link.index) ? [] : { addresses: [{ address }] })),
     readRules: step(() => {
       [readAt, hasAnswered] = [world.tick, false];
       const jump = `-A OUTPUT ${world.climate.hasProxy ? "! -d 127.0.0.0/8 " : ""}-m addrtype --dst-type LOCAL -j DOCKER`;

@@ -181,6 +181,11 @@ export function simulatedEnv(world, pause, { kind, fault, late, runtime, givesUp
       calls: isBlind ? [] : [...world.runningAdds].map(({ id }) => ({ verb: "ADD", id })),
       commands: [],
     })),
+    followOtherVeths: async (known) =>
+      world.namespaces
+        .flatMap(({ interfaces }) => interfaces)
+        .filter(({ link }) => link && !known.has(link.index))
+        .map(({ shown }) => ({ addresses: shown.map((address) => ({ address })) })),
     readIptablesModes: async () => ({ ofDaemons: ["iptables-nft"], ofShells: [] }),
     readLeases: step("leases", () => [...world.leases.values()]),
     readCache: step("cache", () => [...world.cache.values()]),
