@@ -35,7 +35,7 @@ export async function usePodmanHost(options) {
     await node.must(["kill", "-KILL", conmon, pid]);
     await eventually("it has ended", async () => (await node.run(["readlink", `/proc/${pid}/ns/net`])).status);
     if (keepsMount) return;
-    await node.must(["sh", "-ec", 'umount "$0"; rm "$0"', netns]);
+    await node.must(["sh", "-ec", 'umount --lazy "$0"; rm "$0"', netns]);
     await eventually("its link is gone", async () => (await veths()) < before);
   }
   const isHealthy = async () =>

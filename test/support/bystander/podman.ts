@@ -88,7 +88,7 @@ export const podmanWith = (options) => async (setup) => {
     reload: ({ name }) => podman("network", "reload", name),
     crash,
     async leak(container) {
-      await node.must(["sh", "-ec", 'umount "$0"; rm "$0"', await crash(container)]);
+      await node.must(["sh", "-ec", 'umount --lazy "$0"; rm "$0"', await crash(container)]);
       await remove(container);
     },
   };
