@@ -143,6 +143,7 @@ function byCachedResult(cached: CachedAttachment, lookup: NamespaceIndexes): Cla
   const byAddress = cached.cidrs
     .flatMap((cidr) => lookup.holdersOf(withoutPrefix(cidr)))
     .filter((netns) => !isNested(netns));
+  const needsLinkOrAddress = hostLink !== undefined || pidInPath(sandboxPath ?? "") !== undefined;
   return distinct([...byLink, ...byPath, ...byAddress]).map((netns) => {
     // A lease that is newer than the result is from a restart of the container, which has another namespace.
     const hasLease = lookup
@@ -154,7 +155,7 @@ function byCachedResult(cached: CachedAttachment, lookup: NamespaceIndexes): Cla
     const isNewer = (netns.bornAt ?? 0) > uptimeAt(cached.writtenMs, lookup.now) + CLOCK_SLACK_SECONDS;
     // A process in an older namespace can get that PID too, but that namespace has neither the result's link nor its
     // address.
-    const isForeign = hostLink !== undefined && !byLink.includes(netns) && !byAddress.includes(netns);
+    const isForeign = needsLinkOrAddress && !byLink.includes(netns) && !byAddress.includes(netns);
     const isConfirmed = hasLease || (isRunning && !isNewer && !isForeign);
     return { id, netns, cached, isProven: matches === 2 || (matches === 1 && isConfirmed) };
   });

@@ -100,6 +100,12 @@ export const MUTANTS = {
     "({ cached, netns }) =>",
     "({ cached, netns, isProven }) => !isProven ? [] :",
   ),
+  "a reused PID in the cached result of a pod without a link": mutant(
+    "live",
+    "verdict/claims.ts",
+    ' || pidInPath(sandboxPath ?? "") !== undefined',
+    "",
+  ),
   "the recheck": mutant("live", "verdict/recheck.ts", 'verdict === "stale" ||', "true ||"),
   "the check for an ID that has come back": mutant(
     "live",

@@ -217,6 +217,25 @@ const renumberedWithoutALink = {
   ],
 };
 
+/** A runtime lists a pod without a link. The pod dies, and an older pod's first process gets its PID. */
+const pidReusedWithoutALink = (steps) => ({
+  climate: {
+    ...climate,
+    main: "macvlan",
+    runtimes: ["containerd", "docker"],
+    caches: true,
+    hostLocal: false,
+    crowded: false,
+  },
+  actions: [
+    act("start", { slot: 0, address: 0, steps: 7, fault: "ledger" }),
+    act("start", { slot: 1, address: 1 }),
+    act("sweep", { thorough: true, steps }),
+    act("end", { slot: 1, how: "wrong ID" }),
+    act("advance", { task: 0 }),
+  ],
+});
+
 /** Two sweeps plan to remove a rule of Docker's. Between their writes, it is added by hand for a new container. */
 const addedByHandAgain = {
   climate: { docker: true },
@@ -246,6 +265,7 @@ export const RACES = [
   listedSinceWeAsked,
   adoptedBesideAVeth,
   ...[0, "until it writes"].map(backBeforeTheLeaderEnds),
+  ...[4, 6, 8].map(pidReusedWithoutALink),
   ...EVERY_STEP.map(goneDuringTheSecondLook),
   ...EVERY_STEP.map(renumberedBeforeTheSecondLook),
 ];
