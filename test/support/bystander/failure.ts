@@ -2,10 +2,12 @@
 
 import { DATA_DIR } from "../node.ts";
 import { SEED } from "../sizes.ts";
+import { NFT_DELETIONS } from "./firewall.ts";
 
 const RECENT_EVENTS = 100;
 const LISTINGS = [
   ["iptables-save", "-t", "nat"],
+  ["tail", "-20", NFT_DELETIONS],
   ["ip", "neighbour"],
   ["conntrack", "-L", "-p", "tcp", "--state", "SYN_SENT"],
 ];

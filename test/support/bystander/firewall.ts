@@ -3,6 +3,8 @@
 import { sized } from "../sizes.ts";
 
 const STALLS = "/run/stalls";
+/** Each batch of nft that deletes, with its caller. The handles show whether two programs deleted the same rule. */
+export const NFT_DELETIONS = "/run/nft-deletions";
 const LOST_DELS = "/run/lost-dels";
 
 /**
@@ -12,7 +14,7 @@ const LOST_DELS = "/run/lost-dels";
 const PROGRAMS = {
   iptables: { deletes: '[[ " $* " = *" -"[DFX]" "* ]]', odds: sized(10, 50), longestMs: 1000 },
   nft: {
-    deletes: '[[ $* = *"-f -" ]] && { batch=$(cat); exec <<<"$batch"; [[ $batch = *delete* ]]; }',
+    deletes: "[[ $batch = *delete* ]]",
     odds: sized(2, 10),
     longestMs: 2500,
   },
@@ -21,6 +23,7 @@ const PROGRAMS = {
 const script = ({ deletes, odds, longestMs }) => `
   stall() { sleep $(($1 / 3 + RANDOM % ($1 * 2 / 3)))e-3; }
   read -r _ parent _ grandparent _ </proc/$PPID/stat
+  [[ $* != *"-f -" ]] || { batch=$(cat); exec <<<"$batch"; }
   if [[ $parent = "(ledger)" || $(</proc/$grandparent/comm) = ledger ]] 2>/dev/null; then :
   elif ${deletes}; then
     [[ $CNI_COMMAND = DEL && -e ${LOST_DELS}/$CNI_CONTAINERID ]] && exit
@@ -28,6 +31,7 @@ const script = ({ deletes, odds, longestMs }) => `
   else
     ((RANDOM % ${10 * odds})) || stall 200
   fi
+  [[ $batch != *delete* ]] || echo "$(date -u +%T.%3N) $parent $batch" >>${NFT_DELETIONS}
   exec $real "$@"`;
 
 /** Deletions stall most often, and for about as long as a sweep takes. Returns a count of those stalls. */
