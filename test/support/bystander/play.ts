@@ -10,6 +10,13 @@ import { isServing, planRounds, portOf } from "./plan.ts";
 import { startProbes } from "./probes.ts";
 import { startSweepers } from "./sweepers.ts";
 
+/** On a busy machine with cgroup v1, runc sometimes gives up on freezing a container. */
+const retryingPause = (adapter) => async (setup) => {
+  const { operations, ...runtime } = await adapter(setup);
+  const pause = (container) => eventually("it is paused", () => operations.pause(container).then(() => true));
+  return { ...runtime, operations: { ...operations, pause } };
+};
+
 /** Nobody operates on it, so it must answer at every moment. `judge` ends the probing. */
 async function startResident({ node, operations }, probes, port) {
   const resident = { name: "resident", ports: [`${port}:80`] };
@@ -27,11 +34,12 @@ async function startResident({ node, operations }, probes, port) {
 }
 
 /**
- * `startRuntime({ installed })` is the adapter. It resolves with the `node`, the `operations` of plan.ts that the runtime
+ * `adapter({ installed })` starts the runtime. It resolves with the `node`, the `operations` of plan.ts that the runtime
  * has, and `restartDaemon` if it has one, with `restartClosesPorts` if that does so by itself. An operation takes a container, on which it may note what it needs later.
  * `quick` is the number of operations outside a soak, and `lanes` how many containers are operated on at once.
  */
-export async function playBystander(startRuntime, { quick, lanes }) {
+export async function playBystander(adapter, { quick, lanes }) {
+  const startRuntime = retryingPause(adapter);
   const count = Number(process.env.LEDGER_OPERATIONS ?? sized(quick, 2000));
   const runtime = await startRuntime({ installed: true });
   const { node, operations, restartDaemon, restartClosesPorts } = runtime;
@@ -67,9 +75,7 @@ export async function playBystander(startRuntime, { quick, lanes }) {
     const what = describeStep(step);
     if (serving.delete(container)) await attempt(`before ${what}`, () => probes.stillAnswers(container));
     async function operate() {
-      const once = () => operations[operation](container);
-      // On a busy machine with cgroup v1, runc sometimes gives up on freezing a container.
-      await (to === "paused" ? eventually("it is paused", () => once().then(() => true)) : once());
+      await operations[operation](container);
       if (to === "paused") paused.add(container);
       else paused.delete(container);
     }
