@@ -114,6 +114,13 @@ export const bridgeSysctlOf = (family: Family): string =>
 export const portOn = (bridge: { index: number } | undefined, { hostLinks }: Netns): Link | undefined =>
   bridge && hostLinks.find(({ master }) => master === bridge.index);
 
+/**
+ * Whether this is the namespace of a nested cluster's pod: it has only veths and bridges, and no veth ends in our
+ * namespace. Such pods may have the same addresses as ours.
+ */
+export const isNested = ({ hostLinks, kinds }: Netns): boolean =>
+  hostLinks.length === 0 && kinds.includes("veth") && kinds.every((kind) => kind === "veth" || kind === "bridge");
+
 export function describeNetns({ pids: [pid], mounts: [mount], hostLinks: [link] }: Netns): string {
   if (pid) return `the namespace of process ${pid}`;
   return mount ?? (link ? `the namespace behind ${link.name}` : "a namespace");

@@ -2,7 +2,6 @@
 
 import { FAMILIES, familyOf, hostPrefixOf } from "../cni/address.ts";
 import type { Kernel } from "../netfilter/kernel.ts";
-import { portOn } from "../netns/netns.ts";
 import { type ProxyRules, parseFrontendKey, reachOf } from "../services/rules.ts";
 import type { Survey } from "../verdict/survey.ts";
 import type { Probe, TraceResult } from "./connection.ts";
@@ -38,8 +37,7 @@ function unfilteredBridges({ facts, judgements }: Survey, { isFiltered }: Kernel
   const addresses = judgements
     .filter(({ verdict, owner }) => verdict === "live" && owner.pod)
     .flatMap(({ owner }) => owner.addresses);
-  const isOnBridge = (index: number) => (address: string) =>
-    facts.holdersOf(address).some((netns) => portOn({ index }, netns));
+  const isOnBridge = (index: number) => (address: string) => facts.portTo(address, { index }) !== undefined;
   return facts.links
     .filter(({ kind }) => kind === "bridge")
     .flatMap(({ name, index }) =>

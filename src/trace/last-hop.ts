@@ -6,7 +6,7 @@ import { memoized, once } from "../host/collections.ts";
 import { advice, command, type Fix, RECREATE_POD } from "../host/fix.ts";
 import type { Kernel } from "../netfilter/kernel.ts";
 import type { InterfaceAddress, Link, Netns } from "../netns/netns.ts";
-import { describeNetns, portOn } from "../netns/netns.ts";
+import { describeNetns } from "../netns/netns.ts";
 import type { PodNetwork } from "../netns/pod-network.ts";
 import type { Facts } from "../verdict/facts.ts";
 import { type DuplicateHolder, duplicatesOf, holderOf, linkOf, oldestPidsOf } from "../verdict/holders.ts";
@@ -228,7 +228,7 @@ function replyFault(
       `the pod sends its replies to ${entry.mac}, and ${outLink.name} has ${outLink.mac}`,
       advice("keep udev from changing the MAC addresses of veths, with MACAddressPolicy=none, then recreate the pod"),
     );
-  const isOnBridge = facts.holdersOf(nextHop).some((holder) => portOn(outLink, holder));
+  const isOnBridge = facts.portTo(nextHop, outLink) !== undefined;
   if (isHost || entry || (isOnBridge && nextHop === client)) return undefined;
   // Proxy ARP, or a pod that forwards, may still bring the reply to the node.
   return fault(
@@ -252,7 +252,7 @@ function lostGatewayOf({ address, netns, facts }: Hop, subnet: string, kernel: K
     .map((pid) => kernel.gatewayOf(pid, familyOf(address)))
     .find(Boolean);
   if (!gateway || !inSubnets([subnet])(gateway) || facts.hostAddressesAt(gateway).length > 0) return undefined;
-  if (facts.holdersOf(gateway).some((holder) => portOn(bridge, holder))) return undefined;
+  if (facts.portTo(gateway, bridge)) return undefined;
   // If the bridge has the usual gateway address, the pod's route is wrong, and its gateway may be a later pod's address.
   if (
     facts

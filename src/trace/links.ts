@@ -4,7 +4,7 @@ import { familyOf, inSubnets } from "../cni/address.ts";
 import { indexBy } from "../host/collections.ts";
 import { advice } from "../host/fix.ts";
 import type { Kernel } from "../netfilter/kernel.ts";
-import { bridgeSysctlOf, type Link, portOn } from "../netns/netns.ts";
+import { bridgeSysctlOf, type Link } from "../netns/netns.ts";
 import { IPVS_LINK } from "../services/rules.ts";
 import type { Facts } from "../verdict/facts.ts";
 import type { Survey } from "../verdict/survey.ts";
@@ -84,7 +84,7 @@ export function hairpinFault(
       .some(({ address, prefixLength }) => address === server && inSubnets([`${address}/${prefixLength}`])(client));
     return shareSubnet && !isSnat ? sysctlStop(bridgeSysctlOf(family).split("."), 0, 1) : undefined;
   }
-  const [port] = client === server ? facts.holdersOf(server).flatMap((netns) => portOn(bridge, netns) ?? []) : [];
+  const port = client === server && facts.portTo(server, bridge);
   if (!port || kernel.hairpins(port.name)) return undefined;
   const fault = stop(
     "drop",

@@ -4,7 +4,7 @@ import { withoutPrefix } from "../cni/address.ts";
 import type { CachedAttachment, DatedLease } from "../cni/attachment.ts";
 import { uptimeAt } from "../host/boot-stamp.ts";
 import { distinct, indexBy } from "../host/collections.ts";
-import { type InterfaceAddress, type Netns, pidInPath, portOn } from "../netns/netns.ts";
+import { type InterfaceAddress, isNested, type Netns, pidInPath, portOn } from "../netns/netns.ts";
 import type { AttachmentRecord } from "../store/record.ts";
 import type { BridgeEndpoint } from "../writers/published.ts";
 import type { SavedPorts } from "../writers/rules.ts";
@@ -93,13 +93,6 @@ export const netnsToIdentify = ({ records, now, linkOf }: Indexes): AttachmentRe
     .filter((record) => record.boot === now.boot && linkOf(record)?.peerNetnsId === undefined)
     .map(({ netns }) => netns);
 
-/**
- * Whether this is the namespace of a nested cluster's pod: it has only veths and bridges, and no veth ends in our
- * namespace. Such pods may have the same addresses as ours.
- */
-export const isNested = ({ hostLinks, kinds }: Netns): boolean =>
-  hostLinks.length === 0 && kinds.includes("veth") && kinds.every((kind) => kind === "veth" || kind === "bridge");
-
 const underRun = (path: string) => path.replace(/^\/var\/run\//, "/run/");
 
 /** The namespaces that a CNI_NETNS path leads to: `/proc/PID/ns/net`, or a mount. */
@@ -140,9 +133,7 @@ function byCachedResult(cached: CachedAttachment, lookup: NamespaceIndexes): Cla
   const byLink = lookup.linksNamed(hostLink).flatMap(({ index }) => lookup.behindLink(index));
   const byPath = namespacesAt(sandboxPath, lookup);
   const isRunning = lookup.listedAs(id).some(({ sandbox }) => sandbox.state === "running");
-  const byAddress = cached.cidrs
-    .flatMap((cidr) => lookup.holdersOf(withoutPrefix(cidr)))
-    .filter((netns) => !isNested(netns));
+  const byAddress = cached.cidrs.flatMap((cidr) => lookup.unnestedHoldersOf(withoutPrefix(cidr)));
   const needsLinkOrAddress = hostLink !== undefined || pidInPath(sandboxPath ?? "") !== undefined;
   return distinct([...byLink, ...byPath, ...byAddress]).map((netns) => {
     // A lease that is newer than the result is from a restart of the container, which has another namespace.
@@ -189,7 +180,7 @@ function byLease(lease: DatedLease, lookup: NamespaceIndexes): Claim[] {
 function bySavedPorts(saved: SavedPorts, lookup: NamespaceIndexes): Claim[] {
   const writtenAt = uptimeAt(saved.writtenMs, lookup.now);
   return saved.addresses.flatMap((address) => {
-    const [netns, ...others] = lookup.holdersOf(address).filter((each) => !isNested(each));
+    const [netns, ...others] = lookup.unnestedHoldersOf(address);
     const delay = writtenAt - (netns?.addresses.find((held) => held.address === address)?.assignedAt ?? Number.NaN);
     const isOwn = lookup.savedPortsAt(address)[0] === saved && -CLOCK_SLACK_SECONDS <= delay && delay <= SETUP_SECONDS;
     return netns && isOwn && others.length === 0 ? { id: saved.id, netns, isProven: true } : [];
@@ -205,11 +196,11 @@ function byEndpoint({ id, bridge, addresses, mappings }: BridgeEndpoint, lookup:
 }
 
 /** A rule that names a container and leads to a namespace's address is a claim, but never a proof. */
-function byRules({ evidence, view, holdersOf }: NamespaceIndexes): Claim[] {
+function byRules({ evidence, view, unnestedHoldersOf }: NamespaceIndexes): Claim[] {
   const groups = view ? evidence.rules.tables.flatMap((table) => table.groups) : [];
   return groups.flatMap(({ id, rules }) =>
-    distinct(rules.flatMap(({ address }) => holdersOf(address))).flatMap((netns) =>
-      id && !isNested(netns) ? { id, netns, isProven: false } : [],
+    distinct(rules.flatMap(({ address }) => unnestedHoldersOf(address))).flatMap((netns) =>
+      id ? { id, netns, isProven: false } : [],
     ),
   );
 }

@@ -2,10 +2,9 @@
 // search may have missed it.
 
 import { type Family, familyOf } from "../cni/address.ts";
-import { describeNetns, INITIAL_PID_NAMESPACE, type Link, type Netns } from "../netns/netns.ts";
+import { describeNetns, INITIAL_PID_NAMESPACE, isNested, type Link, type Netns } from "../netns/netns.ts";
 import type { RuntimeListing } from "../runtimes/runtime.ts";
 import type { AttachmentRecord } from "../store/record.ts";
-import { isNested } from "./claims.ts";
 import { failedRuntimes, unread } from "./evidence.ts";
 import { type Bridge, type Facts, mayHideAddress, nodeBlindSpot, outOfSight } from "./facts.ts";
 import type { Listed } from "./indexes.ts";

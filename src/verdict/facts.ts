@@ -2,9 +2,9 @@
 
 import { inSubnets } from "../cni/address.ts";
 import { once } from "../host/collections.ts";
-import { INITIAL_PID_NAMESPACE, type Netns } from "../netns/netns.ts";
+import { INITIAL_PID_NAMESPACE, isNested, type Netns } from "../netns/netns.ts";
 import type { AttachmentRecord } from "../store/record.ts";
-import { type Claims, claimsOf, isNested } from "./claims.ts";
+import { type Claims, claimsOf } from "./claims.ts";
 import { type Evidence, unread } from "./evidence.ts";
 import { type Indexes, indexesOf } from "./indexes.ts";
 import { because, type Reason } from "./reason.ts";

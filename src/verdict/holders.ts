@@ -3,8 +3,7 @@
 
 import { advice, command, type Fix, inTurn } from "../host/fix.ts";
 import type { Link, Netns } from "../netns/netns.ts";
-import { portOn } from "../netns/netns.ts";
-import { isNested } from "./claims.ts";
+import { isNested, portOn } from "../netns/netns.ts";
 import { type Facts, nodeBlindSpot } from "./facts.ts";
 import { type Judgement, judge } from "./judge.ts";
 import { ownerOfCached } from "./owners.ts";

@@ -5,7 +5,7 @@ import { withoutPrefix } from "../cni/address.ts";
 import { isFromElsewhere } from "../host/boot-stamp.ts";
 import { indexBy } from "../host/collections.ts";
 import { okValue } from "../host/failure.ts";
-import type { Netns } from "../netns/netns.ts";
+import { isNested, type Netns, portOn } from "../netns/netns.ts";
 import type { RuntimeListing, Sandbox } from "../runtimes/runtime.ts";
 import { addressesOf, goodRecords, idKey, idKeyOfFile } from "../store/record.ts";
 import { endingsOf } from "./endings.ts";
@@ -47,6 +47,7 @@ export function indexesOf(evidence: Evidence) {
   const listings = (okValue(evidence.runtimes) ?? []).filter((answer) => answer.outcome === "listed");
   const listed = listings.flatMap((runtime) => runtime.sandboxes.map((sandbox): Listed => ({ runtime, sandbox })));
   const byId = <Item extends { id: string }>(items: Item[]) => indexBy(items, ({ id }) => [id]);
+  const holdersOf = indexBy(namespaces, ({ addresses }) => addresses.map(({ address }) => address));
 
   return {
     evidence,
@@ -93,7 +94,11 @@ export function indexesOf(evidence: Evidence) {
     recordsAt: indexBy(records, addressesOf),
     cacheAt: indexBy(cache, ({ cidrs }) => cidrs.map(withoutPrefix)),
     leasesAt: indexBy(leases, ({ address }) => [address]),
-    holdersOf: indexBy(namespaces, ({ addresses }) => addresses.map(({ address }) => address)),
+    holdersOf,
+    unnestedHoldersOf: (address?: string) => holdersOf(address).filter((netns) => !isNested(netns)),
+    /** The bridge's port that leads to a namespace with this address. */
+    portTo: (address: string, bridge?: { index: number }) =>
+      holdersOf(address).flatMap((netns) => portOn(bridge, netns) ?? [])[0],
     hostAddressesAt: indexBy(view?.hostAddresses ?? [], ({ address }) => [address]),
   };
 }

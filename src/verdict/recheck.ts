@@ -7,7 +7,6 @@ import { type Forward, forwardsMissing } from "../cni/ports.ts";
 import { addressesOf } from "../store/record.ts";
 import { isByDaemon } from "../writers/writers.ts";
 import { type AddressUse, isLost } from "./address-use.ts";
-import { isNested } from "./claims.ts";
 import { unread } from "./evidence.ts";
 import { type Facts, identityVerified } from "./facts.ts";
 import type { Judgement } from "./judge.ts";
@@ -89,5 +88,5 @@ export function removalThatRacedAdd(removals: Removal[], expected: Forward[]): R
  */
 const isAddressClaimed = (address: string, facts: Facts) =>
   unread(facts.evidence, "namespaces", "leases") !== undefined ||
-  facts.holdersOf(address).some((netns) => !isNested(netns)) ||
+  facts.unnestedHoldersOf(address).length > 0 ||
   facts.leasesAt(address).length > 0;

@@ -3,8 +3,8 @@
 // unless that container's saved ports lack this port.
 
 import { describeForward, expectedForwards, type Forward } from "../cni/ports.ts";
+import { isNested } from "../netns/netns.ts";
 import type { RuleGroup, SavedPorts } from "../writers/rules.ts";
-import { isNested } from "./claims.ts";
 import { unread } from "./evidence.ts";
 import { type Facts, possibleGuestsAt } from "./facts.ts";
 

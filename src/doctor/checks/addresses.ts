@@ -10,7 +10,6 @@ import { advice, command, RECREATE_POD } from "../../host/fix.ts";
 import { count } from "../../host/text.ts";
 import { describeNetns, portOn } from "../../netns/netns.ts";
 import { addressesOf } from "../../store/record.ts";
-import { isNested } from "../../verdict/claims.ts";
 import { duplicatesOf } from "../../verdict/holders.ts";
 import { nameOf } from "../../verdict/owners.ts";
 import { leakedLeases } from "../../verdict/plan.ts";
@@ -58,7 +57,7 @@ export const checkDuplicates = needing([], (survey) => {
       const [first] = claimants;
       if (!first) return [];
       const { address, owner, judgement } = first;
-      const holders = facts.holdersOf(address).filter((netns) => netns.pids.length > 0 && !isNested(netns));
+      const holders = facts.unnestedHoldersOf(address).filter(({ pids }) => pids.length > 0);
       // The second pod may have no record, lease or rule. Then only its link on the same bridge shows its network.
       const bridge = facts.bridgeFor(address);
       const onBridge = holders.filter((netns) => portOn(bridge, netns));

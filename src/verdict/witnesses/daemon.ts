@@ -7,7 +7,6 @@ import { describeForward, describePort, expectedForwards, type Forward } from ".
 import { describeNetns } from "../../netns/netns.ts";
 import type { BridgeEndpoint, Published } from "../../writers/published.ts";
 import { forwardsOf, type RuleGroup } from "../../writers/rules.ts";
-import { isNested } from "../claims.ts";
 import { failedRuntimes, unread } from "../evidence.ts";
 import type { Facts } from "../facts.ts";
 import { because, type Reason, type Testimony, witnessNamed } from "../reason.ts";
@@ -56,7 +55,7 @@ export function askDaemon(group: RuleGroup, facts: Facts): Testimony {
 
   const daemon = daemonOf(group, address, facts);
   if (!daemon) {
-    const served = holdersOf(address, facts).find(({ pids }) => pids.length > 0);
+    const served = facts.unnestedHoldersOf(address).find(({ pids }) => pids.length > 0);
     return served
       ? alive(because("address-served", `${address} is held by ${describeNetns(served)}`))
       : unknown(whyUnanswered(group, facts));
@@ -98,7 +97,7 @@ function askAboutUnpublished(forward: Forward, { writer, endpoints }: Published,
 
   const [user] = [
     ...facts.endpointsAt(address).map(describeContainer),
-    ...holdersOf(address, facts).map(describeNetns),
+    ...facts.unnestedHoldersOf(address).map(describeNetns),
   ];
   if (user) return unknown(whyMaybeManual(writer, forward, `${user} has ${address}`));
   return dead(because("unpublished", `${writer} has no container at ${address}`));
@@ -109,8 +108,6 @@ function forwardOf(group: RuleGroup): Forward {
   if (!forward) throw new Error(`a rule of ${group.writer}'s forwards nothing`);
   return forward;
 }
-
-const holdersOf = (address: string, facts: Facts) => facts.holdersOf(address).filter((netns) => !isNested(netns));
 
 const whyMaybeManual = (writer: string, forward: Forward, sign: string) =>
   because(

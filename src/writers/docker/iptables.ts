@@ -67,8 +67,9 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
       const table = parseIptables(iptables.mode, family, await nat.list([...ENTRY_CHAINS, CHAIN]));
       if (!table) throw new Error(`${nat.restoreProgram} cannot list ${CHAIN}`);
       // Few ports have two rules, so the filter table is seldom listed.
-      const contests = contestsIn(table);
-      if (contests.length > 0) markMoved(contests, await openTable(programs, iptables, family, "filter").list([CHAIN]));
+      const repeatedPorts = repeatedPortsIn(table);
+      if (repeatedPorts.length > 0)
+        markMoved(repeatedPorts, await openTable(programs, iptables, family, "filter").list([CHAIN]));
       return [table];
     },
     ...iptablesWrites(GRAMMAR, nat),
@@ -76,13 +77,13 @@ export function iptablesDriver(programs: Programs, iptables: Iptables, family: F
 }
 
 /** The rules of each port that has more than one. */
-const contestsIn = ({ groups }: Table): DnatPath[][] =>
+const repeatedPortsIn = ({ groups }: Table): DnatPath[][] =>
   [...Map.groupBy(dnatPathsOf(groups), ({ forward }) => describePort(forward)).values()].filter(
     (paths) => paths.length > 1,
   );
 
 /** dockerd's API does not say on which of a container's networks it publishes a port, but its ACCEPT rules do. */
-function markMoved(contests: DnatPath[][], filter: Listing): void {
+function markMoved(repeatedPorts: DnatPath[][], filter: Listing): void {
   const accepted = new Set(
     filter.get(CHAIN)?.map((line) => {
       const { target = "", protocol, port } = ACCEPT.exec(line)?.groups ?? {};
@@ -91,7 +92,7 @@ function markMoved(contests: DnatPath[][], filter: Listing): void {
   );
   const isAccepted = ({ forward }: DnatPath) =>
     accepted.has(`${forward.address} ${forward.protocol} ${forward.containerPort}`);
-  for (const paths of contests) {
+  for (const paths of repeatedPorts) {
     const movedTo = paths.findLast(isAccepted)?.forward.address;
     for (const path of paths) if (!isAccepted(path) && path.forward.address !== movedTo) path.group.movedTo = movedTo;
   }
