@@ -10,6 +10,7 @@ import { attempt, attemptAsync, okValue } from "../host/failure.ts";
 import { goodRecords } from "../store/record.ts";
 import { awaitsPortmap } from "../verdict/calls.ts";
 import type { Facts } from "../verdict/facts.ts";
+import { needsRecheck } from "../verdict/recheck.ts";
 import type { Removal } from "../verdict/removal.ts";
 import type { SurveyOptions } from "../verdict/survey.ts";
 import { writerOf } from "../writers/writers.ts";
@@ -20,11 +21,23 @@ import { type ChangeResult, changesIn, isFinal } from "./results.ts";
 const WRITER_PATIENCE_MS = 5000;
 const POLL_MS = 100;
 
+/** Addresses are checked last, because a writer that has just finished has given its pod an address. */
+export async function removalsToDefer(
+  env: Env,
+  removals: Removal[],
+  facts: Facts,
+  calls?: SurveyOptions["calls"],
+): Promise<Set<Removal>> {
+  const busy = new Set(await removalsWithBusyWriter(env, removals, calls));
+  const others = removals.filter((removal) => needsRecheck(removal) && !busy.has(removal));
+  return new Set([...busy, ...(await removalsAtNewAddresses(env, others, facts))]);
+}
+
 /**
  * The removals that would make a writer's running operation fail. If the processes cannot be read, any removal of rules
  * might do that.
  */
-export async function removalsToDefer(
+export async function removalsWithBusyWriter(
   { store, dataplane, isDryRun }: Env,
   removals: Removal[],
   calls?: SurveyOptions["calls"],
@@ -47,10 +60,10 @@ export async function removalsToDefer(
 }
 
 /**
- * The removals whose address a pod has been given since the survey. Its writer may have finished, and the pod then
- * relies on those rules, as after `podman network reload`. This must come after the check that the writer is idle.
+ * The removals whose address a pod has been given since the survey. The pod may rely on those rules, as after
+ * `podman network reload`.
  */
-export async function removalsAtNewAddresses(
+async function removalsAtNewAddresses(
   { dataplane, isDryRun }: Env,
   removals: Removal[],
   { view }: Facts,
@@ -77,7 +90,7 @@ export async function retryDeferred(
     const deferred = changesIn(results, "remove", "deferred");
     if (deferred.length === 0) break;
     await sleep(POLL_MS);
-    if ((await removalsToDefer(env, deferred)).length < deferred.length)
+    if ((await removalsWithBusyWriter(env, deferred)).length < deferred.length)
       results = [...results.filter(isFinal), ...(await retry())];
   }
   return results;

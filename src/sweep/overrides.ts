@@ -14,7 +14,7 @@ import { planUndo, type Restoration } from "../verdict/undo.ts";
 import { isByPlugin } from "../writers/writers.ts";
 import { apply, underLock } from "./apply.ts";
 import { invert } from "./change.ts";
-import { removalsToDefer } from "./defer.ts";
+import { removalsWithBusyWriter } from "./defer.ts";
 import type { Env } from "./env.ts";
 import { type ChangeResult, countChanges, withStatus } from "./results.ts";
 import { fromStored, removalsIn, reordersIn } from "./stored.ts";
@@ -73,7 +73,7 @@ export function undo(
 /** `removals` has every rule of the chosen owners that `ledger` understands. If any must be deferred, none is made. */
 export const forceRemoval = (env: Env, chosen: Survey, removals: Removal[]): Promise<ChangeResult[]> =>
   underLock(env, async (locked) => {
-    const deferred = await removalsToDefer(env, removals);
+    const deferred = await removalsWithBusyWriter(env, removals);
     if (deferred.length > 0) return withStatus("deferred", deferred);
     // The override comes first, or a recheck or a repair could restore the rules as soon as they are gone.
     for (const id of distinct(chosen.judgements.flatMap(({ owner }) => owner.id ?? []))) {

@@ -15,7 +15,7 @@ import type { Removal } from "../verdict/removal.ts";
 import type { Survey, SurveyOptions } from "../verdict/survey.ts";
 import { apply, type LockedEnv, underLock } from "./apply.ts";
 import { type Change, changeKey, invert, isReversal } from "./change.ts";
-import { removalsAtNewAddresses, removalsToDefer } from "./defer.ts";
+import { removalsToDefer } from "./defer.ts";
 import type { Env } from "./env.ts";
 import { type ChangeResult, changesIn, failuresIn, withStatus } from "./results.ts";
 import { fromStored, removalsIn, toStored } from "./stored.ts";
@@ -45,10 +45,7 @@ export async function removeAndRecheck(
     attempt(() => pending.write(batch, { ...env.dataplane.now(), ids, removals: toNote.map(toStored) }));
 
   // This must come after the note is written. defer.ts explains why.
-  const deferred = new Set([
-    ...(await removalsToDefer(env, planned, calls)),
-    ...(await removalsAtNewAddresses(env, toNote, facts)),
-  ]);
+  const deferred = await removalsToDefer(env, planned, facts, calls);
   const removals = planned.filter((removal) => !deferred.has(removal));
   const results = await apply(env, removals, { batch, isolate });
 
