@@ -3,7 +3,9 @@
 import { execFileSync, spawnSync } from "node:child_process";
 import { existsSync, mkdirSync, mkdtempSync, readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
+import { HOST } from "../../build/architectures.ts";
 import { installMissing } from "../../build/debian.ts";
+import { debianFiles } from "../../build/libc.ts";
 import { LIBRARIES, PLUGINS, ROOT, SYSTEM_PATH, TOOLS } from "./paths.ts";
 import { unpackSuite } from "./suites.ts";
 
@@ -112,6 +114,8 @@ function prepareRuntimes() {
   prepareBasics();
   installMissing(FOR_TESTS);
   for (const [file, candidates] of Object.entries(UNPACKED)) unpack(file, candidates);
+  // Several test files build an image, and must not unpack these at the same time.
+  debianFiles(HOST);
 }
 
 /** Needs apt alone. */
@@ -131,7 +135,13 @@ export function prepareCluster() {
 
 export function prepareRelease() {
   prepareRuntimes();
-  installMissing({ "/usr/bin/qemu-aarch64": "qemu-user", "/usr/bin/lintian": "lintian", "/usr/bin/skopeo": "skopeo" });
+  // The release would install rpm itself, but apt must not run beside other tests.
+  installMissing({
+    "/usr/bin/rpmbuild": "rpm",
+    "/usr/bin/qemu-aarch64": "qemu-user",
+    "/usr/bin/lintian": "lintian",
+    "/usr/bin/skopeo": "skopeo",
+  });
 }
 
 export function prepareVm() {
