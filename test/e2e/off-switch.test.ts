@@ -156,11 +156,10 @@ describe("the Node's label", () => {
     await expect
       .poll(() => api.requests().map(({ body }) => body), SOON)
       .toContainEqual(expect.objectContaining({ reason: "InvalidModeLabel", note: complaint }));
+    const warnings = () => pod.events().filter(({ event }) => event === "warning");
+    await expect.poll(warnings, SOON).not.toEqual([]);
     await afterRounds(node, 2);
-    expect([entry().mode, pod.events().filter(({ event }) => event === "warning")]).toMatchObject([
-      "enforce",
-      [{ reason: complaint }],
-    ]);
+    expect([entry().mode, warnings()]).toMatchObject(["enforce", [{ reason: complaint }]]);
 
     api.set(labelled());
     await expect.poll(() => entry().mode, SOON).toBe("report");

@@ -7,6 +7,7 @@ import { BUSYBOX, webServer } from "../support/image.ts";
 import { CONFLIST } from "../support/node.ts";
 import { startPodman } from "../support/podman.ts";
 import { eventually } from "../support/processes.ts";
+import { SOON } from "../support/watch.ts";
 
 const leftovers = async (node, ...command) =>
   (await node.json(...command)).findings.flatMap(({ code, fix }) => (code === "leaked-port-holder" ? fix : []));
@@ -16,7 +17,7 @@ test("explain names an ordinary server", async () => {
   const server = node.start(["sh", "-c", "echo $$; exec busybox httpd -f -p 8080"], { readsLines: true });
   const pid = Number(await server.line());
   await expect
-    .poll(async () => (await node.json("explain", "8080")).holders)
+    .poll(async () => (await node.json("explain", "8080")).holders, SOON)
     .toEqual([{ pid, program: "busybox", ports: ["8080/tcp"] }]);
   expect([(await node.json("explain", "8081")).holders, await node.findings()]).toEqual([[], []]);
 });

@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { chainCursor } from "../../../src/writers/placement.ts";
+import { SEED } from "../../support/sizes.ts";
 
 const text = fc.constantFrom(..."abcdefgh");
 const rule = fc.record({ text, before: fc.option(text, { nil: undefined }), position: fc.nat(10) });
@@ -28,6 +29,6 @@ test("a cursor finds the places that a search of the whole chain finds, in any o
         cursor.insert(each.text);
       }
     }),
-    { numRuns: 500 },
+    { seed: SEED, numRuns: 500 },
   );
 });
