@@ -40,11 +40,12 @@ export const readRecordOf = (dataDir: string, key: AttachmentKey): RecordFile | 
 export const readRecordFiles = (dataDir: string): RecordFile[] =>
   recordPaths(dataDir).flatMap((path) => readRecordFile(path) ?? []);
 
-const withoutPorts = z.lazy(() => z.object({ ports: z.tuple([]) }));
+const portList = z.lazy(() => z.object({ ports: z.array(z.unknown()) }));
+const mayHavePorts = (json: unknown) => portList.safeParse(json).data?.ports.length !== 0;
 
 /** Most pods have no hostPort, so a call saves time by not validating the rest of their records. */
 export const readRecordsWithPorts = (dataDir: string): RecordFile[] =>
-  recordPaths(dataDir).flatMap((path) => readRecordFile(path, (json) => !withoutPorts.safeParse(json).success) ?? []);
+  recordPaths(dataDir).flatMap((path) => readRecordFile(path, mayHavePorts) ?? []);
 
 function readRecordFile(path: string, isWanted?: (json: unknown) => boolean): RecordFile | undefined {
   const read = attempt(() => readIfPresent(path));
