@@ -2,7 +2,7 @@
 // `node:net` is not used because loading it costs more than the rest of an ADD.
 
 import * as z from "zod/mini";
-import { distinct, memoized } from "../host/collections.ts";
+import { distinct, memoized, once } from "../host/collections.ts";
 
 export const FAMILIES = ["ipv4", "ipv6"] as const;
 export type Family = (typeof FAMILIES)[number];
@@ -23,8 +23,8 @@ export function canonicalCidr(text: string): string | undefined {
 }
 
 export const familySchema = () => z.enum(FAMILIES);
-export const addressSchema = () => z.string().check(z.refine((written) => canonicalAddress(written) === written));
-export const cidrSchema = () => z.string().check(z.refine((written) => canonicalCidr(written) === written));
+export const addressSchema = once(() => z.string().check(z.refine((written) => canonicalAddress(written) === written)));
+export const cidrSchema = once(() => z.string().check(z.refine((written) => canonicalCidr(written) === written)));
 
 export const familyOf = (address: string): Family => (address.includes(":") ? "ipv6" : "ipv4");
 

@@ -6,7 +6,7 @@ import { decode, type Infer, maybeFlag, maybeText, nullableList, nullableText } 
 import { nameSchema } from "./names.ts";
 import { DEFAULT_SETTINGS } from "./settings.ts";
 
-export const pluginEntry = z.looseObject({ type: z.string() });
+export const pluginEntry = z.lazy(() => z.looseObject({ type: z.string() }));
 export type PluginEntry = z.output<typeof pluginEntry>;
 
 export const conflistSchema = () =>
@@ -20,11 +20,9 @@ export const conflistSchema = () =>
   });
 export type Conflist = Infer<typeof conflistSchema>;
 
-const file = z.looseObject({
-  name: nameSchema(),
-  cniVersion: z.optional(z.string()),
-  plugins: z.optional(z.array(pluginEntry)),
-});
+const file = z.lazy(() =>
+  z.looseObject({ name: nameSchema(), cniVersion: maybeText(), plugins: z.optional(z.array(pluginEntry)) }),
+);
 
 export function parseConflist(text: string): Conflist {
   if (text.startsWith("\uFEFF")) throw new Error("it starts with a byte order mark, which runtimes refuse");

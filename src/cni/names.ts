@@ -1,6 +1,7 @@
 // The names by which CNI knows a container, a network, an interface and a pod.
 
 import * as z from "zod/mini";
+import { once } from "../host/collections.ts";
 import { type Infer, maybeText } from "../host/schema.ts";
 import { shortId } from "../host/text.ts";
 
@@ -9,7 +10,7 @@ export const NAME_RULE = "must start with a letter or digit, and hold only lette
 
 /** Container IDs and network names share one alphabet, and neither has a length limit. */
 export const isName = (text: string): boolean => NAME.test(text);
-export const nameSchema = () => z.string().check(z.regex(NAME, NAME_RULE));
+export const nameSchema = once(() => z.string().check(z.regex(NAME, NAME_RULE)));
 
 export function isInterfaceName(text: string): boolean {
   return /^[^\s/:]+$/.test(text) && Buffer.byteLength(text) <= 15 && text !== "." && text !== "..";

@@ -1,7 +1,7 @@
 // Port mappings as the runtime asks for them, and forwards, which are the DNAT rules that a mapping results in.
 
 import * as z from "zod/mini";
-import { distinct, indexBy } from "../host/collections.ts";
+import { distinct, indexBy, once } from "../host/collections.ts";
 import type { Infer } from "../host/schema.ts";
 import { nullableList, nullableText } from "../host/schema.ts";
 import { abridge } from "../host/text.ts";
@@ -20,7 +20,7 @@ export const hostPortSchema = () =>
 export type HostPort = Infer<typeof hostPortSchema>;
 
 /** What the runtime asked for. */
-export const mappingSchema = () => z.object({ ...hostPortSchema().shape, containerPort: z.int() });
+export const mappingSchema = once(() => z.object({ ...hostPortSchema().shape, containerPort: z.int() }));
 export type PortMapping = Infer<typeof mappingSchema>;
 
 /** What one DNAT rule does: a mapping bound to one address of the pod. */

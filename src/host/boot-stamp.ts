@@ -1,6 +1,7 @@
 // Timestamps on the boot clock, and comparisons between them and the wall-clock times of files.
 
 import * as z from "zod/mini";
+import { once } from "../host/collections.ts";
 import type { Infer } from "./schema.ts";
 
 /** Longer than any command runs, so a file written during a command is never this far ahead of its `now`. */
@@ -10,13 +11,14 @@ const LONGEST_RUN_MS = 180_000;
  * When something happened, and in which network namespace. Ages are differences of `uptime`, so a change of the wall
  * clock does not affect them.
  */
-export const bootStampSchema = () =>
+export const bootStampSchema = once(() =>
   z.object({
     boot: z.string(),
     uptime: z.number(),
     /** The inode of the network namespace that we ran in. */
     hostNamespace: z.int(),
-  });
+  }),
+);
 export type BootStamp = Infer<typeof bootStampSchema>;
 
 /** A boot stamp plus the wall-clock time, which is needed to compare it with file times. */

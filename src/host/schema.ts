@@ -1,19 +1,20 @@
 // Helpers for zod. Each schema is declared as a function, and its type is derived from that function. A plugin call
-// needs few of the schemas, and so does not pay to build the rest.
+// needs few of the schemas, and so does not pay to build the rest. A schema that many others include is built `once`.
 
 import * as z from "zod/mini";
+import { once } from "./collections.ts";
 import { failed, messageOf, type Reading, succeeded } from "./failure.ts";
 
 export type Infer<Schema extends () => z.ZodMiniType> = z.output<ReturnType<Schema>>;
 
-export const texts = () => z.array(z.string());
-export const maybeText = () => z.optional(z.string());
-export const maybeInt = () => z.optional(z.int());
-export const maybeNumber = () => z.optional(z.number());
-export const maybeFlag = () => z.optional(z.boolean());
+export const texts = once(() => z.array(z.string()));
+export const maybeText = once(() => z.optional(z.string()));
+export const maybeInt = once(() => z.optional(z.int()));
+export const maybeNumber = once(() => z.optional(z.number()));
+export const maybeFlag = once(() => z.optional(z.boolean()));
 
 // Go writes an unset field as null, or leaves it out.
-export const nullableText = () => z.nullish(z.string());
+export const nullableText = once(() => z.nullish(z.string()));
 export const nullableList = <Item extends z.ZodMiniType>(item: Item) => z.nullish(z.array(item));
 
 // The codecs below convert between the JSON of a snapshot file and the program's own types.

@@ -20,7 +20,7 @@ const subject = () => ({
   pod: z.optional(podSchema()),
 });
 
-export const storedRecord = z.lazy(() => z.extend(recordSchema(), { version: z.literal(FORMAT_VERSION) }));
+export const storedRecord = z.lazy(() => z.object({ ...recordSchema().shape, version: z.literal(FORMAT_VERSION) }));
 
 export const placedRuleSchema = () =>
   z.object({
