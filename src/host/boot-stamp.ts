@@ -1,7 +1,7 @@
 // Timestamps on the boot clock, and comparisons between them and the wall-clock times of files.
 
 import * as z from "zod/mini";
-import { once } from "../host/collections.ts";
+import { once } from "./collections.ts";
 import type { Infer } from "./schema.ts";
 
 /** Longer than any command runs, so a file written during a command is never this far ahead of its `now`. */
