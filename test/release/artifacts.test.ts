@@ -136,7 +136,7 @@ test("the SBOM has the version of each runtime and library, and of every package
 test("the .deb passes lintian, and each package is of its architecture", async () => {
   const dir = useDirectory();
   const debOf = (architecture) => join(release, `cni-ledger_${version}_${architecture}.deb`);
-  expect(await inDirectory(dir, "lintian", "--fail-on=error", debOf(HOST))).not.toMatch(/^E:/m);
+  expect(await inDirectory(dir, "env", `TMPDIR=${dir}`, "lintian", "--fail-on=error", debOf(HOST))).not.toMatch(/^E:/m);
   for (const [architecture, { gnu, loader }] of Object.entries(ARCHITECTURES)) {
     await inDirectory(dir, "dpkg-deb", "--extract", debOf(architecture), ".");
     const rpm = join(release, `cni-ledger-${version}-1.${gnu}.rpm`);

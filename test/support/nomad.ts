@@ -19,7 +19,7 @@ const CONFIG = `
 
 export async function startNomad(node) {
   node.write("/run/nomad.hcl", CONFIG);
-  node.start(["nomad", "agent", "-config=/run/nomad.hcl"]);
+  node.start(["nomad", "agent", "-config=/run/nomad.hcl"], { env: { TMPDIR: "/run" } });
   const nomad = (...args) => node.must(["nomad", ...args], { env: { CHECKPOINT_DISABLE: "1" } });
   await eventually("its client is ready", async () => (await nomad("node", "status")).includes("ready"), 90);
 
